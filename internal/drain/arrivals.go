@@ -1,0 +1,42 @@
+package drain
+
+import ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+
+// MaxLandings is how often a job may land on a cordoned node before the drain gives up.
+const MaxLandings = 3
+
+// Arrivals is a departure for each alloc that has to leave d's node and is not in its record.
+// While d is cordoning, they are the node's own; later, they have landed in spite of the cordon.
+func (w World) Arrivals(d *ebbv1.Drain) []*ebbv1.Departure {
+	known := make(map[string]bool, len(d.Departures))
+	// Copies that land together are one landing. The next comes after one of them was moved.
+	landings := map[string]uint32{}
+	for _, departure := range d.Departures {
+		known[departure.Alloc.Id] = true
+		if departure.Left || departure.MovedAt != nil {
+			landings[departure.JobId] = max(landings[departure.JobId], departure.Landing)
+		}
+	}
+	var arrivals []*ebbv1.Departure
+	for _, a := range w.Remaining(d) {
+		if known[a.Id] {
+			continue
+		}
+		departure := &ebbv1.Departure{Alloc: w.Ref(a), JobId: a.JobId}
+		if d.Phase != ebbv1.Phase_PHASE_CORDONING {
+			departure.Landing = landings[a.JobId] + 1
+		}
+		w.Assess(departure, a)
+		arrivals = append(arrivals, departure)
+	}
+	return arrivals
+}
+
+// Assess notes on a's departure what settling will have to wait for.
+func (w World) Assess(departure *ebbv1.Departure, a *ebbv1.Alloc) {
+	if departure.Alloc.Class != ebbv1.Class_CLASS_SERVICE {
+		return
+	}
+	departure.AwaitsReplacement = w.Standing(a) != Bad
+	departure.BadCopies = uint32(w.Budget(a.JobId, w.Log.InFlight).Bad)
+}

@@ -1,0 +1,91 @@
+package drain
+
+import (
+	"cmp"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Rank orders the allocs of a node. None is stopped while one of a lower rank is there.
+type Rank struct {
+	Stage ebbv1.Stage
+	Order int32
+}
+
+// RankOf is the rank of a job's allocs.
+func RankOf(job *ebbv1.Job) Rank {
+	switch {
+	case job.StoragePlugin:
+		return Rank{ebbv1.Stage_STAGE_STORAGE, job.Order}
+	case job.Class == ebbv1.Class_CLASS_SYSTEM:
+		return Rank{ebbv1.Stage_STAGE_SYSTEM, job.Order}
+	default:
+		return Rank{ebbv1.Stage_STAGE_WORK, job.Order}
+	}
+}
+
+// Front is the lowest rank that has still to leave d's node.
+func (w World) Front(d *ebbv1.Drain) Rank {
+	front := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}
+	for _, a := range w.Remaining(d) {
+		rank := RankOf(w.View.Job(a.JobId))
+		if cmp.Or(cmp.Compare(rank.Stage, front.Stage), cmp.Compare(rank.Order, front.Order)) < 0 {
+			front = rank
+		}
+	}
+	return front
+}
+
+// Gate is all that a node has to say on whether its allocs may be stopped.
+// The zero Gate is shut. While a node's gate is unchanged, so are its verdicts.
+type Gate struct {
+	open            bool
+	front           Rank
+	forced          bool
+	ignoreSystem    bool
+	clusterDraining bool
+}
+
+// Gate is a node's gate now.
+func (w World) Gate(nodeID string) Gate {
+	d := w.Log.Drain(nodeID)
+	if !Cordoned(d) || w.Change(nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+		return Gate{}
+	}
+	// Past its deadline, a drain stops nothing until the coordinator has ruled on it.
+	forced := d.ForcedAt != nil
+	front := w.Front(d)
+	if front.Stage > d.Stage || !forced && w.Reached(d.Deadline) {
+		return Gate{}
+	}
+	return Gate{
+		open: true, front: front, forced: forced,
+		ignoreSystem: d.IgnoreSystem, clusterDraining: w.View.Node(nodeID).ClusterDraining,
+	}
+}
+
+// Verdict is what a gate says of a job's allocs.
+type Verdict int
+
+// The verdicts.
+const (
+	Stay Verdict = iota
+	// StopWithinBudget leaves it to the job's budget.
+	StopWithinBudget
+	Stop
+)
+
+// Verdict says whether the job's allocs on the node may be stopped now.
+func (g Gate) Verdict(job *ebbv1.Job) Verdict {
+	system := job.Class == ebbv1.Class_CLASS_SYSTEM
+	switch {
+	case !g.open || RankOf(job) != g.front || system && g.ignoreSystem:
+		return Stay
+	case g.forced || system:
+		return Stop
+	case job.Class == ebbv1.Class_CLASS_BATCH || g.clusterDraining:
+		return Stay
+	default:
+		return StopWithinBudget
+	}
+}

@@ -1,0 +1,110 @@
+// Package drain holds the rules of a drain, as plain functions of the mirror, the
+// coordinator's log and the time. Every process judges by these same rules.
+package drain
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Log holds the state records of the coordinator's log.
+type Log struct {
+	// Sequence is the log sequence of Head.
+	Sequence uint64
+	Head     *ebbv1.LogHead
+
+	drains  map[string]*ebbv1.Drain
+	started map[string]bool
+	holds   map[string]*ebbv1.Hold
+	moves   map[string]*ebbv1.Move
+	answers map[string]*ebbv1.Answer
+}
+
+// NewLog returns an empty log.
+func NewLog() *Log {
+	return &Log{
+		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
+		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{},
+	}
+}
+
+// Update is records from the log that end in a head, and leave a Log consistent.
+type Update struct {
+	Sequence uint64
+	Records  []*ebbv1.LogRecord
+}
+
+// Apply brings the log up to u, and tells touched the node and job that each record concerns.
+func (l *Log) Apply(u Update, touched func(nodeID, jobID string)) {
+	for _, r := range u.Records {
+		touched(l.Put(r))
+	}
+	l.Sequence = u.Sequence
+}
+
+// Put applies one record, and returns the node and job that it concerns. Either may be empty.
+func (l *Log) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
+	switch record := r.Record.(type) {
+	case *ebbv1.LogRecord_Head:
+		l.Head = record.Head
+	case *ebbv1.LogRecord_Drain:
+		nodeID = record.Drain.Node.GetId()
+		put(l.drains, nodeID, record.Drain, !r.Removed)
+		put(l.started, nodeID, true, !r.Removed && Started(record.Drain))
+	case *ebbv1.LogRecord_Hold:
+		nodeID = record.Hold.NodeId
+		put(l.holds, nodeID, record.Hold, !r.Removed)
+	case *ebbv1.LogRecord_Move:
+		nodeID, jobID = record.Move.NodeId, record.Move.JobId
+		put(l.moves, record.Move.AllocId, record.Move, !r.Removed)
+	case *ebbv1.LogRecord_Answer:
+		put(l.answers, record.Answer.RequestId, record.Answer, !r.Removed)
+	}
+	return nodeID, jobID
+}
+
+func put[V any](m map[string]V, key string, value V, keep bool) {
+	if keep {
+		m[key] = value
+	} else {
+		delete(m, key)
+	}
+}
+
+// Drain is a node's latest drain, or nil.
+func (l *Log) Drain(nodeID string) *ebbv1.Drain { return l.drains[nodeID] }
+
+// Hold is the cordon that ebb relies on for a node, or nil.
+func (l *Log) Hold(nodeID string) *ebbv1.Hold { return l.holds[nodeID] }
+
+// Move is an alloc's move in flight, or nil.
+func (l *Log) Move(allocID string) *ebbv1.Move { return l.moves[allocID] }
+
+// InFlight reports whether an alloc has a move in flight.
+func (l *Log) InFlight(allocID string) bool { return l.moves[allocID] != nil }
+
+// Answer is what a request was told, or nil.
+func (l *Log) Answer(requestID string) *ebbv1.Answer { return l.answers[requestID] }
+
+// StartedNodes is the id of each node whose drain has started and not ended, in order.
+func (l *Log) StartedNodes() []string { return slices.Sorted(maps.Keys(l.started)) }
+
+// HeldNodes is the id of each node that has a hold, in order.
+func (l *Log) HeldNodes() []string { return slices.Sorted(maps.Keys(l.holds)) }
+
+// Drains is each node's latest drain, in order of node id.
+func (l *Log) Drains() []*ebbv1.Drain {
+	return slices.SortedFunc(maps.Values(l.drains), func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Node.Id, b.Node.Id) })
+}
+
+// Moves is every move in flight, oldest first.
+func (l *Log) Moves() []*ebbv1.Move {
+	return slices.SortedFunc(maps.Values(l.moves), func(a, b *ebbv1.Move) int { return cmp.Compare(a.Serial, b.Serial) })
+}
+
+// Answers yields every answer, in no order.
+func (l *Log) Answers() iter.Seq[*ebbv1.Answer] { return maps.Values(l.answers) }

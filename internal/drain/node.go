@@ -1,0 +1,42 @@
+package drain
+
+import ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+
+// Change is what has happened to a node that the log has yet to reflect, if anything.
+func (w World) Change(nodeID string) ebbv1.NodeChange {
+	node, d, hold := w.View.Node(nodeID), w.Log.Drain(nodeID), w.Log.Hold(nodeID)
+	switch {
+	case !Open(d) && hold == nil:
+		return ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED
+	case node == nil:
+		return ebbv1.NodeChange_NODE_CHANGE_DELETED
+	case hold != nil && !Releasing(hold) && Lifted(hold, node):
+		return ebbv1.NodeChange_NODE_CHANGE_UNCORDONED
+	case Started(d) && node.Down:
+		return ebbv1.NodeChange_NODE_CHANGE_DOWN
+	case Cordoning(hold) && node.Cordoned && w.Done(hold.Step):
+		return ebbv1.NodeChange_NODE_CHANGE_CORDONED
+	default:
+		return ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED
+	}
+}
+
+// Lifted reports whether the cordon that hold relies on has been lifted, even if another has taken its place.
+func Lifted(hold *ebbv1.Hold, node *ebbv1.Node) bool {
+	return node.Uncordons > hold.Uncordons || hold.Seen && !node.Cordoned
+}
+
+// Cordoning reports whether ebb is placing or confirming a cordon.
+func Cordoning(hold *ebbv1.Hold) bool {
+	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_CORDON
+}
+
+// Releasing reports whether ebb is lifting its cordon.
+func Releasing(hold *ebbv1.Hold) bool {
+	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_RELEASE
+}
+
+// Done reports whether there is a step, and the bridge has carried it out.
+func (w World) Done(step *ebbv1.Step) bool {
+	return step != nil && w.View.Result(step.Serial).GetOutcome() == ebbv1.Outcome_OUTCOME_DONE
+}

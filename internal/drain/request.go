@@ -1,0 +1,124 @@
+package drain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// The limits of a request. Together they keep every record and event within one NATS message.
+const (
+	MaxNodes        = 20_000
+	MaxIDBytes      = 256
+	maxMessageBytes = 1024
+	maxMetaBytes    = 4096
+	maxMetaKeys     = 64
+	maxDuration     = 365 * 24 * time.Hour
+	// MaxRequests is how many requests one drain can list.
+	MaxRequests = 64
+)
+
+// FieldName spells a field as a request does.
+func FieldName(field string) string { return field }
+
+// FlagName spells a field as the command line does.
+func FlagName(field string) string { return "--" + strings.ReplaceAll(field, "_", "-") }
+
+// CheckDrainRequest says what is wrong with a request in itself, whatever the cluster.
+// It names fields in the sender's spelling.
+func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) error {
+	contradict := func(a, b string) error { return fmt.Errorf("%s and %s contradict each other", spell(a), spell(b)) }
+	_, knownAction := ebbv1.OnDeadline_name[int32(r.OnDeadline)]
+	switch {
+	case r.Now && r.NoDeadline:
+		return contradict("now", "no_deadline")
+	case r.Now && r.Deadline != nil:
+		return contradict("now", "deadline")
+	case r.NoDeadline && r.Deadline != nil:
+		return contradict("no_deadline", "deadline")
+	case r.Now && r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL:
+		return contradict("now", "on_deadline fail")
+	case r.NoDeadline && r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED:
+		return contradict("no_deadline", "on_deadline")
+	case !knownAction:
+		return fmt.Errorf("%s %d is neither force nor fail", spell("on_deadline"), r.OnDeadline)
+	case r.Deadline != nil && r.Deadline.AsDuration() == 0:
+		return fmt.Errorf("a deadline of 0 could mean either %s or %s: say which", spell("now"), spell("no_deadline"))
+	}
+	return cmp.Or(
+		checkID(r.Id), checkNodes(r.Nodes), checkDuration(spell("deadline"), r.Deadline), checkDuration(spell("settle"), r.Settle),
+		checkSize("the message", len(r.Message), maxMessageBytes), checkMeta(r.Meta),
+	)
+}
+
+// CheckCancelRequest says what is wrong with a request in itself.
+func CheckCancelRequest(r *ebbv1.CancelRequest) error {
+	given := slices.DeleteFunc([]bool{len(r.Nodes) > 0, r.RequestId != "", r.All}, func(set bool) bool { return !set })
+	if len(given) != 1 {
+		return errors.New("say what to cancel with exactly one of: nodes, a request id, all")
+	}
+	var nodes error
+	if len(r.Nodes) > 0 {
+		nodes = checkNodes(r.Nodes)
+	}
+	return cmp.Or(checkID(r.Id), nodes, checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
+}
+
+// CheckRestoreRequest says what is wrong with a request in itself.
+func CheckRestoreRequest(r *ebbv1.RestoreRequest) error {
+	return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
+}
+
+func checkID(id string) error { return checkSize("the id", len(id), MaxIDBytes) }
+
+func checkNodes(names []string) error {
+	switch {
+	case len(names) == 0:
+		return errors.New("the request names no node")
+	case len(names) > MaxNodes:
+		return fmt.Errorf("the request names %d nodes, and the limit is %d", len(names), MaxNodes)
+	case slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == "" }):
+		return errors.New("a node's name is empty")
+	default:
+		return nil
+	}
+}
+
+func checkDuration(field string, d *durationpb.Duration) error {
+	switch {
+	case d.GetSeconds() < 0 || d.GetNanos() < 0:
+		return fmt.Errorf("%s is negative: %s", field, d.AsDuration())
+	case d.AsDuration() > maxDuration:
+		return fmt.Errorf("%s is over the limit of 365 days", field)
+	default:
+		return nil
+	}
+}
+
+func checkMeta(meta map[string]string) error {
+	if len(meta) > maxMetaKeys {
+		return fmt.Errorf("meta has %d keys, and the limit is %d", len(meta), maxMetaKeys)
+	}
+	size := 0
+	for key, value := range meta {
+		if key == "" {
+			return errors.New("a meta key is empty")
+		}
+		size += len(key) + len(value)
+	}
+	return checkSize("meta", size, maxMetaBytes)
+}
+
+func checkSize(field string, size, limit int) error {
+	if size > limit {
+		return fmt.Errorf("%s is %d bytes long, and the limit is %d", field, size, limit)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package drain
+
+import (
+	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Shortfall is a service that had copies on a drained node, and has not made up for them.
+type Shortfall struct {
+	Job     *ebbv1.Job
+	Healthy int
+	// Needed is how many healthy copies the drain waits for. It is less than the
+	// count when some were bad before the drain touched the job.
+	Needed int
+}
+
+// Serving counts a job's healthy copies as the cluster has them.
+func (w World) Serving(jobID string) int {
+	n := 0
+	for _, a := range w.View.OfJob(jobID) {
+		if w.serving(a) && !a.Canary {
+			n++
+		}
+	}
+	return n
+}
+
+func (w World) serving(a *ebbv1.Alloc) bool {
+	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && w.Standing(a) != Lost
+}
+
+// Shortfalls lists the services that d has left short. A job is whole when it has its count
+// of healthy copies, or when each copy that left has a healthy replacement of its own: the
+// first because not every replacement is linked, the second because other drains may be
+// keeping the job under its count.
+func (w World) Shortfalls(d *ebbv1.Drain) []Shortfall {
+	var short []Shortfall
+	for _, departures := range ByJob(d.Departures) {
+		job := w.View.Job(departures[0].JobId)
+		healthy := w.Serving(job.Id)
+		if job.Class != ebbv1.Class_CLASS_SERVICE || healthy >= int(job.Count) {
+			continue
+		}
+		replaced := map[string]bool{}
+		for _, a := range w.View.OfJob(job.Id) {
+			if a.Replaces != "" && w.serving(a) {
+				replaced[a.Replaces] = true
+			}
+		}
+		whole, needed := true, 0
+		for _, departure := range departures {
+			if !departure.Left && departure.MovedAt == nil || replaced[departure.Alloc.Id] {
+				continue
+			}
+			whole = false
+			if departure.AwaitsReplacement {
+				needed = max(needed, int(job.Count)-int(departure.BadCopies))
+			}
+		}
+		if !whole {
+			short = append(short, Shortfall{Job: job, Healthy: healthy, Needed: needed})
+		}
+	}
+	return short
+}
+
+// SettleEnd is when a drain that is settling stops waiting for replacements.
+func SettleEnd(d *ebbv1.Drain) time.Time {
+	end := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration())
+	if d.Deadline != nil && d.Deadline.AsTime().Before(end) {
+		return d.Deadline.AsTime()
+	}
+	return end
+}
+
+// Awaited is the shortfalls that a drain that is settling still waits for.
+func (w World) Awaited(d *ebbv1.Drain) []Shortfall {
+	if !w.Now.Before(SettleEnd(d)) {
+		return nil
+	}
+	var awaited []Shortfall
+	for _, s := range w.Shortfalls(d) {
+		if s.Healthy < s.Needed {
+			awaited = append(awaited, s)
+		}
+	}
+	return awaited
+}
+
+// ByJob groups departures by job, in the order in which the jobs first appear.
+func ByJob(departures []*ebbv1.Departure) [][]*ebbv1.Departure {
+	return GroupBy(departures, (*ebbv1.Departure).GetJobId)
+}
+
+// GroupBy groups items that have the same key, in the order in which the keys first appear.
+func GroupBy[T any](items []T, key func(T) string) [][]T {
+	var groups [][]T
+	index := map[string]int{}
+	for _, item := range items {
+		at, known := index[key(item)]
+		if !known {
+			at = len(groups)
+			index[key(item)] = at
+			groups = append(groups, nil)
+		}
+		groups[at] = append(groups[at], item)
+	}
+	return groups
+}

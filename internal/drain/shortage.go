@@ -1,0 +1,95 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// budgetBlocker says why a job's budget allows no stop.
+func (w World) budgetBlocker(job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	b := w.Budget(job.Id, w.Log.InFlight)
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, "")
+	needed := b.Floor() + 1
+	switch {
+	case b.MaxParallel == 0:
+		blocker.Message = job.Name + " has max_parallel 0, so no copy moves before the deadline"
+		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
+		return blocker
+	case b.Healthy >= needed:
+		blocker.Message = fmt.Sprintf("%s moves %d at a time", job.Name, b.MaxParallel)
+	default:
+		blocker.Message = fmt.Sprintf("%s needs %d healthy to spare one, has %d", job.Name, needed, b.Healthy)
+	}
+	return w.explainShortage(blocker, job, b.Healthy, needed)
+}
+
+// replacementBlocker says why a drain that has emptied its node is still settling.
+func (w World) replacementBlocker(d *ebbv1.Drain, s Shortfall) *ebbv1.Blocker {
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT, d.EmptiedAt,
+		fmt.Sprintf("%s has %d of %d healthy", s.Job.Name, s.Healthy, s.Job.Count))
+	blocker.Job = s.Job.Name
+	return w.explainShortage(blocker, s.Job, s.Healthy, s.Needed)
+}
+
+// explainShortage adds the copies that keep a job from having the healthy ones needed.
+func (w World) explainShortage(blocker *ebbv1.Blocker, job *ebbv1.Job, healthy, needed int) *ebbv1.Blocker {
+	var unwell []*ebbv1.Alloc
+	placed, bad := 0, 0
+	for _, a := range w.View.OfJob(job.Id) {
+		standing := w.Standing(a)
+		if standing != Lost && !a.Canary {
+			placed++
+		}
+		if standing == Bad && !w.Log.InFlight(a.Id) {
+			bad++
+		}
+		if standing != Healthy || w.Log.InFlight(a.Id) {
+			unwell = append(unwell, a)
+		}
+	}
+	slices.SortStableFunc(unwell, func(a, b *ebbv1.Alloc) int { return cmp.Compare(w.Standing(a), w.Standing(b)) })
+
+	var causes []string
+	for _, a := range unwell {
+		causes = append(causes, w.conditionWords(a))
+	}
+	if missing := int(job.Count) - placed; missing > 0 {
+		causes = slices.Insert(causes, 0, words.Count(missing, "copy")+" not placed")
+	}
+	if len(causes) > 0 {
+		blocker.Message += ": " + words.List(causes)
+	}
+	blocker.Healthy, blocker.Needed = uint32(healthy), uint32(needed)
+	// Bad copies do not mend by themselves; all the others may.
+	blocker.WaitingHelps = max(int(job.Count), placed)-bad >= needed
+	return w.naming(blocker, unwell...)
+}
+
+func (w World) conditionWords(a *ebbv1.Alloc) string {
+	node := w.View.Node(a.NodeId)
+	var condition string
+	switch standing := w.Standing(a); {
+	case standing == Lost:
+		condition = "is lost"
+	case standing == Leaving || w.Log.InFlight(a.Id):
+		condition = "is stopping"
+	case a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
+		condition = "is unhealthy"
+	case standing == Bad:
+		condition = "has been unready for over " + words.Duration(unreadyLimit)
+	case a.Canary:
+		condition = "is a canary"
+	case a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:
+		condition = "is being drained by the cluster"
+	default:
+		condition = "is not ready yet"
+	}
+	return strings.Join([]string{allocWords(a), "on", cmp.Or(node.GetName(), a.NodeId), condition}, " ")
+}

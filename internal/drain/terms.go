@@ -1,0 +1,106 @@
+package drain
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// What a request gets unless it says otherwise.
+const (
+	DefaultDeadline = time.Hour
+	DefaultSettle   = 5 * time.Minute
+)
+
+// timeAllowed is the time that r gives, nil for no limit, and whether r gives any.
+func timeAllowed(r *ebbv1.DrainRequest) (allowed *durationpb.Duration, set bool) {
+	if r.Now {
+		return durationpb.New(0), true
+	}
+	return r.Deadline, r.Deadline != nil || r.NoDeadline
+}
+
+// Urgent reports whether d was asked for with now, and so skips the queue.
+func Urgent(d *ebbv1.Drain) bool { return d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0 }
+
+// SetTerms gives a new drain the terms of its request.
+func (w World) SetTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	d.TimeAllowed, d.Settle = durationpb.New(DefaultDeadline), durationpb.New(DefaultSettle)
+	d.OnDeadline = cmp.Or(w.View.Head.GetDefaultOnDeadline(), ebbv1.OnDeadline_ON_DEADLINE_FAIL)
+	d.Concurrency = max(r.Concurrency, 1)
+	w.updateTerms(d, r)
+}
+
+// JoinTerms applies a request to the drain that it joins, and returns the fields that did not count.
+func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
+	if r.Update {
+		w.updateTerms(d, r)
+		return nil
+	}
+	if allowed, set := timeAllowed(r); w.sooner(d, allowed) || r.Now {
+		w.setDeadline(d, r)
+	} else if set && !proto.Equal(allowed, d.TimeAllowed) {
+		ignored = append(ignored, "the later deadline")
+	}
+	if r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED && r.OnDeadline != d.OnDeadline {
+		ignored = append(ignored, "on_deadline")
+	}
+	if r.IgnoreSystem != nil && r.GetIgnoreSystem() != d.IgnoreSystem {
+		ignored = append(ignored, "ignore_system")
+	}
+	if r.Settle != nil && !proto.Equal(r.Settle, d.Settle) {
+		ignored = append(ignored, "settle")
+	}
+	return ignored
+}
+
+func (w World) sooner(d *ebbv1.Drain, allowed *durationpb.Duration) bool {
+	switch {
+	case allowed == nil || d.TimeAllowed == nil:
+		return allowed != nil
+	case Started(d):
+		return w.Now.Add(allowed.AsDuration()).Before(d.Deadline.AsTime())
+	default:
+		return allowed.AsDuration() < d.TimeAllowed.AsDuration()
+	}
+}
+
+func (w World) updateTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	d.OnDeadline = cmp.Or(r.OnDeadline, d.OnDeadline)
+	d.Settle = cmp.Or(r.Settle, d.Settle)
+	if r.IgnoreSystem != nil {
+		d.IgnoreSystem = r.GetIgnoreSystem()
+	}
+	if _, set := timeAllowed(r); set {
+		w.setDeadline(d, r)
+	}
+	// New terms can take a drain out of force; its deadline then comes round again.
+	if !w.Reached(d.Deadline) || d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
+		d.ForcedAt = nil
+	}
+}
+
+// setDeadline counts from now for a drain that has started. Counted from its start,
+// "10m" for a drain that is half an hour old would force it at once.
+func (w World) setDeadline(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	d.TimeAllowed, _ = timeAllowed(r)
+	if r.Now {
+		d.OnDeadline = ebbv1.OnDeadline_ON_DEADLINE_FORCE
+	}
+	if Started(d) {
+		w.StartClock(d)
+	}
+}
+
+// StartClock sets d's deadline, counting from now.
+func (w World) StartClock(d *ebbv1.Drain) {
+	d.Deadline = nil
+	if d.TimeAllowed != nil {
+		d.Deadline = timestamppb.New(w.Now.Add(d.TimeAllowed.AsDuration()))
+	}
+}

@@ -1,0 +1,87 @@
+package drain
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// World is all that a rule may depend on. The rules take the view as it is:
+// whoever acts on them first makes sure that it is fresh.
+type World struct {
+	View *cluster.View
+	Log  *Log
+	Now  time.Time
+}
+
+// Open reports whether d exists and has not ended.
+func Open(d *ebbv1.Drain) bool { return d != nil && d.Ending == nil }
+
+// Started reports whether d has left the queue and not ended.
+func Started(d *ebbv1.Drain) bool { return Open(d) && d.Phase != ebbv1.Phase_PHASE_SCHEDULED }
+
+// Cordoned reports whether d has seen its cordon and not ended.
+func Cordoned(d *ebbv1.Drain) bool { return Started(d) && d.Phase != ebbv1.Phase_PHASE_CORDONING }
+
+// Reached reports whether t is set and has come.
+func (w World) Reached(t *timestamppb.Timestamp) bool { return t != nil && !w.Now.Before(t.AsTime()) }
+
+// Present reports whether an alloc may still be running.
+func (w World) Present(a *ebbv1.Alloc) bool {
+	return a != nil && (a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED || w.Now.Before(w.GraceEnd(a)))
+}
+
+// GraceEnd is when an alloc that is stopping or has vanished should be gone.
+func (w World) GraceEnd(a *ebbv1.Alloc) time.Time {
+	return a.Since.AsTime().Add(w.View.Job(a.JobId).Grace.AsDuration())
+}
+
+// Going reports whether an alloc needs no telling to stop.
+func Going(a *ebbv1.Alloc) bool {
+	return a == nil || a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED
+}
+
+// Exempt reports whether a job's allocs are meant to stay through d.
+func Exempt(d *ebbv1.Drain, job *ebbv1.Job) bool {
+	return d.IgnoreSystem && job.Class == ebbv1.Class_CLASS_SYSTEM
+}
+
+// Remaining is the allocs that have to leave d's node and may still be running.
+func (w World) Remaining(d *ebbv1.Drain) []*ebbv1.Alloc {
+	var remaining []*ebbv1.Alloc
+	for _, a := range w.View.OnNode(d.Node.Id) {
+		if w.Present(a) && !Exempt(d, w.View.Job(a.JobId)) {
+			remaining = append(remaining, a)
+		}
+	}
+	return remaining
+}
+
+// Unreported is the departures of d that have left the node, which its record does not show yet.
+func (w World) Unreported(d *ebbv1.Drain) []*ebbv1.Departure {
+	var gone []*ebbv1.Departure
+	for _, departure := range d.Departures {
+		if !departure.Left && !w.Present(w.View.Alloc(departure.Alloc.Id)) {
+			gone = append(gone, departure)
+		}
+	}
+	return gone
+}
+
+// Ref names an alloc in an event.
+func (w World) Ref(a *ebbv1.Alloc) *ebbv1.AllocRef {
+	job := w.View.Job(a.JobId)
+	return &ebbv1.AllocRef{Id: a.Id, Name: a.Name, Job: job.Name, Class: job.Class}
+}
+
+func latest(first time.Time, rest ...*timestamppb.Timestamp) time.Time {
+	for _, t := range rest {
+		if t != nil && t.AsTime().After(first) {
+			first = t.AsTime()
+		}
+	}
+	return first
+}

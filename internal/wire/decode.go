@@ -1,0 +1,130 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// Body is the payload of a request or query from outside.
+type Body struct {
+	Data []byte
+	JSON bool
+}
+
+// BodyOf tells JSON from protobuf, by the Content-Type header or else by the payload.
+func BodyOf(header nats.Header, data []byte) Body {
+	text := bytes.TrimLeft(bytes.TrimPrefix(data, []byte("\ufeff")), " \t\r\n")
+	// A protobuf message can begin with a newline and a brace: field 1, 123 bytes long.
+	looksLikeJSON := bytes.HasPrefix(text, []byte("{")) && (data[0] != '\n' || json.Valid(text))
+	if looksLikeJSON || strings.Contains(strings.ToLower(header.Get("Content-Type")), "json") {
+		return Body{Data: text, JSON: true}
+	}
+	return Body{Data: data}
+}
+
+// Decode fills m. It refuses fields that it does not know, since the sender may be relying on them.
+func (b Body) Decode(m proto.Message) error {
+	if b.JSON {
+		if err := protojson.Unmarshal(respell(b.Data, m.ProtoReflect().Descriptor()), m); err != nil {
+			return fmt.Errorf("bad JSON: %w", err)
+		}
+		return nil
+	}
+	if err := proto.Unmarshal(b.Data, m); err != nil {
+		return errors.New("the payload is neither protobuf nor a JSON object")
+	}
+	if unknown := m.ProtoReflect().GetUnknown(); len(unknown) > 0 {
+		number, _, _ := protowire.ConsumeTag(unknown)
+		return fmt.Errorf("the payload is not a %s that this release knows: it has a field %d", m.ProtoReflect().Descriptor().Name(), number)
+	}
+	return nil
+}
+
+// Encode writes a reply in the encoding of b.
+func (b Body) Encode(m proto.Message) ([]byte, error) {
+	if b.JSON {
+		return protojson.Marshal(m)
+	}
+	return proto.Marshal(m)
+}
+
+// ID finds the id in a JSON request that does not decode, so that its rejection can be matched to it.
+func (b Body) ID() string {
+	for key, value := range members(b.Data) {
+		var id string
+		if key == "id" && json.Unmarshal(value, &id) == nil {
+			return id
+		}
+	}
+	return ""
+}
+
+// members yields the members of a JSON object, as far as it is one.
+func members(data []byte) func(func(string, json.RawMessage) bool) {
+	return func(yield func(string, json.RawMessage) bool) {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		if open, err := decoder.Token(); err != nil || open != json.Delim('{') {
+			return
+		}
+		for decoder.More() {
+			var value json.RawMessage
+			token, err := decoder.Token()
+			key, isKey := token.(string)
+			if err != nil || !isKey || decoder.Decode(&value) != nil || !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+// respell turns what the command line takes, "10m" and "force", into what protobuf JSON
+// takes, "600s" and "ON_DEADLINE_FORCE". Other input passes as it is, so errors point into it.
+func respell(data []byte, message protoreflect.MessageDescriptor) []byte {
+	var parts []string
+	changed := false
+	for key, value := range members(data) {
+		field := message.Fields().ByJSONName(key)
+		if field == nil {
+			field = message.Fields().ByTextName(key)
+		}
+		var text string
+		if field != nil && json.Unmarshal(value, &text) == nil {
+			if strict := strictSpelling(field, text); strict != nil && !bytes.Equal(strict, value) {
+				value, changed = strict, true
+			}
+		}
+		name, _ := json.Marshal(key)
+		parts = append(parts, string(name)+":"+string(value))
+	}
+	if !changed || !json.Valid(data) {
+		return data
+	}
+	return []byte("{" + strings.Join(parts, ",") + "}")
+}
+
+func strictSpelling(field protoreflect.FieldDescriptor, text string) json.RawMessage {
+	if enum := field.Enum(); enum != nil {
+		prefix := strings.TrimSuffix(string(enum.Values().Get(0).Name()), "UNSPECIFIED")
+		if value := enum.Values().ByName(protoreflect.Name(prefix + strings.ToUpper(text))); value != nil {
+			return json.RawMessage(`"` + value.Name() + `"`)
+		}
+	}
+	if message := field.Message(); message != nil && message.FullName() == "google.protobuf.Duration" {
+		if d, err := time.ParseDuration(text); err == nil {
+			strict, _ := protojson.Marshal(durationpb.New(d))
+			return strict
+		}
+	}
+	return nil
+}

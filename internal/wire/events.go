@@ -1,0 +1,59 @@
+package wire
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// The subjects on which the log republishes its events.
+const (
+	DrainAccepted   = "drain.accepted"
+	DrainRejected   = "drain.rejected"
+	DrainStarted    = "drain.started"
+	DrainBlocked    = "drain.blocked"
+	DrainComplete   = "drain.complete"
+	DrainFailed     = "drain.failed"
+	DrainCancelled  = "drain.cancelled"
+	DrainRevoked    = "drain.revoked"
+	AllocTransition = "alloc.transition"
+	NodeTransition  = "node.transition"
+)
+
+var eventTypes = map[string]proto.Message{
+	DrainAccepted:   (*ebbv1.Accepted)(nil),
+	DrainRejected:   (*ebbv1.Rejected)(nil),
+	DrainStarted:    (*ebbv1.DrainStarted)(nil),
+	DrainBlocked:    (*ebbv1.DrainBlocked)(nil),
+	DrainComplete:   (*ebbv1.DrainEnded)(nil),
+	DrainFailed:     (*ebbv1.DrainEnded)(nil),
+	DrainCancelled:  (*ebbv1.DrainEnded)(nil),
+	DrainRevoked:    (*ebbv1.DrainRevoked)(nil),
+	AllocTransition: (*ebbv1.AllocTransition)(nil),
+	NodeTransition:  (*ebbv1.NodeTransition)(nil),
+}
+
+// EventSubject is where the event with this public subject and serial is stored.
+// Events are never sent on their public subjects, since a subscriber there would
+// also see the writes that the stream refuses, such as a deposed leader's.
+func EventSubject(public string, serial uint64) string {
+	return eventPrefix + public + "." + strconv.FormatUint(serial, 10)
+}
+
+// DecodeEvent reads a stored event. The message is nil for a kind that a later release added.
+func DecodeEvent(stored string, data []byte) (public string, event proto.Message, err error) {
+	public = strings.TrimPrefix(stored[:strings.LastIndexByte(stored, '.')], eventPrefix)
+	kind, ok := eventTypes[public]
+	if !ok {
+		return public, nil, nil
+	}
+	event = kind.ProtoReflect().New().Interface()
+	if err := proto.Unmarshal(data, event); err != nil {
+		return "", nil, fmt.Errorf("decode %s: %w", stored, err)
+	}
+	return public, event, nil
+}

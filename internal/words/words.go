@@ -1,0 +1,84 @@
+// Package words puts ebb's values into the operator's words.
+package words
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Count is n with its noun: "1 alloc", "2 allocs", "3 copies".
+func Count[N ~int | ~uint32](n N, noun string) string {
+	switch {
+	case n == 1:
+	case strings.HasSuffix(noun, "y"):
+		noun = strings.TrimSuffix(noun, "y") + "ies"
+	default:
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// List joins the first few names and counts the rest.
+func List(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
+
+// Duration is d to a precision that suits its size: "0.4s", "12s", "5m", "1h30m".
+func Duration(d time.Duration) string {
+	if d < 10*time.Second {
+		return strconv.FormatFloat(max(d, 0).Round(100*time.Millisecond).Seconds(), 'f', -1, 64) + "s"
+	}
+	text := d.Round(time.Second).String()
+	text = strings.Replace(text, "m0s", "m", 1)
+	return strings.Replace(text, "h0m", "h", 1)
+}
+
+// Enum is a value's name without its type's prefix: "stopping_system".
+func Enum(e protoreflect.Enum) string {
+	values := e.Descriptor().Values()
+	value := values.ByNumber(e.Number())
+	if value == nil {
+		return strconv.Itoa(int(e.Number()))
+	}
+	prefix := strings.TrimSuffix(string(values.Get(0).Name()), "UNSPECIFIED")
+	return strings.ToLower(strings.TrimPrefix(string(value.Name()), prefix))
+}
+
+// Clip shortens text from outside to about limit bytes of valid UTF-8.
+func Clip(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit] + "..."
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}
+
+// Printable escapes whatever in text could drive a terminal or start a new line.
+func Printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) && r != utf8.RuneError {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// ShortID is the start of a long id, as Nomad and git show theirs.
+func ShortID(id string) string {
+	if runes := []rune(id); len(runes) > 12 {
+		return string(runes[:8])
+	}
+	return id
+}

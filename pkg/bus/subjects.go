@@ -1,0 +1,62 @@
+package bus
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Subject is one of ebb's public NATS subjects.
+type Subject string
+
+// What other services send.
+const (
+	DrainRequest Subject = wire.DrainRequest // DrainRequest
+	DrainCancel  Subject = wire.DrainCancel  // CancelRequest
+	NodeRestore  Subject = wire.NodeRestore  // RestoreRequest
+	DrainStatus  Subject = wire.DrainStatus  // StatusQuery, answered by a StatusReply
+)
+
+// What the watchers send.
+const (
+	AllocProposal Subject = wire.AllocProposal // AllocProposal
+	AllocMigrated Subject = wire.AllocMigrated // AllocsMigrated
+	NodeChanged   Subject = wire.NodeChanged   // NodesChanged
+	NodeDeadline  Subject = wire.NodeDeadline  // NodesDue
+)
+
+// The coordinator's events. A plain subscription can miss one; [Bus.Events] cannot.
+const (
+	DrainAccepted   Subject = wire.DrainAccepted   // Accepted
+	DrainRejected   Subject = wire.DrainRejected   // Rejected
+	DrainStarted    Subject = wire.DrainStarted    // DrainStarted
+	DrainBlocked    Subject = wire.DrainBlocked    // DrainBlocked
+	DrainComplete   Subject = wire.DrainComplete   // DrainEnded
+	DrainFailed     Subject = wire.DrainFailed     // DrainEnded
+	DrainCancelled  Subject = wire.DrainCancelled  // DrainEnded
+	DrainRevoked    Subject = wire.DrainRevoked    // DrainRevoked
+	AllocTransition Subject = wire.AllocTransition // AllocTransition
+	NodeTransition  Subject = wire.NodeTransition  // NodeTransition
+)
+
+func inputSubject(m proto.Message) (Subject, bool) {
+	switch m.(type) {
+	case *ebbv1.DrainRequest:
+		return DrainRequest, true
+	case *ebbv1.CancelRequest:
+		return DrainCancel, true
+	case *ebbv1.RestoreRequest:
+		return NodeRestore, true
+	case *ebbv1.AllocProposal:
+		return AllocProposal, true
+	case *ebbv1.AllocsMigrated:
+		return AllocMigrated, true
+	case *ebbv1.NodesChanged:
+		return NodeChanged, true
+	case *ebbv1.NodesDue:
+		return NodeDeadline, true
+	default:
+		return "", false
+	}
+}
