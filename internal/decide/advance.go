@@ -1,0 +1,138 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxDeparturesBytes keeps a drain's record, and its ending, within a message. It is some 3,000 allocs.
+const maxDeparturesBytes = 450 << 10
+
+// advanceDirty takes each node that something has happened to as far as it can go. The view is fresh.
+func (c *Coordinator) advanceDirty() {
+	for _, nodeID := range c.dirtyNodes.Take() {
+		if hold := c.Log.Hold(nodeID); hold != nil {
+			c.advanceHold(hold)
+		}
+		d := c.Log.Drain(nodeID)
+		// A node that is down or back in service waits for the nodewatcher's report.
+		if drain.Cordoned(d) && c.Change(nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+			c.advance(d, c.Log.Hold(nodeID))
+		}
+		if drain.Started(d) && !proto.Equal(d.DueAt, c.due(d)) {
+			c.saveDrain(d)
+		}
+		// It is as far as it can go, whatever it did on the way.
+		delete(c.dirtyNodes, nodeID)
+		c.out.checkpoint()
+	}
+}
+
+// begin takes stock of a node whose cordon has been seen.
+func (c *Coordinator) begin(d *ebbv1.Drain) {
+	if c.adopt(d) {
+		d.Node = nodeRef(c.View.Node(d.Node.Id))
+		d.Phase, d.Stage = ebbv1.Phase_PHASE_DRAINING, ebbv1.Stage_STAGE_WORK
+		c.progress(d)
+	}
+}
+
+func (c *Coordinator) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	if !c.adopt(d) {
+		return
+	}
+	if a, end := c.ForcedWait(d); a != nil && !c.Now.Before(end) {
+		c.end(d, ebbv1.EndReason_END_REASON_ALLOC_STUCK,
+			fmt.Sprintf("%s (%s) was forced, and did not exit within its grace period", a.Name, words.ShortID(a.Id)))
+		return
+	}
+
+	stage := c.Front(d).Stage
+	if stage > d.Stage && len(c.Unreported(d)) > 0 {
+		return
+	}
+	switch {
+	case stage == ebbv1.Stage_STAGE_EMPTY:
+		c.settle(d, hold)
+	case stage <= d.Stage || c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_VERIFY, stage):
+		// Going back, for an alloc that has landed, needs no verifying.
+		c.clearStep(hold)
+		c.enter(d, stage)
+	default:
+		c.enter(d, d.Stage)
+	}
+}
+
+// enter puts d in the phase that goes with a stage.
+func (c *Coordinator) enter(d *ebbv1.Drain, stage ebbv1.Stage) {
+	phase := ebbv1.Phase_PHASE_STOPPING_SYSTEM
+	if stage == ebbv1.Stage_STAGE_WORK {
+		phase = ebbv1.Phase_PHASE_DRAINING
+	}
+	if d.Phase != phase || d.Stage != stage {
+		d.Phase, d.Stage, d.EmptiedAt = phase, stage, nil
+		c.progress(d)
+	}
+}
+
+// settle waits for the replacements, has the bridge look at the node once more, and completes.
+func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	if slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
+		c.clearStep(hold)
+		return
+	}
+	if d.Phase != ebbv1.Phase_PHASE_SETTLING {
+		// Whatever lands from here on starts over, and is verified like the first time.
+		d.Phase, d.Stage, d.EmptiedAt = ebbv1.Phase_PHASE_SETTLING, ebbv1.Stage_STAGE_WORK, c.stamp()
+		c.progress(d)
+	}
+	for _, departure := range d.Departures {
+		if departure.AwaitsReplacement {
+			if c.settling[departure.JobId] == nil {
+				c.settling[departure.JobId] = cluster.IDs{}
+			}
+			c.settling[departure.JobId].Add(d.Node.Id)
+		}
+	}
+	if len(c.Awaited(d)) > 0 {
+		c.clearStep(hold)
+	} else if c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY) {
+		c.end(d, ebbv1.EndReason_END_REASON_EMPTY, "the node is empty")
+	}
+}
+
+// adopt brings d's departures in line with the node, and reports whether the drain goes on.
+func (c *Coordinator) adopt(d *ebbv1.Drain) bool {
+	before := len(d.Departures)
+	d.Departures = slices.DeleteFunc(d.Departures, func(departure *ebbv1.Departure) bool {
+		spared := !departure.Left && drain.Exempt(d, c.View.Job(departure.JobId))
+		return spared && departure.MovedAt == nil
+	})
+	arrivals := c.Arrivals(d)
+	if len(arrivals) == 0 && len(d.Departures) == before {
+		return true
+	}
+
+	departures := slices.Concat(d.Departures, arrivals)
+	if proto.Size(&ebbv1.Drain{Departures: departures}) > maxDeparturesBytes {
+		c.end(d, ebbv1.EndReason_END_REASON_TOO_MANY_ALLOCS, fmt.Sprintf("the node has %d allocs, more than a drain can list", len(departures)))
+		return false
+	}
+	d.Departures = departures
+	for _, arrival := range arrivals {
+		if arrival.Landing >= drain.MaxLandings {
+			c.end(d, ebbv1.EndReason_END_REASON_JOB_RETURNS,
+				fmt.Sprintf("%s has landed on the cordoned node %d times", arrival.Alloc.Job, arrival.Landing))
+			return false
+		}
+	}
+	c.progress(d)
+	return true
+}

@@ -1,0 +1,109 @@
+package decide
+
+import (
+	"fmt"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (c *Coordinator) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
+	drains, err := c.toCancel(r)
+	if err != nil {
+		return err
+	}
+	message := "cancelled on request"
+	if r.Message != "" {
+		message += ": " + r.Message
+	}
+	for _, d := range drains {
+		if !drain.Open(d) {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))
+		} else if why := c.cancelDrain(d, message, r.KeepCordon); why != "" {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("%s stays cordoned: %s", d.Node.Name, why))
+		}
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
+		c.out.checkpoint()
+	}
+	return nil
+}
+
+func (c *Coordinator) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
+	var drains []*ebbv1.Drain
+	if len(r.Nodes) == 0 {
+		if !r.All && c.Log.Answer(r.RequestId).GetAccepted().GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN {
+			return nil, fmt.Errorf("no drain request with the id %q was accepted", r.RequestId)
+		}
+		for _, d := range c.Log.Drains() {
+			if drain.Open(d) && (r.All || lists(d, r.RequestId)) {
+				drains = append(drains, d)
+			}
+		}
+		return drains, nil
+	}
+
+	nodes, err := c.resolve(r.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		d := c.Log.Drain(node.Id)
+		if d == nil {
+			return nil, fmt.Errorf("%s has no drain to cancel", node.Name)
+		}
+		if !drain.Open(d) && d.Phase != ebbv1.Phase_PHASE_CANCELLED {
+			return nil, fmt.Errorf("the drain of %s has already ended (%s); restore puts the node back in service", node.Name, words.Enum(d.Phase))
+		}
+		drains = append(drains, d)
+	}
+	return drains, nil
+}
+
+// cancelDrain ends d and lifts its cordon, or says why a cordon that was to be lifted stays.
+func (c *Coordinator) cancelDrain(d *ebbv1.Drain, message string, keepCordon bool) (why string) {
+	hold := c.Log.Hold(d.Node.Id)
+	switch {
+	case !drain.Started(d) || keepCordon:
+	case !hold.Owned:
+		why = "ebb did not place the cordon"
+	case len(hold.CompletedDrainIds) > 0:
+		why = "an earlier drain completed, and only restore takes that back"
+	default:
+		c.release(hold, d.Id)
+	}
+	c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, message)
+	return why
+}
+
+func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error {
+	nodes, err := c.resolve(r.Nodes)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		hold := c.Log.Hold(node.Id)
+		if drain.Open(c.Log.Drain(node.Id)) {
+			return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
+		}
+		if node.Cordoned && (!hold.GetOwned() || drain.Lifted(hold, node)) {
+			return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; lift this one in the cluster", node.Name)
+		}
+		if node.ClusterDraining {
+			return fmt.Errorf("the cluster's own drainer is at work on %s", node.Name)
+		}
+	}
+	for _, node := range nodes {
+		hold, drainID := c.Log.Hold(node.Id), c.Log.Drain(node.Id).GetId()
+		if !hold.GetOwned() {
+			answer.Warnings = append(answer.Warnings, node.Name+" is in service already")
+		} else if !drain.Releasing(hold) {
+			// The completion is withdrawn before work can land on the node.
+			c.revoke(hold, "restored on request")
+			c.release(hold, drainID)
+		}
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: nodeRef(node), DrainId: drainID})
+		c.out.checkpoint()
+	}
+	return nil
+}

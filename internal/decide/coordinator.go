@@ -1,0 +1,148 @@
+// Package decide is the coordinator without its I/O: inputs and the time go in, commits come out.
+package decide
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// patience is how long requests and deadlines wait for a stale mirror to recover,
+// as it does soon after a restart, before they are judged by what there is.
+const patience = 10 * time.Second
+
+// Coordinator is one term of a leading coordinator. Its log runs ahead of the stored
+// one by the commits that Step has returned, so if one fails, the term is over.
+type Coordinator struct {
+	drain.World
+	out outbox
+
+	requests []Request
+	// backlog is the last request that was stored when the term began.
+	backlog uint64
+	reports []Report
+
+	queues  map[string][]string // request id: its scheduled nodes, in order
+	running map[string]int      // request id: its started drains
+	// settling has, for a job, the nodes that may be waiting for its replacements.
+	settling map[string]cluster.IDs
+
+	dirtyNodes, dirtyMoves, dirtyQueues, urgent cluster.IDs
+
+	began, freshAt, sweptAt, expiredAt time.Time
+}
+
+// New begins a term on a log that is up to date. backlog is the sequence of the
+// last request that awaits an answer, or 0.
+func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coordinator {
+	c := &Coordinator{
+		World:   drain.World{View: view, Log: log, Now: now},
+		out:     newOutbox(log.Head, now),
+		backlog: backlog,
+		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
+		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
+		began: now, freshAt: now, sweptAt: now,
+	}
+	c.rebuildQueues()
+	c.dirtyNodes.Add(log.HeldNodes()...)
+	for _, move := range log.Moves() {
+		c.dirtyMoves.Add(move.AllocId)
+	}
+	return c
+}
+
+// Mirror takes in an update of the mirror.
+func (c *Coordinator) Mirror(u cluster.Update, now time.Time) {
+	c.View.Apply(u, now, func(nodeID, jobID string) {
+		if c.Log.Hold(nodeID) != nil {
+			c.dirtyNodes.Add(nodeID)
+		}
+		for waiting := range c.settling[jobID] {
+			c.dirtyNodes.Add(waiting)
+		}
+	})
+	for _, r := range u.Records {
+		for _, allocID := range []string{r.GetAlloc().GetId(), r.GetResult().GetAllocId()} {
+			if c.Log.InFlight(allocID) {
+				c.dirtyMoves.Add(allocID)
+			}
+		}
+	}
+}
+
+// Step decides all that can be decided at now. The commits are to be stored in order.
+// Each leaves the log consistent, and the last brings it level with this coordinator.
+func (c *Coordinator) Step(now time.Time) []Commit {
+	c.Now = now
+	fresh := c.View.Fresh(now)
+	if fresh {
+		c.freshAt = now
+	}
+	c.answerRequests()
+	// What was asked while nobody led, such as a cancel or a later deadline, comes first.
+	if c.out.head.RequestCursor < c.backlog {
+		return c.out.take()
+	}
+	if fresh {
+		c.retireMoves()
+		c.takeReports(c.nodesChanged, c.allocsMigrated)
+		c.advanceDirty()
+	}
+	c.takeReports(c.nodesDue)
+	if fresh {
+		c.advanceDirty()
+		c.takeReports(c.allocsProposed)
+		c.advanceDirty()
+		c.admit()
+	}
+	c.sweep()
+	return c.out.take()
+}
+
+// Idle is a commit that changes nothing, with which to renew the lease.
+func (c *Coordinator) Idle() Commit { return Commit{Head: c.out.snapshotHead()} }
+
+// waitingForMirror reports whether the mirror is stale, and not for long yet.
+func (c *Coordinator) waitingForMirror() bool {
+	return !c.View.Fresh(c.Now) && c.Now.Sub(c.freshAt) < patience
+}
+
+func (c *Coordinator) stamp() *timestamppb.Timestamp { return timestamppb.New(c.Now) }
+
+// write makes r part of the log and of the next commit. What r points to may go on
+// changing until that commit is sealed.
+func (c *Coordinator) write(r *ebbv1.LogRecord) {
+	c.Log.Put(r)
+	c.out.write(r)
+}
+
+// saveDrain also keeps the due time in step with whatever has changed.
+func (c *Coordinator) saveDrain(d *ebbv1.Drain) {
+	d.DueAt = c.due(d)
+	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: d}})
+}
+
+func (c *Coordinator) due(d *ebbv1.Drain) *timestamppb.Timestamp {
+	if !drain.Started(d) {
+		return nil
+	}
+	if due := c.Due(d); !due.IsZero() {
+		return timestamppb.New(due)
+	}
+	return nil
+}
+
+// progress saves a drain that has got somewhere, and has it looked at again.
+func (c *Coordinator) progress(d *ebbv1.Drain) {
+	d.AdvancedAt = c.stamp()
+	c.saveDrain(d)
+	c.dirtyNodes.Add(d.Node.Id)
+}
+
+func nodeRef(node *ebbv1.Node) *ebbv1.NodeRef {
+	return &ebbv1.NodeRef{Id: node.Id, Name: node.Name, ProviderId: node.ProviderId}
+}

@@ -1,0 +1,83 @@
+package decide
+
+import (
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxListed bounds the lists of an ending that do not come from its departures.
+const maxListed = 1000
+
+// end gives d its one ending.
+func (c *Coordinator) end(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
+	phase, subject := ebbv1.Phase_PHASE_FAILED, wire.DrainFailed
+	switch reason {
+	case ebbv1.EndReason_END_REASON_EMPTY:
+		phase, subject = ebbv1.Phase_PHASE_COMPLETE, wire.DrainComplete
+	case ebbv1.EndReason_END_REASON_CANCELLED, ebbv1.EndReason_END_REASON_UNCORDONED:
+		phase, subject = ebbv1.Phase_PHASE_CANCELLED, wire.DrainCancelled
+	default:
+	}
+	ending := &ebbv1.DrainEnded{
+		DrainId: d.Id, Node: d.Node, Phase: phase, Requests: d.Requests,
+		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: c.stamp(),
+		DeadlineReached: d.DeadlineReached, Reason: reason, Message: message,
+	}
+	c.account(d, ending)
+
+	started := drain.Started(d)
+	for _, departure := range d.Departures {
+		if delete(c.settling[departure.JobId], d.Node.Id); len(c.settling[departure.JobId]) == 0 {
+			delete(c.settling, departure.JobId)
+		}
+	}
+	c.dirtyQueues.Add(d.Requests[0].Id)
+	if started {
+		c.occupy(d, -1)
+	}
+	// The ending has the details now, and twice over they might not fit in a message.
+	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
+	c.saveDrain(d)
+	if hold := c.Log.Hold(d.Node.Id); started && hold != nil {
+		c.leaveHold(d, hold)
+	}
+	c.out.emit(subject, ending)
+}
+
+func requestIDs(requests []*ebbv1.RequestRef) []*ebbv1.RequestRef {
+	var bare []*ebbv1.RequestRef
+	for _, r := range requests {
+		bare = append(bare, &ebbv1.RequestRef{Id: r.Id})
+	}
+	return bare
+}
+
+// account says what became of the node's allocs and their jobs.
+func (c *Coordinator) account(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
+	for _, departure := range d.Departures {
+		if departure.Left {
+			ending.AllocsLeft++
+		} else {
+			ending.Remaining = append(ending.Remaining, departure.Alloc)
+		}
+		if departure.Forced {
+			ending.Forced = append(ending.Forced, departure.Alloc)
+		}
+		if departure.Unconfirmed {
+			ending.Unconfirmed = append(ending.Unconfirmed, departure.Alloc)
+		}
+	}
+	for _, a := range c.View.OnNode(d.Node.Id) {
+		switch {
+		case !c.Present(a) || len(ending.Exempt)+len(ending.Remaining) >= maxListed:
+		case drain.Exempt(d, c.View.Job(a.JobId)):
+			ending.Exempt = append(ending.Exempt, c.Ref(a))
+		case departureOf(d, a.Id) == nil:
+			ending.Remaining = append(ending.Remaining, c.Ref(a))
+		}
+	}
+	for _, s := range c.Shortfalls(d) {
+		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: s.Job.Name, Healthy: uint32(s.Healthy), Count: s.Job.Count})
+	}
+}

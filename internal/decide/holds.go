@@ -1,0 +1,90 @@
+package decide
+
+import (
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxCompletions is how many completions under one cordon are remembered for revoking.
+const maxCompletions = 64
+
+func (c *Coordinator) saveHold(hold *ebbv1.Hold) {
+	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: hold}})
+}
+
+func (c *Coordinator) dropHold(nodeID string) {
+	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}, Removed: true})
+}
+
+// order makes this the node's step, in place of any other.
+func (c *Coordinator) order(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) {
+	hold.Step = &ebbv1.Step{Serial: c.out.serial(), NodeId: hold.NodeId, DrainId: drainID, Kind: kind, Stage: stage, At: c.stamp()}
+	c.out.steps = append(c.out.steps, hold.Step)
+	c.saveHold(hold)
+}
+
+// require orders a step unless the node has it already, and reports whether it is done.
+func (c *Coordinator) require(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) bool {
+	if hold.Step.GetKind() != kind || hold.Step.Stage != stage {
+		c.order(hold, drainID, kind, stage)
+	}
+	return c.Done(hold.Step)
+}
+
+func (c *Coordinator) clearStep(hold *ebbv1.Hold) {
+	if hold.Step != nil {
+		hold.Step = nil
+		c.saveHold(hold)
+	}
+}
+
+func (c *Coordinator) release(hold *ebbv1.Hold, drainID string) {
+	c.order(hold, drainID, ebbv1.StepKind_STEP_KIND_RELEASE, ebbv1.Stage_STAGE_UNSPECIFIED)
+}
+
+// revoke withdraws the completions that rest on a hold.
+func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
+	for _, drainID := range hold.CompletedDrainIds {
+		node := nodeRef(c.View.Node(hold.NodeId))
+		c.out.emit(wire.DrainRevoked, &ebbv1.DrainRevoked{DrainId: drainID, Node: node, At: c.stamp(), Message: message})
+		if d := c.Log.Drain(hold.NodeId); d.GetId() == drainID {
+			d.Revoked = true
+			c.saveDrain(d)
+		}
+	}
+	hold.CompletedDrainIds = nil
+}
+
+// leaveHold settles what becomes of the hold of a drain that has just ended.
+func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	switch {
+	case drain.Releasing(hold):
+	case d.Phase == ebbv1.Phase_PHASE_COMPLETE:
+		ids := append(hold.CompletedDrainIds, d.Id)
+		hold.CompletedDrainIds, hold.Step = ids[max(len(ids)-maxCompletions, 0):], nil
+		c.saveHold(hold)
+	case !hold.Owned && len(hold.CompletedDrainIds) == 0:
+		c.dropHold(hold.NodeId)
+	case hold.Seen:
+		c.clearStep(hold)
+	case d.Phase == ebbv1.Phase_PHASE_FAILED:
+		// A claim on a cordon that may never come must not stay: it would cover someone else's.
+		c.release(hold, d.Id)
+	}
+}
+
+// advanceHold acts on the results that concern a hold, whether or not it has a drain.
+func (c *Coordinator) advanceHold(hold *ebbv1.Hold) {
+	result := c.View.Result(hold.Step.GetSerial())
+	switch {
+	case drain.Releasing(hold) && c.Done(hold.Step):
+		c.dropHold(hold.NodeId)
+	case drain.Cordoning(hold) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED:
+		if d := c.Log.Drain(hold.NodeId); drain.Started(d) {
+			c.end(d, ebbv1.EndReason_END_REASON_CORDON_REFUSED, result.Detail)
+		} else {
+			c.release(hold, hold.Step.DrainId)
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package decide
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// commitSize is where a commit is sealed at the next checkpoint. It leaves room under
+// JetStream's 1,000 messages for the most that is written between two checkpoints.
+const commitSize = 850
+
+// Commit is one atomic write to the log.
+type Commit struct {
+	Records []*ebbv1.LogRecord
+	Events  []Event
+	// Head has no lease; whoever stores it adds that.
+	Head *ebbv1.LogHead
+}
+
+// Event is an event of a commit.
+type Event struct {
+	Subject string
+	Serial  uint64
+	Message proto.Message
+}
+
+// outbox gathers changes into commits.
+type outbox struct {
+	head   *ebbv1.LogHead
+	sealed []Commit
+
+	records []*ebbv1.LogRecord
+	index   map[string]int // subject: its place in records
+	events  []Event
+	moves   []*ebbv1.Move
+	steps   []*ebbv1.Step
+	// answered is set when the cursor has moved, which is worth a commit by itself.
+	answered bool
+}
+
+func newOutbox(stored *ebbv1.LogHead, now time.Time) outbox {
+	head := &ebbv1.LogHead{
+		RequestCursor: stored.GetRequestCursor(), RequestsCreatedAt: stored.GetRequestsCreatedAt(), Serial: stored.GetSerial(),
+	}
+	if head.Serial == 0 {
+		// A new log must not reuse serials that an older one left results for in the mirror.
+		head.Serial = uint64(now.UnixMicro())
+	}
+	return outbox{head: head, index: map[string]int{}}
+}
+
+func (o *outbox) serial() uint64 {
+	o.head.Serial++
+	return o.head.Serial
+}
+
+func (o *outbox) write(r *ebbv1.LogRecord) {
+	subject := wire.LogSubject(r)
+	if at, written := o.index[subject]; written {
+		o.records[at] = r
+		return
+	}
+	o.index[subject] = len(o.records)
+	o.records = append(o.records, r)
+}
+
+func (o *outbox) emit(subject string, event proto.Message) {
+	o.events = append(o.events, Event{Subject: subject, Serial: o.serial(), Message: proto.Clone(event)})
+}
+
+// checkpoint says that a successor could go on from the state as it is now, so a commit may end here.
+func (o *outbox) checkpoint() {
+	if len(o.records)+len(o.events) >= commitSize {
+		o.seal()
+	}
+}
+
+func (o *outbox) seal() {
+	if len(o.moves) > 0 {
+		transition := &ebbv1.AllocTransition{At: o.moves[0].At}
+		for _, moves := range drain.GroupBy(o.moves, (*ebbv1.Move).GetJobId) {
+			transition.Jobs = append(transition.Jobs, &ebbv1.JobMoves{JobId: moves[0].JobId, Moves: moves})
+		}
+		o.emit(wire.AllocTransition, transition)
+	}
+	if len(o.steps) > 0 {
+		o.emit(wire.NodeTransition, &ebbv1.NodeTransition{At: o.steps[0].At, Steps: o.steps})
+	}
+	for i, r := range o.records {
+		o.records[i] = proto.CloneOf(r)
+	}
+	sealed := append(o.sealed, Commit{Records: o.records, Events: o.events, Head: o.snapshotHead()})
+	*o = outbox{head: o.head, sealed: sealed, index: map[string]int{}}
+}
+
+func (o *outbox) snapshotHead() *ebbv1.LogHead { return proto.CloneOf(o.head) }
+
+func (o *outbox) take() []Commit {
+	if len(o.records)+len(o.events) > 0 || o.answered {
+		o.seal()
+	}
+	commits := o.sealed
+	o.sealed = nil
+	return commits
+}
+
+// RequestCursor is the last request that the log has answered, in the stream of requests
+// that was created then. It rewinds the log's cursor if that points into an earlier stream.
+func RequestCursor(log *drain.Log, created time.Time) uint64 {
+	if !log.Head.GetRequestsCreatedAt().AsTime().Equal(created) {
+		log.Head = &ebbv1.LogHead{Serial: log.Head.GetSerial(), RequestsCreatedAt: timestamppb.New(created)}
+	}
+	return log.Head.RequestCursor
+}

@@ -1,0 +1,148 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Watchers repeat themselves, so a report that cannot be judged soon is dropped.
+const (
+	reportLife = 2 * time.Second
+	maxReports = 10_000
+)
+
+// Report is a message from a watcher.
+type Report struct {
+	Message proto.Message
+	// LastCancel is, for a NodesDue, the sequence of the last cancel stored when it was read.
+	LastCancel uint64
+	At         time.Time
+}
+
+// Report takes in a watcher's message.
+func (c *Coordinator) Report(r Report) {
+	c.reports = append(c.reports[max(len(c.reports)-maxReports, 0):], r)
+}
+
+// takeReports offers each report to the handlers, which say whether they have dealt with it.
+func (c *Coordinator) takeReports(handlers ...func(Report) bool) {
+	for _, handle := range handlers {
+		c.reports = slices.DeleteFunc(c.reports, handle)
+	}
+}
+
+// behind reports whether the view has yet to reach what a watcher saw.
+func (c *Coordinator) behind(mirrorSequence uint64) bool { return c.View.Sequence < mirrorSequence }
+
+func (c *Coordinator) nodesChanged(r Report) bool {
+	m, ok := r.Message.(*ebbv1.NodesChanged)
+	if !ok || c.behind(m.MirrorSequence) {
+		return false
+	}
+	for _, node := range m.Nodes {
+		if node.Change == c.Change(node.NodeId) {
+			c.nodeChanged(node.NodeId, node.Change)
+			c.out.checkpoint()
+		}
+	}
+	return true
+}
+
+func (c *Coordinator) nodeChanged(nodeID string, change ebbv1.NodeChange) {
+	d, hold := c.Log.Drain(nodeID), c.Log.Hold(nodeID)
+	switch change {
+	case ebbv1.NodeChange_NODE_CHANGE_CORDONED:
+		hold.Owned = hold.Owned && !c.View.Result(hold.Step.Serial).FoundCordoned
+		hold.Seen = true
+		c.clearStep(hold)
+		if drain.Started(d) {
+			c.begin(d)
+		}
+	case ebbv1.NodeChange_NODE_CHANGE_UNCORDONED:
+		const message = "someone put the node back in service"
+		c.revoke(hold, message)
+		c.dropHold(nodeID)
+		if drain.Started(d) {
+			c.end(d, ebbv1.EndReason_END_REASON_UNCORDONED, message)
+		}
+	case ebbv1.NodeChange_NODE_CHANGE_DOWN:
+		c.end(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node went down")
+	case ebbv1.NodeChange_NODE_CHANGE_DELETED:
+		if hold != nil {
+			c.dropHold(nodeID)
+		}
+		if drain.Open(d) {
+			c.end(d, ebbv1.EndReason_END_REASON_NODE_DELETED, "the node was deleted from the cluster")
+		}
+	case ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED:
+	}
+}
+
+func (c *Coordinator) allocsMigrated(r Report) bool {
+	m, ok := r.Message.(*ebbv1.AllocsMigrated)
+	if !ok || c.behind(m.MirrorSequence) {
+		return false
+	}
+	for _, migrated := range m.Allocs {
+		d, a := c.Log.Drain(migrated.NodeId), c.View.Alloc(migrated.AllocId)
+		departure := departureOf(d, migrated.AllocId)
+		// Allocs also leave the mirror when their node dies, and that is no exit.
+		if departure == nil || departure.Left || c.Present(a) || c.Change(migrated.NodeId) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+			continue
+		}
+		departure.Left, departure.Unconfirmed = true, a != nil
+		c.progress(d)
+		c.out.checkpoint()
+	}
+	return true
+}
+
+func departureOf(d *ebbv1.Drain, allocID string) *ebbv1.Departure {
+	for _, departure := range d.GetDepartures() {
+		if departure.Alloc.Id == allocID {
+			return departure
+		}
+	}
+	return nil
+}
+
+func (c *Coordinator) nodesDue(r Report) bool {
+	m, ok := r.Message.(*ebbv1.NodesDue)
+	if !ok || c.out.head.RequestCursor < r.LastCancel || c.waitingForMirror() {
+		return false
+	}
+	for _, nodeID := range m.NodeIds {
+		d := c.Log.Drain(nodeID)
+		if !drain.Started(d) || !c.Reached(d.DueAt) {
+			continue
+		}
+		c.dirtyNodes.Add(nodeID)
+		if d.ForcedAt == nil && d.Phase != ebbv1.Phase_PHASE_SETTLING && c.Reached(d.Deadline) {
+			c.deadlineReached(d)
+			c.out.checkpoint()
+		}
+	}
+	return true
+}
+
+func (c *Coordinator) deadlineReached(d *ebbv1.Drain) {
+	remaining := len(c.Remaining(d))
+	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE {
+		d.ForcedAt, d.DeadlineReached = c.stamp(), d.DeadlineReached || remaining > 0
+		c.forceMoves(d)
+		c.progress(d)
+		return
+	}
+	before := c.World
+	before.Now = d.Deadline.AsTime().Add(-time.Nanosecond)
+	d.DeadlineReached = true
+	c.end(d, ebbv1.EndReason_END_REASON_DEADLINE,
+		fmt.Sprintf("the deadline passed with %s left; %s", words.Count(remaining, "alloc"), before.Blockers(d)[0].Message))
+}

@@ -1,0 +1,116 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// pageBytes is where a page of status ends. In JSON it takes some three times as much.
+const pageBytes = 200 << 10
+
+// Status answers a query. The reply shares memory with the log, and is good until the next Step.
+func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
+	c.Now = now
+	drains, err := c.queried(q)
+	if err != nil {
+		return &ebbv1.StatusReply{Error: err.Error()}
+	}
+	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now)}
+	if answer := c.Log.Answer(q.RequestId); q.Page == "" && answer.GetAccepted() != nil {
+		// Its nodes are the drains of the reply.
+		accepted := proto.CloneOf(answer.GetAccepted())
+		accepted.Nodes = nil
+		reply.Answer = &ebbv1.StatusReply_Accepted{Accepted: accepted}
+	} else if q.Page == "" && answer != nil {
+		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: answer.GetRejected()}
+	}
+	size := 0
+	for _, d := range drains {
+		if d.Node.Id < q.Page || q.OpenOnly && !drain.Open(d) || q.RequestId != "" && !lists(d, q.RequestId) {
+			continue
+		}
+		status := c.status(d)
+		if size += proto.Size(status); size > pageBytes && len(reply.Drains) > 0 {
+			reply.NextPage = d.Node.Id
+			break
+		}
+		reply.Drains = append(reply.Drains, status)
+	}
+	return reply
+}
+
+func (c *Coordinator) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
+	if q.Node == "" {
+		return c.Log.Drains(), nil
+	}
+	node, err := c.View.Resolve(q.Node)
+	if d := c.Log.Drain(node.GetId()); d != nil {
+		return []*ebbv1.Drain{d}, nil
+	} else if err == nil {
+		return nil, nil
+	}
+	// The cluster may have forgotten a node whose drain is still of interest.
+	drains := slices.DeleteFunc(c.Log.Drains(), func(d *ebbv1.Drain) bool { return d.Node.Name != q.Node && d.Node.Id != q.Node })
+	if len(drains) == 0 {
+		return nil, err
+	}
+	return drains, nil
+}
+
+func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
+	hold := c.Log.Hold(d.Node.Id)
+	status := &ebbv1.DrainStatus{
+		DrainId: d.Id, Node: d.Node, Phase: d.Phase, Requests: d.Requests,
+		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
+		Forced: d.ForcedAt != nil, Blockers: c.blockers(d), Ending: d.Ending, Revoked: d.Revoked,
+		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold),
+	}
+	for _, departures := range drain.ByJob(d.Departures) {
+		job := c.View.Job(departures[0].JobId)
+		progress := &ebbv1.JobProgress{Job: departures[0].Alloc.Job, Class: departures[0].Alloc.Class, Allocs: uint32(len(departures))}
+		for _, departure := range departures {
+			if departure.Left {
+				progress.AllocsLeft++
+			}
+		}
+		if progress.Class == ebbv1.Class_CLASS_SERVICE {
+			progress.Healthy, progress.Count = uint32(c.Serving(job.Id)), job.Count
+		}
+		status.Jobs = append(status.Jobs, progress)
+		for _, warning := range job.Warnings {
+			status.Warnings = append(status.Warnings, job.Name+": "+warning)
+		}
+	}
+	slices.SortFunc(status.Jobs, func(a, b *ebbv1.JobProgress) int {
+		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Job, b.Job))
+	})
+	return status
+}
+
+// blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted.
+func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
+	hold := c.Log.Hold(d.Node.Id)
+	queued := &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_QUEUED, Since: d.RequestedAt, WaitingHelps: true}
+	switch {
+	case drain.Started(d):
+		return c.Blockers(d)
+	case !drain.Open(d) && !drain.Releasing(hold):
+		return nil
+	case drain.Open(d) && !c.hasSlot(d):
+		queued.Message = fmt.Sprintf("waiting its turn: the request drains %s at a time", words.Count(d.Concurrency, "node"))
+		return []*ebbv1.Blocker{queued}
+	}
+	if blocker := c.NodeBlocker(d); blocker != nil {
+		return []*ebbv1.Blocker{blocker}
+	}
+	queued.Message = "waiting for the nodes before it to start"
+	return []*ebbv1.Blocker{queued}
+}

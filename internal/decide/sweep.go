@@ -1,0 +1,79 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	sweepInterval  = time.Second
+	expireInterval = time.Hour
+	// quietWait is how long a drain may stand still before drain.blocked says why,
+	// unless it is plain sooner that waiting will not help.
+	quietWait = 5 * time.Second
+)
+
+// sweep does what no input calls for: it speaks up for drains that stand still, and forgets old records.
+func (c *Coordinator) sweep() {
+	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return c.Now.Sub(r.At) > reportLife })
+	if c.Now.Sub(c.sweptAt) < sweepInterval {
+		return
+	}
+	c.sweptAt = c.Now
+	for _, nodeID := range c.Log.StartedNodes() {
+		// The health of a job also changes with nodes that this drain hears nothing of.
+		c.dirtyNodes.Add(nodeID)
+		c.announceBlockers(c.Log.Drain(nodeID))
+	}
+	for _, requestID := range slices.Sorted(maps.Keys(c.queues)) {
+		if d := c.next(requestID); d != nil && c.hasSlot(d) {
+			c.announceBlockers(d)
+		}
+	}
+	if c.Now.Sub(c.expiredAt) >= expireInterval {
+		c.expiredAt = c.Now
+		c.expire()
+	}
+}
+
+func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
+	blockers := c.blockers(d)
+	digest, hopeless := fnv.New64a(), false
+	for _, b := range blockers {
+		_, _ = fmt.Fprintln(digest, b.Reason.Number(), b.Job, b.WaitingHelps)
+		hopeless = hopeless || !b.WaitingHelps
+	}
+	still := min(c.Now.Sub(d.AdvancedAt.AsTime()), c.Now.Sub(c.began))
+	if digest.Sum64() == d.BlockedDigest || still < quietWait && !hopeless {
+		return
+	}
+	d.BlockedDigest = digest.Sum64()
+	c.saveDrain(d)
+	c.out.emit(wire.DrainBlocked, &ebbv1.DrainBlocked{DrainId: d.Id, Node: d.Node, At: c.stamp(), Blockers: blockers})
+	c.out.checkpoint()
+}
+
+func (c *Coordinator) expire() {
+	cutoff := c.Now.Add(-wire.Retention)
+	for _, d := range c.Log.Drains() {
+		if !drain.Open(d) && c.Log.Hold(d.Node.Id) == nil && d.Ending.EndedAt.AsTime().Before(cutoff) {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+	byID := func(a, b *ebbv1.Answer) int { return cmp.Compare(a.RequestId, b.RequestId) }
+	for _, answer := range slices.SortedFunc(c.Log.Answers(), byID) {
+		if answer.At.AsTime().Before(cutoff) && !c.hasDrains(answer.RequestId) {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: answer.RequestId}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+}

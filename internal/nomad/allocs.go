@@ -1,0 +1,80 @@
+package nomad
+
+import (
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// alloc is the fields that ebb reads, of an alloc or of its stub in a list.
+type alloc struct {
+	ID, Name, Namespace, NodeID, JobID, TaskGroup string
+	ClientStatus, DesiredStatus                   string
+	// A stub has only the link forward.
+	PreviousAllocation, NextAllocation string
+	DesiredTransition                  struct{ Migrate bool }
+	DeploymentStatus                   struct {
+		Healthy *bool
+		Canary  bool
+	}
+	TaskStates map[string]struct {
+		State    string
+		Restarts uint64
+	}
+	ModifyIndex uint64
+	ModifyTime  int64
+}
+
+func (a *alloc) job() jobKey { return jobKey{a.Namespace, a.JobID} }
+
+// tasks reports whether any task is running, and whether any is between a failure and its restart.
+func (a *alloc) tasks() (running, restarting bool) {
+	for _, task := range a.TaskStates {
+		running = running || task.State == "running"
+		restarting = restarting || task.State == "pending" && task.Restarts > 0
+	}
+	return running, restarting
+}
+
+func (a *alloc) state() ebbv1.AllocState {
+	running, restarting := a.tasks()
+	healthy := a.DeploymentStatus.Healthy
+	switch {
+	case a.ClientStatus == api.AllocClientStatusLost:
+		return ebbv1.AllocState_ALLOC_STATE_VANISHED
+	case a.ClientStatus == api.AllocClientStatusFailed && running:
+		// An alloc has failed as soon as one task has, while the others are still being stopped.
+		return ebbv1.AllocState_ALLOC_STATE_STOPPING
+	case a.ClientStatus == api.AllocClientStatusFailed || a.ClientStatus == api.AllocClientStatusComplete:
+		return ebbv1.AllocState_ALLOC_STATE_EXITED
+	case a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate:
+		return ebbv1.AllocState_ALLOC_STATE_STOPPING
+	case healthy != nil && !*healthy:
+		return ebbv1.AllocState_ALLOC_STATE_BAD
+	case healthy != nil && a.ClientStatus == api.AllocClientStatusRunning && !restarting:
+		// Nomad never takes its judgement back, so a copy that has crashed since shows only in its tasks.
+		return ebbv1.AllocState_ALLOC_STATE_HEALTHY
+	default:
+		return ebbv1.AllocState_ALLOC_STATE_UNREADY
+	}
+}
+
+func (a *alloc) live() bool {
+	state := a.state()
+	return state != ebbv1.AllocState_ALLOC_STATE_EXITED && state != ebbv1.AllocState_ALLOC_STATE_VANISHED
+}
+
+func (a *alloc) record() *ebbv1.Alloc {
+	record := &ebbv1.Alloc{
+		Id: a.ID, Name: a.Name, NodeId: a.NodeID, JobId: a.job().groupID(a.TaskGroup),
+		State: a.state(), Canary: a.DeploymentStatus.Canary, Replaces: a.PreviousAllocation,
+	}
+	// It has been unready at least since its last change. Any other state counts from when the bridge sees it.
+	if record.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && a.ModifyTime > 0 {
+		record.Since = timestamppb.New(time.Unix(0, a.ModifyTime))
+	}
+	return record
+}

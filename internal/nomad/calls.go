@@ -1,0 +1,101 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// drainKey is the key in LastDrain.Meta that has the id of ebb's drain.
+const drainKey = "ebb.drain"
+
+// Inspect implements cluster.Driver.
+func (d *Driver) Inspect(ctx context.Context, nodeID string) (cluster.Inspection, error) {
+	var allocs []*alloc
+	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
+		return cluster.Inspection{}, err
+	}
+	// Nomad leaves out what the token may not read, without a word.
+	if err := d.checkToken(ctx); err != nil {
+		return cluster.Inspection{}, err
+	}
+	n, err := d.node(ctx, nodeID, 0)
+	if err != nil {
+		return cluster.Inspection{}, err
+	}
+	record := n.record()
+	found := cluster.Inspection{Down: record.Down, Cordoned: record.Cordoned, ClusterDraining: record.ClusterDraining}
+	for _, a := range allocs {
+		if a.live() {
+			found.Allocs = append(found.Allocs, a.ID)
+		}
+	}
+	return found, nil
+}
+
+// node reads a node, first waiting a while for it to pass an index, if that is not 0.
+func (d *Driver) node(ctx context.Context, id string, after uint64) (*node, error) {
+	n := &node{}
+	_, err := d.get(ctx, "/v1/node/"+url.PathEscape(id), n, api.QueryOptions{WaitIndex: after, WaitTime: 2 * time.Second})
+	return n, err
+}
+
+// SetCordon implements cluster.Driver.
+func (d *Driver) SetCordon(ctx context.Context, nodeID string, cordoned bool) error {
+	_, err := d.client.Nodes().ToggleEligibility(nodeID, !cordoned, new(api.WriteOptions).WithContext(ctx))
+	return d.explain("set the node's eligibility", err)
+}
+
+// Stop implements cluster.Driver.
+func (d *Driver) Stop(ctx context.Context, a *ebbv1.Alloc, job *ebbv1.Job) error {
+	q := new(api.QueryOptions).WithContext(ctx)
+	if job.Class == ebbv1.Class_CLASS_BATCH {
+		// Otherwise Nomad runs it again at once, whatever its reschedule policy says.
+		q.Params = map[string]string{"reschedule": "true"}
+	}
+	_, err := d.client.Allocations().Stop(&api.Allocation{ID: a.Id}, q)
+	if err = d.explain("stop the alloc", err); errors.Is(err, errNotFound) {
+		return nil
+	}
+	return err
+}
+
+// Mark implements cluster.Driver. Only Nomad's own drainer writes LastDrain, so it is given the
+// empty node, with no deadline and told to spare system jobs: it has nothing to stop, and ends at once.
+func (d *Driver) Mark(ctx context.Context, drain *ebbv1.Drain) error {
+	options := &api.DrainOptions{DrainSpec: &api.DrainSpec{IgnoreSystemJobs: true}, Meta: drainMeta(drain)}
+	_, err := d.client.Nodes().UpdateDrainOpts(drain.Node.Id, options, new(api.WriteOptions).WithContext(ctx))
+	if err != nil {
+		return d.explain("record the drain", err)
+	}
+	for after := uint64(0); ; {
+		n, err := d.node(ctx, drain.Node.Id, after)
+		if err != nil || !n.draining() {
+			return err
+		}
+		after = n.ModifyIndex
+	}
+}
+
+// drainMeta has the meta of all the drain's requests, with the first one's word on each key.
+func drainMeta(drain *ebbv1.Drain) map[string]string {
+	meta := map[string]string{drainKey: drain.Id}
+	add := func(key, value string) {
+		if _, set := meta[key]; !set && value != "" {
+			meta[key] = value
+		}
+	}
+	for _, request := range drain.Requests {
+		add("message", request.Message)
+		for key, value := range request.Meta {
+			add(key, value)
+		}
+	}
+	return meta
+}

@@ -1,0 +1,114 @@
+// Package nomad drives a Nomad cluster for the bridge. Nomad's types stay in this package.
+package nomad
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/cluster"
+)
+
+// Driver is a Nomad cluster.
+type Driver struct {
+	client  *api.Client
+	address string
+	// limiter paces the driver's own reads. The bridge takes from it before each call that it makes.
+	limiter *rate.Limiter
+}
+
+// FromEnv returns the cluster that Nomad's environment variables describe.
+func FromEnv(limiter *rate.Limiter) (*Driver, error) {
+	config := api.DefaultConfig()
+	// Every namespace is watched, whichever one the operator's shell is set to.
+	config.Namespace = ""
+	u, err := url.Parse(config.Address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "unix" {
+		return nil, errors.New("NOMAD_ADDR must be a URL, such as http://127.0.0.1:4646")
+	}
+	u.User = nil
+	client, err := api.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), limiter: limiter}, nil
+}
+
+// Address implements cluster.Driver.
+func (d *Driver) Address() string { return d.address }
+
+// get reads path into out, and returns the index of what it read and the token of the next page.
+func (d *Driver) get(ctx context.Context, path string, out any, q api.QueryOptions) (*api.QueryMeta, error) {
+	if err := d.limiter.Wait(ctx); err != nil {
+		return nil, fmt.Errorf("wait to read %s: %w", path, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	meta, err := d.client.Raw().Query(path, out, q.WithContext(ctx))
+	return meta, d.explain("read "+path, err)
+}
+
+// list reads every page of path, in all namespaces, and sets index to that of the first.
+func list[T any](ctx context.Context, d *Driver, path string, index *uint64, each func(*T) error) error {
+	for q := (api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: pageSize}); ; {
+		var page []*T
+		meta, err := d.get(ctx, path, &page, q)
+		if err != nil {
+			return err
+		}
+		if q.NextToken == "" {
+			*index = meta.LastIndex
+		}
+		for _, item := range page {
+			if err := each(item); err != nil {
+				return err
+			}
+		}
+		if q.NextToken = meta.NextToken; q.NextToken == "" {
+			return nil
+		}
+	}
+}
+
+var errNotFound = errors.New("not found")
+
+// explain names the action and the address, and says whether the call can have had an effect.
+func (d *Driver) explain(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
+		answer := fmt.Sprintf("%d %s", response.StatusCode(), strings.TrimSpace(response.Body()))
+		switch response.StatusCode() {
+		case http.StatusForbidden, http.StatusUnauthorized:
+			return fmt.Errorf("%s: Nomad at %s %w it (%s); check NOMAD_TOKEN", action, d.address, cluster.ErrRefused, answer)
+		case http.StatusNotFound:
+			return fmt.Errorf("%s: %w in Nomad at %s", action, errNotFound, d.address)
+		default:
+			return fmt.Errorf("%s: Nomad at %s answered %s", action, d.address, answer)
+		}
+	}
+	// The URL in the error would say the same again, at length.
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	dial, _ := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if dial != nil && dial.Op == "dial" || untrusted {
+		return fmt.Errorf("cannot reach Nomad at %s: %w", d.address, unreachable{err})
+	}
+	return fmt.Errorf("%s: Nomad at %s: %w", action, d.address, err)
+}
+
+// unreachable is cluster.ErrUnreachable in the words of its cause.
+type unreachable struct{ error }
+
+func (unreachable) Is(target error) bool { return target == cluster.ErrUnreachable }

@@ -1,0 +1,203 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// tracker merges lists and events into reports, so that nothing older ever replaces something newer.
+type tracker struct {
+	driver *Driver
+	// index is the latest that has been accounted for, by a list or by an event.
+	index uint64
+	// An event at or below its list's index is in that list already.
+	nodesIndex, jobsIndex, allocsIndex uint64
+	// newer has the index of each node and alloc that changed while later pages of its list were read.
+	newer map[string]uint64
+	jobs  map[jobKey]*trackedJob
+	// described is the nodes that have been read in full.
+	described cluster.IDs
+}
+
+type trackedJob struct {
+	index   uint64
+	records []*ebbv1.Job
+	// allocs is its live ones. A purge deletes them with no event of their own.
+	allocs cluster.IDs
+}
+
+// relist reads everything. Allocs come first, so that the node and the job of each is in the later lists.
+func (t *tracker) relist(ctx context.Context) (cluster.Report, error) {
+	r := cluster.Report{Whole: &cluster.Identity{Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE}}
+	t.newer = map[string]uint64{}
+	live, err := t.listAllocs(ctx, &r)
+	if err == nil {
+		err = t.listJobs(ctx, live, &r)
+	}
+	if err == nil {
+		err = t.listNodes(ctx, &r)
+	}
+	for key, ids := range live {
+		if t.jobs[key] == nil { // It was purged between the lists.
+			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids.Has(a.Id) })
+		}
+	}
+	t.index = max(t.nodesIndex, t.allocsIndex)
+	return r, err
+}
+
+func (t *tracker) listAllocs(ctx context.Context, r *cluster.Report) (live map[jobKey]cluster.IDs, err error) {
+	live, previous := map[jobKey]cluster.IDs{}, map[string]string{}
+	err = list(ctx, t.driver, "/v1/allocations", &t.allocsIndex, func(a *alloc) error {
+		t.note(a.ID, a.ModifyIndex, t.allocsIndex)
+		r.Allocs = append(r.Allocs, a.record())
+		if a.NextAllocation != "" {
+			previous[a.NextAllocation] = a.ID
+		}
+		if a.live() {
+			if live[a.job()] == nil {
+				live[a.job()] = cluster.IDs{}
+			}
+			live[a.job()].Add(a.ID)
+		}
+		return nil
+	})
+	for _, record := range r.Allocs {
+		record.Replaces = previous[record.Id]
+	}
+	return live, err
+}
+
+// listJobs reads in full only the jobs that have changed, and none that is over and done with.
+func (t *tracker) listJobs(ctx context.Context, live map[jobKey]cluster.IDs, r *cluster.Report) error {
+	known := t.jobs
+	t.jobs = map[jobKey]*trackedJob{}
+	return list(ctx, t.driver, "/v1/jobs", &t.jobsIndex, func(stub *job) error {
+		key := stub.key()
+		if live[key] == nil && stub.Status == "dead" && (stub.Stop || stub.Type != api.JobTypeService) {
+			return nil
+		}
+		if old := known[key]; old != nil && old.index == stub.JobModifyIndex {
+			t.jobs[key] = &trackedJob{index: old.index, records: old.records, allocs: cluster.IDs{}}
+			r.Jobs = append(r.Jobs, old.records...)
+		} else if err := t.fetchJob(ctx, key, r); err != nil {
+			return err
+		}
+		if tracked := t.jobs[key]; tracked != nil {
+			maps.Copy(tracked.allocs, live[key])
+		}
+		return nil
+	})
+}
+
+func (t *tracker) listNodes(ctx context.Context, r *cluster.Report) error {
+	return list(ctx, t.driver, "/v1/nodes", &t.nodesIndex, func(n *node) error {
+		// A stub has no provider id. Cordoning a node brings an event that has; these have had theirs.
+		if n.record().Cordoned && !t.described.Has(n.ID) {
+			full, err := t.driver.node(ctx, n.ID, 0)
+			if err != nil && !errors.Is(err, errNotFound) {
+				return err
+			}
+			n.Attributes = full.Attributes
+			t.described.Add(n.ID)
+		}
+		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
+		r.Nodes = append(r.Nodes, n.record())
+		return nil
+	})
+}
+
+func (t *tracker) note(id string, modifyIndex, listIndex uint64) {
+	if modifyIndex > listIndex {
+		t.newer[id] = modifyIndex
+	}
+}
+
+func (t *tracker) fetchJob(ctx context.Context, key jobKey, r *cluster.Report) error {
+	j := &job{}
+	_, err := t.driver.get(ctx, "/v1/job/"+url.PathEscape(key.id), j, api.QueryOptions{Namespace: key.namespace})
+	if err == nil {
+		t.putJob(j, r)
+	} else if !errors.Is(err, errNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (t *tracker) putJob(j *job, r *cluster.Report) {
+	tracked := t.jobs[j.key()]
+	if tracked == nil {
+		tracked = &trackedJob{allocs: cluster.IDs{}}
+		t.jobs[j.key()] = tracked
+	}
+	if j.JobModifyIndex < tracked.index {
+		return
+	}
+	records := j.records()
+	for _, old := range tracked.records {
+		if !slices.ContainsFunc(records, func(record *ebbv1.Job) bool { return record.Id == old.Id }) {
+			r.DeletedJobs = append(r.DeletedJobs, old.Id)
+		}
+	}
+	tracked.index, tracked.records = j.JobModifyIndex, records
+	r.Jobs = append(r.Jobs, records...)
+}
+
+func (t *tracker) deleteJob(key jobKey, index uint64, r *cluster.Report) {
+	if tracked := t.jobs[key]; tracked != nil && tracked.index <= index {
+		for _, record := range tracked.records {
+			r.DeletedJobs = append(r.DeletedJobs, record.Id)
+		}
+		r.DeletedAllocs = append(r.DeletedAllocs, tracked.allocs.Sorted()...)
+		delete(t.jobs, key)
+	}
+}
+
+// apply turns a frame into a report.
+func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err error) {
+	t.index = max(t.index, f.Index)
+	for _, e := range f.Events {
+		switch p := e.Payload; {
+		case p.Node != nil && f.Index > t.nodesIndex && e.Type == "NodeDeregistration":
+			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)
+		case p.Node != nil && f.Index > t.nodesIndex && p.Node.ModifyIndex >= t.newer[p.Node.ID]:
+			r.Nodes = append(r.Nodes, p.Node.record())
+		case p.Job != nil && p.Deleted && f.Index > t.allocsIndex:
+			t.deleteJob(p.Job.key(), f.Index, &r)
+		case p.Job != nil && !p.Deleted && f.Index > t.jobsIndex:
+			t.putJob(p.Job, &r)
+		case p.Allocation != nil && f.Index > t.allocsIndex && p.Allocation.ModifyIndex >= t.newer[p.Allocation.ID]:
+			if err := t.putAlloc(ctx, p.Allocation, &r); err != nil {
+				return r, err
+			}
+		}
+	}
+	return r, nil
+}
+
+func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *cluster.Report) error {
+	if t.jobs[a.job()] == nil && a.live() {
+		if err := t.fetchJob(ctx, a.job(), r); err != nil {
+			return err
+		}
+	}
+	r.Allocs = append(r.Allocs, a.record())
+	switch tracked := t.jobs[a.job()]; {
+	case tracked == nil && a.live():
+		// Its job has been purged since, and it with it.
+		r.DeletedAllocs = append(r.DeletedAllocs, a.ID)
+	case a.live():
+		tracked.allocs.Add(a.ID)
+	case tracked != nil:
+		delete(tracked.allocs, a.ID)
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ebb/ebb/internal/cluster"
+)
+
+const (
+	pageSize    = 2000
+	readTimeout = 30 * time.Second
+	// probeInterval is how often the watch proves that it is still whole.
+	probeInterval = time.Second
+	// relistInterval bounds the life of a mistake that no probe can find.
+	relistInterval = 5 * time.Minute
+)
+
+// errRenew ends a subscription that is to be opened again at once.
+var errRenew = errors.New("the subscription is out of date")
+
+// Watch implements cluster.Driver. Nomad loses events silently when a stream is resumed,
+// so it never is: each subscription opens the stream first and then reads the lists.
+func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
+	t := &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, described: cluster.IDs{}}
+	for {
+		if err := d.subscribe(ctx, t, report); !errors.Is(err, errRenew) {
+			return err
+		}
+	}
+}
+
+func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(cluster.Report)) error {
+	first, err := d.probe(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	s, err := d.openStream(ctx)
+	if err != nil {
+		return err
+	}
+	frames, probes := make(chan frame, frameBuffer), make(chan probe)
+	group.Go(func() error {
+		return fmt.Errorf("lost the event stream of Nomad at %s: %w", d.address, s.read(ctx, frames))
+	})
+	group.Go(func() error { return d.keepProbing(ctx, probes) })
+	group.Go(func() error {
+		whole, err := t.relist(ctx)
+		if err != nil {
+			return err
+		}
+		report(whole)
+		return t.follow(ctx, first.namespaces, frames, probes, report)
+	})
+	return group.Wait()
+}
+
+// follow reports events, and vouches for the mirror whenever a probe bears it out.
+func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, report func(cluster.Report)) error {
+	relist := time.NewTimer(relistInterval)
+	defer relist.Stop()
+	var owed uint64 // an index that the stream had not reached at the last probe
+	for {
+		select {
+		case f := <-frames:
+			r, err := t.apply(ctx, f)
+			if err != nil {
+				return err
+			}
+			if len(f.Events) > 0 {
+				report(r)
+			}
+		case p := <-probes:
+			// Nomad expands "*" once, when the stream is opened. And an index that the stream
+			// still has not reached means that it is stuck, or that records were deleted with no event.
+			if !slices.Equal(p.namespaces, namespaces) || t.index < owed && len(frames) == 0 {
+				return errRenew
+			}
+			if t.index >= owed {
+				report(cluster.Report{})
+				owed = p.index
+			}
+		case <-relist.C:
+			return errRenew
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// probe is what the servers say of themselves, apart from the stream.
+type probe struct {
+	namespaces []string
+	// index is that of the last write to a node or an alloc.
+	index uint64
+}
+
+func (d *Driver) keepProbing(ctx context.Context, probes chan<- probe) error {
+	for {
+		select {
+		case <-time.After(probeInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		p, err := d.probe(ctx)
+		if err != nil {
+			return err
+		}
+		select {
+		case probes <- p:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (d *Driver) probe(ctx context.Context) (p probe, err error) {
+	if err := d.checkToken(ctx); err != nil {
+		return p, err
+	}
+	var namespaces []struct{ Name string }
+	if _, err := d.get(ctx, "/v1/namespaces", &namespaces, api.QueryOptions{}); err != nil {
+		return p, err
+	}
+	for _, namespace := range namespaces {
+		p.namespaces = append(p.namespaces, namespace.Name)
+	}
+	for _, path := range []string{"/v1/nodes", "/v1/allocations"} {
+		meta, err := d.get(ctx, path, &[]struct{}{}, api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: 1})
+		if err != nil {
+			return p, err
+		}
+		p.index = max(p.index, meta.LastIndex)
+	}
+	return p, nil
+}

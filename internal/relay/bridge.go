@@ -1,0 +1,153 @@
+// Package relay is the bridge without its I/O. It turns a cluster's reports into
+// commits to the mirror, and the log's transitions into calls on the cluster.
+package relay
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// silenceLimit is how long a driver may say nothing before the mirror is stale.
+	silenceLimit = 5 * time.Second
+	// commitSize leaves room for the head in JetStream's 1,000 messages.
+	commitSize = 999
+)
+
+// Bridge is one term of a leading bridge. Its view runs ahead of the stored mirror
+// by what it has not flushed, so if a commit fails, the term is over.
+type Bridge struct {
+	drain.World
+	adopt bool
+
+	identity   cluster.Identity
+	verifiedAt time.Time
+	problem    string
+	// What the last head said.
+	storedCluster, storedProblem string
+
+	pending []*ebbv1.MirrorRecord
+	index   map[string]int // subject: its place in pending
+	// vanished is the allocs whose grace may be running, and deleted the jobs kept only for their allocs.
+	vanished, deleted cluster.IDs
+
+	moves                map[string]*moveTask // by alloc id
+	steps                map[string]*stepTask // by node id
+	moveQueue, stepQueue queue
+}
+
+// Unread is the problem of a mirror from the start of a term until the first whole report.
+const Unread = "the bridge has yet to read the cluster"
+
+// Takeover is the first commit of a term.
+func Takeover(view *cluster.View) Commit {
+	old := view.Head
+	return Commit{Head: &ebbv1.MirrorHead{
+		Cluster: old.GetCluster(), VerifiedAt: old.GetVerifiedAt(), DefaultOnDeadline: old.GetDefaultOnDeadline(), Problem: Unread,
+	}}
+}
+
+// New begins a term on a view and a log that are up to date. With adopt, it takes
+// over a mirror that was made for another cluster.
+func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge {
+	b := &Bridge{
+		World: drain.World{View: view, Log: log, Now: now}, adopt: adopt,
+		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline()},
+		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
+		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
+		moves: map[string]*moveTask{}, steps: map[string]*stepTask{},
+	}
+	if at := view.Head.GetVerifiedAt(); at != nil {
+		b.verifiedAt = at.AsTime()
+	}
+	for a := range view.Allocs() {
+		if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
+			b.vanished.Add(a.Id)
+		}
+	}
+	b.inherit()
+	return b
+}
+
+// Problem says why the mirror cannot be trusted at now, or is empty.
+func (b *Bridge) Problem(now time.Time) string {
+	if b.problem == "" && now.Sub(b.verifiedAt) > silenceLimit {
+		return "the cluster has not answered for over " + words.Duration(silenceLimit)
+	}
+	return b.problem
+}
+
+// Lost notes that the watch on the cluster has ended. The mirror is stale until a whole report.
+func (b *Bridge) Lost(err error) { b.problem = words.Clip(err.Error(), maxDetail) }
+
+// Tick does what only time calls for: retries, and forgetting what has vanished long enough.
+func (b *Bridge) Tick(now time.Time) {
+	b.Now = now
+	b.forgetVanished()
+	for _, nodeID := range sortedKeys(b.steps) {
+		b.stepQueue.push(nodeID)
+	}
+	for _, allocID := range sortedKeys(b.moves) {
+		b.moveQueue.push(allocID)
+	}
+}
+
+func (b *Bridge) write(r *ebbv1.MirrorRecord) {
+	b.View.Put(r)
+	subject := wire.MirrorSubject(r)
+	if at, written := b.index[subject]; written {
+		b.pending[at] = r
+		return
+	}
+	b.index[subject] = len(b.pending)
+	b.pending = append(b.pending, r)
+}
+
+// Commit is one atomic write to the mirror.
+type Commit struct {
+	Records []*ebbv1.MirrorRecord
+	// Head has no lease; whoever stores it adds that.
+	Head *ebbv1.MirrorHead
+}
+
+// Dirty reports whether Flush has anything new to say.
+func (b *Bridge) Dirty(now time.Time, doubt string) bool {
+	return len(b.pending) > 0 || cmp.Or(b.Problem(now), doubt) != b.storedProblem
+}
+
+// Flush returns all that has changed, as commits to be stored in order. There is always
+// one, if only a head. doubt, unless empty, is a reason of the caller's to call the mirror stale.
+func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
+	b.storedProblem = cmp.Or(b.Problem(now), doubt)
+	var commits []Commit
+	records := b.pending
+	for ; len(records) > commitSize; records = records[commitSize:] {
+		head := b.head(b.storedProblem)
+		head.Partial = true
+		commits = append(commits, Commit{Records: records[:commitSize], Head: head})
+	}
+	if len(b.pending) > 0 {
+		b.pending, b.index = nil, map[string]int{}
+	}
+	b.storedCluster = b.identity.Name
+	return append(commits, Commit{Records: records, Head: b.head(b.storedProblem)})
+}
+
+// Farewell is the last commit of a term.
+func (b *Bridge) Farewell() Commit { return Commit{Head: b.head("the bridge has shut down")} }
+
+func (b *Bridge) head(problem string) *ebbv1.MirrorHead {
+	head := &ebbv1.MirrorHead{Cluster: b.storedCluster, Problem: problem, DefaultOnDeadline: b.identity.OnDeadline}
+	if !b.verifiedAt.IsZero() {
+		head.VerifiedAt = timestamppb.New(b.verifiedAt)
+	}
+	return head
+}

@@ -1,0 +1,68 @@
+package relay
+
+import (
+	"context"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+type moveTask struct{ attempt }
+
+// trackMove makes the task for an alloc match the log.
+func (b *Bridge) trackMove(allocID string) {
+	move, task := b.Log.Move(allocID), b.moves[allocID]
+	if task != nil && task.serial != move.GetSerial() {
+		b.clearResult(task.serial)
+		delete(b.moves, allocID)
+	}
+	if move != nil && b.moves[allocID] == nil {
+		b.moves[allocID] = &moveTask{attempt{serial: move.Serial}}
+		b.moveQueue.push(allocID)
+	}
+}
+
+func (b *Bridge) withdrawn(task *moveTask) bool {
+	return b.View.Result(task.serial).GetOutcome() == ebbv1.Outcome_OUTCOME_WITHDRAWN
+}
+
+// considerMove judges a committed move once more, since the cluster may have changed since.
+// Only stops that may have been made count against it; the others will be judged in their turn.
+func (b *Bridge) considerMove(allocID string) *Call {
+	task, a := b.moves[allocID], b.View.Alloc(allocID)
+	if task == nil || !task.ready(b.Now) || b.withdrawn(task) || drain.Going(a) {
+		return nil
+	}
+	made := func(id string) bool {
+		other := b.moves[id]
+		return id != allocID && other != nil && !other.doubtUntil.IsZero() && !b.withdrawn(other)
+	}
+	report := func(outcome ebbv1.Outcome, detail string) {
+		b.report(&ebbv1.Result{Serial: task.serial, NodeId: a.NodeId, AllocId: allocID, Outcome: outcome, Detail: detail})
+	}
+	if !b.Judge(made).Grant(a) {
+		if b.Now.Before(task.doubtUntil) {
+			report(ebbv1.Outcome_OUTCOME_RETRYING, "it may not be stopped now, and an earlier call may yet take effect")
+		} else {
+			report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
+		}
+		return nil
+	}
+
+	job, finish := b.View.Job(a.JobId), b.start(&task.attempt, true)
+	return &Call{
+		What: "stop", NodeID: a.NodeId, AllocID: allocID,
+		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, a, job) },
+		done: func(err error) {
+			finish(err)
+			switch {
+			case b.moves[allocID] != task:
+			case err != nil:
+				report(outcomeOf(err), err.Error())
+			default:
+				b.clearResult(task.serial)
+			}
+		},
+	}
+}

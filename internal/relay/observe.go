@@ -1,0 +1,202 @@
+package relay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// ErrOtherCluster means that the stored state is not this cluster's.
+var ErrOtherCluster = errors.New("the stored state was made for another cluster")
+
+// Observe takes in a report. After an error, the watch that it came from is of no further use.
+func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
+	b.Now = now
+	if r.Whole != nil {
+		// Once a watch is known to be on the right cluster, its nodes may all change.
+		if b.problem != "" && !b.adopt {
+			if err := b.recognise(r); err != nil {
+				return err
+			}
+		}
+		b.identity, b.problem, b.adopt = *r.Whole, "", false
+		r.DeletedNodes = missing(slices.Values(b.View.NodeIDs()), func(id string) string { return id }, r.Nodes)
+		r.DeletedJobs = missing(b.View.Jobs(), (*ebbv1.Job).GetId, r.Jobs)
+		r.DeletedAllocs = missing(b.View.Allocs(), (*ebbv1.Alloc).GetId, r.Allocs)
+	}
+	b.verifiedAt = now
+
+	for _, node := range r.Nodes {
+		b.putNode(node)
+	}
+	for _, job := range r.Jobs {
+		delete(b.deleted, job.Id)
+		b.putJob(job)
+	}
+	for _, a := range r.Allocs {
+		b.putAlloc(a)
+	}
+	for _, id := range r.DeletedAllocs {
+		if a := b.View.Alloc(id); a != nil && a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED {
+			b.vanish(a)
+		}
+	}
+	for _, id := range r.DeletedJobs {
+		b.deleteJob(id)
+	}
+	for _, id := range r.DeletedNodes {
+		b.deleteNode(id)
+	}
+	return nil
+}
+
+// recognise knows a cluster by its name and by its nodes, since neither kind has an id that any token may read.
+func (b *Bridge) recognise(r cluster.Report) error {
+	const remedy = "use other state, or --adopt-cluster if it is the same one"
+	if b.identity.Name != "" && b.identity.Name != r.Whole.Name {
+		return fmt.Errorf("%w: %s, and this is %s; %s", ErrOtherCluster, b.identity.Name, r.Whole.Name, remedy)
+	}
+	known := func(node *ebbv1.Node) bool { return b.View.Node(node.Id) != nil }
+	if len(b.View.NodeIDs()) > 0 && !slices.ContainsFunc(r.Nodes, known) {
+		return fmt.Errorf("%w: this one has none of its %d nodes; %s", ErrOtherCluster, len(b.View.NodeIDs()), remedy)
+	}
+	return nil
+}
+
+// missing is the ids of what had is holding and listed is not, in order.
+func missing[T any, L interface{ GetId() string }](had iter.Seq[T], id func(T) string, listed []L) []string {
+	present := make(cluster.IDs, len(listed))
+	for _, item := range listed {
+		present.Add(item.GetId())
+	}
+	var ids []string
+	for item := range had {
+		if !present.Has(id(item)) {
+			ids = append(ids, id(item))
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Stored is what the view holds, as a report.
+func (b *Bridge) Stored() cluster.Report {
+	r := cluster.Report{Jobs: slices.Collect(b.View.Jobs())}
+	for _, id := range b.View.NodeIDs() {
+		r.Nodes = append(r.Nodes, b.View.Node(id))
+		r.Allocs = append(r.Allocs, b.View.OnNode(id)...)
+	}
+	if b.identity.Name != "" {
+		r.Whole = new(b.identity)
+	}
+	return r
+}
+
+func (b *Bridge) putNode(reported *ebbv1.Node) {
+	old, node := b.View.Node(reported.Id), proto.CloneOf(reported)
+	node.ProviderId, node.Uncordons = cmp.Or(node.ProviderId, old.GetProviderId()), old.GetUncordons()
+	if old.GetCordoned() && !node.Cordoned {
+		node.Uncordons++
+	}
+	if proto.Equal(old, node) {
+		return
+	}
+	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
+	if b.steps[node.Id] != nil {
+		b.stepQueue.push(node.Id)
+	}
+	if old.GetDown() && !node.Down {
+		// What the cluster gave up for lost is only now told to stop.
+		for _, a := range slices.Clone(b.View.OnNode(node.Id)) {
+			if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
+				b.vanish(a)
+			}
+		}
+	}
+}
+
+func (b *Bridge) deleteNode(id string) {
+	if b.View.Node(id) == nil {
+		return
+	}
+	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id}}, Removed: true})
+	for _, a := range slices.Clone(b.View.OnNode(id)) {
+		b.removeAlloc(a)
+	}
+}
+
+func (b *Bridge) putJob(job *ebbv1.Job) {
+	if !proto.Equal(b.View.KnownJob(job.Id), job) {
+		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}})
+	}
+}
+
+// deleteJob keeps a job, as a stopped one, for as long as it has allocs: they need its class and grace.
+func (b *Bridge) deleteJob(id string) {
+	job := b.View.KnownJob(id)
+	switch {
+	case job == nil:
+	case len(b.View.OfJob(id)) > 0:
+		job = proto.CloneOf(job)
+		job.Count = 0
+		b.putJob(job)
+		b.deleted.Add(id)
+	default:
+		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: id}}, Removed: true})
+		delete(b.deleted, id)
+	}
+}
+
+func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
+	old := b.View.Alloc(a.Id)
+	switch {
+	case old == nil && (a.State == ebbv1.AllocState_ALLOC_STATE_EXITED || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED):
+	case a.State == ebbv1.AllocState_ALLOC_STATE_EXITED:
+		b.removeAlloc(old)
+	case old.GetState() == a.State && old.Canary == a.Canary && old.Replaces == a.Replaces && old.JobId == a.JobId && old.NodeId == a.NodeId:
+	case a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED:
+		b.vanish(old)
+	default:
+		if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && a.Since == nil {
+			a = proto.CloneOf(a)
+			a.Since = timestamppb.New(b.Now)
+		}
+		delete(b.vanished, a.Id)
+		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+	}
+}
+
+// vanish starts the grace period of an alloc that the cluster has lost track of.
+func (b *Bridge) vanish(a *ebbv1.Alloc) {
+	a = proto.CloneOf(a)
+	a.State, a.Since = ebbv1.AllocState_ALLOC_STATE_VANISHED, timestamppb.New(b.Now)
+	b.vanished.Add(a.Id)
+	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+}
+
+// forgetVanished keeps an alloc past its grace while a drain may have to name it, or its node may bring it back.
+func (b *Bridge) forgetVanished() {
+	for _, id := range b.vanished.Sorted() {
+		if a := b.View.Alloc(id); !b.Present(a) && !b.View.Node(a.NodeId).GetDown() && !drain.Started(b.Log.Drain(a.NodeId)) {
+			b.removeAlloc(a)
+		}
+	}
+}
+
+func (b *Bridge) removeAlloc(a *ebbv1.Alloc) {
+	delete(b.vanished, a.Id)
+	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: &ebbv1.Alloc{Id: a.Id}}, Removed: true})
+	if b.deleted.Has(a.JobId) {
+		b.deleteJob(a.JobId)
+	}
+}

@@ -1,0 +1,186 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// stepTask outlasts one step when another takes its place, so that a node's calls never
+// overlap, and a release knows of the cordon before it.
+type stepTask struct {
+	attempt
+	// cordoned: a call of this term placed the cordon. mayHaveCordoned: some call of ebb's may have.
+	cordoned, mayHaveCordoned bool
+	// inspectedAt is when the cluster last bore out this step.
+	inspectedAt time.Time
+}
+
+// inspectionLife is how long an inspection is good for marking the node.
+const inspectionLife = time.Second
+
+// trackStep makes the task for a node match the log.
+func (b *Bridge) trackStep(nodeID string) {
+	serial, task := b.Log.Hold(nodeID).GetStep().GetSerial(), b.steps[nodeID]
+	if task == nil {
+		task = &stepTask{}
+		b.steps[nodeID] = task
+	}
+	if task.serial != serial {
+		b.clearResult(task.serial)
+		task.serial, task.notBefore, task.inspectedAt = serial, time.Time{}, time.Time{}
+		b.stepQueue.push(nodeID)
+	}
+	if serial == 0 && !task.running {
+		delete(b.steps, nodeID)
+	}
+}
+
+func (b *Bridge) considerStep(nodeID string) *Call {
+	task, node, hold := b.steps[nodeID], b.View.Node(nodeID), b.Log.Hold(nodeID)
+	if task == nil || task.running || node == nil || hold.GetStep() == nil || b.Done(hold.Step) {
+		return nil
+	}
+	switch {
+	case drain.Releasing(hold):
+		return b.release(task, hold, node)
+	case drain.Lifted(hold, node):
+		return nil // Someone has put the node back in service, and wins.
+	case drain.Cordoning(hold):
+		return b.cordon(task, hold, node)
+	default:
+		return b.verify(task, hold, node)
+	}
+}
+
+func (b *Bridge) finishStep(hold *ebbv1.Hold, foundCordoned bool) {
+	b.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_DONE, FoundCordoned: foundCordoned})
+}
+
+func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
+	switch {
+	case node.Cordoned && task.cordoned:
+		b.finishStep(hold, false)
+		return nil
+	case node.Cordoned:
+		// The view may be showing a cordon that has just been lifted.
+		return b.inspect(task, hold, func(cluster.Inspection) error {
+			b.finishStep(hold, !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
+			return nil
+		})
+	case hold.Owned:
+		do := func(ctx context.Context, driver cluster.Driver) error { return driver.SetCordon(ctx, node.Id, true) }
+		return b.stepCall(task, hold, "cordon", true, do, func() error {
+			task.cordoned = true
+			return nil
+		})
+	default:
+		return nil
+	}
+}
+
+func (b *Bridge) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
+	switch {
+	case drain.Lifted(hold, node) || node.ClusterDraining:
+		// Whatever cordon the node has now is someone else's.
+		b.finishStep(hold, false)
+	case node.Cordoned:
+		do := func(ctx context.Context, driver cluster.Driver) error { return driver.SetCordon(ctx, node.Id, false) }
+		return b.stepCall(task, hold, "uncordon", true, do, func() error { return nil })
+	case !b.Now.Before(task.doubtUntil):
+		// The cordon never came, and no longer can.
+		b.finishStep(hold, false)
+	}
+	return nil
+}
+
+// verify asks the cluster itself what is on the node, since a watch can lag. Then, for a mark, it marks.
+func (b *Bridge) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
+	d := b.Log.Drain(node.Id)
+	if b.Now.Sub(task.inspectedAt) < inspectionLife {
+		task.inspectedAt = time.Time{}
+		do := func(ctx context.Context, driver cluster.Driver) error { return driver.Mark(ctx, d) }
+		return b.stepCall(task, hold, "mark", false, do, func() error {
+			b.finishStep(hold, false)
+			return nil
+		})
+	}
+	return b.inspect(task, hold, func(found cluster.Inspection) error {
+		if early := b.tooEarly(d, hold.Step.Stage, found.Allocs); len(early) > 0 {
+			return fmt.Errorf("the cluster still has %s on the node", words.List(early))
+		}
+		// The cluster's own drainer keeps its own record.
+		if hold.Step.Kind == ebbv1.StepKind_STEP_KIND_VERIFY || found.ClusterDraining {
+			b.finishStep(hold, false)
+		} else {
+			task.inspectedAt, task.notBefore = b.Now, time.Time{}
+		}
+		return nil
+	})
+}
+
+// tooEarly names those of a node's allocs that have to be gone before the stage.
+func (b *Bridge) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) []string {
+	var names []string
+	for _, id := range allocIDs {
+		a := b.View.Alloc(id)
+		if a == nil {
+			names = append(names, "alloc "+words.ShortID(id))
+		} else if job := b.View.Job(a.JobId); !drain.Exempt(d, job) && drain.RankOf(job).Stage < stage {
+			names = append(names, a.Name)
+		}
+	}
+	return names
+}
+
+// inspect reads the node, and hands it to then if it is up and cordoned.
+func (b *Bridge) inspect(task *stepTask, hold *ebbv1.Hold, then func(cluster.Inspection) error) *Call {
+	var found cluster.Inspection
+	do := func(ctx context.Context, driver cluster.Driver) (err error) {
+		found, err = driver.Inspect(ctx, hold.NodeId)
+		return err
+	}
+	return b.stepCall(task, hold, "inspect", false, do, func() error {
+		switch {
+		case found.Down:
+			return errors.New("the cluster says that the node is down")
+		case !found.Cordoned:
+			return errors.New("the cluster says that the node is not cordoned")
+		default:
+			return then(found)
+		}
+	})
+}
+
+// stepCall is a call for a node's step, or nil if it is too soon for one. If it works and
+// the step still stands, then follows it; an error from either is reported and retried.
+func (b *Bridge) stepCall(
+	task *stepTask, hold *ebbv1.Hold, what string, changes bool, do func(context.Context, cluster.Driver) error, then func() error,
+) *Call {
+	if !task.ready(b.Now) {
+		return nil
+	}
+	serial, finish := task.serial, b.start(&task.attempt, changes)
+	return &Call{What: what, NodeID: hold.NodeId, do: do, done: func(err error) {
+		finish(err)
+		b.stepQueue.push(hold.NodeId)
+		if task.serial != serial {
+			task.notBefore = time.Time{}
+			b.trackStep(hold.NodeId)
+			return
+		}
+		if err == nil {
+			err = then()
+		}
+		if err != nil {
+			task.notBefore = b.Now.Add(retryDelay)
+			b.report(&ebbv1.Result{Serial: serial, NodeId: hold.NodeId, Outcome: outcomeOf(err), Detail: err.Error()})
+		}
+	}}
+}

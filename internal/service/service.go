@@ -1,0 +1,179 @@
+// Package service is the loop that every service runs in. A service works in sessions:
+// each builds what it knows from the streams, and any trouble ends it and starts the next.
+// So recovering from a lost connection is the same code as starting.
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+const (
+	retryDelay = 250 * time.Millisecond
+	// updateBuffer lets a reader run a little ahead of its service.
+	updateBuffer = 64
+)
+
+// Env is what every service is given.
+type Env struct {
+	NATS *nats.Conn
+	Log  zerolog.Logger
+	// Ready, if set, is told nil when the service can act or stands by, and otherwise why not.
+	Ready func(error)
+}
+
+// Session is one stretch of a service's work on an unbroken connection.
+type Session struct {
+	Env
+	JS jetstream.JetStream
+	// Holder names this start of the service in a lease.
+	Holder string
+
+	group *errgroup.Group
+	// problem is the last one reported, in this session or before.
+	problem string
+}
+
+// Run runs sessions until ctx ends, and then returns nil. Its only error is stored state that is too new.
+func Run(ctx context.Context, env Env, work func(context.Context, *Session) error) error {
+	if env.NATS == nil {
+		return errors.New("no NATS connection was given")
+	}
+	host, _ := os.Hostname()
+	s := Session{Env: env, Holder: fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8]), problem: "starting"}
+	for {
+		err := s.run(ctx, work)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // The session was cut short on purpose.
+		}
+		s.Report(err)
+		if errors.Is(err, store.ErrNewerFormat) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(retryDelay):
+		}
+	}
+}
+
+func (s *Session) run(ctx context.Context, work func(context.Context, *Session) error) (err error) {
+	lost := s.NATS.StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
+	defer s.NATS.RemoveStatusListener(lost)
+	if !s.NATS.IsConnected() {
+		return Unreachable(s.NATS)
+	}
+	s.group, ctx = errgroup.WithContext(ctx)
+	s.Go(func() error {
+		select {
+		case <-lost:
+			return Unreachable(s.NATS)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	s.Go(func() error {
+		if s.JS, err = wire.Open(ctx, s.NATS); err != nil {
+			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)
+		}
+		return work(ctx, s)
+	})
+	return s.group.Wait()
+}
+
+// Address is where nc connects to, without credentials.
+func Address(nc *nats.Conn) string {
+	var hosts []string
+	for _, server := range nc.Servers() {
+		if u, err := url.Parse(server); err == nil {
+			hosts = append(hosts, u.Scheme+"://"+u.Host)
+		}
+	}
+	return strings.Join(hosts, ",")
+}
+
+// Unreachable is the error of a connection that is down.
+func Unreachable(nc *nats.Conn) error {
+	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) {
+		return fmt.Errorf("NATS at %s: %w", Address(nc), err)
+	}
+	return fmt.Errorf("cannot reach NATS at %s", Address(nc))
+}
+
+// Go runs f as part of the session, which an error from f ends.
+func (s *Session) Go(f func() error) { s.group.Go(f) }
+
+// Report says whether the service is ready, and logs it when that changes.
+func (s *Session) Report(err error) {
+	problem := ""
+	if err != nil {
+		problem = err.Error()
+	}
+	if problem == s.problem {
+		return
+	}
+	s.problem = problem
+	switch {
+	case err == nil:
+		s.Log.Info().Msg("ready")
+	case errors.Is(err, ErrCatchingUp):
+		s.Log.Debug().Msg("catching up")
+	default:
+		s.Log.Warn().Err(err).Msg("not ready; still trying")
+	}
+	if s.Ready != nil {
+		s.Ready(err)
+	}
+}
+
+// ErrCatchingUp is why a service is not ready while it reads what is stored.
+var ErrCatchingUp = errors.New("reading the stored state")
+
+// Stale is the error of a service whose mirror has this problem, or nil if it has none.
+func Stale(problem string) error {
+	if problem == "" {
+		return nil
+	}
+	return errors.New("the mirror of the cluster is stale: " + problem)
+}
+
+// FollowMirror follows the given subjects of the mirror for as long as ctx lasts.
+func (s *Session) FollowMirror(ctx context.Context, subjects []string) <-chan cluster.Update {
+	updates := make(chan cluster.Update, updateBuffer)
+	s.Until(ctx, func() error { return store.FollowMirror(ctx, s.JS, subjects, updates) })
+	return updates
+}
+
+// FollowLog follows the state records of the log for as long as ctx lasts.
+func (s *Session) FollowLog(ctx context.Context) <-chan drain.Update {
+	updates := make(chan drain.Update, updateBuffer)
+	s.Until(ctx, func() error { return store.FollowLog(ctx, s.JS, updates) })
+	return updates
+}
+
+// Until is like Go for an f that runs until ctx ends, which does not end the session.
+func (s *Session) Until(ctx context.Context, f func() error) {
+	s.Go(func() error {
+		if err := f(); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}

@@ -1,0 +1,70 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/watch"
+	"github.com/ebb/ebb/pkg/bus"
+)
+
+// StartupGrace is how long a service that has just started takes a stale mirror for
+// its own catching up. It has to hear two heads before it trusts one.
+const StartupGrace = 2 * time.Second
+
+// MirrorReadiness is the readiness of a service that began at start, and whose mirror has this problem.
+func MirrorReadiness(problem string, start time.Time) error {
+	if problem != "" && time.Since(start) < StartupGrace {
+		return ErrCatchingUp
+	}
+	return Stale(problem)
+}
+
+// RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
+// and publishes what it says.
+func RunWatcher[W watch.Watcher](ctx context.Context, env Env, mirrorSubjects []string, newWatcher func() W) error {
+	return Run(ctx, env, func(ctx context.Context, s *Session) error {
+		b, err := bus.Open(ctx, s.NATS)
+		if err != nil {
+			return err
+		}
+		var mirror <-chan cluster.Update
+		if mirrorSubjects != nil {
+			mirror = s.FollowMirror(ctx, mirrorSubjects)
+		}
+		log, watcher, start := s.FollowLog(ctx), newWatcher(), time.Now()
+		s.Report(ErrCatchingUp)
+		select {
+		case u := <-log:
+			watcher.Follow(u)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+
+		wake := time.NewTimer(0)
+		defer wake.Stop()
+		for {
+			select {
+			case u := <-mirror:
+				watcher.Mirror(u, time.Now())
+			case u := <-log:
+				watcher.Follow(u)
+			case <-wake.C:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if len(mirror)+len(log) > 0 {
+				continue
+			}
+			messages, next := watcher.Poll(time.Now())
+			for _, m := range messages {
+				if err := b.Publish(ctx, m); err != nil {
+					return err
+				}
+			}
+			s.Report(MirrorReadiness(watcher.Problem(time.Now()), start))
+			wake.Reset(time.Until(next))
+		}
+	})
+}

@@ -1,0 +1,160 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Call is a kind of call on the cluster.
+type Call int
+
+// The calls that can be told to fail.
+const (
+	Watch Call = iota
+	Inspect
+	Cordon
+	Stop
+	Mark
+)
+
+// Fault is how a call fails. The zero Fault is none.
+type Fault struct {
+	Err error
+	// Lands has the call take effect all the same, as one that timed out may.
+	Lands bool
+}
+
+// Fail has every call of a kind fail, until it is told otherwise.
+func (c *Cluster) Fail(call Call, fault Fault) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.faults[call] = fault
+	c.poke()
+}
+
+func (c *Cluster) call(call Call, do func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fault := c.faults[call]
+	if fault.Err != nil && !fault.Lands {
+		return fault.Err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	return fault.Err
+}
+
+// Address implements cluster.Driver.
+func (*Cluster) Address() string { return "" }
+
+// Snapshot starts a watch: it returns a whole report, and drops the news that came before.
+func (c *Cluster) Snapshot() (r cluster.Report, err error) {
+	err = c.call(Watch, func() error {
+		c.advance()
+		r.Whole, c.news = &cluster.Identity{Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE}, nil
+		for _, n := range c.nodes {
+			r.Nodes = append(r.Nodes, n.record())
+		}
+		for _, j := range c.jobs {
+			r.Jobs = append(r.Jobs, j.record())
+			for _, a := range j.allocs {
+				r.Allocs = append(r.Allocs, a.record())
+			}
+		}
+		return nil
+	})
+	return r, err
+}
+
+// News lets time pass, and returns what has happened since it was last asked and when more will, or zero.
+func (c *Cluster) News() (news []cluster.Report, next time.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next = c.advance()
+	news, c.news = c.news, nil
+	if err := c.faults[Watch].Err; err != nil {
+		return nil, next, err
+	}
+	return news, next, nil
+}
+
+// Watch implements cluster.Driver. The cluster's clock has to be the real one.
+func (c *Cluster) Watch(ctx context.Context, report func(cluster.Report)) error {
+	whole, err := c.Snapshot()
+	if err != nil {
+		return err
+	}
+	report(whole)
+	heartbeat, timer := time.NewTicker(time.Second), time.NewTimer(0)
+	defer heartbeat.Stop()
+	defer timer.Stop()
+	for {
+		select {
+		case <-c.wake:
+		case <-timer.C:
+		case <-heartbeat.C:
+			report(cluster.Report{})
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		news, next, err := c.News()
+		if err != nil {
+			return err
+		}
+		for _, r := range news {
+			report(r)
+		}
+		if !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+	}
+}
+
+func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
+	return c.call(call, func() error {
+		n := c.byID[nodeID]
+		if n == nil {
+			return fmt.Errorf("no node %s", nodeID)
+		}
+		do(n)
+		return nil
+	})
+}
+
+// Inspect implements cluster.Driver.
+func (c *Cluster) Inspect(_ context.Context, nodeID string) (found cluster.Inspection, err error) {
+	err = c.callOnNode(Inspect, nodeID, func(n *node) {
+		found = cluster.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
+		for _, a := range n.allocs {
+			if !a.purged {
+				found.Allocs = append(found.Allocs, a.id)
+			}
+		}
+	})
+	return found, err
+}
+
+// SetCordon implements cluster.Driver.
+func (c *Cluster) SetCordon(_ context.Context, nodeID string, cordoned bool) error {
+	return c.callOnNode(Cordon, nodeID, func(n *node) { c.setCordon(n, cordoned, true) })
+}
+
+// Stop implements cluster.Driver.
+func (c *Cluster) Stop(_ context.Context, alloc *ebbv1.Alloc, _ *ebbv1.Job) error {
+	return c.call(Stop, func() error {
+		if a := c.allocs[alloc.Id]; a != nil {
+			c.stop(a, true, true)
+		}
+		return nil
+	})
+}
+
+// Mark implements cluster.Driver. The simulator keeps no record of drains.
+func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
+	return c.callOnNode(Mark, drain.Node.Id, func(*node) {})
+}

@@ -1,0 +1,130 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// What people and bad luck do to a cluster. Nodes and jobs go by name, and must exist.
+
+// AddNodes adds nodes that take work.
+func (c *Cluster) AddNodes(names ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		n := c.addNode(name)
+		c.publishNode(n)
+		c.open(n)
+	}
+}
+
+// Run adds a job with a healthy copy on each node named, cordoned or not, and returns their ids.
+// Unless set, its class is service, its count the number of copies, and its max_parallel 1.
+func (c *Cluster) Run(spec Job, nodes ...string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if spec.Class == ebbv1.Class_CLASS_UNSPECIFIED {
+		spec.Class = ebbv1.Class_CLASS_SERVICE
+	}
+	if spec.Count == 0 {
+		spec.Count = len(nodes)
+	}
+	spec.MaxParallel = max(spec.MaxParallel, 1)
+	j := c.addJob(spec)
+	c.publish(cluster.Report{Jobs: []*ebbv1.Job{j.record()}})
+	var ids []string
+	for _, name := range nodes {
+		a := c.newAlloc(j, c.byName[name])
+		c.run(a)
+		ids = append(ids, a.id)
+	}
+	return ids
+}
+
+// Edit changes a job. A new count starts copies or stops the newest, and 0 stops the job.
+func (c *Cluster) Edit(name string, edit func(*Job)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	j := c.jobNames[name]
+	edit(&j.Job)
+	c.publish(cluster.Report{Jobs: []*ebbv1.Job{j.record()}})
+	live := slices.DeleteFunc(slices.Clone(j.allocs), func(a *alloc) bool { return a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING })
+	j.unplaced = 0
+	for _, a := range live[min(j.Count, len(live)):] {
+		c.stop(a, false, false)
+	}
+	for range j.Count - len(live) {
+		c.start(c.place(j, nil))
+	}
+}
+
+// Purge deletes a job and the records of its allocs at once, while they are still exiting.
+func (c *Cluster) Purge(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	j := c.jobNames[name]
+	r := cluster.Report{DeletedJobs: []string{name}}
+	for _, a := range slices.Clone(j.allocs) {
+		a.purged, r.DeletedAllocs = true, append(r.DeletedAllocs, a.id)
+		c.stop(a, false, false)
+	}
+	c.jobs = slices.DeleteFunc(c.jobs, func(other *job) bool { return other == j })
+	delete(c.jobNames, name)
+	c.publish(r)
+}
+
+// SetHealth makes an alloc healthy, unready or bad.
+func (c *Cluster) SetHealth(allocID string, state ebbv1.AllocState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setState(c.allocs[allocID], state, false)
+}
+
+// Migrate stops an alloc and replaces it, as the cluster's own drainer or a deployment does.
+func (c *Cluster) Migrate(allocID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stop(c.allocs[allocID], true, false)
+}
+
+// Cordon places or lifts a cordon by hand.
+func (c *Cluster) Cordon(name string, cordoned bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setCordon(c.byName[name], cordoned, false)
+}
+
+// SetClusterDraining shows a node as one that the cluster's own drainer has, or has done with.
+func (c *Cluster) SetClusterDraining(name string, draining bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byName[name]
+	c.setCordon(n, true, false)
+	n.clusterDraining = draining
+	c.publishNode(n)
+}
+
+// Kill takes a node down. Its allocs are lost, and replaced at once.
+func (c *Cluster) Kill(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byName[name]
+	n.down = true
+	c.publishNode(n)
+	c.lose(n)
+}
+
+// Delete removes a node from the cluster.
+func (c *Cluster) Delete(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byName[name]
+	n.down = true
+	c.nodes = slices.DeleteFunc(c.nodes, func(other *node) bool { return other == n })
+	delete(c.byName, name)
+	delete(c.byID, n.id)
+	c.publish(cluster.Report{DeletedNodes: []string{n.id}})
+	c.lose(n)
+}

@@ -1,0 +1,171 @@
+// Package sim is a simulated cluster. Like Nomad, it places a replacement when an alloc is
+// told to stop, and starts it when that alloc has exited. It is for demonstrations, scale
+// and faults, and proves nothing about a real scheduler.
+package sim
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Job describes a job and how its allocs behave.
+type Job struct {
+	Name          string
+	Class         ebbv1.Class
+	Count         int
+	MaxParallel   int
+	Order         int32
+	StoragePlugin bool
+	Grace         time.Duration
+
+	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
+	// and RunTime how long batch work takes.
+	StartDelay, StopDelay, RunTime time.Duration
+	// FailsChecks makes every new alloc bad.
+	FailsChecks bool
+	// IgnoresCordon puts each replacement on the node of the alloc that it replaces.
+	IgnoresCordon bool
+}
+
+type job struct {
+	Job
+	allocs []*alloc
+	// unplaced is the replacements that found no node.
+	unplaced int
+}
+
+type node struct {
+	id, name                        string
+	down, cordoned, clusterDraining bool
+	allocs                          []*alloc
+}
+
+type alloc struct {
+	id, name, replaces string
+	job                *job
+	node               *node
+	state              ebbv1.AllocState
+	since              time.Time
+	// successor starts when this one exits.
+	successor *alloc
+	// purged is set when the cluster has forgotten it, though it runs on.
+	purged bool
+}
+
+// Cluster is a simulated cluster. It is safe for concurrent use, and given the same
+// calls at the same times it does the same things.
+type Cluster struct {
+	now func() time.Time
+
+	mu       sync.Mutex
+	nodes    []*node
+	byName   map[string]*node
+	byID     map[string]*node
+	jobs     []*job
+	jobNames map[string]*job
+	allocs   map[string]*alloc
+	next     int // the node that the scheduler tries first
+	serial   int64
+	timers   timers
+	faults   map[Call]Fault
+	news     []cluster.Report
+	wake     chan struct{}
+	witness  func(Change)
+}
+
+// New returns an empty cluster on the given clock.
+func New(now func() time.Time) *Cluster {
+	c := &Cluster{now: now, faults: map[Call]Fault{}, wake: make(chan struct{}, 1), serial: now().UnixNano()}
+	c.clear()
+	return c
+}
+
+func (c *Cluster) clear() {
+	c.nodes, c.jobs, c.timers, c.news, c.next = nil, nil, timers{}, nil, 0
+	c.byName, c.byID, c.jobNames, c.allocs = map[string]*node{}, map[string]*node{}, map[string]*job{}, map[string]*alloc{}
+}
+
+// Change is something that happened in the cluster, whether or not anyone was told.
+type Change struct {
+	At        time.Time
+	Node, Job string
+	// Alloc is empty for a change to the node's cordon.
+	Alloc    string
+	State    ebbv1.AllocState
+	Cordoned bool
+	// Called is set when a driver call brought it about.
+	Called bool
+}
+
+// Witness has f told of every change. f must not call the cluster.
+func (c *Cluster) Witness(f func(Change)) { c.witness = f }
+
+func uuid(seed string) string {
+	sum := sha256.Sum256([]byte(seed))
+	return fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
+}
+
+func (n *node) record() *ebbv1.Node {
+	return &ebbv1.Node{
+		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
+	}
+}
+
+func (j *job) record() *ebbv1.Job {
+	return &ebbv1.Job{
+		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count), MaxParallel: uint32(j.MaxParallel),
+		Order: j.Order, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
+	}
+}
+
+func (a *alloc) record() *ebbv1.Alloc {
+	record := &ebbv1.Alloc{Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces}
+	if a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		record.Since = timestamppb.New(a.since)
+	}
+	return record
+}
+
+// publish queues news. Changes to allocs that follow one another share a report.
+func (c *Cluster) publish(r cluster.Report) {
+	if last := len(c.news) - 1; last >= 0 && len(r.Allocs) > 0 && len(c.news[last].Allocs) > 0 {
+		c.news[last].Allocs = append(c.news[last].Allocs, r.Allocs...)
+	} else {
+		c.news = append(c.news, r)
+	}
+	c.poke()
+}
+
+func (c *Cluster) poke() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Cluster) publishNode(n *node) { c.publish(cluster.Report{Nodes: []*ebbv1.Node{n.record()}}) }
+
+func (c *Cluster) setState(a *alloc, state ebbv1.AllocState, called bool) {
+	a.state, a.since = state, c.now()
+	if c.witness != nil {
+		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, State: state, Called: called})
+	}
+	if state == ebbv1.AllocState_ALLOC_STATE_EXITED || state == ebbv1.AllocState_ALLOC_STATE_VANISHED {
+		same := func(other *alloc) bool { return other == a }
+		a.node.allocs, a.job.allocs = slices.DeleteFunc(a.node.allocs, same), slices.DeleteFunc(a.job.allocs, same)
+		delete(c.allocs, a.id)
+	}
+	if !a.purged {
+		c.publish(cluster.Report{Allocs: []*ebbv1.Alloc{a.record()}})
+	}
+}

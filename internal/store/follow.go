@@ -1,0 +1,93 @@
+// Package store keeps the mirror and the log in JetStream: it follows them, and commits
+// to them atomically behind a fence.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Format is the version of what this release stores.
+const Format = 1
+
+// ErrNewerFormat means that a later release has written to the store.
+var ErrNewerFormat = errors.New("it was written by a newer ebb")
+
+// FollowMirror sends updates of the given subjects of the mirror until there is an error.
+// The first has all that is stored, which may be nothing.
+func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- cluster.Update) error {
+	lease := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+	return follow(ctx, js, wire.Mirror, subjects, lease, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
+		return Send(ctx, updates, cluster.Update{Sequence: sequence, Records: records})
+	})
+}
+
+// FollowLog is FollowMirror for the state records of the log.
+func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- drain.Update) error {
+	lease := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+	return follow(ctx, js, wire.Log, wire.LogState, lease, func(sequence uint64, records []*ebbv1.LogRecord) error {
+		return Send(ctx, updates, drain.Update{Sequence: sequence, Records: records})
+	})
+}
+
+// follow holds records back until it reads a head with nothing after it. At any other point
+// the reader may have passed over a record that was replaced, and not yet come to the new one.
+func follow[R any, P interface {
+	*R
+	proto.Message
+}](
+	ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string,
+	leaseOf func(P) *ebbv1.Lease, emit func(uint64, []P) error,
+) error {
+	reader, err := wire.Read(ctx, js, stream, 0, subjects...)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	if reader.Backlog == 0 {
+		if err := emit(0, nil); err != nil {
+			return err
+		}
+	}
+	var records []P
+	for {
+		msg, err := reader.Next(ctx)
+		if err != nil {
+			return err
+		}
+		record := P(new(R))
+		if err := proto.Unmarshal(msg.Data, record); err != nil {
+			return fmt.Errorf("decode %s in %s: %w", msg.Subject, stream, err)
+		}
+		records = append(records, record)
+		lease := leaseOf(record)
+		if lease.GetFormat() > Format {
+			return fmt.Errorf("open %s: %w: its format is %d, and this release reads up to %d", stream, ErrNewerFormat, lease.Format, Format)
+		}
+		if lease != nil && msg.Pending == 0 {
+			if err := emit(msg.Sequence, records); err != nil {
+				return err
+			}
+			records = nil
+		}
+	}
+}
+
+// Send sends value, unless ctx ends first.
+func Send[T any](ctx context.Context, to chan<- T, value T) error {
+	select {
+	case to <- value:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,121 @@
+package watch
+
+import (
+	"cmp"
+	"container/heap"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// coalesce is the least time between two announcements. A node that falls due alone is
+// announced at once, and one of a crowd no later than this.
+const coalesce = 100 * time.Millisecond
+
+// Deadlines is the deadline service. It needs no mirror.
+type Deadlines struct {
+	timers  timerHeap
+	byNode  map[string]*timer
+	quietAt time.Time
+}
+
+type timer struct {
+	nodeID string
+	// due is what the log says, and next when to announce it: at due, then again and again.
+	due, next time.Time
+	index     int
+}
+
+// NewDeadlines returns a deadline service that has seen nothing.
+func NewDeadlines() *Deadlines { return &Deadlines{byNode: map[string]*timer{}} }
+
+// Mirror implements Watcher.
+func (*Deadlines) Mirror(cluster.Update, time.Time) {}
+
+// Problem implements Watcher.
+func (*Deadlines) Problem(time.Time) string { return "" }
+
+// Follow implements Watcher.
+func (s *Deadlines) Follow(u drain.Update) {
+	for _, r := range u.Records {
+		switch d := r.GetDrain(); {
+		case d == nil:
+		case r.Removed || d.DueAt == nil:
+			s.remove(d.Node.GetId())
+		default:
+			s.watch(d.Node.GetId(), d.DueAt.AsTime())
+		}
+	}
+}
+
+// watch sets or updates a node's due time.
+func (s *Deadlines) watch(nodeID string, due time.Time) {
+	if t := s.byNode[nodeID]; t == nil {
+		s.byNode[nodeID] = &timer{nodeID: nodeID, due: due, next: due}
+		heap.Push(&s.timers, s.byNode[nodeID])
+	} else if !t.due.Equal(due) {
+		t.due, t.next = due, due
+		heap.Fix(&s.timers, t.index)
+	}
+}
+
+func (s *Deadlines) remove(nodeID string) {
+	if t := s.byNode[nodeID]; t != nil {
+		heap.Remove(&s.timers, t.index)
+		delete(s.byNode, nodeID)
+	}
+}
+
+// Poll implements Watcher.
+func (s *Deadlines) Poll(now time.Time) ([]proto.Message, time.Time) {
+	var due []string
+	for !now.Before(s.quietAt) && len(s.timers) > 0 && !now.Before(s.timers[0].next) {
+		due = append(due, s.timers[0].nodeID)
+		s.timers[0].next = now.Add(repeatInterval)
+		heap.Fix(&s.timers, 0)
+	}
+	if len(due) > 0 {
+		s.quietAt = now.Add(coalesce)
+	}
+	// Due times are by the wall clock, which may be set while a timer runs.
+	next := now.Add(repeatInterval)
+	if len(s.timers) > 0 && s.timers[0].next.Before(next) {
+		next = s.timers[0].next
+	}
+	if next.Before(s.quietAt) {
+		next = s.quietAt
+	}
+	return batches(due, func(batch []string) proto.Message { return &ebbv1.NodesDue{NodeIds: batch} }), next
+}
+
+// timerHeap implements heap.Interface, with the next timer to fire on top.
+type timerHeap []*timer
+
+func (h *timerHeap) Len() int { return len(*h) }
+
+func (h *timerHeap) Less(i, j int) bool {
+	a, b := (*h)[i], (*h)[j]
+	return cmp.Or(a.next.Compare(b.next), cmp.Compare(a.nodeID, b.nodeID)) < 0
+}
+
+func (h *timerHeap) Swap(i, j int) {
+	s := *h
+	s[i], s[j] = s[j], s[i]
+	s[i].index, s[j].index = i, j
+}
+
+func (h *timerHeap) Push(x any) {
+	t, _ := x.(*timer)
+	t.index = len(*h)
+	*h = append(*h, t)
+}
+
+func (h *timerHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}

@@ -1,0 +1,93 @@
+package watch
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Jobs is the jobwatcher.
+type Jobs struct {
+	follower
+	// gates has the last gate of each draining node. While it stays the same,
+	// a change on the node concerns one job and not all that are there.
+	gates map[string]drain.Gate
+}
+
+// NewJobs returns a jobwatcher that has seen nothing.
+func NewJobs() *Jobs { return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}} }
+
+func (j *Jobs) touch(nodeID, jobID string) {
+	j.nodes.Add(nodeID)
+	j.jobs.Add(jobID)
+}
+
+// Mirror implements Watcher.
+func (j *Jobs) Mirror(u cluster.Update, now time.Time) { j.View.Apply(u, now, j.touch) }
+
+// Follow implements Watcher.
+func (j *Jobs) Follow(u drain.Update) { j.follow(u, j.touch) }
+
+// Poll implements Watcher.
+func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
+	fresh, repeat := j.begin(now)
+	if !fresh {
+		return nil, now.Add(repeatInterval)
+	}
+	if repeat {
+		// This also picks up what only time changes, such as an unready copy turning bad.
+		clear(j.gates)
+		j.nodes.Add(j.Log.StartedNodes()...)
+	}
+	migrated, candidates := j.scanNodes()
+	if len(j.gates) == 0 {
+		clear(j.jobs)
+	}
+	for _, jobID := range j.jobs.Take() {
+		if j.View.Job(jobID).Class == ebbv1.Class_CLASS_SERVICE {
+			candidates = append(candidates, j.View.OfJob(jobID)...)
+		}
+	}
+	var proposed []string
+	for _, a := range j.Judge(j.Log.InFlight).Choose(candidates) {
+		proposed = append(proposed, a.Id)
+	}
+
+	exits := batches(migrated, func(batch []*ebbv1.MigratedAlloc) proto.Message {
+		return &ebbv1.AllocsMigrated{MirrorSequence: j.View.Sequence, Allocs: batch}
+	})
+	proposals := batches(proposed, func(batch []string) proto.Message {
+		return &ebbv1.AllocProposal{MirrorSequence: j.View.Sequence, AllocIds: batch}
+	})
+	return append(exits, proposals...), j.repeatAt
+}
+
+// scanNodes looks at the draining nodes that have changed. It returns the allocs that have left
+// them, and those that no budget ties to other nodes; services are noted, to be judged whole.
+func (j *Jobs) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
+	for _, nodeID := range j.nodes.Take() {
+		d := j.Log.Drain(nodeID)
+		if !drain.Cordoned(d) {
+			delete(j.gates, nodeID)
+			continue
+		}
+		for _, departure := range j.Unreported(d) {
+			migrated = append(migrated, &ebbv1.MigratedAlloc{AllocId: departure.Alloc.Id, NodeId: nodeID})
+		}
+		gate := j.Gate(nodeID)
+		changed := gate != j.gates[nodeID]
+		j.gates[nodeID] = gate
+		for _, a := range j.View.OnNode(nodeID) {
+			if j.View.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
+				unbudgeted = append(unbudgeted, a)
+			} else if changed {
+				j.jobs.Add(a.JobId)
+			}
+		}
+	}
+	return migrated, unbudgeted
+}

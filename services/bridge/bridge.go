@@ -1,0 +1,99 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// Config is what the service needs. NATS and Cluster are required.
+type Config struct {
+	NATS *nats.Conn
+	Log  zerolog.Logger
+	// Ready is told nil when the service can act or stands by, and otherwise why not.
+	Ready   func(error)
+	Cluster Cluster
+	// AdoptCluster takes over stored state that was made for another cluster.
+	AdoptCluster bool
+}
+
+// tickInterval paces what no input prompts: renewing, taking over, and retries.
+const tickInterval = 100 * time.Millisecond
+
+// Run serves until ctx ends, and then hands over. It keeps trying while NATS or the cluster is away.
+func Run(ctx context.Context, c Config) error {
+	if c.Cluster.driver == nil {
+		return errors.New("no cluster was given")
+	}
+	return service.Run(ctx, service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready}, func(ctx context.Context, s *service.Session) error {
+		t := &term{Session: s, driver: c.Cluster.driver, limiter: c.Cluster.limiter, log: s.FollowLog(ctx)}
+		s.Report(service.ErrCatchingUp)
+		if err := t.standBy(ctx, c.AdoptCluster); err != nil {
+			return err
+		}
+		return t.lead(ctx)
+	})
+}
+
+// term is one session of the bridge: it stands by, then leads until the first error.
+type term struct {
+	*service.Session
+	driver  cluster.Driver
+	limiter *rate.Limiter
+	log     <-chan drain.Update
+
+	core   *relay.Bridge
+	writer *store.Writer
+	// lost is why the last watch on the cluster ended, until the next one reports.
+	lost error
+}
+
+// standBy keeps up with the mirror and the log until it has taken over.
+func (t *term) standBy(ctx context.Context, adopt bool) error {
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	mirror, standby := t.FollowMirror(following, wire.WholeMirror), store.Standby{Holder: t.Holder}
+	view, log, logRead, heads := cluster.NewView(), drain.NewLog(), false, 0
+	tick := time.NewTicker(tickInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case u := <-mirror:
+			view.Apply(u, time.Now(), func(string, string) {})
+			standby.Saw(view.Sequence, view.Head.GetLease(), time.Now())
+			// A second head shows a live leader, and not the remains of our own last run.
+			if heads++; heads > 1 && logRead {
+				t.Report(nil)
+			}
+		case u := <-t.log:
+			log.Apply(u, func(string, string) {})
+			logRead = true
+		case <-tick.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if logRead && standby.Due(time.Now()) && len(mirror) == 0 {
+			// The takeover comes before relay.New, which changes the view.
+			t.writer = standby.Writer(t.JS)
+			err := t.writer.CommitMirror(ctx, relay.Takeover(view))
+			if err == nil {
+				t.core = relay.New(view, log, adopt, time.Now())
+				t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
+			}
+			if !errors.Is(err, store.ErrDeposed) {
+				return err
+			}
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package bridge
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/nomad"
+	"github.com/ebb/ebb/internal/sim"
+)
+
+// Cluster is a cluster for the bridge to drive. [Nomad] and [Simulator] make one.
+type Cluster struct {
+	driver  cluster.Driver
+	limiter *rate.Limiter
+}
+
+// Address is where the cluster is reached, without credentials.
+func (c Cluster) Address() string { return c.driver.Address() }
+
+const (
+	defaultRate = 100
+	burst       = 100
+)
+
+func newLimiter(callsPerSecond float64) *rate.Limiter {
+	return rate.NewLimiter(rate.Limit(cmp.Or(callsPerSecond, defaultRate)), burst)
+}
+
+// NomadConfig is what the environment does not say of a Nomad cluster.
+type NomadConfig struct {
+	// APIRate is the most calls a second, 100 if zero.
+	APIRate float64
+}
+
+// Nomad is the cluster that NOMAD_ADDR, NOMAD_TOKEN and Nomad's other variables describe.
+func Nomad(c NomadConfig) (Cluster, error) {
+	limiter := newLimiter(c.APIRate)
+	driver, err := nomad.FromEnv(limiter)
+	if err != nil {
+		return Cluster{}, fmt.Errorf("set up the Nomad client: %w", err)
+	}
+	return Cluster{driver: driver, limiter: limiter}, nil
+}
+
+// SimulatorConfig sizes a simulated cluster.
+type SimulatorConfig struct {
+	Nodes, AllocsPerNode int
+	// StartDelay is how long an alloc takes to be healthy. It exits in a quarter of that.
+	StartDelay time.Duration
+	// APIRate is the most calls a second, 100 if zero.
+	APIRate float64
+}
+
+// Simulator is a simulated cluster, whose nodes are node-1, node-2 and so on.
+// It lives in the mirror, so once there is one, Nodes and AllocsPerNode no longer count.
+func Simulator(c SimulatorConfig) Cluster {
+	return Cluster{driver: sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), limiter: newLimiter(c.APIRate)}
+}

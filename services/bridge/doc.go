@@ -1,0 +1,6 @@
+// Package bridge is the one process that speaks to the cluster. It mirrors nodes, jobs and
+// allocs, carries out the transitions that the coordinator has committed, and reports
+// what became of each.
+//
+// It reads the log and stores the mirror. Any number may run: one leads, and the others stand by.
+package bridge

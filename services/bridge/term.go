@@ -1,0 +1,167 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
+)
+
+const (
+	// maxCalls keeps well under the 100 connections that a Nomad agent allows one host.
+	maxCalls = 32
+	// rewatchDelay follows a watch that failed.
+	rewatchDelay = time.Second
+	// reportBuffer is how far a driver may run ahead. What has gathered goes in one commit.
+	reportBuffer = 1024
+)
+
+// outcome is a call that has returned.
+type outcome struct {
+	call relay.Call
+	err  error
+}
+
+// watch is one run of the driver's Watch.
+type watch struct {
+	reports chan cluster.Report
+	ended   chan error
+	stop    context.CancelFunc
+}
+
+func (t *term) startWatch(ctx context.Context) watch {
+	ctx, stop := context.WithCancel(ctx)
+	w := watch{reports: make(chan cluster.Report, reportBuffer), ended: make(chan error, 1), stop: stop}
+	if resumer, ok := t.driver.(cluster.Resumer); ok {
+		resumer.Resume(t.core.Stored())
+	}
+	t.Go(func() error {
+		w.ended <- t.driver.Watch(ctx, func(r cluster.Report) { _ = store.Send(ctx, w.reports, r) })
+		return nil
+	})
+	return w
+}
+
+func (t *term) lead(ctx context.Context) error {
+	tick, permit, rewatch := time.NewTicker(tickInterval), time.NewTimer(time.Hour), time.NewTimer(0)
+	defer tick.Stop()
+	defer permit.Stop()
+	defer rewatch.Stop()
+	outcomes, running := make(chan outcome, maxCalls), 0
+	var w watch
+	lose := func(err error) {
+		w.stop()
+		w, t.lost = watch{}, err
+		t.core.Lost(err)
+		rewatch.Reset(rewatchDelay)
+	}
+	for {
+		select {
+		case <-rewatch.C:
+			w = t.startWatch(ctx)
+		case r := <-w.reports:
+			if err := t.observe(r, w.reports); err != nil {
+				lose(err)
+			}
+		case err := <-w.ended:
+			lose(err)
+		case u := <-t.log:
+			t.core.Follow(u)
+		case o := <-outcomes:
+			running--
+			t.finish(o)
+		case <-permit.C:
+		case <-tick.C:
+			t.core.Tick(time.Now())
+		case <-ctx.Done():
+			t.writer.Resign()
+			return errors.Join(ctx.Err(), t.writer.CommitMirror(ctx, t.core.Farewell()))
+		}
+		for len(t.log) > 0 {
+			t.core.Follow(<-t.log)
+		}
+		for ; len(outcomes) > 0; running-- {
+			t.finish(<-outcomes)
+		}
+		// News that has arrived is read before any call is cleared.
+		if len(w.reports) == 0 {
+			running += t.dispatch(ctx, maxCalls-running, outcomes, permit)
+		}
+		if err := t.flush(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// observe takes in r and the reports that are waiting behind it.
+func (t *term) observe(r cluster.Report, waiting <-chan cluster.Report) error {
+	err := t.core.Observe(r, time.Now())
+	for n := len(waiting); n > 0 && err == nil; n-- {
+		err = t.core.Observe(<-waiting, time.Now())
+	}
+	t.lost = nil
+	return err
+}
+
+// dispatch starts up to room calls, and returns how many. Each is cleared only when the
+// rate limit lets it go at once, so that nothing comes between the check and the call.
+func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, permit *time.Timer) (started int) {
+	for ; started < room && t.writer.Sure(time.Now()); started++ {
+		if tokens := t.limiter.Tokens(); tokens < 1 {
+			permit.Reset(time.Duration((1 - tokens) / float64(t.limiter.Limit()) * float64(time.Second)))
+			break
+		}
+		call, ok := t.core.Next(time.Now())
+		if !ok {
+			break
+		}
+		t.limiter.Reserve()
+		t.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, relay.CallTimeout)
+			defer cancel()
+			outcomes <- outcome{call, call.Do(ctx, t.driver)}
+			return nil
+		})
+	}
+	return started
+}
+
+func (t *term) finish(o outcome) {
+	t.core.Finish(o.call, o.err, time.Now())
+	line := t.Log.Debug()
+	if o.err != nil {
+		line = t.Log.Warn().Err(o.err)
+	}
+	if o.call.AllocID != "" {
+		line = line.Str("alloc", o.call.AllocID)
+	}
+	line.Str("call", o.call.What).Str("node", o.call.NodeID).Msg("called the cluster")
+}
+
+// flush commits what has changed, and the head alone when it is due or has something new to say.
+func (t *term) flush(ctx context.Context) error {
+	now, doubt := time.Now(), ""
+	if !t.writer.Sure(now) {
+		doubt = "the bridge was held up, and is catching up"
+	}
+	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(now) {
+		for _, commit := range t.core.Flush(now, doubt) {
+			if err := t.writer.CommitMirror(ctx, commit); err != nil {
+				return err
+			}
+		}
+	}
+	switch problem := t.core.Problem(now); {
+	case t.lost != nil:
+		t.Report(t.lost)
+	case problem == relay.Unread:
+		t.Report(service.ErrCatchingUp)
+	default:
+		t.Report(service.Stale(problem))
+	}
+	return nil
+}

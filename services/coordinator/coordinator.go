@@ -1,0 +1,76 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// Config is what the service needs. Only NATS is required.
+type Config struct {
+	NATS *nats.Conn
+	Log  zerolog.Logger
+	// Ready is told nil when the service can act or stands by, and otherwise why not.
+	Ready func(error)
+	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
+	BatchInterval time.Duration
+}
+
+const (
+	defaultBatchInterval = 20 * time.Millisecond
+	// tickInterval paces what no input prompts: renewing, taking over, and noticing a wait.
+	tickInterval = 100 * time.Millisecond
+)
+
+// Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
+func Run(ctx context.Context, c Config) error {
+	return service.Run(ctx, service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready}, func(ctx context.Context, s *service.Session) error {
+		t := &term{
+			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(),
+			view: cluster.NewView(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
+		}
+		s.Report(service.ErrCatchingUp)
+		if err := t.standBy(ctx); err != nil {
+			return err
+		}
+		return t.lead(ctx)
+	})
+}
+
+// standBy keeps up with the mirror and the log until it has taken over.
+func (t *term) standBy(ctx context.Context) error {
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	updates, log, standby := t.FollowLog(following), drain.NewLog(), store.Standby{Holder: t.Holder}
+	tick := time.NewTicker(tickInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case u := <-t.mirror:
+			t.view.Apply(u, time.Now(), func(string, string) {})
+		case u := <-updates:
+			log.Apply(u, func(string, string) {})
+			standby.Saw(log.Sequence, log.Head.GetLease(), time.Now())
+		case <-tick.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if standby.Due(time.Now()) && len(updates) == 0 {
+			if err := t.takeOver(ctx, log, &standby); !errors.Is(err, store.ErrDeposed) {
+				return err
+			}
+		} else if standby.CaughtUp() {
+			t.reportReadiness()
+		}
+	}
+}

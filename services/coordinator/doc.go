@@ -1,0 +1,8 @@
+// Package coordinator is the only writer of drain state. It answers requests, checks
+// what the watchers propose, batches the transitions, and ends drains.
+//
+// It consumes drain.request, drain.cancel and node.restore; drain.request.allocs,
+// alloc.migrated, node.changed and node.deadline; and the mirror. It answers drain.status.
+// It stores the log, which republishes its events. Any number may run: one leads, and
+// the others stand by.
+package coordinator

@@ -1,0 +1,162 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// purgeInterval is how often answered requests are cleared out of their stream.
+const purgeInterval = time.Minute
+
+// inputs reads the coordinator's three input streams. Requests are read from the log's
+// cursor. Watchers repeat whatever still matters, so their streams are read from the end.
+type inputs struct {
+	stream   jetstream.Stream // of requests
+	requests *wire.Reader
+	watchers []*wire.Reader
+	// backlog is the last request that was waiting at the start, or 0.
+	backlog uint64
+	// answered is the stored cursor.
+	answered atomic.Uint64
+}
+
+func openInputs(ctx context.Context, js jetstream.JetStream, log *drain.Log) (_ *inputs, err error) {
+	in := &inputs{}
+	defer func() {
+		if err != nil {
+			in.close()
+		}
+	}()
+	if in.stream, err = js.Stream(ctx, string(wire.Requests)); err != nil {
+		return nil, fmt.Errorf("look up %s: %w", wire.Requests, err)
+	}
+	info := in.stream.CachedInfo()
+	cursor := decide.RequestCursor(log, info.Created)
+	in.answered.Store(cursor)
+	if info.State.Msgs > 0 {
+		in.backlog = info.State.LastSeq
+	}
+	if in.requests, err = wire.Read(ctx, js, wire.Requests, cursor); err != nil {
+		return nil, err
+	}
+	for _, stream := range []wire.Stream{wire.Allocs, wire.Nodes} {
+		info, err := wire.Info(ctx, js, stream)
+		if err != nil {
+			return nil, err
+		}
+		reader, err := wire.Read(ctx, js, stream, info.State.LastSeq)
+		if err != nil {
+			return nil, err
+		}
+		in.watchers = append(in.watchers, reader)
+	}
+	return in, nil
+}
+
+func (in *inputs) close() {
+	if in.requests != nil {
+		in.requests.Close()
+	}
+	for _, reader := range in.watchers {
+		reader.Close()
+	}
+}
+
+func (in *inputs) start(ctx context.Context, s *service.Session) (<-chan decide.Request, <-chan decide.Report) {
+	requests, reports := make(chan decide.Request, 16), make(chan decide.Report, 256)
+	s.Go(func() error { return in.readRequests(ctx, requests) })
+	for _, reader := range in.watchers {
+		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
+	}
+	s.Go(func() error { return in.purge(ctx) })
+	return requests, reports
+}
+
+func (in *inputs) readRequests(ctx context.Context, requests chan<- decide.Request) error {
+	for {
+		msg, err := in.requests.Next(ctx)
+		if err != nil {
+			return err
+		}
+		request := decide.Request{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header, msg.Data)}
+		if err := store.Send(ctx, requests, request); err != nil {
+			return err
+		}
+	}
+}
+
+var reportTypes = map[string]proto.Message{
+	wire.AllocProposal: (*ebbv1.AllocProposal)(nil),
+	wire.AllocMigrated: (*ebbv1.AllocsMigrated)(nil),
+	wire.NodeChanged:   (*ebbv1.NodesChanged)(nil),
+	wire.NodeDeadline:  (*ebbv1.NodesDue)(nil),
+}
+
+func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *wire.Reader, reports chan<- decide.Report) error {
+	for {
+		msg, err := reader.Next(ctx)
+		if err != nil {
+			return err
+		}
+		kind, known := reportTypes[msg.Subject]
+		if !known {
+			continue
+		}
+		report := decide.Report{Message: kind.ProtoReflect().New().Interface(), At: time.Now()}
+		if err := proto.Unmarshal(msg.Data, report.Message); err != nil {
+			s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("passed over a message that does not decode")
+			continue
+		}
+		if msg.Subject == wire.NodeDeadline {
+			if report.LastCancel, err = in.lastCancel(ctx); err != nil {
+				return err
+			}
+		}
+		if err := store.Send(ctx, reports, report); err != nil {
+			return err
+		}
+	}
+}
+
+// lastCancel is what a deadline has to wait for. Other requests, however many, do not hold it up.
+func (in *inputs) lastCancel(ctx context.Context) (uint64, error) {
+	msg, err := in.stream.GetLastMsgForSubject(ctx, wire.DrainCancel)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, fmt.Errorf("look for cancels in %s: %w", wire.Requests, err)
+	}
+	return msg.Sequence, nil
+}
+
+func (in *inputs) purge(ctx context.Context) error {
+	tick := time.NewTicker(purgeInterval)
+	defer tick.Stop()
+	for purged := uint64(0); ; {
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if answered := in.answered.Load(); answered > purged {
+			if err := in.stream.Purge(ctx, jetstream.WithPurgeSequence(answered+1)); err != nil {
+				return fmt.Errorf("purge %s: %w", wire.Requests, err)
+			}
+			purged = answered
+		}
+	}
+}

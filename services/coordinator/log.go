@@ -1,0 +1,31 @@
+package coordinator
+
+import (
+	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// logEvent logs an event that has been stored. The message is its subject.
+func logEvent(log zerolog.Logger, event decide.Event) {
+	var line *zerolog.Event
+	switch m := event.Message.(type) {
+	case *ebbv1.Accepted:
+		line = log.Info().Str("request", m.RequestId).Str("kind", words.Enum(m.Kind)).Uint32("nodes", m.Total)
+	case *ebbv1.Rejected:
+		line = log.Info().Str("request", m.RequestId).Str("kind", words.Enum(m.Kind)).Str("cause", m.Cause)
+	case *ebbv1.DrainStarted:
+		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name)
+	case *ebbv1.DrainBlocked:
+		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("by", m.Blockers[0].Message)
+	case *ebbv1.DrainEnded:
+		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
+	case *ebbv1.DrainRevoked:
+		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
+	default:
+		line = log.Debug()
+	}
+	line.Msg(event.Subject)
+}

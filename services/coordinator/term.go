@@ -1,0 +1,150 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// term is one session of the coordinator: it stands by, then leads until the first error.
+type term struct {
+	*service.Session
+	interval time.Duration
+	start    time.Time
+	view     *cluster.View
+	mirror   <-chan cluster.Update
+
+	core   *decide.Coordinator
+	writer *store.Writer
+	inputs *inputs
+}
+
+func (t *term) reportReadiness() {
+	t.Report(service.MirrorReadiness(t.view.Problem(time.Now()), t.start))
+}
+
+// takeOver opens the inputs first, so that the watchers, who repeat everything
+// when they see a new epoch, are heard.
+func (t *term) takeOver(ctx context.Context, log *drain.Log, standby *store.Standby) (err error) {
+	if t.inputs, err = openInputs(ctx, t.JS, log); err != nil {
+		return err
+	}
+	t.core, t.writer = decide.New(t.view, log, t.inputs.backlog, time.Now()), standby.Writer(t.JS)
+	if err := t.writer.CommitLog(ctx, t.core.Idle()); err != nil {
+		t.inputs.close()
+		return err
+	}
+	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
+	return nil
+}
+
+func (t *term) lead(ctx context.Context) error {
+	defer t.inputs.close()
+	requests, reports := t.inputs.start(ctx, t.Session)
+	// Queries beyond the buffer are dropped, and their senders ask again.
+	queries := make(chan *nats.Msg, 256)
+	subscription, err := t.NATS.ChanSubscribe(wire.DrainStatus, queries)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+
+	tick, batch := time.NewTicker(tickInterval), time.NewTimer(0)
+	defer tick.Stop()
+	defer batch.Stop()
+	var nextStep time.Time
+	for {
+		accepting := requests
+		if t.core.Full() {
+			accepting = nil
+		}
+		select {
+		case u := <-t.mirror:
+			t.core.Mirror(u, time.Now())
+		case r := <-accepting:
+			t.core.Request(r)
+		case r := <-reports:
+			t.core.Report(r)
+		case q := <-queries:
+			t.answer(q)
+		case <-batch.C:
+			stored, err := t.step(ctx)
+			if err != nil {
+				return err
+			}
+			if !stored {
+				continue
+			}
+			nextStep = time.Now().Add(t.interval)
+		case <-tick.C:
+			if err := t.renew(ctx); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			t.writer.Resign()
+			return errors.Join(ctx.Err(), t.writer.CommitLog(ctx, t.core.Idle()))
+		}
+		batch.Reset(time.Until(nextStep))
+	}
+}
+
+// step decides, and reports whether that came to anything. Deciding is left until the moment
+// of the commit, so that no decision waits out the batch interval and grows old.
+func (t *term) step(ctx context.Context) (stored bool, err error) {
+	for len(t.mirror) > 0 {
+		t.core.Mirror(<-t.mirror, time.Now())
+	}
+	if !t.writer.Sure(time.Now()) {
+		return false, nil
+	}
+	commits := t.core.Step(time.Now())
+	for _, commit := range commits {
+		if err := t.writer.CommitLog(ctx, commit); err != nil {
+			return false, err
+		}
+		t.inputs.answered.Store(commit.Head.RequestCursor)
+		for _, event := range commit.Events {
+			logEvent(t.Log, event)
+		}
+	}
+	return len(commits) > 0, nil
+}
+
+func (t *term) renew(ctx context.Context) error {
+	t.reportReadiness()
+	if !t.writer.RenewalDue(time.Now()) {
+		return nil
+	}
+	return t.writer.CommitLog(ctx, t.core.Idle())
+}
+
+// answer replies to a status query, unless another coordinator may know better by now.
+func (t *term) answer(msg *nats.Msg) {
+	if !t.writer.Sure(time.Now()) {
+		return
+	}
+	body, query := wire.BodyOf(msg.Header, msg.Data), &ebbv1.StatusQuery{}
+	var reply *ebbv1.StatusReply
+	if err := body.Decode(query); err != nil {
+		reply = &ebbv1.StatusReply{Error: err.Error()}
+	} else {
+		reply = t.core.Status(query, time.Now())
+	}
+	data, err := body.Encode(reply)
+	if err == nil {
+		err = msg.Respond(data)
+	}
+	if err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
+		t.Log.Warn().Err(err).Msg("could not answer a status query")
+	}
+}

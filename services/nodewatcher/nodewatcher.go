@@ -1,0 +1,25 @@
+package nodewatcher
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/watch"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// Config is what the service needs. Only NATS is required.
+type Config struct {
+	NATS *nats.Conn
+	Log  zerolog.Logger
+	// Ready is told nil when the service can do its work, and otherwise why not.
+	Ready func(error)
+}
+
+// Run serves until ctx ends, and keeps trying while NATS is away.
+func Run(ctx context.Context, c Config) error {
+	return service.RunWatcher(ctx, service.Env(c), wire.MirrorNodes, watch.NewNodes)
+}
