@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const releaseTimeout = 30 * time.Second
+
+func newCancel() *cobra.Command {
+	var t target
+	r := &ebbv1.CancelRequest{}
+	cmd := &cobra.Command{
+		Use:   "cancel NODE... | --request ID | --all",
+		Short: "End drains, and put their nodes back in service",
+		Long: `End drains, and lift the cordons that ebb placed for them.
+Allocs that have moved stay where they are.`,
+		Example: `  ebb cancel client1
+  ebb cancel --all --keep-cordon -m "wrong rack"`,
+		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			r.Id, r.Nodes = newRequestID(), nodes
+			if err := checked(r, drain.CheckCancelRequest(r)); err != nil {
+				return err
+			}
+			return t.use(cmd, func(ctx context.Context, c *client) error { return c.release(ctx, r, "drain cancelled; ") })
+		}),
+	}
+	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel every drain of the request with this `ID`")
+	cmd.Flags().BoolVar(&r.All, "all", false, "cancel every drain")
+	cmd.Flags().BoolVar(&r.KeepCordon, "keep-cordon", false, "leave the nodes cordoned")
+	cmd.Flags().StringVarP(&r.Message, "message", "m", "", "why, for whoever looks")
+	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	return cmd
+}
+
+func newRestore() *cobra.Command {
+	var t target
+	cmd := &cobra.Command{
+		Use:   "restore NODE...",
+		Short: "Put drained nodes back in service",
+		Long: `Lift the cordon that ebb placed on nodes whose drains have ended.
+A cordon that someone else placed is left alone.`,
+		Example: "  ebb restore client1",
+		Args:    namesNodes,
+		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			r := &ebbv1.RestoreRequest{Id: newRequestID(), Nodes: nodes}
+			if err := checked(r, drain.CheckRestoreRequest(r)); err != nil {
+				return err
+			}
+			return t.use(cmd, func(ctx context.Context, c *client) error {
+				if err := c.runLocally(ctx, bridgeProcess); err != nil {
+					return err
+				}
+				if err := c.awaitCluster(ctx); err != nil {
+					return err
+				}
+				return c.release(ctx, r, "")
+			})
+		}),
+	}
+	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	return cmd
+}
+
+// release submits a cancel or a restore, and waits until the cluster shows the cordons lifted.
+func (c *client) release(ctx context.Context, r request, done string) error {
+	// With no jobwatcher, no other drain in this process's state moves anything.
+	answer, _, err := c.submit(ctx, r, nodewatcherProcess, coordinatorProcess)
+	if err == nil {
+		err = c.runLocally(ctx, bridgeProcess)
+	}
+	if err != nil {
+		return err
+	}
+	if answer.Total == 0 {
+		c.result("no drain is under way")
+		return nil
+	}
+
+	query, drains := &ebbv1.StatusQuery{}, map[string]*ebbv1.DrainStatus{}
+	if answer.Total == 1 {
+		query.Node = answer.Nodes[0].Node.Id
+	}
+	restoring := func(node *ebbv1.AcceptedNode) bool { return drains[node.Node.Id].GetRestoring() }
+	for start := time.Now(); ; {
+		reply, err := c.status(ctx, query)
+		if err != nil {
+			return err
+		}
+		for _, d := range reply.Drains {
+			drains[d.Node.Id] = d
+		}
+		i := slices.IndexFunc(answer.Nodes, restoring)
+		if i < 0 {
+			break
+		}
+		waiting := drains[answer.Nodes[i].Node.Id]
+		problem := waiting.Node.Name + ": " + waiting.Blockers[0].Message
+		if time.Since(start) >= quietTime {
+			c.wait(problem)
+		}
+		if !pause(ctx, pollInterval/4) {
+			return gaveUp(ctx, "the request was accepted, and the cordon will be lifted when ebb can; "+problem)
+		}
+	}
+	for _, node := range answer.Nodes {
+		state := "in service"
+		if drains[node.Node.Id].GetCordoned() {
+			state = "still cordoned"
+		}
+		c.result("%s: %s%s", node.Node.Name, done, state)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+// Package cli is the ebb command line.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/words"
+)
+
+// The exit codes, other than 0.
+const (
+	exitFailed   = 1
+	exitUsage    = 2
+	exitNoAnswer = 3
+)
+
+// exitError is an error with its exit code. One with no message has been reported already.
+type exitError struct {
+	code    int
+	message string
+}
+
+func (e *exitError) Error() string { return e.message }
+
+func exitf(code int, format string, args ...any) error {
+	return &exitError{code, fmt.Sprintf(format, args...)}
+}
+
+// Main runs a command, and returns its exit code.
+func Main(args []string, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the process the hard way.
+	context.AfterFunc(ctx, stop)
+
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	exit, ours := errors.AsType[*exitError](err)
+	if !ours {
+		// Every command's own errors have a code, so this one is from parsing the command line.
+		exit = &exitError{exitUsage, fmt.Sprintf("%s (see '%s --help')", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())}
+	}
+	if exit.message != "" {
+		_, _ = fmt.Fprintln(stderr, "ebb:", words.Printable(exit.message))
+	}
+	return exit.code
+}
+
+// action adapts a command's work to cobra, and gives an error with no exit code that of a failure.
+func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if _, coded := errors.AsType[*exitError](err); err == nil || coded {
+			return err
+		}
+		return &exitError{exitFailed, err.Error()}
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "ebb",
+		Short: "Empty the nodes of a cluster without taking services down",
+		Long: `ebb empties the nodes of a cluster without taking services down, and tells other
+services when a node is safe to switch off.
+
+Exit codes: 0 done; 1 failed or cancelled; 2 bad usage or rejected; 3 no answer in time.`,
+		Example: `  ebb demo
+  ebb drain --cluster nomad client1`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(newDemo(), newServe(), newDrain(), newStatus(), newEvents(), newCancel(), newRestore(), newVersion())
+	return root
+}
+
+func newVersion() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print ebb's version",
+		Example: "  ebb version",
+		Args:    cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			info, _ := debug.ReadBuildInfo()
+			newScreen(cmd).result("ebb %s %s", info.Main.Version, info.GoVersion)
+		},
+	}
+}
+
+// namesNodes is cobra.MinimumNArgs(1), in the operator's words.
+func namesNodes(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("name at least one node")
+	}
+	return nil
+}
+
+// refuseWith is an error if any of the flags is set, and names it and what it cannot go with.
+func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
+	for _, flag := range flags {
+		if cmd.Flags().Changed(flag) {
+			return exitf(exitUsage, "--%s does not go with %s", flag, what)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ebb/ebb/services/bridge"
+)
+
+// maxSimAllocs is several times the largest cluster that anyone has published.
+const maxSimAllocs = 10_000_000
+
+// clusterFlags say which cluster a bridge drives.
+type clusterFlags struct {
+	kind    string
+	apiRate float64
+	adopt   bool
+	sim     bridge.SimulatorConfig
+}
+
+func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
+	flags.StringVar(&f.kind, "cluster", "", usage)
+	flags.Float64Var(&f.apiRate, "api-rate", 100, "the most calls a second on the cluster's API")
+	flags.BoolVar(&f.adopt, "adopt-cluster", false, "take over stored state that seems to be another cluster's")
+	f.addSim(flags)
+}
+
+func (f *clusterFlags) addSim(flags *pflag.FlagSet) {
+	flags.IntVar(&f.sim.Nodes, "sim-nodes", 5, "nodes in a new simulated cluster")
+	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each of them")
+	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated alloc takes to be healthy")
+}
+
+func (f *clusterFlags) open() (bridge.Cluster, error) {
+	if f.apiRate <= 0 || math.IsNaN(f.apiRate) {
+		return bridge.Cluster{}, exitf(exitUsage, "--api-rate must be more than 0")
+	}
+	f.apiRate = min(f.apiRate, math.MaxFloat64)
+	switch f.kind {
+	case "nomad":
+		c, err := bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate})
+		if err != nil {
+			return c, exitf(exitUsage, "%v", err)
+		}
+		return c, nil
+	case "sim":
+		if f.sim.Nodes < 1 || f.sim.AllocsPerNode < 0 || f.sim.StartDelay < 0 {
+			return bridge.Cluster{}, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
+		}
+		if max(f.sim.AllocsPerNode, 1) > maxSimAllocs/f.sim.Nodes {
+			return bridge.Cluster{}, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
+		}
+		f.sim.APIRate = f.apiRate
+		return bridge.Simulator(f.sim), nil
+	case "":
+		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad or --cluster sim")
+	default:
+		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is neither nomad nor sim", f.kind)
+	}
+}
+
+const dataUsage = "directory for ebb's state (default: one for each cluster, under $XDG_STATE_HOME/ebb or ~/.local/state/ebb)"
+
+var notInFileNames = regexp.MustCompile(`^\w+://|[^\w.]+`)
+
+// dataDir is the directory given, or else the user's own for that kind of cluster at that address.
+// So two ebbs for one cluster meet at its lock, and two clusters never share state.
+func dataDir(given, kind, address string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	state := os.Getenv("XDG_STATE_HOME")
+	if state == "" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("find a place for ebb's state; give one with --data: %w", err)
+		}
+		state = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Join(state, "ebb", kind+notInFileNames.ReplaceAllString(address, "-")), nil
+}

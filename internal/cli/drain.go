@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+type drainFlags struct {
+	target
+	deadline, settle                                     time.Duration
+	noDeadline, now, ignoreSystem, update, detach, force bool
+	onDeadline, message                                  string
+	concurrency                                          int
+	meta                                                 []string
+}
+
+func newDrain() *cobra.Command {
+	f := &drainFlags{}
+	cmd := &cobra.Command{
+		Use:   "drain NODE...",
+		Short: "Empty nodes, and follow them to the end",
+		Long: `Empty nodes, and follow them to the end. A node goes by its name, its id or a
+unique prefix of its id. A node that already has a drain keeps it, and the request joins it.
+
+Ctrl-C and --timeout stop the following, not the drain. With --cluster they suspend
+the drain, and the same command resumes it.`,
+		Example: `  ebb drain client1
+  ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
+  ebb drain --cluster nomad client1`,
+		Args: namesNodes,
+		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			request, err := f.request(cmd, nodes)
+			if err != nil {
+				return err
+			}
+			return f.use(cmd, func(ctx context.Context, c *client) error { return c.drain(ctx, request, f.detach) })
+		}),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long each node's drain may take")
+	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
+	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
+	flags.StringVar(&f.onDeadline, "on-deadline", "", "force or fail (default: force, on Nomad)")
+	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
+	flags.DurationVar(&f.settle, "settle", drain.DefaultSettle, "the longest wait for replacements once a node is empty")
+	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
+	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
+	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
+	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
+	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
+	flags.BoolVar(&f.force, "force", false, "")
+	flags.Lookup("force").Hidden = true
+	f.target.add(cmd, 0, "stop following after this long")
+	return cmd
+}
+
+// request sets only the fields whose flags were given, since only those count when it joins a drain.
+func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
+	switch {
+	case f.force:
+		return nil, exitf(exitUsage, "--force means opposite things in Nomad and kubectl. For Nomad's, which stops everything at once, use --now; "+
+			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
+	case f.concurrency < 1:
+		return nil, exitf(exitUsage, "--concurrency must be at least 1")
+	case f.detach && f.kind != "":
+		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
+	}
+	r := &ebbv1.DrainRequest{
+		Id: newRequestID(), Nodes: nodes, NoDeadline: f.noDeadline, Now: f.now, Update: f.update,
+		Concurrency: uint32(min(f.concurrency, drain.MaxNodes)), Message: f.message, Meta: map[string]string{},
+	}
+	given := cmd.Flags().Changed
+	if given("deadline") {
+		r.Deadline = durationpb.New(f.deadline)
+	}
+	if given("settle") {
+		r.Settle = durationpb.New(f.settle)
+	}
+	if given("ignore-system") {
+		r.IgnoreSystem = &f.ignoreSystem
+	}
+	if given("on-deadline") {
+		if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(f.onDeadline)]); r.OnDeadline == 0 {
+			return nil, exitf(exitUsage, "--on-deadline %q is neither force nor fail", f.onDeadline)
+		}
+	}
+	for _, pair := range f.meta {
+		key, value, ok := strings.Cut(pair, "=")
+		if _, repeated := r.Meta[key]; !ok || repeated {
+			return nil, exitf(exitUsage, "--meta %q must be KEY=VALUE, with a key of its own", pair)
+		}
+		r.Meta[key] = value
+	}
+	return r, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
+}
+
+func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+	// Nothing is stored until the cluster answers. A request left behind by a command
+	// that seemed to do nothing would drain its nodes on some later run.
+	if err := c.runLocally(ctx, bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess); err != nil {
+		return err
+	}
+	if err := c.awaitCluster(ctx); err != nil {
+		return err
+	}
+	answer, events, err := c.submit(ctx, r, coordinatorProcess)
+	if err != nil {
+		return err
+	}
+	say := c.note
+	if detach {
+		say = c.result
+	}
+	for _, node := range answer.Nodes {
+		say("%s", acceptedLine(node, answer))
+	}
+	if detach {
+		return nil
+	}
+	if err := c.noteResumed(ctx, r.Id); err != nil {
+		return err
+	}
+	return c.follow(ctx, answer, events)
+}
+
+// noteResumed names the drains that an ebb in this process has found unfinished in its state.
+func (c *client) noteResumed(ctx context.Context, requestID string) error {
+	if c.kind == "" {
+		return nil
+	}
+	open, err := c.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	for _, d := range open.GetDrains() {
+		if !serves(d.Requests, requestID) {
+			c.note("warning: the unfinished drain of %s also goes on while this command runs", d.Node.Name)
+		}
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newEvents() *cobra.Command {
+	var t target
+	var all, noFollow, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "Print events as they happen, or those of the last seven days",
+		Example: `  ebb events
+  ebb events --all --no-follow --json`,
+		Args: cobra.NoArgs,
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			return t.use(cmd, func(ctx context.Context, c *client) error {
+				write := c.printEvent
+				if asJSON {
+					write = c.printEventJSON
+				}
+				if noFollow || c.kind != "" {
+					return c.history(ctx, write)
+				}
+				return c.tail(ctx, all, write)
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "start with the stored events")
+	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "print the stored events, and exit")
+	cmd.Flags().BoolVar(&asJSON, "json", false, `print one {"subject", "sequence", "event"} object a line`)
+	t.add(cmd, 0, "stop after this long")
+	return cmd
+}
+
+func (c *client) history(ctx context.Context, write func(bus.Event) error) error {
+	var after uint64
+	return c.retry(ctx, func(context.Context) error {
+		for event, err := range c.bus.History(ctx, after) {
+			if err != nil {
+				return err
+			}
+			if err := write(event); err != nil {
+				return exitf(exitFailed, "%v", err)
+			}
+			after = event.Sequence
+		}
+		return nil
+	})
+}
+
+// tail prints events until it is interrupted or its time is up, which is how it is meant to end.
+func (c *client) tail(ctx context.Context, all bool, write func(bus.Event) error) error {
+	var after uint64
+	if !all {
+		var err error
+		if after, err = c.sequence(ctx); err != nil {
+			return err
+		}
+	}
+	for events := c.events(ctx, after); ; {
+		select {
+		case event := <-events:
+			if err := write(event); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (c *client) printEventJSON(event bus.Event) error {
+	data, err := compactJSON(event.Message)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(c.stdout).Encode(struct {
+		Subject  bus.Subject     `json:"subject"`
+		Sequence uint64          `json:"sequence"`
+		Event    json.RawMessage `json:"event"`
+	}{event.Subject, event.Sequence, data})
+}
+
+func (c *client) printEvent(event bus.Event) error {
+	at, text := eventWords(event.Message)
+	c.result("%s  %-16s  %s", at.AsTime().Local().Format(time.DateTime), event.Subject, text)
+	return nil
+}
+
+func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
+	var parts []string
+	switch m := event.(type) {
+	case *ebbv1.Accepted:
+		for _, node := range m.Nodes {
+			parts = append(parts, node.Node.Name)
+		}
+		return m.At, fmt.Sprintf("request %s: %s %s", m.RequestId, words.Enum(m.Kind), words.List(parts))
+	case *ebbv1.Rejected:
+		return m.At, fmt.Sprintf("request %s: %s", m.RequestId, m.Cause)
+	case *ebbv1.DrainStarted:
+		return m.At, m.Node.Name + ": " + startedWords(m)
+	case *ebbv1.DrainBlocked:
+		for _, blocker := range m.Blockers {
+			parts = append(parts, blockerWords(blocker, m.At.AsTime()))
+		}
+		return m.At, m.Node.Name + ": " + strings.Join(parts, "; ")
+	case *ebbv1.DrainEnded:
+		for _, line := range endingLines(m) {
+			parts = append(parts, strings.TrimSpace(line))
+		}
+		return m.EndedAt, strings.Join(parts, "; ")
+	case *ebbv1.DrainRevoked:
+		return m.At, m.Node.Name + ": " + m.Message
+	case *ebbv1.AllocTransition:
+		for _, job := range m.Jobs {
+			parts = append(parts, fmt.Sprintf("%d of %s", len(job.Moves), job.JobId))
+		}
+		return m.At, "stop " + words.List(parts)
+	case *ebbv1.NodeTransition:
+		for _, step := range m.Steps {
+			parts = append(parts, words.Enum(step.Kind)+" "+words.ShortID(step.NodeId))
+		}
+		return m.At, words.List(parts)
+	default:
+		return nil, ""
+	}
+}

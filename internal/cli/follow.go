@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func serves(requests []*ebbv1.RequestRef, requestID string) bool {
+	return slices.ContainsFunc(requests, func(r *ebbv1.RequestRef) bool { return r.Id == requestID })
+}
+
+// follow shows a request's drains until all have ended. Endings come from the log, so
+// none is missed. Progress comes from asking, and may skip steps.
+func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-chan bus.Event) error {
+	defer c.show(nil)
+	statuses, progress := c.poll(ctx, answer.RequestId), newProgress(c.screen)
+	var open []*ebbv1.DrainStatus
+	ended, complete := map[string]bool{}, 0
+	for len(ended) < int(answer.Total) {
+		select {
+		case event := <-events:
+			switch m := event.Message.(type) {
+			case *ebbv1.DrainStarted:
+				if serves(m.Requests, answer.RequestId) && !c.terminal {
+					c.note("%s: %s", m.Node.Name, startedWords(m))
+				}
+			case *ebbv1.DrainEnded:
+				if serves(m.Requests, answer.RequestId) {
+					ended[m.DrainId] = true
+					if m.Phase == ebbv1.Phase_PHASE_COMPLETE {
+						complete++
+					}
+					c.show(nil)
+					for _, line := range endingLines(m) {
+						c.result("%s", line)
+					}
+				}
+			}
+		case reply := <-statuses:
+			open = slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return ended[d.DrainId] })
+			progress.update(open, time.Now())
+		case <-ctx.Done():
+			return c.stoppedFollowing(ctx, answer, open)
+		}
+	}
+	if answer.Total > 1 {
+		c.result("%d of %d nodes drained", complete, answer.Total)
+	}
+	if complete < int(answer.Total) {
+		return &exitError{code: exitFailed}
+	}
+	return nil
+}
+
+// poll sends the status of a request's open drains, again and again.
+func (c *client) poll(ctx context.Context, requestID string) <-chan *ebbv1.StatusReply {
+	statuses := make(chan *ebbv1.StatusReply)
+	c.helpers.Go(func() {
+		for {
+			start := time.Now()
+			reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: requestID, OpenOnly: true})
+			// A request for thousands of nodes takes the coordinator a while to report on, so it is asked less often.
+			rest := min(max(pollInterval, 10*time.Since(start)), 25*pollInterval)
+			if err != nil || store.Send(ctx, statuses, reply) != nil || !pause(ctx, rest) {
+				return
+			}
+		}
+	})
+	return statuses
+}
+
+func (c *client) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepted, open []*ebbv1.DrainStatus) error {
+	c.show(nil)
+	for _, d := range open {
+		if d.Phase != ebbv1.Phase_PHASE_SCHEDULED || len(open) == 1 {
+			c.note("%s still %s: %s", d.Node.Name, phaseWords(d.Phase), d.Blockers[0].Message)
+		}
+	}
+	cancel := "--request " + answer.RequestId
+	if c.kind != "" {
+		return gaveUp(ctx, fmt.Sprintf("the drain is suspended, with its cordon in place and its deadline running. "+
+			"Run this command again to resume it, or end it with 'ebb cancel %s' and the same --cluster and --data", cancel))
+	}
+	return gaveUp(ctx, fmt.Sprintf("no longer following, but the drain goes on. See 'ebb status', or end it with 'ebb cancel %s'", cancel))
+}
+
+func acceptedLine(node *ebbv1.AcceptedNode, answer *ebbv1.Accepted) string {
+	what := "scheduled as drain"
+	if node.AlreadyScheduled {
+		what = "already scheduled; joined drain"
+	}
+	return fmt.Sprintf("%s: %s %s (request %s)", node.Node.Name, what, node.DrainId, answer.RequestId)
+}
+
+func startedWords(m *ebbv1.DrainStarted) string {
+	if m.Deadline == nil {
+		return "started, with no deadline"
+	}
+	return fmt.Sprintf("started; will %s in %s", words.Enum(m.OnDeadline), words.Duration(m.Deadline.AsTime().Sub(m.At.AsTime())))
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/mattn/go-runewidth"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func phaseWords(phase ebbv1.Phase) string {
+	if phase == ebbv1.Phase_PHASE_STOPPING_SYSTEM {
+		return "stopping system allocs"
+	}
+	return words.Enum(phase)
+}
+
+// table lines up the cells of rows.
+func table(indent string, rows [][]string) []string {
+	var widths []int
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = words.Printable(cell)
+			if i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], runewidth.StringWidth(row[i]))
+		}
+	}
+	var lines []string
+	for _, row := range rows {
+		line := indent
+		for i, cell := range row {
+			line += runewidth.FillRight(cell, widths[i]+2)
+		}
+		lines = append(lines, strings.TrimRight(line, " "))
+	}
+	return lines
+}
+
+// statusLines is an open drain, with its jobs and what it waits for.
+func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
+	headline := d.Node.Name + ": " + phaseWords(d.Phase)
+	if d.StartedAt != nil {
+		headline += fmt.Sprintf(", %s in; %s", words.Duration(now.Sub(d.StartedAt.AsTime())), deadlineWords(d, now))
+	}
+	var rows [][]string
+	for _, job := range d.Jobs {
+		health := words.Enum(job.Class)
+		if job.Class == ebbv1.Class_CLASS_SERVICE {
+			health = fmt.Sprintf("%d of %d healthy", job.Healthy, job.Count)
+		}
+		const width = 10
+		done := int(width * job.AllocsLeft / job.Allocs)
+		bar := "[" + strings.Repeat("#", done) + strings.Repeat(".", width-done) + "]"
+		rows = append(rows, []string{job.Job, bar, fmt.Sprintf("%d of %d gone", job.AllocsLeft, job.Allocs), health})
+	}
+	lines := append([]string{headline}, table("  ", rows)...)
+	for _, warning := range d.Warnings {
+		lines = append(lines, "  warning: "+warning)
+	}
+	return append(lines, blockerLines(d.Blockers, now)...)
+}
+
+func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
+	switch {
+	case d.Forced:
+		return "forced"
+	case d.Deadline == nil:
+		return "no deadline"
+	default:
+		return fmt.Sprintf("will %s in %s", words.Enum(d.OnDeadline), words.Duration(d.Deadline.AsTime().Sub(now)))
+	}
+}
+
+func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
+	var lines []string
+	for _, b := range blockers {
+		lines = append(lines, "  - "+blockerWords(b, now))
+	}
+	return lines
+}
+
+func blockerWords(b *ebbv1.Blocker, now time.Time) string {
+	hope := ""
+	if !b.WaitingHelps {
+		hope = "; waiting will not help"
+	}
+	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), hope)
+}
+
+func endingWords(e *ebbv1.DrainEnded) string {
+	switch {
+	case e.Phase == ebbv1.Phase_PHASE_COMPLETE:
+		return fmt.Sprintf("complete in %s; %s gone", words.Duration(e.EndedAt.AsTime().Sub(e.StartedAt.AsTime())), words.Count(e.AllocsLeft, "alloc"))
+	case e.Reason == ebbv1.EndReason_END_REASON_CANCELLED:
+		return e.Message
+	default:
+		return words.Enum(e.Phase) + ": " + e.Message
+	}
+}
+
+// endingLines is an ending, with all that whoever switches the node off should know.
+func endingLines(e *ebbv1.DrainEnded) []string {
+	lines := []string{e.Node.Name + ": " + endingWords(e)}
+	list := func(label string, allocs []*ebbv1.AllocRef) {
+		var names []string
+		for _, a := range allocs {
+			names = append(names, fmt.Sprintf("%s (%s)", a.Name, words.ShortID(a.Id)))
+		}
+		if len(names) > 0 {
+			lines = append(lines, fmt.Sprintf("  %s: %s", label, strings.Join(names, ", ")))
+		}
+	}
+	list("forced", e.Forced)
+	list("not seen to exit", e.Unconfirmed)
+	list("left running", e.Exempt)
+	list("had not left", e.Remaining)
+	for _, job := range e.Short {
+		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", job.Job, job.Healthy, job.Count))
+	}
+	return lines
+}

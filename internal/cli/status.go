@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newStatus() *cobra.Command {
+	var t target
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "status [NODE]",
+		Short: "Show each node's latest drain, and what it is waiting for",
+		Example: `  ebb status
+  ebb status client1 --json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			query := &ebbv1.StatusQuery{}
+			if len(args) == 1 {
+				query.Node = words.Clip(args[0], 64<<10)
+			}
+			return t.use(cmd, func(ctx context.Context, c *client) error {
+				// Without a bridge, looking changes nothing in the cluster.
+				if err := c.runLocally(ctx, coordinatorProcess); err != nil {
+					return err
+				}
+				reply, err := c.status(ctx, query)
+				switch {
+				case err != nil:
+					return err
+				case asJSON:
+					return c.printJSON(reply)
+				default:
+					c.printStatus(reply, query.Node, time.Now())
+					return nil
+				}
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
+	t.add(cmd, 10*time.Second, "give up after this long")
+	return cmd
+}
+
+// compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.
+func compactJSON(m proto.Message) (json.RawMessage, error) {
+	data, err := protojson.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	var compact bytes.Buffer
+	err = json.Compact(&compact, data)
+	return compact.Bytes(), err
+}
+
+func (c *client) printJSON(m proto.Message) error {
+	data, err := compactJSON(m)
+	if err == nil {
+		_, err = fmt.Fprintf(c.stdout, "%s\n", data)
+	}
+	return err
+}
+
+func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
+	var lines []string
+	if c.kind != "" {
+		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs.", c.kind)
+		for _, d := range reply.Drains {
+			d.Blockers = nil
+		}
+	} else if reply.MirrorProblem != "" {
+		c.note("warning: the mirror of the cluster is stale: %s", reply.MirrorProblem)
+	}
+	switch {
+	case len(reply.Drains) == 0 && node != "":
+		lines = []string{node + " has no drain"}
+	case len(reply.Drains) == 0:
+		lines = []string{"no drains"}
+	case node == "":
+		lines = overview(reply.Drains, now)
+	default:
+		for _, d := range reply.Drains {
+			lines = append(lines, detail(d, now)...)
+		}
+	}
+	for _, line := range lines {
+		c.result("%s", line)
+	}
+}
+
+// overview has a row for each drain: those under way, then those to come, then the rest.
+func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
+	rank := func(d *ebbv1.DrainStatus) int {
+		switch {
+		case d.Ending != nil:
+			return 2
+		case d.StartedAt == nil:
+			return 1
+		default:
+			return 0
+		}
+	}
+	slices.SortFunc(drains, func(a, b *ebbv1.DrainStatus) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Node.Name, b.Node.Name))
+	})
+	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
+	for _, d := range drains {
+		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
+		for _, job := range d.Jobs {
+			gone, all = gone+job.AllocsLeft, all+job.Allocs
+		}
+		about := ""
+		if len(d.Blockers) > 0 {
+			about = blockerWords(d.Blockers[0], now)
+		} else if d.Ending != nil {
+			about = d.Ending.Message + "; " + cordonWords(d)
+		}
+		rows = append(rows, []string{
+			d.Node.Name, words.Enum(d.Phase), fmt.Sprintf("%d/%d", gone, all), words.Duration(now.Sub(d.RequestedAt.AsTime())), about,
+		})
+	}
+	return table("", rows)
+}
+
+func cordonWords(d *ebbv1.DrainStatus) string {
+	switch {
+	case d.Restoring:
+		return "going back into service"
+	case d.Revoked:
+		return "since put back in service"
+	case d.Cordoned:
+		return "cordoned"
+	default:
+		return "not cordoned"
+	}
+}
+
+func detail(d *ebbv1.DrainStatus, now time.Time) []string {
+	lines, requests := statusLines(d, now), d.Requests
+	if d.Ending != nil {
+		lines, requests = endingLines(d.Ending), d.Ending.Requests
+		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
+		lines = append(lines, blockerLines(d.Blockers, now)...)
+	}
+	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
+	for _, r := range requests {
+		line := "  request " + r.Id
+		if r.Message != "" {
+			line += fmt.Sprintf(" %q", r.Message)
+		}
+		for _, key := range slices.Sorted(maps.Keys(r.Meta)) {
+			line += fmt.Sprintf(" %s=%s", key, r.Meta[key])
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/words"
+)
+
+// target says which ebb a command talks to: a deployed one over NATS, or with
+// --cluster one that lives in this process for as long as the command does.
+type target struct {
+	clusterFlags
+	nats, data string
+	timeout    time.Duration
+}
+
+func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
+	flags := cmd.Flags()
+	flags.StringVar(&t.nats, "nats", "", natsUsage)
+	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad or sim")
+	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
+	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
+	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
+		flags.Lookup(rare).Hidden = true
+	}
+}
+
+var errTimeout = errors.New("timed out")
+
+// use calls work with a client of the target, and a context that ends with the timeout.
+func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
+	if t.timeout < 0 {
+		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
+	}
+	s := &stack{log: zerolog.Nop(), natsURL: t.nats, adopt: t.adopt}
+	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind}
+	ctx := s.begin(cmd.Context())
+	defer func() {
+		if stopped := s.stop(); stopped != nil {
+			err = stopped
+		}
+	}()
+	if t.kind != "" {
+		err = t.startLocal(cmd, s)
+	} else {
+		err = refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster")
+	}
+	if err != nil {
+		return err
+	}
+	if c.nc, err = s.connect(cmd.Name()); err != nil {
+		return err
+	}
+	defer c.nc.Close()
+
+	var cancel context.CancelFunc
+	if t.timeout > 0 {
+		ctx, cancel = context.WithTimeoutCause(ctx, t.timeout, fmt.Errorf("%w after %s", errTimeout, words.Duration(t.timeout)))
+	} else {
+		ctx, cancel = context.WithCancel(ctx)
+	}
+	defer c.helpers.Wait()
+	defer cancel()
+	if err := c.open(ctx); err != nil {
+		return err
+	}
+	return work(ctx, c)
+}
+
+func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
+	if err := refuseWith(cmd, "--cluster, which runs an ebb of its own", "nats"); err != nil {
+		return err
+	}
+	if s.cluster, err = t.open(); err != nil {
+		return err
+	}
+	dir, err := dataDir(t.data, t.kind, s.cluster.Address())
+	if err != nil {
+		return err
+	}
+	s.server, err = natsd.Start(dir, natsd.Listen{}, s.log)
+	if errors.Is(err, natsd.ErrInUse) {
+		return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, interrupt it first", err)
+	}
+	return err
+}

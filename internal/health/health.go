@@ -1,0 +1,72 @@
+// Package health serves /healthz and /readyz for the services of one process.
+package health
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/ebb/ebb/internal/words"
+)
+
+// ErrStarting is the state of a service that has not reported yet.
+var ErrStarting = errors.New("starting")
+
+// Board has the readiness of each service. The zero Board is empty.
+type Board struct {
+	mu       sync.Mutex
+	problems map[string]error
+}
+
+// Add puts a service on the board, not ready, and returns what it reports by.
+func (b *Board) Add(service string) func(error) {
+	report := func(problem error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.problems == nil {
+			b.problems = map[string]error{}
+		}
+		b.problems[service] = problem
+	}
+	report(ErrStarting)
+	return report
+}
+
+// Problem is why a service is not ready, or nil.
+func (b *Board) Problem(service string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.problems[service]
+}
+
+// Handler answers /healthz with 200 while the process runs, and /readyz with a line
+// for each service, and 200 if all are ready or else 503.
+func (b *Board) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		b.mu.Lock()
+		problems := maps.Clone(b.problems)
+		b.mu.Unlock()
+		status, body := http.StatusOK, ""
+		for _, service := range slices.Sorted(maps.Keys(problems)) {
+			state := "ready"
+			if problem := problems[service]; problem != nil {
+				status, state = http.StatusServiceUnavailable, words.Printable(problem.Error())
+			}
+			body += fmt.Sprintf("%s: %s\n", service, state)
+		}
+		reply(w, status, body)
+	})
+	return mux
+}
+
+func reply(w http.ResponseWriter, status int, body string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write([]byte(body))
+}
