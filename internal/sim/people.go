@@ -128,3 +128,12 @@ func (c *Cluster) Delete(name string) {
 	c.publish(cluster.Report{DeletedNodes: []string{n.id}})
 	c.lose(n)
 }
+
+// Twin adds a node with the name of another, as a machine that has been set up afresh does.
+func (c *Cluster) Twin(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.addNode(name + " again")
+	n.name = name
+	c.publishNode(n)
+}

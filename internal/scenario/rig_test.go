@@ -1,0 +1,331 @@
+package scenario
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/watch"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const tick = 100 * time.Millisecond
+
+// service is a part of the rig that can be stopped and started.
+type service string
+
+const (
+	bridge      service = "bridge"
+	coordinator service = "coordinator"
+	nodewatcher service = "nodewatcher"
+	jobwatcher  service = "jobwatcher"
+	deadline    service = "deadline"
+)
+
+var services = []service{bridge, nodewatcher, jobwatcher, deadline, coordinator}
+
+// rig is the services' cores, joined by streams in memory. Messages take no time.
+type rig struct {
+	*testing.T
+	*sim.Cluster
+	now, began time.Time
+	witness    *witness
+
+	bridge      *relay.Bridge
+	coordinator *decide.Coordinator
+	watchers    map[service]watch.Watcher
+
+	mirror   stream[*ebbv1.MirrorRecord]
+	log      stream[*ebbv1.LogRecord]
+	epoch    uint64
+	requests []decide.Request
+	events   []decide.Event
+
+	// lag is how late the cluster's news reaches the bridge.
+	lag      time.Duration
+	inFlight []lateReport
+	watching bool
+	// holdCalls keeps the bridge from making calls, as its rate limit may.
+	holdCalls bool
+	// commitsLeft, unless negative, is how many more commits the coordinator stores before it dies.
+	commitsLeft int
+}
+
+type lateReport struct {
+	cluster.Report
+	at time.Time
+}
+
+// stream keeps the last record of each subject, as JetStream does.
+type stream[R interface {
+	proto.Message
+	GetRemoved() bool
+}] struct {
+	sequence uint64
+	records  map[string]R
+	head     R
+}
+
+func (s *stream[R]) commit(records []R, head R, subject func(R) string) []R {
+	if s.records == nil {
+		s.records = map[string]R{}
+	}
+	for _, r := range records {
+		if s.records[subject(r)] = r; r.GetRemoved() {
+			delete(s.records, subject(r))
+		}
+	}
+	s.sequence, s.head = s.sequence+uint64(len(records))+1, head
+	return append(slices.Clone(records), head)
+}
+
+func (s *stream[R]) replay() []R {
+	var records []R
+	for _, subject := range slices.Sorted(maps.Keys(s.records)) {
+		records = append(records, proto.CloneOf(s.records[subject]))
+	}
+	if s.sequence > 0 {
+		records = append(records, proto.CloneOf(s.head))
+	}
+	return records
+}
+
+// newRig returns a running ebb on a cluster of empty nodes.
+func newRig(t *testing.T, nodes ...string) *rig {
+	t.Helper()
+	t.Parallel()
+	r := &rig{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watch.Watcher{}, commitsLeft: -1}
+	r.began, r.Cluster = r.now, sim.New(func() time.Time { return r.now })
+	r.witness = newWitness(r)
+	r.AddNodes(nodes...)
+	r.start(services...)
+	r.pass(tick)
+	return r
+}
+
+func ignore(string, string) {}
+
+func (r *rig) mirrorSoFar() cluster.Update {
+	return cluster.Update{Sequence: r.mirror.sequence, Records: r.mirror.replay()}
+}
+
+func (r *rig) logSoFar() drain.Update {
+	return drain.Update{Sequence: r.log.sequence, Records: r.log.replay()}
+}
+
+// start starts services from what is stored, in place of any that are running.
+func (r *rig) start(names ...service) {
+	for _, name := range names {
+		view, log := cluster.NewView(), drain.NewLog()
+		view.Apply(r.mirrorSoFar(), r.now, ignore)
+		log.Apply(r.logSoFar(), ignore)
+		switch name {
+		case bridge:
+			r.commitMirror(relay.Takeover(view))
+			r.bridge, r.watching = relay.New(view, log, false, r.now), false
+		case coordinator:
+			r.coordinator, r.commitsLeft = decide.New(view, log, uint64(len(r.requests)), r.now), -1
+			for _, request := range r.requests[log.Head.GetRequestCursor():] {
+				r.coordinator.Request(request)
+			}
+			r.epoch++
+			r.commitLog(r.coordinator.Idle())
+		case nodewatcher:
+			r.startWatcher(name, watch.NewNodes())
+		case jobwatcher:
+			r.startWatcher(name, watch.NewJobs())
+		case deadline:
+			r.startWatcher(name, watch.NewDeadlines())
+		}
+	}
+}
+
+func (r *rig) startWatcher(name service, w watch.Watcher) {
+	w.Mirror(r.mirrorSoFar(), r.now)
+	w.Follow(r.logSoFar())
+	r.watchers[name] = w
+}
+
+func (r *rig) crash(names ...service) {
+	for _, name := range names {
+		delete(r.watchers, name)
+		if name == bridge {
+			r.bridge = nil
+		}
+		if name == coordinator {
+			r.coordinator = nil
+		}
+	}
+}
+
+// pass lets time pass.
+func (r *rig) pass(d time.Duration) {
+	r.Helper()
+	r.quiesce()
+	for end := r.now.Add(d); r.now.Before(end); {
+		r.now = r.now.Add(tick)
+		r.readCluster()
+		if r.bridge != nil {
+			r.inFlight = append(r.inFlight, lateReport{at: r.now.Add(r.lag)})
+			r.bridge.Tick(r.now)
+			r.runBridge()
+			r.flushBridge()
+		}
+		r.quiesce()
+	}
+}
+
+// quiesce runs everything until nothing more happens at this instant.
+func (r *rig) quiesce() {
+	r.Helper()
+	for range 1000 {
+		before := r.mirror.sequence + r.log.sequence
+		r.readCluster()
+		called := r.runBridge()
+		r.runWatchers()
+		r.runCoordinator()
+		if !called && r.mirror.sequence+r.log.sequence == before {
+			return
+		}
+	}
+	r.Fatal("the services never come to rest")
+}
+
+func (r *rig) readCluster() {
+	news, _, err := r.News()
+	if r.bridge != nil && err == nil && !r.watching {
+		var whole cluster.Report
+		whole, err = r.Snapshot()
+		news, r.inFlight, r.watching = []cluster.Report{whole}, nil, true
+	}
+	for _, report := range news {
+		r.inFlight = append(r.inFlight, lateReport{report, r.now.Add(r.lag)})
+	}
+	if r.bridge != nil && err != nil {
+		r.bridge.Lost(err)
+		r.inFlight, r.watching = nil, false
+	}
+}
+
+func (r *rig) runBridge() (called bool) {
+	if r.bridge == nil {
+		return false
+	}
+	for ; len(r.inFlight) > 0 && !r.inFlight[0].at.After(r.now); r.inFlight = r.inFlight[1:] {
+		if err := r.bridge.Observe(r.inFlight[0].Report, r.now); err != nil {
+			r.Fatal(err)
+		}
+	}
+	for !r.holdCalls {
+		call, ok := r.bridge.Next(r.now)
+		if !ok {
+			break
+		}
+		r.bridge.Finish(call, call.Do(r.Context(), r.Cluster), r.now)
+		called = true
+	}
+	if r.bridge.Dirty(r.now, "") {
+		r.flushBridge()
+	}
+	return called
+}
+
+func (r *rig) flushBridge() {
+	for _, commit := range r.bridge.Flush(r.now, "") {
+		r.commitMirror(commit)
+	}
+}
+
+func (r *rig) commitMirror(c relay.Commit) {
+	checkLimits(r.T, c.Records, nil)
+	records := r.mirror.commit(c.Records, &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}, wire.MirrorSubject)
+	u := cluster.Update{Sequence: r.mirror.sequence, Records: records}
+	for _, w := range r.watchers {
+		w.Mirror(u, r.now)
+	}
+	if r.coordinator != nil {
+		r.coordinator.Mirror(u, r.now)
+	}
+}
+
+func (r *rig) runWatchers() {
+	for _, name := range services {
+		if w := r.watchers[name]; w != nil {
+			messages, _ := w.Poll(r.now)
+			for _, m := range messages {
+				r.report(m)
+			}
+		}
+	}
+}
+
+// report hands the coordinator a watcher's message.
+func (r *rig) report(m proto.Message) {
+	report := decide.Report{Message: m, At: r.now}
+	for _, request := range r.requests {
+		if request.Subject == wire.DrainCancel {
+			report.LastCancel = request.Sequence
+		}
+	}
+	if r.coordinator != nil {
+		r.coordinator.Report(report)
+	}
+}
+
+func (r *rig) runCoordinator() {
+	if r.coordinator == nil {
+		return
+	}
+	for _, commit := range r.coordinator.Step(r.now) {
+		if r.commitsLeft == 0 {
+			r.crash(coordinator)
+			return
+		}
+		r.commitsLeft--
+		r.commitLog(commit)
+	}
+}
+
+func (r *rig) commitLog(c decide.Commit) {
+	checkLimits(r.T, c.Records, c.Events)
+	c.Head.Lease = &ebbv1.Lease{Epoch: r.epoch}
+	records := r.log.commit(c.Records, &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}, wire.LogSubject)
+	u := drain.Update{Sequence: r.log.sequence, Records: records}
+	for _, w := range r.watchers {
+		w.Follow(u)
+	}
+	if r.bridge != nil {
+		r.bridge.Follow(u)
+	}
+	for _, event := range c.Events {
+		r.witness.event(event)
+		r.events = append(r.events, event)
+	}
+}
+
+// checkLimits fails a commit that JetStream would refuse.
+func checkLimits[R proto.Message](t *testing.T, records []R, events []decide.Event) {
+	t.Helper()
+	if n := len(records) + len(events) + 1; n > 1000 {
+		t.Fatalf("a commit has %d messages", n)
+	}
+	size := 0
+	for _, r := range records {
+		size = max(size, proto.Size(r))
+	}
+	for _, e := range events {
+		size = max(size, proto.Size(e.Message))
+	}
+	if size > wire.MaxPayload {
+		t.Fatalf("a commit has a message of %d bytes", size)
+	}
+}
