@@ -1,0 +1,35 @@
+package cluster
+
+import (
+	"testing"
+	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func TestAViewIsFreshOnlyWhileALiveBridgeVouchesForAllOfIt(t *testing.T) {
+	v, now := NewView(), time.Unix(1e9, 0)
+	for _, step := range []struct {
+		name  string
+		after time.Duration
+		head  *ebbv1.MirrorHead
+		want  bool
+	}{
+		{"before any head", 0, nil, false},
+		{"on a first head, which may be any age", 0, &ebbv1.MirrorHead{}, false},
+		{"on a second head", time.Second, &ebbv1.MirrorHead{}, true},
+		{"at the limit of silence", silenceLimit, nil, true},
+		{"past the limit of silence", 1, nil, false},
+		{"when the bridge has a problem", 0, &ebbv1.MirrorHead{Problem: "cannot reach Nomad"}, false},
+		{"in the middle of a change", 0, &ebbv1.MirrorHead{Partial: true}, false},
+		{"at the end of the change", 0, &ebbv1.MirrorHead{}, true},
+	} {
+		now = now.Add(step.after)
+		if step.head != nil {
+			v.Apply(Update{Records: []*ebbv1.MirrorRecord{{Record: &ebbv1.MirrorRecord_Head{Head: step.head}}}}, now, nil)
+		}
+		if got := v.Fresh(now); got != step.want {
+			t.Errorf("%s, Fresh = %t", step.name, got)
+		}
+	}
+}

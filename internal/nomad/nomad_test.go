@@ -1,0 +1,157 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const password = "hunter2"
+
+// reply is what the fake Nomad says. Its status is 200 unless it is set.
+type reply struct {
+	status                int
+	index, nextPage, body string
+}
+
+// replies has a reply for each path, and for a later page under "path#token". All else is 404.
+type replies map[string]reply
+
+// serve starts an empty Nomad with no ACLs, but for what overrides says. NOMAD_ADDR has a password in it.
+func serve(t *testing.T, overrides replies) (*Driver, *httptest.Server) {
+	t.Helper()
+	all := replies{
+		"/v1/acl/token/self": {body: `{"AccessorID":"acls-disabled"}`}, "/v1/namespaces": {body: `[{"Name":"default"}]`},
+		"/v1/nodes": {body: `[]`}, "/v1/jobs": {body: `[]`}, "/v1/allocations": {body: `[]`},
+	}
+	maps.Copy(all, overrides)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r, known := all[strings.TrimSuffix(request.URL.Path+"#"+request.URL.Query().Get("next_token"), "#")]
+		if !known {
+			r.status = http.StatusNotFound
+		}
+		w.Header().Set("X-Nomad-Index", "0"+r.index)
+		w.Header().Set("X-Nomad-LastContact", "0")
+		w.Header().Set("X-Nomad-NextToken", r.nextPage)
+		w.WriteHeader(max(r.status, http.StatusOK))
+		_, _ = io.WriteString(w, r.body)
+	}))
+	t.Cleanup(server.Close)
+	d, err := driverAt(t, strings.Replace(server.URL, "://", "://ops:"+password+"@", 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d, server
+}
+
+// driverAt takes nothing from the environment of whoever runs the tests.
+func driverAt(t *testing.T, address string) (*Driver, error) {
+	t.Helper()
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NOMAD_") {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("NOMAD_ADDR", address)
+	return FromEnv(rate.NewLimiter(rate.Inf, 1))
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one with %q", parts)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("%q does not say %q", err, part)
+		}
+	}
+	if strings.Contains(err.Error(), password) {
+		t.Errorf("%q shows the password", err)
+	}
+}
+
+// watchInVain returns the error of a watch that must vouch for nothing.
+func watchInVain(t *testing.T, d *Driver) error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	return d.Watch(ctx, func(r cluster.Report) {
+		t.Errorf("the watch reported %v", r)
+		cancel()
+	})
+}
+
+func TestADeniedEventStreamIsNotTakenForAQuietOne(t *testing.T) {
+	d, server := serve(t, replies{"/v1/event/stream": {body: ""}})
+	wantError(t, watchInVain(t, d), server.URL, "token is denied")
+}
+
+func TestAStreamThatEndsEndsTheWatch(t *testing.T) {
+	d, server := serve(t, replies{"/v1/event/stream": {body: "{}\n"}})
+	wantError(t, d.Watch(t.Context(), func(cluster.Report) {}), server.URL, "lost the event stream")
+}
+
+func TestATokenThatSeesPartOfTheClusterIsTrustedWithNothing(t *testing.T) {
+	d, server := serve(t, replies{
+		"/v1/acl/token/self":      {body: `{"AccessorID":"t1","Type":"client"}`},
+		"/v1/acl/policies":        {body: `[{"Name":"nodes"}]`},
+		"/v1/acl/policy/nodes":    {body: `{"RulesJSON":{"Node":{"Policy":"write"}}}`},
+		"/v1/event/stream":        {body: "{}\n"},
+		"/v1/node/n1":             {body: `{"ID":"n1"}`},
+		"/v1/node/n1/allocations": {body: `[]`},
+	})
+	wantError(t, watchInVain(t, d), server.URL, "lacks list-jobs, read-job")
+	_, err := d.Inspect(t.Context(), "n1")
+	wantError(t, err, server.URL, "lacks list-jobs, read-job")
+}
+
+func TestAnErrorSaysWhereAndWhetherTheCallCanHaveLanded(t *testing.T) {
+	for status, refused := range map[int]bool{401: true, 403: true, 404: false, 429: false, 500: false} {
+		d, server := serve(t, replies{"/v1/node/n1/eligibility": {status: status, body: "no"}})
+		err := d.SetCordon(t.Context(), "n1", true)
+		wantError(t, err, server.URL, "eligibility")
+		if errors.Is(err, cluster.ErrRefused) != refused || errors.Is(err, cluster.ErrUnreachable) {
+			t.Errorf("%d gives %q, want refused to be %t and unreachable false", status, err, refused)
+		}
+	}
+}
+
+func TestANomadThatIsNotThereIsUnreachable(t *testing.T) {
+	d, server := serve(t, nil)
+	server.Close()
+	equal(t, "the address", d.Address(), server.URL)
+	for _, err := range []error{watchInVain(t, d), d.Stop(t.Context(), &ebbv1.Alloc{Id: "a1"}, &ebbv1.Job{})} {
+		wantError(t, err, "cannot reach Nomad at "+server.URL)
+		if !errors.Is(err, cluster.ErrUnreachable) {
+			t.Errorf("%q is not ErrUnreachable", err)
+		}
+	}
+}
+
+func TestAnAddressThatIsNoURLIsNotRepeated(t *testing.T) {
+	for _, address := range []string{"ops:" + password + "@127.0.0.1:0", "http://ops:" + password + "%zz@127.0.0.1:0", "127.0.0.1:0"} {
+		_, err := driverAt(t, address)
+		wantError(t, err, "NOMAD_ADDR must be a URL")
+	}
+}
+
+func TestStoppingAnAllocThatIsGoneIsNoError(t *testing.T) {
+	d, _ := serve(t, replies{"/v1/allocation/there/stop": {status: 500, body: "no leader"}})
+	if err := d.Stop(t.Context(), &ebbv1.Alloc{Id: "gone"}, &ebbv1.Job{}); err != nil {
+		t.Error(err)
+	}
+	wantError(t, d.Stop(t.Context(), &ebbv1.Alloc{Id: "there"}, &ebbv1.Job{}), "500 no leader")
+}

@@ -1,0 +1,49 @@
+package store
+
+import (
+	"errors"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/wire"
+)
+
+func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
+	r := newRig(t)
+	next := r.followLog()
+	if u, err := next(); err != nil || u.Sequence != 0 || len(u.Records) != 0 {
+		t.Fatalf("the first update of an empty log is %v, %v", u, err)
+	}
+
+	// This is what a reader sees of a commit that the server is part way through storing.
+	early := holdRecord("early")
+	data, err := proto.Marshal(early)
+	r.must(err)
+	_, err = r.js.Publish(r.ctx, wire.LogSubject(early), data)
+	r.must(err)
+	r.must((&Standby{Holder: "leader"}).Writer(r.js).CommitLog(r.ctx, completion("late", 1)))
+
+	u, err := next()
+	r.must(err)
+	if len(u.Records) != 3 || u.Records[2].GetHead() == nil || u.Sequence != r.lastSequence(wire.Log) {
+		t.Errorf("the update is %v, want both holds and the head, at the end of the log", u)
+	}
+}
+
+func TestANewerFormatIsRefusedBeforeAnyOfItIsSeen(t *testing.T) {
+	r := newRig(t)
+	later := func() *Writer {
+		w := (&Standby{Holder: "later"}).Writer(r.js)
+		w.lease.Format++
+		return w
+	}
+	r.must(later().CommitLog(r.ctx, completion("n1", 1)))
+	r.must(later().CommitMirror(r.ctx, naming("later", "n1")))
+	if u, err := r.followLog()(); !errors.Is(err, ErrNewerFormat) {
+		t.Errorf("the log gives %v, %v; want ErrNewerFormat", u, err)
+	}
+	if u, err := r.followMirror()(); !errors.Is(err, ErrNewerFormat) {
+		t.Errorf("the mirror gives %v, %v; want ErrNewerFormat", u, err)
+	}
+}

@@ -1,0 +1,130 @@
+package store
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// rig is ebb's streams on a NATS server of the test's own.
+type rig struct {
+	*testing.T
+	// ctx ends a test that would otherwise wait for ever.
+	ctx context.Context
+	js  jetstream.JetStream
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	r := &rig{T: t, ctx: ctx}
+	server, err := natsd.Start(t.TempDir(), natsd.Listen{}, zerolog.Nop())
+	r.must(err)
+	t.Cleanup(server.Stop)
+	nc, err := nats.Connect("", server.InProcess())
+	r.must(err)
+	t.Cleanup(nc.Close)
+	r.js, err = wire.Open(ctx, nc)
+	r.must(err)
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+// follower runs follow until the test ends, and returns what waits for its next update or its error.
+func follower[U any](r *rig, follow func(chan<- U) error) func() (U, error) {
+	updates, ended := make(chan U), make(chan error, 1)
+	var running sync.WaitGroup
+	running.Go(func() { ended <- follow(updates) })
+	r.Cleanup(running.Wait)
+	return func() (u U, err error) {
+		select {
+		case u = <-updates:
+		case err = <-ended:
+		}
+		return u, err
+	}
+}
+
+func (r *rig) followLog() func() (drain.Update, error) {
+	return follower(r, func(updates chan<- drain.Update) error { return FollowLog(r.ctx, r.js, updates) })
+}
+
+func (r *rig) followMirror() func() (cluster.Update, error) {
+	return follower(r, func(updates chan<- cluster.Update) error { return FollowMirror(r.ctx, r.js, wire.WholeMirror, updates) })
+}
+
+// log is what a process that starts now reads.
+func (r *rig) log() *drain.Log {
+	r.Helper()
+	u, err := r.followLog()()
+	r.must(err)
+	log := drain.NewLog()
+	log.Apply(u, func(string, string) {})
+	return log
+}
+
+// standby has just read the log.
+func (r *rig) standby(holder string) *Standby {
+	r.Helper()
+	s, log := &Standby{Holder: holder}, r.log()
+	s.Saw(log.Sequence, log.Head.GetLease(), at(0))
+	return s
+}
+
+// lead takes over the log.
+func (r *rig) lead(holder string) *Writer {
+	r.Helper()
+	w := r.standby(holder).Writer(r.js)
+	r.must(w.CommitLog(r.ctx, headOnly()))
+	return w
+}
+
+func (r *rig) lastSequence(stream wire.Stream) uint64 {
+	r.Helper()
+	info, err := wire.Info(r.ctx, r.js, stream)
+	r.must(err)
+	return info.State.LastSeq
+}
+
+func headOnly() decide.Commit { return decide.Commit{Head: &ebbv1.LogHead{}} }
+
+func holdRecord(nodeID string) *ebbv1.LogRecord {
+	return &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}}
+}
+
+// completion has a record and a drain.complete, both of which go by id.
+func completion(id string, serial uint64) decide.Commit {
+	return decide.Commit{
+		Head: &ebbv1.LogHead{}, Records: []*ebbv1.LogRecord{holdRecord(id)},
+		Events: []decide.Event{{Subject: wire.DrainComplete, Serial: serial, Message: &ebbv1.DrainEnded{DrainId: id}}},
+	}
+}
+
+// naming gives the nodes and the head the same name.
+func naming(name string, nodeIDs ...string) relay.Commit {
+	c := relay.Commit{Head: &ebbv1.MirrorHead{Cluster: name}}
+	for _, id := range nodeIDs {
+		c.Records = append(c.Records, &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id, Name: name}}})
+	}
+	return c
+}

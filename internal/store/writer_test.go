@@ -1,0 +1,124 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func TestADeposedCoordinatorStoresNothingOfItsCommit(t *testing.T) {
+	r := newRig(t)
+	old := r.lead("old")
+	r.must(old.CommitLog(r.ctx, completion("before", 1)))
+	r.lead("new")
+	end := r.lastSequence(wire.Log)
+
+	if err := old.CommitLog(r.ctx, completion("after", 2)); !errors.Is(err, ErrDeposed) {
+		t.Errorf("its commit gives %v, want ErrDeposed", err)
+	}
+	if err := old.CommitLog(r.ctx, headOnly()); !errors.Is(err, ErrDeposed) {
+		t.Errorf("its renewal gives %v, want ErrDeposed", err)
+	}
+	if got := r.lastSequence(wire.Log); got != end {
+		t.Errorf("the log grew from %d to %d", end, got)
+	}
+	log := r.log()
+	if lease := log.Head.Lease; lease.Holder != "new" || lease.Epoch != 2 || !slices.Equal(log.HeldNodes(), []string{"before"}) {
+		t.Errorf("the log has the lease {%v} and holds on %v", lease, log.HeldNodes())
+	}
+}
+
+func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
+	r := newRig(t)
+	subscription, err := r.js.Conn().SubscribeSync("drain.complete")
+	r.must(err)
+	old, current := r.lead("old"), r.lead("new")
+	refusal := old.CommitLog(r.ctx, completion("phantom", 1))
+	if !errors.Is(refusal, ErrDeposed) {
+		t.Errorf("its commit gives %v, want ErrDeposed", refusal)
+	}
+	r.must(current.CommitLog(r.ctx, completion("real", 2)))
+
+	// The phantom was sent first, so it would be heard first.
+	msg, err := subscription.NextMsgWithContext(r.ctx)
+	r.must(err)
+	heard := &ebbv1.DrainEnded{}
+	r.must(proto.Unmarshal(msg.Data, heard))
+	if heard.DrainId != "real" {
+		t.Errorf("the subscriber heard %q complete", heard.DrainId)
+	}
+}
+
+func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
+	r := newRig(t)
+	first, second := (&Standby{Holder: "first"}).Writer(r.js), (&Standby{Holder: "second"}).Writer(r.js)
+	r.must(first.CommitMirror(r.ctx, naming("first", "n1")))
+	if err := second.CommitMirror(r.ctx, naming("second", "n1", "n2")); !errors.Is(err, ErrDeposed) {
+		t.Errorf("the second takeover gives %v, want ErrDeposed", err)
+	}
+	if got := r.lastSequence(wire.Mirror); got != 2 {
+		t.Errorf("the mirror has had %d messages, want the first's node and head", got)
+	}
+	r.must(first.CommitMirror(r.ctx, naming("first")))
+}
+
+func TestATakeoverFailsIfTheLeaderHasRenewedMeanwhile(t *testing.T) {
+	r := newRig(t)
+	leader := r.lead("leader")
+	hasty := r.standby("hasty").Writer(r.js)
+	r.must(leader.CommitLog(r.ctx, headOnly()))
+	if err := hasty.CommitLog(r.ctx, headOnly()); !errors.Is(err, ErrDeposed) {
+		t.Errorf("the takeover gives %v, want ErrDeposed", err)
+	}
+	r.must(leader.CommitLog(r.ctx, headOnly()))
+}
+
+func TestALeaderThatIsShuttingDownHandsOverAtOnce(t *testing.T) {
+	r := newRig(t)
+	leader := r.lead("leader")
+	if r.standby("next").Due(at(0)) {
+		t.Fatal("the standby is due while the lease is held")
+	}
+
+	shutDown, cancel := context.WithCancel(r.ctx)
+	cancel()
+	leader.Resign()
+	r.must(leader.CommitLog(shutDown, headOnly()))
+
+	next := r.standby("next")
+	if !next.Due(at(0)) {
+		t.Fatal("the standby waits for a lease that was handed over")
+	}
+	w := next.Writer(r.js)
+	r.must(w.CommitLog(r.ctx, headOnly()))
+	if w.Epoch() != leader.Epoch()+1 {
+		t.Errorf("epoch %d follows %d", w.Epoch(), leader.Epoch())
+	}
+}
+
+func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
+	r := newRig(t)
+	commit, removal := completion("live", 1), holdRecord("gone")
+	removal.Removed = true
+	commit.Records = append(commit.Records, removal)
+	r.must(r.lead("leader").CommitLog(r.ctx, commit))
+
+	stream, err := r.js.Stream(r.ctx, string(wire.Log))
+	r.must(err)
+	for subject, want := range map[string]string{
+		"ebb.log.state.head": "", "ebb.log.state.hold.live": "",
+		"ebb.log.state.hold.gone": "10m0s", "ebb.log.event.drain.complete.1": "168h0m0s",
+	} {
+		msg, err := stream.GetLastMsgForSubject(r.ctx, subject)
+		r.must(err)
+		if got := msg.Header.Get("Nats-TTL"); got != want {
+			t.Errorf("%s has the TTL %q, want %q", subject, got, want)
+		}
+	}
+}
