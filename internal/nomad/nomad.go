@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/time/rate"
@@ -23,6 +24,9 @@ type Driver struct {
 	address string
 	// limiter paces the driver's own reads. The bridge takes from it before each call that it makes.
 	limiter *rate.Limiter
+	// nodeMissing is set when a call finds a node gone, and has the watch read the lists again.
+	// Another node's event can hide a purge from the watch itself.
+	nodeMissing atomic.Bool
 }
 
 // FromEnv returns the cluster that Nomad's environment variables describe.
@@ -87,6 +91,9 @@ func (d *Driver) explain(action string, err error) error {
 	}
 	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
 		answer := fmt.Sprintf("%d %s", response.StatusCode(), strings.TrimSpace(response.Body()))
+		if strings.Contains(answer, "node not found") {
+			d.nodeMissing.Store(true)
+		}
 		switch response.StatusCode() {
 		case http.StatusForbidden, http.StatusUnauthorized:
 			return fmt.Errorf("%s: Nomad at %s %w it (%s); check NOMAD_TOKEN", action, d.address, cluster.ErrRefused, answer)

@@ -16,8 +16,9 @@ import (
 // tracker merges lists and events into reports, so that nothing older ever replaces something newer.
 type tracker struct {
 	driver *Driver
-	// index is the latest that has been accounted for, by a list or by an event.
-	index uint64
+	// index is the latest that has been accounted for, by a list or by an event, and
+	// lastNodeIndex the same for nodes alone: the purge of a node has no event.
+	index, lastNodeIndex uint64
 	// An event at or below its list's index is in that list already.
 	nodesIndex, jobsIndex, allocsIndex uint64
 	// newer has the index of each node and alloc that changed while later pages of its list were read.
@@ -50,7 +51,7 @@ func (t *tracker) relist(ctx context.Context) (cluster.Report, error) {
 			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids.Has(a.Id) })
 		}
 	}
-	t.index = max(t.nodesIndex, t.allocsIndex)
+	t.index, t.lastNodeIndex = max(t.nodesIndex, t.allocsIndex), t.nodesIndex
 	return r, err
 }
 
@@ -165,6 +166,9 @@ func (t *tracker) deleteJob(key jobKey, index uint64, r *cluster.Report) {
 func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err error) {
 	t.index = max(t.index, f.Index)
 	for _, e := range f.Events {
+		if e.Payload.Node != nil {
+			t.lastNodeIndex = max(t.lastNodeIndex, f.Index)
+		}
 		switch p := e.Payload; {
 		case p.Node != nil && f.Index > t.nodesIndex && e.Type == "NodeDeregistration":
 			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)

@@ -68,7 +68,7 @@ func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(cluster.
 func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, report func(cluster.Report)) error {
 	relist := time.NewTimer(relistInterval)
 	defer relist.Stop()
-	var owed uint64 // an index that the stream had not reached at the last probe
+	var owed probe // the last one, which the stream may not have reached then
 	for {
 		select {
 		case f := <-frames:
@@ -82,12 +82,13 @@ func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan
 		case p := <-probes:
 			// Nomad expands "*" once, when the stream is opened. And an index that the stream
 			// still has not reached means that it is stuck, or that records were deleted with no event.
-			if !slices.Equal(p.namespaces, namespaces) || t.index < owed && len(frames) == 0 {
+			reached := t.index >= owed.allocsIndex && t.lastNodeIndex >= owed.nodesIndex
+			if !slices.Equal(p.namespaces, namespaces) || !reached && len(frames) == 0 || t.driver.nodeMissing.Swap(false) {
 				return errRenew
 			}
-			if t.index >= owed {
+			if reached {
 				report(cluster.Report{})
-				owed = p.index
+				owed = p
 			}
 		case <-relist.C:
 			return errRenew
@@ -100,8 +101,8 @@ func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan
 // probe is what the servers say of themselves, apart from the stream.
 type probe struct {
 	namespaces []string
-	// index is that of the last write to a node or an alloc.
-	index uint64
+	// The indexes of the last writes to a node and to an alloc.
+	nodesIndex, allocsIndex uint64
 }
 
 func (d *Driver) keepProbing(ctx context.Context, probes chan<- probe) error {
@@ -134,12 +135,12 @@ func (d *Driver) probe(ctx context.Context) (p probe, err error) {
 	for _, namespace := range namespaces {
 		p.namespaces = append(p.namespaces, namespace.Name)
 	}
-	for _, path := range []string{"/v1/nodes", "/v1/allocations"} {
+	for path, index := range map[string]*uint64{"/v1/nodes": &p.nodesIndex, "/v1/allocations": &p.allocsIndex} {
 		meta, err := d.get(ctx, path, &[]struct{}{}, api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: 1})
 		if err != nil {
 			return p, err
 		}
-		p.index = max(p.index, meta.LastIndex)
+		*index = meta.LastIndex
 	}
 	return p, nil
 }
