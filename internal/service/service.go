@@ -143,6 +143,14 @@ func (s *Session) Report(err error) {
 	}
 }
 
+// HandedOver is the end of a term whose context has ended, and whose last commit returned err.
+func (s *Session) HandedOver(ctx context.Context, err error) error {
+	if err == nil {
+		s.Log.Info().Msg("handed over")
+	}
+	return errors.Join(ctx.Err(), err)
+}
+
 // ErrCatchingUp is why a service is not ready while it reads what is stored.
 var ErrCatchingUp = errors.New("reading the stored state")
 

@@ -33,11 +33,12 @@ const tickInterval = 100 * time.Millisecond
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS or the cluster is away.
 func Run(ctx context.Context, c Config) error {
-	if c.Cluster.driver == nil {
+	link := cluster.Link(c.Cluster)
+	if link.Driver() == nil {
 		return errors.New("no cluster was given")
 	}
 	return service.Run(ctx, service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready}, func(ctx context.Context, s *service.Session) error {
-		t := &term{Session: s, driver: c.Cluster.driver, limiter: c.Cluster.limiter, log: s.FollowLog(ctx)}
+		t := &term{Session: s, driver: link.Driver(), limiter: link.Limiter(), log: s.FollowLog(ctx)}
 		s.Report(service.ErrCatchingUp)
 		if err := t.standBy(ctx, c.AdoptCluster); err != nil {
 			return err

@@ -13,13 +13,10 @@ import (
 )
 
 // Cluster is a cluster for the bridge to drive. [Nomad] and [Simulator] make one.
-type Cluster struct {
-	driver  cluster.Driver
-	limiter *rate.Limiter
-}
+type Cluster cluster.Link
 
 // Address is where the cluster is reached, without credentials.
-func (c Cluster) Address() string { return c.driver.Address() }
+func (c Cluster) Address() string { return cluster.Link(c).Driver().Address() }
 
 const (
 	defaultRate = 100
@@ -43,7 +40,7 @@ func Nomad(c NomadConfig) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, fmt.Errorf("set up the Nomad client: %w", err)
 	}
-	return Cluster{driver: driver, limiter: limiter}, nil
+	return Cluster(cluster.NewLink(driver, limiter)), nil
 }
 
 // SimulatorConfig sizes a simulated cluster.
@@ -58,5 +55,5 @@ type SimulatorConfig struct {
 // Simulator is a simulated cluster, whose nodes are node-1, node-2 and so on.
 // It lives in the mirror, so once there is one, Nodes and AllocsPerNode no longer count.
 func Simulator(c SimulatorConfig) Cluster {
-	return Cluster{driver: sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), limiter: newLimiter(c.APIRate)}
+	return Cluster(cluster.NewLink(sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), newLimiter(c.APIRate)))
 }

@@ -2,8 +2,9 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/relay"
@@ -79,7 +80,7 @@ func (t *term) lead(ctx context.Context) error {
 			t.core.Tick(time.Now())
 		case <-ctx.Done():
 			t.writer.Resign()
-			return errors.Join(ctx.Err(), t.writer.CommitMirror(ctx, t.core.Farewell()))
+			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.core.Farewell()))
 		}
 		for len(t.log) > 0 {
 			t.core.Follow(<-t.log)
@@ -132,14 +133,11 @@ func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, 
 
 func (t *term) finish(o outcome) {
 	t.core.Finish(o.call, o.err, time.Now())
-	line := t.Log.Debug()
+	level := zerolog.DebugLevel
 	if o.err != nil {
-		line = t.Log.Warn().Err(o.err)
+		level = zerolog.WarnLevel
 	}
-	if o.call.AllocID != "" {
-		line = line.Str("alloc", o.call.AllocID)
-	}
-	line.Str("call", o.call.What).Str("node", o.call.NodeID).Msg("called the cluster")
+	t.Log.WithLevel(level).Err(o.err).Str("call", o.call.What).Str("node", o.call.NodeID).Str("alloc", o.call.AllocID).Msg("called the cluster")
 }
 
 // flush commits what has changed, and the head alone when it is due or has something new to say.

@@ -92,7 +92,7 @@ func (t *term) lead(ctx context.Context) error {
 			}
 		case <-ctx.Done():
 			t.writer.Resign()
-			return errors.Join(ctx.Err(), t.writer.CommitLog(ctx, t.core.Idle()))
+			return t.HandedOver(ctx, t.writer.CommitLog(ctx, t.core.Idle()))
 		}
 		batch.Reset(time.Until(nextStep))
 	}

@@ -1,0 +1,3 @@
+// Package e2e tests the built binary as separate processes. With the build tag realcluster
+// it also tests it against real clusters; the script real-clusters installs them and runs it.
+package e2e

@@ -1,0 +1,166 @@
+package e2e
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const simBridge = "bridge --cluster sim --sim-start-delay 100ms"
+
+func (s *site) request(subject bus.Subject, body string) string {
+	s.Helper()
+	reply, err := s.nc.Request(string(subject), []byte(body), lab.Patience)
+	lab.Check(s, err)
+	return string(reply.Data)
+}
+
+func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	for body, cause := range map[string]string{
+		``: "empty", `junk`: "neither protobuf nor", `{"node":"node-1"}`: `unknown field "node"`,
+		`{"nodes":["node-1","node-9"]}`: `unknown node "node-9"`, `{"nodes":["node-1"],"deadline":"-5s"}`: "deadline is negative",
+	} {
+		s.request(bus.DrainRequest, body)
+		rejected := &ebbv1.Rejected{}
+		if s.hear(bus.DrainRejected, rejected); !strings.Contains(rejected.Cause, cause) {
+			t.Errorf("%q was rejected with %q, want %q", body, rejected.Cause, cause)
+		}
+	}
+	s.ebb("status").Exits(0).Says("no drains")
+
+	const body = `{"id":"r1","nodes":["node-1"],"deadline":"600s","meta":{"ticket":"OPS-7"}}`
+	s.request(bus.DrainRequest, body)
+	s.request(bus.DrainRequest, body)
+	accepted := &ebbv1.Accepted{}
+	s.hear(bus.DrainAccepted, accepted)
+	ending := s.ending(bus.DrainComplete)
+	equal(t, "the drain", ending.DrainId, accepted.Nodes[0].DrainId)
+	equal(t, "the machine", ending.Node.ProviderId, "sim://node-1")
+	s.request(bus.DrainRequest, body)
+	s.noMoreEndings()
+
+	var status struct{ Drains []struct{ Phase string } }
+	lab.Check(t, json.Unmarshal([]byte(s.request(bus.DrainStatus, `{"requestId":"r1"}`)), &status))
+	equal(t, "the status", status.Drains, []struct{ Phase string }{{"PHASE_COMPLETE"}})
+}
+
+func (s *site) notReady(service, why string) {
+	s.Helper()
+	s.services[service].Await("a /readyz that says "+why, func() bool {
+		status, body := s.services[service].Get("/readyz")
+		return status == http.StatusServiceUnavailable && strings.Contains(body, why)
+	})
+	status, _ := s.services[service].Get("/healthz")
+	equal(s, "/healthz", status, http.StatusOK)
+}
+
+func TestReadinessSaysWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "coordinator")
+	s.notReady("coordinator", "no word from the bridge")
+	s.start(simBridge)
+	s.ready()
+	s.services["nats"].Signal(syscall.SIGTERM).Exits(0)
+	s.notReady("coordinator", "cannot reach NATS at nats://"+s.Listen)
+	s.start("nats")
+	s.ready()
+
+	for _, service := range s.services {
+		for line := range strings.Lines(service.Stderr()) {
+			if !json.Valid([]byte(line)) {
+				t.Errorf("a line of the log is not JSON: %s", line)
+			}
+		}
+	}
+}
+
+func TestALeaderThatIsTerminatedHandsOver(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	for _, service := range []string{"coordinator", simBridge} {
+		name := strings.Fields(service)[0]
+		leader := s.services[name].Says(`"leading"`)
+		s.start(service)
+		standby := s.services[name].Ready()
+		leader.Signal(syscall.SIGTERM).Exits(0).Says("handed over")
+		standby.Says(`"leading"`)
+	}
+	s.ebb("drain node-1").Exits(0)
+	s.ending(bus.DrainComplete)
+	s.noMoreEndings()
+}
+
+func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	drain := s.stall()
+	deadline := func() string {
+		var status struct{ Drains []struct{ Deadline string } }
+		lab.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
+		return status.Drains[0].Deadline
+	}
+	before := deadline()
+	for _, service := range append(watchersAndCoordinator, "nats") {
+		s.services[service].Kill()
+		s.start(service)
+	}
+	s.ready()
+	lab.Await(t, "the subscriber to reconnect", s.nc.IsConnected)
+	s.noMoreEndings()
+	equal(t, "the deadline", deadline(), before)
+
+	s.cluster.Break("web", false)
+	s.cluster.Finish("report")
+	s.completion()
+	drain.Exits(0)
+	s.wantStops("web", 2, 2)
+	s.noMoreEndings()
+}
+
+func TestAFrozenLeaderIsReplacedAndEndsNothingTwice(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	drain := s.stall()
+	frozen := s.services["coordinator"].Signal(syscall.SIGSTOP)
+	s.start("coordinator")
+	s.cluster.Break("web", false)
+	s.cluster.Finish("report")
+	s.completion()
+	drain.Exits(0)
+
+	frozen.Signal(syscall.SIGCONT).Says("not ready")
+	s.services["coordinator"].Kill()
+	frozen.Says(`"epoch":3`)
+	s.noMoreEndings()
+	s.wantStops("web", 2, 2)
+}
+
+func TestEverythingInOneProcessKeepsItsHistory(t *testing.T) {
+	t.Parallel()
+	e := lab.NewEbb(t)
+	serve := func() *lab.Service { return e.Serve([]string{"EBB_SIM_START_DELAY=50ms"}, "--cluster", "sim").Ready() }
+	first := serve()
+	e.Run("drain", "node-2").Exits(0)
+	first.Signal(syscall.SIGTERM).Exits(0)
+
+	serve()
+	e.Run("status", "node-2").Exits(0).Says("node-2: complete", "; cordoned")
+	events := e.Run("events", "--all", "--no-follow", "--json").Exits(0).Stdout()
+	equal(t, "the completions", strings.Count(events, `"subject":"drain.complete"`), 1)
+}
+
+func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
+	t.Parallel()
+	e := lab.NewEbb(t)
+	first := e.Run("drain", "--cluster", "sim", "--sim-start-delay", "1h", "node-1").Says("node-1: draining")
+	first.Signal(syscall.SIGINT).Exits(3).Says("the drain is suspended")
+	e.Run("drain", "--cluster", "sim", "--sim-start-delay", "20ms", "node-1").Exits(0).Says("already scheduled", "node-1: complete")
+}

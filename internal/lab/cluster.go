@@ -1,0 +1,68 @@
+package lab
+
+import (
+	"slices"
+	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Nodes is the names of every lab cluster's nodes.
+var Nodes = []string{"n1", "n2", "n3"}
+
+// Cluster is what a scenario needs of a cluster, so that it is written once and run on each kind.
+type Cluster interface {
+	// StartBridge starts a bridge for the cluster, with no more than the documented permissions.
+	StartBridge(e *Ebb)
+	// Run adds a workload with a copy on each node named, and waits until all are healthy.
+	// A system workload runs on every node.
+	Run(w Workload, nodes ...string)
+	// Break keeps new copies of a Breakable workload from starting, until it is called with false.
+	Break(workload string, broken bool)
+	// Finish has batch work come to its end.
+	Finish(workload string)
+	// Cordon places or lifts a cordon, as a person would.
+	Cordon(node string, cordoned bool)
+	// Outage takes the cluster's server away while during runs, and then restarts it.
+	Outage(during func())
+	// Inspect asks the cluster itself whether a node is cordoned, and for the workload of each live alloc there.
+	Inspect(node string) (cordoned bool, workloads []string)
+	// History is what the cluster's own events have shown.
+	History() *History
+}
+
+// Workload is a job, in the terms that all clusters share. It declares no budget.
+type Workload struct {
+	Name  string
+	Class ebbv1.Class
+	// StopDelay is how long a copy takes to exit.
+	StopDelay time.Duration
+	Breakable bool
+}
+
+// placeCopies has scale add the copies for one node at a time, while that node alone takes work.
+func placeCopies(c Cluster, w Workload, nodes []string, scale func(count int)) {
+	if w.Class == ebbv1.Class_CLASS_SYSTEM {
+		scale(1)
+		c.History().AwaitHealthy(w.Name, len(Nodes))
+		return
+	}
+	for i, target := range nodes {
+		if i+1 < len(nodes) && nodes[i+1] == target {
+			continue
+		}
+		for _, node := range Nodes {
+			c.Cordon(node, node != target)
+		}
+		scale(i + 1)
+		c.History().AwaitHealthy(w.Name, i+1)
+	}
+	for _, node := range Nodes {
+		c.Cordon(node, false)
+	}
+}
+
+func sorted(names []string) []string {
+	slices.Sort(names)
+	return names
+}

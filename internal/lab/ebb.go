@@ -1,0 +1,107 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+)
+
+// binary is the ebb that Main has built.
+var binary string
+
+// Main builds ebb, and runs a package's tests.
+func Main(m *testing.M) error {
+	dir, err := os.MkdirTemp("", "ebb-bin-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary = filepath.Join(dir, "ebb")
+	if out, err := exec.CommandContext(context.Background(), "go", "build", "-o", binary, Source("cmd/ebb")).CombinedOutput(); err != nil {
+		return fmt.Errorf("build ebb: %w\n%s", err, out)
+	}
+	m.Run()
+	return nil
+}
+
+// Ebb is one installation of ebb, with a NATS address and a home of its own. Nothing runs at first.
+type Ebb struct {
+	tb   testing.TB
+	home string
+	// Listen is the HOST:PORT of its NATS server.
+	Listen string
+}
+
+// NewEbb returns an installation.
+func NewEbb(tb testing.TB) *Ebb {
+	tb.Helper()
+	return &Ebb{tb: tb, home: tb.TempDir(), Listen: loopback(FreePort(tb))}
+}
+
+// Run starts a command.
+func (e *Ebb) Run(args ...string) *Process {
+	e.tb.Helper()
+	return e.RunWith(nil, args...)
+}
+
+// RunWith starts a command with more variables, such as those that lead to a cluster.
+func (e *Ebb) RunWith(env []string, args ...string) *Process {
+	e.tb.Helper()
+	return Start(e.tb, e.home, append([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, env...), binary, args...)
+}
+
+// Service is a process of ebb serve.
+type Service struct {
+	*Process
+	address string
+}
+
+// Serve starts ebb serve with these arguments, and with health checks.
+func (e *Ebb) Serve(env []string, args ...string) *Service {
+	e.tb.Helper()
+	address := loopback(FreePort(e.tb))
+	return &Service{e.RunWith(append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
+}
+
+// Get is the status and body of one of its pages, or 0 if it does not answer.
+func (s *Service) Get(path string) (status int, body string) {
+	s.tb.Helper()
+	request, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, "http://"+s.address+path, nil)
+	Check(s.tb, err)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, ""
+	}
+	defer func() { _ = response.Body.Close() }()
+	data, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(data)
+}
+
+// Ready waits until /readyz says so.
+func (s *Service) Ready() *Service {
+	s.tb.Helper()
+	s.Await("readiness", func() bool {
+		status, _ := s.Get("/readyz")
+		return status == http.StatusOK
+	})
+	return s
+}
+
+// Connect returns a connection to its NATS server, once there is one.
+func (e *Ebb) Connect() (nc *nats.Conn) {
+	e.tb.Helper()
+	Await(e.tb, "NATS", func() bool {
+		var err error
+		nc, err = nats.Connect("nats://"+e.Listen, nats.MaxReconnects(-1), nats.ReconnectWait(pollInterval))
+		return err == nil
+	})
+	e.tb.Cleanup(nc.Close)
+	return nc
+}

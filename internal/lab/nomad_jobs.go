@@ -1,0 +1,88 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Run implements Cluster.
+func (n *Nomad) Run(w Workload, nodes ...string) {
+	n.tb.Helper()
+	n.RunJob(w, func(*api.Job) {}, nodes...)
+}
+
+// RunJob is Run for a job that edit has changed first.
+func (n *Nomad) RunJob(w Workload, edit func(*api.Job), nodes ...string) {
+	n.tb.Helper()
+	job := n.job(w)
+	edit(job)
+	placeCopies(n, w, nodes, func(count int) {
+		job.TaskGroups[0].Count = &count
+		_, _, err := n.API.Jobs().Register(job, nil)
+		Check(n.tb, err)
+		if *job.Type == api.JobTypeService {
+			n.awaitDeployment(job, count)
+		}
+	})
+}
+
+func (n *Nomad) awaitDeployment(job *api.Job, count int) {
+	Await(n.tb, "the deployment of "+*job.ID, func() bool {
+		d, _, _ := n.API.Jobs().LatestDeployment(*job.ID, &api.QueryOptions{Namespace: *job.Namespace})
+		return d != nil && d.Status == api.DeploymentStatusSuccessful && d.TaskGroups["main"].DesiredTotal == count
+	})
+}
+
+func (n *Nomad) marker(workload, kind string) string {
+	return filepath.Join(n.dir, fmt.Sprintf("%x.%s", workload, kind))
+}
+
+func shellTask(name, script string) *api.Task {
+	return &api.Task{
+		Name: name, Driver: "raw_exec", Config: map[string]any{"command": "/bin/sh", "args": []string{"-c", script}},
+		Resources: &api.Resources{CPU: new(10), MemoryMB: new(32)}, LogConfig: &api.LogConfig{Disabled: new(true)},
+	}
+}
+
+func (n *Nomad) job(w Workload) *api.Job {
+	task := shellTask("main", "exec sleep 3600")
+	group := &api.TaskGroup{Name: new("main"), Tasks: []*api.Task{task}}
+	job := &api.Job{ID: &w.Name, Namespace: new(api.DefaultNamespace), TaskGroups: []*api.TaskGroup{group}}
+	promptly := &api.UpdateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Duration(0))}
+	switch w.Class {
+	case ebbv1.Class_CLASS_BATCH:
+		job.Type = new(api.JobTypeBatch)
+		group.ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0)}
+		*task = *shellTask("main", fmt.Sprintf("until [ -e %s ]; do sleep 0.2; done", n.marker(w.Name, "finished")))
+	case ebbv1.Class_CLASS_SYSTEM:
+		job.Type, group.Update = new(api.JobTypeSystem), promptly
+	default:
+		job.Type, group.Update = new(api.JobTypeService), promptly
+		group.Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Duration(0))}
+	}
+	task.ShutdownDelay = w.StopDelay
+	if w.Breakable {
+		gate := shellTask("gate", fmt.Sprintf("while [ -e %s ]; do sleep 0.2; done", n.marker(w.Name, "broken")))
+		gate.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart}
+		group.Tasks = append(group.Tasks, gate)
+	}
+	return job
+}
+
+// Break implements Cluster.
+func (n *Nomad) Break(workload string, broken bool) {
+	if broken {
+		writeFile(n.tb, n.marker(workload, "broken"), "")
+	} else {
+		Check(n.tb, os.Remove(n.marker(workload, "broken")))
+	}
+}
+
+// Finish implements Cluster.
+func (n *Nomad) Finish(workload string) { writeFile(n.tb, n.marker(workload, "finished"), "") }

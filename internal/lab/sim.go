@@ -1,0 +1,111 @@
+package lab
+
+import (
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/sim"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+	"github.com/ebb/ebb/services/bridge"
+)
+
+// Sim is the simulator as a Cluster. It lives in the test's process, and so does its bridge.
+type Sim struct {
+	tb      testing.TB
+	cluster *sim.Cluster
+	history *History
+	batch   map[string][]string
+}
+
+// NewSim returns a simulated cluster.
+func NewSim(tb testing.TB) *Sim {
+	s := &Sim{tb: tb, cluster: sim.New(time.Now), history: newHistory(tb), batch: map[string][]string{}}
+	states := map[ebbv1.AllocState]State{
+		ebbv1.AllocState_ALLOC_STATE_UNREADY: Starting, ebbv1.AllocState_ALLOC_STATE_BAD: Starting,
+		ebbv1.AllocState_ALLOC_STATE_HEALTHY: Healthy, ebbv1.AllocState_ALLOC_STATE_STOPPING: Stopping,
+		ebbv1.AllocState_ALLOC_STATE_EXITED: Exited, ebbv1.AllocState_ALLOC_STATE_UNSPECIFIED: InService,
+	}
+	s.cluster.Witness(func(c sim.Change) {
+		change := Change{Node: c.Node, Workload: c.Job, Alloc: c.Alloc, State: states[c.State]}
+		if c.Cordoned {
+			change.State = Cordoned
+		}
+		s.history.add(change)
+	})
+	s.cluster.AddNodes(Nodes...)
+	return s
+}
+
+// StartBridge implements Cluster.
+func (s *Sim) StartBridge(e *Ebb) {
+	config := bridge.Config{NATS: e.Connect(), Cluster: bridge.Cluster(cluster.NewLink(s.cluster, rate.NewLimiter(100, 100)))}
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := bridge.Run(s.tb.Context(), config); err != nil {
+			s.tb.Error(err)
+		}
+	})
+	s.tb.Cleanup(func() {
+		config.NATS.Close()
+		running.Wait()
+	})
+}
+
+// Run implements Cluster.
+func (s *Sim) Run(w Workload, nodes ...string) {
+	if w.Class == ebbv1.Class_CLASS_SYSTEM {
+		nodes = Nodes
+	}
+	s.batch[w.Name] = s.cluster.Run(sim.Job{Name: w.Name, Class: w.Class, StartDelay: 200 * time.Millisecond, StopDelay: w.StopDelay}, nodes...)
+}
+
+// Break implements Cluster.
+func (s *Sim) Break(workload string, broken bool) {
+	s.cluster.Edit(workload, func(job *sim.Job) { job.FailsChecks = broken })
+	for id, c := range s.history.now() {
+		if !broken && c.Workload == workload && c.State == Starting {
+			s.cluster.SetHealth(id, ebbv1.AllocState_ALLOC_STATE_HEALTHY)
+		}
+	}
+}
+
+// Finish implements Cluster.
+func (s *Sim) Finish(workload string) {
+	for _, id := range s.batch[workload] {
+		s.cluster.SetHealth(id, ebbv1.AllocState_ALLOC_STATE_EXITED)
+	}
+}
+
+// Cordon implements Cluster.
+func (s *Sim) Cordon(node string, cordoned bool) { s.cluster.Cordon(node, cordoned) }
+
+// Outage implements Cluster.
+func (s *Sim) Outage(during func()) {
+	fail := func(err error) {
+		for _, call := range []sim.Call{sim.Watch, sim.Inspect, sim.Cordon, sim.Stop, sim.Mark} {
+			s.cluster.Fail(call, sim.Fault{Err: err})
+		}
+	}
+	fail(errors.New("cannot reach the simulator"))
+	during()
+	fail(nil)
+}
+
+// Inspect implements Cluster. The simulator's history does not lag.
+func (s *Sim) Inspect(node string) (cordoned bool, workloads []string) {
+	now := s.history.now()
+	for _, c := range now {
+		if c.Alloc != "" && c.Node == node && c.State != Exited {
+			workloads = append(workloads, c.Workload)
+		}
+	}
+	return now[node].State == Cordoned, sorted(workloads)
+}
+
+// History implements Cluster.
+func (s *Sim) History() *History { return s.history }
