@@ -235,6 +235,22 @@ func TestTheBridgeWithdrawsAMoveThatTheBudgetNoLongerAllows(t *testing.T) {
 	r.wantCalls("0s cordon n1", "10s stop web n1")
 }
 
+func TestTheBridgeCountsItsOwnStopsAgainstTheMovesThatFollow(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	ids := r.run(sim.Job{Name: "web", MaxParallel: 2}, "n1", "n1", "n2", "n2")
+	r.crash(jobwatcher)
+	r.drain("n1")
+	r.holdCalls = true
+	r.start(jobwatcher)
+	r.pass(time.Second)
+	r.equal("moves committed", len(last[*ebbv1.AllocTransition](r).Jobs[0].Moves), 2)
+
+	r.SetHealth(ids[3], bad)
+	r.holdCalls = false
+	r.pass(5 * time.Second)
+	r.wantCalls("0s cordon n1", "1s stop web n1")
+}
+
 func TestTheCoordinatorChecksWhatAWatcherSays(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	ids := r.run(sim.Job{Name: "web"}, "n1", "n1", "n1", "n2")

@@ -39,8 +39,7 @@ func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- drain
 	})
 }
 
-// follow holds records back until it reads a head with nothing after it. At any other point
-// the reader may have passed over a record that was replaced, and not yet come to the new one.
+// follow holds records back until it reads a head at which they are whole, and nothing is waiting.
 func follow[R any, P interface {
 	*R
 	proto.Message
@@ -48,19 +47,19 @@ func follow[R any, P interface {
 	ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string,
 	leaseOf func(P) *ebbv1.Lease, emit func(uint64, []P) error,
 ) error {
-	reader, err := wire.Read(ctx, js, stream, 0, subjects...)
+	c, err := openCursor(ctx, js, stream, subjects)
 	if err != nil {
 		return err
 	}
-	defer reader.Close()
-	if reader.Backlog == 0 {
+	defer c.close()
+	if c.empty() {
 		if err := emit(0, nil); err != nil {
 			return err
 		}
 	}
 	var records []P
 	for {
-		msg, err := reader.Next(ctx)
+		msg, err := c.next(ctx)
 		if err != nil {
 			return err
 		}
@@ -73,11 +72,15 @@ func follow[R any, P interface {
 		if lease.GetFormat() > Format {
 			return fmt.Errorf("open %s: %w: its format is %d, and this release reads up to %d", stream, ErrNewerFormat, lease.Format, Format)
 		}
-		if lease != nil && msg.Pending == 0 {
-			if err := emit(msg.Sequence, records); err != nil {
-				return err
-			}
-			records = nil
+		if lease == nil || msg.Pending > 0 {
+			continue
+		}
+		whole, err := c.whole(ctx)
+		if whole {
+			err, records = emit(msg.Sequence, records), nil
+		}
+		if err != nil {
+			return err
 		}
 	}
 }

@@ -2,10 +2,13 @@ package store
 
 import (
 	"errors"
+	"strconv"
+	"sync"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -28,6 +31,42 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	r.must(err)
 	if len(u.Records) != 3 || u.Records[2].GetHead() == nil || u.Sequence != r.lastSequence(wire.Log) {
 		t.Errorf("the update is %v, want both holds and the head, at the end of the log", u)
+	}
+}
+
+func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.T) {
+	const commits = 30
+	r := newRig(t)
+	var nodeIDs []string
+	for i := range 100 {
+		nodeIDs = append(nodeIDs, "n"+strconv.Itoa(i))
+	}
+	check := func(next func() (cluster.Update, error)) {
+		for view := cluster.NewView(); view.Head.GetCluster() != strconv.Itoa(commits); {
+			u, err := next()
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			view.Apply(u, at(0), func(string, string) {})
+			for _, id := range nodeIDs {
+				if got, want := view.Node(id).GetName(), view.Head.GetCluster(); got != want {
+					t.Errorf("at the head of commit %q, %s is as commit %q left it", want, id, got)
+					return
+				}
+			}
+		}
+	}
+
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	w := (&Standby{Holder: "leader"}).Writer(r.js)
+	for i := range commits {
+		if i%5 == 0 {
+			next := r.followMirror()
+			followers.Go(func() { check(next) })
+		}
+		r.must(w.CommitMirror(r.ctx, naming(strconv.Itoa(i+1), nodeIDs...)))
 	}
 }
 

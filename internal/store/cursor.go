@@ -1,0 +1,83 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// cursor reads some subjects of a stream that keeps one message for each, and knows whether it has
+// passed a record that was replaced without yet coming to the new one. The server's count of pending
+// messages cannot tell that: it drops the old record before it counts the new.
+//
+// A replacement is stored before the record that it replaces is removed. So after a gap in the
+// sequence, whatever was passed over has its replacement within the stream's end as it is then.
+type cursor struct {
+	js       jetstream.JetStream
+	stream   wire.Stream
+	subjects []string
+	reader   *wire.Reader
+	// filtered is set until it has caught up. The server's filter spares it the history of
+	// other subjects, but makes gaps of its own.
+	filtered bool
+	// gap is set when there has been one since end was read.
+	gap       bool
+	last, end uint64
+}
+
+func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string) (c *cursor, err error) {
+	c = &cursor{js: js, stream: stream, subjects: subjects, filtered: true}
+	if err := c.readEnd(ctx); err != nil {
+		return nil, err
+	}
+	c.reader, err = wire.Read(ctx, js, stream, 0, subjects...)
+	return c, err
+}
+
+func (c *cursor) close() { c.reader.Close() }
+
+// empty reports whether there was nothing to read when it was opened.
+func (c *cursor) empty() bool { return c.end == 0 }
+
+func (c *cursor) readEnd(ctx context.Context) error {
+	info, err := wire.Info(ctx, c.js, c.stream)
+	if err == nil && info.State.Msgs > 0 {
+		c.gap, c.end = false, info.State.LastSeq
+	}
+	return err
+}
+
+func (c *cursor) next(ctx context.Context) (wire.Message, error) {
+	for {
+		msg, err := c.reader.Next(ctx)
+		if err != nil {
+			return msg, err
+		}
+		c.gap, c.last = c.gap || msg.Sequence != c.last+1, msg.Sequence
+		if slices.ContainsFunc(c.subjects, func(filter string) bool { return strings.HasPrefix(msg.Subject, strings.TrimRight(filter, "*>")) }) {
+			return msg, nil
+		}
+	}
+}
+
+// whole reports whether every record that it has passed over has been made up for.
+func (c *cursor) whole(ctx context.Context) (bool, error) {
+	if c.filtered {
+		reader, err := wire.Read(ctx, c.js, c.stream, c.last)
+		if err != nil {
+			return false, err
+		}
+		c.close()
+		c.reader, c.filtered = reader, false
+	}
+	if c.gap {
+		if err := c.readEnd(ctx); err != nil {
+			return false, err
+		}
+	}
+	return !c.gap && c.last >= c.end, nil
+}
