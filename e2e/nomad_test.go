@@ -88,6 +88,35 @@ func TestNomadJobsInANewNamespaceLeaveInTheirOrder(t *testing.T) {
 	}
 }
 
+func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.Run(web, "n1", "n1")
+	nomad.Break("web", true)
+	job, _, err := nomad.API.Jobs().Info("web", nil)
+	lab.Check(t, err)
+	job.TaskGroups[0].Tasks[0].Env = map[string]string{"VERSION": "2"}
+	// Both the old copy and the one that is not yet healthy are then on the node.
+	nomad.Cordon("n2", true)
+	nomad.Cordon("n3", true)
+	_, _, err = nomad.API.Jobs().Register(job, nil)
+	lab.Check(t, err)
+	s.history.AwaitHealthy("web", 1)
+	nomad.Cordon("n2", false)
+
+	drain := s.ebb("drain n1")
+	s.statusSays("n1", "web is being deployed")
+	nomad.Break("web", false)
+	drain.Exits(0)
+	s.history.AwaitLive("web", "n1", 0)
+	for _, stop := range s.history.Stops("web") {
+		equal(t, "the healthy copies left by a stop", stop.HealthyLeft, 1)
+	}
+	lab.Await(t, "the deployment to succeed", func() bool {
+		deployment, _, err := nomad.API.Jobs().LatestDeployment("web", nil)
+		return err == nil && deployment.Status == api.DeploymentStatusSuccessful
+	})
+}
+
 func TestNomadAPurgedJobIsWaitedOutAndNamed(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.RunJob(report, func(job *api.Job) { job.TaskGroups[0].Tasks[0].KillTimeout = new(time.Second) }, "n1")

@@ -157,6 +157,20 @@ func TestEverythingInOneProcessKeepsItsHistory(t *testing.T) {
 	equal(t, "the completions", strings.Count(events, `"subject":"drain.complete"`), 1)
 }
 
+func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing.T) {
+	t.Parallel()
+	e := lab.NewEbb(t)
+	ebb := func(line string) *lab.Process {
+		return e.Run(strings.Fields(line + " --cluster sim --sim-start-delay 1h")...)
+	}
+	ebb("drain node-1 --deadline 3s").Says("scheduled as", "started").Signal(syscall.SIGINT).Exits(3)
+	lab.Await(t, "the deadline", func() bool {
+		status := ebb("status node-1").Exits(0).Forget().Stdout()
+		return strings.Contains(status, "past its deadline") || strings.Contains(status, "forced")
+	})
+	ebb("drain node-2").Exits(2).Says("the suspended drain of node-1 is past its deadline")
+}
+
 func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 	t.Parallel()
 	e := lab.NewEbb(t)

@@ -36,7 +36,9 @@ type stage struct {
 func newStage(t testing.TB, c lab.Cluster) *stage {
 	t.Helper()
 	s := newSite(t, watchersAndCoordinator...)
-	c.StartBridge(s.Ebb)
+	if bridge := c.StartBridge(s.Ebb); bridge != nil {
+		s.services["bridge"] = bridge
+	}
 	return &stage{site: s.ready(), cluster: c, history: c.History()}
 }
 
@@ -189,6 +191,15 @@ func TestAPersonWhoUncordonsWins(t *testing.T) {
 		s.cluster.Cordon("n3", true)
 		s.ebb("drain n3 --now").Exits(0)
 		s.ebb("restore n3").Exits(2).Says("ebb did not cordon n3")
+	})
+}
+
+func TestBatchWorkIsStoppedOnRequest(t *testing.T) {
+	onEveryCluster(t, func(s *stage) {
+		s.cluster.Run(report, "n1")
+		s.ebb("drain n1 --stop-batch").Exits(0)
+		equal(s, "what was forced", jobsOf(s.completion().Forced), nil)
+		s.wantStops("report", 0)
 	})
 }
 

@@ -22,8 +22,9 @@ import (
 
 const (
 	// pollInterval paces retries and the progress shown. No drain waits for it.
-	pollInterval = 200 * time.Millisecond
-	callTimeout  = 3 * time.Second
+	pollInterval  = 200 * time.Millisecond
+	callTimeout   = 3 * time.Second
+	statusTimeout = 2 * time.Second
 	// quietTime is how long a wait may last before it is worth a line.
 	quietTime = time.Second
 )
@@ -60,6 +61,8 @@ func (c *client) awaitCluster(ctx context.Context) error {
 		switch err := c.stack.board.Problem(string(bridgeProcess)); {
 		case errors.Is(err, relay.ErrOtherCluster):
 			return exitf(exitUsage, "%v", err)
+		case errors.Is(err, relay.ErrLacks):
+			return nil // The answer to the request names it.
 		case errors.Is(err, health.ErrStarting) || errors.Is(err, service.ErrCatchingUp):
 			return errors.New("reading the cluster")
 		default:
@@ -166,7 +169,12 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	for query = proto.CloneOf(query); ; {
 		var page *ebbv1.StatusReply
 		err := c.retry(ctx, func(ctx context.Context) (err error) {
-			page, err = c.bus.Status(ctx, query)
+			// A coordinator that has frozen, or died a moment ago, is still subscribed.
+			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+			defer cancel()
+			if page, err = c.bus.Status(ctx, query); errors.Is(err, context.DeadlineExceeded) {
+				return bus.ErrNoCoordinator
+			}
 			return err
 		})
 		if err != nil {

@@ -6,9 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
 
 	"github.com/ebb/ebb/services/bridge"
 )
@@ -18,16 +21,19 @@ const maxSimAllocs = 10_000_000
 
 // clusterFlags say which cluster a bridge drives.
 type clusterFlags struct {
-	kind    string
-	apiRate float64
-	adopt   bool
-	sim     bridge.SimulatorConfig
+	kind       string
+	apiRate    float64
+	adopt      bool
+	sim        bridge.SimulatorConfig
+	kubernetes bridge.KubernetesConfig
 }
 
 func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
 	flags.StringVar(&f.kind, "cluster", "", usage)
 	flags.Float64Var(&f.apiRate, "api-rate", 100, "the most calls a second on the cluster's API")
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "take over stored state that seems to be another cluster's")
+	flags.StringVar(&f.kubernetes.Kubeconfig, "kubeconfig", "", "with --cluster kubernetes: the kubeconfig `FILE` (default: as for kubectl, or the pod's service account)")
+	flags.StringVar(&f.kubernetes.Context, "context", "", "with --cluster kubernetes: the kubeconfig's context (default: its current one)")
 	f.addSim(flags)
 }
 
@@ -42,13 +48,23 @@ func (f *clusterFlags) open() (bridge.Cluster, error) {
 		return bridge.Cluster{}, exitf(exitUsage, "--api-rate must be more than 0")
 	}
 	f.apiRate = min(f.apiRate, math.MaxFloat64)
-	switch f.kind {
-	case "nomad":
-		c, err := bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate})
+	if f.kind != "kubernetes" && f.kubernetes.Kubeconfig+f.kubernetes.Context != "" {
+		return bridge.Cluster{}, exitf(exitUsage, "--kubeconfig and --context go with --cluster kubernetes")
+	}
+	usable := func(c bridge.Cluster, err error) (bridge.Cluster, error) {
 		if err != nil {
 			return c, exitf(exitUsage, "%v", err)
 		}
 		return c, nil
+	}
+	switch f.kind {
+	case "nomad":
+		return usable(bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate}))
+	case "kubernetes":
+		// Whatever client-go would log comes back to the bridge as an error.
+		klog.SetLogger(logr.Discard())
+		f.kubernetes.APIRate, f.kubernetes.PodUID = f.apiRate, os.Getenv("EBB_POD_UID")
+		return usable(bridge.Kubernetes(f.kubernetes))
 	case "sim":
 		if f.sim.Nodes < 1 || f.sim.AllocsPerNode < 0 || f.sim.StartDelay < 0 {
 			return bridge.Cluster{}, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
@@ -59,9 +75,9 @@ func (f *clusterFlags) open() (bridge.Cluster, error) {
 		f.sim.APIRate = f.apiRate
 		return bridge.Simulator(f.sim), nil
 	case "":
-		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad or --cluster sim")
+		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
 	default:
-		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is neither nomad nor sim", f.kind)
+		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
 	}
 }
 
@@ -83,5 +99,6 @@ func dataDir(given, kind, address string) (string, error) {
 		}
 		state = filepath.Join(home, ".local", "state")
 	}
+	address = strings.Replace(address, "//localhost:", "//127.0.0.1:", 1)
 	return filepath.Join(state, "ebb", kind+notInFileNames.ReplaceAllString(address, "-")), nil
 }

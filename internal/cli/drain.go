@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,11 +15,13 @@ import (
 
 type drainFlags struct {
 	target
-	deadline, settle                                     time.Duration
-	noDeadline, now, ignoreSystem, update, detach, force bool
-	onDeadline, message                                  string
-	concurrency                                          int
-	meta                                                 []string
+	deadline, settle                                          time.Duration
+	noDeadline, now, ignoreSystem, update, detach, force      bool
+	onDeadline, message                                       string
+	concurrency                                               int
+	meta                                                      []string
+	stopBatch, evictUnmanaged, deleteEmptyDir, evictProtected bool
+	gracePeriod, podSelector                                  string
 }
 
 func newDrain() *cobra.Command {
@@ -33,7 +36,8 @@ Ctrl-C and --timeout stop the following, not the drain. With --cluster they susp
 the drain, and the same command resumes it.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
-  ebb drain --cluster nomad client1`,
+  ebb drain --cluster nomad client1
+  ebb drain --cluster kubernetes node-1 --delete-emptydir-data`,
 		Args: namesNodes,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
 			request, err := f.request(cmd, nodes)
@@ -48,8 +52,15 @@ the drain, and the same command resumes it.`,
 	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long each node's drain may take")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
 	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", "force or fail (default: force, on Nomad)")
+	flags.StringVar(&f.onDeadline, "on-deadline", "", "force or fail (default: force on Nomad, fail on Kubernetes)")
 	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
+	flags.BoolVar(&f.stopBatch, "stop-batch", false, "stop batch work rather than let it finish")
+	flags.BoolVar(&f.evictUnmanaged, "evict-unmanaged", false, "evict pods that have no controller, and will not be replaced")
+	flags.BoolVar(&f.deleteEmptyDir, "delete-emptydir-data", false, "evict pods that have an emptyDir, whose data is lost")
+	flags.BoolVar(&f.evictProtected, "evict-protected", false, "evict pods that are marked safe-to-evict=false")
+	flags.StringVar(&f.gracePeriod, "grace-period", "", "`SECONDS`, or a duration, for each pod to exit in (default, or if negative: its own)")
+	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
+	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
 	flags.DurationVar(&f.settle, "settle", drain.DefaultSettle, "the longest wait for replacements once a node is empty")
 	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
 	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
@@ -84,8 +95,29 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	if given("settle") {
 		r.Settle = durationpb.New(f.settle)
 	}
-	if given("ignore-system") {
-		r.IgnoreSystem = &f.ignoreSystem
+	ifGiven := func(flag string, value bool) *bool {
+		if !given(flag) {
+			return nil
+		}
+		return &value
+	}
+	r.IgnoreSystem, r.StopBatch = ifGiven("ignore-system", f.ignoreSystem), ifGiven("stop-batch", f.stopBatch)
+	r.EvictUnmanaged, r.EvictProtected = ifGiven("evict-unmanaged", f.evictUnmanaged), ifGiven("evict-protected", f.evictProtected)
+	r.DeleteEmptydirData = ifGiven("delete-emptydir-data", f.deleteEmptyDir)
+	if given("pod-selector") {
+		r.PodSelector = &f.podSelector
+	}
+	if given("grace-period") {
+		grace, err := time.ParseDuration(f.gracePeriod)
+		if _, notSeconds := strconv.Atoi(f.gracePeriod); notSeconds == nil {
+			grace, err = time.ParseDuration(f.gracePeriod + "s")
+		}
+		if err != nil {
+			return nil, exitf(exitUsage, "--grace-period %q is neither seconds nor a duration such as 2m", f.gracePeriod)
+		}
+		if grace >= 0 {
+			r.GracePeriod = durationpb.New(grace)
+		}
 	}
 	if given("on-deadline") {
 		if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(f.onDeadline)]); r.OnDeadline == 0 {
@@ -100,47 +132,4 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		r.Meta[key] = value
 	}
 	return r, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
-}
-
-func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
-	// Nothing is stored until the cluster answers. A request left behind by a command
-	// that seemed to do nothing would drain its nodes on some later run.
-	if err := c.runLocally(ctx, bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess); err != nil {
-		return err
-	}
-	if err := c.awaitCluster(ctx); err != nil {
-		return err
-	}
-	answer, events, err := c.submit(ctx, r, coordinatorProcess)
-	if err != nil {
-		return err
-	}
-	say := c.note
-	if detach {
-		say = c.result
-	}
-	for _, node := range answer.Nodes {
-		say("%s", acceptedLine(node, answer))
-	}
-	if detach {
-		return nil
-	}
-	if err := c.noteResumed(ctx, r.Id); err != nil {
-		return err
-	}
-	return c.follow(ctx, answer, events)
-}
-
-// noteResumed names the drains that an ebb in this process has found unfinished in its state.
-func (c *client) noteResumed(ctx context.Context, requestID string) error {
-	if c.kind == "" {
-		return nil
-	}
-	open, err := c.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
-	for _, d := range open.GetDrains() {
-		if !serves(d.Requests, requestID) {
-			c.note("warning: the unfinished drain of %s also goes on while this command runs", d.Node.Name)
-		}
-	}
-	return err
 }

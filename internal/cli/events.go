@@ -126,12 +126,12 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 		return m.At, m.Node.Name + ": " + m.Message
 	case *ebbv1.AllocTransition:
 		for _, job := range m.Jobs {
-			parts = append(parts, fmt.Sprintf("%d of %s", len(job.Moves), job.JobId))
+			parts = append(parts, fmt.Sprintf("%d of %s", len(job.Moves), job.Job))
 		}
 		return m.At, "stop " + words.List(parts)
 	case *ebbv1.NodeTransition:
 		for _, step := range m.Steps {
-			parts = append(parts, words.Enum(step.Kind)+" "+words.ShortID(step.NodeId))
+			parts = append(parts, words.Enum(step.Kind)+" "+step.NodeName)
 		}
 		return m.At, words.List(parts)
 	default:

@@ -71,6 +71,8 @@ func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 		return "forced"
 	case d.Deadline == nil:
 		return "no deadline"
+	case now.After(d.Deadline.AsTime()):
+		return "past its deadline, at which it is to " + words.Enum(d.OnDeadline)
 	default:
 		return fmt.Sprintf("will %s in %s", words.Enum(d.OnDeadline), words.Duration(d.Deadline.AsTime().Sub(now)))
 	}
@@ -119,6 +121,9 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 	list("not seen to exit", e.Unconfirmed)
 	list("left running", e.Exempt)
 	list("had not left", e.Remaining)
+	if len(e.AttachedVolumes) > 0 {
+		lines = append(lines, "  still attached: "+strings.Join(e.AttachedVolumes, ", "))
+	}
 	for _, job := range e.Short {
 		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", job.Job, job.Healthy, job.Count))
 	}

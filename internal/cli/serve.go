@@ -69,7 +69,7 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 		flags.StringVar(&f.nats, "nats", "", natsUsage)
 	}
 	if slices.Contains(processes, bridgeProcess) {
-		f.clusterFlags.add(flags, "the cluster to drive: nomad or sim")
+		f.clusterFlags.add(flags, "the cluster to drive: nomad, kubernetes or sim")
 	}
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")

@@ -88,6 +88,9 @@ func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Tim
 	} else if reply.MirrorProblem != "" {
 		c.note("warning: the mirror of the cluster is stale: %s", reply.MirrorProblem)
 	}
+	if c.kind == "" && reply.BridgeLacks != "" {
+		c.note("warning: %s", reply.BridgeLacks)
+	}
 	switch {
 	case len(reply.Drains) == 0 && node != "":
 		lines = []string{node + " has no drain"}

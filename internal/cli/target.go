@@ -24,7 +24,7 @@ type target struct {
 func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
 	flags := cmd.Flags()
 	flags.StringVar(&t.nats, "nats", "", natsUsage)
-	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad or sim")
+	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad, kubernetes or sim")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
 	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
@@ -50,7 +50,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 	if t.kind != "" {
 		err = t.startLocal(cmd, s)
 	} else {
-		err = refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster")
+		err = refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context")
 	}
 	if err != nil {
 		return err

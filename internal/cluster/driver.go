@@ -3,12 +3,15 @@ package cluster
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // Driver is a cluster, as the bridge uses it. Its calls may be made at the same time,
-// and may be repeated. An error that wraps neither ErrRefused nor ErrUnreachable
+// and may be repeated. An error that wraps none of this package's
 // leaves open whether the call took effect.
 type Driver interface {
 	// Address is where the cluster is reached, without credentials.
@@ -18,17 +21,32 @@ type Driver interface {
 	// say that nothing has changed.
 	Watch(ctx context.Context, report func(Report)) error
 	// Inspect reads one node from the cluster itself.
-	Inspect(ctx context.Context, nodeID string) (Inspection, error)
-	// SetCordon places or lifts a node's cordon.
-	SetCordon(ctx context.Context, nodeID string, cordoned bool) error
+	Inspect(ctx context.Context, node *ebbv1.Node) (Inspection, error)
+	// SetCordon places or lifts a node's cordon, for a drain.
+	SetCordon(ctx context.Context, node *ebbv1.Node, drainID string, cordoned bool) error
 	// Stop tells an alloc to stop, and the scheduler to replace it if its class is replaced.
-	// An alloc that is gone is no error.
-	Stop(ctx context.Context, alloc *ebbv1.Alloc, job *ebbv1.Job) error
+	Stop(ctx context.Context, stop Stop) error
 	// Mark records in the cluster that the drain has emptied its node.
 	Mark(ctx context.Context, drain *ebbv1.Drain) error
 }
 
-// Resumer is a driver with no storage of its own, which goes on from what the mirror holds.
+// Stop is an alloc to be stopped, and how.
+type Stop struct {
+	Alloc *ebbv1.Alloc
+	Job   *ebbv1.Job
+	// Forced is set when the cluster's own budgets are not to hold it.
+	Forced bool
+	// Grace, unless nil, replaces the alloc's own grace period.
+	Grace *durationpb.Duration
+}
+
+// Notifier is a driver that shows drains where the cluster's operators look.
+type Notifier interface {
+	// Notify shows all that has come of a drain so far. It may be repeated.
+	Notify(ctx context.Context, drain *ebbv1.Drain) error
+}
+
+// Resumer is a driver that goes on from what the mirror holds, having no storage of its own.
 type Resumer interface {
 	Resume(stored Report)
 }
@@ -37,7 +55,19 @@ type Resumer interface {
 var (
 	ErrRefused     = errors.New("refused")
 	ErrUnreachable = errors.New("unreachable")
+	// ErrHeld is a stop that is not worth trying again until the alloc or its budget changes.
+	ErrHeld = errors.New("held")
 )
+
+// Because is an error in the words of cause, that is also each of kinds.
+func Because(cause error, kinds ...error) error { return classified{cause, kinds} }
+
+type classified struct {
+	error
+	kinds []error
+}
+
+func (c classified) Unwrap() []error { return append([]error{c.error}, c.kinds...) }
 
 // Report is news from a cluster. It vouches that nothing earlier has been missed.
 // An alloc comes no earlier than its job.
@@ -45,12 +75,16 @@ type Report struct {
 	// Whole is set when the report lists everything. What it leaves out is gone.
 	Whole *Identity
 
-	Nodes  []*ebbv1.Node
-	Jobs   []*ebbv1.Job
-	Allocs []*ebbv1.Alloc
+	Nodes   []*ebbv1.Node
+	Jobs    []*ebbv1.Job
+	Allocs  []*ebbv1.Alloc
+	Budgets []*ebbv1.Budget
 
 	// The ids of what was deleted. An alloc deleted before it was seen to exit has vanished.
-	DeletedNodes, DeletedJobs, DeletedAllocs []string
+	DeletedNodes, DeletedJobs, DeletedAllocs, DeletedBudgets []string
+
+	// Lacks, unless nil, says from now on what the driver is not permitted to do. It is empty for nothing.
+	Lacks *string
 }
 
 // Identity says what kind of cluster a report is from.
@@ -59,7 +93,11 @@ type Identity struct {
 	Name string
 	// OnDeadline is what its own drainer would do at a deadline.
 	OnDeadline ebbv1.OnDeadline
+	Features   []ebbv1.Feature
 }
+
+// Has reports whether the cluster has a feature.
+func (i Identity) Has(feature ebbv1.Feature) bool { return slices.Contains(i.Features, feature) }
 
 // Inspection is a node as the cluster itself has it.
 type Inspection struct {

@@ -23,6 +23,9 @@ func (v *View) Resolve(name string) (*ebbv1.Node, error) {
 	}
 	shown := words.Clip(name, 100)
 	ids := slices.Sorted(slices.Values(v.byName[name]))
+	if bare, asKubectl := strings.CutPrefix(name, "node/"); asKubectl && len(ids) == 0 {
+		ids = slices.Sorted(slices.Values(v.byName[bare]))
+	}
 	if len(ids) == 0 {
 		ids = v.idsFrom(name)
 		if len(ids) > 0 && len(name) < minPrefix {

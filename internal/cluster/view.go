@@ -1,5 +1,5 @@
 // Package cluster is what ebb knows of a cluster: a view of the mirror, and the
-// interface behind which the bridge drives Nomad or the simulator.
+// interface behind which the bridge drives one.
 package cluster
 
 import (
@@ -31,6 +31,9 @@ type View struct {
 	byNode  allocIndex
 	byJob   allocIndex
 	results map[uint64]*ebbv1.Result
+
+	budgets  map[string]*ebbv1.Budget
+	byBudget allocIndex
 }
 
 // NewView returns an empty view, which is stale.
@@ -39,6 +42,7 @@ func NewView() *View {
 		nodes: map[string]*ebbv1.Node{}, byName: map[string][]string{},
 		jobs: map[string]*ebbv1.Job{}, allocs: map[string]*ebbv1.Alloc{},
 		byNode: allocIndex{}, byJob: allocIndex{}, results: map[uint64]*ebbv1.Result{},
+		budgets: map[string]*ebbv1.Budget{}, byBudget: allocIndex{},
 	}
 }
 
@@ -74,6 +78,9 @@ func (v *View) Put(r *ebbv1.MirrorRecord) (nodeID, jobID string) {
 		return "", record.Job.Id
 	case *ebbv1.MirrorRecord_Alloc:
 		return v.putAlloc(record.Alloc, r.Removed)
+	case *ebbv1.MirrorRecord_Budget:
+		put(v.budgets, record.Budget.Id, record.Budget, r.Removed)
+		return "", ""
 	case *ebbv1.MirrorRecord_Result:
 		put(v.results, record.Result.Serial, record.Result, r.Removed)
 		return record.Result.NodeId, ""
@@ -116,11 +123,17 @@ func (v *View) putAlloc(alloc *ebbv1.Alloc, removed bool) (nodeID, jobID string)
 		nodeID, jobID = old.NodeId, old.JobId
 		v.byNode.remove(nodeID, old)
 		v.byJob.remove(jobID, old)
+		for _, id := range old.BudgetIds {
+			v.byBudget.remove(id, old)
+		}
 	}
 	if !removed {
 		nodeID, jobID = alloc.NodeId, alloc.JobId
 		v.byNode.add(nodeID, alloc)
 		v.byJob.add(jobID, alloc)
+		for _, id := range alloc.BudgetIds {
+			v.byBudget.add(id, alloc)
+		}
 	}
 	put(v.allocs, alloc.Id, alloc, removed)
 	return nodeID, jobID
@@ -152,6 +165,26 @@ func (v *View) OnNode(nodeID string) []*ebbv1.Alloc { return v.byNode[nodeID] }
 
 // OfJob is a job's allocs.
 func (v *View) OfJob(jobID string) []*ebbv1.Alloc { return v.byJob[jobID] }
+
+// Budget is nil for a budget that the cluster does not have.
+func (v *View) Budget(id string) *ebbv1.Budget { return v.budgets[id] }
+
+// BudgetOf is the cluster's budget that rules on an alloc's stop, or nil.
+func (v *View) BudgetOf(a *ebbv1.Alloc) *ebbv1.Budget {
+	if len(a.BudgetIds) == 0 {
+		return nil
+	}
+	return v.budgets[a.BudgetIds[0]]
+}
+
+// OfBudget is the allocs that a budget counts.
+func (v *View) OfBudget(id string) []*ebbv1.Alloc { return v.byBudget[id] }
+
+// Budgets yields every budget, in no order.
+func (v *View) Budgets() iter.Seq[*ebbv1.Budget] { return maps.Values(v.budgets) }
+
+// Has reports whether the cluster has a feature.
+func (v *View) Has(feature ebbv1.Feature) bool { return slices.Contains(v.Head.GetFeatures(), feature) }
 
 // NodeIDs is the id of every node.
 func (v *View) NodeIDs() []string { return v.nodeIDs }

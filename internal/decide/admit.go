@@ -92,7 +92,7 @@ func (c *Coordinator) start(d *ebbv1.Drain) bool {
 	if hold == nil {
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned, Uncordons: node.Uncordons}
 	}
-	d.Phase, d.StartedAt = ebbv1.Phase_PHASE_CORDONING, c.stamp()
+	d.Phase, d.StartedAt, d.Notice = ebbv1.Phase_PHASE_CORDONING, c.stamp(), c.out.serial()
 	c.StartClock(d)
 	c.occupy(d, 1)
 	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)

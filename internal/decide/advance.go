@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,8 +50,15 @@ func (c *Coordinator) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 		return
 	}
 	if a, end := c.ForcedWait(d); a != nil && !c.Now.Before(end) {
-		c.end(d, ebbv1.EndReason_END_REASON_ALLOC_STUCK,
-			fmt.Sprintf("%s (%s) was forced, and did not exit within its grace period", a.Name, words.ShortID(a.Id)))
+		why := cmp.Or(a.Obstacle, "did not exit within its grace period")
+		if refusal := c.View.Result(c.Log.Move(a.Id).GetSerial()).GetDetail(); refusal != "" {
+			why = "could not be stopped: " + refusal
+		}
+		c.end(d, ebbv1.EndReason_END_REASON_ALLOC_STUCK, fmt.Sprintf("%s (%s) was forced, and %s", a.Name, words.ShortID(a.Id), why))
+		return
+	}
+	if why := c.Stranded(d); why != "" {
+		c.end(d, ebbv1.EndReason_END_REASON_GUARDED, why)
 		return
 	}
 
@@ -82,7 +90,7 @@ func (c *Coordinator) enter(d *ebbv1.Drain, stage ebbv1.Stage) {
 	}
 }
 
-// settle waits for the replacements, has the bridge look at the node once more, and completes.
+// settle waits for the replacements and the volumes, has the bridge look at the node once more, and completes.
 func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	if slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
 		c.clearStep(hold)
@@ -101,7 +109,7 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 			c.settling[departure.JobId].Add(d.Node.Id)
 		}
 	}
-	if len(c.Awaited(d)) > 0 {
+	if len(c.Awaited(d))+len(c.AwaitedVolumes(d)) > 0 {
 		c.clearStep(hold)
 	} else if c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY) {
 		c.end(d, ebbv1.EndReason_END_REASON_EMPTY, "the node is empty")
@@ -110,10 +118,10 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 
 // adopt brings d's departures in line with the node, and reports whether the drain goes on.
 func (c *Coordinator) adopt(d *ebbv1.Drain) bool {
-	before := len(d.Departures)
+	before, exempt := len(d.Departures), c.Exempt(d)
 	d.Departures = slices.DeleteFunc(d.Departures, func(departure *ebbv1.Departure) bool {
-		spared := !departure.Left && drain.Exempt(d, c.View.Job(departure.JobId))
-		return spared && departure.MovedAt == nil
+		a := c.View.Alloc(departure.Alloc.Id)
+		return !departure.Left && departure.MovedAt == nil && a != nil && exempt(a)
 	})
 	arrivals := c.Arrivals(d)
 	if len(arrivals) == 0 && len(d.Departures) == before {

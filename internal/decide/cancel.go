@@ -102,6 +102,9 @@ func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) e
 			c.revoke(hold, "restored on request")
 			c.release(hold, drainID)
 		}
+		if node.Down {
+			answer.Warnings = append(answer.Warnings, node.Name+" is down, and takes no work until it is back")
+		}
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: nodeRef(node), DrainId: drainID})
 		c.out.checkpoint()
 	}

@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -38,6 +40,7 @@ func (c *Coordinator) end(d *ebbv1.Drain, reason ebbv1.EndReason, message string
 	}
 	// The ending has the details now, and twice over they might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
+	d.Notice = c.out.serial()
 	c.saveDrain(d)
 	if hold := c.Log.Hold(d.Node.Id); started && hold != nil {
 		c.leaveHold(d, hold)
@@ -68,16 +71,29 @@ func (c *Coordinator) account(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 			ending.Unconfirmed = append(ending.Unconfirmed, departure.Alloc)
 		}
 	}
+	exempt := c.Exempt(d)
 	for _, a := range c.View.OnNode(d.Node.Id) {
 		switch {
 		case !c.Present(a) || len(ending.Exempt)+len(ending.Remaining) >= maxListed:
-		case drain.Exempt(d, c.View.Job(a.JobId)):
+		case exempt(a):
 			ending.Exempt = append(ending.Exempt, c.Ref(a))
 		case departureOf(d, a.Id) == nil:
 			ending.Remaining = append(ending.Remaining, c.Ref(a))
 		}
 	}
+	ending.AttachedVolumes = c.View.Node(d.Node.Id).GetDetachingVolumes()
+	var short []string
 	for _, s := range c.Shortfalls(d) {
-		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: s.Job.Name, Healthy: uint32(s.Healthy), Count: s.Job.Count})
+		short = append(short, s.Job.Id)
+	}
+	for _, id := range d.ShortJobIds {
+		if c.Serving(id) < int(c.View.Job(id).Count) && !slices.Contains(short, id) {
+			short = append(short, id)
+		}
+	}
+	d.ShortJobIds = short[:min(len(short), maxListed)]
+	for _, id := range short {
+		job := c.View.Job(id)
+		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(c.Serving(id)), Count: job.Count})
 	}
 }

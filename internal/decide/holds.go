@@ -19,7 +19,10 @@ func (c *Coordinator) dropHold(nodeID string) {
 
 // order makes this the node's step, in place of any other.
 func (c *Coordinator) order(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) {
-	hold.Step = &ebbv1.Step{Serial: c.out.serial(), NodeId: hold.NodeId, DrainId: drainID, Kind: kind, Stage: stage, At: c.stamp()}
+	hold.Step = &ebbv1.Step{
+		Serial: c.out.serial(), NodeId: hold.NodeId, NodeName: c.View.Node(hold.NodeId).GetName(),
+		DrainId: drainID, Kind: kind, Stage: stage, At: c.stamp(),
+	}
 	c.out.steps = append(c.out.steps, hold.Step)
 	c.saveHold(hold)
 }
@@ -49,7 +52,7 @@ func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
 		node := nodeRef(c.View.Node(hold.NodeId))
 		c.out.emit(wire.DrainRevoked, &ebbv1.DrainRevoked{DrainId: drainID, Node: node, At: c.stamp(), Message: message})
 		if d := c.Log.Drain(hold.NodeId); d.GetId() == drainID {
-			d.Revoked = true
+			d.Revoked, d.Notice = true, c.out.serial()
 			c.saveDrain(d)
 		}
 	}

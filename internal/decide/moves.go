@@ -32,7 +32,7 @@ func (c *Coordinator) move(d *ebbv1.Drain, departure *ebbv1.Departure, a *ebbv1.
 		Forced: departure.Forced, At: departure.MovedAt,
 	}
 	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
-	c.out.moves = append(c.out.moves, move)
+	c.out.moves = append(c.out.moves, namedMove{move, departure.Alloc.Job})
 	c.progress(d)
 }
 

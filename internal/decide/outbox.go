@@ -38,10 +38,15 @@ type outbox struct {
 	records []*ebbv1.LogRecord
 	index   map[string]int // subject: its place in records
 	events  []Event
-	moves   []*ebbv1.Move
+	moves   []namedMove
 	steps   []*ebbv1.Step
 	// answered is set when the cursor has moved, which is worth a commit by itself.
 	answered bool
+}
+
+type namedMove struct {
+	*ebbv1.Move
+	job string
 }
 
 func newOutbox(stored *ebbv1.LogHead, now time.Time) outbox {
@@ -84,8 +89,12 @@ func (o *outbox) checkpoint() {
 func (o *outbox) seal() {
 	if len(o.moves) > 0 {
 		transition := &ebbv1.AllocTransition{At: o.moves[0].At}
-		for _, moves := range drain.GroupBy(o.moves, (*ebbv1.Move).GetJobId) {
-			transition.Jobs = append(transition.Jobs, &ebbv1.JobMoves{JobId: moves[0].JobId, Moves: moves})
+		for _, moves := range drain.GroupBy(o.moves, namedMove.GetJobId) {
+			job := &ebbv1.JobMoves{JobId: moves[0].JobId, Job: moves[0].job}
+			for _, move := range moves {
+				job.Moves = append(job.Moves, move.Move)
+			}
+			transition.Jobs = append(transition.Jobs, job)
 		}
 		o.emit(wire.AllocTransition, transition)
 	}

@@ -12,6 +12,12 @@ import (
 
 // schedule gives each node of a request a drain, or joins the one that it has.
 func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
+	if err := c.CheckFeatures(r); err != nil {
+		return err
+	}
+	if lacks := c.View.Head.GetLacks(); lacks != "" {
+		answer.Warnings = append(answer.Warnings, lacks)
+	}
 	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta}
 	nodes, err := c.resolve(r.Nodes)
 	if err != nil {
@@ -37,6 +43,9 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 					fmt.Sprintf("%s already has a drain, so without update this does not count: %s", node.Name, strings.Join(ignored, ", ")))
 			}
 		}
+		if r.PodSelector == nil && d.PodSelector != "" {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s moves only pods that match %s", node.Name, d.PodSelector))
+		}
 		if drain.Urgent(d) {
 			c.urgent.Add(node.Id)
 		}
@@ -53,6 +62,10 @@ func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebb
 	d := &ebbv1.Drain{
 		Id: fmt.Sprintf("%x", id[:8]), Node: nodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
 		Requests: []*ebbv1.RequestRef{ref}, Position: uint32(position), RequestedAt: c.stamp(), AdvancedAt: c.stamp(),
+		Notice: c.out.serial(),
+	}
+	if c.Log.Hold(node.Id) != nil {
+		d.ShortJobIds = c.Log.Drain(node.Id).GetShortJobIds()
 	}
 	c.SetTerms(d, r)
 	c.saveDrain(d)

@@ -23,7 +23,7 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
-	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now)}
+	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now), BridgeLacks: c.View.Head.GetLacks()}
 	if answer := c.Log.Answer(q.RequestId); q.Page == "" && answer.GetAccepted() != nil {
 		// Its nodes are the drains of the reply.
 		accepted := proto.CloneOf(answer.GetAccepted())
@@ -72,6 +72,7 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
 		Forced: d.ForcedAt != nil, Blockers: c.blockers(d), Ending: d.Ending, Revoked: d.Revoked,
 		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold),
+		NoticePending: c.View.Has(ebbv1.Feature_FEATURE_NOTICES) && c.View.Result(d.Notice) == nil,
 	}
 	for _, departures := range drain.ByJob(d.Departures) {
 		job := c.View.Job(departures[0].JobId)

@@ -58,6 +58,9 @@ func (w World) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 		for _, s := range w.Awaited(d) {
 			blockers = append(blockers, w.replacementBlocker(d, s))
 		}
+		if volumes := w.AwaitedVolumes(d); len(volumes) > 0 {
+			blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_VOLUME, d.EmptiedAt, "waiting for volumes to detach: "+words.List(volumes)))
+		}
 	} else {
 		blockers = append(blockers, w.allocBlockers(d)...)
 	}
@@ -97,14 +100,23 @@ func (w World) allocBlockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 	front := w.Front(d)
 	for _, allocs := range GroupBy(w.Remaining(d), (*ebbv1.Alloc).GetJobId) {
 		job := w.View.Job(allocs[0].JobId)
-		if RankOf(job) != front {
+		// It will hold the drain in its turn, and is better known now.
+		if blocker := w.guardBlocker(d, job, allocs); blocker != nil {
+			blockers = append(blockers, blocker)
+			allocs = slices.DeleteFunc(allocs, func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) > 0 })
+		}
+		if !front.Includes(job) {
 			later = append(later, job.Name)
 			continue
 		}
-		now = append(now, job.Name)
-		blocker := w.jobBlocker(d, job, allocs)
-		blocker.Job = job.Name
-		blockers = append(blockers, blocker)
+		if RankOf(job) == front {
+			now = append(now, job.Name)
+		}
+		if len(allocs) > 0 {
+			blocker := w.jobBlocker(d, job, allocs)
+			blocker.Job = job.Name
+			blockers = append(blockers, blocker)
+		}
 	}
 	slices.SortStableFunc(blockers, hopelessFirst)
 	if len(later) > 0 {
@@ -134,6 +146,9 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 			return w.naming(w.callBlocker(move.Serial, move.At, "stopping "+allocWords(a)), a)
 		}
 	}
+	if held := slices.IndexFunc(allocs, func(a *ebbv1.Alloc) bool { return Going(a) && a.Obstacle != "" }); held >= 0 {
+		return w.exitBlocker(allocs[held])
+	}
 	if going := slices.IndexFunc(allocs, Going); going >= 0 {
 		return w.exitBlocker(allocs[going])
 	}
@@ -142,26 +157,37 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 	switch {
 	case slices.ContainsFunc(allocs, judge.Grant):
 		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
-	case job.Class == ebbv1.Class_CLASS_BATCH:
+	case job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil:
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_BATCH, d.StartedAt,
 			fmt.Sprintf("%s is batch work, and may finish: %s running", job.Name, words.Count(len(allocs), "alloc"))), allocs...)
 	case w.View.Node(d.Node.Id).ClusterDraining:
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
 			"the cluster's own drainer is at work on the node, and moves "+job.Name), allocs...)
+	case job.RollingOut:
+		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
+	case allocs[0].Obstacle != "":
+		blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, allocWords(allocs[0])+" "+allocs[0].Obstacle)
+		blocker.WaitingHelps = false
+		return w.naming(blocker, allocs[0])
+	case len(allocs[0].BudgetIds) > 0:
+		return w.sharedBlocker(allocs[0].BudgetIds[0], since)
 	default:
 		return w.budgetBlocker(job, since)
 	}
 }
 
 func (w World) exitBlocker(a *ebbv1.Alloc) *ebbv1.Blocker {
-	grace := words.Duration(w.View.Job(a.JobId).Grace.AsDuration())
+	grace := words.Duration(w.Grace(a))
 	if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_UNCONFIRMED, a.Since,
 			fmt.Sprintf("the cluster lost track of %s; waiting out its grace period of %s", allocWords(a), grace)), a)
 	}
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_EXIT, a.Since, "waiting for "+allocWords(a)+" to exit")
+	if a.Obstacle != "" {
+		blocker.Message = allocWords(a) + " " + a.Obstacle
+	}
 	if w.Now.After(w.GraceEnd(a).Add(exitMargin)) {
-		blocker.Message += ", which is well past its grace period of " + grace
+		blocker.Message += ", and it is well past its grace period of " + grace
 		blocker.WaitingHelps = false
 	}
 	return w.naming(blocker, a)

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"time"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -45,19 +46,32 @@ func (w World) Standing(a *ebbv1.Alloc) Standing {
 	}
 }
 
-// Budget is a job's copies over the whole cluster, counted by standing.
+// Budget is the copies of a job, or of one of the cluster's own budgets, counted by standing over the whole cluster.
 type Budget struct {
 	Count, MaxParallel              int
 	Healthy, Unproven, Bad, Leaving int
 	// inFlight is the part of Leaving that the cluster still shows as healthy.
 	inFlight int
+	// Shared is set for one of the cluster's own.
+	Shared *ebbv1.Budget
 }
 
 // Budget counts a job's copies. Those for which inFlight is true are as good as stopped.
 func (w World) Budget(jobID string, inFlight func(allocID string) bool) Budget {
 	job := w.View.Job(jobID)
-	b := Budget{Count: int(job.Count), MaxParallel: int(job.MaxParallel)}
-	for _, a := range w.View.OfJob(jobID) {
+	return w.count(Budget{Count: int(job.Count), MaxParallel: int(job.MaxParallel)}, w.View.OfJob(jobID), inFlight)
+}
+
+// SharedBudget is Budget for one of the cluster's own. One that the mirror does not have is shut.
+func (w World) SharedBudget(id string, inFlight func(allocID string) bool) Budget {
+	shared := cmp.Or(w.View.Budget(id), &ebbv1.Budget{Id: id, Name: id})
+	// Copies that are not healthy go one at a time even where no healthy one ever may.
+	b := Budget{Count: int(shared.Count), MaxParallel: max(int(shared.Count)-int(shared.MinHealthy), 1), Shared: shared}
+	return w.count(b, w.View.OfBudget(id), inFlight)
+}
+
+func (w World) count(b Budget, allocs []*ebbv1.Alloc, inFlight func(allocID string) bool) Budget {
+	for _, a := range allocs {
 		standing := w.Standing(a)
 		b.add(standing, 1)
 		if standing < Leaving && inFlight(a.Id) {
@@ -82,15 +96,20 @@ func (b *Budget) add(s Standing, n int) {
 }
 
 // Floor is the fewest healthy copies that a stop may leave.
-func (b *Budget) Floor() int { return max(b.Count-b.MaxParallel, 0) }
+func (b *Budget) Floor() int {
+	if b.Shared != nil {
+		return int(b.Shared.MinHealthy)
+	}
+	return max(b.Count-b.MaxParallel, 0)
+}
 
 // Allows reports whether a copy of this standing may be stopped now.
 func (b *Budget) Allows(s Standing) bool {
 	slot := b.Leaving < b.MaxParallel
 	switch {
-	case s >= Leaving:
+	case s >= Leaving || s == Healthy && b.Shared != nil && !b.Shared.Open:
 		return false
-	case b.Count == 0:
+	case b.Count == 0 && b.Shared == nil:
 		return true
 	case s == Bad:
 		return slot

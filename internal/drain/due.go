@@ -23,7 +23,7 @@ func (w World) ForcedWait(d *ebbv1.Drain) (first *ebbv1.Alloc, end time.Time) {
 		if told == nil {
 			continue
 		}
-		limit := latest(w.View.FreshSince(), told, d.ForcedAt).Add(w.View.Job(a.JobId).Grace.AsDuration() + exitMargin)
+		limit := latest(w.View.FreshSince(), told, d.ForcedAt).Add(w.Grace(a) + exitMargin)
 		if first == nil || limit.Before(end) {
 			first, end = a, limit
 		}
@@ -36,6 +36,8 @@ func (w World) Due(d *ebbv1.Drain) time.Time {
 	switch {
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.Awaited(d)) > 0:
 		return SettleEnd(d)
+	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.AwaitedVolumes(d)) > 0:
+		return detachEnd(d)
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING || d.Deadline == nil:
 		return time.Time{}
 	case Cordoned(d) && len(w.Remaining(d)) == 0:

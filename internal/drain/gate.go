@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"math"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -19,10 +20,21 @@ func RankOf(job *ebbv1.Job) Rank {
 		return Rank{ebbv1.Stage_STAGE_STORAGE, job.Order}
 	case job.Class == ebbv1.Class_CLASS_SYSTEM:
 		return Rank{ebbv1.Stage_STAGE_SYSTEM, job.Order}
+	case unordered(job):
+		return Rank{ebbv1.Stage_STAGE_WORK, math.MaxInt32}
 	default:
 		return Rank{ebbv1.Stage_STAGE_WORK, job.Order}
 	}
 }
+
+// unordered is batch work that has asked for no place in the order. It may run until the deadline,
+// and a service that waited for it would then be forced with all its copies at once.
+func unordered(job *ebbv1.Job) bool {
+	return job.Class == ebbv1.Class_CLASS_BATCH && job.Order == 0 && !job.StoragePlugin
+}
+
+// Includes reports whether it is a job's turn, when r is the lowest rank on a node.
+func (r Rank) Includes(job *ebbv1.Job) bool { return RankOf(job) == r || unordered(job) }
 
 // Front is the lowest rank that has still to leave d's node.
 func (w World) Front(d *ebbv1.Drain) Rank {
@@ -44,6 +56,10 @@ type Gate struct {
 	forced          bool
 	ignoreSystem    bool
 	clusterDraining bool
+	stopBatch       bool
+	selector        string
+	// waived has a bit for each kind of guard.
+	waived uint
 }
 
 // Gate is a node's gate now.
@@ -61,7 +77,15 @@ func (w World) Gate(nodeID string) Gate {
 	return Gate{
 		open: true, front: front, forced: forced,
 		ignoreSystem: d.IgnoreSystem, clusterDraining: w.View.Node(nodeID).ClusterDraining,
+		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d),
 	}
+}
+
+func waivedBits(d *ebbv1.Drain) (bits uint) {
+	for _, kind := range d.Waived {
+		bits |= 1 << kind
+	}
+	return bits
 }
 
 // Verdict is what a gate says of a job's allocs.
@@ -70,20 +94,22 @@ type Verdict int
 // The verdicts.
 const (
 	Stay Verdict = iota
-	// StopWithinBudget leaves it to the job's budget.
+	// StopWithinBudget leaves it to the alloc's budget, if it has one.
 	StopWithinBudget
 	Stop
 )
 
-// Verdict says whether the job's allocs on the node may be stopped now.
+// Verdict says whether the job's allocs on the node may be stopped now, unless they are exempt or guarded.
 func (g Gate) Verdict(job *ebbv1.Job) Verdict {
 	system := job.Class == ebbv1.Class_CLASS_SYSTEM
 	switch {
-	case !g.open || RankOf(job) != g.front || system && g.ignoreSystem:
+	case !g.open || !g.front.Includes(job):
 		return Stay
 	case g.forced || system:
 		return Stop
-	case job.Class == ebbv1.Class_CLASS_BATCH || g.clusterDraining:
+	case job.Class == ebbv1.Class_CLASS_BATCH && g.stopBatch:
+		return StopWithinBudget
+	case job.Class == ebbv1.Class_CLASS_BATCH || g.clusterDraining || job.RollingOut:
 		return Stay
 	default:
 		return StopWithinBudget

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -14,32 +15,50 @@ type Judge struct {
 	world    World
 	inFlight func(allocID string) bool
 	gates    map[string]Gate
-	budgets  map[string]*Budget
+	exempt   map[string]func(*ebbv1.Alloc) bool
+	// The budgets of jobs, and the cluster's own.
+	budgets, shared map[string]*Budget
 }
 
 // Judge returns a judge for which the allocs that inFlight picks are as good as stopped.
 func (w World) Judge(inFlight func(allocID string) bool) *Judge {
-	return &Judge{world: w, inFlight: inFlight, gates: map[string]Gate{}, budgets: map[string]*Budget{}}
+	return &Judge{
+		world: w, inFlight: inFlight, gates: map[string]Gate{}, exempt: map[string]func(*ebbv1.Alloc) bool{},
+		budgets: map[string]*Budget{}, shared: map[string]*Budget{},
+	}
 }
 
 // Verdict is what a's node says of it.
 func (j *Judge) Verdict(a *ebbv1.Alloc) Verdict {
-	if !Cordoned(j.world.Log.Drain(a.NodeId)) {
+	d := j.world.Log.Drain(a.NodeId)
+	if !Cordoned(d) {
 		return Stay
 	}
-	gate, known := j.gates[a.NodeId]
-	if !known {
-		gate = j.world.Gate(a.NodeId)
-		j.gates[a.NodeId] = gate
+	if j.exempt[a.NodeId] == nil {
+		j.gates[a.NodeId], j.exempt[a.NodeId] = j.world.Gate(a.NodeId), j.world.Exempt(d)
 	}
-	return gate.Verdict(j.world.View.Job(a.JobId))
+	if j.exempt[a.NodeId](a) || len(Guards(d, a)) > 0 {
+		return Stay
+	}
+	return j.gates[a.NodeId].Verdict(j.world.View.Job(a.JobId))
 }
 
-func (j *Judge) budget(jobID string) *Budget {
-	if j.budgets[jobID] == nil {
-		j.budgets[jobID] = new(j.world.Budget(jobID, j.inFlight))
+// budgetsOf is every budget that counts a, with the one that rules on it first.
+func (j *Judge) budgetsOf(a *ebbv1.Alloc) []*Budget {
+	var budgets []*Budget
+	for _, id := range a.BudgetIds {
+		if j.shared[id] == nil {
+			j.shared[id] = new(j.world.SharedBudget(id, j.inFlight))
+		}
+		budgets = append(budgets, j.shared[id])
 	}
-	return j.budgets[jobID]
+	if j.world.View.Job(a.JobId).Class == ebbv1.Class_CLASS_SERVICE {
+		if j.budgets[a.JobId] == nil {
+			j.budgets[a.JobId] = new(j.world.Budget(a.JobId, j.inFlight))
+		}
+		budgets = append(budgets, j.budgets[a.JobId])
+	}
+	return budgets
 }
 
 // Grant reports whether a may be stopped now, and if so counts it as stopped.
@@ -51,14 +70,13 @@ func (j *Judge) Grant(a *ebbv1.Alloc) bool {
 	if verdict == Stay {
 		return false
 	}
-	if j.world.View.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
-		return true
-	}
-	budget, standing := j.budget(a.JobId), j.world.Standing(a)
-	if verdict == StopWithinBudget && !budget.Allows(standing) {
+	budgets, standing := j.budgetsOf(a), j.world.Standing(a)
+	if verdict == StopWithinBudget && (a.Obstacle != "" || len(budgets) > 0 && !budgets[0].Allows(standing)) {
 		return false
 	}
-	budget.Spend(standing)
+	for _, budget := range budgets {
+		budget.Spend(standing)
+	}
 	return true
 }
 
@@ -68,8 +86,10 @@ func (j *Judge) Grant(a *ebbv1.Alloc) bool {
 func (j *Judge) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
 	w := j.world
 	var chosen []*ebbv1.Alloc
+	seen := cluster.IDs{}
 	for _, a := range candidates {
-		if j.Verdict(a) != Stay {
+		if j.Verdict(a) != Stay && !seen.Has(a.Id) {
+			seen.Add(a.Id)
 			chosen = append(chosen, a)
 		}
 	}

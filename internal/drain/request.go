@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -55,7 +56,30 @@ func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) e
 	return cmp.Or(
 		checkID(r.Id), checkNodes(r.Nodes), checkDuration(spell("deadline"), r.Deadline), checkDuration(spell("settle"), r.Settle),
 		checkSize("the message", len(r.Message), maxMessageBytes), checkMeta(r.Meta),
+		checkDuration(spell("grace_period"), r.GracePeriod), checkSelector(spell("pod_selector"), r.GetPodSelector()),
 	)
+}
+
+// CheckFeatures says what a request asks for that the cluster does not have.
+func (w World) CheckFeatures(r *ebbv1.DrainRequest) error {
+	switch {
+	case r.GetPodSelector() != "" && !w.View.Has(ebbv1.Feature_FEATURE_ALLOC_LABELS):
+		return fmt.Errorf("a pod selector does not work on %s, whose allocs have no labels", w.View.Head.GetCluster())
+	case r.GracePeriod != nil && !w.View.Has(ebbv1.Feature_FEATURE_GRACE_PERIOD):
+		return fmt.Errorf("a grace period cannot be set on %s, where each job has its own", w.View.Head.GetCluster())
+	default:
+		return nil
+	}
+}
+
+func checkSelector(field, selector string) error {
+	if err := checkSize(field, len(selector), maxMessageBytes); err != nil {
+		return err
+	}
+	if _, err := labels.Parse(selector); err != nil {
+		return fmt.Errorf("%s %q: %w", field, selector, err)
+	}
+	return nil
 }
 
 // CheckCancelRequest says what is wrong with a request in itself.

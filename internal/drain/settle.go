@@ -88,6 +88,20 @@ func (w World) Awaited(d *ebbv1.Drain) []Shortfall {
 	return awaited
 }
 
+// detachWait is how long volumes are waited for. A deadline does not cut it short: a machine
+// that is switched off with a volume attached keeps it from the replacement for far longer.
+const detachWait = 2 * time.Minute
+
+func detachEnd(d *ebbv1.Drain) time.Time { return d.EmptiedAt.AsTime().Add(detachWait) }
+
+// AwaitedVolumes is the volumes that a drain that is settling still waits to see detached.
+func (w World) AwaitedVolumes(d *ebbv1.Drain) []string {
+	if !w.Now.Before(detachEnd(d)) {
+		return nil
+	}
+	return w.View.Node(d.Node.Id).GetDetachingVolumes()
+}
+
 // ByJob groups departures by job, in the order in which the jobs first appear.
 func ByJob(departures []*ebbv1.Departure) [][]*ebbv1.Departure {
 	return GroupBy(departures, (*ebbv1.Departure).GetJobId)

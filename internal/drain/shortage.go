@@ -27,7 +27,30 @@ func (w World) budgetBlocker(job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv
 	default:
 		blocker.Message = fmt.Sprintf("%s needs %d healthy to spare one, has %d", job.Name, needed, b.Healthy)
 	}
-	return w.explainShortage(blocker, job, b.Healthy, needed)
+	return w.explainShortage(blocker, w.View.OfJob(job.Id), b.Count, b.Healthy, needed)
+}
+
+// sharedBlocker says why one of the cluster's own budgets allows no stop.
+func (w World) sharedBlocker(id string, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	b := w.SharedBudget(id, w.Log.InFlight)
+	blocker, needed := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, b.Shared.Name), b.Floor()+1
+	switch {
+	case b.Shared.Problem != "":
+		blocker.Message += " allows no stop: " + b.Shared.Problem
+		blocker.WaitingHelps = false
+		return blocker
+	case needed > b.Count:
+		blocker.Message += fmt.Sprintf(" keeps %d of %d healthy, so it can never spare one; add a copy, loosen it, or force", b.Floor(), b.Count)
+		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
+		return blocker
+	case b.Healthy < needed:
+		blocker.Message += fmt.Sprintf(" needs %d healthy to spare one, has %d", needed, b.Healthy)
+	case !b.Shared.Open:
+		blocker.Message += " has no room by the cluster's own count"
+	default:
+		blocker.Message += fmt.Sprintf(" lets %d go at a time", b.MaxParallel)
+	}
+	return w.explainShortage(blocker, w.View.OfBudget(id), b.Count, b.Healthy, needed)
 }
 
 // replacementBlocker says why a drain that has emptied its node is still settling.
@@ -35,14 +58,14 @@ func (w World) replacementBlocker(d *ebbv1.Drain, s Shortfall) *ebbv1.Blocker {
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT, d.EmptiedAt,
 		fmt.Sprintf("%s has %d of %d healthy", s.Job.Name, s.Healthy, s.Job.Count))
 	blocker.Job = s.Job.Name
-	return w.explainShortage(blocker, s.Job, s.Healthy, s.Needed)
+	return w.explainShortage(blocker, w.View.OfJob(s.Job.Id), int(s.Job.Count), s.Healthy, s.Needed)
 }
 
-// explainShortage adds the copies that keep a job from having the healthy ones needed.
-func (w World) explainShortage(blocker *ebbv1.Blocker, job *ebbv1.Job, healthy, needed int) *ebbv1.Blocker {
+// explainShortage adds the copies that keep a job or budget from having the healthy ones needed.
+func (w World) explainShortage(blocker *ebbv1.Blocker, copies []*ebbv1.Alloc, count, healthy, needed int) *ebbv1.Blocker {
 	var unwell []*ebbv1.Alloc
 	placed, bad := 0, 0
-	for _, a := range w.View.OfJob(job.Id) {
+	for _, a := range copies {
 		standing := w.Standing(a)
 		if standing != Lost && !a.Canary {
 			placed++
@@ -60,7 +83,7 @@ func (w World) explainShortage(blocker *ebbv1.Blocker, job *ebbv1.Job, healthy, 
 	for _, a := range unwell {
 		causes = append(causes, w.conditionWords(a))
 	}
-	if missing := int(job.Count) - placed; missing > 0 {
+	if missing := count - placed; missing > 0 {
 		causes = slices.Insert(causes, 0, words.Count(missing, "copy")+" not placed")
 	}
 	if len(causes) > 0 {
@@ -68,7 +91,7 @@ func (w World) explainShortage(blocker *ebbv1.Blocker, job *ebbv1.Job, healthy, 
 	}
 	blocker.Healthy, blocker.Needed = uint32(healthy), uint32(needed)
 	// Bad copies do not mend by themselves; all the others may.
-	blocker.WaitingHelps = max(int(job.Count), placed)-bad >= needed
+	blocker.WaitingHelps = max(count, placed)-bad >= needed
 	return w.naming(blocker, unwell...)
 }
 

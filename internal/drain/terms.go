@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -50,11 +51,24 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 	if r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED && r.OnDeadline != d.OnDeadline {
 		ignored = append(ignored, "on_deadline")
 	}
-	if r.IgnoreSystem != nil && r.GetIgnoreSystem() != d.IgnoreSystem {
-		ignored = append(ignored, "ignore_system")
+	differs := func(field string, asked *bool, has bool) {
+		if asked != nil && *asked != has {
+			ignored = append(ignored, field)
+		}
+	}
+	differs("ignore_system", r.IgnoreSystem, d.IgnoreSystem)
+	differs("stop_batch", r.StopBatch, d.StopBatch)
+	for _, waiver := range waivers {
+		differs(waiver.field, waiver.of(r), slices.Contains(d.Waived, waiver.kind))
 	}
 	if r.Settle != nil && !proto.Equal(r.Settle, d.Settle) {
 		ignored = append(ignored, "settle")
+	}
+	if r.GracePeriod != nil && !proto.Equal(r.GracePeriod, d.GracePeriod) {
+		ignored = append(ignored, "grace_period")
+	}
+	if r.PodSelector != nil && r.GetPodSelector() != d.PodSelector {
+		ignored = append(ignored, "pod_selector")
 	}
 	return ignored
 }
@@ -73,9 +87,15 @@ func (w World) sooner(d *ebbv1.Drain, allowed *durationpb.Duration) bool {
 func (w World) updateTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.OnDeadline = cmp.Or(r.OnDeadline, d.OnDeadline)
 	d.Settle = cmp.Or(r.Settle, d.Settle)
-	if r.IgnoreSystem != nil {
-		d.IgnoreSystem = r.GetIgnoreSystem()
+	d.GracePeriod, d.PodSelector = cmp.Or(r.GracePeriod, d.GracePeriod), *cmp.Or(r.PodSelector, &d.PodSelector)
+	d.IgnoreSystem, d.StopBatch = *cmp.Or(r.IgnoreSystem, &d.IgnoreSystem), *cmp.Or(r.StopBatch, &d.StopBatch)
+	var waived []ebbv1.GuardKind
+	for _, waiver := range waivers {
+		if *cmp.Or(waiver.of(r), new(slices.Contains(d.Waived, waiver.kind))) {
+			waived = append(waived, waiver.kind)
+		}
 	}
+	d.Waived = waived
 	if _, set := timeAllowed(r); set {
 		w.setDeadline(d, r)
 	}

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -36,7 +37,12 @@ func (w World) Present(a *ebbv1.Alloc) bool {
 
 // GraceEnd is when an alloc that is stopping or has vanished should be gone.
 func (w World) GraceEnd(a *ebbv1.Alloc) time.Time {
-	return a.Since.AsTime().Add(w.View.Job(a.JobId).Grace.AsDuration())
+	return a.Since.AsTime().Add(w.Grace(a))
+}
+
+// Grace is the longest that an alloc may take to exit.
+func (w World) Grace(a *ebbv1.Alloc) time.Duration {
+	return cmp.Or(a.Grace, w.View.Job(a.JobId).Grace).AsDuration()
 }
 
 // Going reports whether an alloc needs no telling to stop.
@@ -44,16 +50,12 @@ func Going(a *ebbv1.Alloc) bool {
 	return a == nil || a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED
 }
 
-// Exempt reports whether a job's allocs are meant to stay through d.
-func Exempt(d *ebbv1.Drain, job *ebbv1.Job) bool {
-	return d.IgnoreSystem && job.Class == ebbv1.Class_CLASS_SYSTEM
-}
-
 // Remaining is the allocs that have to leave d's node and may still be running.
 func (w World) Remaining(d *ebbv1.Drain) []*ebbv1.Alloc {
 	var remaining []*ebbv1.Alloc
+	exempt := w.Exempt(d)
 	for _, a := range w.View.OnNode(d.Node.Id) {
-		if w.Present(a) && !Exempt(d, w.View.Job(a.JobId)) {
+		if w.Present(a) && !exempt(a) {
 			remaining = append(remaining, a)
 		}
 	}

@@ -13,7 +13,8 @@ var Nodes = []string{"n1", "n2", "n3"}
 // Cluster is what a scenario needs of a cluster, so that it is written once and run on each kind.
 type Cluster interface {
 	// StartBridge starts a bridge for the cluster, with no more than the documented permissions.
-	StartBridge(e *Ebb)
+	// It returns nil for one that is no process.
+	StartBridge(e *Ebb) *Service
 	// Run adds a workload with a copy on each node named, and waits until all are healthy.
 	// A system workload runs on every node.
 	Run(w Workload, nodes ...string)

@@ -181,7 +181,7 @@ func (n *Nomad) Node(name string) *api.Node {
 func (n *Nomad) KillNode(name string) { n.agents[name].Kill() }
 
 // StartBridge implements Cluster.
-func (n *Nomad) StartBridge(e *Ebb) { e.Serve(n.Env, "bridge", "--cluster", "nomad") }
+func (n *Nomad) StartBridge(e *Ebb) *Service { return e.Serve(n.Env, "bridge", "--cluster", "nomad") }
 
 // Cordon implements Cluster.
 func (n *Nomad) Cordon(node string, cordoned bool) {

@@ -42,7 +42,7 @@ func NewSim(tb testing.TB) *Sim {
 }
 
 // StartBridge implements Cluster.
-func (s *Sim) StartBridge(e *Ebb) {
+func (s *Sim) StartBridge(e *Ebb) *Service {
 	config := bridge.Config{NATS: e.Connect(), Cluster: bridge.Cluster(cluster.NewLink(s.cluster, rate.NewLimiter(100, 100)))}
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -54,6 +54,7 @@ func (s *Sim) StartBridge(e *Ebb) {
 		config.NATS.Close()
 		running.Wait()
 	})
+	return nil
 }
 
 // Run implements Cluster.

@@ -16,16 +16,16 @@ import (
 const drainKey = "ebb.drain"
 
 // Inspect implements cluster.Driver.
-func (d *Driver) Inspect(ctx context.Context, nodeID string) (cluster.Inspection, error) {
+func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspection, error) {
 	var allocs []*alloc
-	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
+	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
 		return cluster.Inspection{}, err
 	}
 	// Nomad leaves out what the token may not read, without a word.
 	if err := d.checkToken(ctx); err != nil {
 		return cluster.Inspection{}, err
 	}
-	n, err := d.node(ctx, nodeID, 0)
+	n, err := d.node(ctx, target.Id, 0)
 	if err != nil {
 		return cluster.Inspection{}, err
 	}
@@ -47,19 +47,19 @@ func (d *Driver) node(ctx context.Context, id string, after uint64) (*node, erro
 }
 
 // SetCordon implements cluster.Driver.
-func (d *Driver) SetCordon(ctx context.Context, nodeID string, cordoned bool) error {
-	_, err := d.client.Nodes().ToggleEligibility(nodeID, !cordoned, new(api.WriteOptions).WithContext(ctx))
+func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
+	_, err := d.client.Nodes().ToggleEligibility(target.Id, !cordoned, new(api.WriteOptions).WithContext(ctx))
 	return d.explain("set the node's eligibility", err)
 }
 
 // Stop implements cluster.Driver.
-func (d *Driver) Stop(ctx context.Context, a *ebbv1.Alloc, job *ebbv1.Job) error {
+func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	q := new(api.QueryOptions).WithContext(ctx)
-	if job.Class == ebbv1.Class_CLASS_BATCH {
+	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
 		// Otherwise Nomad runs it again at once, whatever its reschedule policy says.
 		q.Params = map[string]string{"reschedule": "true"}
 	}
-	_, err := d.client.Allocations().Stop(&api.Allocation{ID: a.Id}, q)
+	_, err := d.client.Allocations().Stop(&api.Allocation{ID: stop.Alloc.Id}, q)
 	if err = d.explain("stop the alloc", err); errors.Is(err, errNotFound) {
 		return nil
 	}

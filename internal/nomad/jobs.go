@@ -1,23 +1,14 @@
 package nomad
 
 import (
-	"fmt"
 	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-)
-
-// The meta keys by which a job or group tunes its own treatment.
-const (
-	maxParallelKey = "ebb.max-parallel"
-	orderKey       = "ebb.order"
 )
 
 type jobKey struct{ namespace, id string }
@@ -75,7 +66,7 @@ func (j *job) records() []*ebbv1.Job {
 		for _, t := range g.Tasks {
 			record.StoragePlugin = record.StoragePlugin || t.CSIPluginConfig != nil
 		}
-		tune(record, j.Meta, g.Meta)
+		cluster.Tune(record, j.Meta, g.Meta)
 		records = append(records, record)
 	}
 	return records
@@ -104,33 +95,4 @@ func (g group) grace() time.Duration {
 		}
 	}
 	return g.ShutdownDelay + together + inTurn
-}
-
-// tune applies ebb's meta keys. The group's word counts over the job's.
-func tune(record *ebbv1.Job, jobMeta, groupMeta map[string]string) {
-	lookup := func(key string) (string, bool) {
-		value, set := groupMeta[key]
-		if !set {
-			value, set = jobMeta[key]
-		}
-		return strings.TrimSpace(value), set
-	}
-	warn := func(key, value, wanted string, used int) {
-		record.Warnings = append(record.Warnings, fmt.Sprintf("%s is %q, which is not %s; using %d", key, words.Clip(value, 40), wanted, used))
-	}
-	if value, set := lookup(maxParallelKey); set {
-		if n, err := strconv.ParseUint(value, 10, 32); err == nil {
-			record.MaxParallel = uint32(n)
-		} else {
-			record.MaxParallel = min(record.MaxParallel, 1)
-			warn(maxParallelKey, value, "a count", int(record.MaxParallel))
-		}
-	}
-	if value, set := lookup(orderKey); set {
-		if n, err := strconv.ParseInt(value, 10, 32); err == nil {
-			record.Order = int32(n)
-		} else {
-			warn(orderKey, value, "a whole number", 0)
-		}
-	}
 }

@@ -110,12 +110,7 @@ func (d *Driver) explain(action string, err error) error {
 	dial, _ := errors.AsType[*net.OpError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	if dial != nil && dial.Op == "dial" || untrusted {
-		return fmt.Errorf("cannot reach Nomad at %s: %w", d.address, unreachable{err})
+		return fmt.Errorf("cannot reach Nomad at %s: %w", d.address, cluster.Because(err, cluster.ErrUnreachable))
 	}
 	return fmt.Errorf("%s: Nomad at %s: %w", action, d.address, err)
 }
-
-// unreachable is cluster.ErrUnreachable in the words of its cause.
-type unreachable struct{ error }
-
-func (unreachable) Is(target error) bool { return target == cluster.ErrUnreachable }

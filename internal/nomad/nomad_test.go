@@ -34,7 +34,7 @@ func serve(t *testing.T, overrides replies) (*Driver, *httptest.Server) {
 	t.Helper()
 	all := replies{
 		"/v1/acl/token/self": {body: `{"AccessorID":"acls-disabled"}`}, "/v1/namespaces": {body: `[{"Name":"default"}]`},
-		"/v1/nodes": {body: `[]`}, "/v1/jobs": {body: `[]`}, "/v1/allocations": {body: `[]`},
+		"/v1/nodes": {body: `[]`}, "/v1/jobs": {body: `[]`}, "/v1/allocations": {body: `[]`}, "/v1/deployments": {body: `[]`},
 	}
 	maps.Copy(all, overrides)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -114,14 +114,14 @@ func TestATokenThatSeesPartOfTheClusterIsTrustedWithNothing(t *testing.T) {
 		"/v1/node/n1/allocations": {body: `[]`},
 	})
 	wantError(t, watchInVain(t, d), server.URL, "lacks list-jobs, read-job")
-	_, err := d.Inspect(t.Context(), "n1")
+	_, err := d.Inspect(t.Context(), &ebbv1.Node{Id: "n1"})
 	wantError(t, err, server.URL, "lacks list-jobs, read-job")
 }
 
 func TestAnErrorSaysWhereAndWhetherTheCallCanHaveLanded(t *testing.T) {
 	for status, refused := range map[int]bool{401: true, 403: true, 404: false, 429: false, 500: false} {
 		d, server := serve(t, replies{"/v1/node/n1/eligibility": {status: status, body: "no"}})
-		err := d.SetCordon(t.Context(), "n1", true)
+		err := d.SetCordon(t.Context(), &ebbv1.Node{Id: "n1"}, "d1", true)
 		wantError(t, err, server.URL, "eligibility")
 		if errors.Is(err, cluster.ErrRefused) != refused || errors.Is(err, cluster.ErrUnreachable) {
 			t.Errorf("%d gives %q, want refused to be %t and unreachable false", status, err, refused)
@@ -133,7 +133,7 @@ func TestANomadThatIsNotThereIsUnreachable(t *testing.T) {
 	d, server := serve(t, nil)
 	server.Close()
 	equal(t, "the address", d.Address(), server.URL)
-	for _, err := range []error{watchInVain(t, d), d.Stop(t.Context(), &ebbv1.Alloc{Id: "a1"}, &ebbv1.Job{})} {
+	for _, err := range []error{watchInVain(t, d), d.Stop(t.Context(), cluster.Stop{Alloc: &ebbv1.Alloc{Id: "a1"}, Job: &ebbv1.Job{}})} {
 		wantError(t, err, "cannot reach Nomad at "+server.URL)
 		if !errors.Is(err, cluster.ErrUnreachable) {
 			t.Errorf("%q is not ErrUnreachable", err)
@@ -150,8 +150,8 @@ func TestAnAddressThatIsNoURLIsNotRepeated(t *testing.T) {
 
 func TestStoppingAnAllocThatIsGoneIsNoError(t *testing.T) {
 	d, _ := serve(t, replies{"/v1/allocation/there/stop": {status: 500, body: "no leader"}})
-	if err := d.Stop(t.Context(), &ebbv1.Alloc{Id: "gone"}, &ebbv1.Job{}); err != nil {
+	if err := d.Stop(t.Context(), cluster.Stop{Alloc: &ebbv1.Alloc{Id: "gone"}, Job: &ebbv1.Job{}}); err != nil {
 		t.Error(err)
 	}
-	wantError(t, d.Stop(t.Context(), &ebbv1.Alloc{Id: "there"}, &ebbv1.Job{}), "500 no leader")
+	wantError(t, d.Stop(t.Context(), cluster.Stop{Alloc: &ebbv1.Alloc{Id: "there"}, Job: &ebbv1.Job{}}), "500 no leader")
 }

@@ -31,6 +31,7 @@ type event struct {
 		Node       *node
 		Allocation *alloc
 		Job        *job
+		Deployment *deployment
 		Deleted    bool
 	}
 }
@@ -49,7 +50,7 @@ func (d *Driver) openStream(ctx context.Context) (*stream, error) {
 	silence := time.AfterFunc(greetingTimeout, giveUp)
 	defer silence.Stop()
 	q := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, Headers: map[string]string{"Accept-Encoding": "identity"}}
-	body, err := d.client.Raw().Response("/v1/event/stream?topic=Node&topic=Job&topic=Allocation", q.WithContext(ctx))
+	body, err := d.client.Raw().Response("/v1/event/stream?topic=Node&topic=Job&topic=Allocation&topic=Deployment", q.WithContext(ctx))
 	if err != nil {
 		return nil, d.explain("open the event stream", err)
 	}

@@ -20,10 +20,12 @@ type tracker struct {
 	// lastNodeIndex the same for nodes alone: the purge of a node has no event.
 	index, lastNodeIndex uint64
 	// An event at or below its list's index is in that list already.
-	nodesIndex, jobsIndex, allocsIndex uint64
+	nodesIndex, jobsIndex, allocsIndex, deploymentsIndex uint64
 	// newer has the index of each node and alloc that changed while later pages of its list were read.
 	newer map[string]uint64
 	jobs  map[jobKey]*trackedJob
+	// deployments has the latest of each job.
+	deployments map[jobKey]*deployment
 	// described is the nodes that have been read in full.
 	described cluster.IDs
 }
@@ -40,6 +42,9 @@ func (t *tracker) relist(ctx context.Context) (cluster.Report, error) {
 	r := cluster.Report{Whole: &cluster.Identity{Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE}}
 	t.newer = map[string]uint64{}
 	live, err := t.listAllocs(ctx, &r)
+	if err == nil {
+		err = t.listDeployments(ctx)
+	}
 	if err == nil {
 		err = t.listJobs(ctx, live, &r)
 	}
@@ -88,7 +93,7 @@ func (t *tracker) listJobs(ctx context.Context, live map[jobKey]cluster.IDs, r *
 		}
 		if old := known[key]; old != nil && old.index == stub.JobModifyIndex {
 			t.jobs[key] = &trackedJob{index: old.index, records: old.records, allocs: cluster.IDs{}}
-			r.Jobs = append(r.Jobs, old.records...)
+			r.Jobs = append(r.Jobs, t.records(key)...)
 		} else if err := t.fetchJob(ctx, key, r); err != nil {
 			return err
 		}
@@ -149,7 +154,7 @@ func (t *tracker) putJob(j *job, r *cluster.Report) {
 		}
 	}
 	tracked.index, tracked.records = j.JobModifyIndex, records
-	r.Jobs = append(r.Jobs, records...)
+	r.Jobs = append(r.Jobs, t.records(j.key())...)
 }
 
 func (t *tracker) deleteJob(key jobKey, index uint64, r *cluster.Report) {
@@ -159,6 +164,7 @@ func (t *tracker) deleteJob(key jobKey, index uint64, r *cluster.Report) {
 		}
 		r.DeletedAllocs = append(r.DeletedAllocs, tracked.allocs.Sorted()...)
 		delete(t.jobs, key)
+		delete(t.deployments, key)
 	}
 }
 
@@ -178,6 +184,9 @@ func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err err
 			t.deleteJob(p.Job.key(), f.Index, &r)
 		case p.Job != nil && !p.Deleted && f.Index > t.jobsIndex:
 			t.putJob(p.Job, &r)
+		case p.Deployment != nil && f.Index > t.deploymentsIndex:
+			t.putDeployment(p.Deployment)
+			r.Jobs = append(r.Jobs, t.records(p.Deployment.job())...)
 		case p.Allocation != nil && f.Index > t.allocsIndex && p.Allocation.ModifyIndex >= t.newer[p.Allocation.ID]:
 			if err := t.putAlloc(ctx, p.Allocation, &r); err != nil {
 				return r, err

@@ -4,6 +4,7 @@ package relay
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -28,11 +29,11 @@ type Bridge struct {
 	drain.World
 	adopt bool
 
-	identity   cluster.Identity
-	verifiedAt time.Time
-	problem    string
+	identity       cluster.Identity
+	verifiedAt     time.Time
+	problem, lacks string
 	// What the last head said.
-	storedCluster, storedProblem string
+	storedCluster, storedProblem, storedLacks string
 
 	pending []*ebbv1.MirrorRecord
 	index   map[string]int // subject: its place in pending
@@ -42,6 +43,9 @@ type Bridge struct {
 	moves                map[string]*moveTask // by alloc id
 	steps                map[string]*stepTask // by node id
 	moveQueue, stepQueue queue
+	// stopping is the cluster's budgets that have a call running.
+	stopping cluster.IDs
+	notices  notices
 }
 
 // Unread is the problem of a mirror from the start of a term until the first whole report.
@@ -51,7 +55,8 @@ const Unread = "the bridge has yet to read the cluster"
 func Takeover(view *cluster.View) Commit {
 	old := view.Head
 	return Commit{Head: &ebbv1.MirrorHead{
-		Cluster: old.GetCluster(), VerifiedAt: old.GetVerifiedAt(), DefaultOnDeadline: old.GetDefaultOnDeadline(), Problem: Unread,
+		Cluster: old.GetCluster(), VerifiedAt: old.GetVerifiedAt(), DefaultOnDeadline: old.GetDefaultOnDeadline(),
+		Features: old.GetFeatures(), Problem: Unread,
 	}}
 }
 
@@ -60,10 +65,11 @@ func Takeover(view *cluster.View) Commit {
 func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge {
 	b := &Bridge{
 		World: drain.World{View: view, Log: log, Now: now}, adopt: adopt,
-		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline()},
+		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline(), Features: view.Head.GetFeatures()},
 		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
 		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
-		moves: map[string]*moveTask{}, steps: map[string]*stepTask{},
+		moves: map[string]*moveTask{}, steps: map[string]*stepTask{}, stopping: cluster.IDs{},
+		notices: notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
 	}
 	if at := view.Head.GetVerifiedAt(); at != nil {
 		b.verifiedAt = at.AsTime()
@@ -85,6 +91,9 @@ func (b *Bridge) Problem(now time.Time) string {
 	return b.problem
 }
 
+// Lacks says what the driver is not permitted to do, or is empty.
+func (b *Bridge) Lacks() string { return b.lacks }
+
 // Lost notes that the watch on the cluster has ended. The mirror is stale until a whole report.
 func (b *Bridge) Lost(err error) { b.problem = words.Clip(err.Error(), maxDetail) }
 
@@ -92,6 +101,7 @@ func (b *Bridge) Lost(err error) { b.problem = words.Clip(err.Error(), maxDetail
 func (b *Bridge) Tick(now time.Time) {
 	b.Now = now
 	b.forgetVanished()
+	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {
 		b.stepQueue.push(nodeID)
 	}
@@ -99,6 +109,9 @@ func (b *Bridge) Tick(now time.Time) {
 		b.moveQueue.push(allocID)
 	}
 }
+
+// ErrLacks is the readiness of a bridge that can read its cluster, and is not permitted all that it may have to do.
+var ErrLacks = errors.New("a permission is missing")
 
 func (b *Bridge) write(r *ebbv1.MirrorRecord) {
 	b.View.Put(r)
@@ -120,13 +133,13 @@ type Commit struct {
 
 // Dirty reports whether Flush has anything new to say.
 func (b *Bridge) Dirty(now time.Time, doubt string) bool {
-	return len(b.pending) > 0 || cmp.Or(b.Problem(now), doubt) != b.storedProblem
+	return len(b.pending) > 0 || cmp.Or(b.Problem(now), doubt) != b.storedProblem || b.lacks != b.storedLacks
 }
 
 // Flush returns all that has changed, as commits to be stored in order. There is always
 // one, if only a head. doubt, unless empty, is a reason of the caller's to call the mirror stale.
 func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
-	b.storedProblem = cmp.Or(b.Problem(now), doubt)
+	b.storedProblem, b.storedLacks = cmp.Or(b.Problem(now), doubt), b.lacks
 	var commits []Commit
 	records := b.pending
 	for ; len(records) > commitSize; records = records[commitSize:] {
@@ -145,7 +158,9 @@ func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
 func (b *Bridge) Farewell() Commit { return Commit{Head: b.head("the bridge has shut down")} }
 
 func (b *Bridge) head(problem string) *ebbv1.MirrorHead {
-	head := &ebbv1.MirrorHead{Cluster: b.storedCluster, Problem: problem, DefaultOnDeadline: b.identity.OnDeadline}
+	head := &ebbv1.MirrorHead{
+		Cluster: b.storedCluster, Problem: problem, Lacks: b.lacks, DefaultOnDeadline: b.identity.OnDeadline, Features: b.identity.Features,
+	}
 	if !b.verifiedAt.IsZero() {
 		head.VerifiedAt = timestamppb.New(b.verifiedAt)
 	}

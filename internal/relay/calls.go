@@ -41,7 +41,7 @@ type Call struct {
 func (c Call) Do(ctx context.Context, driver cluster.Driver) error { return c.do(ctx, driver) }
 
 // Next clears the next call against all that is known at now. Node steps go first:
-// they are few, and each has a whole drain waiting for it.
+// they are few, and each has a whole drain waiting for it. Notices go last.
 func (b *Bridge) Next(now time.Time) (Call, bool) {
 	b.Now = now
 	if b.Problem(now) != "" {
@@ -57,7 +57,7 @@ func (b *Bridge) Next(now time.Time) (Call, bool) {
 			return *call, true
 		}
 	}
-	return Call{}, false
+	return b.nextNotice()
 }
 
 // Finish takes in what a call's Do returned.
@@ -74,6 +74,8 @@ func (b *Bridge) Follow(u drain.Update) {
 			b.trackStep(hold.NodeId)
 		} else if move := r.GetMove(); move != nil {
 			b.trackMove(move.AllocId)
+		} else if d := r.GetDrain(); d != nil {
+			b.trackNotice(d.Node.GetId())
 		}
 	}
 }
@@ -92,6 +94,10 @@ func (b *Bridge) inherit() {
 			b.steps[nodeID].mayHaveCordoned = true
 			wanted[b.steps[nodeID].serial] = true
 		}
+	}
+	for _, d := range b.Log.Drains() {
+		b.trackNotice(d.Node.Id)
+		wanted[d.Notice] = true
 	}
 	bySerial := func(a, b *ebbv1.Result) int { return cmp.Compare(a.Serial, b.Serial) }
 	for _, result := range slices.SortedFunc(b.View.Results(), bySerial) {
@@ -124,7 +130,7 @@ func (b *Bridge) start(a *attempt, changes bool) (finish func(error)) {
 		a.running, a.notBefore = false, b.Now.Add(retryDelay)
 		if err == nil {
 			a.notBefore = b.Now.Add(repeatDelay)
-		} else if errors.Is(err, cluster.ErrRefused) || errors.Is(err, cluster.ErrUnreachable) {
+		} else if errors.Is(err, cluster.ErrRefused) || errors.Is(err, cluster.ErrUnreachable) || errors.Is(err, cluster.ErrHeld) {
 			a.doubtUntil = doubt
 		}
 	}

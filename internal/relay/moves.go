@@ -2,13 +2,26 @@ package relay
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-type moveTask struct{ attempt }
+type moveTask struct {
+	attempt
+	// held is what the cluster last held the stop on. It is tried again when that has changed, and no sooner.
+	held terms
+}
+
+// terms is all that the cluster's answer to a stop depends on. A record that changes is replaced, so pointers tell.
+type terms struct {
+	alloc  *ebbv1.Alloc
+	budget *ebbv1.Budget
+	forced bool
+}
 
 // trackMove makes the task for an alloc match the log.
 func (b *Bridge) trackMove(allocID string) {
@@ -18,7 +31,7 @@ func (b *Bridge) trackMove(allocID string) {
 		delete(b.moves, allocID)
 	}
 	if move != nil && b.moves[allocID] == nil {
-		b.moves[allocID] = &moveTask{attempt{serial: move.Serial}}
+		b.moves[allocID] = &moveTask{attempt: attempt{serial: move.Serial}}
 		b.moveQueue.push(allocID)
 	}
 }
@@ -50,12 +63,25 @@ func (b *Bridge) considerMove(allocID string) *Call {
 		return nil
 	}
 
-	job, finish := b.View.Job(a.JobId), b.start(&task.attempt, true)
+	d := b.Log.Drain(a.NodeId)
+	now := terms{alloc: a, budget: b.View.BudgetOf(a), forced: d.ForcedAt != nil}
+	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
+	budgetID := now.budget.GetId()
+	if now == task.held || b.stopping.Has(budgetID) {
+		return nil
+	}
+	b.stopping.Add(budgetID)
+	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(&task.attempt, true)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
-		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, a, job) },
+		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },
 		done: func(err error) {
 			finish(err)
+			if errors.Is(err, cluster.ErrHeld) {
+				task.held, task.notBefore = now, time.Time{}
+			}
+			delete(b.stopping, budgetID)
+			b.reconsider(b.View.OfBudget(budgetID)...)
 			switch {
 			case b.moves[allocID] != task:
 			case err != nil:
@@ -64,5 +90,14 @@ func (b *Bridge) considerMove(allocID string) *Call {
 				b.clearResult(task.serial)
 			}
 		},
+	}
+}
+
+// reconsider has the moves of these allocs, if they have any, looked at again.
+func (b *Bridge) reconsider(allocs ...*ebbv1.Alloc) {
+	for _, a := range allocs {
+		if b.moves[a.Id] != nil {
+			b.moveQueue.push(a.Id)
+		}
 	}
 }

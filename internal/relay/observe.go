@@ -13,6 +13,7 @@ import (
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -22,9 +23,13 @@ var ErrOtherCluster = errors.New("the stored state was made for another cluster"
 // Observe takes in a report. After an error, the watch that it came from is of no further use.
 func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 	b.Now = now
+	afterBreak := b.problem != ""
+	if r.Lacks != nil {
+		b.lacks = words.Clip(*r.Lacks, maxDetail)
+	}
 	if r.Whole != nil {
 		// Once a watch is known to be on the right cluster, its nodes may all change.
-		if b.problem != "" && !b.adopt {
+		if afterBreak && !b.adopt {
 			if err := b.recognise(r); err != nil {
 				return err
 			}
@@ -33,6 +38,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		r.DeletedNodes = missing(slices.Values(b.View.NodeIDs()), func(id string) string { return id }, r.Nodes)
 		r.DeletedJobs = missing(b.View.Jobs(), (*ebbv1.Job).GetId, r.Jobs)
 		r.DeletedAllocs = missing(b.View.Allocs(), (*ebbv1.Alloc).GetId, r.Allocs)
+		r.DeletedBudgets = missing(b.View.Budgets(), (*ebbv1.Budget).GetId, r.Budgets)
 	}
 	b.verifiedAt = now
 
@@ -43,12 +49,18 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		delete(b.deleted, job.Id)
 		b.putJob(job)
 	}
+	for _, budget := range r.Budgets {
+		b.putBudget(budget, false)
+	}
+	for _, id := range r.DeletedBudgets {
+		b.putBudget(&ebbv1.Budget{Id: id}, true)
+	}
 	for _, a := range r.Allocs {
 		b.putAlloc(a)
 	}
 	for _, id := range r.DeletedAllocs {
 		if a := b.View.Alloc(id); a != nil && a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED {
-			b.vanish(a)
+			b.deleteAlloc(a, afterBreak)
 		}
 	}
 	for _, id := range r.DeletedJobs {
@@ -119,7 +131,7 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 		// What the cluster gave up for lost is only now told to stop.
 		for _, a := range slices.Clone(b.View.OnNode(node.Id)) {
 			if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
-				b.vanish(a)
+				b.vanish(a, nil)
 			}
 		}
 	}
@@ -163,25 +175,60 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 	case old == nil && (a.State == ebbv1.AllocState_ALLOC_STATE_EXITED || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED):
 	case a.State == ebbv1.AllocState_ALLOC_STATE_EXITED:
 		b.removeAlloc(old)
-	case old.GetState() == a.State && old.Canary == a.Canary && old.Replaces == a.Replaces && old.JobId == a.JobId && old.NodeId == a.NodeId:
+	case a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED && old.State == a.State:
 	case a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED:
-		b.vanish(old)
+		b.vanish(old, nil)
 	default:
-		if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && a.Since == nil {
-			a = proto.CloneOf(a)
-			a.Since = timestamppb.New(b.Now)
+		a = b.dated(a, old)
+		if !proto.Equal(old, a) {
+			delete(b.vanished, a.Id)
+			b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+			b.reconsider(a)
 		}
-		delete(b.vanished, a.Id)
-		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 	}
 }
 
-// vanish starts the grace period of an alloc that the cluster has lost track of.
-func (b *Bridge) vanish(a *ebbv1.Alloc) {
+// dated is a with the time at which it was first known to be in its state.
+func (b *Bridge) dated(a, old *ebbv1.Alloc) *ebbv1.Alloc {
+	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		return a
+	}
 	a = proto.CloneOf(a)
-	a.State, a.Since = ebbv1.AllocState_ALLOC_STATE_VANISHED, timestamppb.New(b.Now)
+	// A time to come is for an alloc that is on course, and is not to be taken for a bad one until then.
+	if old.GetState() == a.State && !a.Since.AsTime().After(b.Now) {
+		a.Since = old.Since
+	}
+	a.Since = cmp.Or(a.Since, timestamppb.New(b.Now))
+	return a
+}
+
+// deleteAlloc deals with an alloc that the cluster no longer has, and that was not seen to exit.
+// After a break in the watch that is true of all that came to an ordinary end meanwhile.
+// They are of no more concern than to a bridge that starts afresh, unless a drain is waiting for them.
+func (b *Bridge) deleteAlloc(a *ebbv1.Alloc, afterBreak bool) {
+	switch {
+	case afterBreak && !drain.Started(b.Log.Drain(a.NodeId)):
+		b.removeAlloc(a)
+	case afterBreak && a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
+		b.vanish(a, a.Since)
+	default:
+		b.vanish(a, nil)
+	}
+}
+
+// vanish marks an alloc that the cluster has lost track of. Its grace period runs from since, or else from now.
+func (b *Bridge) vanish(a *ebbv1.Alloc, since *timestamppb.Timestamp) {
+	a = proto.CloneOf(a)
+	a.State, a.Since, a.Obstacle = ebbv1.AllocState_ALLOC_STATE_VANISHED, cmp.Or(since, timestamppb.New(b.Now)), ""
 	b.vanished.Add(a.Id)
 	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+}
+
+func (b *Bridge) putBudget(budget *ebbv1.Budget, removed bool) {
+	if old := b.View.Budget(budget.Id); removed && old != nil || !removed && !proto.Equal(old, budget) {
+		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: budget}, Removed: removed})
+		b.reconsider(b.View.OfBudget(budget.Id)...)
+	}
 }
 
 // forgetVanished keeps an alloc past its grace while a drain may have to name it, or its node may bring it back.

@@ -66,16 +66,18 @@ func (b *Bridge) finishStep(hold *ebbv1.Hold, foundCordoned bool) {
 func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
 	switch {
 	case node.Cordoned && task.cordoned:
-		b.finishStep(hold, false)
+		b.finishStep(hold, node.ForeignCordon)
 		return nil
 	case node.Cordoned:
 		// The view may be showing a cordon that has just been lifted.
 		return b.inspect(task, hold, func(cluster.Inspection) error {
-			b.finishStep(hold, !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
+			b.finishStep(hold, node.ForeignCordon || !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
 			return nil
 		})
 	case hold.Owned:
-		do := func(ctx context.Context, driver cluster.Driver) error { return driver.SetCordon(ctx, node.Id, true) }
+		do := func(ctx context.Context, driver cluster.Driver) error {
+			return driver.SetCordon(ctx, node, hold.Step.DrainId, true)
+		}
 		return b.stepCall(task, hold, "cordon", true, do, func() error {
 			task.cordoned = true
 			return nil
@@ -87,11 +89,13 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 
 func (b *Bridge) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
 	switch {
-	case drain.Lifted(hold, node) || node.ClusterDraining:
+	case drain.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon:
 		// Whatever cordon the node has now is someone else's.
 		b.finishStep(hold, false)
 	case node.Cordoned:
-		do := func(ctx context.Context, driver cluster.Driver) error { return driver.SetCordon(ctx, node.Id, false) }
+		do := func(ctx context.Context, driver cluster.Driver) error {
+			return driver.SetCordon(ctx, node, hold.Step.DrainId, false)
+		}
 		return b.stepCall(task, hold, "uncordon", true, do, func() error { return nil })
 	case !b.Now.Before(task.doubtUntil):
 		// The cordon never came, and no longer can.
@@ -128,11 +132,12 @@ func (b *Bridge) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 // tooEarly names those of a node's allocs that have to be gone before the stage.
 func (b *Bridge) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) []string {
 	var names []string
+	exempt := b.Exempt(d)
 	for _, id := range allocIDs {
 		a := b.View.Alloc(id)
 		if a == nil {
 			names = append(names, "alloc "+words.ShortID(id))
-		} else if job := b.View.Job(a.JobId); !drain.Exempt(d, job) && drain.RankOf(job).Stage < stage {
+		} else if !exempt(a) && drain.RankOf(b.View.Job(a.JobId)).Stage < stage {
 			names = append(names, a.Name)
 		}
 	}
@@ -142,8 +147,9 @@ func (b *Bridge) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) 
 // inspect reads the node, and hands it to then if it is up and cordoned.
 func (b *Bridge) inspect(task *stepTask, hold *ebbv1.Hold, then func(cluster.Inspection) error) *Call {
 	var found cluster.Inspection
+	node := b.View.Node(hold.NodeId)
 	do := func(ctx context.Context, driver cluster.Driver) (err error) {
-		found, err = driver.Inspect(ctx, hold.NodeId)
+		found, err = driver.Inspect(ctx, node)
 		return err
 	}
 	return b.stepCall(task, hold, "inspect", false, do, func() error {

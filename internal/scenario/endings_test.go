@@ -222,3 +222,13 @@ func TestANodeWithMoreAllocsThanARecordHoldsFailsCleanly(t *testing.T) {
 	r.drain("n1")
 	r.wantText(r.await("n1", ebbv1.EndReason_END_REASON_TOO_MANY_ALLOCS).Message, "9000")
 }
+
+func TestASecondDrainNamesWhatTheFirstLeftShort(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "db", FailsChecks: true}, "n1", "n2")
+	r.run(sim.Job{Name: "report", Class: batch, RunTime: 2 * time.Minute}, "n1")
+	r.drain("n1", `"deadline":"1m"`, `"on_deadline":"fail"`)
+	r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
+	r.drain("n1")
+	r.equal("the jobs short", shortOf(r.awaitComplete("n1")), "db 1/2")
+}

@@ -270,3 +270,13 @@ func TestTheCoordinatorChecksWhatAWatcherSays(t *testing.T) {
 	status := r.status("n1")
 	r.equal("the drain", []any{status.Phase, status.Forced, status.Jobs[0].AllocsLeft}, []any{ebbv1.Phase_PHASE_DRAINING, false, uint32(0)})
 }
+
+func TestAServiceWaitsOnlyForBatchWorkThatAsksToGoFirst(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "store", Order: 100}, "n1")
+	r.run(sim.Job{Name: "report", Class: batch, RunTime: 30 * time.Minute}, "n1")
+	r.run(sim.Job{Name: "backup", Class: batch, Order: 1, RunTime: time.Minute}, "n1")
+	r.drain("n1")
+	r.awaitComplete("n1")
+	r.wantCalls("0s cordon n1", "1m0s stop store n1")
+}

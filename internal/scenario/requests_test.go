@@ -221,3 +221,15 @@ func TestOldRecordsAreForgottenButNotACordon(t *testing.T) {
 	r.restore("n1")
 	r.equal("cordoned", r.witness.cordoned["n1"], false)
 }
+
+func TestWhatTheClusterCannotDoIsRejected(t *testing.T) {
+	r := newRig(t, "n1")
+	// Allocs with no labels match nothing, and the node would pass for empty.
+	r.drain("n1", `"pod_selector":"app=web"`)
+	r.wantText(last[*ebbv1.Rejected](r).Cause, "a pod selector does not work on sim")
+	r.drain("n1", `"grace_period":"5s"`)
+	r.wantText(last[*ebbv1.Rejected](r).Cause, "a grace period cannot be set on sim")
+	r.drain("n1", `"deadline":600`)
+	r.wantText(last[*ebbv1.Rejected](r).Cause, "deadline is 600, and must be a duration")
+	r.wantCalls()
+}

@@ -127,8 +127,8 @@ func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 }
 
 // Inspect implements cluster.Driver.
-func (c *Cluster) Inspect(_ context.Context, nodeID string) (found cluster.Inspection, err error) {
-	err = c.callOnNode(Inspect, nodeID, func(n *node) {
+func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found cluster.Inspection, err error) {
+	err = c.callOnNode(Inspect, target.Id, func(n *node) {
 		found = cluster.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
 		for _, a := range n.allocs {
 			if !a.purged {
@@ -140,14 +140,14 @@ func (c *Cluster) Inspect(_ context.Context, nodeID string) (found cluster.Inspe
 }
 
 // SetCordon implements cluster.Driver.
-func (c *Cluster) SetCordon(_ context.Context, nodeID string, cordoned bool) error {
-	return c.callOnNode(Cordon, nodeID, func(n *node) { c.setCordon(n, cordoned, true) })
+func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
+	return c.callOnNode(Cordon, target.Id, func(n *node) { c.setCordon(n, cordoned, true) })
 }
 
 // Stop implements cluster.Driver.
-func (c *Cluster) Stop(_ context.Context, alloc *ebbv1.Alloc, _ *ebbv1.Job) error {
+func (c *Cluster) Stop(_ context.Context, stop cluster.Stop) error {
 	return c.call(Stop, func() error {
-		if a := c.allocs[alloc.Id]; a != nil {
+		if a := c.allocs[stop.Alloc.Id]; a != nil {
 			c.stop(a, true, true)
 		}
 		return nil

@@ -98,10 +98,19 @@ func (c *Cluster) stop(a *alloc, replace, called bool) {
 }
 
 func (c *Cluster) exit(a *alloc) {
-	if c.allocs[a.id] == a {
-		c.setState(a, ebbv1.AllocState_ALLOC_STATE_EXITED, false)
-		c.start(a.successor)
+	if c.allocs[a.id] != a {
+		return
 	}
+	if n, volume := a.node, "volume of "+a.name; a.job.DetachDelay > 0 {
+		n.detaching = append(n.detaching, volume)
+		c.publishNode(n)
+		c.after(a.job.DetachDelay, func() {
+			n.detaching = slices.DeleteFunc(n.detaching, func(other string) bool { return other == volume })
+			c.publishNode(n)
+		})
+	}
+	c.setState(a, ebbv1.AllocState_ALLOC_STATE_EXITED, false)
+	c.start(a.successor)
 }
 
 // lose gives up the allocs of a node that has died.

@@ -35,6 +35,8 @@ type Job struct {
 	FailsChecks bool
 	// IgnoresCordon puts each replacement on the node of the alloc that it replaces.
 	IgnoresCordon bool
+	// DetachDelay, if set, gives each alloc a volume that stays on its node this long after it has exited.
+	DetachDelay time.Duration
 }
 
 type job struct {
@@ -48,6 +50,7 @@ type node struct {
 	id, name                        string
 	down, cordoned, clusterDraining bool
 	allocs                          []*alloc
+	detaching                       []string
 }
 
 type alloc struct {
@@ -118,6 +121,7 @@ func uuid(seed string) string {
 func (n *node) record() *ebbv1.Node {
 	return &ebbv1.Node{
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
+		DetachingVolumes: slices.Clone(n.detaching),
 	}
 }
 

@@ -16,10 +16,14 @@ type Jobs struct {
 	// gates has the last gate of each draining node. While it stays the same,
 	// a change on the node concerns one job and not all that are there.
 	gates map[string]drain.Gate
+	// budgets is those of the cluster's own that want another look.
+	budgets cluster.IDs
 }
 
 // NewJobs returns a jobwatcher that has seen nothing.
-func NewJobs() *Jobs { return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}} }
+func NewJobs() *Jobs {
+	return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}, budgets: cluster.IDs{}}
+}
 
 func (j *Jobs) touch(nodeID, jobID string) {
 	j.nodes.Add(nodeID)
@@ -27,7 +31,13 @@ func (j *Jobs) touch(nodeID, jobID string) {
 }
 
 // Mirror implements Watcher.
-func (j *Jobs) Mirror(u cluster.Update, now time.Time) { j.View.Apply(u, now, j.touch) }
+func (j *Jobs) Mirror(u cluster.Update, now time.Time) {
+	j.View.Apply(u, now, j.touch)
+	for _, r := range u.Records {
+		j.budgets.Add(r.GetBudget().GetId())
+		j.budgets.Add(r.GetAlloc().GetBudgetIds()...)
+	}
+}
 
 // Follow implements Watcher.
 func (j *Jobs) Follow(u drain.Update) { j.follow(u, j.touch) }
@@ -46,11 +56,15 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 	migrated, candidates := j.scanNodes()
 	if len(j.gates) == 0 {
 		clear(j.jobs)
+		clear(j.budgets)
 	}
 	for _, jobID := range j.jobs.Take() {
 		if j.View.Job(jobID).Class == ebbv1.Class_CLASS_SERVICE {
 			candidates = append(candidates, j.View.OfJob(jobID)...)
 		}
+	}
+	for _, id := range j.budgets.Take() {
+		candidates = append(candidates, j.View.OfBudget(id)...)
 	}
 	var proposed []string
 	for _, a := range j.Judge(j.Log.InFlight).Choose(candidates) {

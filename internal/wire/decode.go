@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/words"
 )
 
 // Body is the payload of a request or query from outside.
@@ -37,7 +40,7 @@ func BodyOf(header nats.Header, data []byte) Body {
 func (b Body) Decode(m proto.Message) error {
 	if b.JSON {
 		if err := protojson.Unmarshal(respell(b.Data, m.ProtoReflect().Descriptor()), m); err != nil {
-			return fmt.Errorf("bad JSON: %w", err)
+			return cmp.Or(badField(b.Data, m), fmt.Errorf("bad JSON: %w", err))
 		}
 		return nil
 	}
@@ -49,6 +52,45 @@ func (b Body) Decode(m proto.Message) error {
 		return fmt.Errorf("the payload is not a %s that this release knows: it has a field %d", m.ProtoReflect().Descriptor().Name(), number)
 	}
 	return nil
+}
+
+// badField names the first field whose value is not of its type, which protojson's errors do not always do.
+func badField(data []byte, m proto.Message) error {
+	message := m.ProtoReflect().Descriptor()
+	for key, value := range members(data) {
+		field := fieldOf(message, key)
+		if field != nil && protojson.Unmarshal(respell(fmt.Appendf(nil, "{%q:%s}", key, value), message), m.ProtoReflect().New().Interface()) != nil {
+			return fmt.Errorf("bad JSON: %s is %s, and must be %s", key, words.Clip(string(value), 100), expected(field))
+		}
+	}
+	return nil
+}
+
+func fieldOf(message protoreflect.MessageDescriptor, key string) protoreflect.FieldDescriptor {
+	return cmp.Or(message.Fields().ByJSONName(key), message.Fields().ByTextName(key))
+}
+
+func expected(field protoreflect.FieldDescriptor) string {
+	switch {
+	case field.IsMap():
+		return "an object of strings"
+	case field.IsList():
+		return "a list of strings"
+	case isDuration(field):
+		return `a duration such as "600s" or "10m"`
+	case field.Enum() != nil:
+		var names []string
+		for i, values := 1, field.Enum().Values(); i < values.Len(); i++ {
+			names = append(names, string(values.Get(i).Name()))
+		}
+		return strings.Join(names, " or ")
+	default:
+		return "a " + field.Kind().String()
+	}
+}
+
+func isDuration(field protoreflect.FieldDescriptor) bool {
+	return field.Message() != nil && field.Message().FullName() == "google.protobuf.Duration"
 }
 
 // Encode writes a reply in the encoding of b.
@@ -94,10 +136,7 @@ func respell(data []byte, message protoreflect.MessageDescriptor) []byte {
 	var parts []string
 	changed := false
 	for key, value := range members(data) {
-		field := message.Fields().ByJSONName(key)
-		if field == nil {
-			field = message.Fields().ByTextName(key)
-		}
+		field := fieldOf(message, key)
 		var text string
 		if field != nil && json.Unmarshal(value, &text) == nil {
 			if strict := strictSpelling(field, text); strict != nil && !bytes.Equal(strict, value) {
@@ -120,7 +159,7 @@ func strictSpelling(field protoreflect.FieldDescriptor, text string) json.RawMes
 			return json.RawMessage(`"` + value.Name() + `"`)
 		}
 	}
-	if message := field.Message(); message != nil && message.FullName() == "google.protobuf.Duration" {
+	if isDuration(field) {
 		if d, err := time.ParseDuration(text); err == nil {
 			strict, _ := protojson.Marshal(durationpb.New(d))
 			return strict

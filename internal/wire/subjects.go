@@ -49,6 +49,8 @@ func MirrorSubject(r *ebbv1.MirrorRecord) string {
 		return mirrorPrefix + "job." + token(r.Job.Id)
 	case *ebbv1.MirrorRecord_Alloc:
 		return mirrorPrefix + "alloc." + token(r.Alloc.Id)
+	case *ebbv1.MirrorRecord_Budget:
+		return mirrorPrefix + "budget." + token(r.Budget.Id)
 	case *ebbv1.MirrorRecord_Result:
 		return mirrorPrefix + "result." + strconv.FormatUint(r.Result.Serial, 10)
 	default:

@@ -8,11 +8,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/kubernetes"
 	"github.com/ebb/ebb/internal/nomad"
 	"github.com/ebb/ebb/internal/sim"
 )
 
-// Cluster is a cluster for the bridge to drive. [Nomad] and [Simulator] make one.
+// Cluster is a cluster for the bridge to drive. [Nomad], [Kubernetes] and [Simulator] make one.
 type Cluster cluster.Link
 
 // Address is where the cluster is reached, without credentials.
@@ -39,6 +40,25 @@ func Nomad(c NomadConfig) (Cluster, error) {
 	driver, err := nomad.FromEnv(limiter)
 	if err != nil {
 		return Cluster{}, fmt.Errorf("set up the Nomad client: %w", err)
+	}
+	return Cluster(cluster.NewLink(driver, limiter)), nil
+}
+
+// KubernetesConfig says how to reach a Kubernetes cluster. The zero value finds it as kubectl does, or from within a pod.
+type KubernetesConfig struct {
+	Kubeconfig, Context string
+	// PodUID is the pod that the bridge runs in, if any. It is evicted only when another node could run it.
+	PodUID string
+	// APIRate is the most calls a second, 100 if zero.
+	APIRate float64
+}
+
+// Kubernetes is the cluster that c describes.
+func Kubernetes(c KubernetesConfig) (Cluster, error) {
+	limiter := newLimiter(c.APIRate)
+	driver, err := kubernetes.New(kubernetes.Config{Kubeconfig: c.Kubeconfig, Context: c.Context, PodUID: c.PodUID}, limiter)
+	if err != nil {
+		return Cluster{}, err
 	}
 	return Cluster(cluster.NewLink(driver, limiter)), nil
 }

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -158,6 +159,8 @@ func (t *term) flush(ctx context.Context) error {
 		t.Report(t.lost)
 	case problem == relay.Unread:
 		t.Report(service.ErrCatchingUp)
+	case problem == "" && t.core.Lacks() != "":
+		t.Report(cluster.Because(errors.New(t.core.Lacks()), relay.ErrLacks))
 	default:
 		t.Report(service.Stale(problem))
 	}

@@ -79,6 +79,62 @@ func (Class) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+// GuardKind says which field of a request waives a Guard.
+type GuardKind int32
+
+const (
+	GuardKind_GUARD_KIND_UNSPECIFIED GuardKind = 0
+	// Nothing would replace it: evict_unmanaged.
+	GuardKind_GUARD_KIND_UNMANAGED GuardKind = 1
+	// It has data on the node: delete_emptydir_data.
+	GuardKind_GUARD_KIND_LOCAL_DATA GuardKind = 2
+	// Its owner has asked for it to be left alone: evict_protected.
+	GuardKind_GUARD_KIND_PROTECTED GuardKind = 3
+)
+
+// Enum value maps for GuardKind.
+var (
+	GuardKind_name = map[int32]string{
+		0: "GUARD_KIND_UNSPECIFIED",
+		1: "GUARD_KIND_UNMANAGED",
+		2: "GUARD_KIND_LOCAL_DATA",
+		3: "GUARD_KIND_PROTECTED",
+	}
+	GuardKind_value = map[string]int32{
+		"GUARD_KIND_UNSPECIFIED": 0,
+		"GUARD_KIND_UNMANAGED":   1,
+		"GUARD_KIND_LOCAL_DATA":  2,
+		"GUARD_KIND_PROTECTED":   3,
+	}
+)
+
+func (x GuardKind) Enum() *GuardKind {
+	p := new(GuardKind)
+	*p = x
+	return p
+}
+
+func (x GuardKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GuardKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_cluster_proto_enumTypes[1].Descriptor()
+}
+
+func (GuardKind) Type() protoreflect.EnumType {
+	return &file_ebb_v1_cluster_proto_enumTypes[1]
+}
+
+func (x GuardKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GuardKind.Descriptor instead.
+func (GuardKind) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
 // AllocState is where an alloc is in its life.
 type AllocState int32
 
@@ -131,11 +187,11 @@ func (x AllocState) String() string {
 }
 
 func (AllocState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_cluster_proto_enumTypes[1].Descriptor()
+	return file_ebb_v1_cluster_proto_enumTypes[2].Descriptor()
 }
 
 func (AllocState) Type() protoreflect.EnumType {
-	return &file_ebb_v1_cluster_proto_enumTypes[1]
+	return &file_ebb_v1_cluster_proto_enumTypes[2]
 }
 
 func (x AllocState) Number() protoreflect.EnumNumber {
@@ -144,7 +200,7 @@ func (x AllocState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AllocState.Descriptor instead.
 func (AllocState) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 // Node is a machine. The bridge writes it to the mirror; a repeat replaces the last.
@@ -162,9 +218,15 @@ type Node struct {
 	ClusterDraining bool `protobuf:"varint,6,opt,name=cluster_draining,json=clusterDraining,proto3" json:"cluster_draining,omitempty"`
 	// How often the bridge has seen a cordon lifted. It tells a reader that
 	// missed an uncordon that today's cordon is a different one.
-	Uncordons     uint64 `protobuf:"varint,7,opt,name=uncordons,proto3" json:"uncordons,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Uncordons uint64 `protobuf:"varint,7,opt,name=uncordons,proto3" json:"uncordons,omitempty"`
+	// The cluster records who placed the cordon, and it was not ebb.
+	ForeignCordon bool              `protobuf:"varint,8,opt,name=foreign_cordon,json=foreignCordon,proto3" json:"foreign_cordon,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Conditions    []*Condition      `protobuf:"bytes,10,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// Volumes that are still attached to it, though no alloc on it uses them.
+	DetachingVolumes []string `protobuf:"bytes,11,rep,name=detaching_volumes,json=detachingVolumes,proto3" json:"detaching_volumes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -246,7 +308,98 @@ func (x *Node) GetUncordons() uint64 {
 	return 0
 }
 
-// Job is a set of interchangeable copies: on Nomad, a task group.
+func (x *Node) GetForeignCordon() bool {
+	if x != nil {
+		return x.ForeignCordon
+	}
+	return false
+}
+
+func (x *Node) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Node) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *Node) GetDetachingVolumes() []string {
+	if x != nil {
+		return x.DetachingVolumes
+	}
+	return nil
+}
+
+// Condition is something that the cluster says of a node's state.
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "Ready".
+	Type string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// "True", "False" or "Unknown".
+	Status        string                 `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Condition) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Condition) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *Condition) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// Job is a set of interchangeable copies: on Nomad a task group, on Kubernetes a controller.
 // The bridge writes it to the mirror; a repeat replaces the last.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -265,14 +418,19 @@ type Job struct {
 	// The longest that a copy may take to exit.
 	Grace *durationpb.Duration `protobuf:"bytes,8,opt,name=grace,proto3" json:"grace,omitempty"`
 	// Settings that could not be read, and what stands in for them.
-	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Its allocs belong to their nodes, and stay through every drain.
+	Exempt bool `protobuf:"varint,10,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	// The cluster is replacing its copies, at a pace that takes no account of ebb's stops.
+	// None is moved meanwhile, short of force.
+	RollingOut    bool `protobuf:"varint,11,opt,name=rolling_out,json=rollingOut,proto3" json:"rolling_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +442,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +455,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Job) GetId() string {
@@ -363,6 +521,120 @@ func (x *Job) GetWarnings() []string {
 	return nil
 }
 
+func (x *Job) GetExempt() bool {
+	if x != nil {
+		return x.Exempt
+	}
+	return false
+}
+
+func (x *Job) GetRollingOut() bool {
+	if x != nil {
+		return x.RollingOut
+	}
+	return false
+}
+
+// Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
+// which may be of several jobs, it stands in place of their jobs' max_parallel.
+// The bridge writes it to the mirror; a repeat replaces the last.
+type Budget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// With its namespace, for people.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// How many allocs it should have, and the fewest healthy ones that a stop may leave.
+	Count      uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	MinHealthy uint32 `protobuf:"varint,4,opt,name=min_healthy,json=minHealthy,proto3" json:"min_healthy,omitempty"`
+	// By the cluster's own reckoning, a healthy alloc may be stopped now.
+	Open bool `protobuf:"varint,5,opt,name=open,proto3" json:"open,omitempty"`
+	// Why it will not open until someone acts.
+	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Changes whenever the cluster reckons again.
+	Version       string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Budget) Reset() {
+	*x = Budget{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Budget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Budget) ProtoMessage() {}
+
+func (x *Budget) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Budget.ProtoReflect.Descriptor instead.
+func (*Budget) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Budget) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Budget) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Budget) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Budget) GetMinHealthy() uint32 {
+	if x != nil {
+		return x.MinHealthy
+	}
+	return 0
+}
+
+func (x *Budget) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *Budget) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Budget) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // Alloc is one copy of a job. The bridge writes it to the mirror, and removes
 // it when it has exited; a repeat replaces the last.
 type Alloc struct {
@@ -378,14 +650,24 @@ type Alloc struct {
 	// On trial in a deployment, and no part of the job's count.
 	Canary bool `protobuf:"varint,7,opt,name=canary,proto3" json:"canary,omitempty"`
 	// The id of the alloc that it replaces, where the cluster says.
-	Replaces      string `protobuf:"bytes,8,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	Replaces string `protobuf:"bytes,8,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	// The budgets that count it. The first rules on its stop.
+	BudgetIds []string `protobuf:"bytes,9,rep,name=budget_ids,json=budgetIds,proto3" json:"budget_ids,omitempty"`
+	// Each keeps it from being stopped, even by force, unless the request waives it.
+	Guards []*Guard `protobuf:"bytes,10,rep,name=guards,proto3" json:"guards,omitempty"`
+	// Why the cluster will not stop it short of force, or, once it is stopping, will not let it go.
+	Obstacle string `protobuf:"bytes,11,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	// The longest that it may take to exit, if that is not its job's.
+	Grace *durationpb.Duration `protobuf:"bytes,12,opt,name=grace,proto3" json:"grace,omitempty"`
+	// Needed only while its node is cordoned.
+	Labels        map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Alloc) Reset() {
 	*x = Alloc{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +679,7 @@ func (x *Alloc) String() string {
 func (*Alloc) ProtoMessage() {}
 
 func (x *Alloc) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +692,7 @@ func (x *Alloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alloc.ProtoReflect.Descriptor instead.
 func (*Alloc) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Alloc) GetId() string {
@@ -469,11 +751,100 @@ func (x *Alloc) GetReplaces() string {
 	return ""
 }
 
+func (x *Alloc) GetBudgetIds() []string {
+	if x != nil {
+		return x.BudgetIds
+	}
+	return nil
+}
+
+func (x *Alloc) GetGuards() []*Guard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+func (x *Alloc) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+func (x *Alloc) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *Alloc) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+// Guard is something that would be lost with an alloc.
+type Guard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  GuardKind              `protobuf:"varint,1,opt,name=kind,proto3,enum=ebb.v1.GuardKind" json:"kind,omitempty"`
+	// For people, to follow the alloc's name: "has no controller".
+	Detail        string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guard) Reset() {
+	*x = Guard{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guard) ProtoMessage() {}
+
+func (x *Guard) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guard.ProtoReflect.Descriptor instead.
+func (*Guard) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Guard) GetKind() GuardKind {
+	if x != nil {
+		return x.Kind
+	}
+	return GuardKind_GUARD_KIND_UNSPECIFIED
+}
+
+func (x *Guard) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -482,7 +853,21 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x04down\x18\x04 \x01(\bR\x04down\x12\x1a\n" +
 	"\bcordoned\x18\x05 \x01(\bR\bcordoned\x12)\n" +
 	"\x10cluster_draining\x18\x06 \x01(\bR\x0fclusterDraining\x12\x1c\n" +
-	"\tuncordons\x18\a \x01(\x04R\tuncordons\"\x91\x02\n" +
+	"\tuncordons\x18\a \x01(\x04R\tuncordons\x12%\n" +
+	"\x0eforeign_cordon\x18\b \x01(\bR\rforeignCordon\x120\n" +
+	"\x06labels\x18\t \x03(\v2\x18.ebb.v1.Node.LabelsEntryR\x06labels\x121\n" +
+	"\n" +
+	"conditions\x18\n" +
+	" \x03(\v2\x11.ebb.v1.ConditionR\n" +
+	"conditions\x12+\n" +
+	"\x11detaching_volumes\x18\v \x03(\tR\x10detachingVolumes\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\tCondition\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
+	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xca\x02\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -492,7 +877,20 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x05order\x18\x06 \x01(\x05R\x05order\x12%\n" +
 	"\x0estorage_plugin\x18\a \x01(\bR\rstoragePlugin\x12/\n" +
 	"\x05grace\x18\b \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"\xeb\x01\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x12\x16\n" +
+	"\x06exempt\x18\n" +
+	" \x01(\bR\x06exempt\x12\x1f\n" +
+	"\vrolling_out\x18\v \x01(\bR\n" +
+	"rollingOut\"\xab\x01\n" +
+	"\x06Budget\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\x12\x1f\n" +
+	"\vmin_healthy\x18\x04 \x01(\rR\n" +
+	"minHealthy\x12\x12\n" +
+	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
+	"\aversion\x18\a \x01(\tR\aversion\"\xec\x03\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -501,12 +899,30 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x05state\x18\x05 \x01(\x0e2\x12.ebb.v1.AllocStateR\x05state\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x16\n" +
 	"\x06canary\x18\a \x01(\bR\x06canary\x12\x1a\n" +
-	"\breplaces\x18\b \x01(\tR\breplaces*T\n" +
+	"\breplaces\x18\b \x01(\tR\breplaces\x12\x1d\n" +
+	"\n" +
+	"budget_ids\x18\t \x03(\tR\tbudgetIds\x12%\n" +
+	"\x06guards\x18\n" +
+	" \x03(\v2\r.ebb.v1.GuardR\x06guards\x12\x1a\n" +
+	"\bobstacle\x18\v \x01(\tR\bobstacle\x12/\n" +
+	"\x05grace\x18\f \x01(\v2\x19.google.protobuf.DurationR\x05grace\x121\n" +
+	"\x06labels\x18\r \x03(\v2\x19.ebb.v1.Alloc.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
+	"\x05Guard\x12%\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x11.ebb.v1.GuardKindR\x04kind\x12\x16\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail*T\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rCLASS_SERVICE\x10\x01\x12\x0f\n" +
 	"\vCLASS_BATCH\x10\x02\x12\x10\n" +
-	"\fCLASS_SYSTEM\x10\x03*\xbc\x01\n" +
+	"\fCLASS_SYSTEM\x10\x03*v\n" +
+	"\tGuardKind\x12\x1a\n" +
+	"\x16GUARD_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14GUARD_KIND_UNMANAGED\x10\x01\x12\x19\n" +
+	"\x15GUARD_KIND_LOCAL_DATA\x10\x02\x12\x18\n" +
+	"\x14GUARD_KIND_PROTECTED\x10\x03*\xbc\x01\n" +
 	"\n" +
 	"AllocState\x12\x1b\n" +
 	"\x17ALLOC_STATE_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -529,27 +945,40 @@ func file_ebb_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_cluster_proto_rawDescData
 }
 
-var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_ebb_v1_cluster_proto_goTypes = []any{
 	(Class)(0),                    // 0: ebb.v1.Class
-	(AllocState)(0),               // 1: ebb.v1.AllocState
-	(*Node)(nil),                  // 2: ebb.v1.Node
-	(*Job)(nil),                   // 3: ebb.v1.Job
-	(*Alloc)(nil),                 // 4: ebb.v1.Alloc
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(GuardKind)(0),                // 1: ebb.v1.GuardKind
+	(AllocState)(0),               // 2: ebb.v1.AllocState
+	(*Node)(nil),                  // 3: ebb.v1.Node
+	(*Condition)(nil),             // 4: ebb.v1.Condition
+	(*Job)(nil),                   // 5: ebb.v1.Job
+	(*Budget)(nil),                // 6: ebb.v1.Budget
+	(*Alloc)(nil),                 // 7: ebb.v1.Alloc
+	(*Guard)(nil),                 // 8: ebb.v1.Guard
+	nil,                           // 9: ebb.v1.Node.LabelsEntry
+	nil,                           // 10: ebb.v1.Alloc.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
 }
 var file_ebb_v1_cluster_proto_depIdxs = []int32{
-	0, // 0: ebb.v1.Job.class:type_name -> ebb.v1.Class
-	5, // 1: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
-	1, // 2: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
-	6, // 3: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9,  // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
+	4,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
+	11, // 2: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	0,  // 3: ebb.v1.Job.class:type_name -> ebb.v1.Class
+	12, // 4: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
+	2,  // 5: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
+	11, // 6: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
+	8,  // 7: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
+	12, // 8: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
+	10, // 9: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
+	1,  // 10: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }
@@ -562,8 +991,8 @@ func file_ebb_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_cluster_proto_rawDesc), len(file_ebb_v1_cluster_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   3,
+			NumEnums:      3,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

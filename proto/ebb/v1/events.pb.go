@@ -97,6 +97,8 @@ const (
 	EndReason_END_REASON_CORDON_REFUSED EndReason = 9
 	// The node has more allocs than a drain's record can list.
 	EndReason_END_REASON_TOO_MANY_ALLOCS EndReason = 10
+	// The drain was forced, and what is left has a guard that the request does not waive.
+	EndReason_END_REASON_GUARDED EndReason = 11
 )
 
 // Enum value maps for EndReason.
@@ -113,6 +115,7 @@ var (
 		8:  "END_REASON_JOB_RETURNS",
 		9:  "END_REASON_CORDON_REFUSED",
 		10: "END_REASON_TOO_MANY_ALLOCS",
+		11: "END_REASON_GUARDED",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":     0,
@@ -126,6 +129,7 @@ var (
 		"END_REASON_JOB_RETURNS":     8,
 		"END_REASON_CORDON_REFUSED":  9,
 		"END_REASON_TOO_MANY_ALLOCS": 10,
+		"END_REASON_GUARDED":         11,
 	}
 )
 
@@ -251,6 +255,12 @@ const (
 	BlockReason_BLOCK_REASON_CLUSTER_DRAIN BlockReason = 10
 	// The next step is up to one of ebb's watchers.
 	BlockReason_BLOCK_REASON_WATCHER BlockReason = 11
+	// Something would be lost with an alloc, and the request does not allow that.
+	BlockReason_BLOCK_REASON_GUARDED BlockReason = 12
+	// The node is empty, and volumes have yet to detach from it.
+	BlockReason_BLOCK_REASON_VOLUME BlockReason = 13
+	// The job is being deployed.
+	BlockReason_BLOCK_REASON_ROLLOUT BlockReason = 14
 )
 
 // Enum value maps for BlockReason.
@@ -268,6 +278,9 @@ var (
 		9:  "BLOCK_REASON_REPLACEMENT",
 		10: "BLOCK_REASON_CLUSTER_DRAIN",
 		11: "BLOCK_REASON_WATCHER",
+		12: "BLOCK_REASON_GUARDED",
+		13: "BLOCK_REASON_VOLUME",
+		14: "BLOCK_REASON_ROLLOUT",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -282,6 +295,9 @@ var (
 		"BLOCK_REASON_REPLACEMENT":   9,
 		"BLOCK_REASON_CLUSTER_DRAIN": 10,
 		"BLOCK_REASON_WATCHER":       11,
+		"BLOCK_REASON_GUARDED":       12,
+		"BLOCK_REASON_VOLUME":        13,
+		"BLOCK_REASON_ROLLOUT":       14,
 	}
 )
 
@@ -722,9 +738,11 @@ type DrainEnded struct {
 	// Jobs that had copies on the node and are still short of healthy ones.
 	Short []*ShortJob `protobuf:"bytes,15,rep,name=short,proto3" json:"short,omitempty"`
 	// Allocs that had to leave and had not. Empty in a completion.
-	Remaining     []*AllocRef `protobuf:"bytes,16,rep,name=remaining,proto3" json:"remaining,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Remaining []*AllocRef `protobuf:"bytes,16,rep,name=remaining,proto3" json:"remaining,omitempty"`
+	// Volumes that no alloc on the node uses, and that had not detached from it.
+	AttachedVolumes []string `protobuf:"bytes,17,rep,name=attached_volumes,json=attachedVolumes,proto3" json:"attached_volumes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *DrainEnded) Reset() {
@@ -865,6 +883,13 @@ func (x *DrainEnded) GetShort() []*ShortJob {
 func (x *DrainEnded) GetRemaining() []*AllocRef {
 	if x != nil {
 		return x.Remaining
+	}
+	return nil
+}
+
+func (x *DrainEnded) GetAttachedVolumes() []string {
+	if x != nil {
+		return x.AttachedVolumes
 	}
 	return nil
 }
@@ -1334,7 +1359,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\xc3\x05\n" +
+	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\xee\x05\n" +
 	"\n" +
 	"DrainEnded\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1355,7 +1380,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x06exempt\x18\r \x03(\v2\x10.ebb.v1.AllocRefR\x06exempt\x122\n" +
 	"\vunconfirmed\x18\x0e \x03(\v2\x10.ebb.v1.AllocRefR\vunconfirmed\x12&\n" +
 	"\x05short\x18\x0f \x03(\v2\x10.ebb.v1.ShortJobR\x05short\x12.\n" +
-	"\tremaining\x18\x10 \x03(\v2\x10.ebb.v1.AllocRefR\tremaining\"\x94\x01\n" +
+	"\tremaining\x18\x10 \x03(\v2\x10.ebb.v1.AllocRefR\tremaining\x12)\n" +
+	"\x10attached_volumes\x18\x11 \x03(\tR\x0fattachedVolumes\"\x94\x01\n" +
 	"\fDrainRevoked\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
@@ -1396,7 +1422,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
-	"\x14REQUEST_KIND_RESTORE\x10\x03*\xb9\x02\n" +
+	"\x14REQUEST_KIND_RESTORE\x10\x03*\xd1\x02\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1409,7 +1435,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x16END_REASON_JOB_RETURNS\x10\b\x12\x1d\n" +
 	"\x19END_REASON_CORDON_REFUSED\x10\t\x12\x1e\n" +
 	"\x1aEND_REASON_TOO_MANY_ALLOCS\x10\n" +
-	"*\xc6\x01\n" +
+	"\x12\x16\n" +
+	"\x12END_REASON_GUARDED\x10\v*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_SCHEDULED\x10\x01\x12\x13\n" +
@@ -1419,7 +1446,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\xd8\x02\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\xa5\x03\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1433,7 +1460,10 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x18BLOCK_REASON_REPLACEMENT\x10\t\x12\x1e\n" +
 	"\x1aBLOCK_REASON_CLUSTER_DRAIN\x10\n" +
 	"\x12\x18\n" +
-	"\x14BLOCK_REASON_WATCHER\x10\vB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x14BLOCK_REASON_WATCHER\x10\v\x12\x18\n" +
+	"\x14BLOCK_REASON_GUARDED\x10\f\x12\x17\n" +
+	"\x13BLOCK_REASON_VOLUME\x10\r\x12\x18\n" +
+	"\x14BLOCK_REASON_ROLLOUT\x10\x0eB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once

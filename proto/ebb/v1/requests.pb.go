@@ -91,7 +91,7 @@ type DrainRequest struct {
 	NoDeadline bool `protobuf:"varint,4,opt,name=no_deadline,json=noDeadline,proto3" json:"no_deadline,omitempty"`
 	// Skip the queue and force at once.
 	Now bool `protobuf:"varint,5,opt,name=now,proto3" json:"now,omitempty"`
-	// On Nomad, force when unset.
+	// When unset, force on Nomad and fail on Kubernetes.
 	OnDeadline OnDeadline `protobuf:"varint,6,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
 	// Leave system allocs running.
 	IgnoreSystem *bool `protobuf:"varint,7,opt,name=ignore_system,json=ignoreSystem,proto3,oneof" json:"ignore_system,omitempty"`
@@ -105,7 +105,19 @@ type DrainRequest struct {
 	// Why, for people.
 	Message string `protobuf:"bytes,11,opt,name=message,proto3" json:"message,omitempty"`
 	// Returned with the drain's ending.
-	Meta          map[string]string `protobuf:"bytes,12,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Meta map[string]string `protobuf:"bytes,12,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Stop batch work rather than let it finish.
+	StopBatch *bool `protobuf:"varint,13,opt,name=stop_batch,json=stopBatch,proto3,oneof" json:"stop_batch,omitempty"`
+	// Stop pods that have no controller, and so will not be replaced.
+	EvictUnmanaged *bool `protobuf:"varint,14,opt,name=evict_unmanaged,json=evictUnmanaged,proto3,oneof" json:"evict_unmanaged,omitempty"`
+	// Stop pods that have an emptyDir volume, whose data is lost.
+	DeleteEmptydirData *bool `protobuf:"varint,15,opt,name=delete_emptydir_data,json=deleteEmptydirData,proto3,oneof" json:"delete_emptydir_data,omitempty"`
+	// Stop pods that are marked as not safe to evict.
+	EvictProtected *bool `protobuf:"varint,16,opt,name=evict_protected,json=evictProtected,proto3,oneof" json:"evict_protected,omitempty"`
+	// The time that each pod is given to exit, in place of its own. Kubernetes only.
+	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
+	// A label selector. Pods that do not match stay, and are listed as exempt. Kubernetes only.
+	PodSelector   *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +234,48 @@ func (x *DrainRequest) GetMeta() map[string]string {
 		return x.Meta
 	}
 	return nil
+}
+
+func (x *DrainRequest) GetStopBatch() bool {
+	if x != nil && x.StopBatch != nil {
+		return *x.StopBatch
+	}
+	return false
+}
+
+func (x *DrainRequest) GetEvictUnmanaged() bool {
+	if x != nil && x.EvictUnmanaged != nil {
+		return *x.EvictUnmanaged
+	}
+	return false
+}
+
+func (x *DrainRequest) GetDeleteEmptydirData() bool {
+	if x != nil && x.DeleteEmptydirData != nil {
+		return *x.DeleteEmptydirData
+	}
+	return false
+}
+
+func (x *DrainRequest) GetEvictProtected() bool {
+	if x != nil && x.EvictProtected != nil {
+		return *x.EvictProtected
+	}
+	return false
+}
+
+func (x *DrainRequest) GetGracePeriod() *durationpb.Duration {
+	if x != nil {
+		return x.GracePeriod
+	}
+	return nil
+}
+
+func (x *DrainRequest) GetPodSelector() string {
+	if x != nil && x.PodSelector != nil {
+		return *x.PodSelector
+	}
+	return ""
 }
 
 // CancelRequest ends drains. Other services send it on drain.cancel, with one of
@@ -371,7 +425,7 @@ var File_ebb_v1_requests_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\"\x83\x04\n" +
+	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\"\x81\a\n" +
 	"\fDrainRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
@@ -387,11 +441,23 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\vconcurrency\x18\n" +
 	" \x01(\rR\vconcurrency\x12\x18\n" +
 	"\amessage\x18\v \x01(\tR\amessage\x122\n" +
-	"\x04meta\x18\f \x03(\v2\x1e.ebb.v1.DrainRequest.MetaEntryR\x04meta\x1a7\n" +
+	"\x04meta\x18\f \x03(\v2\x1e.ebb.v1.DrainRequest.MetaEntryR\x04meta\x12\"\n" +
+	"\n" +
+	"stop_batch\x18\r \x01(\bH\x01R\tstopBatch\x88\x01\x01\x12,\n" +
+	"\x0fevict_unmanaged\x18\x0e \x01(\bH\x02R\x0eevictUnmanaged\x88\x01\x01\x125\n" +
+	"\x14delete_emptydir_data\x18\x0f \x01(\bH\x03R\x12deleteEmptydirData\x88\x01\x01\x12,\n" +
+	"\x0fevict_protected\x18\x10 \x01(\bH\x04R\x0eevictProtected\x88\x01\x01\x12<\n" +
+	"\fgrace_period\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\vgracePeriod\x12&\n" +
+	"\fpod_selector\x18\x12 \x01(\tH\x05R\vpodSelector\x88\x01\x01\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_ignore_system\"\xa1\x01\n" +
+	"\x0e_ignore_systemB\r\n" +
+	"\v_stop_batchB\x12\n" +
+	"\x10_evict_unmanagedB\x17\n" +
+	"\x15_delete_emptydir_dataB\x12\n" +
+	"\x10_evict_protectedB\x0f\n" +
+	"\r_pod_selector\"\xa1\x01\n" +
 	"\rCancelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +
@@ -437,11 +503,12 @@ var file_ebb_v1_requests_proto_depIdxs = []int32{
 	0, // 1: ebb.v1.DrainRequest.on_deadline:type_name -> ebb.v1.OnDeadline
 	5, // 2: ebb.v1.DrainRequest.settle:type_name -> google.protobuf.Duration
 	4, // 3: ebb.v1.DrainRequest.meta:type_name -> ebb.v1.DrainRequest.MetaEntry
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 4: ebb.v1.DrainRequest.grace_period:type_name -> google.protobuf.Duration
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_requests_proto_init() }

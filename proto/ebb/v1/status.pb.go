@@ -113,7 +113,9 @@ type StatusReply struct {
 	//
 	//	*StatusReply_Accepted
 	//	*StatusReply_Rejected
-	Answer        isStatusReply_Answer `protobuf_oneof:"answer"`
+	Answer isStatusReply_Answer `protobuf_oneof:"answer"`
+	// What the bridge is not permitted to do to the cluster.
+	BridgeLacks   string `protobuf:"bytes,7,opt,name=bridge_lacks,json=bridgeLacks,proto3" json:"bridge_lacks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -201,6 +203,13 @@ func (x *StatusReply) GetRejected() *Rejected {
 	return nil
 }
 
+func (x *StatusReply) GetBridgeLacks() string {
+	if x != nil {
+		return x.BridgeLacks
+	}
+	return ""
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -240,7 +249,9 @@ type DrainStatus struct {
 	// ebb is lifting its cordon, and the cluster has yet to show it.
 	Restoring bool `protobuf:"varint,15,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// The drain completed, and the node has since gone back into service.
-	Revoked       bool `protobuf:"varint,16,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	Revoked bool `protobuf:"varint,16,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// The bridge has yet to show in the cluster where the drain stands.
+	NoticePending bool `protobuf:"varint,17,opt,name=notice_pending,json=noticePending,proto3" json:"notice_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +398,13 @@ func (x *DrainStatus) GetRevoked() bool {
 	return false
 }
 
+func (x *DrainStatus) GetNoticePending() bool {
+	if x != nil {
+		return x.NoticePending
+	}
+	return false
+}
+
 // JobProgress is one job's part in a drain.
 type JobProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -484,15 +502,16 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x1b\n" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
-	"\x04page\x18\x04 \x01(\tR\x04page\"\xfe\x01\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\"\xa1\x02\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
 	"\tnext_page\x18\x03 \x01(\tR\bnextPage\x12%\n" +
 	"\x0emirror_problem\x18\x04 \x01(\tR\rmirrorProblem\x12.\n" +
 	"\baccepted\x18\x05 \x01(\v2\x10.ebb.v1.AcceptedH\x00R\baccepted\x12.\n" +
-	"\brejected\x18\x06 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejectedB\b\n" +
-	"\x06answer\"\x93\x05\n" +
+	"\brejected\x18\x06 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejected\x12!\n" +
+	"\fbridge_lacks\x18\a \x01(\tR\vbridgeLacksB\b\n" +
+	"\x06answer\"\xba\x05\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -512,7 +531,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x06ending\x18\r \x01(\v2\x12.ebb.v1.DrainEndedR\x06ending\x12\x1a\n" +
 	"\bcordoned\x18\x0e \x01(\bR\bcordoned\x12\x1c\n" +
 	"\trestoring\x18\x0f \x01(\bR\trestoring\x12\x18\n" +
-	"\arevoked\x18\x10 \x01(\bR\arevoked\"\xad\x01\n" +
+	"\arevoked\x18\x10 \x01(\bR\arevoked\x12%\n" +
+	"\x0enotice_pending\x18\x11 \x01(\bR\rnoticePending\"\xad\x01\n" +
 	"\vJobProgress\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12\x16\n" +

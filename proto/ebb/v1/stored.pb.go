@@ -23,6 +23,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Feature is something that not every kind of cluster has.
+type Feature int32
+
+const (
+	Feature_FEATURE_UNSPECIFIED Feature = 0
+	// Its allocs have labels to select by.
+	Feature_FEATURE_ALLOC_LABELS Feature = 1
+	// A stop can set an alloc's grace period.
+	Feature_FEATURE_GRACE_PERIOD Feature = 2
+	// The bridge shows each drain's progress in the cluster.
+	Feature_FEATURE_NOTICES Feature = 3
+)
+
+// Enum value maps for Feature.
+var (
+	Feature_name = map[int32]string{
+		0: "FEATURE_UNSPECIFIED",
+		1: "FEATURE_ALLOC_LABELS",
+		2: "FEATURE_GRACE_PERIOD",
+		3: "FEATURE_NOTICES",
+	}
+	Feature_value = map[string]int32{
+		"FEATURE_UNSPECIFIED":  0,
+		"FEATURE_ALLOC_LABELS": 1,
+		"FEATURE_GRACE_PERIOD": 2,
+		"FEATURE_NOTICES":      3,
+	}
+)
+
+func (x Feature) Enum() *Feature {
+	p := new(Feature)
+	*p = x
+	return p
+}
+
+func (x Feature) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Feature) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_stored_proto_enumTypes[0].Descriptor()
+}
+
+func (Feature) Type() protoreflect.EnumType {
+	return &file_ebb_v1_stored_proto_enumTypes[0]
+}
+
+func (x Feature) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Feature.Descriptor instead.
+func (Feature) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{0}
+}
+
 // Lease is the part of a head record that says who may write its stream.
 // The holder renews it by writing the head again.
 type Lease struct {
@@ -99,6 +155,7 @@ type MirrorRecord struct {
 	//	*MirrorRecord_Job
 	//	*MirrorRecord_Alloc
 	//	*MirrorRecord_Result
+	//	*MirrorRecord_Budget
 	Record isMirrorRecord_Record `protobuf_oneof:"record"`
 	// The thing is gone, and only its id or serial need be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -188,6 +245,15 @@ func (x *MirrorRecord) GetResult() *Result {
 	return nil
 }
 
+func (x *MirrorRecord) GetBudget() *Budget {
+	if x != nil {
+		if x, ok := x.Record.(*MirrorRecord_Budget); ok {
+			return x.Budget
+		}
+	}
+	return nil
+}
+
 func (x *MirrorRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -219,6 +285,10 @@ type MirrorRecord_Result struct {
 	Result *Result `protobuf:"bytes,5,opt,name=result,proto3,oneof"`
 }
 
+type MirrorRecord_Budget struct {
+	Budget *Budget `protobuf:"bytes,7,opt,name=budget,proto3,oneof"`
+}
+
 func (*MirrorRecord_Head) isMirrorRecord_Record() {}
 
 func (*MirrorRecord_Node) isMirrorRecord_Record() {}
@@ -228,6 +298,8 @@ func (*MirrorRecord_Job) isMirrorRecord_Record() {}
 func (*MirrorRecord_Alloc) isMirrorRecord_Record() {}
 
 func (*MirrorRecord_Result) isMirrorRecord_Record() {}
+
+func (*MirrorRecord_Budget) isMirrorRecord_Record() {}
 
 // MirrorHead ends each commit to the mirror.
 type MirrorHead struct {
@@ -243,8 +315,11 @@ type MirrorHead struct {
 	Partial bool `protobuf:"varint,5,opt,name=partial,proto3" json:"partial,omitempty"`
 	// What a deadline does on this cluster when the request does not say.
 	DefaultOnDeadline OnDeadline `protobuf:"varint,6,opt,name=default_on_deadline,json=defaultOnDeadline,proto3,enum=ebb.v1.OnDeadline" json:"default_on_deadline,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	Features          []Feature  `protobuf:"varint,7,rep,packed,name=features,proto3,enum=ebb.v1.Feature" json:"features,omitempty"`
+	// What the bridge is not permitted to do to the cluster, though it can read it whole.
+	Lacks         string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MirrorHead) Reset() {
@@ -317,6 +392,20 @@ func (x *MirrorHead) GetDefaultOnDeadline() OnDeadline {
 		return x.DefaultOnDeadline
 	}
 	return OnDeadline_ON_DEADLINE_UNSPECIFIED
+}
+
+func (x *MirrorHead) GetFeatures() []Feature {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *MirrorHead) GetLacks() string {
+	if x != nil {
+		return x.Lacks
+	}
+	return ""
 }
 
 // LogRecord is one state message of the log. The leading coordinator writes it;
@@ -568,6 +657,16 @@ type Drain struct {
 	BlockedDigest uint64      `protobuf:"varint,21,opt,name=blocked_digest,json=blockedDigest,proto3" json:"blocked_digest,omitempty"`
 	Ending        *DrainEnded `protobuf:"bytes,22,opt,name=ending,proto3" json:"ending,omitempty"`
 	Revoked       bool        `protobuf:"varint,23,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	StopBatch     bool        `protobuf:"varint,24,opt,name=stop_batch,json=stopBatch,proto3" json:"stop_batch,omitempty"`
+	// The kinds of guard that do not hold it.
+	Waived      []GuardKind          `protobuf:"varint,25,rep,packed,name=waived,proto3,enum=ebb.v1.GuardKind" json:"waived,omitempty"`
+	GracePeriod *durationpb.Duration `protobuf:"bytes,26,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
+	PodSelector string               `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
+	// A new serial when it is scheduled, starts, ends or is revoked. A bridge that
+	// gives notices shows the drain in the cluster, and writes a Result for it.
+	Notice uint64 `protobuf:"varint,28,opt,name=notice,proto3" json:"notice,omitempty"`
+	// Jobs that it left short, or while it is open, that the last drain under the same cordon did.
+	ShortJobIds   []string `protobuf:"bytes,29,rep,name=short_job_ids,json=shortJobIds,proto3" json:"short_job_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -761,6 +860,48 @@ func (x *Drain) GetRevoked() bool {
 		return x.Revoked
 	}
 	return false
+}
+
+func (x *Drain) GetStopBatch() bool {
+	if x != nil {
+		return x.StopBatch
+	}
+	return false
+}
+
+func (x *Drain) GetWaived() []GuardKind {
+	if x != nil {
+		return x.Waived
+	}
+	return nil
+}
+
+func (x *Drain) GetGracePeriod() *durationpb.Duration {
+	if x != nil {
+		return x.GracePeriod
+	}
+	return nil
+}
+
+func (x *Drain) GetPodSelector() string {
+	if x != nil {
+		return x.PodSelector
+	}
+	return ""
+}
+
+func (x *Drain) GetNotice() uint64 {
+	if x != nil {
+		return x.Notice
+	}
+	return 0
+}
+
+func (x *Drain) GetShortJobIds() []string {
+	if x != nil {
+		return x.ShortJobIds
+	}
+	return nil
 }
 
 // Departure is an alloc that has to leave a draining node.
@@ -1082,15 +1223,16 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xf2\x01\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\x9c\x02\n" +
 	"\fMirrorRecord\x12(\n" +
 	"\x04head\x18\x01 \x01(\v2\x12.ebb.v1.MirrorHeadH\x00R\x04head\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.ebb.v1.NodeH\x00R\x04node\x12\x1f\n" +
 	"\x03job\x18\x03 \x01(\v2\v.ebb.v1.JobH\x00R\x03job\x12%\n" +
 	"\x05alloc\x18\x04 \x01(\v2\r.ebb.v1.AllocH\x00R\x05alloc\x12(\n" +
-	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12\x18\n" +
+	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
+	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\x80\x02\n" +
+	"\x06record\"\xc3\x02\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -1099,7 +1241,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"verifiedAt\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x18\n" +
 	"\apartial\x18\x05 \x01(\bR\apartial\x12B\n" +
-	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\"\xef\x01\n" +
+	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
+	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
+	"\x05lacks\x18\b \x01(\tR\x05lacks\"\xef\x01\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -1112,7 +1256,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xa0\b\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\x87\n" +
+	"\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1143,7 +1288,14 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"departures\x12%\n" +
 	"\x0eblocked_digest\x18\x15 \x01(\x04R\rblockedDigest\x12*\n" +
 	"\x06ending\x18\x16 \x01(\v2\x12.ebb.v1.DrainEndedR\x06ending\x12\x18\n" +
-	"\arevoked\x18\x17 \x01(\bR\arevoked\"\xb7\x02\n" +
+	"\arevoked\x18\x17 \x01(\bR\arevoked\x12\x1d\n" +
+	"\n" +
+	"stop_batch\x18\x18 \x01(\bR\tstopBatch\x12)\n" +
+	"\x06waived\x18\x19 \x03(\x0e2\x11.ebb.v1.GuardKindR\x06waived\x12<\n" +
+	"\fgrace_period\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\vgracePeriod\x12!\n" +
+	"\fpod_selector\x18\x1b \x01(\tR\vpodSelector\x12\x16\n" +
+	"\x06notice\x18\x1c \x01(\x04R\x06notice\x12\"\n" +
+	"\rshort_job_ids\x18\x1d \x03(\tR\vshortJobIds\"\xb7\x02\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -1169,7 +1321,12 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06digest\x18\x03 \x01(\x04R\x06digest\x12.\n" +
 	"\baccepted\x18\x04 \x01(\v2\x10.ebb.v1.AcceptedH\x00R\baccepted\x12.\n" +
 	"\brejected\x18\x05 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejectedB\b\n" +
-	"\x06answerB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x06answer*k\n" +
+	"\aFeature\x12\x17\n" +
+	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
+	"\x14FEATURE_GRACE_PERIOD\x10\x02\x12\x13\n" +
+	"\x0fFEATURE_NOTICES\x10\x03B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once
@@ -1183,78 +1340,86 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_stored_proto_rawDescData
 }
 
+var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ebb_v1_stored_proto_goTypes = []any{
-	(*Lease)(nil),                 // 0: ebb.v1.Lease
-	(*MirrorRecord)(nil),          // 1: ebb.v1.MirrorRecord
-	(*MirrorHead)(nil),            // 2: ebb.v1.MirrorHead
-	(*LogRecord)(nil),             // 3: ebb.v1.LogRecord
-	(*LogHead)(nil),               // 4: ebb.v1.LogHead
-	(*Drain)(nil),                 // 5: ebb.v1.Drain
-	(*Departure)(nil),             // 6: ebb.v1.Departure
-	(*Hold)(nil),                  // 7: ebb.v1.Hold
-	(*Answer)(nil),                // 8: ebb.v1.Answer
-	(*Node)(nil),                  // 9: ebb.v1.Node
-	(*Job)(nil),                   // 10: ebb.v1.Job
-	(*Alloc)(nil),                 // 11: ebb.v1.Alloc
-	(*Result)(nil),                // 12: ebb.v1.Result
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 14: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 15: ebb.v1.Move
-	(*NodeRef)(nil),               // 16: ebb.v1.NodeRef
-	(Phase)(0),                    // 17: ebb.v1.Phase
-	(*RequestRef)(nil),            // 18: ebb.v1.RequestRef
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(Stage)(0),                    // 20: ebb.v1.Stage
-	(*DrainEnded)(nil),            // 21: ebb.v1.DrainEnded
-	(*AllocRef)(nil),              // 22: ebb.v1.AllocRef
-	(*Step)(nil),                  // 23: ebb.v1.Step
-	(*Accepted)(nil),              // 24: ebb.v1.Accepted
-	(*Rejected)(nil),              // 25: ebb.v1.Rejected
+	(Feature)(0),                  // 0: ebb.v1.Feature
+	(*Lease)(nil),                 // 1: ebb.v1.Lease
+	(*MirrorRecord)(nil),          // 2: ebb.v1.MirrorRecord
+	(*MirrorHead)(nil),            // 3: ebb.v1.MirrorHead
+	(*LogRecord)(nil),             // 4: ebb.v1.LogRecord
+	(*LogHead)(nil),               // 5: ebb.v1.LogHead
+	(*Drain)(nil),                 // 6: ebb.v1.Drain
+	(*Departure)(nil),             // 7: ebb.v1.Departure
+	(*Hold)(nil),                  // 8: ebb.v1.Hold
+	(*Answer)(nil),                // 9: ebb.v1.Answer
+	(*Node)(nil),                  // 10: ebb.v1.Node
+	(*Job)(nil),                   // 11: ebb.v1.Job
+	(*Alloc)(nil),                 // 12: ebb.v1.Alloc
+	(*Result)(nil),                // 13: ebb.v1.Result
+	(*Budget)(nil),                // 14: ebb.v1.Budget
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 16: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 17: ebb.v1.Move
+	(*NodeRef)(nil),               // 18: ebb.v1.NodeRef
+	(Phase)(0),                    // 19: ebb.v1.Phase
+	(*RequestRef)(nil),            // 20: ebb.v1.RequestRef
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(Stage)(0),                    // 22: ebb.v1.Stage
+	(*DrainEnded)(nil),            // 23: ebb.v1.DrainEnded
+	(GuardKind)(0),                // 24: ebb.v1.GuardKind
+	(*AllocRef)(nil),              // 25: ebb.v1.AllocRef
+	(*Step)(nil),                  // 26: ebb.v1.Step
+	(*Accepted)(nil),              // 27: ebb.v1.Accepted
+	(*Rejected)(nil),              // 28: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	2,  // 0: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	9,  // 1: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	10, // 2: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	11, // 3: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	12, // 4: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	0,  // 5: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	13, // 6: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	14, // 7: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
-	4,  // 8: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
-	5,  // 9: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	7,  // 10: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	15, // 11: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	8,  // 12: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	0,  // 13: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	13, // 14: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	16, // 15: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	17, // 16: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	18, // 17: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	19, // 18: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	14, // 19: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	19, // 20: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	13, // 21: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	13, // 22: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	13, // 23: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	13, // 24: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	13, // 25: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	13, // 26: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	13, // 27: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	20, // 28: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	6,  // 29: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	21, // 30: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	22, // 31: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	13, // 32: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	23, // 33: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	13, // 34: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
-	24, // 35: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	25, // 36: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	3,  // 0: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
+	10, // 1: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	11, // 2: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	12, // 3: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	13, // 4: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	14, // 5: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	1,  // 6: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
+	15, // 7: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	16, // 8: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	0,  // 9: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
+	5,  // 10: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
+	6,  // 11: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
+	8,  // 12: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	17, // 13: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	9,  // 14: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	1,  // 15: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	15, // 16: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	18, // 17: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	19, // 18: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	20, // 19: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	21, // 20: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	16, // 21: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	21, // 22: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	15, // 23: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	15, // 24: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	15, // 25: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	15, // 26: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	15, // 27: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	15, // 28: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	15, // 29: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	22, // 30: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	7,  // 31: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	23, // 32: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	24, // 33: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	21, // 34: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	25, // 35: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	15, // 36: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	26, // 37: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	15, // 38: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
+	27, // 39: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	28, // 40: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -1272,6 +1437,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*MirrorRecord_Job)(nil),
 		(*MirrorRecord_Alloc)(nil),
 		(*MirrorRecord_Result)(nil),
+		(*MirrorRecord_Budget)(nil),
 	}
 	file_ebb_v1_stored_proto_msgTypes[3].OneofWrappers = []any{
 		(*LogRecord_Head)(nil),
@@ -1289,13 +1455,14 @@ func file_ebb_v1_stored_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_ebb_v1_stored_proto_goTypes,
 		DependencyIndexes: file_ebb_v1_stored_proto_depIdxs,
+		EnumInfos:         file_ebb_v1_stored_proto_enumTypes,
 		MessageInfos:      file_ebb_v1_stored_proto_msgTypes,
 	}.Build()
 	File_ebb_v1_stored_proto = out.File

@@ -256,9 +256,11 @@ func (x *AllocTransition) GetJobs() []*JobMoves {
 
 // JobMoves is one job's part of an AllocTransition.
 type JobMoves struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	Moves         []*Move                `protobuf:"bytes,2,rep,name=moves,proto3" json:"moves,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Moves []*Move                `protobuf:"bytes,2,rep,name=moves,proto3" json:"moves,omitempty"`
+	// The job's name.
+	Job           string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +307,13 @@ func (x *JobMoves) GetMoves() []*Move {
 		return x.Moves
 	}
 	return nil
+}
+
+func (x *JobMoves) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
 }
 
 // Move is the decision to stop one alloc. The coordinator keeps it in the log, where
@@ -471,6 +480,7 @@ type Step struct {
 	// For a verification: the stage that is about to begin.
 	Stage         Stage                  `protobuf:"varint,5,opt,name=stage,proto3,enum=ebb.v1.Stage" json:"stage,omitempty"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	NodeName      string                 `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -547,7 +557,14 @@ func (x *Step) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
-// Result is what became of a Move or a Step. The bridge writes it to the mirror, after
+func (x *Step) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+// Result is what became of a Move, a Step or a notice. The bridge writes it to the mirror, after
 // the changes that bear it out, and removes it when the log no longer has that serial.
 // A repeat replaces the last. A move that works has no result: its alloc shows it.
 type Result struct {
@@ -652,10 +669,11 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x18ebb/v1/transitions.proto\x12\x06ebb.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"c\n" +
 	"\x0fAllocTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12$\n" +
-	"\x04jobs\x18\x02 \x03(\v2\x10.ebb.v1.JobMovesR\x04jobs\"E\n" +
+	"\x04jobs\x18\x02 \x03(\v2\x10.ebb.v1.JobMovesR\x04jobs\"W\n" +
 	"\bJobMoves\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\"\n" +
-	"\x05moves\x18\x02 \x03(\v2\f.ebb.v1.MoveR\x05moves\"\xc8\x01\n" +
+	"\x05moves\x18\x02 \x03(\v2\f.ebb.v1.MoveR\x05moves\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\"\xc8\x01\n" +
 	"\x04Move\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x19\n" +
 	"\balloc_id\x18\x02 \x01(\tR\aallocId\x12\x15\n" +
@@ -666,14 +684,15 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"`\n" +
 	"\x0eNodeTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\"\n" +
-	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\xc9\x01\n" +
+	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\xe6\x01\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
 	"\bdrain_id\x18\x03 \x01(\tR\adrainId\x12$\n" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xf0\x01\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xf0\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +

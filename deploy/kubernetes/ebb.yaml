@@ -1,0 +1,61 @@
+# ebb in one pod. Its state is on a volume, so a drain of its own node goes on when it has moved.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: ebb
+  namespace: ebb
+  annotations:
+    ebb.order: "1000000" # It leaves after the services that it has to move.
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {app: ebb}
+  template:
+    metadata:
+      labels: {app: ebb}
+    spec:
+      serviceAccountName: ebb
+      # Else a Service named ebb would set variables that pass for ebb's flags.
+      enableServiceLinks: false
+      # If the other nodes are full, something else makes room: nobody else would finish the drain.
+      priorityClassName: system-cluster-critical
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: ebb
+          image: ebb
+          imagePullPolicy: IfNotPresent
+          args: [serve, --cluster, kubernetes]
+          env:
+            - {name: EBB_DATA, value: /var/lib/ebb}
+            - {name: EBB_HTTP, value: ":8080"}
+            - name: EBB_POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+          resources:
+            requests: {cpu: 50m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/ebb}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 2Gi}

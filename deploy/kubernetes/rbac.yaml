@@ -1,0 +1,80 @@
+# All that ebb needs of Kubernetes.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ebb
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ebb
+  namespace: ebb
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ebb
+rules:
+  # To cordon, and to set the DrainScheduled condition.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # To move pods. Only a forced drain deletes one.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # To know how many pods each workload wants, and can spare.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # To wait for volumes to detach.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  # To tell whether ebb's own volume could follow it to another node. Not needed outside the cluster.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ebb
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebb}
+subjects:
+  - {kind: ServiceAccount, name: ebb, namespace: ebb}
+---
+# The events of nodes live in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ebb-events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ebb-events
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebb-events}
+subjects:
+  - {kind: ServiceAccount, name: ebb, namespace: ebb}

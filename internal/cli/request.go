@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// noticeTimeout bounds the wait for the cluster to be told of an ending.
+const noticeTimeout = 10 * time.Second
+
+// drain submits a request, and follows it unless it is to detach.
+func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+	if err := c.prepareLocally(ctx, r); err != nil {
+		return err
+	}
+	// The deadline service comes last, so that the request is read before any deadline that passed meanwhile.
+	answer, events, err := c.submit(ctx, r, nodewatcherProcess, jobwatcherProcess)
+	if err == nil {
+		err = c.runLocally(ctx, deadlineProcess)
+	}
+	if err != nil {
+		return err
+	}
+	say := c.note
+	if detach {
+		say = c.result
+	}
+	for _, node := range answer.Nodes {
+		say("%s", acceptedLine(node, answer))
+	}
+	if err := c.noteJoined(ctx, answer); err != nil || detach {
+		return err
+	}
+	defer c.awaitNotices(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.follow(ctx, answer, events)
+}
+
+// noteJoined says where a drain that was joined stands, since its start will not be heard.
+func (c *client) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
+	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
+		return nil
+	}
+	open, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId, OpenOnly: true})
+	for _, d := range open.GetDrains() {
+		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
+			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
+		}
+	}
+	return err
+}
+
+// prepareLocally gets an ebb that lives in this process ready for a request. Nothing is stored until the cluster
+// answers: a request left behind by a command that seemed to do nothing would drain its nodes on some later run.
+func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) error {
+	if c.kind == "" {
+		return nil
+	}
+	if err := c.runLocally(ctx, bridgeProcess, coordinatorProcess); err != nil {
+		return err
+	}
+	if err := c.awaitCluster(ctx); err != nil {
+		return err
+	}
+	suspended, err := c.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	for _, d := range suspended.GetDrains() {
+		named := func(name string) bool {
+			return strings.TrimPrefix(name, "node/") == d.Node.Name || strings.HasPrefix(d.Node.Id, name)
+		}
+		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
+		switch {
+		case slices.ContainsFunc(r.Nodes, named):
+		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
+			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
+		default:
+			c.note("warning: the unfinished drain of %s also goes on while this command runs (%s)", d.Node.Name, deadlineWords(d, time.Now()))
+		}
+	}
+	return err
+}
+
+// awaitNotices keeps an ebb that lives in this process going until it has shown these drains' endings in the cluster.
+func (c *client) awaitNotices(ctx context.Context, query *ebbv1.StatusQuery) {
+	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
+	defer cancel()
+	for c.kind != "" && ctx.Err() == nil {
+		reply, err := c.status(ctx, query)
+		if err != nil || !slices.ContainsFunc(reply.Drains, (*ebbv1.DrainStatus).GetNoticePending) {
+			return
+		}
+		pause(ctx, pollInterval/10)
+	}
+}

@@ -1,0 +1,92 @@
+package drain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Exempt returns a test for the allocs that are meant to stay through d.
+func (w World) Exempt(d *ebbv1.Drain) func(*ebbv1.Alloc) bool {
+	selector := labels.Everything()
+	// The selector was checked with its request. Labels come with the cordon.
+	if d.PodSelector != "" && w.View.Node(d.Node.Id).GetCordoned() {
+		if parsed, err := labels.Parse(d.PodSelector); err == nil {
+			selector = parsed
+		}
+	}
+	return func(a *ebbv1.Alloc) bool {
+		job := w.View.Job(a.JobId)
+		return job.Exempt || d.IgnoreSystem && job.Class == ebbv1.Class_CLASS_SYSTEM || !selector.Matches(labels.Set(a.Labels))
+	}
+}
+
+// waivers has the field of a request that waives each kind of guard.
+var waivers = []struct {
+	kind  ebbv1.GuardKind
+	field string
+	of    func(*ebbv1.DrainRequest) *bool
+}{
+	{ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "evict_unmanaged", func(r *ebbv1.DrainRequest) *bool { return r.EvictUnmanaged }},
+	{ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "delete_emptydir_data", func(r *ebbv1.DrainRequest) *bool { return r.DeleteEmptydirData }},
+	{ebbv1.GuardKind_GUARD_KIND_PROTECTED, "evict_protected", func(r *ebbv1.DrainRequest) *bool { return r.EvictProtected }},
+}
+
+// Guards is what keeps d from stopping an alloc. Force overrules budgets, and not these.
+func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
+	if Going(a) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(a.Guards), func(g *ebbv1.Guard) bool { return slices.Contains(d.Waived, g.Kind) })
+}
+
+// guardBlocker names those of a job's allocs that are guarded, and the flags that would let them go. It is nil for none.
+func (w World) guardBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
+	guarded := slices.DeleteFunc(slices.Clone(allocs), func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) == 0 })
+	if len(guarded) == 0 {
+		return nil
+	}
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_GUARDED, d.StartedAt, guardWords(d, guarded, "--update "))
+	// Batch work that is left to finish goes by itself.
+	if blocker.WaitingHelps = job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil; blocker.WaitingHelps {
+		blocker.Message = job.Name + " is batch work, and may finish; " + blocker.Message
+	}
+	blocker.Job = job.Name
+	return w.naming(blocker, guarded...)
+}
+
+func guardWords(d *ebbv1.Drain, guarded []*ebbv1.Alloc, flagsBefore string) string {
+	var stories, flags []string
+	kinds := map[ebbv1.GuardKind]bool{}
+	for _, a := range guarded {
+		var details []string
+		for _, guard := range Guards(d, a) {
+			details, kinds[guard.Kind] = append(details, guard.Detail), true
+		}
+		stories = append(stories, a.Name+" "+strings.Join(details, " and "))
+	}
+	for _, waiver := range waivers {
+		if kinds[waiver.kind] {
+			flags = append(flags, FlagName(waiver.field))
+		}
+	}
+	return fmt.Sprintf("%s; to allow that, drain with %s%s", words.List(stories), flagsBefore, strings.Join(flags, " "))
+}
+
+// Stranded says why a forced drain can go no further, if all whose turn it is are guarded.
+func (w World) Stranded(d *ebbv1.Drain) string {
+	if d.ForcedAt == nil {
+		return ""
+	}
+	front := w.Front(d)
+	next := slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return !front.Includes(w.View.Job(a.JobId)) })
+	if len(next) == 0 || slices.ContainsFunc(next, func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) == 0 }) {
+		return ""
+	}
+	return "force overrules budgets only, and " + guardWords(d, next, "")
+}

@@ -1,0 +1,88 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// permission is verbs on one resource, in every namespace unless it names one.
+type permission struct {
+	group, resource, namespace string
+	verbs                      []string
+}
+
+var listAndWatch = []string{"list", "watch"}
+
+// Without one of toRead the mirror would be partial. Without one of toAct, some call will be refused.
+var (
+	toRead = []permission{
+		{resource: "nodes", verbs: listAndWatch},
+		{resource: "pods", verbs: listAndWatch},
+		{resource: "persistentvolumeclaims", verbs: listAndWatch},
+		{group: "apps", resource: "deployments", verbs: listAndWatch},
+		{group: "apps", resource: "replicasets", verbs: listAndWatch},
+		{group: "apps", resource: "statefulsets", verbs: listAndWatch},
+		{group: "batch", resource: "jobs", verbs: listAndWatch},
+		{group: "policy", resource: "poddisruptionbudgets", verbs: listAndWatch},
+		{group: "storage.k8s.io", resource: "volumeattachments", verbs: listAndWatch},
+	}
+	toAct = []permission{
+		{resource: "nodes", verbs: []string{"get", "patch"}},
+		{resource: "nodes/status", verbs: []string{"patch"}},
+		{resource: "pods", verbs: []string{"get", "delete"}},
+		{resource: "pods/eviction", verbs: []string{"create"}},
+		{resource: "events", namespace: metav1.NamespaceDefault, verbs: []string{"create"}},
+	}
+	toMoveItself = permission{resource: "persistentvolumes", verbs: []string{"get"}}
+)
+
+// lacking says which of the permissions the API server does not grant, or is empty.
+func (d *Driver) lacking(ctx context.Context, permissions []permission) (string, error) {
+	denied := make([][]string, len(permissions))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, p := range permissions {
+		group.Go(func() (err error) {
+			denied[i], err = d.deniedVerbs(ctx, p)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return "", d.explain("ask what ebb is permitted", err)
+	}
+	var lacks []string
+	for i, p := range permissions {
+		if len(denied[i]) > 0 {
+			lacks = append(lacks, strings.Join(denied[i], " and ")+" "+strings.TrimSuffix(p.resource+"."+p.group, "."))
+		}
+	}
+	if len(lacks) == 0 {
+		return "", nil
+	}
+	return fmt.Sprintf("Kubernetes at %s does not permit ebb to %s", d.address, strings.Join(lacks, "; ")), nil
+}
+
+func (d *Driver) deniedVerbs(ctx context.Context, p permission) (denied []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	resource, subresource, _ := strings.Cut(p.resource, "/")
+	for _, verb := range p.verbs {
+		d.limiter.Reserve()
+		review, err := d.access.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Group: p.group, Resource: resource, Subresource: subresource, Namespace: p.namespace, Verb: verb,
+			}},
+		}, metav1.CreateOptions{})
+		if err != nil {
+			return nil, err
+		}
+		if !review.Status.Allowed {
+			denied = append(denied, verb)
+		}
+	}
+	return denied, nil
+}

@@ -1,0 +1,88 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const twoBudgets = "Kubernetes evicts no pod that has more than one; narrow their selectors, or force"
+
+// These leave the move in doubt, as it should be until the watch shows the pod gone.
+var (
+	errGone     = errors.New("it is gone already, and the watch has yet to show that")
+	errReplaced = errors.New("another pod has taken its name, and the watch has yet to show that")
+)
+
+// Stop implements cluster.Driver. Even a forced pod is offered an eviction first,
+// since that tells its controller that it did not fail by itself.
+func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
+	a := stop.Alloc
+	namespace, name, _ := strings.Cut(a.Name, "/")
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(a.Id)}
+	if stop.Grace != nil {
+		options.GracePeriodSeconds = new(int64(math.Ceil(stop.Grace.AsDuration().Seconds())))
+	}
+	// The server charges the budget before it checks the UID, and the wrong pod then holds it shut for two minutes.
+	if len(a.BudgetIds) > 0 || a.Id == d.podUID {
+		p, err := d.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err != nil:
+			return d.explainEviction(a, "read the pod", err)
+		case string(p.UID) != a.Id:
+			return errReplaced
+		case a.Id == d.podUID:
+			if err := d.checkRoomForSelf(ctx, p); err != nil {
+				return err
+			}
+		}
+		d.limiter.Reserve()
+	}
+
+	// By default the client would sit out each Retry-After, ten times over.
+	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
+	err := d.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
+		Body(eviction).MaxRetries(0).Do(ctx).Error()
+	if err == nil || !stop.Forced || apierrors.IsNotFound(err) {
+		return d.explainEviction(a, "evict it", err)
+	}
+	d.limiter.Reserve()
+	return d.explainEviction(a, "delete it", d.core.Pods(namespace).Delete(ctx, name, options))
+}
+
+// explainEviction tells the server's answers apart, and says what is worth trying again, and when.
+func (d *Driver) explainEviction(a *ebbv1.Alloc, action string, err error) error {
+	cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsNotFound(err):
+		return errGone
+	case apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID"):
+		return errReplaced
+	case byBudget && a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
+		return cluster.Because(fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause.Message),
+			cluster.ErrHeld, cluster.ErrRefused)
+	case byBudget:
+		return cluster.Because(fmt.Errorf("its budget has no room (%s)", cause.Message), cluster.ErrHeld)
+	case strings.Contains(err.Error(), "more than one PodDisruptionBudget"):
+		return cluster.Because(errors.New("it is under several PodDisruptionBudgets, and "+twoBudgets), cluster.ErrHeld, cluster.ErrRefused)
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		return cluster.Because(errors.New("its namespace is being deleted, and Kubernetes will stop it"), cluster.ErrHeld)
+	case apierrors.IsTooManyRequests(err):
+		// A busy server, or a webhook that is moving the pod's work. No watch shows when that is over.
+		return cluster.Because(fmt.Errorf("told to try again later: %w", err), cluster.ErrUnreachable)
+	default:
+		return d.explain(action, err)
+	}
+}

@@ -1,0 +1,157 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+// errRenew ends a watch that cannot go on from where it was.
+var errRenew = errors.New("the watch on Kubernetes broke off, and starts afresh")
+
+// slim is what an informer keeps of an object: its identity, and the few fields that ebb reads.
+// Each page of a list is cut down as it comes, so whole pods are never all in memory.
+type slim[T any] struct {
+	metav1.TypeMeta
+	metav1.ObjectMeta
+	value *T
+}
+
+// DeepCopyObject implements runtime.Object. A value is never changed, so it may be shared.
+func (s *slim[T]) DeepCopyObject() runtime.Object { return new(*s) }
+
+// source is a typed client for one resource, whose lists are Ls.
+type source[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// listsFirst has an informer list and then watch. A streamed list fails on some servers,
+// and every failure ends the session.
+type listsFirst struct{}
+
+func (listsFirst) IsWatchListSemanticsUnSupported() bool { return true }
+
+// inform returns an informer that cuts each O down to a T, and hands changes to put: a new value,
+// or the last one and gone. An informer would retry in silence while its cache grew old, so any
+// trouble ends the session instead.
+func inform[O metav1.Object, T any, L runtime.Object](s *session, resource string, from source[L], cut func(O) *T, put func(value *T, gone bool)) cache.Controller {
+	shrink := func(object runtime.Object) runtime.Object {
+		o, ok := object.(O)
+		if !ok {
+			return object
+		}
+		// The name is the UID: a pod that is replaced under its old name is another pod.
+		return &slim[T]{ObjectMeta: metav1.ObjectMeta{Name: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}, value: cut(o)}
+	}
+	fail := func(verb string, err error) error {
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+			s.fail(errRenew)
+		} else if err != nil {
+			s.fail(s.driver.explain(verb+" "+resource, err))
+		}
+		return err
+	}
+	var listed atomic.Bool
+	lw := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			if options.Continue == "" && listed.Swap(true) {
+				s.fail(errRenew)
+				return nil, errRenew
+			}
+			// With any other version, a server may answer from a cache that is behind the mirror.
+			options.ResourceVersion = ""
+			page, err := readPage(ctx, s.driver, from, options, shrink)
+			return page, fail("list", err)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			events, err := from.Watch(ctx, options)
+			if err != nil {
+				return nil, fail("watch", err)
+			}
+			return relay(events, func(e watch.Event) watch.Event {
+				if e.Type == watch.Error {
+					_ = fail("watch", apierrors.FromObject(e.Object))
+				}
+				return watch.Event{Type: e.Type, Object: shrink(e.Object)}
+			}), nil
+		},
+	}
+	handle := func(object any, gone bool) {
+		if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = unknown.Obj
+		}
+		if o, ok := object.(*slim[T]); ok {
+			s.change(func() { put(o.value, gone) })
+		} else {
+			s.fail(fmt.Errorf("watch %s: got a %T", resource, object))
+		}
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(lw, listsFirst{}), ObjectType: &slim[T]{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { handle(object, false) },
+			UpdateFunc: func(_, object any) { handle(object, false) },
+			DeleteFunc: func(object any) { handle(object, true) },
+		},
+	})
+	return informer
+}
+
+func readPage[L runtime.Object](
+	ctx context.Context, d *Driver, from source[L], options metav1.ListOptions, shrink func(runtime.Object) runtime.Object,
+) (runtime.Object, error) {
+	if err := d.limiter.Wait(ctx); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	list, err := from.List(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	position, err := meta.ListAccessor(list)
+	if err != nil {
+		return nil, err
+	}
+	page := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: position.GetResourceVersion(), Continue: position.GetContinue()}}
+	return page, meta.EachListItem(list, func(item runtime.Object) error {
+		page.Items = append(page.Items, shrink(item))
+		return nil
+	})
+}
+
+// relay is watch.Filter without its goroutine that outlives a reader who has stopped.
+func relay(events watch.Interface, change func(watch.Event) watch.Event) watch.Interface {
+	out := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(out)
+	go func() {
+		defer close(out)
+		defer events.Stop()
+		for {
+			select {
+			case e, open := <-events.ResultChan():
+				if !open {
+					return
+				}
+				select {
+				case out <- change(e):
+				case <-proxy.StopChan():
+					return
+				}
+			case <-proxy.StopChan():
+				return
+			}
+		}
+	}()
+	return proxy
+}

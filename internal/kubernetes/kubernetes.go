@@ -1,0 +1,131 @@
+// Package kubernetes drives a Kubernetes cluster for the bridge. Its types stay in this package.
+package kubernetes
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
+	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // Kubeconfigs that kubectl reads may use it.
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// manager is ebb's name to the API server, in managed fields and in events.
+const manager = "ebb"
+
+// Config says how to reach the cluster, and which of its pods ebb is. All may be empty.
+type Config struct{ Kubeconfig, Context, PodUID string }
+
+// Driver is a Kubernetes cluster.
+type Driver struct {
+	core    *corev1.CoreV1Client
+	apps    *appsv1.AppsV1Client
+	batch   *batchv1.BatchV1Client
+	policy  *policyv1.PolicyV1Client
+	storage *storagev1.StorageV1Client
+	access  *authorizationv1.AuthorizationV1Client
+	address string
+	podUID  string
+	// The bridge takes from limiter once for each call. The driver takes for each further request.
+	limiter *rate.Limiter
+
+	mu sync.Mutex
+	// model is that of the latest watch, and stored the jobs that the mirror had before it.
+	model  *model
+	stored []*ebbv1.Job
+}
+
+// New reads the configuration, and calls nothing.
+func New(c Config, limiter *rate.Limiter) (*Driver, error) {
+	config, err := loadConfig(c)
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent, config.QPS, config.WarningHandler = manager, -1, rest.NoWarnings{}
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig's server: %w", err)
+	}
+	server.User = nil
+	http, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig's credentials: %w", err)
+	}
+	d := &Driver{address: strings.TrimSuffix(server.String(), "/"), podUID: c.PodUID, limiter: limiter}
+	var errs [6]error
+	d.core, errs[0] = corev1.NewForConfigAndClient(config, http)
+	d.apps, errs[1] = appsv1.NewForConfigAndClient(config, http)
+	d.batch, errs[2] = batchv1.NewForConfigAndClient(config, http)
+	d.policy, errs[3] = policyv1.NewForConfigAndClient(config, http)
+	d.storage, errs[4] = storagev1.NewForConfigAndClient(config, http)
+	d.access, errs[5] = authorizationv1.NewForConfigAndClient(config, http)
+	return d, cmp.Or(errs[:]...)
+}
+
+func loadConfig(c Config) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = c.Kubeconfig, nil
+	source := cmp.Or(c.Kubeconfig, os.Getenv(clientcmd.RecommendedConfigPathEnvVar), clientcmd.RecommendedHomeFile)
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.Context}).ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, fmt.Errorf("the kubeconfig %s is missing or has no current context, and this is no pod; see --kubeconfig and --context", source)
+	case err != nil:
+		return nil, fmt.Errorf("the kubeconfig %s: %w", source, err)
+	default:
+		return config, nil
+	}
+}
+
+// Address implements cluster.Driver.
+func (d *Driver) Address() string { return d.address }
+
+// Resume implements cluster.Resumer. Some jobs' counts are known only from what has been seen.
+func (d *Driver) Resume(stored cluster.Report) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stored = stored.Jobs
+}
+
+// explain names the action and the address, and says whether the call can have had an effect.
+func (d *Driver) explain(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	// The URL in the error would say the same again, at length.
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	dial, _ := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case dial != nil && dial.Op == "dial" || untrusted:
+		return fmt.Errorf("cannot reach Kubernetes at %s: %w", d.address, cluster.Because(err, cluster.ErrUnreachable))
+	case apierrors.IsUnauthorized(err):
+		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, d.address, cluster.ErrRefused)
+	case apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err):
+		return fmt.Errorf("%s: Kubernetes %w it: %w", action, cluster.ErrRefused, err)
+	default:
+		return fmt.Errorf("%s: Kubernetes at %s: %w", action, d.address, err)
+	}
+}

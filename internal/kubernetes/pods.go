@@ -1,0 +1,116 @@
+package kubernetes
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const safeToEvictKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+// pod is the fields that ebb reads.
+type pod struct {
+	uid, namespace, name, node string
+	// owner is its controller, or else the pod itself.
+	owner            ref
+	labels, settings map[string]string
+	// claims has the key of each of its PersistentVolumeClaims.
+	claims []string
+	guards []*ebbv1.Guard
+	grace  time.Duration
+
+	// state is healthy once it is Ready, since then. Its controller may ask for longer.
+	state ebbv1.AllocState
+	since time.Time
+	// finalizers is set when nothing else keeps it.
+	finalizers []string
+	// pending pods are evicted whatever their budgets say.
+	pending             bool
+	runsToEnd, finished bool
+}
+
+func cutPod(p *corev1.Pod) *pod {
+	cut := &pod{
+		uid: string(p.UID), namespace: p.Namespace, name: p.Name, node: p.Spec.NodeName, labels: p.Labels, settings: settingsOf(p),
+		owner: ownerOf(p), grace: graceOf(p), pending: p.Status.Phase == corev1.PodPending, finished: finished(p),
+		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
+	}
+	cut.state, cut.since = stateOf(p)
+	if p.DeletionTimestamp != nil && (finished(p) || *cmp.Or(p.DeletionGracePeriodSeconds, new(int64)) == 0) {
+		cut.finalizers = p.Finalizers
+	}
+	if _, static := p.Annotations[corev1.MirrorPodAnnotationKey]; static {
+		cut.owner = refTo(staticPod, p)
+	} else if cut.owner.uid == "" {
+		cut.owner = refTo(barePod, p)
+		cut.guard(ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "has no controller to replace it")
+	}
+	var emptyDirs []string
+	for _, v := range p.Spec.Volumes {
+		switch {
+		case v.EmptyDir != nil:
+			emptyDirs = append(emptyDirs, v.Name)
+		case v.PersistentVolumeClaim != nil:
+			cut.claims = append(cut.claims, p.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
+		case v.Ephemeral != nil:
+			cut.claims = append(cut.claims, p.Namespace+"/"+p.Name+"-"+v.Name)
+		}
+	}
+	if len(emptyDirs) > 0 {
+		cut.guard(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "would lose its emptyDir "+strings.Join(emptyDirs, " and "))
+	}
+	if strings.EqualFold(strings.TrimSpace(p.Annotations[safeToEvictKey]), "false") {
+		cut.guard(ebbv1.GuardKind_GUARD_KIND_PROTECTED, "is marked safe-to-evict=false")
+	}
+	return cut
+}
+
+func (p *pod) guard(kind ebbv1.GuardKind, detail string) {
+	p.guards = append(p.guards, &ebbv1.Guard{Kind: kind, Detail: detail})
+}
+
+func (p *pod) exited() bool { return p.state == ebbv1.AllocState_ALLOC_STATE_EXITED }
+
+func finished(p *corev1.Pod) bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+// graceOf is the pod's own grace period, or the one that it was stopped with. A deletion
+// with none leaves the kubelet to stop the containers in its own time.
+func graceOf(p *corev1.Pod) time.Duration {
+	own := *cmp.Or(p.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
+	return time.Duration(cmp.Or(*cmp.Or(p.DeletionGracePeriodSeconds, new(int64)), own)) * time.Second
+}
+
+// hopeless is why containers wait that have been tried and have failed.
+var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
+
+func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
+	switch deleted := p.DeletionTimestamp != nil; {
+	case finished(p) && (!deleted || len(p.Finalizers) == 0):
+		return ebbv1.AllocState_ALLOC_STATE_EXITED, since
+	case deleted:
+		// It may still say that it is Ready. And while a finalizer keeps it, so do its name and its volumes.
+		return ebbv1.AllocState_ALLOC_STATE_STOPPING, since
+	}
+	since = p.CreationTimestamp.Time
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodReady && !c.LastTransitionTime.IsZero() {
+			since = c.LastTransitionTime.Time
+		}
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
+			return ebbv1.AllocState_ALLOC_STATE_HEALTHY, since
+		}
+	}
+	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if c.State.Waiting != nil && slices.Contains(hopeless, c.State.Waiting.Reason) {
+			return ebbv1.AllocState_ALLOC_STATE_BAD, since
+		}
+	}
+	return ebbv1.AllocState_ALLOC_STATE_UNREADY, since
+}

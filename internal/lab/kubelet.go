@@ -1,0 +1,198 @@
+//go:build realcluster
+
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// stopDelayKey is an annotation with the milliseconds that a pod takes to exit, within its grace period.
+	stopDelayKey = "lab/stop-ms"
+	startDelay   = 200 * time.Millisecond
+)
+
+func init() { klog.SetLogger(logr.Discard()) }
+
+// kubelet plays the kubelets of all nodes through the API. Like a real one, it gives a pod
+// that has exited a final phase, and then deletes it.
+type kubelet struct {
+	api   *client.CoreV1Client
+	pods  cache.Store
+	queue workqueue.TypedDelayingInterface[string]
+
+	mu               sync.Mutex
+	broken, finished map[string]bool
+	// seen has when each pod, by UID, was first seen in each state.
+	seen map[[2]string]time.Time
+}
+
+func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History) *kubelet {
+	k := &kubelet{
+		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
+		broken: map[string]bool{}, finished: map[string]bool{}, seen: map[[2]string]time.Time{},
+	}
+	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
+	for _, name := range Nodes {
+		_, err := api.Nodes().Create(tb.Context(), &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
+			Spec:       corev1.NodeSpec{ProviderID: "lab://" + name},
+			Status: corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{
+				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()},
+			}},
+		}, metav1.CreateOptions{})
+		Check(tb, err)
+	}
+
+	var running sync.WaitGroup
+	tb.Cleanup(func() {
+		k.queue.ShutDown()
+		running.Wait()
+	})
+	// A resource version is the order of writes, in the one etcd of a lab.
+	index := func(o metav1.Object) uint64 {
+		version, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64)
+		return version
+	}
+	follow(tb.Context(), &running, api, "nodes", func(n *corev1.Node, _ bool) {
+		history.add(Change{Index: index(n), Node: n.Name, State: cordonState(n.Spec.Unschedulable)})
+	})
+	k.pods = follow(tb.Context(), &running, api, "pods", func(p *corev1.Pod, gone bool) {
+		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: p.Labels[workloadLabel], Alloc: string(p.UID), State: podState(p)}
+		if gone {
+			change.State = Exited
+		}
+		if change.Node != "" {
+			history.add(change)
+			k.queue.Add(p.Namespace + "/" + p.Name)
+		}
+	})
+	running.Go(func() { k.work(tb.Context()) })
+	return k
+}
+
+func follow[T any, P interface {
+	*T
+	runtime.Object
+}](ctx context.Context, running *sync.WaitGroup, api *client.CoreV1Client, resource string, see func(object P, gone bool)) cache.Store {
+	handle := func(object any, gone bool) {
+		if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = unknown.Obj
+		}
+		see(object.(P), gone)
+	}
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(api.RESTClient(), resource, "", fields.Everything()), ObjectType: P(new(T)),
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { handle(object, false) },
+			UpdateFunc: func(_, object any) { handle(object, false) },
+			DeleteFunc: func(object any) { handle(object, true) },
+		},
+	})
+	running.Go(func() { informer.RunWithContext(ctx) })
+	return store
+}
+
+func podState(p *corev1.Pod) State {
+	switch {
+	case p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed:
+		return Exited
+	case p.DeletionTimestamp != nil:
+		return Stopping
+	}
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
+			return Healthy
+		}
+	}
+	return Starting
+}
+
+func (k *kubelet) set(flags map[string]bool, workload string, value bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	flags[workload] = value
+	for _, key := range k.pods.ListKeys() {
+		k.queue.Add(key)
+	}
+}
+
+func (k *kubelet) work(ctx context.Context) {
+	for key, closed := k.queue.Get(); !closed; key, closed = k.queue.Get() {
+		if object, exists, _ := k.pods.GetByKey(key); exists {
+			wait, err := k.sync(ctx, object.(*corev1.Pod))
+			if err != nil && !apierrors.IsNotFound(err) {
+				wait = 10 * pollInterval
+			}
+			if wait > 0 {
+				k.queue.AddAfter(key, wait)
+			}
+		}
+		k.queue.Done(key)
+	}
+}
+
+// sync takes a pod one step further, or says how long that has to wait.
+func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, err error) {
+	state, workload := podState(p), p.Labels[workloadLabel]
+	k.mu.Lock()
+	key := [2]string{string(p.UID), string(state)}
+	if k.seen[key].IsZero() {
+		k.seen[key] = time.Now()
+	}
+	age, broken, finished := time.Since(k.seen[key]), k.broken[workload], k.finished[workload]
+	k.mu.Unlock()
+
+	switch {
+	case p.Spec.NodeName == "":
+	case state == Starting && age < startDelay:
+		return startDelay - age, nil
+	case state == Starting && !broken:
+		err = k.setStatus(ctx, p, corev1.PodRunning, corev1.ConditionTrue)
+	case state == Starting && p.Status.Phase == corev1.PodPending:
+		err = k.setStatus(ctx, p, corev1.PodRunning, corev1.ConditionFalse)
+	case state == Healthy && finished:
+		err = k.setStatus(ctx, p, corev1.PodSucceeded, corev1.ConditionFalse)
+	case state == Stopping:
+		ms, _ := strconv.Atoi(p.Annotations[stopDelayKey])
+		if takes := min(time.Duration(ms)*time.Millisecond, time.Duration(*p.DeletionGracePeriodSeconds)*time.Second); age < takes {
+			return takes - age, nil
+		}
+		err = k.setStatus(ctx, p, corev1.PodFailed, corev1.ConditionFalse)
+	case state == Exited && p.DeletionTimestamp != nil && *p.DeletionGracePeriodSeconds > 0:
+		err = k.api.Pods(p.Namespace).Delete(ctx, p.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(p.UID))})
+	}
+	return 0, err
+}
+
+func (k *kubelet) setStatus(ctx context.Context, p *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus) error {
+	patch, err := json.Marshal(struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   corev1.PodStatus  `json:"status"`
+	}{
+		metav1.ObjectMeta{UID: p.UID},
+		corev1.PodStatus{Phase: phase, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.Now()}}},
+	})
+	if err == nil {
+		_, err = k.api.Pods(p.Namespace).Patch(ctx, p.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	}
+	return err
+}

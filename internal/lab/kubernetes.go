@@ -1,0 +1,168 @@
+//go:build realcluster
+
+package lab
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// Kubernetes is a real control plane on loopback. A stand-in kubelet plays each of Nodes, and runs no containers.
+type Kubernetes struct {
+	tb  testing.TB
+	dir string
+	// API is an admin's.
+	API *corev1.CoreV1Client
+	// Env leads ebb to the cluster, as the service account of deploy/kubernetes.
+	Env []string
+
+	port, etcdPort int
+	server         *Process
+	kubelet        *kubelet
+	history        *History
+}
+
+const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "lab",
+ "clusters": [{"name": "lab", "cluster": {"server": "https://%s", "certificate-authority": "certs/apiserver.crt"}}],
+ "users": [{"name": "lab", "user": {"token": %q}}],
+ "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]}`
+
+// Every request that changes something is recorded, with who made it and what the answer was.
+const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+ "rules": [{"level": "Request", "users": ["system:serviceaccount:ebb:ebb"], "verbs": ["create", "patch", "delete"],
+            "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]}]}`
+
+// NewKubernetes returns once every node takes work.
+func NewKubernetes(tb testing.TB) *Kubernetes {
+	tb.Helper()
+	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb)}
+	token := rand.Text()
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	Check(tb, err)
+	k.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	k.write("tokens.csv", token+",admin,admin,system:masters\n")
+	k.write("admin.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), token))
+	k.write("audit.json", auditPolicy)
+
+	client, peer := "http://"+loopback(k.etcdPort), "http://"+loopback(FreePort(tb))
+	k.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
+		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s", client, peer).Says("ready to serve client requests")
+	k.startServer()
+	const asAdmin = "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
+	k.start("kube-scheduler " + asAdmin)
+	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
+	controllers := k.start("kube-controller-manager " + asAdmin + " --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key " +
+		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h --kube-api-qps 200 --kube-api-burst 200")
+	k.kubelet = startKubelet(tb, k.API, k.history)
+	k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml"))
+	k.write("ebb.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))))
+	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
+	controllers.Await("nodes that take work", k.takesWork)
+	return k
+}
+
+func (k *Kubernetes) write(name, content string) {
+	writeFile(k.tb, filepath.Join(k.dir, name), content)
+}
+
+func (k *Kubernetes) start(format string, args ...any) *Process {
+	command := strings.Fields(fmt.Sprintf(format, args...))
+	return Start(k.tb, k.dir, nil, command[0], command[1:]...)
+}
+
+func (k *Kubernetes) startServer() {
+	k.server = k.start("kube-apiserver --etcd-servers http://%s --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port %d "+
+		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
+		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
+		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
+		loopback(k.etcdPort), k.port)
+	k.server.Await("readiness", func() bool {
+		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
+			return false
+		}
+		config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
+		Check(k.tb, err)
+		if config.QPS = -1; k.API == nil {
+			k.API = corev1.NewForConfigOrDie(config)
+		}
+		return k.API.RESTClient().Get().AbsPath("/readyz").Do(k.tb.Context()).Error() == nil
+	})
+}
+
+func (k *Kubernetes) takesWork() bool {
+	for _, name := range Nodes {
+		if n, err := k.API.Nodes().Get(k.tb.Context(), name, metav1.GetOptions{}); err != nil || len(n.Spec.Taints) > 0 {
+			return false
+		}
+	}
+	_, err := k.API.ServiceAccounts(metav1.NamespaceDefault).Get(k.tb.Context(), "default", metav1.GetOptions{})
+	return err == nil
+}
+
+// Kubectl runs kubectl as an admin, and returns its output.
+func (k *Kubernetes) Kubectl(args ...string) string {
+	k.tb.Helper()
+	return Start(k.tb, k.dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.dir}, "kubectl", args...).Exits(0).Forget().Stdout()
+}
+
+// Apply applies objects, each in YAML or JSON.
+func (k *Kubernetes) Apply(objects ...string) {
+	k.tb.Helper()
+	k.write("objects.yaml", "---\n"+strings.ReplaceAll(strings.Join(objects, "\n---\n"), "\t", " "))
+	k.Kubectl("apply", "--validate=false", "-f", "objects.yaml")
+}
+
+// StartBridge implements Cluster.
+func (k *Kubernetes) StartBridge(e *Ebb) *Service {
+	return e.Serve(k.Env, "bridge", "--cluster", "kubernetes")
+}
+
+// Cordon implements Cluster. It returns once the cordon's taint agrees, as the scheduler needs.
+func (k *Kubernetes) Cordon(node string, cordoned bool) {
+	k.tb.Helper()
+	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, cordoned)
+	_, err := k.API.Nodes().Patch(k.tb.Context(), node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: "a-person"})
+	Check(k.tb, err)
+	Await(k.tb, "the taint of "+node, func() bool {
+		n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})
+		return err == nil && len(n.Spec.Taints) > 0 == cordoned
+	})
+}
+
+// Outage implements Cluster.
+func (k *Kubernetes) Outage(during func()) {
+	k.tb.Helper()
+	k.server.Kill()
+	during()
+	k.startServer()
+}
+
+// Inspect implements Cluster.
+func (k *Kubernetes) Inspect(node string) (cordoned bool, workloads []string) {
+	k.tb.Helper()
+	pods, err := k.API.Pods("").List(k.tb.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
+	Check(k.tb, err)
+	for _, pod := range pods.Items {
+		if podState(&pod) != Exited {
+			workloads = append(workloads, pod.Labels[workloadLabel])
+		}
+	}
+	n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})
+	Check(k.tb, err)
+	return n.Spec.Unschedulable, sorted(workloads)
+}
+
+// History implements Cluster.
+func (k *Kubernetes) History() *History { return k.history }

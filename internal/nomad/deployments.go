@@ -1,0 +1,70 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/hashicorp/nomad/api"
+	"google.golang.org/protobuf/proto"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// deployment is the fields that ebb reads. A deployment paces itself by its own new allocs alone:
+// it stops an old copy however few are healthy, and counts a new one that ebb stops as a failure.
+type deployment struct {
+	Namespace, JobID, Status string
+	CreateIndex, ModifyIndex uint64
+	TaskGroups               map[string]rollout
+}
+
+type rollout struct {
+	DesiredTotal, DesiredCanaries, HealthyAllocs int
+	Promoted, AutoPromote                        bool
+}
+
+func (d *deployment) job() jobKey { return jobKey{d.Namespace, d.JobID} }
+
+// moving reports whether a group's rollout goes on by itself. One whose canaries await a person does not.
+func (r rollout) moving() bool {
+	if r.DesiredCanaries > 0 && !r.Promoted && !r.AutoPromote {
+		return r.HealthyAllocs < r.DesiredCanaries
+	}
+	return r.HealthyAllocs < r.DesiredTotal || r.DesiredCanaries > 0 && !r.Promoted
+}
+
+func (t *tracker) listDeployments(ctx context.Context) error {
+	t.deployments = map[jobKey]*deployment{}
+	return list(ctx, t.driver, "/v1/deployments", &t.deploymentsIndex, func(d *deployment) error {
+		t.putDeployment(d)
+		return nil
+	})
+}
+
+func (t *tracker) putDeployment(d *deployment) {
+	if old := t.deployments[d.job()]; old == nil || cmp.Or(cmp.Compare(d.CreateIndex, old.CreateIndex), cmp.Compare(d.ModifyIndex, old.ModifyIndex)) >= 0 {
+		t.deployments[d.job()] = d
+	}
+}
+
+// records is a job's records, with what its deployment is doing.
+func (t *tracker) records(key jobKey) []*ebbv1.Job {
+	tracked, d := t.jobs[key], t.deployments[key]
+	if tracked == nil {
+		return nil
+	}
+	if d == nil || d.Status != api.DeploymentStatusRunning {
+		return tracked.records
+	}
+	moving := map[string]bool{}
+	for group, r := range d.TaskGroups {
+		moving[key.groupID(group)] = r.moving()
+	}
+	var records []*ebbv1.Job
+	for _, record := range tracked.records {
+		record = proto.CloneOf(record)
+		record.RollingOut = moving[record.Id]
+		records = append(records, record)
+	}
+	return records
+}
