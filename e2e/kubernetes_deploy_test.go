@@ -115,8 +115,8 @@ func runEbbPod(t *testing.T, k *lab.Kubernetes, e *lab.Ebb) *lab.Service {
 	for _, v := range container.Env {
 		if v.ValueFrom != nil && v.ValueFrom.FieldRef.FieldPath == "metadata.uid" {
 			env = append(env, v.Name+"="+string(pod.UID))
-		} else if v.Value == container.VolumeMounts[0].MountPath {
-			env = append(env, v.Name+"=volume")
+		} else if within, ok := strings.CutPrefix(v.Value, container.VolumeMounts[0].MountPath); ok {
+			env = append(env, v.Name+"=volume"+within)
 		}
 	}
 	return e.Serve(env, container.Args[1:]...).Ready()
@@ -128,7 +128,7 @@ func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 	deployEbb(k, "n1, n2")
 	k.Run(web, "n1", "n1")
 	first := runEbbPod(t, k, e)
-	drain := e.Run("drain", "n1")
+	drain := e.Run("drain", "n1", "--secrets", "volume/secrets")
 	lab.Await(t, "ebb's eviction", func() bool { return len(k.History().Stops("ebb")) > 0 || drain.Exited() })
 	first.Kill()
 	equal(t, "what was beside ebb when it was evicted", k.History().Stops("ebb")[0].Beside, nil)
@@ -146,7 +146,7 @@ func TestKubernetesEbbDoesNotEvictItselfWithNowhereToGo(t *testing.T) {
 	deployEbb(k, "n1, n2")
 	k.Kubectl("taint", "nodes", "n2", "dedicated=db:NoSchedule")
 	runEbbPod(t, k, e)
-	e.Run("drain", "n1", "--now").Says("ebb itself runs in this pod, and no other node in service suits it")
+	e.Run("drain", "n1", "--now", "--secrets", "volume/secrets").Says("ebb itself runs in this pod, and no other node in service suits it")
 	equal(t, "what was asked of pods", podRequests(k), nil)
-	e.Run("cancel", "n1").Exits(0).Says("in service")
+	e.Run("cancel", "n1", "--secrets", "volume/secrets").Exits(0).Says("in service")
 }

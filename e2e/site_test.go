@@ -26,12 +26,13 @@ type site struct {
 
 var watchersAndCoordinator = []string{"nodewatcher", "jobwatcher", "deadline", "coordinator"}
 
-// newSite starts NATS and the services named, each as a process.
+// newSite starts NATS and the services named, each as a process. Commands run as the operator, and the subscriber is the requester.
 func newSite(t testing.TB, services ...string) *site {
 	t.Helper()
 	s := &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}, heard: map[bus.Subject]*nats.Subscription{}}
+	s.Env = []string{"EBB_SECRETS=" + lab.Secrets}
 	s.start(append(slices.Clone(services), "nats")...)
-	s.nc = s.Connect()
+	s.nc = s.Connect(s.As("requester"))
 	for _, subject := range []bus.Subject{bus.DrainAccepted, bus.DrainRejected, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled, bus.DrainRevoked} {
 		var err error
 		s.heard[subject], err = s.nc.SubscribeSync(string(subject))

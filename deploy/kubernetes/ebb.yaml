@@ -33,11 +33,14 @@ spec:
           args: [serve, --cluster, kubernetes]
           env:
             - {name: EBB_DATA, value: /var/lib/ebb}
+            - {name: EBB_SECRETS, value: /var/lib/ebb/secrets}
+            - {name: EBB_LISTEN, value: ":4222"}
             - {name: EBB_HTTP, value: ":8080"}
             - name: EBB_POD_UID
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
           ports:
+            - {name: nats, containerPort: 4222}
             - {name: http, containerPort: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
@@ -59,3 +62,17 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: 2Gi}
+---
+# Other services reach it at nats://ebb.ebb:4222.
+apiVersion: v1
+kind: Service
+metadata:
+  name: ebb
+  namespace: ebb
+spec:
+  selector: {app: ebb}
+  # Requests can be stored, and status can say what is wrong, while ebb is not ready.
+  publishNotReadyAddresses: true
+  ports:
+    - {name: nats, port: 4222}
+    - {name: http, port: 8080}

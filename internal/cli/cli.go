@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,15 +81,18 @@ func newRoot() *cobra.Command {
 		Long: `ebb empties the nodes of a cluster without taking services down, and tells other
 services when a node is safe to switch off.
 
-Exit codes: 0 done; 1 failed or cancelled; 2 bad usage or rejected; 3 no answer in time.`,
+Exit codes: 0 done; 1 failed, cancelled or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
 		Example: `  ebb demo
   ebb drain --cluster nomad client1`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newDrain(), newStatus(), newEvents(), newCancel(), newRestore(), newVersion())
+	root.AddCommand(newDemo(), newServe(), newDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(), newReady(), newPassword(), newVersion())
 	return root
 }
+
+// version is set by the linker in a release archive.
+var version string
 
 func newVersion() *cobra.Command {
 	return &cobra.Command{
@@ -98,7 +102,7 @@ func newVersion() *cobra.Command {
 		Args:    cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
 			info, _ := debug.ReadBuildInfo()
-			newScreen(cmd).result("ebb %s %s", info.Main.Version, info.GoVersion)
+			newScreen(cmd).result("ebb %s %s", cmp.Or(version, info.Main.Version), info.GoVersion)
 		},
 	}
 }
@@ -119,4 +123,9 @@ func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
 		}
 	}
 	return nil
+}
+
+// completeFlag has shells offer these values for a flag.
+func completeFlag(cmd *cobra.Command, flag string, values ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/health"
@@ -22,9 +23,8 @@ import (
 
 const (
 	// pollInterval paces retries and the progress shown. No drain waits for it.
-	pollInterval  = 200 * time.Millisecond
-	callTimeout   = 3 * time.Second
-	statusTimeout = 2 * time.Second
+	pollInterval = 200 * time.Millisecond
+	callTimeout  = 3 * time.Second
 	// quietTime is how long a wait may last before it is worth a line.
 	quietTime = time.Second
 )
@@ -94,7 +94,7 @@ func (c *client) retry(ctx context.Context, try func(context.Context) error) err
 
 func (c *client) try(ctx context.Context, try func(context.Context) error) error {
 	if !c.nc.IsConnected() {
-		return service.Unreachable(c.nc)
+		return disconnected(c.nc)
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -102,6 +102,12 @@ func (c *client) try(ctx context.Context, try func(context.Context) error) error
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return exitf(exitUsage, "the request is over the %d bytes that NATS takes in one message", c.nc.MaxPayload())
+	case errors.Is(err, nats.ErrPermissionViolation):
+		return exitf(exitUsage, "NATS at %s does not let this user do that: %v", service.Address(c.nc), err)
+	case errors.Is(err, bus.ErrFull):
+		return exitf(exitFailed, "the request was not stored: %v", err)
+	case errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return exitf(exitFailed, "NATS at %s has no JetStream for this user, and ebb needs it", service.Address(c.nc))
 	case errors.Is(err, bus.ErrNoCoordinator):
 		return fmt.Errorf("%w on NATS at %s", err, service.Address(c.nc))
 	default:
@@ -169,12 +175,7 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	for query = proto.CloneOf(query); ; {
 		var page *ebbv1.StatusReply
 		err := c.retry(ctx, func(ctx context.Context) (err error) {
-			// A coordinator that has frozen, or died a moment ago, is still subscribed.
-			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-			defer cancel()
-			if page, err = c.bus.Status(ctx, query); errors.Is(err, context.DeadlineExceeded) {
-				return bus.ErrNoCoordinator
-			}
+			page, err = c.bus.Status(ctx, query)
 			return err
 		})
 		if err != nil {

@@ -69,6 +69,7 @@ the drain, and the same command resumes it.`,
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
 	flags.BoolVar(&f.force, "force", false, "")
 	flags.Lookup("force").Hidden = true
+	completeFlag(cmd, "on-deadline", "force", "fail")
 	f.add(cmd, 0, "stop following after this long")
 	return cmd
 }

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -23,8 +26,11 @@ const maxBatchInterval = 10 * time.Second
 type serveFlags struct {
 	clusterFlags
 	logFlags
-	nats, listen, data, http string
-	batchInterval            time.Duration
+	nats          natsFlags
+	server        serverFlags
+	http          string
+	replicas      int
+	batchInterval time.Duration
 }
 
 func newServe() *cobra.Command {
@@ -58,29 +64,35 @@ Every flag has a variable: --batch-interval is EBB_BATCH_INTERVAL.`,
 
 // serveCommand makes cmd run these processes, with the flags that concern them.
 func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
-	f, flags := &serveFlags{batchInterval: 20 * time.Millisecond}, cmd.Flags()
+	f, flags := &serveFlags{nats: natsFlags{role: natsd.OwnUser}, batchInterval: 20 * time.Millisecond}, cmd.Flags()
 	if slices.Contains(processes, natsProcess) {
-		flags.StringVar(&f.listen, "listen", "127.0.0.1:4222", "loopback `HOST:PORT` for the embedded NATS server")
-		flags.StringVar(&f.data, "data", "", dataUsage)
+		f.server.add(flags)
 	}
-	if len(processes) > 1 {
-		flags.StringVar(&f.nats, "nats", "", "URL of a NATS server to use instead of the embedded one")
-	} else if processes[0] != natsProcess {
-		flags.StringVar(&f.nats, "nats", "", natsUsage)
+	switch {
+	case len(processes) > 1:
+		f.nats.add(flags, "URL of a NATS server to use instead of the embedded one")
+	case processes[0] == natsProcess:
+		f.nats.addForServer(flags)
+	default:
+		f.nats.add(flags, natsUsage)
+	}
+	if processes[len(processes)-1] != natsProcess {
+		flags.IntVar(&f.replicas, "replicas", 0, "how many NATS servers keep each stream, up to 5 (default: as they are, or 1)")
 	}
 	if slices.Contains(processes, bridgeProcess) {
 		f.clusterFlags.add(flags, "the cluster to drive: nomad, kubernetes or sim")
+		completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
 	}
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")
 	}
-	flags.StringVar(&f.http, "http", "", "serve /healthz and /readyz on this `HOST:PORT`")
+	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
 	f.logFlags.add(flags)
 
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
-		if f.nats != "" {
-			if err := refuseWith(cmd, "--nats: it is for the embedded server", "listen", "data"); err != nil {
+		if f.nats.url != "" {
+			if err := refuseWith(cmd, "--nats: it is for the embedded server", serverFlagNames...); err != nil {
 				return err
 			}
 		}
@@ -93,8 +105,12 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 }
 
 // readEnv gives each flag that is not on the command line the value of its variable, if that is set.
-func readEnv(flags *pflag.FlagSet) (err error) {
+// If any flags are named, it does so only for those.
+func readEnv(flags *pflag.FlagSet, only ...string) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
+		if len(only) > 0 && !slices.Contains(only, flag.Name) {
+			return
+		}
 		name := "EBB_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
 			if cause := flag.Value.Set(value); cause != nil {
@@ -109,7 +125,12 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if f.batchInterval <= 0 || f.batchInterval > maxBatchInterval {
 		return exitf(exitUsage, "--batch-interval must be more than 0 and at most %s", maxBatchInterval)
 	}
-	s := &stack{natsURL: f.nats, adopt: f.adopt, batchInterval: f.batchInterval}
+	if f.replicas < 0 || f.replicas > 5 {
+		return exitf(exitUsage, "--replicas must be from 1 to 5")
+	}
+	registry := prometheus.NewRegistry()
+	s := &stack{nats: f.nats, adopt: f.adopt, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}
+	registry.MustRegister(&s.board, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err
 	}
@@ -130,8 +151,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	services := processes
 	if processes[0] == natsProcess {
 		services = processes[1:]
-		if f.nats == "" {
-			if err := f.startNATS(s, kind, address); err != nil {
+		if f.nats.url == "" {
+			if err := f.server.start(s, kind, address); err != nil {
 				return err
 			}
 		}
@@ -140,7 +161,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 		return err
 	}
 	if f.http != "" {
-		if err := s.serveHTTP(ctx, f.http); err != nil {
+		if err := s.serveHTTP(ctx, f.http, registry); err != nil {
 			return err
 		}
 	}
@@ -149,30 +170,15 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	return nil
 }
 
-func (f *serveFlags) startNATS(s *stack, kind, address string) error {
-	listen, err := natsd.ParseListen(f.listen)
-	if err != nil {
-		return exitf(exitUsage, "--listen: %v", err)
-	}
-	dir, err := dataDir(f.data, kind, address)
-	if err != nil {
-		return err
-	}
-	log := s.log.With().Str("service", string(natsProcess)).Logger()
-	if s.server, err = natsd.Start(dir, listen, log); err != nil {
-		return err
-	}
-	s.board.Add(string(natsProcess))(nil)
-	log.Info().Str("url", s.server.URL()).Str("data", dir).Msg("listening")
-	return nil
-}
-
-func (s *stack) serveHTTP(ctx context.Context, address string) error {
+func (s *stack) serveHTTP(ctx context.Context, address string, metrics prometheus.Gatherer) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
 	}
-	server := &http.Server{Handler: s.board.Handler(), ReadHeaderTimeout: 5 * time.Second}
+	mux := http.NewServeMux()
+	mux.Handle("/", s.board.Handler())
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	s.group.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -181,6 +187,6 @@ func (s *stack) serveHTTP(ctx context.Context, address string) error {
 		}
 		return nil
 	})
-	s.log.Info().Str("url", "http://"+listener.Addr().String()).Msg("serving health checks")
+	s.log.Info().Str("url", "http://"+listener.Addr().String()).Msg("serving health checks and metrics")
 	return nil
 }

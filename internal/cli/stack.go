@@ -1,17 +1,13 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
@@ -38,19 +34,19 @@ const (
 
 var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess}
 
-const natsUsage = "URL of the NATS server (default $NATS_URL, then " + nats.DefaultURL + ")"
-
 // stack is the parts of ebb that run in this process.
 type stack struct {
 	log   zerolog.Logger
 	board health.Board
-	// natsURL is used unless server is set.
-	natsURL string
-	server  *natsd.Server
+	// nats is used unless server is set.
+	nats   natsFlags
+	server *natsd.Server
 
 	cluster       bridge.Cluster
 	adopt         bool
 	batchInterval time.Duration
+	replicas      int
+	metrics       prometheus.Registerer
 
 	running []process
 	group   errgroup.Group
@@ -72,31 +68,6 @@ func (s *stack) stop() error {
 		s.server.Stop()
 	}
 	return err
-}
-
-// connect returns at once, with a connection that keeps trying for as long as it takes.
-func (s *stack) connect(name string) (*nats.Conn, error) {
-	options := []nats.Option{
-		nats.Name("ebb " + name), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(5 * time.Second),
-		// A message that waits out a disconnection is old news, and its sender has given up on it.
-		nats.ReconnectBufSize(-1),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.log.Warn().Err(err).Msg("NATS error") }),
-	}
-	address := cmp.Or(s.natsURL, os.Getenv("NATS_URL"), nats.DefaultURL)
-	if s.server != nil {
-		address, options = s.server.URL(), append(options, s.server.InProcess())
-	} else if strings.HasPrefix(address, "http") {
-		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
-	}
-	nc, err := nats.Connect(address, options...)
-	if _, malformed := errors.AsType[*url.Error](err); malformed {
-		// The error would show the URL, and with it any password.
-		return nil, exitf(exitUsage, "the address of NATS is not a URL such as %s", nats.DefaultURL)
-	} else if err != nil {
-		return nil, exitf(exitUsage, "connect to NATS: %v", err)
-	}
-	return nc, nil
 }
 
 // start runs those of the services that are not running yet, each on a connection of its own as if it were a process.
@@ -128,15 +99,15 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 	log := s.log.With().Str("service", string(name)).Logger()
 	switch name {
 	case bridgeProcess:
-		return bridge.Run(ctx, bridge.Config{NATS: nc, Log: log, Ready: ready, Cluster: s.cluster, AdoptCluster: s.adopt})
+		return bridge.Run(ctx, bridge.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, Cluster: s.cluster, AdoptCluster: s.adopt})
 	case nodewatcherProcess:
-		return nodewatcher.Run(ctx, nodewatcher.Config{NATS: nc, Log: log, Ready: ready})
+		return nodewatcher.Run(ctx, nodewatcher.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case jobwatcherProcess:
-		return jobwatcher.Run(ctx, jobwatcher.Config{NATS: nc, Log: log, Ready: ready})
+		return jobwatcher.Run(ctx, jobwatcher.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case deadlineProcess:
-		return deadline.Run(ctx, deadline.Config{NATS: nc, Log: log, Ready: ready})
+		return deadline.Run(ctx, deadline.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case coordinatorProcess:
-		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, BatchInterval: s.batchInterval})
+		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval})
 	default:
 		panic("not a service: " + name)
 	}

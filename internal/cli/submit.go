@@ -21,7 +21,10 @@ type request interface {
 func (c *client) submit(ctx context.Context, r request, services ...process) (*ebbv1.Accepted, <-chan bus.Event, error) {
 	before, err := c.sequence(ctx)
 	if err == nil {
-		err = c.retry(ctx, func(ctx context.Context) error { return c.bus.Publish(ctx, r) })
+		err = c.retry(ctx, func(ctx context.Context) error {
+			_, err := c.bus.Publish(ctx, r)
+			return err
+		})
 	}
 	if err == nil {
 		err = c.runLocally(ctx, services...)

@@ -17,16 +17,22 @@ import (
 // --cluster one that lives in this process for as long as the command does.
 type target struct {
 	clusterFlags
-	nats, data string
-	timeout    time.Duration
+	nats    natsFlags
+	data    string
+	timeout time.Duration
 }
 
 func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
 	flags := cmd.Flags()
-	flags.StringVar(&t.nats, "nats", "", natsUsage)
+	t.nats.role = "operator"
+	t.nats.add(flags, natsUsage)
 	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad, kubernetes or sim")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
+	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
 	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
 		flags.Lookup(rare).Hidden = true
 	}
@@ -39,7 +45,10 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 	if t.timeout < 0 {
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
-	s := &stack{log: zerolog.Nop(), natsURL: t.nats, adopt: t.adopt}
+	if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
+		return err
+	}
+	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
 	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind}
 	ctx := s.begin(cmd.Context())
 	defer func() {
@@ -75,7 +84,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 }
 
 func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
-	if err := refuseWith(cmd, "--cluster, which runs an ebb of its own", "nats"); err != nil {
+	if err := refuseWith(cmd, "--cluster, which runs an ebb of its own", natsFlagNames...); err != nil {
 		return err
 	}
 	if s.cluster, err = t.open(); err != nil {
@@ -85,7 +94,7 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	if err != nil {
 		return err
 	}
-	s.server, err = natsd.Start(dir, natsd.Listen{}, s.log)
+	s.server, err = natsd.Start(natsd.Config{Dir: dir}, s.log)
 	if errors.Is(err, natsd.ErrInUse) {
 		return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, interrupt it first", err)
 	}

@@ -19,7 +19,9 @@ const patience = 10 * time.Second
 // one by the commits that Step has returned, so if one fails, the term is over.
 type Coordinator struct {
 	drain.World
-	out outbox
+	// Tally is as of the last sweep.
+	Tally Tally
+	out   outbox
 
 	requests []Request
 	// backlog is the last request that was stored when the term began.

@@ -96,7 +96,7 @@ func (c *Coordinator) answer(r Request, m request, kind ebbv1.RequestKind, err e
 	if err != nil && r.Body.JSON {
 		given = r.Body.ID()
 	}
-	id := cmp.Or(words.Clip(given, drain.MaxIDBytes), fmt.Sprintf("auto-%d", r.Sequence))
+	id := cmp.Or(words.Clip(given, wire.MaxIDBytes), fmt.Sprintf("auto-%d", r.Sequence))
 	digest := fnv.New64a()
 	_, _ = digest.Write(r.Body.Data)
 	answer := &ebbv1.Answer{RequestId: id, At: c.stamp(), Digest: digest.Sum64()}

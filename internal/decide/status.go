@@ -23,11 +23,13 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
-	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now), BridgeLacks: c.View.Head.GetLacks()}
+	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now), BridgeLacks: c.View.Head.GetLacks(), AnsweredThrough: c.out.head.RequestCursor}
 	if answer := c.Log.Answer(q.RequestId); q.Page == "" && answer.GetAccepted() != nil {
-		// Its nodes are the drains of the reply.
+		// Otherwise its nodes are the drains of the reply.
 		accepted := proto.CloneOf(answer.GetAccepted())
-		accepted.Nodes = nil
+		if !q.AnswerOnly {
+			accepted.Nodes = nil
+		}
 		reply.Answer = &ebbv1.StatusReply_Accepted{Accepted: accepted}
 	} else if q.Page == "" && answer != nil {
 		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: answer.GetRejected()}
@@ -48,6 +50,9 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 }
 
 func (c *Coordinator) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
+	if q.AnswerOnly {
+		return nil, nil
+	}
 	if q.Node == "" {
 		return c.Log.Drains(), nil
 	}

@@ -21,6 +21,12 @@ const (
 	quietWait = 5 * time.Second
 )
 
+// Tally counts the open drains by phase, and those that stand still by each reason that they have.
+type Tally struct {
+	Phases  map[ebbv1.Phase]int
+	Blocked map[ebbv1.BlockReason]int
+}
+
 // sweep does what no input calls for: it speaks up for drains that stand still, and forgets old records.
 func (c *Coordinator) sweep() {
 	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return c.Now.Sub(r.At) > reportLife })
@@ -28,6 +34,7 @@ func (c *Coordinator) sweep() {
 		return
 	}
 	c.sweptAt = c.Now
+	c.Tally = Tally{Phases: c.Log.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
 	for _, nodeID := range c.Log.StartedNodes() {
 		// The health of a job also changes with nodes that this drain hears nothing of.
 		c.dirtyNodes.Add(nodeID)
@@ -46,13 +53,19 @@ func (c *Coordinator) sweep() {
 
 func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	blockers := c.blockers(d)
-	digest, hopeless := fnv.New64a(), false
+	digest, hopeless, reasons := fnv.New64a(), false, map[ebbv1.BlockReason]bool{}
 	for _, b := range blockers {
 		_, _ = fmt.Fprintln(digest, b.Reason.Number(), b.Job, b.WaitingHelps)
-		hopeless = hopeless || !b.WaitingHelps
+		hopeless, reasons[b.Reason] = hopeless || !b.WaitingHelps, true
 	}
 	still := min(c.Now.Sub(d.AdvancedAt.AsTime()), c.Now.Sub(c.began))
-	if digest.Sum64() == d.BlockedDigest || still < quietWait && !hopeless {
+	if still < quietWait && !hopeless {
+		return
+	}
+	for reason := range reasons {
+		c.Tally.Blocked[reason]++
+	}
+	if digest.Sum64() == d.BlockedDigest {
 		return
 	}
 	d.BlockedDigest = digest.Sum64()

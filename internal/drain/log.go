@@ -93,6 +93,17 @@ func (l *Log) Answer(requestID string) *ebbv1.Answer { return l.answers[requestI
 // StartedNodes is the id of each node whose drain has started and not ended, in order.
 func (l *Log) StartedNodes() []string { return slices.Sorted(maps.Keys(l.started)) }
 
+// OpenPhases counts the drains that have not ended, by phase.
+func (l *Log) OpenPhases() map[ebbv1.Phase]int {
+	counts := map[ebbv1.Phase]int{}
+	for _, d := range l.drains {
+		if Open(d) {
+			counts[d.Phase]++
+		}
+	}
+	return counts
+}
+
 // HeldNodes is the id of each node that has a hold, in order.
 func (l *Log) HeldNodes() []string { return slices.Sorted(maps.Keys(l.holds)) }
 

@@ -11,13 +11,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // The limits of a request. Together they keep every record and event within one NATS message.
 const (
 	MaxNodes        = 20_000
-	MaxIDBytes      = 256
 	maxMessageBytes = 1024
 	maxMetaBytes    = 4096
 	maxMetaKeys     = 64
@@ -100,7 +100,7 @@ func CheckRestoreRequest(r *ebbv1.RestoreRequest) error {
 	return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
 }
 
-func checkID(id string) error { return checkSize("the id", len(id), MaxIDBytes) }
+func checkID(id string) error { return checkSize("the id", len(id), wire.MaxIDBytes) }
 
 func checkNodes(names []string) error {
 	switch {

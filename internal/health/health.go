@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/ebb/ebb/internal/words"
 )
 
@@ -40,6 +42,24 @@ func (b *Board) Problem(service string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.problems[service]
+}
+
+var readyDesc = prometheus.NewDesc("ebb_ready", "1 if the service can act or stands by.", []string{"service"}, nil)
+
+// Describe implements prometheus.Collector.
+func (*Board) Describe(descs chan<- *prometheus.Desc) { descs <- readyDesc }
+
+// Collect implements prometheus.Collector.
+func (b *Board) Collect(metrics chan<- prometheus.Metric) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for service, problem := range b.problems {
+		ready := 0.0
+		if problem == nil {
+			ready = 1
+		}
+		metrics <- prometheus.MustNewConstMetric(readyDesc, prometheus.GaugeValue, ready, service)
+	}
 }
 
 // Handler answers /healthz with 200 while the process runs, and /readyz with a line

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -37,12 +39,26 @@ type Ebb struct {
 	home string
 	// Listen is the HOST:PORT of its NATS server.
 	Listen string
+	// Env is variables for all its processes and commands.
+	Env []string
 }
 
 // NewEbb returns an installation.
 func NewEbb(tb testing.TB) *Ebb {
 	tb.Helper()
 	return &Ebb{tb: tb, home: tb.TempDir(), Listen: loopback(FreePort(tb))}
+}
+
+// Path is that of a file in its home, where its commands run.
+func (e *Ebb) Path(name string) string { return filepath.Join(e.home, name) }
+
+// Binary is the path of ebb.
+func Binary() string { return binary }
+
+// Go runs the go command in dir, with the test's own environment and these variables.
+func Go(tb testing.TB, dir string, env []string, args ...string) *Process {
+	tb.Helper()
+	return Start(tb, dir, append(os.Environ(), env...), "go", args...).Builds()
 }
 
 // Run starts a command.
@@ -54,7 +70,7 @@ func (e *Ebb) Run(args ...string) *Process {
 // RunWith starts a command with more variables, such as those that lead to a cluster.
 func (e *Ebb) RunWith(env []string, args ...string) *Process {
 	e.tb.Helper()
-	return Start(e.tb, e.home, append([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, env...), binary, args...)
+	return Start(e.tb, e.home, slices.Concat([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, e.Env, env), binary, args...)
 }
 
 // Service is a process of ebb serve.
@@ -94,12 +110,34 @@ func (s *Service) Ready() *Service {
 	return s
 }
 
+// Secrets is the directory, within its home, for its passwords.
+const Secrets = "secrets"
+
+// Password is a user's, once its NATS server has made it.
+func (e *Ebb) Password(user string) string {
+	e.tb.Helper()
+	var password []byte
+	Await(e.tb, "the password of "+user, func() bool {
+		password, _ = os.ReadFile(e.Path(filepath.Join(Secrets, user)))
+		return len(password) > 0
+	})
+	return strings.TrimSpace(string(password))
+}
+
+// As logs a connection in as a user, if the installation has passwords.
+func (e *Ebb) As(user string) nats.Option {
+	if !slices.Contains(e.Env, "EBB_SECRETS="+Secrets) {
+		return nats.Name(user)
+	}
+	return nats.UserInfo(user, e.Password(user))
+}
+
 // Connect returns a connection to its NATS server, once there is one.
-func (e *Ebb) Connect() (nc *nats.Conn) {
+func (e *Ebb) Connect(options ...nats.Option) (nc *nats.Conn) {
 	e.tb.Helper()
 	Await(e.tb, "NATS", func() bool {
 		var err error
-		nc, err = nats.Connect("nats://"+e.Listen, nats.MaxReconnects(-1), nats.ReconnectWait(pollInterval))
+		nc, err = nats.Connect("nats://"+e.Listen, append(options, nats.MaxReconnects(-1), nats.ReconnectWait(pollInterval))...)
 		return err == nil
 	})
 	e.tb.Cleanup(nc.Close)

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -62,10 +61,10 @@ func FreePort(tb testing.TB) int {
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
-// Source is the path of a file in this repository.
+// Source is the path of a file in this repository, for a test that runs in a directory at its top.
 func Source(path string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "..", "..", path)
+	dir, _ := os.Getwd()
+	return filepath.Join(dir, "..", path)
 }
 
 func writeFile(tb testing.TB, path, content string) {

@@ -50,7 +50,7 @@ func Start(tb testing.TB, dir string, env []string, program string, args ...stri
 	// Its children may keep its output open.
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.stdout, &p.stderr, time.Second
 	if err := p.cmd.Start(); err != nil {
-		tb.Fatalf("%v (e2e/real-clusters installs the clusters' programs)", err)
+		tb.Fatalf("%v (the scripts in e2e install what their suites need)", err)
 	}
 	go func() {
 		_ = p.cmd.Wait()
@@ -123,6 +123,13 @@ func (p *Process) Exits(code int) *Process {
 		p.tb.Fatalf("%s exited with %d, want %d", p.name, got, code)
 	}
 	return p
+}
+
+// Builds is Exits(0) for a program that compiles, and has only the test's own time limit.
+func (p *Process) Builds() *Process {
+	p.tb.Helper()
+	<-p.exited
+	return p.Exits(0)
 }
 
 // Signal sends it a signal.

@@ -43,7 +43,7 @@ func NewSim(tb testing.TB) *Sim {
 
 // StartBridge implements Cluster.
 func (s *Sim) StartBridge(e *Ebb) *Service {
-	config := bridge.Config{NATS: e.Connect(), Cluster: bridge.Cluster(cluster.NewLink(s.cluster, rate.NewLimiter(100, 100)))}
+	config := bridge.Config{NATS: e.Connect(e.As("ebb")), Cluster: bridge.Cluster(cluster.NewLink(s.cluster, rate.NewLimiter(100, 100)))}
 	var running sync.WaitGroup
 	running.Go(func() {
 		if err := bridge.Run(s.tb.Context(), config); err != nil {

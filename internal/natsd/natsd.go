@@ -4,10 +4,8 @@ package natsd
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -23,39 +21,16 @@ var ErrInUse = errors.New("another ebb is using it")
 type Server struct {
 	server *server.Server
 	lock   *flock.Flock
+	login  nats.Option
 }
 
-// Listen is a loopback address to listen on. The zero Listen is none: only this process connects.
-type Listen struct {
-	host string
-	port int
-}
-
-// ParseListen reads HOST:PORT, where port 0 is any free one. The server has no
-// authentication, and whoever reaches it can empty a cluster, so the host must be loopback.
-func ParseListen(address string) (Listen, error) {
-	host, portText, err := net.SplitHostPort(address)
+// Start returns once the server takes connections.
+func Start(c Config, log zerolog.Logger) (*Server, error) {
+	options, err := c.options()
 	if err != nil {
-		return Listen{}, err
+		return nil, err
 	}
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return Listen{}, fmt.Errorf("%q is not a port", portText)
-	}
-	if host == "localhost" {
-		host = "127.0.0.1"
-	}
-	if !net.ParseIP(host).IsLoopback() {
-		return Listen{}, fmt.Errorf("%q is not a loopback address, and anyone who reached it could drain nodes; use 127.0.0.1:%d", address, port)
-	}
-	if port == 0 {
-		return Listen{host, server.RANDOM_PORT}, nil
-	}
-	return Listen{host, int(port)}, nil
-}
-
-// Start returns once the server, with its streams under dir, takes connections.
-func Start(dir string, listen Listen, log zerolog.Logger) (*Server, error) {
+	dir := c.Dir
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
@@ -67,16 +42,11 @@ func Start(dir string, listen Listen, log zerolog.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the data directory %s: %w", dir, err)
 	}
-	ns, err := server.NewServer(&server.Options{
-		ServerName: "ebb", Host: listen.host, Port: listen.port, DontListen: listen == Listen{}, NoSigs: true,
-		JetStream: true, StoreDir: dir, JetStreamMaxStore: -1, JetStreamMaxMemory: -1,
-		// By default NATS syncs every two minutes, and a power cut loses what it has acknowledged.
-		SyncAlways: true,
-	})
+	ns, err := server.NewServer(options)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up NATS: %w", err), lock.Unlock())
 	}
-	s, logs := &Server{server: ns, lock: lock}, &logger{log: log, fatal: make(chan error, 1)}
+	s, logs := &Server{server: ns, lock: lock, login: c.login(options)}, &logger{log: log, fatal: make(chan error, 1)}
 	ns.SetLogger(logs, false, false)
 	ns.Start()
 	for len(logs.fatal) == 0 {
@@ -91,8 +61,10 @@ func Start(dir string, listen Listen, log zerolog.Logger) (*Server, error) {
 // URL is where a server that listens is reached.
 func (s *Server) URL() string { return s.server.ClientURL() }
 
-// InProcess connects a client to the server without a socket.
-func (s *Server) InProcess() nats.Option { return nats.InProcessServer(s.server) }
+// InProcess connects a client to the server without a socket, as ebb's own user.
+func (s *Server) InProcess() nats.Option {
+	return func(o *nats.Options) error { return errors.Join(nats.InProcessServer(s.server)(o), s.login(o)) }
+}
 
 // Stop returns once everything is on disk and the directory is free.
 func (s *Server) Stop() {

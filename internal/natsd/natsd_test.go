@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 
 func start(t *testing.T, dir string, listen Listen) *Server {
 	t.Helper()
-	s, err := Start(dir, listen, zerolog.Nop())
+	s, err := Start(Config{Dir: dir, Listen: listen}, zerolog.Nop())
 	must(t, err)
 	t.Cleanup(s.Stop)
 	return s
@@ -53,7 +53,7 @@ func TestLoopbackAddressesAreAccepted(t *testing.T) {
 	}
 }
 
-func TestOtherAddressesAreRefused(t *testing.T) {
+func TestOtherAddressesAreRefusedWithoutAuthentication(t *testing.T) {
 	for address, want := range map[string]string{
 		":4222":                  "not a loopback address",
 		"0.0.0.0:4222":           "not a loopback address",
@@ -64,7 +64,11 @@ func TestOtherAddressesAreRefused(t *testing.T) {
 		"127.0.0.1:65536":        "not a port",
 		"127.0.0.1:-1":           "not a port",
 	} {
-		if _, err := ParseListen(address); err == nil || !strings.Contains(err.Error(), want) {
+		listen, err := ParseListen(address)
+		if err == nil {
+			_, err = Start(Config{Dir: t.TempDir(), Listen: listen}, zerolog.Nop())
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ParseListen(%q) gives %v, want %q", address, err, want)
 		}
 	}
@@ -75,7 +79,7 @@ func TestADirectoryServesOneServerAtATime(t *testing.T) {
 	first := start(t, dir, Listen{})
 	// A refusal must leave the lock as it was.
 	for range 2 {
-		if _, err := Start(dir, Listen{}, zerolog.Nop()); !errors.Is(err, ErrInUse) || !strings.Contains(err.Error(), dir) {
+		if _, err := Start(Config{Dir: dir}, zerolog.Nop()); !errors.Is(err, ErrInUse) || !strings.Contains(err.Error(), dir) {
 			t.Fatalf("a second server gives %v, want ErrInUse and the directory", err)
 		}
 	}
@@ -117,7 +121,7 @@ func TestAPortThatIsTakenIsAnErrorAndFreesTheDirectory(t *testing.T) {
 	must(t, err)
 
 	dir := t.TempDir()
-	if _, err := Start(dir, taken, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), listener.Addr().String()) {
+	if _, err := Start(Config{Dir: dir, Listen: taken}, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), listener.Addr().String()) {
 		t.Fatalf("got %v, want an error that names %s", err, listener.Addr())
 	}
 	start(t, dir, Listen{})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
@@ -36,6 +37,9 @@ type Env struct {
 	Log  zerolog.Logger
 	// Ready, if set, is told nil when the service can act or stands by, and otherwise why not.
 	Ready func(error)
+	// Replicas, unless 0, is how many servers are to have each stream.
+	Replicas int
+	Metrics  prometheus.Registerer
 }
 
 // Session is one stretch of a service's work on an unbroken connection.
@@ -90,7 +94,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 		}
 	})
 	s.Go(func() error {
-		if s.JS, err = wire.Open(ctx, s.NATS); err != nil {
+		if s.JS, err = wire.Open(ctx, s.NATS, s.Replicas); err != nil {
 			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)
 		}
 		return work(ctx, s)
@@ -112,7 +116,9 @@ func Address(nc *nats.Conn) string {
 // Unreachable is the error of a connection that is down.
 func Unreachable(nc *nats.Conn) error {
 	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) {
-		return fmt.Errorf("NATS at %s: %w", Address(nc), err)
+		return fmt.Errorf("NATS at %s does not take the user and password or credentials (%w)", Address(nc), err)
+	} else if err != nil && !errors.Is(err, nats.ErrNoServers) {
+		return fmt.Errorf("cannot reach NATS at %s: %w", Address(nc), err)
 	}
 	return fmt.Errorf("cannot reach NATS at %s", Address(nc))
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/watch"
 	"github.com/ebb/ebb/pkg/bus"
 )
@@ -23,7 +24,11 @@ func MirrorReadiness(problem string, start time.Time) error {
 
 // RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
 // and publishes what it says.
-func RunWatcher[W watch.Watcher](ctx context.Context, env Env, mirrorSubjects []string, newWatcher func() W) error {
+func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
+	age := &metrics.MirrorAge{}
+	if mirrorSubjects != nil {
+		age = metrics.NewMirrorAge(env.Metrics, name)
+	}
 	return Run(ctx, env, func(ctx context.Context, s *Session) error {
 		b, err := bus.Open(ctx, s.NATS)
 		if err != nil {
@@ -48,6 +53,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, env Env, mirrorSubjects []
 			select {
 			case u := <-mirror:
 				watcher.Mirror(u, time.Now())
+				age.See(u)
 			case u := <-log:
 				watcher.Follow(u)
 			case <-wake.C:
@@ -59,7 +65,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, env Env, mirrorSubjects []
 			}
 			messages, next := watcher.Poll(time.Now())
 			for _, m := range messages {
-				if err := b.Publish(ctx, m); err != nil {
+				if _, err := b.Publish(ctx, m); err != nil {
 					return err
 				}
 			}

@@ -32,13 +32,13 @@ func newRig(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx}
-	server, err := natsd.Start(t.TempDir(), natsd.Listen{}, zerolog.Nop())
+	server, err := natsd.Start(natsd.Config{Dir: t.TempDir()}, zerolog.Nop())
 	r.must(err)
 	t.Cleanup(server.Stop)
 	nc, err := nats.Connect("", server.InProcess())
 	r.must(err)
 	t.Cleanup(nc.Close)
-	r.js, err = wire.Open(ctx, nc)
+	r.js, err = wire.Open(ctx, nc, 0)
 	r.must(err)
 	return r
 }

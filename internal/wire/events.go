@@ -44,9 +44,18 @@ func EventSubject(public string, serial uint64) string {
 	return eventPrefix + public + "." + strconv.FormatUint(serial, 10)
 }
 
-// DecodeEvent reads a stored event. The message is nil for a kind that a later release added.
+// IsEvent reports whether events have this public subject.
+func IsEvent(public string) bool { return eventTypes[public] != nil }
+
+// EventFilter matches the events of the log that have this public subject.
+func EventFilter(public string) string { return eventPrefix + public + ".*" }
+
+// DecodeEvent reads an event of the log or of its copy. The message is nil for a kind that a later release added.
 func DecodeEvent(stored string, data []byte) (public string, event proto.Message, err error) {
-	public = strings.TrimPrefix(stored[:strings.LastIndexByte(stored, '.')], eventPrefix)
+	public, inLog := strings.CutPrefix(stored, eventPrefix)
+	if inLog {
+		public = public[:strings.LastIndexByte(public, '.')]
+	}
 	kind, ok := eventTypes[public]
 	if !ok {
 		return public, nil, nil

@@ -82,12 +82,18 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 	}, nil
 }
 
+// Stream is what it reads.
+func (r *Reader) Stream() Stream { return r.stream }
+
 // Close stops reading.
 func (r *Reader) Close() { r.messages.Stop() }
 
 // Info returns a stream's settings and state.
 func Info(ctx context.Context, js jetstream.JetStream, stream Stream) (*jetstream.StreamInfo, error) {
 	s, err := js.Stream(ctx, string(stream))
+	if errors.Is(err, nats.ErrNoResponders) {
+		err = jetstream.ErrJetStreamNotEnabled
+	}
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", stream, err)
 	}

@@ -21,11 +21,15 @@ const (
 	Nodes    Stream = "EBB_NODES"
 	Mirror   Stream = "EBB_MIRROR"
 	Log      Stream = "EBB_LOG"
+	// Events is a copy of the log's events under their public subjects. Each account has one.
+	Events Stream = "EBB_EVENTS"
 )
 
 const (
 	// Retention is how long events, request ids and ended drains are kept.
 	Retention = 7 * 24 * time.Hour
+	// MaxIDBytes is the longest that the id of a request may be.
+	MaxIDBytes = 256
 	// MaxPayload is the most that ebb puts in a message: NATS's default limit, less room for headers.
 	MaxPayload = 1<<20 - 16<<10
 )
@@ -42,7 +46,7 @@ func streamConfigs() []jetstream.StreamConfig {
 		}
 	}
 	log := state(Log, statePrefix+">", eventPrefix+">")
-	log.RePublish = &jetstream.RePublish{Source: eventPrefix + "*.*.*", Destination: "{{wildcard(1)}}.{{wildcard(2)}}"}
+	log.RePublish = &jetstream.RePublish{Source: storedEvents, Destination: publicEvents}
 	return []jetstream.StreamConfig{
 		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
 		{
@@ -53,25 +57,51 @@ func streamConfigs() []jetstream.StreamConfig {
 		watcher(Nodes, NodeChanged, NodeDeadline),
 		state(Mirror, mirrorPrefix+">"),
 		log,
+		eventsConfig(nil),
 	}
 }
 
+// eventsConfig has no subjects of its own, so nobody can write to it.
+func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: string(Events), MaxAge: Retention, DenyDelete: true, DenyPurge: true,
+		Sources: []*jetstream.StreamSource{{
+			Name: string(Log), External: logAt,
+			SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: storedEvents, Destination: publicEvents}},
+		}},
+	}
+}
+
+// The subjects of events in the log, and what they become.
+const (
+	storedEvents = eventPrefix + "*.*.*"
+	publicEvents = "{{wildcard(1)}}.{{wildcard(2)}}"
+)
+
 // Open returns JetStream on nc, having created any of ebb's streams that is missing.
-func Open(ctx context.Context, nc *nats.Conn) (jetstream.JetStream, error) {
+// Unless replicas is 0, it also gives each stream that many.
+func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream, error) {
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return nil, err
 	}
 	for _, config := range streamConfigs() {
-		_, err := js.Stream(ctx, config.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			_, err = js.CreateStream(ctx, config)
-		}
-		if errors.Is(err, nats.ErrNoResponders) {
-			err = jetstream.ErrJetStreamNotEnabled
+		config.Replicas = replicas
+		info, err := Info(ctx, js, Stream(config.Name))
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			err = Permitted(ctx, nc, jetstream.DefaultAPIPrefix+"STREAM.CREATE."+config.Name, func(ctx context.Context) error {
+				_, err := js.CreateStream(ctx, config)
+				return err
+			})
+		case err != nil:
+			return nil, err
+		case replicas != 0 && replicas != info.Config.Replicas:
+			info.Config.Replicas = replicas
+			_, err = js.UpdateStream(ctx, info.Config)
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			return nil, fmt.Errorf("open stream %s: %w", config.Name, err)
+			return nil, fmt.Errorf("set up stream %s: %w", config.Name, err)
 		}
 	}
 	return js, nil

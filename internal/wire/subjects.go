@@ -22,8 +22,11 @@ const (
 	NodeDeadline  = "node.deadline"
 )
 
-// DrainStatus is answered by the leading coordinator, and stored nowhere.
-const DrainStatus = "drain.status"
+// The queries, which the leading coordinator answers and nothing stores.
+const (
+	DrainStatus = "drain.status"
+	DrainCheck  = "drain.check"
+)
 
 // The prefixes of the subjects in the mirror and the log.
 const (

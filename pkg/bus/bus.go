@@ -1,11 +1,14 @@
 // Package bus speaks to ebb over NATS JetStream in typed messages: it stores
 // requests, asks for status, and reads events. The messages are in package ebbv1.
+// It tries each thing once; package client, which most programs want, keeps trying.
 package bus
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,55 +21,98 @@ import (
 // Bus is ebb's streams on one NATS connection. It is safe for concurrent use.
 type Bus struct {
 	js jetstream.JetStream
+	// events is the log in ebb's own account, and its copy in any other.
+	events wire.Stream
 }
 
-// Open returns the bus on nc, and creates ebb's streams if nobody has yet.
+// Open returns the bus on nc. In ebb's own account, it creates the streams if nobody has yet.
 func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
-	js, err := wire.Open(ctx, nc)
+	js, err := jetstream.New(nc)
 	if err != nil {
 		return nil, err
 	}
-	return &Bus{js: js}, nil
+	info, err := wire.Info(ctx, js, wire.Events)
+	switch {
+	case err == nil && slices.ContainsFunc(info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.External != nil }):
+		return &Bus{js: js, events: wire.Events}, nil
+	case err != nil && !errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil, err
+	}
+	if _, err = wire.Open(ctx, nc, 0); errors.Is(err, nats.ErrPermissionViolation) {
+		return nil, fmt.Errorf("%w, and none has set up %s in this account", ErrNoCoordinator, wire.Events)
+	} else if err != nil {
+		return nil, err
+	}
+	return &Bus{js: js, events: wire.Log}, nil
 }
+
+// ErrFull means that NATS has no room for a request, and has not stored it.
+var ErrFull = errors.New("the stream is full")
 
 // Publish stores one of the coordinator's inputs on its subject: a DrainRequest,
 // CancelRequest or RestoreRequest, or a watcher's AllocProposal, AllocsMigrated,
-// NodesChanged or NodesDue. Success means only that it is stored; a request is
-// answered by an event. After an error, send it again with the same id.
-func (b *Bus) Publish(ctx context.Context, input proto.Message) error {
+// NodesChanged or NodesDue. It returns its sequence. Success means only that it is stored;
+// a request is answered by an event. After an error, send it again with the same id.
+// The error of a user who may not send it wraps [nats.ErrPermissionViolation].
+func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64, err error) {
 	subject, ok := inputSubject(input)
 	if !ok {
-		return fmt.Errorf("publish: the coordinator does not take a %T", input)
+		return 0, fmt.Errorf("publish: the coordinator does not take a %T", input)
 	}
 	data, err := proto.Marshal(input)
 	if err == nil {
-		_, err = b.js.Publish(ctx, string(subject), data)
+		err = wire.Permitted(ctx, b.js.Conn(), string(subject), func(ctx context.Context) error {
+			ack, err := b.js.Publish(ctx, string(subject), data)
+			if err == nil {
+				sequence = ack.Sequence
+			}
+			return err
+		})
+	}
+	if wire.Full(err) {
+		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	if err != nil {
-		return fmt.Errorf("publish %s: %w", subject, err)
+		return 0, fmt.Errorf("publish %s: %w", subject, err)
 	}
-	return nil
+	return sequence, nil
 }
 
 // ErrNoCoordinator means that no coordinator is leading at the moment.
 var ErrNoCoordinator = errors.New("no coordinator is answering")
 
+// queryTimeout bounds a query. A coordinator that has frozen, or died a moment ago, is still subscribed.
+const queryTimeout = 2 * time.Second
+
 // Status asks the leading coordinator where drains stand. It returns one page.
 func (b *Bus) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
+	return ask(ctx, b.js.Conn(), DrainStatus, query, &ebbv1.StatusReply{})
+}
+
+// Check asks the leading coordinator whether a drained node is safe to switch off now.
+func (b *Bus) Check(ctx context.Context, query *ebbv1.CheckQuery) (*ebbv1.CheckReply, error) {
+	return ask(ctx, b.js.Conn(), DrainCheck, query, &ebbv1.CheckReply{})
+}
+
+func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, query proto.Message, reply R) (none R, err error) {
 	data, err := proto.Marshal(query)
-	if err != nil {
-		return nil, fmt.Errorf("ask %s: %w", DrainStatus, err)
-	}
-	msg, err := b.js.Conn().RequestWithContext(ctx, string(DrainStatus), data)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, ErrNoCoordinator
-	}
-	reply := &ebbv1.StatusReply{}
 	if err == nil {
-		err = proto.Unmarshal(msg.Data, reply)
+		limited, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		err = wire.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
+			msg, err := nc.RequestWithContext(ctx, string(subject), data)
+			if err != nil {
+				return err
+			}
+			return proto.Unmarshal(msg.Data, reply)
+		})
 	}
-	if err != nil {
-		return nil, fmt.Errorf("ask %s: %w", DrainStatus, err)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return none, ErrNoCoordinator
+	case err != nil:
+		return none, fmt.Errorf("ask %s: %w", subject, err)
+	default:
+		return reply, nil
 	}
-	return reply, nil
 }

@@ -36,7 +36,7 @@ func newRig(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx}
-	server, err := natsd.Start(t.TempDir(), natsd.Listen{}, zerolog.Nop())
+	server, err := natsd.Start(natsd.Config{Dir: t.TempDir()}, zerolog.Nop())
 	r.must(err)
 	t.Cleanup(server.Stop)
 	nc, err := nats.Connect("", server.InProcess())
@@ -101,8 +101,9 @@ func TestEachInputIsStoredOnItsSubjectAndOutlastsAnotherOpen(t *testing.T) {
 		{&ebbv1.NodesChanged{}, "EBB_NODES", "node.changed"},
 		{&ebbv1.NodesDue{NodeIds: []string{"n1"}}, "EBB_NODES", "node.deadline"},
 	} {
-		r.must(r.bus.Publish(r.ctx, c.input))
-		_, err := bus.Open(r.ctx, r.js.Conn())
+		_, err := r.bus.Publish(r.ctx, c.input)
+		r.must(err)
+		_, err = bus.Open(r.ctx, r.js.Conn())
 		r.must(err)
 
 		stream, err := r.js.Stream(r.ctx, c.stream)
@@ -118,11 +119,11 @@ func TestEachInputIsStoredOnItsSubjectAndOutlastsAnotherOpen(t *testing.T) {
 
 func TestPublishSaysWhenNothingWasStored(t *testing.T) {
 	r := newRig(t)
-	if err := r.bus.Publish(r.ctx, &ebbv1.DrainEnded{}); err == nil || !strings.Contains(err.Error(), "DrainEnded") {
+	if _, err := r.bus.Publish(r.ctx, &ebbv1.DrainEnded{}); err == nil || !strings.Contains(err.Error(), "DrainEnded") {
 		t.Errorf("publishing an event gives %v", err)
 	}
 	r.must(r.js.DeleteStream(r.ctx, string(wire.Requests)))
-	if err := r.bus.Publish(r.ctx, &ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), "drain.request") {
+	if _, err := r.bus.Publish(r.ctx, &ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), "drain.request") {
 		t.Errorf("publishing with no stream gives %v", err)
 	}
 }

@@ -12,16 +12,16 @@ import (
 // Event is one of the coordinator's events, as the log stored it.
 type Event struct {
 	Subject Subject
-	// Sequence is its place in the log. It rises, with gaps.
+	// Sequence is its place in the stream that it was read from. It rises, with gaps.
 	Sequence uint64
 	// Message has the type that the Subject constants give.
 	Message proto.Message
 }
 
-// Sequence is the end of the log now. Take it before publishing a request, and
+// Sequence is the end of the events now. Take it before publishing a request, and
 // the answer is among the events after it.
 func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
-	info, err := wire.Info(ctx, b.js, wire.Log)
+	info, err := wire.Info(ctx, b.js, b.events)
 	if err != nil {
 		return 0, err
 	}
@@ -29,20 +29,34 @@ func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
 }
 
 // Events yields the events that follow the sequence after, in order, and waits for more.
+// If subjects are given, it yields only those.
 // It ends with an error, such as that of ctx or a lost connection. To go on, call it
 // again with the last sequence seen. Events are kept for seven days.
-func (b *Bus) Events(ctx context.Context, after uint64) iter.Seq2[Event, error] {
-	return b.events(ctx, after, true)
+func (b *Bus) Events(ctx context.Context, after uint64, subjects ...Subject) iter.Seq2[Event, error] {
+	return b.read(ctx, after, subjects, true)
 }
 
 // History is like [Bus.Events], but ends when there is no more to read.
-func (b *Bus) History(ctx context.Context, after uint64) iter.Seq2[Event, error] {
-	return b.events(ctx, after, false)
+func (b *Bus) History(ctx context.Context, after uint64, subjects ...Subject) iter.Seq2[Event, error] {
+	return b.read(ctx, after, subjects, false)
 }
 
-func (b *Bus) events(ctx context.Context, after uint64, follow bool) iter.Seq2[Event, error] {
+func (b *Bus) filters(subjects []Subject) (filters []string) {
+	if b.events == wire.Log && len(subjects) == 0 {
+		return wire.LogEvents
+	}
+	for _, subject := range subjects {
+		if b.events == wire.Log {
+			subject = Subject(wire.EventFilter(string(subject)))
+		}
+		filters = append(filters, string(subject))
+	}
+	return filters
+}
+
+func (b *Bus) read(ctx context.Context, after uint64, subjects []Subject, follow bool) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		reader, err := wire.Read(ctx, b.js, wire.Log, after, wire.LogEvents...)
+		reader, err := wire.Read(ctx, b.js, b.events, after, b.filters(subjects)...)
 		if err != nil {
 			yield(Event{}, err)
 			return

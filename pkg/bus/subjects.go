@@ -10,12 +10,16 @@ import (
 // Subject is one of ebb's public NATS subjects.
 type Subject string
 
+// EventStream is the stream in which each account has seven days of events, under their own subjects.
+const EventStream = string(wire.Events)
+
 // What other services send.
 const (
 	DrainRequest Subject = wire.DrainRequest // DrainRequest
 	DrainCancel  Subject = wire.DrainCancel  // CancelRequest
 	NodeRestore  Subject = wire.NodeRestore  // RestoreRequest
 	DrainStatus  Subject = wire.DrainStatus  // StatusQuery, answered by a StatusReply
+	DrainCheck   Subject = wire.DrainCheck   // CheckQuery, answered by a CheckReply
 )
 
 // What the watchers send.

@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/relay"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
@@ -22,7 +24,11 @@ type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
 	// Ready is told nil when the service can act or stands by, and otherwise why not.
-	Ready   func(error)
+	Ready func(error)
+	// Replicas, unless 0, is how many NATS servers are to have each stream.
+	Replicas int
+	// Metrics, if set, is where the service registers its own.
+	Metrics prometheus.Registerer
 	Cluster Cluster
 	// AdoptCluster takes over stored state that was made for another cluster.
 	AdoptCluster bool
@@ -37,12 +43,14 @@ func Run(ctx context.Context, c Config) error {
 	if link.Driver() == nil {
 		return errors.New("no cluster was given")
 	}
-	return service.Run(ctx, service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready}, func(ctx context.Context, s *service.Session) error {
-		t := &term{Session: s, driver: link.Driver(), limiter: link.Limiter(), log: s.FollowLog(ctx)}
+	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas}, metrics.NewBridge(c.Metrics)
+	return service.Run(ctx, env, func(ctx context.Context, s *service.Session) error {
+		t := &term{Session: s, driver: link.Driver(), limiter: link.Limiter(), log: s.FollowLog(ctx), meters: meters}
 		s.Report(service.ErrCatchingUp)
 		if err := t.standBy(ctx, c.AdoptCluster); err != nil {
 			return err
 		}
+		defer meters.Lead()()
 		return t.lead(ctx)
 	})
 }
@@ -53,6 +61,7 @@ type term struct {
 	driver  cluster.Driver
 	limiter *rate.Limiter
 	log     <-chan drain.Update
+	meters  *metrics.Bridge
 
 	core   *relay.Bridge
 	writer *store.Writer

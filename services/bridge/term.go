@@ -134,6 +134,7 @@ func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, 
 
 func (t *term) finish(o outcome) {
 	t.core.Finish(o.call, o.err, time.Now())
+	t.meters.Called(o.call.What, o.err)
 	level := zerolog.DebugLevel
 	if o.err != nil {
 		level = zerolog.WarnLevel
@@ -152,6 +153,7 @@ func (t *term) flush(ctx context.Context) error {
 			if err := t.writer.CommitMirror(ctx, commit); err != nil {
 				return err
 			}
+			t.meters.Committed(len(commit.Records))
 		}
 	}
 	switch problem := t.core.Problem(now); {

@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
@@ -22,6 +24,10 @@ type Config struct {
 	Log  zerolog.Logger
 	// Ready is told nil when the service can act or stands by, and otherwise why not.
 	Ready func(error)
+	// Replicas, unless 0, is how many NATS servers are to have each stream.
+	Replicas int
+	// Metrics, if set, is where the service registers its own.
+	Metrics prometheus.Registerer
 	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
 	BatchInterval time.Duration
 }
@@ -34,15 +40,20 @@ const (
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	return service.Run(ctx, service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready}, func(ctx context.Context, s *service.Session) error {
+	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas}, metrics.NewCoordinator(c.Metrics)
+	return service.Run(ctx, env, func(ctx context.Context, s *service.Session) error {
 		t := &term{
-			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(),
+			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters,
 			view: cluster.NewView(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
 		}
 		s.Report(service.ErrCatchingUp)
+		if err := wire.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+			return err
+		}
 		if err := t.standBy(ctx); err != nil {
 			return err
 		}
+		defer meters.Lead()()
 		return t.lead(ctx)
 	})
 }
@@ -58,6 +69,7 @@ func (t *term) standBy(ctx context.Context) error {
 		select {
 		case u := <-t.mirror:
 			t.view.Apply(u, time.Now(), func(string, string) {})
+			t.meters.See(u)
 		case u := <-updates:
 			log.Apply(u, func(string, string) {})
 			standby.Saw(log.Sequence, log.Head.GetLease(), time.Now())

@@ -2,7 +2,9 @@
 // what the watchers propose, batches the transitions, and ends drains.
 //
 // It consumes drain.request, drain.cancel and node.restore; drain.request.allocs,
-// alloc.migrated, node.changed and node.deadline; and the mirror. It answers drain.status.
-// It stores the log, which republishes its events. Any number may run: one leads, and
+// alloc.migrated, node.changed and node.deadline; and the mirror. It answers drain.status
+// and drain.check. It stores the log, which republishes its events, and sets up their copies in other accounts.
+//
+// Any number may run: one leads, and
 // the others stand by.
 package coordinator

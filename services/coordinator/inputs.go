@@ -12,14 +12,18 @@ import (
 
 	"github.com/ebb/ebb/internal/decide"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// purgeInterval is how often answered requests are cleared out of their stream.
-const purgeInterval = time.Minute
+const (
+	lagInterval = time.Second
+	// tidyInterval is how long answered requests stay in their stream, and how often other accounts are seen to.
+	tidyInterval = time.Minute
+)
 
 // inputs reads the coordinator's three input streams. Requests are read from the log's
 // cursor. Watchers repeat whatever still matters, so their streams are read from the end.
@@ -31,6 +35,7 @@ type inputs struct {
 	backlog uint64
 	// answered is the stored cursor.
 	answered atomic.Uint64
+	meters   *metrics.Coordinator
 }
 
 func openInputs(ctx context.Context, js jetstream.JetStream, log *drain.Log) (_ *inputs, err error) {
@@ -75,13 +80,14 @@ func (in *inputs) close() {
 	}
 }
 
-func (in *inputs) start(ctx context.Context, s *service.Session) (<-chan decide.Request, <-chan decide.Report) {
+func (in *inputs) start(ctx context.Context, s *service.Session, meters *metrics.Coordinator) (<-chan decide.Request, <-chan decide.Report) {
+	in.meters = meters
 	requests, reports := make(chan decide.Request, 16), make(chan decide.Report, 256)
 	s.Go(func() error { return in.readRequests(ctx, requests) })
 	for _, reader := range in.watchers {
 		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
 	}
-	s.Go(func() error { return in.purge(ctx) })
+	s.Go(func() error { return in.tend(ctx, s) })
 	return requests, reports
 }
 
@@ -111,6 +117,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *w
 		if err != nil {
 			return err
 		}
+		in.meters.Lag(reader.Stream(), msg.Pending)
 		kind, known := reportTypes[msg.Subject]
 		if !known {
 			continue
@@ -143,20 +150,33 @@ func (in *inputs) lastCancel(ctx context.Context) (uint64, error) {
 	return msg.Sequence, nil
 }
 
-func (in *inputs) purge(ctx context.Context) error {
-	tick := time.NewTicker(purgeInterval)
-	defer tick.Stop()
+// tend does the housekeeping that no drain waits for.
+func (in *inputs) tend(ctx context.Context, s *service.Session) error {
+	lag, tidy := time.NewTicker(lagInterval), time.NewTicker(tidyInterval)
+	defer lag.Stop()
+	defer tidy.Stop()
 	for purged := uint64(0); ; {
 		select {
-		case <-tick.C:
+		case <-lag.C:
+			info, err := wire.Info(ctx, s.JS, wire.Requests)
+			if err != nil {
+				return err
+			}
+			answered := in.answered.Load()
+			in.meters.Lag(wire.Requests, info.State.LastSeq-min(answered, info.State.LastSeq))
+			// A stream that is full of answered requests must not go on refusing new ones.
+			if answered > purged && (info.State.Bytes > uint64(info.Config.MaxBytes)/2 || time.Since(info.State.FirstTime) > tidyInterval) {
+				if err := in.stream.Purge(ctx, jetstream.WithPurgeSequence(answered+1)); err != nil {
+					return fmt.Errorf("purge %s: %w", wire.Requests, err)
+				}
+				purged = answered
+			}
+		case <-tidy.C:
+			if err := wire.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+				s.Log.Warn().Err(err).Msg("could not see to the events of other accounts")
+			}
 		case <-ctx.Done():
 			return ctx.Err()
-		}
-		if answered := in.answered.Load(); answered > purged {
-			if err := in.stream.Purge(ctx, jetstream.WithPurgeSequence(answered+1)); err != nil {
-				return fmt.Errorf("purge %s: %w", wire.Requests, err)
-			}
-			purged = answered
 		}
 	}
 }

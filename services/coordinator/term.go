@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -10,10 +9,10 @@ import (
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/decide"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // term is one session of the coordinator: it stands by, then leads until the first error.
@@ -23,6 +22,7 @@ type term struct {
 	start    time.Time
 	view     *cluster.View
 	mirror   <-chan cluster.Update
+	meters   *metrics.Coordinator
 
 	core   *decide.Coordinator
 	writer *store.Writer
@@ -50,14 +50,16 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log, standby *store.Stan
 
 func (t *term) lead(ctx context.Context) error {
 	defer t.inputs.close()
-	requests, reports := t.inputs.start(ctx, t.Session)
+	requests, reports := t.inputs.start(ctx, t.Session, t.meters)
 	// Queries beyond the buffer are dropped, and their senders ask again.
 	queries := make(chan *nats.Msg, 256)
-	subscription, err := t.NATS.ChanSubscribe(wire.DrainStatus, queries)
-	if err != nil {
-		return err
+	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck} {
+		subscription, err := t.NATS.ChanSubscribe(subject, queries)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = subscription.Unsubscribe() }()
 	}
-	defer func() { _ = subscription.Unsubscribe() }()
 
 	tick, batch := time.NewTicker(tickInterval), time.NewTimer(0)
 	defer tick.Stop()
@@ -70,7 +72,7 @@ func (t *term) lead(ctx context.Context) error {
 		}
 		select {
 		case u := <-t.mirror:
-			t.core.Mirror(u, time.Now())
+			t.see(u)
 		case r := <-accepting:
 			t.core.Request(r)
 		case r := <-reports:
@@ -98,12 +100,21 @@ func (t *term) lead(ctx context.Context) error {
 	}
 }
 
+func (t *term) see(u cluster.Update) {
+	t.core.Mirror(u, time.Now())
+	t.meters.See(u)
+}
+
+func (t *term) catchUp() {
+	for len(t.mirror) > 0 {
+		t.see(<-t.mirror)
+	}
+}
+
 // step decides, and reports whether that came to anything. Deciding is left until the moment
 // of the commit, so that no decision waits out the batch interval and grows old.
 func (t *term) step(ctx context.Context) (stored bool, err error) {
-	for len(t.mirror) > 0 {
-		t.core.Mirror(<-t.mirror, time.Now())
-	}
+	t.catchUp()
 	if !t.writer.Sure(time.Now()) {
 		return false, nil
 	}
@@ -113,8 +124,10 @@ func (t *term) step(ctx context.Context) (stored bool, err error) {
 			return false, err
 		}
 		t.inputs.answered.Store(commit.Head.RequestCursor)
+		t.meters.Committed(len(commit.Records) + len(commit.Events))
 		for _, event := range commit.Events {
 			logEvent(t.Log, event)
+			t.meters.Stored(event.Message)
 		}
 	}
 	return len(commits) > 0, nil
@@ -122,29 +135,9 @@ func (t *term) step(ctx context.Context) (stored bool, err error) {
 
 func (t *term) renew(ctx context.Context) error {
 	t.reportReadiness()
+	t.meters.Tally(t.core.Tally.Phases, t.core.Tally.Blocked)
 	if !t.writer.RenewalDue(time.Now()) {
 		return nil
 	}
 	return t.writer.CommitLog(ctx, t.core.Idle())
-}
-
-// answer replies to a status query, unless another coordinator may know better by now.
-func (t *term) answer(msg *nats.Msg) {
-	if !t.writer.Sure(time.Now()) {
-		return
-	}
-	body, query := wire.BodyOf(msg.Header, msg.Data), &ebbv1.StatusQuery{}
-	var reply *ebbv1.StatusReply
-	if err := body.Decode(query); err != nil {
-		reply = &ebbv1.StatusReply{Error: err.Error()}
-	} else {
-		reply = t.core.Status(query, time.Now())
-	}
-	data, err := body.Encode(reply)
-	if err == nil {
-		err = msg.Respond(data)
-	}
-	if err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
-		t.Log.Warn().Err(err).Msg("could not answer a status query")
-	}
 }

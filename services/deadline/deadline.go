@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/service"
@@ -16,9 +17,13 @@ type Config struct {
 	Log  zerolog.Logger
 	// Ready is told nil when the service can do its work, and otherwise why not.
 	Ready func(error)
+	// Replicas, unless 0, is how many NATS servers are to have each stream.
+	Replicas int
+	// Metrics, if set, is where the service registers its own.
+	Metrics prometheus.Registerer
 }
 
 // Run serves until ctx ends, and keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	return service.RunWatcher(ctx, service.Env(c), nil, watch.NewDeadlines)
+	return service.RunWatcher(ctx, "deadline", service.Env(c), nil, watch.NewDeadlines)
 }

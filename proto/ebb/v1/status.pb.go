@@ -34,7 +34,9 @@ type StatusQuery struct {
 	// Leave out drains that have ended.
 	OpenOnly bool `protobuf:"varint,3,opt,name=open_only,json=openOnly,proto3" json:"open_only,omitempty"`
 	// The next_page of the previous reply.
-	Page          string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
+	Page string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
+	// With request_id: the whole answer to that request, and no drains.
+	AnswerOnly    bool `protobuf:"varint,5,opt,name=answer_only,json=answerOnly,proto3" json:"answer_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -97,6 +99,13 @@ func (x *StatusQuery) GetPage() string {
 	return ""
 }
 
+func (x *StatusQuery) GetAnswerOnly() bool {
+	if x != nil {
+		return x.AnswerOnly
+	}
+	return false
+}
+
 // StatusReply is the leading coordinator's reply to a StatusQuery.
 type StatusReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -115,9 +124,11 @@ type StatusReply struct {
 	//	*StatusReply_Rejected
 	Answer isStatusReply_Answer `protobuf_oneof:"answer"`
 	// What the bridge is not permitted to do to the cluster.
-	BridgeLacks   string `protobuf:"bytes,7,opt,name=bridge_lacks,json=bridgeLacks,proto3" json:"bridge_lacks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BridgeLacks string `protobuf:"bytes,7,opt,name=bridge_lacks,json=bridgeLacks,proto3" json:"bridge_lacks,omitempty"`
+	// Every request has been answered whose publish acknowledgement has this sequence or a lower one.
+	AnsweredThrough uint64 `protobuf:"varint,8,opt,name=answered_through,json=answeredThrough,proto3" json:"answered_through,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StatusReply) Reset() {
@@ -208,6 +219,13 @@ func (x *StatusReply) GetBridgeLacks() string {
 		return x.BridgeLacks
 	}
 	return ""
+}
+
+func (x *StatusReply) GetAnsweredThrough() uint64 {
+	if x != nil {
+		return x.AnsweredThrough
+	}
+	return 0
 }
 
 type isStatusReply_Answer interface {
@@ -492,17 +510,166 @@ func (x *JobProgress) GetCount() uint32 {
 	return 0
 }
 
+// CheckQuery asks whether a drained node is safe to switch off now. Anyone sends it on
+// drain.check, by request and reply. It changes nothing, so it may be repeated.
+type CheckQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id, its name or a unique prefix of its id.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// If set, the completion of this drain must still stand.
+	DrainId       string `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckQuery) Reset() {
+	*x = CheckQuery{}
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckQuery) ProtoMessage() {}
+
+func (x *CheckQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckQuery.ProtoReflect.Descriptor instead.
+func (*CheckQuery) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CheckQuery) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *CheckQuery) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+// CheckReply is the leading coordinator's reply to a CheckQuery. No reply means not safe.
+type CheckReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its drain completed, and a fresh mirror shows it still cordoned and empty.
+	Safe *bool `protobuf:"varint,1,opt,name=safe,proto3,oneof" json:"safe,omitempty"`
+	// Why or why not, for people.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Unset if the query is bad, or names no node.
+	Node *NodeRef `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// The node's latest drain.
+	DrainId string `protobuf:"bytes,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	// The mirror is stale, so asking again later may give another reply.
+	Stale bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	// System allocs that were meant to stay, and still run on it.
+	Exempt        []*AllocRef `protobuf:"bytes,6,rep,name=exempt,proto3" json:"exempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckReply) Reset() {
+	*x = CheckReply{}
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckReply) ProtoMessage() {}
+
+func (x *CheckReply) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckReply.ProtoReflect.Descriptor instead.
+func (*CheckReply) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CheckReply) GetSafe() bool {
+	if x != nil && x.Safe != nil {
+		return *x.Safe
+	}
+	return false
+}
+
+func (x *CheckReply) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *CheckReply) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *CheckReply) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+func (x *CheckReply) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *CheckReply) GetExempt() []*AllocRef {
+	if x != nil {
+		return x.Exempt
+	}
+	return nil
+}
+
 var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"q\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x1b\n" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
-	"\x04page\x18\x04 \x01(\tR\x04page\"\xa1\x02\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
+	"\vanswer_only\x18\x05 \x01(\bR\n" +
+	"answerOnly\"\xcc\x02\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -510,7 +677,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x0emirror_problem\x18\x04 \x01(\tR\rmirrorProblem\x12.\n" +
 	"\baccepted\x18\x05 \x01(\v2\x10.ebb.v1.AcceptedH\x00R\baccepted\x12.\n" +
 	"\brejected\x18\x06 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejected\x12!\n" +
-	"\fbridge_lacks\x18\a \x01(\tR\vbridgeLacksB\b\n" +
+	"\fbridge_lacks\x18\a \x01(\tR\vbridgeLacks\x12)\n" +
+	"\x10answered_through\x18\b \x01(\x04R\x0fansweredThroughB\b\n" +
 	"\x06answer\"\xba\x05\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -540,7 +708,20 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\vallocs_left\x18\x04 \x01(\rR\n" +
 	"allocsLeft\x12\x18\n" +
 	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x06 \x01(\rR\x05countB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x05count\x18\x06 \x01(\rR\x05count\";\n" +
+	"\n" +
+	"CheckQuery\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x19\n" +
+	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\xc6\x01\n" +
+	"\n" +
+	"CheckReply\x12\x17\n" +
+	"\x04safe\x18\x01 \x01(\bH\x00R\x04safe\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12#\n" +
+	"\x04node\x18\x03 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
+	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x14\n" +
+	"\x05stale\x18\x05 \x01(\bR\x05stale\x12(\n" +
+	"\x06exempt\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06exemptB\a\n" +
+	"\x05_safeB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_status_proto_rawDescOnce sync.Once
@@ -554,43 +735,48 @@ func file_ebb_v1_status_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_status_proto_rawDescData
 }
 
-var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ebb_v1_status_proto_goTypes = []any{
 	(*StatusQuery)(nil),           // 0: ebb.v1.StatusQuery
 	(*StatusReply)(nil),           // 1: ebb.v1.StatusReply
 	(*DrainStatus)(nil),           // 2: ebb.v1.DrainStatus
 	(*JobProgress)(nil),           // 3: ebb.v1.JobProgress
-	(*Accepted)(nil),              // 4: ebb.v1.Accepted
-	(*Rejected)(nil),              // 5: ebb.v1.Rejected
-	(*NodeRef)(nil),               // 6: ebb.v1.NodeRef
-	(Phase)(0),                    // 7: ebb.v1.Phase
-	(*RequestRef)(nil),            // 8: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 10: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 11: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 12: ebb.v1.DrainEnded
-	(Class)(0),                    // 13: ebb.v1.Class
+	(*CheckQuery)(nil),            // 4: ebb.v1.CheckQuery
+	(*CheckReply)(nil),            // 5: ebb.v1.CheckReply
+	(*Accepted)(nil),              // 6: ebb.v1.Accepted
+	(*Rejected)(nil),              // 7: ebb.v1.Rejected
+	(*NodeRef)(nil),               // 8: ebb.v1.NodeRef
+	(Phase)(0),                    // 9: ebb.v1.Phase
+	(*RequestRef)(nil),            // 10: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 12: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 13: ebb.v1.Blocker
+	(*DrainEnded)(nil),            // 14: ebb.v1.DrainEnded
+	(Class)(0),                    // 15: ebb.v1.Class
+	(*AllocRef)(nil),              // 16: ebb.v1.AllocRef
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
-	4,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
-	5,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
-	6,  // 3: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	7,  // 4: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	8,  // 5: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	9,  // 6: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	9,  // 7: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	9,  // 8: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	10, // 9: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
+	7,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
+	8,  // 3: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	9,  // 4: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	10, // 5: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	11, // 6: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	11, // 7: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	11, // 8: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	12, // 9: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
 	3,  // 10: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	11, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	12, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	13, // 13: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	14, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	15, // 13: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	8,  // 14: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	16, // 15: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -605,13 +791,14 @@ func file_ebb_v1_status_proto_init() {
 		(*StatusReply_Accepted)(nil),
 		(*StatusReply_Rejected)(nil),
 	}
+	file_ebb_v1_status_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_status_proto_rawDesc), len(file_ebb_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,93 @@
+# ebb's processes, each in a container. Until told otherwise, they drain a simulated cluster.
+#
+#   docker compose -f deploy/compose.yaml up --build --wait
+#   docker compose -f deploy/compose.yaml run --rm cli drain node-1
+#
+# docs/deploy.md has the variables, and the files that go on top of this one.
+name: ebb
+
+x-container: &container
+  image: ${EBB_IMAGE:-ebb}
+  pull_policy: never
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  volumes: ["secrets:/secrets:ro"]
+
+x-environment: &environment
+  NATS_URL: nats://nats:4222
+  EBB_SECRETS: /secrets
+  EBB_HTTP: ":8080"
+  EBB_LOG_LEVEL: ${EBB_LOG_LEVEL:-info}
+
+x-process: &process
+  <<: *container
+  environment: *environment
+  restart: unless-stopped
+  healthcheck:
+    test: [CMD, /ebb, ready]
+    interval: 2s
+    start_period: 1m
+  logging:
+    driver: json-file
+    options: {max-size: 10m, max-file: "3"}
+
+x-service: &service
+  <<: *process
+  # Not for starting, which works in any order, but so that they stop first and hand over their leases.
+  depends_on: [nats]
+
+services:
+  nats:
+    <<: *process
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args:
+        GO_IMAGE: ${GO_IMAGE:-golang:1.26}
+    command: [serve, nats, --listen, ":4222", --data, /data]
+    ports: ["127.0.0.1:${EBB_PORT:-4222}:4222"]
+    volumes: ["data:/data", "secrets:/secrets"]
+
+  bridge:
+    <<: *service
+    command: [serve, bridge]
+    environment:
+      <<: *environment
+      EBB_CLUSTER: ${EBB_CLUSTER:-sim}
+      # Each of these is passed on if it is set.
+      EBB_API_RATE:
+      EBB_ADOPT_CLUSTER:
+      EBB_SIM_NODES:
+      EBB_SIM_ALLOCS_PER_NODE:
+      EBB_SIM_START_DELAY:
+      NOMAD_ADDR:
+      NOMAD_TOKEN:
+      NOMAD_REGION:
+
+  nodewatcher:
+    <<: *service
+    command: [serve, nodewatcher]
+
+  jobwatcher:
+    <<: *service
+    command: [serve, jobwatcher]
+
+  deadline:
+    <<: *service
+    command: [serve, deadline]
+
+  coordinator:
+    <<: *service
+    command: [serve, coordinator]
+
+  # The command line, as the operator.
+  cli:
+    <<: *container
+    profiles: [cli]
+    environment: *environment
+    logging: {driver: none}
+
+volumes:
+  data:
+  secrets:

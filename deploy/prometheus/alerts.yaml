@@ -1,0 +1,45 @@
+groups:
+  - name: ebb
+    rules:
+      - alert: EbbHasNoLeader
+        expr: >-
+          max by (service) (ebb_leader) == 0
+          or absent(ebb_leader{service="coordinator"}) or absent(ebb_leader{service="bridge"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.service }} of ebb leads, so no drain advances.
+      - alert: EbbIsNotReady
+        expr: max by (service) (ebb_ready) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: ebb's {{ $labels.service }} is not ready. Its /readyz says why.
+      - alert: EbbMirrorIsStale
+        expr: min(ebb_mirror_age_seconds{service="coordinator"}) > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: ebb cannot read the cluster, and stops and completes nothing.
+      - alert: EbbDrainIsBlocked
+        expr: sum by (reason) (ebb_drains_blocked{reason!~"batch|order|queued"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Drains have stood still for 15m ({{ $labels.reason }}). See ebb status.
+      - alert: EbbDrainFailed
+        expr: sum(increase(ebb_drains_ended_total{result="failed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A drain has failed, and may have left its node cordoned. See ebb status.
+      - alert: EbbForcedAllocs
+        expr: sum(increase(ebb_allocs_forced_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A deadline made ebb stop allocs without regard to their budgets.
+      - alert: EbbRequestsWait
+        expr: sum(ebb_input_lag_messages{stream="EBB_REQUESTS"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests are stored, and not being answered.

@@ -1,0 +1,54 @@
+package e2e
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+)
+
+func (s *site) metricsSay(service string, samples ...string) (page string) {
+	s.Helper()
+	for _, sample := range samples {
+		lab.Await(s, "the metric "+sample, func() bool {
+			_, page = s.services[service].Get("/metrics")
+			return strings.Contains(page, "\n"+sample+"\n")
+		})
+	}
+	return page
+}
+
+func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	s.stall()
+	s.metricsSay("coordinator", `ebb_drains{phase="draining"} 1`, `ebb_drains_blocked{reason="budget"} 1`, `ebb_allocs_moved_total 1`,
+		`ebb_leader{service="coordinator"} 1`, `ebb_ready{service="coordinator"} 1`)
+	s.ebb("drain n1 --now").Exits(0)
+	page := s.metricsSay("coordinator", `ebb_drains{phase="draining"} 0`, `ebb_drains_blocked{reason="budget"} 0`,
+		`ebb_drains_ended_total{result="complete"} 1`, `ebb_drain_duration_seconds_count{result="complete"} 1`,
+		`ebb_allocs_moved_total 4`, `ebb_allocs_forced_total 2`, `ebb_transition_allocs_sum 4`)
+	if strings.Contains(page, `"n1"`) {
+		t.Error("a label names a node")
+	}
+
+	rules, err := os.ReadFile(lab.Source("deploy/prometheus/alerts.yaml"))
+	lab.Check(t, err)
+	for _, name := range regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1) {
+		if !strings.Contains(page, "# TYPE "+name+" ") {
+			t.Errorf("an alert uses %s, which is no metric", name)
+		}
+	}
+}
+
+func TestMetricsShowRequestsThatWaitForABridge(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "coordinator")
+	s.ebb("drain node-1").Says("the request is stored, but the mirror")
+	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 1`, `ebb_ready{service="coordinator"} 0`)
+	s.start(simBridge, "nodewatcher")
+	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 0`)
+	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`, `ebb_cluster_calls_total{call="cordon",result="ok"} 1`)
+}

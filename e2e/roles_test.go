@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// mayPublish is what each role may do that the one before may not.
+var mayPublish = [][]string{
+	{"drain.status", "drain.check"},
+	{"drain.request"},
+	{"drain.cancel", "drain.pause", "drain.resume", "node.restore"},
+}
+
+var forEbbAlone = []string{
+	"drain.complete", "drain.accepted", "drain.revoked", "alloc.transition", "node.transition",
+	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline",
+	"ebb.mirror.head", "ebb.mirror.node.x", "ebb.log.state.head", "ebb.log.event.drain.complete.1",
+	"$JS.API.STREAM.DELETE.EBB_EVENTS", "$JS.API.STREAM.UPDATE.EBB_EVENTS", "$JS.API.STREAM.PURGE.EBB_EVENTS", "$JS.API.STREAM.CREATE.MINE",
+	"$JS.EBB.API.CONSUMER.CREATE.EBB_LOG.x", "$JS.EBB.COPY.observer.x",
+}
+
+func (s *site) connectAs(role string) *nats.Conn {
+	return s.Connect(s.As(role), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+}
+
+func TestEachRoleMayPublishWhatIsItsAndNoMore(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "coordinator")
+	for i, role := range wire.Roles {
+		allowed := slices.Concat(mayPublish[:i+1]...)
+		for _, subject := range slices.Concat(slices.Concat(mayPublish...), forEbbAlone) {
+			nc := s.connectAs(role)
+			lab.Check(t, errors.Join(nc.Publish(subject, []byte("{}")), nc.Flush()))
+			equal(t, "whether the "+role+" may publish "+subject, !errors.Is(nc.LastError(), nats.ErrPermissionViolation), slices.Contains(allowed, subject))
+			nc.Close()
+		}
+	}
+	s.ebb("drain node-1 --user observer").Exits(2).Says("does not let this user do that", "drain.request")
+	s.ebb("cancel --all --user requester").Exits(2).Says("does not let this user do that", "drain.cancel")
+}
+
+// A permission does not cover the subject that a user names for a reply, or for a consumer's deliveries.
+func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s.ebb("drain node-1").Exits(0)
+	s.ending(bus.DrainComplete)
+	subscribe := func(nc *nats.Conn, subject string) *nats.Subscription {
+		sub, err := nc.SubscribeSync(subject)
+		lab.Check(t, errors.Join(err, nc.Flush()))
+		return sub
+	}
+	inside := s.connectAs("ebb")
+	var unseen []*nats.Subscription
+	for _, subject := range []string{"drain.complete", "alloc.transition", "drain.request", "drain.cancel", "ebb.mirror.node.x", "ebb.log.event.drain.complete.1"} {
+		unseen = append(unseen, subscribe(inside, subject))
+	}
+
+	for i, role := range wire.Roles {
+		nc, targets := s.connectAs(role), slices.Concat(slices.Concat(mayPublish[i+1:]...), forEbbAlone)
+		js, err := jetstream.New(nc)
+		lab.Check(t, err)
+		// Not even its own account hears a reply as an event.
+		sameRole := []*nats.Subscription{subscribe(nc, "drain.complete"), subscribe(nc, "alloc.transition")}
+		for _, target := range targets {
+			for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
+				lab.Check(t, nc.PublishRequest(subject, target, nil))
+			}
+		}
+		for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
+			_, err = nc.Request(subject, nil, lab.Patience)
+			lab.Check(t, err)
+		}
+		wantSilent(t, nc, sameRole)
+
+		// A consumer can replay true events within the account. They must not leave it.
+		for _, target := range targets {
+			if !strings.HasPrefix(target, "$JS") && (role != "requester" || target != "drain.complete") {
+				replayTo(t, js, subscribe(nc, target))
+			}
+		}
+	}
+	wantSilent(t, inside, unseen)
+	s.noMoreEndings()
+	s.ebb("check node-1").Exits(0)
+}
+
+func replayTo(t *testing.T, js jetstream.JetStream, target *nats.Subscription) {
+	t.Helper()
+	_, err := js.CreatePushConsumer(t.Context(), bus.EventStream, jetstream.ConsumerConfig{
+		DeliverSubject: target.Subject, FilterSubject: "drain.complete", AckPolicy: jetstream.AckNonePolicy,
+	})
+	lab.Check(t, err)
+	_, err = target.NextMsg(lab.Patience)
+	lab.Check(t, errors.Join(err, target.Unsubscribe()))
+}
+
+func wantSilent(t *testing.T, nc *nats.Conn, subs []*nats.Subscription) {
+	t.Helper()
+	lab.Check(t, nc.Flush())
+	for _, sub := range subs {
+		if n, _, _ := sub.Pending(); n > 0 {
+			t.Errorf("%s was heard %d times", sub.Subject, n)
+		}
+	}
+}
+
+func TestAnyClientReplaysTheEventsFromTheStream(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s.ebb("drain node-1").Exits(0)
+	s.services["nats"].Kill()
+	s.start("nats")
+	s.ebb("drain node-2").Exits(0)
+	for _, user := range append([]string{"ebb"}, wire.Roles...) {
+		js, err := jetstream.New(s.connectAs(user))
+		lab.Check(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+		defer cancel()
+		consumer, err := js.CreateConsumer(ctx, "EBB_EVENTS", jetstream.ConsumerConfig{Durable: "late", FilterSubject: "drain.complete"})
+		lab.Check(t, err)
+		for _, node := range []string{"node-1", "node-2"} {
+			msg, err := consumer.Next(jetstream.FetchContext(ctx))
+			lab.Check(t, err)
+			ending := &ebbv1.DrainEnded{}
+			lab.Check(t, proto.Unmarshal(msg.Data(), ending))
+			equal(t, "the completion that "+user+" replays", ending.Node.Name, node)
+		}
+	}
+}

@@ -1,0 +1,26 @@
+//go:build realcluster
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+)
+
+func TestTheShellExampleIsOfflineWhenItsDrainCompletes(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	scaleIn := func(args ...string) *lab.Process {
+		return lab.Start(t, t.TempDir(), append(s.login("requester"), "HOME="+t.TempDir()), lab.Source("examples/shell/scale-in"), args...)
+	}
+	s.cluster.Run(report, "n1")
+	scaleIn("request", "n9").Exits(1).Says("unknownnode")
+	scaleIn("request", "n1").Exits(0)
+	s.cluster.Finish("report")
+	s.completion()
+	equal(t, "its output", scaleIn("terminate", "n1").Exits(0).Stdout(), "terminating n1\n")
+
+	s.ebb("restore n1").Exits(0)
+	scaleIn("terminate", "n1").Says("n1 is not safe yet").Kill()
+}

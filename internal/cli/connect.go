@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/pflag"
+
+	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/service"
+)
+
+const natsUsage = "URL of the NATS server, or several with commas (default $NATS_URL, then " + nats.DefaultURL + ")"
+
+// natsFlags say how to reach NATS, and as whom. For an embedded server they say what it asks of clients.
+type natsFlags struct {
+	url, creds, user, password, passwordFile, secrets, ca, cert, key string
+	// role is the user whose password is taken from secrets, unless another is named.
+	role string
+}
+
+var natsFlagNames = []string{"nats", "creds", "user", "password", "password-file", "secrets", "tls-ca", "tls-cert", "tls-key"}
+
+func (f *natsFlags) add(flags *pflag.FlagSet, urlUsage string) {
+	flags.StringVar(&f.url, "nats", "", urlUsage)
+	flags.StringVar(&f.creds, "creds", "", "NATS credentials `FILE`")
+	f.addForServer(flags)
+}
+
+func (f *natsFlags) addForServer(flags *pflag.FlagSet) {
+	flags.StringVar(&f.user, "user", "", "NATS user")
+	flags.StringVar(&f.password, "password", "", "its password; EBB_PASSWORD keeps it out of the list of processes")
+	flags.StringVar(&f.passwordFile, "password-file", "", "`FILE` with its password")
+	flags.StringVar(&f.secrets, "secrets", "", "`DIR` with a password for each user; the embedded server makes them, and then asks for them")
+	flags.StringVar(&f.ca, "tls-ca", "", "`FILE` with the CA that has signed the other side's NATS certificate")
+	flags.StringVar(&f.cert, "tls-cert", "", "`FILE` with this side's NATS certificate")
+	flags.StringVar(&f.key, "tls-key", "", "`FILE` with its key")
+}
+
+// security is the options for a connection to a server that is not embedded. What neither a flag nor
+// an EBB_ variable says is taken from the variables of the nats command.
+func (f natsFlags) security() ([]nats.Option, error) {
+	if f.secrets != "" && f.passwordFile == "" {
+		f.user = cmp.Or(f.user, f.role)
+		f.passwordFile = filepath.Join(f.secrets, filepath.Base(f.user))
+	}
+	if f.creds+f.user+f.password+f.passwordFile == "" {
+		f.creds = os.Getenv("NATS_CREDS")
+	}
+	f.user = cmp.Or(f.user, os.Getenv("NATS_USER"))
+	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
+	password, err := f.readPassword()
+	if errors.Is(err, fs.ErrNotExist) && f.secrets != "" && f.user == natsd.OwnUser {
+		// The server has yet to start and make it. Until then the password is not taken, and readiness says so.
+		password, err = "none", nil
+	}
+	password = cmp.Or(password, os.Getenv("NATS_PASSWORD"))
+
+	var options []nats.Option
+	switch {
+	case err != nil:
+		return nil, err
+	case (f.cert == "") != (f.key == ""):
+		return nil, errors.New("--tls-cert and --tls-key go together")
+	case f.creds != "":
+		options = append(options, nats.UserCredentials(f.creds))
+	case (f.user == "") != (password == ""):
+		return nil, errors.New("--user and a password go together")
+	case f.user != "":
+		options = append(options, nats.UserInfoHandler(func() (string, string) {
+			current, _ := f.readPassword()
+			return f.user, cmp.Or(current, password)
+		}))
+	}
+	if f.ca != "" {
+		options = append(options, nats.RootCAs(f.ca))
+	}
+	if f.cert != "" {
+		options = append(options, nats.ClientCert(f.cert, f.key))
+	}
+	return options, nil
+}
+
+// readPassword lets a password count over a file, so that one can be given where the other is a default.
+func (f natsFlags) readPassword() (string, error) {
+	if f.password != "" || f.passwordFile == "" {
+		return f.password, nil
+	}
+	return natsd.ReadPassword(f.passwordFile)
+}
+
+// connect returns at once, with a connection that keeps trying for as long as it takes.
+func (s *stack) connect(name string) (*nats.Conn, error) {
+	options := []nats.Option{
+		nats.Name("ebb " + name), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectJitter(100*time.Millisecond, 100*time.Millisecond), nats.PingInterval(5 * time.Second),
+		// A message that waits out a disconnection is old news, and its sender has given up on it.
+		nats.ReconnectBufSize(-1),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !errors.Is(err, nats.ErrAuthorization) { // Readiness says that once.
+				s.log.Warn().Err(err).Msg("NATS error")
+			}
+		}),
+	}
+	address := cmp.Or(s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
+	if s.server != nil {
+		address, options = nats.DefaultURL, append(options, s.server.InProcess())
+	} else if strings.HasPrefix(address, "http") {
+		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
+	} else if security, err := s.nats.security(); err != nil {
+		return nil, exitf(exitUsage, "%v", err)
+	} else {
+		options = append(options, security...)
+	}
+	nc, err := nats.Connect(address, options...)
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
+		// The error would show the URL, and with it any password.
+		return nil, exitf(exitUsage, "the address of NATS is not a URL such as %s", nats.DefaultURL)
+	} else if err != nil {
+		return nil, exitf(exitUsage, "connect to NATS: %v", err)
+	}
+	return nc, nil
+}
+
+// disconnected says why a command's connection is down, with an exit code if trying again cannot help.
+func disconnected(nc *nats.Conn) error {
+	err := service.Unreachable(nc)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, nats.ErrAuthorization) {
+		return exitf(exitFailed, "%v", err)
+	}
+	return err
+}

@@ -1,0 +1,34 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Roles is the users for other services, each of whom may do more than the last.
+var Roles = []string{"observer", "requester", "operator"}
+
+// OpenRoles sets up the copy of the events in each role's account, where the server has those accounts.
+// The subjects by which the accounts reach each other are in natsd's accounts.conf.
+func OpenRoles(ctx context.Context, nc *nats.Conn, replicas int) error {
+	for _, role := range Roles {
+		js, err := jetstream.NewWithAPIPrefix(nc, "ebb.role."+role)
+		if err != nil {
+			return err
+		}
+		// No client may name a subject under $JS as its reply subject.
+		config := eventsConfig(&jetstream.ExternalStream{APIPrefix: "$JS.EBB.API", DeliverPrefix: "$JS.EBB.COPY." + role})
+		config.Replicas = replicas
+		if _, err = js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) && replicas != 0 {
+			_, err = js.UpdateStream(ctx, config)
+		}
+		if err != nil && !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			return fmt.Errorf("set up stream %s for the %s: %w", Events, role, err)
+		}
+	}
+	return nil
+}

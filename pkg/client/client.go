@@ -1,0 +1,102 @@
+// Package client is ebb for other Go services: request a drain, wait for its ending,
+// and check that the node is safe before switching it off.
+//
+// Every call keeps trying while NATS or ebb's coordinator is away, until its context ends.
+// It gives up at once on what trying cannot mend, such as a missing permission or a full stream.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Client is safe for concurrent use.
+type Client struct {
+	nc  *nats.Conn
+	bus *bus.Bus
+}
+
+// New returns a client on nc, once ebb has set up its streams there.
+func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
+	b, err := retry(ctx, func() (*bus.Bus, error) { return bus.Open(ctx, nc) })
+	if err != nil {
+		return nil, err
+	}
+	return &Client{nc: nc, bus: b}, nil
+}
+
+// Check says whether a drained node is safe to switch off now. Ask just before doing so:
+// a completion says how things stood when it was written. drainID may be empty.
+func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
+	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
+	if err := encodable(query); err != nil {
+		return nil, err
+	}
+	return retry(ctx, func() (*ebbv1.CheckReply, error) { return c.bus.Check(ctx, query) })
+}
+
+// Status says where drains stand, with all pages in one reply. A nil query asks for each node's latest drain.
+func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
+	if err := encodable(query); err != nil {
+		return nil, err
+	}
+	next, all := &ebbv1.StatusQuery{}, &ebbv1.StatusReply{}
+	for proto.Merge(next, query); ; {
+		page, err := retry(ctx, func() (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
+		if err != nil {
+			return nil, err
+		}
+		if page.Error != "" {
+			return nil, errors.New(page.Error)
+		}
+		next.Page, page.NextPage = page.NextPage, ""
+		if proto.Merge(all, page); next.Page == "" {
+			return all, nil
+		}
+	}
+}
+
+// encodable refuses text that is not UTF-8, which no retry would mend.
+func encodable(m proto.Message) error {
+	_, err := proto.Marshal(m)
+	return err
+}
+
+var hopeless = []error{
+	nats.ErrPermissionViolation, nats.ErrAuthorization, nats.ErrConnectionClosed, nats.ErrMaxPayload, bus.ErrFull,
+	jetstream.ErrJetStreamNotEnabled, jetstream.ErrJetStreamNotEnabledForAccount, jetstream.ErrInvalidConsumerName,
+}
+
+// final is an error that ends the trying.
+type final struct{ error }
+
+func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
+	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
+		result, err := try()
+		if end, ok := errors.AsType[final](err); ok {
+			return result, end.error
+		}
+		for _, cause := range hopeless {
+			if err == nil || errors.Is(err, cause) {
+				return result, err
+			}
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			if !errors.Is(err, ctx.Err()) {
+				err = fmt.Errorf("%w: %w", ctx.Err(), err)
+			}
+			return result, err
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// RejectedError is the answer to a request that changed nothing.
+type RejectedError struct {
+	Cause string
+}
+
+func (e *RejectedError) Error() string { return "rejected: " + e.Cause }
+
+// Drain requests drains and returns the answer, or a [*RejectedError].
+//
+// A request with no id is given one, in place. If the context ends first the request may still be
+// carried out; sent again with the same id, it changes nothing and gets the first answer.
+func (c *Client) Drain(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
+}
+
+// Cancel ends drains. It is answered as [Client.Drain] is.
+func (c *Client) Cancel(ctx context.Context, r *ebbv1.CancelRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_CANCEL)
+}
+
+// Restore has ebb lift its cordon from nodes whose drains have ended. It is answered as [Client.Drain] is.
+func (c *Client) Restore(ctx context.Context, r *ebbv1.RestoreRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESTORE)
+}
+
+// request asks for the answer rather than listen for it, since a repeat gets no second event.
+func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind ebbv1.RequestKind) (*ebbv1.Accepted, error) {
+	if *id == "" {
+		*id = rand.Text()
+	}
+	if len(*id) > wire.MaxIDBytes {
+		return nil, &RejectedError{fmt.Sprintf("the id is over %d bytes long", wire.MaxIDBytes)}
+	}
+	if err := encodable(r); err != nil {
+		return nil, err
+	}
+	sequence, err := retry(ctx, func() (uint64, error) { return c.bus.Publish(ctx, r) })
+	if err != nil {
+		return nil, err
+	}
+	return retry(ctx, func() (*ebbv1.Accepted, error) {
+		reply, err := c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: *id, AnswerOnly: true})
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("request %s is stored, but %w", *id, err)
+		case reply.AnsweredThrough < sequence:
+			return nil, fmt.Errorf("request %s is stored, and has no answer yet", *id)
+		case reply.GetRejected() != nil:
+			return nil, final{&RejectedError{reply.GetRejected().Cause}}
+		case reply.GetAccepted().GetKind() != kind:
+			return nil, final{&RejectedError{"another kind of request has had the id " + *id}}
+		default:
+			return reply.GetAccepted(), nil
+		}
+	})
+}
