@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realcluster]
+  build-tags: [realcluster, packaging]
   timeout: 10m
 linters:
   default: standard

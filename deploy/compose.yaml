@@ -28,6 +28,8 @@ x-process: &process
     test: [CMD, /ebb, ready]
     interval: 2s
     start_period: 1m
+    # Long enough for NATS to elect another server.
+    retries: 15
   logging:
     driver: json-file
     options: {max-size: 10m, max-file: "3"}

@@ -53,6 +53,11 @@ func TestKubernetesWithNothingDeployedShowsTheDrainOnTheNode(t *testing.T) {
 	ebb("restore n1").Exits(0).Says("in service")
 	wantNode(owner+"{.spec.unschedulable}", "")
 
+	// The annotation is enough for an ebb with other state.
+	ebb("drain n1").Exits(0)
+	ebb("restore n1 --data elsewhere").Exits(0)
+	wantNode(owner+"{.spec.unschedulable}", "")
+
 	// While no ebb runs, someone lifts its cordon and places their own. The annotation is still there.
 	ebb("drain n1").Exits(0)
 	k.Kubectl("uncordon", "n1")

@@ -73,6 +73,18 @@ func TestKubernetesABudgetThatSpansControllersIsSharedByThem(t *testing.T) {
 	}
 }
 
+func TestKubernetesAWideBudgetLeavesEachWorkloadACopyAndLetsUnreadyPodsGo(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.Run(web, "n1", "n1")
+	k.Run(lab.Workload{Name: "api"}, "n1", "n1", "n2", "n2")
+	k.Break("sick", true)
+	k.Kubectl("run", "sick", "--image", "none", "--labels", "app=sick", "--overrides", `{"spec": {"nodeName": "n1"}}`)
+	k.Budget("wide", "minAvailable: 1", "web", "api")
+	k.Budget("sick", "minAvailable: 1, unhealthyPodEvictionPolicy: AlwaysAllow", "sick")
+	s.ebb("drain n1 --evict-unmanaged --deadline 1m").Exits(0)
+	s.wantStops("web", 1, 1)
+}
+
 func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1")
@@ -82,7 +94,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	k.Budget("two", "maxUnavailable: 1", "twice")
 
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "default/web keeps 1 of 1 healthy, so it can never spare one", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
+	s.statusSays("n1", "default/web wants 1 of 1 healthy, so it can never spare", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
 	s.ebb("drain n1 --deadline 1s").Exits(1).Says("the deadline passed with 2 allocs left")
 	drain.Exits(1)
 	equal(t, "what was asked of pods", podRequests(k), nil)
@@ -155,8 +167,13 @@ func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 		t.Errorf("the eviction has no grace period: %s", r[len(r)-1].RequestObject)
 	}
 
+	s.ebb("check n1").Exits(1).Says("it runs default/web")
+
+	// A request for the whole node widens a drain of a part, which a finalizer holds open.
 	k.Break("web", true)
-	s.ebb("drain n1 --detach").Exits(0)
+	k.RunPod(lab.Workload{Name: "held"}, "held", "n1", func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} })
+	s.ebb("drain n1 --detach --pod-selector app=held --evict-unmanaged").Exits(0)
+	s.ebb("drain n1 --detach").Exits(0).Says("keeps what was asked for earlier: evict_unmanaged")
 	s.statusSays("n1", `ebb.max-parallel is "lots", which is not a count; using 1`, "needs 2 healthy to spare one, has 1")
 }
 
@@ -230,6 +247,7 @@ func TestKubernetesCompletionWaitsForFinalizersAndVolumes(t *testing.T) {
 			d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
 		}
 	}
+	withVolume("unrelated")
 	k.RunEdited(shipper, withVolume("logs"))
 	k.RunEdited(lab.Workload{Name: "db"}, withVolume("data"), "n1")
 	pod := strings.TrimSpace(k.Kubectl("get", "pods", "-l", "app=db", "-o", "name"))

@@ -56,8 +56,7 @@ func TestNomadTokensThatWouldHideAllocsAreRefused(t *testing.T) {
 		nomad.Token("narrow", nodes+`namespace "default" { policy = "write" }`): `in namespace "*"`,
 		nomad.Token("nodeless", `namespace "*" { policy = "write" }`):           "lacks node:write",
 	} {
-		drain := lab.NewEbb(t).RunWith(append(nomad.Env, "NOMAD_TOKEN="+token), "drain", "--cluster", "nomad", "n1").Says(says)
-		drain.Kill()
+		drain := lab.NewEbb(t).RunWith(append(nomad.Env, "NOMAD_TOKEN="+token), "drain", "--cluster", "nomad", "n1").Exits(1).Says(says)
 		if token != "" && strings.Contains(drain.Stderr(), token) {
 			t.Errorf("the token is shown: %s", drain.Stderr())
 		}

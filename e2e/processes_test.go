@@ -174,7 +174,8 @@ func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing
 func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 	t.Parallel()
 	e := lab.NewEbb(t)
-	first := e.Run("drain", "--cluster", "sim", "--sim-start-delay", "1h", "node-1").Says("node-1: draining")
+	first := e.Run("drain", "--cluster", "sim", "--sim-start-delay", "1h", "node-1", "--stop-batch").Says("node-1: draining")
 	first.Signal(syscall.SIGINT).Exits(3).Says("the drain is suspended")
-	e.Run("drain", "--cluster", "sim", "--sim-start-delay", "20ms", "node-1").Exits(0).Says("already scheduled", "node-1: complete")
+	e.Run("drain", "--cluster", "sim", "node-1").Exits(2).Says("has --stop-batch; give that again")
+	e.Run("drain", "--cluster", "sim", "--sim-start-delay", "20ms", "node-1", "--stop-batch").Exits(0).Says("already scheduled", "node-1: complete")
 }

@@ -97,11 +97,13 @@ func (c *client) release(ctx context.Context, r request, done string) error {
 			drains[d.Node.Id] = d
 		}
 		i := slices.IndexFunc(answer.Nodes, restoring)
-		if i < 0 {
+		problem := "lifting the cordon"
+		if i >= 0 {
+			waiting := drains[answer.Nodes[i].Node.Id]
+			problem = waiting.Node.Name + ": " + waiting.Blockers[0].Message
+		} else if reply.Restoring == 0 || !slices.ContainsFunc(answer.Nodes, func(node *ebbv1.AcceptedNode) bool { return node.DrainId == "" }) {
 			break
 		}
-		waiting := drains[answer.Nodes[i].Node.Id]
-		problem := waiting.Node.Name + ": " + waiting.Blockers[0].Message
 		if time.Since(start) >= quietTime {
 			c.wait(problem)
 		}

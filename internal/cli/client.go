@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/health"
 	"github.com/ebb/ebb/internal/relay"
 	"github.com/ebb/ebb/internal/service"
@@ -61,6 +62,8 @@ func (c *client) awaitCluster(ctx context.Context) error {
 		switch err := c.stack.board.Problem(string(bridgeProcess)); {
 		case errors.Is(err, relay.ErrOtherCluster):
 			return exitf(exitUsage, "%v", err)
+		case errors.Is(err, cluster.ErrRefused):
+			return exitf(exitFailed, "%v", err)
 		case errors.Is(err, relay.ErrLacks):
 			return nil // The answer to the request names it.
 		case errors.Is(err, health.ErrStarting) || errors.Is(err, service.ErrCatchingUp):

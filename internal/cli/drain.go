@@ -68,7 +68,8 @@ the drain, and the same command resumes it.`,
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
 	flags.BoolVar(&f.force, "force", false, "")
-	flags.Lookup("force").Hidden = true
+	flags.Bool("disable-eviction", false, "")
+	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	f.add(cmd, 0, "stop following after this long")
 	return cmd
@@ -80,6 +81,8 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	case f.force:
 		return nil, exitf(exitUsage, "--force means opposite things in Nomad and kubectl. For Nomad's, which stops everything at once, use --now; "+
 			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
+	case cmd.Flags().Changed("disable-eviction"):
+		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
 	case f.concurrency < 1:
 		return nil, exitf(exitUsage, "--concurrency must be at least 1")
 	case f.detach && f.kind != "":

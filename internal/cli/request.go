@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -74,6 +75,9 @@ func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) erro
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
 		case slices.ContainsFunc(r.Nodes, named):
+			if risks := drain.Unasked(d.Risks, r); len(risks) > 0 {
+				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, drain.FlagName(risks[0]))
+			}
 		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
 			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
 		default:

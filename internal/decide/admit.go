@@ -86,7 +86,7 @@ func (c *Coordinator) start(d *ebbv1.Drain) bool {
 		return false
 	}
 	if node.Down {
-		c.end(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node is down")
+		c.end(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node is down, so nothing on it can be seen to exit; ebb has left it as it is")
 		return true
 	}
 	if hold == nil {

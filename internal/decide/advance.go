@@ -40,6 +40,9 @@ func (c *Coordinator) advanceDirty() {
 func (c *Coordinator) begin(d *ebbv1.Drain) {
 	if c.adopt(d) {
 		d.Node = nodeRef(c.View.Node(d.Node.Id))
+		if !d.Repeat {
+			d.IdleVolumes = c.View.Node(d.Node.Id).DetachingVolumes
+		}
 		d.Phase, d.Stage = ebbv1.Phase_PHASE_DRAINING, ebbv1.Stage_STAGE_WORK
 		c.progress(d)
 	}
@@ -112,7 +115,11 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	if len(c.Awaited(d))+len(c.AwaitedVolumes(d)) > 0 {
 		c.clearStep(hold)
 	} else if c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY) {
-		c.end(d, ebbv1.EndReason_END_REASON_EMPTY, "the node is empty")
+		message := "the node is empty"
+		if d.PodSelector != "" {
+			message = "the node has no pod that matches " + d.PodSelector
+		}
+		c.end(d, ebbv1.EndReason_END_REASON_EMPTY, message)
 	}
 }
 

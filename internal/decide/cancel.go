@@ -86,7 +86,7 @@ func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) e
 		if drain.Open(c.Log.Drain(node.Id)) {
 			return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
 		}
-		if node.Cordoned && (!hold.GetOwned() || drain.Lifted(hold, node)) {
+		if node.Cordoned && !node.OwnCordon && (!hold.GetOwned() || drain.Lifted(hold, node)) {
 			return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; lift this one in the cluster", node.Name)
 		}
 		if node.ClusterDraining {
@@ -95,6 +95,10 @@ func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) e
 	}
 	for _, node := range nodes {
 		hold, drainID := c.Log.Hold(node.Id), c.Log.Drain(node.Id).GetId()
+		if node.OwnCordon && !hold.GetOwned() {
+			// An ebb with other state placed it.
+			hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
+		}
 		if !hold.GetOwned() {
 			answer.Warnings = append(answer.Warnings, node.Name+" is in service already")
 		} else if !drain.Releasing(hold) {

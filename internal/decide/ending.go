@@ -81,7 +81,7 @@ func (c *Coordinator) account(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 			ending.Remaining = append(ending.Remaining, c.Ref(a))
 		}
 	}
-	ending.AttachedVolumes = c.View.Node(d.Node.Id).GetDetachingVolumes()
+	ending.AttachedVolumes = c.Detaching(d)
 	var short []string
 	for _, s := range c.Shortfalls(d) {
 		short = append(short, s.Job.Id)

@@ -124,12 +124,16 @@ func (c *Coordinator) nodesDue(r Report) bool {
 			continue
 		}
 		c.dirtyNodes.Add(nodeID)
-		if d.ForcedAt == nil && d.Phase != ebbv1.Phase_PHASE_SETTLING && c.Reached(d.Deadline) {
+		if c.atDeadline(d) {
 			c.deadlineReached(d)
 			c.out.checkpoint()
 		}
 	}
 	return true
+}
+
+func (c *Coordinator) atDeadline(d *ebbv1.Drain) bool {
+	return c.Reached(d.DueAt) && d.ForcedAt == nil && d.Phase != ebbv1.Phase_PHASE_SETTLING && c.Reached(d.Deadline)
 }
 
 func (c *Coordinator) deadlineReached(d *ebbv1.Drain) {

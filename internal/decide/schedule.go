@@ -28,23 +28,30 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 		answer.Warnings = append(answer.Warnings, "left out: "+err.Error())
 	}
 	for _, node := range nodes {
-		if d := c.Log.Drain(node.Id); drain.Open(d) && len(d.Requests) >= drain.MaxRequests && !lists(d, ref.Id) {
+		switch d := c.Log.Drain(node.Id); {
+		case !drain.Open(d) || lists(d, ref.Id):
+		case len(d.Requests) >= drain.MaxRequests:
 			return fmt.Errorf("the drain of %s has been joined by %d requests, which is the limit", node.Name, len(d.Requests))
+		case !r.Update && d.PodSelector != "" && r.GetPodSelector() != "" && r.GetPodSelector() != d.PodSelector:
+			return fmt.Errorf("%s has a drain of the pods that match %s; wait for it, or say update", node.Name, d.PodSelector)
 		}
 	}
 
 	for position, node := range nodes {
 		d := c.Log.Drain(node.Id)
+		if drain.Started(d) && !lists(d, ref.Id) {
+			c.endIfOver(d, r)
+		}
 		if !drain.Open(d) {
 			d = c.newDrain(node, r, ref, position)
 		} else if !lists(d, ref.Id) {
+			if risks := drain.Unasked(c.Risks(d), r); len(risks) > 0 {
+				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
+			}
 			if ignored := c.join(d, r, ref); len(ignored) > 0 {
 				answer.Warnings = append(answer.Warnings,
-					fmt.Sprintf("%s already has a drain, so without update this does not count: %s", node.Name, strings.Join(ignored, ", ")))
+					fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node.Name, strings.Join(ignored, ", ")))
 			}
-		}
-		if r.PodSelector == nil && d.PodSelector != "" {
-			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s moves only pods that match %s", node.Name, d.PodSelector))
 		}
 		if drain.Urgent(d) {
 			c.urgent.Add(node.Id)
@@ -57,6 +64,17 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 	return nil
 }
 
+// endIfOver ends a drain whose ending is only waiting for a watcher's word, so that a new request does not share it.
+func (c *Coordinator) endIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	switch change := c.Change(d.Node.Id); {
+	case !c.View.Fresh(c.Now):
+	case change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED:
+		c.nodeChanged(d.Node.Id, change)
+	case !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && c.atDeadline(d):
+		c.deadlineReached(d)
+	}
+}
+
 func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, position int) *ebbv1.Drain {
 	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", c.out.serial(), node.Id))
 	d := &ebbv1.Drain{
@@ -65,7 +83,8 @@ func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebb
 		Notice: c.out.serial(),
 	}
 	if c.Log.Hold(node.Id) != nil {
-		d.ShortJobIds = c.Log.Drain(node.Id).GetShortJobIds()
+		last := c.Log.Drain(node.Id)
+		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
 	}
 	c.SetTerms(d, r)
 	c.saveDrain(d)

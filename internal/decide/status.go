@@ -34,6 +34,9 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 	} else if q.Page == "" && answer != nil {
 		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: answer.GetRejected()}
 	}
+	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
+		reply.Restoring = c.restoring(q.Node)
+	}
 	size := 0
 	for _, d := range drains {
 		if d.Node.Id < q.Page || q.OpenOnly && !drain.Open(d) || q.RequestId != "" && !lists(d, q.RequestId) {
@@ -47,6 +50,20 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 		reply.Drains = append(reply.Drains, status)
 	}
 	return reply
+}
+
+func (c *Coordinator) restoring(name string) (n uint32) {
+	nodeIDs := c.Log.HeldNodes()
+	if name != "" {
+		node, _ := c.View.Resolve(name)
+		nodeIDs = []string{node.GetId()}
+	}
+	for _, nodeID := range nodeIDs {
+		if drain.Releasing(c.Log.Hold(nodeID)) {
+			n++
+		}
+	}
+	return n
 }
 
 func (c *Coordinator) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
@@ -76,7 +93,7 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		DrainId: d.Id, Node: d.Node, Phase: d.Phase, Requests: d.Requests,
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
 		Forced: d.ForcedAt != nil, Blockers: c.blockers(d), Ending: d.Ending, Revoked: d.Revoked,
-		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold),
+		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold), Risks: c.Risks(d),
 		NoticePending: c.View.Has(ebbv1.Feature_FEATURE_NOTICES) && c.View.Result(d.Notice) == nil,
 	}
 	for _, departures := range drain.ByJob(d.Departures) {

@@ -119,6 +119,12 @@ func (w World) allocBlockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 		}
 	}
 	slices.SortStableFunc(blockers, hopelessFirst)
+	// One budget can hold many jobs.
+	said := map[string]bool{}
+	blockers = slices.DeleteFunc(blockers, func(b *ebbv1.Blocker) bool {
+		defer func() { said[b.Message] = true }()
+		return said[b.Message]
+	})
 	if len(later) > 0 {
 		slices.Sort(now)
 		slices.Sort(later)
@@ -170,7 +176,7 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 		blocker.WaitingHelps = false
 		return w.naming(blocker, allocs[0])
 	case len(allocs[0].BudgetIds) > 0:
-		return w.sharedBlocker(allocs[0].BudgetIds[0], since)
+		return w.sharedBlocker(allocs[0].BudgetIds[0], job, since)
 	default:
 		return w.budgetBlocker(job, since)
 	}

@@ -23,7 +23,7 @@ const (
 	Healthy
 	// Leaving copies are being stopped.
 	Leaving
-	// Lost copies are on a dead node, or have vanished.
+	// Lost copies are on a dead node, or have vanished, or were stopped long ago and will not go.
 	Lost
 )
 
@@ -32,6 +32,8 @@ func (w World) Standing(a *ebbv1.Alloc) Standing {
 	node := w.View.Node(a.NodeId)
 	switch {
 	case node == nil || node.Down || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED:
+		return Lost
+	case a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && w.Now.After(w.GraceEnd(a).Add(exitMargin)):
 		return Lost
 	case a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
 		return Leaving

@@ -37,6 +37,33 @@ var waivers = []struct {
 	{ebbv1.GuardKind_GUARD_KIND_PROTECTED, "evict_protected", func(r *ebbv1.DrainRequest) *bool { return r.EvictProtected }},
 }
 
+// Risks is the fields of a request by which d may do harm that a plain request could not.
+func (w World) Risks(d *ebbv1.Drain) (fields []string) {
+	for _, waiver := range waivers {
+		if slices.Contains(d.Waived, waiver.kind) {
+			fields = append(fields, waiver.field)
+		}
+	}
+	if d.StopBatch {
+		fields = append(fields, "stop_batch")
+	}
+	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && w.View.Head.GetDefaultOnDeadline() != d.OnDeadline {
+		fields = append(fields, forceField)
+	}
+	return fields
+}
+
+const forceField = "on_deadline force"
+
+// Unasked is those of a drain's risks that a request says nothing about.
+func Unasked(risks []string, r *ebbv1.DrainRequest) []string {
+	said := map[string]bool{"stop_batch": r.StopBatch != nil, forceField: r.Now || r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED}
+	for _, waiver := range waivers {
+		said[waiver.field] = waiver.of(r) != nil
+	}
+	return slices.DeleteFunc(slices.Clone(risks), func(field string) bool { return said[field] })
+}
+
 // Guards is what keeps d from stopping an alloc. Force overrules budgets, and not these.
 func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
 	if Going(a) {

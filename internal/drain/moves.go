@@ -71,13 +71,31 @@ func (j *Judge) Grant(a *ebbv1.Alloc) bool {
 		return false
 	}
 	budgets, standing := j.budgetsOf(a), j.world.Standing(a)
-	if verdict == StopWithinBudget && (a.Obstacle != "" || len(budgets) > 0 && !budgets[0].Allows(standing)) {
+	if verdict == StopWithinBudget && !allow(budgets, a, standing) {
 		return false
 	}
 	for _, budget := range budgets {
 		budget.Spend(standing)
 	}
 	return true
+}
+
+func allow(budgets []*Budget, a *ebbv1.Alloc, standing Standing) bool {
+	switch {
+	case a.Obstacle != "":
+		return false
+	case len(budgets) == 0:
+		return true
+	case a.Expendable && standing == Unproven:
+		return budgets[0].Allows(Bad)
+	default:
+		return budgets[0].Allows(standing) && (standing != Healthy || !lastCopy(budgets[0], budgets[len(budgets)-1]))
+	}
+}
+
+// lastCopy reports whether a budget over several jobs would let one of them have none healthy, which it was hardly meant to.
+func lastCopy(ruling, job *Budget) bool {
+	return job.Shared == nil && job.Count > 1 && ruling.Count > job.Count && job.Healthy <= 1
 }
 
 // Choose grants what it can of candidates. Forced stops are counted first, since they

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"slices"
 	"time"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -99,7 +100,12 @@ func (w World) AwaitedVolumes(d *ebbv1.Drain) []string {
 	if !w.Now.Before(detachEnd(d)) {
 		return nil
 	}
-	return w.View.Node(d.Node.Id).GetDetachingVolumes()
+	return w.Detaching(d)
+}
+
+// Detaching is the volumes of allocs that have left d's node, which are still attached to it.
+func (w World) Detaching(d *ebbv1.Drain) []string {
+	return slices.DeleteFunc(slices.Clone(w.View.Node(d.Node.Id).GetDetachingVolumes()), func(v string) bool { return slices.Contains(d.IdleVolumes, v) })
 }
 
 // ByJob groups departures by job, in the order in which the jobs first appear.

@@ -31,26 +31,36 @@ func (w World) budgetBlocker(job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv
 }
 
 // sharedBlocker says why one of the cluster's own budgets allows no stop.
-func (w World) sharedBlocker(id string, since *timestamppb.Timestamp) *ebbv1.Blocker {
+func (w World) sharedBlocker(id string, job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	b := w.SharedBudget(id, w.Log.InFlight)
 	blocker, needed := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, b.Shared.Name), b.Floor()+1
+	own := w.Budget(job.Id, w.Log.InFlight)
+	// The cluster may be counting only the copies that exist.
+	wanted := 0
+	for _, copies := range GroupBy(w.View.OfBudget(id), (*ebbv1.Alloc).GetJobId) {
+		wanted += int(w.View.Job(copies[0].JobId).Count)
+	}
+	count := max(b.Count, wanted)
 	switch {
 	case b.Shared.Problem != "":
 		blocker.Message += " allows no stop: " + b.Shared.Problem
 		blocker.WaitingHelps = false
 		return blocker
-	case needed > b.Count:
-		blocker.Message += fmt.Sprintf(" keeps %d of %d healthy, so it can never spare one; add a copy, loosen it, or force", b.Floor(), b.Count)
+	case needed > count:
+		blocker.Message += fmt.Sprintf(" wants %d of %d healthy, so it can never spare a healthy one; add a copy, loosen it, or force", b.Floor(), count)
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
 	case b.Healthy < needed:
 		blocker.Message += fmt.Sprintf(" needs %d healthy to spare one, has %d", needed, b.Healthy)
 	case !b.Shared.Open:
 		blocker.Message += " has no room by the cluster's own count"
+	case lastCopy(&b, &own):
+		blocker.Message = job.Name + " keeps its last healthy copy"
+		return w.explainShortage(blocker, w.View.OfJob(job.Id), own.Count, own.Healthy, 2)
 	default:
 		blocker.Message += fmt.Sprintf(" lets %d go at a time", b.MaxParallel)
 	}
-	return w.explainShortage(blocker, w.View.OfBudget(id), b.Count, b.Healthy, needed)
+	return w.explainShortage(blocker, w.View.OfBudget(id), count, b.Healthy, needed)
 }
 
 // replacementBlocker says why a drain that has emptied its node is still settling.
@@ -99,6 +109,8 @@ func (w World) conditionWords(a *ebbv1.Alloc) string {
 	node := w.View.Node(a.NodeId)
 	var condition string
 	switch standing := w.Standing(a); {
+	case standing == Lost && a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
+		condition = cmp.Or(a.Obstacle, "is long overdue to exit")
 	case standing == Lost:
 		condition = "is lost"
 	case standing == Leaving || w.Log.InFlight(a.Id):

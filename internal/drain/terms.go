@@ -39,6 +39,10 @@ func (w World) SetTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 
 // JoinTerms applies a request to the drain that it joins, and returns the fields that did not count.
 func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
+	// Whoever asks for the whole node must not be told "complete" of a part.
+	if r.GetPodSelector() == "" {
+		d.PodSelector = ""
+	}
 	if r.Update {
 		w.updateTerms(d, r)
 		return nil
@@ -67,7 +71,7 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 	if r.GracePeriod != nil && !proto.Equal(r.GracePeriod, d.GracePeriod) {
 		ignored = append(ignored, "grace_period")
 	}
-	if r.PodSelector != nil && r.GetPodSelector() != d.PodSelector {
+	if r.GetPodSelector() != d.PodSelector {
 		ignored = append(ignored, "pod_selector")
 	}
 	return ignored

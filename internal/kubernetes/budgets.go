@@ -14,6 +14,7 @@ type budget struct {
 	namespace, name string
 	selector        labels.Selector
 	record          *ebbv1.Budget
+	letsUnreadyGo   bool
 }
 
 func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
@@ -30,13 +31,16 @@ func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
 		Open: current && b.Status.DisruptionsAllowed > 0,
 	}
 	switch failed := meta.FindStatusCondition(b.Status.Conditions, policyv1.DisruptionAllowedCondition); {
+	case failed != nil && failed.Reason == policyv1.SyncFailedReason:
+		record.Problem = "Kubernetes cannot work it out: " + failed.Message
 	case !current:
 		// Its counts are old or unset, and must not pass for a budget that can never open.
 		record.Count = max(record.Count, record.MinHealthy+1)
-	case failed != nil && failed.Reason == policyv1.SyncFailedReason:
-		record.Problem = "Kubernetes cannot work it out: " + failed.Message
+	case b.Spec.MinAvailable == nil && b.Spec.MaxUnavailable == nil:
+		record.Problem = "it has neither minAvailable nor maxUnavailable"
 	case record.Count == 0 && b.Status.CurrentHealthy > 0:
 		record.Problem = "its pods have no controller with a count, so it has to be a whole number of minAvailable"
 	}
-	return &budget{namespace: b.Namespace, name: b.Name, selector: selector, record: record}
+	policy := b.Spec.UnhealthyPodEvictionPolicy
+	return &budget{namespace: b.Namespace, name: b.Name, selector: selector, record: record, letsUnreadyGo: policy != nil && *policy == policyv1.AlwaysAllow}
 }

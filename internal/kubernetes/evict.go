@@ -53,11 +53,16 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
 	err := d.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
 		Body(eviction).MaxRetries(0).Do(ctx).Error()
-	if err == nil || !stop.Forced || apierrors.IsNotFound(err) {
+	if !stop.Forced || !apierrors.IsTooManyRequests(err) && !underSeveralBudgets(err) {
 		return d.explainEviction(a, "evict it", err)
 	}
 	d.limiter.Reserve()
 	return d.explainEviction(a, "delete it", d.core.Pods(namespace).Delete(ctx, name, options))
+}
+
+// underSeveralBudgets goes by the message, since the answer is a 500 with no reason.
+func underSeveralBudgets(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "more than one PodDisruptionBudget")
 }
 
 // explainEviction tells the server's answers apart, and says what is worth trying again, and when.
@@ -70,12 +75,15 @@ func (d *Driver) explainEviction(a *ebbv1.Alloc, action string, err error) error
 		return errGone
 	case apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID"):
 		return errReplaced
-	case byBudget && a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
-		return cluster.Because(fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause.Message),
-			cluster.ErrHeld, cluster.ErrRefused)
+	case byBudget && a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY:
+		held := fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause.Message)
+		if a.State == ebbv1.AllocState_ALLOC_STATE_BAD {
+			return cluster.Because(held, cluster.ErrHeld, cluster.ErrRefused)
+		}
+		return cluster.Because(held, cluster.ErrHeld)
 	case byBudget:
 		return cluster.Because(fmt.Errorf("its budget has no room (%s)", cause.Message), cluster.ErrHeld)
-	case strings.Contains(err.Error(), "more than one PodDisruptionBudget"):
+	case underSeveralBudgets(err):
 		return cluster.Because(errors.New("it is under several PodDisruptionBudgets, and "+twoBudgets), cluster.ErrHeld, cluster.ErrRefused)
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return cluster.Because(errors.New("its namespace is being deleted, and Kubernetes will stop it"), cluster.ErrHeld)

@@ -45,7 +45,7 @@ func driverFor(t *testing.T, uid string, code int, status string) (d *Driver, ev
 	return d, evictions
 }
 
-var stopWeb = cluster.Stop{Alloc: &ebbv1.Alloc{Id: "u1", Name: "default/web", BudgetIds: []string{"b"}}}
+var stopWeb = cluster.Stop{Alloc: &ebbv1.Alloc{Id: "u1", Name: "default/web", State: ebbv1.AllocState_ALLOC_STATE_HEALTHY, BudgetIds: []string{"b"}}}
 
 func TestEachAnswerToAnEvictionIsToldApartAndNoneIsRetriedWithinTheCall(t *testing.T) {
 	for _, c := range []struct {

@@ -143,7 +143,7 @@ func (m *model) putBudget(b *budget, gone bool) {
 	put(m.budgets, id, b, gone)
 	m.budgetsIn.set(b.namespace, id, !gone)
 	m.dirtyBudgets.Add(id)
-	if old == nil || gone || !sameSelector(old.selector, b.selector) {
+	if old == nil || gone || old.letsUnreadyGo != b.letsUnreadyGo || !sameSelector(old.selector, b.selector) {
 		m.touchPods(m.podsIn[b.namespace])
 	}
 }

@@ -19,7 +19,7 @@ const cordonKey = "ebb.cordon"
 func cutNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels,
-		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n),
+		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n), OwnCordon: ownsCordon(n),
 	}
 	for _, c := range n.Status.Conditions {
 		record.Conditions = append(record.Conditions, &ebbv1.Condition{Type: string(c.Type), Status: string(c.Status), Since: timestamppb.New(c.LastTransitionTime.Time)})

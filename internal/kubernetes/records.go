@@ -86,7 +86,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	node := m.nodes[p.node]
 	a := &ebbv1.Alloc{
 		Id: p.uid, Name: p.namespace + "/" + p.name, NodeId: node.Id, JobId: m.jobOf[p.uid],
-		State: p.state, Guards: p.guards, Grace: durationpb.New(p.grace),
+		State: p.state, Guards: p.guards, Grace: durationpb.New(p.grace), Expendable: p.pending,
 	}
 	if node.Cordoned {
 		a.Labels = p.labels
@@ -104,6 +104,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	for _, id := range m.budgetsIn[p.namespace].Sorted() {
 		if b := m.budgets[id]; b.selector.Matches(labels.Set(p.labels)) {
 			a.BudgetIds, names = append(a.BudgetIds, id), append(names, b.name)
+			a.Expendable = a.Expendable || b.letsUnreadyGo && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
 		}
 	}
 	slices.Sort(names)

@@ -50,7 +50,7 @@ func (s *session) change(edit func()) {
 func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 	lacks, err := d.lacking(ctx, toRead)
 	if err == nil && lacks != "" {
-		err = errors.New(lacks)
+		err = cluster.Because(errors.New(lacks), cluster.ErrRefused)
 	}
 	if err == nil {
 		lacks, err = d.review(ctx)

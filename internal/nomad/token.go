@@ -52,7 +52,7 @@ func (d *Driver) checkToken(ctx context.Context) error {
 		return err
 	}
 	if lacks := lacking(policies); len(lacks) > 0 {
-		return fmt.Errorf("the token for Nomad at %s lacks %s", d.address, strings.Join(lacks, "; "))
+		return cluster.Because(fmt.Errorf("the token for Nomad at %s lacks %s", d.address, strings.Join(lacks, "; ")), cluster.ErrRefused)
 	}
 	return nil
 }

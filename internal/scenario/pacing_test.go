@@ -280,3 +280,13 @@ func TestAServiceWaitsOnlyForBatchWorkThatAsksToGoFirst(t *testing.T) {
 	r.awaitComplete("n1")
 	r.wantCalls("0s cordon n1", "1m0s stop store n1")
 }
+
+func TestACopyThatNeverExitsElsewhereDoesNotHoldABadOneForEver(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	ids := r.run(sim.Job{Name: "web", StopDelay: time.Hour, Grace: 30 * time.Second}, "n1", "n2", "n3")
+	r.Migrate(ids[1])
+	r.SetHealth(ids[0], bad)
+	r.drain("n1")
+	r.pass(2 * time.Minute)
+	r.wantCalls("0s cordon n1", "1m0.9s stop web n1")
+}

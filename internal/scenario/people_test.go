@@ -171,3 +171,16 @@ func TestACancelDoesNotTakeBackAnEarlierCompletion(t *testing.T) {
 	r.wantText(last[*ebbv1.Accepted](r).Warnings[0], "an earlier drain completed")
 	r.equal("cordoned", r.witness.cordoned["n1"], true)
 }
+
+func TestANewRequestDoesNotShareAnEndingThatIsOverdue(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "report", Class: batch, RunTime: time.Minute}, "n1")
+	r.drain("n1")
+	r.crash(nodewatcher)
+	r.Cordon("n1", false)
+	r.pass(time.Second)
+	r.drain("n1")
+	r.equal("the first ending", last[*ebbv1.DrainEnded](r).Reason, ebbv1.EndReason_END_REASON_UNCORDONED)
+	r.start(nodewatcher)
+	r.awaitComplete("n1")
+}

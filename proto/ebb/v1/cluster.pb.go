@@ -225,8 +225,10 @@ type Node struct {
 	Conditions    []*Condition      `protobuf:"bytes,10,rep,name=conditions,proto3" json:"conditions,omitempty"`
 	// Volumes that are still attached to it, though no alloc on it uses them.
 	DetachingVolumes []string `protobuf:"bytes,11,rep,name=detaching_volumes,json=detachingVolumes,proto3" json:"detaching_volumes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The cluster records who placed the cordon, and it was ebb.
+	OwnCordon     bool `protobuf:"varint,12,opt,name=own_cordon,json=ownCordon,proto3" json:"own_cordon,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -334,6 +336,13 @@ func (x *Node) GetDetachingVolumes() []string {
 		return x.DetachingVolumes
 	}
 	return nil
+}
+
+func (x *Node) GetOwnCordon() bool {
+	if x != nil {
+		return x.OwnCordon
+	}
+	return false
 }
 
 // Condition is something that the cluster says of a node's state.
@@ -660,7 +669,9 @@ type Alloc struct {
 	// The longest that it may take to exit, if that is not its job's.
 	Grace *durationpb.Duration `protobuf:"bytes,12,opt,name=grace,proto3" json:"grace,omitempty"`
 	// Needed only while its node is cordoned.
-	Labels        map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// It is not ready, and the cluster lets it go whatever its budget says.
+	Expendable    bool `protobuf:"varint,14,opt,name=expendable,proto3" json:"expendable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -786,6 +797,13 @@ func (x *Alloc) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *Alloc) GetExpendable() bool {
+	if x != nil {
+		return x.Expendable
+	}
+	return false
+}
+
 // Guard is something that would be lost with an alloc.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -844,7 +862,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x03\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -860,7 +878,9 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"conditions\x18\n" +
 	" \x03(\v2\x11.ebb.v1.ConditionR\n" +
 	"conditions\x12+\n" +
-	"\x11detaching_volumes\x18\v \x03(\tR\x10detachingVolumes\x1a9\n" +
+	"\x11detaching_volumes\x18\v \x03(\tR\x10detachingVolumes\x12\x1d\n" +
+	"\n" +
+	"own_cordon\x18\f \x01(\bR\townCordon\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
@@ -890,7 +910,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"minHealthy\x12\x12\n" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion\"\xec\x03\n" +
+	"\aversion\x18\a \x01(\tR\aversion\"\x8c\x04\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -906,7 +926,10 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	" \x03(\v2\r.ebb.v1.GuardR\x06guards\x12\x1a\n" +
 	"\bobstacle\x18\v \x01(\tR\bobstacle\x12/\n" +
 	"\x05grace\x18\f \x01(\v2\x19.google.protobuf.DurationR\x05grace\x121\n" +
-	"\x06labels\x18\r \x03(\v2\x19.ebb.v1.Alloc.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\r \x03(\v2\x19.ebb.v1.Alloc.LabelsEntryR\x06labels\x12\x1e\n" +
+	"\n" +
+	"expendable\x18\x0e \x01(\bR\n" +
+	"expendable\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +

@@ -117,6 +117,7 @@ type DrainRequest struct {
 	// The time that each pod is given to exit, in place of its own. Kubernetes only.
 	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
 	// A label selector. Pods that do not match stay, and are listed as exempt. Kubernetes only.
+	// A request that has none widens the drain that it joins to every pod.
 	PodSelector   *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -127,8 +127,10 @@ type StatusReply struct {
 	BridgeLacks string `protobuf:"bytes,7,opt,name=bridge_lacks,json=bridgeLacks,proto3" json:"bridge_lacks,omitempty"`
 	// Every request has been answered whose publish acknowledgement has this sequence or a lower one.
 	AnsweredThrough uint64 `protobuf:"varint,8,opt,name=answered_through,json=answeredThrough,proto3" json:"answered_through,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many of the nodes asked about have a cordon that ebb is lifting, whether or not they have a drain.
+	Restoring     uint32 `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusReply) Reset() {
@@ -228,6 +230,13 @@ func (x *StatusReply) GetAnsweredThrough() uint64 {
 	return 0
 }
 
+func (x *StatusReply) GetRestoring() uint32 {
+	if x != nil {
+		return x.Restoring
+	}
+	return 0
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -270,6 +279,8 @@ type DrainStatus struct {
 	Revoked bool `protobuf:"varint,16,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	// The bridge has yet to show in the cluster where the drain stands.
 	NoticePending bool `protobuf:"varint,17,opt,name=notice_pending,json=noticePending,proto3" json:"notice_pending,omitempty"`
+	// The fields of its requests by which it may do harm that a plain request could not.
+	Risks         []string `protobuf:"bytes,18,rep,name=risks,proto3" json:"risks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -421,6 +432,13 @@ func (x *DrainStatus) GetNoticePending() bool {
 		return x.NoticePending
 	}
 	return false
+}
+
+func (x *DrainStatus) GetRisks() []string {
+	if x != nil {
+		return x.Risks
+	}
+	return nil
 }
 
 // JobProgress is one job's part in a drain.
@@ -669,7 +687,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xcc\x02\n" +
+	"answerOnly\"\xea\x02\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -678,8 +696,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\baccepted\x18\x05 \x01(\v2\x10.ebb.v1.AcceptedH\x00R\baccepted\x12.\n" +
 	"\brejected\x18\x06 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejected\x12!\n" +
 	"\fbridge_lacks\x18\a \x01(\tR\vbridgeLacks\x12)\n" +
-	"\x10answered_through\x18\b \x01(\x04R\x0fansweredThroughB\b\n" +
-	"\x06answer\"\xba\x05\n" +
+	"\x10answered_through\x18\b \x01(\x04R\x0fansweredThrough\x12\x1c\n" +
+	"\trestoring\x18\t \x01(\rR\trestoringB\b\n" +
+	"\x06answer\"\xd0\x05\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -700,7 +719,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\bcordoned\x18\x0e \x01(\bR\bcordoned\x12\x1c\n" +
 	"\trestoring\x18\x0f \x01(\bR\trestoring\x12\x18\n" +
 	"\arevoked\x18\x10 \x01(\bR\arevoked\x12%\n" +
-	"\x0enotice_pending\x18\x11 \x01(\bR\rnoticePending\"\xad\x01\n" +
+	"\x0enotice_pending\x18\x11 \x01(\bR\rnoticePending\x12\x14\n" +
+	"\x05risks\x18\x12 \x03(\tR\x05risks\"\xad\x01\n" +
 	"\vJobProgress\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12\x16\n" +

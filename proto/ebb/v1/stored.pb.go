@@ -666,7 +666,11 @@ type Drain struct {
 	// gives notices shows the drain in the cluster, and writes a Result for it.
 	Notice uint64 `protobuf:"varint,28,opt,name=notice,proto3" json:"notice,omitempty"`
 	// Jobs that it left short, or while it is open, that the last drain under the same cordon did.
-	ShortJobIds   []string `protobuf:"bytes,29,rep,name=short_job_ids,json=shortJobIds,proto3" json:"short_job_ids,omitempty"`
+	ShortJobIds []string `protobuf:"bytes,29,rep,name=short_job_ids,json=shortJobIds,proto3" json:"short_job_ids,omitempty"`
+	// Volumes that were attached and unused before any alloc was moved. It does not wait for them.
+	IdleVolumes []string `protobuf:"bytes,30,rep,name=idle_volumes,json=idleVolumes,proto3" json:"idle_volumes,omitempty"`
+	// It follows another drain under the same cordon.
+	Repeat        bool `protobuf:"varint,31,opt,name=repeat,proto3" json:"repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -902,6 +906,20 @@ func (x *Drain) GetShortJobIds() []string {
 		return x.ShortJobIds
 	}
 	return nil
+}
+
+func (x *Drain) GetIdleVolumes() []string {
+	if x != nil {
+		return x.IdleVolumes
+	}
+	return nil
+}
+
+func (x *Drain) GetRepeat() bool {
+	if x != nil {
+		return x.Repeat
+	}
+	return false
 }
 
 // Departure is an alloc that has to leave a draining node.
@@ -1256,7 +1274,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\x87\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xc2\n" +
 	"\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
@@ -1295,7 +1313,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\fgrace_period\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\vgracePeriod\x12!\n" +
 	"\fpod_selector\x18\x1b \x01(\tR\vpodSelector\x12\x16\n" +
 	"\x06notice\x18\x1c \x01(\x04R\x06notice\x12\"\n" +
-	"\rshort_job_ids\x18\x1d \x03(\tR\vshortJobIds\"\xb7\x02\n" +
+	"\rshort_job_ids\x18\x1d \x03(\tR\vshortJobIds\x12!\n" +
+	"\fidle_volumes\x18\x1e \x03(\tR\vidleVolumes\x12\x16\n" +
+	"\x06repeat\x18\x1f \x01(\bR\x06repeat\"\xb7\x02\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
