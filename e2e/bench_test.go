@@ -46,3 +46,19 @@ func BenchmarkLargeCluster(b *testing.B) {
 		serve.Kill()
 	}
 }
+
+// BenchmarkSchedule times one request for every node of a cluster, from the command to the answer.
+func BenchmarkSchedule(b *testing.B) {
+	for _, nodes := range []string{"2500", "5000", "10000"} {
+		b.Run(nodes, func(b *testing.B) {
+			e := lab.NewEbb(b)
+			e.Serve(nil, "--cluster", "sim", "--sim-nodes", nodes, "--sim-allocs-per-node", "0").Ready()
+			for b.Loop() {
+				e.Run("drain", "-l", "pool=default", "--spacing", "1m", "--detach").Exits(0)
+				b.StopTimer()
+				e.Run("cancel", "--all").Exits(0)
+				b.StartTimer()
+			}
+		})
+	}
+}

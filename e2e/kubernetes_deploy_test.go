@@ -70,6 +70,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1")
 	without := func(resource, verb string) {
+		s.services["bridge"].Signal(syscall.SIGTERM).Exits(0)
 		k.Kubectl("apply", "-f", lab.Source("deploy/kubernetes/rbac.yaml"))
 		for i, rule := range strings.Split(k.Kubectl("get", "clusterrole/ebb", "-o", "jsonpath={range .rules[*]}{.resources} {.verbs};{end}"), ";") {
 			if resources, verbs, _ := strings.Cut(rule, " "); resources == `["`+resource+`"]` {
@@ -77,7 +78,6 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 					`[{"op": "replace", "path": "/rules/%d/verbs", "value": %s}]`, i, strings.Replace(verbs, verb, "proxy", 1)))
 			}
 		}
-		s.services["bridge"].Signal(syscall.SIGTERM).Exits(0)
 		s.services["bridge"] = k.StartBridge(s.Ebb)
 	}
 
@@ -85,6 +85,9 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	s.notReady("bridge", "does not permit ebb to patch nodes")
 	s.ebb("drain n1").Exits(1).Says("warning: Kubernetes at", "does not permit ebb to patch nodes", "n1: failed: patch the node", "forbidden")
 	equal(t, "what was asked of pods", podRequests(k), nil)
+
+	without("nodes/status", "patch")
+	s.ebb("drain n1").Exits(1).Says("n1: failed: the node could not be marked as scheduled", "forbidden")
 
 	without("poddisruptionbudgets", "list")
 	s.notReady("bridge", "does not permit ebb to list poddisruptionbudgets.policy")

@@ -151,10 +151,13 @@ func TestEverythingInOneProcessKeepsItsHistory(t *testing.T) {
 	e.Run("drain", "node-2").Exits(0)
 	first.Signal(syscall.SIGTERM).Exits(0)
 
+	// Turning authentication on loses nothing.
+	e.Env = []string{"EBB_SECRETS=" + lab.Secrets}
 	serve()
 	e.Run("status", "node-2").Exits(0).Says("node-2: complete", "; cordoned")
-	events := e.Run("events", "--all", "--no-follow", "--json").Exits(0).Stdout()
+	events := e.Run("events", "--all", "--no-follow", "--json", "--user", "ebb").Exits(0).Stdout()
 	equal(t, "the completions", strings.Count(events, `"subject":"drain.complete"`), 1)
+	e.RunWith([]string{"NATS_USER=observer"}, "restore", "node-2").Exits(2).Says("does not let this user")
 }
 
 func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing.T) {

@@ -15,12 +15,12 @@ func TestTheShellExampleIsOfflineWhenItsDrainCompletes(t *testing.T) {
 		return lab.Start(t, t.TempDir(), append(s.login("requester"), "HOME="+t.TempDir()), lab.Source("examples/shell/scale-in"), args...)
 	}
 	s.cluster.Run(report, "n1")
-	scaleIn("request", "n9").Exits(1).Says("unknownnode")
-	scaleIn("request", "n1").Exits(0)
+	scaleIn("request", "n9", "r0").Exits(1).Says("unknown node")
+	scaleIn("request", "n1", "r1").Exits(0)
 	s.cluster.Finish("report")
 	s.completion()
-	equal(t, "its output", scaleIn("terminate", "n1").Exits(0).Stdout(), "terminating n1\n")
+	equal(t, "its output", scaleIn("terminate", "n1", "r1").Exits(0).Stdout(), "terminating n1\n")
 
 	s.ebb("restore n1").Exits(0)
-	scaleIn("terminate", "n1").Says("n1 is not safe yet").Kill()
+	scaleIn("terminate", "n1", "r1").Exits(1).Says("back in service")
 }

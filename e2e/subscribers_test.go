@@ -61,6 +61,9 @@ func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 	again, err := c.Drain(ctx, request)
 	lab.Check(t, err)
 	equal(t, "the answer to a repeat", again.String(), first.String())
+	if _, err = c.Drain(ctx, &ebbv1.DrainRequest{Id: "r1", Nodes: []string{"n2"}}); err == nil || !strings.Contains(err.Error(), "other nodes") {
+		t.Errorf("another node under the same id gives %v", err)
+	}
 	status, err := c.Status(ctx, nil)
 	lab.Check(t, err)
 	equal(t, "the drain in the status", status.Drains[0].DrainId, first.Nodes[0].DrainId)

@@ -10,11 +10,13 @@ groups:
         annotations:
           summary: No {{ $labels.service }} of ebb leads, so no drain advances.
       - alert: EbbIsNotReady
-        expr: max by (service) (ebb_ready) == 0
+        expr: >-
+          max by (service) (ebb_ready) == 0 or absent(ebb_ready{service="nodewatcher"})
+          or absent(ebb_ready{service="jobwatcher"}) or absent(ebb_ready{service="deadline"})
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: ebb's {{ $labels.service }} is not ready. Its /readyz says why.
+          summary: ebb's {{ $labels.service }} is down or not ready. Its /readyz says why.
       - alert: EbbMirrorIsStale
         expr: min(ebb_mirror_age_seconds{service="coordinator"}) > 60
         for: 1m

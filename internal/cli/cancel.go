@@ -39,35 +39,6 @@ Allocs that have moved stay where they are.`,
 	return cmd
 }
 
-func newRestore() *cobra.Command {
-	var t target
-	cmd := &cobra.Command{
-		Use:   "restore NODE...",
-		Short: "Put drained nodes back in service",
-		Long: `Lift the cordon that ebb placed on nodes whose drains have ended.
-A cordon that someone else placed is left alone.`,
-		Example: "  ebb restore client1",
-		Args:    namesNodes,
-		RunE: action(func(cmd *cobra.Command, nodes []string) error {
-			r := &ebbv1.RestoreRequest{Id: newRequestID(), Nodes: nodes}
-			if err := checked(r, drain.CheckRestoreRequest(r)); err != nil {
-				return err
-			}
-			return t.use(cmd, func(ctx context.Context, c *client) error {
-				if err := c.runLocally(ctx, bridgeProcess); err != nil {
-					return err
-				}
-				if err := c.awaitCluster(ctx); err != nil {
-					return err
-				}
-				return c.release(ctx, r, "")
-			})
-		}),
-	}
-	t.add(cmd, releaseTimeout, "give up waiting after this long")
-	return cmd
-}
-
 // release submits a cancel or a restore, and waits until the cluster shows the cordons lifted.
 func (c *client) release(ctx context.Context, r request, done string) error {
 	// With no jobwatcher, no other drain in this process's state moves anything.

@@ -81,13 +81,14 @@ func newRoot() *cobra.Command {
 		Long: `ebb empties the nodes of a cluster without taking services down, and tells other
 services when a node is safe to switch off.
 
-Exit codes: 0 done; 1 failed, cancelled or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
+Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
 		Example: `  ebb demo
   ebb drain --cluster nomad client1`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(), newReady(), newPassword(), newVersion())
+	root.AddCommand(newDemo(), newServe(), newDrain(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
+		newPause(), newResume(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }
 
@@ -105,14 +106,6 @@ func newVersion() *cobra.Command {
 			newScreen(cmd).result("ebb %s %s", cmp.Or(version, info.Main.Version), info.GoVersion)
 		},
 	}
-}
-
-// namesNodes is cobra.MinimumNArgs(1), in the operator's words.
-func namesNodes(_ *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return errors.New("name at least one node")
-	}
-	return nil
 }
 
 // refuseWith is an error if any of the flags is set, and names it and what it cannot go with.

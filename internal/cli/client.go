@@ -39,6 +39,8 @@ type client struct {
 	nc      *nats.Conn
 	bus     *bus.Bus
 	helpers sync.WaitGroup
+	// stored is the sequence of the command's request.
+	stored uint64
 }
 
 func (c *client) open(ctx context.Context) error {
@@ -76,7 +78,7 @@ func (c *client) awaitCluster(ctx context.Context) error {
 
 // retry calls try until it works or gives an exit code, or ctx ends.
 func (c *client) retry(ctx context.Context, try func(context.Context) error) error {
-	problem := ""
+	problem := "NATS at " + service.Address(c.nc) + " has not answered"
 	for start, delay := time.Now(), 10*time.Millisecond; ; delay = min(2*delay, pollInterval) {
 		err := c.try(ctx, try)
 		if _, final := errors.AsType[*exitError](err); err == nil || final {
@@ -194,4 +196,6 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	}
 }
 
-func newRequestID() string { return "cli-" + strings.ToLower(rand.Text()[:12]) }
+const randomID = "cli-"
+
+func newRequestID() string { return randomID + strings.ToLower(rand.Text()[:12]) }

@@ -32,9 +32,13 @@ func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
 	flags.StringVar(&f.kind, "cluster", "", usage)
 	flags.Float64Var(&f.apiRate, "api-rate", 100, "the most calls a second on the cluster's API")
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "take over stored state that seems to be another cluster's")
+	f.addKubernetes(flags)
+	f.addSim(flags)
+}
+
+func (f *clusterFlags) addKubernetes(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubernetes.Kubeconfig, "kubeconfig", "", "with --cluster kubernetes: the kubeconfig `FILE` (default: as for kubectl, or the pod's service account)")
 	flags.StringVar(&f.kubernetes.Context, "context", "", "with --cluster kubernetes: the kubeconfig's context (default: its current one)")
-	f.addSim(flags)
 }
 
 func (f *clusterFlags) addSim(flags *pflag.FlagSet) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb/internal/natsd"
@@ -47,9 +48,9 @@ func (f *natsFlags) addForServer(flags *pflag.FlagSet) {
 
 // security is the options for a connection to a server that is not embedded. What neither a flag nor
 // an EBB_ variable says is taken from the variables of the nats command.
-func (f natsFlags) security() ([]nats.Option, error) {
+func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 	if f.secrets != "" && f.passwordFile == "" {
-		f.user = cmp.Or(f.user, f.role)
+		f.user = cmp.Or(f.user, os.Getenv("NATS_USER"), f.role)
 		f.passwordFile = filepath.Join(f.secrets, filepath.Base(f.user))
 	}
 	if f.creds+f.user+f.password+f.passwordFile == "" {
@@ -59,7 +60,8 @@ func (f natsFlags) security() ([]nats.Option, error) {
 	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
 	password, err := f.readPassword()
 	if errors.Is(err, fs.ErrNotExist) && f.secrets != "" && f.user == natsd.OwnUser {
-		// The server has yet to start and make it. Until then the password is not taken, and readiness says so.
+		// The server may have yet to start and make it. Until then the password is not taken.
+		log.Warn().Err(err).Msg("there is no password yet")
 		password, err = "none", nil
 	}
 	password = cmp.Or(password, os.Getenv("NATS_PASSWORD"))
@@ -115,7 +117,7 @@ func (s *stack) connect(name string) (*nats.Conn, error) {
 		address, options = nats.DefaultURL, append(options, s.server.InProcess())
 	} else if strings.HasPrefix(address, "http") {
 		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
-	} else if security, err := s.nats.security(); err != nil {
+	} else if security, err := s.nats.security(s.log); err != nil {
 		return nil, exitf(exitUsage, "%v", err)
 	} else {
 		options = append(options, security...)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -63,6 +64,7 @@ func printReadiness(cmd *cobra.Command, url string) error {
 
 func newPassword() *cobra.Command {
 	var dir string
+	var reset bool
 	cmd := &cobra.Command{
 		Use:       "password " + strings.Join(wire.Roles, "|"),
 		Short:     "Print the password that the embedded NATS server has for a role",
@@ -76,6 +78,10 @@ func newPassword() *cobra.Command {
 			if dir == "" {
 				return exitf(exitUsage, "give the server's --secrets directory")
 			}
+			if reset {
+				defer newScreen(cmd).note("the server makes a new password when it next starts, and takes the old one until then")
+				return os.Remove(filepath.Join(dir, args[0]))
+			}
 			password, err := natsd.ReadPassword(filepath.Join(dir, args[0]))
 			if err == nil {
 				newScreen(cmd).result("%s", password)
@@ -83,6 +89,7 @@ func newPassword() *cobra.Command {
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&reset, "reset", false, "delete it instead")
 	cmd.Flags().StringVar(&dir, "secrets", "", "the server's own --secrets `DIR` (default $EBB_SECRETS)")
 	return cmd
 }

@@ -1,12 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/drain"
@@ -15,19 +16,19 @@ import (
 
 type drainFlags struct {
 	target
-	deadline, settle                                          time.Duration
-	noDeadline, now, ignoreSystem, update, detach, force      bool
-	onDeadline, message                                       string
-	concurrency                                               int
-	meta                                                      []string
-	stopBatch, evictUnmanaged, deleteEmptyDir, evictProtected bool
-	gracePeriod, podSelector                                  string
+	deadline, settle                                     time.Duration
+	noDeadline, now, ignoreSystem, update, detach, force bool
+	onDeadline, message                                  string
+	podSelector                                          string
+	meta                                                 []string
+	schedule                                             scheduleFlags
+	pods                                                 podFlags
 }
 
 func newDrain() *cobra.Command {
 	f := &drainFlags{}
 	cmd := &cobra.Command{
-		Use:   "drain NODE...",
+		Use:   "drain NODE... | -l SELECTOR",
 		Short: "Empty nodes, and follow them to the end",
 		Long: `Empty nodes, and follow them to the end. A node goes by its name, its id or a
 unique prefix of its id. A node that already has a drain keeps it, and the request joins it.
@@ -36,9 +37,9 @@ Ctrl-C and --timeout stop the following, not the drain. With --cluster they susp
 the drain, and the same command resumes it.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
+  ebb drain -l pool=gpu --concurrency 5 --one-at-a-time-by zone --hold-until restored --detach
   ebb drain --cluster nomad client1
   ebb drain --cluster kubernetes node-1 --delete-emptydir-data`,
-		Args: namesNodes,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
 			request, err := f.request(cmd, nodes)
 			if err != nil {
@@ -52,18 +53,14 @@ the drain, and the same command resumes it.`,
 	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long each node's drain may take")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
 	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", "force or fail (default: force on Nomad, fail on Kubernetes)")
+	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
 	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
-	flags.BoolVar(&f.stopBatch, "stop-batch", false, "stop batch work rather than let it finish")
-	flags.BoolVar(&f.evictUnmanaged, "evict-unmanaged", false, "evict pods that have no controller, and will not be replaced")
-	flags.BoolVar(&f.deleteEmptyDir, "delete-emptydir-data", false, "evict pods that have an emptyDir, whose data is lost")
-	flags.BoolVar(&f.evictProtected, "evict-protected", false, "evict pods that are marked safe-to-evict=false")
-	flags.StringVar(&f.gracePeriod, "grace-period", "", "`SECONDS`, or a duration, for each pod to exit in (default, or if negative: its own)")
+	f.pods.add(flags)
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
 	flags.DurationVar(&f.settle, "settle", drain.DefaultSettle, "the longest wait for replacements once a node is empty")
 	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
-	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
+	f.schedule.add(flags)
 	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
@@ -71,6 +68,7 @@ the drain, and the same command resumes it.`,
 	flags.Bool("disable-eviction", false, "")
 	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
 	completeFlag(cmd, "on-deadline", "force", "fail")
+	completeFlag(cmd, "hold-until", "drained", "restored")
 	f.add(cmd, 0, "stop following after this long")
 	return cmd
 }
@@ -83,14 +81,12 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
 	case cmd.Flags().Changed("disable-eviction"):
 		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
-	case f.concurrency < 1:
-		return nil, exitf(exitUsage, "--concurrency must be at least 1")
 	case f.detach && f.kind != "":
 		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
 	}
 	r := &ebbv1.DrainRequest{
 		Id: newRequestID(), Nodes: nodes, NoDeadline: f.noDeadline, Now: f.now, Update: f.update,
-		Concurrency: uint32(min(f.concurrency, drain.MaxNodes)), Message: f.message, Meta: map[string]string{},
+		Message: f.message, Meta: map[string]string{},
 	}
 	given := cmd.Flags().Changed
 	if given("deadline") {
@@ -99,34 +95,14 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	if given("settle") {
 		r.Settle = durationpb.New(f.settle)
 	}
-	ifGiven := func(flag string, value bool) *bool {
-		if !given(flag) {
-			return nil
-		}
-		return &value
+	if given("ignore-system") {
+		r.IgnoreSystem = &f.ignoreSystem
 	}
-	r.IgnoreSystem, r.StopBatch = ifGiven("ignore-system", f.ignoreSystem), ifGiven("stop-batch", f.stopBatch)
-	r.EvictUnmanaged, r.EvictProtected = ifGiven("evict-unmanaged", f.evictUnmanaged), ifGiven("evict-protected", f.evictProtected)
-	r.DeleteEmptydirData = ifGiven("delete-emptydir-data", f.deleteEmptyDir)
 	if given("pod-selector") {
 		r.PodSelector = &f.podSelector
 	}
-	if given("grace-period") {
-		grace, err := time.ParseDuration(f.gracePeriod)
-		if _, notSeconds := strconv.Atoi(f.gracePeriod); notSeconds == nil {
-			grace, err = time.ParseDuration(f.gracePeriod + "s")
-		}
-		if err != nil {
-			return nil, exitf(exitUsage, "--grace-period %q is neither seconds nor a duration such as 2m", f.gracePeriod)
-		}
-		if grace >= 0 {
-			r.GracePeriod = durationpb.New(grace)
-		}
-	}
-	if given("on-deadline") {
-		if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(f.onDeadline)]); r.OnDeadline == 0 {
-			return nil, exitf(exitUsage, "--on-deadline %q is neither force nor fail", f.onDeadline)
-		}
+	if err := cmp.Or(f.schedule.apply(cmd.Flags(), r), f.pods.apply(cmd.Flags(), r), setOnDeadline(cmd.Flags(), f.onDeadline, r)); err != nil {
+		return nil, err
 	}
 	for _, pair := range f.meta {
 		key, value, ok := strings.Cut(pair, "=")
@@ -136,4 +112,13 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		r.Meta[key] = value
 	}
 	return r, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
+}
+
+const onDeadlineUsage = "force or fail (default: force for Nomad nodes that are named, and otherwise fail)"
+
+func setOnDeadline(flags *pflag.FlagSet, value string, r *ebbv1.DrainRequest) error {
+	if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(value)]); r.OnDeadline == 0 && flags.Changed("on-deadline") {
+		return exitf(exitUsage, "--on-deadline %q is neither force nor fail", value)
+	}
+	return nil
 }

@@ -122,6 +122,11 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 			parts = append(parts, strings.TrimSpace(line))
 		}
 		return m.EndedAt, strings.Join(parts, "; ")
+	case *ebbv1.NodeTriggered:
+		if m.DrainId == "" {
+			return m.At, m.Node.Name + ": " + m.Trigger + " (a dry run)"
+		}
+		return m.At, m.Node.Name + ": " + m.Trigger
 	case *ebbv1.DrainRevoked:
 		return m.At, m.Node.Name + ": " + m.Message
 	case *ebbv1.AllocTransition:

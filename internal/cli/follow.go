@@ -46,6 +46,13 @@ func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-ch
 		case reply := <-statuses:
 			open = slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return ended[d.DrainId] })
 			progress.update(open, time.Now())
+			halted := func(d *ebbv1.DrainStatus) bool {
+				return d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES
+			}
+			if len(open) > 0 && len(open)+len(ended) == int(answer.Total) && !slices.ContainsFunc(open, func(d *ebbv1.DrainStatus) bool { return !halted(d) }) {
+				c.show(nil)
+				return exitf(exitFailed, "%d of %d nodes drained, and %d wait: %s", complete, answer.Total, len(open), open[0].Blockers[0].Message)
+			}
 		case <-ctx.Done():
 			return c.stoppedFollowing(ctx, answer, open)
 		}
@@ -96,7 +103,11 @@ func acceptedLine(node *ebbv1.AcceptedNode, answer *ebbv1.Accepted) string {
 	if node.AlreadyScheduled {
 		what = "already scheduled; joined drain"
 	}
-	return fmt.Sprintf("%s: %s %s (request %s)", node.Node.Name, what, node.DrainId, answer.RequestId)
+	line := fmt.Sprintf("%s: %s %s (request %s)", node.Node.Name, what, node.DrainId, answer.RequestId)
+	if start := node.ExpectedStart; start != nil && start.AsTime().After(answer.At.AsTime()) {
+		line += ", to start at " + words.Time(start.AsTime().Local())
+	}
+	return line
 }
 
 func startedWords(m *ebbv1.DrainStarted) string {

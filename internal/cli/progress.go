@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ebb/ebb/internal/words"
@@ -20,12 +21,16 @@ func newProgress(s *screen) *progress { return &progress{screen: s} }
 
 func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 	var shown []*ebbv1.DrainStatus
-	queued := 0
+	queued, told := 0, map[ebbv1.BlockReason]bool{}
+	slices.SortStableFunc(drains, inTurn)
+	started := len(drains) > 0 && drains[0].StartedAt != nil
 	for _, d := range drains {
-		if d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_QUEUED && len(drains) > 1 {
+		// Nodes in the queue mostly wait for the same thing, which one of them shows.
+		reason := d.Blockers[0].Reason
+		if d.StartedAt == nil && (told[reason] || reason == ebbv1.BlockReason_BLOCK_REASON_QUEUED && started) {
 			queued++
 		} else {
-			shown = append(shown, d)
+			shown, told[reason] = append(shown, d), d.StartedAt == nil
 		}
 	}
 	if !p.terminal {

@@ -46,6 +46,8 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	headline := d.Node.Name + ": " + phaseWords(d.Phase)
 	if d.StartedAt != nil {
 		headline += fmt.Sprintf(", %s in; %s", words.Duration(now.Sub(d.StartedAt.AsTime())), deadlineWords(d, now))
+	} else if d.ExpectedStart != nil {
+		headline += strings.TrimSuffix(", "+expectedWords(d, now), "; ")
 	}
 	var rows [][]string
 	for _, job := range d.Jobs {
@@ -65,12 +67,26 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	return append(lines, blockerLines(d.Blockers, now)...)
 }
 
+// expectedWords is empty unless the drain is scheduled, and has a time.
+func expectedWords(d *ebbv1.DrainStatus, now time.Time) string {
+	switch {
+	case d.ExpectedStart == nil:
+		return ""
+	case d.ExpectedStart.AsTime().Before(now.Add(time.Second)):
+		return "expected to start when there is a place; "
+	default:
+		return "expected to start at " + words.Time(d.ExpectedStart.AsTime().Local()) + "; "
+	}
+}
+
 func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 	switch {
 	case d.Forced:
 		return "forced"
 	case d.Deadline == nil:
 		return "no deadline"
+	case len(d.Blockers) > 0 && d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:
+		return "its clock stands still"
 	case now.After(d.Deadline.AsTime()):
 		return "past its deadline, at which it is to " + words.Enum(d.OnDeadline)
 	default:

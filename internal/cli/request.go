@@ -19,6 +19,14 @@ func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) 
 	if err := c.prepareLocally(ctx, r); err != nil {
 		return err
 	}
+	if !strings.HasPrefix(r.Id, randomID) {
+		// A repeat would get no answer.
+		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
+			return err
+		} else if earlier.GetAccepted() != nil {
+			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
+		}
+	}
 	// The deadline service comes last, so that the request is read before any deadline that passed meanwhile.
 	answer, events, err := c.submit(ctx, r, nodewatcherProcess, jobwatcherProcess)
 	if err == nil {
@@ -74,6 +82,7 @@ func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) erro
 		}
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
+		case r.Selector != "" && d.StartedAt == nil:
 		case slices.ContainsFunc(r.Nodes, named):
 			if risks := drain.Unasked(d.Risks, r); len(risks) > 0 {
 				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, drain.FlagName(risks[0]))

@@ -28,7 +28,7 @@ type serveFlags struct {
 	logFlags
 	nats          natsFlags
 	server        serverFlags
-	http          string
+	http, config  string
 	replicas      int
 	batchInterval time.Duration
 }
@@ -85,6 +85,7 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 	}
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")
+		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits and triggers")
 	}
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
 	f.logFlags.add(flags)
@@ -133,6 +134,11 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	registry.MustRegister(&s.board, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err
+	}
+	if f.config != "" {
+		if s.policy, err = loadPolicy(f.config); err != nil {
+			return err
+		}
 	}
 	kind, address := "nats", ""
 	if slices.Contains(processes, bridgeProcess) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ebb/ebb/internal/health"
 	"github.com/ebb/ebb/internal/natsd"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
 	"github.com/ebb/ebb/services/coordinator"
 	"github.com/ebb/ebb/services/deadline"
@@ -45,6 +46,7 @@ type stack struct {
 	cluster       bridge.Cluster
 	adopt         bool
 	batchInterval time.Duration
+	policy        *ebbv1.Policy
 	replicas      int
 	metrics       prometheus.Registerer
 
@@ -107,7 +109,7 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 	case deadlineProcess:
 		return deadline.Run(ctx, deadline.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case coordinatorProcess:
-		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval})
+		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval, Policy: s.policy})
 	default:
 		panic("not a service: " + name)
 	}

@@ -88,6 +88,9 @@ func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Tim
 	} else if reply.MirrorProblem != "" {
 		c.note("warning: the mirror of the cluster is stale: %s", reply.MirrorProblem)
 	}
+	for _, note := range reply.Notes {
+		c.result("%s", note)
+	}
 	if c.kind == "" && reply.BridgeLacks != "" {
 		c.note("warning: %s", reply.BridgeLacks)
 	}
@@ -108,8 +111,8 @@ func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Tim
 	}
 }
 
-// overview has a row for each drain: those under way, then those to come, then the rest.
-func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
+// inTurn puts the drains that are under way first, then those to come, then the rest.
+func inTurn(a, b *ebbv1.DrainStatus) int {
 	rank := func(d *ebbv1.DrainStatus) int {
 		switch {
 		case d.Ending != nil:
@@ -120,9 +123,12 @@ func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
 			return 0
 		}
 	}
-	slices.SortFunc(drains, func(a, b *ebbv1.DrainStatus) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Node.Name, b.Node.Name))
-	})
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
+}
+
+// overview has a row for each drain.
+func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
+	slices.SortFunc(drains, inTurn)
 	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
 	for _, d := range drains {
 		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
@@ -131,7 +137,7 @@ func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
 		}
 		about := ""
 		if len(d.Blockers) > 0 {
-			about = blockerWords(d.Blockers[0], now)
+			about = expectedWords(d, now) + blockerWords(d.Blockers[0], now)
 		} else if d.Ending != nil {
 			about = d.Ending.Message + "; " + cordonWords(d)
 		}
@@ -148,6 +154,10 @@ func cordonWords(d *ebbv1.DrainStatus) string {
 		return "going back into service"
 	case d.Revoked:
 		return "since put back in service"
+	case d.Cordoned && d.RestoreAfterReboot:
+		return "cordoned until it has restarted"
+	case d.ReturnBy != nil:
+		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
 	case d.Cordoned:
 		return "cordoned"
 	default:

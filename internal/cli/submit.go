@@ -19,20 +19,28 @@ type request interface {
 // that follow it. Services that are to live in this process start once the request is stored,
 // so that it is read before any deadline that passed while they were away.
 func (c *client) submit(ctx context.Context, r request, services ...process) (*ebbv1.Accepted, <-chan bus.Event, error) {
-	before, err := c.sequence(ctx)
-	if err == nil {
-		err = c.retry(ctx, func(ctx context.Context) error {
-			_, err := c.bus.Publish(ctx, r)
-			return err
-		})
-	}
+	before, err := c.store(ctx, r)
 	if err == nil {
 		err = c.runLocally(ctx, services...)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
+	return c.answer(ctx, r, before)
+}
 
+// store stores a request, and returns a sequence that its answer will come after.
+func (c *client) store(ctx context.Context, r request) (before uint64, err error) {
+	if before, err = c.sequence(ctx); err != nil {
+		return 0, err
+	}
+	return before, c.retry(ctx, func(ctx context.Context) (err error) {
+		c.stored, err = c.bus.Publish(ctx, r)
+		return err
+	})
+}
+
+func (c *client) answer(ctx context.Context, r request, before uint64) (*ebbv1.Accepted, <-chan bus.Event, error) {
 	events, slow := c.events(ctx, before), time.NewTicker(quietTime)
 	defer slow.Stop()
 	for {
@@ -48,7 +56,9 @@ func (c *client) submit(ctx context.Context, r request, services ...process) (*e
 				return accepted, events, nil
 			}
 		case <-slow.C:
-			c.explainSilence(ctx, r.GetId())
+			if err := c.explainSilence(ctx, r.GetId()); err != nil {
+				return nil, nil, err
+			}
 		case <-ctx.Done():
 			return nil, nil, gaveUp(ctx, "request "+r.GetId()+" is stored, and will be carried out when ebb gets to it")
 		}
@@ -56,19 +66,23 @@ func (c *client) submit(ctx context.Context, r request, services ...process) (*e
 }
 
 // explainSilence says why a stored request has no answer yet, where that can be told.
-func (c *client) explainSilence(ctx context.Context, requestID string) {
+// It is an error if there will be none, the same request having been rejected before.
+func (c *client) explainSilence(ctx context.Context, requestID string) error {
 	var reply *ebbv1.StatusReply
 	err := c.try(ctx, func(ctx context.Context) (err error) {
-		reply, err = c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: requestID, OpenOnly: true})
+		reply, err = c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: requestID, AnswerOnly: true})
 		return err
 	})
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
 		c.wait("the request is stored, but " + err.Error())
+	case reply.AnsweredThrough >= c.stored && reply.GetRejected() != nil:
+		return exitf(exitUsage, "rejected: %s", reply.GetRejected().Cause)
 	case reply.MirrorProblem != "":
 		c.wait("the request is stored, but the mirror of the cluster is stale: " + reply.MirrorProblem)
 	}
+	return nil
 }
 
 // checked makes a usage error of what is wrong with a request, or of text in it that is not UTF-8.

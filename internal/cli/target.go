@@ -41,13 +41,23 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage str
 var errTimeout = errors.New("timed out")
 
 // use calls work with a client of the target, and a context that ends with the timeout.
-func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
+func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) error) error {
 	if t.timeout < 0 {
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
+	}
+	if t.kind == "" {
+		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context"); err != nil {
+			return err
+		}
 	}
 	if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
 		return err
 	}
+	return t.dial(cmd, work)
+}
+
+// dial is use for flags that have been read and checked.
+func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
 	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind}
 	ctx := s.begin(cmd.Context())
@@ -57,12 +67,9 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 		}
 	}()
 	if t.kind != "" {
-		err = t.startLocal(cmd, s)
-	} else {
-		err = refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context")
-	}
-	if err != nil {
-		return err
+		if err := t.startLocal(cmd, s); err != nil {
+			return err
+		}
 	}
 	if c.nc, err = s.connect(cmd.Name()); err != nil {
 		return err

@@ -46,6 +46,15 @@ type Notifier interface {
 	Notify(ctx context.Context, drain *ebbv1.Drain) error
 }
 
+// ErrUnmarked is wrapped by the error of a Notify that could not mark the node itself as scheduled.
+var ErrUnmarked = errors.New("the node could not be marked")
+
+// Finder is a driver that can look a node up with no mirror.
+type Finder interface {
+	// Find returns the node with this name or id, with only those two set.
+	Find(ctx context.Context, name string) (*ebbv1.Node, error)
+}
+
 // Resumer is a driver that goes on from what the mirror holds, having no storage of its own.
 type Resumer interface {
 	Resume(stored Report)
@@ -104,4 +113,6 @@ type Inspection struct {
 	Down, Cordoned, ClusterDraining bool
 	// Allocs is the id of every alloc on it that has not exited.
 	Allocs []string
+	// System and Exempt are how many of those are of system jobs that can be stopped, and of exempt ones.
+	System, Exempt int
 }

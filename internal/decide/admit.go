@@ -3,102 +3,133 @@ package decide
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func (c *Coordinator) rebuildQueues() {
-	drains := c.Log.Drains()
-	slices.SortStableFunc(drains, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
-	for _, d := range drains {
-		if drain.Started(d) {
-			c.occupy(d, 1)
-		} else if drain.Open(d) {
-			c.enqueue(d)
-		}
-	}
-}
-
-func (c *Coordinator) enqueue(d *ebbv1.Drain) {
-	requestID := d.Requests[0].Id
-	c.queues[requestID] = append(c.queues[requestID], d.Node.Id)
-	c.dirtyQueues.Add(requestID)
-	if drain.Urgent(d) {
-		c.urgent.Add(d.Node.Id)
-	}
-}
-
-// occupy counts a started drain in, or out of, the slots of every request that it serves.
-func (c *Coordinator) occupy(d *ebbv1.Drain, n int) {
-	for _, r := range d.Requests {
-		if c.running[r.Id] += n; c.running[r.Id] == 0 {
-			delete(c.running, r.Id)
-		}
-		c.dirtyQueues.Add(r.Id)
-	}
-}
-
-func (c *Coordinator) hasDrains(requestID string) bool {
-	return c.running[requestID] > 0 || c.next(requestID) != nil
-}
-
-// next is the drain at the head of a request's queue, or nil. Drains leave a queue
-// only here, once they are no longer scheduled.
-func (c *Coordinator) next(requestID string) *ebbv1.Drain {
-	for queue := c.queues[requestID]; len(queue) > 0; queue = queue[1:] {
-		if d := c.Log.Drain(queue[0]); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && d.Requests[0].Id == requestID {
-			c.queues[requestID] = queue
-			return d
-		}
-	}
-	delete(c.queues, requestID)
-	return nil
-}
-
-func (c *Coordinator) hasSlot(d *ebbv1.Drain) bool {
-	return drain.Urgent(d) || c.running[d.Requests[0].Id] < int(d.Concurrency)
-}
-
 // admit starts the drains whose turn has come.
 func (c *Coordinator) admit() {
 	for _, nodeID := range c.urgent.Take() {
-		if d := c.Log.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && c.hasSlot(d) && !c.start(d) {
+		if d := c.Log.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && drain.Urgent(d) && (c.Pause(d) != nil || !c.start(d)) {
 			c.urgent.Add(nodeID)
 		}
 	}
-	for _, requestID := range c.dirtyQueues.Take() {
-		for d := c.next(requestID); d != nil && c.hasSlot(d); d = c.next(requestID) {
+	if !c.admitAt.IsZero() && !c.Now.Before(c.admitAt) {
+		c.admitAt = time.Time{}
+		c.wakeQueues()
+	}
+	// Where a limit is shared, the oldest request has the first claim on it.
+	heads := []*ebbv1.Drain{}
+	for _, scheduleID := range c.dirtyQueues.Take() {
+		if d := c.next(scheduleID); d != nil {
+			heads = append(heads, d)
+		}
+	}
+	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
+	for _, head := range heads {
+		for d := head; d != nil && c.mayStart(d); d = c.next(head.ScheduleId) {
 			if !c.start(d) {
-				c.dirtyQueues.Add(requestID)
+				c.dirtyQueues.Add(head.ScheduleId)
 				break
 			}
 		}
 	}
 }
 
-// start takes a drain out of its queue, unless the node's last cordon has yet to be dealt with.
-func (c *Coordinator) start(d *ebbv1.Drain) bool {
-	defer c.out.checkpoint()
-	node, hold := c.View.Node(d.Node.Id), c.Log.Hold(d.Node.Id)
-	if drain.Releasing(hold) || c.Change(d.Node.Id) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
-		return false
+func (c *Coordinator) mayStart(d *ebbv1.Drain) bool {
+	wait := c.Admit(c.turn(d))
+	if wait == nil {
+		return c.cordonAhead(c.Log.Schedule(d.ScheduleId))
 	}
-	if node.Down {
-		c.end(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node is down, so nothing on it can be seen to exit; ebb has left it as it is")
+	if !wait.Until.IsZero() && (c.admitAt.IsZero() || wait.Until.Before(c.admitAt)) {
+		c.admitAt = wait.Until
+	}
+	return false
+}
+
+// cordonAhead cordons all of a schedule's nodes if it asks for that, and reports whether the cluster shows them so.
+func (c *Coordinator) cordonAhead(s *ebbv1.Schedule) bool {
+	if !s.GetCordonFirst() {
 		return true
 	}
+	waiting, begun := c.cordoning[s.Id]
+	if !begun {
+		waiting = slices.Clone(c.queues[s.Id])
+	}
+	c.cordoning[s.Id] = slices.DeleteFunc(waiting, func(nodeID string) bool {
+		d, node := c.Log.Drain(nodeID), c.View.Node(nodeID)
+		if !queuedIn(d, s.Id) || node == nil || node.Down {
+			return true
+		}
+		if !d.CordonedAhead && c.settled(nodeID) {
+			d.CordonedAhead = true
+			c.saveDrain(d)
+			c.cordon(d)
+			c.out.checkpoint()
+		}
+		return d.CordonedAhead && !drain.Cordoning(c.Log.Hold(nodeID))
+	})
+	if len(c.cordoning[s.Id]) > 0 {
+		return false
+	}
+	delete(c.cordoning, s.Id)
+	s.CordonFirst = false
+	c.saveSchedule(s)
+	return true
+}
+
+// settled reports whether all that has happened to a node, and to its last cordon, has been dealt with.
+func (c *Coordinator) settled(nodeID string) bool {
+	return !drain.Releasing(c.Log.Hold(nodeID)) && c.Change(nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED &&
+		c.Alert(nodeID).Change != ebbv1.NodeChange_NODE_CHANGE_CLEARED
+}
+
+func (c *Coordinator) cordon(d *ebbv1.Drain) {
+	node, hold := c.View.Node(d.Node.Id), c.Log.Hold(d.Node.Id)
 	if hold == nil {
-		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned, Uncordons: node.Uncordons}
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned, Uncordons: node.Uncordons, ForShutdown: true}
+	}
+	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
+	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)
+}
+
+// start takes a drain out of its queue, unless its node has yet to settle.
+func (c *Coordinator) start(d *ebbv1.Drain) bool {
+	defer c.out.checkpoint()
+	if !c.settled(d.Node.Id) {
+		return false
+	}
+	if c.View.Node(d.Node.Id).Down {
+		c.end(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node is down, so nothing on it can be seen to exit; ebb has left it as it is")
+		return true
 	}
 	d.Phase, d.StartedAt, d.Notice = ebbv1.Phase_PHASE_CORDONING, c.stamp(), c.out.serial()
 	c.StartClock(d)
 	c.occupy(d, 1)
-	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)
+	c.noteStart(d)
+	c.cordon(d)
 	c.progress(d)
 	c.out.emit(wire.DrainStarted, &ebbv1.DrainStarted{
 		DrainId: d.Id, Node: d.Node, Requests: d.Requests, At: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
 	})
 	return true
+}
+
+// noteStart keeps what spacings and zones go by.
+func (c *Coordinator) noteStart(d *ebbv1.Drain) {
+	c.memo = memo{}
+	if s := c.Log.Schedule(d.ScheduleId); s != nil {
+		// One that has jumped the queue does not move the request to its zone.
+		if s.LastStartedAt = d.StartedAt; !drain.Urgent(d) {
+			s.Zone = d.Zone
+		}
+		c.saveSchedule(s)
+	}
+	if c.Log.Policy.GetSpacing().AsDuration() > 0 {
+		c.Log.Fleet.LastStartedAt = d.StartedAt
+		c.saveFleet()
+	}
 }

@@ -23,6 +23,9 @@ func (c *Coordinator) advanceDirty() {
 			c.advanceHold(hold)
 		}
 		d := c.Log.Drain(nodeID)
+		if result := c.View.Result(d.GetNotice()); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && !drain.Urgent(d) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED {
+			c.end(d, ebbv1.EndReason_END_REASON_NOT_MARKED, "the node could not be marked as scheduled: "+result.Detail)
+		}
 		// A node that is down or back in service waits for the nodewatcher's report.
 		if drain.Cordoned(d) && c.Change(nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			c.advance(d, c.Log.Hold(nodeID))

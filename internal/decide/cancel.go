@@ -64,7 +64,7 @@ func (c *Coordinator) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 func (c *Coordinator) cancelDrain(d *ebbv1.Drain, message string, keepCordon bool) (why string) {
 	hold := c.Log.Hold(d.Node.Id)
 	switch {
-	case !drain.Started(d) || keepCordon:
+	case !cordons(d) || keepCordon || hold == nil:
 	case !hold.Owned:
 		why = "ebb did not place the cordon"
 	case len(hold.CompletedDrainIds) > 0:
@@ -74,43 +74,4 @@ func (c *Coordinator) cancelDrain(d *ebbv1.Drain, message string, keepCordon boo
 	}
 	c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, message)
 	return why
-}
-
-func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error {
-	nodes, err := c.resolve(r.Nodes)
-	if err != nil {
-		return err
-	}
-	for _, node := range nodes {
-		hold := c.Log.Hold(node.Id)
-		if drain.Open(c.Log.Drain(node.Id)) {
-			return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
-		}
-		if node.Cordoned && !node.OwnCordon && (!hold.GetOwned() || drain.Lifted(hold, node)) {
-			return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; lift this one in the cluster", node.Name)
-		}
-		if node.ClusterDraining {
-			return fmt.Errorf("the cluster's own drainer is at work on %s", node.Name)
-		}
-	}
-	for _, node := range nodes {
-		hold, drainID := c.Log.Hold(node.Id), c.Log.Drain(node.Id).GetId()
-		if node.OwnCordon && !hold.GetOwned() {
-			// An ebb with other state placed it.
-			hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
-		}
-		if !hold.GetOwned() {
-			answer.Warnings = append(answer.Warnings, node.Name+" is in service already")
-		} else if !drain.Releasing(hold) {
-			// The completion is withdrawn before work can land on the node.
-			c.revoke(hold, "restored on request")
-			c.release(hold, drainID)
-		}
-		if node.Down {
-			answer.Warnings = append(answer.Warnings, node.Name+" is down, and takes no work until it is back")
-		}
-		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: nodeRef(node), DrainId: drainID})
-		c.out.checkpoint()
-	}
-	return nil
 }

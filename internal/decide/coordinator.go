@@ -2,8 +2,10 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/cluster"
@@ -28,8 +30,14 @@ type Coordinator struct {
 	backlog uint64
 	reports []Report
 
-	queues  map[string][]string // request id: its scheduled nodes, in order
-	running map[string]int      // request id: its started drains
+	queues  map[string][]string // schedule id: its scheduled nodes, in order
+	running map[string]int      // schedule id: its started drains
+	// holding is the schedules that have nodes away, and cordoning has those nodes of each that may lack their early cordon.
+	holding   cluster.IDs
+	cordoning map[string][]string
+	memo      memo
+	// admitAt is when time alone may next let a drain start.
+	admitAt time.Time
 	// settling has, for a job, the nodes that may be waiting for its replacements.
 	settling map[string]cluster.IDs
 
@@ -47,6 +55,7 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 		backlog: backlog,
 		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
 		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
+		holding: cluster.IDs{}, cordoning: map[string][]string{},
 		began: now, freshAt: now, sweptAt: now,
 	}
 	c.rebuildQueues()
@@ -57,11 +66,22 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 	return c
 }
 
+// SetPolicy makes this the policy, with the next commit. It must be one that compiles.
+func (c *Coordinator) SetPolicy(policy *ebbv1.Policy) {
+	if policy = cmp.Or(policy, &ebbv1.Policy{}); !proto.Equal(policy, cmp.Or(c.Log.Policy.Policy, &ebbv1.Policy{})) {
+		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: policy}})
+	}
+}
+
 // Mirror takes in an update of the mirror.
 func (c *Coordinator) Mirror(u cluster.Update, now time.Time) {
 	c.View.Apply(u, now, func(nodeID, jobID string) {
 		if c.Log.Hold(nodeID) != nil {
 			c.dirtyNodes.Add(nodeID)
+		}
+		if d := c.Log.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
+			c.dirtyNodes.Add(nodeID)
+			c.dirtyQueues.Add(d.ScheduleId)
 		}
 		for waiting := range c.settling[jobID] {
 			c.dirtyNodes.Add(waiting)
@@ -79,7 +99,7 @@ func (c *Coordinator) Mirror(u cluster.Update, now time.Time) {
 // Step decides all that can be decided at now. The commits are to be stored in order.
 // Each leaves the log consistent, and the last brings it level with this coordinator.
 func (c *Coordinator) Step(now time.Time) []Commit {
-	c.Now = now
+	c.Now, c.memo = now, memo{}
 	fresh := c.View.Fresh(now)
 	if fresh {
 		c.freshAt = now

@@ -34,17 +34,19 @@ func (c *Coordinator) end(d *ebbv1.Drain, reason ebbv1.EndReason, message string
 			delete(c.settling, departure.JobId)
 		}
 	}
-	c.dirtyQueues.Add(d.Requests[0].Id)
+	c.dirtyQueues.Add(d.ScheduleId)
 	if started {
 		c.occupy(d, -1)
 	}
 	// The ending has the details now, and twice over they might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
-	d.Notice = c.out.serial()
+	d.Notice, d.PausedAt = c.out.serial(), nil
 	c.saveDrain(d)
-	if hold := c.Log.Hold(d.Node.Id); started && hold != nil {
+	if hold := c.Log.Hold(d.Node.Id); (started || d.CordonedAhead) && hold != nil {
 		c.leaveHold(d, hold)
 	}
+	c.leaveSchedule(d)
+	c.planRetry(d)
 	c.out.emit(subject, ending)
 }
 

@@ -46,6 +46,17 @@ func (c *Coordinator) release(hold *ebbv1.Hold, drainID string) {
 	c.order(hold, drainID, ebbv1.StepKind_STEP_KIND_RELEASE, ebbv1.Stage_STAGE_UNSPECIFIED)
 }
 
+// cordons reports whether d is open, and the node's cordon is for it.
+func cordons(d *ebbv1.Drain) bool { return drain.Started(d) || drain.Open(d) && d.CordonedAhead }
+
+// putBack lifts a cordon. The completions are withdrawn before work can land on the node.
+func (c *Coordinator) putBack(hold *ebbv1.Hold, why string) {
+	if hold.RestoreAfterReboot = false; !drain.Releasing(hold) {
+		c.revoke(hold, why)
+		c.release(hold, c.Log.Drain(hold.NodeId).GetId())
+	}
+}
+
 // revoke withdraws the completions that rest on a hold.
 func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
 	for _, drainID := range hold.CompletedDrainIds {
@@ -61,6 +72,7 @@ func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
 
 // leaveHold settles what becomes of the hold of a drain that has just ended.
 func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	hold.Restarts = c.View.Node(hold.NodeId).GetRestarts()
 	switch {
 	case drain.Releasing(hold):
 	case d.Phase == ebbv1.Phase_PHASE_COMPLETE:
@@ -70,7 +82,8 @@ func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	case !hold.Owned && len(hold.CompletedDrainIds) == 0:
 		c.dropHold(hold.NodeId)
 	case hold.Seen:
-		c.clearStep(hold)
+		hold.Step = nil
+		c.saveHold(hold)
 	case d.Phase == ebbv1.Phase_PHASE_FAILED:
 		// A claim on a cordon that may never come must not stay: it would cover someone else's.
 		c.release(hold, d.Id)
@@ -79,12 +92,14 @@ func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
 
 // advanceHold acts on the results that concern a hold, whether or not it has a drain.
 func (c *Coordinator) advanceHold(hold *ebbv1.Hold) {
-	result := c.View.Result(hold.Step.GetSerial())
+	result, node := c.View.Result(hold.Step.GetSerial()), c.View.Node(hold.NodeId)
 	switch {
 	case drain.Releasing(hold) && c.Done(hold.Step):
 		c.dropHold(hold.NodeId)
+	case hold.RestoreAfterReboot && !drain.Open(c.Log.Drain(hold.NodeId)) && node.GetRestarts() > hold.Restarts && !node.Down && !node.Unready:
+		c.putBack(hold, "the node has restarted")
 	case drain.Cordoning(hold) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED:
-		if d := c.Log.Drain(hold.NodeId); drain.Started(d) {
+		if d := c.Log.Drain(hold.NodeId); cordons(d) {
 			c.end(d, ebbv1.EndReason_END_REASON_CORDON_REFUSED, result.Detail)
 		} else {
 			c.release(hold, hold.Step.DrainId)

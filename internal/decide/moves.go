@@ -25,7 +25,7 @@ func (c *Coordinator) allocsProposed(r Report) bool {
 func (c *Coordinator) move(d *ebbv1.Drain, departure *ebbv1.Departure, a *ebbv1.Alloc) {
 	c.Assess(departure, a)
 	// System allocs are stopped in any case, so the deadline takes nothing from them.
-	departure.Forced = d.ForcedAt != nil && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM
+	departure.Forced = drain.Forced(d, a.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM
 	departure.MovedAt = c.stamp()
 	move := &ebbv1.Move{
 		Serial: c.out.serial(), AllocId: a.Id, JobId: a.JobId, NodeId: a.NodeId, DrainId: d.Id,
@@ -58,7 +58,7 @@ func (c *Coordinator) retireMoves() {
 // decided within the budget, but the bridge no longer holds them to it.
 func (c *Coordinator) forceMoves(d *ebbv1.Drain) {
 	for _, departure := range d.Departures {
-		if c.Log.InFlight(departure.Alloc.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM {
+		if c.Log.InFlight(departure.Alloc.Id) && drain.Forced(d, departure.Alloc.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM {
 			departure.Forced = true
 		}
 	}

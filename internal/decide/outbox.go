@@ -13,7 +13,7 @@ import (
 
 // commitSize is where a commit is sealed at the next checkpoint. It leaves room under
 // JetStream's 1,000 messages for the most that is written between two checkpoints.
-const commitSize = 850
+const commitSize = 800
 
 // Commit is one atomic write to the log.
 type Commit struct {

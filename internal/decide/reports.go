@@ -21,7 +21,7 @@ const (
 // Report is a message from a watcher.
 type Report struct {
 	Message proto.Message
-	// LastCancel is, for a NodesDue, the sequence of the last cancel stored when it was read.
+	// LastCancel is, for a NodesDue, the sequence of the last cancel or pause stored when it was read.
 	LastCancel uint64
 	At         time.Time
 }
@@ -49,8 +49,10 @@ func (c *Coordinator) nodesChanged(r Report) bool {
 	for _, node := range m.Nodes {
 		if node.Change == c.Change(node.NodeId) {
 			c.nodeChanged(node.NodeId, node.Change)
-			c.out.checkpoint()
+		} else if alert := c.Alert(node.NodeId); node.Change == alert.Change {
+			c.alerted(node.NodeId, alert)
 		}
+		c.out.checkpoint()
 	}
 	return true
 }
@@ -65,11 +67,13 @@ func (c *Coordinator) nodeChanged(nodeID string, change ebbv1.NodeChange) {
 		if drain.Started(d) {
 			c.begin(d)
 		}
+		c.dirtyQueues.Add(d.GetScheduleId())
 	case ebbv1.NodeChange_NODE_CHANGE_UNCORDONED:
 		const message = "someone put the node back in service"
 		c.revoke(hold, message)
 		c.dropHold(nodeID)
-		if drain.Started(d) {
+		c.stopRetrying(nodeID)
+		if cordons(d) || drain.Open(d) && c.Log.Alarm(nodeID).GetDrainId() == d.Id {
 			c.end(d, ebbv1.EndReason_END_REASON_UNCORDONED, message)
 		}
 	case ebbv1.NodeChange_NODE_CHANGE_DOWN:
@@ -81,7 +85,7 @@ func (c *Coordinator) nodeChanged(nodeID string, change ebbv1.NodeChange) {
 		if drain.Open(d) {
 			c.end(d, ebbv1.EndReason_END_REASON_NODE_DELETED, "the node was deleted from the cluster")
 		}
-	case ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED:
+	default:
 	}
 }
 
@@ -126,10 +130,23 @@ func (c *Coordinator) nodesDue(r Report) bool {
 		c.dirtyNodes.Add(nodeID)
 		if c.atDeadline(d) {
 			c.deadlineReached(d)
-			c.out.checkpoint()
+		} else {
+			c.lastCall(d)
 		}
+		c.out.checkpoint()
 	}
 	return true
+}
+
+// lastCall forces the allocs that would otherwise not have exited when their machine goes away.
+func (c *Coordinator) lastCall(d *ebbv1.Drain) {
+	for departure, at := range c.LastCalls(d) {
+		if !departure.Overdue && !c.Now.Before(at) {
+			departure.Overdue, d.DeadlineReached = true, true
+			c.progress(d)
+		}
+	}
+	c.forceMoves(d)
 }
 
 func (c *Coordinator) atDeadline(d *ebbv1.Drain) bool {

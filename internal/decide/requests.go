@@ -39,7 +39,7 @@ func (c *Coordinator) Waiting() int { return len(c.requests) }
 // Full reports whether it should be given no more requests for now.
 func (c *Coordinator) Full() bool { return len(c.requests) >= maxWaitingRequests }
 
-// request is what the three kinds have in common.
+// request is what all kinds have in common.
 type request interface {
 	proto.Message
 	GetId() string
@@ -54,6 +54,12 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 	case wire.NodeRestore:
 		m, err := decodeAs(r.Body, &ebbv1.RestoreRequest{}, drain.CheckRestoreRequest)
 		return m, ebbv1.RequestKind_REQUEST_KIND_RESTORE, err
+	case wire.DrainPause:
+		m, err := decodeAs(r.Body, &ebbv1.PauseRequest{}, drain.CheckPauseRequest)
+		return m, ebbv1.RequestKind_REQUEST_KIND_PAUSE, err
+	case wire.DrainResume:
+		m, err := decodeAs(r.Body, &ebbv1.ResumeRequest{}, drain.CheckResumeRequest)
+		return m, ebbv1.RequestKind_REQUEST_KIND_RESUME, err
 	default:
 		check := func(m *ebbv1.DrainRequest) error { return drain.CheckDrainRequest(m, drain.FieldName) }
 		m, err := decodeAs(r.Body, &ebbv1.DrainRequest{}, check)
@@ -62,7 +68,10 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 }
 
 func decodeAs[M request](body wire.Body, m M, check func(M) error) (M, error) {
-	if len(body.Data) == 0 {
+	// With no field set, a pause or a resume is empty, and makes sense.
+	if len(body.Data) == 0 && check(m) == nil {
+		return m, nil
+	} else if len(body.Data) == 0 {
 		return m, errors.New("the request is empty")
 	}
 	if err := body.Decode(m); err != nil {
@@ -75,9 +84,9 @@ func (c *Coordinator) answerRequests() {
 	for len(c.requests) > 0 && len(c.out.sealed) < commitsPerStep {
 		r := c.requests[0]
 		m, kind, err := decode(r)
-		// Names are looked up in the mirror, so a request waits for it. A cancel is too
+		// Names are looked up in the mirror, so a request waits for it. A cancel or a pause is too
 		// urgent for that, and can only concern nodes that the mirror has had.
-		needsMirror := err == nil && kind != ebbv1.RequestKind_REQUEST_KIND_CANCEL
+		needsMirror := err == nil && (kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || kind == ebbv1.RequestKind_REQUEST_KIND_RESTORE)
 		if needsMirror && (!c.View.Filled() || c.waitingForMirror()) {
 			return
 		}
@@ -126,6 +135,10 @@ func (c *Coordinator) carryOut(m request, answer *ebbv1.Accepted) error {
 		return c.cancel(m, answer)
 	case *ebbv1.RestoreRequest:
 		return c.restore(m, answer)
+	case *ebbv1.PauseRequest:
+		return c.pause(m, answer)
+	case *ebbv1.ResumeRequest:
+		return c.resume(m, answer)
 	case *ebbv1.DrainRequest:
 		return c.schedule(m, answer)
 	default:

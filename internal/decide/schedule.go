@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -19,13 +20,9 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 		answer.Warnings = append(answer.Warnings, lacks)
 	}
 	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta}
-	nodes, err := c.resolve(r.Nodes)
+	nodes, err := c.choose(r, answer)
 	if err != nil {
-		// If an earlier term got part of the way, it is too late to reject.
-		if !c.hasDrains(ref.Id) {
-			return err
-		}
-		answer.Warnings = append(answer.Warnings, "left out: "+err.Error())
+		return err
 	}
 	for _, node := range nodes {
 		switch d := c.Log.Drain(node.Id); {
@@ -37,13 +34,14 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 		}
 	}
 
-	for position, node := range nodes {
+	schedule := c.openSchedule(r, ref.Id)
+	for _, node := range nodes {
 		d := c.Log.Drain(node.Id)
 		if drain.Started(d) && !lists(d, ref.Id) {
 			c.endIfOver(d, r)
 		}
 		if !drain.Open(d) {
-			d = c.newDrain(node, r, ref, position)
+			d = c.newDrain(node, r, ref, schedule.Id)
 		} else if !lists(d, ref.Id) {
 			if risks := drain.Unasked(c.Risks(d), r); len(risks) > 0 {
 				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
@@ -59,7 +57,16 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{
 			Node: nodeRef(node), DrainId: d.Id, AlreadyScheduled: d.Requests[0].Id != ref.Id,
 		})
+		answer.Warnings = append(answer.Warnings, c.Misfit(d)...)
 		c.out.checkpoint()
+	}
+	c.memo = memo{}
+	for _, node := range answer.Nodes {
+		d := c.Log.Drain(node.Node.Id)
+		node.ExpectedStart = cmp.Or(d.StartedAt, c.expectedStart(d))
+	}
+	if pause := c.Log.Fleet.Pause; pause != nil {
+		answer.Warnings = append(answer.Warnings, "all drains are paused, until someone resumes them")
 	}
 	return nil
 }
@@ -75,14 +82,17 @@ func (c *Coordinator) endIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	}
 }
 
-func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, position int) *ebbv1.Drain {
+func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, scheduleID string) *ebbv1.Drain {
 	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", c.out.serial(), node.Id))
 	d := &ebbv1.Drain{
 		Id: fmt.Sprintf("%x", id[:8]), Node: nodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
-		Requests: []*ebbv1.RequestRef{ref}, Position: uint32(position), RequestedAt: c.stamp(), AdvancedAt: c.stamp(),
+		Requests: []*ebbv1.RequestRef{ref}, ScheduleId: scheduleID, Position: c.out.serial(), Zone: node.Labels[r.OneAtATimeBy],
+		RequestedAt: c.stamp(), AdvancedAt: c.stamp(),
 		Notice: c.out.serial(),
 	}
-	if c.Log.Hold(node.Id) != nil {
+	if hold := c.Log.Hold(node.Id); hold != nil {
+		hold.RestoreAfterReboot = false
+		c.saveHold(hold)
 		last := c.Log.Drain(node.Id)
 		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
 	}
@@ -95,10 +105,14 @@ func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebb
 func (c *Coordinator) join(d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) (ignored []string) {
 	d.Requests = append(d.Requests, ref)
 	if drain.Started(d) {
-		c.running[ref.Id]++
+		c.running[drain.ScheduleOf(ref.Id)]++
 		c.dirtyNodes.Add(d.Node.Id)
 	}
 	ignored = c.JoinTerms(d, r)
+	if hold := c.Log.Hold(d.Node.Id); hold.GetForShutdown() && !d.OnlyShuttingDown {
+		hold.ForShutdown = false
+		c.saveHold(hold)
+	}
 	c.saveDrain(d)
 	return ignored
 }

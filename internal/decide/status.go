@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ const pageBytes = 200 << 10
 
 // Status answers a query. The reply shares memory with the log, and is good until the next Step.
 func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
-	c.Now = now
+	c.Now, c.memo = now, memo{}
 	drains, err := c.queried(q)
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
@@ -35,7 +36,7 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: answer.GetRejected()}
 	}
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
-		reply.Restoring = c.restoring(q.Node)
+		reply.Restoring, reply.Notes = c.restoring(q.Node), c.notes()
 	}
 	size := 0
 	for _, d := range drains {
@@ -94,6 +95,7 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
 		Forced: d.ForcedAt != nil, Blockers: c.blockers(d), Ending: d.Ending, Revoked: d.Revoked,
 		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold), Risks: c.Risks(d),
+		ExpectedStart: c.expectedStart(d), ReturnBy: c.Log.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: c.View.Has(ebbv1.Feature_FEATURE_NOTICES) && c.View.Result(d.Notice) == nil,
 	}
 	for _, departures := range drain.ByJob(d.Departures) {
@@ -121,19 +123,40 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 // blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted.
 func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 	hold := c.Log.Hold(d.Node.Id)
-	queued := &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_QUEUED, Since: d.RequestedAt, WaitingHelps: true}
 	switch {
 	case drain.Started(d):
 		return c.Blockers(d)
 	case !drain.Open(d) && !drain.Releasing(hold):
 		return nil
-	case drain.Open(d) && !c.hasSlot(d):
-		queued.Message = fmt.Sprintf("waiting its turn: the request drains %s at a time", words.Count(d.Concurrency, "node"))
-		return []*ebbv1.Blocker{queued}
+	case drain.Open(d):
+		if wait := c.Admit(c.turn(d)); wait != nil && wait.Reason != ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL {
+			return []*ebbv1.Blocker{wait.Blocker}
+		}
 	}
 	if blocker := c.NodeBlocker(d); blocker != nil {
 		return []*ebbv1.Blocker{blocker}
 	}
-	queued.Message = "waiting for the nodes before it to start"
-	return []*ebbv1.Blocker{queued}
+	if wait := c.Admit(c.turn(d)); wait != nil {
+		return []*ebbv1.Blocker{wait.Blocker}
+	}
+	return []*ebbv1.Blocker{{
+		Reason: ebbv1.BlockReason_BLOCK_REASON_QUEUED, Since: d.RequestedAt, WaitingHelps: true, Message: "waiting for the nodes before it to start",
+	}}
+}
+
+func (c *Coordinator) notes() (notes []string) {
+	if pause := c.Pause(nil); pause != nil {
+		notes = append(notes, pause.Message)
+	}
+	dry := map[string][]string{}
+	for alarm := range c.Log.Alarms() {
+		if alarm.DrainId == "" {
+			dry[alarm.Trigger] = append(dry[alarm.Trigger], c.View.Node(alarm.NodeId).GetName())
+		}
+	}
+	for _, trigger := range slices.Sorted(maps.Keys(dry)) {
+		slices.Sort(dry[trigger])
+		notes = append(notes, fmt.Sprintf("the trigger %s is a dry run, and would drain %s", trigger, words.List(dry[trigger])))
+	}
+	return notes
 }

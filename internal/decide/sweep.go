@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -40,8 +41,13 @@ func (c *Coordinator) sweep() {
 		c.dirtyNodes.Add(nodeID)
 		c.announceBlockers(c.Log.Drain(nodeID))
 	}
-	for _, requestID := range slices.Sorted(maps.Keys(c.queues)) {
-		if d := c.next(requestID); d != nil && c.hasSlot(d) {
+	if c.View.Fresh(c.Now) {
+		c.awaitReturns()
+	}
+	for _, scheduleID := range slices.Sorted(maps.Keys(c.queues)) {
+		// Limits change with the size of the cluster, and windows with the wall clock.
+		c.dirtyQueues.Add(scheduleID)
+		if d := c.next(scheduleID); d != nil && c.blockers(d)[0].Reason != ebbv1.BlockReason_BLOCK_REASON_QUEUED {
 			c.announceBlockers(d)
 		}
 	}
@@ -76,15 +82,25 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 
 func (c *Coordinator) expire() {
 	cutoff := c.Now.Add(-wire.Retention)
+	inUse := cluster.IDs{}
 	for _, d := range c.Log.Drains() {
+		if drain.Open(d) {
+			inUse.Add(schedulesOf(d)...)
+		}
 		if !drain.Open(d) && c.Log.Hold(d.Node.Id) == nil && d.Ending.EndedAt.AsTime().Before(cutoff) {
 			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
 			c.out.checkpoint()
 		}
 	}
+	for _, id := range c.Log.ScheduleIDs() {
+		if !inUse.Has(id) && !c.holding.Has(id) && c.Log.Policy.TriggerOf(id) == nil {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
 	byID := func(a, b *ebbv1.Answer) int { return cmp.Compare(a.RequestId, b.RequestId) }
 	for _, answer := range slices.SortedFunc(c.Log.Answers(), byID) {
-		if answer.At.AsTime().Before(cutoff) && !c.hasDrains(answer.RequestId) {
+		if answer.At.AsTime().Before(cutoff) && !inUse.Has(drain.ScheduleOf(answer.RequestId)) {
 			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: answer.RequestId}}, Removed: true})
 			c.out.checkpoint()
 		}

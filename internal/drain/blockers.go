@@ -36,6 +36,8 @@ func (w World) NodeBlocker(d *ebbv1.Drain) *ebbv1.Blocker {
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE, since, "the mirror of the cluster is stale: "+problem)
 	case change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED:
 		return waitForWatcher(d.AdvancedAt, "waiting for the nodewatcher to report the node "+words.Enum(change))
+	case Open(d) && d.Phase != ebbv1.Phase_PHASE_SETTLING && w.Pause(d) != nil:
+		return w.Pause(d)
 	case w.Reached(d.DueAt):
 		return waitForWatcher(d.DueAt, "time is up; waiting for the deadline service to announce it")
 	case step != nil:

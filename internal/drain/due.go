@@ -1,6 +1,8 @@
 package drain
 
 import (
+	"iter"
+	"slices"
 	"time"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -12,7 +14,7 @@ const exitMargin = 30 * time.Second
 // ForcedWait is the alloc of a forced drain whose time to exit runs out first, and when.
 // Time during which the mirror was stale does not count: the stop may not have got through.
 func (w World) ForcedWait(d *ebbv1.Drain) (first *ebbv1.Alloc, end time.Time) {
-	if d.ForcedAt == nil {
+	if d.ForcedAt == nil || d.PausedAt != nil {
 		return nil, time.Time{}
 	}
 	for _, a := range w.Remaining(d) {
@@ -38,14 +40,59 @@ func (w World) Due(d *ebbv1.Drain) time.Time {
 		return SettleEnd(d)
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.AwaitedVolumes(d)) > 0:
 		return detachEnd(d)
-	case d.Phase == ebbv1.Phase_PHASE_SETTLING || d.Deadline == nil:
+	case d.Phase == ebbv1.Phase_PHASE_SETTLING || d.Deadline == nil || d.PausedAt != nil:
 		return time.Time{}
 	case Cordoned(d) && len(w.Remaining(d)) == 0:
 		return time.Time{}
 	case d.ForcedAt != nil:
 		_, end := w.ForcedWait(d)
 		return end
-	default:
-		return d.Deadline.AsTime()
 	}
+	due := d.Deadline.AsTime()
+	for departure, at := range w.LastCalls(d) {
+		if !departure.Overdue && at.Before(due) {
+			due = at
+		}
+	}
+	return due
+}
+
+// lastCallMargin is the time that ebb and the cluster may take over a stop.
+const lastCallMargin = 2 * time.Second
+
+// LastCalls yields, for a machine that is going away, each departure that has yet to be stopped and the
+// latest time for that. It leaves the alloc its grace period, and those that leave after it theirs.
+func (w World) LastCalls(d *ebbv1.Drain) iter.Seq2[*ebbv1.Departure, time.Time] {
+	return func(yield func(*ebbv1.Departure, time.Time) bool) {
+		if d.TerminatesAt == nil {
+			return
+		}
+		longest := map[Rank]time.Duration{}
+		for _, a := range w.Remaining(d) {
+			if job := w.View.Job(a.JobId); !unordered(job) {
+				longest[RankOf(job)] = max(longest[RankOf(job)], w.Grace(a)+lastCallMargin)
+			}
+		}
+		for _, departure := range d.Departures {
+			if a := w.View.Alloc(departure.Alloc.Id); !Going(a) && !yield(departure, d.TerminatesAt.AsTime().Add(-w.lead(a, longest))) {
+				return
+			}
+		}
+	}
+}
+
+func (w World) lead(a *ebbv1.Alloc, longest map[Rank]time.Duration) time.Duration {
+	lead, own := w.Grace(a)+lastCallMargin, RankOf(w.View.Job(a.JobId))
+	for rank, takes := range longest {
+		if own.before(rank) {
+			lead += takes
+		}
+	}
+	return lead
+}
+
+// Forced reports whether d no longer holds an alloc to its budget.
+func Forced(d *ebbv1.Drain, allocID string) bool {
+	return d.ForcedAt != nil || d.TerminatesAt != nil &&
+		slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return departure.Overdue && departure.Alloc.Id == allocID })
 }

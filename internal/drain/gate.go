@@ -13,6 +13,10 @@ type Rank struct {
 	Order int32
 }
 
+func (r Rank) before(other Rank) bool {
+	return cmp.Or(cmp.Compare(r.Stage, other.Stage), cmp.Compare(r.Order, other.Order)) < 0
+}
+
 // RankOf is the rank of a job's allocs.
 func RankOf(job *ebbv1.Job) Rank {
 	switch {
@@ -41,7 +45,7 @@ func (w World) Front(d *ebbv1.Drain) Rank {
 	front := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}
 	for _, a := range w.Remaining(d) {
 		rank := RankOf(w.View.Job(a.JobId))
-		if cmp.Or(cmp.Compare(rank.Stage, front.Stage), cmp.Compare(rank.Order, front.Order)) < 0 {
+		if rank.before(front) {
 			front = rank
 		}
 	}
@@ -59,13 +63,14 @@ type Gate struct {
 	stopBatch       bool
 	selector        string
 	// waived has a bit for each kind of guard.
-	waived uint
+	waived  uint
+	overdue int
 }
 
 // Gate is a node's gate now.
 func (w World) Gate(nodeID string) Gate {
 	d := w.Log.Drain(nodeID)
-	if !Cordoned(d) || w.Change(nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+	if !Cordoned(d) || w.Pause(d) != nil || w.Change(nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 		return Gate{}
 	}
 	// Past its deadline, a drain stops nothing until the coordinator has ruled on it.
@@ -74,10 +79,16 @@ func (w World) Gate(nodeID string) Gate {
 	if front.Stage > d.Stage || !forced && w.Reached(d.Deadline) {
 		return Gate{}
 	}
+	overdue := 0
+	for _, departure := range d.Departures {
+		if departure.Overdue {
+			overdue++
+		}
+	}
 	return Gate{
 		open: true, front: front, forced: forced,
 		ignoreSystem: d.IgnoreSystem, clusterDraining: w.View.Node(nodeID).ClusterDraining,
-		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d),
+		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d), overdue: overdue,
 	}
 }
 
@@ -100,12 +111,12 @@ const (
 )
 
 // Verdict says whether the job's allocs on the node may be stopped now, unless they are exempt or guarded.
-func (g Gate) Verdict(job *ebbv1.Job) Verdict {
+func (g Gate) Verdict(job *ebbv1.Job, forced bool) Verdict {
 	system := job.Class == ebbv1.Class_CLASS_SYSTEM
 	switch {
 	case !g.open || !g.front.Includes(job):
 		return Stay
-	case g.forced || system:
+	case forced || system:
 		return Stop
 	case job.Class == ebbv1.Class_CLASS_BATCH && g.stopBatch:
 		return StopWithinBudget

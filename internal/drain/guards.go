@@ -47,7 +47,7 @@ func (w World) Risks(d *ebbv1.Drain) (fields []string) {
 	if d.StopBatch {
 		fields = append(fields, "stop_batch")
 	}
-	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && w.View.Head.GetDefaultOnDeadline() != d.OnDeadline {
+	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && w.View.Head.GetDefaultOnDeadline() != d.OnDeadline && d.TerminatesAt == nil {
 		fields = append(fields, forceField)
 	}
 	return fields
@@ -107,7 +107,7 @@ func guardWords(d *ebbv1.Drain, guarded []*ebbv1.Alloc, flagsBefore string) stri
 
 // Stranded says why a forced drain can go no further, if all whose turn it is are guarded.
 func (w World) Stranded(d *ebbv1.Drain) string {
-	if d.ForcedAt == nil {
+	if d.ForcedAt == nil || d.PausedAt != nil {
 		return ""
 	}
 	front := w.Front(d)

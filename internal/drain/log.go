@@ -22,6 +22,12 @@ type Log struct {
 	holds   map[string]*ebbv1.Hold
 	moves   map[string]*ebbv1.Move
 	answers map[string]*ebbv1.Answer
+
+	// Fleet and Policy are never nil.
+	Fleet     *ebbv1.Fleet
+	Policy    *Policy
+	schedules map[string]*ebbv1.Schedule
+	alarms    map[string]*ebbv1.Alarm
 }
 
 // NewLog returns an empty log.
@@ -29,6 +35,7 @@ func NewLog() *Log {
 	return &Log{
 		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
 		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{},
+		Fleet: &ebbv1.Fleet{}, Policy: &Policy{}, schedules: map[string]*ebbv1.Schedule{}, alarms: map[string]*ebbv1.Alarm{},
 	}
 }
 
@@ -63,6 +70,15 @@ func (l *Log) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 		put(l.moves, record.Move.AllocId, record.Move, !r.Removed)
 	case *ebbv1.LogRecord_Answer:
 		put(l.answers, record.Answer.RequestId, record.Answer, !r.Removed)
+	case *ebbv1.LogRecord_Schedule:
+		put(l.schedules, record.Schedule.Id, record.Schedule, !r.Removed)
+	case *ebbv1.LogRecord_Alarm:
+		nodeID = record.Alarm.NodeId
+		put(l.alarms, nodeID, record.Alarm, !r.Removed)
+	case *ebbv1.LogRecord_Fleet:
+		l.Fleet = record.Fleet
+	case *ebbv1.LogRecord_Policy:
+		l.Policy, _ = Compile(record.Policy) // It was checked before it was stored.
 	}
 	return nodeID, jobID
 }
@@ -89,6 +105,21 @@ func (l *Log) InFlight(allocID string) bool { return l.moves[allocID] != nil }
 
 // Answer is what a request was told, or nil.
 func (l *Log) Answer(requestID string) *ebbv1.Answer { return l.answers[requestID] }
+
+// Schedule is nil for an id that has none.
+func (l *Log) Schedule(id string) *ebbv1.Schedule { return l.schedules[id] }
+
+// ScheduleIDs is the id of each schedule, in order.
+func (l *Log) ScheduleIDs() []string { return slices.Sorted(maps.Keys(l.schedules)) }
+
+// Alarm is the trigger that has fired for a node, or nil.
+func (l *Log) Alarm(nodeID string) *ebbv1.Alarm { return l.alarms[nodeID] }
+
+// Alarms yields every alarm, in no order.
+func (l *Log) Alarms() iter.Seq[*ebbv1.Alarm] { return maps.Values(l.alarms) }
+
+// Started is how many drains have started and not ended.
+func (l *Log) Started() int { return len(l.started) }
 
 // StartedNodes is the id of each node whose drain has started and not ended, in order.
 func (l *Log) StartedNodes() []string { return slices.Sorted(maps.Keys(l.started)) }

@@ -40,7 +40,7 @@ func (j *Judge) Verdict(a *ebbv1.Alloc) Verdict {
 	if j.exempt[a.NodeId](a) || len(Guards(d, a)) > 0 {
 		return Stay
 	}
-	return j.gates[a.NodeId].Verdict(j.world.View.Job(a.JobId))
+	return j.gates[a.NodeId].Verdict(j.world.View.Job(a.JobId), Forced(d, a.Id))
 }
 
 // budgetsOf is every budget that counts a, with the one that rules on it first.

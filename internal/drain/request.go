@@ -48,16 +48,59 @@ func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) e
 		return contradict("now", "on_deadline fail")
 	case r.NoDeadline && r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED:
 		return contradict("no_deadline", "on_deadline")
+	case r.TerminatesAt != nil && (r.Now || r.NoDeadline || r.Deadline != nil || r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL):
+		return fmt.Errorf("%s is the deadline, and forces; it goes with no other", spell("terminates_at"))
+	case r.TerminatesAt != nil && !r.TerminatesAt.IsValid():
+		return fmt.Errorf("%s is not a time", spell("terminates_at"))
 	case !knownAction:
 		return fmt.Errorf("%s %d is neither force nor fail", spell("on_deadline"), r.OnDeadline)
 	case r.Deadline != nil && r.Deadline.AsDuration() == 0:
 		return fmt.Errorf("a deadline of 0 could mean either %s or %s: say which", spell("now"), spell("no_deadline"))
 	}
 	return cmp.Or(
-		checkID(r.Id), checkNodes(r.Nodes), checkDuration(spell("deadline"), r.Deadline), checkDuration(spell("settle"), r.Settle),
+		checkID(r.Id), checkSchedule(r, spell), checkDuration(spell("deadline"), r.Deadline), checkDuration(spell("settle"), r.Settle),
 		checkSize("the message", len(r.Message), maxMessageBytes), checkMeta(r.Meta),
 		checkDuration(spell("grace_period"), r.GracePeriod), checkSelector(spell("pod_selector"), r.GetPodSelector()),
 	)
+}
+
+// maxHeld keeps the nodes that a request holds until restored within one record.
+const maxHeld = 5000
+
+func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error {
+	_, knownHold := ebbv1.HoldUntil_name[int32(r.HoldUntil)]
+	holds := r.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED
+	paced := r.Spacing.AsDuration() > 0 || r.OneAtATimeBy != "" || r.CordonFirst || holds
+	selects := strings.TrimSpace(r.Selector) != ""
+	switch {
+	case selects && len(r.Nodes) > 0:
+		return fmt.Errorf("give either nodes or %s, and not both", spell("selector"))
+	case !knownHold:
+		return fmt.Errorf("%s %d is neither drained nor restored", spell("hold_until"), r.HoldUntil)
+	case r.ReturnTimeout != nil && (!holds || r.ReturnTimeout.AsDuration() == 0):
+		return fmt.Errorf("%s must be more than 0, and goes with %s restored", spell("return_timeout"), spell("hold_until"))
+	case holds && r.Concurrency > maxHeld:
+		return fmt.Errorf("at most %d nodes can be held until restored at a time", maxHeld)
+	case paced && (r.Now || r.ShuttingDown || r.TerminatesAt != nil):
+		return fmt.Errorf("%s, a shutdown and a termination skip the queue, so none of %s, %s, %s and %s goes with them",
+			spell("now"), spell("spacing"), spell("one_at_a_time_by"), spell("cordon_first"), spell("hold_until"))
+	case !selects:
+		if err := checkNodes(r.Nodes); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(checkSelector(spell("selector"), r.Selector), checkSize(spell("one_at_a_time_by"), len(r.OneAtATimeBy), maxMessageBytes),
+		checkDuration(spell("spacing"), r.Spacing), checkDuration(spell("return_timeout"), r.ReturnTimeout))
+}
+
+// CheckPauseRequest says what is wrong with a request in itself.
+func CheckPauseRequest(r *ebbv1.PauseRequest) error {
+	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
+}
+
+// CheckResumeRequest says what is wrong with a request in itself.
+func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
+	return cmp.Or(checkID(r.Id), checkID(r.RequestId))
 }
 
 // CheckFeatures says what a request asks for that the cluster does not have.

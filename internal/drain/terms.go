@@ -14,8 +14,9 @@ import (
 
 // What a request gets unless it says otherwise.
 const (
-	DefaultDeadline = time.Hour
-	DefaultSettle   = 5 * time.Minute
+	DefaultDeadline      = time.Hour
+	DefaultSettle        = 5 * time.Minute
+	DefaultReturnTimeout = 30 * time.Minute
 )
 
 // timeAllowed is the time that r gives, nil for no limit, and whether r gives any.
@@ -26,19 +27,29 @@ func timeAllowed(r *ebbv1.DrainRequest) (allowed *durationpb.Duration, set bool)
 	return r.Deadline, r.Deadline != nil || r.NoDeadline
 }
 
-// Urgent reports whether d was asked for with now, and so skips the queue.
-func Urgent(d *ebbv1.Drain) bool { return d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0 }
+// Urgent reports whether d skips queues, limits and windows.
+func Urgent(d *ebbv1.Drain) bool {
+	return d.ShuttingDown || d.TerminatesAt != nil || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
+}
 
 // SetTerms gives a new drain the terms of its request.
 func (w World) SetTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.TimeAllowed, d.Settle = durationpb.New(DefaultDeadline), durationpb.New(DefaultSettle)
 	d.OnDeadline = cmp.Or(w.View.Head.GetDefaultOnDeadline(), ebbv1.OnDeadline_ON_DEADLINE_FAIL)
-	d.Concurrency = max(r.Concurrency, 1)
+	if r.Selector != "" {
+		d.OnDeadline = ebbv1.OnDeadline_ON_DEADLINE_FAIL
+	}
+	d.OnlyShuttingDown = true
 	w.updateTerms(d, r)
+	if r.TerminatesAt != nil {
+		d.TimeAllowed = nil
+	}
+	w.noteShutdown(d, r)
 }
 
 // JoinTerms applies a request to the drain that it joins, and returns the fields that did not count.
 func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
+	defer w.noteShutdown(d, r)
 	// Whoever asks for the whole node must not be told "complete" of a part.
 	if r.GetPodSelector() == "" {
 		d.PodSelector = ""
@@ -77,12 +88,39 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 	return ignored
 }
 
+// noteShutdown takes in what a request says of the machine, which no other request can overrule.
+func (w World) noteShutdown(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && (r.ShuttingDown || r.TerminatesAt != nil)
+	if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.Update || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
+		if d.TerminatesAt = r.TerminatesAt; d.TimeAllowed == nil {
+			d.Deadline = nil
+		}
+	}
+	if d.TerminatesAt == nil {
+		return
+	}
+	// A deadline that was to fail the drain must not come to force it early.
+	if d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
+		d.OnDeadline, d.TimeAllowed, d.Deadline = ebbv1.OnDeadline_ON_DEADLINE_FORCE, nil, nil
+	}
+	if Started(d) {
+		CapDeadline(d)
+	}
+}
+
+// CapDeadline keeps d's deadline from lying past the end of its machine.
+func CapDeadline(d *ebbv1.Drain) {
+	if d.TerminatesAt != nil && (d.Deadline == nil || d.TerminatesAt.AsTime().Before(d.Deadline.AsTime())) {
+		d.Deadline = d.TerminatesAt
+	}
+}
+
 func (w World) sooner(d *ebbv1.Drain, allowed *durationpb.Duration) bool {
 	switch {
 	case allowed == nil || d.TimeAllowed == nil:
 		return allowed != nil
 	case Started(d):
-		return w.Now.Add(allowed.AsDuration()).Before(d.Deadline.AsTime())
+		return w.clock(d).Add(allowed.AsDuration()).Before(d.Deadline.AsTime())
 	default:
 		return allowed.AsDuration() < d.TimeAllowed.AsDuration()
 	}
@@ -125,6 +163,15 @@ func (w World) setDeadline(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 func (w World) StartClock(d *ebbv1.Drain) {
 	d.Deadline = nil
 	if d.TimeAllowed != nil {
-		d.Deadline = timestamppb.New(w.Now.Add(d.TimeAllowed.AsDuration()))
+		d.Deadline = timestamppb.New(w.clock(d).Add(d.TimeAllowed.AsDuration()))
 	}
+	CapDeadline(d)
+}
+
+// clock is the time by d's own clock, which stands while it is paused.
+func (w World) clock(d *ebbv1.Drain) time.Time {
+	if d.PausedAt != nil {
+		return d.PausedAt.AsTime()
+	}
+	return w.Now
 }

@@ -37,8 +37,12 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspe
 	}
 	found := cluster.Inspection{Down: cutNode(n).Down, Cordoned: n.Spec.Unschedulable}
 	for i := range pods.Items {
-		if p := cutPod(&pods.Items[i]); !p.exited() {
-			found.Allocs = append(found.Allocs, p.uid)
+		p := cutPod(&pods.Items[i])
+		if p.exited() {
+			continue
+		}
+		if found.Allocs = append(found.Allocs, p.uid); p.owner.kind == daemonSet || p.owner.kind == staticPod {
+			found.Exempt++
 		}
 	}
 	return found, nil
@@ -83,3 +87,12 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID stri
 
 // Mark implements cluster.Driver. The record of a drain on Kubernetes is its notice.
 func (*Driver) Mark(context.Context, *ebbv1.Drain) error { return nil }
+
+// Find implements cluster.Finder.
+func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
+	n, err := d.core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, d.explain("read the node", err)
+	}
+	return &ebbv1.Node{Id: string(n.UID), Name: n.Name}, nil
+}

@@ -18,13 +18,19 @@ const cordonKey = "ebb.cordon"
 // cutNode goes by UID, since a node that is made again under its old name is another machine.
 func cutNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
-		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels,
+		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels, BootId: n.Status.NodeInfo.BootID,
 		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n), OwnCordon: ownsCordon(n),
 	}
 	for _, c := range n.Status.Conditions {
-		record.Conditions = append(record.Conditions, &ebbv1.Condition{Type: string(c.Type), Status: string(c.Status), Since: timestamppb.New(c.LastTransitionTime.Time)})
+		condition := &ebbv1.Condition{Type: string(c.Type), Status: string(c.Status)}
+		if !c.LastTransitionTime.IsZero() {
+			condition.Since = timestamppb.New(c.LastTransitionTime.Time)
+		}
+		record.Conditions = append(record.Conditions, condition)
 		// A kubelet that says it is not ready is still there to stop pods.
-		record.Down = record.Down || c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+		if c.Type == corev1.NodeReady {
+			record.Down, record.Unready = c.Status == corev1.ConditionUnknown, c.Status == corev1.ConditionFalse
+		}
 	}
 	return record
 }

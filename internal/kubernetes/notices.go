@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -22,6 +23,11 @@ import (
 const (
 	conditionType   = "DrainScheduled"
 	conditionReason = "Draino"
+)
+
+const (
+	markInterval = 50 * time.Millisecond
+	markTimeout  = 10 * time.Second
 )
 
 // milestone is something that has come of a drain.
@@ -65,6 +71,30 @@ func conditionOf(story []milestone) corev1.NodeCondition {
 
 // Notify implements cluster.Notifier.
 func (d *Driver) Notify(ctx context.Context, drain *ebbv1.Drain) error {
+	if drain.Phase != ebbv1.Phase_PHASE_SCHEDULED {
+		return d.notify(ctx, drain)
+	}
+	// The drain waits for this mark, and fails without it.
+	marking, cancel := context.WithTimeout(ctx, markTimeout)
+	defer cancel()
+	story := milestones(drain)
+	for last := error(nil); ; {
+		err := d.setCondition(marking, drain.Node.Name, conditionOf(story))
+		if err == nil {
+			return d.explain("record the drain's events", d.recordEvents(ctx, drain, story))
+		}
+		if marking.Err() == nil || last == nil {
+			last = d.explain("set the node's condition", err)
+		}
+		select {
+		case <-time.After(markInterval):
+		case <-marking.Done():
+			return cluster.Because(last, cluster.ErrUnmarked)
+		}
+	}
+}
+
+func (d *Driver) notify(ctx context.Context, drain *ebbv1.Drain) error {
 	n, err := d.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return d.explain("read the node", err)
@@ -75,19 +105,19 @@ func (d *Driver) Notify(ctx context.Context, drain *ebbv1.Drain) error {
 		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
 			annotation = d.patchCordon(ctx, n, nil, nil)
 		}
-		condition = d.setCondition(ctx, n, conditionOf(story))
+		condition = d.setCondition(ctx, n.Name, conditionOf(story))
 	}
 	// One missing permission does not keep the rest from being shown.
 	return cmp.Or(d.explain("record the drain's events", d.recordEvents(ctx, drain, story)),
 		d.explain("set the node's condition", condition), d.explain("remove ebb's annotation", annotation))
 }
 
-func (d *Driver) setCondition(ctx context.Context, n *corev1.Node, condition corev1.NodeCondition) error {
+func (d *Driver) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
 	// Conditions merge by type, so the kubelet's stay.
 	patch, err := json.Marshal(map[string]map[string][]corev1.NodeCondition{"status": {"conditions": {condition}}})
 	if err == nil {
 		d.limiter.Reserve()
-		_, err = d.core.Nodes().Patch(ctx, n.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
+		_, err = d.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
 	}
 	return err
 }

@@ -24,6 +24,8 @@ type Cluster interface {
 	Finish(workload string)
 	// Cordon places or lifts a cordon, as a person would.
 	Cordon(node string, cordoned bool)
+	// SetSick sets a node's condition Sick.
+	SetSick(node string, sick bool)
 	// Outage takes the cluster's server away while during runs, and then restarts it.
 	Outage(during func())
 	// Inspect asks the cluster itself whether a node is cordoned, and for the workload of each live alloc there.
@@ -66,4 +68,11 @@ func placeCopies(c Cluster, w Workload, nodes []string, scale func(count int)) {
 func sorted(names []string) []string {
 	slices.Sort(names)
 	return names
+}
+
+func status(holds bool) string {
+	if holds {
+		return "True"
+	}
+	return "False"
 }

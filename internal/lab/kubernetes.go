@@ -141,6 +141,12 @@ func (k *Kubernetes) Cordon(node string, cordoned bool) {
 	})
 }
 
+// SetSick implements Cluster.
+func (k *Kubernetes) SetSick(node string, sick bool) {
+	k.tb.Helper()
+	k.Kubectl("patch", "node/"+node, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Sick", "status": "`+status(sick)+`"}]}}`)
+}
+
 // Outage implements Cluster.
 func (k *Kubernetes) Outage(during func()) {
 	k.tb.Helper()

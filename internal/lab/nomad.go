@@ -190,6 +190,22 @@ func (n *Nomad) Cordon(node string, cordoned bool) {
 	Check(n.tb, err)
 }
 
+// SetSick implements Cluster.
+func (n *Nomad) SetSick(node string, sick bool) {
+	n.tb.Helper()
+	_, err := n.API.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{NodeID: n.nodeIDs[node], Meta: map[string]*string{"ebb.condition.Sick": new(status(sick))}}, nil)
+	Check(n.tb, err)
+}
+
+// Agent is the address of a node's own agent.
+func (n *Nomad) Agent(node string) string { return "http://" + n.Node(node).HTTPAddr }
+
+// Restart restarts a node's agent.
+func (n *Nomad) Restart(node string) {
+	n.KillNode(node)
+	n.start(node)
+}
+
 // Outage implements Cluster.
 func (n *Nomad) Outage(during func()) {
 	n.tb.Helper()

@@ -85,6 +85,9 @@ func (s *Sim) Finish(workload string) {
 // Cordon implements Cluster.
 func (s *Sim) Cordon(node string, cordoned bool) { s.cluster.Cordon(node, cordoned) }
 
+// SetSick implements Cluster.
+func (s *Sim) SetSick(node string, sick bool) { s.cluster.SetCondition(node, "Sick", status(sick)) }
+
 // Outage implements Cluster.
 func (s *Sim) Outage(during func()) {
 	fail := func(err error) {

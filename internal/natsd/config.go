@@ -23,6 +23,8 @@ var accounts string
 const (
 	OwnUser  = "ebb"
 	peerUser = "peer"
+	// ownAccount is that of OwnUser.
+	ownAccount = "EBB"
 )
 
 // ErrConfig is wrapped by the errors of a Config that makes no sense.

@@ -42,7 +42,10 @@ func Start(c Config, log zerolog.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the data directory %s: %w", dir, err)
 	}
-	ns, err := server.NewServer(options)
+	var ns *server.Server
+	if err = c.moveStreams(); err == nil {
+		ns, err = server.NewServer(options)
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up NATS: %w", err), lock.Unlock())
 	}
@@ -56,6 +59,18 @@ func Start(c Config, log zerolog.Logger) (*Server, error) {
 	}
 	s.Stop()
 	return nil, fmt.Errorf("start NATS: %w", <-logs.fatal)
+}
+
+// moveStreams gives ebb's streams to the account that it will use, if authentication has been turned on or off.
+func (c Config) moveStreams() error {
+	from, to := filepath.Join(c.Dir, "jetstream", server.DEFAULT_GLOBAL_ACCOUNT), filepath.Join(c.Dir, "jetstream", ownAccount)
+	if c.Secrets == "" {
+		from, to = to, from
+	}
+	if streams, _ := os.ReadDir(filepath.Join(from, "streams")); len(streams) == 0 {
+		return nil
+	}
+	return os.Rename(from, to)
 }
 
 // URL is where a server that listens is reached.

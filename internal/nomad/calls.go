@@ -17,7 +17,10 @@ const drainKey = "ebb.drain"
 
 // Inspect implements cluster.Driver.
 func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspection, error) {
-	var allocs []*alloc
+	var allocs []*struct {
+		alloc
+		Job struct{ Type string }
+	}
 	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
 		return cluster.Inspection{}, err
 	}
@@ -32,8 +35,11 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspe
 	record := n.record()
 	found := cluster.Inspection{Down: record.Down, Cordoned: record.Cordoned, ClusterDraining: record.ClusterDraining}
 	for _, a := range allocs {
-		if a.live() {
-			found.Allocs = append(found.Allocs, a.ID)
+		if !a.live() {
+			continue
+		}
+		if found.Allocs = append(found.Allocs, a.ID); a.Job.Type == api.JobTypeSystem {
+			found.System++
 		}
 	}
 	return found, nil

@@ -1,6 +1,11 @@
 package nomad
 
 import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
 	"github.com/hashicorp/nomad/api"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -13,8 +18,10 @@ type node struct {
 	Drain                                   bool
 	DrainStrategy                           *struct{}
 	LastDrain                               struct{ Meta map[string]string }
-	// Attributes is not in a stub.
-	Attributes map[string]string
+	NodePool, NodeClass, Datacenter         string
+	Drivers                                 map[string]struct{ Detected, Healthy bool }
+	// These are not in a stub.
+	Attributes, Meta map[string]string
 }
 
 // providerAttributes is where Nomad's fingerprinters put a machine's id.
@@ -26,7 +33,8 @@ func (n *node) draining() bool { return n.Drain || n.DrainStrategy != nil }
 
 func (n *node) record() *ebbv1.Node {
 	record := &ebbv1.Node{
-		Id: n.ID, Name: n.Name,
+		Id: n.ID, Name: n.Name, Version: strconv.FormatUint(n.ModifyIndex, 10), Labels: n.labels(), Conditions: n.conditions(),
+		Unready: n.Status == api.NodeStatusInit,
 		// A node is initializing for a moment when its agent restarts, and its tasks run on.
 		Down:     n.Status == api.NodeStatusDown || n.Status == api.NodeStatusDisconnected,
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,
@@ -39,4 +47,43 @@ func (n *node) record() *ebbv1.Node {
 		}
 	}
 	return record
+}
+
+// labels has each meta key both bare and as a constraint would name it, since the first may be taken.
+func (n *node) labels() map[string]string {
+	labels := map[string]string{}
+	for key, value := range n.Meta {
+		// Every node has these, and they say nothing about it.
+		if !strings.HasPrefix(key, "connect.") {
+			labels[key], labels["meta."+key] = value, value
+		}
+	}
+	maps.Copy(labels, map[string]string{"pool": n.NodePool, "class": n.NodeClass, "datacenter": n.Datacenter})
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	return labels
+}
+
+const (
+	// conditionPrefix begins a meta key that is a condition, whose status is its value.
+	conditionPrefix = "ebb.condition."
+	driverUnhealthy = "DriverUnhealthy"
+)
+
+// conditions have no times of their own. The bridge dates them.
+func (n *node) conditions() (conditions []*ebbv1.Condition) {
+	statuses := map[string]string{}
+	for name, driver := range n.Drivers {
+		if driver.Detected && !driver.Healthy {
+			statuses[driverUnhealthy], statuses[driverUnhealthy+"."+name] = "True", "True"
+		}
+	}
+	for key, value := range n.Meta {
+		if name, ok := strings.CutPrefix(key, conditionPrefix); ok {
+			statuses[name] = strings.TrimSpace(value)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(statuses)) {
+		conditions = append(conditions, &ebbv1.Condition{Type: name, Status: statuses[name]})
+	}
+	return conditions
 }

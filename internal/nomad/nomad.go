@@ -27,6 +27,7 @@ type Driver struct {
 	// nodeMissing is set when a call finds a node gone, and has the watch read the lists again.
 	// Another node's event can hide a purge from the watch itself.
 	nodeMissing atomic.Bool
+	known       knownNodes
 }
 
 // FromEnv returns the cluster that Nomad's environment variables describe.

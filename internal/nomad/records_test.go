@@ -143,7 +143,11 @@ func TestGraceIsTheLongestThatAGroupTakesToExit(t *testing.T) {
 func TestTheRecordOfANode(t *testing.T) {
 	for members, want := range map[string]*ebbv1.Node{
 		`"ID":"n1","Name":"client1","DrainStrategy":null,"LastDrain":null`: {Id: "n1", Name: "client1"},
-		`"Status":"initializing"`:                                {},
+		`"NodePool":"gpu","Meta":{"pool":"x","connect.log_level":"info"}`:  {Labels: map[string]string{"pool": "gpu", "meta.pool": "x"}},
+		`"Drivers":{"docker":{"Detected":true},"java":{},"exec":{"Detected":true,"Healthy":true}}`: {Conditions: []*ebbv1.Condition{
+			{Type: "DriverUnhealthy", Status: "True"}, {Type: "DriverUnhealthy.docker", Status: "True"},
+		}},
+		`"Status":"initializing"`:                                {Unready: true},
 		`"Status":"down"`:                                        {Down: true},
 		`"Status":"disconnected"`:                                {Down: true},
 		`"SchedulingEligibility":"ineligible"`:                   {Cordoned: true},
@@ -152,6 +156,7 @@ func TestTheRecordOfANode(t *testing.T) {
 		`"Drain":true,"LastDrain":{"Meta":{"ebb.drain":"d1"}}`:   {},
 		`"Attributes":{"unique.platform.aws.instance-id":"i-1"}`: {ProviderId: "i-1"},
 	} {
+		want.Version = "0"
 		equal(t, members, parse[node](t, `"Status":"ready","SchedulingEligibility":"eligible"`, members).record(), want)
 	}
 }

@@ -26,8 +26,6 @@ type tracker struct {
 	jobs  map[jobKey]*trackedJob
 	// deployments has the latest of each job.
 	deployments map[jobKey]*deployment
-	// described is the nodes that have been read in full.
-	described cluster.IDs
 }
 
 type trackedJob struct {
@@ -105,20 +103,27 @@ func (t *tracker) listJobs(ctx context.Context, live map[jobKey]cluster.IDs, r *
 }
 
 func (t *tracker) listNodes(ctx context.Context, r *cluster.Report) error {
-	return list(ctx, t.driver, "/v1/nodes", &t.nodesIndex, func(n *node) error {
-		// A stub has no provider id. Cordoning a node brings an event that has; these have had theirs.
-		if n.record().Cordoned && !t.described.Has(n.ID) {
+	listed := cluster.IDs{}
+	err := list(ctx, t.driver, "/v1/nodes", &t.nodesIndex, func(n *node) error {
+		record := t.driver.known.get(n.ID)
+		if record.GetVersion() != n.record().Version {
 			full, err := t.driver.node(ctx, n.ID, 0)
-			if err != nil && !errors.Is(err, errNotFound) {
+			if errors.Is(err, errNotFound) {
+				return nil
+			} else if err != nil {
 				return err
 			}
-			n.Attributes = full.Attributes
-			t.described.Add(n.ID)
+			n, record = full, t.driver.known.put(full.record())
 		}
+		listed.Add(n.ID)
 		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
-		r.Nodes = append(r.Nodes, n.record())
+		r.Nodes = append(r.Nodes, record)
 		return nil
 	})
+	if err == nil {
+		t.driver.known.keep(listed)
+	}
+	return err
 }
 
 func (t *tracker) note(id string, modifyIndex, listIndex uint64) {
@@ -179,7 +184,7 @@ func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err err
 		case p.Node != nil && f.Index > t.nodesIndex && e.Type == "NodeDeregistration":
 			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)
 		case p.Node != nil && f.Index > t.nodesIndex && p.Node.ModifyIndex >= t.newer[p.Node.ID]:
-			r.Nodes = append(r.Nodes, p.Node.record())
+			r.Nodes = append(r.Nodes, t.driver.known.put(p.Node.record()))
 		case p.Job != nil && p.Deleted && f.Index > t.allocsIndex:
 			t.deleteJob(p.Job.key(), f.Index, &r)
 		case p.Job != nil && !p.Deleted && f.Index > t.jobsIndex:

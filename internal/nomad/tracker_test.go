@@ -58,11 +58,13 @@ func listed(t *testing.T) trackerRig {
 		"/v1/allocations#2": {index: "110", body: array(allocJSON("a2", "web", "complete", 110))},
 		"/v1/nodes":         {index: "100", nextPage: "2", body: array(nodeJSON("n1", "ready", 90))},
 		"/v1/nodes#2":       {index: "110", body: array(nodeJSON("n2", "down", 110))},
+		"/v1/node/n1":       {body: nodeJSON("n1", "ready", 90)},
+		"/v1/node/n2":       {body: nodeJSON("n2", "down", 110)},
 		"/v1/jobs":          {index: "100", body: `[{"ID":"web","Namespace":"ns","JobModifyIndex":90}]`},
 		"/v1/job/web":       {body: jobJSON("web", "g", 3, 110)},
 		"/v1/job/late":      {body: jobJSON("late", "g", 1, 120)},
 	})
-	r := trackerRig{t, &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, described: cluster.IDs{}}}
+	r := trackerRig{t, &tracker{driver: d, jobs: map[jobKey]*trackedJob{}}}
 	whole, err := r.tracker.relist(t.Context())
 	if err != nil || whole.Whole == nil {
 		t.Fatalf("the lists give %v, %v", whole, err)

@@ -28,7 +28,7 @@ var errRenew = errors.New("the subscription is out of date")
 // Watch implements cluster.Driver. Nomad loses events silently when a stream is resumed,
 // so it never is: each subscription opens the stream first and then reads the lists.
 func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
-	t := &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, described: cluster.IDs{}}
+	t := &tracker{driver: d, jobs: map[jobKey]*trackedJob{}}
 	for {
 		if err := d.subscribe(ctx, t, report); !errors.Is(err, errRenew) {
 			return err

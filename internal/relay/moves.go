@@ -64,7 +64,7 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	}
 
 	d := b.Log.Drain(a.NodeId)
-	now := terms{alloc: a, budget: b.View.BudgetOf(a), forced: d.ForcedAt != nil}
+	now := terms{alloc: a, budget: b.View.BudgetOf(a), forced: drain.Forced(d, allocID)}
 	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
 	budgetID := now.budget.GetId()
 	if now == task.held || b.stopping.Has(budgetID) {

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ebb/ebb/internal/cluster"
@@ -12,7 +13,7 @@ import (
 const (
 	// maxNotices leaves most of the bridge's calls to what drains wait for.
 	maxNotices = 4
-	// noticeRetryDelay follows a notice that failed. No drain waits for one.
+	// noticeRetryDelay follows a notice that failed.
 	noticeRetryDelay = 15 * time.Second
 )
 
@@ -90,7 +91,11 @@ func (b *Bridge) notify(d *ebbv1.Drain) Call {
 				b.queueNotice(b.Log.Drain(nodeID))
 			case err != nil:
 				b.notices.retryAt[nodeID] = b.Now.Add(noticeRetryDelay)
-				b.report(&ebbv1.Result{Serial: d.Notice, NodeId: nodeID, Outcome: outcomeOf(err), Detail: err.Error()})
+				outcome := ebbv1.Outcome_OUTCOME_RETRYING
+				if errors.Is(err, cluster.ErrUnmarked) {
+					outcome = ebbv1.Outcome_OUTCOME_REFUSED
+				}
+				b.report(&ebbv1.Result{Serial: d.Notice, NodeId: nodeID, Outcome: outcome, Detail: err.Error()})
 			default:
 				b.report(&ebbv1.Result{Serial: d.Notice, NodeId: nodeID, Outcome: ebbv1.Outcome_OUTCOME_DONE})
 			}

@@ -120,6 +120,17 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 	if old.GetCordoned() && !node.Cordoned {
 		node.Uncordons++
 	}
+	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
+	if restarted(old, node) {
+		node.Restarts++
+	}
+	for _, c := range node.Conditions {
+		same := func(was *ebbv1.Condition) bool { return was.Type == c.Type && was.Status == c.Status }
+		if i := slices.IndexFunc(old.GetConditions(), same); i >= 0 {
+			c.Since = cmp.Or(c.Since, old.Conditions[i].Since)
+		}
+		c.Since = cmp.Or(c.Since, timestamppb.New(b.Now))
+	}
 	if proto.Equal(old, node) {
 		return
 	}
@@ -135,6 +146,13 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 			}
 		}
 	}
+}
+
+func restarted(old, node *ebbv1.Node) bool {
+	if old.GetBootId() != "" {
+		return node.BootId != old.BootId
+	}
+	return (old.GetDown() || old.GetUnready()) && !node.Down && !node.Unready
 }
 
 func (b *Bridge) deleteNode(id string) {

@@ -74,7 +74,7 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 			b.finishStep(hold, node.ForeignCordon || !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
 			return nil
 		})
-	case hold.Owned:
+	case hold.Owned && b.Pause(b.Log.Drain(node.Id)) == nil:
 		do := func(ctx context.Context, driver cluster.Driver) error {
 			return driver.SetCordon(ctx, node, hold.Step.DrainId, true)
 		}

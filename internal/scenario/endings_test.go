@@ -187,7 +187,7 @@ func TestASilentNodeFailsItsDrainAndFreesItsSlot(t *testing.T) {
 	r := newRig(t, "n3", "n1", "n2")
 	r.run(sim.Job{Name: "web", StopDelay: time.Minute}, "n1", "n2")
 	r.began = r.now
-	r.request(`{"nodes":["n1","n2"]}`)
+	r.request(`{"nodes":["n1","n2"],"max_failures":0}`)
 	r.pass(20 * time.Second)
 	r.wantPhase("n2", ebbv1.Phase_PHASE_SCHEDULED)
 	r.Kill("n1")
@@ -199,7 +199,7 @@ func TestASilentNodeFailsItsDrainAndFreesItsSlot(t *testing.T) {
 func TestADeletedNodeFailsItsDrainWhetherStartedOrNot(t *testing.T) {
 	r := newRig(t, "n1", "n2", "n3", "n4")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
-	r.request(`{"nodes":["n1","n2","n3"]}`)
+	r.request(`{"nodes":["n1","n2","n3"],"max_failures":0}`)
 	r.Delete("n2")
 	r.await("n2", ebbv1.EndReason_END_REASON_NODE_DELETED)
 	r.wantPhase("n3", ebbv1.Phase_PHASE_SCHEDULED)

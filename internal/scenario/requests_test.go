@@ -91,7 +91,7 @@ func TestConcurrencyKeepsOrderAndEachDeadlineCountsFromItsStart(t *testing.T) {
 	r.run(sim.Job{Name: "job", Class: batch}, "n1", "n2", "n3", "n4", "n5")
 	r.mayForceAfter(0)
 	r.began = r.now
-	r.request(`{"nodes":["n4","n2","n3","n1","n2","n5"],"concurrency":2,"deadline":"60s"}`)
+	r.request(`{"nodes":["n4","n2","n3","n1","n2","n5"],"concurrency":2,"deadline":"60s","max_failures":0}`)
 	r.wantBlocker("n1", ebbv1.BlockReason_BLOCK_REASON_QUEUED, "2 nodes at a time")
 	r.pass(10 * time.Second)
 	r.start(coordinator)

@@ -50,6 +50,9 @@ type rig struct {
 	requests []decide.Request
 	events   []decide.Event
 
+	// stride is how far the clock moves at a time. Stories that last for hours take longer steps.
+	stride time.Duration
+	policy *ebbv1.Policy
 	// lag is how late the cluster's news reaches the bridge.
 	lag      time.Duration
 	inFlight []lateReport
@@ -103,7 +106,7 @@ func (s *stream[R]) replay() []R {
 func newRig(t *testing.T, nodes ...string) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watch.Watcher{}, commitsLeft: -1}
+	r := &rig{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watch.Watcher{}, commitsLeft: -1, stride: tick}
 	r.began, r.Cluster = r.now, sim.New(func() time.Time { return r.now })
 	r.witness = newWitness(r)
 	r.AddNodes(nodes...)
@@ -139,6 +142,7 @@ func (r *rig) start(names ...service) {
 			}
 			r.epoch++
 			r.commitLog(r.coordinator.Idle())
+			r.coordinator.SetPolicy(r.policy)
 		case nodewatcher:
 			r.startWatcher(name, watch.NewNodes())
 		case jobwatcher:
@@ -172,7 +176,7 @@ func (r *rig) pass(d time.Duration) {
 	r.Helper()
 	r.quiesce()
 	for end := r.now.Add(d); r.now.Before(end); {
-		r.now = r.now.Add(tick)
+		r.now = r.now.Add(r.stride)
 		r.readCluster()
 		if r.bridge != nil {
 			r.inFlight = append(r.inFlight, lateReport{at: r.now.Add(r.lag)})
@@ -272,7 +276,7 @@ func (r *rig) runWatchers() {
 func (r *rig) report(m proto.Message) {
 	report := decide.Report{Message: m, At: r.now}
 	for _, request := range r.requests {
-		if request.Subject == wire.DrainCancel {
+		if request.Subject == wire.DrainCancel || request.Subject == wire.DrainPause {
 			report.LastCancel = request.Sequence
 		}
 	}

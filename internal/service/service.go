@@ -95,6 +95,9 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	})
 	s.Go(func() error {
 		if s.JS, err = wire.Open(ctx, s.NATS, s.Replicas); err != nil {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				err = fmt.Errorf("a service must log in to ebb's own account, and not as a role: %w", err)
+			}
 			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)
 		}
 		return work(ctx, s)
@@ -116,7 +119,7 @@ func Address(nc *nats.Conn) string {
 // Unreachable is the error of a connection that is down.
 func Unreachable(nc *nats.Conn) error {
 	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) {
-		return fmt.Errorf("NATS at %s does not take the user and password or credentials (%w)", Address(nc), err)
+		return fmt.Errorf("NATS at %s does not take the user and password or credentials, or none was given: see --user, --secrets and --creds (%w)", Address(nc), err)
 	} else if err != nil && !errors.Is(err, nats.ErrNoServers) {
 		return fmt.Errorf("cannot reach NATS at %s: %w", Address(nc), err)
 	}

@@ -37,6 +37,8 @@ func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
 	return f.addJob(Job{Name: name, Class: class, Count: count, MaxParallel: 1, StartDelay: f.startDelay, StopDelay: f.startDelay / 4})
 }
 
+var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", "pool": "default"}, {"zone": "c", "pool": "default"}}
+
 // populate gives each node one system alloc, if it has more than one, and fills
 // the rest with services of three copies: two on one node, and one on its neighbour.
 func (f *Fleet) populate() {
@@ -44,7 +46,7 @@ func (f *Fleet) populate() {
 	names := []string{"web", "api", "cache", "search", "queue", "auth", "mail", "billing"}
 	add := func(j *job, n *node) { f.newAlloc(j, n).state = ebbv1.AllocState_ALLOC_STATE_HEALTHY }
 	for i := range f.size {
-		f.addNode(fmt.Sprintf("node-%d", i+1))
+		f.addNode(fmt.Sprintf("node-%d", i+1)).labels = zones[i%len(zones)]
 	}
 	total := f.size * f.allocsPerNode
 	if f.allocsPerNode > 1 {
@@ -72,7 +74,8 @@ func (f *Fleet) populate() {
 
 func (f *Fleet) load(stored cluster.Report) {
 	for _, record := range stored.Nodes {
-		f.addNode(record.Name).cordoned = record.Cordoned
+		n := f.addNode(record.Name)
+		n.cordoned, n.labels = record.Cordoned, record.Labels
 	}
 	for _, record := range stored.Jobs {
 		j := f.job(record.Id, record.Class, int(record.Count))

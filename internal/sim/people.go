@@ -116,6 +116,28 @@ func (c *Cluster) Kill(name string) {
 	c.lose(n)
 }
 
+// Boot starts a node afresh, whether or not it was down.
+func (c *Cluster) Boot(name string) {
+	c.editNode(name, func(n *node) { n.down, n.boots = false, n.boots+1 })
+}
+
+// Label gives a node this label, and no other.
+func (c *Cluster) Label(name, key, value string) {
+	c.editNode(name, func(n *node) { n.labels = map[string]string{key: value} })
+}
+
+// SetCondition gives a node this condition, and no other.
+func (c *Cluster) SetCondition(name, condition, status string) {
+	c.editNode(name, func(n *node) { n.conditions = []*ebbv1.Condition{{Type: condition, Status: status}} })
+}
+
+func (c *Cluster) editNode(name string, edit func(*node)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	edit(c.byName[name])
+	c.publishNode(c.byName[name])
+}
+
 // Delete removes a node from the cluster.
 func (c *Cluster) Delete(name string) {
 	c.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -50,6 +51,9 @@ type node struct {
 	id, name                        string
 	down, cordoned, clusterDraining bool
 	allocs                          []*alloc
+	labels                          map[string]string
+	conditions                      []*ebbv1.Condition
+	boots                           int
 	detaching                       []string
 }
 
@@ -121,7 +125,7 @@ func uuid(seed string) string {
 func (n *node) record() *ebbv1.Node {
 	return &ebbv1.Node{
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
-		DetachingVolumes: slices.Clone(n.detaching),
+		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
 	}
 }
 

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,8 +14,9 @@ import (
 // Nodes is the nodewatcher. It needs no jobs or allocs in its mirror.
 type Nodes struct {
 	follower
-	// reported is the nodes with a change that the log does not reflect yet.
+	// reported is the nodes with a change that the log does not reflect yet, or that only time will bring.
 	reported cluster.IDs
+	policy   *drain.Policy
 }
 
 // NewNodes returns a nodewatcher that has seen nothing.
@@ -37,9 +39,17 @@ func (n *Nodes) Poll(now time.Time) ([]proto.Message, time.Time) {
 	if repeat {
 		n.nodes.Add(n.reported.Take()...)
 	}
+	if n.policy != n.Log.Policy {
+		n.policy = n.Log.Policy
+		n.nodes.Add(n.View.NodeIDs()...)
+	}
 	var changed []*ebbv1.ChangedNode
 	for _, nodeID := range n.nodes.Take() {
-		if change := n.Change(nodeID); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+		alert := n.Alert(nodeID)
+		if alert.Ripening {
+			n.reported.Add(nodeID)
+		}
+		if change := cmp.Or(n.Change(nodeID), alert.Change); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			changed = append(changed, &ebbv1.ChangedNode{NodeId: nodeID, Change: change})
 			n.reported.Add(nodeID)
 		}

@@ -78,6 +78,8 @@ func expected(field protoreflect.FieldDescriptor) string {
 		return "a list of strings"
 	case isDuration(field):
 		return `a duration such as "600s" or "10m"`
+	case field.Message() != nil:
+		return `a time such as "2030-01-02T15:04:05Z"`
 	case field.Enum() != nil:
 		var names []string
 		for i, values := 1, field.Enum().Values(); i < values.Len(); i++ {

@@ -22,6 +22,7 @@ const (
 	DrainRevoked    = "drain.revoked"
 	AllocTransition = "alloc.transition"
 	NodeTransition  = "node.transition"
+	NodeTriggered   = "node.triggered"
 )
 
 var eventTypes = map[string]proto.Message{
@@ -35,6 +36,7 @@ var eventTypes = map[string]proto.Message{
 	DrainRevoked:    (*ebbv1.DrainRevoked)(nil),
 	AllocTransition: (*ebbv1.AllocTransition)(nil),
 	NodeTransition:  (*ebbv1.NodeTransition)(nil),
+	NodeTriggered:   (*ebbv1.NodeTriggered)(nil),
 }
 
 // EventSubject is where the event with this public subject and serial is stored.

@@ -42,6 +42,8 @@ type Reader struct {
 
 // Read starts reading what follows the sequence after, on the subjects given or on all.
 func Read(ctx context.Context, js jetstream.JetStream, stream Stream, after uint64, subjects ...string) (*Reader, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
 	consumer, err := js.CreateConsumer(ctx, string(stream), jetstream.ConsumerConfig{
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
 		OptStartSeq:       after + 1,
@@ -90,6 +92,8 @@ func (r *Reader) Close() { r.messages.Stop() }
 
 // Info returns a stream's settings and state.
 func Info(ctx context.Context, js jetstream.JetStream, stream Stream) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
 	s, err := js.Stream(ctx, string(stream))
 	if errors.Is(err, nats.ErrNoResponders) {
 		err = jetstream.ErrJetStreamNotEnabled

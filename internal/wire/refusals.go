@@ -11,14 +11,15 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+// RequestTimeout bounds each request to JetStream, however long its caller can wait.
+// One that is sent while NATS elects a leader is never answered.
+const RequestTimeout = 5 * time.Second
+
 // Permitted runs a request on subject, and cuts it short if the user may not publish there.
 // NATS says so apart from the request, which would otherwise only time out.
 func Permitted(ctx context.Context, nc *nats.Conn, subject string, request func(context.Context) error) error {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-	}
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
 	ctx, deny := context.WithCancelCause(ctx)
 	defer deny(nil)
 	denied := func() error {

@@ -50,7 +50,7 @@ func streamConfigs() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
 		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
 		{
-			Name: string(Requests), Subjects: []string{DrainRequest, DrainCancel, NodeRestore},
+			Name: string(Requests), Subjects: []string{DrainRequest, DrainCancel, NodeRestore, DrainPause, DrainResume},
 			MaxBytes: 256 << 20, Discard: jetstream.DiscardNew,
 		},
 		watcher(Allocs, AllocProposal, AllocMigrated),

@@ -16,6 +16,8 @@ const (
 	DrainRequest  = "drain.request"
 	DrainCancel   = "drain.cancel"
 	NodeRestore   = "node.restore"
+	DrainPause    = "drain.pause"
+	DrainResume   = "drain.resume"
 	AllocProposal = "drain.request.allocs"
 	AllocMigrated = "alloc.migrated"
 	NodeChanged   = "node.changed"
@@ -72,6 +74,14 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return statePrefix + "move." + token(r.Move.AllocId)
 	case *ebbv1.LogRecord_Answer:
 		return statePrefix + "answer." + token(r.Answer.RequestId)
+	case *ebbv1.LogRecord_Schedule:
+		return statePrefix + "schedule." + token(r.Schedule.Id)
+	case *ebbv1.LogRecord_Alarm:
+		return statePrefix + "alarm." + token(r.Alarm.NodeId)
+	case *ebbv1.LogRecord_Fleet:
+		return statePrefix + "fleet"
+	case *ebbv1.LogRecord_Policy:
+		return statePrefix + "policy"
 	default:
 		return statePrefix + "head"
 	}

@@ -43,6 +43,9 @@ func Duration(d time.Duration) string {
 	return strings.Replace(text, "h0m", "h", 1)
 }
 
+// Time is t to the second, in the zone that it has.
+func Time(t time.Time) string { return t.Format("Mon 2006-01-02 15:04:05 MST") }
+
 // Enum is a value's name without its type's prefix: "stopping_system".
 func Enum(e protoreflect.Enum) string {
 	values := e.Descriptor().Values()

@@ -18,6 +18,8 @@ const (
 	DrainRequest Subject = wire.DrainRequest // DrainRequest
 	DrainCancel  Subject = wire.DrainCancel  // CancelRequest
 	NodeRestore  Subject = wire.NodeRestore  // RestoreRequest
+	DrainPause   Subject = wire.DrainPause   // PauseRequest
+	DrainResume  Subject = wire.DrainResume  // ResumeRequest
 	DrainStatus  Subject = wire.DrainStatus  // StatusQuery, answered by a StatusReply
 	DrainCheck   Subject = wire.DrainCheck   // CheckQuery, answered by a CheckReply
 )
@@ -42,6 +44,7 @@ const (
 	DrainRevoked    Subject = wire.DrainRevoked    // DrainRevoked
 	AllocTransition Subject = wire.AllocTransition // AllocTransition
 	NodeTransition  Subject = wire.NodeTransition  // NodeTransition
+	NodeTriggered   Subject = wire.NodeTriggered   // NodeTriggered
 )
 
 func inputSubject(m proto.Message) (Subject, bool) {
@@ -52,6 +55,10 @@ func inputSubject(m proto.Message) (Subject, bool) {
 		return DrainCancel, true
 	case *ebbv1.RestoreRequest:
 		return NodeRestore, true
+	case *ebbv1.PauseRequest:
+		return DrainPause, true
+	case *ebbv1.ResumeRequest:
+		return DrainResume, true
 	case *ebbv1.AllocProposal:
 		return AllocProposal, true
 	case *ebbv1.AllocsMigrated:

@@ -36,12 +36,19 @@ func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
 
 // Check says whether a drained node is safe to switch off now. Ask just before doing so:
 // a completion says how things stood when it was written. drainID may be empty.
+// It waits while ebb cannot tell, so "not safe" is never for want of news.
 func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
 	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
 	if err := encodable(query); err != nil {
 		return nil, err
 	}
-	return retry(ctx, func() (*ebbv1.CheckReply, error) { return c.bus.Check(ctx, query) })
+	return retry(ctx, func() (*ebbv1.CheckReply, error) {
+		reply, err := c.bus.Check(ctx, query)
+		if reply.GetStale() {
+			return nil, errors.New(reply.Reason)
+		}
+		return reply, err
+	})
 }
 
 // Status says where drains stand, with all pages in one reply. A nil query asks for each node's latest drain.

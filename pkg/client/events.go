@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,7 +22,7 @@ func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, e
 	return retry(ctx, func() (*ebbv1.DrainEnded, error) {
 		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
 			if err != nil {
-				return nil, err
+				return nil, fmt.Errorf("no drain with the id %q has been seen to end: %w", drainID, err)
 			}
 			if ending, ok := event.Message.(*ebbv1.DrainEnded); ok && ending.DrainId == drainID {
 				return ending, nil
@@ -36,7 +38,8 @@ const ackWait = 10 * time.Second
 
 // Subscribe calls handle with each event on these subjects, or on all if none is given, one at a time and
 // in order. NATS remembers under the name how far it has come, so a subscriber that was away misses nothing;
-// a new name starts with the last seven days. Processes that use one name share its events.
+// a new name starts with the last seven days, and a subject that is added later starts where the name is.
+// Processes that use one name share its events.
 //
 // An event may come twice. Subscribe returns when ctx ends or handle returns an error,
 // and that event is then the next to be given out.
@@ -56,8 +59,10 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 		config.FilterSubjects = append(config.FilterSubjects, string(subject))
 	}
 	_, err = retry(ctx, func() (none struct{}, err error) {
-		consumer, err := js.CreateOrUpdateConsumer(ctx, bus.EventStream, config)
-		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 {
+		creating, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
+		defer cancel()
+		consumer, err := js.CreateOrUpdateConsumer(creating, bus.EventStream, config)
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.Code == 400 || strings.Contains(refusal.Description, "can not be updated")) {
 			return none, final{err}
 		}
 		for err == nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -23,7 +25,25 @@ func (e *RejectedError) Error() string { return "rejected: " + e.Cause }
 // A request with no id is given one, in place. If the context ends first the request may still be
 // carried out; sent again with the same id, it changes nothing and gets the first answer.
 func (c *Client) Drain(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
-	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
+	answer, err := c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
+	if err == nil && !answers(answer, r.Nodes) {
+		return nil, &RejectedError{"a request for other nodes has had the id " + r.Id}
+	}
+	return answer, err
+}
+
+// answers reports whether an answer is about these nodes, as far as it lists them. With none it goes by a selector.
+func answers(answer *ebbv1.Accepted, names []string) bool {
+	if len(names) == 0 || len(answer.Nodes) < int(answer.Total) {
+		return true
+	}
+	listed := map[string]bool{}
+	for _, n := range answer.Nodes {
+		listed[n.Node.Name], listed["node/"+n.Node.Name], listed[n.Node.Id] = true, true, true
+	}
+	return len(answer.Nodes) <= len(names) && !slices.ContainsFunc(names, func(name string) bool {
+		return !listed[name] && !slices.ContainsFunc(answer.Nodes, func(n *ebbv1.AcceptedNode) bool { return strings.HasPrefix(n.Node.Id, name) })
+	})
 }
 
 // Cancel ends drains. It is answered as [Client.Drain] is.
@@ -34,6 +54,16 @@ func (c *Client) Cancel(ctx context.Context, r *ebbv1.CancelRequest) (*ebbv1.Acc
 // Restore has ebb lift its cordon from nodes whose drains have ended. It is answered as [Client.Drain] is.
 func (c *Client) Restore(ctx context.Context, r *ebbv1.RestoreRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESTORE)
+}
+
+// Pause halts every cordon, stop and forcing. It is answered as [Client.Drain] is.
+func (c *Client) Pause(ctx context.Context, r *ebbv1.PauseRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_PAUSE)
+}
+
+// Resume undoes a pause. It is answered as [Client.Drain] is.
+func (c *Client) Resume(ctx context.Context, r *ebbv1.ResumeRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESUME)
 }
 
 // request asks for the answer rather than listen for it, since a repeat gets no second event.

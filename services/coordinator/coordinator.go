@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,6 +17,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // Config is what the service needs. Only NATS is required.
@@ -30,6 +32,8 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
 	BatchInterval time.Duration
+	// Policy has the limits and triggers, if any. It replaces the stored one when the service takes the lead.
+	Policy *ebbv1.Policy
 }
 
 const (
@@ -40,10 +44,13 @@ const (
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
+	if _, err := drain.Compile(c.Policy); err != nil {
+		return fmt.Errorf("the policy: %w", err)
+	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas}, metrics.NewCoordinator(c.Metrics)
 	return service.Run(ctx, env, func(ctx context.Context, s *service.Session) error {
 		t := &term{
-			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters,
+			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters, policy: c.Policy,
 			view: cluster.NewView(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
 		}
 		s.Report(service.ErrCatchingUp)

@@ -138,16 +138,17 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *w
 	}
 }
 
-// lastCancel is what a deadline has to wait for. Other requests, however many, do not hold it up.
-func (in *inputs) lastCancel(ctx context.Context) (uint64, error) {
-	msg, err := in.stream.GetLastMsgForSubject(ctx, wire.DrainCancel)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return 0, nil
+// lastCancel is the last cancel or pause, which a deadline has to wait for. Other requests, however many, do not hold it up.
+func (in *inputs) lastCancel(ctx context.Context) (last uint64, err error) {
+	for _, subject := range []string{wire.DrainCancel, wire.DrainPause} {
+		msg, err := in.stream.GetLastMsgForSubject(ctx, subject)
+		if err == nil {
+			last = max(last, msg.Sequence)
+		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return 0, fmt.Errorf("look for %s in %s: %w", subject, wire.Requests, err)
+		}
 	}
-	if err != nil {
-		return 0, fmt.Errorf("look for cancels in %s: %w", wire.Requests, err)
-	}
-	return msg.Sequence, nil
+	return last, nil
 }
 
 // tend does the housekeeping that no drain waits for.

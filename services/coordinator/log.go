@@ -24,6 +24,8 @@ func logEvent(log zerolog.Logger, event decide.Event) {
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
 	case *ebbv1.DrainRevoked:
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
+	case *ebbv1.NodeTriggered:
+		line = log.Info().Str("node", m.Node.Name).Str("trigger", m.Trigger).Bool("dry_run", m.DrainId == "")
 	default:
 		line = log.Debug()
 	}

@@ -13,12 +13,14 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // term is one session of the coordinator: it stands by, then leads until the first error.
 type term struct {
 	*service.Session
 	interval time.Duration
+	policy   *ebbv1.Policy
 	start    time.Time
 	view     *cluster.View
 	mirror   <-chan cluster.Update
@@ -44,6 +46,7 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log, standby *store.Stan
 		t.inputs.close()
 		return err
 	}
+	t.core.SetPolicy(t.policy)
 	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
 	return nil
 }

@@ -226,7 +226,15 @@ type Node struct {
 	// Volumes that are still attached to it, though no alloc on it uses them.
 	DetachingVolumes []string `protobuf:"bytes,11,rep,name=detaching_volumes,json=detachingVolumes,proto3" json:"detaching_volumes,omitempty"`
 	// The cluster records who placed the cordon, and it was ebb.
-	OwnCordon     bool `protobuf:"varint,12,opt,name=own_cordon,json=ownCordon,proto3" json:"own_cordon,omitempty"`
+	OwnCordon bool `protobuf:"varint,12,opt,name=own_cordon,json=ownCordon,proto3" json:"own_cordon,omitempty"`
+	// It is not down, and cannot take work yet.
+	Unready bool `protobuf:"varint,13,opt,name=unready,proto3" json:"unready,omitempty"`
+	// Changes each time that the machine starts, where the cluster knows.
+	BootId string `protobuf:"bytes,14,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// How often the bridge has seen its boot id change, or with none, seen it become ready again.
+	Restarts uint64 `protobuf:"varint,15,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// The cluster's own, by which the bridge knows that it need not read the node again.
+	Version       string `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +351,34 @@ func (x *Node) GetOwnCordon() bool {
 		return x.OwnCordon
 	}
 	return false
+}
+
+func (x *Node) GetUnready() bool {
+	if x != nil {
+		return x.Unready
+	}
+	return false
+}
+
+func (x *Node) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *Node) GetRestarts() uint64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Node) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 // Condition is something that the cluster says of a node's state.
@@ -862,7 +898,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x03\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x04\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -880,7 +916,11 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"conditions\x12+\n" +
 	"\x11detaching_volumes\x18\v \x03(\tR\x10detachingVolumes\x12\x1d\n" +
 	"\n" +
-	"own_cordon\x18\f \x01(\bR\townCordon\x1a9\n" +
+	"own_cordon\x18\f \x01(\bR\townCordon\x12\x18\n" +
+	"\aunready\x18\r \x01(\bR\aunready\x12\x17\n" +
+	"\aboot_id\x18\x0e \x01(\tR\x06bootId\x12\x1a\n" +
+	"\brestarts\x18\x0f \x01(\x04R\brestarts\x12\x18\n" +
+	"\aversion\x18\x10 \x01(\tR\aversion\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +

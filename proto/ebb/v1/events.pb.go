@@ -30,6 +30,8 @@ const (
 	RequestKind_REQUEST_KIND_DRAIN       RequestKind = 1
 	RequestKind_REQUEST_KIND_CANCEL      RequestKind = 2
 	RequestKind_REQUEST_KIND_RESTORE     RequestKind = 3
+	RequestKind_REQUEST_KIND_PAUSE       RequestKind = 4
+	RequestKind_REQUEST_KIND_RESUME      RequestKind = 5
 )
 
 // Enum value maps for RequestKind.
@@ -39,12 +41,16 @@ var (
 		1: "REQUEST_KIND_DRAIN",
 		2: "REQUEST_KIND_CANCEL",
 		3: "REQUEST_KIND_RESTORE",
+		4: "REQUEST_KIND_PAUSE",
+		5: "REQUEST_KIND_RESUME",
 	}
 	RequestKind_value = map[string]int32{
 		"REQUEST_KIND_UNSPECIFIED": 0,
 		"REQUEST_KIND_DRAIN":       1,
 		"REQUEST_KIND_CANCEL":      2,
 		"REQUEST_KIND_RESTORE":     3,
+		"REQUEST_KIND_PAUSE":       4,
+		"REQUEST_KIND_RESUME":      5,
 	}
 )
 
@@ -99,6 +105,8 @@ const (
 	EndReason_END_REASON_TOO_MANY_ALLOCS EndReason = 10
 	// The drain was forced, and what is left has a guard that the request does not waive.
 	EndReason_END_REASON_GUARDED EndReason = 11
+	// The node could not be marked as scheduled.
+	EndReason_END_REASON_NOT_MARKED EndReason = 12
 )
 
 // Enum value maps for EndReason.
@@ -116,6 +124,7 @@ var (
 		9:  "END_REASON_CORDON_REFUSED",
 		10: "END_REASON_TOO_MANY_ALLOCS",
 		11: "END_REASON_GUARDED",
+		12: "END_REASON_NOT_MARKED",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":     0,
@@ -130,6 +139,7 @@ var (
 		"END_REASON_CORDON_REFUSED":  9,
 		"END_REASON_TOO_MANY_ALLOCS": 10,
 		"END_REASON_GUARDED":         11,
+		"END_REASON_NOT_MARKED":      12,
 	}
 )
 
@@ -261,6 +271,14 @@ const (
 	BlockReason_BLOCK_REASON_VOLUME BlockReason = 13
 	// The job is being deployed.
 	BlockReason_BLOCK_REASON_ROLLOUT BlockReason = 14
+	// Someone has paused it.
+	BlockReason_BLOCK_REASON_PAUSED BlockReason = 15
+	// Too many nodes of its request have failed.
+	BlockReason_BLOCK_REASON_FAILURES BlockReason = 16
+	// As many nodes are out as the policy or its trigger allows.
+	BlockReason_BLOCK_REASON_LIMIT BlockReason = 17
+	// No window is open that its deadline fits in.
+	BlockReason_BLOCK_REASON_WINDOW BlockReason = 18
 )
 
 // Enum value maps for BlockReason.
@@ -281,6 +299,10 @@ var (
 		12: "BLOCK_REASON_GUARDED",
 		13: "BLOCK_REASON_VOLUME",
 		14: "BLOCK_REASON_ROLLOUT",
+		15: "BLOCK_REASON_PAUSED",
+		16: "BLOCK_REASON_FAILURES",
+		17: "BLOCK_REASON_LIMIT",
+		18: "BLOCK_REASON_WINDOW",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -298,6 +320,10 @@ var (
 		"BLOCK_REASON_GUARDED":       12,
 		"BLOCK_REASON_VOLUME":        13,
 		"BLOCK_REASON_ROLLOUT":       14,
+		"BLOCK_REASON_PAUSED":        15,
+		"BLOCK_REASON_FAILURES":      16,
+		"BLOCK_REASON_LIMIT":         17,
+		"BLOCK_REASON_WINDOW":        18,
 	}
 )
 
@@ -424,8 +450,10 @@ type AcceptedNode struct {
 	DrainId string                 `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// The node had a drain, which the request joined.
 	AlreadyScheduled bool `protobuf:"varint,3,opt,name=already_scheduled,json=alreadyScheduled,proto3" json:"already_scheduled,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// When it started, or the soonest that it is likely to. Unset if that is up to a person.
+	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AcceptedNode) Reset() {
@@ -477,6 +505,13 @@ func (x *AcceptedNode) GetAlreadyScheduled() bool {
 		return x.AlreadyScheduled
 	}
 	return false
+}
+
+func (x *AcceptedNode) GetExpectedStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpectedStart
+	}
+	return nil
 }
 
 // Rejected answers a request that changed nothing. The coordinator stores it
@@ -965,6 +1000,78 @@ func (x *DrainRevoked) GetMessage() string {
 	return ""
 }
 
+// NodeTriggered says that a condition has lasted on a node. The coordinator stores it once, with
+// the Accepted of the request that it makes, and publishes it on node.triggered; a repeat is a redelivery.
+type NodeTriggered struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	At    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	// The trigger's condition and selector.
+	Trigger string `protobuf:"bytes,3,opt,name=trigger,proto3" json:"trigger,omitempty"`
+	// Empty for a dry run.
+	DrainId       string `protobuf:"bytes,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeTriggered) Reset() {
+	*x = NodeTriggered{}
+	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeTriggered) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeTriggered) ProtoMessage() {}
+
+func (x *NodeTriggered) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeTriggered.ProtoReflect.Descriptor instead.
+func (*NodeTriggered) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NodeTriggered) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *NodeTriggered) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *NodeTriggered) GetTrigger() string {
+	if x != nil {
+		return x.Trigger
+	}
+	return ""
+}
+
+func (x *NodeTriggered) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
 // Blocker is one thing that a drain waits for.
 type Blocker struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -987,7 +1094,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1106,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1119,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Blocker) GetReason() BlockReason {
@@ -1083,7 +1190,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1202,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1215,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeRef) GetId() string {
@@ -1146,7 +1253,7 @@ type AllocRef struct {
 
 func (x *AllocRef) Reset() {
 	*x = AllocRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1265,7 @@ func (x *AllocRef) String() string {
 func (*AllocRef) ProtoMessage() {}
 
 func (x *AllocRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1278,7 @@ func (x *AllocRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocRef.ProtoReflect.Descriptor instead.
 func (*AllocRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AllocRef) GetId() string {
@@ -1214,7 +1321,7 @@ type RequestRef struct {
 
 func (x *RequestRef) Reset() {
 	*x = RequestRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1333,7 @@ func (x *RequestRef) String() string {
 func (*RequestRef) ProtoMessage() {}
 
 func (x *RequestRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1346,7 @@ func (x *RequestRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestRef.ProtoReflect.Descriptor instead.
 func (*RequestRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RequestRef) GetId() string {
@@ -1275,7 +1382,7 @@ type ShortJob struct {
 
 func (x *ShortJob) Reset() {
 	*x = ShortJob{}
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1394,7 @@ func (x *ShortJob) String() string {
 func (*ShortJob) ProtoMessage() {}
 
 func (x *ShortJob) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1407,7 @@ func (x *ShortJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortJob.ProtoReflect.Descriptor instead.
 func (*ShortJob) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ShortJob) GetJob() string {
@@ -1336,11 +1443,12 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12*\n" +
 	"\x05nodes\x18\x04 \x03(\v2\x14.ebb.v1.AcceptedNodeR\x05nodes\x12\x14\n" +
 	"\x05total\x18\x05 \x01(\rR\x05total\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"{\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\xbe\x01\n" +
 	"\fAcceptedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x02 \x01(\tR\adrainId\x12+\n" +
-	"\x11already_scheduled\x18\x03 \x01(\bR\x10alreadyScheduled\"\x94\x01\n" +
+	"\x11already_scheduled\x18\x03 \x01(\bR\x10alreadyScheduled\x12A\n" +
+	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\"\x94\x01\n" +
 	"\bRejected\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -1386,7 +1494,12 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x95\x02\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x95\x01\n" +
+	"\rNodeTriggered\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
+	"\atrigger\x18\x03 \x01(\tR\atrigger\x12\x19\n" +
+	"\bdrain_id\x18\x04 \x01(\tR\adrainId\"\x95\x02\n" +
 	"\aBlocker\x12+\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x13.ebb.v1.BlockReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
@@ -1417,12 +1530,14 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bShortJob\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\rR\x05count*v\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count*\xa7\x01\n" +
 	"\vRequestKind\x12\x1c\n" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
-	"\x14REQUEST_KIND_RESTORE\x10\x03*\xd1\x02\n" +
+	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
+	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
+	"\x13REQUEST_KIND_RESUME\x10\x05*\xec\x02\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1436,7 +1551,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x19END_REASON_CORDON_REFUSED\x10\t\x12\x1e\n" +
 	"\x1aEND_REASON_TOO_MANY_ALLOCS\x10\n" +
 	"\x12\x16\n" +
-	"\x12END_REASON_GUARDED\x10\v*\xc6\x01\n" +
+	"\x12END_REASON_GUARDED\x10\v\x12\x19\n" +
+	"\x15END_REASON_NOT_MARKED\x10\f*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_SCHEDULED\x10\x01\x12\x13\n" +
@@ -1446,7 +1562,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\xa5\x03\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\x8a\x04\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1463,7 +1579,11 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x14BLOCK_REASON_WATCHER\x10\v\x12\x18\n" +
 	"\x14BLOCK_REASON_GUARDED\x10\f\x12\x17\n" +
 	"\x13BLOCK_REASON_VOLUME\x10\r\x12\x18\n" +
-	"\x14BLOCK_REASON_ROLLOUT\x10\x0eB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x14BLOCK_REASON_ROLLOUT\x10\x0e\x12\x17\n" +
+	"\x13BLOCK_REASON_PAUSED\x10\x0f\x12\x19\n" +
+	"\x15BLOCK_REASON_FAILURES\x10\x10\x12\x16\n" +
+	"\x12BLOCK_REASON_LIMIT\x10\x11\x12\x17\n" +
+	"\x13BLOCK_REASON_WINDOW\x10\x12B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once
@@ -1478,7 +1598,7 @@ func file_ebb_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ebb_v1_events_proto_goTypes = []any{
 	(RequestKind)(0),              // 0: ebb.v1.RequestKind
 	(EndReason)(0),                // 1: ebb.v1.EndReason
@@ -1491,55 +1611,59 @@ var file_ebb_v1_events_proto_goTypes = []any{
 	(*DrainBlocked)(nil),          // 8: ebb.v1.DrainBlocked
 	(*DrainEnded)(nil),            // 9: ebb.v1.DrainEnded
 	(*DrainRevoked)(nil),          // 10: ebb.v1.DrainRevoked
-	(*Blocker)(nil),               // 11: ebb.v1.Blocker
-	(*NodeRef)(nil),               // 12: ebb.v1.NodeRef
-	(*AllocRef)(nil),              // 13: ebb.v1.AllocRef
-	(*RequestRef)(nil),            // 14: ebb.v1.RequestRef
-	(*ShortJob)(nil),              // 15: ebb.v1.ShortJob
-	nil,                           // 16: ebb.v1.RequestRef.MetaEntry
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 18: ebb.v1.OnDeadline
-	(Class)(0),                    // 19: ebb.v1.Class
+	(*NodeTriggered)(nil),         // 11: ebb.v1.NodeTriggered
+	(*Blocker)(nil),               // 12: ebb.v1.Blocker
+	(*NodeRef)(nil),               // 13: ebb.v1.NodeRef
+	(*AllocRef)(nil),              // 14: ebb.v1.AllocRef
+	(*RequestRef)(nil),            // 15: ebb.v1.RequestRef
+	(*ShortJob)(nil),              // 16: ebb.v1.ShortJob
+	nil,                           // 17: ebb.v1.RequestRef.MetaEntry
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 19: ebb.v1.OnDeadline
+	(Class)(0),                    // 20: ebb.v1.Class
 }
 var file_ebb_v1_events_proto_depIdxs = []int32{
 	0,  // 0: ebb.v1.Accepted.kind:type_name -> ebb.v1.RequestKind
-	17, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
+	18, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
 	5,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
-	12, // 3: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
-	0,  // 4: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
-	17, // 5: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
-	12, // 6: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
-	14, // 7: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
-	17, // 8: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
-	17, // 9: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
-	18, // 10: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
-	12, // 11: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
-	17, // 12: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
-	11, // 13: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
-	12, // 14: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
-	2,  // 15: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
-	14, // 16: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
-	17, // 17: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
-	17, // 18: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
-	17, // 19: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 20: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
-	13, // 21: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
-	13, // 22: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
-	13, // 23: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
-	15, // 24: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
-	13, // 25: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
-	12, // 26: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
-	17, // 27: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
-	3,  // 28: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
-	17, // 29: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
-	13, // 30: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
-	19, // 31: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
-	16, // 32: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	13, // 3: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
+	18, // 4: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
+	0,  // 5: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
+	18, // 6: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
+	13, // 7: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
+	15, // 8: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
+	18, // 9: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
+	18, // 10: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
+	19, // 11: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
+	13, // 12: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
+	18, // 13: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
+	12, // 14: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
+	13, // 15: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
+	2,  // 16: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
+	15, // 17: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
+	18, // 18: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
+	18, // 19: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
+	18, // 20: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 21: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
+	14, // 22: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
+	14, // 23: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
+	14, // 24: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
+	16, // 25: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
+	14, // 26: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
+	13, // 27: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
+	18, // 28: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
+	13, // 29: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
+	18, // 30: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
+	3,  // 31: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
+	18, // 32: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
+	14, // 33: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
+	20, // 34: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
+	17, // 35: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_events_proto_init() }
@@ -1555,7 +1679,7 @@ func file_ebb_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_events_proto_rawDesc), len(file_ebb_v1_events_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,6 +22,58 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// HoldUntil says when a node gives its place to the next.
+type HoldUntil int32
+
+const (
+	// When its drain ends.
+	HoldUntil_HOLD_UNTIL_UNSPECIFIED HoldUntil = 0
+	HoldUntil_HOLD_UNTIL_DRAINED     HoldUntil = 1
+	// When it is back in service, or deleted.
+	HoldUntil_HOLD_UNTIL_RESTORED HoldUntil = 2
+)
+
+// Enum value maps for HoldUntil.
+var (
+	HoldUntil_name = map[int32]string{
+		0: "HOLD_UNTIL_UNSPECIFIED",
+		1: "HOLD_UNTIL_DRAINED",
+		2: "HOLD_UNTIL_RESTORED",
+	}
+	HoldUntil_value = map[string]int32{
+		"HOLD_UNTIL_UNSPECIFIED": 0,
+		"HOLD_UNTIL_DRAINED":     1,
+		"HOLD_UNTIL_RESTORED":    2,
+	}
+)
+
+func (x HoldUntil) Enum() *HoldUntil {
+	p := new(HoldUntil)
+	*p = x
+	return p
+}
+
+func (x HoldUntil) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HoldUntil) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_requests_proto_enumTypes[0].Descriptor()
+}
+
+func (HoldUntil) Type() protoreflect.EnumType {
+	return &file_ebb_v1_requests_proto_enumTypes[0]
+}
+
+func (x HoldUntil) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HoldUntil.Descriptor instead.
+func (HoldUntil) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{0}
+}
 
 // OnDeadline says what happens to a drain that has allocs left at its deadline.
 type OnDeadline int32
@@ -58,11 +111,11 @@ func (x OnDeadline) String() string {
 }
 
 func (OnDeadline) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_requests_proto_enumTypes[0].Descriptor()
+	return file_ebb_v1_requests_proto_enumTypes[1].Descriptor()
 }
 
 func (OnDeadline) Type() protoreflect.EnumType {
-	return &file_ebb_v1_requests_proto_enumTypes[0]
+	return &file_ebb_v1_requests_proto_enumTypes[1]
 }
 
 func (x OnDeadline) Number() protoreflect.EnumNumber {
@@ -71,7 +124,7 @@ func (x OnDeadline) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnDeadline.Descriptor instead.
 func (OnDeadline) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{0}
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{1}
 }
 
 // DrainRequest asks for nodes to be emptied. Other services send it on
@@ -91,7 +144,7 @@ type DrainRequest struct {
 	NoDeadline bool `protobuf:"varint,4,opt,name=no_deadline,json=noDeadline,proto3" json:"no_deadline,omitempty"`
 	// Skip the queue and force at once.
 	Now bool `protobuf:"varint,5,opt,name=now,proto3" json:"now,omitempty"`
-	// When unset, force on Nomad and fail on Kubernetes.
+	// When unset, force for Nomad nodes that are named, and otherwise fail.
 	OnDeadline OnDeadline `protobuf:"varint,6,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
 	// Leave system allocs running.
 	IgnoreSystem *bool `protobuf:"varint,7,opt,name=ignore_system,json=ignoreSystem,proto3,oneof" json:"ignore_system,omitempty"`
@@ -118,7 +171,26 @@ type DrainRequest struct {
 	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
 	// A label selector. Pods that do not match stay, and are listed as exempt. Kubernetes only.
 	// A request that has none widens the drain that it joins to every pod.
-	PodSelector   *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
+	PodSelector *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
+	// In place of nodes: a label selector. The nodes that match it now, and are up, start in order of name.
+	Selector string `protobuf:"bytes,19,opt,name=selector,proto3" json:"selector,omitempty"`
+	// The least time between the starts of its nodes.
+	Spacing *durationpb.Duration `protobuf:"bytes,20,opt,name=spacing,proto3" json:"spacing,omitempty"`
+	// A label, such as the zone's. Nodes with different values of it never drain at the same time.
+	OneAtATimeBy string `protobuf:"bytes,21,opt,name=one_at_a_time_by,json=oneAtATimeBy,proto3" json:"one_at_a_time_by,omitempty"`
+	// Cordon all its nodes before the first starts, so that no alloc moves twice.
+	CordonFirst bool      `protobuf:"varint,22,opt,name=cordon_first,json=cordonFirst,proto3" json:"cordon_first,omitempty"`
+	HoldUntil   HoldUntil `protobuf:"varint,23,opt,name=hold_until,json=holdUntil,proto3,enum=ebb.v1.HoldUntil" json:"hold_until,omitempty"`
+	// How long after its drain a node that is held until restored has to be back. 30m when unset.
+	ReturnTimeout *durationpb.Duration `protobuf:"bytes,24,opt,name=return_timeout,json=returnTimeout,proto3" json:"return_timeout,omitempty"`
+	// No more of its nodes start, until it is resumed, once this many have failed, been forced
+	// or not come back. 1 when unset, and 0 for no limit.
+	MaxFailures *uint32 `protobuf:"varint,25,opt,name=max_failures,json=maxFailures,proto3,oneof" json:"max_failures,omitempty"`
+	// The node itself asks, as it shuts down. The drain skips queues, limits and windows, and keeps budgets.
+	ShuttingDown bool `protobuf:"varint,26,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
+	// In place of a deadline: the machine goes away then, whatever ebb does. The drain skips
+	// queues, limits and windows, and each alloc is forced in time to keep its grace period.
+	TerminatesAt  *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +351,69 @@ func (x *DrainRequest) GetPodSelector() string {
 	return ""
 }
 
+func (x *DrainRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *DrainRequest) GetSpacing() *durationpb.Duration {
+	if x != nil {
+		return x.Spacing
+	}
+	return nil
+}
+
+func (x *DrainRequest) GetOneAtATimeBy() string {
+	if x != nil {
+		return x.OneAtATimeBy
+	}
+	return ""
+}
+
+func (x *DrainRequest) GetCordonFirst() bool {
+	if x != nil {
+		return x.CordonFirst
+	}
+	return false
+}
+
+func (x *DrainRequest) GetHoldUntil() HoldUntil {
+	if x != nil {
+		return x.HoldUntil
+	}
+	return HoldUntil_HOLD_UNTIL_UNSPECIFIED
+}
+
+func (x *DrainRequest) GetReturnTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ReturnTimeout
+	}
+	return nil
+}
+
+func (x *DrainRequest) GetMaxFailures() uint32 {
+	if x != nil && x.MaxFailures != nil {
+		return *x.MaxFailures
+	}
+	return 0
+}
+
+func (x *DrainRequest) GetShuttingDown() bool {
+	if x != nil {
+		return x.ShuttingDown
+	}
+	return false
+}
+
+func (x *DrainRequest) GetTerminatesAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TerminatesAt
+	}
+	return nil
+}
+
 // CancelRequest ends drains. Other services send it on drain.cancel, with one of
 // nodes, request_id and all. It is answered, and a repeat treated, as a DrainRequest is.
 type CancelRequest struct {
@@ -371,9 +506,13 @@ func (x *CancelRequest) GetMessage() string {
 // Other services send it on node.restore. It is answered, and a repeat treated,
 // as a DrainRequest is.
 type RestoreRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Nodes         []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Lift it once the node has restarted since its drain, and is ready.
+	AfterReboot bool `protobuf:"varint,3,opt,name=after_reboot,json=afterReboot,proto3" json:"after_reboot,omitempty"`
+	// The node itself asks, as it starts. Only a cordon that is there for its shutdown alone is lifted.
+	StartingUp    bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,11 +561,144 @@ func (x *RestoreRequest) GetNodes() []string {
 	return nil
 }
 
+func (x *RestoreRequest) GetAfterReboot() bool {
+	if x != nil {
+		return x.AfterReboot
+	}
+	return false
+}
+
+func (x *RestoreRequest) GetStartingUp() bool {
+	if x != nil {
+		return x.StartingUp
+	}
+	return false
+}
+
+// PauseRequest halts every cordon, stop and forcing. Other services send it on drain.pause.
+// It is answered, and a repeat treated, as a DrainRequest is.
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only the drains that this DrainRequest started or joined.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_ebb_v1_requests_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_requests_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PauseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// ResumeRequest undoes a PauseRequest with the same request_id, and moves deadlines on by the time lost.
+// It also lets a request go on that its failures have halted. Other services send it on drain.resume.
+// It is answered, and a repeat treated, as a DrainRequest is.
+type ResumeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_ebb_v1_requests_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_requests_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ResumeRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ResumeRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 var File_ebb_v1_requests_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\"\x81\a\n" +
+	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb0\n" +
+	"\n" +
 	"\fDrainRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
@@ -449,7 +721,17 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x14delete_emptydir_data\x18\x0f \x01(\bH\x03R\x12deleteEmptydirData\x88\x01\x01\x12,\n" +
 	"\x0fevict_protected\x18\x10 \x01(\bH\x04R\x0eevictProtected\x88\x01\x01\x12<\n" +
 	"\fgrace_period\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\vgracePeriod\x12&\n" +
-	"\fpod_selector\x18\x12 \x01(\tH\x05R\vpodSelector\x88\x01\x01\x1a7\n" +
+	"\fpod_selector\x18\x12 \x01(\tH\x05R\vpodSelector\x88\x01\x01\x12\x1a\n" +
+	"\bselector\x18\x13 \x01(\tR\bselector\x123\n" +
+	"\aspacing\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12&\n" +
+	"\x10one_at_a_time_by\x18\x15 \x01(\tR\foneAtATimeBy\x12!\n" +
+	"\fcordon_first\x18\x16 \x01(\bR\vcordonFirst\x120\n" +
+	"\n" +
+	"hold_until\x18\x17 \x01(\x0e2\x11.ebb.v1.HoldUntilR\tholdUntil\x12@\n" +
+	"\x0ereturn_timeout\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\rreturnTimeout\x12&\n" +
+	"\fmax_failures\x18\x19 \x01(\rH\x06R\vmaxFailures\x88\x01\x01\x12#\n" +
+	"\rshutting_down\x18\x1a \x01(\bR\fshuttingDown\x12?\n" +
+	"\rterminates_at\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
@@ -458,7 +740,8 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x10_evict_unmanagedB\x17\n" +
 	"\x15_delete_emptydir_dataB\x12\n" +
 	"\x10_evict_protectedB\x0f\n" +
-	"\r_pod_selector\"\xa1\x01\n" +
+	"\r_pod_selectorB\x0f\n" +
+	"\r_max_failures\"\xa1\x01\n" +
 	"\rCancelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +
@@ -467,10 +750,26 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12\x1f\n" +
 	"\vkeep_cordon\x18\x05 \x01(\bR\n" +
 	"keepCordon\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"6\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"z\n" +
 	"\x0eRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05nodes\x18\x02 \x03(\tR\x05nodes*V\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12!\n" +
+	"\fafter_reboot\x18\x03 \x01(\bR\vafterReboot\x12\x1f\n" +
+	"\vstarting_up\x18\x04 \x01(\bR\n" +
+	"startingUp\"W\n" +
+	"\fPauseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\">\n" +
+	"\rResumeRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId*X\n" +
+	"\tHoldUntil\x12\x1a\n" +
+	"\x16HOLD_UNTIL_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12HOLD_UNTIL_DRAINED\x10\x01\x12\x17\n" +
+	"\x13HOLD_UNTIL_RESTORED\x10\x02*V\n" +
 	"\n" +
 	"OnDeadline\x12\x1b\n" +
 	"\x17ON_DEADLINE_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -489,27 +788,35 @@ func file_ebb_v1_requests_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_requests_proto_rawDescData
 }
 
-var file_ebb_v1_requests_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ebb_v1_requests_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_ebb_v1_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ebb_v1_requests_proto_goTypes = []any{
-	(OnDeadline)(0),             // 0: ebb.v1.OnDeadline
-	(*DrainRequest)(nil),        // 1: ebb.v1.DrainRequest
-	(*CancelRequest)(nil),       // 2: ebb.v1.CancelRequest
-	(*RestoreRequest)(nil),      // 3: ebb.v1.RestoreRequest
-	nil,                         // 4: ebb.v1.DrainRequest.MetaEntry
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(HoldUntil)(0),                // 0: ebb.v1.HoldUntil
+	(OnDeadline)(0),               // 1: ebb.v1.OnDeadline
+	(*DrainRequest)(nil),          // 2: ebb.v1.DrainRequest
+	(*CancelRequest)(nil),         // 3: ebb.v1.CancelRequest
+	(*RestoreRequest)(nil),        // 4: ebb.v1.RestoreRequest
+	(*PauseRequest)(nil),          // 5: ebb.v1.PauseRequest
+	(*ResumeRequest)(nil),         // 6: ebb.v1.ResumeRequest
+	nil,                           // 7: ebb.v1.DrainRequest.MetaEntry
+	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_ebb_v1_requests_proto_depIdxs = []int32{
-	5, // 0: ebb.v1.DrainRequest.deadline:type_name -> google.protobuf.Duration
-	0, // 1: ebb.v1.DrainRequest.on_deadline:type_name -> ebb.v1.OnDeadline
-	5, // 2: ebb.v1.DrainRequest.settle:type_name -> google.protobuf.Duration
-	4, // 3: ebb.v1.DrainRequest.meta:type_name -> ebb.v1.DrainRequest.MetaEntry
-	5, // 4: ebb.v1.DrainRequest.grace_period:type_name -> google.protobuf.Duration
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	8, // 0: ebb.v1.DrainRequest.deadline:type_name -> google.protobuf.Duration
+	1, // 1: ebb.v1.DrainRequest.on_deadline:type_name -> ebb.v1.OnDeadline
+	8, // 2: ebb.v1.DrainRequest.settle:type_name -> google.protobuf.Duration
+	7, // 3: ebb.v1.DrainRequest.meta:type_name -> ebb.v1.DrainRequest.MetaEntry
+	8, // 4: ebb.v1.DrainRequest.grace_period:type_name -> google.protobuf.Duration
+	8, // 5: ebb.v1.DrainRequest.spacing:type_name -> google.protobuf.Duration
+	0, // 6: ebb.v1.DrainRequest.hold_until:type_name -> ebb.v1.HoldUntil
+	8, // 7: ebb.v1.DrainRequest.return_timeout:type_name -> google.protobuf.Duration
+	9, // 8: ebb.v1.DrainRequest.terminates_at:type_name -> google.protobuf.Timestamp
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_requests_proto_init() }
@@ -523,8 +830,8 @@ func file_ebb_v1_requests_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_requests_proto_rawDesc), len(file_ebb_v1_requests_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   4,
+			NumEnums:      2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

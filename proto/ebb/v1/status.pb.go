@@ -128,7 +128,9 @@ type StatusReply struct {
 	// Every request has been answered whose publish acknowledgement has this sequence or a lower one.
 	AnsweredThrough uint64 `protobuf:"varint,8,opt,name=answered_through,json=answeredThrough,proto3" json:"answered_through,omitempty"`
 	// How many of the nodes asked about have a cordon that ebb is lifting, whether or not they have a drain.
-	Restoring     uint32 `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	Restoring uint32 `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// What else an operator should know, on the first page: a pause, and what dry runs would drain.
+	Notes         []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -237,6 +239,13 @@ func (x *StatusReply) GetRestoring() uint32 {
 	return 0
 }
 
+func (x *StatusReply) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -280,9 +289,15 @@ type DrainStatus struct {
 	// The bridge has yet to show in the cluster where the drain stands.
 	NoticePending bool `protobuf:"varint,17,opt,name=notice_pending,json=noticePending,proto3" json:"notice_pending,omitempty"`
 	// The fields of its requests by which it may do harm that a plain request could not.
-	Risks         []string `protobuf:"bytes,18,rep,name=risks,proto3" json:"risks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Risks []string `protobuf:"bytes,18,rep,name=risks,proto3" json:"risks,omitempty"`
+	// While it is scheduled: the soonest that it is likely to start. Unset if that is up to a person.
+	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
+	// It has ended, and its node keeps its place until it is back in service, or until then.
+	ReturnBy *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=return_by,json=returnBy,proto3" json:"return_by,omitempty"`
+	// Its cordon will be lifted when the node has restarted.
+	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *DrainStatus) Reset() {
@@ -439,6 +454,27 @@ func (x *DrainStatus) GetRisks() []string {
 		return x.Risks
 	}
 	return nil
+}
+
+func (x *DrainStatus) GetExpectedStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpectedStart
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetReturnBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReturnBy
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetRestoreAfterReboot() bool {
+	if x != nil {
+		return x.RestoreAfterReboot
+	}
+	return false
 }
 
 // JobProgress is one job's part in a drain.
@@ -687,7 +723,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xea\x02\n" +
+	"answerOnly\"\x80\x03\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -697,8 +733,10 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\brejected\x18\x06 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejected\x12!\n" +
 	"\fbridge_lacks\x18\a \x01(\tR\vbridgeLacks\x12)\n" +
 	"\x10answered_through\x18\b \x01(\x04R\x0fansweredThrough\x12\x1c\n" +
-	"\trestoring\x18\t \x01(\rR\trestoringB\b\n" +
-	"\x06answer\"\xd0\x05\n" +
+	"\trestoring\x18\t \x01(\rR\trestoring\x12\x14\n" +
+	"\x05notes\x18\n" +
+	" \x03(\tR\x05notesB\b\n" +
+	"\x06answer\"\xfe\x06\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -720,7 +758,10 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\trestoring\x18\x0f \x01(\bR\trestoring\x12\x18\n" +
 	"\arevoked\x18\x10 \x01(\bR\arevoked\x12%\n" +
 	"\x0enotice_pending\x18\x11 \x01(\bR\rnoticePending\x12\x14\n" +
-	"\x05risks\x18\x12 \x03(\tR\x05risks\"\xad\x01\n" +
+	"\x05risks\x18\x12 \x03(\tR\x05risks\x12A\n" +
+	"\x0eexpected_start\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x127\n" +
+	"\treturn_by\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\breturnBy\x120\n" +
+	"\x14restore_after_reboot\x18\x15 \x01(\bR\x12restoreAfterReboot\"\xad\x01\n" +
 	"\vJobProgress\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12\x16\n" +
@@ -789,14 +830,16 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	3,  // 10: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
 	13, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
 	14, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	15, // 13: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	8,  // 14: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	16, // 15: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	11, // 13: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	11, // 14: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	15, // 15: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	8,  // 16: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	16, // 17: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

@@ -419,6 +419,10 @@ type LogRecord struct {
 	//	*LogRecord_Hold
 	//	*LogRecord_Move
 	//	*LogRecord_Answer
+	//	*LogRecord_Schedule
+	//	*LogRecord_Fleet
+	//	*LogRecord_Policy
+	//	*LogRecord_Alarm
 	Record isLogRecord_Record `protobuf_oneof:"record"`
 	// The thing is gone, and only its key need be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -508,6 +512,42 @@ func (x *LogRecord) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *LogRecord) GetSchedule() *Schedule {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Schedule); ok {
+			return x.Schedule
+		}
+	}
+	return nil
+}
+
+func (x *LogRecord) GetFleet() *Fleet {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Fleet); ok {
+			return x.Fleet
+		}
+	}
+	return nil
+}
+
+func (x *LogRecord) GetPolicy() *Policy {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Policy); ok {
+			return x.Policy
+		}
+	}
+	return nil
+}
+
+func (x *LogRecord) GetAlarm() *Alarm {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Alarm); ok {
+			return x.Alarm
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -539,6 +579,22 @@ type LogRecord_Answer struct {
 	Answer *Answer `protobuf:"bytes,5,opt,name=answer,proto3,oneof"`
 }
 
+type LogRecord_Schedule struct {
+	Schedule *Schedule `protobuf:"bytes,7,opt,name=schedule,proto3,oneof"`
+}
+
+type LogRecord_Fleet struct {
+	Fleet *Fleet `protobuf:"bytes,8,opt,name=fleet,proto3,oneof"`
+}
+
+type LogRecord_Policy struct {
+	Policy *Policy `protobuf:"bytes,9,opt,name=policy,proto3,oneof"`
+}
+
+type LogRecord_Alarm struct {
+	Alarm *Alarm `protobuf:"bytes,10,opt,name=alarm,proto3,oneof"`
+}
+
 func (*LogRecord_Head) isLogRecord_Record() {}
 
 func (*LogRecord_Drain) isLogRecord_Record() {}
@@ -548,6 +604,14 @@ func (*LogRecord_Hold) isLogRecord_Record() {}
 func (*LogRecord_Move) isLogRecord_Record() {}
 
 func (*LogRecord_Answer) isLogRecord_Record() {}
+
+func (*LogRecord_Schedule) isLogRecord_Record() {}
+
+func (*LogRecord_Fleet) isLogRecord_Record() {}
+
+func (*LogRecord_Policy) isLogRecord_Record() {}
+
+func (*LogRecord_Alarm) isLogRecord_Record() {}
 
 // LogHead ends each commit to the log.
 type LogHead struct {
@@ -623,15 +687,14 @@ func (x *LogHead) GetSerial() uint64 {
 
 // Drain is the log's record of a node's latest drain.
 type Drain struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Node  *NodeRef               `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	Phase Phase                  `protobuf:"varint,3,opt,name=phase,proto3,enum=ebb.v1.Phase" json:"phase,omitempty"`
-	// The first is the one whose queue it waits in.
-	Requests []*RequestRef `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty"`
-	// Its place in that queue, and how many of that request's nodes drain at a time.
-	Position    uint32 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
-	Concurrency uint32 `protobuf:"varint,6,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Node     *NodeRef               `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Phase    Phase                  `protobuf:"varint,3,opt,name=phase,proto3,enum=ebb.v1.Phase" json:"phase,omitempty"`
+	Requests []*RequestRef          `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty"`
+	// The Schedule whose queue it waits in, and its place there.
+	ScheduleId string `protobuf:"bytes,6,opt,name=schedule_id,json=scheduleId,proto3" json:"schedule_id,omitempty"`
+	Position   uint64 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
 	// From start to deadline. Unset for none, and 0 for now.
 	TimeAllowed  *durationpb.Duration   `protobuf:"bytes,7,opt,name=time_allowed,json=timeAllowed,proto3" json:"time_allowed,omitempty"`
 	OnDeadline   OnDeadline             `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
@@ -663,16 +726,27 @@ type Drain struct {
 	GracePeriod *durationpb.Duration `protobuf:"bytes,26,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
 	PodSelector string               `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
 	// A new serial when it is scheduled, starts, ends or is revoked. A bridge that
-	// gives notices shows the drain in the cluster, and writes a Result for it.
+	// gives notices shows the drain in the cluster, and writes a Result for it. It does not start
+	// without one, and fails if that is a refusal, unless it skips the queue.
 	Notice uint64 `protobuf:"varint,28,opt,name=notice,proto3" json:"notice,omitempty"`
 	// Jobs that it left short, or while it is open, that the last drain under the same cordon did.
 	ShortJobIds []string `protobuf:"bytes,29,rep,name=short_job_ids,json=shortJobIds,proto3" json:"short_job_ids,omitempty"`
 	// Volumes that were attached and unused before any alloc was moved. It does not wait for them.
 	IdleVolumes []string `protobuf:"bytes,30,rep,name=idle_volumes,json=idleVolumes,proto3" json:"idle_volumes,omitempty"`
 	// It follows another drain under the same cordon.
-	Repeat        bool `protobuf:"varint,31,opt,name=repeat,proto3" json:"repeat,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Repeat bool `protobuf:"varint,31,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	// Its value of the label that its schedule goes by.
+	Zone string `protobuf:"bytes,32,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Its node was cordoned ahead of its start.
+	CordonedAhead bool `protobuf:"varint,33,opt,name=cordoned_ahead,json=cordonedAhead,proto3" json:"cordoned_ahead,omitempty"`
+	// Set while it is paused, once it has started.
+	PausedAt     *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=paused_at,json=pausedAt,proto3" json:"paused_at,omitempty"`
+	TerminatesAt *timestamppb.Timestamp `protobuf:"bytes,35,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
+	// One of its requests says that the node is shutting down; and all of them do.
+	ShuttingDown     bool `protobuf:"varint,36,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
+	OnlyShuttingDown bool `protobuf:"varint,37,opt,name=only_shutting_down,json=onlyShuttingDown,proto3" json:"only_shutting_down,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Drain) Reset() {
@@ -733,16 +807,16 @@ func (x *Drain) GetRequests() []*RequestRef {
 	return nil
 }
 
-func (x *Drain) GetPosition() uint32 {
+func (x *Drain) GetScheduleId() string {
 	if x != nil {
-		return x.Position
+		return x.ScheduleId
 	}
-	return 0
+	return ""
 }
 
-func (x *Drain) GetConcurrency() uint32 {
+func (x *Drain) GetPosition() uint64 {
 	if x != nil {
-		return x.Concurrency
+		return x.Position
 	}
 	return 0
 }
@@ -922,6 +996,48 @@ func (x *Drain) GetRepeat() bool {
 	return false
 }
 
+func (x *Drain) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Drain) GetCordonedAhead() bool {
+	if x != nil {
+		return x.CordonedAhead
+	}
+	return false
+}
+
+func (x *Drain) GetPausedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedAt
+	}
+	return nil
+}
+
+func (x *Drain) GetTerminatesAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TerminatesAt
+	}
+	return nil
+}
+
+func (x *Drain) GetShuttingDown() bool {
+	if x != nil {
+		return x.ShuttingDown
+	}
+	return false
+}
+
+func (x *Drain) GetOnlyShuttingDown() bool {
+	if x != nil {
+		return x.OnlyShuttingDown
+	}
+	return false
+}
+
 // Departure is an alloc that has to leave a draining node.
 type Departure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -937,7 +1053,9 @@ type Departure struct {
 	// How many of the job's copies were bad already. The drain does not wait for those to mend.
 	BadCopies uint32 `protobuf:"varint,8,opt,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
 	// 0 if it was there at the cordon; else which of the job's landings brought it.
-	Landing       uint32 `protobuf:"varint,9,opt,name=landing,proto3" json:"landing,omitempty"`
+	Landing uint32 `protobuf:"varint,9,opt,name=landing,proto3" json:"landing,omitempty"`
+	// It has to be stopped now, to have exited when the machine goes away.
+	Overdue       bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1035,6 +1153,13 @@ func (x *Departure) GetLanding() uint32 {
 	return 0
 }
 
+func (x *Departure) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
 // Hold is the log's record of a cordon that ebb relies on. It is committed before
 // the cordon is placed, and lasts until the node is back in service or deleted.
 type Hold struct {
@@ -1049,8 +1174,14 @@ type Hold struct {
 	Step      *Step  `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
 	// Drains that completed under this cordon, to be revoked when it is lifted.
 	CompletedDrainIds []string `protobuf:"bytes,6,rep,name=completed_drain_ids,json=completedDrainIds,proto3" json:"completed_drain_ids,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Node.restarts when its last drain ended.
+	Restarts uint64 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// The cordon is to be lifted when the node has restarted since.
+	RestoreAfterReboot bool `protobuf:"varint,8,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
+	// It is there for the node's own shutdown alone.
+	ForShutdown   bool `protobuf:"varint,9,opt,name=for_shutdown,json=forShutdown,proto3" json:"for_shutdown,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
@@ -1125,6 +1256,363 @@ func (x *Hold) GetCompletedDrainIds() []string {
 	return nil
 }
 
+func (x *Hold) GetRestarts() uint64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Hold) GetRestoreAfterReboot() bool {
+	if x != nil {
+		return x.RestoreAfterReboot
+	}
+	return false
+}
+
+func (x *Hold) GetForShutdown() bool {
+	if x != nil {
+		return x.ForShutdown
+	}
+	return false
+}
+
+// Schedule is the log's record of how the drains of a request, or of a trigger, take turns.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "request:" and the request's id, or "trigger:" and the trigger's name.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// 0 for no limit.
+	Concurrency   uint32                 `protobuf:"varint,2,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	Spacing       *durationpb.Duration   `protobuf:"bytes,3,opt,name=spacing,proto3" json:"spacing,omitempty"`
+	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
+	// The zone of the last drain to start.
+	Zone string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Set until its nodes have been given their cordons.
+	CordonFirst bool `protobuf:"varint,6,opt,name=cordon_first,json=cordonFirst,proto3" json:"cordon_first,omitempty"`
+	// Set if nodes are held until restored.
+	ReturnTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=return_timeout,json=returnTimeout,proto3" json:"return_timeout,omitempty"`
+	// The nodes that are, by id, and when each has to be back.
+	Away        map[string]*timestamppb.Timestamp `protobuf:"bytes,8,rep,name=away,proto3" json:"away,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	MaxFailures uint32                            `protobuf:"varint,9,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
+	// Since it was made or resumed; and the last of them, for people.
+	Failures    uint32 `protobuf:"varint,10,opt,name=failures,proto3" json:"failures,omitempty"`
+	LastFailure string `protobuf:"bytes,11,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
+	Pause       *Pause `protobuf:"bytes,12,opt,name=pause,proto3" json:"pause,omitempty"`
+	// How long a node has lately kept its place.
+	Typical       *durationpb.Duration `protobuf:"bytes,13,opt,name=typical,proto3" json:"typical,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Schedule) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Schedule) GetConcurrency() uint32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Schedule) GetSpacing() *durationpb.Duration {
+	if x != nil {
+		return x.Spacing
+	}
+	return nil
+}
+
+func (x *Schedule) GetLastStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastStartedAt
+	}
+	return nil
+}
+
+func (x *Schedule) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Schedule) GetCordonFirst() bool {
+	if x != nil {
+		return x.CordonFirst
+	}
+	return false
+}
+
+func (x *Schedule) GetReturnTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ReturnTimeout
+	}
+	return nil
+}
+
+func (x *Schedule) GetAway() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.Away
+	}
+	return nil
+}
+
+func (x *Schedule) GetMaxFailures() uint32 {
+	if x != nil {
+		return x.MaxFailures
+	}
+	return 0
+}
+
+func (x *Schedule) GetFailures() uint32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Schedule) GetLastFailure() string {
+	if x != nil {
+		return x.LastFailure
+	}
+	return ""
+}
+
+func (x *Schedule) GetPause() *Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+func (x *Schedule) GetTypical() *durationpb.Duration {
+	if x != nil {
+		return x.Typical
+	}
+	return nil
+}
+
+// Pause is a PauseRequest that stands.
+type Pause struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pause) Reset() {
+	*x = Pause{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pause) ProtoMessage() {}
+
+func (x *Pause) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pause.ProtoReflect.Descriptor instead.
+func (*Pause) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Pause) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *Pause) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// Fleet is the log's record of what holds for all drains.
+type Fleet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pause *Pause                 `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
+	// Kept only while the policy has a spacing.
+	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fleet) Reset() {
+	*x = Fleet{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fleet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fleet) ProtoMessage() {}
+
+func (x *Fleet) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
+func (*Fleet) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Fleet) GetPause() *Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+func (x *Fleet) GetLastStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastStartedAt
+	}
+	return nil
+}
+
+// Alarm is the log's record of a trigger that has fired for a node. It stands, and keeps
+// the triggers quiet for that node, until the condition clears.
+type Alarm struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	NodeId  string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Trigger string                 `protobuf:"bytes,2,opt,name=trigger,proto3" json:"trigger,omitempty"`
+	// Its latest drain. Empty for a dry run.
+	DrainId string `protobuf:"bytes,3,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	Retries uint32 `protobuf:"varint,4,opt,name=retries,proto3" json:"retries,omitempty"`
+	// Set when a drain that failed is to be tried again.
+	RetryAt       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Alarm) Reset() {
+	*x = Alarm{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Alarm) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Alarm) ProtoMessage() {}
+
+func (x *Alarm) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
+func (*Alarm) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Alarm) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Alarm) GetTrigger() string {
+	if x != nil {
+		return x.Trigger
+	}
+	return ""
+}
+
+func (x *Alarm) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+func (x *Alarm) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Alarm) GetRetryAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryAt
+	}
+	return nil
+}
+
 // Answer is the log's record of a request, by which a repeat is known.
 type Answer struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1143,7 +1631,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1643,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1656,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -1237,7 +1725,7 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"M\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"M\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -1261,28 +1749,33 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\apartial\x18\x05 \x01(\bR\apartial\x12B\n" +
 	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
 	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
-	"\x05lacks\x18\b \x01(\tR\x05lacks\"\xef\x01\n" +
+	"\x05lacks\x18\b \x01(\tR\x05lacks\"\x97\x03\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
 	"\x04hold\x18\x03 \x01(\v2\f.ebb.v1.HoldH\x00R\x04hold\x12\"\n" +
 	"\x04move\x18\x04 \x01(\v2\f.ebb.v1.MoveH\x00R\x04move\x12(\n" +
-	"\x06answer\x18\x05 \x01(\v2\x0e.ebb.v1.AnswerH\x00R\x06answer\x12\x18\n" +
+	"\x06answer\x18\x05 \x01(\v2\x0e.ebb.v1.AnswerH\x00R\x06answer\x12.\n" +
+	"\bschedule\x18\a \x01(\v2\x10.ebb.v1.ScheduleH\x00R\bschedule\x12%\n" +
+	"\x05fleet\x18\b \x01(\v2\r.ebb.v1.FleetH\x00R\x05fleet\x12(\n" +
+	"\x06policy\x18\t \x01(\v2\x0e.ebb.v1.PolicyH\x00R\x06policy\x12%\n" +
+	"\x05alarm\x18\n" +
+	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
 	"\x06record\"\xb9\x01\n" +
 	"\aLogHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xc2\n" +
-	"\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xc9\f\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
 	"\x05phase\x18\x03 \x01(\x0e2\r.ebb.v1.PhaseR\x05phase\x12.\n" +
-	"\brequests\x18\x04 \x03(\v2\x12.ebb.v1.RequestRefR\brequests\x12\x1a\n" +
-	"\bposition\x18\x05 \x01(\rR\bposition\x12 \n" +
-	"\vconcurrency\x18\x06 \x01(\rR\vconcurrency\x12<\n" +
+	"\brequests\x18\x04 \x03(\v2\x12.ebb.v1.RequestRefR\brequests\x12\x1f\n" +
+	"\vschedule_id\x18\x06 \x01(\tR\n" +
+	"scheduleId\x12\x1a\n" +
+	"\bposition\x18\x05 \x01(\x04R\bposition\x12<\n" +
 	"\ftime_allowed\x18\a \x01(\v2\x19.google.protobuf.DurationR\vtimeAllowed\x123\n" +
 	"\von_deadline\x18\b \x01(\x0e2\x12.ebb.v1.OnDeadlineR\n" +
 	"onDeadline\x12#\n" +
@@ -1315,7 +1808,13 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06notice\x18\x1c \x01(\x04R\x06notice\x12\"\n" +
 	"\rshort_job_ids\x18\x1d \x03(\tR\vshortJobIds\x12!\n" +
 	"\fidle_volumes\x18\x1e \x03(\tR\vidleVolumes\x12\x16\n" +
-	"\x06repeat\x18\x1f \x01(\bR\x06repeat\"\xb7\x02\n" +
+	"\x06repeat\x18\x1f \x01(\bR\x06repeat\x12\x12\n" +
+	"\x04zone\x18  \x01(\tR\x04zone\x12%\n" +
+	"\x0ecordoned_ahead\x18! \x01(\bR\rcordonedAhead\x127\n" +
+	"\tpaused_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampR\bpausedAt\x12?\n" +
+	"\rterminates_at\x18# \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12#\n" +
+	"\rshutting_down\x18$ \x01(\bR\fshuttingDown\x12,\n" +
+	"\x12only_shutting_down\x18% \x01(\bR\x10onlyShuttingDown\"\xd1\x02\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -1326,14 +1825,49 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x12awaits_replacement\x18\a \x01(\bR\x11awaitsReplacement\x12\x1d\n" +
 	"\n" +
 	"bad_copies\x18\b \x01(\rR\tbadCopies\x12\x18\n" +
-	"\alanding\x18\t \x01(\rR\alanding\"\xb9\x01\n" +
+	"\alanding\x18\t \x01(\rR\alanding\x12\x18\n" +
+	"\aoverdue\x18\n" +
+	" \x01(\bR\aoverdue\"\xaa\x02\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
 	"\x04seen\x18\x03 \x01(\bR\x04seen\x12\x1c\n" +
 	"\tuncordons\x18\x04 \x01(\x04R\tuncordons\x12 \n" +
 	"\x04step\x18\x05 \x01(\v2\f.ebb.v1.StepR\x04step\x12.\n" +
-	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\"\xd5\x01\n" +
+	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\x12\x1a\n" +
+	"\brestarts\x18\a \x01(\x04R\brestarts\x120\n" +
+	"\x14restore_after_reboot\x18\b \x01(\bR\x12restoreAfterReboot\x12!\n" +
+	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xef\x04\n" +
+	"\bSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x123\n" +
+	"\aspacing\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12B\n" +
+	"\x0flast_started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rlastStartedAt\x12\x12\n" +
+	"\x04zone\x18\x05 \x01(\tR\x04zone\x12!\n" +
+	"\fcordon_first\x18\x06 \x01(\bR\vcordonFirst\x12@\n" +
+	"\x0ereturn_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\rreturnTimeout\x12.\n" +
+	"\x04away\x18\b \x03(\v2\x1a.ebb.v1.Schedule.AwayEntryR\x04away\x12!\n" +
+	"\fmax_failures\x18\t \x01(\rR\vmaxFailures\x12\x1a\n" +
+	"\bfailures\x18\n" +
+	" \x01(\rR\bfailures\x12!\n" +
+	"\flast_failure\x18\v \x01(\tR\vlastFailure\x12#\n" +
+	"\x05pause\x18\f \x01(\v2\r.ebb.v1.PauseR\x05pause\x123\n" +
+	"\atypical\x18\r \x01(\v2\x19.google.protobuf.DurationR\atypical\x1aS\n" +
+	"\tAwayEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"M\n" +
+	"\x05Pause\x12*\n" +
+	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"p\n" +
+	"\x05Fleet\x12#\n" +
+	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x12B\n" +
+	"\x0flast_started_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\rlastStartedAt\"\xa6\x01\n" +
+	"\x05Alarm\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x18\n" +
+	"\atrigger\x18\x02 \x01(\tR\atrigger\x12\x19\n" +
+	"\bdrain_id\x18\x03 \x01(\tR\adrainId\x12\x18\n" +
+	"\aretries\x18\x04 \x01(\rR\aretries\x125\n" +
+	"\bretry_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"\xd5\x01\n" +
 	"\x06Answer\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12*\n" +
@@ -1361,7 +1895,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -1372,74 +1906,97 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Drain)(nil),                 // 6: ebb.v1.Drain
 	(*Departure)(nil),             // 7: ebb.v1.Departure
 	(*Hold)(nil),                  // 8: ebb.v1.Hold
-	(*Answer)(nil),                // 9: ebb.v1.Answer
-	(*Node)(nil),                  // 10: ebb.v1.Node
-	(*Job)(nil),                   // 11: ebb.v1.Job
-	(*Alloc)(nil),                 // 12: ebb.v1.Alloc
-	(*Result)(nil),                // 13: ebb.v1.Result
-	(*Budget)(nil),                // 14: ebb.v1.Budget
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 16: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 17: ebb.v1.Move
-	(*NodeRef)(nil),               // 18: ebb.v1.NodeRef
-	(Phase)(0),                    // 19: ebb.v1.Phase
-	(*RequestRef)(nil),            // 20: ebb.v1.RequestRef
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(Stage)(0),                    // 22: ebb.v1.Stage
-	(*DrainEnded)(nil),            // 23: ebb.v1.DrainEnded
-	(GuardKind)(0),                // 24: ebb.v1.GuardKind
-	(*AllocRef)(nil),              // 25: ebb.v1.AllocRef
-	(*Step)(nil),                  // 26: ebb.v1.Step
-	(*Accepted)(nil),              // 27: ebb.v1.Accepted
-	(*Rejected)(nil),              // 28: ebb.v1.Rejected
+	(*Schedule)(nil),              // 9: ebb.v1.Schedule
+	(*Pause)(nil),                 // 10: ebb.v1.Pause
+	(*Fleet)(nil),                 // 11: ebb.v1.Fleet
+	(*Alarm)(nil),                 // 12: ebb.v1.Alarm
+	(*Answer)(nil),                // 13: ebb.v1.Answer
+	nil,                           // 14: ebb.v1.Schedule.AwayEntry
+	(*Node)(nil),                  // 15: ebb.v1.Node
+	(*Job)(nil),                   // 16: ebb.v1.Job
+	(*Alloc)(nil),                 // 17: ebb.v1.Alloc
+	(*Result)(nil),                // 18: ebb.v1.Result
+	(*Budget)(nil),                // 19: ebb.v1.Budget
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 21: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 22: ebb.v1.Move
+	(*Policy)(nil),                // 23: ebb.v1.Policy
+	(*NodeRef)(nil),               // 24: ebb.v1.NodeRef
+	(Phase)(0),                    // 25: ebb.v1.Phase
+	(*RequestRef)(nil),            // 26: ebb.v1.RequestRef
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(Stage)(0),                    // 28: ebb.v1.Stage
+	(*DrainEnded)(nil),            // 29: ebb.v1.DrainEnded
+	(GuardKind)(0),                // 30: ebb.v1.GuardKind
+	(*AllocRef)(nil),              // 31: ebb.v1.AllocRef
+	(*Step)(nil),                  // 32: ebb.v1.Step
+	(*Accepted)(nil),              // 33: ebb.v1.Accepted
+	(*Rejected)(nil),              // 34: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	3,  // 0: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	10, // 1: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	11, // 2: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	12, // 3: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	13, // 4: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	14, // 5: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	15, // 1: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	16, // 2: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	17, // 3: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	18, // 4: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	19, // 5: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	1,  // 6: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	15, // 7: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	16, // 8: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 7: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	21, // 8: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,  // 9: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	5,  // 10: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	6,  // 11: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
 	8,  // 12: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	17, // 13: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	9,  // 14: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	1,  // 15: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	15, // 16: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	18, // 17: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	19, // 18: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	20, // 19: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	21, // 20: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	16, // 21: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	21, // 22: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	15, // 23: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	15, // 24: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	15, // 25: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	15, // 26: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	15, // 27: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	15, // 28: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	15, // 29: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	22, // 30: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	7,  // 31: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	23, // 32: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	24, // 33: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	21, // 34: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	25, // 35: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	15, // 36: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	26, // 37: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	15, // 38: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
-	27, // 39: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	28, // 40: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	22, // 13: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	13, // 14: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	9,  // 15: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	11, // 16: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	23, // 17: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	12, // 18: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	1,  // 19: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	20, // 20: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	24, // 21: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	25, // 22: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	26, // 23: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	27, // 24: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	21, // 25: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	27, // 26: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	20, // 27: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	20, // 28: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	20, // 29: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	20, // 30: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 31: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	20, // 32: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	20, // 33: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	28, // 34: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	7,  // 35: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	29, // 36: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	30, // 37: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	27, // 38: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	20, // 39: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 40: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	31, // 41: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	20, // 42: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	32, // 43: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	27, // 44: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	20, // 45: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	27, // 46: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	14, // 47: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	10, // 48: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	27, // 49: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	20, // 50: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	10, // 51: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	20, // 52: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 53: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	20, // 54: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
+	33, // 55: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	34, // 56: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
+	20, // 57: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -1449,6 +2006,7 @@ func file_ebb_v1_stored_proto_init() {
 	}
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
+	file_ebb_v1_policy_proto_init()
 	file_ebb_v1_requests_proto_init()
 	file_ebb_v1_transitions_proto_init()
 	file_ebb_v1_stored_proto_msgTypes[1].OneofWrappers = []any{
@@ -1465,8 +2023,12 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Hold)(nil),
 		(*LogRecord_Move)(nil),
 		(*LogRecord_Answer)(nil),
+		(*LogRecord_Schedule)(nil),
+		(*LogRecord_Fleet)(nil),
+		(*LogRecord_Policy)(nil),
+		(*LogRecord_Alarm)(nil),
 	}
-	file_ebb_v1_stored_proto_msgTypes[8].OneofWrappers = []any{
+	file_ebb_v1_stored_proto_msgTypes[12].OneofWrappers = []any{
 		(*Answer_Accepted)(nil),
 		(*Answer_Rejected)(nil),
 	}
@@ -1476,7 +2038,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,10 @@ const (
 	NodeChange_NODE_CHANGE_UNCORDONED NodeChange = 2
 	NodeChange_NODE_CHANGE_DOWN       NodeChange = 3
 	NodeChange_NODE_CHANGE_DELETED    NodeChange = 4
+	// A trigger's condition has lasted on it, or a failed drain is due to be tried again.
+	NodeChange_NODE_CHANGE_TRIGGERED NodeChange = 5
+	// That condition has cleared.
+	NodeChange_NODE_CHANGE_CLEARED NodeChange = 6
 )
 
 // Enum value maps for NodeChange.
@@ -42,6 +46,8 @@ var (
 		2: "NODE_CHANGE_UNCORDONED",
 		3: "NODE_CHANGE_DOWN",
 		4: "NODE_CHANGE_DELETED",
+		5: "NODE_CHANGE_TRIGGERED",
+		6: "NODE_CHANGE_CLEARED",
 	}
 	NodeChange_value = map[string]int32{
 		"NODE_CHANGE_UNSPECIFIED": 0,
@@ -49,6 +55,8 @@ var (
 		"NODE_CHANGE_UNCORDONED":  2,
 		"NODE_CHANGE_DOWN":        3,
 		"NODE_CHANGE_DELETED":     4,
+		"NODE_CHANGE_TRIGGERED":   5,
+		"NODE_CHANGE_CLEARED":     6,
 	}
 )
 
@@ -243,7 +251,7 @@ func (x *MigratedAlloc) GetNodeId() string {
 	return ""
 }
 
-// NodesChanged says what has happened to nodes that ebb drains or keeps cordoned.
+// NodesChanged says what has happened to nodes that ebb drains, keeps cordoned or has a trigger for.
 // The nodewatcher sends it on node.changed until the log reflects it. The
 // coordinator checks each change against its own view, so a repeat changes nothing.
 type NodesChanged struct {
@@ -419,14 +427,16 @@ const file_ebb_v1_watchers_proto_rawDesc = "" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12*\n" +
 	"\x06change\x18\x02 \x01(\x0e2\x12.ebb.v1.NodeChangeR\x06change\"%\n" +
 	"\bNodesDue\x12\x19\n" +
-	"\bnode_ids\x18\x01 \x03(\tR\anodeIds*\x8e\x01\n" +
+	"\bnode_ids\x18\x01 \x03(\tR\anodeIds*\xc2\x01\n" +
 	"\n" +
 	"NodeChange\x12\x1b\n" +
 	"\x17NODE_CHANGE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14NODE_CHANGE_CORDONED\x10\x01\x12\x1a\n" +
 	"\x16NODE_CHANGE_UNCORDONED\x10\x02\x12\x14\n" +
 	"\x10NODE_CHANGE_DOWN\x10\x03\x12\x17\n" +
-	"\x13NODE_CHANGE_DELETED\x10\x04B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x13NODE_CHANGE_DELETED\x10\x04\x12\x19\n" +
+	"\x15NODE_CHANGE_TRIGGERED\x10\x05\x12\x17\n" +
+	"\x13NODE_CHANGE_CLEARED\x10\x06B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_watchers_proto_rawDescOnce sync.Once

@@ -1,0 +1,65 @@
+//go:build realcluster
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+)
+
+// losesTheBus has a self-drain wait for batch work, and then takes NATS away.
+func (s *stage) losesTheBus(env []string, args ...string) {
+	s.Helper()
+	s.cluster.Run(report, "n1")
+	s.cluster.Run(shipper)
+	self := s.RunWith(env, append([]string{"self-drain", "--ignore-system"}, args...)...).Says("batch work")
+	s.services["nats"].Kill()
+	self.Says("ebb is out of reach; the cluster has 1 alloc left")
+	s.cluster.Finish("report")
+	self.Exits(0).Says("the cluster says that the node is empty")
+	s.wantNode("n1", true, "shipper")
+}
+
+func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
+	t.Parallel()
+	nomad := lab.NewNomad(t, lab.NomadOptions{})
+	s := newStage(t, nomad)
+	s.ebb("drain -l datacenter=dc1,pool=default --one-at-a-time-by class").Exits(2).Says("is missing from n1, n2, n3")
+	s.ebb("drain n3").Exits(0)
+	s.ebb("restore n3 --after-reboot").Exits(0)
+	s.statusSays("n3", "cordoned until it has restarted")
+	nomad.Restart("n3")
+	s.statusSays("n3", "since put back in service")
+
+	s.losesTheBus([]string{"NOMAD_ADDR=" + nomad.Agent("n1")}, "--cluster", "nomad")
+}
+
+func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
+	s, k := onKubernetes(t)
+	boot := func(id string) {
+		k.Kubectl("patch", "node/n3", "--subresource", "status", "-p", `{"status": {"nodeInfo": {"bootID": "`+id+`"}}}`)
+	}
+	boot("first")
+	s.ebb("drain -l kubernetes.io/hostname=n3").Exits(0)
+	s.ebb("restore n3 --after-reboot").Exits(0)
+	s.statusSays("n3", "cordoned until it has restarted")
+	boot("second")
+	s.statusSays("n3", "since put back in service")
+
+	s.losesTheBus(append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
+}
+
+func TestTheSystemdUnitIsSound(t *testing.T) {
+	t.Parallel()
+	unit, err := os.ReadFile(lab.Source("deploy/systemd/ebb-self-drain.service"))
+	lab.Check(t, err)
+	path := filepath.Join(t.TempDir(), "ebb-self-drain.service")
+	write(t, path, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/ebb", lab.Binary())))
+	if complaints := lab.Start(t, t.TempDir(), nil, "systemd-analyze", "verify", path).Exits(0).Stderr(); strings.Contains(complaints, "ebb-self-drain") {
+		t.Error(complaints)
+	}
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/config"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newConfig() *cobra.Command {
+	const example = "  ebb config check policy.yaml"
+	cmd := &cobra.Command{Use: "config", Short: "Work with the policy file", Example: example, Args: cobra.NoArgs}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(&cobra.Command{
+		Use: "check FILE", Short: "Say what is wrong with a policy file, or what it means", Example: example, Args: cobra.ExactArgs(1),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			policy, err := loadPolicy(args[0])
+			if err == nil {
+				describePolicy(newScreen(cmd), policy)
+			}
+			return err
+		}),
+	})
+	return cmd
+}
+
+func loadPolicy(path string) (*ebbv1.Policy, error) {
+	policy, err := config.Load(path)
+	if err != nil {
+		return nil, exitf(exitUsage, "%v", err)
+	}
+	return policy, nil
+}
+
+func describePolicy(s *screen, p *ebbv1.Policy) {
+	share := func(share *ebbv1.Share) string {
+		if share.Percent {
+			return fmt.Sprintf("%d%% of the nodes", share.Amount)
+		}
+		return words.Count(share.Amount, "node")
+	}
+	s.result("the policy is valid")
+	if p.MaxDraining != nil {
+		s.result("at most %s draining at a time", share(p.MaxDraining))
+	}
+	if p.Spacing != nil {
+		s.result("starts at least %s apart", words.Duration(p.Spacing.AsDuration()))
+	}
+	for _, w := range p.Windows {
+		days := "every day"
+		for i, day := range w.Days {
+			if i == 0 {
+				days = "on"
+			}
+			days += " " + time.Weekday(day).String()[:3]
+		}
+		s.result("a window %s from %02d:%02d to %02d:%02d, %s", days, w.From/60, w.From%60, w.To/60, w.To%60, cmp.Or(w.Timezone, "UTC"))
+	}
+	for _, t := range p.Triggers {
+		kind := "a trigger"
+		if t.DryRun {
+			kind = "a dry run"
+		}
+		s.result("%s for %s: %s apart, at most %s cordoned, deadline %s, %s", kind, drain.TriggerName(t),
+			words.Duration(t.Spacing.AsDuration()), share(t.MaxCordoned), words.Duration(t.Deadline.AsDuration()), words.Count(t.Retries, "retry"))
+	}
+}

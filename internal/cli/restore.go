@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newRestore() *cobra.Command {
+	var t target
+	r := &ebbv1.RestoreRequest{Id: newRequestID()}
+	cmd := &cobra.Command{
+		Use:   "restore NODE...",
+		Short: "Put drained nodes back in service",
+		Long: `Lift the cordon that ebb placed on nodes whose drains have ended.
+A cordon that someone else placed is left alone.`,
+		Example: `  ebb restore client1
+  ebb restore client1 --after-reboot && ssh client1 reboot
+  ebb restore --self`,
+		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			if r.Nodes = nodes; r.StartingUp && len(nodes) == 0 {
+				own, err := ownNode(cmd.Context(), "")
+				if r.Nodes = []string{own}; err != nil {
+					return err
+				}
+			}
+			switch {
+			case len(r.Nodes) == 0:
+				return exitf(exitUsage, "name at least one node")
+			case r.AfterReboot && (t.kind != "" || r.StartingUp):
+				return exitf(exitUsage, "--after-reboot needs an ebb that goes on running, and goes with neither --cluster nor --self")
+			}
+			if err := checked(r, drain.CheckRestoreRequest(r)); err != nil {
+				return err
+			}
+			return t.use(cmd, func(ctx context.Context, c *client) error { return c.restore(ctx, r) })
+		}),
+	}
+	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb do it when the node has restarted and is ready")
+	cmd.Flags().BoolVar(&r.StartingUp, "self", false, "after a boot: restore this machine, if it is cordoned for its self-drain alone")
+	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	return cmd
+}
+
+func (c *client) restore(ctx context.Context, r *ebbv1.RestoreRequest) error {
+	if err := c.runLocally(ctx, bridgeProcess); err != nil {
+		return err
+	}
+	if err := c.awaitCluster(ctx); err != nil {
+		return err
+	}
+	if !r.AfterReboot {
+		return c.release(ctx, r, "")
+	}
+	answer, _, err := c.submit(ctx, r)
+	for _, node := range answer.GetNodes() {
+		c.result("%s: will be restored when it has restarted", node.Node.Name)
+	}
+	return err
+}

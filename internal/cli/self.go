@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/nomad"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// selfDrainSlack is how long after its deadline a self-drain gives up.
+	selfDrainSlack = 5 * time.Second
+	fallbackPoll   = time.Second
+)
+
+type selfFlags struct {
+	nats                      natsFlags
+	fallback                  clusterFlags
+	node, onDeadline          string
+	deadline, within, timeout time.Duration
+	ignoreSystem              bool
+	pods                      podFlags
+}
+
+func newSelfDrain() *cobra.Command {
+	f := &selfFlags{nats: natsFlags{role: "requester"}, fallback: clusterFlags{apiRate: 100}}
+	cmd := &cobra.Command{
+		Use:   "self-drain",
+		Short: "Drain the machine that this runs on, as it shuts down",
+		Long: `Drain the machine that this runs on, as it shuts down, and wait. The drain skips queues,
+limits and windows, and keeps budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
+After the next boot, 'ebb restore --self' puts it back in service.`,
+		Example: `  ebb self-drain --deadline 10m --cluster nomad
+  ebb self-drain --within 2m`,
+		Args: cobra.NoArgs,
+		RunE: action(func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.node, "node", "", "this machine's node")
+	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long the drain may take")
+	flags.DurationVar(&f.within, "within", 0, "the machine goes away in this long, whatever ebb does")
+	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
+	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
+	f.pods.add(flags)
+	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
+	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes, to be asked directly if ebb is lost once the request is stored")
+	f.fallback.addKubernetes(flags)
+	f.nats.add(flags, natsUsage)
+	return cmd
+}
+
+// ownNode finds the node that this machine is.
+func ownNode(ctx context.Context, given string) (string, error) {
+	if name := cmp.Or(given, os.Getenv("NODE_NAME")); name != "" {
+		return name, nil
+	}
+	agent, err := nomad.FromEnv(rate.NewLimiter(rate.Inf, 1))
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		var id string
+		if id, err = agent.LocalNode(ctx); err == nil {
+			return id, nil
+		}
+	}
+	return "", exitf(exitUsage, "which node is this? Give --node or NODE_NAME, since no Nomad agent says: %v", err)
+}
+
+func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit time.Duration, err error) {
+	r, limit = &ebbv1.DrainRequest{Id: newRequestID(), ShuttingDown: true, Message: "shutting down"}, f.deadline
+	given := cmd.Flags().Changed
+	switch {
+	case given("within") && (given("deadline") || f.within < 0):
+		return nil, 0, exitf(exitUsage, "--within is the time that the machine has left, in place of --deadline")
+	case f.timeout <= 0:
+		return nil, 0, exitf(exitUsage, "--timeout must be more than 0")
+	case given("within"):
+		r.TerminatesAt, limit = timestamppb.New(time.Now().Add(f.within)), f.within
+	default:
+		r.Deadline = durationpb.New(f.deadline)
+	}
+	if given("ignore-system") {
+		r.IgnoreSystem = &f.ignoreSystem
+	}
+	if err := cmp.Or(setOnDeadline(cmd.Flags(), f.onDeadline, r), f.pods.apply(cmd.Flags(), r)); err != nil {
+		return nil, 0, err
+	}
+	node, err := ownNode(cmd.Context(), f.node)
+	if r.Nodes = []string{node}; err != nil {
+		return nil, 0, err
+	}
+	return r, limit, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
+}
+
+func (f *selfFlags) run(cmd *cobra.Command) error {
+	if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
+		return err
+	}
+	r, limit, err := f.request(cmd)
+	if err != nil {
+		return err
+	}
+	var driver cluster.Driver
+	if f.fallback.kind != "" {
+		c, err := f.fallback.open()
+		if err != nil {
+			return err
+		}
+		driver = cluster.Link(c).Driver()
+	}
+	ctx, end := context.WithCancelCause(cmd.Context())
+	defer end(nil)
+	defer time.AfterFunc(limit+selfDrainSlack, func() { end(exitf(exitNoAnswer, "self-drain exceeded deadline")) }).Stop()
+	unstored := time.AfterFunc(f.timeout, func() {
+		end(fmt.Errorf("%w after %s, with the request not stored", errTimeout, words.Duration(f.timeout)))
+	})
+	defer unstored.Stop()
+
+	cmd.SetContext(ctx)
+	stored := false
+	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *client) error {
+		before, err := c.store(ctx, r)
+		if err != nil {
+			return err
+		}
+		if stored = true; unstored.Stop() && driver != nil {
+			c.helpers.Go(func() { c.fallBack(ctx, driver, r, end) })
+		}
+		answer, events, err := c.answer(ctx, r, before)
+		if err != nil {
+			return err
+		}
+		return c.follow(ctx, answer, events)
+	})
+	if exit, ok := errors.AsType[*exitError](err); ok && !stored && exit.code == exitFailed {
+		exit.code = exitNoAnswer
+	}
+	if errors.Is(context.Cause(ctx), errEmptied) {
+		return nil
+	}
+	return err
+}
+
+var errEmptied = errors.New("the cluster says that the node is empty")
+
+// fallBack asks the cluster itself for as long as ebb does not answer, and calls end when nothing is left on the node.
+func (c *client) fallBack(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest, end func(error)) {
+	for pause(ctx, fallbackPoll) {
+		if c.try(ctx, func(ctx context.Context) error {
+			_, err := c.bus.Status(ctx, &ebbv1.StatusQuery{AnswerOnly: true})
+			return err
+		}) == nil {
+			continue
+		}
+		left, err := leftOn(ctx, driver, r)
+		switch {
+		case err != nil:
+			c.wait("ebb is out of reach, and so is the cluster: " + err.Error())
+		case left == 0:
+			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errEmptied)
+			end(errEmptied)
+		default:
+			c.wait("ebb is out of reach; the cluster has " + words.Count(left, "alloc") + " left on the node")
+		}
+	}
+}
+
+func leftOn(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest) (int, error) {
+	finder, ok := driver.(cluster.Finder)
+	if !ok {
+		return 0, errors.New("it cannot be asked from another process")
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	node, err := finder.Find(ctx, r.Nodes[0])
+	if err != nil {
+		return 0, err
+	}
+	found, err := driver.Inspect(ctx, node)
+	if r.GetIgnoreSystem() {
+		found.Exempt += found.System
+	}
+	return len(found.Allocs) - found.Exempt, err
+}

@@ -1,0 +1,116 @@
+// Package config reads the policy file.
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxBytes keeps the policy well within one record.
+const maxBytes = 256 << 10
+
+// Load reads a policy file. Its errors have the file, the line and the cause.
+func Load(path string) (*ebbv1.Policy, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("%s: it is over the limit of %d bytes", path, maxBytes)
+	}
+	policy, err := parse(data)
+	if err != nil {
+		return nil, errors.New(path + ":" + linePrefix.ReplaceAllString(err.Error(), "$1"))
+	}
+	return policy, nil
+}
+
+var linePrefix = regexp.MustCompile(`^(?:yaml:)?(?: ?line (\d+))?`)
+
+func parse(data []byte) (*ebbv1.Policy, error) {
+	var document, another yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	policy := &ebbv1.Policy{}
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return policy, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := decoder.Decode(&another); err == nil && another.Content[0].Tag != nullTag {
+		return nil, at(&another, "a second document begins here, and there may be only one")
+	} else if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return policy, readMap(document.Content[0], fields{
+		"limits": func(n *yaml.Node) error {
+			return readMap(n, fields{
+				"max_draining": into(&policy.MaxDraining, parseShare),
+				"spacing":      into(&policy.Spacing, parseDuration),
+				"windows":      each(func(n *yaml.Node) error { return readWindow(n, policy) }),
+			})
+		},
+		"triggers": each(func(n *yaml.Node) error { return readTrigger(n, policy) }),
+	})
+}
+
+func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
+	w := &ebbv1.Window{}
+	policy.Windows = append(policy.Windows, w)
+	return readMap(n, fields{
+		"days": func(n *yaml.Node) error {
+			err := each(func(n *yaml.Node) error {
+				var days []uint32
+				err := into(&days, parseDays)(n)
+				w.Days = append(w.Days, days...)
+				return err
+			})(n)
+			if err == nil && len(w.Days) == 0 {
+				return at(n, "days is empty; leave it out for every day")
+			}
+			return err
+		},
+		"from": into(&w.From, parseClock), "to": into(&w.To, parseClock), "timezone": into(&w.Timezone, parseZone),
+	}, "from", "to")
+}
+
+func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
+	t := &ebbv1.Trigger{Spacing: durationpb.New(10 * time.Minute), MaxCordoned: &ebbv1.Share{Amount: 10, Percent: true}, Backoff: durationpb.New(5 * time.Minute)}
+	var c condition
+	err := readMap(n, fields{
+		"condition": into(&c, parseCondition), "selector": into(&t.Selector, parseSelector),
+		"spacing": into(&t.Spacing, parseDuration), "max_cordoned": into(&t.MaxCordoned, parseShare),
+		"deadline": into(&t.Deadline, parseSomeTime), "on_deadline": into(&t.OnDeadline, parseOnDeadline),
+		"retries": into(&t.Retries, parseCount), "backoff": into(&t.Backoff, parseSomeTime), "dry_run": flag(&t.DryRun),
+		"delete_emptydir_data": flag(&t.DeleteEmptydirData), "evict_unmanaged": flag(&t.EvictUnmanaged),
+		"evict_protected": flag(&t.EvictProtected), "stop_batch": flag(&t.StopBatch),
+	}, "condition")
+	if err != nil {
+		return err
+	}
+	t.ConditionType, t.ConditionStatus, t.Lasted = c.kind, c.status, c.lasted
+	t.Deadline = cmp.Or(t.Deadline, durationpb.New(drain.DefaultDeadline))
+	for _, other := range policy.Triggers {
+		if drain.TriggerName(other) == drain.TriggerName(t) {
+			return at(n, "there is a trigger for %s already", drain.TriggerName(t))
+		}
+	}
+	policy.Triggers = append(policy.Triggers, t)
+	return nil
+}

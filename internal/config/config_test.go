@@ -1,0 +1,72 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const sample = `limits:
+  max_draining: 10%
+  spacing: 30s
+  windows:
+    - {days: [mon, tue, wed, thu], from: "22:00", to: "06:00", timezone: Europe/Berlin}
+triggers:
+  - condition: KernelDeadlock=True,5m
+    selector: pool=gpu
+    deadline: 30m
+`
+
+func load(t *testing.T, text string) (*ebbv1.Policy, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path)
+}
+
+func TestTheFileAsPeopleSaveItMeansTheSame(t *testing.T) {
+	want, err := load(t, sample)
+	if err != nil || want.Windows[0].To != 360 || want.Triggers[0].Lasted.Seconds != 300 || want.Triggers[0].Spacing.Seconds != 600 || want.Triggers[0].MaxCordoned.Amount != 10 {
+		t.Fatalf("got %v, %v", want, err)
+	}
+	for _, change := range [][2]string{
+		{"\n", "\r\n"}, {"limits", "\ufefflimits"}, {"limits", "---\nlimits"}, {"30m\n", "30m\n---\n"},
+		{"[mon, tue, wed, thu]", "[Mon, tuesday, WED, Thurs]"}, {"[mon, tue, wed, thu]", "mon-thu"},
+		{`"22:00", to: "06:00"`, "22:00, to: 6:00"}, {"10%", "10 %"}, {"=True,5m", " = true, 5m"}, {"pool=gpu", "pool = gpu"},
+	} {
+		if got, err := load(t, strings.ReplaceAll(sample, change[0], change[1])); err != nil || !proto.Equal(got, want) {
+			t.Errorf("with %q: got %v, %v", change[1], got, err)
+		}
+	}
+}
+
+func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
+	for change, want := range map[[2]string]string{
+		{"spacing: 30s", "spaceing: 30s"}:    `:3: unknown key "spaceing"`,
+		{"30s", "30"}:                        `:3: "30" is not a duration`,
+		{"30s", ""}:                          `:3: one value belongs here`,
+		{"10%", "0"}:                         `:2: "0" is neither a count`,
+		{"wed", "wen"}:                       `:5: "wen" is not a day`,
+		{"Berlin", "Bonn"}:                   `:5: "Europe/Bonn" is not a time zone`,
+		{`"06:00"`, "6am"}:                   `:5: "6am" is not a time of day`,
+		{`from: "22:00", `, ""}:              `:5: from is missing`,
+		{"=True", "=Yes"}:                    `:7: "KernelDeadlock=Yes,5m" is not Type`,
+		{",5m", ",soon"}:                     `:7: "KernelDeadlock=True,soon" ends in what is not a duration`,
+		{"pool=gpu", "pool in gpu"}:          `:8: "pool in gpu" is not a selector`,
+		{"deadline: 30m", "selector: a"}:     `:9: selector is given twice`,
+		{"deadline: 30m", "dry_run: please"}: `:9: "please" is neither true nor false`,
+		{"  spacing", "\tspacing"}:           `: found a tab character`,
+	} {
+		_, err := load(t, strings.Replace(sample, change[0], change[1], 1))
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "policy.yaml:") {
+			t.Errorf("with %q: got %v, want %q", change[1], err, want)
+		}
+	}
+}

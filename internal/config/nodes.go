@@ -1,0 +1,92 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ebb/ebb/internal/words"
+)
+
+// The file is walked by hand, so that every error has a line and speaks of keys rather than Go types.
+
+const nullTag = "!!null"
+
+type (
+	reader func(*yaml.Node) error
+	fields map[string]reader
+)
+
+func at(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
+}
+
+func resolve(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }
+
+func readMap(n *yaml.Node, known fields, required ...string) error {
+	keys := strings.Join(slices.Sorted(maps.Keys(known)), ", ")
+	if n = resolve(n); n.Kind != yaml.MappingNode && n.Tag != nullTag {
+		return at(n, "this must have keys, from: %s", keys)
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := pair[0].Value
+		switch {
+		case known[key] == nil:
+			return at(pair[0], "unknown key %q; the keys here are %s", words.Clip(key, 60), keys)
+		case seen[key]:
+			return at(pair[0], "%s is given twice", key)
+		}
+		if err := known[key](resolve(pair[1])); err != nil {
+			return err
+		}
+		seen[key] = true
+	}
+	for _, key := range required {
+		if !seen[key] {
+			return at(n, "%s is missing", key)
+		}
+	}
+	return nil
+}
+
+// each reads the items of a list. One item may stand without its list.
+func each(item reader) reader {
+	return func(n *yaml.Node) error {
+		if n.Kind != yaml.SequenceNode && n.Tag != nullTag {
+			return item(n)
+		}
+		for _, child := range n.Content {
+			if err := item(resolve(child)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// into reads a single value. parse says what the text should have been.
+func into[T any](to *T, parse func(text string) (T, error)) reader {
+	return func(n *yaml.Node) (err error) {
+		if n.Kind != yaml.ScalarNode || n.Tag == nullTag {
+			return at(n, "one value belongs here")
+		}
+		if *to, err = parse(strings.TrimSpace(n.Value)); err != nil {
+			return at(n, "%q %v", words.Clip(n.Value, 60), err)
+		}
+		return nil
+	}
+}
+
+func flag(to *bool) reader {
+	return func(n *yaml.Node) error {
+		if n.Tag == nullTag || n.Decode(to) != nil {
+			return at(n, "%q is neither true nor false", words.Clip(n.Value, 60))
+		}
+		return nil
+	}
+}

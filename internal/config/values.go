@@ -1,0 +1,135 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Each error here follows the text that it is about.
+
+func parseDuration(text string) (*durationpb.Duration, error) {
+	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	if err != nil || d < 0 || d > 365*24*time.Hour {
+		return nil, errors.New("is not a duration such as 30s, 10m or 1h30m, of up to a year")
+	}
+	return durationpb.New(d), nil
+}
+
+func parseSomeTime(text string) (*durationpb.Duration, error) {
+	d, err := parseDuration(text)
+	if err == nil && d.AsDuration() == 0 {
+		return nil, errors.New("must be more than 0")
+	}
+	return d, err
+}
+
+func parseCount(text string) (uint32, error) {
+	n, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return 0, errors.New("is not a count")
+	}
+	return uint32(n), nil
+}
+
+func parseShare(text string) (*ebbv1.Share, error) {
+	number, percent := strings.CutSuffix(text, "%")
+	n, err := parseCount(strings.TrimSpace(number))
+	if err != nil || n == 0 || percent && n > 100 {
+		return nil, errors.New("is neither a count of at least 1 nor a whole percentage from 1% to 100%")
+	}
+	return &ebbv1.Share{Amount: n, Percent: percent}, nil
+}
+
+// parseDays reads days and ranges of them, with commas: "mon-thu, Saturday".
+func parseDays(text string) (days []uint32, err error) {
+	for part := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
+		first, last := weekday(from), weekday(to)
+		if first < 0 || last < 0 {
+			return nil, errors.New("is not a day such as mon or Monday, or a range such as mon-fri")
+		}
+		for day := first; day <= first+(last-first+7)%7; day++ {
+			days = append(days, uint32(day%7))
+		}
+	}
+	return days, nil
+}
+
+func weekday(text string) time.Weekday {
+	text = strings.ToLower(strings.TrimSpace(text))
+	for day := time.Sunday; day <= time.Saturday; day++ {
+		if len(text) >= 3 && strings.HasPrefix(strings.ToLower(day.String()), text) {
+			return day
+		}
+	}
+	return -1
+}
+
+func parseClock(text string) (minutes uint32, err error) {
+	if text == "24:00" {
+		return 0, nil
+	}
+	t, err := time.Parse("15:04", text)
+	if err != nil {
+		return 0, errors.New("is not a time of day such as 06:00 or 22:30")
+	}
+	return uint32(t.Hour()*60 + t.Minute()), nil
+}
+
+func parseZone(text string) (string, error) {
+	// "Local" would mean something else on each machine that leads.
+	if _, err := time.LoadLocation(text); err != nil || text == "Local" {
+		return "", errors.New("is not a time zone such as Europe/Berlin or UTC")
+	}
+	return text, nil
+}
+
+func parseSelector(text string) (string, error) {
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return "", fmt.Errorf("is not a selector: %w", err)
+	}
+	return selector.String(), nil
+}
+
+func parseOnDeadline(text string) (ebbv1.OnDeadline, error) {
+	if action := ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(text)]; action != 0 {
+		return ebbv1.OnDeadline(action), nil
+	}
+	return 0, errors.New("is neither force nor fail")
+}
+
+type condition struct {
+	kind, status string
+	lasted       *durationpb.Duration
+}
+
+var conditionForm = regexp.MustCompile(`^([\w./-]+)(?:\s*=\s*((?i:true|false|unknown))(?:\s*,(.*))?)?$`)
+
+func parseCondition(text string) (c condition, err error) {
+	parts := conditionForm.FindStringSubmatch(text)
+	if parts == nil {
+		return c, errors.New("is not Type, Type=Status or Type=Status,Duration, where the status is True, False or Unknown")
+	}
+	if c.kind, c.status = parts[1], "True"; parts[2] != "" {
+		c.status = strings.ToUpper(parts[2][:1]) + strings.ToLower(parts[2][1:])
+	}
+	if strings.Contains(text, ",") {
+		if c.lasted, err = parseDuration(parts[3]); err != nil {
+			return c, fmt.Errorf("ends in what %w", err)
+		}
+	}
+	return c, nil
+}

@@ -1,0 +1,85 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// choose is the nodes of a request, in the order in which they are to start.
+func (c *Coordinator) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
+	if len(r.Nodes) > 0 {
+		nodes, err = c.resolve(r.Nodes)
+	} else {
+		nodes, err = c.selected(r.Selector, answer)
+	}
+	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), c.checkWindows(r))
+	// If an earlier term got part of the way, it is too late to reject.
+	if err != nil && !c.hasDrains(answer.RequestId) {
+		return nil, err
+	} else if err != nil {
+		answer.Warnings = append(answer.Warnings, err.Error())
+	}
+	return slices.Concat(drain.GroupBy(nodes, func(node *ebbv1.Node) string { return node.Labels[r.OneAtATimeBy] })...), nil
+}
+
+func (c *Coordinator) selected(text string, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	var down []string
+	for _, id := range c.View.NodeIDs() {
+		switch node := c.View.Node(id); {
+		case !selector.Matches(labels.Set(node.Labels)):
+		case node.Down:
+			down = append(down, node.Name)
+		default:
+			nodes = append(nodes, node)
+		}
+	}
+	if len(down) > 0 {
+		slices.Sort(down)
+		answer.Warnings = append(answer.Warnings, "left out, being down: "+words.List(down))
+	}
+	slices.SortStableFunc(nodes, func(a, b *ebbv1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	switch {
+	case len(nodes) == 0:
+		return nil, fmt.Errorf("no node that is up matches the selector %q", text)
+	case len(nodes) > drain.MaxNodes:
+		return nil, fmt.Errorf("the selector matches %d nodes, and the limit is %d", len(nodes), drain.MaxNodes)
+	default:
+		return nodes, nil
+	}
+}
+
+func checkZones(nodes []*ebbv1.Node, label string) error {
+	var lacking []string
+	for _, node := range nodes {
+		if _, has := node.Labels[label]; !has && label != "" {
+			lacking = append(lacking, node.Name)
+		}
+	}
+	if len(lacking) > 0 {
+		return fmt.Errorf("the label %q, to go one at a time by, is missing from %s", label, words.List(lacking))
+	}
+	return nil
+}
+
+func (c *Coordinator) checkWindows(r *ebbv1.DrainRequest) error {
+	allowed, what := cmp.Or(r.Deadline, durationpb.New(drain.DefaultDeadline)), "a deadline of "
+	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {
+		allowed, what = nil, "a drain with no deadline"
+	}
+	if r.Now || r.ShuttingDown || r.TerminatesAt != nil || r.Update || !c.Log.Policy.Opening(c.Now, allowed).IsZero() {
+		return nil
+	}
+	return fmt.Errorf("no window of the policy is long enough for %s", what)
+}

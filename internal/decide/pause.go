@@ -1,0 +1,84 @@
+package decide
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (c *Coordinator) pause(r *ebbv1.PauseRequest, answer *ebbv1.Accepted) error {
+	return c.setPause(r.RequestId, &ebbv1.Pause{At: c.stamp(), Message: r.Message}, answer)
+}
+
+func (c *Coordinator) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
+	if err := c.setPause(r.RequestId, nil, answer); err != nil {
+		return err
+	}
+	var still []string
+	for _, id := range c.Log.ScheduleIDs() {
+		if s := c.Log.Schedule(id); s.Pause != nil && c.running[id] > 0 || (s.Pause != nil || drain.Halted(s)) && c.next(id) != nil {
+			still = append(still, strings.TrimPrefix(id, drain.ScheduleOf("")))
+		}
+	}
+	if c.Log.Fleet.Pause != nil {
+		answer.Warnings = append(answer.Warnings, "all drains are still paused; resume with no request to go on")
+	} else if len(still) > 0 && r.RequestId == "" {
+		answer.Warnings = append(answer.Warnings, "these requests are paused by themselves, and are resumed by their ids: "+words.List(still))
+	}
+	return nil
+}
+
+// setPause pauses a request, or with no id everything, or with no pause resumes it.
+func (c *Coordinator) setPause(requestID string, pause *ebbv1.Pause, answer *ebbv1.Accepted) error {
+	s := c.Log.Schedule(drain.ScheduleOf(requestID))
+	switch {
+	case requestID == "":
+		c.Log.Fleet.Pause = pause
+		c.saveFleet()
+	case c.Log.Answer(requestID).GetAccepted().GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN:
+		return fmt.Errorf("no drain request with the id %q was accepted", requestID)
+	default:
+		// A trigger's request has no schedule of its own, nor has one whose drains ended long ago.
+		if s == nil {
+			s = &ebbv1.Schedule{Id: drain.ScheduleOf(requestID)}
+		}
+		if s.Pause = pause; pause == nil {
+			s.Failures, s.LastFailure = 0, ""
+		}
+		c.saveSchedule(s)
+	}
+	c.wakeQueues()
+	for _, d := range c.Log.Drains() {
+		if drain.Open(d) && (requestID == "" || lists(d, requestID)) {
+			answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
+			c.setClock(d)
+			c.out.checkpoint()
+		}
+	}
+	return nil
+}
+
+// setClock stops or starts the clock of a drain, to agree with the pauses that stand.
+func (c *Coordinator) setClock(d *ebbv1.Drain) {
+	paused := c.Pause(d) != nil
+	switch {
+	case !drain.Started(d) || paused == (d.PausedAt != nil):
+		return
+	case paused:
+		d.PausedAt = c.stamp()
+	default:
+		if d.ForcedAt != nil {
+			d.ForcedAt = c.stamp()
+		} else if d.Deadline != nil {
+			d.Deadline = timestamppb.New(d.Deadline.AsTime().Add(c.Now.Sub(d.PausedAt.AsTime())))
+			drain.CapDeadline(d)
+		}
+		d.PausedAt = nil
+	}
+	c.progress(d)
+}

@@ -1,0 +1,71 @@
+package decide
+
+import (
+	"fmt"
+
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error {
+	nodes, err := c.resolve(r.Nodes)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		if err := c.checkRestore(node); err != nil && !r.StartingUp {
+			return err
+		}
+	}
+	for _, node := range nodes {
+		if warning := c.restoreNode(node, r); warning != "" {
+			answer.Warnings = append(answer.Warnings, node.Name+" "+warning)
+		}
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: nodeRef(node), DrainId: c.Log.Drain(node.Id).GetId()})
+		c.out.checkpoint()
+	}
+	return nil
+}
+
+func (c *Coordinator) checkRestore(node *ebbv1.Node) error {
+	d, hold := c.Log.Drain(node.Id), c.Log.Hold(node.Id)
+	switch {
+	case drain.Open(d) && !d.OnlyShuttingDown:
+		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
+	case node.Cordoned && !node.OwnCordon && (!hold.GetOwned() || drain.Lifted(hold, node)):
+		return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; lift this one in the cluster", node.Name)
+	case node.ClusterDraining:
+		return fmt.Errorf("the cluster's own drainer is at work on %s", node.Name)
+	default:
+		return nil
+	}
+}
+
+func (c *Coordinator) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warning string) {
+	// The shutdown is over, whether or not the cluster noticed it, and its timer must not outlive it.
+	if d := c.Log.Drain(node.Id); drain.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
+		c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: the node is back from its shutdown")
+	}
+	hold := c.Log.Hold(node.Id)
+	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() || c.checkRestore(node) != nil) {
+		return "stays cordoned: that is not for its shutdown alone"
+	}
+	if node.OwnCordon && !hold.GetOwned() {
+		// An ebb with other state placed it.
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, Restarts: node.Restarts, CompletedDrainIds: hold.GetCompletedDrainIds()}
+	}
+	c.stopRetrying(node.Id)
+	switch {
+	case !hold.GetOwned() || drain.Open(c.Log.Drain(node.Id)) && !r.AfterReboot:
+		return "is in service already"
+	case r.AfterReboot:
+		hold.RestoreAfterReboot = true
+		c.saveHold(hold)
+		c.dirtyNodes.Add(node.Id)
+		return ""
+	}
+	if c.putBack(hold, "restored on request"); node.Down {
+		return "is down, and takes no work until it is back"
+	}
+	return ""
+}

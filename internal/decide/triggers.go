@@ -1,0 +1,95 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxDoublings keeps a backoff within reason.
+const maxDoublings = 6
+
+func (c *Coordinator) saveAlarm(alarm *ebbv1.Alarm, removed bool) {
+	c.memo = memo{}
+	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: alarm}, Removed: removed})
+}
+
+func (c *Coordinator) alerted(nodeID string, alert drain.Alert) {
+	switch alert.Change {
+	case ebbv1.NodeChange_NODE_CHANGE_TRIGGERED:
+		c.triggered(c.View.Node(nodeID), alert.Trigger)
+	case ebbv1.NodeChange_NODE_CHANGE_CLEARED:
+		c.cleared(nodeID, alert.Trigger)
+	default:
+	}
+}
+
+// triggered makes a request for a node, and answers it.
+func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
+	alarm := &ebbv1.Alarm{NodeId: node.Id, Trigger: t.Name}
+	if old := c.Log.Alarm(node.Id); old != nil {
+		alarm.Retries = old.Retries + 1
+	}
+	if !t.DryRun {
+		s := cmp.Or(c.Log.Schedule(t.ScheduleID()), &ebbv1.Schedule{Id: t.ScheduleID()})
+		c.saveSchedule(s)
+		ref := &ebbv1.RequestRef{Id: fmt.Sprintf("trigger-%d", c.out.serial()), Message: t.Name, Meta: map[string]string{"trigger": t.Name}}
+		d := c.newDrain(node, &ebbv1.DrainRequest{
+			Deadline: t.Deadline, OnDeadline: cmp.Or(t.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL), StopBatch: &t.StopBatch,
+			DeleteEmptydirData: &t.DeleteEmptydirData, EvictUnmanaged: &t.EvictUnmanaged, EvictProtected: &t.EvictProtected,
+		}, ref, s.Id)
+		alarm.DrainId = d.Id
+		accepted := &ebbv1.Accepted{
+			RequestId: ref.Id, Kind: ebbv1.RequestKind_REQUEST_KIND_DRAIN, At: c.stamp(), Total: 1, Nodes: []*ebbv1.AcceptedNode{{Node: d.Node, DrainId: d.Id}},
+		}
+		c.out.emit(wire.DrainAccepted, accepted)
+		answer := &ebbv1.Answer{RequestId: ref.Id, At: accepted.At, Answer: &ebbv1.Answer_Accepted{Accepted: accepted}}
+		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: answer}})
+	}
+	c.saveAlarm(alarm, false)
+	c.out.emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: nodeRef(node), At: c.stamp(), Trigger: t.Name, DrainId: alarm.DrainId})
+}
+
+// cleared undoes what a trigger did, as far as nobody else has a part in it. t is nil if the trigger
+// has left the policy: the node may then be as ill as ever, and keeps its cordon.
+func (c *Coordinator) cleared(nodeID string, t *drain.Trigger) {
+	alarm, d := c.Log.Alarm(nodeID), c.Log.Drain(nodeID)
+	c.saveAlarm(&ebbv1.Alarm{NodeId: nodeID}, true)
+	if d == nil || d.Id != alarm.DrainId || len(d.Requests) > 1 {
+		return
+	}
+	why := "the condition has cleared"
+	if t == nil {
+		why = "its trigger is no longer in the policy"
+	}
+	if drain.Open(d) && !drain.Started(d) {
+		c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: "+why)
+	} else if d.Phase == ebbv1.Phase_PHASE_CANCELLED {
+		return // A person did that, and may have kept the cordon on purpose.
+	}
+	if hold := c.Log.Hold(nodeID); t != nil && hold.GetOwned() && !drain.Lifted(hold, c.View.Node(nodeID)) {
+		c.putBack(hold, why)
+	}
+}
+
+// planRetry has a trigger's drain that has just failed tried again, if the trigger says so.
+func (c *Coordinator) planRetry(d *ebbv1.Drain) {
+	alarm, t := c.Log.Alarm(d.Node.Id), c.Log.Policy.TriggerOf(d.ScheduleId)
+	if t != nil && alarm.GetDrainId() == d.Id && d.Phase == ebbv1.Phase_PHASE_FAILED && alarm.Retries < t.Retries {
+		alarm.RetryAt = timestamppb.New(c.Now.Add(t.Backoff.AsDuration() << min(alarm.Retries, maxDoublings)))
+		c.saveAlarm(alarm, false)
+	}
+}
+
+// stopRetrying leaves a node to the person who has put it back in service.
+func (c *Coordinator) stopRetrying(nodeID string) {
+	if alarm := c.Log.Alarm(nodeID); alarm.GetRetryAt() != nil {
+		alarm.RetryAt = nil
+		c.saveAlarm(alarm, false)
+	}
+}

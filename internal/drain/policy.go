@@ -1,0 +1,98 @@
+package drain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	_ "time/tzdata" // ebb's image has no zone files.
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Policy is a stored policy, made ready for use. The zero Policy has no limits.
+type Policy struct {
+	*ebbv1.Policy
+	windows  []window
+	triggers []*Trigger
+}
+
+// Trigger is a trigger, made ready for use.
+type Trigger struct {
+	*ebbv1.Trigger
+	// Name is its condition and selector, which tell it from any other.
+	Name     string
+	selector labels.Selector
+}
+
+// Compile makes p ready for use. With an error, it leaves out what is wrong.
+func Compile(p *ebbv1.Policy) (*Policy, error) {
+	policy := &Policy{Policy: p}
+	var errs []error
+	for _, w := range p.GetWindows() {
+		zone, err := time.LoadLocation(w.Timezone)
+		errs = append(errs, err)
+		// A window that cannot be read must not pass for no windows at all.
+		policy.windows = append(policy.windows, window{w, cmp.Or(zone, time.UTC)})
+	}
+	for _, t := range p.GetTriggers() {
+		selector, err := labels.Parse(t.Selector)
+		name := TriggerName(t)
+		if err == nil && policy.trigger(name) != nil {
+			err = fmt.Errorf("there are two triggers for %s", name)
+		}
+		if errs = append(errs, err); err == nil {
+			policy.triggers = append(policy.triggers, &Trigger{t, name, selector})
+		}
+	}
+	return policy, errors.Join(errs...)
+}
+
+// TriggerName is a trigger's condition and selector.
+func TriggerName(t *ebbv1.Trigger) string {
+	name := t.ConditionType + "=" + t.ConditionStatus
+	if t.Lasted.AsDuration() > 0 {
+		name += "," + words.Duration(t.Lasted.AsDuration())
+	}
+	if t.Selector != "" {
+		name += " on " + t.Selector
+	}
+	return name
+}
+
+func (p *Policy) trigger(name string) *Trigger {
+	for _, t := range p.triggers {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+const triggerPrefix = "trigger:"
+
+// ScheduleOf is the id of a request's schedule.
+func ScheduleOf(requestID string) string { return "request:" + requestID }
+
+// ScheduleID is the id of the schedule that all its drains share.
+func (t *Trigger) ScheduleID() string { return triggerPrefix + t.Name }
+
+// TriggerOf is the trigger that has this schedule, or nil.
+func (p *Policy) TriggerOf(scheduleID string) *Trigger {
+	if name, ok := strings.CutPrefix(scheduleID, triggerPrefix); ok {
+		return p.trigger(name)
+	}
+	return nil
+}
+
+// Of is how many nodes a share of total is.
+func Of(share *ebbv1.Share, total int) int {
+	if share.GetPercent() {
+		return max(total*int(share.Amount)/100, 1)
+	}
+	return max(int(share.GetAmount()), 1)
+}
