@@ -24,7 +24,7 @@ func TestATriggerDrainsASickNodeAndASelfDrainSkipsTheWindow(t *testing.T) {
 		s.cluster.Run(web, "n1", "n2")
 		s.configure("triggers:\n  - condition: Sick=True,1s\n")
 		s.cluster.SetSick("n1", true)
-		equal(s, "the request", s.completion().Requests[0].Message, "Sick=True,1s")
+		equal(s, "the request", s.completion().Requests[0].Message, "Sick=True")
 		s.cluster.SetSick("n1", false)
 		s.hear(bus.DrainRevoked, &ebbv1.DrainRevoked{})
 		s.statusSays("n1", "since put back in service")

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ebb/ebb/internal/lab"
 )
@@ -32,6 +33,9 @@ func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	s.ebb("drain n3").Exits(0)
 	s.ebb("restore n3 --after-reboot").Exits(0)
 	s.statusSays("n3", "cordoned until it has restarted")
+	// Starts that are under a second apart pass for one.
+	started := nomad.Node("n3").Drivers["raw_exec"].UpdateTime
+	lab.Await(t, "a second to have passed", func() bool { return time.Since(started) > time.Second })
 	nomad.Restart("n3")
 	s.statusSays("n3", "since put back in service")
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/internal/drain"
@@ -45,7 +46,9 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		}
 		return words.Count(share.Amount, "node")
 	}
-	s.result("the policy is valid")
+	if s.result("the policy is valid"); proto.Size(p) == 0 {
+		s.result("it has no limits and no triggers")
+	}
 	if p.MaxDraining != nil {
 		s.result("at most %s draining at a time", share(p.MaxDraining))
 	}
@@ -67,7 +70,7 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		if t.DryRun {
 			kind = "a dry run"
 		}
-		s.result("%s for %s: %s apart, at most %s cordoned, deadline %s, %s", kind, drain.TriggerName(t),
+		s.result("%s for %s, after %s: %s apart, at most %s cordoned, deadline %s, %s", kind, drain.TriggerName(t), words.Duration(t.Lasted.AsDuration()),
 			words.Duration(t.Spacing.AsDuration()), share(t.MaxCordoned), words.Duration(t.Deadline.AsDuration()), words.Count(t.Retries, "retry"))
 	}
 }

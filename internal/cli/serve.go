@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,9 @@ import (
 
 // maxBatchInterval is far more than anyone gains by, since each step of a drain waits it out.
 const maxBatchInterval = 10 * time.Second
+
+// gcPercent is how far the heap may outgrow the views of a cluster, which are most of it. Go would let it double.
+const gcPercent = 40
 
 type serveFlags struct {
 	clusterFlags
@@ -128,6 +132,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	}
 	if f.replicas < 0 || f.replicas > 5 {
 		return exitf(exitUsage, "--replicas must be from 1 to 5")
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	registry := prometheus.NewRegistry()
 	s := &stack{nats: f.nats, adopt: f.adopt, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}

@@ -137,7 +137,10 @@ func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
 		}
 		about := ""
 		if len(d.Blockers) > 0 {
-			about = expectedWords(d, now) + blockerWords(d.Blockers[0], now)
+			if d.StartedAt == nil && d.Ending == nil && d.Cordoned {
+				about = "cordoned; "
+			}
+			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
 		} else if d.Ending != nil {
 			about = d.Ending.Message + "; " + cordonWords(d)
 		}

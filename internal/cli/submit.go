@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -74,9 +75,10 @@ func (c *client) explainSilence(ctx context.Context, requestID string) error {
 		return err
 	})
 	switch {
-	case ctx.Err() != nil:
 	case err != nil:
-		c.wait("the request is stored, but " + err.Error())
+		if !errors.Is(err, ctx.Err()) {
+			c.wait("the request is stored, but " + err.Error())
+		}
 	case reply.AnsweredThrough >= c.stored && reply.GetRejected() != nil:
 		return exitf(exitUsage, "rejected: %s", reply.GetRejected().Cause)
 	case reply.MirrorProblem != "":

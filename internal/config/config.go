@@ -58,7 +58,8 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	return policy, readMap(document.Content[0], fields{
+	var triggers []*yaml.Node
+	err := readMap(document.Content[0], fields{
 		"limits": func(n *yaml.Node) error {
 			return readMap(n, fields{
 				"max_draining": into(&policy.MaxDraining, parseShare),
@@ -66,8 +67,21 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 				"windows":      each(func(n *yaml.Node) error { return readWindow(n, policy) }),
 			})
 		},
-		"triggers": each(func(n *yaml.Node) error { return readTrigger(n, policy) }),
+		"triggers": each(func(n *yaml.Node) error {
+			triggers = append(triggers, n)
+			return readTrigger(n, policy)
+		}),
 	})
+	if err != nil {
+		return nil, err
+	}
+	compiled, err := drain.Compile(policy)
+	for i, t := range policy.Triggers {
+		if !t.DryRun && compiled.Opening(time.Now(), t.Deadline).IsZero() {
+			return nil, at(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
+		}
+	}
+	return policy, err
 }
 
 func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {

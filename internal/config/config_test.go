@@ -37,9 +37,16 @@ func TestTheFileAsPeopleSaveItMeansTheSame(t *testing.T) {
 		t.Fatalf("got %v, %v", want, err)
 	}
 	for _, change := range [][2]string{
-		{"\n", "\r\n"}, {"limits", "\ufefflimits"}, {"limits", "---\nlimits"}, {"30m\n", "30m\n---\n"},
-		{"[mon, tue, wed, thu]", "[Mon, tuesday, WED, Thurs]"}, {"[mon, tue, wed, thu]", "mon-thu"},
-		{`"22:00", to: "06:00"`, "22:00, to: 6:00"}, {"10%", "10 %"}, {"=True,5m", " = true, 5m"}, {"pool=gpu", "pool = gpu"},
+		{"\n", "\r\n"},
+		{"limits", "\ufefflimits"},
+		{"limits", "---\nlimits"},
+		{"30m\n", "30m\n---\n"},
+		{"[mon, tue, wed, thu]", "[Mon, tuesday, WED, Thurs]"},
+		{"[mon, tue, wed, thu]", "mon-thu"},
+		{`"22:00", to: "06:00"`, "22:00, to: 6:00"},
+		{"10%", "10 %"},
+		{"=True,5m", " = true, 5m"},
+		{"pool=gpu", "pool = gpu"},
 	} {
 		if got, err := load(t, strings.ReplaceAll(sample, change[0], change[1])); err != nil || !proto.Equal(got, want) {
 			t.Errorf("with %q: got %v, %v", change[1], got, err)
@@ -59,6 +66,7 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 		{`from: "22:00", `, ""}:              `:5: from is missing`,
 		{"=True", "=Yes"}:                    `:7: "KernelDeadlock=Yes,5m" is not Type`,
 		{",5m", ",soon"}:                     `:7: "KernelDeadlock=True,soon" ends in what is not a duration`,
+		{"deadline: 30m", "deadline: 9h"}:    `:7: no window is long enough`,
 		{"pool=gpu", "pool in gpu"}:          `:8: "pool in gpu" is not a selector`,
 		{"deadline: 30m", "selector: a"}:     `:9: selector is given twice`,
 		{"deadline: 30m", "dry_run: please"}: `:9: "please" is neither true nor false`,

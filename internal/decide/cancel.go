@@ -18,6 +18,10 @@ func (c *Coordinator) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) err
 		message += ": " + r.Message
 	}
 	for _, d := range drains {
+		if r.RequestId != "" && drain.Dying(d) && !d.OnlyShuttingDown {
+			answer.Warnings = append(answer.Warnings, d.Node.Name+" is shutting down, so its drain goes on; cancel it by name to end it")
+			continue
+		}
 		if !drain.Open(d) {
 			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))
 		} else if why := c.cancelDrain(d, message, r.KeepCordon); why != "" {
@@ -25,6 +29,14 @@ func (c *Coordinator) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) err
 		}
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
 		c.out.checkpoint()
+	}
+	for _, id := range c.holding.Sorted() {
+		if s := c.Log.Schedule(id); r.All || id == drain.ScheduleOf(r.RequestId) {
+			answer.Warnings = append(answer.Warnings, "no longer waiting for "+words.Count(len(s.Away), "drained node")+" to be restored")
+			s.Away = nil
+			c.saveSchedule(s)
+			c.out.checkpoint()
+		}
 	}
 	return nil
 }

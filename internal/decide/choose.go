@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,7 +21,10 @@ func (c *Coordinator) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nod
 	} else {
 		nodes, err = c.selected(r.Selector, answer)
 	}
-	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), c.checkWindows(r))
+	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), c.checkWindows(r, nodes))
+	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(c.View.NodeIDs()) {
+		err = errors.New("to cordon first would cordon every node, and leave allocs nowhere to go")
+	}
 	// If an earlier term got part of the way, it is too late to reject.
 	if err != nil && !c.hasDrains(answer.RequestId) {
 		return nil, err
@@ -73,12 +77,13 @@ func checkZones(nodes []*ebbv1.Node, label string) error {
 	return nil
 }
 
-func (c *Coordinator) checkWindows(r *ebbv1.DrainRequest) error {
+func (c *Coordinator) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error {
+	toStart := slices.ContainsFunc(nodes, func(node *ebbv1.Node) bool { return !drain.Started(c.Log.Drain(node.Id)) })
 	allowed, what := cmp.Or(r.Deadline, durationpb.New(drain.DefaultDeadline)), "a deadline of "
 	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {
 		allowed, what = nil, "a drain with no deadline"
 	}
-	if r.Now || r.ShuttingDown || r.TerminatesAt != nil || r.Update || !c.Log.Policy.Opening(c.Now, allowed).IsZero() {
+	if r.Now || drain.Shutdown(r) || !toStart || !c.Log.Policy.Opening(c.Now, allowed).IsZero() {
 		return nil
 	}
 	return fmt.Errorf("no window of the policy is long enough for %s", what)

@@ -72,7 +72,6 @@ func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
 
 // leaveHold settles what becomes of the hold of a drain that has just ended.
 func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
-	hold.Restarts = c.View.Node(hold.NodeId).GetRestarts()
 	switch {
 	case drain.Releasing(hold):
 	case d.Phase == ebbv1.Phase_PHASE_COMPLETE:
@@ -82,8 +81,7 @@ func (c *Coordinator) leaveHold(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	case !hold.Owned && len(hold.CompletedDrainIds) == 0:
 		c.dropHold(hold.NodeId)
 	case hold.Seen:
-		hold.Step = nil
-		c.saveHold(hold)
+		c.clearStep(hold)
 	case d.Phase == ebbv1.Phase_PHASE_FAILED:
 		// A claim on a cordon that may never come must not stay: it would cover someone else's.
 		c.release(hold, d.Id)

@@ -19,6 +19,16 @@ func (c *Coordinator) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) err
 	if err := c.setPause(r.RequestId, nil, answer); err != nil {
 		return err
 	}
+	// Nobody will have been rebooting nodes meanwhile.
+	for _, id := range c.holding.Sorted() {
+		if s := c.Log.Schedule(id); r.RequestId == "" || id == drain.ScheduleOf(r.RequestId) {
+			for nodeID := range s.Away {
+				s.Away[nodeID] = timestamppb.New(c.Now.Add(s.ReturnTimeout.AsDuration()))
+			}
+			c.saveSchedule(s)
+			c.out.checkpoint()
+		}
+	}
 	var still []string
 	for _, id := range c.Log.ScheduleIDs() {
 		if s := c.Log.Schedule(id); s.Pause != nil && c.running[id] > 0 || (s.Pause != nil || drain.Halted(s)) && c.next(id) != nil {

@@ -85,7 +85,7 @@ func (c *Coordinator) awaitReturns() {
 			switch {
 			case back:
 				c.learn(s, d)
-			case !c.Reached(s.Away[nodeID]):
+			case !c.Reached(s.Away[nodeID]) || s.Pause != nil || c.Log.Fleet.Pause != nil:
 				continue
 			case d.GetPhase() != ebbv1.Phase_PHASE_FAILED:
 				s.Failures, s.LastFailure = s.Failures+1, node.Name+" was not back within "+words.Duration(s.ReturnTimeout.AsDuration())

@@ -45,21 +45,25 @@ func (c *Coordinator) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (wa
 	// The shutdown is over, whether or not the cluster noticed it, and its timer must not outlive it.
 	if d := c.Log.Drain(node.Id); drain.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
 		c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: the node is back from its shutdown")
+	} else if drain.Open(d) && drain.Dying(d) && r.StartingUp {
+		c.Outlive(d)
+		c.setClock(d)
+		c.progress(d)
 	}
 	hold := c.Log.Hold(node.Id)
-	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() || c.checkRestore(node) != nil) {
+	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || c.checkRestore(node) != nil) {
 		return "stays cordoned: that is not for its shutdown alone"
 	}
 	if node.OwnCordon && !hold.GetOwned() {
 		// An ebb with other state placed it.
-		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, Restarts: node.Restarts, CompletedDrainIds: hold.GetCompletedDrainIds()}
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
 	}
 	c.stopRetrying(node.Id)
 	switch {
 	case !hold.GetOwned() || drain.Open(c.Log.Drain(node.Id)) && !r.AfterReboot:
 		return "is in service already"
 	case r.AfterReboot:
-		hold.RestoreAfterReboot = true
+		hold.RestoreAfterReboot, hold.Restarts = true, node.Restarts
 		c.saveHold(hold)
 		c.dirtyNodes.Add(node.Id)
 		return ""

@@ -43,6 +43,9 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 		if !drain.Open(d) {
 			d = c.newDrain(node, r, ref, schedule.Id)
 		} else if !lists(d, ref.Id) {
+			if r.Spacing.AsDuration() > 0 || r.OneAtATimeBy != "" || r.CordonFirst {
+				answer.Warnings = append(answer.Warnings, node.Name+" already has a drain, which starts in its own turn and not by this request's schedule")
+			}
 			if risks := drain.Unasked(c.Risks(d), r); len(risks) > 0 {
 				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
 			}
@@ -91,9 +94,15 @@ func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebb
 		Notice: c.out.serial(),
 	}
 	if hold := c.Log.Hold(node.Id); hold != nil {
-		hold.RestoreAfterReboot = false
-		c.saveHold(hold)
 		last := c.Log.Drain(node.Id)
+		// The shutdown of a node that is out already is part of what it is out for.
+		if alarm := c.Log.Alarm(node.Id); !drain.Shutdown(r) {
+			hold.RestoreAfterReboot = false
+			c.saveHold(hold)
+		} else if alarm != nil && alarm.DrainId == last.GetId() && triggersAlone(last) {
+			alarm.DrainId, alarm.RetryAt = d.Id, nil
+			c.saveAlarm(alarm, false)
+		}
 		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
 	}
 	c.SetTerms(d, r)
@@ -113,6 +122,7 @@ func (c *Coordinator) join(d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.Req
 		hold.ForShutdown = false
 		c.saveHold(hold)
 	}
+	c.setClock(d)
 	c.saveDrain(d)
 	return ignored
 }

@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -43,7 +44,11 @@ func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
 			Deadline: t.Deadline, OnDeadline: cmp.Or(t.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL), StopBatch: &t.StopBatch,
 			DeleteEmptydirData: &t.DeleteEmptydirData, EvictUnmanaged: &t.EvictUnmanaged, EvictProtected: &t.EvictProtected,
 		}, ref, s.Id)
-		alarm.DrainId = d.Id
+		if alarm.DrainId = d.Id; alarm.Retries > 0 {
+			// It has its cordon already, and must not wait behind nodes that wait for one.
+			queue := c.queues[s.Id]
+			d.Position, c.queues[s.Id] = 0, slices.Insert(queue[:len(queue)-1], 0, node.Id)
+		}
 		accepted := &ebbv1.Accepted{
 			RequestId: ref.Id, Kind: ebbv1.RequestKind_REQUEST_KIND_DRAIN, At: c.stamp(), Total: 1, Nodes: []*ebbv1.AcceptedNode{{Node: d.Node, DrainId: d.Id}},
 		}
@@ -59,8 +64,13 @@ func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
 // has left the policy: the node may then be as ill as ever, and keeps its cordon.
 func (c *Coordinator) cleared(nodeID string, t *drain.Trigger) {
 	alarm, d := c.Log.Alarm(nodeID), c.Log.Drain(nodeID)
-	c.saveAlarm(&ebbv1.Alarm{NodeId: nodeID}, true)
-	if d == nil || d.Id != alarm.DrainId || len(d.Requests) > 1 {
+	own := d != nil && d.Id == alarm.DrainId && triggersAlone(d)
+	if other := c.Ailing(nodeID); own && other != nil && !drain.Open(d) {
+		// The node stays out, now on that trigger's account.
+		c.saveAlarm(&ebbv1.Alarm{NodeId: nodeID, Trigger: other.Name, DrainId: d.Id}, false)
+		return
+	}
+	if c.saveAlarm(&ebbv1.Alarm{NodeId: nodeID}, true); !own {
 		return
 	}
 	why := "the condition has cleared"
@@ -69,12 +79,15 @@ func (c *Coordinator) cleared(nodeID string, t *drain.Trigger) {
 	}
 	if drain.Open(d) && !drain.Started(d) {
 		c.end(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: "+why)
-	} else if d.Phase == ebbv1.Phase_PHASE_CANCELLED {
-		return // A person did that, and may have kept the cordon on purpose.
 	}
 	if hold := c.Log.Hold(nodeID); t != nil && hold.GetOwned() && !drain.Lifted(hold, c.View.Node(nodeID)) {
 		c.putBack(hold, why)
 	}
+}
+
+// triggersAlone reports whether no person has had a part in a trigger's drain. One who cancels may keep the cordon on purpose.
+func triggersAlone(d *ebbv1.Drain) bool {
+	return d.OnlyShuttingDown || len(d.Requests) == 1 && d.Phase != ebbv1.Phase_PHASE_CANCELLED
 }
 
 // planRetry has a trigger's drain that has just failed tried again, if the trigger says so.

@@ -60,13 +60,13 @@ func (w World) Admit(t Turn) *Wait {
 	case policy.GetMaxDraining() != nil && t.FleetOut >= Of(policy.MaxDraining, len(w.View.NodeIDs())):
 		return wait(limit, never, "the policy's max_draining is reached, with %s out", words.Count(t.FleetOut, "node"))
 	case w.Now.Before(spaced):
-		return wait(queued, spaced, "waiting its turn: starts are spaced, and the next is at %s", words.Time(spaced))
+		return wait(queued, spaced, "waiting its turn: starts are spaced, and the next is at %s", words.Time(spaced.In(w.Now.Location())))
 	}
 	switch opening := policy.Opening(w.Now, d.TimeAllowed); {
 	case opening.IsZero():
 		return hopeless(window, "no window of the policy is long enough for its deadline")
 	case opening.After(w.Now):
-		return wait(window, opening, "the next window that its deadline fits in opens at %s", words.Time(opening))
+		return wait(window, opening, "the next window that its deadline fits in opens at %s", words.Time(opening.In(w.Now.Location())))
 	case w.View.Has(ebbv1.Feature_FEATURE_NOTICES) && w.View.Result(d.Notice) == nil:
 		return wait(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL, never, "marking the node as scheduled")
 	default:
@@ -106,6 +106,10 @@ func (w World) Pause(d *ebbv1.Drain) *ebbv1.Blocker {
 	}
 	if pause := w.Log.Fleet.Pause; pause != nil {
 		return blocker(pause, "all drains are", "")
+	}
+	// A machine that is going down does not wait for someone else's request.
+	if Dying(d) && !d.OnlyShuttingDown {
+		return nil
 	}
 	for _, r := range d.GetRequests() {
 		if pause := w.Log.Schedule(ScheduleOf(r.Id)).GetPause(); pause != nil {

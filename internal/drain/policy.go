@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -52,12 +51,9 @@ func Compile(p *ebbv1.Policy) (*Policy, error) {
 	return policy, errors.Join(errs...)
 }
 
-// TriggerName is a trigger's condition and selector.
+// TriggerName is a trigger's condition and selector. Its other settings can change, and it is still the same.
 func TriggerName(t *ebbv1.Trigger) string {
 	name := t.ConditionType + "=" + t.ConditionStatus
-	if t.Lasted.AsDuration() > 0 {
-		name += "," + words.Duration(t.Lasted.AsDuration())
-	}
 	if t.Selector != "" {
 		name += " on " + t.Selector
 	}

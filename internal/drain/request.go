@@ -81,7 +81,7 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 		return fmt.Errorf("%s must be more than 0, and goes with %s restored", spell("return_timeout"), spell("hold_until"))
 	case holds && r.Concurrency > maxHeld:
 		return fmt.Errorf("at most %d nodes can be held until restored at a time", maxHeld)
-	case paced && (r.Now || r.ShuttingDown || r.TerminatesAt != nil):
+	case paced && (r.Now || Shutdown(r)):
 		return fmt.Errorf("%s, a shutdown and a termination skip the queue, so none of %s, %s, %s and %s goes with them",
 			spell("now"), spell("spacing"), spell("one_at_a_time_by"), spell("cordon_first"), spell("hold_until"))
 	case !selects:

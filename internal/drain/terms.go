@@ -29,7 +29,7 @@ func timeAllowed(r *ebbv1.DrainRequest) (allowed *durationpb.Duration, set bool)
 
 // Urgent reports whether d skips queues, limits and windows.
 func Urgent(d *ebbv1.Drain) bool {
-	return d.ShuttingDown || d.TerminatesAt != nil || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
+	return Dying(d) || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
 }
 
 // SetTerms gives a new drain the terms of its request.
@@ -49,6 +49,9 @@ func (w World) SetTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 
 // JoinTerms applies a request to the drain that it joins, and returns the fields that did not count.
 func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
+	if Shutdown(r) && !Dying(d) {
+		d.BeforeShutdown = &ebbv1.DrainRequest{Deadline: d.TimeAllowed, NoDeadline: d.TimeAllowed == nil, OnDeadline: d.OnDeadline}
+	}
 	defer w.noteShutdown(d, r)
 	// Whoever asks for the whole node must not be told "complete" of a part.
 	if r.GetPodSelector() == "" {
@@ -88,9 +91,24 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 	return ignored
 }
 
+// Shutdown reports whether a request says that its machine is going down.
+func Shutdown(r *ebbv1.DrainRequest) bool { return r.ShuttingDown || r.TerminatesAt != nil }
+
+// Dying reports whether one of d's requests does.
+func Dying(d *ebbv1.Drain) bool { return d.GetShuttingDown() || d.GetTerminatesAt() != nil }
+
+// Outlive takes a shutdown that is over out of a drain that goes on for someone else.
+func (w World) Outlive(d *ebbv1.Drain) {
+	d.ShuttingDown, d.TerminatesAt, d.ForcedAt = false, nil, nil
+	for _, departure := range d.Departures {
+		departure.Overdue = false
+	}
+	w.updateTerms(d, cmp.Or(d.BeforeShutdown, &ebbv1.DrainRequest{Deadline: durationpb.New(DefaultDeadline), OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL}))
+}
+
 // noteShutdown takes in what a request says of the machine, which no other request can overrule.
 func (w World) noteShutdown(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && (r.ShuttingDown || r.TerminatesAt != nil)
+	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && Shutdown(r)
 	if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.Update || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
 		if d.TerminatesAt = r.TerminatesAt; d.TimeAllowed == nil {
 			d.Deadline = nil

@@ -61,6 +61,16 @@ func (w World) ripe(node *ebbv1.Node) (alert Alert) {
 	return alert
 }
 
+// Ailing is a trigger, other than a dry run, whose condition has lasted on a node, or nil.
+func (w World) Ailing(nodeID string) *Trigger {
+	if node := w.View.Node(nodeID); node != nil {
+		if t := w.ripe(node).Trigger; t != nil && !t.DryRun {
+			return t
+		}
+	}
+	return nil
+}
+
 // Covers reports whether the trigger's selector matches a node.
 func (t *Trigger) Covers(node *ebbv1.Node) bool { return t.selector.Matches(labels.Set(node.Labels)) }
 

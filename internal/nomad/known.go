@@ -32,6 +32,9 @@ func (k *knownNodes) put(node *ebbv1.Node) *ebbv1.Node {
 	if k.nodes == nil {
 		k.nodes = map[string]*ebbv1.Node{}
 	}
+	if old := k.nodes[node.Id].GetBootId(); sameBoot(old, node.BootId) {
+		node.BootId = old
+	}
 	k.nodes[node.Id] = node
 	return node
 }

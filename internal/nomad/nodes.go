@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -19,7 +20,10 @@ type node struct {
 	DrainStrategy                           *struct{}
 	LastDrain                               struct{ Meta map[string]string }
 	NodePool, NodeClass, Datacenter         string
-	Drivers                                 map[string]struct{ Detected, Healthy bool }
+	Drivers                                 map[string]struct {
+		Detected, Healthy bool
+		UpdateTime        time.Time
+	}
 	// These are not in a stub.
 	Attributes, Meta map[string]string
 }
@@ -34,7 +38,7 @@ func (n *node) draining() bool { return n.Drain || n.DrainStrategy != nil }
 func (n *node) record() *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: n.ID, Name: n.Name, Version: strconv.FormatUint(n.ModifyIndex, 10), Labels: n.labels(), Conditions: n.conditions(),
-		Unready: n.Status == api.NodeStatusInit,
+		Unready: n.Status == api.NodeStatusInit, BootId: n.bootID(),
 		// A node is initializing for a moment when its agent restarts, and its tasks run on.
 		Down:     n.Status == api.NodeStatusDown || n.Status == api.NodeStatusDisconnected,
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,
@@ -47,6 +51,28 @@ func (n *node) record() *ebbv1.Node {
 		}
 	}
 	return record
+}
+
+// bootID stands in for what Nomad does not have: a node that restarts quickly stays ready throughout.
+// An agent that starts dates all its drivers afresh, so the oldest date is that of its start.
+func (n *node) bootID() string {
+	var oldest time.Time
+	for _, driver := range n.Drivers {
+		if oldest.IsZero() || driver.UpdateTime.Before(oldest) {
+			oldest = driver.UpdateTime
+		}
+	}
+	if oldest.IsZero() {
+		return ""
+	}
+	return oldest.UTC().Format(time.RFC3339Nano)
+}
+
+// sameBoot allows for the oldest driver's having changed its state, which leaves one that is a moment younger.
+func sameBoot(a, b string) bool {
+	at, errA := time.Parse(time.RFC3339Nano, a)
+	bt, errB := time.Parse(time.RFC3339Nano, b)
+	return errA == nil && errB == nil && at.Sub(bt).Abs() < time.Second
 }
 
 // labels has each meta key both bare and as a constraint would name it, since the first may be taken.

@@ -74,3 +74,33 @@ func TestAGracePeriodThatWillNotFitIsForcedAtOnceWithAWarning(t *testing.T) {
 	r.pass(time.Second)
 	r.wantCalls("0s cordon n1", "1m0s stop slow n1")
 }
+
+func TestAShutdownThatJoinedADrainLeavesItAsItWas(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "job", Class: batch}, "n1")
+	r.drain("n1", `"id":"r1"`, `"on_deadline":"fail"`)
+	r.request(`{"nodes":["n1"],` + r.endsIn(15*time.Second) + `}`)
+	r.send(wire.DrainCancel, `{"request_id":"r1"}`)
+	r.pass(10 * time.Second)
+	r.startUp("n1")
+	r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
+	r.wantCalls("0s cordon n1")
+}
+
+func TestASelfDrainIsPartOfTheRebootThatANodeIsOutFor(t *testing.T) {
+	r := newRig(t, "patched", "sick")
+	r.configure("triggers: [{condition: Sick}]")
+	r.SetCondition("sick", "Sick", "True")
+	r.drain("patched")
+	r.Boot("patched")
+	r.pass(time.Second)
+	r.send(wire.NodeRestore, `{"nodes":["patched"],"after_reboot":true}`)
+	r.request(`{"nodes":["patched","sick"],"shutting_down":true}`)
+	r.pass(time.Second)
+	r.equal("the nodes cordoned", r.cordoned(), []string{"patched", "sick"})
+	r.startUp("patched")
+	r.startUp("sick")
+	r.SetCondition("sick", "Sick", "False")
+	r.pass(time.Second)
+	r.equal("the nodes cordoned", r.cordoned(), []string(nil))
+}

@@ -115,3 +115,25 @@ func TestADryRunOnlyReports(t *testing.T) {
 	r.pass(time.Minute)
 	r.equal("the nodes cordoned", r.cordoned(), []string{"n1"})
 }
+
+func TestARetryDoesNotWaitBehindNodesThatWaitForItsCordon(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "job", Class: batch, RunTime: 90 * time.Second}, "n1")
+	r.configure("triggers: [{condition: Sick, spacing: 0s, max_cordoned: 1, deadline: 1m, retries: 1, backoff: 1s}]")
+	for _, node := range []string{"n1", "n2"} {
+		r.SetCondition(node, "Sick", "True")
+		r.pass(time.Second)
+	}
+	r.pass(2 * time.Minute)
+	r.wantPhase("n1", ebbv1.Phase_PHASE_COMPLETE)
+}
+
+func TestANodeStaysOutWhileAnyTriggerHolds(t *testing.T) {
+	r := newRig(t, "n1")
+	r.configure("triggers: [{condition: A}, {condition: B}]")
+	for _, condition := range []string{"A", "B", "C"} {
+		r.SetCondition("n1", condition, "True")
+		r.pass(10 * time.Second)
+	}
+	r.wantCalls("100ms cordon n1", "20.1s uncordon n1")
+}

@@ -509,7 +509,7 @@ type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Lift it once the node has restarted since its drain, and is ready.
+	// Lift it once the node has next restarted, and is ready.
 	AfterReboot bool `protobuf:"varint,3,opt,name=after_reboot,json=afterReboot,proto3" json:"after_reboot,omitempty"`
 	// The node itself asks, as it starts. Only a cordon that is there for its shutdown alone is lifted.
 	StartingUp    bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`

@@ -745,8 +745,10 @@ type Drain struct {
 	// One of its requests says that the node is shutting down; and all of them do.
 	ShuttingDown     bool `protobuf:"varint,36,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	OnlyShuttingDown bool `protobuf:"varint,37,opt,name=only_shutting_down,json=onlyShuttingDown,proto3" json:"only_shutting_down,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The deadline that it had before a shutdown joined it, for when the machine is back.
+	BeforeShutdown *DrainRequest `protobuf:"bytes,38,opt,name=before_shutdown,json=beforeShutdown,proto3" json:"before_shutdown,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Drain) Reset() {
@@ -1038,6 +1040,13 @@ func (x *Drain) GetOnlyShuttingDown() bool {
 	return false
 }
 
+func (x *Drain) GetBeforeShutdown() *DrainRequest {
+	if x != nil {
+		return x.BeforeShutdown
+	}
+	return nil
+}
+
 // Departure is an alloc that has to leave a draining node.
 type Departure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1174,7 +1183,7 @@ type Hold struct {
 	Step      *Step  `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
 	// Drains that completed under this cordon, to be revoked when it is lifted.
 	CompletedDrainIds []string `protobuf:"bytes,6,rep,name=completed_drain_ids,json=completedDrainIds,proto3" json:"completed_drain_ids,omitempty"`
-	// Node.restarts when its last drain ended.
+	// Node.restarts when restore_after_reboot was set.
 	Restarts uint64 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// The cordon is to be lifted when the node has restarted since.
 	RestoreAfterReboot bool `protobuf:"varint,8,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
@@ -1767,7 +1776,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xc9\f\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\x88\r\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1814,7 +1823,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tpaused_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampR\bpausedAt\x12?\n" +
 	"\rterminates_at\x18# \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12#\n" +
 	"\rshutting_down\x18$ \x01(\bR\fshuttingDown\x12,\n" +
-	"\x12only_shutting_down\x18% \x01(\bR\x10onlyShuttingDown\"\xd1\x02\n" +
+	"\x12only_shutting_down\x18% \x01(\bR\x10onlyShuttingDown\x12=\n" +
+	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\"\xd1\x02\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -1928,10 +1938,11 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(Stage)(0),                    // 28: ebb.v1.Stage
 	(*DrainEnded)(nil),            // 29: ebb.v1.DrainEnded
 	(GuardKind)(0),                // 30: ebb.v1.GuardKind
-	(*AllocRef)(nil),              // 31: ebb.v1.AllocRef
-	(*Step)(nil),                  // 32: ebb.v1.Step
-	(*Accepted)(nil),              // 33: ebb.v1.Accepted
-	(*Rejected)(nil),              // 34: ebb.v1.Rejected
+	(*DrainRequest)(nil),          // 31: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 32: ebb.v1.AllocRef
+	(*Step)(nil),                  // 33: ebb.v1.Step
+	(*Accepted)(nil),              // 34: ebb.v1.Accepted
+	(*Rejected)(nil),              // 35: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	3,  // 0: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
@@ -1975,28 +1986,29 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	27, // 38: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
 	20, // 39: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
 	20, // 40: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	31, // 41: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	20, // 42: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	32, // 43: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	27, // 44: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	20, // 45: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	27, // 46: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	14, // 47: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	10, // 48: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	27, // 49: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	20, // 50: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	10, // 51: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	20, // 52: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 53: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	20, // 54: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
-	33, // 55: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	34, // 56: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
-	20, // 57: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	31, // 41: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	32, // 42: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	20, // 43: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	33, // 44: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	27, // 45: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	20, // 46: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	27, // 47: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	14, // 48: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	10, // 49: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	27, // 50: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	20, // 51: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	10, // 52: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	20, // 53: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 54: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	20, // 55: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
+	34, // 56: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	35, // 57: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
+	20, // 58: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
