@@ -6,15 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
-
-func serves(requests []*ebbv1.RequestRef, requestID string) bool {
-	return slices.ContainsFunc(requests, func(r *ebbv1.RequestRef) bool { return r.Id == requestID })
-}
 
 // follow shows a request's drains until all have ended. Endings come from the log, so
 // none is missed. Progress comes from asking, and may skip steps.
@@ -28,11 +25,11 @@ func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-ch
 		case event := <-events:
 			switch m := event.Message.(type) {
 			case *ebbv1.DrainStarted:
-				if serves(m.Requests, answer.RequestId) && !c.terminal {
+				if drain.Lists(m.Requests, answer.RequestId) && !c.terminal {
 					c.note("%s: %s", m.Node.Name, startedWords(m))
 				}
 			case *ebbv1.DrainEnded:
-				if serves(m.Requests, answer.RequestId) {
+				if drain.Lists(m.Requests, answer.RequestId) {
 					ended[m.DrainId] = true
 					if m.Phase == ebbv1.Phase_PHASE_COMPLETE {
 						complete++

@@ -30,9 +30,7 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage str
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
 	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
-	if cmd.ValidArgsFunction == nil {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
-	}
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
 		flags.Lookup(rare).Hidden = true
 	}

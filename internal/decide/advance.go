@@ -42,7 +42,7 @@ func (c *Coordinator) advanceDirty() {
 // begin takes stock of a node whose cordon has been seen.
 func (c *Coordinator) begin(d *ebbv1.Drain) {
 	if c.adopt(d) {
-		d.Node = nodeRef(c.View.Node(d.Node.Id))
+		d.Node = drain.NodeRef(c.View.Node(d.Node.Id))
 		if !d.Repeat {
 			d.IdleVolumes = c.View.Node(d.Node.Id).DetachingVolumes
 		}

@@ -44,11 +44,11 @@ func (c *Coordinator) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) err
 func (c *Coordinator) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 	var drains []*ebbv1.Drain
 	if len(r.Nodes) == 0 {
-		if !r.All && c.Log.Answer(r.RequestId).GetAccepted().GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN {
-			return nil, fmt.Errorf("no drain request with the id %q was accepted", r.RequestId)
+		if !r.All && !c.acceptedDrain(r.RequestId) {
+			return nil, noSuchDrainRequest(r.RequestId)
 		}
 		for _, d := range c.Log.Drains() {
-			if drain.Open(d) && (r.All || lists(d, r.RequestId)) {
+			if drain.Open(d) && (r.All || drain.Lists(d.Requests, r.RequestId)) {
 				drains = append(drains, d)
 			}
 		}

@@ -164,7 +164,3 @@ func (c *Coordinator) progress(d *ebbv1.Drain) {
 	c.saveDrain(d)
 	c.dirtyNodes.Add(d.Node.Id)
 }
-
-func nodeRef(node *ebbv1.Node) *ebbv1.NodeRef {
-	return &ebbv1.NodeRef{Id: node.Id, Name: node.Name, ProviderId: node.ProviderId}
-}

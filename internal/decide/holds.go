@@ -60,7 +60,7 @@ func (c *Coordinator) putBack(hold *ebbv1.Hold, why string) {
 // revoke withdraws the completions that rest on a hold.
 func (c *Coordinator) revoke(hold *ebbv1.Hold, message string) {
 	for _, drainID := range hold.CompletedDrainIds {
-		node := nodeRef(c.View.Node(hold.NodeId))
+		node := drain.NodeRef(c.View.Node(hold.NodeId))
 		c.out.emit(wire.DrainRevoked, &ebbv1.DrainRevoked{DrainId: drainID, Node: node, At: c.stamp(), Message: message})
 		if d := c.Log.Drain(hold.NodeId); d.GetId() == drainID {
 			d.Revoked, d.Notice = true, c.out.serial()

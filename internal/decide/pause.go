@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -50,8 +49,8 @@ func (c *Coordinator) setPause(requestID string, pause *ebbv1.Pause, answer *ebb
 	case requestID == "":
 		c.Log.Fleet.Pause = pause
 		c.saveFleet()
-	case c.Log.Answer(requestID).GetAccepted().GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN:
-		return fmt.Errorf("no drain request with the id %q was accepted", requestID)
+	case !c.acceptedDrain(requestID):
+		return noSuchDrainRequest(requestID)
 	default:
 		// A trigger's request has no schedule of its own, nor has one whose drains ended long ago.
 		if s == nil {
@@ -64,7 +63,7 @@ func (c *Coordinator) setPause(requestID string, pause *ebbv1.Pause, answer *ebb
 	}
 	c.wakeQueues()
 	for _, d := range c.Log.Drains() {
-		if drain.Open(d) && (requestID == "" || lists(d, requestID)) {
+		if drain.Open(d) && (requestID == "" || drain.Lists(d.Requests, requestID)) {
 			answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
 			c.setClock(d)
 			c.out.checkpoint()

@@ -33,11 +33,17 @@ type Request struct {
 // Request takes in the next request.
 func (c *Coordinator) Request(r Request) { c.requests = append(c.requests, r) }
 
-// Waiting is how many requests have been taken in and not answered.
-func (c *Coordinator) Waiting() int { return len(c.requests) }
-
 // Full reports whether it should be given no more requests for now.
 func (c *Coordinator) Full() bool { return len(c.requests) >= maxWaitingRequests }
+
+// acceptedDrain reports whether id is that of a drain request that was accepted.
+func (c *Coordinator) acceptedDrain(id string) bool {
+	return c.Log.Answer(id).GetAccepted().GetKind() == ebbv1.RequestKind_REQUEST_KIND_DRAIN
+}
+
+func noSuchDrainRequest(id string) error {
+	return fmt.Errorf("no drain request with the id %q was accepted", id)
+}
 
 // request is what all kinds have in common.
 type request interface {

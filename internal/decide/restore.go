@@ -21,7 +21,7 @@ func (c *Coordinator) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) e
 		if warning := c.restoreNode(node, r); warning != "" {
 			answer.Warnings = append(answer.Warnings, node.Name+" "+warning)
 		}
-		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: nodeRef(node), DrainId: c.Log.Drain(node.Id).GetId()})
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: drain.NodeRef(node), DrainId: c.Log.Drain(node.Id).GetId()})
 		c.out.checkpoint()
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/drain"
@@ -26,7 +25,7 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 	}
 	for _, node := range nodes {
 		switch d := c.Log.Drain(node.Id); {
-		case !drain.Open(d) || lists(d, ref.Id):
+		case !drain.Open(d) || drain.Lists(d.Requests, ref.Id):
 		case len(d.Requests) >= drain.MaxRequests:
 			return fmt.Errorf("the drain of %s has been joined by %d requests, which is the limit", node.Name, len(d.Requests))
 		case !r.Update && d.PodSelector != "" && r.GetPodSelector() != "" && r.GetPodSelector() != d.PodSelector:
@@ -37,12 +36,12 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 	schedule := c.openSchedule(r, ref.Id)
 	for _, node := range nodes {
 		d := c.Log.Drain(node.Id)
-		if drain.Started(d) && !lists(d, ref.Id) {
+		if drain.Started(d) && !drain.Lists(d.Requests, ref.Id) {
 			c.endIfOver(d, r)
 		}
 		if !drain.Open(d) {
 			d = c.newDrain(node, r, ref, schedule.Id)
-		} else if !lists(d, ref.Id) {
+		} else if !drain.Lists(d.Requests, ref.Id) {
 			if r.Spacing.AsDuration() > 0 || r.OneAtATimeBy != "" || r.CordonFirst {
 				answer.Warnings = append(answer.Warnings, node.Name+" already has a drain, which starts in its own turn and not by this request's schedule")
 			}
@@ -58,7 +57,7 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 			c.urgent.Add(node.Id)
 		}
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{
-			Node: nodeRef(node), DrainId: d.Id, AlreadyScheduled: d.Requests[0].Id != ref.Id,
+			Node: drain.NodeRef(node), DrainId: d.Id, AlreadyScheduled: d.Requests[0].Id != ref.Id,
 		})
 		answer.Warnings = append(answer.Warnings, c.Misfit(d)...)
 		c.out.checkpoint()
@@ -88,7 +87,7 @@ func (c *Coordinator) endIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 func (c *Coordinator) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, scheduleID string) *ebbv1.Drain {
 	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", c.out.serial(), node.Id))
 	d := &ebbv1.Drain{
-		Id: fmt.Sprintf("%x", id[:8]), Node: nodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
+		Id: fmt.Sprintf("%x", id[:8]), Node: drain.NodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
 		Requests: []*ebbv1.RequestRef{ref}, ScheduleId: scheduleID, Position: c.out.serial(), Zone: node.Labels[r.OneAtATimeBy],
 		RequestedAt: c.stamp(), AdvancedAt: c.stamp(),
 		Notice: c.out.serial(),
@@ -125,8 +124,4 @@ func (c *Coordinator) join(d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.Req
 	c.setClock(d)
 	c.saveDrain(d)
 	return ignored
-}
-
-func lists(d *ebbv1.Drain, requestID string) bool {
-	return slices.ContainsFunc(d.Requests, func(r *ebbv1.RequestRef) bool { return r.Id == requestID })
 }

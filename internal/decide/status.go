@@ -40,7 +40,7 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 	}
 	size := 0
 	for _, d := range drains {
-		if d.Node.Id < q.Page || q.OpenOnly && !drain.Open(d) || q.RequestId != "" && !lists(d, q.RequestId) {
+		if d.Node.Id < q.Page || q.OpenOnly && !drain.Open(d) || q.RequestId != "" && !drain.Lists(d.Requests, q.RequestId) {
 			continue
 		}
 		status := c.status(d)

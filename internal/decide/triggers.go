@@ -57,7 +57,7 @@ func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
 		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: answer}})
 	}
 	c.saveAlarm(alarm, false)
-	c.out.emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: nodeRef(node), At: c.stamp(), Trigger: t.Name, DrainId: alarm.DrainId})
+	c.out.emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: drain.NodeRef(node), At: c.stamp(), Trigger: t.Name, DrainId: alarm.DrainId})
 }
 
 // cleared undoes what a trigger did, as far as nobody else has a part in it. t is nil if the trigger

@@ -194,7 +194,7 @@ func (w World) exitBlocker(a *ebbv1.Alloc) *ebbv1.Blocker {
 	if a.Obstacle != "" {
 		blocker.Message = allocWords(a) + " " + a.Obstacle
 	}
-	if w.Now.After(w.GraceEnd(a).Add(exitMargin)) {
+	if w.overstays(a) {
 		blocker.Message += ", and it is well past its grace period of " + grace
 		blocker.WaitingHelps = false
 	}

@@ -33,7 +33,7 @@ func (w World) Standing(a *ebbv1.Alloc) Standing {
 	switch {
 	case node == nil || node.Down || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED:
 		return Lost
-	case a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && w.Now.After(w.GraceEnd(a).Add(exitMargin)):
+	case a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && w.overstays(a):
 		return Lost
 	case a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
 		return Leaving

@@ -14,7 +14,7 @@ func (w World) Check(q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 	node, err := w.View.Resolve(q.Node)
 	d := w.Log.Drain(node.GetId())
 	if err == nil {
-		reply.Node, reply.DrainId = &ebbv1.NodeRef{Id: node.Id, Name: node.Name, ProviderId: node.ProviderId}, d.GetId()
+		reply.Node, reply.DrainId = NodeRef(node), d.GetId()
 	}
 	switch {
 	case q.Node == "":

@@ -11,6 +11,9 @@ import (
 // exitMargin is how long past its grace period a forced alloc is waited for.
 const exitMargin = 30 * time.Second
 
+// overstays reports whether an alloc that is stopping should have exited by now.
+func (w World) overstays(a *ebbv1.Alloc) bool { return w.Now.After(w.GraceEnd(a).Add(exitMargin)) }
+
 // ForcedWait is the alloc of a forced drain whose time to exit runs out first, and when.
 // Time during which the mirror was stale does not count: the stop may not have got through.
 func (w World) ForcedWait(d *ebbv1.Drain) (first *ebbv1.Alloc, end time.Time) {

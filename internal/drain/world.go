@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -86,4 +87,14 @@ func latest(first time.Time, rest ...*timestamppb.Timestamp) time.Time {
 		}
 	}
 	return first
+}
+
+// NodeRef names a node in an event or a reply.
+func NodeRef(node *ebbv1.Node) *ebbv1.NodeRef {
+	return &ebbv1.NodeRef{Id: node.Id, Name: node.Name, ProviderId: node.ProviderId}
+}
+
+// Lists reports whether a request is among those that a drain serves.
+func Lists(requests []*ebbv1.RequestRef, requestID string) bool {
+	return slices.ContainsFunc(requests, func(r *ebbv1.RequestRef) bool { return r.Id == requestID })
 }

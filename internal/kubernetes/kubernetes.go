@@ -3,11 +3,7 @@ package kubernetes
 
 import (
 	"cmp"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"os"
 	"strings"
 	"sync"
@@ -112,14 +108,9 @@ func (d *Driver) explain(action string, err error) error {
 	if err == nil {
 		return nil
 	}
-	// The URL in the error would say the same again, at length.
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	dial, _ := errors.AsType[*net.OpError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	err = cluster.WithoutURL(err)
 	switch {
-	case dial != nil && dial.Op == "dial" || untrusted:
+	case cluster.NeverSent(err):
 		return fmt.Errorf("cannot reach Kubernetes at %s: %w", d.address, cluster.Because(err, cluster.ErrUnreachable))
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, d.address, cluster.ErrRefused)

@@ -3,10 +3,8 @@ package nomad
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -104,13 +102,8 @@ func (d *Driver) explain(action string, err error) error {
 			return fmt.Errorf("%s: Nomad at %s answered %s", action, d.address, answer)
 		}
 	}
-	// The URL in the error would say the same again, at length.
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	dial, _ := errors.AsType[*net.OpError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if dial != nil && dial.Op == "dial" || untrusted {
+	err = cluster.WithoutURL(err)
+	if cluster.NeverSent(err) {
 		return fmt.Errorf("cannot reach Nomad at %s: %w", d.address, cluster.Because(err, cluster.ErrUnreachable))
 	}
 	return fmt.Errorf("%s: Nomad at %s: %w", action, d.address, err)
