@@ -95,7 +95,7 @@ func (p project) replicated() {
 	equal(p, "the containers", len(strings.Fields(p.compose("ps -q").Exits(0).Stdout())), 13)
 	// Each server is the one that is missing once, so one of them has led each stream.
 	for node, server := range map[string]string{"node-1": "nats", "node-2": "nats-2", "node-3": "nats-3"} {
-		drain := p.compose("run --rm cli drain " + node).Says(node + ": draining")
+		drain := p.compose("run --rm cli drain " + node).Says(node + ": started")
 		p.compose("kill " + server).Exits(0)
 		drain.Exits(0)
 		p.compose("up --wait").Exits(0)
@@ -104,7 +104,7 @@ func (p project) replicated() {
 }
 
 func (p project) outlastsAKill(node string, containers ...string) {
-	drain := p.compose("run --rm cli drain " + node).Says(node + ": draining")
+	drain := p.compose("run --rm cli drain " + node).Says(node + ": started")
 	p.compose("kill " + strings.Join(containers, " ")).Exits(0)
 	p.compose("up --wait").Exits(0)
 	drain.Exits(0).Says(node + ": complete")
