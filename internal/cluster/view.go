@@ -22,6 +22,9 @@ type View struct {
 
 	heardAt    time.Time
 	freshSince time.Time
+	// age is how old Head was when it was heard.
+	age     time.Duration
+	awaited uint64
 
 	nodes   map[string]*ebbv1.Node
 	nodeIDs []string

@@ -145,6 +145,7 @@ func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 }
 
 func (c *Coordinator) notes() (notes []string) {
+	notes = c.shiftNotes()
 	if pause := c.Pause(nil); pause != nil {
 		notes = append(notes, pause.Message)
 	}

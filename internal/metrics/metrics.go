@@ -36,6 +36,13 @@ func (a *MirrorAge) See(u cluster.Update) {
 	}
 }
 
+// NewClockJumps registers the count of a service's clock jumps.
+func NewClockJumps(r prometheus.Registerer, service string) prometheus.Counter {
+	return promauto.With(r).NewCounter(prometheus.CounterOpts{
+		Name: "ebb_clock_jumps_total", Help: "Times that this service has seen its wall clock jump.", ConstLabels: of(service),
+	})
+}
+
 // writer is the metrics of a service that has a leader.
 type writer struct {
 	leader  prometheus.Gauge

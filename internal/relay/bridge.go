@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/cluster"
@@ -81,6 +82,21 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 	}
 	b.inherit()
 	return b
+}
+
+// Shift moves the times that allocs have been in their states since, to follow a clock that has jumped.
+func (b *Bridge) Shift(by time.Duration) {
+	if by == 0 {
+		return
+	}
+	b.verifiedAt = b.verifiedAt.Add(by)
+	for _, a := range b.Stored().Allocs {
+		if a.Since != nil {
+			a = proto.CloneOf(a)
+			a.Since = timestamppb.New(a.Since.AsTime().Add(by))
+			b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+		}
+	}
 }
 
 // Problem says why the mirror cannot be trusted at now, or is empty.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/metrics"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
 )
@@ -46,21 +47,25 @@ type Env struct {
 type Session struct {
 	Env
 	JS jetstream.JetStream
-	// Holder names this start of the service in a lease.
-	Holder string
+	// Standby outlives the session, with the name that this start of the service has in a lease.
+	Standby store.Standby
 
 	group *errgroup.Group
+	jumps prometheus.Counter
+	// began is when the wall clock said wall.
+	began, wall time.Time
 	// problem is the last one reported, in this session or before.
 	problem string
 }
 
 // Run runs sessions until ctx ends, and then returns nil. Its only error is stored state that is too new.
-func Run(ctx context.Context, env Env, work func(context.Context, *Session) error) error {
+func Run(ctx context.Context, name string, env Env, work func(context.Context, *Session) error) error {
 	if env.NATS == nil {
 		return errors.New("no NATS connection was given")
 	}
 	host, _ := os.Hostname()
-	s := Session{Env: env, Holder: fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8]), problem: "starting"}
+	s := Session{Env: env, problem: "starting", jumps: metrics.NewClockJumps(env.Metrics, name)}
+	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
 		err := s.run(ctx, work)
 		if ctx.Err() != nil {
@@ -85,6 +90,9 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 		return Unreachable(s.NATS)
 	}
 	s.group, ctx = errgroup.WithContext(ctx)
+	s.began, s.wall = time.Now(), wallClock(ctx)
+	s.Standby.Begin(s.began)
+	s.Go(func() error { return s.watchClock(ctx) })
 	s.Go(func() error {
 		select {
 		case <-lost:

@@ -29,7 +29,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 	if mirrorSubjects != nil {
 		age = metrics.NewMirrorAge(env.Metrics, name)
 	}
-	return Run(ctx, env, func(ctx context.Context, s *Session) error {
+	return Run(ctx, name, env, func(ctx context.Context, s *Session) error {
 		b, err := bus.Open(ctx, s.NATS)
 		if err != nil {
 			return err
@@ -52,7 +52,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 		for {
 			select {
 			case u := <-mirror:
-				watcher.Mirror(u, time.Now())
+				watcher.Mirror(u, s.Now())
 				age.See(u)
 			case u := <-log:
 				watcher.Follow(u)
@@ -63,14 +63,14 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 			if len(mirror)+len(log) > 0 {
 				continue
 			}
-			messages, next := watcher.Poll(time.Now())
+			messages, next := watcher.Poll(s.Now())
 			for _, m := range messages {
 				if _, err := b.Publish(ctx, m); err != nil {
 					return err
 				}
 			}
-			s.Report(MirrorReadiness(watcher.Problem(time.Now()), start))
-			wake.Reset(time.Until(next))
+			s.Report(MirrorReadiness(watcher.Problem(s.Now()), start))
+			wake.Reset(next.Sub(s.Now()))
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -25,7 +26,7 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	r.must(err)
 	_, err = r.js.Publish(r.ctx, wire.LogSubject(early), data)
 	r.must(err)
-	r.must((&Standby{Holder: "leader"}).Writer(r.js).CommitLog(r.ctx, completion("late", 1)))
+	r.must((&Standby{Holder: "leader"}).Writer(time.Now(), time.Now()).CommitLog(r.ctx, r.js, completion("late", 1)))
 
 	u, err := next()
 	r.must(err)
@@ -60,25 +61,24 @@ func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.
 
 	var followers sync.WaitGroup
 	defer followers.Wait()
-	w := (&Standby{Holder: "leader"}).Writer(r.js)
+	w := (&Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
 	for i := range commits {
 		if i%5 == 0 {
 			next := r.followMirror()
 			followers.Go(func() { check(next) })
 		}
-		r.must(w.CommitMirror(r.ctx, naming(strconv.Itoa(i+1), nodeIDs...)))
+		r.must(w.CommitMirror(r.ctx, r.js, naming(strconv.Itoa(i+1), nodeIDs...)))
 	}
 }
 
 func TestANewerFormatIsRefusedBeforeAnyOfItIsSeen(t *testing.T) {
 	r := newRig(t)
-	later := func() *Writer {
-		w := (&Standby{Holder: "later"}).Writer(r.js)
-		w.lease.Format++
-		return w
+	w := (&Standby{Holder: "later"}).Writer(time.Now(), time.Now())
+	for _, b := range []Batch{w.Log(completion("n1", 1), time.Now()), w.Mirror(naming("later", "n1"), time.Now())} {
+		b.lease.Format++
+		_, err := publish(r.ctx, r.js, b)
+		r.must(err)
 	}
-	r.must(later().CommitLog(r.ctx, completion("n1", 1)))
-	r.must(later().CommitMirror(r.ctx, naming("later", "n1")))
 	if u, err := r.followLog()(); !errors.Is(err, ErrNewerFormat) {
 		t.Errorf("the log gives %v, %v; want ErrNewerFormat", u, err)
 	}

@@ -21,13 +21,24 @@ type Standby struct {
 	// Holder names this start of this process.
 	Holder string
 
+	// askedAt is when it began to read. Every head but the first was written after that.
+	askedAt  time.Time
 	sequence uint64
 	lease    *ebbv1.Lease
 	seenAt   time.Time
+	clock    reckoning
 }
+
+// Begin is called before the stream is read, each time. It keeps only what it knows of the stream's clock.
+func (s *Standby) Begin(now time.Time) { *s = Standby{Holder: s.Holder, askedAt: now, clock: s.clock} }
 
 // Saw notes the latest head, which is nil for an empty stream.
 func (s *Standby) Saw(sequence uint64, lease *ebbv1.Lease, now time.Time) {
+	if s.CaughtUp() {
+		s.clock.heard(lease, s.askedAt, now)
+	} else {
+		s.clock.heard(lease, time.Time{}, now)
+	}
 	s.sequence, s.lease, s.seenAt = sequence, lease, now
 }
 

@@ -94,8 +94,8 @@ func (r *rig) standby(holder string) *Standby {
 // lead takes over the log.
 func (r *rig) lead(holder string) *Writer {
 	r.Helper()
-	w := r.standby(holder).Writer(r.js)
-	r.must(w.CommitLog(r.ctx, headOnly()))
+	w := r.standby(holder).Writer(time.Now(), time.Now())
+	r.must(w.CommitLog(r.ctx, r.js, headOnly()))
 	return w
 }
 

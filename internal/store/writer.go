@@ -1,16 +1,11 @@
 package store
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"strconv"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-	"github.com/synadia-io/orbit.go/jetstreamext"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/decide"
 	"github.com/ebb/ebb/internal/relay"
@@ -18,61 +13,107 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const (
-	commitTimeout = 5 * time.Second
-	// tombstoneLife is far longer than a reader can be away without starting afresh.
-	tombstoneLife = 10 * time.Minute
-)
+// tombstoneLife is far longer than a reader can be away without starting afresh.
+const tombstoneLife = 10 * time.Minute
 
-// ErrDeposed means that another process has written the head, and so the commit stored nothing.
-var ErrDeposed = errors.New("another process has taken over")
-
-// Writer commits to the mirror or the log for one term. Its first commit is the takeover.
-// After any error it is of no further use, since it cannot know what was stored.
+// Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
+// is the takeover. Once one has failed it is of no further use, since it cannot know what was stored.
 type Writer struct {
 	tenure
-	js    jetstream.JetStream
-	lease *ebbv1.Lease
-	// head is the sequence of the last head, which the next commit expects to replace.
+	epoch  uint64
+	holder string
+	// head is the sequence of the last head, which the next batch expects to replace.
 	head uint64
+
+	clock *reckoning
+	// began is the local time at which the wall clock said wall.
+	began, wall time.Time
+	// shift is the stream's, and lead what has yet to be added to it.
+	shift, lead time.Duration
 }
 
-// Writer returns a writer for the term after the one that s last saw.
-func (s *Standby) Writer(js jetstream.JetStream) *Writer {
-	return &Writer{js: js, head: s.sequence, lease: &ebbv1.Lease{Format: Format, Epoch: s.lease.GetEpoch() + 1, Holder: s.Holder}}
+// Writer returns a writer for the term after the one that s last saw. wall is the time by which that term will decide.
+func (s *Standby) Writer(now, wall time.Time) *Writer {
+	return &Writer{
+		epoch: s.lease.GetEpoch() + 1, holder: s.Holder, head: s.sequence,
+		clock: &s.clock, began: now, wall: wall, shift: s.lease.GetClockShift().AsDuration(), lead: s.clock.lead(s.lease, now, wall),
+	}
 }
 
 // Epoch is the number of the term.
-func (w *Writer) Epoch() uint64 { return w.lease.Epoch }
+func (w *Writer) Epoch() uint64 { return w.epoch }
 
-// Resign makes the next commit the term's last: a standby that sees it takes over at once.
-func (w *Writer) Resign() { w.lease = &ebbv1.Lease{Format: Format, Epoch: w.lease.Epoch} }
+// Resign makes the next batch the term's last: a standby that sees it takes over at once.
+func (w *Writer) Resign() { w.holder = "" }
 
-// CommitLog stores a coordinator's commit.
-func (w *Writer) CommitLog(ctx context.Context, c decide.Commit) error {
-	var b batch
+// Shift puts the stream on the term's own clock, after the takeover. The next batch has to move the stored times by what it returns.
+func (w *Writer) Shift() (by time.Duration) {
+	by, w.shift, w.lead = w.lead, w.shift+w.lead, 0
+	return by
+}
+
+// Batch is stored whole or not at all. Its last message is the head.
+type Batch struct {
+	Stream   wire.Stream
+	Messages []Message
+	// Replaces is the fence: the sequence that the stream's head must still have.
+	Replaces uint64
+
+	lease  *ebbv1.Lease
+	madeAt time.Time
+}
+
+// Message is one message of a batch. A TTL of 0 is for good.
+type Message struct {
+	Subject string
+	Body    proto.Message
+	TTL     time.Duration
+}
+
+func (w *Writer) batch(stream wire.Stream, now time.Time) Batch {
+	lease := &ebbv1.Lease{Format: Format, Epoch: w.epoch, Holder: w.holder, WrittenAt: timestamppb.New(w.wall.Add(now.Sub(w.began) - w.lead))}
+	if w.shift != 0 {
+		lease.ClockShift = durationpb.New(w.shift)
+	}
+	return Batch{Stream: stream, Replaces: w.head, lease: lease, madeAt: now}
+}
+
+func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
+	b.Messages = append(b.Messages, Message{subject, body, ttl})
+}
+
+// Log is the batch for a coordinator's commit.
+func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
+	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
 		b.add(wire.LogSubject(r), r, tombstone(r.Removed))
 	}
 	for _, e := range c.Events {
 		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, wire.Retention)
 	}
-	c.Head.Lease = w.lease
+	c.Head.Lease = b.lease
 	head := &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}
 	b.add(wire.LogSubject(head), head, 0)
-	return w.commit(ctx, wire.Log, b)
+	return b
 }
 
-// CommitMirror stores a bridge's commit.
-func (w *Writer) CommitMirror(ctx context.Context, c relay.Commit) error {
-	var b batch
+// Mirror is the batch for a bridge's commit.
+func (w *Writer) Mirror(c relay.Commit, now time.Time) Batch {
+	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
 		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed))
 	}
-	c.Head.Lease = w.lease
+	c.Head.Lease = b.lease
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
 	b.add(wire.MirrorSubject(head), head, 0)
-	return w.commit(ctx, wire.Mirror, b)
+	return b
+}
+
+// Stored notes that the stream has acknowledged a batch, whose head has this sequence.
+func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
+	w.head = sequence
+	w.renewed(b.madeAt, now)
+	w.clock.heard(b.lease, b.madeAt, b.madeAt)
 }
 
 // tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.
@@ -81,40 +122,4 @@ func tombstone(removed bool) time.Duration {
 		return tombstoneLife
 	}
 	return 0
-}
-
-type batch struct {
-	messages []*nats.Msg
-	err      error
-}
-
-func (b *batch) add(subject string, m proto.Message, ttl time.Duration) {
-	data, err := proto.Marshal(m)
-	msg := &nats.Msg{Subject: subject, Data: data, Header: nats.Header{}}
-	if ttl > 0 {
-		msg.Header.Set(jetstream.MsgTTLHeader, ttl.String())
-	}
-	b.messages, b.err = append(b.messages, msg), errors.Join(b.err, err)
-}
-
-// commit stores a batch whole or not at all, on condition that the head is still ours.
-// It is not cut short when ctx ends, so that a process that is shutting down can still resign.
-func (w *Writer) commit(ctx context.Context, stream wire.Stream, b batch) error {
-	if b.err != nil {
-		return fmt.Errorf("commit to %s: %w", stream, b.err)
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
-	defer cancel()
-	b.messages[len(b.messages)-1].Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.head, 10))
-	sent := time.Now()
-	ack, err := jetstreamext.PublishMsgBatch(ctx, w.js, b.messages)
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
-		err = ErrDeposed
-	}
-	if err != nil {
-		return fmt.Errorf("commit to %s: %w", stream, err)
-	}
-	w.head = ack.Sequence
-	w.renewed(sent, time.Now())
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -15,14 +16,14 @@ import (
 func TestADeposedCoordinatorStoresNothingOfItsCommit(t *testing.T) {
 	r := newRig(t)
 	old := r.lead("old")
-	r.must(old.CommitLog(r.ctx, completion("before", 1)))
+	r.must(old.CommitLog(r.ctx, r.js, completion("before", 1)))
 	r.lead("new")
 	end := r.lastSequence(wire.Log)
 
-	if err := old.CommitLog(r.ctx, completion("after", 2)); !errors.Is(err, ErrDeposed) {
+	if err := old.CommitLog(r.ctx, r.js, completion("after", 2)); !errors.Is(err, ErrDeposed) {
 		t.Errorf("its commit gives %v, want ErrDeposed", err)
 	}
-	if err := old.CommitLog(r.ctx, headOnly()); !errors.Is(err, ErrDeposed) {
+	if err := old.CommitLog(r.ctx, r.js, headOnly()); !errors.Is(err, ErrDeposed) {
 		t.Errorf("its renewal gives %v, want ErrDeposed", err)
 	}
 	if got := r.lastSequence(wire.Log); got != end {
@@ -39,11 +40,11 @@ func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
 	subscription, err := r.js.Conn().SubscribeSync("drain.complete")
 	r.must(err)
 	old, current := r.lead("old"), r.lead("new")
-	refusal := old.CommitLog(r.ctx, completion("phantom", 1))
+	refusal := old.CommitLog(r.ctx, r.js, completion("phantom", 1))
 	if !errors.Is(refusal, ErrDeposed) {
 		t.Errorf("its commit gives %v, want ErrDeposed", refusal)
 	}
-	r.must(current.CommitLog(r.ctx, completion("real", 2)))
+	r.must(current.CommitLog(r.ctx, r.js, completion("real", 2)))
 
 	// The phantom was sent first, so it would be heard first.
 	msg, err := subscription.NextMsgWithContext(r.ctx)
@@ -57,26 +58,26 @@ func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
 
 func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
 	r := newRig(t)
-	first, second := (&Standby{Holder: "first"}).Writer(r.js), (&Standby{Holder: "second"}).Writer(r.js)
-	r.must(first.CommitMirror(r.ctx, naming("first", "n1")))
-	if err := second.CommitMirror(r.ctx, naming("second", "n1", "n2")); !errors.Is(err, ErrDeposed) {
+	first, second := (&Standby{Holder: "first"}).Writer(time.Now(), time.Now()), (&Standby{Holder: "second"}).Writer(time.Now(), time.Now())
+	r.must(first.CommitMirror(r.ctx, r.js, naming("first", "n1")))
+	if err := second.CommitMirror(r.ctx, r.js, naming("second", "n1", "n2")); !errors.Is(err, ErrDeposed) {
 		t.Errorf("the second takeover gives %v, want ErrDeposed", err)
 	}
 	if got := r.lastSequence(wire.Mirror); got != 2 {
 		t.Errorf("the mirror has had %d messages, want the first's node and head", got)
 	}
-	r.must(first.CommitMirror(r.ctx, naming("first")))
+	r.must(first.CommitMirror(r.ctx, r.js, naming("first")))
 }
 
 func TestATakeoverFailsIfTheLeaderHasRenewedMeanwhile(t *testing.T) {
 	r := newRig(t)
 	leader := r.lead("leader")
-	hasty := r.standby("hasty").Writer(r.js)
-	r.must(leader.CommitLog(r.ctx, headOnly()))
-	if err := hasty.CommitLog(r.ctx, headOnly()); !errors.Is(err, ErrDeposed) {
+	hasty := r.standby("hasty").Writer(time.Now(), time.Now())
+	r.must(leader.CommitLog(r.ctx, r.js, headOnly()))
+	if err := hasty.CommitLog(r.ctx, r.js, headOnly()); !errors.Is(err, ErrDeposed) {
 		t.Errorf("the takeover gives %v, want ErrDeposed", err)
 	}
-	r.must(leader.CommitLog(r.ctx, headOnly()))
+	r.must(leader.CommitLog(r.ctx, r.js, headOnly()))
 }
 
 func TestALeaderThatIsShuttingDownHandsOverAtOnce(t *testing.T) {
@@ -89,14 +90,14 @@ func TestALeaderThatIsShuttingDownHandsOverAtOnce(t *testing.T) {
 	shutDown, cancel := context.WithCancel(r.ctx)
 	cancel()
 	leader.Resign()
-	r.must(leader.CommitLog(shutDown, headOnly()))
+	r.must(leader.CommitLog(shutDown, r.js, headOnly()))
 
 	next := r.standby("next")
 	if !next.Due(at(0)) {
 		t.Fatal("the standby waits for a lease that was handed over")
 	}
-	w := next.Writer(r.js)
-	r.must(w.CommitLog(r.ctx, headOnly()))
+	w := next.Writer(time.Now(), time.Now())
+	r.must(w.CommitLog(r.ctx, r.js, headOnly()))
 	if w.Epoch() != leader.Epoch()+1 {
 		t.Errorf("epoch %d follows %d", w.Epoch(), leader.Epoch())
 	}
@@ -107,7 +108,7 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 	commit, removal := completion("live", 1), holdRecord("gone")
 	removal.Removed = true
 	commit.Records = append(commit.Records, removal)
-	r.must(r.lead("leader").CommitLog(r.ctx, commit))
+	r.must(r.lead("leader").CommitLog(r.ctx, r.js, commit))
 
 	stream, err := r.js.Stream(r.ctx, string(wire.Log))
 	r.must(err)

@@ -43,8 +43,8 @@ func Run(ctx context.Context, c Config) error {
 	if link.Driver() == nil {
 		return errors.New("no cluster was given")
 	}
-	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas}, metrics.NewBridge(c.Metrics)
-	return service.Run(ctx, env, func(ctx context.Context, s *service.Session) error {
+	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewBridge(c.Metrics)
+	return service.Run(ctx, "bridge", env, func(ctx context.Context, s *service.Session) error {
 		t := &term{Session: s, driver: link.Driver(), limiter: link.Limiter(), log: s.FollowLog(ctx), meters: meters}
 		s.Report(service.ErrCatchingUp)
 		if err := t.standBy(ctx, c.AdoptCluster); err != nil {
@@ -73,14 +73,14 @@ type term struct {
 func (t *term) standBy(ctx context.Context, adopt bool) error {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	mirror, standby := t.FollowMirror(following, wire.WholeMirror), store.Standby{Holder: t.Holder}
+	mirror, standby := t.FollowMirror(following, wire.WholeMirror), &t.Standby
 	view, log, logRead, heads := cluster.NewView(), drain.NewLog(), false, 0
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
 	for {
 		select {
 		case u := <-mirror:
-			view.Apply(u, time.Now(), func(string, string) {})
+			view.Apply(u, t.Now(), func(string, string) {})
 			standby.Saw(view.Sequence, view.Head.GetLease(), time.Now())
 			// A second head shows a live leader, and not the remains of our own last run.
 			if heads++; heads > 1 && logRead {
@@ -94,16 +94,34 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 			return ctx.Err()
 		}
 		if logRead && standby.Due(time.Now()) && len(mirror) == 0 {
-			// The takeover comes before relay.New, which changes the view.
-			t.writer = standby.Writer(t.JS)
-			err := t.writer.CommitMirror(ctx, relay.Takeover(view))
-			if err == nil {
-				t.core = relay.New(view, log, adopt, time.Now())
-				t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
-			}
-			if !errors.Is(err, store.ErrDeposed) {
+			if err := t.takeOver(ctx, view, log, adopt); !errors.Is(err, store.ErrDeposed) {
 				return err
 			}
 		}
 	}
+}
+
+// takeOver commits before relay.New, which changes the view.
+func (t *term) takeOver(ctx context.Context, view *cluster.View, log *drain.Log, adopt bool) error {
+	t.writer = t.Standby.Writer(time.Now(), t.Now())
+	if err := t.writer.CommitMirror(ctx, t.JS, relay.Takeover(view)); err != nil {
+		return err
+	}
+	// The last leader may have made calls for more of the log than this one has read yet.
+	stored, err := wire.Info(ctx, t.JS, wire.Log)
+	if err != nil {
+		return err
+	}
+	for log.Sequence < stored.State.LastSeq {
+		select {
+		case u := <-t.log:
+			log.Apply(u, func(string, string) {})
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	t.core = relay.New(view, log, adopt, t.Now())
+	t.core.Shift(t.writer.Shift())
+	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
+	return t.flush(ctx)
 }

@@ -78,10 +78,10 @@ func (t *term) lead(ctx context.Context) error {
 			t.finish(o)
 		case <-permit.C:
 		case <-tick.C:
-			t.core.Tick(time.Now())
+			t.core.Tick(t.Now())
 		case <-ctx.Done():
 			t.writer.Resign()
-			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.core.Farewell()))
+			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.JS, t.core.Farewell()))
 		}
 		for len(t.log) > 0 {
 			t.core.Follow(<-t.log)
@@ -101,9 +101,9 @@ func (t *term) lead(ctx context.Context) error {
 
 // observe takes in r and the reports that are waiting behind it.
 func (t *term) observe(r cluster.Report, waiting <-chan cluster.Report) error {
-	err := t.core.Observe(r, time.Now())
+	err := t.core.Observe(r, t.Now())
 	for n := len(waiting); n > 0 && err == nil; n-- {
-		err = t.core.Observe(<-waiting, time.Now())
+		err = t.core.Observe(<-waiting, t.Now())
 	}
 	t.lost = nil
 	return err
@@ -117,7 +117,7 @@ func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, 
 			permit.Reset(time.Duration((1 - tokens) / float64(t.limiter.Limit()) * float64(time.Second)))
 			break
 		}
-		call, ok := t.core.Next(time.Now())
+		call, ok := t.core.Next(t.Now())
 		if !ok {
 			break
 		}
@@ -133,7 +133,7 @@ func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, 
 }
 
 func (t *term) finish(o outcome) {
-	t.core.Finish(o.call, o.err, time.Now())
+	t.core.Finish(o.call, o.err, t.Now())
 	t.meters.Called(o.call.What, o.err)
 	level := zerolog.DebugLevel
 	if o.err != nil {
@@ -144,13 +144,13 @@ func (t *term) finish(o outcome) {
 
 // flush commits what has changed, and the head alone when it is due or has something new to say.
 func (t *term) flush(ctx context.Context) error {
-	now, doubt := time.Now(), ""
-	if !t.writer.Sure(now) {
+	now, doubt := t.Now(), ""
+	if !t.writer.Sure(time.Now()) {
 		doubt = "the bridge was held up, and is catching up"
 	}
-	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(now) {
+	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(time.Now()) {
 		for _, commit := range t.core.Flush(now, doubt) {
-			if err := t.writer.CommitMirror(ctx, commit); err != nil {
+			if err := t.writer.CommitMirror(ctx, t.JS, commit); err != nil {
 				return err
 			}
 			t.meters.Committed(len(commit.Records))

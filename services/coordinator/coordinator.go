@@ -47,8 +47,8 @@ func Run(ctx context.Context, c Config) error {
 	if _, err := drain.Compile(c.Policy); err != nil {
 		return fmt.Errorf("the policy: %w", err)
 	}
-	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas}, metrics.NewCoordinator(c.Metrics)
-	return service.Run(ctx, env, func(ctx context.Context, s *service.Session) error {
+	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewCoordinator(c.Metrics)
+	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
 		t := &term{
 			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters, policy: c.Policy,
 			view: cluster.NewView(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
@@ -69,13 +69,13 @@ func Run(ctx context.Context, c Config) error {
 func (t *term) standBy(ctx context.Context) error {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	updates, log, standby := t.FollowLog(following), drain.NewLog(), store.Standby{Holder: t.Holder}
+	updates, log, standby := t.FollowLog(following), drain.NewLog(), &t.Standby
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
 	for {
 		select {
 		case u := <-t.mirror:
-			t.view.Apply(u, time.Now(), func(string, string) {})
+			t.view.Apply(u, t.Now(), func(string, string) {})
 			t.meters.See(u)
 		case u := <-updates:
 			log.Apply(u, func(string, string) {})
@@ -85,7 +85,7 @@ func (t *term) standBy(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if standby.Due(time.Now()) && len(updates) == 0 {
-			if err := t.takeOver(ctx, log, &standby); !errors.Is(err, store.ErrDeposed) {
+			if err := t.takeOver(ctx, log); !errors.Is(err, store.ErrDeposed) {
 				return err
 			}
 		} else if standby.CaughtUp() {

@@ -122,7 +122,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *w
 		if !known {
 			continue
 		}
-		report := decide.Report{Message: kind.ProtoReflect().New().Interface(), At: time.Now()}
+		report := decide.Report{Message: kind.ProtoReflect().New().Interface(), At: s.Now()}
 		if err := proto.Unmarshal(msg.Data, report.Message); err != nil {
 			s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("passed over a message that does not decode")
 			continue

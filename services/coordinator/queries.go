@@ -34,11 +34,11 @@ func (t *term) reply(subject string, body wire.Body) proto.Message {
 		if err := body.Decode(query); err != nil {
 			return &ebbv1.CheckReply{Safe: new(false), Reason: err.Error()}
 		}
-		return drain.World{View: t.core.View, Log: t.core.Log, Now: time.Now()}.Check(query)
+		return drain.World{View: t.core.View, Log: t.core.Log, Now: t.Now()}.Check(query)
 	}
 	query := &ebbv1.StatusQuery{}
 	if err := body.Decode(query); err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
-	return t.core.Status(query, time.Now())
+	return t.core.Status(query, t.Now())
 }

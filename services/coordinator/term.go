@@ -32,17 +32,23 @@ type term struct {
 }
 
 func (t *term) reportReadiness() {
-	t.Report(service.MirrorReadiness(t.view.Problem(time.Now()), t.start))
+	t.Report(service.MirrorReadiness(t.view.Problem(t.Now()), t.start))
 }
 
 // takeOver opens the inputs first, so that the watchers, who repeat everything
 // when they see a new epoch, are heard.
-func (t *term) takeOver(ctx context.Context, log *drain.Log, standby *store.Standby) (err error) {
+func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
+	// The last leader may have seen more of the mirror than this one has yet.
+	mirror, err := wire.Info(ctx, t.JS, wire.Mirror)
+	if err != nil {
+		return err
+	}
+	t.view.Await(mirror.State.LastSeq)
 	if t.inputs, err = openInputs(ctx, t.JS, log); err != nil {
 		return err
 	}
-	t.core, t.writer = decide.New(t.view, log, t.inputs.backlog, time.Now()), standby.Writer(t.JS)
-	if err := t.writer.CommitLog(ctx, t.core.Idle()); err != nil {
+	t.core, t.writer = decide.New(t.view, log, t.inputs.backlog, t.Now()), t.Standby.Writer(time.Now(), t.Now())
+	if err := t.writer.CommitLog(ctx, t.JS, t.core.Idle()); err != nil {
 		t.inputs.close()
 		return err
 	}
@@ -53,6 +59,9 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log, standby *store.Stan
 
 func (t *term) lead(ctx context.Context) error {
 	defer t.inputs.close()
+	if err := t.store(ctx, t.core.Shift(t.writer.Shift(), t.Now())); err != nil {
+		return err
+	}
 	requests, reports := t.inputs.start(ctx, t.Session, t.meters)
 	// Queries beyond the buffer are dropped, and their senders ask again.
 	queries := make(chan *nats.Msg, 256)
@@ -97,14 +106,14 @@ func (t *term) lead(ctx context.Context) error {
 			}
 		case <-ctx.Done():
 			t.writer.Resign()
-			return t.HandedOver(ctx, t.writer.CommitLog(ctx, t.core.Idle()))
+			return t.HandedOver(ctx, t.writer.CommitLog(ctx, t.JS, t.core.Idle()))
 		}
 		batch.Reset(time.Until(nextStep))
 	}
 }
 
 func (t *term) see(u cluster.Update) {
-	t.core.Mirror(u, time.Now())
+	t.core.Mirror(u, t.Now())
 	t.meters.See(u)
 }
 
@@ -121,10 +130,14 @@ func (t *term) step(ctx context.Context) (stored bool, err error) {
 	if !t.writer.Sure(time.Now()) {
 		return false, nil
 	}
-	commits := t.core.Step(time.Now())
+	commits := t.core.Step(t.Now())
+	return len(commits) > 0, t.store(ctx, commits)
+}
+
+func (t *term) store(ctx context.Context, commits []decide.Commit) error {
 	for _, commit := range commits {
-		if err := t.writer.CommitLog(ctx, commit); err != nil {
-			return false, err
+		if err := t.writer.CommitLog(ctx, t.JS, commit); err != nil {
+			return err
 		}
 		t.inputs.answered.Store(commit.Head.RequestCursor)
 		t.meters.Committed(len(commit.Records) + len(commit.Events))
@@ -133,7 +146,7 @@ func (t *term) step(ctx context.Context) (stored bool, err error) {
 			t.meters.Stored(event.Message)
 		}
 	}
-	return len(commits) > 0, nil
+	return nil
 }
 
 func (t *term) renew(ctx context.Context) error {
@@ -142,5 +155,5 @@ func (t *term) renew(ctx context.Context) error {
 	if !t.writer.RenewalDue(time.Now()) {
 		return nil
 	}
-	return t.writer.CommitLog(ctx, t.core.Idle())
+	return t.writer.CommitLog(ctx, t.JS, t.core.Idle())
 }

@@ -88,7 +88,11 @@ type Lease struct {
 	// Rises with each takeover.
 	Epoch uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Unique to one start of one process. Empty once it has handed over.
-	Holder        string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	// When the head was written, by the clock that the stream's times go by.
+	WrittenAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=written_at,json=writtenAt,proto3" json:"written_at,omitempty"`
+	// The sum of all that those times have been moved by, to follow a clock that had jumped.
+	ClockShift    *durationpb.Duration `protobuf:"bytes,5,opt,name=clock_shift,json=clockShift,proto3" json:"clock_shift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,6 +146,20 @@ func (x *Lease) GetHolder() string {
 		return x.Holder
 	}
 	return ""
+}
+
+func (x *Lease) GetWrittenAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.WrittenAt
+	}
+	return nil
+}
+
+func (x *Lease) GetClockShift() *durationpb.Duration {
+	if x != nil {
+		return x.ClockShift
+	}
+	return nil
 }
 
 // MirrorRecord is one message of the mirror. The leading bridge writes it;
@@ -1064,7 +1082,9 @@ type Departure struct {
 	// 0 if it was there at the cordon; else which of the job's landings brought it.
 	Landing uint32 `protobuf:"varint,9,opt,name=landing,proto3" json:"landing,omitempty"`
 	// It has to be stopped now, to have exited when the machine goes away.
-	Overdue       bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	Overdue bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// The longest that it may take to exit, for a bridge that has lost its mirror.
+	Grace         *durationpb.Duration `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1167,6 +1187,13 @@ func (x *Departure) GetOverdue() bool {
 		return x.Overdue
 	}
 	return false
+}
+
+func (x *Departure) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
 }
 
 // Hold is the log's record of a cordon that ebb relies on. It is committed before
@@ -1494,6 +1521,9 @@ type Fleet struct {
 	Pause *Pause                 `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
 	// Kept only while the policy has a spacing.
 	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
+	// When the log's times were last moved to follow the coordinator's clock, and by how much.
+	ShiftedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=shifted_at,json=shiftedAt,proto3" json:"shifted_at,omitempty"`
+	ShiftedBy     *durationpb.Duration   `protobuf:"bytes,4,opt,name=shifted_by,json=shiftedBy,proto3" json:"shifted_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1538,6 +1568,20 @@ func (x *Fleet) GetPause() *Pause {
 func (x *Fleet) GetLastStartedAt() *timestamppb.Timestamp {
 	if x != nil {
 		return x.LastStartedAt
+	}
+	return nil
+}
+
+func (x *Fleet) GetShiftedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ShiftedAt
+	}
+	return nil
+}
+
+func (x *Fleet) GetShiftedBy() *durationpb.Duration {
+	if x != nil {
+		return x.ShiftedBy
 	}
 	return nil
 }
@@ -1734,11 +1778,15 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"M\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\"\x9c\x02\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\x129\n" +
+	"\n" +
+	"written_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\twrittenAt\x12:\n" +
+	"\vclock_shift\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"clockShift\"\x9c\x02\n" +
 	"\fMirrorRecord\x12(\n" +
 	"\x04head\x18\x01 \x01(\v2\x12.ebb.v1.MirrorHeadH\x00R\x04head\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.ebb.v1.NodeH\x00R\x04node\x12\x1f\n" +
@@ -1824,7 +1872,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\rterminates_at\x18# \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12#\n" +
 	"\rshutting_down\x18$ \x01(\bR\fshuttingDown\x12,\n" +
 	"\x12only_shutting_down\x18% \x01(\bR\x10onlyShuttingDown\x12=\n" +
-	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\"\xd1\x02\n" +
+	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\"\x82\x03\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -1837,7 +1885,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"bad_copies\x18\b \x01(\rR\tbadCopies\x12\x18\n" +
 	"\alanding\x18\t \x01(\rR\alanding\x12\x18\n" +
 	"\aoverdue\x18\n" +
-	" \x01(\bR\aoverdue\"\xaa\x02\n" +
+	" \x01(\bR\aoverdue\x12/\n" +
+	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\xaa\x02\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
@@ -1868,10 +1917,14 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"M\n" +
 	"\x05Pause\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"p\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xe5\x01\n" +
 	"\x05Fleet\x12#\n" +
 	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x12B\n" +
-	"\x0flast_started_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\rlastStartedAt\"\xa6\x01\n" +
+	"\x0flast_started_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\rlastStartedAt\x129\n" +
+	"\n" +
+	"shifted_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tshiftedAt\x128\n" +
+	"\n" +
+	"shifted_by\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tshiftedBy\"\xa6\x01\n" +
 	"\x05Alarm\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x18\n" +
 	"\atrigger\x18\x02 \x01(\tR\atrigger\x12\x19\n" +
@@ -1922,19 +1975,19 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Alarm)(nil),                 // 12: ebb.v1.Alarm
 	(*Answer)(nil),                // 13: ebb.v1.Answer
 	nil,                           // 14: ebb.v1.Schedule.AwayEntry
-	(*Node)(nil),                  // 15: ebb.v1.Node
-	(*Job)(nil),                   // 16: ebb.v1.Job
-	(*Alloc)(nil),                 // 17: ebb.v1.Alloc
-	(*Result)(nil),                // 18: ebb.v1.Result
-	(*Budget)(nil),                // 19: ebb.v1.Budget
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 21: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 22: ebb.v1.Move
-	(*Policy)(nil),                // 23: ebb.v1.Policy
-	(*NodeRef)(nil),               // 24: ebb.v1.NodeRef
-	(Phase)(0),                    // 25: ebb.v1.Phase
-	(*RequestRef)(nil),            // 26: ebb.v1.RequestRef
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*Node)(nil),                  // 17: ebb.v1.Node
+	(*Job)(nil),                   // 18: ebb.v1.Job
+	(*Alloc)(nil),                 // 19: ebb.v1.Alloc
+	(*Result)(nil),                // 20: ebb.v1.Result
+	(*Budget)(nil),                // 21: ebb.v1.Budget
+	(OnDeadline)(0),               // 22: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 23: ebb.v1.Move
+	(*Policy)(nil),                // 24: ebb.v1.Policy
+	(*NodeRef)(nil),               // 25: ebb.v1.NodeRef
+	(Phase)(0),                    // 26: ebb.v1.Phase
+	(*RequestRef)(nil),            // 27: ebb.v1.RequestRef
 	(Stage)(0),                    // 28: ebb.v1.Stage
 	(*DrainEnded)(nil),            // 29: ebb.v1.DrainEnded
 	(GuardKind)(0),                // 30: ebb.v1.GuardKind
@@ -1945,70 +1998,75 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Rejected)(nil),              // 35: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	3,  // 0: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	15, // 1: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	16, // 2: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	17, // 3: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	18, // 4: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	19, // 5: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
-	1,  // 6: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	20, // 7: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	21, // 8: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
-	0,  // 9: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
-	5,  // 10: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
-	6,  // 11: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	8,  // 12: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	22, // 13: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	13, // 14: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	9,  // 15: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
-	11, // 16: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	23, // 17: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	12, // 18: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	1,  // 19: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	20, // 20: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	24, // 21: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	25, // 22: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	26, // 23: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	27, // 24: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	21, // 25: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	27, // 26: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	20, // 27: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	20, // 28: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	20, // 29: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	20, // 30: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 31: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	20, // 32: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	20, // 33: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	28, // 34: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	7,  // 35: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	29, // 36: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	30, // 37: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	27, // 38: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	20, // 39: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 40: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	31, // 41: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	32, // 42: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	20, // 43: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	33, // 44: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	27, // 45: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	20, // 46: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	27, // 47: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	14, // 48: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	10, // 49: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	27, // 50: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	20, // 51: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	10, // 52: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	20, // 53: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 54: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	20, // 55: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
-	34, // 56: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	35, // 57: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
-	20, // 58: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	15, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	16, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
+	17, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	18, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	19, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	20, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	21, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
+	15, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	22, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
+	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
+	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
+	8,  // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	23, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	13, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	9,  // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	11, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	24, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	12, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	1,  // 21: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	15, // 22: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	25, // 23: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	26, // 24: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	27, // 25: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	16, // 26: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	22, // 27: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	16, // 28: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	15, // 29: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	15, // 30: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	15, // 31: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	15, // 32: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	15, // 33: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	15, // 34: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	15, // 35: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	28, // 36: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	7,  // 37: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	29, // 38: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	30, // 39: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	16, // 40: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	15, // 41: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	15, // 42: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	31, // 43: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	32, // 44: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	15, // 45: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	16, // 46: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	33, // 47: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	16, // 48: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	15, // 49: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	16, // 50: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	14, // 51: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	10, // 52: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	16, // 53: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	15, // 54: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	10, // 55: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	15, // 56: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	15, // 57: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	16, // 58: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	15, // 59: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	15, // 60: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
+	34, // 61: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	35, // 62: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
+	15, // 63: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }

@@ -1,0 +1,49 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/words"
+)
+
+const clockInterval = 250 * time.Millisecond
+
+type wallClockKey struct{}
+
+// WithWallClock has the services that run under ctx read the time of day from wall, since a test cannot set the machine's.
+func WithWallClock(ctx context.Context, wall func() time.Time) context.Context {
+	return context.WithValue(ctx, wallClockKey{}, wall)
+}
+
+func wallClock(ctx context.Context) time.Time {
+	if wall, ok := ctx.Value(wallClockKey{}).(func() time.Time); ok {
+		return wall().Round(0)
+	}
+	return time.Now().Round(0)
+}
+
+// Now is the time to decide by: the wall clock's at the session's start, and the monotonic one's since.
+// So it never jumps. When the wall clock does, the session ends, and the next leader moves what is stored.
+func (s *Session) Now() time.Time { return s.wall.Add(time.Since(s.began)) }
+
+// watchClock returns when the wall clock has jumped.
+func (s *Session) watchClock(ctx context.Context) error {
+	tick := time.NewTicker(clockInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		// The process may be frozen between any two of these.
+		before, wall, after := s.Now(), wallClock(ctx), s.Now()
+		if before.Sub(wall) > store.ClockTolerance || wall.Sub(after) > store.ClockTolerance {
+			s.jumps.Inc()
+			return fmt.Errorf("the clock has jumped %s", words.Shift(wall.Sub(after)))
+		}
+	}
+}
