@@ -33,6 +33,7 @@ func (c *Coordinator) Report(r Report) {
 
 // takeReports offers each report to the handlers, which say whether they have dealt with it.
 func (c *Coordinator) takeReports(handlers ...func(Report) bool) {
+	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return c.Now.Sub(r.At) > reportLife })
 	for _, handle := range handlers {
 		c.reports = slices.DeleteFunc(c.reports, handle)
 	}
@@ -124,7 +125,8 @@ func (c *Coordinator) nodesDue(r Report) bool {
 	}
 	for _, nodeID := range m.NodeIds {
 		d := c.Log.Drain(nodeID)
-		if !drain.Started(d) || !c.Reached(d.DueAt) {
+		// A report from before the due time has not waited for the cancels that were stored since.
+		if !drain.Started(d) || !c.Reached(d.DueAt) || r.At.Before(d.DueAt.AsTime()) {
 			continue
 		}
 		c.dirtyNodes.Add(nodeID)
@@ -143,10 +145,10 @@ func (c *Coordinator) lastCall(d *ebbv1.Drain) {
 	for departure, at := range c.LastCalls(d) {
 		if !departure.Overdue && !c.Now.Before(at) {
 			departure.Overdue, d.DeadlineReached = true, true
+			c.forceMoves(d)
 			c.progress(d)
 		}
 	}
-	c.forceMoves(d)
 }
 
 func (c *Coordinator) atDeadline(d *ebbv1.Drain) bool {

@@ -30,7 +30,6 @@ func (c *Coordinator) Shift(by time.Duration, now time.Time) []Commit {
 			}
 		}
 	}
-	// Deadlines go first, to be in the same commit as the new clock unless there are very many.
 	for _, nodeID := range c.Log.StartedNodes() {
 		d := c.Log.Drain(nodeID)
 		shift(&d.RequestedAt, &d.StartedAt, &d.ForcedAt, &d.EmptiedAt, &d.AdvancedAt, &d.PausedAt)

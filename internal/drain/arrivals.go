@@ -1,6 +1,10 @@
 package drain
 
-import ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+import (
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
 
 // MaxLandings is how often a job may land on a cordoned node before the drain gives up.
 const MaxLandings = 3
@@ -22,7 +26,11 @@ func (w World) Arrivals(d *ebbv1.Drain) []*ebbv1.Departure {
 		if known[a.Id] {
 			continue
 		}
-		departure := &ebbv1.Departure{Alloc: w.Ref(a), JobId: a.JobId}
+		departure := &ebbv1.Departure{Alloc: w.Ref(a), JobId: a.JobId, Grace: durationpb.New(w.Grace(a))}
+		// Moves outlive drains, and the bridge carries this one out on d's terms.
+		if move := w.Log.Move(a.Id); move != nil {
+			departure.MovedAt, departure.Forced = move.At, d.ForcedAt != nil && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM
+		}
 		if d.Phase != ebbv1.Phase_PHASE_CORDONING {
 			departure.Landing = landings[a.JobId] + 1
 		}

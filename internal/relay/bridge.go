@@ -28,7 +28,9 @@ const (
 // by what it has not flushed, so if a commit fails, the term is over.
 type Bridge struct {
 	drain.World
-	adopt bool
+	// CommitSize is the most records in one commit.
+	CommitSize int
+	adopt      bool
 
 	identity       cluster.Identity
 	verifiedAt     time.Time
@@ -65,7 +67,7 @@ func Takeover(view *cluster.View) Commit {
 // over a mirror that was made for another cluster.
 func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge {
 	b := &Bridge{
-		World: drain.World{View: view, Log: log, Now: now}, adopt: adopt,
+		World: drain.World{View: view, Log: log, Now: now}, adopt: adopt, CommitSize: commitSize,
 		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline(), Features: view.Head.GetFeatures()},
 		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
 		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
@@ -85,11 +87,14 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 }
 
 // Shift moves the times that allocs have been in their states since, to follow a clock that has jumped.
-func (b *Bridge) Shift(by time.Duration) {
+// It comes before all else in a term.
+func (b *Bridge) Shift(by time.Duration) []Commit {
 	if by == 0 {
-		return
+		return nil
 	}
-	b.verifiedAt = b.verifiedAt.Add(by)
+	if !b.verifiedAt.IsZero() {
+		b.verifiedAt = b.verifiedAt.Add(by)
+	}
 	for _, a := range b.Stored().Allocs {
 		if a.Since != nil {
 			a = proto.CloneOf(a)
@@ -97,6 +102,7 @@ func (b *Bridge) Shift(by time.Duration) {
 			b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 		}
 	}
+	return b.Flush(b.Now, "")
 }
 
 // Problem says why the mirror cannot be trusted at now, or is empty.
@@ -119,6 +125,7 @@ func (b *Bridge) Tick(now time.Time) {
 	b.forgetVanished()
 	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {
+		b.trackStep(nodeID)
 		b.stepQueue.push(nodeID)
 	}
 	for _, allocID := range sortedKeys(b.moves) {
@@ -158,10 +165,10 @@ func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
 	b.storedProblem, b.storedLacks = cmp.Or(b.Problem(now), doubt), b.lacks
 	var commits []Commit
 	records := b.pending
-	for ; len(records) > commitSize; records = records[commitSize:] {
+	for ; len(records) > b.CommitSize; records = records[b.CommitSize:] {
 		head := b.head(b.storedProblem)
 		head.Partial = true
-		commits = append(commits, Commit{Records: records[:commitSize], Head: head})
+		commits = append(commits, Commit{Records: records[:b.CommitSize], Head: head})
 	}
 	if len(b.pending) > 0 {
 		b.pending, b.index = nil, map[string]int{}

@@ -90,10 +90,8 @@ func (b *Bridge) inherit() {
 		wanted[move.Serial] = true
 	}
 	for _, nodeID := range b.Log.HeldNodes() {
-		if b.trackStep(nodeID); b.steps[nodeID] != nil {
-			b.steps[nodeID].mayHaveCordoned = true
-			wanted[b.steps[nodeID].serial] = true
-		}
+		b.inheritStep(b.Log.Hold(nodeID))
+		wanted[b.Log.Hold(nodeID).Step.GetSerial()] = true
 	}
 	for _, d := range b.Log.Drains() {
 		b.trackNotice(d.Node.Id)
@@ -130,10 +128,15 @@ func (b *Bridge) start(a *attempt, changes bool) (finish func(error)) {
 		a.running, a.notBefore = false, b.Now.Add(retryDelay)
 		if err == nil {
 			a.notBefore = b.Now.Add(repeatDelay)
-		} else if errors.Is(err, cluster.ErrRefused) || errors.Is(err, cluster.ErrUnreachable) || errors.Is(err, cluster.ErrHeld) {
+		} else if void(err) {
 			a.doubtUntil = doubt
 		}
 	}
+}
+
+// void reports whether a call that failed so certainly had no effect.
+func void(err error) bool {
+	return errors.Is(err, cluster.ErrRefused) || errors.Is(err, cluster.ErrUnreachable) || errors.Is(err, cluster.ErrHeld)
 }
 
 // report writes a result, unless it says the same as the last.

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -23,7 +22,7 @@ var ErrOtherCluster = errors.New("the stored state was made for another cluster"
 // Observe takes in a report. After an error, the watch that it came from is of no further use.
 func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 	b.Now = now
-	afterBreak := b.problem != ""
+	afterBreak, rebuilding := b.problem != "", b.identity.Name == ""
 	if r.Lacks != nil {
 		b.lacks = words.Clip(*r.Lacks, maxDetail)
 	}
@@ -40,7 +39,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		r.DeletedAllocs = missing(b.View.Allocs(), (*ebbv1.Alloc).GetId, r.Allocs)
 		r.DeletedBudgets = missing(b.View.Budgets(), (*ebbv1.Budget).GetId, r.Budgets)
 	}
-	b.verifiedAt = now
+	defer func() { b.verifiedAt = now }()
 
 	for _, node := range r.Nodes {
 		b.putNode(node)
@@ -62,6 +61,9 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		if a := b.View.Alloc(id); a != nil && a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED {
 			b.deleteAlloc(a, afterBreak)
 		}
+	}
+	if rebuilding && r.Whole != nil {
+		b.recallDepartures()
 	}
 	for _, id := range r.DeletedJobs {
 		b.deleteJob(id)
@@ -117,10 +119,14 @@ func (b *Bridge) Stored() cluster.Report {
 func (b *Bridge) putNode(reported *ebbv1.Node) {
 	old, node := b.View.Node(reported.Id), proto.CloneOf(reported)
 	node.ProviderId, node.Uncordons = cmp.Or(node.ProviderId, old.GetProviderId()), old.GetUncordons()
+	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
+	if hold := b.Log.Hold(node.Id); old == nil {
+		// After the mirror was lost, the counts go on from those that the log compares them with.
+		node.Uncordons, node.Restarts = hold.GetUncordons(), hold.GetRestarts()
+	}
 	if old.GetCordoned() && !node.Cordoned {
 		node.Uncordons++
 	}
-	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
 	if restarted(old, node) {
 		node.Restarts++
 	}
@@ -206,55 +212,30 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 	}
 }
 
-// dated is a with the time at which it was first known to be in its state.
+// dated is a with the time at which it was first known to be in its state. The cluster's
+// clock may be far from ebb's, but what is news has happened since the mirror was last verified.
 func (b *Bridge) dated(a, old *ebbv1.Alloc) *ebbv1.Alloc {
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		return a
 	}
 	a = proto.CloneOf(a)
-	// A time to come is for an alloc that is on course, and is not to be taken for a bad one until then.
-	if old.GetState() == a.State && !a.Since.AsTime().After(b.Now) {
+	switch since := a.Since.AsTime(); {
+	case since.After(b.Now) && a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY:
+		// It is on course, and is not to be taken for a bad one until then.
+	case old.GetState() == a.State:
 		a.Since = old.Since
+	case a.Since == nil || since.After(b.Now):
+		a.Since = timestamppb.New(b.Now)
+	case since.Before(b.verifiedAt):
+		a.Since = timestamppb.New(b.verifiedAt)
 	}
-	a.Since = cmp.Or(a.Since, timestamppb.New(b.Now))
 	return a
-}
-
-// deleteAlloc deals with an alloc that the cluster no longer has, and that was not seen to exit.
-// After a break in the watch that is true of all that came to an ordinary end meanwhile.
-// They are of no more concern than to a bridge that starts afresh, unless a drain is waiting for them.
-func (b *Bridge) deleteAlloc(a *ebbv1.Alloc, afterBreak bool) {
-	switch {
-	case afterBreak && !drain.Started(b.Log.Drain(a.NodeId)):
-		b.removeAlloc(a)
-	case afterBreak && a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
-		b.vanish(a, a.Since)
-	default:
-		b.vanish(a, nil)
-	}
-}
-
-// vanish marks an alloc that the cluster has lost track of. Its grace period runs from since, or else from now.
-func (b *Bridge) vanish(a *ebbv1.Alloc, since *timestamppb.Timestamp) {
-	a = proto.CloneOf(a)
-	a.State, a.Since, a.Obstacle = ebbv1.AllocState_ALLOC_STATE_VANISHED, cmp.Or(since, timestamppb.New(b.Now)), ""
-	b.vanished.Add(a.Id)
-	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 }
 
 func (b *Bridge) putBudget(budget *ebbv1.Budget, removed bool) {
 	if old := b.View.Budget(budget.Id); removed && old != nil || !removed && !proto.Equal(old, budget) {
 		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: budget}, Removed: removed})
 		b.reconsider(b.View.OfBudget(budget.Id)...)
-	}
-}
-
-// forgetVanished keeps an alloc past its grace while a drain may have to name it, or its node may bring it back.
-func (b *Bridge) forgetVanished() {
-	for _, id := range b.vanished.Sorted() {
-		if a := b.View.Alloc(id); !b.Present(a) && !b.View.Node(a.NodeId).GetDown() && !drain.Started(b.Log.Drain(a.NodeId)) {
-			b.removeAlloc(a)
-		}
 	}
 }
 

@@ -18,6 +18,8 @@ type stepTask struct {
 	attempt
 	// cordoned: a call of this term placed the cordon. mayHaveCordoned: some call of ebb's may have.
 	cordoned, mayHaveCordoned bool
+	// strayUntil is how long a call that gave no answer may yet land, even though another has since done its work.
+	strayUntil time.Time
 	// inspectedAt is when the cluster last bore out this step.
 	inspectedAt time.Time
 }
@@ -37,9 +39,23 @@ func (b *Bridge) trackStep(nodeID string) {
 		task.serial, task.notBefore, task.inspectedAt = serial, time.Time{}, time.Time{}
 		b.stepQueue.push(nodeID)
 	}
-	if serial == 0 && !task.running {
+	if serial == 0 && !task.running && !b.Now.Before(task.strayUntil) {
 		delete(b.steps, nodeID)
 	}
+}
+
+// inheritStep allows for the calls that the last bridge may have been making on a node.
+func (b *Bridge) inheritStep(hold *ebbv1.Hold) {
+	task, last := &stepTask{mayHaveCordoned: hold.Step != nil}, b.View.Head.GetLease()
+	if hold.Owned && !hold.Seen {
+		task.doubtUntil = b.Now.Add(doubtWindow)
+	}
+	resigned := last != nil && last.Holder == ""
+	if !resigned || hold.Step != nil && !hold.Step.At.AsTime().After(last.WrittenAt.AsTime()) {
+		task.strayUntil = b.Now.Add(CallTimeout)
+	}
+	b.steps[hold.NodeId] = task
+	b.trackStep(hold.NodeId)
 }
 
 func (b *Bridge) considerStep(nodeID string) *Call {
@@ -88,17 +104,18 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 }
 
 func (b *Bridge) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
+	// If so, whatever cordon the node has now is someone else's.
+	over := drain.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon
 	switch {
-	case drain.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon:
-		// Whatever cordon the node has now is someone else's.
-		b.finishStep(hold, false)
-	case node.Cordoned:
+	case node.Cordoned && (!over || node.OwnCordon && !node.ClusterDraining):
 		do := func(ctx context.Context, driver cluster.Driver) error {
 			return driver.SetCordon(ctx, node, hold.Step.DrainId, false)
 		}
 		return b.stepCall(task, hold, "uncordon", true, do, func() error { return nil })
-	case !b.Now.Before(task.doubtUntil):
-		// The cordon never came, and no longer can.
+	case b.Now.Before(task.strayUntil):
+		// The node's next drain must not meet a call of this one's.
+	case over || !b.Now.Before(task.doubtUntil):
+		// The cordon is gone; or it never came, and no longer can.
 		b.finishStep(hold, false)
 	}
 	return nil
@@ -174,7 +191,9 @@ func (b *Bridge) stepCall(
 	}
 	serial, finish := task.serial, b.start(&task.attempt, changes)
 	return &Call{What: what, NodeID: hold.NodeId, do: do, done: func(err error) {
-		finish(err)
+		if finish(err); changes && err != nil && !void(err) {
+			task.strayUntil = b.Now.Add(CallTimeout)
+		}
 		b.stepQueue.push(hold.NodeId)
 		if task.serial != serial {
 			task.notBefore = time.Time{}

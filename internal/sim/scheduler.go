@@ -147,7 +147,7 @@ func (c *Cluster) setCordon(n *node, cordoned, called bool) {
 	if n.cordoned == cordoned {
 		return
 	}
-	n.cordoned = cordoned
+	n.cordoned, n.signed, n.called = cordoned, cordoned && c.signs, called
 	if c.witness != nil {
 		c.witness(Change{At: c.now(), Node: n.name, Cordoned: cordoned, Called: called})
 	}

@@ -28,6 +28,7 @@ type Job struct {
 	Order         int32
 	StoragePlugin bool
 	Grace         time.Duration
+	RollingOut    bool
 
 	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
 	// and RunTime how long batch work takes.
@@ -55,6 +56,8 @@ type node struct {
 	conditions                      []*ebbv1.Condition
 	boots                           int
 	detaching                       []string
+	// signed is set for a cordon that says who placed it, and called if that was a driver call.
+	signed, called bool
 }
 
 type alloc struct {
@@ -88,6 +91,7 @@ type Cluster struct {
 	news     []cluster.Report
 	wake     chan struct{}
 	witness  func(Change)
+	signs    bool
 }
 
 // New returns an empty cluster on the given clock.
@@ -107,15 +111,18 @@ type Change struct {
 	At        time.Time
 	Node, Job string
 	// Alloc is empty for a change to the node's cordon.
-	Alloc    string
-	State    ebbv1.AllocState
-	Cordoned bool
+	Alloc, Replaces string
+	State           ebbv1.AllocState
+	Cordoned        bool
 	// Called is set when a driver call brought it about.
 	Called bool
 }
 
 // Witness has f told of every change. f must not call the cluster.
 func (c *Cluster) Witness(f func(Change)) { c.witness = f }
+
+// SignCordons has the cluster record who places each cordon from now on.
+func (c *Cluster) SignCordons() { c.signs = true }
 
 func uuid(seed string) string {
 	sum := sha256.Sum256([]byte(seed))
@@ -126,13 +133,14 @@ func (n *node) record() *ebbv1.Node {
 	return &ebbv1.Node{
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
 		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
+		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called,
 	}
 }
 
 func (j *job) record() *ebbv1.Job {
 	return &ebbv1.Job{
 		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count), MaxParallel: uint32(j.MaxParallel),
-		Order: j.Order, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
+		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
 	}
 }
 
@@ -166,7 +174,7 @@ func (c *Cluster) publishNode(n *node) { c.publish(cluster.Report{Nodes: []*ebbv
 func (c *Cluster) setState(a *alloc, state ebbv1.AllocState, called bool) {
 	a.state, a.since = state, c.now()
 	if c.witness != nil {
-		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, State: state, Called: called})
+		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, Replaces: a.replaces, State: state, Called: called})
 	}
 	if state == ebbv1.AllocState_ALLOC_STATE_EXITED || state == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 		same := func(other *alloc) bool { return other == a }

@@ -21,8 +21,9 @@ type Standby struct {
 	// Holder names this start of this process.
 	Holder string
 
-	// askedAt is when it began to read. Every head but the first was written after that.
+	// askedAt is when it began to read, and heads how many it has seen since.
 	askedAt  time.Time
+	heads    int
 	sequence uint64
 	lease    *ebbv1.Lease
 	seenAt   time.Time
@@ -34,7 +35,8 @@ func (s *Standby) Begin(now time.Time) { *s = Standby{Holder: s.Holder, askedAt:
 
 // Saw notes the latest head, which is nil for an empty stream.
 func (s *Standby) Saw(sequence uint64, lease *ebbv1.Lease, now time.Time) {
-	if s.CaughtUp() {
+	// The first head may be any age, and the second may have been long on its way. The third was made after both.
+	if s.heads++; s.heads > 2 {
 		s.clock.heard(lease, s.askedAt, now)
 	} else {
 		s.clock.heard(lease, time.Time{}, now)

@@ -30,6 +30,8 @@ type Writer struct {
 	began, wall time.Time
 	// shift is the stream's, and lead what has yet to be added to it.
 	shift, lead time.Duration
+	// untilShift counts down to the batch whose head is the first on the term's clock.
+	untilShift int
 }
 
 // Writer returns a writer for the term after the one that s last saw. wall is the time by which that term will decide.
@@ -46,10 +48,15 @@ func (w *Writer) Epoch() uint64 { return w.epoch }
 // Resign makes the next batch the term's last: a standby that sees it takes over at once.
 func (w *Writer) Resign() { w.holder = "" }
 
-// Shift puts the stream on the term's own clock, after the takeover. The next batch has to move the stored times by what it returns.
-func (w *Writer) Shift() (by time.Duration) {
-	by, w.shift, w.lead = w.lead, w.shift+w.lead, 0
-	return by
+// Lead is how far the term's clock is ahead of the stream's. After the takeover, the stored times are to be moved by it.
+func (w *Writer) Lead() time.Duration { return w.lead }
+
+// Shift says that the next batches, so many, move them. A term that ends half way leaves some times moved
+// twice, or else never. Which of the two goes by the direction, so that a wait may grow but not shrink.
+func (w *Writer) Shift(batches int) {
+	if w.untilShift = batches; w.lead < 0 {
+		w.untilShift = 1
+	}
 }
 
 // Batch is stored whole or not at all. Its last message is the head.
@@ -71,6 +78,9 @@ type Message struct {
 }
 
 func (w *Writer) batch(stream wire.Stream, now time.Time) Batch {
+	if w.untilShift--; w.untilShift == 0 {
+		w.shift, w.lead = w.shift+w.lead, 0
+	}
 	lease := &ebbv1.Lease{Format: Format, Epoch: w.epoch, Holder: w.holder, WrittenAt: timestamppb.New(w.wall.Add(now.Sub(w.began) - w.lead))}
 	if w.shift != 0 {
 		lease.ClockShift = durationpb.New(w.shift)

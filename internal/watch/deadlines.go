@@ -21,6 +21,8 @@ type Deadlines struct {
 	timers  timerHeap
 	byNode  map[string]*timer
 	quietAt time.Time
+	// loggedAt is the last that it has heard of the coordinator's clock, which counts if its own is behind.
+	loggedAt time.Time
 }
 
 type timer struct {
@@ -43,6 +45,8 @@ func (*Deadlines) Problem(time.Time) string { return "" }
 func (s *Deadlines) Follow(u drain.Update) {
 	for _, r := range u.Records {
 		switch d := r.GetDrain(); {
+		case r.GetHead() != nil:
+			s.hear(r.GetHead().GetLease().GetWrittenAt().AsTime())
 		case d == nil:
 		case r.Removed || d.DueAt == nil:
 			s.remove(d.Node.GetId())
@@ -50,6 +54,18 @@ func (s *Deadlines) Follow(u drain.Update) {
 			s.watch(d.Node.GetId(), d.DueAt.AsTime())
 		}
 	}
+}
+
+// hear notes the date of a head. If that clock has gone back, what was put off by it is put off too long.
+func (s *Deadlines) hear(at time.Time) {
+	if at.Before(s.loggedAt) {
+		for _, t := range s.timers {
+			t.next = t.due
+		}
+		heap.Init(&s.timers)
+		s.quietAt = time.Time{}
+	}
+	s.loggedAt = at
 }
 
 // watch sets or updates a node's due time.
@@ -72,6 +88,10 @@ func (s *Deadlines) remove(nodeID string) {
 
 // Poll implements Watcher.
 func (s *Deadlines) Poll(now time.Time) ([]proto.Message, time.Time) {
+	if now.Before(s.loggedAt) {
+		messages, next := s.Poll(s.loggedAt)
+		return messages, now.Add(next.Sub(s.loggedAt))
+	}
 	var due []string
 	for !now.Before(s.quietAt) && len(s.timers) > 0 && !now.Before(s.timers[0].next) {
 		due = append(due, s.timers[0].nodeID)
@@ -81,7 +101,6 @@ func (s *Deadlines) Poll(now time.Time) ([]proto.Message, time.Time) {
 	if len(due) > 0 {
 		s.quietAt = now.Add(coalesce)
 	}
-	// Due times are by the wall clock, which may be set while a timer runs.
 	next := now.Add(repeatInterval)
 	if len(s.timers) > 0 && s.timers[0].next.Before(next) {
 		next = s.timers[0].next

@@ -121,7 +121,8 @@ func (t *term) takeOver(ctx context.Context, view *cluster.View, log *drain.Log,
 		}
 	}
 	t.core = relay.New(view, log, adopt, t.Now())
-	t.core.Shift(t.writer.Shift())
+	shift := t.core.Shift(t.writer.Lead())
+	t.writer.Shift(len(shift))
 	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
-	return t.flush(ctx)
+	return t.store(ctx, shift)
 }

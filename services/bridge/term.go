@@ -142,6 +142,16 @@ func (t *term) finish(o outcome) {
 	t.Log.WithLevel(level).Err(o.err).Str("call", o.call.What).Str("node", o.call.NodeID).Str("alloc", o.call.AllocID).Msg("called the cluster")
 }
 
+func (t *term) store(ctx context.Context, commits []relay.Commit) error {
+	for _, commit := range commits {
+		if err := t.writer.CommitMirror(ctx, t.JS, commit); err != nil {
+			return err
+		}
+		t.meters.Committed(len(commit.Records))
+	}
+	return nil
+}
+
 // flush commits what has changed, and the head alone when it is due or has something new to say.
 func (t *term) flush(ctx context.Context) error {
 	now, doubt := t.Now(), ""
@@ -149,11 +159,8 @@ func (t *term) flush(ctx context.Context) error {
 		doubt = "the bridge was held up, and is catching up"
 	}
 	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(time.Now()) {
-		for _, commit := range t.core.Flush(now, doubt) {
-			if err := t.writer.CommitMirror(ctx, t.JS, commit); err != nil {
-				return err
-			}
-			t.meters.Committed(len(commit.Records))
+		if err := t.store(ctx, t.core.Flush(now, doubt)); err != nil {
+			return err
 		}
 	}
 	switch problem := t.core.Problem(now); {

@@ -59,7 +59,9 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
 
 func (t *term) lead(ctx context.Context) error {
 	defer t.inputs.close()
-	if err := t.store(ctx, t.core.Shift(t.writer.Shift(), t.Now())); err != nil {
+	shift := t.core.Shift(t.writer.Lead(), t.Now())
+	t.writer.Shift(len(shift))
+	if err := t.store(ctx, shift); err != nil {
 		return err
 	}
 	requests, reports := t.inputs.start(ctx, t.Session, t.meters)

@@ -1,0 +1,167 @@
+package chaos
+
+import (
+	"errors"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/store"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// bridge plays the loop of services/bridge.
+type bridge struct {
+	*process
+	view                *cluster.View
+	log                 *drain.Log
+	fromMirror, fromLog *lane
+	logRead             bool
+	// tookOver is set from the takeover, and awaited is how much of the log is to be read before the term begins.
+	tookOver bool
+	awaited  uint64
+
+	core                   *relay.Bridge
+	writer                 *store.Writer
+	watch                  *clusterWatch
+	calls, outcomes, timer *lane
+	// turning is set within turn, which takes in whatever else is waiting.
+	turning bool
+}
+
+func (b *bridge) begin() {
+	*b = bridge{process: b.process, view: cluster.NewView(), log: drain.NewLog()}
+	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
+		b.view.Apply(cluster.Update{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)}, b.wall(), ignore)
+		b.standby.Saw(sequence, b.view.Head.GetLease(), b.now())
+	})
+	b.fromLog = b.world.log.follow(b.process, func(sequence uint64, messages []message) {
+		u := drain.Update{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}
+		if b.logRead = true; b.core == nil {
+			b.log.Apply(u, ignore)
+			return
+		}
+		b.core.Follow(u)
+		b.turn()
+	})
+	b.tick(func() {
+		switch {
+		case b.core != nil:
+			b.core.Tick(b.wall())
+			b.turn()
+		case b.tookOver:
+			b.lead()
+		case b.logRead && b.standby.Due(b.now()) && !b.fromMirror.ready():
+			b.takeOver()
+		}
+	})
+}
+
+func (b *bridge) takeOver() {
+	b.writer = b.standby.Writer(b.now(), b.wall())
+	b.commit(b.writer, b.writer.Mirror(relay.Takeover(b.view), b.now()), b.now(), func(err error) {
+		if err == nil {
+			b.fromMirror.close()
+			b.tookOver, b.awaited = true, b.world.log.last
+			b.lead()
+		} else if !errors.Is(err, store.ErrDeposed) {
+			b.restart()
+		}
+	})
+}
+
+func (b *bridge) lead() {
+	if b.log.Sequence < b.awaited {
+		return
+	}
+	b.note("%s leads", b.name)
+	b.core = relay.New(b.view, b.log, false, b.wall())
+	b.core.CommitSize = b.commitSize
+	shift := b.core.Shift(b.writer.Lead())
+	b.writer.Shift(len(shift))
+	b.calls, b.outcomes, b.timer = b.lane(), b.lane(), b.lane()
+	b.calls.aside = true
+	b.store(shift, b.startWatch)
+}
+
+func (b *bridge) startWatch() { b.watch = b.world.watch(b.process, b.observe, b.lose) }
+
+func (b *bridge) observe(r cluster.Report) {
+	if err := b.core.Observe(r, b.wall()); err != nil {
+		b.lose(err)
+		return
+	}
+	b.turn()
+}
+
+func (b *bridge) lose(err error) {
+	b.note("%s loses its watch: %v", b.name, err)
+	b.watch.close()
+	b.core.Lost(err)
+	b.timer.post(time.Second, b.startWatch)
+	b.turn()
+}
+
+// turn is what follows every input.
+func (b *bridge) turn() {
+	if b.turning {
+		return
+	}
+	b.turning = true
+	b.fromLog.takeAll()
+	b.outcomes.takeAll()
+	b.turning = false
+	for !b.watch.waiting() && b.writer.Sure(b.now()) && !b.chance(b.weather.throttling) {
+		call, ok := b.core.Next(b.wall())
+		if !ok {
+			break
+		}
+		outcomes := b.outcomes
+		b.call(call, func(delay time.Duration, err error) {
+			b.after(delay, func() {
+				outcomes.post(0, func() {
+					b.core.Finish(call, err, b.wall())
+					b.turn()
+				})
+			})
+		})
+		if b.tempt(decisiveRisk); b.dead {
+			return
+		}
+	}
+	b.flush()
+}
+
+func (b *bridge) flush() {
+	doubt := ""
+	if !b.writer.Sure(b.now()) {
+		doubt = "the bridge was held up"
+	}
+	if b.core.Dirty(b.wall(), doubt) || b.writer.RenewalDue(b.now()) {
+		b.store(b.core.Flush(b.wall(), doubt), func() {})
+	}
+}
+
+func (b *bridge) store(commits []relay.Commit, then func()) {
+	if len(commits) == 0 {
+		then()
+		return
+	}
+	b.commit(b.writer, b.writer.Mirror(commits[0], b.now()), b.now(), func(err error) {
+		if err != nil {
+			b.restart()
+			return
+		}
+		b.store(commits[1:], then)
+	})
+}
+
+func (b *bridge) resign(done func()) {
+	if b.core == nil || b.timer.closed {
+		done()
+		return
+	}
+	b.writer.Resign()
+	b.store([]relay.Commit{b.core.Farewell()}, done)
+}
