@@ -20,6 +20,8 @@ import (
 const (
 	// silenceLimit is how long a driver may say nothing before the mirror is stale.
 	silenceLimit = 5 * time.Second
+	// catchUpTime is how long what follows such a silence is taken for news that has been held up, with more behind it.
+	catchUpTime = 500 * time.Millisecond
 	// commitSize leaves room for the head in JetStream's 1,000 messages.
 	commitSize = 999
 )
@@ -32,8 +34,10 @@ type Bridge struct {
 	CommitSize int
 	adopt      bool
 
-	identity       cluster.Identity
-	verifiedAt     time.Time
+	identity   cluster.Identity
+	verifiedAt time.Time
+	// caughtUpAt is when a report may next verify the mirror.
+	caughtUpAt     time.Time
 	problem, lacks string
 	// What the last head said.
 	storedCluster, storedProblem, storedLacks string

@@ -39,7 +39,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		r.DeletedAllocs = missing(b.View.Allocs(), (*ebbv1.Alloc).GetId, r.Allocs)
 		r.DeletedBudgets = missing(b.View.Budgets(), (*ebbv1.Budget).GetId, r.Budgets)
 	}
-	defer func() { b.verifiedAt = now }()
+	defer b.verifiedBy(r)
 
 	for _, node := range r.Nodes {
 		b.putNode(node)
@@ -72,6 +72,16 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		b.deleteNode(id)
 	}
 	return nil
+}
+
+// verifiedBy counts a report as proof that the mirror is current, unless it may have been long on its way.
+func (b *Bridge) verifiedBy(r cluster.Report) {
+	if b.Now.Sub(b.verifiedAt) > silenceLimit && b.Now.Sub(b.caughtUpAt) > silenceLimit {
+		b.caughtUpAt = b.Now.Add(catchUpTime)
+	}
+	if r.Whole != nil || !b.Now.Before(b.caughtUpAt) {
+		b.verifiedAt, b.caughtUpAt = b.Now, time.Time{}
+	}
 }
 
 // recognise knows a cluster by its name and by its nodes, since neither kind has an id that any token may read.

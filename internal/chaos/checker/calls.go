@@ -72,7 +72,7 @@ func (c *Checker) Cleared(call Call) {
 func (c *Checker) Landed(call Call) {
 	// The exception to the promises: to ebb, a call that a frozen bridge has held up is like a person's.
 	if (call.Kind == Cordon || call.Kind == Uncordon) && call.Late {
-		c.touched[call.Node] = true
+		c.touched[call.Node], c.strayed[call.Node] = true, true
 	}
 	if a, live := c.present().alloc(call.AllocID); live && a.State != stopping {
 		c.stops[a.Alloc].alloc, c.stops[a.Alloc].landed, c.stops[a.Alloc].forced = a, true, call.Forced

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// callAge is the oldest news that a call may rest on: a lagging watch, its silence, and a lease.
-	callAge = 11 * time.Second
+	// callAge is the oldest news that a call may rest on: it has lagged, waited for a frozen bridge, and been followed by silence.
+	callAge = 14 * time.Second
 	// wordAge is the same for what the coordinator says, whose mirror may lag and be silent too.
 	wordAge = callAge + 8*time.Second
 	// logAge is how long the bridge may take to hear what the coordinator has stored.
@@ -45,15 +45,15 @@ type Checker struct {
 	ordered  []*drain
 	pauses   []pause
 	stops    map[string]*stop
-	// touched is the nodes whose cordon a person has changed since the start.
-	touched map[string]bool
+	// touched is the nodes whose cordon a person has changed since the start, and strayed those that a late call has reached.
+	touched, strayed map[string]bool
 }
 
 // New returns a checker on the true clock.
 func New(now func() time.Time, signed bool) *Checker {
 	return &Checker{
 		Tally: Tally{}, now: now, began: now(), signed: signed, moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}}},
-		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{},
+		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{}, strayed: map[string]bool{},
 	}
 }
 

@@ -123,7 +123,7 @@ func (c *Checker) Untidy(reply *ebbv1.StatusReply) string {
 	}
 	nodes := c.present().nodes
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		if n := nodes[name]; n.up && n.cordoned && n.byEbb && (c.signed || !c.touched[name]) {
+		if n := nodes[name]; n.up && n.cordoned && n.byEbb && !c.strayed[name] && (c.signed || !c.touched[name]) {
 			return "ebb has left its cordon on " + name
 		}
 	}
