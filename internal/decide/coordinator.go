@@ -25,7 +25,9 @@ type Coordinator struct {
 	Tally Tally
 	out   outbox
 
-	requests []Request
+	requests []waitingRequest
+	// recalled has, by request id, what the archive has: nil for nothing.
+	recalled map[string]*ebbv1.Accepted
 	// backlog is the last request that was stored when the term began.
 	backlog uint64
 	reports []Report
@@ -55,7 +57,7 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 		backlog: backlog,
 		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
 		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
-		holding: cluster.IDs{}, cordoning: map[string][]string{},
+		holding: cluster.IDs{}, cordoning: map[string][]string{}, recalled: map[string]*ebbv1.Accepted{},
 		began: now, freshAt: now, sweptAt: now,
 	}
 	c.rebuildQueues()

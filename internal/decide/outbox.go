@@ -19,6 +19,8 @@ const commitSize = 800
 type Commit struct {
 	Records []*ebbv1.LogRecord
 	Events  []Event
+	// Archived is the answers of requests that are over. They are not state, and are read only by id.
+	Archived []*ebbv1.Accepted
 	// Head has no lease; whoever stores it adds that.
 	Head *ebbv1.LogHead
 }
@@ -26,6 +28,7 @@ type Commit struct {
 // Event is an event of a commit.
 type Event struct {
 	Subject string
+	// Serial is its place among those of its subject. Only a rejection takes the place of another.
 	Serial  uint64
 	Message proto.Message
 }
@@ -35,11 +38,12 @@ type outbox struct {
 	head   *ebbv1.LogHead
 	sealed []Commit
 
-	records []*ebbv1.LogRecord
-	index   map[string]int // subject: its place in records
-	events  []Event
-	moves   []namedMove
-	steps   []*ebbv1.Step
+	records  []*ebbv1.LogRecord
+	index    map[string]int // subject: its place in records
+	events   []Event
+	archived []*ebbv1.Accepted
+	moves    []namedMove
+	steps    []*ebbv1.Step
 	// answered is set when the cursor has moved, which is worth a commit by itself.
 	answered bool
 }
@@ -79,9 +83,11 @@ func (o *outbox) emit(subject string, event proto.Message) {
 	o.events = append(o.events, Event{Subject: subject, Serial: o.serial(), Message: proto.Clone(event)})
 }
 
+func (o *outbox) size() int { return len(o.records) + len(o.events) + len(o.archived) }
+
 // checkpoint says that a successor could go on from the state as it is now, so a commit may end here.
 func (o *outbox) checkpoint() {
-	if len(o.records)+len(o.events) >= commitSize {
+	if o.size() >= commitSize {
 		o.seal()
 	}
 }
@@ -104,14 +110,14 @@ func (o *outbox) seal() {
 	for i, r := range o.records {
 		o.records[i] = proto.CloneOf(r)
 	}
-	sealed := append(o.sealed, Commit{Records: o.records, Events: o.events, Head: o.snapshotHead()})
+	sealed := append(o.sealed, Commit{Records: o.records, Events: o.events, Archived: o.archived, Head: o.snapshotHead()})
 	*o = outbox{head: o.head, sealed: sealed, index: map[string]int{}}
 }
 
 func (o *outbox) snapshotHead() *ebbv1.LogHead { return proto.CloneOf(o.head) }
 
 func (o *outbox) take() []Commit {
-	if len(o.records)+len(o.events) > 0 || o.answered {
+	if o.size() > 0 || o.answered {
 		o.seal()
 	}
 	commits := o.sealed

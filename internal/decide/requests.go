@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,8 +17,9 @@ import (
 )
 
 const (
-	// maxWaitingRequests bounds the requests held in memory. The rest wait in their stream.
+	// These bound the requests held in memory, and so the time that a step gives to them. The rest wait in their stream.
 	maxWaitingRequests = 256
+	maxWaitingBytes    = 1 << 20
 	// commitsPerStep is where a step stops taking requests, so that drains advance in between.
 	commitsPerStep = 8
 	maxWarnings    = 20
@@ -30,15 +32,51 @@ type Request struct {
 	Body     wire.Body
 }
 
+// waitingRequest is a request that has been read and not answered.
+type waitingRequest struct {
+	sequence, digest uint64
+	size             int
+	message          request
+	kind             ebbv1.RequestKind
+	// err is what is wrong with it in itself.
+	err error
+	// id is empty if it gave none.
+	id string
+	// concerns is the ids whose earlier answers bear on it: its own, and that of a request that it names.
+	concerns []string
+}
+
 // Request takes in the next request.
-func (c *Coordinator) Request(r Request) { c.requests = append(c.requests, r) }
+func (c *Coordinator) Request(r Request) {
+	digest := fnv.New64a()
+	_, _ = digest.Write(r.Body.Data)
+	w := waitingRequest{sequence: r.Sequence, digest: digest.Sum64(), size: len(r.Body.Data)}
+	w.message, w.kind, w.err = decode(r)
+	given := w.message.GetId()
+	if w.err != nil && r.Body.JSON {
+		given = r.Body.ID()
+	}
+	if w.id = words.Clip(given, wire.MaxIDBytes); w.id != "" {
+		w.concerns = append(w.concerns, w.id)
+	}
+	if m, ok := w.message.(interface{ GetRequestId() string }); ok && w.err == nil && m.GetRequestId() != "" {
+		w.concerns = append(w.concerns, m.GetRequestId())
+	}
+	c.requests = append(c.requests, w)
+}
 
 // Full reports whether it should be given no more requests for now.
-func (c *Coordinator) Full() bool { return len(c.requests) >= maxWaitingRequests }
+func (c *Coordinator) Full() bool {
+	size := 0
+	for _, r := range c.requests {
+		size += r.size
+	}
+	return len(c.requests) >= maxWaitingRequests || size >= maxWaitingBytes
+}
 
 // acceptedDrain reports whether id is that of a drain request that was accepted.
 func (c *Coordinator) acceptedDrain(id string) bool {
-	return c.Log.Answer(id).GetAccepted().GetKind() == ebbv1.RequestKind_REQUEST_KIND_DRAIN
+	return c.accepted(id).GetKind() == ebbv1.RequestKind_REQUEST_KIND_DRAIN
 }
 
 func noSuchDrainRequest(id string) error {
@@ -87,52 +125,44 @@ func decodeAs[M request](body wire.Body, m M, check func(M) error) (M, error) {
 }
 
 func (c *Coordinator) answerRequests() {
-	for len(c.requests) > 0 && len(c.out.sealed) < commitsPerStep {
+	c.forgetRecalled()
+	for len(c.requests) > 0 && len(c.out.sealed) < commitsPerStep && c.answerable(c.requests[0]) {
 		r := c.requests[0]
-		m, kind, err := decode(r)
-		// Names are looked up in the mirror, so a request waits for it. A cancel or a pause is too
-		// urgent for that, and can only concern nodes that the mirror has had.
-		needsMirror := err == nil && (kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || kind == ebbv1.RequestKind_REQUEST_KIND_RESTORE)
-		if needsMirror && (!c.View.Filled() || c.waitingForMirror()) {
-			return
-		}
-		c.answer(r, m, kind, err)
-		c.requests = c.requests[1:]
-		c.out.head.RequestCursor, c.out.answered = r.Sequence, true
+		c.answer(r)
+		c.requests[0], c.requests = waitingRequest{}, c.requests[1:]
+		c.out.head.RequestCursor, c.out.answered = r.sequence, true
 		c.out.checkpoint()
 	}
+}
+
+func (c *Coordinator) answerable(r waitingRequest) bool {
+	// Names are looked up in the mirror, so a request waits for it. A cancel or a pause is too
+	// urgent for that, and can only concern nodes that the mirror has had.
+	needsMirror := r.err == nil && (r.kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || r.kind == ebbv1.RequestKind_REQUEST_KIND_RESTORE)
+	if needsMirror && (!c.View.Filled() || c.waitingForMirror()) {
+		return false
+	}
+	return !slices.ContainsFunc(r.concerns, func(id string) bool { return !c.Knows(id) })
 }
 
 // answer carries out a request and answers it, unless it is a repeat. A request for many
 // nodes spans commits, with its answer in the last, so each kind can be carried out again
 // from half way.
-func (c *Coordinator) answer(r Request, m request, kind ebbv1.RequestKind, err error) {
-	given := m.GetId()
-	if err != nil && r.Body.JSON {
-		given = r.Body.ID()
-	}
-	id := cmp.Or(words.Clip(given, wire.MaxIDBytes), fmt.Sprintf("auto-%d", r.Sequence))
-	digest := fnv.New64a()
-	_, _ = digest.Write(r.Body.Data)
-	answer := &ebbv1.Answer{RequestId: id, At: c.stamp(), Digest: digest.Sum64()}
-	if old := c.Log.Answer(id); given != "" && old != nil && (old.GetAccepted() != nil || old.Digest == answer.Digest) {
+func (c *Coordinator) answer(r waitingRequest) {
+	if old := c.Log.Rejections.Of(r.id); c.accepted(r.id) != nil || old != nil && old.Digest == r.digest {
 		return
 	}
-
-	accepted := &ebbv1.Accepted{RequestId: id, Kind: kind, At: answer.At}
+	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", r.sequence)), Kind: r.kind, At: c.stamp()}
+	err := r.err
 	if err == nil {
-		err = c.carryOut(m, accepted)
+		err = c.carryOut(r.message, accepted)
 	}
 	if err != nil {
-		rejected := &ebbv1.Rejected{RequestId: id, Kind: kind, At: answer.At, Cause: words.Clip(err.Error(), 2000)}
-		answer.Answer = &ebbv1.Answer_Rejected{Rejected: rejected}
-		c.out.emit(wire.DrainRejected, rejected)
-	} else {
-		fit(accepted)
-		answer.Answer = &ebbv1.Answer_Accepted{Accepted: accepted}
-		c.out.emit(wire.DrainAccepted, accepted)
+		c.reject(&ebbv1.Rejected{RequestId: accepted.RequestId, Kind: r.kind, At: accepted.At, Cause: words.Clip(err.Error(), 2000)}, r.digest)
+		return
 	}
-	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: answer}})
+	fit(accepted)
+	c.accept(accepted)
 }
 
 func (c *Coordinator) carryOut(m request, answer *ebbv1.Accepted) error {

@@ -17,7 +17,8 @@ import (
 // pageBytes is where a page of status ends. In JSON it takes some three times as much.
 const pageBytes = 200 << 10
 
-// Status answers a query. The reply shares memory with the log, and is good until the next Step.
+// Status answers a query, for whose first page it has to know the request that it names: see Knows.
+// The reply shares memory with the log, and is good until the next Step.
 func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
 	c.Now, c.memo = now, memo{}
 	drains, err := c.queried(q)
@@ -25,15 +26,15 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
 	reply := &ebbv1.StatusReply{MirrorProblem: c.View.Problem(now), BridgeLacks: c.View.Head.GetLacks(), AnsweredThrough: c.out.head.RequestCursor}
-	if answer := c.Log.Answer(q.RequestId); q.Page == "" && answer.GetAccepted() != nil {
+	if answer := c.accepted(q.RequestId); q.Page == "" && answer != nil {
 		// Otherwise its nodes are the drains of the reply.
-		accepted := proto.CloneOf(answer.GetAccepted())
+		accepted := proto.CloneOf(answer)
 		if !q.AnswerOnly {
 			accepted.Nodes = nil
 		}
 		reply.Answer = &ebbv1.StatusReply_Accepted{Accepted: accepted}
-	} else if q.Page == "" && answer != nil {
-		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: answer.GetRejected()}
+	} else if rejection := c.Log.Rejections.Of(q.RequestId); q.Page == "" && rejection != nil {
+		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: rejection.Rejected}
 	}
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
 		reply.Restoring, reply.Notes = c.restoring(q.Node), c.notes()

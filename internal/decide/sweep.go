@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -51,6 +50,7 @@ func (c *Coordinator) sweep() {
 			c.announceBlockers(d)
 		}
 	}
+	c.retireRequests()
 	if c.Now.Sub(c.expiredAt) >= expireInterval {
 		c.expiredAt = c.Now
 		c.expire()
@@ -80,28 +80,39 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	c.out.checkpoint()
 }
 
+// retireRequests takes the requests that are over out of the state.
+func (c *Coordinator) retireRequests() {
+	inUse := cluster.IDs{}
+	maps.Copy(inUse, c.holding)
+	for d := range c.Log.OpenDrains() {
+		inUse.Add(schedulesOf(d)...)
+	}
+	for _, id := range c.Log.ScheduleIDs() {
+		if !inUse.Has(id) && c.Log.Policy.TriggerOf(id) == nil {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+	for _, id := range c.Log.AnswerIDs() {
+		if !inUse.Has(drain.ScheduleOf(id)) {
+			c.archive(c.Log.Answer(id).Accepted)
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+}
+
 func (c *Coordinator) expire() {
 	cutoff := c.Now.Add(-wire.Retention)
-	inUse := cluster.IDs{}
 	for _, d := range c.Log.Drains() {
-		if drain.Open(d) {
-			inUse.Add(schedulesOf(d)...)
-		}
 		if !drain.Open(d) && c.Log.Hold(d.Node.Id) == nil && d.Ending.EndedAt.AsTime().Before(cutoff) {
 			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
 			c.out.checkpoint()
 		}
 	}
-	for _, id := range c.Log.ScheduleIDs() {
-		if !inUse.Has(id) && !c.holding.Has(id) && c.Log.Policy.TriggerOf(id) == nil {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	byID := func(a, b *ebbv1.Answer) int { return cmp.Compare(a.RequestId, b.RequestId) }
-	for _, answer := range slices.SortedFunc(c.Log.Answers(), byID) {
-		if answer.At.AsTime().Before(cutoff) && !inUse.Has(drain.ScheduleOf(answer.RequestId)) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: answer.RequestId}}, Removed: true})
+	for _, r := range c.Log.Rejections.All() {
+		if r.Rejected.At.AsTime().Before(cutoff) {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: r.Number}}, Removed: true})
 			c.out.checkpoint()
 		}
 	}

@@ -49,12 +49,9 @@ func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
 			queue := c.queues[s.Id]
 			d.Position, c.queues[s.Id] = 0, slices.Insert(queue[:len(queue)-1], 0, node.Id)
 		}
-		accepted := &ebbv1.Accepted{
+		c.accept(&ebbv1.Accepted{
 			RequestId: ref.Id, Kind: ebbv1.RequestKind_REQUEST_KIND_DRAIN, At: c.stamp(), Total: 1, Nodes: []*ebbv1.AcceptedNode{{Node: d.Node, DrainId: d.Id}},
-		}
-		c.out.emit(wire.DrainAccepted, accepted)
-		answer := &ebbv1.Answer{RequestId: ref.Id, At: accepted.At, Answer: &ebbv1.Answer_Accepted{Accepted: accepted}}
-		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: answer}})
+		})
 	}
 	c.saveAlarm(alarm, false)
 	c.out.emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: drain.NodeRef(node), At: c.stamp(), Trigger: t.Name, DrainId: alarm.DrainId})

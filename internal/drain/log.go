@@ -22,6 +22,8 @@ type Log struct {
 	holds   map[string]*ebbv1.Hold
 	moves   map[string]*ebbv1.Move
 	answers map[string]*ebbv1.Answer
+	// Rejections is the latest of them.
+	Rejections Rejections
 
 	// Fleet and Policy are never nil.
 	Fleet     *ebbv1.Fleet
@@ -70,6 +72,8 @@ func (l *Log) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 		put(l.moves, record.Move.AllocId, record.Move, !r.Removed)
 	case *ebbv1.LogRecord_Answer:
 		put(l.answers, record.Answer.RequestId, record.Answer, !r.Removed)
+	case *ebbv1.LogRecord_Rejection:
+		l.Rejections.put(record.Rejection, !r.Removed)
 	case *ebbv1.LogRecord_Schedule:
 		put(l.schedules, record.Schedule.Id, record.Schedule, !r.Removed)
 	case *ebbv1.LogRecord_Alarm:
@@ -103,7 +107,7 @@ func (l *Log) Move(allocID string) *ebbv1.Move { return l.moves[allocID] }
 // InFlight reports whether an alloc has a move in flight.
 func (l *Log) InFlight(allocID string) bool { return l.moves[allocID] != nil }
 
-// Answer is what a request was told, or nil.
+// Answer is what a request was told, if it was accepted and its drains go on; or nil.
 func (l *Log) Answer(requestID string) *ebbv1.Answer { return l.answers[requestID] }
 
 // Schedule is nil for an id that has none.
@@ -127,10 +131,8 @@ func (l *Log) StartedNodes() []string { return slices.Sorted(maps.Keys(l.started
 // OpenPhases counts the drains that have not ended, by phase.
 func (l *Log) OpenPhases() map[ebbv1.Phase]int {
 	counts := map[ebbv1.Phase]int{}
-	for _, d := range l.drains {
-		if Open(d) {
-			counts[d.Phase]++
-		}
+	for d := range l.OpenDrains() {
+		counts[d.Phase]++
 	}
 	return counts
 }
@@ -148,5 +150,16 @@ func (l *Log) Moves() []*ebbv1.Move {
 	return slices.SortedFunc(maps.Values(l.moves), func(a, b *ebbv1.Move) int { return cmp.Compare(a.Serial, b.Serial) })
 }
 
-// Answers yields every answer, in no order.
-func (l *Log) Answers() iter.Seq[*ebbv1.Answer] { return maps.Values(l.answers) }
+// AnswerIDs is the id of each request that has an Answer, in order.
+func (l *Log) AnswerIDs() []string { return slices.Sorted(maps.Keys(l.answers)) }
+
+// OpenDrains yields the drains that have not ended, in no order.
+func (l *Log) OpenDrains() iter.Seq[*ebbv1.Drain] {
+	return func(yield func(*ebbv1.Drain) bool) {
+		for _, d := range l.drains {
+			if Open(d) && !yield(d) {
+				return
+			}
+		}
+	}
+}

@@ -49,6 +49,7 @@ type rig struct {
 	epoch    uint64
 	requests []decide.Request
 	events   []decide.Event
+	archive  map[string]archived
 
 	// stride is how far the clock moves at a time. Stories that last for hours take longer steps.
 	stride time.Duration
@@ -65,6 +66,11 @@ type rig struct {
 
 type lateReport struct {
 	cluster.Report
+	at time.Time
+}
+
+type archived struct {
+	*ebbv1.Accepted
 	at time.Time
 }
 
@@ -107,6 +113,7 @@ func newRig(t *testing.T, nodes ...string) *rig {
 	t.Helper()
 	t.Parallel()
 	r := &rig{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watch.Watcher{}, commitsLeft: -1, stride: tick}
+	r.archive = map[string]archived{}
 	r.began, r.Cluster = r.now, sim.New(func() time.Time { return r.now })
 	r.witness = newWitness(r)
 	r.AddNodes(nodes...)
@@ -289,6 +296,7 @@ func (r *rig) runCoordinator() {
 	if r.coordinator == nil {
 		return
 	}
+	r.recall(r.coordinator.Wanted()...)
 	for _, commit := range r.coordinator.Step(r.now) {
 		if r.commitsLeft == 0 {
 			r.crash(coordinator)
@@ -299,8 +307,21 @@ func (r *rig) runCoordinator() {
 	}
 }
 
+// recall serves the coordinator from the archive, whose answers expire as they do in JetStream.
+func (r *rig) recall(ids ...string) {
+	for _, id := range ids {
+		if r.now.Sub(r.archive[id].at) >= wire.Retention {
+			delete(r.archive, id)
+		}
+		r.coordinator.Recall(id, r.archive[id].Accepted)
+	}
+}
+
 func (r *rig) commitLog(c decide.Commit) {
-	checkLimits(r.T, c.Records, c.Events)
+	checkLimits(r.T, c.Records, c.Events, c.Archived...)
+	for _, accepted := range c.Archived {
+		r.archive[accepted.RequestId] = archived{proto.CloneOf(accepted), r.now}
+	}
 	c.Head.Lease = &ebbv1.Lease{Epoch: r.epoch}
 	records := r.log.commit(c.Records, &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}, wire.LogSubject)
 	u := drain.Update{Sequence: r.log.sequence, Records: records}
@@ -317,9 +338,9 @@ func (r *rig) commitLog(c decide.Commit) {
 }
 
 // checkLimits fails a commit that JetStream would refuse.
-func checkLimits[R proto.Message](t *testing.T, records []R, events []decide.Event) {
+func checkLimits[R proto.Message](t *testing.T, records []R, events []decide.Event, archived ...*ebbv1.Accepted) {
 	t.Helper()
-	if n := len(records) + len(events) + 1; n > 1000 {
+	if n := len(records) + len(events) + len(archived) + 1; n > 1000 {
 		t.Fatalf("a commit has %d messages", n)
 	}
 	size := 0

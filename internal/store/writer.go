@@ -13,8 +13,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// tombstoneLife is far longer than a reader can be away without starting afresh.
-const tombstoneLife = 10 * time.Minute
+const (
+	// tombstoneLife is far longer than a reader can be away without starting afresh.
+	tombstoneLife = 10 * time.Minute
+	// Each request leaves tombstones of its own, which a process that starts has to read. They can be
+	// brief: one that misses them keeps records that nothing refers to, and removes them when it leads.
+	requestTombstoneLife = time.Minute
+)
 
 // Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
 // is the takeover. Once one has failed it is of no further use, since it cannot know what was stored.
@@ -86,7 +91,14 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
-		b.add(wire.LogSubject(r), r, tombstone(r.Removed))
+		ttl := tombstone(r.Removed)
+		if r.GetAnswer() != nil || r.GetSchedule() != nil {
+			ttl = min(ttl, requestTombstoneLife)
+		}
+		b.add(wire.LogSubject(r), r, ttl)
+	}
+	for _, accepted := range c.Archived {
+		b.add(wire.AnswerSubject(accepted.RequestId), accepted, wire.Retention)
 	}
 	for _, e := range c.Events {
 		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, wire.Retention)

@@ -28,6 +28,11 @@ const (
 const (
 	// Retention is how long events, request ids and ended drains are kept.
 	Retention = 7 * 24 * time.Hour
+	// MaxRejections is how many rejections the log keeps. Junk costs nothing to send, so time alone is no bound.
+	MaxRejections = 10_000
+	// maxCopies is how many events of each subject a copy keeps. NATS cannot limit the rejections
+	// alone, so it is also enough for a week in which 10,000 nodes are drained every day.
+	maxCopies = 100_000
 	// MaxIDBytes is the longest that the id of a request may be.
 	MaxIDBytes = 256
 	// MaxPayload is the most that ebb puts in a message: NATS's default limit, less room for headers.
@@ -39,13 +44,13 @@ func streamConfigs() []jetstream.StreamConfig {
 	watcher := func(name Stream, subjects ...string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{Name: string(name), Subjects: subjects, MaxAge: time.Minute, MaxBytes: 64 << 20}
 	}
-	// No age or size limit: it would drop live state. Events and tombstones have their own TTL.
+	// No age or size limit: it would drop live state. Events, answers and tombstones have their own TTL.
 	state := func(name Stream, subjects ...string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{
 			Name: string(name), Subjects: subjects, MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true,
 		}
 	}
-	log := state(Log, statePrefix+">", eventPrefix+">")
+	log := state(Log, statePrefix+">", eventPrefix+">", answerPrefix+">")
 	log.RePublish = &jetstream.RePublish{Source: storedEvents, Destination: publicEvents}
 	return []jetstream.StreamConfig{
 		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
@@ -64,7 +69,7 @@ func streamConfigs() []jetstream.StreamConfig {
 // eventsConfig has no subjects of its own, so nobody can write to it.
 func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name: string(Events), MaxAge: Retention, DenyDelete: true, DenyPurge: true,
+		Name: string(Events), MaxAge: Retention, MaxMsgsPerSubject: maxCopies, DenyDelete: true, DenyPurge: true,
 		Sources: []*jetstream.StreamSource{{
 			Name: string(Log), External: logAt,
 			SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: storedEvents, Destination: publicEvents}},

@@ -33,6 +33,7 @@ const (
 // The prefixes of the subjects in the mirror and the log.
 const (
 	mirrorPrefix = "ebb.mirror."
+	answerPrefix = "ebb.log.answer."
 	statePrefix  = "ebb.log.state."
 	eventPrefix  = "ebb.log.event."
 )
@@ -74,6 +75,8 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return statePrefix + "move." + token(r.Move.AllocId)
 	case *ebbv1.LogRecord_Answer:
 		return statePrefix + "answer." + token(r.Answer.RequestId)
+	case *ebbv1.LogRecord_Rejection:
+		return statePrefix + "rejection." + strconv.FormatUint(RejectionSlot(r.Rejection.Number), 10)
 	case *ebbv1.LogRecord_Schedule:
 		return statePrefix + "schedule." + token(r.Schedule.Id)
 	case *ebbv1.LogRecord_Alarm:
@@ -86,6 +89,12 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return statePrefix + "head"
 	}
 }
+
+// AnswerSubject is where the log has the Accepted of a request that is over. No process follows these.
+func AnswerSubject(requestID string) string { return answerPrefix + token(requestID) }
+
+// RejectionSlot is the place of the log's nth rejection in a ring, where each replaces an earlier one.
+func RejectionSlot(n uint64) uint64 { return n % MaxRejections }
 
 // maxToken keeps subjects far below 4096 bytes, past which NATS drops the connection.
 const maxToken = 160

@@ -29,6 +29,7 @@ const (
 // cursor. Watchers repeat whatever still matters, so their streams are read from the end.
 type inputs struct {
 	stream   jetstream.Stream // of requests
+	log      jetstream.Stream
 	requests *wire.Reader
 	watchers []*wire.Reader
 	// backlog is the last request that was waiting at the start, or 0.
@@ -47,6 +48,9 @@ func openInputs(ctx context.Context, js jetstream.JetStream, log *drain.Log) (_ 
 	}()
 	if in.stream, err = js.Stream(ctx, string(wire.Requests)); err != nil {
 		return nil, fmt.Errorf("look up %s: %w", wire.Requests, err)
+	}
+	if in.log, err = js.Stream(ctx, string(wire.Log)); err != nil {
+		return nil, fmt.Errorf("look up %s: %w", wire.Log, err)
 	}
 	info := in.stream.CachedInfo()
 	cursor := decide.RequestCursor(log, info.Created)

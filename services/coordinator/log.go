@@ -1,6 +1,8 @@
 package coordinator
 
 import (
+	"time"
+
 	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/decide"
@@ -8,13 +10,19 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// newRejectionSampler keeps junk from filling a disk with log lines. The metrics count every rejection.
+func newRejectionSampler() zerolog.Sampler {
+	return &zerolog.BurstSampler{Burst: 20, Period: time.Minute}
+}
+
 // logEvent logs an event that has been stored. The message is its subject.
-func logEvent(log zerolog.Logger, event decide.Event) {
+func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event decide.Event) {
 	var line *zerolog.Event
 	switch m := event.Message.(type) {
 	case *ebbv1.Accepted:
 		line = log.Info().Str("request", m.RequestId).Str("kind", words.Enum(m.Kind)).Uint32("nodes", m.Total)
 	case *ebbv1.Rejected:
+		log = log.Sample(rejections)
 		line = log.Info().Str("request", m.RequestId).Str("kind", words.Enum(m.Kind)).Str("cause", m.Cause)
 	case *ebbv1.DrainStarted:
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name)

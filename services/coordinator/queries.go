@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -13,32 +14,39 @@ import (
 )
 
 // answer replies to a query, unless another coordinator may know better by now.
-func (t *term) answer(msg *nats.Msg) {
-	if !t.writer.Sure(time.Now()) {
-		return
-	}
-	t.catchUp()
+func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
 	body := wire.BodyOf(msg.Header, msg.Data)
-	data, err := body.Encode(t.reply(msg.Subject, body))
+	reply, err := t.reply(ctx, msg.Subject, body)
+	if err != nil || !t.writer.Sure(time.Now()) {
+		return err
+	}
+	data, err := body.Encode(reply)
 	if err == nil {
 		err = msg.Respond(data)
 	}
 	if err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
 		t.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("could not answer a query")
 	}
+	return nil
 }
 
-func (t *term) reply(subject string, body wire.Body) proto.Message {
+func (t *term) reply(ctx context.Context, subject string, body wire.Body) (proto.Message, error) {
+	t.catchUp()
 	if subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
-		if err := body.Decode(query); err != nil {
-			return &ebbv1.CheckReply{Safe: new(false), Reason: err.Error()}
+		if problem := body.Decode(query); problem != nil {
+			return &ebbv1.CheckReply{Safe: new(false), Reason: problem.Error()}, nil //nolint:nilerr // It is the sender's error.
 		}
-		return drain.World{View: t.core.View, Log: t.core.Log, Now: t.Now()}.Check(query)
+		return drain.World{View: t.core.View, Log: t.core.Log, Now: t.Now()}.Check(query), nil
 	}
 	query := &ebbv1.StatusQuery{}
-	if err := body.Decode(query); err != nil {
-		return &ebbv1.StatusReply{Error: err.Error()}
+	if problem := body.Decode(query); problem != nil {
+		return &ebbv1.StatusReply{Error: problem.Error()}, nil //nolint:nilerr // Likewise.
 	}
-	return t.core.Status(query, t.Now())
+	if id := query.RequestId; id != "" && query.Page == "" && !t.core.Knows(id) {
+		if err := t.recall(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return t.core.Status(query, t.Now()), nil
 }

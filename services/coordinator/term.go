@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/decide"
@@ -29,6 +30,8 @@ type term struct {
 	core   *decide.Coordinator
 	writer *store.Writer
 	inputs *inputs
+	// rejections picks those that are logged.
+	rejections zerolog.Sampler
 }
 
 func (t *term) reportReadiness() {
@@ -59,6 +62,7 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
 
 func (t *term) lead(ctx context.Context) error {
 	defer t.inputs.close()
+	t.rejections = newRejectionSampler()
 	if err := t.store(ctx, t.core.Shift(t.writer.Shift(), t.Now())); err != nil {
 		return err
 	}
@@ -90,7 +94,9 @@ func (t *term) lead(ctx context.Context) error {
 		case r := <-reports:
 			t.core.Report(r)
 		case q := <-queries:
-			t.answer(q)
+			if err := t.answer(ctx, q); err != nil {
+				return err
+			}
 		case <-batch.C:
 			stored, err := t.step(ctx)
 			if err != nil {
@@ -126,6 +132,9 @@ func (t *term) catchUp() {
 // step decides, and reports whether that came to anything. Deciding is left until the moment
 // of the commit, so that no decision waits out the batch interval and grows old.
 func (t *term) step(ctx context.Context) (stored bool, err error) {
+	if err := t.recall(ctx, t.core.Wanted()...); err != nil {
+		return false, err
+	}
 	t.catchUp()
 	if !t.writer.Sure(time.Now()) {
 		return false, nil
@@ -140,9 +149,9 @@ func (t *term) store(ctx context.Context, commits []decide.Commit) error {
 			return err
 		}
 		t.inputs.answered.Store(commit.Head.RequestCursor)
-		t.meters.Committed(len(commit.Records) + len(commit.Events))
+		t.meters.Committed(len(commit.Records) + len(commit.Events) + len(commit.Archived))
 		for _, event := range commit.Events {
-			logEvent(t.Log, event)
+			logEvent(t.Log, t.rejections, event)
 			t.meters.Stored(event.Message)
 		}
 	}

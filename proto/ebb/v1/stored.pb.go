@@ -441,6 +441,7 @@ type LogRecord struct {
 	//	*LogRecord_Fleet
 	//	*LogRecord_Policy
 	//	*LogRecord_Alarm
+	//	*LogRecord_Rejection
 	Record isLogRecord_Record `protobuf_oneof:"record"`
 	// The thing is gone, and only its key need be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -566,6 +567,15 @@ func (x *LogRecord) GetAlarm() *Alarm {
 	return nil
 }
 
+func (x *LogRecord) GetRejection() *Rejection {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Rejection); ok {
+			return x.Rejection
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -613,6 +623,10 @@ type LogRecord_Alarm struct {
 	Alarm *Alarm `protobuf:"bytes,10,opt,name=alarm,proto3,oneof"`
 }
 
+type LogRecord_Rejection struct {
+	Rejection *Rejection `protobuf:"bytes,11,opt,name=rejection,proto3,oneof"`
+}
+
 func (*LogRecord_Head) isLogRecord_Record() {}
 
 func (*LogRecord_Drain) isLogRecord_Record() {}
@@ -630,6 +644,8 @@ func (*LogRecord_Fleet) isLogRecord_Record() {}
 func (*LogRecord_Policy) isLogRecord_Record() {}
 
 func (*LogRecord_Alarm) isLogRecord_Record() {}
+
+func (*LogRecord_Rejection) isLogRecord_Record() {}
 
 // LogHead ends each commit to the log.
 type LogHead struct {
@@ -1666,18 +1682,12 @@ func (x *Alarm) GetRetryAt() *timestamppb.Timestamp {
 	return nil
 }
 
-// Answer is the log's record of a request, by which a repeat is known.
+// Answer is the log's record of an accepted request whose drains go on, by which a repeat is known.
+// When they are over it is removed, and the same commit stores the Accepted outside the state.
 type Answer struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	At        *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
-	// Of the request's bytes.
-	Digest uint64 `protobuf:"varint,3,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Types that are valid to be assigned to Answer:
-	//
-	//	*Answer_Accepted
-	//	*Answer_Rejected
-	Answer        isAnswer_Answer `protobuf_oneof:"answer"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Accepted      *Accepted              `protobuf:"bytes,2,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1719,60 +1729,75 @@ func (x *Answer) GetRequestId() string {
 	return ""
 }
 
-func (x *Answer) GetAt() *timestamppb.Timestamp {
+func (x *Answer) GetAccepted() *Accepted {
 	if x != nil {
-		return x.At
+		return x.Accepted
 	}
 	return nil
 }
 
-func (x *Answer) GetDigest() uint64 {
+// Rejection is the log's record of one of the latest requests to be rejected.
+type Rejection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts the rejections. It replaces the one whose number is 10,000 less.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Of the request's bytes, by which a repeat is told from a correction.
+	Digest        uint64    `protobuf:"varint,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	Rejected      *Rejected `protobuf:"bytes,3,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rejection) Reset() {
+	*x = Rejection{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rejection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rejection) ProtoMessage() {}
+
+func (x *Rejection) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
+func (*Rejection) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Rejection) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Rejection) GetDigest() uint64 {
 	if x != nil {
 		return x.Digest
 	}
 	return 0
 }
 
-func (x *Answer) GetAnswer() isAnswer_Answer {
+func (x *Rejection) GetRejected() *Rejected {
 	if x != nil {
-		return x.Answer
+		return x.Rejected
 	}
 	return nil
 }
-
-func (x *Answer) GetAccepted() *Accepted {
-	if x != nil {
-		if x, ok := x.Answer.(*Answer_Accepted); ok {
-			return x.Accepted
-		}
-	}
-	return nil
-}
-
-func (x *Answer) GetRejected() *Rejected {
-	if x != nil {
-		if x, ok := x.Answer.(*Answer_Rejected); ok {
-			return x.Rejected
-		}
-	}
-	return nil
-}
-
-type isAnswer_Answer interface {
-	isAnswer_Answer()
-}
-
-type Answer_Accepted struct {
-	Accepted *Accepted `protobuf:"bytes,4,opt,name=accepted,proto3,oneof"`
-}
-
-type Answer_Rejected struct {
-	Rejected *Rejected `protobuf:"bytes,5,opt,name=rejected,proto3,oneof"`
-}
-
-func (*Answer_Accepted) isAnswer_Answer() {}
-
-func (*Answer_Rejected) isAnswer_Answer() {}
 
 var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
@@ -1806,7 +1831,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\apartial\x18\x05 \x01(\bR\apartial\x12B\n" +
 	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
 	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
-	"\x05lacks\x18\b \x01(\tR\x05lacks\"\x97\x03\n" +
+	"\x05lacks\x18\b \x01(\tR\x05lacks\"\xca\x03\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -1817,7 +1842,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05fleet\x18\b \x01(\v2\r.ebb.v1.FleetH\x00R\x05fleet\x12(\n" +
 	"\x06policy\x18\t \x01(\v2\x0e.ebb.v1.PolicyH\x00R\x06policy\x12%\n" +
 	"\x05alarm\x18\n" +
-	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x12\x18\n" +
+	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x121\n" +
+	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
 	"\x06record\"\xb9\x01\n" +
 	"\aLogHead\x12#\n" +
@@ -1930,15 +1956,15 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\atrigger\x18\x02 \x01(\tR\atrigger\x12\x19\n" +
 	"\bdrain_id\x18\x03 \x01(\tR\adrainId\x12\x18\n" +
 	"\aretries\x18\x04 \x01(\rR\aretries\x125\n" +
-	"\bretry_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"\xd5\x01\n" +
+	"\bretry_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"U\n" +
 	"\x06Answer\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x01 \x01(\tR\trequestId\x12*\n" +
-	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\x04R\x06digest\x12.\n" +
-	"\baccepted\x18\x04 \x01(\v2\x10.ebb.v1.AcceptedH\x00R\baccepted\x12.\n" +
-	"\brejected\x18\x05 \x01(\v2\x10.ebb.v1.RejectedH\x00R\brejectedB\b\n" +
-	"\x06answer*k\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12,\n" +
+	"\baccepted\x18\x02 \x01(\v2\x10.ebb.v1.AcceptedR\baccepted\"i\n" +
+	"\tRejection\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*k\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
@@ -1958,7 +1984,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -1974,94 +2000,95 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Fleet)(nil),                 // 11: ebb.v1.Fleet
 	(*Alarm)(nil),                 // 12: ebb.v1.Alarm
 	(*Answer)(nil),                // 13: ebb.v1.Answer
-	nil,                           // 14: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Node)(nil),                  // 17: ebb.v1.Node
-	(*Job)(nil),                   // 18: ebb.v1.Job
-	(*Alloc)(nil),                 // 19: ebb.v1.Alloc
-	(*Result)(nil),                // 20: ebb.v1.Result
-	(*Budget)(nil),                // 21: ebb.v1.Budget
-	(OnDeadline)(0),               // 22: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 23: ebb.v1.Move
-	(*Policy)(nil),                // 24: ebb.v1.Policy
-	(*NodeRef)(nil),               // 25: ebb.v1.NodeRef
-	(Phase)(0),                    // 26: ebb.v1.Phase
-	(*RequestRef)(nil),            // 27: ebb.v1.RequestRef
-	(Stage)(0),                    // 28: ebb.v1.Stage
-	(*DrainEnded)(nil),            // 29: ebb.v1.DrainEnded
-	(GuardKind)(0),                // 30: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 31: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 32: ebb.v1.AllocRef
-	(*Step)(nil),                  // 33: ebb.v1.Step
-	(*Accepted)(nil),              // 34: ebb.v1.Accepted
-	(*Rejected)(nil),              // 35: ebb.v1.Rejected
+	(*Rejection)(nil),             // 14: ebb.v1.Rejection
+	nil,                           // 15: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*Node)(nil),                  // 18: ebb.v1.Node
+	(*Job)(nil),                   // 19: ebb.v1.Job
+	(*Alloc)(nil),                 // 20: ebb.v1.Alloc
+	(*Result)(nil),                // 21: ebb.v1.Result
+	(*Budget)(nil),                // 22: ebb.v1.Budget
+	(OnDeadline)(0),               // 23: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 24: ebb.v1.Move
+	(*Policy)(nil),                // 25: ebb.v1.Policy
+	(*NodeRef)(nil),               // 26: ebb.v1.NodeRef
+	(Phase)(0),                    // 27: ebb.v1.Phase
+	(*RequestRef)(nil),            // 28: ebb.v1.RequestRef
+	(Stage)(0),                    // 29: ebb.v1.Stage
+	(*DrainEnded)(nil),            // 30: ebb.v1.DrainEnded
+	(GuardKind)(0),                // 31: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 32: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 33: ebb.v1.AllocRef
+	(*Step)(nil),                  // 34: ebb.v1.Step
+	(*Accepted)(nil),              // 35: ebb.v1.Accepted
+	(*Rejected)(nil),              // 36: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	15, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	16, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	16, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	17, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
 	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	17, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	18, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	19, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	20, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	21, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	18, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	19, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	20, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	21, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	22, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	15, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	22, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	16, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	23, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
 	8,  // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	23, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	24, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
 	13, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
 	9,  // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
 	11, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	24, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	25, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
 	12, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	1,  // 21: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	15, // 22: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	25, // 23: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	26, // 24: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	27, // 25: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	16, // 26: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	22, // 27: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	16, // 28: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	15, // 29: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	15, // 30: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	15, // 31: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	15, // 32: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	15, // 33: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	15, // 34: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	15, // 35: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	28, // 36: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	7,  // 37: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	29, // 38: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	30, // 39: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	16, // 40: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	15, // 41: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	15, // 42: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	31, // 43: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	32, // 44: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	15, // 45: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	16, // 46: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	33, // 47: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	16, // 48: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	15, // 49: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	16, // 50: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	14, // 51: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	10, // 52: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	16, // 53: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	15, // 54: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	10, // 55: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	15, // 56: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	15, // 57: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	16, // 58: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	15, // 59: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	15, // 60: ebb.v1.Answer.at:type_name -> google.protobuf.Timestamp
-	34, // 61: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	35, // 62: ebb.v1.Answer.rejected:type_name -> ebb.v1.Rejected
-	15, // 63: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	14, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	1,  // 22: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	16, // 23: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	26, // 24: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	27, // 25: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	28, // 26: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	17, // 27: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	23, // 28: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	17, // 29: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	16, // 30: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	16, // 31: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	16, // 32: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	16, // 33: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	16, // 34: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	16, // 35: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	16, // 36: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	29, // 37: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	7,  // 38: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	30, // 39: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	31, // 40: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	17, // 41: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	16, // 42: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	16, // 43: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	32, // 44: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	33, // 45: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	16, // 46: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	17, // 47: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	34, // 48: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	17, // 49: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	16, // 50: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	17, // 51: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	15, // 52: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	10, // 53: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	17, // 54: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	16, // 55: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	10, // 56: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	16, // 57: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	16, // 58: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	17, // 59: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	16, // 60: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	35, // 61: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	36, // 62: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	16, // 63: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
 	64, // [64:64] is the sub-list for method output_type
 	64, // [64:64] is the sub-list for method input_type
 	64, // [64:64] is the sub-list for extension type_name
@@ -2097,10 +2124,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Fleet)(nil),
 		(*LogRecord_Policy)(nil),
 		(*LogRecord_Alarm)(nil),
-	}
-	file_ebb_v1_stored_proto_msgTypes[12].OneofWrappers = []any{
-		(*Answer_Accepted)(nil),
-		(*Answer_Rejected)(nil),
+		(*LogRecord_Rejection)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2108,7 +2132,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

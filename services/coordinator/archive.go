@@ -1,0 +1,53 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// parallelLookups makes a step's lookups a few round trips, without filling the queue of JetStream's API.
+const parallelLookups = 32
+
+// recall tells the core what the archive has for these request ids. It runs between
+// commits, and asks the stream's leader, so it misses nothing that has been decided.
+func (t *term) recall(ctx context.Context, ids ...string) error {
+	found := make([]*ebbv1.Accepted, len(ids))
+	// Like a commit, it is not cut short when ctx ends, so that the term can still resign.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wire.RequestTimeout)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(parallelLookups)
+	for i, id := range ids {
+		group.Go(func() (err error) {
+			found[i], err = archived(ctx, t.inputs.log, id)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("look up an answer in %s: %w", wire.Log, err)
+	}
+	for i, id := range ids {
+		t.core.Recall(id, found[i])
+	}
+	return nil
+}
+
+// archived is nil if the log has no answer for the id.
+func archived(ctx context.Context, log jetstream.Stream, id string) (accepted *ebbv1.Accepted, err error) {
+	msg, err := log.GetLastMsgForSubject(ctx, wire.AnswerSubject(id))
+	if err == nil {
+		accepted = &ebbv1.Accepted{}
+		err = proto.Unmarshal(msg.Data, accepted)
+	} else if errors.Is(err, jetstream.ErrMsgNotFound) {
+		err = nil
+	}
+	return accepted, err
+}
