@@ -7,15 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 const (
-	sweepInterval  = time.Second
-	expireInterval = time.Hour
+	sweepInterval = time.Second
 	// quietWait is how long a drain may stand still before drain.blocked says why,
 	// unless it is plain sooner that waiting will not help.
 	quietWait = 5 * time.Second
@@ -78,42 +75,4 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	c.saveDrain(d)
 	c.out.emit(wire.DrainBlocked, &ebbv1.DrainBlocked{DrainId: d.Id, Node: d.Node, At: c.stamp(), Blockers: blockers})
 	c.out.checkpoint()
-}
-
-// retireRequests takes the requests that are over out of the state.
-func (c *Coordinator) retireRequests() {
-	inUse := cluster.IDs{}
-	maps.Copy(inUse, c.holding)
-	for d := range c.Log.OpenDrains() {
-		inUse.Add(schedulesOf(d)...)
-	}
-	for _, id := range c.Log.ScheduleIDs() {
-		if !inUse.Has(id) && c.Log.Policy.TriggerOf(id) == nil {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	for _, id := range c.Log.AnswerIDs() {
-		if !inUse.Has(drain.ScheduleOf(id)) {
-			c.archive(c.Log.Answer(id).Accepted)
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-}
-
-func (c *Coordinator) expire() {
-	cutoff := c.Now.Add(-wire.Retention)
-	for _, d := range c.Log.Drains() {
-		if !drain.Open(d) && c.Log.Hold(d.Node.Id) == nil && d.Ending.EndedAt.AsTime().Before(cutoff) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	for _, r := range c.Log.Rejections.All() {
-		if r.Rejected.At.AsTime().Before(cutoff) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: r.Number}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
 }

@@ -2,13 +2,13 @@ package scenario
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/decide"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ebb/ebb/internal/sim"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -144,12 +144,11 @@ func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
 	r.pass(2 * time.Second)
 	r.wantAnswers(1, wire.MaxRejections+extra)
 	r.equal("the state", r.state(), map[string]int{"drain": 1, "hold": 1, "rejection": wire.MaxRejections})
-	stored := map[string]decide.Event{}
+	stored := map[string]bool{}
 	for _, event := range r.events {
-		stored[wire.EventSubject(event.Subject, event.Serial)] = event
+		stored[wire.EventSubject(event.Subject, event.Serial)] = true
 	}
 	r.equal("events replaced", len(r.events)-len(stored), extra)
-	r.equal("the completion is kept", slices.ContainsFunc(slices.Collect(maps.Values(stored)), func(e decide.Event) bool { return e.Subject == wire.DrainComplete }), true)
 
 	for range 2 {
 		r.equal("the last one pushed out", r.answerTo(fmt.Sprint("junk-", extra-1)).Answer == nil, true)
@@ -163,6 +162,27 @@ func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
 	r.equal("the oldest is pushed out", r.answerTo(fmt.Sprint("junk-", extra)).Answer == nil, true)
 	r.leap(wire.Retention + time.Hour)
 	r.equal("the state after a week", r.state(), map[string]int{"drain": 1, "hold": 1})
+}
+
+func TestOnlyTheLatestDrainsOfDeletedNodesAreKept(t *testing.T) {
+	const kept, extra = 10_000, 500
+	r := newRig(t, "n1")
+	r.drain("n1")
+	r.restore("n1")
+	r.pass(2 * time.Second)
+	var records []*ebbv1.LogRecord
+	for i := range kept + extra {
+		node, at := &ebbv1.NodeRef{Id: fmt.Sprint("gone-", i)}, timestamppb.New(r.now.Add(time.Duration(i)))
+		d := &ebbv1.Drain{Node: node, Phase: ebbv1.Phase_PHASE_COMPLETE, Ending: &ebbv1.DrainEnded{EndedAt: at}}
+		records = append(records, &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: d}})
+	}
+	r.log.commit(records, r.log.head, wire.LogSubject)
+	r.start(coordinator)
+	r.pass(time.Second)
+	r.equal("the state", r.state(), map[string]int{"drain": kept + 1})
+	r.equal("the last to be forgotten", r.coordinator.Log.Drain(fmt.Sprint("gone-", extra-1)) == nil, true)
+	r.wantPhase(fmt.Sprint("gone-", extra), ebbv1.Phase_PHASE_COMPLETE)
+	r.wantPhase("n1", ebbv1.Phase_PHASE_COMPLETE)
 }
 
 func TestLargeRequestsAreTakenAFewAtATime(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 const (
 	// tombstoneLife is far longer than a reader can be away without starting afresh.
 	tombstoneLife = 10 * time.Minute
-	// Each request leaves tombstones of its own, which a process that starts has to read. They can be
-	// brief: one that misses them keeps records that nothing refers to, and removes them when it leads.
-	requestTombstoneLife = time.Minute
+	// Each request and each call leaves tombstones of its own, which a process that starts has to read. Those can
+	// be brief: a reader that misses one keeps a record that nothing refers to, and removes it when it leads.
+	briefTombstoneLife = time.Minute
 )
 
 // Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
@@ -91,11 +91,7 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
-		ttl := tombstone(r.Removed)
-		if r.GetAnswer() != nil || r.GetSchedule() != nil {
-			ttl = min(ttl, requestTombstoneLife)
-		}
-		b.add(wire.LogSubject(r), r, ttl)
+		b.add(wire.LogSubject(r), r, tombstone(r.Removed, r.GetAnswer() != nil || r.GetSchedule() != nil))
 	}
 	for _, accepted := range c.Archived {
 		b.add(wire.AnswerSubject(accepted.RequestId), accepted, wire.Retention)
@@ -113,7 +109,7 @@ func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
 func (w *Writer) Mirror(c relay.Commit, now time.Time) Batch {
 	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
-		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed))
+		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed, r.GetResult() != nil))
 	}
 	c.Head.Lease = b.lease
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
@@ -129,9 +125,13 @@ func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 }
 
 // tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.
-func tombstone(removed bool) time.Duration {
-	if removed {
+func tombstone(removed, brief bool) time.Duration {
+	switch {
+	case !removed:
+		return 0
+	case brief:
+		return briefTombstoneLife
+	default:
 		return tombstoneLife
 	}
-	return 0
 }
