@@ -1,0 +1,145 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// crowd is a requester that sends as fast as NATS stores, and counts the events that it hears.
+type crowd struct {
+	*site
+	js                  jetstream.JetStream
+	junkSent            int
+	rejected, completed atomic.Int64
+}
+
+// newCrowd stops the site from keeping the events on these subjects, of which there will be many.
+func newCrowd(s *site, unheard ...bus.Subject) *crowd {
+	c := &crowd{site: s}
+	for _, subject := range unheard {
+		lab.Check(s, s.heard[subject].Unsubscribe())
+	}
+	for subject, count := range map[bus.Subject]*atomic.Int64{bus.DrainRejected: &c.rejected, bus.DrainComplete: &c.completed} {
+		_, err := s.nc.Subscribe(string(subject), func(*nats.Msg) { count.Add(1) })
+		lab.Check(s, err)
+	}
+	var err error
+	c.js, err = jetstream.New(s.nc)
+	lab.Check(s, err)
+	return c
+}
+
+// request returns once n drain requests are stored.
+func (c *crowd) request(n int, body func(i int) string) {
+	c.Helper()
+	const window = 500
+	for first := 0; first < n; first += window {
+		var acks []jetstream.PubAckFuture
+		for i := first; i < min(first+window, n); i++ {
+			ack, err := c.js.PublishAsync(wire.DrainRequest, []byte(body(i)))
+			lab.Check(c, err)
+			acks = append(acks, ack)
+		}
+		lab.Await(c, "requests to be stored", func() bool { return c.js.PublishAsyncPending() == 0 })
+		for _, ack := range acks {
+			select {
+			case <-ack.Ok():
+			case err := <-ack.Err():
+				c.Fatal(err)
+			}
+		}
+	}
+}
+
+// junk stores n requests, no two alike: noise, JSON with an unknown field, and requests for unknown nodes.
+func (c *crowd) junk(n int) {
+	c.Helper()
+	kinds := []string{"\xff noise %d", `{"id":"junk-%d","nods":["node-1"]}`, `{"id":"junk-%d","nodes":["nowhere"]}`}
+	c.request(n, func(i int) string { return fmt.Sprintf(kinds[i%len(kinds)], c.junkSent+i) })
+	c.junkSent += n
+}
+
+func (c *crowd) awaitRejections() {
+	c.Helper()
+	lab.Await(c, "an answer to all the junk", func() bool { return c.rejected.Load() >= int64(c.junkSent) })
+	equal(c, "rejections", c.rejected.Load(), int64(c.junkSent))
+}
+
+// stored counts the messages of a stream of ebb's own account on the subjects that match a filter.
+func (s *site) stored(name wire.Stream, filter string) (messages int) {
+	s.Helper()
+	nc := s.Connect(s.As("ebb"))
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	lab.Check(s, err)
+	reader, err := wire.Read(s.Context(), js, name, 0, filter)
+	lab.Check(s, err)
+	defer reader.Close()
+	return int(reader.Backlog)
+}
+
+func (s *site) stop(service string) {
+	s.Helper()
+	s.services[service].Signal(syscall.SIGTERM).Exits(0)
+}
+
+func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
+	t.Parallel()
+	// With no nodewatcher, the drain stands still. This coordinator needs over 40 steps for the junk.
+	s := newSite(t, simBridge, "coordinator --batch-interval 1s").ready()
+	c := newCrowd(s, bus.DrainRejected)
+	s.ebb("drain node-1 --deadline 1s --on-deadline fail --detach").Exits(0)
+	c.junk(wire.MaxRejections + 500)
+	s.start("deadline")
+	equal(t, "the reason", s.ending(bus.DrainFailed).Reason, ebbv1.EndReason_END_REASON_DEADLINE)
+	slow := s.services["coordinator"]
+	s.stop("coordinator")
+	s.start("coordinator")
+	c.awaitRejections()
+
+	b, err := bus.Open(t.Context(), s.Connect(s.As("ebb")))
+	lab.Check(t, err)
+	var last bus.Subject
+	for event, err := range b.History(t.Context(), 0, bus.DrainFailed, bus.DrainRejected) {
+		lab.Check(t, err)
+		last = event.Subject
+	}
+	equal(t, "what came last, of the ending and the junk that was stored before it", last, bus.DrainRejected)
+
+	equal(t, "rejections among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainRejected)), wire.MaxRejections)
+	equal(t, "endings among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainFailed)), 1)
+	if n := s.stored(wire.Log, "ebb.log.>"); n > 2*wire.MaxRejections+20 {
+		t.Errorf("the log has %d messages, which is more than its two rings and one drain", n)
+	}
+	if n := strings.Count(slow.Stderr()+s.services["coordinator"].Stderr(), wire.DrainRejected); n == 0 || n > 200 {
+		t.Errorf("%d rejections were logged, want a few", n)
+	}
+}
+
+func TestASuccessorKnowsAnIDThatHasLeftTheState(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge+" --sim-allocs-per-node 0")...).ready()
+	s.ebb("drain node-1 --id a").Exits(0)
+	s.hear(bus.DrainAccepted, &ebbv1.Accepted{})
+	lab.Await(t, "the answer to be archived", func() bool { return s.stored(wire.Log, wire.AnswerSubject("a")) == 1 })
+	s.stop("coordinator")
+	s.start("coordinator")
+
+	s.ebb("drain node-2 --id a").Exits(2).Says("an earlier request has had the id a")
+	newCrowd(s).request(2, func(i int) string { return fmt.Sprintf(`{"id":"%c","nodes":["node-2"]}`, 'a'+i) })
+	next := &ebbv1.Accepted{}
+	s.hear(bus.DrainAccepted, next)
+	equal(t, "the next to be accepted", next.RequestId, "b")
+	s.ebb("cancel --request a").Exits(0)
+}

@@ -1,0 +1,194 @@
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/pkg/bus"
+	"github.com/ebb/ebb/pkg/client"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// These print tables as they go, since a benchmark's own log is cut short.
+
+const mebibyte = 1 << 20
+
+// BenchmarkFlood sends 100,000 junk requests three times over, while a deadline falls every half second.
+// Lateness is from the deadline until a subscriber hears drain.failed.
+func BenchmarkFlood(b *testing.B) {
+	const flood, drains = 100_000, 60
+	for b.Loop() {
+		// With no nodewatcher, each drain stands still until its deadline.
+		s := newSite(b, "jobwatcher", "deadline", "coordinator", fmt.Sprint("bridge --cluster sim --sim-nodes ", 4*drains)).ready()
+		c := newCrowd(s, bus.DrainAccepted, bus.DrainRejected, bus.DrainFailed)
+		for round, junk := range []int{0, flood, flood, flood} {
+			var mu sync.Mutex
+			var late []time.Duration
+			ended, goal := 0, int64(c.junkSent+junk)
+			endings, err := s.nc.Subscribe(wire.DrainFailed, func(msg *nats.Msg) {
+				mu.Lock()
+				defer mu.Unlock()
+				ending := &ebbv1.DrainEnded{}
+				if err := proto.Unmarshal(msg.Data, ending); err != nil || ending.Reason != ebbv1.EndReason_END_REASON_DEADLINE {
+					b.Errorf("a drain ended with %v (%v)", ending, err)
+					return
+				}
+				allowed, _ := time.ParseDuration(ending.Requests[0].Message)
+				if ended++; junk == 0 || c.rejected.Load() < goal {
+					late = append(late, time.Since(ending.StartedAt.AsTime().Add(allowed)))
+				}
+			})
+			lab.Check(b, err)
+			c.request(drains, func(i int) string {
+				allowed := time.Second + time.Duration(i)*time.Second/2
+				return fmt.Sprintf(`{"nodes":["node-%d"],"deadline":"%s","message":"%[2]s","on_deadline":"fail"}`, round*drains+i+1, allowed)
+			})
+			start := time.Now()
+			c.junk(junk)
+			c.awaitRejections()
+			took := time.Since(start)
+			lab.Await(b, "every deadline", func() bool {
+				mu.Lock()
+				defer mu.Unlock()
+				return ended == drains
+			})
+			lab.Check(b, endings.Unsubscribe())
+			if slices.Sort(late); len(late) == 0 {
+				b.Fatal("no deadline was acted on during the flood")
+			}
+			fmt.Printf("after %d junk requests, the last %d in %.0fs: %d deadlines late by %s median, %s at worst\n",
+				c.junkSent, junk, took.Seconds(), len(late), late[len(late)/2].Round(time.Millisecond), late[len(late)-1].Round(time.Millisecond))
+			s.printFootprint()
+		}
+	}
+}
+
+// BenchmarkLongLife runs 100,000 drains, each with a request of its own, through processes that are never restarted.
+// One half of the cluster is drained and restored, and then the other, so each drain moves two allocs.
+// Run it with -timeout 0.
+func BenchmarkLongLife(b *testing.B) {
+	const half = 250
+	for b.Loop() {
+		fleet := fmt.Sprintf("bridge --cluster sim --sim-nodes %d --sim-allocs-per-node 1 --sim-start-delay 0 --api-rate 1e6", 2*half)
+		s := newSite(b, append(watchersAndCoordinator, fleet)...).ready()
+		c := newCrowd(s, bus.DrainAccepted, bus.DrainComplete, bus.DrainRevoked)
+		operator, err := client.New(b.Context(), s.Connect(s.As("operator")))
+		lab.Check(b, err)
+		start, done := time.Now(), 0
+		for _, goal := range []int{10_000, 50_000, 100_000} {
+			for ; done < goal; done += half {
+				var nodes []string
+				for i := range half {
+					nodes = append(nodes, fmt.Sprint("node-", (done+i)%(2*half)+1))
+				}
+				c.request(half, func(i int) string { return fmt.Sprintf(`{"id":"request-%d","nodes":[%q]}`, done+i, nodes[i]) })
+				lab.Await(b, "the drains to complete", func() bool { return c.completed.Load() == int64(done+half) })
+				_, err := operator.Restore(b.Context(), &ebbv1.RestoreRequest{Nodes: nodes})
+				lab.Check(b, err)
+			}
+			fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
+			s.printFootprint()
+			s.printStartUp()
+		}
+	}
+}
+
+func (s *site) metric(service, name string) float64 {
+	s.Helper()
+	_, page := s.services[service].Get("/metrics")
+	found := regexp.MustCompile(`\n` + name + ` (.+)`).FindStringSubmatch(page)
+	if found == nil {
+		s.Fatalf("%s has no metric %s", service, name)
+	}
+	value, err := strconv.ParseFloat(found[1], 64)
+	lab.Check(s, err)
+	return value
+}
+
+func (s *site) printFootprint() {
+	s.Helper()
+	for _, name := range slices.Sorted(maps.Keys(s.services)) {
+		// Go aims its next collection at twice what the last one left.
+		fmt.Printf("  %-12s heap %6.1f MiB  resident %6.1f MiB  goroutines %3.0f  lost its session %d times\n", name,
+			s.metric(name, "go_memstats_next_gc_bytes")/2/mebibyte, s.metric(name, "process_resident_memory_bytes")/mebibyte,
+			s.metric(name, "go_goroutines"), strings.Count(s.services[name].Stderr(), "not ready"))
+	}
+	nc := s.Connect(s.As("ebb"))
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	lab.Check(s, err)
+	disk := s.diskUse()
+	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes, wire.Mirror, wire.Log, wire.Events} {
+		info, err := wire.Info(s.Context(), js, stream)
+		lab.Check(s, err)
+		fmt.Printf("  %-12s disk %6.1f MiB  messages %7d  consumers %d\n", stream, disk[string(stream)], info.State.Msgs, info.State.Consumers)
+	}
+	fmt.Printf("  %-12s disk %6.1f MiB  files %.0f  state records and tombstones %d\n", "all", disk["all"], disk["files"], s.stored(wire.Log, wire.LogState[0]))
+}
+
+// diskUse is the MiB that each stream takes in all accounts together, their sum, and the number of files.
+func (s *site) diskUse() map[string]float64 {
+	use, stream := map[string]float64{}, regexp.MustCompile(`/streams/(\w+)/`)
+	// NATS removes files meanwhile, and those count for nothing.
+	_ = filepath.Walk(s.Path("."), func(path string, info fs.FileInfo, err error) error {
+		if name := stream.FindStringSubmatch(path); err == nil && name != nil && !info.IsDir() {
+			size := float64(info.Size()) / mebibyte
+			use[name[1]], use["all"], use["files"] = use[name[1]]+size, use["all"]+size, use["files"]+1
+		}
+		return nil
+	})
+	return use
+}
+
+// printStartUp times restarts on a copy of the site's data. On the site itself, they would hide a leak.
+func (s *site) printStartUp() {
+	s.Helper()
+	twin := &site{TB: s.TB, Ebb: lab.NewEbb(s.TB), services: map[string]*lab.Service{}}
+	twin.Env = s.Env
+	lab.Await(s, "a copy of the data in which no file was removed", func() bool {
+		lab.Check(s, os.RemoveAll(twin.Path(".")))
+		return os.CopyFS(twin.Path("."), os.DirFS(s.Path("."))) == nil
+	})
+	restart := func(service string, await func(*lab.Service)) time.Duration {
+		var took []time.Duration
+		for i := range 4 {
+			if i > 0 {
+				twin.services[service].Signal(syscall.SIGTERM).Exits(0)
+			}
+			start := time.Now()
+			twin.start(service)
+			await(twin.services[service])
+			took = append(took, time.Since(start).Round(10*time.Millisecond))
+		}
+		// The first start follows what looks like a crash.
+		return slices.Sorted(slices.Values(took[1:]))[1]
+	}
+	server := restart("nats", func(p *lab.Service) { p.Ready() })
+	lead := restart("coordinator", func(p *lab.Service) { p.Says("leading") })
+	twin.stop("coordinator")
+	twin.stop("nats")
+	lab.Check(s, os.RemoveAll(twin.Path(".")))
+
+	start := time.Now()
+	standby := s.Serve(nil, "coordinator").Ready()
+	fmt.Printf("  restarted, NATS is ready in %s and a coordinator leads in %s; a standby has read the mirror too in %s\n",
+		server, lead, time.Since(start).Round(10*time.Millisecond))
+	standby.Signal(syscall.SIGTERM).Exits(0)
+}
