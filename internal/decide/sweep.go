@@ -1,22 +1,18 @@
 package decide
 
 import (
-	"cmp"
 	"fmt"
 	"hash/fnv"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 const (
-	sweepInterval  = time.Second
-	expireInterval = time.Hour
+	sweepInterval = time.Second
 	// quietWait is how long a drain may stand still before drain.blocked says why,
 	// unless it is plain sooner that waiting will not help.
 	quietWait = 5 * time.Second
@@ -51,6 +47,7 @@ func (c *Coordinator) sweep() {
 			c.announceBlockers(d)
 		}
 	}
+	c.retireRequests()
 	if c.Now.Sub(c.expiredAt) >= expireInterval {
 		c.expiredAt = c.Now
 		c.expire()
@@ -78,31 +75,4 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	c.saveDrain(d)
 	c.out.emit(wire.DrainBlocked, &ebbv1.DrainBlocked{DrainId: d.Id, Node: d.Node, At: c.stamp(), Blockers: blockers})
 	c.out.checkpoint()
-}
-
-func (c *Coordinator) expire() {
-	cutoff := c.Now.Add(-wire.Retention)
-	inUse := cluster.IDs{}
-	for _, d := range c.Log.Drains() {
-		if drain.Open(d) {
-			inUse.Add(schedulesOf(d)...)
-		}
-		if !drain.Open(d) && c.Log.Hold(d.Node.Id) == nil && d.Ending.EndedAt.AsTime().Before(cutoff) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	for _, id := range c.Log.ScheduleIDs() {
-		if !inUse.Has(id) && !c.holding.Has(id) && c.Log.Policy.TriggerOf(id) == nil {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	byID := func(a, b *ebbv1.Answer) int { return cmp.Compare(a.RequestId, b.RequestId) }
-	for _, answer := range slices.SortedFunc(c.Log.Answers(), byID) {
-		if answer.At.AsTime().Before(cutoff) && !inUse.Has(drain.ScheduleOf(answer.RequestId)) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: answer.RequestId}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
 }

@@ -13,8 +13,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// tombstoneLife is far longer than a reader can be away without starting afresh.
-const tombstoneLife = 10 * time.Minute
+const (
+	// tombstoneLife is far longer than a reader can be away without starting afresh.
+	tombstoneLife = 10 * time.Minute
+	// Each request and each call leaves tombstones of its own, which a process that starts has to read. Those can
+	// be brief: a reader that misses one keeps a record that nothing refers to, and removes it when it leads.
+	briefTombstoneLife = time.Minute
+)
 
 // Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
 // is the takeover. Once one has failed it is of no further use, since it cannot know what was stored.
@@ -96,7 +101,10 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
-		b.add(wire.LogSubject(r), r, tombstone(r.Removed))
+		b.add(wire.LogSubject(r), r, tombstone(r.Removed, r.GetAnswer() != nil || r.GetSchedule() != nil))
+	}
+	for _, accepted := range c.Archived {
+		b.add(wire.AnswerSubject(accepted.RequestId), accepted, wire.Retention)
 	}
 	for _, e := range c.Events {
 		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, wire.Retention)
@@ -111,7 +119,7 @@ func (w *Writer) Log(c decide.Commit, now time.Time) Batch {
 func (w *Writer) Mirror(c relay.Commit, now time.Time) Batch {
 	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
-		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed))
+		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed, r.GetResult() != nil))
 	}
 	c.Head.Lease = b.lease
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
@@ -127,9 +135,13 @@ func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 }
 
 // tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.
-func tombstone(removed bool) time.Duration {
-	if removed {
+func tombstone(removed, brief bool) time.Duration {
+	switch {
+	case !removed:
+		return 0
+	case brief:
+		return briefTombstoneLife
+	default:
 		return tombstoneLife
 	}
-	return 0
 }
