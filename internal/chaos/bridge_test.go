@@ -109,10 +109,11 @@ func (b *bridge) turn() {
 		return
 	}
 	b.turning = true
+	b.watch.takeAll()
 	b.fromLog.takeAll()
 	b.outcomes.takeAll()
 	b.turning = false
-	for !b.watch.waiting() && b.writer.Sure(b.now()) && !b.chance(b.weather.throttling) {
+	for b.writer.Sure(b.now()) && !b.chance(b.weather.throttling) {
 		call, ok := b.core.Next(b.wall())
 		if !ok {
 			break

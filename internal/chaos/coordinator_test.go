@@ -69,6 +69,7 @@ func (c *coordinator) takeOver() {
 	c.view.Await(c.mirror.last)
 	cursor := c.log.Head.GetRequestCursor()
 	core := decide.New(c.view, c.log, uint64(len(c.world.requests)), c.wall())
+	core.SetCommitSize(c.commitSize)
 	c.writer = c.standby.Writer(c.now(), c.wall())
 	c.commit(c.writer, c.writer.Log(core.Idle(), c.now()), c.now(), func(err error) {
 		if errors.Is(err, store.ErrDeposed) {
@@ -119,6 +120,10 @@ func (c *coordinator) prompt() {
 }
 
 func (c *coordinator) step() {
+	for _, id := range c.core.Wanted() {
+		archived, _ := c.world.log.kept[wire.AnswerSubject(id)].Body.(*ebbv1.Accepted)
+		c.core.Recall(id, archived)
+	}
 	if c.fromMirror.takeAll(); !c.writer.Sure(c.now()) {
 		return
 	}

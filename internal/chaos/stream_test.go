@@ -143,7 +143,9 @@ func (w *world) store(who string, b store.Batch, decidedAt time.Time) (head uint
 		if w.trace != nil {
 			w.note("%s stores %s", who, describe(m.Body))
 		}
-		w.checker.Event(m.Body, decidedAt)
+		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) {
+			w.checker.Event(m.Body, decidedAt)
+		}
 	}
 	return head, nil
 }

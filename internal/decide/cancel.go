@@ -1,8 +1,10 @@
 package decide
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -57,7 +59,7 @@ func (c *Coordinator) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 
 	nodes, err := c.resolve(r.Nodes)
 	if err != nil {
-		return nil, err
+		return c.openDrainsOf(r.Nodes, err)
 	}
 	for _, node := range nodes {
 		d := c.Log.Drain(node.Id)
@@ -68,6 +70,24 @@ func (c *Coordinator) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 			return nil, fmt.Errorf("the drain of %s has already ended (%s); restore puts the node back in service", node.Name, words.Enum(d.Phase))
 		}
 		drains = append(drains, d)
+	}
+	return drains, nil
+}
+
+// openDrainsOf finds drains by the log alone, since a cancel does not wait for a mirror that is lost or has yet to be read.
+// Unless each name is that of one open drain's node, it returns unresolved.
+func (c *Coordinator) openDrainsOf(names []string, unresolved error) ([]*ebbv1.Drain, error) {
+	byName := map[string][]*ebbv1.Drain{}
+	for d := range c.Log.OpenDrains() {
+		byName[d.Node.Name] = append(byName[d.Node.Name], d)
+		byName[d.Node.Id] = []*ebbv1.Drain{d}
+	}
+	var drains []*ebbv1.Drain
+	for _, name := range names {
+		if _, err := c.View.Resolve(name); len(byName[name]) != 1 || err != nil && !errors.Is(err, cluster.ErrUnknownNode) {
+			return nil, unresolved
+		}
+		drains = append(drains, byName[name][0])
 	}
 	return drains, nil
 }

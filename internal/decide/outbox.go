@@ -37,6 +37,7 @@ type Event struct {
 type outbox struct {
 	head   *ebbv1.LogHead
 	sealed []Commit
+	limit  int
 
 	records  []*ebbv1.LogRecord
 	index    map[string]int // subject: its place in records
@@ -61,8 +62,11 @@ func newOutbox(stored *ebbv1.LogHead, now time.Time) outbox {
 		// A new log must not reuse serials that an older one left results for in the mirror.
 		head.Serial = uint64(now.UnixMicro())
 	}
-	return outbox{head: head, index: map[string]int{}}
+	return outbox{head: head, limit: commitSize, index: map[string]int{}}
 }
+
+// SetCommitSize has commits sealed sooner, so that a small cluster's work spans them as a large one's does.
+func (c *Coordinator) SetCommitSize(messages int) { c.out.limit = messages }
 
 func (o *outbox) serial() uint64 {
 	o.head.Serial++
@@ -87,7 +91,7 @@ func (o *outbox) size() int { return len(o.records) + len(o.events) + len(o.arch
 
 // checkpoint says that a successor could go on from the state as it is now, so a commit may end here.
 func (o *outbox) checkpoint() {
-	if o.size() >= commitSize {
+	if o.size() >= o.limit {
 		o.seal()
 	}
 }
@@ -111,7 +115,7 @@ func (o *outbox) seal() {
 		o.records[i] = proto.CloneOf(r)
 	}
 	sealed := append(o.sealed, Commit{Records: o.records, Events: o.events, Archived: o.archived, Head: o.snapshotHead()})
-	*o = outbox{head: o.head, sealed: sealed, index: map[string]int{}}
+	*o = outbox{head: o.head, limit: o.limit, sealed: sealed, index: map[string]int{}}
 }
 
 func (o *outbox) snapshotHead() *ebbv1.LogHead { return proto.CloneOf(o.head) }

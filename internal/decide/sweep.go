@@ -26,7 +26,6 @@ type Tally struct {
 
 // sweep does what no input calls for: it speaks up for drains that stand still, and forgets old records.
 func (c *Coordinator) sweep() {
-	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return c.Now.Sub(r.At) > reportLife })
 	if c.Now.Sub(c.sweptAt) < sweepInterval {
 		return
 	}
