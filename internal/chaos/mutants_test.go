@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -21,7 +22,7 @@ var mutants = map[string][]edit{
 	},
 	"the wait for the cordon": {
 		{"drain/node.go", "case Cordoning(hold) && node.Cordoned && w.Done(hold.Step):", "case Cordoning(hold):"},
-		{"drain/node.go", "hold.Seen && (!node.Cordoned || hold.Owned && node.ForeignCordon)", "false"},
+		{"drain/node.go", "(hold.Seen || !hold.Owned) && (!node.Cordoned || hold.Owned && node.ForeignCordon)", "false"},
 		{"decide/reports.go", "!c.View.Result(hold.Step.Serial).FoundCordoned", "true"},
 	},
 	"the bridge's check for staleness": {{"relay/calls.go", `if b.Problem(now) != "" {`, "if false {"}},
@@ -34,7 +35,7 @@ var mutants = map[string][]edit{
 	"the wait for a stored cancel":       {{"decide/reports.go", " || c.out.head.RequestCursor < r.LastCancel", ""}},
 	"the bridge's own look at budgets":   {{"relay/moves.go", "if !b.Judge(made).Grant(a) {", "if b.Judge(made).Verdict(a) == drain.Stay {"}},
 	"the ownership of cordons":           {{"decide/admit.go", "Owned: !node.Cordoned,", "Owned: true,"}, {"relay/steps.go", "FoundCordoned: foundCordoned", "FoundCordoned: false"}},
-	"the doubt over an inherited cordon": {{"relay/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"relay/steps.go", "case b.Now.Before(task.strayUntil):", "case false:"}},
+	"the doubt over an inherited cordon": {{"relay/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"relay/steps.go", "if !b.View.Head.GetQuiet() {", "if false {"}},
 	"the shift after a clock's jump":     {{"store/reckoning.go", "return own.Sub(r.least)", "return 0"}},
 }
 
@@ -78,11 +79,15 @@ func TestMutants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if file := overlay(t, edits); *mutate {
 				out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", file, "-vet=off", "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1").CombinedOutput()
-				caught := regexp.MustCompile(`-seed \d+: promise.{0,150}`).Find(out)
+				caught := regexp.MustCompile(`-seed (\d+): promise.{0,150}`).FindSubmatch(out)
 				if caught == nil {
 					t.Fatalf("no seed broke a promise:\n%s", out)
 				}
-				t.Logf("%s", caught)
+				t.Logf("%s", caught[0])
+				seed, _ := strconv.ParseUint(string(caught[1]), 10, 64)
+				if _, err := run(seed, nil); err != nil {
+					t.Errorf("that seed fails with the safeguard too: %v", err)
+				}
 			}
 		})
 	}

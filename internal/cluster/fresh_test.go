@@ -4,11 +4,16 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func TestAViewIsFreshOnlyWhileALiveBridgeVouchesForAllOfIt(t *testing.T) {
 	v, now := NewView(), time.Unix(1e9, 0)
+	dated := func(d time.Duration) *ebbv1.MirrorHead {
+		return &ebbv1.MirrorHead{Lease: &ebbv1.Lease{WrittenAt: timestamppb.New(time.Unix(1e9, 0).Add(time.Second + silenceLimit + 1 + d))}}
+	}
 	for _, step := range []struct {
 		name  string
 		after time.Duration
@@ -23,6 +28,9 @@ func TestAViewIsFreshOnlyWhileALiveBridgeVouchesForAllOfIt(t *testing.T) {
 		{"when the bridge has a problem", 0, &ebbv1.MirrorHead{Problem: "cannot reach Nomad"}, false},
 		{"in the middle of a change", 0, &ebbv1.MirrorHead{Partial: true}, false},
 		{"at the end of the change", 0, &ebbv1.MirrorHead{}, true},
+		{"on a head that is too old", 0, dated(-ageLimit - 1), false},
+		{"on a head from a clock that is far ahead", 0, dated(ageLimit + 1), false},
+		{"on a head that is just recent enough", 0, dated(-ageLimit), true},
 	} {
 		now = now.Add(step.after)
 		if step.head != nil {

@@ -26,12 +26,27 @@ func (c *Coordinator) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nod
 		err = errors.New("to cordon first would cordon every node, and leave allocs nowhere to go")
 	}
 	// If an earlier term got part of the way, it is too late to reject.
-	if err != nil && !c.hasDrains(answer.RequestId) {
-		return nil, err
-	} else if err != nil {
+	if err != nil {
+		begun := c.begunFor(answer.RequestId)
+		if len(begun) == 0 {
+			return nil, err
+		}
 		answer.Warnings = append(answer.Warnings, err.Error())
+		for _, d := range begun {
+			if c.View.Node(d.Node.Id) == nil {
+				nodes = append(nodes, &ebbv1.Node{Id: d.Node.Id, Name: d.Node.Name, ProviderId: d.Node.ProviderId})
+			}
+		}
 	}
 	return slices.Concat(drain.GroupBy(nodes, func(node *ebbv1.Node) string { return node.Labels[r.OneAtATimeBy] })...), nil
+}
+
+// begunFor is the open drains that list a request which has no answer yet.
+func (c *Coordinator) begunFor(requestID string) []*ebbv1.Drain {
+	if c.Log.Schedule(drain.ScheduleOf(requestID)) == nil {
+		return nil
+	}
+	return slices.DeleteFunc(c.Log.Drains(), func(d *ebbv1.Drain) bool { return !drain.Open(d) || !drain.Lists(d.Requests, requestID) })
 }
 
 func (c *Coordinator) selected(text string, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {

@@ -23,7 +23,8 @@ func (w World) Change(nodeID string) ebbv1.NodeChange {
 
 // Lifted reports whether the cordon that hold relies on has been lifted, even if another has taken its place.
 func Lifted(hold *ebbv1.Hold, node *ebbv1.Node) bool {
-	return node.Uncordons > hold.Uncordons || hold.Seen && (!node.Cordoned || hold.Owned && node.ForeignCordon)
+	// A cordon that is not ebb's was there from the start.
+	return node.Uncordons > hold.Uncordons || (hold.Seen || !hold.Owned) && (!node.Cordoned || hold.Owned && node.ForeignCordon)
 }
 
 // Cordoning reports whether ebb is placing or confirming a cordon.

@@ -56,7 +56,9 @@ func (w World) Remaining(d *ebbv1.Drain) []*ebbv1.Alloc {
 	var remaining []*ebbv1.Alloc
 	exempt := w.Exempt(d)
 	for _, a := range w.View.OnNode(d.Node.Id) {
-		if w.Present(a) && !exempt(a) {
+		// One that d has stopped is waited for, even if new terms would have let it stay.
+		moved := func(departure *ebbv1.Departure) bool { return departure.Alloc.Id == a.Id && departure.MovedAt != nil }
+		if w.Present(a) && (!exempt(a) || Going(a) && slices.ContainsFunc(d.Departures, moved)) {
 			remaining = append(remaining, a)
 		}
 	}

@@ -20,8 +20,9 @@ import (
 const (
 	// silenceLimit is how long a driver may say nothing before the mirror is stale.
 	silenceLimit = 5 * time.Second
-	// catchUpTime is how long what follows such a silence is taken for news that has been held up, with more behind it.
-	catchUpTime = 500 * time.Millisecond
+	// catchUpTicks is how long what follows such a silence is taken for news that was held up, with more behind it.
+	// Ticks, unlike time, pass only while the process runs.
+	catchUpTicks = 4
 	// commitSize leaves room for the head in JetStream's 1,000 messages.
 	commitSize = 999
 )
@@ -36,8 +37,9 @@ type Bridge struct {
 
 	identity   cluster.Identity
 	verifiedAt time.Time
-	// caughtUpAt is when a report may next verify the mirror.
-	caughtUpAt     time.Time
+	// heardAt is when the last report came, and catchingUp how many more ticks it takes before one verifies the mirror.
+	heardAt        time.Time
+	catchingUp     int
 	problem, lacks string
 	// What the last head said.
 	storedCluster, storedProblem, storedLacks string
@@ -86,6 +88,9 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 			b.vanished.Add(a.Id)
 		}
 	}
+	if !view.Filled() && len(log.Drains()) > 0 {
+		b.problem = "the mirror was lost, and the bridge is reading the cluster afresh"
+	}
 	b.inherit()
 	return b
 }
@@ -125,7 +130,7 @@ func (b *Bridge) Lost(err error) { b.problem = words.Clip(err.Error(), maxDetail
 
 // Tick does what only time calls for: retries, and forgetting what has vanished long enough.
 func (b *Bridge) Tick(now time.Time) {
-	b.Now = now
+	b.Now, b.catchingUp = now, max(b.catchingUp-1, 0)
 	b.forgetVanished()
 	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {
@@ -182,7 +187,14 @@ func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
 }
 
 // Farewell is the last commit of a term.
-func (b *Bridge) Farewell() Commit { return Commit{Head: b.head("the bridge has shut down")} }
+func (b *Bridge) Farewell() Commit {
+	head := b.head("the bridge has shut down")
+	head.Quiet = true
+	for _, task := range b.steps {
+		head.Quiet = head.Quiet && !task.running && !task.strays(b.Now)
+	}
+	return Commit{Head: head}
+}
 
 func (b *Bridge) head(problem string) *ebbv1.MirrorHead {
 	head := &ebbv1.MirrorHead{

@@ -60,10 +60,13 @@ func TestStopsGoInSeriesWithinABudgetAndInParallelAcrossThem(t *testing.T) {
 func TestAStopThatIsHeldWaitsForItsBudgetToChangeAndNotForATimer(t *testing.T) {
 	b := moving(t, "a1")
 	b.Finish(wantCalls(t, b, now, "a1")[0], cluster.Because(errors.New("no room"), cluster.ErrHeld), now)
-	later := now.Add(time.Hour)
-	observe(t, b, cluster.Report{}, later)
-	b.Tick(later)
-	wantCalls(t, b, later)
+	later := now
+	for range 3600 {
+		later = later.Add(time.Second)
+		observe(t, b, cluster.Report{}, later)
+		b.Tick(later)
+		wantCalls(t, b, later)
+	}
 
 	observe(t, b, cluster.Report{Budgets: []*ebbv1.Budget{{Id: "a", Count: 9, Open: true, Version: "2"}}}, later)
 	wantCalls(t, b, later, "a1")

@@ -76,11 +76,13 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 
 // verifiedBy counts a report as proof that the mirror is current, unless it may have been long on its way.
 func (b *Bridge) verifiedBy(r cluster.Report) {
-	if b.Now.Sub(b.verifiedAt) > silenceLimit && b.Now.Sub(b.caughtUpAt) > silenceLimit {
-		b.caughtUpAt = b.Now.Add(catchUpTime)
+	if r.Whole != nil {
+		b.catchingUp = 0
+	} else if b.Now.Sub(b.heardAt) > silenceLimit {
+		b.catchingUp = catchUpTicks
 	}
-	if r.Whole != nil || !b.Now.Before(b.caughtUpAt) {
-		b.verifiedAt, b.caughtUpAt = b.Now, time.Time{}
+	if b.heardAt = b.Now; b.catchingUp == 0 {
+		b.verifiedAt = b.Now
 	}
 }
 

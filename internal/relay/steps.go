@@ -18,10 +18,14 @@ type stepTask struct {
 	attempt
 	// cordoned: a call of this term placed the cordon. mayHaveCordoned: some call of ebb's may have.
 	cordoned, mayHaveCordoned bool
-	// strayUntil is how long a call that gave no answer may yet land, even though another has since done its work.
-	strayUntil time.Time
+	// These are how long a call that gave no answer may yet land, even though another has since done its work.
+	strayCordon, strayUncordon time.Time
 	// inspectedAt is when the cluster last bore out this step.
 	inspectedAt time.Time
+}
+
+func (t *stepTask) strays(now time.Time) bool {
+	return now.Before(t.strayCordon) || now.Before(t.strayUncordon)
 }
 
 // inspectionLife is how long an inspection is good for marking the node.
@@ -39,20 +43,19 @@ func (b *Bridge) trackStep(nodeID string) {
 		task.serial, task.notBefore, task.inspectedAt = serial, time.Time{}, time.Time{}
 		b.stepQueue.push(nodeID)
 	}
-	if serial == 0 && !task.running && !b.Now.Before(task.strayUntil) {
+	if serial == 0 && !task.running && !task.strays(b.Now) {
 		delete(b.steps, nodeID)
 	}
 }
 
 // inheritStep allows for the calls that the last bridge may have been making on a node.
 func (b *Bridge) inheritStep(hold *ebbv1.Hold) {
-	task, last := &stepTask{mayHaveCordoned: hold.Step != nil}, b.View.Head.GetLease()
+	task := &stepTask{mayHaveCordoned: hold.Step != nil}
 	if hold.Owned && !hold.Seen {
 		task.doubtUntil = b.Now.Add(doubtWindow)
 	}
-	resigned := last != nil && last.Holder == ""
-	if !resigned || hold.Step != nil && !hold.Step.At.AsTime().After(last.WrittenAt.AsTime()) {
-		task.strayUntil = b.Now.Add(CallTimeout)
+	if !b.View.Head.GetQuiet() {
+		task.strayCordon = b.Now.Add(CallTimeout)
 	}
 	b.steps[hold.NodeId] = task
 	b.trackStep(hold.NodeId)
@@ -94,7 +97,7 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 		do := func(ctx context.Context, driver cluster.Driver) error {
 			return driver.SetCordon(ctx, node, hold.Step.DrainId, true)
 		}
-		return b.stepCall(task, hold, "cordon", true, do, func() error {
+		return b.stepCall(task, hold, "cordon", &task.strayCordon, do, func() error {
 			task.cordoned = true
 			return nil
 		})
@@ -107,12 +110,15 @@ func (b *Bridge) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Ca
 	// If so, whatever cordon the node has now is someone else's.
 	over := drain.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon
 	switch {
+	case b.Now.Before(task.strayCordon):
+		// It would land after the uncordon, and be taken for a person's.
+		b.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: "an earlier call may yet take effect"})
 	case node.Cordoned && (!over || node.OwnCordon && !node.ClusterDraining):
 		do := func(ctx context.Context, driver cluster.Driver) error {
 			return driver.SetCordon(ctx, node, hold.Step.DrainId, false)
 		}
-		return b.stepCall(task, hold, "uncordon", true, do, func() error { return nil })
-	case b.Now.Before(task.strayUntil):
+		return b.stepCall(task, hold, "uncordon", &task.strayUncordon, do, func() error { return nil })
+	case b.Now.Before(task.strayUncordon):
 		// The node's next drain must not meet a call of this one's.
 	case over || !b.Now.Before(task.doubtUntil):
 		// The cordon is gone; or it never came, and no longer can.
@@ -127,7 +133,7 @@ func (b *Bridge) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 	if b.Now.Sub(task.inspectedAt) < inspectionLife {
 		task.inspectedAt = time.Time{}
 		do := func(ctx context.Context, driver cluster.Driver) error { return driver.Mark(ctx, d) }
-		return b.stepCall(task, hold, "mark", false, do, func() error {
+		return b.stepCall(task, hold, "mark", nil, do, func() error {
 			b.finishStep(hold, false)
 			return nil
 		})
@@ -169,7 +175,7 @@ func (b *Bridge) inspect(task *stepTask, hold *ebbv1.Hold, then func(cluster.Ins
 		found, err = driver.Inspect(ctx, node)
 		return err
 	}
-	return b.stepCall(task, hold, "inspect", false, do, func() error {
+	return b.stepCall(task, hold, "inspect", nil, do, func() error {
 		switch {
 		case found.Down:
 			return errors.New("the cluster says that the node is down")
@@ -183,16 +189,17 @@ func (b *Bridge) inspect(task *stepTask, hold *ebbv1.Hold, then func(cluster.Ins
 
 // stepCall is a call for a node's step, or nil if it is too soon for one. If it works and
 // the step still stands, then follows it; an error from either is reported and retried.
+// A call that changes the node notes in stray how long it may land, if it gives no answer.
 func (b *Bridge) stepCall(
-	task *stepTask, hold *ebbv1.Hold, what string, changes bool, do func(context.Context, cluster.Driver) error, then func() error,
+	task *stepTask, hold *ebbv1.Hold, what string, stray *time.Time, do func(context.Context, cluster.Driver) error, then func() error,
 ) *Call {
 	if !task.ready(b.Now) {
 		return nil
 	}
-	serial, finish := task.serial, b.start(&task.attempt, changes)
+	serial, finish := task.serial, b.start(&task.attempt, stray != nil)
 	return &Call{What: what, NodeID: hold.NodeId, do: do, done: func(err error) {
-		if finish(err); changes && err != nil && !void(err) {
-			task.strayUntil = b.Now.Add(CallTimeout)
+		if finish(err); stray != nil && err != nil && !void(err) {
+			*stray = b.Now.Add(CallTimeout)
 		}
 		b.stepQueue.push(hold.NodeId)
 		if task.serial != serial {

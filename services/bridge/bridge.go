@@ -124,5 +124,8 @@ func (t *term) takeOver(ctx context.Context, view *cluster.View, log *drain.Log,
 	shift := t.core.Shift(t.writer.Lead())
 	t.writer.Shift(len(shift))
 	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
-	return t.store(ctx, shift)
+	if err := t.store(ctx, shift); err != nil {
+		return err
+	}
+	return t.flush(ctx)
 }

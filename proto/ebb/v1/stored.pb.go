@@ -335,7 +335,9 @@ type MirrorHead struct {
 	DefaultOnDeadline OnDeadline `protobuf:"varint,6,opt,name=default_on_deadline,json=defaultOnDeadline,proto3,enum=ebb.v1.OnDeadline" json:"default_on_deadline,omitempty"`
 	Features          []Feature  `protobuf:"varint,7,rep,packed,name=features,proto3,enum=ebb.v1.Feature" json:"features,omitempty"`
 	// What the bridge is not permitted to do to the cluster, though it can read it whole.
-	Lacks         string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
+	Lacks string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
+	// The bridge has shut down, and no call that it made on a node may yet take effect.
+	Quiet         bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +426,13 @@ func (x *MirrorHead) GetLacks() string {
 		return x.Lacks
 	}
 	return ""
+}
+
+func (x *MirrorHead) GetQuiet() bool {
+	if x != nil {
+		return x.Quiet
+	}
+	return false
 }
 
 // LogRecord is one state message of the log. The leading coordinator writes it;
@@ -1820,7 +1829,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
 	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\xc3\x02\n" +
+	"\x06record\"\xd9\x02\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -1831,7 +1840,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\apartial\x18\x05 \x01(\bR\apartial\x12B\n" +
 	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
 	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
-	"\x05lacks\x18\b \x01(\tR\x05lacks\"\xca\x03\n" +
+	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
+	"\x05quiet\x18\t \x01(\bR\x05quiet\"\xca\x03\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +

@@ -1,0 +1,31 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+func TestADrainOutlastsTheDeletionOfTheMirror(t *testing.T) {
+	onEveryCluster(t, func(s *stage) {
+		drain := s.stall()
+		js, err := jetstream.New(s.Connect(s.As("ebb")))
+		lab.Check(s, err)
+		lab.Check(s, js.DeleteStream(s.Context(), string(wire.Mirror)))
+		s.services["coordinator"].Says("not ready", `"epoch":2`)
+		if bridge := s.services["bridge"]; bridge != nil {
+			bridge.Says("the mirror was lost")
+		}
+
+		s.cluster.Break("web", false)
+		s.cluster.Finish("report")
+		s.wantShipperLast(s.completion())
+		drain.Exits(0)
+		s.wantStops("web", 2, 2)
+		s.ebb("restore n1").Exits(0).Says("n1: in service")
+		s.noMoreEndings()
+	})
+}
