@@ -131,6 +131,7 @@ func (c *coordinator) step() {
 		c.store(commits, c.now(), func() {
 			c.nextStep = c.elapsed + batchInterval
 			c.prompt()
+			c.after(0, c.ask)
 		})
 	}
 }

@@ -125,7 +125,8 @@ func TestWithCordonFirstEachAllocMovesOnceAndACancelLiftsTheCordons(t *testing.T
 	r.start(services...)
 	r.send(wire.DrainCancel, `{"request_id":"r1"}`)
 	r.pass(time.Minute)
-	r.wantCalls("0s cordon n1", "0s cordon n2", "0s cordon n3", "0s stop web n1", "11s stop web n2", "15s uncordon n2", "15s uncordon n3")
+	// The new bridge first waits out any call that the dead one had made.
+	r.wantCalls("0s cordon n1", "0s cordon n2", "0s cordon n3", "0s stop web n1", "11s stop web n2", "25s uncordon n2", "25s uncordon n3")
 }
 
 func TestWhenTheRebootScriptDiesOnlyItsNodesAreOutAndTheRequestPauses(t *testing.T) {

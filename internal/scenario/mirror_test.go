@@ -38,7 +38,7 @@ func TestACancelIsTakenWhileTheMirrorIsLost(t *testing.T) {
 	r.start(bridge)
 	r.pass(time.Minute)
 	r.wantPhase("n1", ebbv1.Phase_PHASE_CANCELLED)
-	r.wantCalls("0s cordon n1", "1s uncordon n1")
+	r.wantCalls("0s cordon n1", "11s uncordon n1")
 }
 
 func TestAnAllocThatIsPurgedDuringATakeoverIsWaitedOutByTheNextDrain(t *testing.T) {
