@@ -22,14 +22,31 @@ type span struct{ from, to time.Time }
 // on is the window's span if it opens on the day that is so many after t's.
 func (w window) on(t time.Time, days int) (s span, opens bool) {
 	year, month, day := t.In(w.zone).Date()
-	weekday := time.Date(year, month, day+days, 12, 0, 0, 0, w.zone).Weekday()
+	midnight := time.Date(year, month, day+days, 0, 0, 0, 0, time.UTC)
 	to := int(w.To)
 	if w.To <= w.From {
 		to += 24 * 60
 	}
 	// By the local clock, so a night on which it changes is an hour longer or shorter.
-	s = span{time.Date(year, month, day+days, 0, int(w.From), 0, 0, w.zone), time.Date(year, month, day+days, 0, to, 0, 0, w.zone)}
-	return s, len(w.Days) == 0 || slices.Contains(w.Days, uint32(weekday))
+	s = span{w.when(midnight.Add(time.Duration(w.From) * time.Minute)), w.when(midnight.Add(time.Duration(to) * time.Minute))}
+	return s, len(w.Days) == 0 || slices.Contains(w.Days, uint32(midnight.Weekday()))
+}
+
+// when is the first moment at which the local clock has come to a reading, given as if in UTC.
+// For a reading that the clock skips or repeats, time.Date may be an hour early or late.
+func (w window) when(reading time.Time) time.Time {
+	offset := func(t time.Time) time.Duration {
+		_, seconds := t.In(w.zone).Zone()
+		return time.Duration(seconds) * time.Second
+	}
+	before, after := offset(reading.Add(-24*time.Hour)), offset(reading.Add(24*time.Hour))
+	for _, by := range []time.Duration{before, after} {
+		if t := reading.Add(-by); offset(t) == by {
+			return t.In(w.zone)
+		}
+	}
+	skippedAt, _ := reading.Add(-before).In(w.zone).ZoneBounds()
+	return skippedAt
 }
 
 // spans is the times at which a window is open, from the day before t's to the horizon.
@@ -64,8 +81,8 @@ func (p *Policy) Opening(t time.Time, allowed *durationpb.Duration) time.Time {
 		if t.After(start) {
 			start = t
 		}
-		// Windows repeat each week, so one that lasts for over a week never closes.
-		endless := s.to.Sub(s.from) > 8*24*time.Hour
+		// Windows repeat each week, and the clocks may skip one week's closing, but not two.
+		endless := s.to.Sub(s.from) > 15*24*time.Hour
 		if start.Before(s.to) && (endless || allowed != nil && !start.Add(allowed.AsDuration()).After(s.to)) {
 			return start
 		}

@@ -1,9 +1,12 @@
 package wire
 
 import (
+	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -24,13 +27,16 @@ func awkwardTexts() []string {
 
 func subjectsOf(id string) map[string]string {
 	return map[string]string{
-		"ebb.mirror.node.":      MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id}}}),
-		"ebb.mirror.job.":       MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: id}}}),
-		"ebb.mirror.alloc.":     MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: &ebbv1.Alloc{Id: id}}}),
-		"ebb.log.state.drain.":  LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: &ebbv1.NodeRef{Id: id}}}}),
-		"ebb.log.state.hold.":   LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: id}}}),
-		"ebb.log.state.move.":   LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{AllocId: id}}}),
-		"ebb.log.state.answer.": LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}}),
+		"ebb.mirror.node.":        MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id}}}),
+		"ebb.mirror.job.":         MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: id}}}),
+		"ebb.mirror.alloc.":       MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: &ebbv1.Alloc{Id: id}}}),
+		"ebb.mirror.budget.":      MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: &ebbv1.Budget{Id: id}}}),
+		"ebb.log.state.schedule.": LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}}),
+		"ebb.log.state.alarm.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: &ebbv1.Alarm{NodeId: id}}}),
+		"ebb.log.state.drain.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: &ebbv1.NodeRef{Id: id}}}}),
+		"ebb.log.state.hold.":     LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: id}}}),
+		"ebb.log.state.move.":     LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{AllocId: id}}}),
+		"ebb.log.state.answer.":   LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}}),
 	}
 }
 
@@ -53,6 +59,37 @@ func TestDifferentIDsNeverShareASubject(t *testing.T) {
 				t.Errorf("%.40q and %.40q share %s", owner, id, subject)
 			}
 			owners[subject] = id
+		}
+	}
+}
+
+// kindredTexts is texts that are easily confused: each is an earlier one with a small change, or its token.
+func kindredTexts(seed uint64) []string {
+	r := rand.New(rand.NewPCG(seed, 0))
+	pieces := []string{".", "*", ">", " ", "\t", "\r\n", "\x00", "\x02", "=", "~", "2E", "=2E", "=2e", "a", "A", "é", "\xc3", "\xff"}
+	texts := []string{strings.Repeat(pieces[r.IntN(len(pieces))], []int{0, 1, maxToken / 3, maxToken - 1}[r.IntN(4)])}
+	for range 40 {
+		text := texts[r.IntN(len(texts))]
+		at := r.IntN(len(text) + 1)
+		texts = append(texts, []string{token(text), text[:at], text[:at] + pieces[r.IntN(len(pieces))] + text[at:], strings.ToLower(text)}[r.IntN(4)])
+	}
+	return texts
+}
+
+func TestKindredIDsHaveValidBoundedSubjectsOfTheirOwn(t *testing.T) {
+	for seed := range uint64(200) {
+		owners := map[string]string{}
+		for _, id := range kindredTexts(seed) {
+			for prefix, subject := range subjectsOf(id) {
+				last, ok := strings.CutPrefix(subject, prefix)
+				if !ok || strings.Contains(last, ".") || len(last) > maxToken || !server.IsValidPublishSubject(subject) {
+					t.Fatalf("seed %d: %q is stored on %q, want %s and one short token that NATS takes", seed, id, subject, prefix)
+				}
+				if owner, taken := owners[subject]; taken && owner != id {
+					t.Fatalf("seed %d: %q and %q share %s", seed, owner, id, subject)
+				}
+				owners[subject] = id
+			}
 		}
 	}
 }
