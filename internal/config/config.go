@@ -9,17 +9,23 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// maxBytes keeps the policy well within one record.
-const maxBytes = 256 << 10
+// These keep the policy well within one record. The file's size alone would not, since an alias repeats any part of it.
+const (
+	maxBytes      = 256 << 10
+	maxItems      = 200
+	maxValueBytes = 1024
+)
 
 // Load reads a policy file. Its errors have the file, the line and the cause.
 func Load(path string) (*ebbv1.Policy, error) {
@@ -35,9 +41,13 @@ func Load(path string) (*ebbv1.Policy, error) {
 	if len(data) > maxBytes {
 		return nil, fmt.Errorf("%s: it is over the limit of %d bytes", path, maxBytes)
 	}
+	return read(path, data)
+}
+
+func read(path string, data []byte) (*ebbv1.Policy, error) {
 	policy, err := parse(data)
 	if err != nil {
-		return nil, errors.New(path + ":" + linePrefix.ReplaceAllString(err.Error(), "$1"))
+		return nil, errors.New(path + ":" + linePrefix.ReplaceAllString(words.Clip(err.Error(), maxValueBytes), "$1"))
 	}
 	return policy, nil
 }
@@ -92,7 +102,11 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 			err := each(func(n *yaml.Node) error {
 				var days []uint32
 				err := into(&days, parseDays)(n)
-				w.Days = append(w.Days, days...)
+				for _, day := range days {
+					if !slices.Contains(w.Days, day) {
+						w.Days = append(w.Days, day)
+					}
+				}
 				return err
 			})(n)
 			if err == nil && len(w.Days) == 0 {

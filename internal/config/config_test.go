@@ -62,6 +62,8 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 		{"10%", "0"}:                         `:2: "0" is neither a count`,
 		{"wed", "wen"}:                       `:5: "wen" is not a day`,
 		{"Berlin", "Bonn"}:                   `:5: "Europe/Bonn" is not a time zone`,
+		{"Europe/Berlin", "localtime"}:       `:5: "localtime" is not a time zone`,
+		{"pool=gpu", `"pool=gpu\0,zone=a"`}:  `:8: "pool=gpu\x00,zone=a" is not a selector`,
 		{`"06:00"`, "6am"}:                   `:5: "6am" is not a time of day`,
 		{`from: "22:00", `, ""}:              `:5: from is missing`,
 		{"=True", "=Yes"}:                    `:7: "KernelDeadlock=Yes,5m" is not Type`,

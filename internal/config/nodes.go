@@ -60,6 +60,9 @@ func each(item reader) reader {
 		if n.Kind != yaml.SequenceNode && n.Tag != nullTag {
 			return item(n)
 		}
+		if len(n.Content) > maxItems {
+			return at(n, "this list has %d items, and the limit is %d", len(n.Content), maxItems)
+		}
 		for _, child := range n.Content {
 			if err := item(resolve(child)); err != nil {
 				return err
@@ -74,6 +77,9 @@ func into[T any](to *T, parse func(text string) (T, error)) reader {
 	return func(n *yaml.Node) (err error) {
 		if n.Kind != yaml.ScalarNode || n.Tag == nullTag {
 			return at(n, "one value belongs here")
+		}
+		if len(n.Value) > maxValueBytes {
+			return at(n, "this value is %d bytes long, and the limit is %d", len(n.Value), maxValueBytes)
 		}
 		if *to, err = parse(strings.TrimSpace(n.Value)); err != nil {
 			return at(n, "%q %v", words.Clip(n.Value, 60), err)

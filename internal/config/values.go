@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
-	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -89,15 +90,15 @@ func parseClock(text string) (minutes uint32, err error) {
 }
 
 func parseZone(text string) (string, error) {
-	// "Local" would mean something else on each machine that leads.
-	if _, err := time.LoadLocation(text); err != nil || text == "Local" {
+	// The machine's own zone would be another on each machine that leads.
+	if _, err := time.LoadLocation(text); err != nil || text == "Local" || text == "localtime" {
 		return "", errors.New("is not a time zone such as Europe/Berlin or UTC")
 	}
 	return text, nil
 }
 
 func parseSelector(text string) (string, error) {
-	selector, err := labels.Parse(text)
+	selector, err := drain.ParseSelector(text)
 	if err != nil {
 		return "", fmt.Errorf("is not a selector: %w", err)
 	}
@@ -116,11 +117,11 @@ type condition struct {
 	lasted       *durationpb.Duration
 }
 
-var conditionForm = regexp.MustCompile(`^([\w./-]+)(?:\s*=\s*((?i:true|false|unknown))(?:\s*,(.*))?)?$`)
+var conditionForm = regexp.MustCompile(`^([\w./-]+)(?:\s*=\s*([A-Za-z]+)(?:\s*,(.*))?)?$`)
 
 func parseCondition(text string) (c condition, err error) {
 	parts := conditionForm.FindStringSubmatch(text)
-	if parts == nil {
+	if parts == nil || !slices.Contains([]string{"", "true", "false", "unknown"}, strings.ToLower(parts[2])) {
 		return c, errors.New("is not Type, Type=Status or Type=Status,Duration, where the status is True, False or Unknown")
 	}
 	if c.kind, c.status = parts[1], "True"; parts[2] != "" {

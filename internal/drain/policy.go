@@ -39,7 +39,7 @@ func Compile(p *ebbv1.Policy) (*Policy, error) {
 		policy.windows = append(policy.windows, window{w, cmp.Or(zone, time.UTC)})
 	}
 	for _, t := range p.GetTriggers() {
-		selector, err := labels.Parse(t.Selector)
+		selector, err := ParseSelector(t.Selector)
 		name := TriggerName(t)
 		if err == nil && policy.trigger(name) != nil {
 			err = fmt.Errorf("there are two triggers for %s", name)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -119,10 +120,23 @@ func checkSelector(field, selector string) error {
 	if err := checkSize(field, len(selector), maxMessageBytes); err != nil {
 		return err
 	}
-	if _, err := labels.Parse(selector); err != nil {
-		return fmt.Errorf("%s %q: %w", field, selector, err)
+	if _, err := ParseSelector(selector); err != nil {
+		return fmt.Errorf("%s %q: %w", field, words.Clip(selector, 100), err)
 	}
 	return nil
+}
+
+// ParseSelector reads a label selector from outside.
+func ParseSelector(text string) (labels.Selector, error) {
+	// Kubernetes's parser stops at a NUL, and what comes before one matches more than was meant.
+	if strings.ContainsRune(text, 0) {
+		return nil, errors.New("it has a NUL character")
+	}
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, errors.New(words.Clip(err.Error(), maxMessageBytes))
+	}
+	return selector, nil
 }
 
 // CheckCancelRequest says what is wrong with a request in itself.
@@ -164,6 +178,8 @@ func checkDuration(field string, d *durationpb.Duration) error {
 		return fmt.Errorf("%s is negative: %s", field, d.AsDuration())
 	case d.AsDuration() > maxDuration:
 		return fmt.Errorf("%s is over the limit of 365 days", field)
+	case d != nil && !d.IsValid():
+		return fmt.Errorf("%s is not a duration: its nanos are a second or more", field)
 	default:
 		return nil
 	}

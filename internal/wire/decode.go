@@ -36,22 +36,41 @@ func BodyOf(header nats.Header, data []byte) Body {
 	return Body{Data: data}
 }
 
-// Decode fills m. It refuses fields that it does not know, since the sender may be relying on them.
+// maxErrorBytes bounds an error that quotes the payload.
+const maxErrorBytes = 300
+
+// Decode fills m. It refuses fields that it does not know, since the sender may be relying on them,
+// and since no limit covers them. Its error is fit to be sent back.
 func (b Body) Decode(m proto.Message) error {
 	if b.JSON {
 		if err := protojson.Unmarshal(respell(b.Data, m.ProtoReflect().Descriptor()), m); err != nil {
-			return cmp.Or(badField(b.Data, m), fmt.Errorf("bad JSON: %w", err))
+			return cmp.Or(badField(b.Data, m), errors.New("bad JSON: "+words.Clip(err.Error(), maxErrorBytes)))
 		}
 		return nil
 	}
 	if err := proto.Unmarshal(b.Data, m); err != nil {
 		return errors.New("the payload is neither protobuf nor a JSON object")
 	}
-	if unknown := m.ProtoReflect().GetUnknown(); len(unknown) > 0 {
-		number, _, _ := protowire.ConsumeTag(unknown)
-		return fmt.Errorf("the payload is not a %s that this release knows: it has a field %d", m.ProtoReflect().Descriptor().Name(), number)
+	if field := unknownField(m.ProtoReflect()); field != "" {
+		return fmt.Errorf("the payload is not a %s that this release knows: it has a %s", m.ProtoReflect().Descriptor().Name(), field)
 	}
 	return nil
+}
+
+// unknownField names one in m, or in a time or a duration of m, or is empty.
+func unknownField(m protoreflect.Message) string {
+	if unknown := m.GetUnknown(); len(unknown) > 0 {
+		number, _, _ := protowire.ConsumeTag(unknown)
+		return fmt.Sprintf("field %d", number)
+	}
+	for i, fields := 0, m.Descriptor().Fields(); i < fields.Len(); i++ {
+		if field := fields.Get(i); field.Message() != nil && field.Cardinality() != protoreflect.Repeated && m.Has(field) {
+			if inner := unknownField(m.Get(field).Message()); inner != "" {
+				return fmt.Sprintf("%s in %s", inner, field.Name())
+			}
+		}
+	}
+	return ""
 }
 
 // badField names the first field whose value is not of its type, which protojson's errors do not always do.

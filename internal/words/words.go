@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -76,6 +77,21 @@ func Printable(text string) string {
 		}
 	}
 	return b.String()
+}
+
+// PrintableJSON is [Printable] for one line of JSON, whose meaning it keeps. JSON itself escapes only the controls of ASCII.
+func PrintableJSON(line []byte) []byte {
+	escaped := make([]byte, 0, len(line))
+	for _, r := range string(line) {
+		if unicode.IsGraphic(r) {
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
 }
 
 // ShortID is the start of a long id, as Nomad and git show theirs.
