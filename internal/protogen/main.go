@@ -1,5 +1,5 @@
 // Protogen writes the Go code for the .proto files under the directory that it is
-// given. It stands in for protoc, so that generating needs only Go.
+// given, and adds to their baseline. It stands in for protoc, so that generating needs only Go.
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/linker"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -30,11 +31,14 @@ func main() {
 }
 
 func generate(ctx context.Context, root string) error {
-	request, err := compile(ctx, root)
+	files, err := compile(ctx, root)
 	if err != nil {
 		return err
 	}
-	response, err := runPlugin(ctx, request)
+	if err := extendBaseline(root, files); err != nil {
+		return err
+	}
+	response, err := runPlugin(ctx, pluginRequest(files))
 	if err != nil {
 		return fmt.Errorf("run protoc-gen-go: %w", err)
 	}
@@ -46,7 +50,7 @@ func generate(ctx context.Context, root string) error {
 	return nil
 }
 
-func compile(ctx context.Context, root string) (*pluginpb.CodeGeneratorRequest, error) {
+func compile(ctx context.Context, root string) (linker.Files, error) {
 	names, err := fs.Glob(os.DirFS(root), "*/*/*.proto")
 	if err != nil {
 		return nil, err
@@ -55,13 +59,12 @@ func compile(ctx context.Context, root string) (*pluginpb.CodeGeneratorRequest, 
 		Resolver:       protocompile.WithStandardImports(&protocompile.SourceResolver{ImportPaths: []string{root}}),
 		SourceInfoMode: protocompile.SourceInfoStandard,
 	}
-	files, err := compiler.Compile(ctx, names...)
-	if err != nil {
-		return nil, err
-	}
+	return compiler.Compile(ctx, names...)
+}
 
-	// The plugin wants every file after those that it imports.
-	request := &pluginpb.CodeGeneratorRequest{FileToGenerate: names, Parameter: new("paths=source_relative")}
+// pluginRequest has every file after those that it imports, as the plugin wants them.
+func pluginRequest(files linker.Files) *pluginpb.CodeGeneratorRequest {
+	request := &pluginpb.CodeGeneratorRequest{Parameter: new("paths=source_relative")}
 	added := map[string]bool{}
 	var add func(protoreflect.FileDescriptor)
 	add = func(file protoreflect.FileDescriptor) {
@@ -75,9 +78,10 @@ func compile(ctx context.Context, root string) (*pluginpb.CodeGeneratorRequest, 
 		request.ProtoFile = append(request.ProtoFile, protodesc.ToFileDescriptorProto(file))
 	}
 	for _, file := range files {
+		request.FileToGenerate = append(request.FileToGenerate, file.Path())
 		add(file)
 	}
-	return request, nil
+	return request
 }
 
 func runPlugin(ctx context.Context, request *pluginpb.CodeGeneratorRequest) (*pluginpb.CodeGeneratorResponse, error) {
