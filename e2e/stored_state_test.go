@@ -1,0 +1,138 @@
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// storedLine is one line of a stored state: a stream's settings, or one of its messages.
+type storedLine struct {
+	Stream  *jetstream.StreamConfig `json:"stream,omitempty"`
+	TakenAt time.Time               `json:"taken_at,omitzero"`
+
+	Subject string      `json:"subject,omitempty"`
+	Header  nats.Header `json:"header,omitempty"`
+	Data    []byte      `json:"data,omitempty"`
+}
+
+// durableStreams is those whose messages outlast a restart and are no copy. The log comes after the requests that it points into.
+var durableStreams = []wire.Stream{wire.Requests, wire.Mirror, wire.Log}
+
+// jetStream is ebb's own account.
+func (s *site) jetStream() jetstream.JetStream {
+	s.Helper()
+	js, err := jetstream.New(s.Connect(s.As("ebb")))
+	lab.Check(s, err)
+	return js
+}
+
+// dumpState returns what is stored. Nothing may be writing.
+func (s *site) dumpState() []byte {
+	s.Helper()
+	var out bytes.Buffer
+	js, encoder := s.jetStream(), json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	for _, stream := range durableStreams {
+		info, err := wire.Info(s.Context(), js, stream)
+		lab.Check(s, err)
+		lab.Check(s, encoder.Encode(storedLine{Stream: &info.Config, TakenAt: time.Now().UTC()}))
+		reader, err := wire.Read(s.Context(), js, stream, 0)
+		lab.Check(s, err)
+		for range reader.Backlog {
+			msg, err := reader.Next(s.Context())
+			lab.Check(s, err)
+			// These were about the write, and would fail another.
+			maps.DeleteFunc(msg.Header, func(name string, _ []string) bool {
+				return strings.HasPrefix(name, "Nats-Batch-") || strings.HasPrefix(name, "Nats-Expected-")
+			})
+			lab.Check(s, encoder.Encode(storedLine{Subject: msg.Subject, Header: msg.Header, Data: msg.Data}))
+		}
+		reader.Close()
+	}
+	return out.Bytes()
+}
+
+// downtime is how long ago a state that is loaded seems to have been taken.
+const downtime = 10 * time.Minute
+
+// loadState fills an empty NATS from a file. Every time in it is moved up to the present, so that no deadline and no
+// retention depends on the year in which this runs. edit, if any, may change each record.
+func (s *site) loadState(path string, edit func(proto.Message)) {
+	s.Helper()
+	data, err := os.ReadFile(path)
+	lab.Check(s, err)
+	js := s.jetStream()
+	var shift time.Duration
+	var requestsCreated time.Time
+	for text := range bytes.Lines(data) {
+		var line storedLine
+		lab.Check(s, json.Unmarshal(text, &line))
+		if line.Stream != nil {
+			stream, err := js.CreateStream(s.Context(), *line.Stream)
+			lab.Check(s, err)
+			if line.Stream.Name == string(wire.Requests) {
+				shift, requestsCreated = time.Since(line.TakenAt)-downtime, stream.CachedInfo().Created
+			}
+			continue
+		}
+		if m := s.decodeStored(line); m != nil {
+			shiftTimes(m, shift)
+			if r, ok := m.(*ebbv1.LogRecord); ok && r.GetHead() != nil {
+				r.GetHead().RequestsCreatedAt = timestamppb.New(requestsCreated)
+			}
+			if edit != nil {
+				edit(m)
+			}
+			line.Data, err = proto.Marshal(m)
+			lab.Check(s, err)
+		}
+		_, err := js.PublishMsg(s.Context(), &nats.Msg{Subject: line.Subject, Header: line.Header, Data: line.Data})
+		lab.Check(s, err)
+	}
+}
+
+// decodeStored is nil for a request, whose bytes stay as they are.
+func (s *site) decodeStored(line storedLine) (m proto.Message) {
+	s.Helper()
+	var err error
+	switch {
+	case strings.HasPrefix(line.Subject, "ebb.mirror."):
+		m = &ebbv1.MirrorRecord{}
+		err = proto.Unmarshal(line.Data, m)
+	case strings.HasPrefix(line.Subject, "ebb.log.state."):
+		m = &ebbv1.LogRecord{}
+		err = proto.Unmarshal(line.Data, m)
+	case strings.HasPrefix(line.Subject, "ebb.log.event."):
+		_, m, err = wire.DecodeEvent(line.Subject, line.Data)
+	}
+	lab.Check(s, err)
+	return m
+}
+
+func shiftTimes(m proto.Message, by time.Duration) {
+	_ = protorange.Range(m.ProtoReflect(), func(path protopath.Values) error {
+		if inner, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok {
+			if t, ok := inner.Interface().(*timestamppb.Timestamp); ok {
+				moved := timestamppb.New(t.AsTime().Add(by))
+				t.Seconds, t.Nanos = moved.Seconds, moved.Nanos
+			}
+		}
+		return nil
+	})
+}
