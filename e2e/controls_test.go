@@ -1,0 +1,155 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+	"github.com/ebb/ebb/services/bridge"
+)
+
+// controls has ESC, CSI, DEL, bidi overrides, and a line of its own. An argument cannot hold NUL, and protobuf only UTF-8.
+const (
+	controls     = "\x1b[2J\u009b\x7f\u202e\u2066\r\nFORGED"
+	inMessages   = controls + "\x00"
+	inErrors     = inMessages + "\xff\x9b"
+	inArguments  = controls + "\xff\x9b"
+	controlsMark = "FORGED"
+)
+
+// checkHarmless wants an output that has shown the controls, and all of them escaped.
+func checkHarmless(t testing.TB, what, output string) {
+	t.Helper()
+	if !strings.Contains(output, controlsMark) {
+		t.Errorf("%s does not show the text at all: %q", what, output)
+	}
+	for line := range strings.Lines(output) {
+		line = strings.TrimSuffix(line, "\n")
+		drives := strings.ContainsFunc(line, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) })
+		if drives || !utf8.ValidString(line) || strings.HasPrefix(line, controlsMark) || strings.HasPrefix(line, "{") && !json.Valid([]byte(line)) {
+			t.Errorf("%s has the line %q", what, line)
+			return
+		}
+	}
+}
+
+func (s *site) runsHarmlessly(code int, args ...string) {
+	s.Helper()
+	p := s.Run(args...).Exits(code).Forget()
+	checkHarmless(s, fmt.Sprintf("ebb %q", args), p.Stdout()+p.Stderr())
+}
+
+// awaitSafe returns what ebb check says once it finds a node safe, which it does not while the mirror is late.
+func (s *site) awaitSafe(args ...string) (says string) {
+	s.Helper()
+	lab.Await(s, "a safe node", func() bool {
+		check := s.Run(append([]string{"check"}, args...)...).Forget()
+		lab.Await(s, "ebb check to exit", check.Exited)
+		says = check.Stdout()
+		return strings.Contains(says, "it is cordoned and empty")
+	})
+	return says
+}
+
+func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
+	s := newSite(t)
+	logs := map[string]*lab.Service{"console": s.Serve(nil, "coordinator", "--log-format", "console", "--log-level", "debug")}
+	s.start("nodewatcher", "jobwatcher --log-format console", "deadline")
+	c, node, job := sim.New(time.Now), "n1"+controls, "web"+inMessages
+	c.AddNodes("spare"+inMessages, node)
+	c.Run(sim.Job{Name: job}, node, "spare"+inMessages)
+	c.Run(sim.Job{Name: "logs" + inMessages, Class: ebbv1.Class_CLASS_SYSTEM}, node)
+	c.Fail(sim.Stop, sim.Fault{Err: errors.New("no stop" + inErrors)})
+	s.drive(c, bridge.Config{})
+	logs["console"].Ready()
+
+	id, text := "r1"+controls, "m"+controls
+	s.runsHarmlessly(0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
+	s.runsHarmlessly(2, "drain", node, "--id", id)
+	request, err := json.Marshal(map[string]any{"id": inMessages, "nodes": []string{node}, "message": inMessages, "meta": map[string]string{inMessages: inMessages}})
+	lab.Check(t, err)
+	s.store(bus.DrainRequest, string(request))
+	s.store(bus.DrainRequest, `{"id":"`+inErrors+`","`+inErrors+`":1}`)
+	follower := s.Run("drain", node).Says("no stop")
+	s.Run("pause", "--request", id, "-m", text).Exits(0)
+	s.runsHarmlessly(0, "status", node)
+	s.runsHarmlessly(0, "status")
+	s.runsHarmlessly(1, "check", node)
+
+	logs["console"].Signal(syscall.SIGTERM).Exits(0)
+	logs["json"] = s.Serve(nil, "coordinator", "--log-format", "json", "--log-level", "debug")
+	c.Fail(sim.Stop, sim.Fault{})
+	s.Run("resume", "--request", id).Exits(0)
+	follower.Exits(0)
+	checkHarmless(t, "ebb drain", follower.Stdout()+follower.Stderr())
+	checkHarmless(t, "ebb check", s.awaitSafe(node))
+	checkHarmless(t, "ebb check --json", s.awaitSafe(node, "--json"))
+	for _, args := range [][]string{
+		{"status", node}, {"status", "--json"}, {"restore", node},
+		{"self-drain", "--node", node}, {"restore", "--self", node}, {"events", "--no-follow"}, {"events", "--no-follow", "--json"},
+	} {
+		s.runsHarmlessly(0, args...)
+	}
+	s.Run("pause", "-m", text).Exits(0)
+	s.Run("drain", node, "--detach").Exits(0)
+	s.runsHarmlessly(0, "cancel", node, "-m", text)
+	for _, args := range [][]string{{"cancel", "--request", text}, {"resume", "--request", text}, {"status", inArguments}, {"check", inArguments}, {"drain", text}} {
+		s.runsHarmlessly(2, args...)
+	}
+
+	c.Fail(sim.Watch, sim.Fault{Err: errors.New("no watch" + inErrors)})
+	jobwatcher := s.services["jobwatcher"]
+	for _, service := range []*lab.Service{logs["json"], jobwatcher} {
+		var page string
+		service.Says("no watch").Await("/readyz to say why not", func() bool {
+			_, page = service.Get("/readyz")
+			return strings.Contains(page, "no watch")
+		})
+		checkHarmless(t, "/readyz", page)
+	}
+	logs["json"].Signal(syscall.SIGTERM).Exits(0)
+	jobwatcher.Signal(syscall.SIGTERM).Exits(0)
+	checkHarmless(t, "the jobwatcher's log", jobwatcher.Stderr())
+	for format, service := range logs {
+		checkHarmless(t, "the coordinator's "+format+" log", service.Stderr())
+	}
+}
+
+func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
+	s := &site{TB: t, Ebb: lab.NewEbb(t)}
+	lab.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
+	for _, args := range [][]string{
+		{inArguments}, {"drain", "-l", inArguments}, {"drain", "n1", "--deadline", inArguments}, {"password", inArguments},
+		{"config", "check", inArguments}, {"config", "check", "policy.yaml"}, {"serve", "--cluster", inArguments}, {"ready", "--http", inArguments},
+	} {
+		s.runsHarmlessly(2, args...)
+	}
+}
+
+// The server's own lines are not of ebb's making, and quote whoever knocks.
+func TestAStrangerCannotForgeALineInTheLogOfNATS(t *testing.T) {
+	for _, format := range []string{"console", "json"} {
+		e := lab.NewEbb(t)
+		e.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+		server := e.Serve(nil, "nats", "--log-format", format).Ready()
+		if nc, err := nats.Connect("nats://"+e.Listen, nats.UserInfo(inMessages, "wrong"), nats.Name(inMessages)); err == nil {
+			nc.Close()
+			t.Fatal("a stranger has logged in")
+		}
+		server.Says(controlsMark).Signal(syscall.SIGTERM).Exits(0)
+		checkHarmless(t, "the "+format+" log", server.Stderr())
+	}
+}
