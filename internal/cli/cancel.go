@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -84,7 +85,9 @@ func (c *client) release(ctx context.Context, r request, done string) error {
 	}
 	for _, node := range answer.Nodes {
 		state := "in service"
-		if drains[node.Node.Id].GetCordoned() {
+		// Status has nothing on a node with no drain, so there the answer tells.
+		stays := func(warning string) bool { return strings.HasPrefix(warning, node.Node.Name+" stays cordoned") }
+		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"
 		}
 		c.result("%s: %s%s", node.Node.Name, done, state)

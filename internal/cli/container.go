@@ -72,7 +72,7 @@ func newPassword() *cobra.Command {
 		ValidArgs: wire.Roles,
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			if err := readEnv(cmd.Flags()); err != nil {
+			if err := readEnv(cmd.Flags(), "secrets"); err != nil {
 				return err
 			}
 			if dir == "" {

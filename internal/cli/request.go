@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -58,39 +57,6 @@ func (c *client) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
 	for _, d := range open.GetDrains() {
 		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
 			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
-		}
-	}
-	return err
-}
-
-// prepareLocally gets an ebb that lives in this process ready for a request. Nothing is stored until the cluster
-// answers: a request left behind by a command that seemed to do nothing would drain its nodes on some later run.
-func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) error {
-	if c.kind == "" {
-		return nil
-	}
-	if err := c.runLocally(ctx, bridgeProcess, coordinatorProcess); err != nil {
-		return err
-	}
-	if err := c.awaitCluster(ctx); err != nil {
-		return err
-	}
-	suspended, err := c.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
-	for _, d := range suspended.GetDrains() {
-		named := func(name string) bool {
-			return strings.TrimPrefix(name, "node/") == d.Node.Name || strings.HasPrefix(d.Node.Id, name)
-		}
-		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
-		switch {
-		case r.Selector != "" && d.StartedAt == nil:
-		case slices.ContainsFunc(r.Nodes, named):
-			if risks := drain.Unasked(d.Risks, r); len(risks) > 0 {
-				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, drain.FlagName(risks[0]))
-			}
-		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
-			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
-		default:
-			c.note("warning: the unfinished drain of %s also goes on while this command runs (%s)", d.Node.Name, deadlineWords(d, time.Now()))
 		}
 	}
 	return err
