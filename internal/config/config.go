@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -47,7 +48,8 @@ func Load(path string) (*ebbv1.Policy, error) {
 func read(path string, data []byte) (*ebbv1.Policy, error) {
 	policy, err := parse(data)
 	if err != nil {
-		return nil, errors.New(path + ":" + linePrefix.ReplaceAllString(words.Clip(err.Error(), maxValueBytes), "$1"))
+		cause := linePrefix.ReplaceAllString(words.Clip(err.Error(), maxValueBytes), "$1")
+		return nil, errors.New(path + ":" + strings.Replace(cause, "that cannot start any token", "that cannot start a key or a value, such as a tab, ` or @", 1))
 	}
 	return policy, nil
 }

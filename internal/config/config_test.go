@@ -72,6 +72,7 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 		{"pool=gpu", "pool in gpu"}:          `:8: "pool in gpu" is not a selector`,
 		{"deadline: 30m", "selector: a"}:     `:9: selector is given twice`,
 		{"deadline: 30m", "dry_run: please"}: `:9: "please" is neither true nor false`,
+		{"  max_draining", "\tmax_draining"}: `:2: found character that cannot start a key or a value, such as a tab`,
 		{"  spacing", "\tspacing"}:           `: found a tab character`,
 	} {
 		_, err := load(t, strings.Replace(sample, change[0], change[1], 1))

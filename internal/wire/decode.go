@@ -44,7 +44,7 @@ const maxErrorBytes = 300
 func (b Body) Decode(m proto.Message) error {
 	if b.JSON {
 		if err := protojson.Unmarshal(respell(b.Data, m.ProtoReflect().Descriptor()), m); err != nil {
-			return cmp.Or(badField(b.Data, m), errors.New("bad JSON: "+words.Clip(err.Error(), maxErrorBytes)))
+			return cmp.Or(badSyntax(b.Data), badField(b.Data, m), errors.New("bad JSON: "+words.Clip(err.Error(), maxErrorBytes)))
 		}
 		return nil
 	}
@@ -71,6 +71,14 @@ func unknownField(m protoreflect.Message) string {
 		}
 	}
 	return ""
+}
+
+// badSyntax says where data stops being JSON. Such data is not respelled, so protojson might blame a good "10m" before that.
+func badSyntax(data []byte) error {
+	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); bad {
+		return fmt.Errorf("bad JSON at byte %d: %w", syntax.Offset, syntax)
+	}
+	return nil
 }
 
 // badField names the first field whose value is not of its type, which protojson's errors do not always do.

@@ -82,6 +82,7 @@ func TestWhatIsNotUnderstoodIsRefusedAndNamed(t *testing.T) {
 		`{"deadline":"10m","deadline":"20m"}`: "duplicate",
 		`{"deadline":"10m","nodes":["n1"`:     "bad JSON",
 		`{"deadline":"10m"} {"now":true}`:     "bad JSON",
+		`{"deadline":"10m","now":true,}`:      "at byte 30: invalid character '}'",
 		"drain n1 please":                     "neither protobuf nor a JSON object",
 		string(later):                         "field 999",
 	} {
