@@ -29,7 +29,10 @@ var recordState = flag.String("record-state", "", "record the stored state of th
 
 var currentState = filepath.Join("testdata", fmt.Sprintf("state-format-%d.jsonl", store.Format))
 
-const storedPolicy = "triggers: [{condition: Sick, deadline: 24h}]\n"
+const (
+	storedPolicy    = "triggers: [{condition: Sick, deadline: 24h}]\n"
+	rejectedRequest = `{"id":"rejected","nodes":["nowhere"]}`
+)
 
 // recordIfAsked writes the state of the current format, as -record-state says.
 func recordIfAsked(t *testing.T) {
@@ -104,7 +107,7 @@ func (s *site) leaveDrainsInEveryPhase() {
 	drain := func(id, flags string) { s.ebb("drain --detach --settle 24h --id " + id + " " + flags).Exits(0) }
 	s.ebb("drain complete --id first --meta ticket=OPS-1").Exits(0)
 	s.ebb("drain failed --deadline 100ms --on-deadline fail").Exits(1)
-	s.ebb("drain nowhere --id rejected").Exits(2)
+	s.store(bus.DrainRequest, rejectedRequest)
 	for _, node := range []string{"cancelled", "to-cancel", "settling", "stopping-system"} {
 		drain(node, node+" --deadline 24h")
 	}
@@ -117,7 +120,8 @@ func (s *site) leaveDrainsInEveryPhase() {
 	} {
 		s.statusSays(node, says)
 	}
-	s.ebb("cancel cancelled").Exits(0)
+	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
+	s.statusSays("cancelled", "not cordoned")
 
 	c.Fail(sim.Stop, sim.Fault{Err: errors.New("the stop timed out")})
 	drain("roll", "draining scheduled --deadline 24h --spacing 1s --meta ticket=OPS-2")

@@ -118,6 +118,9 @@ func (s *site) decodeStored(line storedLine) (m proto.Message) {
 	case strings.HasPrefix(line.Subject, "ebb.log.state."):
 		m = &ebbv1.LogRecord{}
 		err = proto.Unmarshal(line.Data, m)
+	case strings.HasPrefix(line.Subject, "ebb.log.answer."):
+		m = &ebbv1.Accepted{}
+		err = proto.Unmarshal(line.Data, m)
 	case strings.HasPrefix(line.Subject, "ebb.log.event."):
 		_, m, err = wire.DecodeEvent(line.Subject, line.Data)
 	}

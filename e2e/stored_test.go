@@ -41,7 +41,7 @@ func finishStoredState(t *testing.T, path string) {
 		}
 	})
 	equal(t, "the kinds of record", kindsOf(records), strings.Fields("alarm answer head hold move phase_cancelled phase_complete phase_cordoning "+
-		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy schedule"))
+		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule"))
 	old := s.story()
 	equal(t, "the old endings", old.endings(), []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"})
 
@@ -64,6 +64,8 @@ func finishStoredState(t *testing.T, path string) {
 	before := s.story()
 	s.store(bus.DrainRequest, `{"id":"first","nodes":["spare-1"],"now":true}`)
 	s.store(bus.DrainRequest, `{"id":"roll","nodes":["spare-2"],"now":true}`)
+	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["nowhere"]}`)
+	s.store(bus.DrainRequest, rejectedRequest)
 	s.ebb("restore failed").Exits(0).Says("failed: in service")
 	after := s.story()
 	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", "restore"})

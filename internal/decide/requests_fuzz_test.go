@@ -32,10 +32,14 @@ type desk struct {
 	core     *decide.Coordinator
 	now      time.Time
 	sequence uint64
+	archive  map[string]*ebbv1.Accepted
 }
 
+// answer is an Accepted or a Rejected.
+type answer interface{ GetRequestId() string }
+
 func newDesk(t *testing.T) *desk {
-	d := &desk{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+	d := &desk{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), archive: map[string]*ebbv1.Accepted{}}
 	d.core = decide.New(cluster.NewView(), drain.NewLog(), 0, d.now)
 	var records []*ebbv1.MirrorRecord
 	for _, name := range []string{"n1", "n2", "n3"} {
@@ -50,28 +54,36 @@ func newDesk(t *testing.T) *desk {
 	}}}
 	// A view is fresh from its second head.
 	d.core.Mirror(cluster.Update{Sequence: 1, Records: append(records, head, head)}, d.now)
-	if answers, _ := d.send(wire.DrainRequest, wire.BodyOf(nil, []byte(`{"id":"old","nodes":["n1","n2"]}`))); len(answers) != 1 || answers[0].GetAccepted() == nil {
+	if answers, changes := d.send(wire.DrainRequest, wire.BodyOf(nil, []byte(`{"id":"old","nodes":["n1","n2"]}`))); changes == 0 {
 		t.Fatalf("a plain request is answered with %v", answers)
 	}
 	return d
 }
 
-// send returns the answers to a request, and the other records that it changed. All that is committed must be fit to store.
-func (d *desk) send(subject string, body wire.Body) (answers []*ebbv1.Answer, changes int) {
+// send returns the answers to a request, and how many records it changed other than a rejection. All that is committed must be fit to store.
+func (d *desk) send(subject string, body wire.Body) (answers []answer, changes int) {
 	d.sequence++
 	d.core.Request(decide.Request{Subject: subject, Sequence: d.sequence, Body: body})
+	for _, id := range d.core.Wanted() {
+		d.core.Recall(id, d.archive[id])
+	}
 	var cursor uint64
 	for _, commit := range d.core.Step(d.now) {
 		for _, r := range commit.Records {
 			d.checkStorable(wire.LogSubject(r), r)
-			if answer := r.GetAnswer(); answer != nil {
-				answers = append(answers, answer)
-			} else {
+			if r.GetRejection() == nil {
 				changes++
 			}
 		}
 		for _, e := range commit.Events {
 			d.checkStorable(wire.EventSubject(e.Subject, e.Serial), e.Message)
+			if a, ok := e.Message.(answer); ok {
+				answers = append(answers, a)
+			}
+		}
+		for _, accepted := range commit.Archived {
+			d.checkStorable(wire.AnswerSubject(accepted.RequestId), accepted)
+			d.archive[accepted.RequestId] = accepted
 		}
 		cursor = commit.Head.RequestCursor
 	}
@@ -142,10 +154,10 @@ func FuzzRequest(f *testing.F) {
 		case len(answers) != 1:
 			t.Fatalf("it has %d answers, and made %d changes", len(answers), changes)
 		}
-		if rejected := answers[0].GetRejected(); rejected != nil && (changes > 0 || rejected.Cause == "") {
+		if rejected, ok := answers[0].(*ebbv1.Rejected); ok && (changes > 0 || rejected.Cause == "") {
 			t.Fatalf("it is rejected with %q, and made %d changes", rejected.Cause, changes)
 		}
-		if again, changes := d.send(subject, body); !strings.HasPrefix(answers[0].RequestId, "auto-") && len(again)+changes > 0 {
+		if again, changes := d.send(subject, body); !strings.HasPrefix(answers[0].GetRequestId(), "auto-") && len(again)+changes > 0 {
 			t.Fatalf("its repeat has the answers %v, and made %d changes", again, changes)
 		}
 	})
@@ -191,7 +203,8 @@ func TestNothingCanBeSmuggledIntoARecordInsideATimeOrADuration(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if answers, _ := newDesk(t).send(wire.DrainRequest, wire.BodyOf(nil, data)); !strings.Contains(answers[0].GetRejected().GetCause(), "field 9") {
+		answers, _ := newDesk(t).send(wire.DrainRequest, wire.BodyOf(nil, data))
+		if rejected, _ := answers[0].(*ebbv1.Rejected); !strings.Contains(rejected.GetCause(), "field 9") {
 			t.Errorf("the answer is %v", answers[0])
 		}
 	}

@@ -30,6 +30,7 @@ func subjectsOf(id string) map[string]string {
 		"ebb.mirror.node.":        MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id}}}),
 		"ebb.mirror.job.":         MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: id}}}),
 		"ebb.mirror.alloc.":       MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: &ebbv1.Alloc{Id: id}}}),
+		"ebb.log.answer.":         AnswerSubject(id),
 		"ebb.mirror.budget.":      MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: &ebbv1.Budget{Id: id}}}),
 		"ebb.log.state.schedule.": LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}}),
 		"ebb.log.state.alarm.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: &ebbv1.Alarm{NodeId: id}}}),
