@@ -98,8 +98,13 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 	checkHarmless(t, "ebb check", s.awaitSafe(node))
 	checkHarmless(t, "ebb check --json", s.awaitSafe(node, "--json"))
 	for _, args := range [][]string{
-		{"status", node}, {"status", "--json"}, {"restore", node},
-		{"self-drain", "--node", node}, {"restore", "--self", node}, {"events", "--no-follow"}, {"events", "--no-follow", "--json"},
+		{"status", node},
+		{"status", "--json"},
+		{"restore", node},
+		{"self-drain", "--node", node},
+		{"restore", "--self", node},
+		{"events", "--no-follow"},
+		{"events", "--no-follow", "--json"},
 	} {
 		s.runsHarmlessly(0, args...)
 	}
@@ -132,8 +137,14 @@ func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
 	s := &site{TB: t, Ebb: lab.NewEbb(t)}
 	lab.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
 	for _, args := range [][]string{
-		{inArguments}, {"drain", "-l", inArguments}, {"drain", "n1", "--deadline", inArguments}, {"password", inArguments},
-		{"config", "check", inArguments}, {"config", "check", "policy.yaml"}, {"serve", "--cluster", inArguments}, {"ready", "--http", inArguments},
+		{inArguments},
+		{"drain", "-l", inArguments},
+		{"drain", "n1", "--deadline", inArguments},
+		{"password", inArguments},
+		{"config", "check", inArguments},
+		{"config", "check", "policy.yaml"},
+		{"serve", "--cluster", inArguments},
+		{"ready", "--http", inArguments},
 	} {
 		s.runsHarmlessly(2, args...)
 	}
