@@ -34,7 +34,9 @@ func (s *scene) forced(a *ebbv1.Alloc) bool {
 func (s *scene) mustLeave(a *ebbv1.Alloc) bool {
 	d, job := s.drains[a.NodeId], s.jobs[a.JobId]
 	meantToStay := job.Exempt || job.Class == system && d.IgnoreSystem || d.PodSelector != "" && a.Labels["tier"] != "front"
-	return !meantToStay && (a.State != vanished || !s.old(a))
+	// One that the drain has stopped is waited for, whatever its terms say now.
+	stopped := !s.running(a) && slices.ContainsFunc(d.Departures, func(x *ebbv1.Departure) bool { return x.MovedAt != nil && x.Alloc.Id == a.Id })
+	return (!meantToStay || stopped) && (a.State != vanished || !s.old(a))
 }
 
 func (s *scene) guarded(a *ebbv1.Alloc) bool {
