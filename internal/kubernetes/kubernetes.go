@@ -4,6 +4,7 @@ package kubernetes
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -39,6 +40,7 @@ type Driver struct {
 	policy  *policyv1.PolicyV1Client
 	storage *storagev1.StorageV1Client
 	access  *authorizationv1.AuthorizationV1Client
+	login   *login
 	address string
 	podUID  string
 	// The bridge takes from limiter once for each call. The driver takes for each further request.
@@ -56,25 +58,25 @@ func New(c Config, limiter *rate.Limiter) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.UserAgent, config.QPS, config.WarningHandler = manager, -1, rest.NoWarnings{}
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig's server: %w", err)
 	}
 	server.User = nil
-	http, err := rest.HTTPClientFor(config)
-	if err != nil {
+	d := &Driver{address: strings.TrimSuffix(server.String(), "/"), podUID: c.PodUID, limiter: limiter, login: &login{source: c, host: config.Host}}
+	if err := d.login.use(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig's credentials: %w", err)
 	}
-	d := &Driver{address: strings.TrimSuffix(server.String(), "/"), podUID: c.PodUID, limiter: limiter}
+	client := &http.Client{Transport: d.login}
 	var errs [6]error
-	d.core, errs[0] = corev1.NewForConfigAndClient(config, http)
-	d.apps, errs[1] = appsv1.NewForConfigAndClient(config, http)
-	d.batch, errs[2] = batchv1.NewForConfigAndClient(config, http)
-	d.policy, errs[3] = policyv1.NewForConfigAndClient(config, http)
-	d.storage, errs[4] = storagev1.NewForConfigAndClient(config, http)
-	d.access, errs[5] = authorizationv1.NewForConfigAndClient(config, http)
+	d.core, errs[0] = corev1.NewForConfigAndClient(config, client)
+	d.apps, errs[1] = appsv1.NewForConfigAndClient(config, client)
+	d.batch, errs[2] = batchv1.NewForConfigAndClient(config, client)
+	d.policy, errs[3] = policyv1.NewForConfigAndClient(config, client)
+	d.storage, errs[4] = storagev1.NewForConfigAndClient(config, client)
+	d.access, errs[5] = authorizationv1.NewForConfigAndClient(config, client)
 	return d, cmp.Or(errs[:]...)
 }
 
@@ -89,6 +91,7 @@ func loadConfig(c Config) (*rest.Config, error) {
 	case err != nil:
 		return nil, fmt.Errorf("the kubeconfig %s: %w", source, err)
 	default:
+		config.UserAgent = manager
 		return config, nil
 	}
 }

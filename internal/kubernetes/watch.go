@@ -48,6 +48,7 @@ func (s *session) change(edit func()) {
 
 // Watch implements cluster.Driver.
 func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
+	d.login.renew()
 	lacks, err := d.lacking(ctx, toRead)
 	if err == nil && lacks != "" {
 		err = cluster.Because(errors.New(lacks), cluster.ErrRefused)

@@ -52,15 +52,19 @@ func (d *Driver) node(ctx context.Context, id string, after uint64) (*node, erro
 	return n, err
 }
 
+func (d *Driver) writing(ctx context.Context) *api.WriteOptions {
+	return (&api.WriteOptions{AuthToken: d.secret.get()}).WithContext(ctx)
+}
+
 // SetCordon implements cluster.Driver.
 func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
-	_, err := d.client.Nodes().ToggleEligibility(target.Id, !cordoned, new(api.WriteOptions).WithContext(ctx))
+	_, err := d.client.Nodes().ToggleEligibility(target.Id, !cordoned, d.writing(ctx))
 	return d.explain("set the node's eligibility", err)
 }
 
 // Stop implements cluster.Driver.
 func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
-	q := new(api.QueryOptions).WithContext(ctx)
+	q := (&api.QueryOptions{AuthToken: d.secret.get()}).WithContext(ctx)
 	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
 		// Otherwise Nomad runs it again at once, whatever its reschedule policy says.
 		q.Params = map[string]string{"reschedule": "true"}
@@ -76,7 +80,7 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 // empty node, with no deadline and told to spare system jobs: it has nothing to stop, and ends at once.
 func (d *Driver) Mark(ctx context.Context, drain *ebbv1.Drain) error {
 	options := &api.DrainOptions{DrainSpec: &api.DrainSpec{IgnoreSystemJobs: true}, Meta: drainMeta(drain)}
-	_, err := d.client.Nodes().UpdateDrainOpts(drain.Node.Id, options, new(api.WriteOptions).WithContext(ctx))
+	_, err := d.client.Nodes().UpdateDrainOpts(drain.Node.Id, options, d.writing(ctx))
 	if err != nil {
 		return d.explain("record the drain", err)
 	}

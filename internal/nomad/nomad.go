@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"sync/atomic"
 
@@ -26,6 +27,7 @@ type Driver struct {
 	// Another node's event can hide a purge from the watch itself.
 	nodeMissing atomic.Bool
 	known       knownNodes
+	secret      secret
 }
 
 // FromEnv returns the cluster that Nomad's environment variables describe.
@@ -42,7 +44,9 @@ func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), limiter: limiter}, nil
+	d := &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), limiter: limiter}
+	d.secret.file = os.Getenv(tokenFileVariable)
+	return d, d.secret.read()
 }
 
 // Address implements cluster.Driver.
@@ -55,6 +59,7 @@ func (d *Driver) get(ctx context.Context, path string, out any, q api.QueryOptio
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	q.AuthToken = d.secret.get()
 	meta, err := d.client.Raw().Query(path, out, q.WithContext(ctx))
 	return meta, d.explain("read "+path, err)
 }
@@ -95,7 +100,7 @@ func (d *Driver) explain(action string, err error) error {
 		}
 		switch response.StatusCode() {
 		case http.StatusForbidden, http.StatusUnauthorized:
-			return fmt.Errorf("%s: Nomad at %s %w it (%s); check NOMAD_TOKEN", action, d.address, cluster.ErrRefused, answer)
+			return fmt.Errorf("%s: Nomad at %s %w it (%s); check %s", action, d.address, cluster.ErrRefused, answer, d.secret.source())
 		case http.StatusNotFound:
 			return fmt.Errorf("%s: %w in Nomad at %s", action, errNotFound, d.address)
 		default:

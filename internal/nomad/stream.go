@@ -49,7 +49,7 @@ func (d *Driver) openStream(ctx context.Context) (*stream, error) {
 	ctx, giveUp := context.WithCancel(ctx)
 	silence := time.AfterFunc(greetingTimeout, giveUp)
 	defer silence.Stop()
-	q := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, Headers: map[string]string{"Accept-Encoding": "identity"}}
+	q := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, AuthToken: d.secret.get(), Headers: map[string]string{"Accept-Encoding": "identity"}}
 	body, err := d.client.Raw().Response("/v1/event/stream?topic=Node&topic=Job&topic=Allocation&topic=Deployment", q.WithContext(ctx))
 	if err != nil {
 		return nil, d.explain("open the event stream", err)

@@ -35,9 +35,9 @@ func (d *Driver) checkToken(ctx context.Context) error {
 	case err != nil && strings.Contains(err.Error(), "ACL support disabled"):
 		return nil
 	case errors.Is(err, errNotFound):
-		return fmt.Errorf("the token in NOMAD_TOKEN is %w: Nomad at %s does not know it", cluster.ErrRefused, d.address)
+		return fmt.Errorf("the token in %s is %w: Nomad at %s does not know it", d.secret.source(), cluster.ErrRefused, d.address)
 	case err != nil && strings.Contains(err.Error(), "failed to parse signed token"):
-		return fmt.Errorf("the token in NOMAD_TOKEN is %w: Nomad at %s does not take it for a token at all", cluster.ErrRefused, d.address)
+		return fmt.Errorf("the token in %s is %w: Nomad at %s does not take it for a token at all", d.secret.source(), cluster.ErrRefused, d.address)
 	case err != nil:
 		return err
 	case token.Type == "management" || token.AccessorID == "acls-disabled":

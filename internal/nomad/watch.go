@@ -37,6 +37,10 @@ func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 }
 
 func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(cluster.Report)) error {
+	// The stream keeps the token that opened it, and so the probes must vouch for the same one.
+	if err := d.secret.read(); err != nil {
+		return err
+	}
 	first, err := d.probe(ctx)
 	if err != nil {
 		return err
