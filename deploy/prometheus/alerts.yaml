@@ -9,14 +9,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No {{ $labels.service }} of ebb leads, so no drain advances.
+      # Any one counts: a standby that could not take over, or one NATS server of three with a full disk.
       - alert: EbbIsNotReady
         expr: >-
-          max by (service) (ebb_ready) == 0 or absent(ebb_ready{service="nodewatcher"})
+          min by (service) (ebb_ready) == 0 or absent(ebb_ready{service="nodewatcher"})
           or absent(ebb_ready{service="jobwatcher"}) or absent(ebb_ready{service="deadline"})
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: ebb's {{ $labels.service }} is down or not ready. Its /readyz says why.
+          summary: A {{ $labels.service }} process of ebb is down or not ready. Its /readyz says why.
       - alert: EbbMirrorIsStale
         expr: min(ebb_mirror_age_seconds{service="coordinator"}) > 60
         for: 1m

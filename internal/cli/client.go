@@ -44,6 +44,11 @@ type client struct {
 }
 
 func (c *client) open(ctx context.Context) error {
+	if c.stack.server != nil {
+		if err := c.stack.tend(ctx, func(error) {}); err != nil {
+			return err
+		}
+	}
 	return c.retry(ctx, func(ctx context.Context) (err error) {
 		c.bus, err = bus.Open(ctx, c.nc)
 		return err

@@ -161,22 +161,26 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 			err = stopped
 		}
 	}()
-	services := processes
-	if processes[0] == natsProcess {
-		services = processes[1:]
-		if f.nats.url == "" {
-			if err := f.server.start(s, kind, address); err != nil {
-				return err
-			}
+	services := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return p == natsProcess })
+	// The health checks come first, to say why the server waits. So that they are not ready too soon, all are listed now.
+	embedded := processes[0] == natsProcess && f.nats.url == ""
+	for _, name := range processes {
+		if name != natsProcess || embedded {
+			s.board.Add(string(name))
 		}
-	}
-	if err := s.start(ctx, services...); err != nil {
-		return err
 	}
 	if f.http != "" {
 		if err := s.serveHTTP(ctx, f.http, registry); err != nil {
 			return err
 		}
+	}
+	if embedded {
+		if err := f.server.start(ctx, s, kind, address); err != nil {
+			return err
+		}
+	}
+	if err := s.start(ctx, services...); err != nil {
+		return err
 	}
 	<-ctx.Done()
 	s.log.Info().Msg("shutting down")

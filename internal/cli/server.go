@@ -1,11 +1,17 @@
 package cli
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/internal/health"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/wire"
 )
 
 // serverFlags are those of the embedded NATS server.
@@ -50,8 +56,8 @@ func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 	return c, nil
 }
 
-// start starts the server for a cluster of this kind and address.
-func (f *serverFlags) start(s *stack, kind, address string) error {
+// start starts the server for a cluster of this kind and address. On a full disk it waits for room.
+func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string) error {
 	config, err := f.config(s.nats)
 	if err != nil {
 		return err
@@ -59,13 +65,52 @@ func (f *serverFlags) start(s *stack, kind, address string) error {
 	if config.Dir, err = dataDir(f.data, kind, address); err != nil {
 		return err
 	}
-	log := s.log.With().Str("service", string(natsProcess)).Logger()
-	if s.server, err = natsd.Start(config, log); errors.Is(err, natsd.ErrConfig) {
+	log, report := s.serverLog()
+	for s.server, err = natsd.Start(config, log); natsd.NoRoom(err); s.server, err = natsd.Start(config, log) {
+		if report(err); !pause(ctx, time.Second) {
+			return err
+		}
+	}
+	if errors.Is(err, natsd.ErrConfig) {
 		return exitf(exitUsage, "%v", err)
 	} else if err != nil {
 		return err
 	}
-	s.board.Add(string(natsProcess))(nil)
 	log.Info().Str("url", s.server.URL()).Str("data", config.Dir).Msg("listening")
+	return s.tend(ctx, report)
+}
+
+// tend looks after the server until ctx ends.
+func (s *stack) tend(ctx context.Context, report func(error)) error {
+	nc, err := s.connect(string(natsProcess))
+	if err != nil {
+		return err
+	}
+	s.group.Go(func() error {
+		defer nc.Close()
+		complaint := wire.NewComplaint(nc, string(natsProcess))
+		s.server.Tend(ctx, func(problem error) {
+			complaint.Set(problem)
+			report(problem)
+		})
+		return nil
+	})
 	return nil
+}
+
+// serverLog returns the server's logger, and what it reports its readiness by. That logs each change, as the services do.
+func (s *stack) serverLog() (zerolog.Logger, func(error)) {
+	log := s.log.With().Str("service", string(natsProcess)).Logger()
+	ready, last := s.board.Add(string(natsProcess)), health.ErrStarting.Error()
+	return log, func(problem error) {
+		if fmt.Sprint(problem) == last {
+			return
+		}
+		last = fmt.Sprint(problem)
+		if ready(problem); problem == nil {
+			log.Info().Msg("ready")
+		} else {
+			log.Warn().Err(problem).Msg("not ready; still trying")
+		}
+	}
 }

@@ -9,12 +9,14 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -39,21 +41,35 @@ func newStatus() *cobra.Command {
 					return err
 				}
 				reply, err := c.status(ctx, query)
-				switch {
-				case err != nil:
+				if err != nil {
 					return err
-				case asJSON:
-					return c.printJSON(reply)
-				default:
-					c.printStatus(reply, query.Node, time.Now())
-					return nil
 				}
+				c.addTroubles(ctx, reply)
+				if asJSON {
+					return c.printJSON(reply)
+				}
+				c.printStatus(reply, query.Node, time.Now())
+				return nil
 			})
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
 	t.add(cmd, 10*time.Second, "give up after this long")
 	return cmd
+}
+
+// addTroubles adds what the leading coordinator cannot know, such as why a standby would be of no use.
+func (c *client) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
+	if c.kind != "" {
+		return
+	}
+	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
+		trouble := wire.Trouble(ctx, c.nc, string(name))
+		repeats := func(said string) bool { return said != "" && strings.Contains(trouble, said) }
+		if trouble != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
+			reply.Notes = append(reply.Notes, trouble)
+		}
+	}
 }
 
 // compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/ebb/ebb/internal/wire"
 )
@@ -26,6 +25,10 @@ const (
 	// ownAccount is that of OwnUser.
 	ownAccount = "EBB"
 )
+
+// noStoreLimit leaves it to the disk. NATS's own limit is a share of what was free when it
+// started, and would go on refusing writes after room had been made.
+const noStoreLimit = 1 << 60
 
 // ErrConfig is wrapped by the errors of a Config that makes no sense.
 var ErrConfig = errors.New("bad settings for NATS")
@@ -93,9 +96,6 @@ func (c Config) check() error {
 }
 
 func (c Config) options() (*server.Options, error) {
-	if err := c.check(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
-	}
 	o := &server.Options{Username: c.User, Password: c.Password}
 	if c.Secrets != "" {
 		if err := c.addAccounts(o); err != nil {
@@ -103,7 +103,7 @@ func (c Config) options() (*server.Options, error) {
 		}
 	}
 	o.ServerName, o.Host, o.Port, o.DontListen, o.NoSigs = OwnUser, c.Listen.host, c.Listen.port, c.Listen == Listen{}, true
-	o.JetStream, o.StoreDir, o.JetStreamMaxStore, o.JetStreamMaxMemory = true, c.Dir, -1, -1
+	o.JetStream, o.StoreDir, o.JetStreamMaxStore, o.JetStreamMaxMemory = true, c.Dir, noStoreLimit, -1
 	// By default NATS syncs every two minutes, and a power cut loses what it has acknowledged.
 	o.SyncAlways = true
 	if c.Cert != "" {
@@ -152,9 +152,9 @@ func (c Config) addPeers(o *server.Options) error {
 	return err
 }
 
-func (c Config) login(o *server.Options) nats.Option {
+func (c Config) login(o *server.Options) (user, password string) {
 	if i := slices.IndexFunc(o.Users, func(u *server.User) bool { return u.Username == OwnUser }); i >= 0 {
-		return nats.UserInfo(OwnUser, o.Users[i].Password)
+		return OwnUser, o.Users[i].Password
 	}
-	return nats.UserInfo(c.User, c.Password)
+	return c.User, c.Password
 }

@@ -4,8 +4,10 @@ package natsd
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -19,46 +21,77 @@ var ErrInUse = errors.New("another ebb is using it")
 
 // Server is a running NATS server with JetStream.
 type Server struct {
-	server *server.Server
+	config Config
+	log    zerolog.Logger
 	lock   *flock.Flock
-	login  nats.Option
+	// current is replaced when Tend restarts NATS.
+	current atomic.Pointer[instance]
+}
+
+// instance is one start of NATS.
+type instance struct {
+	*server.Server
+	user, password string
+	logs           *logger
 }
 
 // Start returns once the server takes connections.
 func Start(c Config, log zerolog.Logger) (*Server, error) {
-	options, err := c.options()
-	if err != nil {
-		return nil, err
+	if err := c.check(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
-	dir := c.Dir
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
-	lock := flock.New(filepath.Join(dir, "lock"))
-	locked, err := lock.TryLock()
+	s := &Server{config: c, log: log, lock: flock.New(filepath.Join(c.Dir, "lock"))}
+	locked, err := s.lock.TryLock()
 	if err == nil && !locked {
 		err = ErrInUse
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the data directory %s: %w", dir, err)
+		return nil, fmt.Errorf("open the data directory %s: %w", c.Dir, err)
 	}
-	var ns *server.Server
-	if err = c.moveStreams(); err == nil {
-		ns, err = server.NewServer(options)
+	if err := s.launch(); err != nil {
+		return nil, errors.Join(err, s.lock.Unlock())
+	}
+	if address, ok := s.current.Load().Addr().(*net.TCPAddr); ok {
+		s.config.Listen.port = address.Port
+	}
+	return s, nil
+}
+
+// launch needs room, since NATS finishes a commit that was cut short only once, as it starts.
+func (s *Server) launch() error {
+	if err := tryWrite(s.config.Dir, roomToStart); err != nil {
+		return err
+	}
+	options, err := s.config.options()
+	if err != nil {
+		return err
+	}
+	next := &instance{logs: &logger{log: s.log, fatal: make(chan error, 1)}}
+	next.user, next.password = s.config.login(options)
+	if err = s.config.moveStreams(); err == nil {
+		next.Server, err = server.NewServer(options)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("set up NATS: %w", err), lock.Unlock())
+		return fmt.Errorf("set up NATS: %w", err)
 	}
-	s, logs := &Server{server: ns, lock: lock, login: c.login(options)}, &logger{log: log, fatal: make(chan error, 1)}
-	ns.SetLogger(logs, false, false)
-	ns.Start()
-	for len(logs.fatal) == 0 {
-		if ns.ReadyForConnections(100 * time.Millisecond) {
-			return s, nil
+	next.SetLogger(next.logs, false, false)
+	next.Start()
+	for len(next.logs.fatal) == 0 {
+		if next.ReadyForConnections(100 * time.Millisecond) {
+			s.current.Store(next)
+			return nil
 		}
 	}
-	s.Stop()
-	return nil, fmt.Errorf("start NATS: %w", <-logs.fatal)
+	next.stop()
+	return fmt.Errorf("start NATS: %w", <-next.logs.fatal)
+}
+
+func (i *instance) stop() {
+	i.Shutdown()
+	i.WaitForShutdown()
 }
 
 // moveStreams gives ebb's streams to the account that it will use, if authentication has been turned on or off.
@@ -74,36 +107,22 @@ func (c Config) moveStreams() error {
 }
 
 // URL is where a server that listens is reached.
-func (s *Server) URL() string { return s.server.ClientURL() }
+func (s *Server) URL() string { return s.current.Load().ClientURL() }
 
 // InProcess connects a client to the server without a socket, as ebb's own user.
 func (s *Server) InProcess() nats.Option {
-	return func(o *nats.Options) error { return errors.Join(nats.InProcessServer(s.server)(o), s.login(o)) }
+	login := nats.UserInfoHandler(func() (string, string) {
+		current := s.current.Load()
+		return current.user, current.password
+	})
+	return func(o *nats.Options) error { return errors.Join(nats.InProcessServer(s)(o), login(o)) }
 }
 
-// Stop returns once everything is on disk and the directory is free.
+// InProcessConn implements nats.InProcessConnProvider.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.current.Load().InProcessConn() }
+
+// Stop returns once everything is on disk and the directory is free. Tend must have returned.
 func (s *Server) Stop() {
-	s.server.Shutdown()
-	s.server.WaitForShutdown()
+	s.current.Load().stop()
 	_ = s.lock.Unlock()
-}
-
-// logger implements server.Logger.
-type logger struct {
-	log   zerolog.Logger
-	fatal chan error
-}
-
-func (l *logger) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
-func (l *logger) Warnf(format string, v ...any)   { l.log.Warn().Msgf(format, v...) }
-func (l *logger) Errorf(format string, v ...any)  { l.log.Error().Msgf(format, v...) }
-func (*logger) Debugf(string, ...any)             {}
-func (*logger) Tracef(string, ...any)             {}
-
-func (l *logger) Fatalf(format string, v ...any) {
-	l.Errorf(format, v...)
-	select {
-	case l.fatal <- fmt.Errorf(format, v...):
-	default:
-	}
 }

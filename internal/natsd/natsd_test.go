@@ -92,7 +92,7 @@ func TestWhatWasStoredSurvivesARestart(t *testing.T) {
 	defer cancel()
 	dir := filepath.Join(t.TempDir(), "not", "made", "yet")
 	first := start(t, dir, Listen{})
-	if address := first.server.Addr(); address != nil {
+	if address := first.current.Load().Addr(); address != nil {
 		t.Errorf("with no address, it listens on %s", address)
 	}
 	js := connect(t, "", first.InProcess())

@@ -54,8 +54,7 @@ type Session struct {
 	jumps prometheus.Counter
 	// began is when the wall clock said wall.
 	began, wall time.Time
-	// problem is the last one reported, in this session or before.
-	problem string
+	readiness
 }
 
 // Run runs sessions until ctx ends, and then returns nil. Its only error is stored state that is too new.
@@ -64,14 +63,16 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 		return errors.New("no NATS connection was given")
 	}
 	host, _ := os.Hostname()
-	s := Session{Env: env, problem: "starting", jumps: metrics.NewClockJumps(env.Metrics, name)}
+	s := Session{Env: env, jumps: metrics.NewClockJumps(env.Metrics, name)}
+	s.problem, s.complaint = "starting", wire.NewComplaint(env.NATS, name)
+	defer s.complaint.Set(nil)
 	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
 		err := s.run(ctx, work)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // The session was cut short on purpose.
 		}
-		s.Report(err)
+		s.ended(err)
 		if errors.Is(err, store.ErrNewerFormat) {
 			return err
 		}
@@ -137,46 +138,12 @@ func Unreachable(nc *nats.Conn) error {
 // Go runs f as part of the session, which an error from f ends.
 func (s *Session) Go(f func() error) { s.group.Go(f) }
 
-// Report says whether the service is ready, and logs it when that changes.
-func (s *Session) Report(err error) {
-	problem := ""
-	if err != nil {
-		problem = err.Error()
-	}
-	if problem == s.problem {
-		return
-	}
-	s.problem = problem
-	switch {
-	case err == nil:
-		s.Log.Info().Msg("ready")
-	case errors.Is(err, ErrCatchingUp):
-		s.Log.Debug().Msg("catching up")
-	default:
-		s.Log.Warn().Err(err).Msg("not ready; still trying")
-	}
-	if s.Ready != nil {
-		s.Ready(err)
-	}
-}
-
 // HandedOver is the end of a term whose context has ended, and whose last commit returned err.
 func (s *Session) HandedOver(ctx context.Context, err error) error {
 	if err == nil {
 		s.Log.Info().Msg("handed over")
 	}
 	return errors.Join(ctx.Err(), err)
-}
-
-// ErrCatchingUp is why a service is not ready while it reads what is stored.
-var ErrCatchingUp = errors.New("reading the stored state")
-
-// Stale is the error of a service whose mirror has this problem, or nil if it has none.
-func Stale(problem string) error {
-	if problem == "" {
-		return nil
-	}
-	return errors.New("the mirror of the cluster is stale: " + problem)
 }
 
 // FollowMirror follows the given subjects of the mirror for as long as ctx lasts.

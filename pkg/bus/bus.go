@@ -78,8 +78,18 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 	return sequence, nil
 }
 
-// ErrNoCoordinator means that no coordinator is leading at the moment.
+// ErrNoCoordinator means that no coordinator is leading at the moment. An error that wraps it gives the cause.
 var ErrNoCoordinator = errors.New("no coordinator is answering")
+
+// noCoordinator asks the server first, since its trouble is the cause of a coordinator's.
+func noCoordinator(ctx context.Context, nc *nats.Conn) error {
+	for _, process := range []string{"nats", "coordinator"} {
+		if trouble := wire.Trouble(ctx, nc, process); trouble != "" {
+			return fmt.Errorf("%w (%s)", ErrNoCoordinator, trouble)
+		}
+	}
+	return ErrNoCoordinator
+}
 
 // queryTimeout bounds a query. A coordinator that has frozen, or died a moment ago, is still subscribed.
 const queryTimeout = 2 * time.Second
@@ -109,7 +119,7 @@ func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, q
 	}
 	switch {
 	case errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-		return none, ErrNoCoordinator
+		return none, noCoordinator(ctx, nc)
 	case err != nil:
 		return none, fmt.Errorf("ask %s: %w", subject, err)
 	default:

@@ -57,6 +57,7 @@ func Run(ctx context.Context, c Config) error {
 		if err := wire.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
 			return err
 		}
+		s.Go(func() error { return watchRoom(ctx, s) })
 		if err := t.standBy(ctx); err != nil {
 			return err
 		}
@@ -72,7 +73,7 @@ func (t *term) standBy(ctx context.Context) error {
 	updates, log, standby := t.FollowLog(following), drain.NewLog(), &t.Standby
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
-	for {
+	for heads := 0; ; {
 		select {
 		case u := <-t.mirror:
 			t.view.Apply(u, t.Now(), func(string, string) {})
@@ -80,6 +81,7 @@ func (t *term) standBy(ctx context.Context) error {
 		case u := <-updates:
 			log.Apply(u, func(string, string) {})
 			standby.Saw(log.Sequence, log.Head.GetLease(), time.Now())
+			heads++
 		case <-tick.C:
 		case <-ctx.Done():
 			return ctx.Err()
@@ -88,7 +90,8 @@ func (t *term) standBy(ctx context.Context) error {
 			if err := t.takeOver(ctx, log); !errors.Is(err, store.ErrDeposed) {
 				return err
 			}
-		} else if standby.CaughtUp() {
+		} else if heads > 1 {
+			// Only a second head shows that the log takes commits, and that there is a leader to stand by for.
 			t.reportReadiness()
 		}
 	}

@@ -1,0 +1,80 @@
+package service
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// ErrCatchingUp is why a service is not ready while it reads what is stored.
+var ErrCatchingUp = errors.New("reading the stored state")
+
+var errStale = errors.New("the mirror of the cluster is stale")
+
+// Stale is the error of a service whose mirror has this problem, or nil if it has none.
+func Stale(problem string) error {
+	if problem == "" {
+		return nil
+	}
+	return fmt.Errorf("%w: %s", errStale, problem)
+}
+
+// readiness outlives a session.
+type readiness struct {
+	complaint *wire.Complaint
+	// problem is the last one reported, and ending what ended the last session.
+	problem, ending string
+	// stuck is set while sessions keep ending in the same way. That each starts by catching up is then no news.
+	stuck  bool
+	caveat atomic.Pointer[error]
+}
+
+// ended reports what has ended a session.
+func (s *Session) ended(err error) {
+	s.Report(err)
+	s.stuck = s.problem == s.ending && s.NATS.IsConnected() && !errors.Is(err, store.ErrDeposed)
+	s.ending = s.problem
+}
+
+// Caveat sets a problem that keeps the service from being ready, though not from working, or with nil
+// clears it. It counts from the next Report, and unlike that may be called from any goroutine.
+func (s *Session) Caveat(err error) { s.caveat.Store(&err) }
+
+// Report says whether the service is ready, and logs it when that changes.
+func (s *Session) Report(err error) {
+	catchingUp := errors.Is(err, ErrCatchingUp)
+	if s.stuck = s.stuck && catchingUp; s.stuck {
+		return
+	}
+	if caveat := s.caveat.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, errStale)) {
+		err = *caveat
+	}
+	problem := ""
+	if err != nil {
+		problem = err.Error()
+	}
+	if problem == s.problem {
+		return
+	}
+	s.problem = problem
+	switch {
+	case err == nil:
+		s.Log.Info().Msg("ready")
+	case catchingUp:
+		s.Log.Debug().Msg("catching up")
+	default:
+		s.Log.Warn().Err(err).Msg("not ready; still trying")
+	}
+	// A stale mirror is the bridge's trouble, and status has it already.
+	if catchingUp || errors.Is(err, errStale) {
+		s.complaint.Set(nil)
+	} else {
+		s.complaint.Set(err)
+	}
+	if s.Ready != nil {
+		s.Ready(err)
+	}
+}
