@@ -67,6 +67,10 @@ type term struct {
 	writer *store.Writer
 	// lost is why the last watch on the cluster ended, until the next one reports.
 	lost error
+	// losses is how many watches have ended since the last report.
+	losses int
+	// offered is set while the stored head lets a standby take over.
+	offered bool
 }
 
 // standBy keeps up with the mirror and the log until it has taken over.
@@ -77,15 +81,15 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 	view, log, logRead, heads := cluster.NewView(), drain.NewLog(), false, 0
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
+	var trial trial
 	for {
 		select {
 		case u := <-mirror:
 			view.Apply(u, t.Now(), func(string, string) {})
 			standby.Saw(view.Sequence, view.Head.GetLease(), time.Now())
-			// A second head shows a live leader, and not the remains of our own last run.
-			if heads++; heads > 1 && logRead {
-				t.Report(nil)
-			}
+			heads++
+		case read := <-trial.done:
+			trial.judge(read, view, adopt)
 		case u := <-t.log:
 			log.Apply(u, func(string, string) {})
 			logRead = true
@@ -93,7 +97,15 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if logRead && standby.Due(time.Now()) && len(mirror) == 0 {
+		// A second head shows a live leader, and not the remains of our own last run.
+		if heads > 1 && logRead {
+			if trial.due(standby.Offered()) {
+				trial.start(ctx, t, view)
+			}
+			t.Report(trial.readiness())
+		}
+		if logRead && (standby.Due(time.Now()) || standby.Offered() && trial.justPassed()) && len(mirror) == 0 {
+			trial.abandon()
 			if err := t.takeOver(ctx, view, log, adopt); !errors.Is(err, store.ErrDeposed) {
 				return err
 			}
@@ -127,5 +139,5 @@ func (t *term) takeOver(ctx context.Context, view *cluster.View, log *drain.Log,
 	if err := t.store(ctx, shift); err != nil {
 		return err
 	}
-	return t.flush(ctx)
+	return t.flush(ctx, false)
 }

@@ -18,6 +18,8 @@ const (
 	maxCalls = 32
 	// rewatchDelay follows a watch that failed.
 	rewatchDelay = time.Second
+	// lossesToOffer is how many watches in a row must fail for the lease to be offered. One may just have expired.
+	lossesToOffer = 2
 	// reportBuffer is how far a driver may run ahead. What has gathered goes in one commit.
 	reportBuffer = 1024
 )
@@ -57,7 +59,7 @@ func (t *term) lead(ctx context.Context) error {
 	var w watch
 	lose := func(err error) {
 		w.stop()
-		w, t.lost = watch{}, err
+		w, t.lost, t.losses = watch{}, err, t.losses+1
 		t.core.Lost(err)
 		rewatch.Reset(rewatchDelay)
 	}
@@ -90,10 +92,10 @@ func (t *term) lead(ctx context.Context) error {
 			t.finish(<-outcomes)
 		}
 		// News that has arrived is read before any call is cleared.
-		if len(w.reports) == 0 {
+		if len(w.reports) == 0 && !t.offered {
 			running += t.dispatch(ctx, maxCalls-running, outcomes, permit)
 		}
-		if err := t.flush(ctx); err != nil {
+		if err := t.flush(ctx, t.losses >= lossesToOffer && running == 0); err != nil {
 			return err
 		}
 	}
@@ -105,7 +107,9 @@ func (t *term) observe(r cluster.Report, waiting <-chan cluster.Report) error {
 	for n := len(waiting); n > 0 && err == nil; n-- {
 		err = t.core.Observe(<-waiting, t.Now())
 	}
-	t.lost = nil
+	if err == nil {
+		t.lost, t.losses = nil, 0
+	}
 	return err
 }
 
@@ -153,12 +157,15 @@ func (t *term) store(ctx context.Context, commits []relay.Commit) error {
 }
 
 // flush commits what has changed, and the head alone when it is due or has something new to say.
-func (t *term) flush(ctx context.Context) error {
+// With offer, the head invites a standby that can read the cluster to take over.
+func (t *term) flush(ctx context.Context, offer bool) error {
 	now, doubt := t.Now(), ""
 	if !t.writer.Sure(time.Now()) {
 		doubt = "the bridge was held up, and is catching up"
 	}
-	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(time.Now()) {
+	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(time.Now()) || offer != t.offered {
+		t.writer.Offer(&t.Standby, offer)
+		t.offered = offer
 		if err := t.store(ctx, t.core.Flush(now, doubt)); err != nil {
 			return err
 		}
