@@ -66,11 +66,19 @@ func NewKubernetes(tb testing.TB) *Kubernetes {
 	controllers := k.start("kube-controller-manager " + asAdmin + " --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key " +
 		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h --kube-api-qps 200 --kube-api-burst 200")
 	k.kubelet = startKubelet(tb, k.API, k.history)
-	k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml"))
-	k.write("ebb.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))))
+	k.Grant()
+	k.IssueToken()
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
 	controllers.Await("nodes that take work", k.takesWork)
 	return k
+}
+
+// Grant makes ebb's service account, and gives it the documented permissions.
+func (k *Kubernetes) Grant() { k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml")) }
+
+// IssueToken writes ebb's kubeconfig, with a new token.
+func (k *Kubernetes) IssueToken() {
+	k.write("ebb.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))))
 }
 
 func (k *Kubernetes) write(name, content string) {

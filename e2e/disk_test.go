@@ -1,0 +1,74 @@
+//go:build packaging
+
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+)
+
+// breakAStream has NATS fail a write, after which it takes no more on that stream. A commit seldom gets that far.
+func (s *site) breakAStream(server *lab.Service) {
+	s.Helper()
+	server.Await("a failed write", func() bool {
+		lab.Check(s, s.nc.Publish(string(bus.DrainRequest), []byte(strings.Repeat("junk", 16<<10))))
+		return strings.Contains(server.Stderr(), "critical write error")
+	})
+}
+
+func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	disk, cluster, site := lab.NewDisk(t), lab.NewSim(t), newSite(t).ready()
+	site.terminate("nats")
+	site.start(append(watchersAndCoordinator, "nats --data "+disk.Dir)...)
+	cluster.StartBridge(site.Ebb)
+	s := &stage{site: site.ready(), cluster: cluster, history: cluster.History()}
+	drain := s.stall()
+	s.terminate("coordinator")
+	s.join("before")
+
+	disk.Fill(func() {
+		s.breakAStream(s.services["nats"])
+		s.start("coordinator")
+		s.troubled("nats", "the disk of "+disk.Dir+" is full")
+		s.troubled("coordinator", "commit to EBB_LOG")
+		s.statusTells("no coordinator is answering", "the disk of "+disk.Dir+" is full")
+	})
+	s.services["nats"].Says("restarting NATS")
+	s.joined("before")
+	s.unstall()
+	drain.Exits(0)
+}
+
+func TestPackagingEverythingInOneProcessWaitsForRoom(t *testing.T) {
+	t.Parallel()
+	disk, s := lab.NewDisk(t), &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}}
+	serve := func() *lab.Service {
+		s.services["nats"] = s.Serve(nil, append(quickSim, "--data", disk.Dir)...)
+		return s.services["nats"]
+	}
+	first := serve().Ready()
+	s.nc = s.Connect()
+	s.ebb("drain node-1").Exits(0)
+	disk.Fill(func() {
+		s.breakAStream(first)
+		s.troubled("nats", "is full")
+	})
+	first.Says("restarting NATS")
+	first.Ready()
+	s.ebb("drain node-2").Exits(0)
+	first.Signal(syscall.SIGTERM).Exits(0)
+
+	disk.Fill(func() {
+		s.ebb("drain node-3 --cluster sim --data " + disk.Dir).Exits(1).Says("is full")
+		serve()
+		s.troubled("nats", "is full")
+	})
+	s.ready()
+	s.ebb("drain node-3").Exits(0)
+	equal(t, "the completions", strings.Count(s.ebb("events --no-follow --json").Exits(0).Stdout(), `"subject":"drain.complete"`), 3)
+}

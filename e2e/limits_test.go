@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+)
+
+// editStream changes a stream's settings, as an operator might.
+func (s *site) editStream(name string, edit func(*jetstream.StreamInfo)) {
+	s.Helper()
+	js, err := jetstream.New(s.connectAs("ebb"))
+	lab.Check(s, err)
+	lab.Await(s, "a change to "+name, func() bool {
+		stream, err := js.Stream(s.Context(), name)
+		if err == nil {
+			info := stream.CachedInfo()
+			edit(info)
+			_, err = js.UpdateStream(s.Context(), info.Config)
+		}
+		return err == nil
+	})
+}
+
+func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
+	t.Parallel()
+	// Until a bridge has read the cluster, no request for a drain is answered.
+	s := newSite(t, watchersAndCoordinator...)
+	s.statusTells("no drains")
+	s.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 16 << 10 })
+	send := func(i int) string {
+		return s.request(bus.DrainRequest, fmt.Sprintf(`{"id":"r%d","nodes":["node-1"],"message":"%s"}`, i, strings.Repeat("x", 900)))
+	}
+	stored := 0
+	for ; !strings.Contains(send(stored), "maximum bytes exceeded"); stored++ {
+	}
+	s.troubled("coordinator", "the stream EBB_REQUESTS is full")
+	s.statusTells("the stream EBB_REQUESTS is full")
+	s.metricsSay("coordinator", fmt.Sprintf(`ebb_input_lag_messages{stream="EBB_REQUESTS"} %d`, stored))
+
+	s.start(simBridge)
+	equal(t, "the requests in the ending", len(s.ending(bus.DrainComplete).Requests), stored)
+	s.ready()
+	s.ebb("drain node-2").Exits(0)
+}
+
+func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	drain := s.stall()
+	limit := func(stream string, bytes int32) {
+		s.editStream(stream, func(info *jetstream.StreamInfo) { info.Config.MaxMsgSize = bytes })
+	}
+	standby := s.Serve(nil, "coordinator").Ready()
+
+	limit("EBB_LOG", 1)
+	s.troubled("coordinator", "commit to EBB_LOG")
+	s.metricsSay("coordinator", `ebb_leader{service="coordinator"} 0`)
+	standby.Says("commit to EBB_LOG").Kill()
+	s.statusTells("no coordinator is answering", "commit to EBB_LOG", "exceeds maximum")
+	s.join("meanwhile")
+	// The Go client waits it out.
+	c, ctx := s.client("observer")
+	answered := make(chan error)
+	go func() {
+		_, err := c.Status(ctx, nil)
+		answered <- err
+	}()
+	s.statusTells("commit to EBB_LOG")
+	limit("EBB_LOG", -1)
+	lab.Check(t, <-answered)
+	s.joined("meanwhile")
+
+	limit("EBB_MIRROR", 1)
+	s.troubled("coordinator", "the mirror of the cluster is stale")
+	s.statusTells("bridge is not ready: commit to EBB_MIRROR", "exceeds maximum")
+	s.mirrorAgeExceeds(2)
+	limit("EBB_MIRROR", -1)
+	s.unstall()
+	drain.Exits(0)
+}

@@ -1,0 +1,90 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	s.cluster.Run(report, "n1", "n2")
+	s.ebb("drain n1 n2 --concurrency 2 --detach").Exits(0)
+	s.statusSays("n1", "batch work")
+	s.statusSays("n2", "batch work")
+
+	s.cluster.Outage(func() {
+		s.troubled("coordinator", "cannot reach")
+		s.ebb("drain n1 --update --deadline 1s --on-deadline force --detach").Exits(0)
+		s.ebb("drain n2 --update --deadline 1s --on-deadline fail --detach").Exits(0)
+		failed := s.ending(bus.DrainFailed)
+		equal(s, "what failed, and why", []any{failed.Node.Name, failed.Reason}, []any{"n2", ebbv1.EndReason_END_REASON_DEADLINE})
+		if !strings.Contains(failed.Message, "the mirror of the cluster is stale") {
+			s.Errorf("the failure does not give the cause: %s", failed.Message)
+		}
+		s.statusSays("n1", "forced", "the mirror of the cluster is stale", "cannot reach")
+		s.mirrorAgeExceeds(5)
+		s.metricsSay("coordinator", `ebb_drains_blocked{reason="mirror_stale"} 1`, `ebb_allocs_moved_total 0`)
+		s.noMoreEndings()
+		s.wantStops("report")
+	})
+	ending := s.completion()
+	equal(s, "what was forced", jobsOf(ending.Forced), []string{"report"})
+	s.wantNode("n2", true, "report")
+	s.noMoreEndings()
+}
+
+func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	old := s.Password("ebb")
+	s.ebb("drain node-1").Exits(0)
+
+	// The services' copy of the password is behind the server's, as when each has its own.
+	s.terminate("nats")
+	lab.Start(t, s.Path(""), nil, "cp", "-r", lab.Secrets, "new").Exits(0)
+	write(t, s.Path("new/ebb"), []byte("ch4nged"))
+	s.start("nats --secrets new")
+	s.troubled("coordinator", "does not take the user and password")
+	s.statusTells("no coordinator is answering")
+	drain := s.ebb("drain node-2").Says("the request is stored")
+
+	write(t, s.Path(lab.Secrets+"/ebb"), []byte("ch4nged"))
+	s.ready()
+	drain.Exits(0)
+	for name, service := range s.services {
+		if logs := service.Stderr(); strings.Contains(logs, old) || strings.Contains(logs, "ch4nged") {
+			t.Errorf("%s has logged a password", name)
+		}
+	}
+}
+
+func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
+	t.Parallel()
+	s := &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}}
+	s.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+	var peers []string
+	for range 3 {
+		peers = append(peers, fmt.Sprintf("127.0.0.1:%d", lab.FreePort(t)))
+	}
+	serve := func(i int) *lab.Service {
+		name := fmt.Sprint("server-", i)
+		return s.Serve(nil, "nats", "--listen", "127.0.0.1:0", "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
+	}
+	s.services["nats"] = serve(0)
+	s.troubled("nats", "no quorum")
+	others := []*lab.Service{serve(1), serve(2)}
+	s.ready()
+	for _, other := range others {
+		other.Ready()
+	}
+	for _, other := range others {
+		other.Kill()
+	}
+	s.troubled("nats", "no quorum")
+}

@@ -1,0 +1,62 @@
+package e2e
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/ebb/ebb/internal/lab"
+)
+
+// emptyNomad is the address of a stand-in for a Nomad with nothing in it, which must not be asked to change anything.
+func emptyNomad(t *testing.T) string {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			t.Errorf("the wrong cluster was sent %s %s", r.Method, r.URL.Path)
+		}
+		w.Header().Set("X-Nomad-Index", "1")
+		w.Header().Set("X-Nomad-LastContact", "0")
+		switch r.URL.Path {
+		case "/v1/acl/token/self":
+			_, _ = io.WriteString(w, `{"AccessorID":"acls-disabled"}`)
+		case "/v1/event/stream":
+			_, _ = io.WriteString(w, "{}\n")
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		default:
+			_, _ = io.WriteString(w, "[]")
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestABridgeOnTheWrongClusterSaysSoAndGivesWay(t *testing.T) {
+	t.Parallel()
+	const why = "the stored state was made for another cluster: sim, and this is nomad"
+	address, cluster, site := emptyNomad(t), lab.NewSim(t), newSite(t, watchersAndCoordinator...)
+	stopRight := cluster.Stint(site.Ebb)
+	s := &stage{site: site.ready(), cluster: cluster, history: cluster.History()}
+	drain := s.stall()
+
+	// As a standby, it is found out before it is needed.
+	s.services["bridge"] = s.Serve([]string{"NOMAD_ADDR=" + address}, "bridge", "--cluster", "nomad")
+	s.troubled("bridge", why)
+	s.statusTells("bridge is not ready: "+why, "web needs 3 healthy")
+
+	// Alone, it leads so as to say what is wrong.
+	stopRight()
+	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`)
+	s.troubled("coordinator", why)
+	s.statusSays("n1", "the mirror of the cluster is stale", why)
+	s.mirrorAgeExceeds(2)
+
+	cluster.Stint(s.Ebb)
+	s.metricsSay("bridge", `ebb_leader{service="bridge"} 0`)
+	s.troubled("bridge", why)
+	delete(s.services, "bridge")
+	s.unstall()
+	drain.Exits(0)
+}
