@@ -39,7 +39,7 @@ func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 		s.statusTells("no coordinator is answering", "the disk of "+disk.Dir+" is full")
 	})
 	s.services["nats"].Says("restarting NATS")
-	s.joined("before")
+	s.ready().joined("before")
 	s.unstall()
 	drain.Exits(0)
 }

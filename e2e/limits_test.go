@@ -66,7 +66,7 @@ func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	s.join("meanwhile")
 	// The Go client waits it out.
 	c, ctx := s.client("observer")
-	answered := make(chan error)
+	answered := make(chan error, 1)
 	go func() {
 		_, err := c.Status(ctx, nil)
 		answered <- err

@@ -39,7 +39,7 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 		return nil, err
 	}
 	if _, err = wire.Open(ctx, nc, 0); errors.Is(err, nats.ErrPermissionViolation) {
-		return nil, fmt.Errorf("%w, and none has set up %s in this account", ErrNoCoordinator, wire.Events)
+		return nil, fmt.Errorf("%w, and none has set up %s in this account", noCoordinator(ctx, nc), wire.Events)
 	} else if err != nil {
 		return nil, err
 	}
