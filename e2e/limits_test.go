@@ -37,7 +37,8 @@ func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 		return s.request(bus.DrainRequest, fmt.Sprintf(`{"id":"r%d","nodes":["node-1"],"message":"%s"}`, i, strings.Repeat("x", 900)))
 	}
 	stored := 0
-	for ; !strings.Contains(send(stored), "maximum bytes exceeded"); stored++ {
+	for !strings.Contains(send(stored), "maximum bytes exceeded") {
+		stored++
 	}
 	s.troubled("coordinator", "the stream EBB_REQUESTS is full")
 	s.statusTells("the stream EBB_REQUESTS is full")

@@ -70,7 +70,7 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 	for {
 		err := s.run(ctx, work)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // The session was cut short on purpose.
+			return nil
 		}
 		s.ended(err)
 		if errors.Is(err, store.ErrNewerFormat) {
