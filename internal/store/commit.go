@@ -35,6 +35,9 @@ func (w *Writer) CommitMirror(ctx context.Context, js jetstream.JetStream, c rel
 func (w *Writer) commit(ctx context.Context, js jetstream.JetStream, b Batch) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
+	if err := w.checkRoom(ctx, js, b); err != nil {
+		return fmt.Errorf("commit to %s: %w", b.Stream, err)
+	}
 	sequence, err := publish(ctx, js, b)
 	if err != nil {
 		return fmt.Errorf("commit to %s: %w", b.Stream, err)

@@ -29,6 +29,8 @@ type Writer struct {
 	holder string
 	// head is the sequence of the last head, which the next batch expects to replace.
 	head uint64
+	// unlimited is set once the account is known to have no limit on storage.
+	unlimited bool
 
 	clock *reckoning
 	// began is the local time at which the wall clock said wall.

@@ -48,6 +48,8 @@ func streamConfigs() []jetstream.StreamConfig {
 	state := func(name Stream, subjects ...string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{
 			Name: string(name), Subjects: subjects, MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true,
+			// If someone sets a size all the same, it refuses commits.
+			Discard: jetstream.DiscardNew,
 		}
 	}
 	log := state(Log, statePrefix+">", eventPrefix+">", answerPrefix+">")

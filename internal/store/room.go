@@ -1,0 +1,44 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// messageOverhead is more than a stored message takes besides its subject and body.
+	messageOverhead = 256
+	// spareRoom is for what others store between the check and the commit.
+	spareRoom = 4 << 20
+)
+
+// checkRoom refuses a batch that could reach the account's limit. On a stream with one replica, NATS checks that
+// limit for each message as it stores the batch, and keeps those that fitted: a drain's end without its event.
+// An account that had no limit when the term began is not asked again.
+func (w *Writer) checkRoom(ctx context.Context, js jetstream.JetStream, b Batch) error {
+	if w.unlimited {
+		return nil
+	}
+	account, err := js.AccountInfo(ctx)
+	if err != nil {
+		return fmt.Errorf("read the account's limits: %w", err)
+	}
+	tier, tiered := account.Tiers["R1"]
+	if !tiered {
+		tier = account.Tier
+	}
+	if w.unlimited = tier.Limits.MaxStore <= 0; w.unlimited {
+		return nil
+	}
+	size := spareRoom
+	for _, m := range b.Messages {
+		size += len(m.Subject) + proto.Size(m.Body) + messageOverhead
+	}
+	if int64(tier.Store)+int64(size) > tier.Limits.MaxStore {
+		return fmt.Errorf("the NATS account is too near its limit of %d bytes of storage", tier.Limits.MaxStore)
+	}
+	return nil
+}
