@@ -23,7 +23,7 @@ import (
 
 // controls has ESC, CSI, DEL, bidi overrides, and a line of its own. An argument cannot hold NUL, and protobuf only UTF-8.
 const (
-	controls     = "\x1b[2J\u009b\x7f\u202e\u2066\r\nFORGED"
+	controls     = "\x1b[2J\u009b\x7f\u202e\u2066\u200f\u2028\r\nFORGED"
 	inMessages   = controls + "\x00"
 	inErrors     = inMessages + "\xff\x9b"
 	inArguments  = controls + "\xff\x9b"

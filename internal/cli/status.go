@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -80,11 +79,8 @@ func compactJSON(m proto.Message) (json.RawMessage, error) {
 	}
 	var compact bytes.Buffer
 	err = json.Compact(&compact, data)
-	return controls.ReplaceAllFunc(compact.Bytes(), func(c []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(c)[0]) }), err
+	return words.PrintableJSON(compact.Bytes()), err
 }
-
-// controls is what JSON lets stand unescaped, and a terminal acts on.
-var controls = regexp.MustCompile(`[\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 func (c *client) printJSON(m proto.Message) error {
 	data, err := compactJSON(m)
