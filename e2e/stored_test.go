@@ -153,7 +153,7 @@ func (s *site) awaitEndings(old story, want ...string) {
 func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 	for stream, readers := range map[wire.Stream][]string{
 		wire.Log:    {"bridge --cluster sim", "nodewatcher", "jobwatcher", "deadline", "coordinator", "--cluster sim --nats"},
-		wire.Mirror: {"bridge --cluster sim", "nodewatcher", "jobwatcher", "coordinator"},
+		wire.Mirror: {"bridge --cluster sim", "nodewatcher", "jobwatcher", "deadline", "coordinator"},
 	} {
 		t.Run(string(stream), func(t *testing.T) {
 			s := newSite(t)
@@ -168,12 +168,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 				before := s.streamEnds()
 				s.ebb("serve " + strings.Replace(service, "--nats", "--nats nats://"+s.Listen, 1)).Exits(1).Says(fmt.Sprintf(
 					"open %s: it was written by a newer ebb: its format is %d, and this release reads up to %d", stream, store.Format+1, store.Format))
-				after := s.streamEnds()
-				// It may lead on the log, which is of its own format, before it has come to the mirror's head.
-				if stream == wire.Mirror && service == "coordinator" {
-					after[wire.Log] = before[wire.Log]
-				}
-				equal(t, "the ends of the streams after "+service, after, before)
+				equal(t, "the ends of the streams after "+service, s.streamEnds(), before)
 			}
 		})
 	}

@@ -109,6 +109,9 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 			}
 			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)
 		}
+		if err := store.CheckFormat(ctx, s.JS); err != nil {
+			return err
+		}
 		return work(ctx, s)
 	})
 	return s.group.Wait()

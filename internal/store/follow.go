@@ -69,8 +69,8 @@ func follow[R any, P interface {
 		}
 		records = append(records, record)
 		lease := leaseOf(record)
-		if lease.GetFormat() > Format {
-			return fmt.Errorf("open %s: %w: its format is %d, and this release reads up to %d", stream, ErrNewerFormat, lease.Format, Format)
+		if err := checkFormat(stream, lease); err != nil {
+			return err
 		}
 		if lease == nil || msg.Pending > 0 {
 			continue
