@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -81,33 +80,57 @@ func BenchmarkFlood(b *testing.B) {
 }
 
 // BenchmarkLongLife runs 100,000 drains, each with a request of its own, through processes that are never restarted.
-// One half of the cluster is drained and restored, and then the other, so each drain moves two allocs.
+// One half of the cluster is drained and restored, and then the other, so with one alloc a node, each drain moves two.
 // Run it with -timeout 0.
 func BenchmarkLongLife(b *testing.B) {
-	const half = 250
-	for b.Loop() {
-		fleet := fmt.Sprintf("bridge --cluster sim --sim-nodes %d --sim-allocs-per-node 1 --sim-start-delay 0 --api-rate 1e6", 2*half)
-		s := newSite(b, append(watchersAndCoordinator, fleet)...).ready()
-		c := newCrowd(s, bus.DrainAccepted, bus.DrainComplete, bus.DrainRevoked)
-		operator, err := client.New(b.Context(), s.Connect(s.As("operator")))
-		lab.Check(b, err)
-		start, done := time.Now(), 0
-		for _, goal := range []int{10_000, 50_000, 100_000} {
-			for ; done < goal; done += half {
-				var nodes []string
-				for i := range half {
-					nodes = append(nodes, fmt.Sprint("node-", (done+i)%(2*half)+1))
-				}
-				c.request(half, func(i int) string { return fmt.Sprintf(`{"id":"request-%d","nodes":[%q]}`, done+i, nodes[i]) })
-				lab.Await(b, "the drains to complete", func() bool { return c.completed.Load() == int64(done+half) })
-				_, err := operator.Restore(b.Context(), &ebbv1.RestoreRequest{Nodes: nodes})
-				lab.Check(b, err)
+	for allocs, name := range []string{"empty", "loaded"} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				longLife(b, allocs)
 			}
-			fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
-			s.printFootprint()
-			s.printStartUp()
-		}
+		})
 	}
+}
+
+func longLife(b *testing.B, allocsPerNode int) {
+	b.Helper()
+	const half = 250
+	s := bareSite(b)
+	s.start(append(watchersAndCoordinator, "nats",
+		fmt.Sprintf("bridge --cluster sim --sim-nodes %d --sim-allocs-per-node %d --sim-start-delay 0 --api-rate 1e6", 2*half, allocsPerNode))...)
+	s.nc = s.ready().Connect()
+	c := newCrowd(s)
+	operator, err := client.New(b.Context(), s.nc)
+	lab.Check(b, err)
+	start, done, twins := time.Now(), 0, map[int]*site{}
+	for _, goal := range []int{10_000, 50_000, 100_000} {
+		for ; done < goal; done += half {
+			var nodes []string
+			for i := range half {
+				nodes = append(nodes, fmt.Sprint("node-", (done+i)%(2*half)+1))
+			}
+			c.request(half, func(i int) string { return fmt.Sprintf(`{"id":"request-%d","nodes":[%q]}`, done+i, nodes[i]) })
+			lab.Await(b, "the drains to complete", func() bool { return c.completed.Load() == int64(done+half) })
+			_, err := operator.Restore(b.Context(), &ebbv1.RestoreRequest{Nodes: nodes})
+			lab.Check(b, err)
+		}
+		fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
+		s.printFootprint()
+		twins[done] = s.twin()
+	}
+	for name := range s.services {
+		s.services[name].Kill()
+	}
+	for _, drains := range slices.Sorted(maps.Keys(twins)) {
+		fmt.Printf("restarted after %d drains\n", drains)
+		twins[drains].printStartUp()
+	}
+}
+
+// bareSite has no passwords, and so one copy of the events. Nothing runs at first.
+func bareSite(tb testing.TB) *site {
+	tb.Helper()
+	return &site{TB: tb, Ebb: lab.NewEbb(tb), services: map[string]*lab.Service{}}
 }
 
 func (s *site) metric(service, name string) float64 {
@@ -157,38 +180,38 @@ func (s *site) diskUse() map[string]float64 {
 	return use
 }
 
-// printStartUp times restarts on a copy of the site's data. On the site itself, they would hide a leak.
-func (s *site) printStartUp() {
+// twin has a copy of the site's data, on which to time restarts. On the site itself, they would hide a leak.
+func (s *site) twin() *site {
 	s.Helper()
-	twin := &site{TB: s.TB, Ebb: lab.NewEbb(s.TB), services: map[string]*lab.Service{}}
-	twin.Env = s.Env
-	lab.Await(s, "a copy of the data in which no file was removed", func() bool {
+	twin := bareSite(s.TB)
+	lab.Await(s, "a copy of the data during which no file was removed", func() bool {
 		lab.Check(s, os.RemoveAll(twin.Path(".")))
 		return os.CopyFS(twin.Path("."), os.DirFS(s.Path("."))) == nil
 	})
-	restart := func(service string, await func(*lab.Service)) time.Duration {
-		var took []time.Duration
-		for i := range 4 {
-			if i > 0 {
-				twin.services[service].Signal(syscall.SIGTERM).Exits(0)
-			}
-			start := time.Now()
-			twin.start(service)
-			await(twin.services[service])
-			took = append(took, time.Since(start).Round(10*time.Millisecond))
-		}
-		// The first start follows what looks like a crash.
-		return slices.Sorted(slices.Values(took[1:]))[1]
-	}
-	server := restart("nats", func(p *lab.Service) { p.Ready() })
-	lead := restart("coordinator", func(p *lab.Service) { p.Says("leading") })
-	twin.stop("coordinator")
-	twin.stop("nats")
-	lab.Check(s, os.RemoveAll(twin.Path(".")))
+	return twin
+}
 
-	start := time.Now()
-	standby := s.Serve(nil, "coordinator").Ready()
-	fmt.Printf("  restarted, NATS is ready in %s and a coordinator leads in %s; a standby has read the mirror too in %s\n",
-		server, lead, time.Since(start).Round(10*time.Millisecond))
-	standby.Signal(syscall.SIGTERM).Exits(0)
+func (s *site) printStartUp() {
+	s.Helper()
+	s.printRestart("nats", "is ready", func(p *lab.Service) { p.Ready() })
+	s.printRestart("coordinator", "leads", func(p *lab.Service) { p.Says("leading") })
+	s.printFootprint()
+	s.stop("coordinator")
+	s.stop("nats")
+}
+
+// printRestart leaves the service running. Its first start, which follows what looks like a crash, does not count.
+func (s *site) printRestart(service, what string, await func(*lab.Service)) {
+	s.Helper()
+	s.start(service)
+	await(s.services[service])
+	var took []time.Duration
+	for range 3 {
+		s.stop(service)
+		start := time.Now()
+		s.start(service)
+		await(s.services[service])
+		took = append(took, time.Since(start).Round(10*time.Millisecond))
+	}
+	fmt.Printf("  %-12s %s in %v, having used %.2fs of CPU\n", service, what, took, s.metric(service, "process_cpu_seconds_total"))
 }
