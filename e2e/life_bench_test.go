@@ -29,7 +29,7 @@ import (
 
 const mebibyte = 1 << 20
 
-// BenchmarkFlood sends 100,000 junk requests three times over, while a deadline falls every half second.
+// BenchmarkFlood sends 100,000 junk requests twice over, while a deadline falls every half second.
 // Lateness is from the deadline until a subscriber hears drain.failed.
 func BenchmarkFlood(b *testing.B) {
 	const flood, drains = 100_000, 60
@@ -37,7 +37,7 @@ func BenchmarkFlood(b *testing.B) {
 		// With no nodewatcher, each drain stands still until its deadline.
 		s := newSite(b, "jobwatcher", "deadline", "coordinator", fmt.Sprint("bridge --cluster sim --sim-nodes ", 4*drains)).ready()
 		c := newCrowd(s, bus.DrainAccepted, bus.DrainRejected, bus.DrainFailed)
-		for round, junk := range []int{0, flood, flood, flood} {
+		for round, junk := range []int{0, flood, flood} {
 			var mu sync.Mutex
 			var late []time.Duration
 			ended, goal := 0, int64(c.junkSent+junk)
@@ -149,7 +149,7 @@ func (s *site) printFootprint() {
 	s.Helper()
 	for _, name := range slices.Sorted(maps.Keys(s.services)) {
 		// Go aims its next collection at twice what the last one left.
-		fmt.Printf("  %-12s heap %6.1f MiB  resident %6.1f MiB  goroutines %3.0f  lost its session %d times\n", name,
+		fmt.Printf("  %-12s heap %6.1f MiB  resident %6.1f MiB  goroutines %3.0f  unready %d times\n", name,
 			s.metric(name, "go_memstats_next_gc_bytes")/2/mebibyte, s.metric(name, "process_resident_memory_bytes")/mebibyte,
 			s.metric(name, "go_goroutines"), strings.Count(s.services[name].Stderr(), "not ready"))
 	}
