@@ -18,6 +18,11 @@ const (
 	readerTimeout = 30 * time.Second
 	// How much a reader fetches ahead. It bounds memory however large the messages are.
 	readerBuffer = 16 << 20
+
+	// How often a request is made again while it has no answer. Only creating costs the server anything.
+	createInterval = 2 * time.Second
+	infoInterval   = 500 * time.Millisecond
+	routeInterval  = 50 * time.Millisecond
 )
 
 // Message is one stored message.
@@ -42,9 +47,7 @@ type Reader struct {
 
 // Read starts reading what follows the sequence after, on the subjects given or on all.
 func Read(ctx context.Context, js jetstream.JetStream, stream Stream, after uint64, subjects ...string) (*Reader, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
-	consumer, err := js.CreateConsumer(ctx, string(stream), jetstream.ConsumerConfig{
+	config := jetstream.ConsumerConfig{
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
 		OptStartSeq:       after + 1,
 		FilterSubjects:    subjects,
@@ -52,7 +55,14 @@ func Read(ctx context.Context, js jetstream.JetStream, stream Stream, after uint
 		InactiveThreshold: readerTimeout,
 		MemoryStorage:     true,
 		Replicas:          1,
+	}
+	// A consumer that is made in vain is forgotten like any other.
+	consumer, err := insist(ctx, createInterval, func(ctx context.Context) (jetstream.Consumer, error) {
+		return js.CreateConsumer(ctx, string(stream), config)
 	})
+	if err == nil {
+		err = awaitRoute(ctx, js.Conn(), consumer.CachedInfo())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", stream, err)
 	}
@@ -61,6 +71,22 @@ func Read(ctx context.Context, js jetstream.JetStream, stream Stream, after uint
 		return nil, fmt.Errorf("read %s: %w", stream, err)
 	}
 	return &Reader{stream: stream, messages: messages, Backlog: consumer.CachedInfo().NumPending}, nil
+}
+
+// awaitRoute returns once a new consumer can be reached. In a cluster, the news that it exists can outrun the
+// route to it, and a pull that is lost so would be noticed only by its missing heartbeats.
+func awaitRoute(ctx context.Context, nc *nats.Conn, consumer *jetstream.ConsumerInfo) error {
+	subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
+	_, err := insist(ctx, routeInterval, func(ctx context.Context) (*nats.Msg, error) {
+		// The consumer refuses this pull, and so answers without giving out a message.
+		refusal, err := nc.RequestWithContext(ctx, subject, []byte("{"))
+		if errors.Is(err, nats.ErrNoResponders) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return refusal, err
+	})
+	return err
 }
 
 var errGap = errors.New("a message was lost on the way")
@@ -92,9 +118,7 @@ func (r *Reader) Close() { r.messages.Stop() }
 
 // Info returns a stream's settings and state.
 func Info(ctx context.Context, js jetstream.JetStream, stream Stream) (*jetstream.StreamInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
-	s, err := js.Stream(ctx, string(stream))
+	s, err := insist(ctx, infoInterval, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, string(stream)) })
 	if errors.Is(err, nats.ErrNoResponders) {
 		err = jetstream.ErrJetStreamNotEnabled
 	}

@@ -23,9 +23,13 @@ func OpenRoles(ctx context.Context, nc *nats.Conn, replicas int) error {
 		// No client may name a subject under $JS as its reply subject.
 		config := eventsConfig(&jetstream.ExternalStream{APIPrefix: "$JS.EBB.API", DeliverPrefix: "$JS.EBB.COPY." + role})
 		config.Replicas = replicas
-		if _, err = js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) && replicas != 0 {
-			_, err = js.UpdateStream(ctx, config)
-		}
+		_, err = insist(ctx, createInterval, func(ctx context.Context) (jetstream.Stream, error) {
+			stream, err := js.CreateStream(ctx, config)
+			if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) && replicas != 0 {
+				return js.UpdateStream(ctx, config)
+			}
+			return stream, err
+		})
 		if err != nil && !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 			return fmt.Errorf("set up stream %s for the %s: %w", Events, role, err)
 		}
