@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/wire"
 )
 
 const natsUsage = "URL of the NATS server, or several with commas (default $NATS_URL, then " + nats.DefaultURL + ")"
@@ -101,18 +101,12 @@ func (f natsFlags) readPassword() (string, error) {
 
 // connect returns at once, with a connection that keeps trying for as long as it takes.
 func (s *stack) connect(name string) (*nats.Conn, error) {
-	options := []nats.Option{
-		nats.Name("ebb " + name), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectJitter(100*time.Millisecond, 100*time.Millisecond), nats.PingInterval(5 * time.Second),
-		// A message that waits out a disconnection is old news, and its sender has given up on it.
-		nats.ReconnectBufSize(-1),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if !errors.Is(err, nats.ErrAuthorization) { // Readiness says that once.
-				s.log.Warn().Err(err).Msg("NATS error")
-			}
-		}),
-	}
 	address := cmp.Or(s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
+	options := append(wire.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if !errors.Is(err, nats.ErrAuthorization) { // Readiness says that once.
+			s.log.Warn().Err(err).Msg("NATS error")
+		}
+	}))
 	if s.server != nil {
 		address, options = nats.DefaultURL, append(options, s.server.InProcess())
 	} else if strings.HasPrefix(address, "http") {
