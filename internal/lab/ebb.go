@@ -18,8 +18,11 @@ import (
 // binary is the ebb that Main has built.
 var binary string
 
-// Main builds ebb, and runs a package's tests.
+// Main builds ebb, and runs a package's tests. In a process that a SharedSim has started, it runs a bridge instead.
 func Main(m *testing.M) error {
+	if address := os.Getenv(simVariable); address != "" {
+		return serveBridge(address)
+	}
 	dir, err := os.MkdirTemp("", "ebb-bin-")
 	if err != nil {
 		return err
@@ -70,7 +73,19 @@ func (e *Ebb) Run(args ...string) *Process {
 // RunWith starts a command with more variables, such as those that lead to a cluster.
 func (e *Ebb) RunWith(env []string, args ...string) *Process {
 	e.tb.Helper()
-	return Start(e.tb, e.home, slices.Concat([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, e.Env, env), binary, args...)
+	return e.start(binary, env, args...)
+}
+
+func (e *Ebb) start(program string, env []string, args ...string) *Process {
+	e.tb.Helper()
+	return Start(e.tb, e.home, slices.Concat([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, e.Env, env), program, args...)
+}
+
+// With is the same installation, with more variables for what is started through it.
+func (e *Ebb) With(env ...string) *Ebb {
+	with := *e
+	with.Env = slices.Concat(e.Env, env)
+	return &with
 }
 
 // Service is a process of ebb serve.
@@ -82,8 +97,13 @@ type Service struct {
 // Serve starts ebb serve with these arguments, and with health checks.
 func (e *Ebb) Serve(env []string, args ...string) *Service {
 	e.tb.Helper()
+	return e.serve(binary, env, args...)
+}
+
+func (e *Ebb) serve(program string, env []string, args ...string) *Service {
+	e.tb.Helper()
 	address := loopback(FreePort(e.tb))
-	return &Service{e.RunWith(append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
+	return &Service{e.start(program, append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
 }
 
 // Get is the status and body of one of its pages, or 0 if it does not answer.

@@ -40,11 +40,18 @@ type History struct {
 	changes []Change
 }
 
+// shownChanges is how many of the last changes a failed test shows.
+const shownChanges = 100
+
 func newHistory(tb testing.TB) *History {
 	h := &History{tb: tb}
 	tb.Cleanup(func() {
 		if tb.Failed() {
-			h.replay(func(c Change, _ snapshot) { tb.Log(c.At.Format(time.StampMilli), c.Node, c.Workload, c.Alloc, c.State) })
+			var changes []Change
+			h.replay(func(c Change, _ snapshot) { changes = append(changes, c) })
+			for _, c := range changes[max(len(changes)-shownChanges, 0):] {
+				tb.Log(c.At.Format(time.StampMilli), c.Node, c.Workload, c.Alloc, c.State)
+			}
 		}
 	})
 	return h
@@ -109,9 +116,32 @@ func (h *History) AwaitLive(workload, node string, n int) {
 	})
 }
 
+// Stay is the time from when the test first heard of an alloc to when it heard of its exit, which is zero if it has not.
+type Stay struct {
+	Workload, Node string
+	From, Until    time.Time
+}
+
+// Stays has the stay of every alloc, by its id.
+func (h *History) Stays() map[string]Stay {
+	stays := map[string]Stay{}
+	h.replay(func(c Change, _ snapshot) {
+		if c.Alloc == "" {
+			return
+		}
+		stay := cmp.Or(stays[c.Alloc], Stay{Workload: c.Workload, Node: c.Node, From: c.At})
+		if c.State == Exited {
+			stay.Until = c.At
+		}
+		stays[c.Alloc] = stay
+	})
+	return stays
+}
+
 // Stop is an alloc that was told to stop, with how things stood at that moment.
 type Stop struct {
 	Workload, Node string
+	At             time.Time
 	Cordoned       bool
 	// HealthyLeft is the workload's healthy copies, this one aside.
 	HealthyLeft int
@@ -132,7 +162,7 @@ func (h *History) Stops(workload string) []Stop {
 		if c.Workload != workload || c.State != Stopping {
 			return
 		}
-		stop := Stop{Workload: workload, Node: c.Node, Cordoned: before[c.Node].State == Cordoned, HealthyLeft: before.healthy(workload)}
+		stop := Stop{Workload: workload, Node: c.Node, At: c.At, Cordoned: before[c.Node].State == Cordoned, HealthyLeft: before.healthy(workload)}
 		if before[c.Alloc].State == Healthy {
 			stop.HealthyLeft--
 		}

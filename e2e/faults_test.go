@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ebb/ebb/internal/lab"
+)
+
+var (
+	faultCount = flag.Int("faults", len(firstFaults), "how many faults TestFaultsOfProcesses does")
+	faultSeed  = flag.Uint64("fault-seed", 1, "chooses the faults after the first few, and the requests; it cannot repeat their timing")
+)
+
+// firstFaults has each harm, and each kind of process.
+var firstFaults = []fault{
+	{kill, leader, "coordinator"},
+	{freeze, leader, "bridge"},
+	{kill, anyOne, "jobwatcher"},
+	{freeze, leader, "coordinator"},
+	{kill, leader, "nats"},
+	{reset, leader, "coordinator"},
+	{freeze, anyOne, "deadline"},
+	{silence, leader, "bridge"},
+	{stutter, anyOne, "nodewatcher"},
+	{kill, leader, "bridge"},
+	{freeze, leader, "nats"},
+}
+
+// everyFault is each harm to each service, and more of them to those that have a leader.
+func everyFault() (faults []fault) {
+	for _, h := range []harm{kill, freeze, reset, silence} {
+		for _, service := range []string{"coordinator", "bridge"} {
+			faults = append(faults, fault{h, leader, service}, fault{h, leader, service})
+		}
+		for _, service := range []string{"nodewatcher", "jobwatcher", "deadline"} {
+			faults = append(faults, fault{h, anyOne, service})
+		}
+	}
+	for _, service := range []string{"coordinator", "bridge", "nats"} {
+		faults = append(faults, fault{stutter, leader, service}, fault{kill, anyOne, service}, fault{freeze, anyOne, service})
+	}
+	for _, service := range []string{"coordinator", "bridge", "nodewatcher", "jobwatcher", "deadline", "nats"} {
+		faults = append(faults, fault{kill, all, service})
+	}
+	for _, w := range []whom{leader, mirrorLeader, requestsLeader} {
+		faults = append(faults, fault{kill, w, "nats"}, fault{freeze, w, "nats"})
+	}
+	return faults
+}
+
+func deal(n int, random *rand.Rand) []fault {
+	faults := slices.Clone(firstFaults)
+	for len(faults) < n {
+		more := everyFault()
+		random.Shuffle(len(more), func(i, j int) { more[i], more[j] = more[j], more[i] })
+		faults = append(faults, more...)
+	}
+	return faults[:max(n, 0)]
+}
+
+func TestFaultsOfProcesses(t *testing.T) {
+	t.Parallel()
+	sim := lab.NewSharedSim(t)
+	sim.AddNodes("n4", "n5")
+	// Two nodes drain at a time, and share each budget.
+	o := newOrdeal(t, sim, [][]string{{"n1", "n2"}, {"n4", "n5"}},
+		lab.Workload{Name: "web", StopDelay: 50 * time.Millisecond}, lab.Workload{Name: "api", StopDelay: 100 * time.Millisecond})
+	for _, f := range deal(*faultCount, o.random) {
+		o.suffer(f)
+	}
+	o.wantEmptyWhenDecided(o.judge().completions)
+}

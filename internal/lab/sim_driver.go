@@ -1,0 +1,84 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// simDriver is a cluster.Driver for the SharedSim at this URL.
+type simDriver string
+
+// simCall has the arguments of any call.
+type simCall struct {
+	Node     *ebbv1.Node
+	DrainID  string
+	Cordoned bool
+	Stop     cluster.Stop
+	Drain    *ebbv1.Drain
+}
+
+func (d simDriver) post(ctx context.Context, name string, call simCall, read func(*json.Decoder) error) error {
+	body, err := json.Marshal(call)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, string(d)+"/"+name, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		cause, _ := io.ReadAll(response.Body)
+		return fmt.Errorf("%s: %s", name, bytes.TrimSpace(cause))
+	}
+	return read(json.NewDecoder(response.Body))
+}
+
+func (d simDriver) call(ctx context.Context, name string, call simCall) (found cluster.Inspection, err error) {
+	err = d.post(ctx, name, call, func(reply *json.Decoder) error { return reply.Decode(&found) })
+	return found, err
+}
+
+func (d simDriver) Address() string { return string(d) }
+
+func (d simDriver) Watch(ctx context.Context, report func(cluster.Report)) error {
+	return d.post(ctx, "watch", simCall{}, func(reports *json.Decoder) error {
+		for {
+			var r cluster.Report
+			if err := reports.Decode(&r); err != nil {
+				return fmt.Errorf("watch the simulator: %w", err)
+			}
+			report(r)
+		}
+	})
+}
+
+func (d simDriver) Inspect(ctx context.Context, node *ebbv1.Node) (cluster.Inspection, error) {
+	return d.call(ctx, "inspect", simCall{Node: node})
+}
+
+func (d simDriver) SetCordon(ctx context.Context, node *ebbv1.Node, drainID string, cordoned bool) error {
+	_, err := d.call(ctx, "cordon", simCall{Node: node, DrainID: drainID, Cordoned: cordoned})
+	return err
+}
+
+func (d simDriver) Stop(ctx context.Context, stop cluster.Stop) error {
+	_, err := d.call(ctx, "stop", simCall{Stop: stop})
+	return err
+}
+
+func (d simDriver) Mark(ctx context.Context, drain *ebbv1.Drain) error {
+	_, err := d.call(ctx, "mark", simCall{Drain: drain})
+	return err
+}
