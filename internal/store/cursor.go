@@ -2,8 +2,10 @@ package store
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -27,7 +29,17 @@ type cursor struct {
 	// gap is set when there has been one since end was read.
 	gap       bool
 	last, end uint64
+	// ahead is what more has read, for next to return.
+	ahead *reading
 }
+
+type reading struct {
+	msg wire.Message
+	err error
+}
+
+// pendingWait is how long a message that is said to be pending has to come.
+const pendingWait = time.Second
 
 func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string) (c *cursor, err error) {
 	c = &cursor{js: js, stream: stream, subjects: subjects, filtered: true}
@@ -51,7 +63,26 @@ func (c *cursor) readEnd(ctx context.Context) error {
 	return err
 }
 
+// more reports whether another message comes soon. One that the server counted as pending may have
+// expired since, and if no leader is writing, no later head would end the wait for it.
+func (c *cursor) more(ctx context.Context) bool {
+	soon, cancel := context.WithTimeout(ctx, pendingWait)
+	defer cancel()
+	last := c.last
+	msg, err := c.next(soon)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		// Messages of other subjects are part of a later commit, whose head is yet to come.
+		return c.last != last
+	}
+	c.ahead = &reading{msg, err}
+	return true
+}
+
 func (c *cursor) next(ctx context.Context) (wire.Message, error) {
+	if ahead := c.ahead; ahead != nil {
+		c.ahead = nil
+		return ahead.msg, ahead.err
+	}
 	for {
 		msg, err := c.reader.Next(ctx)
 		if err != nil {

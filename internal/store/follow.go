@@ -72,7 +72,7 @@ func follow[R any, P interface {
 		if err := checkFormat(stream, lease); err != nil {
 			return err
 		}
-		if lease == nil || msg.Pending > 0 {
+		if lease == nil || msg.Pending > 0 && c.more(ctx) {
 			continue
 		}
 		whole, err := c.whole(ctx)
