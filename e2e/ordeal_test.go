@@ -113,6 +113,7 @@ func (o *ordeal) awaitProgress(since time.Time) {
 // suffer does a fault. Unless it takes all of a service, drains have to go on before it is undone.
 func (o *ordeal) suffer(f fault) {
 	o.Helper()
+	defer o.dumpIfFailed()
 	victims, start := o.victims(f), time.Now()
 	o.Log(start.Format(time.StampMilli), f, victims[0].Name)
 	for _, m := range victims {
@@ -142,6 +143,17 @@ func (o *ordeal) suffer(f fault) {
 		undo()
 	}
 	o.awaitWhole()
+}
+
+// dumpIfFailed has each service write its stacks to its log, since one that hangs says nothing.
+func (o *ordeal) dumpIfFailed() {
+	for name, members := range o.ebb.Members {
+		for _, m := range members {
+			if o.Failed() && name != "nats" && !m.Exited() {
+				m.Signal(syscall.SIGCONT).Signal(syscall.SIGQUIT).Exits(2).Forget()
+			}
+		}
+	}
 }
 
 func (o *ordeal) victims(f fault) []*lab.Member {
