@@ -52,7 +52,11 @@ func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 		name := fmt.Sprint("nats-", i+1)
 		r.add("nats", nil, func() *Service {
 			return r.Serve(nil, "nats", "--name", name, "--data", name, "--listen", listen, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
-		}).Ready()
+		})
+	}
+	// The services need the passwords that the servers make.
+	for _, server := range r.Members["nats"] {
+		server.Ready()
 	}
 	for _, service := range slices.Repeat([]string{"bridge", "coordinator", "nodewatcher", "jobwatcher", "deadline"}, 2) {
 		link := NewProxy(tb, r.servers...)
@@ -71,11 +75,10 @@ func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	return r
 }
 
-func (r *Replicated) add(service string, link *Proxy, start func() *Service) *Member {
+func (r *Replicated) add(service string, link *Proxy, start func() *Service) {
 	m := &Member{Name: fmt.Sprint(service, "-", len(r.Members[service])+1), Link: link, start: start}
 	r.Members[service] = append(r.Members[service], m)
 	m.Start()
-	return m
 }
 
 // Start starts it, or starts it again. Its log is kept among the test's artifacts.
