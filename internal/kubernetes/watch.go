@@ -108,7 +108,7 @@ func (s *session) follow(ctx context.Context, r cluster.Report, probes <-chan *s
 		s.driver.mu.Lock()
 		next := s.model.flush(&r, time.Now())
 		s.driver.mu.Unlock()
-		report(r)
+		report(mendText(r))
 		if r = (cluster.Report{}); !next.IsZero() {
 			wake.Reset(time.Until(next))
 		}
