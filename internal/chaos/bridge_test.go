@@ -26,6 +26,9 @@ type bridge struct {
 	writer                 *store.Writer
 	watch                  *clusterWatch
 	calls, outcomes, timer *lane
+	// losses is how many watches have ended since the last report, and running how many calls have yet to return.
+	losses, running int
+	offered         bool
 	// turning is set within turn, which takes in whatever else is waiting.
 	turning bool
 }
@@ -52,7 +55,7 @@ func (b *bridge) begin() {
 			b.turn()
 		case b.tookOver:
 			b.lead()
-		case b.logRead && b.standby.Due(b.now()) && !b.fromMirror.ready():
+		case b.logRead && (b.standby.Due(b.now()) || b.standby.Offered() && b.elapsed >= b.clusterBackAt) && !b.fromMirror.ready():
 			b.takeOver()
 		}
 	})
@@ -92,12 +95,15 @@ func (b *bridge) observe(r cluster.Report) {
 		b.lose(err)
 		return
 	}
+	b.losses = 0
+	b.checker.Told(b.watch.knownAt())
 	b.turn()
 }
 
 func (b *bridge) lose(err error) {
 	b.note("%s loses its watch: %v", b.name, err)
 	b.watch.close()
+	b.losses++
 	b.core.Lost(err)
 	b.timer.post(time.Second, b.startWatch)
 	b.turn()
@@ -113,15 +119,17 @@ func (b *bridge) turn() {
 	b.fromLog.takeAll()
 	b.outcomes.takeAll()
 	b.turning = false
-	for b.writer.Sure(b.now()) && !b.chance(b.weather.throttling) {
+	for !b.offered && b.writer.Sure(b.now()) && !b.chance(b.weather.throttling) {
 		call, ok := b.core.Next(b.wall())
 		if !ok {
 			break
 		}
 		outcomes := b.outcomes
+		b.running++
 		b.call(call, func(delay time.Duration, err error) {
 			b.after(delay, func() {
 				outcomes.post(0, func() {
+					b.running--
 					b.core.Finish(call, err, b.wall())
 					b.turn()
 				})
@@ -139,7 +147,9 @@ func (b *bridge) flush() {
 	if !b.writer.Sure(b.now()) {
 		doubt = "the bridge was held up"
 	}
-	if b.core.Dirty(b.wall(), doubt) || b.writer.RenewalDue(b.now()) {
+	if offer := b.losses >= 2 && b.running == 0; b.core.Dirty(b.wall(), doubt) || b.writer.RenewalDue(b.now()) || offer != b.offered {
+		b.writer.Offer(&b.standby, offer)
+		b.offered = offer
 		b.store(b.core.Flush(b.wall(), doubt), func() {})
 	}
 }

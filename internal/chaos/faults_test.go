@@ -7,6 +7,7 @@ import (
 // The bounds of the faults. The checker's allowances rest on them.
 const (
 	longestFreeze   = 20 * time.Second
+	longestOutage   = 35 * time.Second
 	longestWatchLag = 3 * time.Second
 	longestBusLag   = 8 * time.Second
 )
@@ -76,7 +77,7 @@ func (w *world) lagWatch() {
 
 // stallWatch leaves the cluster taking calls, and saying nothing.
 func (w *world) stallWatch() {
-	d := w.between(0, 30*time.Second)
+	d := w.between(0, longestOutage)
 	w.note("the watch is silent for %s", d)
 	for _, cw := range w.watches {
 		cw.lanes[0].stall(d)
@@ -85,7 +86,7 @@ func (w *world) stallWatch() {
 }
 
 func (w *world) loseCluster() {
-	w.clusterBackAt = w.elapsed + pick(&w.engine, 0, w.between(0, 30*time.Second))
+	w.clusterBackAt = w.elapsed + pick(&w.engine, 0, w.between(0, longestOutage))
 	w.note("the cluster is out of reach until %s", w.clusterBackAt)
 	for _, cw := range w.watches {
 		cw.fail()

@@ -88,6 +88,18 @@ func (w *world) cancel() {
 	w.send(wire.DrainCancel, r)
 }
 
+// changeMind cancels a drain just before its deadline, from behind a queue of other requests.
+func (w *world) changeMind() {
+	nodes, allowed := w.someNodes()[:1], w.between(time.Second, 4*time.Second)
+	w.send(wire.DrainRequest, &ebbv1.DrainRequest{Id: w.nextID(), Nodes: nodes, Deadline: durationpb.New(allowed)})
+	w.later(allowed-w.between(0, time.Second), func() {
+		for _, c := range w.leaders() {
+			c.requests.stall(w.between(0, 3*time.Second))
+		}
+		w.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: w.nextID(), Nodes: nodes})
+	})
+}
+
 func (w *world) restore() {
 	w.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: w.nextID(), Nodes: w.someNodes()[:1]})
 }

@@ -66,13 +66,15 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 func (w *world) failed() bool { return w.checker.Err() != nil }
 
 func (w *world) setUp() {
-	signed := w.chance(0.5)
 	// Times that take several commits to move may come out late, if never early.
 	if w.clocksJump, w.commitSize = w.chance(0.15), 800; !w.clocksJump && w.chance(0.5) {
 		w.commitSize = pick(&w.engine, 1, 4)
 	}
-	w.checker, w.cluster = checker.New(w.now, signed), sim.New(w.now)
-	if signed {
+	w.checker, w.cluster = checker.New(w.now), sim.New(w.now)
+	if w.clocksJump {
+		w.checker.Slack = 3 * time.Second
+	}
+	if w.checker.Signed = w.chance(0.5); w.checker.Signed {
 		w.cluster.SignCordons()
 	}
 	w.cluster.Witness(func(c sim.Change) {
@@ -115,7 +117,7 @@ func (w *world) storm() {
 	length := w.between(10*time.Second, 40*time.Second)
 	deeds := []func(){w.drain, w.drain}
 	for _, deed := range []func(){
-		w.drain, w.cancel, w.restore, w.pause, w.uncordon, w.cordon, w.scale, w.redeploy, w.purge, w.sicken, w.killNode, w.addNode,
+		w.drain, w.cancel, w.changeMind, w.restore, w.pause, w.uncordon, w.cordon, w.scale, w.redeploy, w.purge, w.sicken, w.killNode, w.addNode,
 	} {
 		if w.chance(0.5) {
 			deeds = append(deeds, deed)
@@ -129,7 +131,7 @@ func (w *world) storm() {
 		w.later(w.between(0, length), pick(&w.engine, w.faults...))
 	}
 	for range 6 {
-		w.after(w.between(0, length), w.ask)
+		w.after(w.between(0, length+longestOutage), w.ask)
 	}
 	w.pass(length, w.failed)
 }

@@ -83,7 +83,7 @@ func (c *Checker) judgeUncordon(call Call) {
 	// A cluster that does not say whose a cordon is leaves ebb to guess, once a person has had a hand in it.
 	mayBeOwn := func(m moment) bool {
 		n := m.nodes[call.Node]
-		return n.cordoned && n.byEbb || !c.signed && !n.fromTheStart
+		return n.cordoned && n.byEbb || !c.Signed && !n.fromTheStart
 	}
 	if !c.sometime(call.KnownAt, c.now(), mayBeOwn) {
 		c.Fail(6, "ebb lifted a cordon on %s that it had not placed", call.Node)

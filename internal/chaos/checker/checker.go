@@ -19,8 +19,6 @@ const (
 	wordAge = callAge + 8*time.Second
 	// logAge is how long the bridge may take to hear what the coordinator has stored.
 	logAge = 20 * time.Second
-	// clockSlack is how far a deadline may be moved by a clock that jumps.
-	clockSlack = 3 * time.Second
 )
 
 // Tally counts what a run came across.
@@ -32,12 +30,16 @@ type Checker struct {
 	now   func() time.Time
 	began time.Time
 	err   error
-	// signed is set when the cluster says who placed a cordon.
-	signed bool
+	// Signed is set when the cluster says who placed a cordon.
+	Signed bool
+	// Slack is how far a wait may be moved, in a run whose clocks jump.
+	Slack time.Duration
 
 	moments []moment
 	// relistedAt is when a bridge last read the cluster afresh, and so may have missed what came and went.
 	relistedAt time.Time
+	// knownAt is the latest time up to which any bridge has been told everything.
+	knownAt time.Time
 
 	requests map[string]*request
 	stored   []*request
@@ -50,9 +52,9 @@ type Checker struct {
 }
 
 // New returns a checker on the true clock.
-func New(now func() time.Time, signed bool) *Checker {
+func New(now func() time.Time) *Checker {
 	return &Checker{
-		Tally: Tally{}, now: now, began: now(), signed: signed, moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}}},
+		Tally: Tally{}, now: now, began: now(), moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}}},
 		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{}, strayed: map[string]bool{},
 	}
 }

@@ -90,7 +90,14 @@ func (c *Checker) empty(d *drain, exempt []*ebbv1.AllocRef, at time.Time) bool {
 	})
 }
 
+func (c *Checker) judgeWord(d *drain, at time.Time) {
+	if at.Sub(c.knownAt) > wordAge {
+		c.Fail(5, "%s is said to be empty, with no news of the cluster for over %s", d.node, wordAge)
+	}
+}
+
 func (c *Checker) judgeCompletion(d *drain, at time.Time) {
+	c.judgeWord(d, at)
 	if !c.empty(d, d.ending.Exempt, at) {
 		c.Fail(3, "%s is complete, and is not cordoned and empty", d.node)
 	}
@@ -128,8 +135,8 @@ func (c *Checker) judgeReplacement(d *drain, old sim.Change, at time.Time) {
 	hadBad := c.sometime(c.began, at, func(m moment) bool {
 		return m.count(func(a sim.Change) bool { return a.Job == old.Job && a.State == bad }) > 0
 	})
-	tooSoon := c.sometime(at.Add(clockSlack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
-	if tooSoon && !hadBad && d.settle > clockSlack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
+	tooSoon := c.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
+	if tooSoon && !hadBad && d.settle > c.Slack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
 		c.Fail(3, "%s is complete, and did not wait for the replacement of %s", d.node, old.Job)
 	}
 }
@@ -142,5 +149,7 @@ func (c *Checker) Checked(nodeName string, reply *ebbv1.CheckReply) {
 	c.Tally["safe check"]++
 	if d := c.drains[reply.DrainId]; d == nil || d.revoked || d.ending.GetPhase() != ebbv1.Phase_PHASE_COMPLETE || !c.empty(d, reply.Exempt, c.now()) {
 		c.Fail(3, "%s is said to be safe, and is not drained, cordoned and empty", nodeName)
+	} else {
+		c.judgeWord(d, c.now())
 	}
 }

@@ -155,9 +155,9 @@ func sooner(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b},
 // due reports whether a deadline of d has come at some time: for certain, or else possibly. Time stands still in a pause.
 func (c *Checker) due(d *drain, at time.Time, certainly bool) bool {
 	return !d.startedAt.IsZero() && slices.ContainsFunc(d.deadlines, func(limit deadline) bool {
-		from, slack := later(limit.of.storedAt, d.startedAt), clockSlack
+		from, slack := later(limit.of.storedAt, d.startedAt), c.Slack
 		if certainly {
-			from, slack = later(limit.of.answeredAt, d.startedAt), -clockSlack
+			from, slack = later(limit.of.answeredAt, d.startedAt), -c.Slack
 		}
 		run := at.Sub(from)
 		for _, p := range c.pauses {

@@ -72,7 +72,7 @@ func (c *Checker) restless(d *drain, status *ebbv1.DrainStatus) string {
 // judgeLateness holds a drain to the deadline that it was given, whatever has died since.
 func (c *Checker) judgeLateness(d *drain, status *ebbv1.DrainStatus) {
 	if status.Deadline != nil && d.terminatesAt.IsZero() && !status.Forced && c.due(d, c.now(), true) {
-		if ahead := status.Deadline.AsTime().Sub(status.StartedAt.AsTime()) - c.now().Sub(d.startedAt); ahead > clockSlack {
+		if ahead := status.Deadline.AsTime().Sub(status.StartedAt.AsTime()) - c.now().Sub(d.startedAt); ahead > c.Slack {
 			c.Fail(8, "the deadline of %s has come, and ebb has it %s ahead", d.node, ahead)
 		}
 	}
@@ -123,7 +123,7 @@ func (c *Checker) Untidy(reply *ebbv1.StatusReply) string {
 	}
 	nodes := c.present().nodes
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		if n := nodes[name]; n.up && n.cordoned && n.byEbb && !c.strayed[name] && (c.signed || !c.touched[name]) {
+		if n := nodes[name]; n.up && n.cordoned && n.byEbb && !c.strayed[name] && (c.Signed || !c.touched[name]) {
 			return "ebb has left its cordon on " + name
 		}
 	}

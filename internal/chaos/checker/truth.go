@@ -83,6 +83,9 @@ func (c *Checker) NodeUp(name string, up bool) { c.editNode(name, func(n *node) 
 // Relisted notes that a bridge has begun a new watch.
 func (c *Checker) Relisted() { c.relistedAt = c.now() }
 
+// Told notes that a bridge has been told everything up to some time.
+func (c *Checker) Told(at time.Time) { c.knownAt = later(c.knownAt, at) }
+
 // Change notes what has happened to an alloc or a cordon.
 func (c *Checker) Change(change sim.Change) {
 	if change.Alloc == "" {
