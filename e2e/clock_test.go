@@ -61,7 +61,9 @@ func TestAClockThatJumpsPastADeadlineForcesNothing(t *testing.T) {
 	s.ready()
 	drain := s.stall()
 	deadline := func() time.Time {
-		var status struct{ Drains []struct{ Deadline time.Time } }
+		var status struct {
+			Drains []struct{ Deadline time.Time }
+		}
 		lab.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
 		return status.Drains[0].Deadline
 	}
