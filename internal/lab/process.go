@@ -58,6 +58,11 @@ func Start(tb testing.TB, dir string, env []string, program string, args ...stri
 	}()
 	tb.Cleanup(func() {
 		<-p.exited
+		// The race detector fails a program only as it exits, and most of these are killed.
+		if _, report, raced := strings.Cut(p.Stderr(), "WARNING: DATA RACE"); raced {
+			report, _, _ = strings.Cut(report, "==================")
+			tb.Errorf("%s has a data race:%s", p.name, report)
+		}
 		if tb.Failed() && !p.forgotten {
 			lines := strings.Split(strings.TrimSpace(p.Stdout()+p.Stderr()), "\n")
 			tb.Logf("--- %s\n%s", p.name, strings.Join(lines[max(len(lines)-15, 0):], "\n"))
