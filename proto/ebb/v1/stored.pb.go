@@ -87,7 +87,8 @@ type Lease struct {
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// Rises with each takeover.
 	Epoch uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Unique to one start of one process. Empty once it has handed over.
+	// Unique to one start of one process. Empty once it has handed over, and "vacant"
+	// while a bridge that cannot read its cluster offers the lease to one that can.
 	Holder string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	// When the head was written, by the clock that the stream's times go by.
 	WrittenAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=written_at,json=writtenAt,proto3" json:"written_at,omitempty"`
