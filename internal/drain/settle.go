@@ -68,9 +68,13 @@ func (w World) Shortfalls(d *ebbv1.Drain) []Shortfall {
 
 // SettleEnd is when a drain that is settling stops waiting for replacements.
 func SettleEnd(d *ebbv1.Drain) time.Time {
-	end := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration())
-	if d.Deadline != nil && d.Deadline.AsTime().Before(end) {
-		return d.Deadline.AsTime()
+	end, deadline := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration()), d.Deadline
+	// A deadline does not come during a pause, but the machine's end does.
+	if d.PausedAt != nil && d.PausedAt.AsTime().Before(deadline.AsTime()) {
+		deadline = d.TerminatesAt
+	}
+	if deadline != nil && deadline.AsTime().Before(end) {
+		return deadline.AsTime()
 	}
 	return end
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -44,6 +45,18 @@ func TestCompletionWaitsForTheReplacementOrNamesTheJob(t *testing.T) {
 			r.equal("deadline_reached", ending.DeadlineReached, false)
 		})
 	}
+}
+
+func TestADeadlineThatIsPausedDoesNotEndTheWaitForAReplacement(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "cache", StartDelay: 2 * time.Minute}, "n1")
+	r.drain("n1", `"deadline":"20s"`)
+	r.pass(10 * time.Second)
+	r.send(wire.DrainPause, ``)
+	r.pass(time.Minute)
+	r.wantPhase("n1", ebbv1.Phase_PHASE_SETTLING)
+	r.send(wire.DrainResume, ``)
+	r.wantEndedAt(r.awaitComplete("n1"), 80*time.Second)
 }
 
 func TestSettlingDoesNotWaitForOtherDrainsOrOldTrouble(t *testing.T) {

@@ -175,7 +175,7 @@ func (c *Checker) withinBudget(m moment, id string) bool {
 		s := c.stops[a.Alloc]
 		switch {
 		case a.Job != target.Job || a.Alloc == id:
-		case a.State == stopping && c.now().Sub(a.At) > j.Grace+30*time.Second:
+		case a.State == stopping && c.now().Sub(a.At) > j.Grace+30*time.Second-c.Slack:
 		case s != nil && (s.landed || c.now().Sub(s.triedAt) < doubt):
 			leaving++
 		case a.State == healthy:
