@@ -82,6 +82,9 @@ func (l *ledger) follow(stream wire.Stream, after uint64) uint64 {
 		if err != nil {
 			return after
 		}
+		if after == 0 {
+			after = msg.Sequence - 1
+		}
 		l.note(stream, msg, msg.Sequence-after-1)
 		after = msg.Sequence
 	}

@@ -2,6 +2,8 @@ package chaos
 
 import (
 	"time"
+
+	"github.com/ebb/ebb/internal/wire"
 )
 
 // The bounds of the faults. The checker's allowances rest on them.
@@ -121,7 +123,7 @@ func (w *world) deleteMirror() {
 	for _, p := range w.processes {
 		p.interrupt(w.between(0, 4*time.Second))
 	}
-	w.mirror = newStream()
+	w.mirror = newStream(wire.FirstSequence(w.now()))
 }
 
 // jumpClocks sets the clock of every process, as on one machine, or of one.

@@ -16,7 +16,7 @@ var mutate = flag.Bool("mutate", false, "build the simulation with each safeguar
 
 // mutants takes out one safeguard each. Where there are several lines of defence, it takes out all.
 var mutants = map[string][]edit{
-	"the fence": {{"chaos/stream_test.go", "if s.last != b.Replaces {", "if false {"}},
+	"the fence": {{"chaos/stream_test.go", "if s.head != b.Replaces {", "if false {"}},
 	"the counting of moves in flight": {
 		{"drain/budget.go", "if standing < Leaving && inFlight(a.Id) {", "if false {"},
 	},

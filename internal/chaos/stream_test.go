@@ -15,9 +15,10 @@ import (
 
 // stream is the mirror or the log, as JetStream keeps it: the last message of each subject, behind a fence.
 type stream struct {
-	last    uint64
-	kept    map[string]message
-	readers []*reader
+	// head is 0 until the first commit.
+	last, head uint64
+	kept       map[string]message
+	readers    []*reader
 }
 
 type message struct {
@@ -25,7 +26,7 @@ type message struct {
 	sequence uint64
 }
 
-func newStream() *stream { return &stream{kept: map[string]message{}} }
+func newStream(first uint64) *stream { return &stream{last: first - 1, kept: map[string]message{}} }
 
 // reader is given whole commits, in order. Of several that come together, it may see only the last of each subject.
 type reader struct {
@@ -37,7 +38,7 @@ type reader struct {
 func (s *stream) follow(p *process, deliver func(sequence uint64, messages []message)) *lane {
 	r := &reader{lane: p.lane(), deliver: deliver}
 	s.readers = append(slices.DeleteFunc(s.readers, func(r *reader) bool { return r.closed }), r)
-	last, all := s.last, slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
+	last, all := s.head, slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
 	r.post(p.hop(), func() { deliver(last, all) })
 	return r.lane
 }
@@ -58,7 +59,7 @@ func (r *reader) read() {
 
 // append stores a batch, unless the fence refuses it.
 func (s *stream) append(b store.Batch) (head uint64, err error) {
-	if s.last != b.Replaces {
+	if s.head != b.Replaces {
 		return 0, store.ErrDeposed
 	}
 	messages := make([]message, len(b.Messages))
@@ -73,7 +74,8 @@ func (s *stream) append(b store.Batch) (head uint64, err error) {
 			r.post(r.p.hop(), r.read)
 		}
 	}
-	return s.last, nil
+	s.head = s.last
+	return s.head, nil
 }
 
 func recordsOf[R proto.Message](messages []message) []R {

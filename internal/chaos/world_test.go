@@ -47,7 +47,7 @@ const recovery = 5 * time.Minute
 
 // run plays a seed, and returns what went wrong, if anything, and what it came across.
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
-	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(), log: newStream()}
+	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(1), log: newStream(1)}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic at %s: %v\n%s", w.elapsed, cause, debug.Stack())

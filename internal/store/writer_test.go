@@ -63,8 +63,8 @@ func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
 	if err := second.CommitMirror(r.ctx, r.js, naming("second", "n1", "n2")); !errors.Is(err, ErrDeposed) {
 		t.Errorf("the second takeover gives %v, want ErrDeposed", err)
 	}
-	if got := r.lastSequence(wire.Mirror); got != 2 {
-		t.Errorf("the mirror has had %d messages, want the first's node and head", got)
+	if got := r.mirrored(); got != 2 {
+		t.Errorf("the mirror has %d messages, want the first's node and head", got)
 	}
 	r.must(first.CommitMirror(r.ctx, r.js, naming("first")))
 }
@@ -121,5 +121,22 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 		if got := msg.Header.Get("Nats-TTL"); got != want {
 			t.Errorf("%s has the TTL %q, want %q", subject, got, want)
 		}
+	}
+}
+
+func TestACommitForAMirrorThatWasDeletedIsRefusedByTheNext(t *testing.T) {
+	r := newRig(t)
+	lead := func(holder string) *Writer {
+		w := (&Standby{Holder: holder}).Writer(time.Now(), time.Now())
+		r.must(w.CommitMirror(r.ctx, r.js, naming(holder)))
+		return w
+	}
+	frozen := lead("frozen")
+	r.must(r.js.DeleteStream(r.ctx, string(wire.Mirror)))
+	_, err := wire.Open(r.ctx, r.js.Conn(), 0)
+	r.must(err)
+	lead("successor")
+	if err := frozen.CommitMirror(r.ctx, r.js, naming("frozen", "n1")); !errors.Is(err, ErrDeposed) {
+		t.Errorf("the commit gives %v", err)
 	}
 }

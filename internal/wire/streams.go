@@ -54,6 +54,8 @@ func streamConfigs() []jetstream.StreamConfig {
 	}
 	log := state(Log, statePrefix+">", eventPrefix+">", answerPrefix+">")
 	log.RePublish = &jetstream.RePublish{Source: storedEvents, Destination: publicEvents}
+	mirror := state(Mirror, mirrorPrefix+">")
+	mirror.FirstSeq = FirstSequence(time.Now())
 	return []jetstream.StreamConfig{
 		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
 		{
@@ -62,11 +64,15 @@ func streamConfigs() []jetstream.StreamConfig {
 		},
 		watcher(Allocs, AllocProposal, AllocMigrated),
 		watcher(Nodes, NodeChanged, NodeDeadline),
-		state(Mirror, mirrorPrefix+">"),
+		mirror,
 		log,
 		eventsConfig(nil),
 	}
 }
+
+// FirstSequence is where a mirror that is made at now begins: past any that was deleted before it.
+// If sequences came again, the fence could let through a commit that was meant for the old mirror.
+func FirstSequence(now time.Time) uint64 { return uint64(max(now.UnixMicro(), 1)) }
 
 // eventsConfig has no subjects of its own, so nobody can write to it.
 func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
