@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strconv"
 	"sync"
 
 	"github.com/hashicorp/nomad/api"
@@ -29,9 +30,6 @@ func (k *knownNodes) get(id string) *ebbv1.Node {
 func (k *knownNodes) put(node *ebbv1.Node) *ebbv1.Node {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.nodes == nil {
-		k.nodes = map[string]*ebbv1.Node{}
-	}
 	if old := k.nodes[node.Id].GetBootId(); sameBoot(old, node.BootId) {
 		node.BootId = old
 	}
@@ -45,12 +43,23 @@ func (k *knownNodes) keep(ids cluster.IDs) {
 	maps.DeleteFunc(k.nodes, func(id string, _ *ebbv1.Node) bool { return !ids.Has(id) })
 }
 
-// Resume implements cluster.Resumer.
+// adopt takes a stored node as it is, unless a later version has been read.
+func (k *knownNodes) adopt(stored *ebbv1.Node) {
+	index := func(n *ebbv1.Node) uint64 {
+		i, _ := strconv.ParseUint(n.GetVersion(), 10, 64)
+		return i
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if index(stored) >= index(k.nodes[stored.Id]) {
+		k.nodes[stored.Id] = stored
+	}
+}
+
+// Resume implements cluster.Resumer. What a standby read at its start may be days older than the mirror.
 func (d *Driver) Resume(stored cluster.Report) {
 	for _, node := range stored.Nodes {
-		if d.known.get(node.Id) == nil {
-			d.known.put(node)
-		}
+		d.known.adopt(node)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // Driver is a Nomad cluster.
@@ -45,6 +46,7 @@ func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), limiter: limiter}
+	d.known.nodes = map[string]*ebbv1.Node{}
 	d.secret.file = os.Getenv(tokenFileVariable)
 	return d, d.secret.read()
 }
