@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -106,31 +107,39 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 		}
 		if logRead && (standby.Due(time.Now()) || standby.Offered() && trial.justPassed()) && len(mirror) == 0 {
 			trial.abandon()
-			if err := t.takeOver(ctx, view, log, adopt); !errors.Is(err, store.ErrDeposed) {
+			t.writer = standby.Writer(time.Now(), t.Now())
+			if err := t.writer.CommitMirror(ctx, t.JS, relay.Takeover(view)); err == nil {
+				return t.begin(ctx, view, log, adopt)
+			} else if !errors.Is(err, store.ErrDeposed) {
 				return err
 			}
 		}
 	}
 }
 
-// takeOver commits before relay.New, which changes the view.
-func (t *term) takeOver(ctx context.Context, view *cluster.View, log *drain.Log, adopt bool) error {
-	t.writer = t.Standby.Writer(time.Now(), t.Now())
-	if err := t.writer.CommitMirror(ctx, t.JS, relay.Takeover(view)); err != nil {
-		return err
-	}
-	// The last leader may have made calls for more of the log than this one has read yet.
+// catchUp reads as much of the log as the last leader may have made calls for.
+func (t *term) catchUp(ctx context.Context, log *drain.Log) error {
 	stored, err := wire.Info(ctx, t.JS, wire.Log)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
+	defer cancel()
 	for log.Sequence < stored.State.LastSeq {
 		select {
 		case u := <-t.log:
 			log.Apply(u, func(string, string) {})
 		case <-ctx.Done():
-			return ctx.Err()
+			return fmt.Errorf("catch up with %s: %w", wire.Log, ctx.Err())
 		}
+	}
+	return nil
+}
+
+// begin follows the takeover. It changes the view, so there is no going back to standing by.
+func (t *term) begin(ctx context.Context, view *cluster.View, log *drain.Log, adopt bool) error {
+	if err := t.catchUp(ctx, log); err != nil {
+		return err
 	}
 	t.core = relay.New(view, log, adopt, t.Now())
 	shift := t.core.Shift(t.writer.Lead())
