@@ -72,9 +72,10 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	for range 3 {
 		peers = append(peers, fmt.Sprintf("127.0.0.1:%d", lab.FreePort(t)))
 	}
+	listens := []string{s.Listen, "127.0.0.1:0", "127.0.0.1:0"}
 	serve := func(i int) *lab.Service {
 		name := fmt.Sprint("server-", i)
-		return s.Serve(nil, "nats", "--listen", "127.0.0.1:0", "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
+		return s.Serve(nil, "nats", "--listen", listens[i], "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
 	}
 	s.services["nats"] = serve(0)
 	s.troubled("nats", "no quorum")
@@ -87,4 +88,5 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 		other.Kill()
 	}
 	s.troubled("nats", "no quorum")
+	s.statusTells("no quorum")
 }

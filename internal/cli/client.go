@@ -18,6 +18,7 @@ import (
 	"github.com/ebb/ebb/internal/relay"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -92,6 +93,10 @@ func (c *client) retry(ctx context.Context, try func(context.Context) error) err
 		}
 		if ctx.Err() == nil {
 			problem = err.Error()
+		}
+		// A JetStream that is down only lets requests time out.
+		if trouble := wire.Trouble(context.WithoutCancel(ctx), c.nc, "nats"); trouble != "" && !strings.Contains(problem, trouble) {
+			problem += " (" + trouble + ")"
 		}
 		if time.Since(start) >= quietTime {
 			c.wait(problem)

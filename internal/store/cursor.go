@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,8 @@ type cursor struct {
 	// gap is set when there has been one since end was read.
 	gap       bool
 	last, end uint64
+	// pending is set if the server had more when it sent the last message that was returned.
+	pending bool
 	// ahead is what more has read, for next to return.
 	ahead *reading
 }
@@ -78,6 +81,23 @@ func (c *cursor) more(ctx context.Context) bool {
 	return true
 }
 
+// ErrTorn means that NATS has stored part of a commit. Nobody may lead on from that, since it could be an ending without its event.
+var ErrTorn = errors.New("the rest of a commit has not come; if NATS has reached a storage limit, raise that and restart NATS")
+
+// nextOf is next, unless the rest of a commit is wanted and never comes.
+func (c *cursor) nextOf(ctx context.Context, midCommit bool) (wire.Message, error) {
+	if !midCommit || c.pending {
+		return c.next(ctx)
+	}
+	soon, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	msg, err := c.next(soon)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = fmt.Errorf("read %s: %w", c.stream, ErrTorn)
+	}
+	return msg, err
+}
+
 func (c *cursor) next(ctx context.Context) (wire.Message, error) {
 	if ahead := c.ahead; ahead != nil {
 		c.ahead = nil
@@ -90,6 +110,7 @@ func (c *cursor) next(ctx context.Context) (wire.Message, error) {
 		}
 		c.gap, c.last = c.gap || msg.Sequence != c.last+1, msg.Sequence
 		if slices.ContainsFunc(c.subjects, func(filter string) bool { return strings.HasPrefix(msg.Subject, strings.TrimRight(filter, "*>")) }) {
+			c.pending = msg.Pending > 0
 			return msg, nil
 		}
 	}

@@ -59,7 +59,7 @@ func follow[R any, P interface {
 	}
 	var records []P
 	for {
-		msg, err := c.next(ctx)
+		msg, err := c.nextOf(ctx, len(records) > 0)
 		if err != nil {
 			return err
 		}

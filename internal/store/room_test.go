@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -25,20 +26,52 @@ func (r *rig) mirrored() uint64 {
 	return info.State.Msgs
 }
 
-func TestACommitThatWouldReachTheAccountsLimitStoresNothing(t *testing.T) {
-	r := &rig{T: t, ctx: t.Context()}
-	ns, err := server.NewServer(&server.Options{JetStream: true, StoreDir: t.TempDir(), DontListen: true, NoSigs: true})
+// limitedRig is on a server with its data in dir, whose account can be given a limit.
+func limitedRig(t *testing.T, dir string) (r *rig, limit func(bytes int64), stop func()) {
+	t.Helper()
+	r = &rig{T: t, ctx: t.Context()}
+	ns, err := server.NewServer(&server.Options{JetStream: true, StoreDir: dir, SyncAlways: true, DontListen: true, NoSigs: true})
 	r.must(err)
 	ns.Start()
-	t.Cleanup(ns.Shutdown)
 	nc, err := nats.Connect("", nats.InProcessServer(ns), nats.Timeout(time.Minute))
+	stop = func() {
+		nc.Close()
+		ns.Shutdown()
+		ns.WaitForShutdown()
+	}
+	t.Cleanup(stop)
 	r.must(err)
-	t.Cleanup(nc.Close)
 	r.js, err = wire.Open(r.ctx, nc, 0)
 	r.must(err)
-	limit := func(bytes int64) {
+	return r, func(bytes int64) {
 		r.must(ns.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {MaxMemory: -1, MaxStore: bytes, MaxStreams: -1, MaxConsumers: -1}}))
+	}, stop
+}
+
+func TestACommitThatALimitCutsShortIsNamedAndARestartFinishesIt(t *testing.T) {
+	dir := t.TempDir()
+	r, limit, stop := limitedRig(t, dir)
+	w := (&Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
+	r.must(w.CommitMirror(r.ctx, r.js, naming("first")))
+	limit(4 << 10)
+	if err := w.CommitMirror(r.ctx, r.js, naming("second", manyNodes(100)...)); err == nil {
+		t.Fatal("the commit fits")
 	}
+	if _, err := r.followMirror()(); !errors.Is(err, ErrTorn) {
+		t.Fatalf("reading gives %v", err)
+	}
+
+	stop()
+	r, _, _ = limitedRig(t, dir)
+	u, err := r.followMirror()()
+	r.must(err)
+	if len(u.Records) != 101 {
+		t.Errorf("there are %d records, want 100 nodes and the head", len(u.Records))
+	}
+}
+
+func TestACommitThatWouldReachTheAccountsLimitStoresNothing(t *testing.T) {
+	r, limit, _ := limitedRig(t, t.TempDir())
 	commit := func() error {
 		return (&Standby{Holder: "leader"}).Writer(time.Now(), time.Now()).CommitMirror(r.ctx, r.js, naming("name", manyNodes(100)...))
 	}
