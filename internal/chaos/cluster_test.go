@@ -33,12 +33,16 @@ func (w *world) watch(p *process, observe func(cluster.Report), lose func(error)
 	whole, _ := w.cluster.Snapshot()
 	w.checker.Relisted()
 	at := w.now()
-	cw.lanes[0].post(0, func() {
-		cw.asOf = [2]time.Time{at, at}
-		observe(whole)
-	})
-	// Nothing overtakes the first report.
-	cw.lanes[1].post(0, func() { cw.lanes[0].takeAll() })
+	// Nothing overtakes the first report, so it comes by whichever lane is quicker.
+	listed := false
+	for _, l := range cw.lanes {
+		l.post(0, func() {
+			if !listed {
+				listed, cw.asOf = true, [2]time.Time{at, at}
+				observe(whole)
+			}
+		})
+	}
 	w.watches = append(w.watches, cw)
 	return cw
 }

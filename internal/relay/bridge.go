@@ -38,8 +38,10 @@ type Bridge struct {
 	identity   cluster.Identity
 	verifiedAt time.Time
 	// heardAt is when the last report came, and catchingUp how many more ticks it takes before one verifies the mirror.
-	heardAt        time.Time
-	catchingUp     int
+	heardAt    time.Time
+	catchingUp int
+	// thawing is the same after the bridge itself has stood still, when even a whole report may be old.
+	thawing        int
 	problem, lacks string
 	// What the last head said.
 	storedCluster, storedProblem, storedLacks string
@@ -128,9 +130,18 @@ func (b *Bridge) Lacks() string { return b.lacks }
 // Lost notes that the watch on the cluster has ended. The mirror is stale until a whole report.
 func (b *Bridge) Lost(err error) { b.problem = words.Clip(err.Error(), maxDetail) }
 
+// advance sets the time, and notices if the process has been standing still.
+func (b *Bridge) advance(now time.Time) {
+	if now.Sub(b.Now) > silenceLimit {
+		b.thawing = catchUpTicks
+	}
+	b.Now = now
+}
+
 // Tick does what only time calls for: retries, and forgetting what has vanished long enough.
 func (b *Bridge) Tick(now time.Time) {
-	b.Now, b.catchingUp = now, max(b.catchingUp-1, 0)
+	b.catchingUp, b.thawing = max(b.catchingUp-1, 0), max(b.thawing-1, 0)
+	b.advance(now)
 	b.forgetVanished()
 	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {

@@ -43,7 +43,7 @@ func (c Call) Do(ctx context.Context, driver cluster.Driver) error { return c.do
 // Next clears the next call against all that is known at now. Node steps go first:
 // they are few, and each has a whole drain waiting for it. Notices go last.
 func (b *Bridge) Next(now time.Time) (Call, bool) {
-	b.Now = now
+	b.advance(now)
 	if b.Problem(now) != "" {
 		return Call{}, false
 	}
@@ -62,7 +62,7 @@ func (b *Bridge) Next(now time.Time) (Call, bool) {
 
 // Finish takes in what a call's Do returned.
 func (b *Bridge) Finish(call Call, err error, now time.Time) {
-	b.Now = now
+	b.advance(now)
 	call.done(err)
 }
 

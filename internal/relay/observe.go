@@ -21,7 +21,7 @@ var ErrOtherCluster = errors.New("the stored state was made for another cluster"
 
 // Observe takes in a report. After an error, the watch that it came from is of no further use.
 func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
-	b.Now = now
+	b.advance(now)
 	afterBreak, rebuilding := b.problem != "", b.identity.Name == ""
 	if r.Lacks != nil {
 		b.lacks = words.Clip(*r.Lacks, maxDetail)
@@ -81,7 +81,7 @@ func (b *Bridge) verifiedBy(r cluster.Report) {
 	} else if b.Now.Sub(b.heardAt) > silenceLimit {
 		b.catchingUp = catchUpTicks
 	}
-	if b.heardAt = b.Now; b.catchingUp == 0 {
+	if b.heardAt = b.Now; b.catchingUp == 0 && b.thawing == 0 {
 		b.verifiedAt = b.Now
 	}
 }
