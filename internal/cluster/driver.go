@@ -57,7 +57,8 @@ type Finder interface {
 
 // Resumer is a driver that goes on from what the mirror holds, having no storage of its own.
 type Resumer interface {
-	Resume(stored Report)
+	// Resume is given the view of a cluster of that kind, or of none, and does not keep it.
+	Resume(kind string, stored *View)
 }
 
 // The errors of calls that certainly had no effect.

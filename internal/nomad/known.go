@@ -57,8 +57,8 @@ func (k *knownNodes) adopt(stored *ebbv1.Node) {
 }
 
 // Resume implements cluster.Resumer. What a standby read at its start may be days older than the mirror.
-func (d *Driver) Resume(stored cluster.Report) {
-	for _, node := range stored.Nodes {
+func (d *Driver) Resume(_ string, stored *cluster.View) {
+	for node := range stored.Nodes() {
 		d.known.adopt(node)
 	}
 }

@@ -33,7 +33,9 @@ type Bridge struct {
 	drain.World
 	// CommitSize is the most records in one commit.
 	CommitSize int
-	adopt      bool
+	// Breathe, if set, is called again and again while a whole report is taken in, which can take longer than a lease.
+	Breathe func()
+	adopt   bool
 
 	identity   cluster.Identity
 	verifiedAt time.Time
@@ -45,6 +47,7 @@ type Bridge struct {
 	problem, lacks string
 	// What the last head said.
 	storedCluster, storedProblem, storedLacks string
+	partial                                   bool
 
 	pending []*ebbv1.MirrorRecord
 	index   map[string]int // subject: its place in pending
@@ -85,7 +88,7 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 	if at := view.Head.GetVerifiedAt(); at != nil {
 		b.verifiedAt = at.AsTime()
 	}
-	for a := range view.Allocs() {
+	for _, a := range view.Unhealthy() {
 		if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 			b.vanished.Add(a.Id)
 		}
@@ -106,7 +109,7 @@ func (b *Bridge) Shift(by time.Duration) []Commit {
 	if !b.verifiedAt.IsZero() {
 		b.verifiedAt = b.verifiedAt.Add(by)
 	}
-	for _, a := range b.Stored().Allocs {
+	for _, a := range b.View.Unhealthy() {
 		if a.Since != nil {
 			a = proto.CloneOf(a)
 			a.Since = timestamppb.New(a.Since.AsTime().Add(by))
@@ -142,6 +145,7 @@ func (b *Bridge) advance(now time.Time) {
 func (b *Bridge) Tick(now time.Time) {
 	b.catchingUp, b.thawing = max(b.catchingUp-1, 0), max(b.thawing-1, 0)
 	b.advance(now)
+	b.View.Tidy(now)
 	b.forgetVanished()
 	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {
@@ -176,25 +180,33 @@ type Commit struct {
 
 // Dirty reports whether Flush has anything new to say.
 func (b *Bridge) Dirty(now time.Time, doubt string) bool {
-	return len(b.pending) > 0 || cmp.Or(b.Problem(now), doubt) != b.storedProblem || b.lacks != b.storedLacks
+	return len(b.pending) > 0 || b.partial || cmp.Or(b.Problem(now), doubt) != b.storedProblem || b.lacks != b.storedLacks
 }
 
 // Flush returns all that has changed, as commits to be stored in order. There is always
 // one, if only a head. doubt, unless empty, is a reason of the caller's to call the mirror stale.
 func (b *Bridge) Flush(now time.Time, doubt string) []Commit {
 	b.storedProblem, b.storedLacks = cmp.Or(b.Problem(now), doubt), b.lacks
-	var commits []Commit
-	records := b.pending
-	for ; len(records) > b.CommitSize; records = records[b.CommitSize:] {
-		head := b.head(b.storedProblem)
-		head.Partial = true
-		commits = append(commits, Commit{Records: records[:b.CommitSize], Head: head})
+	commits := b.Part(true)
+	b.storedCluster, b.partial = b.identity.Name, false
+	commits[len(commits)-1].Head = b.head(b.storedProblem)
+	return commits
+}
+
+// Part is Flush from within Breathe. Unless a head is due, it waits for enough to fill a commit.
+func (b *Bridge) Part(headDue bool) (commits []Commit) {
+	if !headDue && len(b.pending) < b.CommitSize {
+		return nil
 	}
-	if len(b.pending) > 0 {
+	for records := b.pending; len(records) > 0 || len(commits) == 0; {
+		n, head := min(len(records), b.CommitSize), b.head(b.storedProblem)
+		head.Partial = true
+		commits, records = append(commits, Commit{Records: records[:n], Head: head}), records[n:]
+	}
+	if b.partial = true; len(b.pending) > 0 {
 		b.pending, b.index = nil, map[string]int{}
 	}
-	b.storedCluster = b.identity.Name
-	return append(commits, Commit{Records: records, Head: b.head(b.storedProblem)})
+	return commits
 }
 
 // Farewell is the last commit of a term.

@@ -31,7 +31,7 @@ func moving(t *testing.T, allocIDs ...string) *Bridge {
 	return b
 }
 
-func observe(t *testing.T, b *Bridge, r cluster.Report, at time.Time) {
+func observe(t testing.TB, b *Bridge, r cluster.Report, at time.Time) {
 	t.Helper()
 	if err := b.Observe(r, at); err != nil {
 		t.Fatal(err)

@@ -26,6 +26,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 	if r.Lacks != nil {
 		b.lacks = words.Clip(*r.Lacks, maxDetail)
 	}
+	var breathe func()
 	if r.Whole != nil {
 		// Once a watch is known to be on the right cluster, its nodes may all change.
 		if afterBreak && !b.adopt {
@@ -34,17 +35,16 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 			}
 		}
 		b.identity, b.problem, b.adopt = *r.Whole, "", false
-		r.DeletedNodes = missing(slices.Values(b.View.NodeIDs()), func(id string) string { return id }, r.Nodes)
-		r.DeletedJobs = missing(b.View.Jobs(), (*ebbv1.Job).GetId, r.Jobs)
-		r.DeletedAllocs = missing(b.View.Allocs(), (*ebbv1.Alloc).GetId, r.Allocs)
-		r.DeletedBudgets = missing(b.View.Budgets(), (*ebbv1.Budget).GetId, r.Budgets)
+		r.DeletedNodes, r.DeletedJobs = missing(b, b.View.Nodes(), r.Nodes), missing(b, b.View.Jobs(), r.Jobs)
+		r.DeletedAllocs, r.DeletedBudgets = missing(b, b.View.Allocs(), r.Allocs), missing(b, b.View.Budgets(), r.Budgets)
+		breathe = b.Breathe
 	}
 	defer b.verifiedBy(r)
 
 	for _, node := range r.Nodes {
 		b.putNode(node)
 	}
-	for _, job := range r.Jobs {
+	for job := range paced(slices.Values(r.Jobs), b.CommitSize, breathe) {
 		delete(b.deleted, job.Id)
 		b.putJob(job)
 	}
@@ -54,7 +54,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 	for _, id := range r.DeletedBudgets {
 		b.putBudget(&ebbv1.Budget{Id: id}, true)
 	}
-	for _, a := range r.Allocs {
+	for a := range paced(slices.Values(r.Allocs), b.CommitSize, breathe) {
 		b.putAlloc(a)
 	}
 	for _, id := range r.DeletedAllocs {
@@ -99,34 +99,41 @@ func (b *Bridge) recognise(r cluster.Report) error {
 	return nil
 }
 
-// missing is the ids of what had is holding and listed is not, in order.
-func missing[T any, L interface{ GetId() string }](had iter.Seq[T], id func(T) string, listed []L) []string {
-	present := make(cluster.IDs, len(listed))
-	for _, item := range listed {
-		present.Add(item.GetId())
+// paced yields what all does, and calls breathe after every so many.
+func paced[T any](all iter.Seq[T], every int, breathe func()) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		n := 0
+		for item := range all {
+			if !yield(item) {
+				return
+			}
+			if n++; n%every == 0 && breathe != nil {
+				breathe()
+			}
+		}
 	}
-	var ids []string
-	for item := range had {
-		if !present.Has(id(item)) {
-			ids = append(ids, id(item))
+}
+
+// missing is the ids of what had is holding and listed is not, in order.
+func missing[T interface{ GetId() string }](b *Bridge, had iter.Seq[T], listed []T) (ids []string) {
+	var present cluster.IDs
+	for item := range paced(had, b.CommitSize, b.Breathe) {
+		if present == nil {
+			present = make(cluster.IDs, len(listed))
+			for item := range paced(slices.Values(listed), b.CommitSize, b.Breathe) {
+				present.Add(item.GetId())
+			}
+		}
+		if !present.Has(item.GetId()) {
+			ids = append(ids, item.GetId())
 		}
 	}
 	slices.Sort(ids)
 	return ids
 }
 
-// Stored is what the view holds, as a report.
-func (b *Bridge) Stored() cluster.Report {
-	r := cluster.Report{Jobs: slices.Collect(b.View.Jobs())}
-	for _, id := range b.View.NodeIDs() {
-		r.Nodes = append(r.Nodes, b.View.Node(id))
-		r.Allocs = append(r.Allocs, b.View.OnNode(id)...)
-	}
-	if b.identity.Name != "" {
-		r.Whole = new(b.identity)
-	}
-	return r
-}
+// Cluster is the kind of cluster that the view is of, or empty.
+func (b *Bridge) Cluster() string { return b.identity.Name }
 
 func (b *Bridge) putNode(reported *ebbv1.Node) {
 	old, node := b.View.Node(reported.Id), proto.CloneOf(reported)
@@ -184,8 +191,8 @@ func (b *Bridge) deleteNode(id string) {
 }
 
 func (b *Bridge) putJob(job *ebbv1.Job) {
-	if !proto.Equal(b.View.KnownJob(job.Id), job) {
-		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}})
+	if r := (&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}}); !b.View.Shelved(r) && !proto.Equal(b.View.KnownJob(job.Id), job) {
+		b.write(r)
 	}
 }
 
@@ -206,6 +213,9 @@ func (b *Bridge) deleteJob(id string) {
 }
 
 func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
+	if b.View.Shelved(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}}) {
+		return
+	}
 	old := b.View.Alloc(a.Id)
 	switch {
 	case old == nil && (a.State == ebbv1.AllocState_ALLOC_STATE_EXITED || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED):

@@ -3,6 +3,7 @@ package scenario
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -246,7 +247,7 @@ func TestAMissingServiceIsNamed(t *testing.T) {
 func TestABridgeRefusesAnotherClustersState(t *testing.T) {
 	r := newRig(t, "n1")
 	for name, report := range map[string]cluster.Report{
-		"another kind": {Whole: &cluster.Identity{Name: "nomad"}, Nodes: r.bridge.Stored().Nodes},
+		"another kind": {Whole: &cluster.Identity{Name: "nomad"}, Nodes: slices.Collect(r.bridge.View.Nodes())},
 		"other nodes":  {Whole: &cluster.Identity{Name: "sim"}, Nodes: []*ebbv1.Node{{Id: "stranger"}}},
 	} {
 		r.start(bridge)

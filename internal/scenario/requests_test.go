@@ -157,7 +157,7 @@ func TestARejectedRequestIsAnsweredOnceAndMayBeCorrected(t *testing.T) {
 
 func TestANodeGoesByNameIDOrPrefix(t *testing.T) {
 	r := newRig(t, "a.b *>\n\x1b[2J é")
-	r.drain(r.bridge.Stored().Nodes[0].Id[:4])
+	r.drain(r.bridge.View.NodeIDs()[0][:4])
 	id := last[*ebbv1.DrainEnded](r).Node.Id
 	r.request(fmt.Sprintf(`{"nodes":[%q]}`, id), `{"nodes":["a.b *>\n\u001b[2J é"]}`)
 	r.equal("acceptances", len(eventsOf[*ebbv1.Accepted](r)), 3)

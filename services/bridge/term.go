@@ -22,6 +22,8 @@ const (
 	lossesToOffer = 2
 	// reportBuffer is how far a driver may run ahead. What has gathered goes in one commit.
 	reportBuffer = 1024
+	// gatherTime is how long news may wait for its commit while calls are queued. No call starts during a commit.
+	gatherTime = 15 * time.Millisecond
 )
 
 // outcome is a call that has returned.
@@ -41,7 +43,7 @@ func (t *term) startWatch(ctx context.Context) watch {
 	ctx, stop := context.WithCancel(ctx)
 	w := watch{reports: make(chan cluster.Report, reportBuffer), ended: make(chan error, 1), stop: stop}
 	if resumer, ok := t.driver.(cluster.Resumer); ok {
-		resumer.Resume(t.core.Stored())
+		resumer.Resume(t.core.Cluster(), t.core.View)
 	}
 	t.Go(func() error {
 		w.ended <- t.driver.Watch(ctx, func(r cluster.Report) { _ = store.Send(ctx, w.reports, r) })
@@ -52,9 +54,7 @@ func (t *term) startWatch(ctx context.Context) watch {
 
 func (t *term) lead(ctx context.Context) error {
 	tick, permit, rewatch := time.NewTicker(tickInterval), time.NewTimer(time.Hour), time.NewTimer(0)
-	defer tick.Stop()
-	defer permit.Stop()
-	defer rewatch.Stop()
+	gathered, flushedAt := time.NewTimer(time.Hour), time.Time{}
 	outcomes, running := make(chan outcome, maxCalls), 0
 	var w watch
 	lose := func(err error) {
@@ -63,12 +63,20 @@ func (t *term) lead(ctx context.Context) error {
 		t.core.Lost(err)
 		rewatch.Reset(rewatchDelay)
 	}
+	var unstored error
+	t.core.Breathe = func() {
+		if parts := t.core.Part(t.writer.RenewalDue(time.Now())); unstored == nil {
+			unstored = t.store(ctx, parts)
+		}
+	}
 	for {
 		select {
 		case <-rewatch.C:
 			w = t.startWatch(ctx)
 		case r := <-w.reports:
-			if err := t.observe(r, w.reports); err != nil {
+			if err := t.observe(r, w.reports); unstored != nil {
+				return unstored
+			} else if err != nil {
 				lose(err)
 			}
 		case err := <-w.ended:
@@ -79,6 +87,7 @@ func (t *term) lead(ctx context.Context) error {
 			running--
 			t.finish(o)
 		case <-permit.C:
+		case <-gathered.C:
 		case <-tick.C:
 			t.core.Tick(t.Now())
 		case <-ctx.Done():
@@ -95,9 +104,14 @@ func (t *term) lead(ctx context.Context) error {
 		if len(w.reports) == 0 && !t.offered {
 			running += t.dispatch(ctx, maxCalls-running, outcomes, permit)
 		}
+		if wait := gatherTime - time.Since(flushedAt); wait > 0 && (running > maxCalls/2 || len(w.reports) > 0) {
+			gathered.Reset(wait)
+			continue
+		}
 		if err := t.flush(ctx, t.losses >= lossesToOffer && running == 0); err != nil {
 			return err
 		}
+		flushedAt = time.Now()
 	}
 }
 

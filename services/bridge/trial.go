@@ -55,7 +55,7 @@ func (r *trial) readiness() error {
 
 func (r *trial) start(ctx context.Context, t *term, view *cluster.View) {
 	if resumer, ok := t.driver.(cluster.Resumer); ok {
-		resumer.Resume(relay.Stored(view))
+		resumer.Resume(view.Head.GetCluster(), view)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	done := make(chan reading, 1)
