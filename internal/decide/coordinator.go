@@ -42,6 +42,9 @@ type Coordinator struct {
 	admitAt time.Time
 	// settling has, for a job, the nodes that may be waiting for its replacements.
 	settling map[string]cluster.IDs
+	// stalled has the reasons of each node's drain that stood still when the rota last came to it.
+	stalled map[string][]ebbv1.BlockReason
+	rota    drain.Rota
 
 	dirtyNodes, dirtyMoves, dirtyQueues, urgent cluster.IDs
 
@@ -58,7 +61,8 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
 		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
 		holding: cluster.IDs{}, cordoning: map[string][]string{}, recalled: map[string]*ebbv1.Accepted{},
-		began: now, freshAt: now, sweptAt: now,
+		stalled: map[string][]ebbv1.BlockReason{},
+		began:   now, freshAt: now, sweptAt: now,
 	}
 	c.rebuildQueues()
 	c.dirtyNodes.Add(log.HeldNodes()...)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -30,8 +31,8 @@ func (c *Coordinator) sweep() {
 		return
 	}
 	c.sweptAt = c.Now
-	c.Tally = Tally{Phases: c.Log.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
-	for _, nodeID := range c.Log.StartedNodes() {
+	maps.DeleteFunc(c.stalled, func(nodeID string, _ []ebbv1.BlockReason) bool { return !drain.Started(c.Log.Drain(nodeID)) })
+	for _, nodeID := range c.rota.Turn(c.Log) {
 		// The health of a job also changes with nodes that this drain hears nothing of.
 		c.dirtyNodes.Add(nodeID)
 		c.announceBlockers(c.Log.Drain(nodeID))
@@ -46,10 +47,20 @@ func (c *Coordinator) sweep() {
 			c.announceBlockers(d)
 		}
 	}
+	c.tally()
 	c.retireRequests()
 	if c.Now.Sub(c.expiredAt) >= expireInterval {
 		c.expiredAt = c.Now
 		c.expire()
+	}
+}
+
+func (c *Coordinator) tally() {
+	c.Tally = Tally{Phases: c.Log.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
+	for _, reasons := range c.stalled {
+		for _, reason := range reasons {
+			c.Tally.Blocked[reason]++
+		}
 	}
 }
 
@@ -62,11 +73,10 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	}
 	still := min(c.Now.Sub(d.AdvancedAt.AsTime()), c.Now.Sub(c.began))
 	if still < quietWait && !hopeless {
+		delete(c.stalled, d.Node.Id)
 		return
 	}
-	for reason := range reasons {
-		c.Tally.Blocked[reason]++
-	}
+	c.stalled[d.Node.Id] = slices.Collect(maps.Keys(reasons))
 	if digest.Sum64() == d.BlockedDigest {
 		return
 	}

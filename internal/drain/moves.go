@@ -3,6 +3,8 @@ package drain
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -102,22 +104,35 @@ func lastCopy(ruling, job *Budget) bool {
 // happen regardless. Then bad copies go, and among equals those of the oldest drain,
 // so that nodes finish one after another rather than all at the end.
 func (j *Judge) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
-	w := j.world
-	var chosen []*ebbv1.Alloc
-	seen := cluster.IDs{}
-	for _, a := range candidates {
-		if j.Verdict(a) != Stay && !seen.Has(a.Id) {
-			seen.Add(a.Id)
-			chosen = append(chosen, a)
+	type ranked struct {
+		*ebbv1.Alloc
+		verdict   Verdict
+		standing  Standing
+		startedAt time.Time
+		place     int
+	}
+	var open []ranked
+	for place, a := range candidates {
+		if Going(a) || j.inFlight(a.Id) {
+			continue
+		}
+		if verdict := j.Verdict(a); verdict != Stay {
+			open = append(open, ranked{a, verdict, j.world.Standing(a), j.world.Log.Drain(a.NodeId).StartedAt.AsTime(), place})
 		}
 	}
-	slices.SortStableFunc(chosen, func(a, b *ebbv1.Alloc) int {
+	slices.SortFunc(open, func(a, b ranked) int {
 		return cmp.Or(
-			cmp.Compare(j.Verdict(b), j.Verdict(a)),
-			cmp.Compare(w.Standing(a), w.Standing(b)),
-			w.Log.Drain(a.NodeId).StartedAt.AsTime().Compare(w.Log.Drain(b.NodeId).StartedAt.AsTime()),
-			cmp.Compare(a.NodeId, b.NodeId),
+			cmp.Compare(b.verdict, a.verdict), cmp.Compare(a.standing, b.standing), a.startedAt.Compare(b.startedAt),
+			strings.Compare(a.NodeId, b.NodeId), cmp.Compare(a.place, b.place),
 		)
 	})
-	return slices.DeleteFunc(chosen, func(a *ebbv1.Alloc) bool { return !j.Grant(a) })
+	var chosen []*ebbv1.Alloc
+	seen := cluster.IDs{}
+	for _, a := range open {
+		if !seen.Has(a.Id) && j.Grant(a.Alloc) {
+			seen.Add(a.Id)
+			chosen = append(chosen, a.Alloc)
+		}
+	}
+	return chosen
 }

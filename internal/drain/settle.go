@@ -39,8 +39,12 @@ func (w World) Shortfalls(d *ebbv1.Drain) []Shortfall {
 	var short []Shortfall
 	for _, departures := range ByJob(d.Departures) {
 		job := w.View.Job(departures[0].JobId)
+		// A system job has a copy on every node, which would be slow to count.
+		if job.Class != ebbv1.Class_CLASS_SERVICE {
+			continue
+		}
 		healthy := w.Serving(job.Id)
-		if job.Class != ebbv1.Class_CLASS_SERVICE || healthy >= int(job.Count) {
+		if healthy >= int(job.Count) {
 			continue
 		}
 		replaced := map[string]bool{}

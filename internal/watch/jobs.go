@@ -18,6 +18,7 @@ type Jobs struct {
 	gates map[string]drain.Gate
 	// budgets is those of the cluster's own that want another look.
 	budgets cluster.IDs
+	rota    drain.Rota
 }
 
 // NewJobs returns a jobwatcher that has seen nothing.
@@ -40,7 +41,19 @@ func (j *Jobs) Mirror(u cluster.Update, now time.Time) {
 }
 
 // Follow implements Watcher.
-func (j *Jobs) Follow(u drain.Update) { j.follow(u, j.touch) }
+func (j *Jobs) Follow(u drain.Update) {
+	if j.follow(u, j.touch) {
+		j.reconsider(j.Log.StartedNodes())
+	}
+}
+
+// reconsider has every job on these nodes judged again.
+func (j *Jobs) reconsider(nodeIDs []string) {
+	for _, nodeID := range nodeIDs {
+		delete(j.gates, nodeID)
+		j.nodes.Add(nodeID)
+	}
+}
 
 // Poll implements Watcher.
 func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
@@ -50,8 +63,7 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 	}
 	if repeat {
 		// This also picks up what only time changes, such as an unready copy turning bad.
-		clear(j.gates)
-		j.nodes.Add(j.Log.StartedNodes()...)
+		j.reconsider(j.rota.Turn(j.Log))
 	}
 	migrated, candidates := j.scanNodes()
 	if len(j.gates) == 0 {

@@ -43,13 +43,14 @@ func newFollower() follower {
 	return follower{World: drain.World{View: cluster.NewView(), Log: drain.NewLog()}, nodes: cluster.IDs{}, jobs: cluster.IDs{}}
 }
 
-// follow applies an update of the log. A new coordinator has heard nothing, so it is told everything.
-func (f *follower) follow(u drain.Update, touched func(nodeID, jobID string)) {
+// follow applies an update of the log, and reports whether the coordinator is new. It has heard nothing, so it is told everything.
+func (f *follower) follow(u drain.Update, touched func(nodeID, jobID string)) (isNew bool) {
 	epoch := f.Log.Head.GetLease().GetEpoch()
 	f.Log.Apply(u, touched)
-	if f.Log.Head.GetLease().GetEpoch() != epoch {
+	if isNew = f.Log.Head.GetLease().GetEpoch() != epoch; isNew {
 		f.repeatAt = time.Time{}
 	}
+	return isNew
 }
 
 // begin sets the time of a poll. It reports whether anything may be said, and whether everything is to be said again.
