@@ -58,10 +58,23 @@ func publish(ctx context.Context, js jetstream.JetStream, b Batch) (sequence uin
 		}
 	}
 	messages[len(messages)-1].Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(b.Replaces, 10))
-	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages)
+	sequence, err = send(ctx, js, messages)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
 		err = ErrDeposed
 	}
+	return sequence, err
+}
+
+// send makes no batch of a head alone, since NATS builds a store on disk for each batch.
+func send(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (sequence uint64, err error) {
+	if len(messages) == 1 {
+		ack, err := js.PublishMsg(ctx, messages[0], jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return 0, err
+		}
+		return ack.Sequence, nil
+	}
+	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages)
 	if err != nil {
 		return 0, err
 	}

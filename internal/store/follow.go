@@ -26,26 +26,39 @@ var ErrNewerFormat = errors.New("it was written by a newer ebb")
 // The first has all that is stored, which may be nothing.
 func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- cluster.Update) error {
 	lease := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	return follow(ctx, js, wire.Mirror, subjects, lease, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
-		return Send(ctx, updates, cluster.Update{Sequence: sequence, Records: records})
+	// The first update is the whole cluster, which would be too much to hold as records.
+	work := cluster.NewWork()
+	load := func(r *ebbv1.MirrorRecord, encoded []byte) bool {
+		if work == nil || r.GetAlloc() == nil && r.GetJob() == nil {
+			return false
+		}
+		work.Load(r, encoded)
+		return true
+	}
+	return follow(ctx, js, wire.Mirror, subjects, lease, load, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
+		u := cluster.Update{Sequence: sequence, Records: records, Work: work}
+		work = nil
+		return Send(ctx, updates, u)
 	})
 }
 
 // FollowLog is FollowMirror for the state records of the log.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- drain.Update) error {
 	lease := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	return follow(ctx, js, wire.Log, wire.LogState, lease, func(sequence uint64, records []*ebbv1.LogRecord) error {
+	none := func(*ebbv1.LogRecord, []byte) bool { return false }
+	return follow(ctx, js, wire.Log, wire.LogState, lease, none, func(sequence uint64, records []*ebbv1.LogRecord) error {
 		return Send(ctx, updates, drain.Update{Sequence: sequence, Records: records})
 	})
 }
 
 // follow holds records back until it reads a head at which they are whole, and nothing is waiting.
+// Those that divert takes are left out.
 func follow[R any, P interface {
 	*R
 	proto.Message
 }](
 	ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string,
-	leaseOf func(P) *ebbv1.Lease, emit func(uint64, []P) error,
+	leaseOf func(P) *ebbv1.Lease, divert func(P, []byte) bool, emit func(uint64, []P) error,
 ) error {
 	c, err := openCursor(ctx, js, stream, subjects)
 	if err != nil {
@@ -58,8 +71,8 @@ func follow[R any, P interface {
 		}
 	}
 	var records []P
-	for {
-		msg, err := c.nextOf(ctx, len(records) > 0)
+	for held := false; ; {
+		msg, err := c.nextOf(ctx, held)
 		if err != nil {
 			return err
 		}
@@ -67,7 +80,9 @@ func follow[R any, P interface {
 		if err := proto.Unmarshal(msg.Data, record); err != nil {
 			return fmt.Errorf("decode %s in %s: %w", msg.Subject, stream, err)
 		}
-		records = append(records, record)
+		if held = true; !divert(record, msg.Data) {
+			records = append(records, record)
+		}
 		lease := leaseOf(record)
 		if err := checkFormat(stream, lease); err != nil {
 			return err
@@ -77,7 +92,7 @@ func follow[R any, P interface {
 		}
 		whole, err := c.whole(ctx)
 		if whole {
-			err, records = emit(msg.Sequence, records), nil
+			err, records, held = emit(msg.Sequence, records), nil, false
 		}
 		if err != nil {
 			return err
