@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/sim"
 	"github.com/ebb/ebb/services/bridge"
 )
 
@@ -26,6 +28,7 @@ type clusterFlags struct {
 	adopt      bool
 	sim        bridge.SimulatorConfig
 	kubernetes bridge.KubernetesConfig
+	journal    string
 }
 
 func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
@@ -77,12 +80,25 @@ func (f *clusterFlags) open() (bridge.Cluster, error) {
 			return bridge.Cluster{}, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
 		}
 		f.sim.APIRate = f.apiRate
-		return bridge.Simulator(f.sim), nil
+		return usable(f.simulator())
 	case "":
 		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
 	default:
 		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
 	}
+}
+
+func (f *clusterFlags) simulator() (bridge.Cluster, error) {
+	c := bridge.Simulator(f.sim)
+	if f.journal == "" {
+		return c, nil
+	}
+	file, err := os.OpenFile(f.journal, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return c, fmt.Errorf("--sim-journal: %w", err)
+	}
+	cluster.Link(c).Driver().(*sim.Fleet).Witness(sim.Journal(file))
+	return c, nil
 }
 
 const dataUsage = "directory for ebb's state (default: one for each cluster, under $XDG_STATE_HOME/ebb or ~/.local/state/ebb)"

@@ -1,11 +1,6 @@
 package cli
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -14,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -33,6 +27,7 @@ type serveFlags struct {
 	nats          natsFlags
 	server        serverFlags
 	http, config  string
+	pprof         bool
 	replicas      int
 	batchInterval time.Duration
 }
@@ -86,12 +81,16 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 	if slices.Contains(processes, bridgeProcess) {
 		f.clusterFlags.add(flags, "the cluster to drive: nomad, kubernetes or sim")
 		completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
+		// It is for the benchmarks, and no promise.
+		flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
+		flags.Lookup("sim-journal").Hidden = true
 	}
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")
 		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits and triggers")
 	}
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
+	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.logFlags.add(flags)
 
 	cmd.Args = cobra.NoArgs
@@ -133,6 +132,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if f.replicas < 0 || f.replicas > 5 {
 		return exitf(exitUsage, "--replicas must be from 1 to 5")
 	}
+	if f.pprof && f.http == "" {
+		return exitf(exitUsage, "--pprof needs --http")
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -170,7 +172,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 		}
 	}
 	if f.http != "" {
-		if err := s.serveHTTP(ctx, f.http, registry); err != nil {
+		if err := s.serveHTTP(ctx, f.http, s.pages(registry, f.pprof)); err != nil {
 			return err
 		}
 	}
@@ -184,26 +186,5 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	}
 	<-ctx.Done()
 	s.log.Info().Msg("shutting down")
-	return nil
-}
-
-func (s *stack) serveHTTP(ctx context.Context, address string, metrics prometheus.Gatherer) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return fmt.Errorf("--http: %w", err)
-	}
-	mux := http.NewServeMux()
-	mux.Handle("/", s.board.Handler())
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	s.group.Go(func() error {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			s.cancel(err)
-			return fmt.Errorf("--http: %w", err)
-		}
-		return nil
-	})
-	s.log.Info().Str("url", "http://"+listener.Addr().String()).Msg("serving health checks and metrics")
 	return nil
 }

@@ -22,11 +22,11 @@ func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
 }
 
 // Resume implements cluster.Resumer.
-func (f *Fleet) Resume(stored cluster.Report) {
+func (f *Fleet) Resume(kind string, stored *cluster.View) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.clear()
-	if stored.Whole != nil && stored.Whole.Name == "sim" {
+	if kind == "sim" {
 		f.load(stored)
 	} else {
 		f.populate()
@@ -72,18 +72,18 @@ func (f *Fleet) populate() {
 	}
 }
 
-func (f *Fleet) load(stored cluster.Report) {
-	for _, record := range stored.Nodes {
+func (f *Fleet) load(stored *cluster.View) {
+	for record := range stored.Nodes() {
 		n := f.addNode(record.Name)
 		n.cordoned, n.labels = record.Cordoned, record.Labels
 	}
-	for _, record := range stored.Jobs {
+	for record := range stored.Jobs() {
 		j := f.job(record.Id, record.Class, int(record.Count))
 		if j.Class == ebbv1.Class_CLASS_SERVICE {
 			j.unplaced = j.Count
 		}
 	}
-	for _, record := range stored.Allocs {
+	for record := range stored.Allocs() {
 		if record.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 			continue
 		}
