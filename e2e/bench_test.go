@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -28,23 +24,6 @@ func BenchmarkNextStop(b *testing.B) {
 	slices.Sort(pauses)
 	b.ReportMetric(pauses[len(pauses)/2].Seconds()*1000, "median-ms")
 	b.ReportMetric(pauses[len(pauses)-1].Seconds()*1000, "worst-ms")
-}
-
-// BenchmarkLargeCluster has everything in one process mirror 10,000 nodes and 300,000 allocs
-// and drain a node, and reads its peak resident memory from Linux.
-func BenchmarkLargeCluster(b *testing.B) {
-	for b.Loop() {
-		e, start := lab.NewEbb(b), time.Now()
-		serve := e.Serve(nil, "--cluster", "sim", "--sim-nodes", "10000", "--sim-allocs-per-node", "30").Ready()
-		b.ReportMetric(time.Since(start).Seconds(), "ready-s")
-		e.Run("drain", "node-1").Exits(0)
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", serve.PID()))
-		lab.Check(b, err)
-		peak, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-		lab.Check(b, err)
-		b.ReportMetric(peak/1024, "peak-MiB")
-		serve.Kill()
-	}
 }
 
 // BenchmarkSchedule times one request for every node of a cluster, from the command to the answer.

@@ -16,7 +16,7 @@ import (
 
 func TestKubernetesWithNothingDeployedShowsTheDrainOnTheNode(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t), lab.NewEbb(t)
+	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
 	ebb := func(line string) *lab.Process {
 		return e.RunWith(k.Env, strings.Fields(line+" --cluster kubernetes")...)
 	}
@@ -132,7 +132,7 @@ func runEbbPod(t *testing.T, k *lab.Kubernetes, e *lab.Ebb) *lab.Service {
 
 func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t), lab.NewEbb(t)
+	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
 	deployEbb(k, "n1, n2")
 	k.Run(web, "n1", "n1")
 	first := runEbbPod(t, k, e)
@@ -150,7 +150,7 @@ func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 
 func TestKubernetesEbbDoesNotEvictItselfWithNowhereToGo(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t), lab.NewEbb(t)
+	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
 	deployEbb(k, "n1, n2")
 	k.Kubectl("taint", "nodes", "n2", "dedicated=db:NoSchedule")
 	runEbbPod(t, k, e)

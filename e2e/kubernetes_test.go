@@ -19,13 +19,13 @@ import (
 )
 
 func init() {
-	clusterKinds = append(clusterKinds, clusterKind{"kubernetes", func(tb testing.TB) lab.Cluster { return lab.NewKubernetes(tb) }})
+	clusterKinds = append(clusterKinds, clusterKind{"kubernetes", func(tb testing.TB) lab.Cluster { return lab.NewKubernetes(tb, lab.KubernetesOptions{}) }})
 }
 
 func onKubernetes(t *testing.T) (*stage, *lab.Kubernetes) {
 	t.Helper()
 	t.Parallel()
-	k := lab.NewKubernetes(t)
+	k := lab.NewKubernetes(t, lab.KubernetesOptions{})
 	return newStage(t, k), k
 }
 

@@ -52,3 +52,15 @@ func TestMetricsShowRequestsThatWaitForABridge(t *testing.T) {
 	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 0`)
 	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`, `ebb_cluster_calls_total{call="cordon",result="ok"} 1`)
 }
+
+func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "deadline --pprof").ready()
+	status := func(service, path string) int {
+		code, _ := s.services[service].Get(path)
+		return code
+	}
+	equal(t, "the heap with the flag, the heap without, and the command line",
+		[]int{status("deadline", "/debug/pprof/heap"), status("nats", "/debug/pprof/heap"), status("deadline", "/debug/pprof/cmdline")}, []int{200, 404, 404})
+	s.ebb("serve deadline --pprof").Exits(2).Says("--pprof needs --http")
+}

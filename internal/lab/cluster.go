@@ -38,8 +38,8 @@ type Cluster interface {
 type Workload struct {
 	Name  string
 	Class ebbv1.Class
-	// StopDelay is how long a copy takes to exit.
-	StopDelay time.Duration
+	// StartDelay, on a real cluster, is how long a replacement takes to be healthy. StopDelay is how long a copy takes to exit.
+	StartDelay, StopDelay time.Duration
 	Breakable bool
 }
 

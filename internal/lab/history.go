@@ -28,7 +28,9 @@ type Change struct {
 	// Index is the cluster's own order of writes.
 	Index                 uint64
 	Node, Workload, Alloc string
-	State                 State
+	// Name is a pod's.
+	Name  string
+	State State
 	// At is when the test heard of it.
 	At time.Time
 }
@@ -38,13 +40,14 @@ type History struct {
 	tb      testing.TB
 	mu      sync.Mutex
 	changes []Change
+	added   chan struct{}
 }
 
 // shownChanges is how many of the last changes a failed test shows.
 const shownChanges = 100
 
 func newHistory(tb testing.TB) *History {
-	h := &History{tb: tb}
+	h := &History{tb: tb, added: make(chan struct{}, 1)}
 	tb.Cleanup(func() {
 		if tb.Failed() {
 			var changes []Change
@@ -62,6 +65,10 @@ func (h *History) add(c Change) {
 	defer h.mu.Unlock()
 	c.At = time.Now()
 	h.changes = append(h.changes, c)
+	select {
+	case h.added <- struct{}{}:
+	default:
+	}
 }
 
 // snapshot has the last change of each alloc and node.

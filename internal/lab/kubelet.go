@@ -25,9 +25,11 @@ import (
 )
 
 const (
-	// stopDelayKey is an annotation with the milliseconds that a pod takes to exit, within its grace period.
-	stopDelayKey = "lab/stop-ms"
-	startDelay   = 200 * time.Millisecond
+	// These annotations have the milliseconds that a pod takes to be ready, and to exit within its grace period.
+	startDelayKey, stopDelayKey = "lab/start-ms", "lab/stop-ms"
+	leastStartDelay             = 200 * time.Millisecond
+	// workers is how many pods are seen to at once.
+	workers = 8
 )
 
 func init() { klog.SetLogger(logr.Discard()) }
@@ -45,13 +47,13 @@ type kubelet struct {
 	seen map[[2]string]time.Time
 }
 
-func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History) *kubelet {
+func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History, nodes []string) *kubelet {
 	k := &kubelet{
 		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
 		broken: map[string]bool{}, finished: map[string]bool{}, seen: map[[2]string]time.Time{},
 	}
 	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
-	for _, name := range Nodes {
+	for _, name := range nodes {
 		_, err := api.Nodes().Create(tb.Context(), &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 			Spec:       corev1.NodeSpec{ProviderID: "lab://" + name},
@@ -76,7 +78,7 @@ func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History) *ku
 		history.add(Change{Index: index(n), Node: n.Name, State: cordonState(n.Spec.Unschedulable)})
 	})
 	k.pods = follow(tb.Context(), &running, api, "pods", func(p *corev1.Pod, gone bool) {
-		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: p.Labels[workloadLabel], Alloc: string(p.UID), State: podState(p)}
+		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: p.Labels[workloadLabel], Alloc: string(p.UID), Name: p.Name, State: podState(p)}
 		if gone {
 			change.State = Exited
 		}
@@ -85,7 +87,9 @@ func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History) *ku
 			k.queue.Add(p.Namespace + "/" + p.Name)
 		}
 	})
-	running.Go(func() { k.work(tb.Context()) })
+	for range workers {
+		running.Go(func() { k.work(tb.Context()) })
+	}
 	return k
 }
 
@@ -161,6 +165,7 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 	age, broken, finished := time.Since(k.seen[key]), k.broken[workload], k.finished[workload]
 	k.mu.Unlock()
 
+	startDelay := max(delay(p, startDelayKey), leastStartDelay)
 	switch {
 	case p.Spec.NodeName == "":
 	case state == Starting && age < startDelay:
@@ -172,8 +177,7 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 	case state == Healthy && finished:
 		err = k.setStatus(ctx, p, corev1.PodSucceeded, corev1.ConditionFalse)
 	case state == Stopping:
-		ms, _ := strconv.Atoi(p.Annotations[stopDelayKey])
-		if takes := min(time.Duration(ms)*time.Millisecond, time.Duration(*p.DeletionGracePeriodSeconds)*time.Second); age < takes {
+		if takes := min(delay(p, stopDelayKey), time.Duration(*p.DeletionGracePeriodSeconds)*time.Second); age < takes {
 			return takes - age, nil
 		}
 		err = k.setStatus(ctx, p, corev1.PodFailed, corev1.ConditionFalse)
@@ -181,6 +185,11 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 		err = k.api.Pods(p.Namespace).Delete(ctx, p.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(p.UID))})
 	}
 	return 0, err
+}
+
+func delay(p *corev1.Pod, key string) time.Duration {
+	ms, _ := strconv.Atoi(p.Annotations[key])
+	return time.Duration(ms) * time.Millisecond
 }
 
 func (k *kubelet) setStatus(ctx context.Context, p *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus) error {

@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -16,17 +17,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Kubernetes is a real control plane on loopback. A stand-in kubelet plays each of Nodes, and runs no containers.
+// Kubernetes is a real control plane on loopback. A stand-in kubelet plays each node, and runs no containers.
 type Kubernetes struct {
 	tb  testing.TB
 	dir string
 	// API is an admin's.
 	API *corev1.CoreV1Client
+	// Policy is the same for budgets and evictions.
+	Policy *policyv1.PolicyV1Client
 	// Env leads ebb to the cluster, as the service account of deploy/kubernetes.
 	Env []string
+	// Nodes is the names of its nodes.
+	Nodes []string
 
 	port, etcdPort int
 	server         *Process
@@ -39,15 +45,27 @@ const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-contex
  "users": [{"name": "lab", "user": {"token": %q}}],
  "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]}`
 
-// Every request that changes something is recorded, with who made it and what the answer was.
+// Each of ebb's requests is recorded with its answer, and in full if it changes a pod or a node.
 const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
  "rules": [{"level": "Request", "users": ["system:serviceaccount:ebb:ebb"], "verbs": ["create", "patch", "delete"],
-            "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]}]}`
+            "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]},
+           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}]}`
+
+// KubernetesOptions sizes a control plane.
+type KubernetesOptions struct {
+	// Nodes is how many there are, from n1 on, if not those of Nodes.
+	Nodes int
+	// StockRates leaves the scheduler and the controllers the limits on calls that they come with.
+	StockRates bool
+}
 
 // NewKubernetes returns once every node takes work.
-func NewKubernetes(tb testing.TB) *Kubernetes {
+func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	tb.Helper()
 	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb)}
+	for i := range cmp.Or(options.Nodes, len(Nodes)) {
+		k.Nodes = append(k.Nodes, fmt.Sprint("n", i+1))
+	}
 	token := rand.Text()
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	Check(tb, err)
@@ -60,12 +78,15 @@ func NewKubernetes(tb testing.TB) *Kubernetes {
 	k.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
 		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s", client, peer).Says("ready to serve client requests")
 	k.startServer()
-	const asAdmin = "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
-	k.start("kube-scheduler " + asAdmin)
+	flags := "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
+	if !options.StockRates {
+		flags += " --kube-api-qps 200 --kube-api-burst 200"
+	}
+	k.start("kube-scheduler %s", flags)
 	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
-	controllers := k.start("kube-controller-manager " + asAdmin + " --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key " +
-		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h --kube-api-qps 200 --kube-api-burst 200")
-	k.kubelet = startKubelet(tb, k.API, k.history)
+	controllers := k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
+		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h", flags)
+	k.kubelet = startKubelet(tb, k.API, k.history, k.Nodes)
 	k.Grant()
 	k.IssueToken()
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
@@ -103,14 +124,14 @@ func (k *Kubernetes) startServer() {
 		config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
 		Check(k.tb, err)
 		if config.QPS = -1; k.API == nil {
-			k.API = corev1.NewForConfigOrDie(config)
+			k.API, k.Policy = corev1.NewForConfigOrDie(config), policyv1.NewForConfigOrDie(config)
 		}
 		return k.API.RESTClient().Get().AbsPath("/readyz").Do(k.tb.Context()).Error() == nil
 	})
 }
 
 func (k *Kubernetes) takesWork() bool {
-	for _, name := range Nodes {
+	for _, name := range k.Nodes {
 		if n, err := k.API.Nodes().Get(k.tb.Context(), name, metav1.GetOptions{}); err != nil || len(n.Spec.Taints) > 0 {
 			return false
 		}
@@ -122,7 +143,13 @@ func (k *Kubernetes) takesWork() bool {
 // Kubectl runs kubectl as an admin, and returns its output.
 func (k *Kubernetes) Kubectl(args ...string) string {
 	k.tb.Helper()
-	return Start(k.tb, k.dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.dir}, "kubectl", args...).Exits(0).Forget().Stdout()
+	return k.StartKubectl(args...).Exits(0).Forget().Stdout()
+}
+
+// StartKubectl starts kubectl as an admin.
+func (k *Kubernetes) StartKubectl(args ...string) *Process {
+	k.tb.Helper()
+	return Start(k.tb, k.dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.dir}, "kubectl", args...)
 }
 
 // Apply applies objects, each in YAML or JSON.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -26,10 +26,28 @@ func Template(w Workload) corev1.PodTemplateSpec {
 	return corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{
 			Labels:      map[string]string{workloadLabel: w.Name},
-			Annotations: map[string]string{stopDelayKey: strconv.FormatInt(w.StopDelay.Milliseconds(), 10)},
+			Annotations: map[string]string{startDelayKey: fmt.Sprint(w.StartDelay.Milliseconds()), stopDelayKey: fmt.Sprint(w.StopDelay.Milliseconds())},
 		},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "none"}}},
 	}
+}
+
+func deployment(w Workload) *appsv1.Deployment {
+	d := &appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Name: w.Name}}
+	d.Spec.Template, d.Spec.Selector = Template(w), &metav1.LabelSelector{MatchLabels: map[string]string{workloadLabel: w.Name}}
+	return d
+}
+
+// Submit adds Deployments of so many copies, wherever the scheduler puts them. Each has a budget of its name, with maxUnavailable 1.
+func (k *Kubernetes) Submit(copies int, workloads ...Workload) {
+	k.tb.Helper()
+	var objects []string
+	for _, w := range workloads {
+		d := deployment(w)
+		d.Spec.Replicas = new(int32(copies))
+		objects = append(objects, k.encode(d), budget(w.Name, "maxUnavailable: 1", w.Name))
+	}
+	k.Apply(objects...)
 }
 
 // Run implements Cluster.
@@ -42,8 +60,7 @@ func (k *Kubernetes) Run(w Workload, nodes ...string) {
 // and a service whose Kind is changed becomes one of those.
 func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes ...string) {
 	k.tb.Helper()
-	d := &appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Name: w.Name}}
-	d.Spec.Template, d.Spec.Selector = Template(w), &metav1.LabelSelector{MatchLabels: map[string]string{workloadLabel: w.Name}}
+	d := deployment(w)
 	edit(d)
 	placeCopies(k, w, nodes, func(count int) {
 		d.Spec.Replicas = new(int32(count))
@@ -67,9 +84,13 @@ func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes 
 // ApplyObject applies a typed object, which has its apiVersion and kind.
 func (k *Kubernetes) ApplyObject(object metav1.Object) {
 	k.tb.Helper()
+	k.Apply(k.encode(object))
+}
+
+func (k *Kubernetes) encode(object metav1.Object) string {
 	data, err := json.Marshal(object)
 	Check(k.tb, err)
-	k.Apply(string(data))
+	return string(data)
 }
 
 // RunPod puts a pod of the workload on a node, with no controller unless edit gives it one.
@@ -87,9 +108,13 @@ func (k *Kubernetes) RunPod(w Workload, name, node string, edit func(*corev1.Pod
 // Budget adds a PodDisruptionBudget, such as "maxUnavailable: 1", over workloads. It returns once that has a status.
 func (k *Kubernetes) Budget(name, rule string, workloads ...string) {
 	k.tb.Helper()
-	k.Apply(fmt.Sprintf(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s},
-		spec: {%s, selector: {matchExpressions: [{key: app, operator: In, values: [%s]}]}}}`, name, rule, strings.Join(workloads, ", ")))
+	k.Apply(budget(name, rule, workloads...))
 	k.Kubectl("wait", "pdb/"+name, "--for=jsonpath={.status.observedGeneration}", "--timeout", Patience.String())
+}
+
+func budget(name, rule string, workloads ...string) string {
+	return fmt.Sprintf(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s},
+		spec: {%s, selector: {matchExpressions: [{key: app, operator: In, values: [%s]}]}}}`, name, rule, strings.Join(workloads, ", "))
 }
 
 // Break implements Cluster.
@@ -100,16 +125,22 @@ func (k *Kubernetes) Break(workload string, broken bool) {
 // Finish implements Cluster.
 func (k *Kubernetes) Finish(workload string) { k.kubelet.set(k.kubelet.finished, workload, true) }
 
-// Request is something that ebb asked to change, as the API server's audit log has it.
+// Request is something that ebb asked for, as the API server's audit log has it.
 type Request struct {
-	Verb           string
+	Level, Verb    string
 	ObjectRef      struct{ Resource, Subresource, Name string }
 	ResponseStatus struct{ Code int }
 	RequestObject  json.RawMessage
 }
 
 // Requests is ebb's evictions, deletions of pods, and patches of nodes.
-func (k *Kubernetes) Requests() (requests []Request) {
+func (k *Kubernetes) Requests() []Request {
+	k.tb.Helper()
+	return slices.DeleteFunc(k.AllRequests(), func(r Request) bool { return r.Level != "Request" })
+}
+
+// AllRequests has ebb's other requests too.
+func (k *Kubernetes) AllRequests() (requests []Request) {
 	k.tb.Helper()
 	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
 	Check(k.tb, err)

@@ -26,7 +26,11 @@ type Nomad struct {
 }
 
 // NomadOptions says how a Nomad is secured.
-type NomadOptions struct{ ACLs, TLS bool }
+type NomadOptions struct {
+	ACLs, TLS bool
+	// Timed has the history hear each event once and at once. It then misses namespaces that are made later.
+	Timed bool
+}
 
 // Left to its defaults, an agent calls cloud metadata addresses, Consul, Docker and an update service.
 const (
@@ -111,7 +115,7 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	for _, name := range Nodes {
 		n.agents[name].Await("a ready node", func() bool { return n.ready(name) })
 	}
-	n.record()
+	n.record(options.Timed)
 	return n
 }
 

@@ -10,7 +10,7 @@ import (
 
 // record feeds the history from Nomad's event stream. The server keeps every event of
 // a test, so the stream can be opened again from the start after any break.
-func (n *Nomad) record() {
+func (n *Nomad) record(timed bool) {
 	names := map[string]string{}
 	for name, id := range n.nodeIDs {
 		names[id] = name
@@ -19,7 +19,7 @@ func (n *Nomad) record() {
 	n.tb.Cleanup(running.Wait)
 	running.Go(func() {
 		for ctx := n.tb.Context(); ctx.Err() == nil; {
-			n.readEvents(ctx, names)
+			n.readEvents(ctx, names, timed)
 			select {
 			case <-ctx.Done():
 			case <-time.After(pollInterval):
@@ -28,10 +28,13 @@ func (n *Nomad) record() {
 	})
 }
 
-func (n *Nomad) readEvents(ctx context.Context, names map[string]string) {
-	// Nomad expands "*" only when the stream is opened, so it is opened afresh for new namespaces.
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed bool) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if !timed {
+		// Nomad expands "*" only when the stream is opened, so it is opened afresh for new namespaces.
+		defer time.AfterFunc(5*time.Second, cancel).Stop()
+	}
 	topics := map[api.Topic][]string{api.TopicAllocation: {"*"}, api.TopicNode: {"*"}}
 	frames, err := n.API.EventStream().Stream(ctx, topics, 0, &api.QueryOptions{Namespace: api.AllNamespacesNamespace})
 	if err != nil {

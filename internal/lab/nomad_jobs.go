@@ -32,6 +32,20 @@ func (n *Nomad) RunJob(w Workload, edit func(*api.Job), nodes ...string) {
 	})
 }
 
+// Submit adds workloads of so many copies, wherever the scheduler puts them, and waits for the deployments of services.
+func (n *Nomad) Submit(copies int, workloads ...Workload) {
+	n.tb.Helper()
+	for _, w := range workloads {
+		job := n.job(w)
+		job.TaskGroups[0].Count = &copies
+		_, _, err := n.API.Jobs().Register(job, nil)
+		Check(n.tb, err)
+		if *job.Type == api.JobTypeService {
+			defer n.awaitDeployment(job, copies)
+		}
+	}
+}
+
 func (n *Nomad) awaitDeployment(job *api.Job, count int) {
 	Await(n.tb, "the deployment of "+*job.ID, func() bool {
 		d, _, _ := n.API.Jobs().LatestDeployment(*job.ID, &api.QueryOptions{Namespace: *job.Namespace})
@@ -64,7 +78,7 @@ func (n *Nomad) job(w Workload) *api.Job {
 		job.Type, group.Update = new(api.JobTypeSystem), promptly
 	default:
 		job.Type, group.Update = new(api.JobTypeService), promptly
-		group.Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Duration(0))}
+		group.Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: &w.StartDelay}
 	}
 	task.ShutdownDelay = w.StopDelay
 	if w.Breakable {

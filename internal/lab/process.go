@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // Process is a program that a test has started.
@@ -85,6 +87,16 @@ func (p *Process) Forget() *Process {
 
 // PID is its process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// PeakMiB is the most memory that it has had resident, on Linux.
+func (p *Process) PeakMiB() float64 {
+	p.tb.Helper()
+	proc, err := procfs.NewProc(p.PID())
+	Check(p.tb, err)
+	status, err := proc.NewStatus()
+	Check(p.tb, err)
+	return float64(status.VmHWM) / (1 << 20)
+}
 
 // Exited reports whether it has.
 func (p *Process) Exited() bool {

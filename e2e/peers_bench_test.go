@@ -1,0 +1,142 @@
+//go:build realcluster
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/lab"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+var (
+	heats     = flag.Int("heats", 5, "how often BenchmarkSideBySide times each drainer")
+	chartFile = flag.String("chart", "", "where BenchmarkSideBySide draws its results, as SVG")
+)
+
+var drainers = []struct {
+	name string
+	drainer
+}{{"peer", peer}, {"floor", floor}, {"ebb", ebb}}
+
+// podStop is how long a pod takes to exit.
+const podStop = 200 * time.Millisecond
+
+// BenchmarkSideBySide has the cluster's usual drainer, a bare loop and ebb take turns at emptying a node.
+func BenchmarkSideBySide(b *testing.B) {
+	var results []row
+	for _, work := range []struct {
+		cluster           string
+		course            func(testing.TB) course
+		workloads, copies int
+		start, stop       time.Duration
+	}{
+		{"Nomad", newNomadCourse, 1, 8, 0, 0},
+		{"Nomad", newNomadCourse, 10, 2, 0, 0},
+		{"Nomad", newNomadCourse, 10, 2, 10 * time.Second, 0},
+		{"Kubernetes", newKubernetesCourse, 1, 8, 2 * time.Second, podStop},
+		{"Kubernetes", newKubernetesCourse, 10, 2, 2 * time.Second, podStop},
+		{"Kubernetes", newKubernetesCourse, 10, 2, 10 * time.Second, podStop},
+	} {
+		name := fmt.Sprintf("%s %dx%d %s", work.cluster, work.workloads, work.copies, work.start)
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				c := work.course(b)
+				c.Cordon("n2", true)
+				c.Cordon("n3", true)
+				r := newRace(b, c, work.workloads, work.copies, lab.Workload{StartDelay: work.start, StopDelay: work.stop})
+				results = append(results, r.backAndForth(name))
+			}
+		})
+	}
+	charted := results
+	b.Run("Nomad deadline", func(b *testing.B) {
+		for b.Loop() {
+			results = append(results, lateness(b))
+		}
+	})
+	fmt.Print(table(results))
+	if *chartFile != "" {
+		lab.Check(b, drawChart(*chartFile, charted))
+	}
+}
+
+// backAndForth moves all the work from n1 to n2 and back, by each drainer in turn.
+func (r *race) backAndForth(name string) row {
+	result := newRow(name, r.copies)
+	from, to := "n1", "n2"
+	for range *heats {
+		for i, d := range drainers {
+			r.Cordon(to, false)
+			l := r.time(d.drainer(r, &ebbv1.DrainRequest{Nodes: []string{from}}), from)
+			result.add(i, l.done, l.fewest)
+			from, to = to, from
+		}
+	}
+	return result
+}
+
+// lateness is how long after its drain's deadline batch work is told to stop.
+func lateness(b *testing.B) row {
+	const deadline = 3 * time.Second
+	r, result := newRace(b, newNomadCourse(b), 0, 1, lab.Workload{}), newRow("Nomad stop after a deadline", 0)
+	r.Cordon("n2", true)
+	r.Cordon("n3", true)
+	for turn := range *heats * len(drainers) {
+		r.Cordon("n1", false)
+		batch := lab.Workload{Name: fmt.Sprint("batch-", turn), Class: ebbv1.Class_CLASS_BATCH}
+		r.Submit(1, batch)
+		r.History().AwaitHealthy(batch.Name, 1)
+		i := turn % len(drainers)
+		l := r.time(drainers[i].drainer(r, &ebbv1.DrainRequest{Nodes: []string{"n1"}, Deadline: durationpb.New(deadline)}), "n1")
+		result.add(i, l.firstStop-deadline, 0)
+		_, _, err := r.course.(nomadCourse).API.Jobs().Deregister(batch.Name, false, nil)
+		lab.Check(b, err)
+	}
+	return result
+}
+
+// BenchmarkCrowded drains 50 of 200 nodes with 3,000 pods, each time on a new control plane. kubectl
+// cordons them all and then takes one at a time; ebb does the same, and then takes them all at once.
+func BenchmarkCrowded(b *testing.B) {
+	crowd := func(b *testing.B) (*race, *lab.Kubernetes, *ebbv1.DrainRequest) {
+		k := lab.NewKubernetes(b, lab.KubernetesOptions{Nodes: 200})
+		r := newRace(b, kubernetesCourse{k, b}, 300, 10, lab.Workload{StartDelay: 2 * time.Second, StopDelay: podStop})
+		pause(b.Context(), 10*time.Second)
+		return r, k, &ebbv1.DrainRequest{Nodes: k.Nodes[:50], CordonFirst: true}
+	}
+	report := func(b *testing.B, l lap) {
+		b.ReportMetric(l.done.Seconds(), "drain-s")
+		b.ReportMetric(float64(l.moved), "pods")
+		b.ReportMetric(float64(l.fewest), "fewest-of-10")
+	}
+	b.Run("kubectl", func(b *testing.B) {
+		for b.Loop() {
+			r, _, request := crowd(b)
+			report(b, r.time(peer(r, request), request.Nodes...))
+		}
+	})
+	for _, concurrency := range []uint32{1, 50} {
+		b.Run(fmt.Sprintf("ebb %d at a time", concurrency), func(b *testing.B) {
+			for b.Loop() {
+				r, k, request := crowd(b)
+				request.Concurrency = concurrency
+				s := newStage(b, k)
+				before := len(k.AllRequests())
+				report(b, r.time(s.heat(request), request.Nodes...))
+				b.ReportMetric(float64(len(k.AllRequests())-before)/float64(podRequests(k)["eviction 201"]), "calls/eviction")
+				total := 0.0
+				for _, service := range s.services {
+					total += service.PeakMiB()
+				}
+				b.ReportMetric(s.services["bridge"].PeakMiB(), "bridge-MiB")
+				b.ReportMetric(total, "all-MiB")
+			}
+		})
+	}
+}
