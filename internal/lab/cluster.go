@@ -40,7 +40,7 @@ type Workload struct {
 	Class ebbv1.Class
 	// StartDelay, on a real cluster, is how long a replacement takes to be healthy. StopDelay is how long a copy takes to exit.
 	StartDelay, StopDelay time.Duration
-	Breakable bool
+	Breakable             bool
 }
 
 // placeCopies has scale add the copies for one node at a time, while that node alone takes work.
