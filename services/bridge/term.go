@@ -91,6 +91,10 @@ func (t *term) lead(ctx context.Context) error {
 		case <-tick.C:
 			t.core.Tick(t.Now())
 		case <-ctx.Done():
+			// News may be gathering, and of an exit the cluster may have no record left.
+			if err := t.flush(ctx, false); err != nil {
+				return t.HandedOver(ctx, err)
+			}
 			t.writer.Resign()
 			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.JS, t.core.Farewell()))
 		}
