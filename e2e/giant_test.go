@@ -64,7 +64,7 @@ func (g *giant) launch(name string) {
 	g.services[name] = g.Serve(nil, append(strings.Fields(g.commands[name]), "--pprof")...)
 }
 
-// restart is the time from starting a service again until it is ready.
+// restart is the time from starting a service again, after a clean stop, until it is ready.
 func (g *giant) restart(name string) time.Duration {
 	g.Helper()
 	g.stop(name)

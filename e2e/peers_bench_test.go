@@ -103,6 +103,7 @@ func lateness(b *testing.B) row {
 
 // BenchmarkCrowded drains 50 of 200 nodes with 3,000 pods, each time on a new control plane. kubectl
 // cordons them all and then takes one at a time; ebb does the same, and then takes them all at once.
+// The scheduler and the controllers have the raised rate limits of a large cluster. Calls are counted from the request on.
 func BenchmarkCrowded(b *testing.B) {
 	crowd := func(b *testing.B) (*race, *lab.Kubernetes, *ebbv1.DrainRequest) {
 		k := lab.NewKubernetes(b, lab.KubernetesOptions{Nodes: 200})

@@ -61,7 +61,7 @@ func (r *race) fewest() int {
 	return fewest
 }
 
-// A drainer gets ready, which is not timed.
+// A drainer gets ready, which is not timed. kubectl cannot, so its start is.
 type drainer func(*race, *ebbv1.DrainRequest) heat
 
 // heat is one drain. If set, react is called after start and after each event.

@@ -17,6 +17,8 @@ const (
 	// quietWait is how long a drain may stand still before drain.blocked says why,
 	// unless it is plain sooner that waiting will not help.
 	quietWait = 5 * time.Second
+	// maxNewStalls keeps a sweep well within the lease.
+	maxNewStalls = 1000
 )
 
 // Tally counts the open drains by phase, and those that stand still by each reason that they have.
@@ -37,6 +39,7 @@ func (c *Coordinator) sweep() {
 		c.dirtyNodes.Add(nodeID)
 		c.announceBlockers(c.Log.Drain(nodeID))
 	}
+	c.announceNewStalls()
 	if c.View.Fresh(c.Now) {
 		c.awaitReturns()
 	}
@@ -64,6 +67,21 @@ func (c *Coordinator) tally() {
 	}
 }
 
+// announceNewStalls does not wait for their turn.
+func (c *Coordinator) announceNewStalls() {
+	room := maxNewStalls
+	for _, nodeID := range c.Log.StartedNodes() {
+		if _, known := c.stalled[nodeID]; !known && room > 0 && c.standsStill(c.Log.Drain(nodeID)) {
+			c.announceBlockers(c.Log.Drain(nodeID))
+			room--
+		}
+	}
+}
+
+func (c *Coordinator) standsStill(d *ebbv1.Drain) bool {
+	return min(c.Now.Sub(d.AdvancedAt.AsTime()), c.Now.Sub(c.began)) >= quietWait
+}
+
 func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 	blockers := c.blockers(d)
 	digest, hopeless, reasons := fnv.New64a(), false, map[ebbv1.BlockReason]bool{}
@@ -71,8 +89,7 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 		_, _ = fmt.Fprintln(digest, b.Reason.Number(), b.Job, b.WaitingHelps)
 		hopeless, reasons[b.Reason] = hopeless || !b.WaitingHelps, true
 	}
-	still := min(c.Now.Sub(d.AdvancedAt.AsTime()), c.Now.Sub(c.began))
-	if still < quietWait && !hopeless {
+	if !c.standsStill(d) && !hopeless {
 		delete(c.stalled, d.Node.Id)
 		return
 	}

@@ -60,6 +60,8 @@ type rig struct {
 	watching bool
 	// holdCalls keeps the bridge from making calls, as its rate limit may.
 	holdCalls bool
+	// loseProposals keeps them from the coordinator.
+	loseProposals bool
 	// commitsLeft, unless negative, is how many more commits the coordinator stores before it dies.
 	commitsLeft int
 }
@@ -287,7 +289,7 @@ func (r *rig) report(m proto.Message) {
 			report.LastCancel = request.Sequence
 		}
 	}
-	if r.coordinator != nil {
+	if _, proposal := m.(*ebbv1.AllocProposal); r.coordinator != nil && (!proposal || !r.loseProposals) {
 		r.coordinator.Report(report)
 	}
 }

@@ -19,11 +19,13 @@ type Jobs struct {
 	// budgets is those of the cluster's own that want another look.
 	budgets cluster.IDs
 	rota    drain.Rota
+	// saidNodes and saidJobs are what messages have been about since the last repeat.
+	saidNodes, saidJobs cluster.IDs
 }
 
 // NewJobs returns a jobwatcher that has seen nothing.
 func NewJobs() *Jobs {
-	return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}, budgets: cluster.IDs{}}
+	return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}, budgets: cluster.IDs{}, saidNodes: cluster.IDs{}, saidJobs: cluster.IDs{}}
 }
 
 func (j *Jobs) touch(nodeID, jobID string) {
@@ -62,7 +64,9 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 		return nil, now.Add(repeatInterval)
 	}
 	if repeat {
-		// This also picks up what only time changes, such as an unready copy turning bad.
+		j.nodes.Add(j.saidNodes.Take()...)
+		j.jobs.Add(j.saidJobs.Take()...)
+		// This picks up what only time changes, such as an unready copy turning bad.
 		j.reconsider(j.rota.Turn(j.Log))
 	}
 	migrated, candidates := j.scanNodes()
@@ -81,6 +85,11 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 	var proposed []string
 	for _, a := range j.Judge(j.Log.InFlight).Choose(candidates) {
 		proposed = append(proposed, a.Id)
+		j.saidNodes.Add(a.NodeId)
+		j.saidJobs.Add(a.JobId)
+	}
+	for _, a := range migrated {
+		j.saidNodes.Add(a.NodeId)
 	}
 
 	exits := batches(migrated, func(batch []*ebbv1.MigratedAlloc) proto.Message {
