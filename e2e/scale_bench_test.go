@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,6 +115,9 @@ func BenchmarkScaleTwoMillion(b *testing.B) {
 		b.ReportMetric(time.Since(start).Seconds(), "first-read-s")
 		b.ReportMetric(g.drain(1, drained).Seconds(), "drain-s")
 		g.judge(drained * allocsPerNode)
+		if log := g.services["bridge"].Stderr(); strings.Count(log, "leading") != 1 {
+			b.Errorf("the bridge did not lead throughout:\n%s", log)
+		}
 		for _, name := range restartable {
 			peak := g.services[name].PeakMiB()
 			b.ReportMetric(g.restart(name).Seconds(), name+"-s")

@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/relay"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
@@ -64,7 +65,12 @@ func (t *term) lead(ctx context.Context) error {
 		rewatch.Reset(rewatchDelay)
 	}
 	var unstored error
+	var unfollowed []drain.Update
 	t.core.Breathe = func() {
+		// NATS forgets a reader that waits for as long as a large cluster takes.
+		for len(t.log) > 0 {
+			unfollowed = append(unfollowed, <-t.log)
+		}
 		if parts := t.core.Part(t.writer.RenewalDue(time.Now())); unstored == nil {
 			unstored = t.store(ctx, parts)
 		}
@@ -98,7 +104,10 @@ func (t *term) lead(ctx context.Context) error {
 			t.writer.Resign()
 			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.JS, t.core.Farewell()))
 		}
-		for len(t.log) > 0 {
+		for _, u := range unfollowed {
+			t.core.Follow(u)
+		}
+		for unfollowed = nil; len(t.log) > 0; {
 			t.core.Follow(<-t.log)
 		}
 		for ; len(outcomes) > 0; running-- {
