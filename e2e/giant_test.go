@@ -116,6 +116,7 @@ func (g *giant) judge(exits int) (pauses []time.Duration) {
 	})
 	g.judged += len(journal)
 	short, healthyAt, cordonedAt := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
+	starting := map[string]bool{}
 	for line := range bytes.Lines(journal) {
 		var c sim.Change
 		lab.Check(g, json.Unmarshal(line, &c))
@@ -123,9 +124,12 @@ func (g *giant) judge(exits int) (pauses []time.Duration) {
 		case c.Cordoned:
 			cordonedAt[c.Node] = c.At
 		case c.Job == "log-shipper":
+		case c.State == ebbv1.AllocState_ALLOC_STATE_UNREADY:
+			starting[c.Alloc] = true
 		case c.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:
-			short[c.Job], healthyAt[c.Job] = false, c.At
-		case c.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
+			starting[c.Alloc], short[c.Job], healthyAt[c.Job] = false, false, c.At
+		// A replacement that lands on a node whose turn is next may be moved on before it serves.
+		case c.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && !starting[c.Alloc]:
 			if short[c.Job] {
 				g.Fatalf("the budget of %s is broken: %+v", c.Job, c)
 			}

@@ -57,7 +57,10 @@ func BenchmarkChoose(b *testing.B) {
 
 // BenchmarkBlockers is the look that the coordinator takes at a node in its turn.
 func BenchmarkBlockers(b *testing.B) {
-	w, _ := massDrain(100)
+	w, allocs := massDrain(100)
+	for _, a := range w.Judge(w.Log.InFlight).Choose(allocs) {
+		w.Log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{AllocId: a.Id, NodeId: a.NodeId, JobId: a.JobId}}})
+	}
 	for range 2 {
 		w.View.Apply(cluster.Update{Records: []*ebbv1.MirrorRecord{{Record: &ebbv1.MirrorRecord_Head{Head: &ebbv1.MirrorHead{}}}}}, w.Now, nil)
 	}
