@@ -23,7 +23,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ebb/ebb/internal/cluster"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // manager is ebb's name to the API server, in managed fields and in events.
@@ -47,10 +46,17 @@ type Driver struct {
 	limiter *rate.Limiter
 
 	mu sync.Mutex
-	// model is that of the latest watch, and stored the jobs that the mirror had before it.
-	model  *model
-	stored []*ebbv1.Job
+	// model is that of the latest watch, and storedCounts what the mirror had for each job before it.
+	model        *model
+	storedCounts map[string]uint32
 }
+
+// The bridge asks for these at run time, and would go on without one.
+var _ interface {
+	cluster.Resumer
+	cluster.Notifier
+	cluster.Finder
+} = (*Driver)(nil)
 
 // New reads the configuration, and calls nothing.
 func New(c Config, limiter *rate.Limiter) (*Driver, error) {
@@ -100,10 +106,13 @@ func loadConfig(c Config) (*rest.Config, error) {
 func (d *Driver) Address() string { return d.address }
 
 // Resume implements cluster.Resumer. Some jobs' counts are known only from what has been seen.
-func (d *Driver) Resume(stored cluster.Report) {
+func (d *Driver) Resume(_ string, stored *cluster.View) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.stored = stored.Jobs
+	d.storedCounts = map[string]uint32{}
+	for job := range stored.Jobs() {
+		d.storedCounts[job.Id] = job.Count
+	}
 }
 
 // explain names the action and the address, and says whether the call can have had an effect.

@@ -35,19 +35,15 @@ type model struct {
 	gone             cluster.Report
 }
 
-func newModel(stored []*ebbv1.Job) *model {
-	m := &model{
+func newModel(storedCounts map[string]uint32) *model {
+	return &model{
 		nodes: map[string]*ebbv1.Node{}, pods: map[string]*pod{}, controllers: map[string]*controller{}, budgets: map[string]*budget{},
 		claims: map[string]*claim{}, attachments: map[string]*attachment{},
 		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, attachedTo: index{},
-		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: map[string]uint32{},
+		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
 		dirtyNodes: cluster.IDs{}, dirtyPods: cluster.IDs{}, dirtyJobs: cluster.IDs{}, dirtyBudgets: cluster.IDs{},
 		ripening: map[string]time.Time{}, fading: map[string]time.Time{},
 	}
-	for _, j := range stored {
-		m.storedCounts[j.Id] = j.Count
-	}
-	return m
 }
 
 // index has the ids that share each key.

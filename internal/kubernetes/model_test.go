@@ -81,6 +81,15 @@ func TestACustomControllersCountFallsOnlyAfterAWhile(t *testing.T) {
 	wantCount(t, flushed(m, time.Second+peakMemory), "c", 1)
 }
 
+func TestACustomControllersCountOutlastsTheWatch(t *testing.T) {
+	stored, d := cluster.NewView(), &Driver{}
+	stored.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: "c", Count: 2}}})
+	cluster.Driver(d).(cluster.Resumer).Resume("kubernetes", stored)
+	m := newModel(d.storedCounts)
+	m.putPod(healthyPod("b", ref{kind: "cluster", uid: "c"}), false)
+	wantCount(t, flushed(m, 0), "c", 2)
+}
+
 func TestAnEmptySelectorTakesEveryPodAndAMissingOneNone(t *testing.T) {
 	m := withNode()
 	m.putPod(healthyPod("p", ref{kind: barePod, uid: "p"}), false)

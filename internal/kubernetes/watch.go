@@ -66,8 +66,8 @@ func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 	defer fail(nil)
 	s := &session{driver: d, fail: fail, changed: make(chan struct{}, 1)}
 	s.change(func() {
-		s.model = newModel(d.stored)
-		d.model, d.stored = s.model, nil
+		s.model = newModel(d.storedCounts)
+		d.model, d.storedCounts = s.model, nil
 	})
 	informers := s.informers()
 	for _, informer := range informers {

@@ -31,6 +31,12 @@ type Driver struct {
 	secret      secret
 }
 
+// The bridge asks for these at run time, and would go on without one.
+var _ interface {
+	cluster.Resumer
+	cluster.Finder
+} = (*Driver)(nil)
+
 // FromEnv returns the cluster that Nomad's environment variables describe.
 func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 	config := api.DefaultConfig()

@@ -16,6 +16,8 @@ type Fleet struct {
 	startDelay          time.Duration
 }
 
+var _ cluster.Resumer = (*Fleet)(nil)
+
 // NewFleet returns a fleet that will have this size, unless a mirror says otherwise.
 func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
 	return &Fleet{Cluster: New(time.Now), size: nodes, allocsPerNode: allocsPerNode, startDelay: startDelay}
