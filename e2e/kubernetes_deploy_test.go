@@ -50,6 +50,8 @@ func TestKubernetesWithNothingDeployedShowsTheDrainOnTheNode(t *testing.T) {
 	for reason, want := range map[string]int{"DrainScheduled": 2, "DrainStarting": 2, "DrainFailed": 1, "DrainSucceeded": 1} {
 		equal(t, "the events "+reason, len(regexp.MustCompile(`Warning +`+reason).FindAllString(described, -1)), want)
 	}
+	// After its back-off the Job makes another pod, which could land on n1.
+	k.Kubectl("delete", "job/report", "--cascade=foreground")
 	ebb("restore n1").Exits(0).Says("in service")
 	wantNode(owner+"{.spec.unschedulable}", "")
 
