@@ -29,6 +29,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To release a pod from its ReplicaSet, and put it back. Only a surge needs it.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   # To know how many pods each workload wants, and can spare.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -46,7 +50,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
-  # To tell whether ebb's own volume could follow it to another node. Not needed outside the cluster.
+  # To tell which nodes a pod's volumes could follow it to.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get]

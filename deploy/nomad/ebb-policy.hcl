@@ -9,6 +9,7 @@ node {
 }
 
 # Every namespace: Nomad hides what a token may not read, and a node would look empty.
+# plan-job is to ask for room. scale-job and fail-deployment are for jobs with ebb.surge alone.
 namespace "*" {
-  capabilities = ["list-jobs", "read-job", "alloc-lifecycle"]
+  capabilities = ["list-jobs", "read-job", "alloc-lifecycle", "plan-job", "scale-job", "fail-deployment"]
 }

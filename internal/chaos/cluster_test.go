@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -86,6 +87,9 @@ func (cw *clusterWatch) knownAt() time.Time {
 // spreadNews lets the cluster catch up with the clock, and tells the watches. It follows whatever is done to the cluster.
 func (w *world) spreadNews() {
 	news, next, _ := w.cluster.News()
+	for _, name := range w.surgers {
+		w.checker.Extra(name, w.cluster.Extra(name))
+	}
 	w.watches = slices.DeleteFunc(w.watches, func(cw *clusterWatch) bool { return cw.lanes[0].closed })
 	for _, r := range news {
 		for _, cw := range w.watches {
@@ -131,7 +135,22 @@ func (l *listener) SetCordon(_ context.Context, node *ebbv1.Node, drainID string
 }
 
 func (l *listener) Stop(_ context.Context, stop cluster.Stop) error {
-	l.Call = checker.Call{Kind: checker.Stop, AllocID: stop.Alloc.Id, Forced: stop.Forced}
+	l.Call = checker.Call{Kind: checker.Stop, AllocID: stop.Alloc.Id, Forced: stop.Forced, CheckRoom: stop.CheckRoom}
+	return nil
+}
+
+func (l *listener) Room(context.Context, cluster.Placement) error {
+	l.Call = checker.Call{Kind: checker.Read}
+	return nil
+}
+
+func (l *listener) AddCopies(_ context.Context, surge *ebbv1.Surge, _ bool) (cluster.Added, error) {
+	l.Call = checker.Call{Kind: checker.Add, Job: surge.JobId, DrainIDs: slices.Sorted(maps.Values(surge.DrainIds))}
+	return cluster.Added{}, nil
+}
+
+func (l *listener) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
+	l.Call = checker.Call{Kind: checker.Undo, Job: surge.JobId}
 	return nil
 }
 
@@ -153,8 +172,14 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 		b.spreadNews()
 		defer b.spreadNews()
 		b.checker.Landed(asked.Call)
-		return call.Do(context.Background(), b.cluster)
+		before := b.cluster.Extra(asked.Job)
+		err := call.Do(context.Background(), b.cluster)
+		if extra := b.cluster.Extra(asked.Job); extra > before {
+			b.checker.Added(asked.Call, extra)
+		}
+		return err
 	}
+	b.meddle(asked.Call)
 	clearedAt := b.elapsed
 	b.calls.post(0, func() {
 		switch asked.Late = b.elapsed > clearedAt; {

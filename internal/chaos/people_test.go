@@ -77,7 +77,30 @@ func (w *world) drain() {
 	if w.chance(0.2) {
 		r.StopBatch = new(true)
 	}
+	if w.chance(0.3) {
+		r.Surge = new(true)
+	}
+	if w.chance(0.15) {
+		r.NoRoomCheck = new(true)
+	}
 	w.send(wire.DrainRequest, r)
+}
+
+// meddle aims a cancel or a crash at a step of a surge, as its call leaves the bridge or soon after.
+func (w *world) meddle(call checker.Call) {
+	surging := slices.ContainsFunc(w.surgers, func(name string) bool {
+		return name == call.Job || slices.Contains(w.checker.Running(name), call.AllocID)
+	})
+	if !surging || !w.chance(w.meddling) {
+		return
+	}
+	w.later(pick(&w.engine, 0, w.between(0, 50*ms), w.between(0, 3*time.Second)), func() {
+		if w.clocksJump || w.chance(0.5) {
+			w.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: w.nextID(), All: true})
+		} else {
+			pick(&w.engine, w.processes...).crash()
+		}
+	})
 }
 
 func (w *world) cancel() {

@@ -55,7 +55,10 @@ func TestSeeds(t *testing.T) {
 		t.Logf("%9d %s", total[what], what)
 	}
 	// Runs in which nothing got anywhere would keep every promise.
-	for _, what := range []string{"stop", "forced stop", "uncordon", "revocation", "safe check", "END_REASON_EMPTY", "END_REASON_DEADLINE", "END_REASON_UNCORDONED"} {
+	for _, what := range []string{
+		"stop", "forced stop", "uncordon", "revocation", "safe check", "END_REASON_EMPTY", "END_REASON_DEADLINE", "END_REASON_UNCORDONED",
+		"completion after a surge", "at rest with BLOCK_REASON_NO_ROOM",
+	} {
 		if total[what] == 0 && *seeds >= 100 && !t.Failed() {
 			t.Errorf("no run had any %s", what)
 		}

@@ -15,6 +15,9 @@ func (w *world) populate() {
 	for range 3 + w.IntN(3) {
 		w.addNode()
 	}
+	if w.chance(0.3) {
+		w.cluster.LimitNodes(1 + w.IntN(3))
+	}
 	for range 1 + w.IntN(3) {
 		w.addService()
 	}
@@ -44,7 +47,11 @@ func (w *world) addService() {
 	w.ids++
 	job := sim.Job{
 		Name: fmt.Sprint("web", w.ids), Class: ebbv1.Class_CLASS_SERVICE, MaxParallel: pick(&w.engine, 1, 1, 1, 2),
-		Order: pick[int32](&w.engine, 0, 0, 0, 10), FailsChecks: w.chance(0.08), IgnoresCordon: w.chance(0.04),
+		Order: pick[int32](&w.engine, 0, 0, 0, 10), FailsChecks: w.chance(0.08), IgnoresCordon: w.chance(0.04), OnePerNode: w.chance(0.1),
+	}
+	if w.chance(0.35) {
+		job.Surge, job.SurgeOnRequest, job.Releases = pick(&w.engine, 1, 1, 2, 4), w.chance(0.2), w.chance(0.5)
+		w.surgers = append(w.surgers, job.Name)
 	}
 	nodes := make([]string, 1+w.IntN(4))
 	for i := range nodes {

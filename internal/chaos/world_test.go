@@ -1,9 +1,11 @@
 package chaos
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/chaos/checker"
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/decide"
 	"github.com/ebb/ebb/internal/sim"
 	"github.com/ebb/ebb/internal/watch"
@@ -31,13 +34,17 @@ type world struct {
 
 	cluster         *sim.Cluster
 	nodes, services []string
-	watches         []*clusterWatch
-	nextNews        time.Time
-	clusterBackAt   time.Duration
+	// surgers is the services that have opted in to surge.
+	surgers       []string
+	watches       []*clusterWatch
+	nextNews      time.Time
+	clusterBackAt time.Duration
 
 	weather    weather
 	faults     []func()
 	clocksJump bool
+	// meddling is the chance, while the storm lasts, that a call that concerns a surge meets a cancel or a crash.
+	meddling float64
 	// ids is the last number given out for a name, and plans how much has yet to be done to the cluster.
 	ids, plans int
 }
@@ -83,6 +90,9 @@ func (w *world) setUp() {
 		}
 		w.checker.Change(c)
 	})
+	w.checker.HasRoom = func(name string) bool {
+		return w.cluster.Room(context.Background(), cluster.Placement{Job: &ebbv1.Job{Id: name}, Surge: slices.Contains(w.surgers, name)}) == nil
+	}
 	w.populate()
 	w.heartbeat()
 
@@ -133,7 +143,9 @@ func (w *world) storm() {
 	for range 6 {
 		w.after(w.between(0, length+longestOutage), w.ask)
 	}
+	w.meddling = pick(&w.engine, 0, 0.1, 0.3)
 	w.pass(length, w.failed)
+	w.meddling = 0
 }
 
 // awaitRest lets time pass until the checker has nothing to object to in ebb's status.

@@ -92,6 +92,6 @@ func (c *client) release(ctx context.Context, r request, done string) error {
 		}
 		c.result("%s: %s%s", node.Node.Name, done, state)
 	}
-	c.awaitNotices(ctx, query)
+	c.finishLocally(ctx, query)
 	return nil
 }

@@ -55,6 +55,9 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 	if p.Spacing != nil {
 		s.result("starts at least %s apart", words.Duration(p.Spacing.AsDuration()))
 	}
+	if p.NoRoomCheck {
+		s.result("copies move whether or not their replacements have room")
+	}
 	for _, w := range p.Windows {
 		days := "every day"
 		for i, day := range w.Days {

@@ -13,10 +13,13 @@ import (
 // podFlags say which allocs may be stopped, and how.
 type podFlags struct {
 	stopBatch, evictUnmanaged, deleteEmptyDir, evictProtected bool
+	surge, noRoomCheck                                        bool
 	gracePeriod                                               string
 }
 
 func (f *podFlags) add(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.surge, "surge", false, "start replacements first for the Deployments whose strategy allows it")
+	flags.BoolVar(&f.noRoomCheck, "no-room-check", false, "move copies even when their replacements have nowhere to go, as a cluster autoscaler needs")
 	flags.BoolVar(&f.stopBatch, "stop-batch", false, "stop batch work rather than let it finish")
 	flags.BoolVar(&f.evictUnmanaged, "evict-unmanaged", false, "evict pods that have no controller, and will not be replaced")
 	flags.BoolVar(&f.deleteEmptyDir, "delete-emptydir-data", false, "evict pods that have an emptyDir, whose data is lost")
@@ -33,6 +36,7 @@ func (f *podFlags) apply(flags *pflag.FlagSet, r *ebbv1.DrainRequest) error {
 	}
 	r.StopBatch, r.DeleteEmptydirData = ifGiven("stop-batch", f.stopBatch), ifGiven("delete-emptydir-data", f.deleteEmptyDir)
 	r.EvictUnmanaged, r.EvictProtected = ifGiven("evict-unmanaged", f.evictUnmanaged), ifGiven("evict-protected", f.evictProtected)
+	r.Surge, r.NoRoomCheck = ifGiven("surge", f.surge), ifGiven("no-room-check", f.noRoomCheck)
 	grace, err := time.ParseDuration(f.gracePeriod)
 	if _, notSeconds := strconv.Atoi(f.gracePeriod); notSeconds == nil {
 		grace, err = time.ParseDuration(f.gracePeriod + "s")

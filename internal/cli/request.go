@@ -10,9 +10,6 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// noticeTimeout bounds the wait for the cluster to be told of an ending.
-const noticeTimeout = 10 * time.Second
-
 // drain submits a request, and follows it unless it is to detach.
 func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
 	if err := c.prepareLocally(ctx, r); err != nil {
@@ -44,7 +41,7 @@ func (c *client) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) 
 	if err := c.noteJoined(ctx, answer); err != nil || detach {
 		return err
 	}
-	defer c.awaitNotices(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	defer c.finishLocally(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
 	return c.follow(ctx, answer, events)
 }
 
@@ -60,17 +57,4 @@ func (c *client) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
 		}
 	}
 	return err
-}
-
-// awaitNotices keeps an ebb that lives in this process going until it has shown these drains' endings in the cluster.
-func (c *client) awaitNotices(ctx context.Context, query *ebbv1.StatusQuery) {
-	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
-	defer cancel()
-	for c.kind != "" && ctx.Err() == nil {
-		reply, err := c.status(ctx, query)
-		if err != nil || !slices.ContainsFunc(reply.Drains, (*ebbv1.DrainStatus).GetNoticePending) {
-			return
-		}
-		pause(ctx, pollInterval/10)
-	}
 }

@@ -26,6 +26,13 @@ type Driver interface {
 	SetCordon(ctx context.Context, node *ebbv1.Node, drainID string, cordoned bool) error
 	// Stop tells an alloc to stop, and the scheduler to replace it if its class is replaced.
 	Stop(ctx context.Context, stop Stop) error
+	// Room says whether a replacement could be placed now. If not, its error wraps ErrNoRoom.
+	Room(ctx context.Context, p Placement) error
+	// AddCopies sees that as many of a surge's covered allocs as there is room for have an extra copy.
+	// Its error wraps ErrNoRoom if that is none, and ErrOvertaken if the job is no longer as the surge knew it.
+	AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bool) (Added, error)
+	// UndoSurge takes back what a surge has added, if anything, unless someone else has made that theirs.
+	UndoSurge(ctx context.Context, surge *ebbv1.Surge) error
 	// Mark records in the cluster that the drain has emptied its node.
 	Mark(ctx context.Context, drain *ebbv1.Drain) error
 }
@@ -38,6 +45,29 @@ type Stop struct {
 	Forced bool
 	// Grace, unless nil, replaces the alloc's own grace period.
 	Grace *durationpb.Duration
+	// CheckRoom has it refused, with ErrNoRoom, unless a replacement could be placed after those of earlier stops.
+	CheckRoom bool
+}
+
+// Placement is an alloc that is to be replaced.
+type Placement struct {
+	Alloc *ebbv1.Alloc
+	Job   *ebbv1.Job
+	// Surge is set if it is to be given an extra copy first.
+	Surge bool
+}
+
+// Added is what has come of AddCopies.
+type Added struct {
+	// JobVersion is the job's, with the copies.
+	JobVersion string
+	// Covered is the ids of the allocs that have one.
+	Covered []string
+}
+
+// Covered is the allocs that are to have a copy in a surge's present round.
+func Covered(surge *ebbv1.Surge) []*ebbv1.SurgedAlloc {
+	return slices.DeleteFunc(slices.Clone(surge.GetAllocs()), func(a *ebbv1.SurgedAlloc) bool { return !a.Covered })
 }
 
 // Notifier is a driver that shows drains where the cluster's operators look.
@@ -67,7 +97,13 @@ var (
 	ErrUnreachable = errors.New("unreachable")
 	// ErrHeld is a stop that is not worth trying again until the alloc or its budget changes.
 	ErrHeld = errors.New("held")
+	// ErrNoRoom comes with the resource or constraint that is short, as its words.
+	ErrNoRoom    = errors.New("no room")
+	ErrOvertaken = errors.New("someone has scaled or deployed the job")
 )
+
+// NoRoom is ErrNoRoom in these words.
+func NoRoom(why string) error { return Because(errors.New(why), ErrNoRoom) }
 
 // Because is an error in the words of cause, that is also each of kinds.
 func Because(cause error, kinds ...error) error { return classified{cause, kinds} }

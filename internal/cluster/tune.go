@@ -16,11 +16,12 @@ const (
 	SettingPrefix  = "ebb."
 	maxParallelKey = SettingPrefix + "max-parallel"
 	orderKey       = SettingPrefix + "order"
+	surgeKey       = SettingPrefix + "surge"
 	maxWarnings    = 5
 )
 
 // Tune applies ebb's settings to a job. Each layer's word counts over those before it.
-// A setting that cannot be read leaves the safe default, and a warning.
+// A setting that cannot be read leaves the safe default, and a warning. The job's count and SurgeRefusal are set first.
 func Tune(job *ebbv1.Job, layers ...map[string]string) {
 	settings := map[string]string{}
 	for _, layer := range layers {
@@ -46,8 +47,31 @@ func Tune(job *ebbv1.Job, layers ...map[string]string) {
 			} else {
 				warn("%s is %q, which is not a whole number; using 0", key, words.Clip(value, 40))
 			}
+		case key == surgeKey:
+			n, ok := surgeOf(value, job.Count)
+			if job.Surge, job.SurgeOnRequest = n, false; !ok {
+				warn("%s is %q, which is neither a count nor a percentage; it does not surge", key, words.Clip(value, 40))
+			} else if n > 0 && job.SurgeRefusal != "" {
+				job.Surge = 0
+				warn("%s is refused, since %s; it moves within its budget", key, job.SurgeRefusal)
+			}
+			// It has been said, or was not asked for.
+			job.SurgeRefusal = ""
 		case strings.HasPrefix(key, SettingPrefix):
-			warn("%q is neither %s nor %s, and counts for nothing", words.Clip(key, 40), maxParallelKey, orderKey)
+			warn("%q is none of %s, %s and %s, and counts for nothing", words.Clip(key, 40), maxParallelKey, orderKey, surgeKey)
 		}
 	}
+}
+
+// surgeOf reads a count, or a percentage of one, rounded up. More than the whole is of no use.
+func surgeOf(value string, count uint32) (uint32, bool) {
+	number, percent := strings.CutSuffix(value, "%")
+	n, err := strconv.ParseUint(strings.TrimSpace(number), 10, 32)
+	if err != nil {
+		return 0, false
+	}
+	if percent {
+		n = (n*uint64(count) + 99) / 100
+	}
+	return uint32(min(n, uint64(count))), true
 }

@@ -81,7 +81,7 @@ func (v *View) Put(r *ebbv1.MirrorRecord) (nodeID, jobID string) {
 		return "", ""
 	case *ebbv1.MirrorRecord_Result:
 		put(v.results, record.Result.Serial, record.Result, r.Removed)
-		return record.Result.NodeId, ""
+		return record.Result.NodeId, record.Result.JobId
 	default:
 		return "", ""
 	}

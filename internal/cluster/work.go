@@ -59,9 +59,9 @@ func (w *Work) Load(r *ebbv1.MirrorRecord, encoded []byte) (nodeID, jobID string
 	return a.NodeId, a.JobId
 }
 
-// quiet reports whether an alloc may be shelved. The shelf cannot find it by its budget.
+// quiet reports whether an alloc may be shelved. The shelf cannot find it by its budget, or for having no room.
 func quiet(a *ebbv1.Alloc) bool {
-	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && len(a.BudgetIds) == 0
+	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && len(a.BudgetIds) == 0 && a.NoRoom == ""
 }
 
 // encode is good until the next call, and nil for a record that no commit would take either.
@@ -199,9 +199,18 @@ func every[T any](listed map[string]T, s *shelf, of func(*ebbv1.MirrorRecord) T)
 }
 
 // Unhealthy is the allocs in any other state than healthy.
-func (w *Work) Unhealthy() (allocs []*ebbv1.Alloc) {
+func (w *Work) Unhealthy() []*ebbv1.Alloc {
+	return w.listed(func(a *ebbv1.Alloc) bool { return a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY })
+}
+
+// Cramped is the allocs for whose replacements there was no room.
+func (w *Work) Cramped() []*ebbv1.Alloc {
+	return w.listed(func(a *ebbv1.Alloc) bool { return a.NoRoom != "" })
+}
+
+func (w *Work) listed(match func(*ebbv1.Alloc) bool) (allocs []*ebbv1.Alloc) {
 	for _, a := range w.allocs {
-		if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		if match(a) {
 			allocs = append(allocs, a)
 		}
 	}

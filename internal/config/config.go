@@ -79,6 +79,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 				"windows":      each(func(n *yaml.Node) error { return readWindow(n, policy) }),
 			})
 		},
+		"no_room_check": flag(&policy.NoRoomCheck),
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)

@@ -46,7 +46,7 @@ type Coordinator struct {
 	stalled map[string][]ebbv1.BlockReason
 	rota    drain.Rota
 
-	dirtyNodes, dirtyMoves, dirtyQueues, urgent cluster.IDs
+	dirtyNodes, dirtyMoves, dirtySurges, dirtyQueues, urgent cluster.IDs
 
 	began, freshAt, sweptAt, expiredAt time.Time
 }
@@ -61,11 +61,12 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
 		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
 		holding: cluster.IDs{}, cordoning: map[string][]string{}, recalled: map[string]*ebbv1.Accepted{},
-		stalled: map[string][]ebbv1.BlockReason{},
-		began:   now, freshAt: now, sweptAt: now,
+		stalled: map[string][]ebbv1.BlockReason{}, dirtySurges: cluster.IDs{},
+		began: now, freshAt: now, sweptAt: now,
 	}
 	c.rebuildQueues()
 	c.dirtyNodes.Add(log.HeldNodes()...)
+	c.dirtySurges.Add(log.Surges.JobIDs()...)
 	for _, move := range log.Moves() {
 		c.dirtyMoves.Add(move.AllocId)
 	}
@@ -91,6 +92,9 @@ func (c *Coordinator) Mirror(u cluster.Update, now time.Time) {
 		}
 		for waiting := range c.settling[jobID] {
 			c.dirtyNodes.Add(waiting)
+		}
+		if c.Log.Surges.Of(jobID) != nil {
+			c.dirtySurges.Add(jobID)
 		}
 	})
 	for _, r := range u.Records {
@@ -123,6 +127,7 @@ func (c *Coordinator) Step(now time.Time) []Commit {
 	c.takeReports(c.nodesDue)
 	if fresh {
 		c.advanceDirty()
+		c.advanceSurges()
 		c.takeReports(c.allocsProposed)
 		c.advanceDirty()
 		c.admit()

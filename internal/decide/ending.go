@@ -35,12 +35,13 @@ func (c *Coordinator) end(d *ebbv1.Drain, reason ebbv1.EndReason, message string
 		}
 	}
 	c.dirtyQueues.Add(d.ScheduleId)
+	c.dirtySurges.Add(c.Log.Surges.On(d.Node.Id)...)
 	if started {
 		c.occupy(d, -1)
 	}
 	// The ending has the details now, and twice over they might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
-	d.Notice, d.PausedAt = c.out.serial(), nil
+	d.Notice, d.PausedAt, d.Setbacks = c.out.serial(), nil, nil
 	c.saveDrain(d)
 	if hold := c.Log.Hold(d.Node.Id); (started || d.CordonedAhead) && hold != nil {
 		c.leaveHold(d, hold)

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -10,14 +11,17 @@ func (c *Coordinator) allocsProposed(r Report) bool {
 	if !ok || c.behind(m.MirrorSequence) {
 		return false
 	}
-	judge := c.Judge(c.Log.InFlight)
+	judge, tried := c.Judge(c.Log.InFlight), cluster.IDs{}
 	for _, allocID := range m.AllocIds {
 		a := c.View.Alloc(allocID)
 		d := c.Log.Drain(a.GetNodeId())
 		if departure := departureOf(d, allocID); departure != nil && judge.Grant(a) {
 			c.move(d, departure, a)
-			c.out.checkpoint()
+		} else if departure != nil && !tried.Has(a.JobId) {
+			tried.Add(a.JobId)
+			c.beginSurge(a.JobId)
 		}
+		c.out.checkpoint()
 	}
 	return true
 }
@@ -34,6 +38,7 @@ func (c *Coordinator) move(d *ebbv1.Drain, departure *ebbv1.Departure, a *ebbv1.
 	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
 	c.out.moves = append(c.out.moves, namedMove{move, departure.Alloc.Job})
 	c.progress(d)
+	c.noteMove(a)
 }
 
 // retireMoves ends the flight of each move that the mirror shows to have landed or been withdrawn.

@@ -48,6 +48,12 @@ func (c *Coordinator) Shift(by time.Duration, now time.Time) []Commit {
 		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
 		c.out.checkpoint()
 	}
+	for _, jobID := range c.Log.Surges.JobIDs() {
+		s := c.Log.Surges.Of(jobID)
+		shift(&s.At)
+		c.saveSurge(s)
+		c.out.checkpoint()
+	}
 	for _, id := range c.Log.ScheduleIDs() {
 		s := c.Log.Schedule(id)
 		shift(&s.LastStartedAt)

@@ -98,6 +98,7 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		Cordoned: c.View.Node(d.Node.Id).GetCordoned(), Restoring: drain.Releasing(hold), Risks: c.Risks(d),
 		ExpectedStart: c.expectedStart(d), ReturnBy: c.Log.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: c.View.Has(ebbv1.Feature_FEATURE_NOTICES) && c.View.Result(d.Notice) == nil,
+		Surging:       len(c.Log.Surges.On(d.Node.Id)) > 0,
 	}
 	for _, departures := range drain.ByJob(d.Departures) {
 		job := c.View.Job(departures[0].JobId)
@@ -111,7 +112,7 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 			progress.Healthy, progress.Count = uint32(c.Serving(job.Id)), job.Count
 		}
 		status.Jobs = append(status.Jobs, progress)
-		for _, warning := range job.Warnings {
+		for _, warning := range c.warnings(d, job) {
 			status.Warnings = append(status.Warnings, job.Name+": "+warning)
 		}
 	}
@@ -121,14 +122,26 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	return status
 }
 
-// blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted.
+func (c *Coordinator) warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
+	switch {
+	case c.Log.Surges.Of(job.Id) != nil:
+		// It may have been raised to its limit, and say that it cannot surge.
+		return nil
+	case d.Surge && job.SurgeRefusal != "" && job.Class == ebbv1.Class_CLASS_SERVICE:
+		return append(slices.Clone(job.Warnings), "it does not surge, since "+job.SurgeRefusal+"; it moves within its budget")
+	default:
+		return job.Warnings
+	}
+}
+
+// blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted, or a surge undone.
 func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 	hold := c.Log.Hold(d.Node.Id)
 	switch {
 	case drain.Started(d):
 		return c.Blockers(d)
 	case !drain.Open(d) && !drain.Releasing(hold):
-		return nil
+		return c.SurgeBlockers(d.Node.Id)
 	case drain.Open(d):
 		if wait := c.Admit(c.turn(d)); wait != nil && wait.Reason != ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL {
 			return []*ebbv1.Blocker{wait.Blocker}

@@ -40,6 +40,7 @@ func (c *Coordinator) sweep() {
 		c.announceBlockers(c.Log.Drain(nodeID))
 	}
 	c.announceNewStalls()
+	c.dirtySurges.Add(c.Log.Surges.JobIDs()...)
 	if c.View.Fresh(c.Now) {
 		c.awaitReturns()
 	}

@@ -63,6 +63,7 @@ func (w World) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 		if volumes := w.AwaitedVolumes(d); len(volumes) > 0 {
 			blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_VOLUME, d.EmptiedAt, "waiting for volumes to detach: "+words.List(volumes)))
 		}
+		blockers = append(w.SurgeBlockers(d.Node.Id), blockers...)
 	} else {
 		blockers = append(blockers, w.allocBlockers(d)...)
 	}
@@ -162,8 +163,9 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 	}
 	since := lastMove(d, job.Id)
 	judge := w.Judge(w.Log.InFlight)
+	surge, cramped := w.surgeBlocker(d, job, allocs, since), slices.IndexFunc(allocs, w.Cramped)
 	switch {
-	case slices.ContainsFunc(allocs, judge.Grant):
+	case len(judge.ToSurge(job.Id)) > 0 || slices.ContainsFunc(allocs, judge.Grant):
 		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
 	case job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil:
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_BATCH, d.StartedAt,
@@ -171,6 +173,10 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 	case w.View.Node(d.Node.Id).ClusterDraining:
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
 			"the cluster's own drainer is at work on the node, and moves "+job.Name), allocs...)
+	case surge != nil:
+		return surge
+	case cramped >= 0:
+		return w.roomBlocker(allocs[cramped], since)
 	case job.RollingOut:
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
 	case allocs[0].Obstacle != "":

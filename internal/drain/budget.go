@@ -54,6 +54,9 @@ type Budget struct {
 	Healthy, Unproven, Bad, Leaving int
 	// inFlight is the part of Leaving that the cluster still shows as healthy.
 	inFlight int
+	// surged is the healthy copies that a surge is replacing. One of the cluster's own budgets
+	// has them apart from Healthy, so that they make no room for other stops.
+	surged int
 	// Shared is set for one of the cluster's own.
 	Shared *ebbv1.Budget
 }
@@ -75,12 +78,29 @@ func (w World) SharedBudget(id string, inFlight func(allocID string) bool) Budge
 func (w World) count(b Budget, allocs []*ebbv1.Alloc, inFlight func(allocID string) bool) Budget {
 	for _, a := range allocs {
 		standing := w.Standing(a)
-		b.add(standing, 1)
+		if w.setApart(&b, a) {
+			b.surged++
+		} else {
+			b.add(standing, 1)
+		}
 		if standing < Leaving && inFlight(a.Id) {
-			b.Spend(standing)
+			w.spend(&b, a)
 		}
 	}
 	return b
+}
+
+func (w World) setApart(b *Budget, a *ebbv1.Alloc) bool {
+	return b.Shared != nil && w.surged(a) != nil && w.Standing(a) == Healthy
+}
+
+// spend counts a copy as stopped.
+func (w World) spend(b *Budget, a *ebbv1.Alloc) {
+	if w.setApart(b, a) {
+		b.surged, b.Leaving = b.surged-1, b.Leaving+1
+	} else {
+		b.Spend(w.Standing(a))
+	}
 }
 
 func (b *Budget) add(s Standing, n int) {

@@ -61,7 +61,9 @@ type Gate struct {
 	ignoreSystem    bool
 	clusterDraining bool
 	stopBatch       bool
-	selector        string
+	// These two change no verdict, but what may be granted on one.
+	surge, checksRoom bool
+	selector          string
 	// waived has a bit for each kind of guard.
 	waived  uint
 	overdue int
@@ -89,6 +91,7 @@ func (w World) Gate(nodeID string) Gate {
 		open: true, front: front, forced: forced,
 		ignoreSystem: d.IgnoreSystem, clusterDraining: w.View.Node(nodeID).ClusterDraining,
 		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d), overdue: overdue,
+		surge: d.Surge, checksRoom: w.ChecksRoom(d),
 	}
 }
 

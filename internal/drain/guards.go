@@ -47,6 +47,12 @@ func (w World) Risks(d *ebbv1.Drain) (fields []string) {
 	if d.StopBatch {
 		fields = append(fields, "stop_batch")
 	}
+	if d.Surge {
+		fields = append(fields, "surge")
+	}
+	if d.NoRoomCheck {
+		fields = append(fields, "no_room_check")
+	}
 	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && w.View.Head.GetDefaultOnDeadline() != d.OnDeadline && d.TerminatesAt == nil {
 		fields = append(fields, forceField)
 	}
@@ -57,7 +63,10 @@ const forceField = "on_deadline force"
 
 // Unasked is those of a drain's risks that a request says nothing about.
 func Unasked(risks []string, r *ebbv1.DrainRequest) []string {
-	said := map[string]bool{"stop_batch": r.StopBatch != nil, forceField: r.Now || r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED}
+	said := map[string]bool{
+		"stop_batch": r.StopBatch != nil, "surge": r.Surge != nil, "no_room_check": r.NoRoomCheck != nil,
+		forceField: r.Now || r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED,
+	}
 	for _, waiver := range waivers {
 		said[waiver.field] = waiver.of(r) != nil
 	}

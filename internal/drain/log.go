@@ -22,6 +22,7 @@ type Log struct {
 	holds   map[string]*ebbv1.Hold
 	moves   map[string]*ebbv1.Move
 	answers map[string]*ebbv1.Answer
+	Surges  Surges
 	// Rejections is the latest of them.
 	Rejections Rejections
 
@@ -36,7 +37,7 @@ type Log struct {
 func NewLog() *Log {
 	return &Log{
 		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
-		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{},
+		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{}, Surges: newSurges(),
 		Fleet: &ebbv1.Fleet{}, Policy: &Policy{}, schedules: map[string]*ebbv1.Schedule{}, alarms: map[string]*ebbv1.Alarm{},
 	}
 }
@@ -70,6 +71,9 @@ func (l *Log) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 	case *ebbv1.LogRecord_Move:
 		nodeID, jobID = record.Move.NodeId, record.Move.JobId
 		put(l.moves, record.Move.AllocId, record.Move, !r.Removed)
+	case *ebbv1.LogRecord_Surge:
+		jobID = record.Surge.JobId
+		l.Surges.put(record.Surge, !r.Removed)
 	case *ebbv1.LogRecord_Answer:
 		put(l.answers, record.Answer.RequestId, record.Answer, !r.Removed)
 	case *ebbv1.LogRecord_Rejection:

@@ -72,24 +72,26 @@ func (j *Judge) Grant(a *ebbv1.Alloc) bool {
 	if verdict == Stay {
 		return false
 	}
-	budgets, standing := j.budgetsOf(a), j.world.Standing(a)
-	if verdict == StopWithinBudget && !allow(budgets, a, standing) {
+	budgets := j.budgetsOf(a)
+	if verdict == StopWithinBudget && !j.world.allow(budgets, a) {
 		return false
 	}
 	for _, budget := range budgets {
-		budget.Spend(standing)
+		j.world.spend(budget, a)
 	}
 	return true
 }
 
-func allow(budgets []*Budget, a *ebbv1.Alloc, standing Standing) bool {
-	switch {
-	case a.Obstacle != "":
+func (w World) allow(budgets []*Budget, a *ebbv1.Alloc) bool {
+	switch standing := w.Standing(a); {
+	case a.Obstacle != "" || w.Cramped(a):
 		return false
 	case len(budgets) == 0:
 		return true
 	case a.Expendable && standing == Unproven:
 		return budgets[0].Allows(Bad)
+	case standing != Bad && (w.Surges(a) || w.Log.Surges.Of(a.JobId) != nil):
+		return w.allowSurged(budgets[0], budgets[len(budgets)-1], a)
 	default:
 		return budgets[0].Allows(standing) && (standing != Healthy || !lastCopy(budgets[0], budgets[len(budgets)-1]))
 	}

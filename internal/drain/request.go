@@ -111,6 +111,8 @@ func (w World) CheckFeatures(r *ebbv1.DrainRequest) error {
 		return fmt.Errorf("a pod selector does not work on %s, whose allocs have no labels", w.View.Head.GetCluster())
 	case r.GracePeriod != nil && !w.View.Has(ebbv1.Feature_FEATURE_GRACE_PERIOD):
 		return fmt.Errorf("a grace period cannot be set on %s, where each job has its own", w.View.Head.GetCluster())
+	case r.GetSurge() && !w.View.Has(ebbv1.Feature_FEATURE_SURGE_ON_REQUEST):
+		return fmt.Errorf("a request cannot ask for surge on %s, where a job opts in with ebb.surge", w.View.Head.GetCluster())
 	default:
 		return nil
 	}

@@ -47,7 +47,8 @@ func (w World) sharedBlocker(id string, job *ebbv1.Job, since *timestamppb.Times
 		blocker.WaitingHelps = false
 		return blocker
 	case needed > count:
-		blocker.Message += fmt.Sprintf(" wants %d of %d healthy, so it can never spare a healthy one; add a copy, loosen it, or force", b.Floor(), count)
+		blocker.Message += fmt.Sprintf(" wants %d of %d healthy, so it can never spare a healthy one; %sadd a copy, loosen it, or force",
+			b.Floor(), count, surgeAdvice(job))
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
 	case b.Healthy < needed:

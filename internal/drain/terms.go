@@ -76,6 +76,8 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 	}
 	differs("ignore_system", r.IgnoreSystem, d.IgnoreSystem)
 	differs("stop_batch", r.StopBatch, d.StopBatch)
+	differs("surge", r.Surge, d.Surge)
+	differs("no_room_check", r.NoRoomCheck, d.NoRoomCheck)
 	for _, waiver := range waivers {
 		differs(waiver.field, waiver.of(r), slices.Contains(d.Waived, waiver.kind))
 	}
@@ -149,6 +151,7 @@ func (w World) updateTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.Settle = cmp.Or(r.Settle, d.Settle)
 	d.GracePeriod, d.PodSelector = cmp.Or(r.GracePeriod, d.GracePeriod), *cmp.Or(r.PodSelector, &d.PodSelector)
 	d.IgnoreSystem, d.StopBatch = *cmp.Or(r.IgnoreSystem, &d.IgnoreSystem), *cmp.Or(r.StopBatch, &d.StopBatch)
+	d.Surge, d.NoRoomCheck, d.Setbacks = *cmp.Or(r.Surge, &d.Surge), *cmp.Or(r.NoRoomCheck, &d.NoRoomCheck), nil
 	var waived []ebbv1.GuardKind
 	for _, waiver := range waivers {
 		if *cmp.Or(waiver.of(r), new(slices.Contains(d.Waived, waiver.kind))) {

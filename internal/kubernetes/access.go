@@ -19,6 +19,7 @@ type permission struct {
 var listAndWatch = []string{"list", "watch"}
 
 // Without one of toRead the mirror would be partial. Without one of toAct, some call will be refused.
+// Patching pods is in neither, since a cluster may well do without surge.
 var (
 	toRead = []permission{
 		{resource: "nodes", verbs: listAndWatch},
@@ -37,8 +38,8 @@ var (
 		{resource: "pods", verbs: []string{"get", "delete"}},
 		{resource: "pods/eviction", verbs: []string{"create"}},
 		{resource: "events", namespace: metav1.NamespaceDefault, verbs: []string{"create"}},
+		{resource: "persistentvolumes", verbs: []string{"get"}},
 	}
-	toMoveItself = permission{resource: "persistentvolumes", verbs: []string{"get"}}
 )
 
 // lacking says which of the permissions the API server does not grant, or is empty.

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -68,6 +69,9 @@ type controller struct {
 	replicas uint32
 	minReady time.Duration
 	settings map[string]string
+	// These two are set for a Deployment.
+	version string
+	twins   twins
 }
 
 func cutController(k kind, o metav1.Object, replicas *int32, minReadySeconds int32) *controller {
@@ -78,7 +82,9 @@ func cutController(k kind, o metav1.Object, replicas *int32, minReadySeconds int
 }
 
 func cutDeployment(d *appsv1.Deployment) *controller {
-	return cutController(deployment, d, d.Spec.Replicas, d.Spec.MinReadySeconds)
+	c := cutController(deployment, d, d.Spec.Replicas, d.Spec.MinReadySeconds)
+	c.version, c.twins = strconv.FormatInt(d.Generation, 10), twinsOf(d, c.replicas)
+	return c
 }
 
 func cutReplicaSet(r *appsv1.ReplicaSet) *controller {

@@ -34,17 +34,17 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 		options.GracePeriodSeconds = new(int64(math.Ceil(stop.Grace.AsDuration().Seconds())))
 	}
 	// The server charges the budget before it checks the UID, and the wrong pod then holds it shut for two minutes.
-	if len(a.BudgetIds) > 0 || a.Id == d.podUID {
-		p, err := d.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	if len(a.BudgetIds) > 0 || a.Id == d.podUID || stop.CheckRoom {
+		p, err := d.pod(ctx, a.Name, a.Id)
 		switch {
 		case err != nil:
-			return d.explainEviction(a, "read the pod", err)
-		case string(p.UID) != a.Id:
-			return errReplaced
+		case stop.CheckRoom:
+			err = d.book(ctx, p, a.JobId, false)
 		case a.Id == d.podUID:
-			if err := d.checkRoomForSelf(ctx, p); err != nil {
-				return err
-			}
+			err = d.bookForSelf(ctx, p, a.JobId)
+		}
+		if err != nil {
+			return err
 		}
 		d.limiter.Reserve()
 	}
@@ -53,6 +53,9 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
 	err := d.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
 		Body(eviction).MaxRetries(0).Do(ctx).Error()
+	if stop.CheckRoom && apierrors.IsTooManyRequests(err) {
+		d.unbook(a.Id)
+	}
 	if !stop.Forced || !apierrors.IsTooManyRequests(err) && !underSeveralBudgets(err) {
 		return d.explainEviction(a, "evict it", err)
 	}

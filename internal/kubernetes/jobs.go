@@ -15,6 +15,8 @@ const peakMemory = 5 * time.Minute
 type job struct {
 	ref
 	pods cluster.IDs
+	// count is as last reported.
+	count uint32
 	// peak is the most pods that it has lately had, and droppedAt when it came to have fewer.
 	peak      uint32
 	droppedAt time.Time
@@ -100,7 +102,8 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	default:
 		record.Count = m.guessCount(j, now)
 	}
-	cluster.Tune(record, sample.settings, settings)
+	m.tune(record, j, c, sample.settings, settings)
+	j.count = record.Count
 	return record
 }
 

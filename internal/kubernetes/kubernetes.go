@@ -49,6 +49,8 @@ type Driver struct {
 	// model is that of the latest watch, and storedCounts what the mirror had for each job before it.
 	model        *model
 	storedCounts map[string]uint32
+	// bookings outlast a watch. The oldest is first.
+	bookings []booking
 }
 
 // The bridge asks for these at run time, and would go on without one.

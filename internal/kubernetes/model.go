@@ -3,6 +3,8 @@ package kubernetes
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -10,7 +12,8 @@ import (
 // model holds what the informers have seen, and notes which records of the mirror each change bears on.
 // Objects go by UID unless it says otherwise.
 type model struct {
-	nodes       map[string]*ebbv1.Node // by name
+	nodes       map[string]*ebbv1.Node  // by name
+	hosts       map[string]*corev1.Node // by name
 	pods        map[string]*pod
 	controllers map[string]*controller
 	budgets     map[string]*budget
@@ -21,6 +24,7 @@ type model struct {
 	versionsOf             index // ReplicaSets, by parent
 	budgetsIn              index // by namespace
 	attachedTo             index // by node name
+	usersOf                index // Deployments, by the key of a claim
 
 	// jobs has the jobs that have been reported or are about to be, and jobOf that of each pod.
 	jobs  map[string]*job
@@ -38,8 +42,8 @@ type model struct {
 func newModel(storedCounts map[string]uint32) *model {
 	return &model{
 		nodes: map[string]*ebbv1.Node{}, pods: map[string]*pod{}, controllers: map[string]*controller{}, budgets: map[string]*budget{},
-		claims: map[string]*claim{}, attachments: map[string]*attachment{},
-		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, attachedTo: index{},
+		hosts: map[string]*corev1.Node{}, claims: map[string]*claim{}, attachments: map[string]*attachment{},
+		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, attachedTo: index{}, usersOf: index{},
 		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
 		dirtyNodes: cluster.IDs{}, dirtyPods: cluster.IDs{}, dirtyJobs: cluster.IDs{}, dirtyBudgets: cluster.IDs{},
 		ripening: map[string]time.Time{}, fading: map[string]time.Time{},
@@ -120,6 +124,12 @@ func (m *model) putController(c *controller, gone bool) {
 	if old != nil {
 		m.versionsOf.set(old.parent.uid, c.uid, false)
 		m.dirtyJobs.Add(old.parent.uid)
+		for _, key := range old.twins.claims {
+			m.usersOf.set(key, c.uid, false)
+		}
+	}
+	for _, key := range c.twins.claims {
+		m.usersOf.set(key, c.uid, !gone)
 	}
 	put(m.controllers, c.uid, c, gone)
 	m.versionsOf.set(c.parent.uid, c.uid, !gone)
@@ -150,6 +160,9 @@ func (m *model) putClaim(c *claim, gone bool) {
 		return
 	}
 	put(m.claims, c.key, c, gone)
+	for id := range m.usersOf[c.key] {
+		m.dirtyJobs.Add(id)
+	}
 	if old == nil || gone || old.volume != c.volume {
 		for node := range m.attachedTo {
 			m.dirtyNodes.Add(node)

@@ -53,10 +53,16 @@ func setsCordon(entry metav1.ManagedFieldsEntry) bool {
 }
 
 // claim is a PersistentVolumeClaim, under its namespace and name.
-type claim struct{ uid, key, volume string }
+type claim struct {
+	uid, key, volume string
+	// shareable is set if pods on several nodes may use it at once.
+	shareable bool
+}
 
 func cutClaim(c *corev1.PersistentVolumeClaim) *claim {
-	return &claim{uid: string(c.UID), key: c.Namespace + "/" + c.Name, volume: c.Spec.VolumeName}
+	modes := c.Spec.AccessModes
+	shareable := slices.Contains(modes, corev1.ReadWriteMany) || slices.Equal(modes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
+	return &claim{uid: string(c.UID), key: c.Namespace + "/" + c.Name, volume: c.Spec.VolumeName, shareable: shareable}
 }
 
 // attachment is a VolumeAttachment. It is deleted once the volume has detached.

@@ -23,6 +23,9 @@ type pod struct {
 	claims []string
 	guards []*ebbv1.Guard
 	grace  time.Duration
+	needs  needs
+	// released is set while a surge has taken it from its ReplicaSet. Its owner is then the Deployment.
+	released bool
 
 	// state is healthy once it is Ready, since then. Its controller may ask for longer.
 	state ebbv1.AllocState
@@ -37,7 +40,8 @@ type pod struct {
 func cutPod(p *corev1.Pod) *pod {
 	cut := &pod{
 		uid: string(p.UID), namespace: p.Namespace, name: p.Name, node: p.Spec.NodeName, labels: p.Labels, settings: settingsOf(p),
-		owner: ownerOf(p), grace: graceOf(p), pending: p.Status.Phase == corev1.PodPending, finished: finished(p),
+		owner: cmp.Or(ownerOf(p), keeperOf(p)), released: keeperOf(p).uid != "", needs: needsOf(p),
+		grace: graceOf(p), pending: p.Status.Phase == corev1.PodPending, finished: finished(p),
 		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 	}
 	cut.state, cut.since = stateOf(p)

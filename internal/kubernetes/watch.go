@@ -24,7 +24,9 @@ const (
 
 var identity = cluster.Identity{
 	Name: "kubernetes", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL,
-	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_ALLOC_LABELS, ebbv1.Feature_FEATURE_GRACE_PERIOD, ebbv1.Feature_FEATURE_NOTICES},
+	Features: []ebbv1.Feature{
+		ebbv1.Feature_FEATURE_ALLOC_LABELS, ebbv1.Feature_FEATURE_GRACE_PERIOD, ebbv1.Feature_FEATURE_NOTICES, ebbv1.Feature_FEATURE_SURGE_ON_REQUEST,
+	},
 }
 
 // session is one run of the informers, from their first lists to the first trouble.
@@ -54,7 +56,7 @@ func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 		err = cluster.Because(errors.New(lacks), cluster.ErrRefused)
 	}
 	if err == nil {
-		lacks, err = d.review(ctx)
+		lacks, err = d.lacking(ctx, toAct)
 	}
 	if err != nil {
 		return err
@@ -88,7 +90,7 @@ func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 func (s *session) informers() []cache.Controller {
 	d, m := s.driver, s.model
 	return []cache.Controller{
-		inform(s, "nodes", d.core.Nodes(), cutNode, m.putNode),
+		inform(s, "nodes", d.core.Nodes(), cutHost, m.putHost),
 		inform(s, "pods", d.core.Pods(""), cutPod, m.putPod),
 		inform(s, "persistentvolumeclaims", d.core.PersistentVolumeClaims(""), cutClaim, m.putClaim),
 		inform(s, "deployments", d.apps.Deployments(""), cutDeployment, m.putController),
@@ -122,14 +124,6 @@ func (s *session) follow(ctx context.Context, r cluster.Report, probes <-chan *s
 	return context.Cause(ctx)
 }
 
-// review says which calls will be refused.
-func (d *Driver) review(ctx context.Context) (string, error) {
-	if d.podUID != "" {
-		return d.lacking(ctx, append(slices.Clone(toAct), toMoveItself))
-	}
-	return d.lacking(ctx, toAct)
-}
-
 // keepProbing sends after each probe: what ebb lacks if that was reviewed, and otherwise nil.
 // A watch that is open keeps its permission, so only the calls' are reviewed.
 func (d *Driver) keepProbing(ctx context.Context, probes chan<- *string) error {
@@ -145,7 +139,7 @@ func (d *Driver) keepProbing(ctx context.Context, probes chan<- *string) error {
 		err := d.probe(ctx)
 		if err == nil && n%probesPerReview == 0 {
 			lacks = new("")
-			*lacks, err = d.review(ctx)
+			*lacks, err = d.lacking(ctx, toAct)
 		}
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,6 +15,17 @@ import (
 
 // simDriver is a cluster.Driver for the SharedSim at this URL.
 type simDriver string
+
+// errNoSurge stands for the calls that only scarce room and surges lead to. A SharedSim has neither.
+var errNoSurge = errors.New("a shared simulator does not plan or surge")
+
+func (simDriver) Room(context.Context, cluster.Placement) error { return errNoSurge }
+
+func (simDriver) AddCopies(context.Context, *ebbv1.Surge, bool) (cluster.Added, error) {
+	return cluster.Added{}, errNoSurge
+}
+
+func (simDriver) UndoSurge(context.Context, *ebbv1.Surge) error { return errNoSurge }
 
 // simCall has the arguments of any call.
 type simCall struct {

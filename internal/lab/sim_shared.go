@@ -152,6 +152,7 @@ func (s *SharedSim) serveCall(w http.ResponseWriter, r *http.Request) {
 	case call == "cordon":
 		err = s.cluster.SetCordon(r.Context(), c.Node, c.DrainID, c.Cordoned)
 	case call == "stop":
+		c.Stop.CheckRoom = false // The kind of an error would not reach the bridge.
 		err = s.cluster.Stop(r.Context(), c.Stop)
 	case call == "mark":
 		err = s.cluster.Mark(r.Context(), c.Drain)

@@ -64,6 +64,15 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, _ string, co
 
 // Stop implements cluster.Driver.
 func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
+	if stop.CheckRoom {
+		s, err := d.readSpec(ctx, stop.Job.Id)
+		if err == nil {
+			_, err = d.claimRoom(ctx, stop.Alloc.Id, s, demand{allocs: 1})
+		}
+		if err != nil {
+			return harmless(err)
+		}
+	}
 	q := (&api.QueryOptions{AuthToken: d.secret.get()}).WithContext(ctx)
 	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
 		// Otherwise Nomad runs it again at once, whatever its reschedule policy says.

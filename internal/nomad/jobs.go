@@ -1,7 +1,11 @@
 package nomad
 
 import (
+	"maps"
 	"net/url"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -16,6 +20,14 @@ type jobKey struct{ namespace, id string }
 // groupID is the mirror's id for a task group. Job ids and group names may hold slashes.
 func (k jobKey) groupID(group string) string {
 	return k.namespace + "/" + url.PathEscape(k.id) + "/" + url.PathEscape(group)
+}
+
+func parseGroupID(id string) (key jobKey, group string) {
+	namespace, rest, _ := strings.Cut(id, "/")
+	job, group, _ := strings.Cut(rest, "/")
+	job, _ = url.PathUnescape(job)
+	group, _ = url.PathUnescape(group)
+	return jobKey{namespace, job}, group
 }
 
 // job is the fields that ebb reads, of a job or of its stub in a list.
@@ -35,6 +47,13 @@ type group struct {
 	Migrate       *struct{ MaxParallel uint32 }
 	ShutdownDelay time.Duration
 	Tasks         []task
+	Scaling       *struct{ Max uint32 }
+	Volumes       map[string]volume
+}
+
+type volume struct {
+	ReadOnly, PerAlloc bool
+	AccessMode         string
 }
 
 type task struct {
@@ -53,9 +72,10 @@ func (j *job) records() []*ebbv1.Job {
 		record := &ebbv1.Job{
 			Id: j.key().groupID(g.Name), Name: j.Namespace + "/" + j.ID, Class: j.class(),
 			Count: g.Count, MaxParallel: 1, Grace: durationpb.New(g.grace()),
+			Version: strconv.FormatUint(j.JobModifyIndex, 10), SurgeRefusal: j.surgeRefusal(g),
 		}
 		if len(j.TaskGroups) > 1 {
-			record.Name += "." + g.Name
+			record.Name, record.SpecId = record.Name+"."+g.Name, j.key().groupID("")
 		}
 		if j.Stop {
 			record.Count = 0
@@ -66,10 +86,30 @@ func (j *job) records() []*ebbv1.Job {
 		for _, t := range g.Tasks {
 			record.StoragePlugin = record.StoragePlugin || t.CSIPluginConfig != nil
 		}
-		cluster.Tune(record, j.Meta, g.Meta)
+		if cluster.Tune(record, j.Meta, g.Meta); record.Surge > 0 && g.Scaling != nil {
+			record.Surge = min(record.Surge, g.Scaling.Max-g.Count)
+		}
 		records = append(records, record)
 	}
 	return records
+}
+
+func (j *job) surgeRefusal(g group) string {
+	for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
+		if v := g.Volumes[name]; v.PerAlloc {
+			return "its volume " + name + " is one for each alloc"
+		} else if !v.ReadOnly && v.AccessMode != string(api.CSIVolumeAccessModeMultiNodeMultiWriter) {
+			return "its volume " + name + " takes one writer at a time"
+		}
+	}
+	switch {
+	case j.class() != ebbv1.Class_CLASS_SERVICE:
+		return "it is not a service"
+	case g.Scaling != nil && g.Count >= g.Scaling.Max:
+		return "its count is the max of its scaling policy"
+	default:
+		return ""
+	}
 }
 
 func (j *job) class() ebbv1.Class {

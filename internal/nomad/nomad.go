@@ -28,6 +28,7 @@ type Driver struct {
 	// Another node's event can hide a purge from the watch itself.
 	nodeMissing atomic.Bool
 	known       knownNodes
+	claims      claims
 	secret      secret
 }
 

@@ -78,7 +78,7 @@ func TestOnlyAnUnreadyAllocIsDatedByNomad(t *testing.T) {
 }
 
 func TestEachTaskGroupIsAJob(t *testing.T) {
-	j := parse[job](t, `"ID":"shop","Namespace":"prod","Type":"service","TaskGroups":[
+	j := parse[job](t, `"ID":"shop","Namespace":"prod","Type":"service","JobModifyIndex":7,"TaskGroups":[
 		{"Name":"api","Count":5,"Migrate":{"MaxParallel":2},"Tasks":[{"KillTimeout":5000000000,"CSIPluginConfig":null}]},
 		{"Name":"disks","Count":1,"Tasks":[{"CSIPluginConfig":{"ID":"ebs"}},{}]}]`)
 	const service = ebbv1.Class_CLASS_SERVICE
@@ -86,13 +86,48 @@ func TestEachTaskGroupIsAJob(t *testing.T) {
 		{Id: "prod/shop/api", Name: "prod/shop.api", Class: service, Count: 5, MaxParallel: 2, Grace: durationpb.New(5 * time.Second)},
 		{Id: "prod/shop/disks", Name: "prod/shop.disks", Class: service, Count: 1, MaxParallel: 1, Grace: durationpb.New(0), StoragePlugin: true},
 	}
+	for _, record := range want {
+		record.Version, record.SpecId = "7", "prod/shop/"
+	}
 	equal(t, "two groups", j.records(), want)
 
-	j.TaskGroups, want[0].Name = j.TaskGroups[:1], "prod/shop"
+	j.TaskGroups, want[0].Name, want[0].SpecId = j.TaskGroups[:1], "prod/shop", ""
 	equal(t, "a lone group", j.records(), want[:1])
 
 	j.Stop, want[0].Count = true, 0
 	equal(t, "a stopped job", j.records(), want[:1])
+}
+
+func TestWhichGroupsSurge(t *testing.T) {
+	for _, c := range []struct {
+		setting, group string
+		surge          uint32
+		warning        string
+	}{
+		{"2", `"Name":"g"`, 2, ""},
+		{" 30 % ", `"Name":"g"`, 2, ""},
+		{"4000000000%", `"Name":"g"`, 5, ""},
+		{"0", `"Name":"g"`, 0, ""},
+		{"100%", `"Scaling":{"Max":7}`, 2, ""},
+		{"1", `"Scaling":{"Max":5}`, 0, "max of its scaling policy"},
+		{"1", `"Volumes":{"data":{"AccessMode":"single-node-writer"}}`, 0, "data takes one writer"},
+		{"1", `"Volumes":{"data":{"ReadOnly":true},"shared":{"AccessMode":"multi-node-multi-writer"}}`, 1, ""},
+		{"true", `"Name":"g"`, 0, `"true", which is neither`},
+		{"-1", `"Name":"g"`, 0, `"-1", which is neither`},
+		{"%", `"Name":"g"`, 0, `"%", which is neither`},
+	} {
+		record := parse[job](t, `"Meta":{"ebb.surge":"`+c.setting+`"},"TaskGroups":[{"Count":5,`+c.group+`}]`).records()[0]
+		if warnings := strings.Join(record.Warnings, ""); record.Surge != c.surge || !strings.Contains(warnings, c.warning) || c.warning == "" && warnings != "" {
+			t.Errorf("%q with %s: got %v", c.setting, c.group, record)
+		}
+	}
+}
+
+func TestAGroupIsFoundByItsID(t *testing.T) {
+	key := jobKey{"prod", "a/b %2F"}
+	if got, group := parseGroupID(key.groupID("c/d")); got != key || group != "c/d" {
+		t.Errorf("got %v and %q", got, group)
+	}
 }
 
 func TestSlashesInNamesDoNotMergeJobs(t *testing.T) {

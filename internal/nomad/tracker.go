@@ -202,6 +202,7 @@ func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err err
 }
 
 func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *cluster.Report) error {
+	t.driver.claims.see(a)
 	if t.jobs[a.job()] == nil && a.live() {
 		if err := t.fetchJob(ctx, a.job(), r); err != nil {
 			return err

@@ -54,9 +54,11 @@ type Bridge struct {
 	// vanished is the allocs whose grace may be running, and deleted the jobs kept only for their allocs.
 	vanished, deleted cluster.IDs
 
-	moves                map[string]*moveTask // by alloc id
-	steps                map[string]*stepTask // by node id
-	moveQueue, stepQueue queue
+	moves                            map[string]*moveTask  // by alloc id
+	steps                            map[string]*stepTask  // by node id
+	surges                           map[string]*surgeTask // by job id
+	moveQueue, stepQueue, surgeQueue queue
+	cramped                          cramped
 	// stopping is the cluster's budgets that have a call running.
 	stopping cluster.IDs
 	notices  notices
@@ -82,7 +84,7 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline(), Features: view.Head.GetFeatures()},
 		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
 		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
-		moves: map[string]*moveTask{}, steps: map[string]*stepTask{}, stopping: cluster.IDs{},
+		moves: map[string]*moveTask{}, steps: map[string]*stepTask{}, surges: map[string]*surgeTask{}, stopping: cluster.IDs{},
 		notices: notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
 	}
 	if at := view.Head.GetVerifiedAt(); at != nil {
@@ -155,6 +157,10 @@ func (b *Bridge) Tick(now time.Time) {
 	for _, allocID := range sortedKeys(b.moves) {
 		b.moveQueue.push(allocID)
 	}
+	for _, jobID := range sortedKeys(b.surges) {
+		b.trackSurge(jobID)
+		b.surgeQueue.push(jobID)
+	}
 }
 
 // ErrLacks is the readiness of a bridge that can read its cluster, and is not permitted all that it may have to do.
@@ -215,6 +221,9 @@ func (b *Bridge) Farewell() Commit {
 	head.Quiet = true
 	for _, task := range b.steps {
 		head.Quiet = head.Quiet && !task.running && !task.strays(b.Now)
+	}
+	for _, task := range b.surges {
+		head.Quiet = head.Quiet && !task.running && !b.Now.Before(task.strayUntil)
 	}
 	return Commit{Head: head}
 }

@@ -41,7 +41,7 @@ type Call struct {
 func (c Call) Do(ctx context.Context, driver cluster.Driver) error { return c.do(ctx, driver) }
 
 // Next clears the next call against all that is known at now. Node steps go first:
-// they are few, and each has a whole drain waiting for it. Notices go last.
+// they are few, and each has a whole drain waiting for it. Notices and second looks for room go last.
 func (b *Bridge) Next(now time.Time) (Call, bool) {
 	b.advance(now)
 	if b.Problem(now) != "" {
@@ -57,7 +57,15 @@ func (b *Bridge) Next(now time.Time) (Call, bool) {
 			return *call, true
 		}
 	}
-	return b.nextNotice()
+	for jobID, ok := b.surgeQueue.pop(); ok; jobID, ok = b.surgeQueue.pop() {
+		if call := b.considerSurge(jobID); call != nil {
+			return *call, true
+		}
+	}
+	if call, ok := b.nextNotice(); ok {
+		return call, true
+	}
+	return b.nextLookForRoom()
 }
 
 // Finish takes in what a call's Do returned.
@@ -74,6 +82,8 @@ func (b *Bridge) Follow(u drain.Update) {
 			b.trackStep(hold.NodeId)
 		} else if move := r.GetMove(); move != nil {
 			b.trackMove(move.AllocId)
+		} else if surge := r.GetSurge(); surge != nil {
+			b.trackSurge(surge.JobId)
 		} else if d := r.GetDrain(); d != nil {
 			b.trackNotice(d.Node.GetId())
 		}
@@ -92,6 +102,13 @@ func (b *Bridge) inherit() {
 	for _, nodeID := range b.Log.HeldNodes() {
 		b.inheritStep(b.Log.Hold(nodeID))
 		wanted[b.Log.Hold(nodeID).Step.GetSerial()] = true
+	}
+	for _, jobID := range b.Log.Surges.JobIDs() {
+		b.inheritSurge(jobID)
+		wanted[b.Log.Surges.Of(jobID).Serial] = true
+	}
+	for _, a := range b.View.Cramped() {
+		b.cramped.push(a.Id)
 	}
 	for _, d := range b.Log.Drains() {
 		b.trackNotice(d.Node.Id)
@@ -136,7 +153,8 @@ func (b *Bridge) start(a *attempt, changes bool) (finish func(error)) {
 
 // void reports whether a call that failed so certainly had no effect.
 func void(err error) bool {
-	return errors.Is(err, cluster.ErrRefused) || errors.Is(err, cluster.ErrUnreachable) || errors.Is(err, cluster.ErrHeld)
+	kinds := []error{cluster.ErrRefused, cluster.ErrUnreachable, cluster.ErrHeld, cluster.ErrNoRoom, cluster.ErrOvertaken}
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // report writes a result, unless it says the same as the last.

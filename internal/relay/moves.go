@@ -72,6 +72,8 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	}
 	b.stopping.Add(budgetID)
 	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(&task.attempt, true)
+	// A copy beyond the count is not replaced.
+	stop.CheckRoom = b.NeedsRoom(a) && b.Budget(a.JobId, made).Healthy <= int(stop.Job.Count)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },
@@ -79,6 +81,10 @@ func (b *Bridge) considerMove(allocID string) *Call {
 			finish(err)
 			if errors.Is(err, cluster.ErrHeld) {
 				task.held, task.notBefore = now, time.Time{}
+			}
+			if errors.Is(err, cluster.ErrNoRoom) {
+				task.notBefore = time.Time{}
+				b.cramp(allocID, err)
 			}
 			delete(b.stopping, budgetID)
 			b.reconsider(b.View.OfBudget(budgetID)...)

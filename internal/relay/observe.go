@@ -193,6 +193,7 @@ func (b *Bridge) deleteNode(id string) {
 func (b *Bridge) putJob(job *ebbv1.Job) {
 	if r := (&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}}); !b.View.Shelved(r) && !proto.Equal(b.View.KnownJob(job.Id), job) {
 		b.write(r)
+		b.reconsiderSurge(job.Id)
 	}
 }
 
@@ -226,10 +227,15 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 		b.vanish(old, nil)
 	default:
 		a = b.dated(a, old)
+		if old.GetNoRoom() != "" && a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+			a = proto.CloneOf(a)
+			a.NoRoom = old.NoRoom
+		}
 		if !proto.Equal(old, a) {
 			delete(b.vanished, a.Id)
 			b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 			b.reconsider(a)
+			b.reconsiderSurge(a.JobId)
 		}
 	}
 }

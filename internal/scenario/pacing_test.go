@@ -150,17 +150,6 @@ func TestALowerOrderLeavesFirstAndTheHigherKeepsItsBudget(t *testing.T) {
 	r.wantCalls("0s cordon n1", "0s stop app n1", "20s stop store n1", "31s stop store n1", "42s stop store n1")
 }
 
-func TestWithNoRoomOnlyTheBudgetIsSpent(t *testing.T) {
-	r := newRig(t, "n1")
-	r.run(sim.Job{Name: "web"}, "n1", "n1")
-	r.drain("n1")
-	r.pass(time.Minute)
-	r.wantBlocker("n1", byBudget, "1 copy not placed")
-	r.AddNodes("n2")
-	r.awaitComplete("n1")
-	r.wantCalls("0s cordon n1", "0s stop web n1", "1m10s stop web n1")
-}
-
 func TestAJobThatIsScaledUpHasItsNewCountKept(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "web"}, "n1", "n1")

@@ -19,6 +19,8 @@ const (
 	Cordon
 	Stop
 	Mark
+	Plan
+	Surge
 )
 
 // Fault is how a call fails. The zero Fault is none.
@@ -49,6 +51,10 @@ func (c *Cluster) call(call Call, do func() error) error {
 	return fault.Err
 }
 
+var identity = cluster.Identity{
+	Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE, Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST},
+}
+
 // Address implements cluster.Driver.
 func (*Cluster) Address() string { return "" }
 
@@ -56,7 +62,7 @@ func (*Cluster) Address() string { return "" }
 func (c *Cluster) Snapshot() (r cluster.Report, err error) {
 	err = c.call(Watch, func() error {
 		c.advance()
-		r.Whole, c.news = &cluster.Identity{Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE}, nil
+		r.Whole, c.news = &identity, nil
 		for _, n := range c.nodes {
 			r.Nodes = append(r.Nodes, n.record())
 		}
@@ -147,9 +153,16 @@ func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cor
 // Stop implements cluster.Driver.
 func (c *Cluster) Stop(_ context.Context, stop cluster.Stop) error {
 	return c.call(Stop, func() error {
-		if a := c.allocs[stop.Alloc.Id]; a != nil {
-			c.stop(a, true, true)
+		a := c.allocs[stop.Alloc.Id]
+		if a == nil {
+			return nil
 		}
+		if stop.CheckRoom && a.counts() {
+			if _, err := c.fit(a.job, 1, false); err != nil {
+				return err
+			}
+		}
+		c.stop(a, true, true)
 		return nil
 	})
 }

@@ -103,7 +103,7 @@ func (f *Fleet) load(stored *cluster.View) {
 			f.start(a)
 		}
 	}
-	if n := f.pick(); n != nil {
+	if n := f.pick(&job{}); n != nil {
 		f.open(n)
 	}
 }

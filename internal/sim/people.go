@@ -43,21 +43,14 @@ func (c *Cluster) Run(spec Job, nodes ...string) []string {
 	return ids
 }
 
-// Edit changes a job. A new count starts copies or stops the newest, and 0 stops the job.
+// Edit changes a job, and sets back a count that a surge has raised. A new count starts or stops copies, and 0 stops the job.
 func (c *Cluster) Edit(name string, edit func(*Job)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	j := c.jobNames[name]
 	edit(&j.Job)
-	c.publish(cluster.Report{Jobs: []*ebbv1.Job{j.record()}})
-	live := slices.DeleteFunc(slices.Clone(j.allocs), func(a *alloc) bool { return a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING })
-	j.unplaced = 0
-	for _, a := range live[min(j.Count, len(live)):] {
-		c.stop(a, false, false)
-	}
-	for range j.Count - len(live) {
-		c.start(c.place(j, nil))
-	}
+	j.raised, j.raisedBy, j.edits = 0, 0, j.edits+1
+	c.rescale(j)
 }
 
 // Purge deletes a job and the records of its allocs at once, while they are still exiting.

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
@@ -26,7 +27,7 @@ func (c *Cluster) insert(a *alloc) {
 
 func (c *Cluster) newAlloc(j *job, n *node) *alloc {
 	c.serial++
-	a := &alloc{id: uuid(strconv.FormatInt(c.serial, 10)), name: fmt.Sprintf("%s[%d]", j.Name, len(j.allocs)), job: j, node: n}
+	a := &alloc{id: uuid(strconv.FormatInt(c.serial, 10)), name: fmt.Sprintf("%s[%d]", j.Name, len(j.allocs)), job: j, node: n, number: len(j.allocs)}
 	if j.Class == ebbv1.Class_CLASS_SYSTEM {
 		a.name = j.Name
 	}
@@ -34,12 +35,42 @@ func (c *Cluster) newAlloc(j *job, n *node) *alloc {
 	return a
 }
 
-// pick is the next node in turn that takes work, or nil.
-func (c *Cluster) pick() *node {
+// free is how many more copies of a job a node takes.
+func (c *Cluster) free(n *node, j *job) int {
+	free := math.MaxInt32
+	if n.cordoned || n.down {
+		return 0
+	}
+	if c.slots > 0 {
+		free = c.slots
+		for _, a := range n.allocs {
+			if a.job.Class == ebbv1.Class_CLASS_SERVICE {
+				free--
+			}
+		}
+	}
+	if j.OnePerNode && slices.ContainsFunc(n.allocs, func(a *alloc) bool { return a.job == j }) {
+		return 0
+	} else if j.OnePerNode {
+		free = min(free, 1)
+	}
+	return max(free, 0)
+}
+
+// places is how many more copies of a job the cluster takes, up to enough.
+func (c *Cluster) places(j *job, enough int) (places int) {
+	for i := 0; i < len(c.nodes) && places < enough; i++ {
+		places += c.free(c.nodes[(c.next+i)%len(c.nodes)], j)
+	}
+	return min(places, enough)
+}
+
+// pick is the next node in turn that takes a copy of the job, or nil.
+func (c *Cluster) pick(j *job) *node {
 	for range c.nodes {
 		n := c.nodes[c.next%len(c.nodes)]
 		c.next++
-		if !n.cordoned && !n.down {
+		if c.free(n, j) > 0 {
 			return n
 		}
 	}
@@ -48,7 +79,7 @@ func (c *Cluster) pick() *node {
 
 // place makes a new copy, unready and not yet started, in place of old if there is one. It is nil if there is no room.
 func (c *Cluster) place(j *job, old *alloc) *alloc {
-	n := c.pick()
+	n := c.pick(j)
 	if old != nil && j.IgnoresCordon && !old.node.down {
 		n = old.node
 	}
@@ -56,9 +87,13 @@ func (c *Cluster) place(j *job, old *alloc) *alloc {
 		j.unplaced++
 		return nil
 	}
+	number := 0
+	for old == nil && slices.ContainsFunc(j.allocs, func(a *alloc) bool { return a.counts() && a.number == number }) {
+		number++
+	}
 	a := c.newAlloc(j, n)
-	if old != nil {
-		a.name, a.replaces = old.name, old.id
+	if a.number = number; old != nil {
+		a.name, a.number, a.replaces = old.name, old.number, old.id
 	}
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_UNREADY, false)
 	return a
@@ -91,7 +126,7 @@ func (c *Cluster) stop(a *alloc, replace, called bool) {
 		return
 	}
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_STOPPING, called)
-	if replace && a.job.Class == ebbv1.Class_CLASS_SERVICE && a.job.Count > 0 {
+	if replace && a.job.Class == ebbv1.Class_CLASS_SERVICE && a.job.Count > 0 && !a.released {
 		a.successor = c.place(a.job, a)
 	}
 	c.after(a.job.StopDelay, func() { c.exit(a) })
@@ -111,6 +146,11 @@ func (c *Cluster) exit(a *alloc) {
 	}
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_EXITED, false)
 	c.start(a.successor)
+	if c.slots > 0 || a.job.OnePerNode {
+		for _, j := range c.jobs {
+			c.placeWaiting(j)
+		}
+	}
 }
 
 // lose gives up the allocs of a node that has died.
@@ -120,7 +160,7 @@ func (c *Cluster) lose(n *node) {
 		c.setState(a, ebbv1.AllocState_ALLOC_STATE_VANISHED, false)
 		if stopping {
 			c.start(a.successor)
-		} else if a.job.Class == ebbv1.Class_CLASS_SERVICE {
+		} else if a.job.Class == ebbv1.Class_CLASS_SERVICE && !a.released {
 			c.start(c.place(a.job, a))
 		}
 	}
@@ -135,11 +175,15 @@ func (c *Cluster) open(n *node) {
 			c.setState(a, ebbv1.AllocState_ALLOC_STATE_UNREADY, false)
 			c.start(a)
 		}
-		unplaced := j.unplaced
-		j.unplaced = 0
-		for range unplaced {
-			c.start(c.place(j, nil))
-		}
+		c.placeWaiting(j)
+	}
+}
+
+func (c *Cluster) placeWaiting(j *job) {
+	unplaced := j.unplaced
+	j.unplaced = 0
+	for range unplaced {
+		c.start(c.place(j, nil))
 	}
 }
 

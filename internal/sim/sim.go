@@ -29,6 +29,13 @@ type Job struct {
 	StoragePlugin bool
 	Grace         time.Duration
 	RollingOut    bool
+	// Surge is how many extra copies it allows; with SurgeOnRequest, only for a request that asks.
+	Surge          int
+	SurgeOnRequest bool
+	// Releases has it surge as a Deployment does, by letting go of an alloc. Otherwise its count is raised, as on Nomad.
+	Releases bool
+	// OnePerNode keeps its copies apart.
+	OnePerNode bool
 
 	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
 	// and RunTime how long batch work takes.
@@ -46,6 +53,9 @@ type job struct {
 	allocs []*alloc
 	// unplaced is the replacements that found no node.
 	unplaced int
+	// raised is what the surge raisedBy has added to its count, and edits how often it has been changed.
+	raised, edits int
+	raisedBy      uint64
 }
 
 type node struct {
@@ -70,7 +80,12 @@ type alloc struct {
 	successor *alloc
 	// purged is set when the cluster has forgotten it, though it runs on.
 	purged bool
+	// number is its place in the job's count, unless it is released.
+	number   int
+	released bool
 }
+
+func (a *alloc) counts() bool { return a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING && !a.released }
 
 // Cluster is a simulated cluster. It is safe for concurrent use, and given the same
 // calls at the same times it does the same things.
@@ -92,6 +107,8 @@ type Cluster struct {
 	wake     chan struct{}
 	witness  func(Change)
 	signs    bool
+	// slots, unless 0, is how many service allocs a node takes.
+	slots int
 }
 
 // New returns an empty cluster on the given clock.
@@ -124,6 +141,9 @@ func (c *Cluster) Witness(f func(Change)) { c.witness = f }
 // SignCordons has the cluster record who places each cordon from now on.
 func (c *Cluster) SignCordons() { c.signs = true }
 
+// LimitNodes has each node take no more service allocs than this from now on.
+func (c *Cluster) LimitNodes(slots int) { c.slots = slots }
+
 func uuid(seed string) string {
 	sum := sha256.Sum256([]byte(seed))
 	return fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
@@ -139,8 +159,9 @@ func (n *node) record() *ebbv1.Node {
 
 func (j *job) record() *ebbv1.Job {
 	return &ebbv1.Job{
-		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count), MaxParallel: uint32(j.MaxParallel),
+		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count + j.raised), MaxParallel: uint32(j.MaxParallel),
 		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
+		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, Version: j.version(),
 	}
 }
 

@@ -74,16 +74,18 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 		clear(j.jobs)
 		clear(j.budgets)
 	}
+	judge := j.Judge(j.Log.InFlight)
+	var surged []*ebbv1.Alloc
 	for _, jobID := range j.jobs.Take() {
 		if j.View.Job(jobID).Class == ebbv1.Class_CLASS_SERVICE {
-			candidates = append(candidates, j.View.OfJob(jobID)...)
+			candidates, surged = append(candidates, j.View.OfJob(jobID)...), append(surged, judge.ToSurge(jobID)...)
 		}
 	}
 	for _, id := range j.budgets.Take() {
 		candidates = append(candidates, j.View.OfBudget(id)...)
 	}
 	var proposed []string
-	for _, a := range j.Judge(j.Log.InFlight).Choose(candidates) {
+	for _, a := range append(judge.Choose(candidates), surged...) {
 		proposed = append(proposed, a.Id)
 		j.saidNodes.Add(a.NodeId)
 		j.saidJobs.Add(a.JobId)

@@ -73,6 +73,8 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return statePrefix + "hold." + token(r.Hold.NodeId)
 	case *ebbv1.LogRecord_Move:
 		return statePrefix + "move." + token(r.Move.AllocId)
+	case *ebbv1.LogRecord_Surge:
+		return statePrefix + "surge." + token(r.Surge.JobId)
 	case *ebbv1.LogRecord_Answer:
 		return statePrefix + "answer." + token(r.Answer.RequestId)
 	case *ebbv1.LogRecord_Rejection:

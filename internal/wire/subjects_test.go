@@ -33,6 +33,7 @@ func subjectsOf(id string) map[string]string {
 		"ebb.log.answer.":         AnswerSubject(id),
 		"ebb.mirror.budget.":      MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: &ebbv1.Budget{Id: id}}}),
 		"ebb.log.state.schedule.": LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}}),
+		"ebb.log.state.surge.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Surge{Surge: &ebbv1.Surge{JobId: id}}}),
 		"ebb.log.state.alarm.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: &ebbv1.Alarm{NodeId: id}}}),
 		"ebb.log.state.drain.":    LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: &ebbv1.NodeRef{Id: id}}}}),
 		"ebb.log.state.hold.":     LogSubject(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: id}}}),

@@ -167,7 +167,7 @@ func (t *term) finish(o outcome) {
 	t.core.Finish(o.call, o.err, t.Now())
 	t.meters.Called(o.call.What, o.err)
 	level := zerolog.DebugLevel
-	if o.err != nil {
+	if o.err != nil && !errors.Is(o.err, cluster.ErrNoRoom) {
 		level = zerolog.WarnLevel
 	}
 	t.Log.WithLevel(level).Err(o.err).Str("call", o.call.What).Str("node", o.call.NodeID).Str("alloc", o.call.AllocID).Msg("called the cluster")

@@ -16,13 +16,18 @@ const (
 	Cordon   Kind = "cordon"
 	Uncordon Kind = "uncordon"
 	Stop     Kind = "stop"
+	Add      Kind = "surge"
+	Undo     Kind = "unsurge"
 )
 
 // Call is a call on the cluster.
 type Call struct {
 	Kind                   Kind
 	Node, DrainID, AllocID string
-	Forced                 bool
+	Forced, CheckRoom      bool
+	// Job and DrainIDs are those of a surge.
+	Job      string
+	DrainIDs []string
 	// Void is set when its caller will be told for certain that it had no effect.
 	Void bool
 	// KnownAt is the time up to which its caller had been told everything, or zero if its watch was broken.
@@ -53,7 +58,7 @@ func (c *Checker) Cleared(call Call) {
 		c.Fail(5, "a %s was made with no news of the cluster for over %s", call.Kind, callAge)
 		return
 	}
-	if call.Kind != Uncordon && c.pausedSince(c.now().Add(-logAge)) {
+	if call.Kind != Uncordon && call.Kind != Undo && c.pausedSince(c.now().Add(-logAge)) {
 		c.Fail(5, "a %s was made long into a pause", call.Kind)
 	}
 	switch call.Kind {
@@ -63,6 +68,10 @@ func (c *Checker) Cleared(call Call) {
 		}
 	case Uncordon:
 		c.judgeUncordon(call)
+	case Add:
+		c.judgeAdd(call)
+	case Undo:
+		c.judgeUndo(call)
 	default:
 		c.judgeStop(call)
 	}
@@ -126,9 +135,11 @@ func (c *Checker) judgeStop(call Call) {
 		}
 	case class == batch && !some(func(d *drain) bool { return d.stopBatch }):
 		c.Fail(2, "the batch work %s was stopped on %s before the deadline", a.Job, a.Node)
-	case class == service && !lately(func(m moment) bool { return c.withinBudget(m, a.Alloc) }):
+	case class == service && !lately(func(m moment) bool { return c.withinBudget(m, a.Alloc, drains) }):
 		j := c.present().jobs[a.Job]
 		c.Fail(1, "%s %d/%d could not spare %.8s on %s", a.Job, j.Count, j.MaxParallel, a.Alloc, a.Node)
+	case class == service:
+		c.judgeRoom(call, a, drains)
 	}
 
 	if c.stops[a.Alloc] == nil {
@@ -136,6 +147,10 @@ func (c *Checker) judgeStop(call Call) {
 	}
 	if !call.Void {
 		c.stops[a.Alloc].triedAt = c.now()
+	}
+	if s := c.surges[a.Job]; !call.Forced && !lately(func(m moment) bool { was, _ := m.alloc(a.Alloc); return was.State != healthy }) {
+		s.stops = append(s.stops, c.stops[a.Alloc])
+		c.surges[a.Job] = s
 	}
 	if len(drains) == 1 {
 		drains[0].stops = append(drains[0].stops, c.stops[a.Alloc])
@@ -164,7 +179,7 @@ func (c *Checker) inTurn(m moment, d *drain, a sim.Change) bool {
 }
 
 // withinBudget counts every stop that ebb has made or may have, whether or not the cluster showed it at that moment.
-func (c *Checker) withinBudget(m moment, id string) bool {
+func (c *Checker) withinBudget(m moment, id string, drains []*drain) bool {
 	target, live := m.alloc(id)
 	j := m.jobs[target.Job]
 	if !live || j.RollingOut {
@@ -183,12 +198,15 @@ func (c *Checker) withinBudget(m moment, id string) bool {
 		}
 	}
 	floor := left >= j.Count-j.MaxParallel
+	if mustSurge(j, drains) {
+		floor = left >= j.Count
+	}
 	switch {
 	case j.Count == 0:
 		return true
 	case target.State == stopping:
 		return false
-	case target.State == healthy:
+	case target.State == healthy || target.State != bad && j.Surge > 0 && left >= j.Count:
 		return floor
 	case target.State == bad:
 		return leaving < j.MaxParallel

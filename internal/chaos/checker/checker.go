@@ -34,6 +34,8 @@ type Checker struct {
 	Signed bool
 	// Slack is how far a wait may be moved, in a run whose clocks jump.
 	Slack time.Duration
+	// HasRoom reports whether the cluster now has all the room that moving a copy of a job may take.
+	HasRoom func(jobName string) bool
 
 	moments []moment
 	// relistedAt is when a bridge last read the cluster afresh, and so may have missed what came and went.
@@ -47,6 +49,7 @@ type Checker struct {
 	ordered  []*drain
 	pauses   []pause
 	stops    map[string]*stop
+	surges   map[string]surge
 	// touched is the nodes whose cordon a person has changed since the start, and strayed those that a late call has reached.
 	touched, strayed map[string]bool
 }
@@ -55,6 +58,7 @@ type Checker struct {
 func New(now func() time.Time) *Checker {
 	return &Checker{
 		Tally: Tally{}, now: now, began: now(), moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}}},
+		surges:   map[string]surge{},
 		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{}, strayed: map[string]bool{},
 	}
 }

@@ -98,6 +98,7 @@ func (c *Checker) judgeWord(d *drain, at time.Time) {
 
 func (c *Checker) judgeCompletion(d *drain, at time.Time) {
 	c.judgeWord(d, at)
+	c.judgeLeftovers(d)
 	if !c.empty(d, d.ending.Exempt, at) {
 		c.Fail(3, "%s is complete, and is not cordoned and empty", d.node)
 	}

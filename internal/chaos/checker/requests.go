@@ -45,6 +45,11 @@ type drain struct {
 	ignoreSystem, stopBatch bool
 	settle                  time.Duration
 
+	// surges is set if it has asked for that from the start, and the other two if it ever has.
+	surges, everSurges, noRoomCheck bool
+	// surgedAt has, by job, the moment at which extra copies were last added for it.
+	surgedAt map[string]int
+
 	stops []*stop
 	// overruled is set when a person has lifted a cordon that it had acted on.
 	overruled bool
@@ -97,7 +102,7 @@ func (c *Checker) schedule(n *ebbv1.AcceptedNode, r *request, m *ebbv1.DrainRequ
 	if c.open(n.Node.Name) != nil {
 		c.Fail(4, "%s has two drains at once", n.Node.Name)
 	}
-	d := &drain{id: n.DrainId, node: n.Node.Name, first: r, forces: true, settle: m.Settle.AsDuration()}
+	d := &drain{id: n.DrainId, node: n.Node.Name, first: r, forces: true, settle: m.Settle.AsDuration(), surges: m.GetSurge(), surgedAt: map[string]int{}}
 	c.drains[d.id], c.ordered = d, append(c.ordered, d)
 }
 
@@ -118,6 +123,7 @@ func (c *Checker) join(d *drain, r *request, m *ebbv1.DrainRequest) {
 	}
 	if replaces {
 		d.ignoreSystem, d.stopBatch = d.ignoreSystem || m.GetIgnoreSystem(), d.stopBatch || m.GetStopBatch()
+		d.everSurges, d.noRoomCheck = d.everSurges || m.GetSurge(), d.noRoomCheck || m.GetNoRoomCheck()
 		d.settle = min(d.settle, m.Settle.AsDuration())
 	}
 }

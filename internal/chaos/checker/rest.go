@@ -48,7 +48,7 @@ func (c *Checker) Unrest(reply *ebbv1.StatusReply) string {
 			return fmt.Sprintf("the drain of %s %s: %v", d.node, why, reply.Drains[i].Blockers)
 		}
 	}
-	return ""
+	return c.outliving(reply)
 }
 
 func (c *Checker) restless(d *drain, status *ebbv1.DrainStatus) string {
@@ -107,6 +107,10 @@ func (c *Checker) real(d *drain, b *ebbv1.Blocker) bool {
 		j := m.jobs[b.Job]
 		leaving := m.count(func(a sim.Change) bool { return a.Job == b.Job && a.State == stopping })
 		return here(func(a sim.Change) bool { return a.Job == b.Job }) && (m.healthy(b.Job) <= j.Count-j.MaxParallel || leaving >= j.MaxParallel)
+	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
+		return !d.noRoomCheck && !c.HasRoom(b.Job)
+	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
+		return c.heldBySurge(d, b.Job)
 	case ebbv1.BlockReason_BLOCK_REASON_ORDER:
 		return here(func(a sim.Change) bool {
 			return here(func(other sim.Change) bool { return rank(m.jobs[other.Job]) < rank(m.jobs[a.Job]) })

@@ -21,6 +21,8 @@ type moment struct {
 type job struct {
 	sim.Job
 	purgedAt time.Time
+	// extra is how many copies ebb has added.
+	extra int
 }
 
 type node struct {
@@ -74,7 +76,7 @@ func (c *Checker) Job(spec sim.Job) { c.editJob(spec.Name, func(j *job) { j.Job 
 
 // Purged notes that the cluster has forgotten a job, whose allocs have yet to exit.
 func (c *Checker) Purged(name string) {
-	c.editJob(name, func(j *job) { j.Count, j.purgedAt = 0, c.now() })
+	c.editJob(name, func(j *job) { j.Count, j.extra, j.purgedAt = 0, 0, c.now() })
 }
 
 // NodeUp notes that a node has come, or has died or been deleted.

@@ -468,7 +468,17 @@ type Job struct {
 	Exempt bool `protobuf:"varint,10,opt,name=exempt,proto3" json:"exempt,omitempty"`
 	// The cluster is replacing its copies, at a pace that takes no account of ebb's stops.
 	// None is moved meanwhile, short of force.
-	RollingOut    bool `protobuf:"varint,11,opt,name=rolling_out,json=rollingOut,proto3" json:"rolling_out,omitempty"`
+	RollingOut bool `protobuf:"varint,11,opt,name=rolling_out,json=rollingOut,proto3" json:"rolling_out,omitempty"`
+	// How many extra copies a drain may run, so that none of the count is ever missing. 0 for no surge.
+	Surge uint32 `protobuf:"varint,12,opt,name=surge,proto3" json:"surge,omitempty"`
+	// It surges only for a request that asks.
+	SurgeOnRequest bool `protobuf:"varint,13,opt,name=surge_on_request,json=surgeOnRequest,proto3" json:"surge_on_request,omitempty"`
+	// Why it cannot surge, for people: "it is a StatefulSet".
+	SurgeRefusal string `protobuf:"bytes,14,opt,name=surge_refusal,json=surgeRefusal,proto3" json:"surge_refusal,omitempty"`
+	// Changes when it is scaled or deployed. Needed only for a job that surges.
+	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
+	// Jobs that share one are scaled and deployed as a whole, and so surge one at a time. Empty for its own id.
+	SpecId        string `protobuf:"bytes,16,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -578,6 +588,41 @@ func (x *Job) GetRollingOut() bool {
 		return x.RollingOut
 	}
 	return false
+}
+
+func (x *Job) GetSurge() uint32 {
+	if x != nil {
+		return x.Surge
+	}
+	return 0
+}
+
+func (x *Job) GetSurgeOnRequest() bool {
+	if x != nil {
+		return x.SurgeOnRequest
+	}
+	return false
+}
+
+func (x *Job) GetSurgeRefusal() string {
+	if x != nil {
+		return x.SurgeRefusal
+	}
+	return ""
+}
+
+func (x *Job) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Job) GetSpecId() string {
+	if x != nil {
+		return x.SpecId
+	}
+	return ""
 }
 
 // Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
@@ -707,7 +752,9 @@ type Alloc struct {
 	// Needed only while its node is cordoned.
 	Labels map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// It is not ready, and the cluster lets it go whatever its budget says.
-	Expendable    bool `protobuf:"varint,14,opt,name=expendable,proto3" json:"expendable,omitempty"`
+	Expendable bool `protobuf:"varint,14,opt,name=expendable,proto3" json:"expendable,omitempty"`
+	// Why a replacement could not be placed, when a drain last asked. The bridge keeps asking, and clears it.
+	NoRoom        string `protobuf:"bytes,15,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -840,6 +887,13 @@ func (x *Alloc) GetExpendable() bool {
 	return false
 }
 
+func (x *Alloc) GetNoRoom() string {
+	if x != nil {
+		return x.NoRoom
+	}
+	return ""
+}
+
 // Guard is something that would be lost with an alloc.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -927,7 +981,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xca\x02\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xe2\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -941,7 +995,12 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x06exempt\x18\n" +
 	" \x01(\bR\x06exempt\x12\x1f\n" +
 	"\vrolling_out\x18\v \x01(\bR\n" +
-	"rollingOut\"\xab\x01\n" +
+	"rollingOut\x12\x14\n" +
+	"\x05surge\x18\f \x01(\rR\x05surge\x12(\n" +
+	"\x10surge_on_request\x18\r \x01(\bR\x0esurgeOnRequest\x12#\n" +
+	"\rsurge_refusal\x18\x0e \x01(\tR\fsurgeRefusal\x12\x18\n" +
+	"\aversion\x18\x0f \x01(\tR\aversion\x12\x17\n" +
+	"\aspec_id\x18\x10 \x01(\tR\x06specId\"\xab\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -950,7 +1009,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"minHealthy\x12\x12\n" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion\"\x8c\x04\n" +
+	"\aversion\x18\a \x01(\tR\aversion\"\xa5\x04\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -969,7 +1028,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x06labels\x18\r \x03(\v2\x19.ebb.v1.Alloc.LabelsEntryR\x06labels\x12\x1e\n" +
 	"\n" +
 	"expendable\x18\x0e \x01(\bR\n" +
-	"expendable\x1a9\n" +
+	"expendable\x12\x17\n" +
+	"\ano_room\x18\x0f \x01(\tR\x06noRoom\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +

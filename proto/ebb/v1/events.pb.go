@@ -107,6 +107,8 @@ const (
 	EndReason_END_REASON_GUARDED EndReason = 11
 	// The node could not be marked as scheduled.
 	EndReason_END_REASON_NOT_MARKED EndReason = 12
+	// The node is empty, and extra copies could not be taken back. ebb goes on trying.
+	EndReason_END_REASON_SURGE_LEFT EndReason = 13
 )
 
 // Enum value maps for EndReason.
@@ -125,6 +127,7 @@ var (
 		10: "END_REASON_TOO_MANY_ALLOCS",
 		11: "END_REASON_GUARDED",
 		12: "END_REASON_NOT_MARKED",
+		13: "END_REASON_SURGE_LEFT",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":     0,
@@ -140,6 +143,7 @@ var (
 		"END_REASON_TOO_MANY_ALLOCS": 10,
 		"END_REASON_GUARDED":         11,
 		"END_REASON_NOT_MARKED":      12,
+		"END_REASON_SURGE_LEFT":      13,
 	}
 )
 
@@ -279,6 +283,10 @@ const (
 	BlockReason_BLOCK_REASON_LIMIT BlockReason = 17
 	// No window is open that its deadline fits in.
 	BlockReason_BLOCK_REASON_WINDOW BlockReason = 18
+	// A replacement could not be placed.
+	BlockReason_BLOCK_REASON_NO_ROOM BlockReason = 19
+	// Extra copies are being added, awaited or taken back, or did not turn healthy.
+	BlockReason_BLOCK_REASON_SURGE BlockReason = 20
 )
 
 // Enum value maps for BlockReason.
@@ -303,6 +311,8 @@ var (
 		16: "BLOCK_REASON_FAILURES",
 		17: "BLOCK_REASON_LIMIT",
 		18: "BLOCK_REASON_WINDOW",
+		19: "BLOCK_REASON_NO_ROOM",
+		20: "BLOCK_REASON_SURGE",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -324,6 +334,8 @@ var (
 		"BLOCK_REASON_FAILURES":      16,
 		"BLOCK_REASON_LIMIT":         17,
 		"BLOCK_REASON_WINDOW":        18,
+		"BLOCK_REASON_NO_ROOM":       19,
+		"BLOCK_REASON_SURGE":         20,
 	}
 )
 
@@ -1537,7 +1549,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
-	"\x13REQUEST_KIND_RESUME\x10\x05*\xec\x02\n" +
+	"\x13REQUEST_KIND_RESUME\x10\x05*\x87\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1552,7 +1564,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x1aEND_REASON_TOO_MANY_ALLOCS\x10\n" +
 	"\x12\x16\n" +
 	"\x12END_REASON_GUARDED\x10\v\x12\x19\n" +
-	"\x15END_REASON_NOT_MARKED\x10\f*\xc6\x01\n" +
+	"\x15END_REASON_NOT_MARKED\x10\f\x12\x19\n" +
+	"\x15END_REASON_SURGE_LEFT\x10\r*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_SCHEDULED\x10\x01\x12\x13\n" +
@@ -1562,7 +1575,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\x8a\x04\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\xbc\x04\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1583,7 +1596,9 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x13BLOCK_REASON_PAUSED\x10\x0f\x12\x19\n" +
 	"\x15BLOCK_REASON_FAILURES\x10\x10\x12\x16\n" +
 	"\x12BLOCK_REASON_LIMIT\x10\x11\x12\x17\n" +
-	"\x13BLOCK_REASON_WINDOW\x10\x12B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x13BLOCK_REASON_WINDOW\x10\x12\x12\x18\n" +
+	"\x14BLOCK_REASON_NO_ROOM\x10\x13\x12\x16\n" +
+	"\x12BLOCK_REASON_SURGE\x10\x14B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once

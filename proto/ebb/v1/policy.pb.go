@@ -31,8 +31,10 @@ type Policy struct {
 	// The least time between any two starts.
 	Spacing *durationpb.Duration `protobuf:"bytes,2,opt,name=spacing,proto3" json:"spacing,omitempty"`
 	// If there are any, a drain starts only in one, and only if its deadline is in it too.
-	Windows       []*Window  `protobuf:"bytes,3,rep,name=windows,proto3" json:"windows,omitempty"`
-	Triggers      []*Trigger `protobuf:"bytes,4,rep,name=triggers,proto3" json:"triggers,omitempty"`
+	Windows  []*Window  `protobuf:"bytes,3,rep,name=windows,proto3" json:"windows,omitempty"`
+	Triggers []*Trigger `protobuf:"bytes,4,rep,name=triggers,proto3" json:"triggers,omitempty"`
+	// As if every request had no_room_check.
+	NoRoomCheck   bool `protobuf:"varint,5,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +95,13 @@ func (x *Policy) GetTriggers() []*Trigger {
 		return x.Triggers
 	}
 	return nil
+}
+
+func (x *Policy) GetNoRoomCheck() bool {
+	if x != nil {
+		return x.NoRoomCheck
+	}
+	return false
 }
 
 // Share is a number of nodes. It is never less than one.
@@ -386,12 +395,13 @@ var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc6\x01\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xea\x01\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
 	"\awindows\x18\x03 \x03(\v2\x0e.ebb.v1.WindowR\awindows\x12+\n" +
-	"\btriggers\x18\x04 \x03(\v2\x0f.ebb.v1.TriggerR\btriggers\"9\n" +
+	"\btriggers\x18\x04 \x03(\v2\x0f.ebb.v1.TriggerR\btriggers\x12\"\n" +
+	"\rno_room_check\x18\x05 \x01(\bR\vnoRoomCheck\"9\n" +
 	"\x05Share\x12\x16\n" +
 	"\x06amount\x18\x01 \x01(\rR\x06amount\x12\x18\n" +
 	"\apercent\x18\x02 \x01(\bR\apercent\"\\\n" +

@@ -152,6 +152,7 @@ type DrainRequest struct {
 	Settle *durationpb.Duration `protobuf:"bytes,8,opt,name=settle,proto3" json:"settle,omitempty"`
 	// Let the fields that are set replace those of a drain that the request
 	// joins. Without it, joining can only bring the deadline forward.
+	// It also has surges that failed tried again.
 	Update bool `protobuf:"varint,9,opt,name=update,proto3" json:"update,omitempty"`
 	// How many of this request's nodes drain at a time. 1 when unset.
 	Concurrency uint32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
@@ -190,7 +191,11 @@ type DrainRequest struct {
 	ShuttingDown bool `protobuf:"varint,26,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	// In place of a deadline: the machine goes away then, whatever ebb does. The drain skips
 	// queues, limits and windows, and each alloc is forced in time to keep its grace period.
-	TerminatesAt  *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
+	TerminatesAt *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
+	// Start replacements first for the Deployments whose own strategy allows it, up to their maxSurge. Kubernetes only.
+	Surge *bool `protobuf:"varint,28,opt,name=surge,proto3,oneof" json:"surge,omitempty"`
+	// Move within the budget even when a replacement has nowhere to go, as a cluster autoscaler needs.
+	NoRoomCheck   *bool `protobuf:"varint,29,opt,name=no_room_check,json=noRoomCheck,proto3,oneof" json:"no_room_check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +417,20 @@ func (x *DrainRequest) GetTerminatesAt() *timestamppb.Timestamp {
 		return x.TerminatesAt
 	}
 	return nil
+}
+
+func (x *DrainRequest) GetSurge() bool {
+	if x != nil && x.Surge != nil {
+		return *x.Surge
+	}
+	return false
+}
+
+func (x *DrainRequest) GetNoRoomCheck() bool {
+	if x != nil && x.NoRoomCheck != nil {
+		return *x.NoRoomCheck
+	}
+	return false
 }
 
 // CancelRequest ends drains. Other services send it on drain.cancel, with one of
@@ -697,8 +716,7 @@ var File_ebb_v1_requests_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb0\n" +
-	"\n" +
+	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\v\n" +
 	"\fDrainRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
@@ -731,7 +749,9 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x0ereturn_timeout\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\rreturnTimeout\x12&\n" +
 	"\fmax_failures\x18\x19 \x01(\rH\x06R\vmaxFailures\x88\x01\x01\x12#\n" +
 	"\rshutting_down\x18\x1a \x01(\bR\fshuttingDown\x12?\n" +
-	"\rterminates_at\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x1a7\n" +
+	"\rterminates_at\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12\x19\n" +
+	"\x05surge\x18\x1c \x01(\bH\aR\x05surge\x88\x01\x01\x12'\n" +
+	"\rno_room_check\x18\x1d \x01(\bH\bR\vnoRoomCheck\x88\x01\x01\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
@@ -741,7 +761,9 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x15_delete_emptydir_dataB\x12\n" +
 	"\x10_evict_protectedB\x0f\n" +
 	"\r_pod_selectorB\x0f\n" +
-	"\r_max_failures\"\xa1\x01\n" +
+	"\r_max_failuresB\b\n" +
+	"\x06_surgeB\x10\n" +
+	"\x0e_no_room_check\"\xa1\x01\n" +
 	"\rCancelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +

@@ -296,8 +296,10 @@ type DrainStatus struct {
 	ReturnBy *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=return_by,json=returnBy,proto3" json:"return_by,omitempty"`
 	// Its cordon will be lifted when the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Extra copies that were started for its node have yet to be taken back.
+	Surging       bool `protobuf:"varint,22,opt,name=surging,proto3" json:"surging,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DrainStatus) Reset() {
@@ -473,6 +475,13 @@ func (x *DrainStatus) GetReturnBy() *timestamppb.Timestamp {
 func (x *DrainStatus) GetRestoreAfterReboot() bool {
 	if x != nil {
 		return x.RestoreAfterReboot
+	}
+	return false
+}
+
+func (x *DrainStatus) GetSurging() bool {
+	if x != nil {
+		return x.Surging
 	}
 	return false
 }
@@ -736,7 +745,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\trestoring\x18\t \x01(\rR\trestoring\x12\x14\n" +
 	"\x05notes\x18\n" +
 	" \x03(\tR\x05notesB\b\n" +
-	"\x06answer\"\xfe\x06\n" +
+	"\x06answer\"\x98\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -761,7 +770,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x05risks\x18\x12 \x03(\tR\x05risks\x12A\n" +
 	"\x0eexpected_start\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x127\n" +
 	"\treturn_by\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\breturnBy\x120\n" +
-	"\x14restore_after_reboot\x18\x15 \x01(\bR\x12restoreAfterReboot\"\xad\x01\n" +
+	"\x14restore_after_reboot\x18\x15 \x01(\bR\x12restoreAfterReboot\x12\x18\n" +
+	"\asurging\x18\x16 \x01(\bR\asurging\"\xad\x01\n" +
 	"\vJobProgress\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12\x16\n" +

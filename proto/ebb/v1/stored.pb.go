@@ -34,6 +34,8 @@ const (
 	Feature_FEATURE_GRACE_PERIOD Feature = 2
 	// The bridge shows each drain's progress in the cluster.
 	Feature_FEATURE_NOTICES Feature = 3
+	// Its jobs can say that they surge for a request that asks.
+	Feature_FEATURE_SURGE_ON_REQUEST Feature = 4
 )
 
 // Enum value maps for Feature.
@@ -43,12 +45,14 @@ var (
 		1: "FEATURE_ALLOC_LABELS",
 		2: "FEATURE_GRACE_PERIOD",
 		3: "FEATURE_NOTICES",
+		4: "FEATURE_SURGE_ON_REQUEST",
 	}
 	Feature_value = map[string]int32{
-		"FEATURE_UNSPECIFIED":  0,
-		"FEATURE_ALLOC_LABELS": 1,
-		"FEATURE_GRACE_PERIOD": 2,
-		"FEATURE_NOTICES":      3,
+		"FEATURE_UNSPECIFIED":      0,
+		"FEATURE_ALLOC_LABELS":     1,
+		"FEATURE_GRACE_PERIOD":     2,
+		"FEATURE_NOTICES":          3,
+		"FEATURE_SURGE_ON_REQUEST": 4,
 	}
 )
 
@@ -337,7 +341,7 @@ type MirrorHead struct {
 	Features          []Feature  `protobuf:"varint,7,rep,packed,name=features,proto3,enum=ebb.v1.Feature" json:"features,omitempty"`
 	// What the bridge is not permitted to do to the cluster, though it can read it whole.
 	Lacks string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
-	// The bridge has shut down, and no call that it made on a node may yet take effect.
+	// The bridge has shut down, and no call that it made on a node or for a surge may yet take effect.
 	Quiet         bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -452,6 +456,7 @@ type LogRecord struct {
 	//	*LogRecord_Policy
 	//	*LogRecord_Alarm
 	//	*LogRecord_Rejection
+	//	*LogRecord_Surge
 	Record isLogRecord_Record `protobuf_oneof:"record"`
 	// The thing is gone, and only its key need be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -586,6 +591,15 @@ func (x *LogRecord) GetRejection() *Rejection {
 	return nil
 }
 
+func (x *LogRecord) GetSurge() *Surge {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Surge); ok {
+			return x.Surge
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -637,6 +651,10 @@ type LogRecord_Rejection struct {
 	Rejection *Rejection `protobuf:"bytes,11,opt,name=rejection,proto3,oneof"`
 }
 
+type LogRecord_Surge struct {
+	Surge *Surge `protobuf:"bytes,12,opt,name=surge,proto3,oneof"`
+}
+
 func (*LogRecord_Head) isLogRecord_Record() {}
 
 func (*LogRecord_Drain) isLogRecord_Record() {}
@@ -656,6 +674,8 @@ func (*LogRecord_Policy) isLogRecord_Record() {}
 func (*LogRecord_Alarm) isLogRecord_Record() {}
 
 func (*LogRecord_Rejection) isLogRecord_Record() {}
+
+func (*LogRecord_Surge) isLogRecord_Record() {}
 
 // LogHead ends each commit to the log.
 type LogHead struct {
@@ -791,6 +811,9 @@ type Drain struct {
 	OnlyShuttingDown bool `protobuf:"varint,37,opt,name=only_shutting_down,json=onlyShuttingDown,proto3" json:"only_shutting_down,omitempty"`
 	// The deadline that it had before a shutdown joined it, for when the machine is back.
 	BeforeShutdown *DrainRequest `protobuf:"bytes,38,opt,name=before_shutdown,json=beforeShutdown,proto3" json:"before_shutdown,omitempty"`
+	Surge          bool          `protobuf:"varint,39,opt,name=surge,proto3" json:"surge,omitempty"`
+	NoRoomCheck    bool          `protobuf:"varint,40,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
+	Setbacks       []*Setback    `protobuf:"bytes,41,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1091,6 +1114,98 @@ func (x *Drain) GetBeforeShutdown() *DrainRequest {
 	return nil
 }
 
+func (x *Drain) GetSurge() bool {
+	if x != nil {
+		return x.Surge
+	}
+	return false
+}
+
+func (x *Drain) GetNoRoomCheck() bool {
+	if x != nil {
+		return x.NoRoomCheck
+	}
+	return false
+}
+
+func (x *Drain) GetSetbacks() []*Setback {
+	if x != nil {
+		return x.Setbacks
+	}
+	return nil
+}
+
+// Setback is a job whose surges for a drain have come to nothing.
+type Setback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// How many more are tried.
+	TriesLeft uint32 `protobuf:"varint,2,opt,name=tries_left,json=triesLeft,proto3" json:"tries_left,omitempty"`
+	// What became of the last, for people.
+	Message       string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	At            *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Setback) Reset() {
+	*x = Setback{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Setback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Setback) ProtoMessage() {}
+
+func (x *Setback) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Setback.ProtoReflect.Descriptor instead.
+func (*Setback) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Setback) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Setback) GetTriesLeft() uint32 {
+	if x != nil {
+		return x.TriesLeft
+	}
+	return 0
+}
+
+func (x *Setback) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Setback) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
 // Departure is an alloc that has to leave a draining node.
 type Departure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1117,7 +1232,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1244,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1257,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Departure) GetAlloc() *AllocRef {
@@ -1248,7 +1363,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1375,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1388,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Hold) GetNodeId() string {
@@ -1369,7 +1484,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1496,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1509,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Schedule) GetId() string {
@@ -1499,7 +1614,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1626,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1639,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pause) GetAt() *timestamppb.Timestamp {
@@ -1556,7 +1671,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1683,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1696,7 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Fleet) GetPause() *Pause {
@@ -1629,7 +1744,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1756,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1769,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -1704,7 +1819,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1831,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1844,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -1760,7 +1875,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1887,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1900,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -1842,7 +1957,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
 	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
 	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
-	"\x05quiet\x18\t \x01(\bR\x05quiet\"\xca\x03\n" +
+	"\x05quiet\x18\t \x01(\bR\x05quiet\"\xf1\x03\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -1854,14 +1969,15 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06policy\x18\t \x01(\v2\x0e.ebb.v1.PolicyH\x00R\x06policy\x12%\n" +
 	"\x05alarm\x18\n" +
 	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x121\n" +
-	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12\x18\n" +
+	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12%\n" +
+	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
 	"\x06record\"\xb9\x01\n" +
 	"\aLogHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\x88\r\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xef\r\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1909,7 +2025,16 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\rterminates_at\x18# \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12#\n" +
 	"\rshutting_down\x18$ \x01(\bR\fshuttingDown\x12,\n" +
 	"\x12only_shutting_down\x18% \x01(\bR\x10onlyShuttingDown\x12=\n" +
-	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\"\x82\x03\n" +
+	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\x12\x14\n" +
+	"\x05surge\x18' \x01(\bR\x05surge\x12\"\n" +
+	"\rno_room_check\x18( \x01(\bR\vnoRoomCheck\x12+\n" +
+	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\"\x85\x01\n" +
+	"\aSetback\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x1d\n" +
+	"\n" +
+	"tries_left\x18\x02 \x01(\rR\ttriesLeft\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12*\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x82\x03\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -1975,12 +2100,13 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tRejection\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
-	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*k\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\x89\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
 	"\x14FEATURE_GRACE_PERIOD\x10\x02\x12\x13\n" +
-	"\x0fFEATURE_NOTICES\x10\x03B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x0fFEATURE_NOTICES\x10\x03\x12\x1c\n" +
+	"\x18FEATURE_SURGE_ON_REQUEST\x10\x04B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once
@@ -1995,7 +2121,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -2004,107 +2130,112 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*LogRecord)(nil),             // 4: ebb.v1.LogRecord
 	(*LogHead)(nil),               // 5: ebb.v1.LogHead
 	(*Drain)(nil),                 // 6: ebb.v1.Drain
-	(*Departure)(nil),             // 7: ebb.v1.Departure
-	(*Hold)(nil),                  // 8: ebb.v1.Hold
-	(*Schedule)(nil),              // 9: ebb.v1.Schedule
-	(*Pause)(nil),                 // 10: ebb.v1.Pause
-	(*Fleet)(nil),                 // 11: ebb.v1.Fleet
-	(*Alarm)(nil),                 // 12: ebb.v1.Alarm
-	(*Answer)(nil),                // 13: ebb.v1.Answer
-	(*Rejection)(nil),             // 14: ebb.v1.Rejection
-	nil,                           // 15: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*Node)(nil),                  // 18: ebb.v1.Node
-	(*Job)(nil),                   // 19: ebb.v1.Job
-	(*Alloc)(nil),                 // 20: ebb.v1.Alloc
-	(*Result)(nil),                // 21: ebb.v1.Result
-	(*Budget)(nil),                // 22: ebb.v1.Budget
-	(OnDeadline)(0),               // 23: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 24: ebb.v1.Move
-	(*Policy)(nil),                // 25: ebb.v1.Policy
-	(*NodeRef)(nil),               // 26: ebb.v1.NodeRef
-	(Phase)(0),                    // 27: ebb.v1.Phase
-	(*RequestRef)(nil),            // 28: ebb.v1.RequestRef
-	(Stage)(0),                    // 29: ebb.v1.Stage
-	(*DrainEnded)(nil),            // 30: ebb.v1.DrainEnded
-	(GuardKind)(0),                // 31: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 32: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 33: ebb.v1.AllocRef
-	(*Step)(nil),                  // 34: ebb.v1.Step
-	(*Accepted)(nil),              // 35: ebb.v1.Accepted
-	(*Rejected)(nil),              // 36: ebb.v1.Rejected
+	(*Setback)(nil),               // 7: ebb.v1.Setback
+	(*Departure)(nil),             // 8: ebb.v1.Departure
+	(*Hold)(nil),                  // 9: ebb.v1.Hold
+	(*Schedule)(nil),              // 10: ebb.v1.Schedule
+	(*Pause)(nil),                 // 11: ebb.v1.Pause
+	(*Fleet)(nil),                 // 12: ebb.v1.Fleet
+	(*Alarm)(nil),                 // 13: ebb.v1.Alarm
+	(*Answer)(nil),                // 14: ebb.v1.Answer
+	(*Rejection)(nil),             // 15: ebb.v1.Rejection
+	nil,                           // 16: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*Node)(nil),                  // 19: ebb.v1.Node
+	(*Job)(nil),                   // 20: ebb.v1.Job
+	(*Alloc)(nil),                 // 21: ebb.v1.Alloc
+	(*Result)(nil),                // 22: ebb.v1.Result
+	(*Budget)(nil),                // 23: ebb.v1.Budget
+	(OnDeadline)(0),               // 24: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 25: ebb.v1.Move
+	(*Policy)(nil),                // 26: ebb.v1.Policy
+	(*Surge)(nil),                 // 27: ebb.v1.Surge
+	(*NodeRef)(nil),               // 28: ebb.v1.NodeRef
+	(Phase)(0),                    // 29: ebb.v1.Phase
+	(*RequestRef)(nil),            // 30: ebb.v1.RequestRef
+	(Stage)(0),                    // 31: ebb.v1.Stage
+	(*DrainEnded)(nil),            // 32: ebb.v1.DrainEnded
+	(GuardKind)(0),                // 33: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 34: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 35: ebb.v1.AllocRef
+	(*Step)(nil),                  // 36: ebb.v1.Step
+	(*Accepted)(nil),              // 37: ebb.v1.Accepted
+	(*Rejected)(nil),              // 38: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	16, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	17, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	17, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	18, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
 	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	18, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	19, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	20, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	21, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	22, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	19, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	20, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	21, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	22, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	23, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	16, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	23, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	17, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	24, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	8,  // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	24, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	13, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	9,  // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
-	11, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	25, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	12, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	14, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	1,  // 22: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	16, // 23: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	26, // 24: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	27, // 25: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	28, // 26: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	17, // 27: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	23, // 28: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	17, // 29: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	16, // 30: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	16, // 31: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	16, // 32: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	16, // 33: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	16, // 34: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	16, // 35: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	16, // 36: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	29, // 37: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	7,  // 38: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	30, // 39: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	31, // 40: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	17, // 41: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	16, // 42: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	16, // 43: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	32, // 44: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	33, // 45: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	16, // 46: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	17, // 47: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	34, // 48: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	17, // 49: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	16, // 50: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	17, // 51: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	15, // 52: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	10, // 53: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	17, // 54: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	16, // 55: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	10, // 56: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	16, // 57: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	16, // 58: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	17, // 59: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	16, // 60: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	35, // 61: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	36, // 62: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	16, // 63: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	9,  // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	25, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	14, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	10, // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	12, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	26, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	13, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	15, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	27, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	1,  // 23: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	17, // 24: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	28, // 25: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	29, // 26: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	30, // 27: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	18, // 28: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	24, // 29: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	18, // 30: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	17, // 31: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	17, // 32: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	17, // 33: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	17, // 34: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	17, // 35: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	17, // 36: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	17, // 37: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	31, // 38: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	8,  // 39: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	32, // 40: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	33, // 41: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	18, // 42: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	17, // 43: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	17, // 44: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	34, // 45: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	7,  // 46: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	17, // 47: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	35, // 48: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	17, // 49: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	18, // 50: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	36, // 51: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	18, // 52: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	17, // 53: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	18, // 54: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	16, // 55: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	11, // 56: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	18, // 57: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	17, // 58: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	11, // 59: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	17, // 60: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	17, // 61: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	18, // 62: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	17, // 63: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	37, // 64: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	38, // 65: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	17, // 66: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2136,6 +2267,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Policy)(nil),
 		(*LogRecord_Alarm)(nil),
 		(*LogRecord_Rejection)(nil),
+		(*LogRecord_Surge)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2143,7 +2275,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,6 +22,66 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// SurgePhase is how far a Surge has come.
+type SurgePhase int32
+
+const (
+	SurgePhase_SURGE_PHASE_UNSPECIFIED SurgePhase = 0
+	// The bridge is to see that each covered alloc has a copy.
+	SurgePhase_SURGE_PHASE_ADDING SurgePhase = 1
+	// The covered allocs move as their copies turn healthy. Another round may follow.
+	SurgePhase_SURGE_PHASE_ADDED SurgePhase = 2
+	// The bridge is to take back whatever was added and is still ebb's.
+	SurgePhase_SURGE_PHASE_UNDOING SurgePhase = 3
+	// What was extra has yet to exit.
+	SurgePhase_SURGE_PHASE_UNDONE SurgePhase = 4
+)
+
+// Enum value maps for SurgePhase.
+var (
+	SurgePhase_name = map[int32]string{
+		0: "SURGE_PHASE_UNSPECIFIED",
+		1: "SURGE_PHASE_ADDING",
+		2: "SURGE_PHASE_ADDED",
+		3: "SURGE_PHASE_UNDOING",
+		4: "SURGE_PHASE_UNDONE",
+	}
+	SurgePhase_value = map[string]int32{
+		"SURGE_PHASE_UNSPECIFIED": 0,
+		"SURGE_PHASE_ADDING":      1,
+		"SURGE_PHASE_ADDED":       2,
+		"SURGE_PHASE_UNDOING":     3,
+		"SURGE_PHASE_UNDONE":      4,
+	}
+)
+
+func (x SurgePhase) Enum() *SurgePhase {
+	p := new(SurgePhase)
+	*p = x
+	return p
+}
+
+func (x SurgePhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SurgePhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_transitions_proto_enumTypes[0].Descriptor()
+}
+
+func (SurgePhase) Type() protoreflect.EnumType {
+	return &file_ebb_v1_transitions_proto_enumTypes[0]
+}
+
+func (x SurgePhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SurgePhase.Descriptor instead.
+func (SurgePhase) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{0}
+}
+
 // StepKind says what a Step does.
 type StepKind int32
 
@@ -66,11 +126,11 @@ func (x StepKind) String() string {
 }
 
 func (StepKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_transitions_proto_enumTypes[0].Descriptor()
+	return file_ebb_v1_transitions_proto_enumTypes[1].Descriptor()
 }
 
 func (StepKind) Type() protoreflect.EnumType {
-	return &file_ebb_v1_transitions_proto_enumTypes[0]
+	return &file_ebb_v1_transitions_proto_enumTypes[1]
 }
 
 func (x StepKind) Number() protoreflect.EnumNumber {
@@ -79,7 +139,7 @@ func (x StepKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StepKind.Descriptor instead.
 func (StepKind) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{0}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{1}
 }
 
 // Stage orders the allocs of a node. Each stage waits for the one before to exit.
@@ -124,11 +184,11 @@ func (x Stage) String() string {
 }
 
 func (Stage) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_transitions_proto_enumTypes[1].Descriptor()
+	return file_ebb_v1_transitions_proto_enumTypes[2].Descriptor()
 }
 
 func (Stage) Type() protoreflect.EnumType {
-	return &file_ebb_v1_transitions_proto_enumTypes[1]
+	return &file_ebb_v1_transitions_proto_enumTypes[2]
 }
 
 func (x Stage) Number() protoreflect.EnumNumber {
@@ -137,7 +197,7 @@ func (x Stage) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Stage.Descriptor instead.
 func (Stage) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{2}
 }
 
 // Outcome is the kind of a Result.
@@ -150,7 +210,7 @@ const (
 	Outcome_OUTCOME_RETRYING Outcome = 2
 	// The cluster said no. The bridge keeps trying while the log asks for it.
 	Outcome_OUTCOME_REFUSED Outcome = 3
-	// The move did not happen and will not.
+	// The move did not happen and will not; or the surge can go no further.
 	Outcome_OUTCOME_WITHDRAWN Outcome = 4
 )
 
@@ -183,11 +243,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_transitions_proto_enumTypes[2].Descriptor()
+	return file_ebb_v1_transitions_proto_enumTypes[3].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_ebb_v1_transitions_proto_enumTypes[2]
+	return &file_ebb_v1_transitions_proto_enumTypes[3]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -196,7 +256,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{3}
 }
 
 // AllocTransition announces the moves of one commit. The coordinator publishes it
@@ -413,6 +473,228 @@ func (x *Move) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+// Surge is the decision to run extra copies of a job, and all that it takes to undo that. The coordinator
+// commits it before any is added, and keeps it in the log until none is left, whatever becomes of its drains.
+// A job has one at a time. The bridge may carry out each phase more than once.
+type Surge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The serial that it began with.
+	Id     uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	JobId  string `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	SpecId string `protobuf:"bytes,3,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
+	// The job's own count, and the most copies that may be added to it.
+	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The job's version before the surge, or once copies were added, after that. Any other is someone else's doing.
+	JobVersion string     `protobuf:"bytes,6,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
+	Phase      SurgePhase `protobuf:"varint,7,opt,name=phase,proto3,enum=ebb.v1.SurgePhase" json:"phase,omitempty"`
+	// New with each phase that the bridge has to carry out.
+	Serial uint64 `protobuf:"varint,8,opt,name=serial,proto3" json:"serial,omitempty"`
+	// When it last got anywhere.
+	At *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=at,proto3" json:"at,omitempty"`
+	// The drains that it serves, by node id.
+	DrainIds map[string]string `protobuf:"bytes,10,rep,name=drain_ids,json=drainIds,proto3" json:"drain_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The allocs that a copy has been asked for, and that were still running at the start of this round.
+	Allocs []*SurgedAlloc `protobuf:"bytes,11,rep,name=allocs,proto3" json:"allocs,omitempty"`
+	// The job's allocs that ebb has moved since it began.
+	MovedIds []string `protobuf:"bytes,12,rep,name=moved_ids,json=movedIds,proto3" json:"moved_ids,omitempty"`
+	// The extra copies are part of the job's count in the mirror, so the scheduler replaces what is stopped.
+	Raised        bool `protobuf:"varint,13,opt,name=raised,proto3" json:"raised,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Surge) Reset() {
+	*x = Surge{}
+	mi := &file_ebb_v1_transitions_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Surge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Surge) ProtoMessage() {}
+
+func (x *Surge) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_transitions_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Surge.ProtoReflect.Descriptor instead.
+func (*Surge) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Surge) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Surge) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Surge) GetSpecId() string {
+	if x != nil {
+		return x.SpecId
+	}
+	return ""
+}
+
+func (x *Surge) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Surge) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *Surge) GetJobVersion() string {
+	if x != nil {
+		return x.JobVersion
+	}
+	return ""
+}
+
+func (x *Surge) GetPhase() SurgePhase {
+	if x != nil {
+		return x.Phase
+	}
+	return SurgePhase_SURGE_PHASE_UNSPECIFIED
+}
+
+func (x *Surge) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Surge) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *Surge) GetDrainIds() map[string]string {
+	if x != nil {
+		return x.DrainIds
+	}
+	return nil
+}
+
+func (x *Surge) GetAllocs() []*SurgedAlloc {
+	if x != nil {
+		return x.Allocs
+	}
+	return nil
+}
+
+func (x *Surge) GetMovedIds() []string {
+	if x != nil {
+		return x.MovedIds
+	}
+	return nil
+}
+
+func (x *Surge) GetRaised() bool {
+	if x != nil {
+		return x.Raised
+	}
+	return false
+}
+
+// SurgedAlloc is one alloc of a Surge.
+type SurgedAlloc struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name   string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	NodeId string                 `protobuf:"bytes,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// It is to have a copy in this round, or has one.
+	Covered       bool `protobuf:"varint,4,opt,name=covered,proto3" json:"covered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurgedAlloc) Reset() {
+	*x = SurgedAlloc{}
+	mi := &file_ebb_v1_transitions_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurgedAlloc) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurgedAlloc) ProtoMessage() {}
+
+func (x *SurgedAlloc) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_transitions_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurgedAlloc.ProtoReflect.Descriptor instead.
+func (*SurgedAlloc) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SurgedAlloc) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SurgedAlloc) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SurgedAlloc) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *SurgedAlloc) GetCovered() bool {
+	if x != nil {
+		return x.Covered
+	}
+	return false
+}
+
 // NodeTransition announces the steps of one commit. The coordinator publishes it
 // on node.transition. The bridge acts on the Hold records of the same commit, so
 // a repeat causes nothing.
@@ -426,7 +708,7 @@ type NodeTransition struct {
 
 func (x *NodeTransition) Reset() {
 	*x = NodeTransition{}
-	mi := &file_ebb_v1_transitions_proto_msgTypes[3]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +720,7 @@ func (x *NodeTransition) String() string {
 func (*NodeTransition) ProtoMessage() {}
 
 func (x *NodeTransition) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_transitions_proto_msgTypes[3]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +733,7 @@ func (x *NodeTransition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeTransition.ProtoReflect.Descriptor instead.
 func (*NodeTransition) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeTransition) GetAt() *timestamppb.Timestamp {
@@ -487,7 +769,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_ebb_v1_transitions_proto_msgTypes[4]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +781,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_transitions_proto_msgTypes[4]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +794,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Step) GetSerial() uint64 {
@@ -564,7 +846,7 @@ func (x *Step) GetNodeName() string {
 	return ""
 }
 
-// Result is what became of a Move, a Step or a notice. The bridge writes it to the mirror, after
+// Result is what became of a Move, a Step, a Surge or a notice. The bridge writes it to the mirror, after
 // the changes that bear it out, and removes it when the log no longer has that serial.
 // A repeat replaces the last. A move that works has no result: its alloc shows it.
 type Result struct {
@@ -579,13 +861,18 @@ type Result struct {
 	Since  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
 	// For a cordon: someone else placed it first.
 	FoundCordoned bool `protobuf:"varint,7,opt,name=found_cordoned,json=foundCordoned,proto3" json:"found_cordoned,omitempty"`
+	// For a surge: its job; and once copies were added, what the Surge is to say of them.
+	JobId         string   `protobuf:"bytes,8,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	JobVersion    string   `protobuf:"bytes,9,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
+	CoveredIds    []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
+	Raised        bool     `protobuf:"varint,11,opt,name=raised,proto3" json:"raised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ebb_v1_transitions_proto_msgTypes[5]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +884,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_transitions_proto_msgTypes[5]
+	mi := &file_ebb_v1_transitions_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +897,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Result) GetSerial() uint64 {
@@ -662,6 +949,34 @@ func (x *Result) GetFoundCordoned() bool {
 	return false
 }
 
+func (x *Result) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Result) GetJobVersion() string {
+	if x != nil {
+		return x.JobVersion
+	}
+	return ""
+}
+
+func (x *Result) GetCoveredIds() []string {
+	if x != nil {
+		return x.CoveredIds
+	}
+	return nil
+}
+
+func (x *Result) GetRaised() bool {
+	if x != nil {
+		return x.Raised
+	}
+	return false
+}
+
 var File_ebb_v1_transitions_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_transitions_proto_rawDesc = "" +
@@ -681,7 +996,31 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x12\x19\n" +
 	"\bdrain_id\x18\x05 \x01(\tR\adrainId\x12\x16\n" +
 	"\x06forced\x18\x06 \x01(\bR\x06forced\x12*\n" +
-	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"`\n" +
+	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xdb\x03\n" +
+	"\x05Surge\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x17\n" +
+	"\aspec_id\x18\x03 \x01(\tR\x06specId\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\rR\x05count\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\rR\x05limit\x12\x1f\n" +
+	"\vjob_version\x18\x06 \x01(\tR\n" +
+	"jobVersion\x12(\n" +
+	"\x05phase\x18\a \x01(\x0e2\x12.ebb.v1.SurgePhaseR\x05phase\x12\x16\n" +
+	"\x06serial\x18\b \x01(\x04R\x06serial\x12*\n" +
+	"\x02at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x128\n" +
+	"\tdrain_ids\x18\n" +
+	" \x03(\v2\x1b.ebb.v1.Surge.DrainIdsEntryR\bdrainIds\x12+\n" +
+	"\x06allocs\x18\v \x03(\v2\x13.ebb.v1.SurgedAllocR\x06allocs\x12\x1b\n" +
+	"\tmoved_ids\x18\f \x03(\tR\bmovedIds\x12\x16\n" +
+	"\x06raised\x18\r \x01(\bR\x06raised\x1a;\n" +
+	"\rDrainIdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
+	"\vSurgedAlloc\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
+	"\anode_id\x18\x03 \x01(\tR\x06nodeId\x12\x18\n" +
+	"\acovered\x18\x04 \x01(\bR\acovered\"`\n" +
 	"\x0eNodeTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\"\n" +
 	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\xe6\x01\n" +
@@ -692,7 +1031,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xf0\x01\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xe1\x02\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -700,7 +1039,21 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x0f.ebb.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x05 \x01(\tR\x06detail\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12%\n" +
-	"\x0efound_cordoned\x18\a \x01(\bR\rfoundCordoned*|\n" +
+	"\x0efound_cordoned\x18\a \x01(\bR\rfoundCordoned\x12\x15\n" +
+	"\x06job_id\x18\b \x01(\tR\x05jobId\x12\x1f\n" +
+	"\vjob_version\x18\t \x01(\tR\n" +
+	"jobVersion\x12\x1f\n" +
+	"\vcovered_ids\x18\n" +
+	" \x03(\tR\n" +
+	"coveredIds\x12\x16\n" +
+	"\x06raised\x18\v \x01(\bR\x06raised*\x89\x01\n" +
+	"\n" +
+	"SurgePhase\x12\x1b\n" +
+	"\x17SURGE_PHASE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12SURGE_PHASE_ADDING\x10\x01\x12\x15\n" +
+	"\x11SURGE_PHASE_ADDED\x10\x02\x12\x17\n" +
+	"\x13SURGE_PHASE_UNDOING\x10\x03\x12\x16\n" +
+	"\x12SURGE_PHASE_UNDONE\x10\x04*|\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STEP_KIND_CORDON\x10\x01\x12\x14\n" +
@@ -733,37 +1086,45 @@ func file_ebb_v1_transitions_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_transitions_proto_rawDescData
 }
 
-var file_ebb_v1_transitions_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ebb_v1_transitions_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ebb_v1_transitions_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_ebb_v1_transitions_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ebb_v1_transitions_proto_goTypes = []any{
-	(StepKind)(0),                 // 0: ebb.v1.StepKind
-	(Stage)(0),                    // 1: ebb.v1.Stage
-	(Outcome)(0),                  // 2: ebb.v1.Outcome
-	(*AllocTransition)(nil),       // 3: ebb.v1.AllocTransition
-	(*JobMoves)(nil),              // 4: ebb.v1.JobMoves
-	(*Move)(nil),                  // 5: ebb.v1.Move
-	(*NodeTransition)(nil),        // 6: ebb.v1.NodeTransition
-	(*Step)(nil),                  // 7: ebb.v1.Step
-	(*Result)(nil),                // 8: ebb.v1.Result
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(SurgePhase)(0),               // 0: ebb.v1.SurgePhase
+	(StepKind)(0),                 // 1: ebb.v1.StepKind
+	(Stage)(0),                    // 2: ebb.v1.Stage
+	(Outcome)(0),                  // 3: ebb.v1.Outcome
+	(*AllocTransition)(nil),       // 4: ebb.v1.AllocTransition
+	(*JobMoves)(nil),              // 5: ebb.v1.JobMoves
+	(*Move)(nil),                  // 6: ebb.v1.Move
+	(*Surge)(nil),                 // 7: ebb.v1.Surge
+	(*SurgedAlloc)(nil),           // 8: ebb.v1.SurgedAlloc
+	(*NodeTransition)(nil),        // 9: ebb.v1.NodeTransition
+	(*Step)(nil),                  // 10: ebb.v1.Step
+	(*Result)(nil),                // 11: ebb.v1.Result
+	nil,                           // 12: ebb.v1.Surge.DrainIdsEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_ebb_v1_transitions_proto_depIdxs = []int32{
-	9,  // 0: ebb.v1.AllocTransition.at:type_name -> google.protobuf.Timestamp
-	4,  // 1: ebb.v1.AllocTransition.jobs:type_name -> ebb.v1.JobMoves
-	5,  // 2: ebb.v1.JobMoves.moves:type_name -> ebb.v1.Move
-	9,  // 3: ebb.v1.Move.at:type_name -> google.protobuf.Timestamp
-	9,  // 4: ebb.v1.NodeTransition.at:type_name -> google.protobuf.Timestamp
-	7,  // 5: ebb.v1.NodeTransition.steps:type_name -> ebb.v1.Step
-	0,  // 6: ebb.v1.Step.kind:type_name -> ebb.v1.StepKind
-	1,  // 7: ebb.v1.Step.stage:type_name -> ebb.v1.Stage
-	9,  // 8: ebb.v1.Step.at:type_name -> google.protobuf.Timestamp
-	2,  // 9: ebb.v1.Result.outcome:type_name -> ebb.v1.Outcome
-	9,  // 10: ebb.v1.Result.since:type_name -> google.protobuf.Timestamp
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 0: ebb.v1.AllocTransition.at:type_name -> google.protobuf.Timestamp
+	5,  // 1: ebb.v1.AllocTransition.jobs:type_name -> ebb.v1.JobMoves
+	6,  // 2: ebb.v1.JobMoves.moves:type_name -> ebb.v1.Move
+	13, // 3: ebb.v1.Move.at:type_name -> google.protobuf.Timestamp
+	0,  // 4: ebb.v1.Surge.phase:type_name -> ebb.v1.SurgePhase
+	13, // 5: ebb.v1.Surge.at:type_name -> google.protobuf.Timestamp
+	12, // 6: ebb.v1.Surge.drain_ids:type_name -> ebb.v1.Surge.DrainIdsEntry
+	8,  // 7: ebb.v1.Surge.allocs:type_name -> ebb.v1.SurgedAlloc
+	13, // 8: ebb.v1.NodeTransition.at:type_name -> google.protobuf.Timestamp
+	10, // 9: ebb.v1.NodeTransition.steps:type_name -> ebb.v1.Step
+	1,  // 10: ebb.v1.Step.kind:type_name -> ebb.v1.StepKind
+	2,  // 11: ebb.v1.Step.stage:type_name -> ebb.v1.Stage
+	13, // 12: ebb.v1.Step.at:type_name -> google.protobuf.Timestamp
+	3,  // 13: ebb.v1.Result.outcome:type_name -> ebb.v1.Outcome
+	13, // 14: ebb.v1.Result.since:type_name -> google.protobuf.Timestamp
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_transitions_proto_init() }
@@ -776,8 +1137,8 @@ func file_ebb_v1_transitions_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_transitions_proto_rawDesc), len(file_ebb_v1_transitions_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   6,
+			NumEnums:      4,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

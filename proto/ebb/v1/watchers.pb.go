@@ -87,8 +87,8 @@ func (NodeChange) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_watchers_proto_rawDescGZIP(), []int{0}
 }
 
-// AllocProposal names allocs that may be stopped now. The jobwatcher sends it on
-// drain.request.allocs until the log shows their moves. The coordinator checks
+// AllocProposal names allocs that may be stopped, or given extra copies, now. The jobwatcher sends it on
+// drain.request.allocs until the log shows that. The coordinator checks
 // each against its own view, so a repeat changes nothing.
 type AllocProposal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`

@@ -1,0 +1,32 @@
+package drain
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// ChecksRoom reports whether d stops only what has somewhere to go, until it is forced.
+func (w World) ChecksRoom(d *ebbv1.Drain) bool {
+	return !d.NoRoomCheck && !w.Log.Policy.GetNoRoomCheck()
+}
+
+// NeedsRoom reports whether an alloc is to stay unless a replacement can be placed.
+func (w World) NeedsRoom(a *ebbv1.Alloc) bool {
+	d, job := w.Log.Drain(a.NodeId), w.View.Job(a.JobId)
+	return Cordoned(d) && w.ChecksRoom(d) && !Forced(d, a.Id) &&
+		job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && w.Standing(a) == Healthy
+}
+
+// Cramped reports whether an alloc stays for want of room.
+func (w World) Cramped(a *ebbv1.Alloc) bool { return a.NoRoom != "" && w.NeedsRoom(a) }
+
+func (w World) roomBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, since, fmt.Sprintf(
+		"there is no room to replace %s: %s. It moves when there is; if an autoscaler adds nodes only for pending work, drain with --update --no-room-check",
+		allocWords(a), a.NoRoom))
+	blocker.WaitingHelps = false
+	return w.naming(blocker, a)
+}

@@ -1,0 +1,128 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/cluster"
+)
+
+const (
+	// claimLife ends a claim whose placement the watch does not show.
+	claimLife = 5 * time.Second
+	// turnWait bounds the time between the bridge's clearing of a call and its effect.
+	turnWait = time.Second
+	// maxBesides keeps a plan cheap.
+	maxBesides = 200
+)
+
+var errTurn = cluster.Because(errors.New("room is scarce, and other replacements are being placed"), cluster.ErrUnreachable)
+
+// claims is the placements that ebb is bringing about, and that the scheduler has yet to make.
+// A plan reserves nothing, so two jobs that asked at once would both be promised the last place.
+type claims struct {
+	mu sync.Mutex
+	// open goes by the alloc that is being stopped, or by the group that is being scaled.
+	open map[string]*claim
+}
+
+type claim struct {
+	size   size
+	copies int
+	over   chan struct{}
+}
+
+// size is what one copy of a group asks for.
+type size struct{ cpu, memory int }
+
+func sizeOf(group *api.TaskGroup) (s size) {
+	for _, t := range group.Tasks {
+		if r := t.Resources; r != nil && r.CPU != nil && r.MemoryMB != nil {
+			s.cpu, s.memory = s.cpu+*r.CPU, s.memory+*r.MemoryMB
+		}
+	}
+	return size{max(s.cpu, 1), max(s.memory, 1)}
+}
+
+// displaced is the most places for copies of this size that other claims can take.
+func (s size) displaced(others []*claim) (places int) {
+	for _, c := range others {
+		places += c.copies * max((c.size.cpu+s.cpu-1)/s.cpu, (c.size.memory+s.memory-1)/s.memory)
+	}
+	return places
+}
+
+// add opens a claim, and returns those before it.
+func (x *claims) add(key string, s size, copies int) []*claim {
+	x.end(key, nil)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	ahead, c := slices.Collect(maps.Values(x.open)), &claim{s, copies, make(chan struct{})}
+	if x.open == nil {
+		x.open = map[string]*claim{}
+	}
+	x.open[key] = c
+	time.AfterFunc(claimLife, func() { x.end(key, c) })
+	return ahead
+}
+
+// end ends the claim under a key: any, or only this one.
+func (x *claims) end(key string, only *claim) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if c := x.open[key]; c != nil && (only == nil || c == only) {
+		close(c.over)
+		delete(x.open, key)
+	}
+}
+
+// see ends the claim that an alloc's event shows the scheduler to have dealt with.
+// The same plan stops an alloc and places its replacement.
+func (x *claims) see(a *alloc) {
+	if a.DesiredStatus != api.AllocDesiredStatusRun {
+		x.end(a.ID, nil)
+	} else if a.ClientStatus == api.AllocClientStatusPending {
+		x.end(a.job().groupID(a.TaskGroup), nil)
+	}
+}
+
+// claimRoom is plan, counting the claims before it. Where there is room for those too, nobody waits.
+// Its errors are all of calls that had no effect, and leave no claim.
+func (d *Driver) claimRoom(ctx context.Context, key string, s spec, want demand) (fit int, err error) {
+	defer func() {
+		if err != nil {
+			d.claims.end(key, nil)
+		}
+	}()
+	own := sizeOf(s.group)
+	ahead, roomy := d.claims.add(key, own, want.allocs*want.each()), want
+	if roomy.besides = own.displaced(ahead); roomy.besides > 0 && roomy.besides <= maxBesides {
+		if fit, _ = d.plan(ctx, s, roomy); fit == want.allocs {
+			return fit, nil
+		}
+	}
+	patience := time.After(turnWait)
+	for _, c := range ahead {
+		select {
+		case <-c.over:
+		case <-patience:
+			return 0, errTurn
+		}
+	}
+	fit, err = d.plan(ctx, s, want)
+	return fit, harmless(err)
+}
+
+// harmless marks the error of a read, which cannot have changed anything.
+func harmless(err error) error {
+	if err == nil {
+		return nil
+	}
+	return cluster.Because(err, cluster.ErrUnreachable)
+}

@@ -1,0 +1,154 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/cluster"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// surgeKey is the key in a scaling event's meta by which ebb knows its own.
+const surgeKey = "ebb.surge"
+
+func (s spec) version() string { return strconv.FormatUint(*s.job.JobModifyIndex, 10) }
+
+// signature names a surge, and the version of the job that it made.
+func signature(surge *ebbv1.Surge, version uint64) string {
+	return fmt.Sprintf("%d@%d", surge.Id, version)
+}
+
+// raised reports whether the job stands as this surge has raised it. The count alone would not tell, since a person may choose the same.
+func (d *Driver) raised(ctx context.Context, s spec, surge *ebbv1.Surge) (bool, error) {
+	if *s.group.Count <= int(surge.Count) || s.version() == surge.JobVersion {
+		return *s.group.Count > int(surge.Count), nil
+	}
+	var status api.JobScaleStatusResponse
+	if _, err := d.get(ctx, "/v1/job/"+url.PathEscape(*s.job.ID)+"/scale", &status, api.QueryOptions{Namespace: *s.job.Namespace}); err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(status.TaskGroups[*s.group.Name].Events, func(e api.ScalingEvent) bool {
+		return e.Meta[surgeKey] == signature(surge, *s.job.Version)
+	}), nil
+}
+
+// AddCopies implements cluster.Driver, by raising the count once for all of a surge's rounds.
+func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bool) (cluster.Added, error) {
+	var ids []string
+	for _, a := range cluster.Covered(surge) {
+		ids = append(ids, a.Id)
+	}
+	s, err := d.readSpec(ctx, surge.JobId)
+	if errors.Is(err, errNotFound) {
+		return cluster.Added{}, cluster.ErrOvertaken
+	} else if err != nil {
+		return cluster.Added{}, harmless(err)
+	}
+	switch raised, err := d.raised(ctx, s, surge); {
+	case err != nil:
+		return cluster.Added{}, harmless(err)
+	case raised:
+		return cluster.Added{JobVersion: s.version(), Covered: ids[:min(len(ids), *s.group.Count-int(surge.Count))]}, nil
+	case s.version() != surge.JobVersion:
+		return cluster.Added{}, cluster.ErrOvertaken
+	}
+	if err := d.checkDeployed(ctx, s); err != nil {
+		return cluster.Added{}, harmless(err)
+	}
+	fit := len(ids)
+	if checkRoom {
+		if fit, err = d.claimRoom(ctx, surge.JobId, s, demand{allocs: fit, surge: true}); err != nil {
+			return cluster.Added{}, err
+		}
+	}
+	version, err := d.scale(ctx, s, int(surge.Count)+fit, "ebb: extra copies for a drain", signature(surge, *s.job.Version+1))
+	return cluster.Added{JobVersion: version, Covered: ids[:fit]}, err
+}
+
+// deploymentOf is that of the job's present version, or nil.
+func (d *Driver) deploymentOf(ctx context.Context, s spec) (*api.Deployment, error) {
+	var latest *api.Deployment
+	_, err := d.get(ctx, "/v1/job/"+url.PathEscape(*s.job.ID)+"/deployment", &latest, api.QueryOptions{Namespace: *s.job.Namespace})
+	if err != nil || latest == nil || latest.JobVersion != *s.job.Version || latest.JobCreateIndex != *s.job.CreateIndex {
+		return nil, err
+	}
+	return latest, nil
+}
+
+func ended(d *api.Deployment) bool {
+	return d.Status == api.DeploymentStatusSuccessful || d.Status == api.DeploymentStatusFailed || d.Status == api.DeploymentStatusCancelled
+}
+
+// checkDeployed makes sure that scaling only scales. It starts a deployment, which would take up one that had failed.
+func (d *Driver) checkDeployed(ctx context.Context, s spec) error {
+	switch latest, err := d.deploymentOf(ctx, s); {
+	case err != nil || latest == nil || latest.Status == api.DeploymentStatusSuccessful:
+		return err
+	case ended(latest):
+		return cluster.Because(errors.New("its last deployment did not succeed, and scaling would start that again; deploy it, or take ebb.surge off"), cluster.ErrRefused)
+	default:
+		return fmt.Errorf("its deployment is %s, and has to end first", latest.Status)
+	}
+}
+
+// scale sets the group's count if the job has not changed since it was read, and returns the job's new version.
+func (d *Driver) scale(ctx context.Context, s spec, count int, message, sign string) (string, error) {
+	d.limiter.Reserve()
+	response, _, err := d.client.Jobs().ScaleWithRequest(*s.job.ID, &api.ScalingRequest{
+		Count: new(int64(count)), Target: map[string]string{"Job": *s.job.ID, "Group": *s.group.Name},
+		Message: message, Meta: map[string]any{surgeKey: sign}, JobModifyIndex: *s.job.JobModifyIndex,
+	}, d.writingTo(ctx, s))
+	if err == nil {
+		return strconv.FormatUint(response.JobModifyIndex, 10), nil
+	}
+	if err = d.explain("scale the job", err); strings.Contains(err.Error(), api.RegisterEnforceIndexErrPrefix) || strings.Contains(err.Error(), "active deployment") {
+		return "", harmless(err)
+	}
+	return "", err
+}
+
+// UndoSurge implements cluster.Driver.
+func (d *Driver) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
+	s, err := d.readSpec(ctx, surge.JobId)
+	if errors.Is(err, errNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if raised, err := d.raised(ctx, s, surge); err != nil || !raised {
+		return err
+	}
+	// Nomad scales no job in mid-deployment, and this one is the surge's own.
+	latest, err := d.deploymentOf(ctx, s)
+	if err != nil {
+		return err
+	}
+	if latest != nil && !ended(latest) {
+		if !lacksHealthy(latest) {
+			return errors.New("its deployment is about to end")
+		}
+		d.limiter.Reserve()
+		failed, _, err := d.client.Deployments().Fail(latest.ID, d.writingTo(ctx, s))
+		if err != nil || failed.RevertedJobVersion != nil {
+			return d.explain("end the surge's deployment", err)
+		}
+	}
+	_, err = d.scale(ctx, s, int(surge.Count), "ebb: the drain needs no more extra copies", "")
+	return err
+}
+
+func lacksHealthy(d *api.Deployment) bool {
+	for _, group := range d.TaskGroups {
+		if group.HealthyAllocs < group.DesiredTotal {
+			return true
+		}
+	}
+	return false
+}
