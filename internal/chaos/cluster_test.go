@@ -179,6 +179,13 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 		}
 		return err
 	}
+	answer := func() error {
+		err := land()
+		if errors.Is(err, cluster.ErrNoRoom) {
+			b.checker.NoRoom(asked.Call)
+		}
+		return err
+	}
 	b.meddle(asked.Call)
 	clearedAt := b.elapsed
 	b.calls.post(0, func() {
@@ -186,9 +193,9 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 		case certain != nil:
 			finish(b.hop(), certain)
 		case !b.chance(b.weather.timedOutCalls):
-			b.after(b.hop(), func() { finish(b.hop(), land()) })
+			b.after(b.hop(), func() { finish(b.hop(), answer()) })
 		case b.chance(0.3):
-			b.after(b.between(0, 4*time.Second), func() { finish(b.between(0, 4*time.Second), land()) })
+			b.after(b.between(0, 4*time.Second), func() { finish(b.between(0, 4*time.Second), answer()) })
 		default:
 			// It has landed, or never will; a stop may also land well after its caller gave up.
 			timeout := pick(&b.engine, 50*ms, relay.CallTimeout)

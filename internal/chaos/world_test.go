@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
 
@@ -49,8 +48,11 @@ type world struct {
 	ids, plans int
 }
 
-// recovery is how long ebb has to come to rest, once the faults have stopped.
-const recovery = 5 * time.Minute
+// recovery is how long ebb has to come to rest, once the faults have stopped. A surge's waits are longer.
+const (
+	recovery      = 5 * time.Minute
+	surgeRecovery = 30 * time.Minute
+)
 
 // run plays a seed, and returns what went wrong, if anything, and what it came across.
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
@@ -90,8 +92,8 @@ func (w *world) setUp() {
 		}
 		w.checker.Change(c)
 	})
-	w.checker.HasRoom = func(name string) bool {
-		return w.cluster.Room(context.Background(), cluster.Placement{Job: &ebbv1.Job{Id: name}, Surge: slices.Contains(w.surgers, name)}) == nil
+	w.checker.HasRoom = func(name string, surge bool) bool {
+		return w.cluster.Room(context.Background(), cluster.Placement{Job: &ebbv1.Job{Id: name}, Surge: surge}) == nil
 	}
 	w.populate()
 	w.heartbeat()
@@ -150,8 +152,11 @@ func (w *world) storm() {
 
 // awaitRest lets time pass until the checker has nothing to object to in ebb's status.
 func (w *world) awaitRest(objection func(*ebbv1.StatusReply) string) {
-	last := "no coordinator answers"
-	for end := w.elapsed + recovery; w.elapsed < end && !w.failed(); {
+	last, allowed := "no coordinator answers", recovery
+	if len(w.surgers) > 0 {
+		allowed = surgeRecovery
+	}
+	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
 		w.pass(w.between(time.Second, 2*time.Second), w.failed)
 		quiet := w.plans == 0 && (w.nextNews.IsZero() || w.nextNews.Sub(w.now()) > recovery)
 		for _, c := range w.leaders() {
@@ -163,7 +168,7 @@ func (w *world) awaitRest(objection func(*ebbv1.StatusReply) string) {
 			}
 		}
 	}
-	w.checker.Fail(7, "%s after the faults stopped, %s", recovery, last)
+	w.checker.Fail(7, "%s after the faults stopped, %s", allowed, last)
 }
 
 // describe is a message on one line. The spacing of prototext varies between builds on purpose.

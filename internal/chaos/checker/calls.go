@@ -42,8 +42,8 @@ const doubt = 55 * time.Second
 // stop is ebb's attempts on one alloc.
 type stop struct {
 	alloc sim.Change
-	// triedAt is the last that could land.
-	triedAt time.Time
+	// triedAt is the last that could land, and triedBefore the one before that.
+	triedAt, triedBefore time.Time
 	// landed is set if it was ebb that stopped the alloc, and forced if that was by force.
 	landed, forced bool
 }
@@ -77,13 +77,21 @@ func (c *Checker) Cleared(call Call) {
 	}
 }
 
+// NoRoom notes that the caller will be told that a call found no room, and so had no effect.
+func (c *Checker) NoRoom(call Call) {
+	if s := c.stops[call.AllocID]; s != nil {
+		c.Tally["stop with no room"]++
+		s.triedAt = s.triedBefore
+	}
+}
+
 // Landed is called just before a call takes effect.
 func (c *Checker) Landed(call Call) {
 	// The exception to the promises: to ebb, a call that a frozen bridge has held up is like a person's.
 	if (call.Kind == Cordon || call.Kind == Uncordon) && call.Late {
 		c.touched[call.Node], c.strayed[call.Node] = true, true
 	}
-	if a, live := c.present().alloc(call.AllocID); live && a.State != stopping {
+	if a, live := c.present().alloc(call.AllocID); live && a.State != stopping && (!call.CheckRoom || c.HasRoom(a.Job, false)) {
 		c.stops[a.Alloc].alloc, c.stops[a.Alloc].landed, c.stops[a.Alloc].forced = a, true, call.Forced
 	}
 }
@@ -145,8 +153,8 @@ func (c *Checker) judgeStop(call Call) {
 	if c.stops[a.Alloc] == nil {
 		c.stops[a.Alloc] = &stop{alloc: a}
 	}
-	if !call.Void {
-		c.stops[a.Alloc].triedAt = c.now()
+	if s := c.stops[a.Alloc]; !call.Void {
+		s.triedAt, s.triedBefore = c.now(), s.triedAt
 	}
 	if s := c.surges[a.Job]; !call.Forced && !lately(func(m moment) bool { was, _ := m.alloc(a.Alloc); return was.State != healthy }) {
 		s.stops = append(s.stops, c.stops[a.Alloc])

@@ -34,8 +34,8 @@ type Checker struct {
 	Signed bool
 	// Slack is how far a wait may be moved, in a run whose clocks jump.
 	Slack time.Duration
-	// HasRoom reports whether the cluster now has all the room that moving a copy of a job may take.
-	HasRoom func(jobName string) bool
+	// HasRoom reports whether the cluster now has the room to move a copy of a job, with or without a surge.
+	HasRoom func(jobName string, surge bool) bool
 
 	moments []moment
 	// relistedAt is when a bridge last read the cluster afresh, and so may have missed what came and went.
