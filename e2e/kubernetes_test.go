@@ -94,7 +94,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	k.Budget("two", "maxUnavailable: 1", "twice")
 
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "default/web wants 1 of 1 healthy, so it can never spare", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
+	s.statusSays("n1", "default/web wants 1 of 1 healthy, so it can never spare", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
 	s.ebb("drain n1 --deadline 1s").Exits(1).Says("the deadline passed with 2 allocs left")
 	drain.Exits(1)
 	equal(t, "what was asked of pods", podRequests(k), nil)

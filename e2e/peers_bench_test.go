@@ -35,21 +35,27 @@ func BenchmarkSideBySide(b *testing.B) {
 		course            func(testing.TB) course
 		workloads, copies int
 		start, stop       time.Duration
+		surge             string
 	}{
-		{"Nomad", newNomadCourse, 1, 8, 0, 0},
-		{"Nomad", newNomadCourse, 10, 2, 0, 0},
-		{"Nomad", newNomadCourse, 10, 2, 10 * time.Second, 0},
-		{"Kubernetes", newKubernetesCourse, 1, 8, 2 * time.Second, podStop},
-		{"Kubernetes", newKubernetesCourse, 10, 2, 2 * time.Second, podStop},
-		{"Kubernetes", newKubernetesCourse, 10, 2, 10 * time.Second, podStop},
+		{"Nomad", newNomadCourse, 1, 8, 0, 0, ""},
+		{"Nomad", newNomadCourse, 10, 2, 0, 0, ""},
+		{"Nomad", newNomadCourse, 10, 2, 10 * time.Second, 0, ""},
+		{"Nomad", newNomadCourse, 1, 8, 0, 0, "100%"},
+		{"Kubernetes", newKubernetesCourse, 1, 8, 2 * time.Second, podStop, ""},
+		{"Kubernetes", newKubernetesCourse, 10, 2, 2 * time.Second, podStop, ""},
+		{"Kubernetes", newKubernetesCourse, 10, 2, 10 * time.Second, podStop, ""},
+		{"Kubernetes", newKubernetesCourse, 1, 8, 2 * time.Second, podStop, "100%"},
 	} {
 		name := fmt.Sprintf("%s %dx%d %s", work.cluster, work.workloads, work.copies, work.start)
+		if work.surge != "" {
+			name += " surge"
+		}
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				c := work.course(b)
 				c.Cordon("n2", true)
 				c.Cordon("n3", true)
-				r := newRace(b, c, work.workloads, work.copies, lab.Workload{StartDelay: work.start, StopDelay: work.stop})
+				r := newRace(b, c, work.workloads, work.copies, lab.Workload{StartDelay: work.start, StopDelay: work.stop, Surge: work.surge})
 				results = append(results, r.backAndForth(name))
 			}
 		})

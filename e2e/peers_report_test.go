@@ -72,7 +72,7 @@ func drawChart(path string, rows []row) error {
 	for i := range chart.SeriesList {
 		chart.SeriesList[i].Label = charts.SeriesLabel{Show: new(true), ValueFormatter: func(v float64) string { return fmt.Sprintf("%.1f", v) }}
 	}
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: 800, Height: 540})
+	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: 800, Height: 680})
 	if err := painter.BarChart(chart); err != nil {
 		return err
 	}

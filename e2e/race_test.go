@@ -65,7 +65,11 @@ func (r *race) fewest() int {
 type drainer func(*race, *ebbv1.DrainRequest) heat
 
 // heat is one drain. If set, react is called after start and after each event.
-type heat struct{ start, react, finish func() }
+type heat struct {
+	start, react, finish func()
+	// surges is set if it is to keep every copy.
+	surges bool
+}
 
 func peer(r *race, request *ebbv1.DrainRequest) heat {
 	var finish func()
@@ -94,14 +98,15 @@ func floor(r *race, request *ebbv1.DrainRequest) heat {
 			})
 		}
 	}
-	return heat{start, react, calls.Wait}
+	return heat{start: start, react: react, finish: calls.Wait}
 }
 
 // ebb is six processes, as compose runs it. They run only for their own heat, and so slow no other.
 func ebb(r *race, request *ebbv1.DrainRequest) heat {
 	s := newStage(r, r.course)
 	h := s.heat(request)
-	return heat{start: h.start, finish: func() {
+	surges := len(r.workloads) > 0 && r.workloads[0].Surge != ""
+	return heat{surges: surges, start: h.start, finish: func() {
 		h.finish()
 		for _, service := range s.services {
 			service.Kill()
@@ -124,7 +129,7 @@ func (s *stage) heat(request *ebbv1.DrainRequest) heat {
 
 // lap is how a heat went, by the cluster's events.
 type lap struct {
-	// firstStop and done count from the request. It is done when the nodes are empty and every workload is whole.
+	// firstStop and done count from the request. It is done when the nodes are empty, and every workload is whole and has nothing extra.
 	firstStop, done time.Duration
 	fewest, moved   int
 }
@@ -143,7 +148,7 @@ func (r *race) time(h heat, nodes ...string) (l lap) {
 	}
 	l.fewest, l.moved = r.copies, len(left)
 	start := time.Now()
-	for h.start(); len(left) > 0 || r.fewest() < r.copies; {
+	for h.start(); len(left) > 0 || r.fewest() < r.copies || h.surges && len(r.census.Allocs) > r.copies*len(r.workloads); {
 		if h.react != nil {
 			h.react()
 		}
@@ -158,7 +163,7 @@ func (r *race) time(h heat, nodes ...string) (l lap) {
 		}
 	}
 	h.finish()
-	if l.fewest < r.copies-1 {
+	if l.fewest < r.copies-1 || h.surges && l.fewest < r.copies {
 		r.Errorf("the budget was broken: a workload had %d of %d healthy", l.fewest, r.copies)
 	}
 	return l

@@ -30,6 +30,8 @@ type Cluster interface {
 	Outage(during func())
 	// Inspect asks the cluster itself whether a node is cordoned, and for the workload of each live alloc there.
 	Inspect(node string) (cordoned bool, workloads []string)
+	// Count asks the cluster itself how many copies of a service it is keeping up, with any that a surge has added.
+	Count(workload string) int
 	// History is what the cluster's own events have shown.
 	History() *History
 }
@@ -41,6 +43,10 @@ type Workload struct {
 	// StartDelay, on a real cluster, is how long a replacement takes to be healthy. StopDelay is how long a copy takes to exit.
 	StartDelay, StopDelay time.Duration
 	Breakable             bool
+	// Surge, if set, is its ebb.surge.
+	Surge string
+	// OnePerNode keeps its copies apart.
+	OnePerNode bool
 }
 
 // placeCopies has scale add the copies for one node at a time, while that node alone takes work.

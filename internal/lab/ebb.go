@@ -18,8 +18,14 @@ import (
 // binary is the ebb that Main has built.
 var binary string
 
+// WebVariable turns a test's own program into a web server on this address, for a cluster to run.
+const WebVariable = "LAB_WEB"
+
 // Main builds ebb, and runs a package's tests. In a process that a SharedSim has started, it runs a bridge instead.
 func Main(m *testing.M) error {
+	if address := os.Getenv(WebVariable); address != "" {
+		return http.ListenAndServe(address, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	}
 	if address := os.Getenv(simVariable); address != "" {
 		return serveBridge(address)
 	}

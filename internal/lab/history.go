@@ -123,6 +123,19 @@ func (h *History) AwaitLive(workload, node string, n int) {
 	})
 }
 
+// Extremes is the fewest healthy copies that a workload has had since it first had count, and the most that were not told to stop.
+func (h *History) Extremes(workload string, count int) (fewest, most int) {
+	fewest, whole := count, false
+	look := func(s snapshot) {
+		if whole = whole || s.healthy(workload) >= count; whole {
+			fewest = min(fewest, s.healthy(workload))
+			most = max(most, s.count(func(c Change) bool { return c.Workload == workload && (c.State == Starting || c.State == Healthy) }))
+		}
+	}
+	look(h.replay(func(_ Change, before snapshot) { look(before) }))
+	return fewest, most
+}
+
 // Stay is the time from when the test first heard of an alloc to when it heard of its exit, which is zero if it has not.
 type Stay struct {
 	Workload, Node string

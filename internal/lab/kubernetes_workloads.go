@@ -35,6 +35,14 @@ func Template(w Workload) corev1.PodTemplateSpec {
 func deployment(w Workload) *appsv1.Deployment {
 	d := &appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Name: w.Name}}
 	d.Spec.Template, d.Spec.Selector = Template(w), &metav1.LabelSelector{MatchLabels: map[string]string{workloadLabel: w.Name}}
+	if w.Surge != "" {
+		d.Annotations = map[string]string{"ebb.surge": w.Surge}
+	}
+	if w.OnePerNode {
+		d.Spec.Template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: d.Spec.Selector, TopologyKey: corev1.LabelHostname}},
+		}}
+	}
 	return d
 }
 
@@ -115,6 +123,19 @@ func (k *Kubernetes) Budget(name, rule string, workloads ...string) {
 func budget(name, rule string, workloads ...string) string {
 	return fmt.Sprintf(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s},
 		spec: {%s, selector: {matchExpressions: [{key: app, operator: In, values: [%s]}]}}}`, name, rule, strings.Join(workloads, ", "))
+}
+
+// Count implements Cluster.
+func (k *Kubernetes) Count(workload string) (n int) {
+	k.tb.Helper()
+	pods, err := k.API.Pods("").List(k.tb.Context(), metav1.ListOptions{LabelSelector: workloadLabel + "=" + workload})
+	Check(k.tb, err)
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil {
+			n++
+		}
+	}
+	return n
 }
 
 // Break implements Cluster.

@@ -40,13 +40,20 @@ func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed b
 	if err != nil {
 		return
 	}
+	proven := map[string]bool{}
 	for frame := range frames {
 		if frame.Err != nil {
 			return
 		}
 		for _, event := range frame.Events {
 			if a, _ := event.Allocation(); a != nil {
-				n.history.add(Change{Index: event.Index, Node: names[a.NodeID], Workload: a.JobID, Alloc: a.ID, State: nomadState(a)})
+				// Scaling has every copy judged again, while it goes on serving.
+				state := nomadState(a)
+				if state == Starting && proven[a.ID] && a.ClientStatus == api.AllocClientStatusRunning {
+					state = Healthy
+				}
+				proven[a.ID] = state == Healthy
+				n.history.add(Change{Index: event.Index, Node: names[a.NodeID], Workload: a.JobID, Alloc: a.ID, State: state})
 			}
 			if node, _ := event.Node(); node != nil {
 				n.history.add(Change{Index: event.Index, Node: node.Name, State: cordonState(node.SchedulingEligibility != api.NodeSchedulingEligible)})

@@ -81,6 +81,12 @@ func (n *Nomad) job(w Workload) *api.Job {
 		group.Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: &w.StartDelay}
 	}
 	task.ShutdownDelay = w.StopDelay
+	if w.Surge != "" {
+		group.SetMeta("ebb.surge", w.Surge)
+	}
+	if w.OnePerNode {
+		group.Constrain(&api.Constraint{Operand: api.ConstraintDistinctHosts})
+	}
 	if w.Breakable {
 		gate := shellTask("gate", fmt.Sprintf("while [ -e %s ]; do sleep 0.2; done", n.marker(w.Name, "broken")))
 		gate.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart}
@@ -88,6 +94,17 @@ func (n *Nomad) job(w Workload) *api.Job {
 	}
 	return job
 }
+
+// Job reads a workload's job.
+func (n *Nomad) Job(workload string) *api.Job {
+	n.tb.Helper()
+	job, _, err := n.API.Jobs().Info(workload, nil)
+	Check(n.tb, err)
+	return job
+}
+
+// Count implements Cluster.
+func (n *Nomad) Count(workload string) int { return *n.Job(workload).TaskGroups[0].Count }
 
 // Break implements Cluster.
 func (n *Nomad) Break(workload string, broken bool) {

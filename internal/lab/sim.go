@@ -2,6 +2,7 @@ package lab
 
 import (
 	"errors"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -19,12 +20,13 @@ type Sim struct {
 	tb      testing.TB
 	cluster *sim.Cluster
 	history *History
-	batch   map[string][]string
+	// copies has the allocs that each workload began with.
+	copies map[string][]string
 }
 
 // NewSim returns a simulated cluster.
 func NewSim(tb testing.TB) *Sim {
-	s := &Sim{tb: tb, cluster: sim.New(time.Now), history: newHistory(tb), batch: map[string][]string{}}
+	s := &Sim{tb: tb, cluster: sim.New(time.Now), history: newHistory(tb), copies: map[string][]string{}}
 	states := map[ebbv1.AllocState]State{
 		ebbv1.AllocState_ALLOC_STATE_UNREADY: Starting, ebbv1.AllocState_ALLOC_STATE_BAD: Starting,
 		ebbv1.AllocState_ALLOC_STATE_HEALTHY: Healthy, ebbv1.AllocState_ALLOC_STATE_STOPPING: Stopping,
@@ -62,12 +64,15 @@ func (s *Sim) Run(w Workload, nodes ...string) {
 	if w.Class == ebbv1.Class_CLASS_SYSTEM {
 		nodes = Nodes
 	}
-	s.batch[w.Name] = s.cluster.Run(sim.Job{Name: w.Name, Class: w.Class, StartDelay: 200 * time.Millisecond, StopDelay: w.StopDelay}, nodes...)
+	surge, _ := strconv.Atoi(w.Surge)
+	s.copies[w.Name] = s.cluster.Run(sim.Job{
+		Name: w.Name, Class: w.Class, StartDelay: 200 * time.Millisecond, StopDelay: w.StopDelay, Surge: surge, OnePerNode: w.OnePerNode,
+	}, nodes...)
 }
 
 // Break implements Cluster.
 func (s *Sim) Break(workload string, broken bool) {
-	s.cluster.Edit(workload, func(job *sim.Job) { job.FailsChecks = broken })
+	s.cluster.Hang(workload, broken)
 	for id, c := range s.history.now() {
 		if !broken && c.Workload == workload && c.State == Starting {
 			s.cluster.SetHealth(id, ebbv1.AllocState_ALLOC_STATE_HEALTHY)
@@ -77,7 +82,7 @@ func (s *Sim) Break(workload string, broken bool) {
 
 // Finish implements Cluster.
 func (s *Sim) Finish(workload string) {
-	for _, id := range s.batch[workload] {
+	for _, id := range s.copies[workload] {
 		s.cluster.SetHealth(id, ebbv1.AllocState_ALLOC_STATE_EXITED)
 	}
 }
@@ -110,6 +115,9 @@ func (s *Sim) Inspect(node string) (cordoned bool, workloads []string) {
 	}
 	return now[node].State == Cordoned, sorted(workloads)
 }
+
+// Count implements Cluster.
+func (s *Sim) Count(workload string) int { return len(s.copies[workload]) + s.cluster.Extra(workload) }
 
 // History implements Cluster.
 func (s *Sim) History() *History { return s.history }

@@ -68,6 +68,13 @@ func (c *Cluster) Purge(name string) {
 	c.publish(r)
 }
 
+// Hang keeps a job's new copies from ever starting, or ends that. The job itself does not change.
+func (c *Cluster) Hang(name string, hangs bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.jobNames[name].hangs = hangs
+}
+
 // SetHealth makes an alloc healthy, unready or bad.
 func (c *Cluster) SetHealth(allocID string, state ebbv1.AllocState) {
 	c.mu.Lock()

@@ -105,7 +105,7 @@ func (c *Cluster) start(a *alloc) {
 	}
 	c.after(a.job.StartDelay, func() {
 		switch {
-		case a.state != ebbv1.AllocState_ALLOC_STATE_UNREADY:
+		case a.state != ebbv1.AllocState_ALLOC_STATE_UNREADY || a.job.hangs:
 		case a.job.FailsChecks:
 			c.setState(a, ebbv1.AllocState_ALLOC_STATE_BAD, false)
 		default:

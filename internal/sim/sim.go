@@ -53,6 +53,7 @@ type job struct {
 	allocs []*alloc
 	// unplaced is the replacements that found no node.
 	unplaced int
+	hangs    bool
 	// raised is what the surge raisedBy has added to its count, and edits how often it has been changed.
 	raised, edits int
 	raisedBy      uint64

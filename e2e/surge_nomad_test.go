@@ -1,0 +1,122 @@
+//go:build realcluster
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+)
+
+// callService asks Nomad where a service is, and reports whether one of the instances listed answers.
+func callService(ctx context.Context, nomad *lab.Nomad, name string) bool {
+	instances, _, _ := nomad.API.Services().Get(name, nil)
+	return slices.ContainsFunc(instances, func(instance *api.ServiceRegistration) bool {
+		request, _ := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://%s:%d", instance.Address, instance.Port), nil)
+		response, err := http.DefaultClient.Do(request)
+		return err == nil && response.Body.Close() == nil
+	})
+}
+
+func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
+	s, nomad := onNomad(t)
+	program, err := os.Executable()
+	lab.Check(t, err)
+	nomad.RunJob(lab.Workload{Name: "site", Surge: "1"}, func(job *api.Job) {
+		group := job.TaskGroups[0]
+		group.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{{Label: "http"}}}}
+		group.Services = []*api.Service{{Name: "site", PortLabel: "http", Provider: "nomad", Checks: []api.ServiceCheck{
+			{Type: "http", Path: "/", Interval: time.Second, Timeout: time.Second},
+		}}}
+		group.Update.HealthCheck, group.Migrate.HealthCheck, group.ShutdownDelay = new("checks"), new("checks"), new(2*time.Second)
+		group.Tasks[0].Config, group.Tasks[0].Env = map[string]any{"command": program}, map[string]string{lab.WebVariable: "${NOMAD_ADDR_http}"}
+		group.Tasks[0].Resources.MemoryMB = new(256)
+	}, "n1")
+	callUntil := func(done func() bool) (calls, failures int) {
+		lab.Await(t, "the end of the drain", func() bool {
+			if calls++; !callService(t.Context(), nomad, "site") {
+				failures++
+			}
+			return done()
+		})
+		t.Logf("%d of %d calls failed", failures, calls)
+		return calls, failures
+	}
+
+	nomad.Cordon("n3", true)
+	drain := s.ebb("drain n1")
+	if calls, failures := callUntil(drain.Exited); failures > 0 || calls < 10 {
+		t.Errorf("under ebb, %d of %d calls failed", failures, calls)
+	}
+	drain.Exits(0)
+	equal(t, "the count", nomad.Count("site"), 1)
+
+	nomad.Cordon("n3", false)
+	_, err = nomad.API.Nodes().UpdateDrain(nomad.NodeID("n2"), &api.DrainSpec{}, false, nil)
+	lab.Check(t, err)
+	if _, failures := callUntil(func() bool {
+		return nomad.Node("n2").DrainStrategy == nil && s.history.Healthy("site") == 1 && len(s.history.Stops("site")) == 3
+	}); failures == 0 {
+		t.Error("under Nomad's own drainer no call failed, so this client would not notice a gap")
+	}
+}
+
+func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
+	s, nomad := onNomad(t)
+	for _, name := range []string{"big1", "big2"} {
+		nomad.RunJob(lab.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
+	}
+	nomad.RunJob(lab.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
+	nomad.RunJob(lab.Workload{Name: "pair", Surge: "1"}, func(job *api.Job) {
+		second := *job.TaskGroups[0]
+		second.Name, second.Count = new("second"), new(1)
+		job.TaskGroups = append(job.TaskGroups, &second)
+	}, "n1")
+	nomad.Cordon("n3", true)
+
+	drain := s.ebb("drain n1")
+	s.history.AwaitLive("pair", "n1", 0)
+	s.awaitUndoing("n1")
+	s.statusSays("n1", "there is no room to replace big", "memory is short on 1 node")
+	equal(t, "the stops of the big jobs", len(s.history.Stops("big1"))+len(s.history.Stops("big2")), 1)
+	nomad.Cordon("n3", false)
+	drain.Exits(0)
+	s.wantExtremes("pair", 2, 2, 3)
+	for _, group := range nomad.Job("pair").TaskGroups {
+		equal(t, "the count of "+*group.Name, *group.Count, 1)
+	}
+}
+
+func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.Run(single, "n1")
+	nomad.RunJob(lab.Workload{Name: "sick", Surge: "1", Breakable: true}, func(job *api.Job) {
+		job.TaskGroups[0].Update.HealthyDeadline, job.TaskGroups[0].Update.AutoRevert = new(15*time.Second), new(true)
+	}, "n1")
+	nomad.Break("api", true)
+	nomad.Break("sick", true)
+	s.ebb("drain n1 --surge").Exits(2).Says("opts in with ebb.surge")
+	s.ebb("drain n1 --detach").Exits(0)
+	s.awaitCount("api", 2)
+
+	// The same count as the surge's is now theirs.
+	job := nomad.Job("api")
+	job.TaskGroups[0].Meta = map[string]string{}
+	_, _, err := nomad.API.Jobs().Register(job, nil)
+	lab.Check(t, err)
+	s.statusSays("n1", "the surge of default/sick was undone")
+	s.ebb("cancel n1").Exits(0)
+	s.ending(bus.DrainCancelled)
+	s.awaitUndoing("n1")
+	equal(t, "the counts of api and sick", []int{nomad.Count("api"), nomad.Count("sick")}, []int{2, 1})
+	s.wantExtremes("sick", 1, 1, 2)
+}
