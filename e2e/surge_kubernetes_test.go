@@ -77,7 +77,7 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 	k.RunEdited(lab.Workload{Name: "ballast"}, asking("30"), "n2")
 	k.RunEdited(lab.Workload{Name: "big1"}, asking("30"), "n1")
 	k.RunEdited(lab.Workload{Name: "big2"}, asking("30"), "n1")
-	k.Kubectl("taint", "node/n3", "gpu=only:NoSchedule")
+	k.Kubectl("taint", "node", "n3", "gpu=only:NoSchedule")
 
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "there is no room to replace default/big", "cpu is short on 1 node", "the taint gpu rules out 1 node")
@@ -86,6 +86,6 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 		return slices.ContainsFunc(live, func(workload string) bool { return strings.HasPrefix(workload, "big") })
 	})
 	equal(t, "the evictions", podRequests(k), map[string]int{"eviction 201": 1})
-	k.Kubectl("taint", "node/n3", "gpu-")
+	k.Kubectl("taint", "node", "n3", "gpu-")
 	drain.Exits(0)
 }

@@ -76,12 +76,16 @@ func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 		nomad.RunJob(lab.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
 	}
 	nomad.RunJob(lab.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
-	nomad.RunJob(lab.Workload{Name: "pair", Surge: "1"}, func(job *api.Job) {
-		second := *job.TaskGroups[0]
-		second.Name, second.Count = new("second"), new(1)
-		job.TaskGroups = append(job.TaskGroups, &second)
-	}, "n1")
+	nomad.Run(lab.Workload{Name: "pair", Surge: "1"}, "n1")
+	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
+	job := nomad.Job("pair")
+	second := *job.TaskGroups[0]
+	second.Name = new("second")
+	_, _, err := nomad.API.Jobs().Register(job.AddTaskGroup(&second), nil)
+	lab.Check(t, err)
+	s.history.AwaitHealthy("pair", 2)
+	nomad.Cordon("n2", false)
 
 	drain := s.ebb("drain n1")
 	s.history.AwaitLive("pair", "n1", 0)

@@ -242,6 +242,7 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 
 // dated is a with the time at which it was first known to be in its state. The cluster's
 // clock may be far from ebb's, but what is news has happened since the mirror was last verified.
+// A time outside that span says nothing, and waits then count from now.
 func (b *Bridge) dated(a, old *ebbv1.Alloc) *ebbv1.Alloc {
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		return a
@@ -252,10 +253,8 @@ func (b *Bridge) dated(a, old *ebbv1.Alloc) *ebbv1.Alloc {
 		// It is on course, and is not to be taken for a bad one until then.
 	case old.GetState() == a.State:
 		a.Since = old.Since
-	case a.Since == nil || since.After(b.Now):
+	case a.Since == nil || since.After(b.Now) || since.Before(b.verifiedAt):
 		a.Since = timestamppb.New(b.Now)
-	case since.Before(b.verifiedAt):
-		a.Since = timestamppb.New(b.verifiedAt)
 	}
 	return a
 }

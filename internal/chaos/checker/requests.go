@@ -45,8 +45,10 @@ type drain struct {
 	ignoreSystem, stopBatch bool
 	settle                  time.Duration
 
-	// surges is set if it has asked for that from the start, and the other two if it ever has.
-	surges, everSurges, noRoomCheck bool
+	// surges is set if it has asked for that from the start.
+	surges bool
+	// waivesRoom is set once a request with no_room_check is known to have counted.
+	waivesRoom bool
 	// surgedAt has, by job, the moment at which extra copies were last added for it.
 	surgedAt map[string]int
 
@@ -123,9 +125,17 @@ func (c *Checker) join(d *drain, r *request, m *ebbv1.DrainRequest) {
 	}
 	if replaces {
 		d.ignoreSystem, d.stopBatch = d.ignoreSystem || m.GetIgnoreSystem(), d.stopBatch || m.GetStopBatch()
-		d.everSurges, d.noRoomCheck = d.everSurges || m.GetSurge(), d.noRoomCheck || m.GetNoRoomCheck()
+		d.waivesRoom = d.waivesRoom || m.GetNoRoomCheck()
 		d.settle = min(d.settle, m.Settle.AsDuration())
 	}
+}
+
+// mayHave reports whether a request that sets some field can have counted for d. One for many nodes acts before it is answered.
+func (c *Checker) mayHave(d *drain, field func(*ebbv1.DrainRequest) bool) bool {
+	return slices.ContainsFunc(c.stored[d.first.position:], func(r *request) bool {
+		m, ok := r.Request.(*ebbv1.DrainRequest)
+		return ok && field(m) && slices.Contains(m.Nodes, d.node) && (m.Update || r == d.first)
+	})
 }
 
 func (c *Checker) open(nodeName string) *drain {

@@ -108,7 +108,7 @@ func (c *Checker) real(d *drain, b *ebbv1.Blocker) bool {
 		leaving := m.count(func(a sim.Change) bool { return a.Job == b.Job && a.State == stopping })
 		return here(func(a sim.Change) bool { return a.Job == b.Job }) && (m.healthy(b.Job) <= j.Count-j.MaxParallel || leaving >= j.MaxParallel)
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
-		return !d.noRoomCheck && !c.HasRoom(b.Job, m.jobs[b.Job].Surge > 0)
+		return !d.waivesRoom && !c.HasRoom(b.Job, m.jobs[b.Job].Surge > 0)
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		return c.heldBySurge(d, b.Job)
 	case ebbv1.BlockReason_BLOCK_REASON_ORDER:

@@ -42,7 +42,7 @@ func (c *Checker) Added(call Call, n int) {
 
 func (c *Checker) judgeAdd(call Call) {
 	j := c.present().jobs[call.Job]
-	asked := func(id string) bool { return c.drains[id].everSurges }
+	asked := func(id string) bool { return c.mayHave(c.drains[id], (*ebbv1.DrainRequest).GetSurge) }
 	if j.Surge == 0 || j.SurgeOnRequest && slices.ContainsFunc(call.DrainIDs, func(id string) bool { return !asked(id) }) {
 		c.Fail(1, "%s was given extra copies, and had not opted in", call.Job)
 	}
@@ -80,7 +80,7 @@ func (c *Checker) judgeRoom(call Call, a sim.Change, drains []*drain) {
 		target, _ := m.alloc(a.Alloc)
 		return target.State != healthy || j.Count == 0 || m.healthy(a.Job) > wanted
 	}
-	waived := slices.ContainsFunc(drains, func(d *drain) bool { return d.noRoomCheck })
+	waived := slices.ContainsFunc(drains, func(d *drain) bool { return c.mayHave(d, (*ebbv1.DrainRequest).GetNoRoomCheck) })
 	if !call.CheckRoom && !waived && !c.sometime(call.KnownAt, c.now(), excused) {
 		c.Fail(1, "%s was stopped on %s with no check for room", a.Job, a.Node)
 	}
@@ -107,7 +107,7 @@ func (c *Checker) outliving(reply *ebbv1.StatusReply) string {
 		}
 		wanted := slices.ContainsFunc(c.ordered, func(d *drain) bool { _, surged := d.surgedAt[name]; return surged && d.ending == nil })
 		said := slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Surging })
-		if !said || !wanted && (j.Releases || m.healthy(name) >= j.Count+j.extra || !c.movedDuringSurge(name)) {
+		if !said || !wanted && (j.Releases || m.healthy(name) >= j.Count+j.extra || !c.lostOneDuringSurge(name)) {
 			return name + " has extra copies that no drain needs"
 		}
 		c.Tally["at rest with extra copies"]++
@@ -115,10 +115,17 @@ func (c *Checker) outliving(reply *ebbv1.StatusReply) string {
 	return ""
 }
 
-func (c *Checker) movedDuringSurge(name string) bool {
-	return c.sometime(c.began, c.now(), func(m moment) bool {
-		return m.jobs[name].extra > 0 && m.count(func(a sim.Change) bool { return a.Job == name && a.State == stopping && c.stops[a.Alloc] != nil }) > 0
-	})
+// lostOneDuringSurge reports whether a copy that ran beside a job's present extra ones has stopped since.
+func (c *Checker) lostOneDuringSurge(name string) bool {
+	for _, m := range slices.Backward(c.moments) {
+		if m.jobs[name].extra == 0 {
+			break
+		}
+		if m.count(func(a sim.Change) bool { return a.Job == name && !slices.Contains(c.Running(name), a.Alloc) }) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // heldBySurge reports whether there is some truth in saying that surging holds a job.
