@@ -100,6 +100,24 @@ func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	}
 }
 
+func TestNomadScalingAnotherGroupLeavesTheRaisedCountEbbs(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.RunJob(single, func(job *api.Job) {
+		job.AddTaskGroup(&api.TaskGroup{Name: new("other"), Count: new(0), Tasks: job.TaskGroups[0].Tasks[:1], Update: job.TaskGroups[0].Update})
+	}, "n1")
+	nomad.Break("api", true)
+	s.ebb("drain n1 --detach").Exits(0)
+	s.awaitCount("api", 2)
+	s.ebb("pause").Exits(0)
+	nomad.Break("api", false)
+	lab.Await(t, "the other group to be scaled", func() bool {
+		_, _, err := nomad.API.Jobs().Scale("api", "other", new(1), "", false, nil, nil)
+		return err == nil
+	})
+	s.awaitUndoing("n1")
+	equal(t, "the counts", []int{nomad.Count("api"), *nomad.Job("api").TaskGroups[1].Count}, []int{1, 1})
+}
+
 func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.Run(single, "n1")

@@ -37,7 +37,7 @@ var mutants = map[string][]edit{
 	"the ownership of cordons":           {{"decide/admit.go", "Owned: !node.Cordoned,", "Owned: true,"}, {"relay/steps.go", "FoundCordoned: foundCordoned", "FoundCordoned: false"}},
 	"the doubt over an inherited cordon": {{"relay/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"relay/steps.go", "if !b.View.Head.GetQuiet() {", "if false {"}},
 	"the wait for an extra copy":         {{"drain/surge.go", "return own.Healthy > int(s.Count)", "return true"}},
-	"the wait before scaling back":       {{"drain/surge.go", "if !s.Raised || w.overtaken(s) ||", "if true ||"}},
+	"the wait before scaling back":       {{"drain/surge.go", "if job.Count != s.RaisedTo ||", "if true ||"}},
 	"the undoing of a surge":             {{"relay/surges.go", "return driver.UndoSurge(ctx, s)", "return driver.UndoSurge(ctx, &ebbv1.Surge{JobId: s.JobId, Id: 1})"}},
 	"the doubt over an added copy":       {{"relay/surges.go", "!b.Now.Before(task.strayUntil)", "true"}},
 	"the wait for a surge to be gone":    {{"decide/advance.go", "len(surges)+len(c.Awaited(d))", "len(c.Awaited(d))"}},

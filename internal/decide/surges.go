@@ -8,7 +8,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// surgeTries is how many surges of a job may be set back by others before a drain gives up.
+// surgeTries is how many surges of a job may be overtaken before a drain gives up.
 const surgeTries = 3
 
 func (c *Coordinator) saveSurge(s *ebbv1.Surge) {
@@ -27,6 +27,11 @@ func (c *Coordinator) beginSurge(jobID string) {
 	}
 	for _, a := range round {
 		s.DrainIds[a.NodeId] = c.Log.Drain(a.NodeId).Id
+	}
+	for _, a := range c.View.OfJob(jobID) {
+		if c.Standing(a) < drain.Healthy && len(s.UnwellIds) < maxListed {
+			s.UnwellIds = append(s.UnwellIds, a.Id)
+		}
 	}
 	c.takeStep(s, drain.SurgeStep{Phase: ebbv1.SurgePhase_SURGE_PHASE_ADDING, Round: round})
 }
@@ -64,8 +69,7 @@ func (c *Coordinator) takeStep(s *ebbv1.Surge, step drain.SurgeStep) {
 		c.cover(s, step.Round)
 	case ebbv1.SurgePhase_SURGE_PHASE_ADDED:
 		result := c.View.Result(s.Serial)
-		s.JobVersion = result.JobVersion
-		s.Raised = s.Raised || result.Raised
+		s.JobVersion, s.RaisedTo = result.JobVersion, result.RaisedTo
 		for _, entry := range s.Allocs {
 			entry.Covered = slices.Contains(result.CoveredIds, entry.Id)
 		}

@@ -127,7 +127,8 @@ func (w World) MayUndo(s *ebbv1.Surge) bool {
 	if slices.ContainsFunc(copies, func(a *ebbv1.Alloc) bool { return w.Log.InFlight(a.Id) && !Going(a) }) {
 		return false
 	}
-	if !s.Raised || w.overtaken(s) || w.Serving(job.Id) >= int(job.Count) {
+	// A change to another part of its spec leaves the count ebb's to lower.
+	if job.Count != s.RaisedTo || w.Serving(job.Id) >= int(job.Count) {
 		return true
 	}
 	return !slices.ContainsFunc(s.MovedIds, func(id string) bool {

@@ -65,7 +65,7 @@ func (w World) surgeProgress(s *ebbv1.Surge) *ebbv1.Blocker {
 		return waitForSurge(s.At, "%s is still surging for another node", job.Name)
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDONE:
 		return waitForSurge(s.At, "waiting for the extra copies of %s to exit", job.Name)
-	case s.Raised && !w.MayUndo(s) && healthy < int(job.Count):
+	case job.Count == s.RaisedTo && !w.MayUndo(s) && healthy < int(job.Count):
 		blocker := waitForSurge(s.At, "%s goes back from %d to %d when the replacements of its moved copies are healthy", job.Name, job.Count, s.Count)
 		return w.explainShortage(blocker, copies, int(job.Count), healthy, int(job.Count))
 	default:

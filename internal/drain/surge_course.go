@@ -55,12 +55,12 @@ func (w World) Next(s *ebbv1.Surge) SurgeStep {
 }
 
 func (w World) afterAdding(s *ebbv1.Surge) SurgeStep {
-	undo, job := SurgeStep{Phase: ebbv1.SurgePhase_SURGE_PHASE_UNDOING}, w.View.Job(s.JobId)
+	undo := SurgeStep{Phase: ebbv1.SurgePhase_SURGE_PHASE_UNDOING}
 	switch {
 	case !w.wanted(s):
-	case w.overtaken(s) && s.Raised && job.Count == s.Count:
-		// An autoscaler, GitOps or a failed deployment would do the same to the next.
-		undo.Setback = "its count was set back while it surged"
+	case w.overtaken(s) && len(s.MovedIds) == 0:
+		// An autoscaler, GitOps or a deployment that reverts may do the same to each.
+		undo.Setback = "it was scaled or deployed each time that it surged"
 	case w.overtaken(s):
 	case len(w.Covered(s)) == 0:
 		if round := w.nextRound(s); len(round) > 0 {
@@ -83,6 +83,12 @@ func (w World) wanted(s *ebbv1.Surge) bool {
 			return false
 		}
 	}
+	paused := func(a *ebbv1.Alloc) bool { return w.Pause(w.Log.Drain(a.NodeId)) != nil }
+	waiting := func(a *ebbv1.Alloc) bool { return Cordoned(w.Log.Drain(a.NodeId)) && !Going(a) && !paused(a) }
+	// A drain that is paused must not keep the job's one surge from those that are not.
+	if slices.ContainsFunc(w.Covered(s), paused) && slices.ContainsFunc(w.View.OfJob(s.JobId), waiting) {
+		return false
+	}
 	return !slices.ContainsFunc(w.Covered(s), func(a *ebbv1.Alloc) bool { return w.Exempt(w.Log.Drain(a.NodeId))(a) })
 }
 
@@ -97,7 +103,7 @@ func (w World) nextRound(s *ebbv1.Surge) []*ebbv1.Alloc {
 		return nil
 	}
 	// A raised count can leave the job no surge of its own, when it is the most that the job may have.
-	return w.Judge(w.Log.InFlight).pick(s.JobId, s.Limit, func(a *ebbv1.Alloc) bool { return s.DrainIds[a.NodeId] != "" && (s.Raised || w.Surges(a)) })
+	return w.Judge(w.Log.InFlight).pick(s.JobId, s.Limit, func(a *ebbv1.Alloc) bool { return s.DrainIds[a.NodeId] != "" && (s.RaisedTo > 0 || w.Surges(a)) })
 }
 
 // lacking reports whether a surge has no healthy copy to spare.
@@ -109,7 +115,7 @@ func (w World) unhealthy(s *ebbv1.Surge) string {
 		return ""
 	}
 	for _, a := range w.View.OfJob(s.JobId) {
-		if w.Standing(a) == Bad && !w.surged(a).GetCovered() {
+		if w.Standing(a) == Bad && !w.surged(a).GetCovered() && !slices.Contains(s.UnwellIds, a.Id) {
 			return w.conditionWords(a)
 		}
 	}
@@ -124,7 +130,7 @@ func (w World) surplus(s *ebbv1.Surge) []*ebbv1.Alloc {
 	copies := slices.DeleteFunc(slices.Clone(w.View.OfJob(s.JobId)), func(a *ebbv1.Alloc) bool {
 		return w.Standing(a) == Lost || a.Canary || Going(a) && slices.Contains(s.MovedIds, a.Id)
 	})
-	if job := w.View.Job(s.JobId); len(copies) > int(job.Count) || s.Raised && job.Count > s.Count && !w.overtaken(s) {
+	if job := w.View.Job(s.JobId); len(copies) > int(job.Count) || job.Count == s.RaisedTo && !w.overtaken(s) {
 		return copies
 	}
 	return nil

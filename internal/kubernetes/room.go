@@ -78,9 +78,14 @@ func (d *Driver) book(ctx context.Context, p *corev1.Pod, jobID string, beside b
 	for _, b := range d.bookings {
 		expected = append(expected, b.expected)
 	}
-	var err error
-	if n.cut.node, err = d.model.fit(n, expected); err == nil {
+	node, err := d.model.fit(n, expected)
+	if err == nil {
+		n.cut.node = node
 		d.bookings = append(d.bookings, booking{n.cut, jobID, now})
+	} else if n.beside = false; beside {
+		if _, plain := d.model.fit(n, expected); plain == nil {
+			return cluster.NoRoom(err.Error() + ", only because a surge keeps the old pod; with ebb.surge=0 it would move")
+		}
 	}
 	return err
 }

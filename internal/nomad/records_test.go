@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/nomad/api"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -120,6 +121,13 @@ func TestWhichGroupsSurge(t *testing.T) {
 		if warnings := strings.Join(record.Warnings, ""); record.Surge != c.surge || !strings.Contains(warnings, c.warning) || c.warning == "" && warnings != "" {
 			t.Errorf("%q with %s: got %v", c.setting, c.group, record)
 		}
+	}
+}
+
+func TestAGroupWithAVolumeForEachAllocIsLetThroughWithNoPlan(t *testing.T) {
+	s := spec{group: &api.TaskGroup{Volumes: map[string]*api.VolumeRequest{"data": {PerAlloc: true}}}}
+	if fit, err := new(Driver).plan(t.Context(), s, demand{allocs: 1}); fit != 1 || err != nil {
+		t.Errorf("got %d and %v", fit, err)
 	}
 }
 

@@ -67,6 +67,11 @@ func (want demand) each() int {
 
 // plan asks the scheduler for how many of the allocs there is room. If for none, it says why.
 func (d *Driver) plan(ctx context.Context, s spec, want demand) (int, error) {
+	for _, volume := range s.group.Volumes {
+		if volume.PerAlloc {
+			return want.allocs, nil // Another copy would ask for a volume that does not exist.
+		}
+	}
 	job, group, places := *s.job, *s.group, want.allocs*want.each()+want.besides
 	group.Count, group.Scaling = new(*group.Count+places), nil
 	job.TaskGroups = slices.Clone(job.TaskGroups)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -25,18 +24,52 @@ func signature(surge *ebbv1.Surge, version uint64) string {
 	return fmt.Sprintf("%d@%d", surge.Id, version)
 }
 
-// raised reports whether the job stands as this surge has raised it. The count alone would not tell, since a person may choose the same.
-func (d *Driver) raised(ctx context.Context, s spec, surge *ebbv1.Surge) (bool, error) {
-	if *s.group.Count <= int(surge.Count) || s.version() == surge.JobVersion {
-		return *s.group.Count > int(surge.Count), nil
+// standing is how a job stands to a surge.
+type standing int
+
+const (
+	// notRaised is also a job that someone has since deployed, or whose group they have scaled.
+	notRaised standing = iota
+	raised
+	// raisedBeside is a job whose other groups have since been scaled.
+	raisedBeside
+)
+
+// standing does not go by the count alone, since a person may choose the same.
+func (d *Driver) standing(ctx context.Context, s spec, surge *ebbv1.Surge) (standing, error) {
+	if *s.group.Count <= int(surge.Count) {
+		return notRaised, nil
 	}
 	var status api.JobScaleStatusResponse
 	if _, err := d.get(ctx, "/v1/job/"+url.PathEscape(*s.job.ID)+"/scale", &status, api.QueryOptions{Namespace: *s.job.Namespace}); err != nil {
-		return false, err
+		return notRaised, err
 	}
-	return slices.ContainsFunc(status.TaskGroups[*s.group.Name].Events, func(e api.ScalingEvent) bool {
-		return e.Meta[surgeKey] == signature(surge, *s.job.Version)
-	}), nil
+	for _, own := range status.TaskGroups[*s.group.Name].Events {
+		switch since := scalingsBeside(status, *s.group.Name, own); {
+		case own.Meta[surgeKey] != signature(surge, *s.job.Version-since):
+		case since > 0:
+			return raisedBeside, nil
+		default:
+			return raised, nil
+		}
+	}
+	// Nomad keeps only a group's latest events.
+	if s.version() == surge.JobVersion {
+		return raised, nil
+	}
+	return notRaised, nil
+}
+
+// scalingsBeside counts the versions that scaling other groups has made since an event.
+func scalingsBeside(status api.JobScaleStatusResponse, group string, since api.ScalingEvent) (n uint64) {
+	for name, other := range status.TaskGroups {
+		for _, e := range other.Events {
+			if name != group && e.Count != nil && !e.Error && e.CreateIndex > since.CreateIndex {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // AddCopies implements cluster.Driver, by raising the count once for all of a surge's rounds.
@@ -51,10 +84,10 @@ func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bo
 	} else if err != nil {
 		return cluster.Added{}, harmless(err)
 	}
-	switch raised, err := d.raised(ctx, s, surge); {
+	switch stands, err := d.standing(ctx, s, surge); {
 	case err != nil:
 		return cluster.Added{}, harmless(err)
-	case raised:
+	case stands != notRaised:
 		return cluster.Added{JobVersion: s.version(), Covered: ids[:min(len(ids), *s.group.Count-int(surge.Count))]}, nil
 	case s.version() != surge.JobVersion:
 		return cluster.Added{}, cluster.ErrOvertaken
@@ -122,17 +155,18 @@ func (d *Driver) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	} else if err != nil {
 		return err
 	}
-	if raised, err := d.raised(ctx, s, surge); err != nil || !raised {
+	stands, err := d.standing(ctx, s, surge)
+	if stands == notRaised {
 		return err
 	}
-	// Nomad scales no job in mid-deployment, and this one is the surge's own.
+	// Nomad scales no job in mid-deployment. Only the surge's own may be cut short.
 	latest, err := d.deploymentOf(ctx, s)
 	if err != nil {
 		return err
 	}
 	if latest != nil && !ended(latest) {
-		if !lacksHealthy(latest) {
-			return errors.New("its deployment is about to end")
+		if stands == raisedBeside || !lacksHealthy(latest) {
+			return errors.New("its deployment has to end first")
 		}
 		d.limiter.Reserve()
 		failed, _, err := d.client.Deployments().Fail(latest.ID, d.writingTo(ctx, s))

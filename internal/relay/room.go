@@ -56,7 +56,7 @@ func (b *Bridge) nextLookForRoom() (Call, bool) {
 
 func (b *Bridge) lookForRoom(a *ebbv1.Alloc) Call {
 	b.cramped.looking = true
-	p := cluster.Placement{Alloc: a, Job: b.View.Job(a.JobId), Surge: b.Surges(a) && !b.Log.Surges.Of(a.JobId).GetRaised()}
+	p := cluster.Placement{Alloc: a, Job: b.View.Job(a.JobId), Surge: b.Surges(a) && b.Log.Surges.Of(a.JobId).GetRaisedTo() == 0}
 	return Call{
 		What: "room", NodeID: a.NodeId, AllocID: a.Id,
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Room(ctx, p) },

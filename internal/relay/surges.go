@@ -81,10 +81,11 @@ func (b *Bridge) running(s *ebbv1.Surge) *ebbv1.Surge {
 
 func (b *Bridge) addCopies(task *surgeTask, s *ebbv1.Surge) *Call {
 	if job := b.View.Job(s.JobId); task.added != nil && task.added.JobVersion == job.Version {
-		b.report(&ebbv1.Result{
-			Serial: s.Serial, JobId: s.JobId, Outcome: ebbv1.Outcome_OUTCOME_DONE,
-			JobVersion: job.Version, CoveredIds: task.added.Covered, Raised: job.Count > s.Count,
-		})
+		result := &ebbv1.Result{Serial: s.Serial, JobId: s.JobId, Outcome: ebbv1.Outcome_OUTCOME_DONE, JobVersion: job.Version, CoveredIds: task.added.Covered}
+		if job.Count > s.Count {
+			result.RaisedTo = job.Count
+		}
+		b.report(result)
 		return nil
 	}
 	may, checkRoom := b.MayAdd(s)

@@ -182,7 +182,7 @@ func TestASurgeDoesNotFightForTheCount(t *testing.T) {
 		r.edit("api", func(*sim.Job) {})
 	}
 	r.pass(10 * time.Second)
-	r.wantBlocker("n1", bySurge, "its count was set back")
+	r.wantBlocker("n1", bySurge, "scaled or deployed each time")
 	r.wantWholeThroughout("api", 1)
 }
 
@@ -234,6 +234,27 @@ func TestAPauseAddsNoCopies(t *testing.T) {
 		r.pass(time.Minute)
 		r.equal("the extra copies", r.Extra("api"), 0)
 	})
+}
+
+func TestAPausedDrainGivesUpItsPartInASurge(t *testing.T) {
+	bothWays(t, func(r *rig, api sim.Job) {
+		r.run(api, "n1", "n2")
+		r.request(`{"id":"first","nodes":["n1"]}`)
+		r.request(`{"nodes":["n2"]}`)
+		r.send(wire.DrainPause, `{"request_id":"first"}`)
+		r.awaitComplete("n2")
+		r.wantWholeThroughout("api", 1)
+	})
+}
+
+func TestACopyThatWasBadAlreadyIsNoFaultOfTheSurge(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	// The second copy is beyond the count, as that of a stuck rollout is.
+	ids := r.run(sim.Job{Name: "api", Count: 1, Surge: 1, Releases: true}, "n1", "n2")
+	r.SetHealth(ids[1], bad)
+	r.drain("n1")
+	r.awaitComplete("n1")
+	r.wantCalls("0s cordon n1", "10s stop api n1")
 }
 
 func TestOnlyWhatHasOptedInRunsTwice(t *testing.T) {

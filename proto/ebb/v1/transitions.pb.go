@@ -498,8 +498,10 @@ type Surge struct {
 	Allocs []*SurgedAlloc `protobuf:"bytes,11,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	// The job's allocs that ebb has moved since it began.
 	MovedIds []string `protobuf:"bytes,12,rep,name=moved_ids,json=movedIds,proto3" json:"moved_ids,omitempty"`
-	// The extra copies are part of the job's count in the mirror, so the scheduler replaces what is stopped.
-	Raised        bool `protobuf:"varint,13,opt,name=raised,proto3" json:"raised,omitempty"`
+	// The job's count in the mirror, if that includes the extra copies. The scheduler then replaces what is stopped.
+	RaisedTo uint32 `protobuf:"varint,13,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
+	// The job's allocs that were not healthy when it began, and are no fault of its own.
+	UnwellIds     []string `protobuf:"bytes,14,rep,name=unwell_ids,json=unwellIds,proto3" json:"unwell_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -618,11 +620,18 @@ func (x *Surge) GetMovedIds() []string {
 	return nil
 }
 
-func (x *Surge) GetRaised() bool {
+func (x *Surge) GetRaisedTo() uint32 {
 	if x != nil {
-		return x.Raised
+		return x.RaisedTo
 	}
-	return false
+	return 0
+}
+
+func (x *Surge) GetUnwellIds() []string {
+	if x != nil {
+		return x.UnwellIds
+	}
+	return nil
 }
 
 // SurgedAlloc is one alloc of a Surge.
@@ -865,7 +874,7 @@ type Result struct {
 	JobId         string   `protobuf:"bytes,8,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobVersion    string   `protobuf:"bytes,9,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
 	CoveredIds    []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
-	Raised        bool     `protobuf:"varint,11,opt,name=raised,proto3" json:"raised,omitempty"`
+	RaisedTo      uint32   `protobuf:"varint,11,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -970,11 +979,11 @@ func (x *Result) GetCoveredIds() []string {
 	return nil
 }
 
-func (x *Result) GetRaised() bool {
+func (x *Result) GetRaisedTo() uint32 {
 	if x != nil {
-		return x.Raised
+		return x.RaisedTo
 	}
-	return false
+	return 0
 }
 
 var File_ebb_v1_transitions_proto protoreflect.FileDescriptor
@@ -996,7 +1005,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x12\x19\n" +
 	"\bdrain_id\x18\x05 \x01(\tR\adrainId\x12\x16\n" +
 	"\x06forced\x18\x06 \x01(\bR\x06forced\x12*\n" +
-	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xdb\x03\n" +
+	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xff\x03\n" +
 	"\x05Surge\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x17\n" +
@@ -1011,8 +1020,10 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\tdrain_ids\x18\n" +
 	" \x03(\v2\x1b.ebb.v1.Surge.DrainIdsEntryR\bdrainIds\x12+\n" +
 	"\x06allocs\x18\v \x03(\v2\x13.ebb.v1.SurgedAllocR\x06allocs\x12\x1b\n" +
-	"\tmoved_ids\x18\f \x03(\tR\bmovedIds\x12\x16\n" +
-	"\x06raised\x18\r \x01(\bR\x06raised\x1a;\n" +
+	"\tmoved_ids\x18\f \x03(\tR\bmovedIds\x12\x1b\n" +
+	"\traised_to\x18\r \x01(\rR\braisedTo\x12\x1d\n" +
+	"\n" +
+	"unwell_ids\x18\x0e \x03(\tR\tunwellIds\x1a;\n" +
 	"\rDrainIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -1031,7 +1042,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xe1\x02\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xe6\x02\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1045,8 +1056,8 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"jobVersion\x12\x1f\n" +
 	"\vcovered_ids\x18\n" +
 	" \x03(\tR\n" +
-	"coveredIds\x12\x16\n" +
-	"\x06raised\x18\v \x01(\bR\x06raised*\x89\x01\n" +
+	"coveredIds\x12\x1b\n" +
+	"\traised_to\x18\v \x01(\rR\braisedTo*\x89\x01\n" +
 	"\n" +
 	"SurgePhase\x12\x1b\n" +
 	"\x17SURGE_PHASE_UNSPECIFIED\x10\x00\x12\x16\n" +
