@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realcluster, packaging]
+  build-tags: [realcluster, packaging, browser]
   timeout: 10m
 linters:
   default: standard

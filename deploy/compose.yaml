@@ -3,6 +3,7 @@
 #   docker compose -f deploy/compose.yaml up --build --wait
 #   docker compose -f deploy/compose.yaml run --rm cli drain node-1
 #
+# The live page is at http://localhost:8080.
 # docs/deploy.md has the variables, and the files that go on top of this one.
 name: ebb
 
@@ -48,7 +49,11 @@ services:
       args:
         GO_IMAGE: ${GO_IMAGE:-golang:1.26}
     command: [serve, nats, --listen, ":4222", --data, /data]
-    ports: ["127.0.0.1:${EBB_PORT:-4222}:4222"]
+    environment:
+      <<: *environment
+      # Any process can serve the live page. There is only ever one of this.
+      EBB_PAGE_HOSTS: localhost,127.0.0.1
+    ports: ["127.0.0.1:${EBB_PORT:-4222}:4222", "127.0.0.1:${EBB_PAGE_PORT:-8080}:8080"]
     volumes: ["data:/data", "secrets:/secrets"]
 
   bridge:

@@ -80,6 +80,8 @@ func TestPackagingCompose(t *testing.T) {
 func (p project) single() {
 	p.compose("up --build --wait").Builds()
 	p.compose("run --rm cli drain node-1").Exits(0).Says("node-1: complete")
+	p.docker.Run(nil, "bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /events HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; grep -m1 data: <&3`).
+		Exits(0).Says(`"drained":1`)
 	p.isLockedDown()
 	p.outlastsAKill("node-2", "coordinator", "bridge", "nats")
 	p.compose("down").Exits(0)

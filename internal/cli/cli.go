@@ -87,7 +87,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newDrain(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
+	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
 		newPause(), newResume(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -36,7 +39,9 @@ type client struct {
 	*screen
 	stack *stack
 	// kind is the cluster of an ebb that lives in this process, or empty.
-	kind    string
+	kind string
+	// aimedBy is the flags by which another command reaches the same ebb, each after a space.
+	aimedBy string
 	nc      *nats.Conn
 	bus     *bus.Bus
 	helpers sync.WaitGroup
@@ -201,9 +206,19 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 		}
 		query.Page, page.NextPage = page.NextPage, ""
 		if proto.Merge(all, page); query.Page == "" {
+			for _, d := range all.Drains {
+				c.aim(d.Blockers)
+			}
 			return all, nil
 		}
 	}
+}
+
+// whoAmI is as much of the user and the host as is known.
+func whoAmI() string {
+	host, _ := os.Hostname()
+	name := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"))
+	return words.Clip(strings.Trim(name+"@"+host, "@"), wire.MaxIDBytes-10)
 }
 
 const randomID = "cli-"

@@ -16,13 +16,13 @@ import (
 
 type drainFlags struct {
 	target
-	deadline, settle                                     time.Duration
-	noDeadline, now, ignoreSystem, update, detach, force bool
-	onDeadline, message                                  string
-	podSelector                                          string
-	meta                                                 []string
-	schedule                                             scheduleFlags
-	pods                                                 podFlags
+	deadline, settle                                                   time.Duration
+	noDeadline, now, ignoreSystem, update, detach, force, dryRun, json bool
+	onDeadline, message, requestedBy                                   string
+	podSelector                                                        string
+	meta                                                               []string
+	schedule                                                           scheduleFlags
+	pods                                                               podFlags
 }
 
 func newDrain() *cobra.Command {
@@ -41,13 +41,23 @@ the drain, and the same command resumes it.`,
   ebb drain --cluster nomad client1
   ebb drain --cluster kubernetes node-1 --delete-emptydir-data`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			if f.dryRun {
+				return f.plan(cmd, nodes)
+			}
 			request, err := f.request(cmd, nodes)
-			if err != nil {
+			if err = cmp.Or(refuseWith(cmd, "a real drain; see --dry-run and 'ebb events --json'", "json"), err); err != nil {
 				return err
 			}
 			return f.use(cmd, func(ctx context.Context, c *client) error { return c.drain(ctx, request, f.detach) })
 		}),
 	}
+	f.addTo(cmd, "stop following after this long")
+	cmd.Flags().Var((*dryRun)(&f.dryRun), "dry-run", "change nothing, and show the plan as 'ebb plan' does")
+	cmd.Flags().Lookup("dry-run").NoOptDefVal = "true"
+	return cmd
+}
+
+func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long each node's drain may take")
@@ -62,6 +72,7 @@ the drain, and the same command resumes it.`,
 	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
 	f.schedule.add(flags)
 	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
+	flags.StringVar(&f.requestedBy, "requested-by", "", "`WHO` asks, for whoever looks (default: your user and host)")
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
 	flags.BoolVar(&f.force, "force", false, "")
@@ -69,8 +80,8 @@ the drain, and the same command resumes it.`,
 	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	completeFlag(cmd, "hold-until", "drained", "restored")
-	f.add(cmd, 0, "stop following after this long")
-	return cmd
+	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
+	f.add(cmd, 0, timeoutUsage)
 }
 
 // request sets only the fields whose flags were given, since only those count when it joins a drain.
@@ -81,12 +92,12 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
 	case cmd.Flags().Changed("disable-eviction"):
 		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
-	case f.detach && f.kind != "":
+	case f.detach && f.kind != "" && !f.dryRun:
 		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
 	}
 	r := &ebbv1.DrainRequest{
 		Id: newRequestID(), Nodes: nodes, NoDeadline: f.noDeadline, Now: f.now, Update: f.update,
-		Message: f.message, Meta: map[string]string{},
+		Message: f.message, RequestedBy: cmp.Or(f.requestedBy, whoAmI()), Meta: map[string]string{},
 	}
 	given := cmd.Flags().Changed
 	if given("deadline") {

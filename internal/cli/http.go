@@ -7,15 +7,58 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/ebb/ebb/internal/page"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/pkg/bus"
 )
 
-func (s *stack) pages(metrics prometheus.Gatherer, profiles bool) http.Handler {
+// loopbackNames is how a browser reaches its own machine.
+var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
+
+// pageHosts is the names under which the page is served. It has no login, so beyond loopback that is none unless they are given.
+func pageHosts(address string, given []string) []string {
+	if host, _, _ := net.SplitHostPort(address); host == "localhost" || net.ParseIP(host).IsLoopback() {
+		return slices.Concat(given, loopbackNames, []string{host})
+	}
+	return given
+}
+
+func (s *stack) askOverview(ctx context.Context, filter string) ([]byte, error) {
+	nc := s.pageConn.Load()
+	if nc == nil {
+		return nil, errors.New("ebb is starting")
+	} else if !nc.IsConnected() {
+		return nil, service.Unreachable(nc)
+	}
+	reply, err := nc.RequestWithContext(ctx, wire.Overview, []byte(filter))
+	if err != nil {
+		return nil, bus.ErrNoCoordinator
+	}
+	return reply.Data, nil
+}
+
+// connectPage lets the page ask, once this process knows where NATS is.
+func (s *stack) connectPage(ctx context.Context) error {
+	nc, err := s.connect("page")
+	if err == nil {
+		s.pageConn.Store(nc)
+		context.AfterFunc(ctx, nc.Close)
+	}
+	return err
+}
+
+func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, profiles bool) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", s.board.Handler())
+	mux.Handle("/", page.Handler(hosts, s.askOverview))
+	mux.Handle("/healthz", s.board.Handler())
+	mux.Handle("/readyz", s.board.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	if profiles {
 		// The command line is left out, since it may have a password.
@@ -26,10 +69,10 @@ func (s *stack) pages(metrics prometheus.Gatherer, profiles bool) http.Handler {
 	return mux
 }
 
-func (s *stack) serveHTTP(ctx context.Context, address string, pages http.Handler) error {
+func (s *stack) serveHTTP(ctx context.Context, address string, pages http.Handler) (url string, err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return fmt.Errorf("--http: %w", err)
+		return "", fmt.Errorf("--http: %w", err)
 	}
 	server := &http.Server{Handler: pages, ReadHeaderTimeout: 5 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -40,6 +83,5 @@ func (s *stack) serveHTTP(ctx context.Context, address string, pages http.Handle
 		}
 		return nil
 	})
-	s.log.Info().Str("url", "http://"+listener.Addr().String()).Msg("serving health checks and metrics")
-	return nil
+	return "http://" + listener.Addr().String(), nil
 }

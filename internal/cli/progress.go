@@ -79,6 +79,13 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 			} else {
 				say(d, blocker.Message+"; waiting will not help", 0)
 			}
+			for _, line := range wayLines("  ", blocker) {
+				if blocker.WaitingHelps {
+					say(d, line, longWait)
+				} else {
+					say(d, line, 0)
+				}
+			}
 		}
 	}
 	p.said, p.seen = said, seen

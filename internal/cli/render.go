@@ -98,14 +98,38 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 	var lines []string
 	for _, b := range blockers {
 		lines = append(lines, "  - "+blockerWords(b, now))
+		// An ordinary wait needs no way out until it has lasted.
+		if !b.WaitingHelps || now.Sub(b.Since.AsTime()) >= longWait {
+			lines = append(lines, wayLines("      ", b)...)
+		}
 	}
 	return lines
+}
+
+const longWait = 30 * time.Second
+
+func wayLines(indent string, b *ebbv1.Blocker) (lines []string) {
+	for _, way := range b.WaysOut {
+		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, way.What, way.Command))
+	}
+	return lines
+}
+
+func momentLine(m *ebbv1.Moment, now time.Time) string {
+	at, layout := m.At.AsTime().Local(), time.TimeOnly
+	if at.Format(time.DateOnly) != now.Format(time.DateOnly) {
+		layout = time.DateTime
+	}
+	return at.Format(layout) + "  " + m.What
 }
 
 func blockerWords(b *ebbv1.Blocker, now time.Time) string {
 	hope := ""
 	if !b.WaitingHelps {
 		hope = "; waiting will not help"
+	}
+	if b.Since == nil {
+		return b.Message + hope
 	}
 	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), hope)
 }

@@ -81,7 +81,7 @@ func ownNode(ctx context.Context, given string) (string, error) {
 }
 
 func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit time.Duration, err error) {
-	r, limit = &ebbv1.DrainRequest{Id: newRequestID(), ShuttingDown: true, Message: "shutting down"}, f.deadline
+	r, limit = &ebbv1.DrainRequest{Id: newRequestID(), ShuttingDown: true, Message: "shutting down", RequestedBy: whoAmI()}, f.deadline
 	given := cmd.Flags().Changed
 	switch {
 	case given("within") && (given("deadline") || f.within < 0):

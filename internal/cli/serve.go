@@ -28,6 +28,7 @@ type serveFlags struct {
 	server        serverFlags
 	http, config  string
 	pprof         bool
+	pageHosts     []string
 	replicas      int
 	batchInterval time.Duration
 }
@@ -89,7 +90,8 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")
 		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits and triggers")
 	}
-	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
+	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`, and on loopback the live page")
+	flags.StringSliceVar(&f.pageHosts, "page-hosts", nil, "serve the page beyond loopback too, with no login, to browsers that use these host `NAMES`")
 	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.logFlags.add(flags)
 
@@ -135,6 +137,14 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if f.pprof && f.http == "" {
 		return exitf(exitUsage, "--pprof needs --http")
 	}
+	if len(f.pageHosts) > 0 && f.http == "" {
+		return exitf(exitUsage, "--page-hosts needs --http")
+	}
+	for _, host := range f.pageHosts {
+		if strings.ContainsAny(host, "/* ") || strings.Count(host, ":") == 1 {
+			return exitf(exitUsage, "--page-hosts takes bare names such as ebb.example.org, and %q is none", host)
+		}
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -171,10 +181,13 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 			s.board.Add(string(name))
 		}
 	}
+	hosts := pageHosts(f.http, f.pageHosts)
 	if f.http != "" {
-		if err := s.serveHTTP(ctx, f.http, s.pages(registry, f.pprof)); err != nil {
+		url, err := s.serveHTTP(ctx, f.http, s.pages(registry, hosts, f.pprof))
+		if err != nil {
 			return err
 		}
+		s.log.Info().Str("url", url).Bool("page", len(hosts) > 0).Msg("serving health checks and metrics")
 	}
 	if embedded {
 		if err := f.server.start(ctx, s, kind, address); err != nil {
@@ -183,6 +196,11 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	}
 	if err := s.start(ctx, services...); err != nil {
 		return err
+	}
+	if len(hosts) > 0 {
+		if err := s.connectPage(ctx); err != nil {
+			return err
+		}
 	}
 	<-ctx.Done()
 	s.log.Info().Msg("shutting down")

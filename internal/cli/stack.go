@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -49,6 +50,9 @@ type stack struct {
 	policy        *ebbv1.Policy
 	replicas      int
 	metrics       prometheus.Registerer
+
+	// pageConn is nil until the page can ask.
+	pageConn atomic.Pointer[nats.Conn]
 
 	running []process
 	group   errgroup.Group

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,11 +21,14 @@ import (
 
 func newStatus() *cobra.Command {
 	var t target
-	var asJSON bool
+	var asJSON, watch bool
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show each node's latest drain, and what it is waiting for",
+		Long: `Show each node's latest drain, and what it is waiting for. For one node it also
+shows the ways out, the drain's timeline, and who asked and why.`,
 		Example: `  ebb status
+  ebb status client1 --watch
   ebb status client1 --json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
@@ -34,7 +36,15 @@ func newStatus() *cobra.Command {
 			if len(args) == 1 {
 				query.Node = words.Clip(args[0], 64<<10)
 			}
+			if watch && t.kind != "" {
+				return exitf(exitUsage, "--watch does not go with --cluster, where nothing happens unless 'ebb drain' runs")
+			} else if watch && !cmd.Flags().Changed("timeout") {
+				t.timeout = 0
+			}
 			return t.use(cmd, func(ctx context.Context, c *client) error {
+				if watch {
+					return c.watch(ctx, query, asJSON)
+				}
 				// Without a bridge, looking changes nothing in the cluster.
 				if err := c.runLocally(ctx, coordinatorProcess); err != nil {
 					return err
@@ -53,6 +63,7 @@ func newStatus() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing what changes, with no timeout; for one node, until its drain has ended")
 	t.add(cmd, 10*time.Second, "give up after this long")
 	return cmd
 }
@@ -91,7 +102,6 @@ func (c *client) printJSON(m proto.Message) error {
 }
 
 func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
-	var lines []string
 	if c.kind != "" {
 		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs.", c.kind)
 		for _, d := range reply.Drains {
@@ -106,6 +116,12 @@ func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Tim
 	if c.kind == "" && reply.BridgeLacks != "" {
 		c.note("warning: %s", reply.BridgeLacks)
 	}
+	for _, line := range drainLines(reply, node, now) {
+		c.result("%s", line)
+	}
+}
+
+func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
 	switch {
 	case len(reply.Drains) == 0 && node != "":
 		lines = []string{node + " has no drain"}
@@ -118,9 +134,7 @@ func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Tim
 			lines = append(lines, detail(d, now)...)
 		}
 	}
-	for _, line := range lines {
-		c.result("%s", line)
-	}
+	return lines
 }
 
 // inTurn puts the drains that are under way first, then those to come, then the rest.
@@ -181,22 +195,15 @@ func cordonWords(d *ebbv1.DrainStatus) string {
 }
 
 func detail(d *ebbv1.DrainStatus, now time.Time) []string {
-	lines, requests := statusLines(d, now), d.Requests
+	lines := statusLines(d, now)
 	if d.Ending != nil {
-		lines, requests = endingLines(d.Ending), d.Ending.Requests
+		lines = endingLines(d.Ending)
 		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
 		lines = append(lines, blockerLines(d.Blockers, now)...)
 	}
 	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
-	for _, r := range requests {
-		line := "  request " + r.Id
-		if r.Message != "" {
-			line += fmt.Sprintf(" %q", r.Message)
-		}
-		for _, key := range slices.Sorted(maps.Keys(r.Meta)) {
-			line += fmt.Sprintf(" %s=%s", key, r.Meta[key])
-		}
-		lines = append(lines, line)
+	for _, moment := range d.Timeline {
+		lines = append(lines, "    "+momentLine(moment, now))
 	}
 	return lines
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // target says which ebb a command talks to: a deployed one over NATS, or with
@@ -57,7 +58,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 // dial is use for flags that have been read and checked.
 func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
-	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind}
+	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind, aimedBy: aimingFlags(cmd)}
 	ctx := s.begin(cmd.Context())
 	defer func() {
 		if stopped := s.stop(); stopped != nil {
@@ -86,6 +87,25 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) er
 		return err
 	}
 	return work(ctx, c)
+}
+
+// aimingFlags leaves out logins and the address of NATS, which may hold secrets.
+func aimingFlags(cmd *cobra.Command) (flags string) {
+	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
+		if cmd.Flags().Changed(name) {
+			flags += " --" + name + " " + words.Quote(cmd.Flags().Lookup(name).Value.String())
+		}
+	}
+	return flags
+}
+
+// aim points the blockers' ways out at this command's ebb.
+func (c *client) aim(blockers []*ebbv1.Blocker) {
+	for _, b := range blockers {
+		for _, way := range b.WaysOut {
+			way.Command += c.aimedBy
+		}
+	}
 }
 
 func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {

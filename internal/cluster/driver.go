@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -68,6 +69,17 @@ type Added struct {
 // Covered is the allocs that are to have a copy in a surge's present round.
 func Covered(surge *ebbv1.Surge) []*ebbv1.SurgedAlloc {
 	return slices.DeleteFunc(slices.Clone(surge.GetAllocs()), func(a *ebbv1.SurgedAlloc) bool { return !a.Covered })
+}
+
+// maxStartUp is the longest that a copy is taken to have needed. One that was judged later than that has been judged again.
+const maxStartUp = 30 * time.Minute
+
+// StartUpMillis is an alloc's field of that name, or 0 if the times say nothing.
+func StartUpMillis(placed, healthy time.Time) uint32 {
+	if took := healthy.Sub(placed); !placed.IsZero() && took >= 0 && took <= maxStartUp {
+		return uint32(max(took.Milliseconds(), 1))
+	}
+	return 0
 }
 
 // Notifier is a driver that shows drains where the cluster's operators look.

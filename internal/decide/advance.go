@@ -46,7 +46,7 @@ func (c *Coordinator) begin(d *ebbv1.Drain) {
 		if !d.Repeat {
 			d.IdleVolumes = c.View.Node(d.Node.Id).DetachingVolumes
 		}
-		d.Phase, d.Stage = ebbv1.Phase_PHASE_DRAINING, ebbv1.Stage_STAGE_WORK
+		d.Phase, d.Stage, d.CordonedAt = ebbv1.Phase_PHASE_DRAINING, ebbv1.Stage_STAGE_WORK, c.stamp()
 		c.progress(d)
 	}
 }

@@ -42,8 +42,8 @@ type Coordinator struct {
 	admitAt time.Time
 	// settling has, for a job, the nodes that may be waiting for its replacements.
 	settling map[string]cluster.IDs
-	// stalled has the reasons of each node's drain that stood still when the rota last came to it.
-	stalled map[string][]ebbv1.BlockReason
+	// stalled has each node whose drain stood still when the rota last came to it.
+	stalled map[string]stall
 	rota    drain.Rota
 
 	dirtyNodes, dirtyMoves, dirtySurges, dirtyQueues, urgent cluster.IDs
@@ -61,7 +61,7 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 		queues:  map[string][]string{}, running: map[string]int{}, settling: map[string]cluster.IDs{},
 		dirtyNodes: cluster.IDs{}, dirtyMoves: cluster.IDs{}, dirtyQueues: cluster.IDs{}, urgent: cluster.IDs{},
 		holding: cluster.IDs{}, cordoning: map[string][]string{}, recalled: map[string]*ebbv1.Accepted{},
-		stalled: map[string][]ebbv1.BlockReason{}, dirtySurges: cluster.IDs{},
+		stalled: map[string]stall{}, dirtySurges: cluster.IDs{},
 		began: now, freshAt: now, sweptAt: now,
 	}
 	c.rebuildQueues()

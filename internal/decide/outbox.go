@@ -38,6 +38,8 @@ type outbox struct {
 	head   *ebbv1.LogHead
 	sealed []Commit
 	limit  int
+	// unstored is set for an Understudy.
+	unstored bool
 
 	records  []*ebbv1.LogRecord
 	index    map[string]int // subject: its place in records
@@ -84,7 +86,9 @@ func (o *outbox) write(r *ebbv1.LogRecord) {
 }
 
 func (o *outbox) emit(subject string, event proto.Message) {
-	o.events = append(o.events, Event{Subject: subject, Serial: o.serial(), Message: proto.Clone(event)})
+	if !o.unstored {
+		o.events = append(o.events, Event{Subject: subject, Serial: o.serial(), Message: proto.Clone(event)})
+	}
 }
 
 func (o *outbox) size() int { return len(o.records) + len(o.events) + len(o.archived) }
@@ -111,11 +115,11 @@ func (o *outbox) seal() {
 	if len(o.steps) > 0 {
 		o.emit(wire.NodeTransition, &ebbv1.NodeTransition{At: o.steps[0].At, Steps: o.steps})
 	}
-	for i, r := range o.records {
-		o.records[i] = proto.CloneOf(r)
+	for i := 0; i < len(o.records) && !o.unstored; i++ {
+		o.records[i] = proto.CloneOf(o.records[i])
 	}
 	sealed := append(o.sealed, Commit{Records: o.records, Events: o.events, Archived: o.archived, Head: o.snapshotHead()})
-	*o = outbox{head: o.head, limit: o.limit, sealed: sealed, index: map[string]int{}}
+	*o = outbox{head: o.head, limit: o.limit, unstored: o.unstored, sealed: sealed, index: map[string]int{}}
 }
 
 func (o *outbox) snapshotHead() *ebbv1.LogHead { return proto.CloneOf(o.head) }

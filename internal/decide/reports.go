@@ -102,7 +102,7 @@ func (c *Coordinator) allocsMigrated(r Report) bool {
 		if departure == nil || departure.Left || c.Present(a) || c.Change(migrated.NodeId) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			continue
 		}
-		departure.Left, departure.Unconfirmed = true, a != nil
+		departure.Left, departure.LeftAt, departure.Unconfirmed = true, c.stamp(), a != nil
 		c.progress(d)
 		c.out.checkpoint()
 	}

@@ -18,7 +18,7 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 	if lacks := c.View.Head.GetLacks(); lacks != "" {
 		answer.Warnings = append(answer.Warnings, lacks)
 	}
-	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta}
+	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: c.stamp()}
 	nodes, err := c.choose(r, answer)
 	if err != nil {
 		return err

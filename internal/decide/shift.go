@@ -32,13 +32,18 @@ func (c *Coordinator) Shift(by time.Duration, now time.Time) []Commit {
 	}
 	for _, nodeID := range c.Log.StartedNodes() {
 		d := c.Log.Drain(nodeID)
-		shift(&d.RequestedAt, &d.StartedAt, &d.ForcedAt, &d.EmptiedAt, &d.AdvancedAt, &d.PausedAt)
+		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.ForcedAt, &d.EmptiedAt, &d.AdvancedAt, &d.PausedAt)
 		if !proto.Equal(d.Deadline, d.TerminatesAt) {
 			shift(&d.Deadline)
 			drain.CapDeadline(d)
 		}
 		for _, departure := range d.Departures {
-			shift(&departure.MovedAt)
+			shift(&departure.MovedAt, &departure.LeftAt)
+		}
+		for i, r := range d.Requests {
+			// The request's other drains may share it.
+			d.Requests[i] = proto.CloneOf(r)
+			shift(&d.Requests[i].At)
 		}
 		c.saveDrain(d)
 		c.out.checkpoint()

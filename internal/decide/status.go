@@ -39,12 +39,15 @@ func (c *Coordinator) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusR
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
 		reply.Restoring, reply.Notes = c.restoring(q.Node), c.notes()
 	}
-	size := 0
+	size, describe := 0, c.status
+	if q.Node != "" {
+		describe = c.detail
+	}
 	for _, d := range drains {
 		if d.Node.Id < q.Page || q.OpenOnly && !drain.Open(d) || q.RequestId != "" && !drain.Lists(d.Requests, q.RequestId) {
 			continue
 		}
-		status := c.status(d)
+		status := describe(d)
 		if size += proto.Size(status); size > pageBytes && len(reply.Drains) > 0 {
 			reply.NextPage = d.Node.Id
 			break
@@ -102,17 +105,8 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	}
 	for _, departures := range drain.ByJob(d.Departures) {
 		job := c.View.Job(departures[0].JobId)
-		progress := &ebbv1.JobProgress{Job: departures[0].Alloc.Job, Class: departures[0].Alloc.Class, Allocs: uint32(len(departures))}
-		for _, departure := range departures {
-			if departure.Left {
-				progress.AllocsLeft++
-			}
-		}
-		if progress.Class == ebbv1.Class_CLASS_SERVICE {
-			progress.Healthy, progress.Count = uint32(c.Serving(job.Id)), job.Count
-		}
-		status.Jobs = append(status.Jobs, progress)
-		for _, warning := range c.warnings(d, job) {
+		status.Jobs = append(status.Jobs, c.progressOf(departures))
+		for _, warning := range c.Warnings(d, job) {
 			status.Warnings = append(status.Warnings, job.Name+": "+warning)
 		}
 	}
@@ -122,7 +116,8 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	return status
 }
 
-func (c *Coordinator) warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
+// Warnings is what an operator should know of a job's settings, for a drain.
+func (c *Coordinator) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
 	switch {
 	case c.Log.Surges.Of(job.Id) != nil:
 		// It may have been raised to its limit, and say that it cannot surge.
@@ -135,7 +130,9 @@ func (c *Coordinator) warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
 }
 
 // blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted, or a surge undone.
-func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
+func (c *Coordinator) blockers(d *ebbv1.Drain) []*ebbv1.Blocker { return c.Advise(d, c.waits(d)) }
+
+func (c *Coordinator) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 	hold := c.Log.Hold(d.Node.Id)
 	switch {
 	case drain.Started(d):

@@ -27,13 +27,19 @@ type Tally struct {
 	Blocked map[ebbv1.BlockReason]int
 }
 
+// stall is why a drain stands still.
+type stall struct {
+	reasons  []ebbv1.BlockReason
+	hopeless bool
+}
+
 // sweep does what no input calls for: it speaks up for drains that stand still, and forgets old records.
 func (c *Coordinator) sweep() {
-	if c.Now.Sub(c.sweptAt) < sweepInterval {
+	if c.Now.Sub(c.sweptAt) < sweepInterval || c.out.unstored {
 		return
 	}
 	c.sweptAt = c.Now
-	maps.DeleteFunc(c.stalled, func(nodeID string, _ []ebbv1.BlockReason) bool { return !drain.Started(c.Log.Drain(nodeID)) })
+	maps.DeleteFunc(c.stalled, func(nodeID string, _ stall) bool { return !drain.Started(c.Log.Drain(nodeID)) })
 	for _, nodeID := range c.rota.Turn(c.Log) {
 		// The health of a job also changes with nodes that this drain hears nothing of.
 		c.dirtyNodes.Add(nodeID)
@@ -61,8 +67,8 @@ func (c *Coordinator) sweep() {
 
 func (c *Coordinator) tally() {
 	c.Tally = Tally{Phases: c.Log.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
-	for _, reasons := range c.stalled {
-		for _, reason := range reasons {
+	for _, stall := range c.stalled {
+		for _, reason := range stall.reasons {
 			c.Tally.Blocked[reason]++
 		}
 	}
@@ -94,7 +100,7 @@ func (c *Coordinator) announceBlockers(d *ebbv1.Drain) {
 		delete(c.stalled, d.Node.Id)
 		return
 	}
-	c.stalled[d.Node.Id] = slices.Collect(maps.Keys(reasons))
+	c.stalled[d.Node.Id] = stall{slices.Collect(maps.Keys(reasons)), hopeless}
 	if digest.Sum64() == d.BlockedDigest {
 		return
 	}

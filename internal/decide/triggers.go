@@ -40,6 +40,7 @@ func (c *Coordinator) triggered(node *ebbv1.Node, t *drain.Trigger) {
 		s := cmp.Or(c.Log.Schedule(t.ScheduleID()), &ebbv1.Schedule{Id: t.ScheduleID()})
 		c.saveSchedule(s)
 		ref := &ebbv1.RequestRef{Id: fmt.Sprintf("trigger-%d", c.out.serial()), Message: t.Name, Meta: map[string]string{"trigger": t.Name}}
+		ref.RequestedBy, ref.At = "a trigger", c.stamp()
 		d := c.newDrain(node, &ebbv1.DrainRequest{
 			Deadline: t.Deadline, OnDeadline: cmp.Or(t.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL), StopBatch: &t.StopBatch,
 			DeleteEmptydirData: &t.DeleteEmptydirData, EvictUnmanaged: &t.EvictUnmanaged, EvictProtected: &t.EvictProtected,

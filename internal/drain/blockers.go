@@ -109,6 +109,9 @@ func (w World) allocBlockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 			allocs = slices.DeleteFunc(allocs, func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) > 0 })
 		}
 		if !front.Includes(job) {
+			if blocker := w.neverBlocker(d, job, allocs); blocker != nil {
+				blockers = append(blockers, blocker)
+			}
 			later = append(later, job.Name)
 			continue
 		}

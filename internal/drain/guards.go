@@ -97,21 +97,26 @@ func (w World) guardBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Allo
 }
 
 func guardWords(d *ebbv1.Drain, guarded []*ebbv1.Alloc, flagsBefore string) string {
-	var stories, flags []string
-	kinds := map[ebbv1.GuardKind]bool{}
+	var stories []string
 	for _, a := range guarded {
 		var details []string
 		for _, guard := range Guards(d, a) {
-			details, kinds[guard.Kind] = append(details, guard.Detail), true
+			details = append(details, guard.Detail)
 		}
 		stories = append(stories, a.Name+" "+strings.Join(details, " and "))
 	}
+	return fmt.Sprintf("%s; to allow that, drain with %s%s", words.List(stories), flagsBefore, strings.Join(waiverFlags(d, guarded), " "))
+}
+
+// waiverFlags is the flags that would let these allocs go.
+func waiverFlags(d *ebbv1.Drain, allocs []*ebbv1.Alloc) (flags []string) {
 	for _, waiver := range waivers {
-		if kinds[waiver.kind] {
+		ofKind := func(g *ebbv1.Guard) bool { return g.Kind == waiver.kind }
+		if slices.ContainsFunc(allocs, func(a *ebbv1.Alloc) bool { return slices.ContainsFunc(Guards(d, a), ofKind) }) {
 			flags = append(flags, FlagName(waiver.field))
 		}
 	}
-	return fmt.Sprintf("%s; to allow that, drain with %s%s", words.List(stories), flagsBefore, strings.Join(flags, " "))
+	return flags
 }
 
 // Stranded says why a forced drain can go no further, if all whose turn it is are guarded.

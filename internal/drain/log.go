@@ -157,6 +157,9 @@ func (l *Log) Moves() []*ebbv1.Move {
 // AnswerIDs is the id of each request that has an Answer, in order.
 func (l *Log) AnswerIDs() []string { return slices.Sorted(maps.Keys(l.answers)) }
 
+// AllDrains is Drains in no order.
+func (l *Log) AllDrains() iter.Seq[*ebbv1.Drain] { return maps.Values(l.drains) }
+
 // OpenDrains yields the drains that have not ended, in no order.
 func (l *Log) OpenDrains() iter.Seq[*ebbv1.Drain] {
 	return func(yield func(*ebbv1.Drain) bool) {

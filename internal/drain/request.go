@@ -60,7 +60,7 @@ func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) e
 	}
 	return cmp.Or(
 		checkID(r.Id), checkSchedule(r, spell), checkDuration(spell("deadline"), r.Deadline), checkDuration(spell("settle"), r.Settle),
-		checkSize("the message", len(r.Message), maxMessageBytes), checkMeta(r.Meta),
+		checkSize("the message", len(r.Message), maxMessageBytes), checkMeta(r.Meta), checkSize(spell("requested_by"), len(r.RequestedBy), wire.MaxIDBytes),
 		checkDuration(spell("grace_period"), r.GracePeriod), checkSelector(spell("pod_selector"), r.GetPodSelector()),
 	)
 }

@@ -25,7 +25,7 @@ func (w World) Cramped(a *ebbv1.Alloc) bool { return a.NoRoom != "" && w.NeedsRo
 
 func (w World) roomBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, since, fmt.Sprintf(
-		"there is no room to replace %s: %s. It moves when there is; if an autoscaler adds nodes only for pending work, drain with --update --no-room-check",
+		"there is no room to replace %s: %s. It moves when there is, or with --no-room-check",
 		allocWords(a), a.NoRoom))
 	blocker.WaitingHelps = false
 	return w.naming(blocker, a)

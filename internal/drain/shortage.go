@@ -64,6 +64,25 @@ func (w World) sharedBlocker(id string, job *ebbv1.Job, since *timestamppb.Times
 	return w.explainShortage(blocker, w.View.OfBudget(id), count, b.Healthy, needed)
 }
 
+// neverBlocker says, ahead of a job's turn, that its budget can never be met. It is nil if it may be.
+func (w World) neverBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) (blocker *ebbv1.Blocker) {
+	i := slices.IndexFunc(allocs, func(a *ebbv1.Alloc) bool { return w.Standing(a) == Healthy })
+	switch {
+	case i < 0 || d.ForcedAt != nil || job.Class != ebbv1.Class_CLASS_SERVICE || w.Surges(allocs[i]):
+		return nil
+	case len(allocs[i].BudgetIds) > 0:
+		blocker = w.sharedBlocker(allocs[i].BudgetIds[0], job, d.StartedAt)
+	case job.MaxParallel == 0 && job.Count > 0:
+		blocker = w.budgetBlocker(job, d.StartedAt)
+	}
+	// One that names copies is held by their health, which may be otherwise by its turn.
+	if blocker == nil || blocker.WaitingHelps || len(blocker.Allocs) > 0 {
+		return nil
+	}
+	blocker.Job = job.Name
+	return blocker
+}
+
 // replacementBlocker says why a drain that has emptied its node is still settling.
 func (w World) replacementBlocker(d *ebbv1.Drain, s Shortfall) *ebbv1.Blocker {
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT, d.EmptiedAt,

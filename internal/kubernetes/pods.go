@@ -28,8 +28,8 @@ type pod struct {
 	released bool
 
 	// state is healthy once it is Ready, since then. Its controller may ask for longer.
-	state ebbv1.AllocState
-	since time.Time
+	state          ebbv1.AllocState
+	since, created time.Time
 	// finalizers is set when nothing else keeps it.
 	finalizers []string
 	// pending pods are evicted whatever their budgets say.
@@ -45,6 +45,7 @@ func cutPod(p *corev1.Pod) *pod {
 		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 	}
 	cut.state, cut.since = stateOf(p)
+	cut.created = p.CreationTimestamp.Time
 	if p.DeletionTimestamp != nil && (finished(p) || *cmp.Or(p.DeletionGracePeriodSeconds, new(int64)) == 0) {
 		cut.finalizers = p.Finalizers
 	}

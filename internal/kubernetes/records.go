@@ -95,6 +95,9 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	if wait := m.minReady(p); a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && wait > 0 && now.Before(p.since.Add(wait)) {
 		a.State, m.ripening[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
 	}
+	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		a.StartUpMillis = cluster.StartUpMillis(p.created, p.since.Add(m.minReady(p)))
+	}
 	// Time spent waiting out minReadySeconds must not make a bad copy of it, however long that is.
 	if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && !p.since.IsZero() {
 		a.Since = timestamppb.New(cmp.Or(m.ripening[p.uid], p.since))

@@ -112,10 +112,13 @@ func (e *Ebb) serve(program string, env []string, args ...string) *Service {
 	return &Service{e.start(program, append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
 }
 
+// URL is where it serves HTTP.
+func (s *Service) URL() string { return "http://" + s.address }
+
 // Get is the status and body of one of its pages, or 0 if it does not answer.
 func (s *Service) Get(path string) (status int, body string) {
 	s.tb.Helper()
-	request, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, "http://"+s.address+path, nil)
+	request, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, s.URL()+path, nil)
 	Check(s.tb, err)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {

@@ -43,6 +43,9 @@ func NewSim(tb testing.TB) *Sim {
 	return s
 }
 
+// Simulator is the cluster itself, for what no real one is asked to do.
+func (s *Sim) Simulator() *sim.Cluster { return s.cluster }
+
 // StartBridge implements Cluster.
 func (s *Sim) StartBridge(e *Ebb) *Service {
 	config := bridge.Config{NATS: e.Connect(e.As("ebb")), Cluster: bridge.Cluster(cluster.NewLink(s.cluster, rate.NewLimiter(100, 100)))}

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -17,15 +18,16 @@ type alloc struct {
 	PreviousAllocation, NextAllocation string
 	DesiredTransition                  struct{ Migrate bool }
 	DeploymentStatus                   struct {
-		Healthy *bool
-		Canary  bool
+		Healthy   *bool
+		Canary    bool
+		Timestamp time.Time
 	}
 	TaskStates map[string]struct {
 		State    string
 		Restarts uint64
 	}
-	ModifyIndex uint64
-	ModifyTime  int64
+	ModifyIndex            uint64
+	CreateTime, ModifyTime int64
 }
 
 func (a *alloc) job() jobKey { return jobKey{a.Namespace, a.JobID} }
@@ -75,6 +77,9 @@ func (a *alloc) record() *ebbv1.Alloc {
 	// It has been unready at least since its last change. Any other state counts from when the bridge sees it.
 	if record.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && a.ModifyTime > 0 {
 		record.Since = timestamppb.New(time.Unix(0, a.ModifyTime))
+	}
+	if record.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		record.StartUpMillis = cluster.StartUpMillis(time.Unix(0, a.CreateTime), a.DeploymentStatus.Timestamp)
 	}
 	return record
 }

@@ -89,6 +89,7 @@ func (j *job) records() []*ebbv1.Job {
 		if cluster.Tune(record, j.Meta, g.Meta); record.Surge > 0 && g.Scaling != nil {
 			record.Surge = min(record.Surge, g.Scaling.Max-g.Count)
 		}
+		record.SurgeRaisesCount = record.Surge > 0
 		records = append(records, record)
 	}
 	return records

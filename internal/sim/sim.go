@@ -162,7 +162,7 @@ func (j *job) record() *ebbv1.Job {
 	return &ebbv1.Job{
 		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count + j.raised), MaxParallel: uint32(j.MaxParallel),
 		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
-		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, Version: j.version(),
+		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, SurgeRaisesCount: j.Surge > 0 && !j.Releases, Version: j.version(),
 	}
 }
 
@@ -170,6 +170,9 @@ func (a *alloc) record() *ebbv1.Alloc {
 	record := &ebbv1.Alloc{Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces}
 	if a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		record.Since = timestamppb.New(a.since)
+	} else if a.job.Class == ebbv1.Class_CLASS_SERVICE {
+		// A replacement starts when the copy before it has exited.
+		record.StartUpMillis = cluster.StartUpMillis(time.Unix(0, 0), time.Unix(0, 0).Add(a.job.StopDelay+a.job.StartDelay))
 	}
 	return record
 }

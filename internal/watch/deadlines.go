@@ -3,6 +3,7 @@ package watch
 import (
 	"cmp"
 	"container/heap"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -109,6 +110,14 @@ func (s *Deadlines) Poll(now time.Time) ([]proto.Message, time.Time) {
 		next = s.quietAt
 	}
 	return batches(due, func(batch []string) proto.Message { return &ebbv1.NodesDue{NodeIds: batch} }), next
+}
+
+// Next is when it will next have something to announce, or zero.
+func (s *Deadlines) Next() time.Time {
+	if len(s.timers) == 0 {
+		return time.Time{}
+	}
+	return slices.MaxFunc([]time.Time{s.timers[0].next, s.quietAt}, time.Time.Compare)
 }
 
 // timerHeap implements heap.Interface, with the next timer to fire on top.

@@ -28,10 +28,21 @@ func NewJobs() *Jobs {
 	return &Jobs{follower: newFollower(), gates: map[string]drain.Gate{}, budgets: cluster.IDs{}, saidNodes: cluster.IDs{}, saidJobs: cluster.IDs{}}
 }
 
-func (j *Jobs) touch(nodeID, jobID string) {
+// JobsIn returns a jobwatcher for a world that someone else keeps up to date, and tells it of by Touch.
+func JobsIn(w drain.World) *Jobs {
+	j := NewJobs()
+	j.World = w
+	return j
+}
+
+// Touch has a node, a job and budgets looked at again. Any may be empty.
+func (j *Jobs) Touch(nodeID, jobID string, budgetIDs ...string) {
 	j.nodes.Add(nodeID)
 	j.jobs.Add(jobID)
+	j.budgets.Add(budgetIDs...)
 }
+
+func (j *Jobs) touch(nodeID, jobID string) { j.Touch(nodeID, jobID) }
 
 // Mirror implements Watcher.
 func (j *Jobs) Mirror(u cluster.Update, now time.Time) {

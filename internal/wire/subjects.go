@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -28,7 +29,13 @@ const (
 const (
 	DrainStatus = "drain.status"
 	DrainCheck  = "drain.check"
+	DrainPlan   = "drain.plan"
+	// Overview is for the page alone. The query is a filter as text, and the reply is the page's own.
+	Overview = "ebb.overview"
 )
+
+// PlanTimeout is the longest that the coordinator works on a plan.
+const PlanTimeout = 15 * time.Second
 
 // The prefixes of the subjects in the mirror and the log.
 const (

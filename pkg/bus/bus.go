@@ -96,18 +96,23 @@ const queryTimeout = 2 * time.Second
 
 // Status asks the leading coordinator where drains stand. It returns one page.
 func (b *Bus) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
-	return ask(ctx, b.js.Conn(), DrainStatus, query, &ebbv1.StatusReply{})
+	return ask(ctx, b.js.Conn(), DrainStatus, queryTimeout, query, &ebbv1.StatusReply{})
 }
 
 // Check asks the leading coordinator whether a drained node is safe to switch off now.
 func (b *Bus) Check(ctx context.Context, query *ebbv1.CheckQuery) (*ebbv1.CheckReply, error) {
-	return ask(ctx, b.js.Conn(), DrainCheck, query, &ebbv1.CheckReply{})
+	return ask(ctx, b.js.Conn(), DrainCheck, queryTimeout, query, &ebbv1.CheckReply{})
 }
 
-func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, query proto.Message, reply R) (none R, err error) {
+// Plan asks the leading coordinator what a request would do. Nothing changes.
+func (b *Bus) Plan(ctx context.Context, request *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
+	return ask(ctx, b.js.Conn(), DrainPlan, wire.PlanTimeout+queryTimeout, request, &ebbv1.PlanReply{})
+}
+
+func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, timeout time.Duration, query proto.Message, reply R) (none R, err error) {
 	data, err := proto.Marshal(query)
 	if err == nil {
-		limited, cancel := context.WithTimeout(ctx, queryTimeout)
+		limited, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		err = wire.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
 			msg, err := nc.RequestWithContext(ctx, string(subject), data)

@@ -22,6 +22,7 @@ const (
 	DrainResume  Subject = wire.DrainResume  // ResumeRequest
 	DrainStatus  Subject = wire.DrainStatus  // StatusQuery, answered by a StatusReply
 	DrainCheck   Subject = wire.DrainCheck   // CheckQuery, answered by a CheckReply
+	DrainPlan    Subject = wire.DrainPlan    // DrainRequest, answered by a PlanReply
 )
 
 // What the watchers send.

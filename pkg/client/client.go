@@ -51,6 +51,23 @@ func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckR
 	})
 }
 
+// Plan says what a request would do now, and changes nothing. One that would be rejected gives a [*RejectedError].
+func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
+	if err := encodable(r); err != nil {
+		return nil, err
+	}
+	return retry(ctx, func() (*ebbv1.PlanReply, error) {
+		switch reply, err := c.bus.Plan(ctx, r); {
+		case reply.GetRetry():
+			return nil, errors.New(reply.Error)
+		case reply.GetError() != "":
+			return nil, final{&RejectedError{reply.Error}}
+		default:
+			return reply, err
+		}
+	})
+}
+
 // Status says where drains stand, with all pages in one reply. A nil query asks for each node's latest drain.
 func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
 	if err := encodable(query); err != nil {

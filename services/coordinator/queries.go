@@ -9,29 +9,49 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // answer replies to a query, unless another coordinator may know better by now.
 func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
-	body := wire.BodyOf(msg.Header, msg.Data)
-	reply, err := t.reply(ctx, msg.Subject, body)
-	if err != nil || !t.writer.Sure(time.Now()) {
-		return err
+	if t.catchUp(); !t.writer.Sure(time.Now()) {
+		return nil
 	}
-	data, err := body.Encode(reply)
+	switch msg.Subject {
+	case wire.DrainPlan:
+		t.plan(ctx, msg)
+	case wire.Overview:
+		data, err := page.Encode(t.core.Overview(string(msg.Data), t.Now()), t.Now())
+		t.send(msg, data, err)
+	default:
+		reply, err := t.reply(ctx, msg.Subject, wire.BodyOf(msg.Header, msg.Data))
+		if err != nil || !t.writer.Sure(time.Now()) {
+			return err
+		}
+		t.respond(msg, reply)
+	}
+	return nil
+}
+
+// respond replies in the query's own encoding.
+func (t *term) respond(msg *nats.Msg, reply proto.Message) {
+	data, err := wire.BodyOf(msg.Header, msg.Data).Encode(reply)
+	t.send(msg, data, err)
+}
+
+// send sends data, unless making it has failed.
+func (t *term) send(msg *nats.Msg, data []byte, err error) {
 	if err == nil {
 		err = msg.Respond(data)
 	}
 	if err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
 		t.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("could not answer a query")
 	}
-	return nil
 }
 
 func (t *term) reply(ctx context.Context, subject string, body wire.Body) (proto.Message, error) {
-	t.catchUp()
 	if subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
 		if problem := body.Decode(query); problem != nil {

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,6 +33,8 @@ type term struct {
 	inputs *inputs
 	// rejections picks those that are logged.
 	rejections zerolog.Sampler
+	// planning is set while a plan is being made.
+	planning atomic.Bool
 }
 
 func (t *term) reportReadiness() {
@@ -71,7 +74,7 @@ func (t *term) lead(ctx context.Context) error {
 	requests, reports := t.inputs.start(ctx, t.Session, t.meters)
 	// Queries beyond the buffer are dropped, and their senders ask again.
 	queries := make(chan *nats.Msg, 256)
-	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck} {
+	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.Overview} {
 		subscription, err := t.NATS.ChanSubscribe(subject, queries)
 		if err != nil {
 			return err

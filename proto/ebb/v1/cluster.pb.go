@@ -478,9 +478,11 @@ type Job struct {
 	// Changes when it is scaled or deployed. Needed only for a job that surges.
 	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
 	// Jobs that share one are scaled and deployed as a whole, and so surge one at a time. Empty for its own id.
-	SpecId        string `protobuf:"bytes,16,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SpecId string `protobuf:"bytes,16,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
+	// A surge raises its count, so that what is stopped is replaced once more. Plans go by it.
+	SurgeRaisesCount bool `protobuf:"varint,17,opt,name=surge_raises_count,json=surgeRaisesCount,proto3" json:"surge_raises_count,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -625,6 +627,13 @@ func (x *Job) GetSpecId() string {
 	return ""
 }
 
+func (x *Job) GetSurgeRaisesCount() bool {
+	if x != nil {
+		return x.SurgeRaisesCount
+	}
+	return false
+}
+
 // Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
 // which may be of several jobs, it stands in place of their jobs' max_parallel.
 // The bridge writes it to the mirror; a repeat replaces the last.
@@ -754,7 +763,9 @@ type Alloc struct {
 	// It is not ready, and the cluster lets it go whatever its budget says.
 	Expendable bool `protobuf:"varint,14,opt,name=expendable,proto3" json:"expendable,omitempty"`
 	// Why a replacement could not be placed, when a drain last asked. The bridge keeps asking, and clears it.
-	NoRoom        string `protobuf:"bytes,15,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
+	NoRoom string `protobuf:"bytes,15,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
+	// How long it took from being placed to being healthy, where the cluster shows that. Plans go by it.
+	StartUpMillis uint32 `protobuf:"varint,16,opt,name=start_up_millis,json=startUpMillis,proto3" json:"start_up_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -894,6 +905,13 @@ func (x *Alloc) GetNoRoom() string {
 	return ""
 }
 
+func (x *Alloc) GetStartUpMillis() uint32 {
+	if x != nil {
+		return x.StartUpMillis
+	}
+	return 0
+}
+
 // Guard is something that would be lost with an alloc.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -981,7 +999,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xe2\x03\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x90\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1000,7 +1018,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x10surge_on_request\x18\r \x01(\bR\x0esurgeOnRequest\x12#\n" +
 	"\rsurge_refusal\x18\x0e \x01(\tR\fsurgeRefusal\x12\x18\n" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12\x17\n" +
-	"\aspec_id\x18\x10 \x01(\tR\x06specId\"\xab\x01\n" +
+	"\aspec_id\x18\x10 \x01(\tR\x06specId\x12,\n" +
+	"\x12surge_raises_count\x18\x11 \x01(\bR\x10surgeRaisesCount\"\xab\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1009,7 +1028,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"minHealthy\x12\x12\n" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion\"\xa5\x04\n" +
+	"\aversion\x18\a \x01(\tR\aversion\"\xcd\x04\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -1029,7 +1048,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"expendable\x18\x0e \x01(\bR\n" +
 	"expendable\x12\x17\n" +
-	"\ano_room\x18\x0f \x01(\tR\x06noRoom\x1a9\n" +
+	"\ano_room\x18\x0f \x01(\tR\x06noRoom\x12&\n" +
+	"\x0fstart_up_millis\x18\x10 \x01(\rR\rstartUpMillis\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +

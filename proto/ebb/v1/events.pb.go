@@ -1098,8 +1098,10 @@ type Blocker struct {
 	// The first few allocs concerned: for a budget, the copies that are not healthy.
 	Allocs []*AllocRef `protobuf:"bytes,6,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	// For a budget or a replacement: the job's healthy copies, and how many it takes to go on.
-	Healthy       uint32 `protobuf:"varint,7,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	Needed        uint32 `protobuf:"varint,8,opt,name=needed,proto3" json:"needed,omitempty"`
+	Healthy uint32 `protobuf:"varint,7,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Needed  uint32 `protobuf:"varint,8,opt,name=needed,proto3" json:"needed,omitempty"`
+	// What an operator can do about it, the gentlest first.
+	WaysOut       []*WayOut `protobuf:"bytes,9,rep,name=ways_out,json=waysOut,proto3" json:"ways_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1190,6 +1192,68 @@ func (x *Blocker) GetNeeded() uint32 {
 	return 0
 }
 
+func (x *Blocker) GetWaysOut() []*WayOut {
+	if x != nil {
+		return x.WaysOut
+	}
+	return nil
+}
+
+// WayOut is a command that would end a wait.
+type WayOut struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What it does, for people, to follow "to": "stop the batch work".
+	What string `protobuf:"bytes,1,opt,name=what,proto3" json:"what,omitempty"`
+	// For a POSIX shell.
+	Command       string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WayOut) Reset() {
+	*x = WayOut{}
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WayOut) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WayOut) ProtoMessage() {}
+
+func (x *WayOut) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WayOut.ProtoReflect.Descriptor instead.
+func (*WayOut) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WayOut) GetWhat() string {
+	if x != nil {
+		return x.What
+	}
+	return ""
+}
+
+func (x *WayOut) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
 // NodeRef names a node.
 type NodeRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1202,7 +1266,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1278,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1291,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeRef) GetId() string {
@@ -1265,7 +1329,7 @@ type AllocRef struct {
 
 func (x *AllocRef) Reset() {
 	*x = AllocRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1341,7 @@ func (x *AllocRef) String() string {
 func (*AllocRef) ProtoMessage() {}
 
 func (x *AllocRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1354,7 @@ func (x *AllocRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocRef.ProtoReflect.Descriptor instead.
 func (*AllocRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AllocRef) GetId() string {
@@ -1323,17 +1387,20 @@ func (x *AllocRef) GetClass() Class {
 
 // RequestRef is a request that started or joined a drain.
 type RequestRef struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Meta          map[string]string      `protobuf:"bytes,3,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Meta    map[string]string      `protobuf:"bytes,3,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// In the request's own words, which nobody has verified.
+	RequestedBy   string                 `protobuf:"bytes,4,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RequestRef) Reset() {
 	*x = RequestRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1412,7 @@ func (x *RequestRef) String() string {
 func (*RequestRef) ProtoMessage() {}
 
 func (x *RequestRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1425,7 @@ func (x *RequestRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestRef.ProtoReflect.Descriptor instead.
 func (*RequestRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RequestRef) GetId() string {
@@ -1382,6 +1449,20 @@ func (x *RequestRef) GetMeta() map[string]string {
 	return nil
 }
 
+func (x *RequestRef) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
+func (x *RequestRef) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
 // ShortJob is a job with fewer healthy copies than its count.
 type ShortJob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1394,7 +1475,7 @@ type ShortJob struct {
 
 func (x *ShortJob) Reset() {
 	*x = ShortJob{}
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1487,7 @@ func (x *ShortJob) String() string {
 func (*ShortJob) ProtoMessage() {}
 
 func (x *ShortJob) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1500,7 @@ func (x *ShortJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortJob.ProtoReflect.Descriptor instead.
 func (*ShortJob) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ShortJob) GetJob() string {
@@ -1511,7 +1592,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
 	"\atrigger\x18\x03 \x01(\tR\atrigger\x12\x19\n" +
-	"\bdrain_id\x18\x04 \x01(\tR\adrainId\"\x95\x02\n" +
+	"\bdrain_id\x18\x04 \x01(\tR\adrainId\"\xc0\x02\n" +
 	"\aBlocker\x12+\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x13.ebb.v1.BlockReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
@@ -1520,7 +1601,11 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x03job\x18\x05 \x01(\tR\x03job\x12(\n" +
 	"\x06allocs\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06allocs\x12\x18\n" +
 	"\ahealthy\x18\a \x01(\rR\ahealthy\x12\x16\n" +
-	"\x06needed\x18\b \x01(\rR\x06needed\"N\n" +
+	"\x06needed\x18\b \x01(\rR\x06needed\x12)\n" +
+	"\bways_out\x18\t \x03(\v2\x0e.ebb.v1.WayOutR\awaysOut\"6\n" +
+	"\x06WayOut\x12\x12\n" +
+	"\x04what\x18\x01 \x01(\tR\x04what\x12\x18\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\"N\n" +
 	"\aNodeRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1530,12 +1615,14 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03job\x18\x03 \x01(\tR\x03job\x12#\n" +
-	"\x05class\x18\x04 \x01(\x0e2\r.ebb.v1.ClassR\x05class\"\xa1\x01\n" +
+	"\x05class\x18\x04 \x01(\x0e2\r.ebb.v1.ClassR\x05class\"\xf0\x01\n" +
 	"\n" +
 	"RequestRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
-	"\x04meta\x18\x03 \x03(\v2\x1c.ebb.v1.RequestRef.MetaEntryR\x04meta\x1a7\n" +
+	"\x04meta\x18\x03 \x03(\v2\x1c.ebb.v1.RequestRef.MetaEntryR\x04meta\x12!\n" +
+	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12*\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"L\n" +
@@ -1613,7 +1700,7 @@ func file_ebb_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_ebb_v1_events_proto_goTypes = []any{
 	(RequestKind)(0),              // 0: ebb.v1.RequestKind
 	(EndReason)(0),                // 1: ebb.v1.EndReason
@@ -1628,57 +1715,60 @@ var file_ebb_v1_events_proto_goTypes = []any{
 	(*DrainRevoked)(nil),          // 10: ebb.v1.DrainRevoked
 	(*NodeTriggered)(nil),         // 11: ebb.v1.NodeTriggered
 	(*Blocker)(nil),               // 12: ebb.v1.Blocker
-	(*NodeRef)(nil),               // 13: ebb.v1.NodeRef
-	(*AllocRef)(nil),              // 14: ebb.v1.AllocRef
-	(*RequestRef)(nil),            // 15: ebb.v1.RequestRef
-	(*ShortJob)(nil),              // 16: ebb.v1.ShortJob
-	nil,                           // 17: ebb.v1.RequestRef.MetaEntry
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 19: ebb.v1.OnDeadline
-	(Class)(0),                    // 20: ebb.v1.Class
+	(*WayOut)(nil),                // 13: ebb.v1.WayOut
+	(*NodeRef)(nil),               // 14: ebb.v1.NodeRef
+	(*AllocRef)(nil),              // 15: ebb.v1.AllocRef
+	(*RequestRef)(nil),            // 16: ebb.v1.RequestRef
+	(*ShortJob)(nil),              // 17: ebb.v1.ShortJob
+	nil,                           // 18: ebb.v1.RequestRef.MetaEntry
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 20: ebb.v1.OnDeadline
+	(Class)(0),                    // 21: ebb.v1.Class
 }
 var file_ebb_v1_events_proto_depIdxs = []int32{
 	0,  // 0: ebb.v1.Accepted.kind:type_name -> ebb.v1.RequestKind
-	18, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
+	19, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
 	5,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
-	13, // 3: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
-	18, // 4: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
+	14, // 3: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
+	19, // 4: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
 	0,  // 5: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
-	18, // 6: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
-	13, // 7: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
-	15, // 8: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
-	18, // 9: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
-	18, // 10: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
-	19, // 11: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
-	13, // 12: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
-	18, // 13: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
+	19, // 6: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
+	14, // 7: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
+	16, // 8: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
+	19, // 9: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
+	19, // 10: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
+	20, // 11: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
+	14, // 12: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
+	19, // 13: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
 	12, // 14: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
-	13, // 15: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
+	14, // 15: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
 	2,  // 16: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
-	15, // 17: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
-	18, // 18: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
-	18, // 19: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
-	18, // 20: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
+	16, // 17: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
+	19, // 18: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 19: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
+	19, // 20: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
 	1,  // 21: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
-	14, // 22: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
-	14, // 23: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
-	14, // 24: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
-	16, // 25: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
-	14, // 26: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
-	13, // 27: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
-	18, // 28: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
-	13, // 29: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
-	18, // 30: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
+	15, // 22: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
+	15, // 23: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
+	15, // 24: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
+	17, // 25: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
+	15, // 26: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
+	14, // 27: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
+	19, // 28: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
+	14, // 29: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
+	19, // 30: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
 	3,  // 31: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
-	18, // 32: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
-	14, // 33: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
-	20, // 34: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
-	17, // 35: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	19, // 32: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
+	15, // 33: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
+	13, // 34: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
+	21, // 35: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
+	18, // 36: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
+	19, // 37: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_events_proto_init() }
@@ -1694,7 +1784,7 @@ func file_ebb_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_events_proto_rawDesc), len(file_ebb_v1_events_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

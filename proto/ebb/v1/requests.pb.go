@@ -195,7 +195,9 @@ type DrainRequest struct {
 	// Start replacements first for the Deployments whose own strategy allows it, up to their maxSurge. Kubernetes only.
 	Surge *bool `protobuf:"varint,28,opt,name=surge,proto3,oneof" json:"surge,omitempty"`
 	// Move within the budget even when a replacement has nowhere to go, as a cluster autoscaler needs.
-	NoRoomCheck   *bool `protobuf:"varint,29,opt,name=no_room_check,json=noRoomCheck,proto3,oneof" json:"no_room_check,omitempty"`
+	NoRoomCheck *bool `protobuf:"varint,29,opt,name=no_room_check,json=noRoomCheck,proto3,oneof" json:"no_room_check,omitempty"`
+	// Who asks, for people. It is shown as it is given, and proves nothing.
+	RequestedBy   string `protobuf:"bytes,30,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +433,13 @@ func (x *DrainRequest) GetNoRoomCheck() bool {
 		return *x.NoRoomCheck
 	}
 	return false
+}
+
+func (x *DrainRequest) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
 }
 
 // CancelRequest ends drains. Other services send it on drain.cancel, with one of
@@ -716,7 +725,7 @@ var File_ebb_v1_requests_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\v\n" +
+	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\v\n" +
 	"\fDrainRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
@@ -751,7 +760,8 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\rshutting_down\x18\x1a \x01(\bR\fshuttingDown\x12?\n" +
 	"\rterminates_at\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12\x19\n" +
 	"\x05surge\x18\x1c \x01(\bH\aR\x05surge\x88\x01\x01\x12'\n" +
-	"\rno_room_check\x18\x1d \x01(\bH\bR\vnoRoomCheck\x88\x01\x01\x1a7\n" +
+	"\rno_room_check\x18\x1d \x01(\bH\bR\vnoRoomCheck\x88\x01\x01\x12!\n" +
+	"\frequested_by\x18\x1e \x01(\tR\vrequestedBy\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +

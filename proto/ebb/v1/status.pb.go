@@ -297,7 +297,10 @@ type DrainStatus struct {
 	// Its cordon will be lifted when the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
 	// Extra copies that were started for its node have yet to be taken back.
-	Surging       bool `protobuf:"varint,22,opt,name=surging,proto3" json:"surging,omitempty"`
+	Surging bool `protobuf:"varint,22,opt,name=surging,proto3" json:"surging,omitempty"`
+	// These two are set only for a query that names the node, and have 200 entries at most.
+	Timeline      []*Moment        `protobuf:"bytes,23,rep,name=timeline,proto3" json:"timeline,omitempty"`
+	Allocs        []*AllocProgress `protobuf:"bytes,24,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +489,144 @@ func (x *DrainStatus) GetSurging() bool {
 	return false
 }
 
+func (x *DrainStatus) GetTimeline() []*Moment {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetAllocs() []*AllocProgress {
+	if x != nil {
+		return x.Allocs
+	}
+	return nil
+}
+
+// Moment is something that has happened to a drain.
+type Moment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	At    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	// For people.
+	What          string `protobuf:"bytes,2,opt,name=what,proto3" json:"what,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Moment) Reset() {
+	*x = Moment{}
+	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Moment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Moment) ProtoMessage() {}
+
+func (x *Moment) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Moment.ProtoReflect.Descriptor instead.
+func (*Moment) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Moment) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *Moment) GetWhat() string {
+	if x != nil {
+		return x.What
+	}
+	return ""
+}
+
+// AllocProgress is an alloc that has to leave the node of an open drain.
+type AllocProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Alloc *AllocRef              `protobuf:"bytes,1,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	// When ebb decided to stop it, and when it was seen to have gone.
+	MovedAt       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=moved_at,json=movedAt,proto3" json:"moved_at,omitempty"`
+	LeftAt        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
+	Forced        bool                   `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocProgress) Reset() {
+	*x = AllocProgress{}
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocProgress) ProtoMessage() {}
+
+func (x *AllocProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocProgress.ProtoReflect.Descriptor instead.
+func (*AllocProgress) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AllocProgress) GetAlloc() *AllocRef {
+	if x != nil {
+		return x.Alloc
+	}
+	return nil
+}
+
+func (x *AllocProgress) GetMovedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MovedAt
+	}
+	return nil
+}
+
+func (x *AllocProgress) GetLeftAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LeftAt
+	}
+	return nil
+}
+
+func (x *AllocProgress) GetForced() bool {
+	if x != nil {
+		return x.Forced
+	}
+	return false
+}
+
 // JobProgress is one job's part in a drain.
 type JobProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -495,15 +636,18 @@ type JobProgress struct {
 	Allocs     uint32 `protobuf:"varint,3,opt,name=allocs,proto3" json:"allocs,omitempty"`
 	AllocsLeft uint32 `protobuf:"varint,4,opt,name=allocs_left,json=allocsLeft,proto3" json:"allocs_left,omitempty"`
 	// For a service: its healthy copies in the whole cluster, and its count.
-	Healthy       uint32 `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	Count         uint32 `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
+	Healthy uint32 `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Count   uint32 `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
+	// The fewest healthy copies that a stop may leave: of the job, or if one is named, of the cluster's own budget.
+	Floor         uint32 `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
+	Budget        string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobProgress) Reset() {
 	*x = JobProgress{}
-	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +659,7 @@ func (x *JobProgress) String() string {
 func (*JobProgress) ProtoMessage() {}
 
 func (x *JobProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +672,7 @@ func (x *JobProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobProgress.ProtoReflect.Descriptor instead.
 func (*JobProgress) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *JobProgress) GetJob() string {
@@ -573,6 +717,20 @@ func (x *JobProgress) GetCount() uint32 {
 	return 0
 }
 
+func (x *JobProgress) GetFloor() uint32 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *JobProgress) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
 // CheckQuery asks whether a drained node is safe to switch off now. Anyone sends it on
 // drain.check, by request and reply. It changes nothing, so it may be repeated.
 type CheckQuery struct {
@@ -587,7 +745,7 @@ type CheckQuery struct {
 
 func (x *CheckQuery) Reset() {
 	*x = CheckQuery{}
-	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	mi := &file_ebb_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +757,7 @@ func (x *CheckQuery) String() string {
 func (*CheckQuery) ProtoMessage() {}
 
 func (x *CheckQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	mi := &file_ebb_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +770,7 @@ func (x *CheckQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckQuery.ProtoReflect.Descriptor instead.
 func (*CheckQuery) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CheckQuery) GetNode() string {
@@ -650,7 +808,7 @@ type CheckReply struct {
 
 func (x *CheckReply) Reset() {
 	*x = CheckReply{}
-	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	mi := &file_ebb_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +820,7 @@ func (x *CheckReply) String() string {
 func (*CheckReply) ProtoMessage() {}
 
 func (x *CheckReply) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	mi := &file_ebb_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +833,7 @@ func (x *CheckReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckReply.ProtoReflect.Descriptor instead.
 func (*CheckReply) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CheckReply) GetSafe() bool {
@@ -745,7 +903,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\trestoring\x18\t \x01(\rR\trestoring\x12\x14\n" +
 	"\x05notes\x18\n" +
 	" \x03(\tR\x05notesB\b\n" +
-	"\x06answer\"\x98\a\n" +
+	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -771,7 +929,17 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x0eexpected_start\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x127\n" +
 	"\treturn_by\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\breturnBy\x120\n" +
 	"\x14restore_after_reboot\x18\x15 \x01(\bR\x12restoreAfterReboot\x12\x18\n" +
-	"\asurging\x18\x16 \x01(\bR\asurging\"\xad\x01\n" +
+	"\asurging\x18\x16 \x01(\bR\asurging\x12*\n" +
+	"\btimeline\x18\x17 \x03(\v2\x0e.ebb.v1.MomentR\btimeline\x12-\n" +
+	"\x06allocs\x18\x18 \x03(\v2\x15.ebb.v1.AllocProgressR\x06allocs\"H\n" +
+	"\x06Moment\x12*\n" +
+	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x12\n" +
+	"\x04what\x18\x02 \x01(\tR\x04what\"\xbb\x01\n" +
+	"\rAllocProgress\x12&\n" +
+	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x125\n" +
+	"\bmoved_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\amovedAt\x123\n" +
+	"\aleft_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\x12\x16\n" +
+	"\x06forced\x18\x04 \x01(\bR\x06forced\"\xdb\x01\n" +
 	"\vJobProgress\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12\x16\n" +
@@ -779,7 +947,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\vallocs_left\x18\x04 \x01(\rR\n" +
 	"allocsLeft\x12\x18\n" +
 	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x06 \x01(\rR\x05count\";\n" +
+	"\x05count\x18\x06 \x01(\rR\x05count\x12\x14\n" +
+	"\x05floor\x18\a \x01(\rR\x05floor\x12\x16\n" +
+	"\x06budget\x18\b \x01(\tR\x06budget\";\n" +
 	"\n" +
 	"CheckQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x19\n" +
@@ -806,50 +976,58 @@ func file_ebb_v1_status_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_status_proto_rawDescData
 }
 
-var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_ebb_v1_status_proto_goTypes = []any{
 	(*StatusQuery)(nil),           // 0: ebb.v1.StatusQuery
 	(*StatusReply)(nil),           // 1: ebb.v1.StatusReply
 	(*DrainStatus)(nil),           // 2: ebb.v1.DrainStatus
-	(*JobProgress)(nil),           // 3: ebb.v1.JobProgress
-	(*CheckQuery)(nil),            // 4: ebb.v1.CheckQuery
-	(*CheckReply)(nil),            // 5: ebb.v1.CheckReply
-	(*Accepted)(nil),              // 6: ebb.v1.Accepted
-	(*Rejected)(nil),              // 7: ebb.v1.Rejected
-	(*NodeRef)(nil),               // 8: ebb.v1.NodeRef
-	(Phase)(0),                    // 9: ebb.v1.Phase
-	(*RequestRef)(nil),            // 10: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 12: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 13: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 14: ebb.v1.DrainEnded
-	(Class)(0),                    // 15: ebb.v1.Class
-	(*AllocRef)(nil),              // 16: ebb.v1.AllocRef
+	(*Moment)(nil),                // 3: ebb.v1.Moment
+	(*AllocProgress)(nil),         // 4: ebb.v1.AllocProgress
+	(*JobProgress)(nil),           // 5: ebb.v1.JobProgress
+	(*CheckQuery)(nil),            // 6: ebb.v1.CheckQuery
+	(*CheckReply)(nil),            // 7: ebb.v1.CheckReply
+	(*Accepted)(nil),              // 8: ebb.v1.Accepted
+	(*Rejected)(nil),              // 9: ebb.v1.Rejected
+	(*NodeRef)(nil),               // 10: ebb.v1.NodeRef
+	(Phase)(0),                    // 11: ebb.v1.Phase
+	(*RequestRef)(nil),            // 12: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 14: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 15: ebb.v1.Blocker
+	(*DrainEnded)(nil),            // 16: ebb.v1.DrainEnded
+	(*AllocRef)(nil),              // 17: ebb.v1.AllocRef
+	(Class)(0),                    // 18: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
-	6,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
-	7,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
-	8,  // 3: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	9,  // 4: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	10, // 5: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	11, // 6: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	11, // 7: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	11, // 8: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	12, // 9: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	3,  // 10: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	13, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	14, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	11, // 13: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	11, // 14: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	15, // 15: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	8,  // 16: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	16, // 17: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	8,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
+	9,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
+	10, // 3: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	11, // 4: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	12, // 5: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	13, // 6: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	13, // 7: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	13, // 8: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	14, // 9: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 10: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	15, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	16, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	13, // 13: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	13, // 14: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	3,  // 15: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	4,  // 16: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	13, // 17: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	17, // 18: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	13, // 19: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	13, // 20: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	18, // 21: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	10, // 22: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	17, // 23: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -864,14 +1042,14 @@ func file_ebb_v1_status_proto_init() {
 		(*StatusReply_Accepted)(nil),
 		(*StatusReply_Rejected)(nil),
 	}
-	file_ebb_v1_status_proto_msgTypes[5].OneofWrappers = []any{}
+	file_ebb_v1_status_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_status_proto_rawDesc), len(file_ebb_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

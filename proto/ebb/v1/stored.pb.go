@@ -814,8 +814,10 @@ type Drain struct {
 	Surge          bool          `protobuf:"varint,39,opt,name=surge,proto3" json:"surge,omitempty"`
 	NoRoomCheck    bool          `protobuf:"varint,40,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
 	Setbacks       []*Setback    `protobuf:"bytes,41,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// When it saw its cordon.
+	CordonedAt    *timestamppb.Timestamp `protobuf:"bytes,42,opt,name=cordoned_at,json=cordonedAt,proto3" json:"cordoned_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Drain) Reset() {
@@ -1135,6 +1137,13 @@ func (x *Drain) GetSetbacks() []*Setback {
 	return nil
 }
 
+func (x *Drain) GetCordonedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CordonedAt
+	}
+	return nil
+}
+
 // Setback is a job whose surges for a drain have come to nothing.
 type Setback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1225,7 +1234,8 @@ type Departure struct {
 	// It has to be stopped now, to have exited when the machine goes away.
 	Overdue bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	// The longest that it may take to exit, for a bridge that has lost its mirror.
-	Grace         *durationpb.Duration `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
+	Grace         *durationpb.Duration   `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
+	LeftAt        *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1343,13 @@ func (x *Departure) GetOverdue() bool {
 func (x *Departure) GetGrace() *durationpb.Duration {
 	if x != nil {
 		return x.Grace
+	}
+	return nil
+}
+
+func (x *Departure) GetLeftAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LeftAt
 	}
 	return nil
 }
@@ -1977,7 +1994,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xef\r\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xac\x0e\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -2028,13 +2045,15 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x0fbefore_shutdown\x18& \x01(\v2\x14.ebb.v1.DrainRequestR\x0ebeforeShutdown\x12\x14\n" +
 	"\x05surge\x18' \x01(\bR\x05surge\x12\"\n" +
 	"\rno_room_check\x18( \x01(\bR\vnoRoomCheck\x12+\n" +
-	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\"\x85\x01\n" +
+	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\x12;\n" +
+	"\vcordoned_at\x18* \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"cordonedAt\"\x85\x01\n" +
 	"\aSetback\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x1d\n" +
 	"\n" +
 	"tries_left\x18\x02 \x01(\rR\ttriesLeft\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12*\n" +
-	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x82\x03\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb7\x03\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -2048,7 +2067,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\alanding\x18\t \x01(\rR\alanding\x12\x18\n" +
 	"\aoverdue\x18\n" +
 	" \x01(\bR\aoverdue\x12/\n" +
-	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\xaa\x02\n" +
+	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
+	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\"\xaa\x02\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
@@ -2211,31 +2231,33 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	17, // 44: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
 	34, // 45: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
 	7,  // 46: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	17, // 47: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	35, // 48: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	17, // 49: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	18, // 50: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	36, // 51: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	18, // 52: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	17, // 53: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	18, // 54: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	16, // 55: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	11, // 56: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	18, // 57: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	17, // 58: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	11, // 59: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	17, // 60: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	17, // 61: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	18, // 62: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	17, // 63: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	37, // 64: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	38, // 65: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	17, // 66: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	67, // [67:67] is the sub-list for method output_type
-	67, // [67:67] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	17, // 47: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	17, // 48: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	35, // 49: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	17, // 50: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	18, // 51: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	17, // 52: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	36, // 53: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	18, // 54: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	17, // 55: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	18, // 56: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	16, // 57: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	11, // 58: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	18, // 59: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	17, // 60: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	11, // 61: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	17, // 62: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	17, // 63: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	18, // 64: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	17, // 65: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	37, // 66: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	38, // 67: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	17, // 68: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }

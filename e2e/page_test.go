@@ -1,0 +1,161 @@
+//go:build browser
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/sim"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+var screenshots = flag.String("screenshots", "", "the directory in which TestPageShowsAFleet leaves its screenshots")
+
+func (s *site) open(service string) *lab.Browser {
+	b := lab.NewBrowser(s)
+	b.Do(chromedp.Navigate(s.services[service].URL()))
+	b.Shows("#contact", "Live")
+	return b
+}
+
+func prefer(t *testing.T, b *lab.Browser, scheme string) {
+	t.Helper()
+	_, err := chromedp.Call(b.Tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
+	lab.Check(t, err)
+}
+
+func TestPageShowsAFleet(t *testing.T) {
+	t.Parallel()
+	c := lab.NewSim(t)
+	fleet := c.Simulator()
+	for _, node := range lab.Nodes {
+		fleet.Delete(node)
+	}
+	for i := range 24 {
+		name := fmt.Sprintf("node-%02d", i+1)
+		fleet.AddNodes(name)
+		fleet.Label(name, "zone", "eu-west-1"+"abc"[i/8:i/8+1])
+	}
+	slow := sim.Job{StartDelay: time.Hour, StopDelay: time.Second}
+	run := func(name string, like sim.Job, nodes ...string) {
+		like.Name = name
+		fleet.Run(like, nodes...)
+	}
+	run("shop/web", sim.Job{StartDelay: 1500 * time.Millisecond, StopDelay: 700 * time.Millisecond}, "node-02", "node-02", "node-02", "node-11", "node-12", "node-20")
+	run("shop/search", slow, "node-02", "node-02", "node-13", "node-21")
+	run("billing/invoices", sim.Job{Class: ebbv1.Class_CLASS_BATCH}, "node-02")
+	run("billing/ledger", slow, "node-03")
+	run("shop/cache", sim.Job{StartDelay: time.Second, StopDelay: time.Second}, "node-03", "node-03", "node-14")
+	fleet.Edit("billing/ledger", func(job *sim.Job) { job.MaxParallel = 0 })
+	fleet.Kill("node-23")
+	s := newStage(t, c)
+	b := s.open("nats")
+	b.Shows("main", "24 nodes", "No drain is under way")
+
+	s.ebb("drain node-01").Exits(0)
+	s.Run("drain", "node-02", "node-03", "--concurrency", "2", "--requested-by", "patch-bot", "-m", "kernel 6.12", "--detach").Exits(0)
+	s.ebb("drain node-09 node-10 node-15 node-16 --spacing 20m --detach").Exits(0)
+	b.Shows("#started article", "node-03", "blocked", "Asked by patch-bot", "waiting will not help", "ebb drain node-03 --now")
+	b.Shows("#started article:last-child", "node-02", "4 of 6 allocs gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
+	b.Shows("#queue", "node-10", ", in 19m")
+	b.Shows("#ended", "node-01", "complete")
+	equal(t, "the first zone", b.Eval(`[...document.querySelector("tbody tr").cells].map((cell) => cell.innerText)`), "eu-west-1a,,1,1,0,1,0,5")
+	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
+	s.statusSays("node-03", words, "ebb drain node-03 --now")
+
+	grounds := map[string]bool{}
+	for _, scheme := range []string{"dark", "light"} {
+		prefer(t, b, scheme)
+		grounds[b.Eval("getComputedStyle(document.body).backgroundColor")] = true
+		if *screenshots != "" {
+			b.Screenshot(filepath.Join(*screenshots, scheme+".png"))
+		}
+	}
+	equal(t, "the backgrounds", len(grounds), 2)
+	equal(t, "what was fetched from elsewhere", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(origin))`), "")
+	b.Do(chromedp.EmulateViewport(400, 800))
+	equal(t, "whether it overflows a phone", b.Eval("document.documentElement.scrollWidth > innerWidth"), "false")
+	if *screenshots != "" {
+		b.Screenshot(filepath.Join(*screenshots, "phone.png"))
+	}
+}
+
+func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
+	t.Parallel()
+	const markup = `<img src=x onerror="document.title='owned'"><b>bold</b>`
+	c := lab.NewSim(t)
+	c.Simulator().AddNodes(markup)
+	c.Simulator().Label(markup, "zone", markup)
+	c.Run(lab.Workload{Name: markup, Class: ebbv1.Class_CLASS_BATCH}, markup, "n1")
+	s := newStage(t, c)
+	s.Run("drain", markup, "n1", "--concurrency", "2", "-m", markup, "--meta", markup, "--requested-by", markup, "--detach").Exits(0)
+	b := s.open("coordinator")
+	b.Shows("#started", markup+" is batch work", "Asked by "+markup, "n1")
+	b.Shows(".fleet", markup)
+	equal(t, "the elements made of it", b.Eval(`document.querySelectorAll("main img, main b").length`), "0")
+
+	b.Do(chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent("<IMG"))
+	b.Shows("#started h2", "Under way 1")
+	for tabs := 0; b.Eval("document.activeElement.innerText") != "Timeline"; tabs++ {
+		if b.Do(chromedp.KeyEvent(kb.Tab)); tabs > 10 {
+			t.Fatal("the timeline cannot be reached by keyboard")
+		}
+	}
+	b.Do(chromedp.KeyEvent(kb.Enter))
+	b.Shows("#started", "requested by "+markup)
+	s.Run("drain", markup, "--id", "second", "--detach").Exits(0)
+	b.Shows("#started", "in request second")
+	equal(t, "the focus after an update", b.Eval("document.activeElement.innerText"), "Timeline")
+}
+
+func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, lab.NewSim(t))
+	b := s.open("deadline")
+	s.cluster.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
+
+	s.services["coordinator"].Kill()
+	b.Shows("#alerts", "Lost contact: no coordinator is answering", "What is shown is from")
+	s.start("coordinator")
+	b.Shows("#contact", "Live")
+
+	// A frozen server keeps its connection open.
+	s.services["deadline"].Signal(syscall.SIGSTOP)
+	b.Shows("#alerts", "Lost contact: the server does not answer")
+	s.services["deadline"].Signal(syscall.SIGCONT)
+	b.Shows("#contact", "Live")
+}
+
+func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, append(watchersAndCoordinator, simBridge+" --sim-nodes 10000 --sim-allocs-per-node 2 --sim-start-delay 1h")...).ready()
+	s.ebb("drain -l pool --concurrency 200 --detach").Exits(0).Forget()
+	b := s.open("nats")
+	b.Shows("main", "10,000 nodes", "Queue 9,800", "And 176 more")
+	equal(t, "whether it has few elements", b.Eval(`document.querySelectorAll("*").length < 5000`), "true")
+	b.Do(chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent("node-9999"))
+	b.Shows("#queue", "Queue 1\n", "node-9999")
+}
+
+func TestPageOfTheDemoKeepsRolling(t *testing.T) {
+	t.Parallel()
+	demo := lab.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
+	b := lab.NewBrowser(t)
+	b.Do(chromedp.Navigate(regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout())))
+	b.Shows("#ended", "node-1", "back in service")
+	lab.Await(t, "a second round", func() bool { return b.Eval(`document.body.textContent.includes("patch-2")`) == "true" })
+	demo.Signal(syscall.SIGINT).Exits(0)
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newPlan() *cobra.Command {
+	f := &drainFlags{dryRun: true}
+	cmd := &cobra.Command{
+		Use:   "plan NODE... | -l SELECTOR",
+		Short: "Show what a drain would do, and change nothing",
+		Long: `Show what 'ebb drain' would do with the same arguments, and change nothing.
+It exits 1 if a node would not drain by itself before its deadline.
+
+A plan takes each replacement to find room and to start as its job's last copies did.`,
+		Example: `  ebb plan client1
+  ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by zone
+  ebb plan --cluster kubernetes node-1 --surge`,
+		RunE: action(f.plan),
+	}
+	f.addTo(cmd, "give up after this long")
+	return cmd
+}
+
+// dryRun is a switch that also takes kubectl's values.
+type dryRun bool
+
+func (d *dryRun) Set(value string) error {
+	on, err := strconv.ParseBool(value)
+	if value == "client" || value == "server" || value == "none" {
+		on, err = value != "none", nil
+	}
+	*d = dryRun(on)
+	return err
+}
+
+func (d *dryRun) String() string { return strconv.FormatBool(bool(*d)) }
+
+func (*dryRun) Type() string { return "bool" }
+
+func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
+	request, err := f.request(cmd, nodes)
+	if err != nil {
+		return err
+	}
+	if f.kind != "" {
+		// On state of its own, no suspended drain goes on.
+		if f.data, err = os.MkdirTemp("", "ebb-plan-"); err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(f.data) }()
+	}
+	return f.use(cmd, func(ctx context.Context, c *client) error {
+		plan, err := c.plan(ctx, request)
+		switch {
+		case err != nil:
+		case f.json:
+			err = c.printJSON(plan)
+		default:
+			for _, line := range planLines(plan) {
+				c.result("%s", line)
+			}
+		}
+		if err == nil && plan.Blocked {
+			return &exitError{code: exitFailed}
+		}
+		return err
+	})
+}
+
+func (c *client) plan(ctx context.Context, request *ebbv1.DrainRequest) (plan *ebbv1.PlanReply, err error) {
+	if err := c.runLocally(ctx, bridgeProcess, coordinatorProcess); err != nil {
+		return nil, err
+	}
+	if c.kind != "" {
+		if err := c.awaitCluster(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// A plan may take longer than a try is given.
+	err = c.retry(ctx, func(context.Context) (err error) {
+		switch plan, err = c.bus.Plan(ctx, request); {
+		case plan.GetRetry():
+			return errors.New(plan.Error)
+		case plan.GetError() != "":
+			return exitf(exitUsage, "%s", plan.Error)
+		default:
+			return err
+		}
+	})
+	for _, node := range plan.GetNodes() {
+		c.aim(node.Blockers)
+	}
+	return plan, err
+}

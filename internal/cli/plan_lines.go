@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// A plan of few nodes shows each in full. One of more has a table, and shows in full only the first that need a look.
+const fewNodes, maxInFull = 5, 20
+
+func planLines(plan *ebbv1.PlanReply) (lines []string) {
+	inFull := plan.Nodes
+	if len(plan.Nodes) > fewNodes {
+		lines = append(planTable(plan.Nodes), "")
+		inFull = slices.DeleteFunc(slices.Clone(inFull), func(n *ebbv1.NodePlan) bool { return n.Abridged || !n.Blocked && n.Gaps+n.Forced == 0 })
+	}
+	for _, node := range inFull[:min(len(inFull), maxInFull)] {
+		lines = append(append(lines, nodePlanLines(node)...), "")
+	}
+	if len(plan.Nodes) > fewNodes {
+		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
+	}
+	for _, warning := range plan.Warnings {
+		lines = append(lines, "warning: "+warning)
+	}
+	return append(lines, planSummary(plan))
+}
+
+func planTable(nodes []*ebbv1.NodePlan) []string {
+	rows := [][]string{{"NODE", "STARTS IN", "TAKES", "ALLOCS", "OUTCOME"}}
+	for _, node := range nodes {
+		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node)})
+	}
+	return table("", rows)
+}
+
+func orUnknown(d *durationpb.Duration) string {
+	if d == nil {
+		return "unknown"
+	}
+	return words.Duration(d.AsDuration())
+}
+
+func outcomeWords(node *ebbv1.NodePlan) string {
+	outcome := "would wait for good"
+	switch {
+	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE && node.Blocked:
+		outcome = "would be held until it is forced"
+	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE:
+		outcome = "would complete"
+	case node.Outcome == ebbv1.Phase_PHASE_SCHEDULED:
+		outcome = "would not start"
+	case node.Outcome == ebbv1.Phase_PHASE_FAILED || node.Outcome == ebbv1.Phase_PHASE_CANCELLED:
+		outcome = "would fail"
+	}
+	if node.Forced > 0 {
+		outcome += "; " + words.Count(node.Forced, "alloc") + " forced"
+	}
+	if node.Gaps > 0 {
+		outcome += "; " + words.Count(node.Gaps, "service") + " down for a while"
+	}
+	return outcome
+}
+
+func nodePlanLines(node *ebbv1.NodePlan) []string {
+	headline := node.Node.Name + ": " + outcomeWords(node)
+	if node.StartsIn.AsDuration() > 0 {
+		headline += "; starts in " + orUnknown(node.StartsIn)
+	}
+	if node.Takes != nil {
+		headline += "; takes about " + orUnknown(node.Takes)
+	}
+	var rows [][]string
+	for _, job := range node.Jobs {
+		rows = append(rows, []string{job.Job, words.Count(job.Allocs, "alloc"), treatmentWords(job), healthWords(job)})
+	}
+	return slices.Concat([]string{headline}, table("  ", rows), blockerLines(node.Blockers, time.Now()))
+}
+
+func treatmentWords(job *ebbv1.JobPlan) string {
+	verbs := map[ebbv1.Treatment]string{
+		ebbv1.Treatment_TREATMENT_MOVE: "moved", ebbv1.Treatment_TREATMENT_SURGE: "replaced first, then stopped", ebbv1.Treatment_TREATMENT_STOP: "stopped",
+		ebbv1.Treatment_TREATMENT_WAIT: "left to finish until the deadline", ebbv1.Treatment_TREATMENT_EXEMPT: "exempt, and left running",
+	}
+	var parts []string
+	if job.Stuck < job.Allocs {
+		parts = append(parts, verbs[job.Treatment])
+	}
+	if len(parts) > 0 && job.Steps > 0 && job.Class == ebbv1.Class_CLASS_SERVICE {
+		parts[0] += " in " + words.Count(job.Steps, "step")
+	} else if len(parts) > 0 && job.Steps > 0 && job.Class == ebbv1.Class_CLASS_SYSTEM {
+		parts[0] += " last"
+	}
+	if job.Forced > 0 {
+		parts = append(parts, fmt.Sprintf("%d forced", job.Forced))
+	}
+	if job.Stuck > 0 {
+		parts = append(parts, fmt.Sprintf("%d would not leave", job.Stuck))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func healthWords(job *ebbv1.JobPlan) string {
+	switch {
+	case job.Count == 0 || job.Steps == 0:
+		return ""
+	case job.Gap && job.StartUp != nil:
+		return fmt.Sprintf("GAP: 0 of %d healthy for about %s", job.Count, orUnknown(job.StartUp))
+	case job.Gap:
+		return fmt.Sprintf("GAP: 0 of %d healthy until a replacement has started", job.Count)
+	default:
+		return fmt.Sprintf("at least %d of %d healthy", min(job.Fewest, job.Count), job.Count)
+	}
+}
+
+func planSummary(plan *ebbv1.PlanReply) string {
+	summary, blocked := words.Count(len(plan.Nodes), "node"), 0
+	for _, node := range plan.Nodes {
+		if node.Blocked {
+			blocked++
+		}
+	}
+	if blocked > 0 {
+		summary += fmt.Sprintf(", %d blocked", blocked)
+	}
+	if plan.Expected == nil {
+		return summary + "; expected time unknown: " + plan.Unknown + ". Nothing was changed."
+	}
+	return summary + "; expected to take about " + orUnknown(plan.Expected) + ". Nothing was changed."
+}

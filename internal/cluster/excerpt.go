@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Excerpt is a view of its own with every node, and all the work that draining these nodes depends on.
+// It is nil if that is more allocs than the limit. The records are shared.
+func (v *View) Excerpt(nodeIDs []string, limit int) *View {
+	x := NewView()
+	x.Head, x.nodes, x.nodeIDs = v.Head, maps.Clone(v.nodes), slices.Clone(v.nodeIDs)
+	for name, ids := range v.byName {
+		x.byName[name] = slices.Clone(ids)
+	}
+	var add func(allocs []*ebbv1.Alloc)
+	add = func(allocs []*ebbv1.Alloc) {
+		// Asking for a job's allocs may change the slice of a node's.
+		for _, a := range slices.Clone(allocs) {
+			if x.allocs[a.Id] != nil || len(x.allocs) > limit {
+				continue
+			}
+			x.list(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+			if x.jobs[a.JobId] == nil {
+				if x.jobs[a.JobId] = v.Job(a.JobId); x.jobs[a.JobId].Class == ebbv1.Class_CLASS_SERVICE {
+					add(v.OfJob(a.JobId))
+				}
+			}
+			for _, id := range a.BudgetIds {
+				if budget := v.budgets[id]; budget != nil && x.budgets[id] == nil {
+					x.budgets[id] = budget
+					add(v.OfBudget(id))
+				}
+			}
+		}
+	}
+	for _, id := range nodeIDs {
+		add(v.OnNode(id))
+	}
+	if len(x.allocs) > limit {
+		return nil
+	}
+	return x
+}
+
+// Vouch makes an excerpt fresh at now, as no bridge will.
+func (v *View) Vouch(now time.Time) { v.heardAt = now }

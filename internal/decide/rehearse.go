@@ -1,0 +1,49 @@
+package decide
+
+import (
+	"math"
+	"time"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Chosen is the nodes of a request in the order in which they would start, or the cause for which it would be rejected.
+func (c *Coordinator) Chosen(r *ebbv1.DrainRequest, now time.Time) ([]*ebbv1.Node, error) {
+	c.Now = now
+	if err := c.CheckFeatures(r); err != nil {
+		return nil, err
+	}
+	return c.choose(r, &ebbv1.Accepted{})
+}
+
+// Understudy is a coordinator whose decisions are only tried out. Its commits share memory with
+// its log and have no events, and it never sweeps, so time may pass in leaps.
+type Understudy struct{ *Coordinator }
+
+// NewUnderstudy takes over a view and a log that nothing else uses.
+func NewUnderstudy(view *cluster.View, log *drain.Log, now time.Time) Understudy {
+	c := New(view, log, 0, now)
+	c.out.limit, c.out.unstored = math.MaxInt, true
+	return Understudy{c}
+}
+
+// Accept carries out a request.
+func (u Understudy) Accept(r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
+	answer := &ebbv1.Accepted{RequestId: r.Id}
+	return answer, u.schedule(r, answer)
+}
+
+// NextAdmission is when time alone may next let a drain start, or zero.
+func (u Understudy) NextAdmission() time.Time { return u.admitAt }
+
+// Holding is what an open drain waits for at some time.
+func (u Understudy) Holding(d *ebbv1.Drain, at time.Time) []*ebbv1.Blocker {
+	defer func(now time.Time) { u.Now = now }(u.Now)
+	u.Now = at
+	return u.blockers(d)
+}
+
+// Abandon ends a drain that would never end by itself, and leaves its cordon.
+func (u Understudy) Abandon(d *ebbv1.Drain) { u.cancelDrain(d, "", true) }

@@ -1,0 +1,106 @@
+package drain
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const giveUp = "give up"
+
+// GivesUp reports whether a way out is to cancel the drain.
+func GivesUp(way *ebbv1.WayOut) bool { return way.What == giveUp }
+
+// Advise gives each blocker of a drain its ways out.
+func (w World) Advise(d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocker {
+	if !Open(d) {
+		return blockers
+	}
+	for _, b := range blockers {
+		if b.WaysOut = w.waysOut(d, b); !b.WaitingHelps && b.Reason != ebbv1.BlockReason_BLOCK_REASON_PAUSED {
+			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: "ebb cancel " + w.argument(d.Node)})
+		}
+		// A command that a terminal would change is not one to paste.
+		b.WaysOut = slices.DeleteFunc(b.WaysOut, func(way *ebbv1.WayOut) bool { return words.Printable(way.Command) != way.Command })
+	}
+	return blockers
+}
+
+// waysOut has the gentlest first.
+func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) {
+	again := func(what string, flags ...string) {
+		// A request with no selector would widen the drain to every pod.
+		if d.PodSelector != "" {
+			flags = append(flags, "--pod-selector", words.Quote(d.PodSelector))
+		}
+		ways = append(ways, &ebbv1.WayOut{What: what, Command: "ebb drain " + w.argument(d.Node) + " " + strings.Join(flags, " ")})
+	}
+	force := func() {
+		if d.ForcedAt == nil {
+			again("stop everything now, whatever the budgets say", "--now")
+		}
+	}
+	switch job := w.jobNamed(d, b.Job); b.Reason {
+	case ebbv1.BlockReason_BLOCK_REASON_BUDGET:
+		if job.GetSurgeOnRequest() && job.Surge > 0 && !d.Surge && !b.WaitingHelps {
+			again("start replacements first", "--update", "--surge")
+		}
+		force()
+	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
+		again("move it anyway, for an autoscaler that adds nodes only for pending work", "--update", "--no-room-check")
+	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
+		again("let it go all the same", append([]string{"--update"}, w.waiving(d, job)...)...)
+	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
+		again("stop the batch work", "--update", "--stop-batch")
+	case ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT:
+		again("complete without waiting", "--update", "--settle", "0s")
+	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
+		if givenUp(d, job.GetId()) {
+			again("try the surge again", "--update")
+		}
+		if d.EmptiedAt == nil {
+			force()
+		}
+	case ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN:
+		force()
+	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
+		again("skip the queue and stop everything now, whatever the budgets say", "--now")
+	case ebbv1.BlockReason_BLOCK_REASON_PAUSED, ebbv1.BlockReason_BLOCK_REASON_FAILURES:
+		ways = append(ways, &ebbv1.WayOut{What: "go on", Command: "ebb resume" + w.pausedRequest(d)})
+	default:
+	}
+	return ways
+}
+
+func (w World) jobNamed(d *ebbv1.Drain, name string) *ebbv1.Job {
+	for _, departure := range d.Departures {
+		if departure.Alloc.Job == name {
+			return w.View.Job(departure.JobId)
+		}
+	}
+	return nil
+}
+
+// waiving is the flags that would let all of a job's allocs on d's node go.
+func (w World) waiving(d *ebbv1.Drain, job *ebbv1.Job) []string {
+	return waiverFlags(d, slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() }))
+}
+
+// pausedRequest is the flag that names the request which holds d, or empty if all drains are paused.
+func (w World) pausedRequest(d *ebbv1.Drain) string {
+	if w.Log.Fleet.Pause != nil {
+		return ""
+	}
+	paused := slices.IndexFunc(d.Requests, func(r *ebbv1.RequestRef) bool { return w.Log.Schedule(ScheduleOf(r.Id)).GetPause() != nil })
+	return " --request " + words.Quote(d.Requests[max(paused, 0)].Id)
+}
+
+// argument names a node on a command line: by its name, if that is plain and means no other.
+func (w World) argument(node *ebbv1.NodeRef) string {
+	if found, err := w.View.Resolve(node.Name); err == nil && found.Id == node.Id && words.Quote(node.Name) == node.Name && node.Name[0] != '-' {
+		return node.Name
+	}
+	return words.Quote(node.Id)
+}

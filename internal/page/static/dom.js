@@ -1,0 +1,45 @@
+// Elements are made and updated here alone. Text only ever becomes text nodes, so no name is taken for markup.
+
+// h makes an element. Children may be nested in arrays, and those that are false, empty or missing are left out.
+export function h(tag, attributes, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const element = document.createElement(name);
+  element.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes ?? {})) {
+    if (key === "style") Object.assign(element.style, value);
+    else if (value !== undefined) element.setAttribute(key, value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+// sync gives parent these children by changing as little as it can, which keeps the focus, the selection and what is unfolded.
+export function sync(parent, wanted) {
+  const keyOf = (node) => node.dataset?.key;
+  const keyed = new Map([...parent.childNodes].filter(keyOf).map((node) => [keyOf(node), node]));
+  const keys = new Set(wanted.map(keyOf));
+  for (const [key, node] of keyed) if (!keys.has(key)) node.remove();
+  wanted.forEach((fresh, i) => {
+    const here = parent.childNodes[i];
+    const alike = here && !keyOf(here) && here.nodeName === fresh.nodeName;
+    const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : alike && here;
+    if (old) update(old, fresh);
+    if (!old || old !== here) parent.insertBefore(old || fresh, here ?? null);
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+function update(old, fresh) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "style") old.style.cssText = fresh.style.cssText;
+    else if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  sync(old, [...fresh.childNodes]);
+}

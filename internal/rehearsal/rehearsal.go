@@ -1,0 +1,197 @@
+// Package rehearsal makes plans. It runs the real coordinator and watchers on a copy of the state, with
+// a clock that leaps, against a stand-in cluster in which each replacement starts as its job's last ones did.
+package rehearsal
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/watch"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// maxNodes keeps a reply within a message, and maxAllocs the copying well within the coordinator's lease.
+	maxNodes  = 2000
+	maxAllocs = 300_000
+)
+
+// Rehearsal is one plan in the making.
+type Rehearsal struct {
+	decide.Understudy
+	request   *ebbv1.DrainRequest
+	jobs      *watch.Jobs
+	deadlines *watch.Deadlines
+	// changed is the nodes that the nodewatcher would look at.
+	changed cluster.IDs
+	stage
+	account
+}
+
+// New copies what a request depends on. From then on the rehearsal shares nothing with c that changes.
+func New(c *decide.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Rehearsal, error) {
+	nodes, err := c.Chosen(request, now)
+	if err != nil {
+		return nil, err
+	}
+	if len(nodes) > maxNodes {
+		return nil, fmt.Errorf("the request has %d nodes, and a plan is limited to %d", len(nodes), maxNodes)
+	}
+	var planned []string
+	for _, node := range nodes {
+		planned = append(planned, node.Id)
+	}
+	// Drains that are under way share the budgets and the limits.
+	all := slices.Concat(planned, c.Log.StartedNodes())
+	view := c.View.Excerpt(all, maxAllocs)
+	if view == nil {
+		return nil, fmt.Errorf("a plan is limited to %d allocs, counting all copies of the nodes' jobs; plan fewer nodes", maxAllocs)
+	}
+	view.Head = proto.CloneOf(view.Head)
+	view.Head.Features = slices.DeleteFunc(view.Head.Features, func(f ebbv1.Feature) bool { return f == ebbv1.Feature_FEATURE_NOTICES })
+
+	r := &Rehearsal{
+		Understudy: decide.NewUnderstudy(view, copyLog(c.Log, all), now), request: proto.CloneOf(request),
+		deadlines: watch.NewDeadlines(), changed: cluster.IDs{},
+	}
+	r.jobs, r.account = watch.JobsIn(r.World), newAccount(nodes, now)
+	r.setStage(planned, all, c.Log)
+	if queued := c.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED] - r.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED]; queued > 0 {
+		r.reply.Warnings = append(r.reply.Warnings, "the plan leaves out "+words.Count(queued, "node")+" that other requests have queued")
+	}
+	return r, nil
+}
+
+// copyLog leaves out moves and surges, which are then decided afresh, and triggers.
+func copyLog(from *drain.Log, nodeIDs []string) *drain.Log {
+	log := drain.NewLog()
+	put := func(r *ebbv1.LogRecord) { log.Put(proto.CloneOf(r)) }
+	put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Fleet{Fleet: from.Fleet}})
+	if from.Policy.Policy != nil {
+		policy := proto.CloneOf(from.Policy.Policy)
+		policy.Triggers = nil
+		put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: policy}})
+	}
+	for _, id := range from.ScheduleIDs() {
+		put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: from.Schedule(id)}})
+	}
+	for _, id := range nodeIDs {
+		if d := from.Drain(id); d != nil {
+			put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: d}})
+		}
+		if hold := from.Hold(id); hold != nil {
+			put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: hold}})
+		}
+	}
+	return log
+}
+
+// Run plays the request to its end, or until ctx ends.
+func (r *Rehearsal) Run(ctx context.Context) *ebbv1.PlanReply {
+	r.View.Vouch(r.Now)
+	r.raiseCurtain()
+	// Neither may keep the later nodes from being tried.
+	request := proto.CloneOf(r.request)
+	request.Id, request.MaxFailures, request.HoldUntil = "plan-"+rand.Text(), new(uint32), ebbv1.HoldUntil_HOLD_UNTIL_DRAINED
+	answer, err := r.Accept(request)
+	if err != nil {
+		return &ebbv1.PlanReply{Error: err.Error()}
+	}
+	for now := r.Now; r.open > 0; {
+		next := r.playInstant(ctx, now)
+		if ctx.Err() != nil {
+			return &ebbv1.PlanReply{Error: "the plan took too long; plan fewer nodes"}
+		} else if !next.IsZero() {
+			now = next
+		} else if !r.abandonStuck() {
+			break
+		}
+	}
+	return r.close(answer)
+}
+
+// playInstant lets all happen that takes no time, and returns when more will, or zero.
+func (r *Rehearsal) playInstant(ctx context.Context, now time.Time) (next time.Time) {
+	r.Now = now
+	r.View.Vouch(now)
+	r.ripen()
+	for busy := true; busy && ctx.Err() == nil; {
+		r.watch()
+		commits := r.Step(now)
+		for _, commit := range commits {
+			r.follow(commit.Records)
+		}
+		busy = r.undoSurges() || len(commits) > 0
+	}
+	for _, at := range []time.Time{r.deadlines.Next(), r.nextRipening(), r.NextAdmission()} {
+		if next.IsZero() || !at.IsZero() && at.Before(next) {
+			next = at
+		}
+	}
+	return next
+}
+
+// watch has the watchers report.
+func (r *Rehearsal) watch() {
+	messages, _ := r.jobs.Poll(r.Now)
+	changes := &ebbv1.NodesChanged{}
+	for _, id := range r.changed.Take() {
+		if change := r.Change(id); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+			changes.Nodes = append(changes.Nodes, &ebbv1.ChangedNode{NodeId: id, Change: change})
+		}
+	}
+	due, _ := r.deadlines.Poll(r.Now)
+	for _, m := range due {
+		for _, id := range m.(*ebbv1.NodesDue).NodeIds {
+			r.noteDue(r.Log.Drain(id))
+		}
+	}
+	for _, m := range slices.Concat(messages, due, []proto.Message{changes}) {
+		r.Report(decide.Report{Message: m, At: r.Now})
+	}
+}
+
+// follow does what the bridge and the cluster would on a commit.
+func (r *Rehearsal) follow(records []*ebbv1.LogRecord) {
+	r.deadlines.Follow(drain.Update{Records: records})
+	// The drains come first, so that each is accounted for before anything on its node moves.
+	for _, record := range records {
+		if d := record.GetDrain(); d != nil {
+			r.jobs.Touch(d.Node.Id, "")
+			r.noteDrain(d)
+		}
+	}
+	for _, record := range records {
+		switch move, surge := record.GetMove(), record.GetSurge(); {
+		case record.Removed:
+			r.jobs.Touch(move.GetNodeId(), move.GetJobId()+surge.GetJobId())
+		case move != nil:
+			r.stop(move)
+		case surge != nil:
+			r.surge(surge)
+		case record.GetHold() != nil:
+			r.carryOut(record.GetHold())
+		}
+	}
+}
+
+// abandonStuck ends the drains that nothing will ever move on, so that the rest can be tried. It reports whether there were any.
+func (r *Rehearsal) abandonStuck() bool {
+	started := r.Log.StartedNodes()
+	for _, id := range started {
+		r.noteStuck(r.Log.Drain(id))
+	}
+	for _, id := range started {
+		r.Abandon(r.Log.Drain(id))
+	}
+	return len(started) > 0
+}

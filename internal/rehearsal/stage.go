@@ -1,0 +1,214 @@
+package rehearsal
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// tick is what start-up times are rounded up to, so that much happens in each instant.
+	tick = 100 * time.Millisecond
+	// guess stands in for a start-up time that is unknown.
+	guess = time.Second
+)
+
+// stage is the cluster, as far as a plan foresees it. Calls work at once, and what is stopped exits at once.
+type stage struct {
+	// spare is the nodes in service that the plan leaves alone, and planned its own. Replacements go to the first, or else the last of these.
+	spare, planned []string
+	// held is every node whose drain takes part.
+	held     []string
+	copies   int
+	startUps map[string]time.Duration
+	// ripening is the copies that are starting, by when they will be healthy.
+	ripening []ripening
+	// extras has, by job, the copies that its surge has added, and undoing the surges that wait to be taken back.
+	extras  map[string][]string
+	undoing []*ebbv1.Surge
+}
+
+type ripening struct {
+	at      time.Time
+	allocID string
+}
+
+func (r *Rehearsal) setStage(planned, held []string, stored *drain.Log) {
+	r.stage = stage{planned: planned, held: held, startUps: map[string]time.Duration{}, extras: map[string][]string{}}
+	taken := cluster.IDs{}
+	taken.Add(held...)
+	for node := range r.View.Nodes() {
+		if !taken.Has(node.Id) && inService(node) {
+			r.spare = append(r.spare, node.Id)
+		}
+	}
+	for _, jobID := range stored.Surges.JobIDs() {
+		if s := stored.Surges.Of(jobID); r.View.Job(jobID).Count == s.RaisedTo {
+			r.editJob(jobID, func(job *ebbv1.Job) { job.Count = s.Count })
+		}
+	}
+}
+
+func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !node.Unready }
+
+// raiseCurtain lets all that is on its way arrive: starts, exits and calls.
+func (r *Rehearsal) raiseCurtain() {
+	for _, budget := range slices.Collect(r.View.Budgets()) {
+		// The rules count for themselves, and the cluster's own count would follow.
+		budget = proto.CloneOf(budget)
+		budget.Open = budget.Problem == ""
+		r.View.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: budget}})
+	}
+	for _, a := range r.View.Unhealthy() {
+		if drain.Going(a) && a.Obstacle == "" {
+			r.exit(a)
+		} else if a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && r.Standing(a) == drain.Unproven {
+			r.begin(a)
+		}
+	}
+	for _, id := range r.held {
+		r.jobs.Touch(id, "")
+		if d := r.Log.Drain(id); drain.Open(d) {
+			r.follow([]*ebbv1.LogRecord{{Record: &ebbv1.LogRecord_Drain{Drain: d}}})
+		}
+		if hold := r.Log.Hold(id); hold != nil {
+			r.carryOut(hold)
+		}
+	}
+}
+
+func (r *Rehearsal) show(record *ebbv1.MirrorRecord) {
+	r.Mirror(cluster.Update{Records: []*ebbv1.MirrorRecord{record}}, r.Now)
+}
+
+func (r *Rehearsal) showAlloc(a *ebbv1.Alloc, removed bool) {
+	r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}, Removed: removed})
+	r.jobs.Touch(a.NodeId, a.JobId, a.BudgetIds...)
+}
+
+func (r *Rehearsal) showResult(result *ebbv1.Result) {
+	r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Result{Result: result}})
+}
+
+func (r *Rehearsal) editJob(id string, edit func(*ebbv1.Job)) {
+	job := proto.CloneOf(r.View.Job(id))
+	edit(job)
+	r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}})
+	r.jobs.Touch("", id)
+}
+
+func (r *Rehearsal) exit(a *ebbv1.Alloc) { r.showAlloc(a, true) }
+
+// startUp is the lower median of what a job's copies took, or 0 if none says.
+func (r *Rehearsal) startUp(jobID string) time.Duration {
+	took, known := r.startUps[jobID]
+	if !known {
+		var samples []uint32
+		for _, a := range r.View.OfJob(jobID) {
+			if a.StartUpMillis > 0 {
+				samples = append(samples, a.StartUpMillis)
+			}
+		}
+		if slices.Sort(samples); len(samples) > 0 {
+			took = (time.Duration(samples[(len(samples)-1)/2])*time.Millisecond + tick - 1).Truncate(tick)
+		}
+		r.startUps[jobID] = took
+	}
+	return took
+}
+
+func (r *Rehearsal) begin(a *ebbv1.Alloc) {
+	due := ripening{r.Now.Add(cmp.Or(r.startUp(a.JobId), guess)), a.Id}
+	at, _ := slices.BinarySearchFunc(r.ripening, due.at, func(other ripening, t time.Time) int { return cmp.Or(other.at.Compare(t), -1) })
+	r.ripening = slices.Insert(r.ripening, at, due)
+}
+
+func (r *Rehearsal) ripen() {
+	for ; len(r.ripening) > 0 && !r.ripening[0].at.After(r.Now); r.ripening = r.ripening[1:] {
+		if a := r.View.Alloc(r.ripening[0].allocID); a != nil {
+			a = proto.CloneOf(a)
+			a.State, a.Since = ebbv1.AllocState_ALLOC_STATE_HEALTHY, nil
+			r.showAlloc(a, false)
+		}
+	}
+}
+
+func (r *Rehearsal) nextRipening() time.Time {
+	if len(r.ripening) == 0 {
+		return time.Time{}
+	}
+	return r.ripening[0].at
+}
+
+// host is the node of the next copy, or empty if none is in service.
+func (r *Rehearsal) host() string {
+	if len(r.spare) > 0 {
+		return r.spare[r.copies%len(r.spare)]
+	}
+	for _, id := range slices.Backward(r.planned) {
+		if inService(r.View.Node(id)) {
+			return id
+		}
+	}
+	return ""
+}
+
+// place starts a copy like old, and returns its id. It is empty if there is nowhere to go.
+func (r *Rehearsal) place(old *ebbv1.Alloc, replaces string) string {
+	host := r.host()
+	if r.copies++; host == "" {
+		return ""
+	}
+	a := &ebbv1.Alloc{
+		Id: fmt.Sprintf("~%07d", r.copies), Name: old.Name, NodeId: host, JobId: old.JobId, Replaces: replaces, BudgetIds: old.BudgetIds,
+		State: ebbv1.AllocState_ALLOC_STATE_UNREADY, Since: timestamppb.New(r.Now), Guards: old.Guards, Labels: old.Labels,
+	}
+	r.showAlloc(a, false)
+	r.begin(a)
+	return a.Id
+}
+
+// cramp keeps an alloc that needs room where it is, if there is none, and reports whether it did.
+func (r *Rehearsal) cramp(a *ebbv1.Alloc) bool {
+	if r.host() != "" || !r.NeedsRoom(a) {
+		return false
+	}
+	a = proto.CloneOf(a)
+	a.NoRoom = "no other node would be in service"
+	r.showAlloc(a, false)
+	return true
+}
+
+func (r *Rehearsal) stop(move *ebbv1.Move) {
+	a, job := r.View.Alloc(move.AllocId), r.View.Job(move.JobId)
+	replaced := job.Class == ebbv1.Class_CLASS_SERVICE && len(r.View.OfJob(job.Id)) <= int(job.Count)
+	if replaced && r.cramp(a) {
+		r.showResult(&ebbv1.Result{Serial: move.Serial, NodeId: a.NodeId, AllocId: a.Id, Outcome: ebbv1.Outcome_OUTCOME_WITHDRAWN})
+		return
+	}
+	r.exit(a)
+	r.noteStop(a, move.Forced)
+	if replaced {
+		r.place(a, a.Id)
+	}
+}
+
+func (r *Rehearsal) carryOut(hold *ebbv1.Hold) {
+	if r.changed.Add(hold.NodeId); hold.Step == nil || r.Done(hold.Step) {
+		return
+	}
+	if node := r.View.Node(hold.NodeId); node != nil && (drain.Cordoning(hold) || drain.Releasing(hold)) {
+		node = proto.CloneOf(node)
+		node.Cordoned = drain.Cordoning(hold)
+		r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
+	}
+	r.showResult(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_DONE})
+}

@@ -1,0 +1,164 @@
+package scenario
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/ebb/ebb/internal/rehearsal"
+	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// plan also makes sure that planning has changed nothing.
+func (r *rig) plan(body string) *ebbv1.PlanReply {
+	r.Helper()
+	request := &ebbv1.DrainRequest{}
+	if err := wire.BodyOf(nil, []byte(body)).Decode(request); err != nil {
+		r.Fatal(err)
+	}
+	state := func() string {
+		return fmt.Sprint(r.coordinator.Status(&ebbv1.StatusQuery{}, r.now), r.coordinator.Log.HeldNodes(), r.coordinator.View.Unhealthy(),
+			slices.Collect(r.coordinator.View.Nodes()), r.log.sequence, len(r.witness.history))
+	}
+	before := state()
+	play, err := rehearsal.New(r.coordinator, request, r.now)
+	if err != nil {
+		r.Fatal(err)
+	}
+	plan := play.Run(r.Context())
+	if _, err := protojson.Marshal(plan); err != nil || plan.Error != "" {
+		r.Fatal(plan, err)
+	}
+	r.quiesce()
+	r.equal("the state after a plan", state(), before)
+	return plan
+}
+
+// seen is what the cluster saw of one job on one node, in a plan's terms.
+func (r *rig) seen(node string, job *sim.Job) (steps, fewest uint32) {
+	var last time.Time
+	states := map[string]ebbv1.AllocState{}
+	fewest = uint32(job.Count)
+	for _, c := range r.witness.history {
+		if c.Job != job.Name {
+			continue
+		}
+		if states[c.Alloc] = c.State; c.Called && c.Node == node {
+			if !c.At.Equal(last) {
+				steps, last = steps+1, c.At
+			}
+			var well uint32
+			for _, state := range states {
+				if state == healthy {
+					well++
+				}
+			}
+			fewest = min(fewest, well)
+		}
+	}
+	return steps, fewest
+}
+
+func TestDrainsGoAsTheyWerePlanned(t *testing.T) {
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random, nodes := rand.New(rand.NewPCG(seed, 0)), []string{"n1", "n2", "n3"}
+			r := newRig(t, "n1", "n2", "n3", "n4")
+			for i := range 1 + random.IntN(4) {
+				// Plans take a stop to be over at once, so in these it is.
+				job := sim.Job{
+					Name: fmt.Sprint("web", i), MaxParallel: 1 + random.IntN(2), Order: int32(random.IntN(2)),
+					StartDelay: time.Duration(1+random.IntN(20)) * time.Second, Surge: random.IntN(5) / 3 * 2, Releases: random.IntN(2) == 0,
+				}
+				var homes []string
+				for range 1 + random.IntN(5) {
+					homes = append(homes, nodes[random.IntN(len(nodes))])
+				}
+				job.Count, r.witness.jobs[job.Name] = len(homes), &job
+				r.Cluster.Run(job, homes...)
+			}
+			r.pass(tick)
+			random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+			body := fmt.Sprintf(`{"nodes":["%s","%s","%s"],"cordon_first":true,"spacing":"%ds"}`, nodes[0], nodes[1], nodes[2], random.IntN(2)*30)
+			plan, began := r.plan(body), r.now
+			r.request(body)
+			for i, node := range plan.Nodes {
+				ending := r.awaitComplete(nodes[i])
+				r.equal("the node in this place", node.Node.Name, nodes[i])
+				r.equal("its start and its time",
+					[]time.Duration{node.StartsIn.AsDuration(), node.Takes.AsDuration()},
+					[]time.Duration{ending.StartedAt.AsTime().Sub(began), ending.EndedAt.AsTime().Sub(ending.StartedAt.AsTime())})
+				r.equal("its allocs", node.Allocs, ending.AllocsLeft)
+				for _, job := range node.Jobs {
+					steps, fewest := r.seen(nodes[i], r.witness.jobs[job.Job])
+					r.equal("the steps and fewest copies of "+job.Job, []uint32{job.Steps, job.Fewest}, []uint32{steps, fewest})
+					r.equal("whether it has a gap", job.Gap, fewest == 0)
+				}
+			}
+			r.equal("whether it is blocked", plan.Blocked, false)
+		})
+	}
+}
+
+func TestAPlanSaysWhatIsWaitedForAndExempt(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "db"}, "n1")
+	r.run(sim.Job{Name: "report", Class: batch}, "n1")
+	r.run(sim.Job{Name: "shipper", Class: system}, "n1", "n2")
+	treatments := func(plan *ebbv1.PlanReply) (said []string) {
+		for _, job := range plan.Nodes[0].Jobs {
+			said = append(said, fmt.Sprint(job.Job, " ", job.Treatment, " ", job.Forced, " ", job.Gap))
+		}
+		return said
+	}
+	plan := r.plan(`{"nodes":["n1"],"ignore_system":true}`)
+	r.equal("the plan", treatments(plan), []string{"db TREATMENT_MOVE 0 true", "report TREATMENT_WAIT 0 false", "shipper TREATMENT_EXEMPT 0 false"})
+	r.equal("whether it is blocked, or has a time", []bool{plan.Blocked, plan.Expected != nil}, []bool{false, false})
+	r.wantText(plan.Unknown, "report is batch work")
+
+	plan = r.plan(`{"nodes":["n1"],"now":true}`)
+	r.equal("the plan", treatments(plan), []string{"db TREATMENT_MOVE 1 true", "report TREATMENT_STOP 1 false", "shipper TREATMENT_STOP 0 false"})
+	r.equal("whether it is blocked", plan.Blocked, false)
+}
+
+func TestAPlanNamesWhatWouldBlockEachNodeInTheDrainsOwnWords(t *testing.T) {
+	for terms, outcome := range map[string]ebbv1.Phase{
+		`"on_deadline":"fail"`: ebbv1.Phase_PHASE_FAILED, `"on_deadline":"force"`: ebbv1.Phase_PHASE_COMPLETE, `"no_deadline":true`: ebbv1.Phase_PHASE_DRAINING,
+	} {
+		t.Run(terms, func(t *testing.T) {
+			r := newRig(t, "n1", "n2", "n3")
+			r.run(sim.Job{Name: "api"}, "n1", "n2")
+			r.edit("api", func(job *sim.Job) { job.MaxParallel = 0 })
+			r.quiesce()
+			body := `{"nodes":["n1","n2"],` + terms + "}"
+			plan := r.plan(body)
+			r.request(body)
+			blocker := r.wantBlocker("n1", byBudget)
+			for _, node := range plan.Nodes {
+				r.equal("the outcome", []any{node.Outcome, node.Blocked, plan.Blocked}, []any{outcome, true, true})
+				r.equal("the blocker", node.Blockers[0].Message, blocker.Message)
+			}
+			r.equal("the way out", plan.Nodes[0].Blockers[0].WaysOut[0].Command, blocker.WaysOut[0].Command)
+		})
+	}
+}
+
+func TestAPlanCountsTheDrainsUnderWayAndAPause(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	r.run(sim.Job{Name: "web"}, "n1", "n1", "n2")
+	r.Cordon("n2", true)
+	r.drain("n1")
+	r.pass(tick)
+	r.equal("the time", r.plan(`{"nodes":["n2"]}`).Expected.AsDuration(), 33*time.Second)
+	r.wantText(r.plan(`{"nodes":["n1"]}`).Warnings[0], "would join")
+
+	r.send(wire.DrainPause, "{}")
+	node := r.plan(`{"nodes":["n2"]}`).Nodes[0]
+	r.equal("the outcome", []any{node.Outcome, node.Blockers[0].Reason}, []any{ebbv1.Phase_PHASE_SCHEDULED, ebbv1.BlockReason_BLOCK_REASON_PAUSED})
+}
