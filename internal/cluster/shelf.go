@@ -91,6 +91,9 @@ func (s *shelf) has(id string, encoded []byte) bool {
 
 // take removes the records of a chain, and hands over each.
 func (s *shelf) take(c chain, key string, to func(*ebbv1.MirrorRecord)) {
+	if len(s.first[c]) == 0 {
+		return
+	}
 	for h := hash(key); s.first[c][h] != 0; {
 		to(s.remove(s.first[c][h]))
 	}

@@ -21,6 +21,8 @@ type Jobs struct {
 	rota    drain.Rota
 	// saidNodes and saidJobs are what messages have been about since the last repeat.
 	saidNodes, saidJobs cluster.IDs
+	// heard is set if it need not repeat itself.
+	heard bool
 }
 
 // NewJobs returns a jobwatcher that has seen nothing.
@@ -29,9 +31,10 @@ func NewJobs() *Jobs {
 }
 
 // JobsIn returns a jobwatcher for a world that someone else keeps up to date, and tells it of by Touch.
+// Its messages are never lost, so it says each once.
 func JobsIn(w drain.World) *Jobs {
 	j := NewJobs()
-	j.World = w
+	j.World, j.heard = w, true
 	return j
 }
 
@@ -74,7 +77,7 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 	if !fresh {
 		return nil, now.Add(repeatInterval)
 	}
-	if repeat {
+	if repeat && !j.heard {
 		j.nodes.Add(j.saidNodes.Take()...)
 		j.jobs.Add(j.saidJobs.Take()...)
 		// This picks up what only time changes, such as an unready copy turning bad.
