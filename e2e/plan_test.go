@@ -29,7 +29,7 @@ func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
 		s.wantStops("db", 0)
 		s.wantExtremes("api", 1, 1, 2)
 
-		s.ebb("plan n2 n3 --concurrency 2").Exits(1).Says("no other node would be in service", "ebb drain n2 --update --no-room-check")
+		s.ebb("plan n2 n3 --concurrency 2").Exits(1).Says("no other node would be in service", "add --no-room-check")
 		s.ebb("plan n9").Exits(2).Says("n9")
 	})
 }

@@ -52,10 +52,10 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 	}
 	if f.kind != "" {
 		// On state of its own, no suspended drain goes on.
-		if f.data, err = os.MkdirTemp("", "ebb-plan-"); err != nil {
+		if f.scratch, err = os.MkdirTemp("", "ebb-plan-"); err != nil {
 			return err
 		}
-		defer func() { _ = os.RemoveAll(f.data) }()
+		defer func() { _ = os.RemoveAll(f.scratch) }()
 	}
 	return f.use(cmd, func(ctx context.Context, c *client) error {
 		plan, err := c.plan(ctx, request)

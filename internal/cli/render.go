@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -100,7 +102,8 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 		lines = append(lines, "  - "+blockerWords(b, now))
 		// An ordinary wait needs no way out until it has lasted.
 		if !b.WaitingHelps || now.Sub(b.Since.AsTime()) >= longWait {
-			lines = append(lines, wayLines("      ", b)...)
+			// One way out often serves many jobs.
+			lines = append(lines, slices.DeleteFunc(wayLines("      ", b), func(way string) bool { return slices.Contains(lines, way) })...)
 		}
 	}
 	return lines
@@ -110,7 +113,7 @@ const longWait = 30 * time.Second
 
 func wayLines(indent string, b *ebbv1.Blocker) (lines []string) {
 	for _, way := range b.WaysOut {
-		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, way.What, way.Command))
+		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, way.What, cmp.Or(way.Command, "add "+way.Flags)))
 	}
 	return lines
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ type target struct {
 	nats    natsFlags
 	data    string
 	timeout time.Duration
+	// scratch stands in for data, where nothing is to be kept.
+	scratch string
 }
 
 func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
@@ -103,7 +106,9 @@ func aimingFlags(cmd *cobra.Command) (flags string) {
 func (c *client) aim(blockers []*ebbv1.Blocker) {
 	for _, b := range blockers {
 		for _, way := range b.WaysOut {
-			way.Command += c.aimedBy
+			if way.Command != "" {
+				way.Command += c.aimedBy
+			}
 		}
 	}
 }
@@ -115,7 +120,7 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	if s.cluster, err = t.open(); err != nil {
 		return err
 	}
-	dir, err := dataDir(t.data, t.kind, s.cluster.Address())
+	dir, err := dataDir(cmp.Or(t.scratch, t.data), t.kind, s.cluster.Address())
 	if err != nil {
 		return err
 	}

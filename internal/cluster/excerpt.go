@@ -8,9 +8,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Excerpt is a view of its own with every node, and all the work that draining these nodes depends on.
+// Excerpt is a view of its own with every node, and these jobs, and all the work that draining these nodes depends on.
 // It is nil if that is more allocs than the limit. The records are shared.
-func (v *View) Excerpt(nodeIDs []string, limit int) *View {
+func (v *View) Excerpt(nodeIDs, jobIDs []string, limit int) *View {
 	x := NewView()
 	x.Head, x.nodes, x.nodeIDs = v.Head, maps.Clone(v.nodes), slices.Clone(v.nodeIDs)
 	for name, ids := range v.byName {
@@ -39,6 +39,12 @@ func (v *View) Excerpt(nodeIDs []string, limit int) *View {
 	}
 	for _, id := range nodeIDs {
 		add(v.OnNode(id))
+	}
+	for _, id := range jobIDs {
+		if job := v.Job(id); x.jobs[id] == nil && job.Class == ebbv1.Class_CLASS_SERVICE {
+			x.jobs[id] = job
+			add(v.OfJob(id))
+		}
 	}
 	if len(x.allocs) > limit {
 		return nil

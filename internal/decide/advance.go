@@ -115,12 +115,12 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 			c.settling[departure.JobId].Add(d.Node.Id)
 		}
 	}
-	surges := c.SurgeBlockers(d.Node.Id)
-	if len(surges) > 0 && c.Now.Sub(d.EmptiedAt.AsTime()) >= drain.SurgeWait {
+	switch surges := c.SurgeBlockers(d.Node.Id); {
+	case len(surges) > 0 && c.Now.Sub(d.EmptiedAt.AsTime()) >= drain.SurgeWait:
 		c.end(d, ebbv1.EndReason_END_REASON_SURGE_LEFT, "the node is empty, and extra copies are left: "+surges[0].Message)
-	} else if len(surges)+len(c.Awaited(d))+len(c.AwaitedVolumes(d)) > 0 {
+	case len(surges)+len(c.Awaited(d))+len(c.AwaitedVolumes(d)) > 0:
 		c.clearStep(hold)
-	} else if c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY) {
+	case c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY):
 		message := "the node is empty"
 		if d.PodSelector != "" {
 			message = "the node has no pod that matches " + d.PodSelector

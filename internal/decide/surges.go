@@ -52,11 +52,12 @@ func (c *Coordinator) advanceSurges() {
 			if step.Over {
 				c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Surge{Surge: &ebbv1.Surge{JobId: jobID}}, Removed: true})
 				c.dirtyNodes.Add(slices.Collect(maps.Keys(s.DrainIds))...)
-			} else if step.Phase != ebbv1.SurgePhase_SURGE_PHASE_UNSPECIFIED {
-				c.takeStep(s, step)
-			} else {
 				break
 			}
+			if step.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNSPECIFIED {
+				break
+			}
+			c.takeStep(s, step)
 		}
 		c.out.checkpoint()
 	}

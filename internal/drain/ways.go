@@ -31,11 +31,13 @@ func (w World) Advise(d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocke
 // waysOut has the gentlest first.
 func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) {
 	again := func(what string, flags ...string) {
+		command := append([]string{"ebb drain", w.argument(d.Node)}, flags...)
 		// A request with no selector would widen the drain to every pod.
 		if d.PodSelector != "" {
-			flags = append(flags, "--pod-selector", words.Quote(d.PodSelector))
+			command = append(command, "--pod-selector", words.Quote(d.PodSelector))
 		}
-		ways = append(ways, &ebbv1.WayOut{What: what, Command: "ebb drain " + w.argument(d.Node) + " " + strings.Join(flags, " ")})
+		terms := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
+		ways = append(ways, &ebbv1.WayOut{What: what, Command: strings.Join(command, " "), Flags: strings.Join(terms, " ")})
 	}
 	force := func() {
 		if d.ForcedAt == nil {
@@ -49,9 +51,9 @@ func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) 
 		}
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
-		again("move it anyway, for an autoscaler that adds nodes only for pending work", "--update", "--no-room-check")
+		again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
 	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
-		again("let it go all the same", append([]string{"--update"}, w.waiving(d, job)...)...)
+		again("allow that for every pod on the node", append([]string{"--update"}, w.waiving(d, job)...)...)
 	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
 		again("stop the batch work", "--update", "--stop-batch")
 	case ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT:

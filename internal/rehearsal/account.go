@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -18,8 +19,10 @@ type account struct {
 	// open is how many of the plan's nodes have yet to end, and starts how many have started.
 	open, starts   int
 	began, endedAt time.Time
-	// surveyed is the drains whose nodes have been taken stock of.
-	surveyed map[string]bool
+	// surveyed is the drains whose nodes have been taken stock of, and deployed the jobs that were found in a rollout.
+	surveyed, deployed cluster.IDs
+	// limited is set if the request waits for other drains to make way.
+	limited bool
 }
 
 type entry struct {
@@ -34,7 +37,10 @@ type entry struct {
 }
 
 func newAccount(nodes []*ebbv1.Node, now time.Time) account {
-	a := account{reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: now, endedAt: now, surveyed: map[string]bool{}}
+	a := account{
+		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: now, endedAt: now,
+		surveyed: cluster.IDs{}, deployed: cluster.IDs{},
+	}
 	for _, node := range nodes {
 		e := &entry{NodePlan: &ebbv1.NodePlan{Node: drain.NodeRef(node)}, jobs: map[string]*ebbv1.JobPlan{}, stoppedAt: map[string]time.Time{}}
 		a.entries[node.Id], a.reply.Nodes = e, append(a.reply.Nodes, e.NodePlan)
@@ -46,6 +52,18 @@ func newAccount(nodes []*ebbv1.Node, now time.Time) account {
 func (r *Rehearsal) noTelling(e *entry, why string) {
 	if e != nil {
 		e.unknown, r.reply.Unknown = true, cmp.Or(r.reply.Unknown, why)
+	} else if r.limited {
+		r.reply.Unknown = cmp.Or(r.reply.Unknown, "it queues behind another request, where "+why)
+	}
+}
+
+// noteLimit looks at what holds the first of the plan's nodes that could not start at once.
+func (r *Rehearsal) noteLimit() {
+	for _, id := range r.planned {
+		if d := r.Log.Drain(id); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
+			r.limited = slices.ContainsFunc(r.Holding(d, r.Now), func(b *ebbv1.Blocker) bool { return b.Reason == ebbv1.BlockReason_BLOCK_REASON_LIMIT })
+			return
+		}
 	}
 }
 
@@ -57,8 +75,8 @@ func (r *Rehearsal) noteDrain(d *ebbv1.Drain) {
 			e.StartsIn = durationpb.New(max(d.StartedAt.AsTime().Sub(r.began), 0))
 		}
 	}
-	if drain.Cordoned(d) && !r.surveyed[d.Id] {
-		r.surveyed[d.Id] = true
+	if drain.Cordoned(d) && !r.surveyed.Has(d.Id) {
+		r.surveyed.Add(d.Id)
 		r.survey(d, e)
 	}
 	if e != nil && d.Ending != nil && !e.ended {
@@ -78,7 +96,8 @@ func (r *Rehearsal) survey(d *ebbv1.Drain, e *entry) {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
 			r.noTelling(e, job.Name+" is batch work, which is waited for")
 			r.exit(a)
-		case job.RollingOut && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
+		case (job.RollingOut || r.deployed.Has(job.Id)) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
+			r.deployed.Add(job.Id)
 			r.noTelling(e, job.Name+" is being deployed, which is waited for")
 			r.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
 		}
@@ -151,6 +170,14 @@ func (r *Rehearsal) noteStop(a *ebbv1.Alloc, forced bool) {
 	}
 }
 
+// noteHomeless notes that an alloc was stopped with no node for its replacement.
+func (r *Rehearsal) noteHomeless(a *ebbv1.Alloc) {
+	if e := r.entries[a.NodeId]; e != nil && e.jobs[a.JobId] != nil {
+		e.jobs[a.JobId].StartUp = nil
+		r.warn("no node would be in service for the replacements from " + e.Node.Name + ", so its services would stay short")
+	}
+}
+
 // noteDue notes what holds a drain whose time has run out, unless it asked to be forced at once.
 func (r *Rehearsal) noteDue(d *ebbv1.Drain) {
 	e := r.entries[d.GetNode().GetId()]
@@ -173,8 +200,13 @@ func (r *Rehearsal) noteStuck(d *ebbv1.Drain) {
 func (r *Rehearsal) block(e *entry, blockers []*ebbv1.Blocker) {
 	e.Blocked, e.Blockers, r.reply.Blocked = true, blockers, true
 	for _, b := range blockers {
-		// There is no drain yet, to have waited or to be cancelled.
+		// There is no drain yet, to have waited or to be cancelled. A command that joins one would start it, on other terms than the plan's.
 		b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, drain.GivesUp)
+		for _, way := range b.WaysOut {
+			if way.Flags != "" {
+				way.Command = ""
+			}
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ package rehearsal
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -52,7 +53,13 @@ func New(c *decide.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Re
 	}
 	// Drains that are under way share the budgets and the limits.
 	all := slices.Concat(planned, c.Log.StartedNodes())
-	view := c.View.Excerpt(all, maxAllocs)
+	var moved []string
+	for _, id := range c.Log.StartedNodes() {
+		for _, departure := range c.Log.Drain(id).Departures {
+			moved = append(moved, departure.JobId)
+		}
+	}
+	view := c.View.Excerpt(all, moved, maxAllocs)
 	if view == nil {
 		return nil, fmt.Errorf("a plan is limited to %d allocs, counting all copies of the nodes' jobs; plan fewer nodes", maxAllocs)
 	}
@@ -106,17 +113,38 @@ func (r *Rehearsal) Run(ctx context.Context) *ebbv1.PlanReply {
 	if err != nil {
 		return &ebbv1.PlanReply{Error: err.Error()}
 	}
+	r.dropSelectors()
+	// What is on the nodes is judged by the terms that the request has left their drains with.
+	admitted := r.Step(r.Now)
+	r.noteLimit()
+	for _, commit := range admitted {
+		r.follow(commit.Records)
+	}
+	r.takeUp()
 	for now := r.Now; r.open > 0; {
 		next := r.playInstant(ctx, now)
-		if ctx.Err() != nil {
+		switch {
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
 			return &ebbv1.PlanReply{Error: "the plan took too long; plan fewer nodes"}
-		} else if !next.IsZero() {
+		case ctx.Err() != nil:
+			return &ebbv1.PlanReply{Retry: true, Error: "the coordinator stopped while it made the plan"}
+		case !next.IsZero():
 			now = next
-		} else if !r.abandonStuck() {
-			break
+		case !r.abandonStuck():
+			return r.close(answer)
 		}
 	}
 	return r.close(answer)
+}
+
+// dropSelectors has a drain take every pod where the mirror has no labels to choose by.
+func (r *Rehearsal) dropSelectors() {
+	for _, id := range r.held {
+		if d := r.Log.Drain(id); d.GetPodSelector() != "" && !r.View.Node(id).GetCordoned() {
+			r.warn("the plan takes every pod to match " + d.PodSelector + ", since ebb has the labels of pods only on nodes that are cordoned")
+			d.PodSelector = ""
+		}
+	}
 }
 
 // playInstant lets all happen that takes no time, and returns when more will, or zero.
@@ -184,9 +212,9 @@ func (r *Rehearsal) follow(records []*ebbv1.LogRecord) {
 	}
 }
 
-// abandonStuck ends the drains that nothing will ever move on, so that the rest can be tried. It reports whether there were any.
+// abandonStuck ends the plan's drains that nothing will ever move on, so that the rest can be tried. It reports whether there were any.
 func (r *Rehearsal) abandonStuck() bool {
-	started := r.Log.StartedNodes()
+	started := slices.DeleteFunc(r.Log.StartedNodes(), func(id string) bool { return r.entries[id] == nil })
 	for _, id := range started {
 		r.noteStuck(r.Log.Drain(id))
 	}

@@ -59,7 +59,7 @@ func (r *Rehearsal) setStage(planned, held []string, stored *drain.Log) {
 
 func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !node.Unready }
 
-// raiseCurtain lets all that is on its way arrive: starts, exits and calls.
+// raiseCurtain lets the starts and exits arrive that are on their way.
 func (r *Rehearsal) raiseCurtain() {
 	for _, budget := range slices.Collect(r.View.Budgets()) {
 		// The rules count for themselves, and the cluster's own count would follow.
@@ -74,6 +74,10 @@ func (r *Rehearsal) raiseCurtain() {
 			r.begin(a)
 		}
 	}
+}
+
+// takeUp goes on with the drains and the calls that were under way.
+func (r *Rehearsal) takeUp() {
 	for _, id := range r.held {
 		r.jobs.Touch(id, "")
 		if d := r.Log.Drain(id); drain.Open(d) {
@@ -167,8 +171,9 @@ func (r *Rehearsal) place(old *ebbv1.Alloc, replaces string) string {
 	if r.copies++; host == "" {
 		return ""
 	}
+	// Shortened, as messages have it, the id is "new copy".
 	a := &ebbv1.Alloc{
-		Id: fmt.Sprintf("~%07d", r.copies), Name: old.Name, NodeId: host, JobId: old.JobId, Replaces: replaces, BudgetIds: old.BudgetIds,
+		Id: fmt.Sprintf("new copy %07d", r.copies), Name: old.Name, NodeId: host, JobId: old.JobId, Replaces: replaces, BudgetIds: old.BudgetIds,
 		State: ebbv1.AllocState_ALLOC_STATE_UNREADY, Since: timestamppb.New(r.Now), Guards: old.Guards, Labels: old.Labels,
 	}
 	r.showAlloc(a, false)
@@ -189,16 +194,26 @@ func (r *Rehearsal) cramp(a *ebbv1.Alloc) bool {
 
 func (r *Rehearsal) stop(move *ebbv1.Move) {
 	a, job := r.View.Alloc(move.AllocId), r.View.Job(move.JobId)
-	replaced := job.Class == ebbv1.Class_CLASS_SERVICE && len(r.View.OfJob(job.Id)) <= int(job.Count)
+	replaced := job.Class == ebbv1.Class_CLASS_SERVICE && r.others(a) < int(job.Count)
 	if replaced && r.cramp(a) {
 		r.showResult(&ebbv1.Result{Serial: move.Serial, NodeId: a.NodeId, AllocId: a.Id, Outcome: ebbv1.Outcome_OUTCOME_WITHDRAWN})
 		return
 	}
 	r.exit(a)
 	r.noteStop(a, move.Forced)
-	if replaced {
-		r.place(a, a.Id)
+	if replaced && r.place(a, a.Id) == "" {
+		r.noteHomeless(a)
 	}
+}
+
+// others counts the copies of a's job that a scheduler would, apart from a.
+func (r *Rehearsal) others(a *ebbv1.Alloc) (n int) {
+	for _, other := range r.View.OfJob(a.JobId) {
+		if other.Id != a.Id && r.Standing(other) < drain.Leaving {
+			n++
+		}
+	}
+	return n
 }
 
 func (r *Rehearsal) carryOut(hold *ebbv1.Hold) {

@@ -46,7 +46,7 @@ func (r *Rehearsal) undoSurges() bool {
 		}
 		r.editJob(s.JobId, func(job *ebbv1.Job) { job.Count = s.Count })
 		for _, id := range slices.Backward(r.extras[s.JobId]) {
-			if a := r.View.Alloc(id); a != nil && len(r.View.OfJob(s.JobId)) > int(s.Count) {
+			if a := r.View.Alloc(id); a != nil && r.others(a) >= int(s.Count) {
 				r.exit(a)
 			}
 		}

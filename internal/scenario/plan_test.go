@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/rehearsal"
 	"github.com/ebb/ebb/internal/sim"
@@ -144,7 +146,8 @@ func TestAPlanNamesWhatWouldBlockEachNodeInTheDrainsOwnWords(t *testing.T) {
 				r.equal("the outcome", []any{node.Outcome, node.Blocked, plan.Blocked}, []any{outcome, true, true})
 				r.equal("the blocker", node.Blockers[0].Message, blocker.Message)
 			}
-			r.equal("the way out", plan.Nodes[0].Blockers[0].WaysOut[0].Command, blocker.WaysOut[0].Command)
+			r.equal("the way out", plan.Nodes[0].Blockers[0].WaysOut[0].Flags, "--now")
+			r.equal("its command, which would start a drain", plan.Nodes[0].Blockers[0].WaysOut[0].Command, "")
 		})
 	}
 }
@@ -161,4 +164,76 @@ func TestAPlanCountsTheDrainsUnderWayAndAPause(t *testing.T) {
 	r.send(wire.DrainPause, "{}")
 	node := r.plan(`{"nodes":["n2"]}`).Nodes[0]
 	r.equal("the outcome", []any{node.Outcome, node.Blockers[0].Reason}, []any{ebbv1.Phase_PHASE_SCHEDULED, ebbv1.BlockReason_BLOCK_REASON_PAUSED})
+}
+
+func TestAPlanThatJoinsADrainGoesByTheNewTerms(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "report", Class: batch, RunTime: time.Hour}, "n1")
+	r.drain("n1")
+	r.pass(2 * time.Second)
+	job := r.plan(`{"nodes":["n1"],"now":true}`).Nodes[0].Jobs[0]
+	r.equal("what becomes of the batch work", []any{job.Treatment, job.Forced}, []any{ebbv1.Treatment_TREATMENT_STOP, uint32(1)})
+}
+
+func TestAPlanDoesNotWishAwayOtherRequests(t *testing.T) {
+	behind := func(t *testing.T, limit int, job sim.Job, edit func(*sim.Job)) (*rig, *ebbv1.PlanReply) {
+		r := newRig(t, "n1", "n2", "n3")
+		r.configure(fmt.Sprintf("limits:\n  max_draining: %d\n", limit))
+		r.run(sim.Job{Name: "web"}, "n1", "n2", "n3")
+		r.run(job, "n1")
+		r.edit(job.Name, edit)
+		r.drain("n1", `"no_deadline":true`)
+		r.pass(2 * time.Second)
+		return r, r.plan(`{"nodes":["n2"]}`)
+	}
+	report := sim.Job{Name: "report", Class: batch, RunTime: time.Hour}
+	t.Run("batch work that holds the only place", func(t *testing.T) {
+		r, plan := behind(t, 1, report, func(*sim.Job) {})
+		r.wantText(plan.Unknown, "behind another request, where report is batch work")
+	})
+	t.Run("batch work that holds one of two", func(t *testing.T) {
+		r, plan := behind(t, 2, report, func(*sim.Job) {})
+		r.equal("what is unknown", plan.Unknown, "")
+	})
+	t.Run("a drain that never ends", func(t *testing.T) {
+		r, plan := behind(t, 1, sim.Job{Name: "api"}, func(job *sim.Job) { job.MaxParallel = 0 })
+		r.equal("the outcome", []any{plan.Blocked, plan.Nodes[0].Blockers[0].Reason}, []any{true, ebbv1.BlockReason_BLOCK_REASON_LIMIT})
+	})
+	t.Run("a rollout on both nodes", func(t *testing.T) {
+		r := newRig(t, "n1", "n2", "n3")
+		r.run(sim.Job{Name: "web"}, "n1", "n2", "n3")
+		r.edit("web", func(job *sim.Job) { job.RollingOut = true })
+		r.drain("n1")
+		r.pass(2 * time.Second)
+		r.wantText(r.plan(`{"nodes":["n2"]}`).Unknown, "web is being deployed")
+	})
+}
+
+func TestAPlanOfAnEmptiedNodeWaitsForItsReplacements(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	r.run(sim.Job{Name: "web", StartDelay: time.Minute}, "n1", "n2")
+	r.drain("n1")
+	r.pass(3 * time.Second)
+	r.equal("the time", r.plan(`{"nodes":["n1"]}`).Expected.AsDuration(), time.Minute)
+}
+
+func TestAPlanReplacesCopiesBesideOneThatWillNotGo(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	r.run(sim.Job{Name: "web"}, "n1", "n1", "n2")
+	r.coordinator.View.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: &ebbv1.Alloc{
+		Id: "old", JobId: "web", NodeId: r.plan(`{"nodes":["n3"]}`).Nodes[0].Node.Id,
+		State: ebbv1.AllocState_ALLOC_STATE_STOPPING, Obstacle: "is held by a finalizer", Since: timestamppb.New(r.now.Add(-time.Hour)),
+	}}})
+	r.equal("whether it is blocked", r.plan(`{"nodes":["n1"]}`).Blocked, false)
+}
+
+func TestAPlanSaysThatItHasNoLabelsToSelectBy(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web"}, "n1", "n2")
+	head := proto.CloneOf(r.coordinator.View.Head)
+	head.Features = append(head.Features, ebbv1.Feature_FEATURE_ALLOC_LABELS)
+	r.coordinator.View.Head = head
+	plan := r.plan(`{"nodes":["n1"],"pod_selector":"app=web"}`)
+	r.equal("the allocs", plan.Nodes[0].Allocs, uint32(1))
+	r.wantText(plan.Warnings[0], "takes every pod to match app=web")
 }

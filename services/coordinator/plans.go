@@ -26,18 +26,18 @@ func (t *term) plan(ctx context.Context, msg *nats.Msg) {
 	}
 	start := time.Now()
 	r, err := t.rehearse(wire.BodyOf(msg.Header, msg.Data))
-	if err != nil {
-		t.respond(msg, &ebbv1.PlanReply{Error: words.Clip(err.Error(), 2000)})
-		return
-	}
 	// Deciding has waited for the copy, and has at least as long before the next.
-	copying := time.Since(start)
+	rested := time.After(time.Since(start))
 	t.planning.Store(true)
 	t.Go(func() error {
-		ctx, cancel := context.WithTimeout(ctx, wire.PlanTimeout)
-		defer cancel()
-		rested := time.After(copying)
-		reply := r.Run(ctx)
+		reply := &ebbv1.PlanReply{}
+		if err != nil {
+			reply.Error = words.Clip(err.Error(), 2000)
+		} else {
+			ctx, cancel := context.WithTimeout(ctx, wire.PlanTimeout)
+			defer cancel()
+			reply = r.Run(ctx)
+		}
 		<-rested
 		t.planning.Store(false)
 		t.respond(msg, reply)

@@ -121,7 +121,7 @@ export function ended(listing, now) {
       forced.length > 0 && `${count(forced.length, "alloc")} forced`,
       unconfirmed.length > 0 && `${count(unconfirmed.length, "alloc")} not seen to exit`,
       ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy`),
-      d.cordoned && !d.revoked ? "still cordoned" : "back in service",
+      d.revoked ? "since put back in service" : d.cordoned ? "still cordoned" : "not cordoned",
     ];
     return h("li", { "data-key": d.drainId },
       h("div.headline", null,

@@ -1204,8 +1204,10 @@ type WayOut struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What it does, for people, to follow "to": "stop the batch work".
 	What string `protobuf:"bytes,1,opt,name=what,proto3" json:"what,omitempty"`
-	// For a POSIX shell.
-	Command       string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// For a POSIX shell. A plan has none where it has flags.
+	Command string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// If the way out is a drain on other terms: the flags of ebb drain that set them.
+	Flags         string `protobuf:"bytes,3,opt,name=flags,proto3" json:"flags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1250,6 +1252,13 @@ func (x *WayOut) GetWhat() string {
 func (x *WayOut) GetCommand() string {
 	if x != nil {
 		return x.Command
+	}
+	return ""
+}
+
+func (x *WayOut) GetFlags() string {
+	if x != nil {
+		return x.Flags
 	}
 	return ""
 }
@@ -1602,10 +1611,11 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x06allocs\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06allocs\x12\x18\n" +
 	"\ahealthy\x18\a \x01(\rR\ahealthy\x12\x16\n" +
 	"\x06needed\x18\b \x01(\rR\x06needed\x12)\n" +
-	"\bways_out\x18\t \x03(\v2\x0e.ebb.v1.WayOutR\awaysOut\"6\n" +
+	"\bways_out\x18\t \x03(\v2\x0e.ebb.v1.WayOutR\awaysOut\"L\n" +
 	"\x06WayOut\x12\x12\n" +
 	"\x04what\x18\x01 \x01(\tR\x04what\x12\x18\n" +
-	"\acommand\x18\x02 \x01(\tR\acommand\"N\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\x12\x14\n" +
+	"\x05flags\x18\x03 \x01(\tR\x05flags\"N\n" +
 	"\aNodeRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
