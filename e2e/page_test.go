@@ -88,6 +88,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	equal(t, "what was fetched from elsewhere", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(origin))`), "")
 	b.Do(chromedp.EmulateViewport(400, 800))
 	equal(t, "whether it overflows a phone", b.Eval("document.documentElement.scrollWidth > innerWidth"), "false")
+	equal(t, "the panels that are cut off", b.Eval(`[...document.querySelectorAll(".panel")].filter((p) => p.scrollWidth > p.clientWidth).length`), "0")
 	if *screenshots != "" {
 		b.Screenshot(filepath.Join(*screenshots, "phone.png"))
 	}

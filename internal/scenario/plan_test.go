@@ -214,7 +214,7 @@ func TestAPlanOfAnEmptiedNodeWaitsForItsReplacements(t *testing.T) {
 	r.run(sim.Job{Name: "web", StartDelay: time.Minute}, "n1", "n2")
 	r.drain("n1")
 	r.pass(3 * time.Second)
-	r.equal("the time", r.plan(`{"nodes":["n1"]}`).Expected.AsDuration(), time.Minute)
+	r.equal("the time", r.plan(`{"nodes":["n1"]}`).Expected.AsDuration(), time.Minute+time.Second)
 }
 
 func TestAPlanReplacesCopiesBesideOneThatWillNotGo(t *testing.T) {

@@ -73,12 +73,14 @@ function jobTable(d, now) {
         a.movedAt && h("span.stopping", { style: { left: at(a.movedAt), right: `calc(100% - ${at(a.leftAt)})` } })),
       h("span.state", null, a.forced ? `forced; ${state}` : state));
   };
+  const column = (...content) => h("th", { scope: "col" }, content);
+  const key = (look, meaning) => h("span.key", { "aria-hidden": "true" }, h(`span.${look}`), meaning);
   const allocsOf = Object.groupBy(d.allocs ?? [], (a) => a.alloc.job);
   return h("table.jobs", null,
-    h("thead", null, h("tr", null, ["Job", "Healthy copies", "Allocs on this node, from the start until now"].map((title) => h("th", { scope: "col" }, title)))),
+    h("thead", null, h("tr", null, column("Job"), column("Healthy copies"), column("Allocs on this node, over time", key("ran", "running"), key("stopping", "stopping")))),
     h("tbody", null, d.jobs.map((job) =>
       h("tr", null,
-        h("th", { scope: "row" }, job.job),
+        h("th", { scope: "row" }, h("span", null, job.job)),
         h("td", null, job.class === "CLASS_SERVICE" ? health(job) : h("span.since", null, enumWords(job.class))),
         h("td.wide", null, h("ul.allocs", null, (allocsOf[job.job] ?? []).toSorted((a, b) => a.alloc.name.localeCompare(b.alloc.name)).map(track)))))));
 }
