@@ -44,7 +44,7 @@ func TestABridgeOnTheWrongClusterSaysSoAndGivesWay(t *testing.T) {
 	// As a standby, it is found out before it is needed.
 	s.services["bridge"] = s.Serve([]string{"NOMAD_ADDR=" + address}, "bridge", "--cluster", "nomad")
 	s.troubled("bridge", why)
-	s.statusTells("bridge is not ready: "+why, "web needs 3 healthy")
+	s.statusTells("bridge is not ready: "+why, "report is batch work")
 
 	// Alone, it leads so as to say what is wrong.
 	stopRight()
