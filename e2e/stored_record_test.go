@@ -93,13 +93,14 @@ func (s *site) leaveDrainsInEveryPhase() {
 	c := sim.New(time.Now)
 	// Replacements go to the first nodes that take work.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
-		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel")
+		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging")
 	c.Run(sim.Job{Name: "quick"}, "complete", "spare-1")
 	c.Run(sim.Job{Name: "report", Class: ebbv1.Class_CLASS_BATCH}, "failed", "cancelled", "to-fail", "to-force", "to-cancel")
 	c.Run(sim.Job{Name: "slow", StartDelay: time.Hour}, "settling", "spare-1")
 	c.Run(sim.Job{Name: "logs", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: time.Hour}, "stopping-system")
 	c.Run(sim.Job{Name: "web"}, "draining", "draining", "scheduled", "cordoning", "unanswered")
 	c.Run(sim.Job{Name: "api"}, "paused", "spare-2")
+	c.Run(sim.Job{Name: "single", Surge: 1}, "surging")
 	stopBridge := s.drive(c, bridge.Config{})
 	s.ready()
 
@@ -123,6 +124,9 @@ func (s *site) leaveDrainsInEveryPhase() {
 	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
 	s.statusSays("cancelled", "not cordoned")
 
+	c.Fail(sim.Surge, sim.Fault{Err: errors.New("the scaling timed out")})
+	drain("surging", "surging --deadline 24h")
+	s.statusSays("surging", "the scaling timed out")
 	c.Fail(sim.Stop, sim.Fault{Err: errors.New("the stop timed out")})
 	drain("roll", "draining scheduled --deadline 24h --spacing 1s --meta ticket=OPS-2")
 	drain("held", "paused --deadline 5m --on-deadline fail")

@@ -41,7 +41,7 @@ func finishStoredState(t *testing.T, path string) {
 		}
 	})
 	equal(t, "the kinds of record", kindsOf(records), strings.Fields("alarm answer head hold move phase_cancelled phase_complete phase_cordoning "+
-		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule"))
+		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule surge"))
 	old := s.story()
 	equal(t, "the old endings", old.endings(), []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"})
 
@@ -52,7 +52,7 @@ func finishStoredState(t *testing.T, path string) {
 	s.startCoordinator()
 	s.drive(fleet, bridge.Config{})
 	s.awaitEndings(old, "cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
-		"to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty")
+		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty")
 	s.statusSays("alarmed", "since put back in service")
 	s.statusSays("paused", "the request is paused")
 	equal(t, "stops on the paused node", pausedStops.Load(), 0)
