@@ -172,3 +172,20 @@ func TestNomadANodeThatDiesOrIsPurgedFailsItsDrain(t *testing.T) {
 	})
 	s.noMoreEndings()
 }
+
+func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.RunJob(report, func(job *api.Job) { job.TaskGroups[0].ReschedulePolicy = nil }, "n1")
+	nomad.Run(lab.Workload{Name: "once", Class: report.Class}, "n1")
+	nomad.Cordon("n2", true)
+	nomad.Cordon("n3", true)
+	s.ebb("drain n1 --now").Exits(0)
+	s.wantNode("n1", true)
+
+	nomad.Cordon("n2", false)
+	lab.Await(t, "the report to run again", func() bool {
+		_, live := nomad.Inspect("n2")
+		return slices.Contains(live, "report")
+	})
+	s.wantNode("n2", false, "report")
+}

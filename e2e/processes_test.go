@@ -182,3 +182,13 @@ func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 	e.Run("drain", "--cluster", "sim", "node-1").Exits(2).Says("has --stop-batch; give that again")
 	e.Run("drain", "--cluster", "sim", "--sim-start-delay", "20ms", "node-1", "--stop-batch").Exits(0).Says("already scheduled", "node-1: complete")
 }
+
+func TestAWayOutWithNothingDeployedWorksAsPasted(t *testing.T) {
+	t.Parallel()
+	e := lab.NewEbb(t)
+	first := e.Run("drain", "--cluster", "sim", "--sim-nodes", "1", "node-1", "--stop-batch").Says("(Ctrl-C first)")
+	first.Signal(syscall.SIGINT).Exits(3)
+	_, rest, _ := strings.Cut(first.Stderr(), "(Ctrl-C first):  ebb ")
+	command, _, _ := strings.Cut(rest, "\n")
+	e.Run(append(strings.Fields(command), "--timeout", "1m", "--settle", "0s", "--sim-start-delay", "20ms")...).Says("already scheduled", "1 of 2 gone")
+}

@@ -207,7 +207,7 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 		query.Page, page.NextPage = page.NextPage, ""
 		if proto.Merge(all, page); query.Page == "" {
 			for _, d := range all.Drains {
-				c.aim(d.Blockers)
+				c.aim(d.Blockers, d.Risks)
 			}
 			return all, nil
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -131,6 +132,9 @@ func disconnected(nc *nats.Conn) error {
 	err := service.Unreachable(nc)
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, nats.ErrAuthorization) {
 		return exitf(exitFailed, "%v", err)
+	}
+	if service.Address(nc) == nats.DefaultURL {
+		return fmt.Errorf("%w (with nothing deployed, give --cluster)", err)
 	}
 	return err
 }

@@ -96,7 +96,7 @@ func (c *client) plan(ctx context.Context, request *ebbv1.DrainRequest) (plan *e
 		}
 	})
 	for _, node := range plan.GetNodes() {
-		c.aim(node.Blockers)
+		c.aim(node.Blockers, nil)
 	}
 	return plan, err
 }

@@ -27,6 +27,9 @@ func planLines(plan *ebbv1.PlanReply) (lines []string) {
 	if len(plan.Nodes) > fewNodes {
 		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
 	}
+	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
+		lines = append(lines, "The scheduler was not asked: a drain also waits for any replacement that has no room.")
+	}
 	for _, warning := range plan.Warnings {
 		lines = append(lines, "warning: "+warning)
 	}

@@ -51,6 +51,10 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 	said, seen := map[string]bool{}, map[string]time.Time{}
 	say := func(d *ebbv1.DrainStatus, text string, after time.Duration) {
 		line := d.Node.Name + ": " + text
+		// One way out often serves many blockers.
+		if said[line] {
+			return
+		}
 		if seen[line] = p.seen[line]; seen[line].IsZero() {
 			seen[line] = now
 		}

@@ -54,7 +54,9 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	var rows [][]string
 	for _, job := range d.Jobs {
 		health := words.Enum(job.Class)
-		if job.Class == ebbv1.Class_CLASS_SERVICE {
+		if job.Class == ebbv1.Class_CLASS_SERVICE && job.Count == 0 {
+			health = "not replaced"
+		} else if job.Class == ebbv1.Class_CLASS_SERVICE {
 			health = fmt.Sprintf("%d of %d healthy", job.Healthy, job.Count)
 		}
 		const width = 10
@@ -85,6 +87,8 @@ func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 	switch {
 	case d.Forced:
 		return "forced"
+	case d.Phase == ebbv1.Phase_PHASE_SETTLING:
+		return "nothing is left to stop"
 	case d.Deadline == nil:
 		return "no deadline"
 	case len(d.Blockers) > 0 && d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:

@@ -103,7 +103,7 @@ func (c *client) printJSON(m proto.Message) error {
 
 func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
 	if c.kind != "" {
-		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs.", c.kind)
+		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which says what holds them.", c.kind)
 		for _, d := range reply.Drains {
 			d.Blockers = nil
 		}

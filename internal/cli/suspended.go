@@ -50,6 +50,17 @@ func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) erro
 	return nil
 }
 
+// repeatedFlags is what a way out has to give again, since it resumes a suspended drain.
+func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
+	if way.Flags == "" {
+		return ""
+	}
+	for _, risk := range drain.Unasked(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
+		flags += " " + drain.FlagName(risk)
+	}
+	return flags
+}
+
 // nodesOf is the nodes that a request names or selects. A name that fits none is left for the coordinator to reject.
 func (c *client) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (cluster.IDs, error) {
 	view, err := c.readNodes(ctx)

@@ -102,13 +102,18 @@ func aimingFlags(cmd *cobra.Command) (flags string) {
 	return flags
 }
 
-// aim points the blockers' ways out at this command's ebb.
-func (c *client) aim(blockers []*ebbv1.Blocker) {
+// aim points the blockers' ways out at this command's ebb. risks are their drain's.
+func (c *client) aim(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
 		for _, way := range b.WaysOut {
-			if way.Command != "" {
-				way.Command += c.aimedBy
+			if way.Command == "" {
+				continue
 			}
+			if c.kind != "" {
+				way.What += " (Ctrl-C first)"
+				way.Command += repeatedFlags(way, risks)
+			}
+			way.Command += c.aimedBy
 		}
 	}
 }

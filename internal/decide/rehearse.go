@@ -45,5 +45,12 @@ func (u Understudy) Holding(d *ebbv1.Drain, at time.Time) []*ebbv1.Blocker {
 	return u.blockers(d)
 }
 
+// Restore puts a node back in service, if its cordon is ebb's.
+func (u Understudy) Restore(nodeID string) {
+	if hold := u.Log.Hold(nodeID); hold.GetOwned() {
+		u.putBack(hold, "")
+	}
+}
+
 // Abandon ends a drain that would never end by itself, and leaves its cordon.
 func (u Understudy) Abandon(d *ebbv1.Drain) { u.cancelDrain(d, "", true) }

@@ -143,6 +143,8 @@ func (w World) conditionWords(a *ebbv1.Alloc) string {
 		condition = "is a canary"
 	case a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:
 		condition = "is being drained by the cluster"
+	case w.Log.Surges.Of(a.JobId).GetRaisedTo() > 0:
+		condition = "is not ready yet, or runs and is being checked again after the scaling"
 	default:
 		condition = "is not ready yet"
 	}

@@ -75,14 +75,25 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	}
 	q := (&api.QueryOptions{AuthToken: d.secret.get()}).WithContext(ctx)
 	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
-		// Otherwise Nomad runs it again at once, whatever its reschedule policy says.
-		q.Params = map[string]string{"reschedule": "true"}
+		s, err := d.readSpec(ctx, stop.Job.Id)
+		if err != nil && !errors.Is(err, errNotFound) {
+			return harmless(err)
+		}
+		// A plain stop runs it again, whatever its policy says. But with this parameter, Nomad leaves
+		// running for good an alloc that the policy would rerun and that has nowhere to go.
+		if err != nil || !reruns(s.group.ReschedulePolicy) {
+			q.Params = map[string]string{"reschedule": "true"}
+		}
 	}
 	_, err := d.client.Allocations().Stop(&api.Allocation{ID: stop.Alloc.Id}, q)
 	if err = d.explain("stop the alloc", err); errors.Is(err, errNotFound) {
 		return nil
 	}
 	return err
+}
+
+func reruns(policy *api.ReschedulePolicy) bool {
+	return policy != nil && (policy.Unlimited != nil && *policy.Unlimited || policy.Attempts != nil && *policy.Attempts > 0)
 }
 
 // Mark implements cluster.Driver. Only Nomad's own drainer writes LastDrain, so it is given the

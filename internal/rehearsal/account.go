@@ -34,6 +34,8 @@ type entry struct {
 	stoppedAt map[string]time.Time
 	unknown   bool
 	ended     bool
+	// joins is set if the node has a drain already.
+	joins bool
 }
 
 func newAccount(nodes []*ebbv1.Node, now time.Time) account {
@@ -80,7 +82,9 @@ func (r *Rehearsal) noteDrain(d *ebbv1.Drain) {
 		r.survey(d, e)
 	}
 	if e != nil && d.Ending != nil && !e.ended {
-		r.noteEnding(d, e)
+		if r.noteEnding(d, e); r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED {
+			r.returning = append(r.returning, d.Node.Id)
+		}
 	}
 }
 
@@ -170,11 +174,11 @@ func (r *Rehearsal) noteStop(a *ebbv1.Alloc, forced bool) {
 	}
 }
 
-// noteHomeless notes that an alloc was stopped with no node for its replacement.
+// noteHomeless notes that an alloc was stopped with no room for its replacement.
 func (r *Rehearsal) noteHomeless(a *ebbv1.Alloc) {
 	if e := r.entries[a.NodeId]; e != nil && e.jobs[a.JobId] != nil {
 		e.jobs[a.JobId].StartUp = nil
-		r.warn("no node would be in service for the replacements from " + e.Node.Name + ", so its services would stay short")
+		r.warn("there would be no room for the replacements from " + e.Node.Name + ", so its services would stay short until there is")
 	}
 }
 
@@ -203,8 +207,11 @@ func (r *Rehearsal) block(e *entry, blockers []*ebbv1.Blocker) {
 		// There is no drain yet, to have waited or to be cancelled. A command that joins one would start it, on other terms than the plan's.
 		b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, drain.GivesUp)
 		for _, way := range b.WaysOut {
-			if way.Flags != "" {
-				way.Command = ""
+			if way.Flags == "" {
+				continue
+			}
+			if way.Command = ""; e.joins && !r.request.Update && way.Flags != "--now" {
+				way.Flags = "--update " + way.Flags
 			}
 		}
 	}

@@ -71,6 +71,9 @@ func New(c *decide.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Re
 		deadlines: watch.NewDeadlines(), changed: cluster.IDs{},
 	}
 	r.jobs, r.account = watch.JobsIn(r.World), newAccount(nodes, now)
+	for _, id := range planned {
+		r.entries[id].joins = drain.Open(c.Log.Drain(id))
+	}
 	r.setStage(planned, all, c.Log)
 	if queued := c.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED] - r.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED]; queued > 0 {
 		r.reply.Warnings = append(r.reply.Warnings, "the plan leaves out "+words.Count(queued, "node")+" that other requests have queued")
@@ -153,6 +156,7 @@ func (r *Rehearsal) playInstant(ctx context.Context, now time.Time) (next time.T
 	r.View.Vouch(now)
 	r.ripen()
 	for busy := true; busy && ctx.Err() == nil; {
+		r.bringBack()
 		r.watch()
 		commits := r.Step(now)
 		for _, commit := range commits {

@@ -26,9 +26,11 @@ type stage struct {
 	// spare is the nodes in service that the plan leaves alone, and planned its own. Replacements go to the first, or else the last of these.
 	spare, planned []string
 	// held is every node whose drain takes part.
-	held     []string
-	copies   int
-	startUps map[string]time.Duration
+	held []string
+	// returning is the nodes whose drains have ended, and that the request would wait for.
+	returning []string
+	copies    int
+	startUps  map[string]time.Duration
 	// ripening is the copies that are starting, by when they will be healthy.
 	ripening []ripening
 	// extras has, by job, the copies that its surge has added, and undoing the surges that wait to be taken back.
@@ -89,6 +91,14 @@ func (r *Rehearsal) takeUp() {
 	}
 }
 
+// bringBack restores at once what someone would have to before the request goes on.
+func (r *Rehearsal) bringBack() {
+	for _, id := range r.returning {
+		r.Restore(id)
+	}
+	r.returning = nil
+}
+
 func (r *Rehearsal) show(record *ebbv1.MirrorRecord) {
 	r.Mirror(cluster.Update{Records: []*ebbv1.MirrorRecord{record}}, r.Now)
 }
@@ -122,6 +132,9 @@ func (r *Rehearsal) startUp(jobID string) time.Duration {
 			}
 		}
 		if slices.Sort(samples); len(samples) > 0 {
+			// A copy that was judged again, as after a scaling, seems to have taken all the time since it was placed.
+			least := samples[0]
+			samples = slices.DeleteFunc(samples, func(millis uint32) bool { return millis > 3*least+2000 })
 			took = (time.Duration(samples[(len(samples)-1)/2])*time.Millisecond + tick - 1).Truncate(tick)
 		}
 		r.startUps[jobID] = took
@@ -201,7 +214,7 @@ func (r *Rehearsal) stop(move *ebbv1.Move) {
 	}
 	r.exit(a)
 	r.noteStop(a, move.Forced)
-	if replaced && r.place(a, a.Id) == "" {
+	if replaced && (r.place(a, a.Id) == "" || a.NoRoom != "") {
 		r.noteHomeless(a)
 	}
 }

@@ -237,3 +237,21 @@ func TestAPlanSaysThatItHasNoLabelsToSelectBy(t *testing.T) {
 	r.equal("the allocs", plan.Nodes[0].Allocs, uint32(1))
 	r.wantText(plan.Warnings[0], "takes every pod to match app=web")
 }
+
+func TestAPlanOfARollingRunHasEachNodeComeBack(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	r.run(sim.Job{Name: "web"}, "n1", "n2", "n3")
+	const all = `{"nodes":["n1","n2","n3"],"on_deadline":"ON_DEADLINE_FAIL"`
+	r.equal("whether it is blocked if none does", r.plan(all+`}`).Blocked, true)
+	r.equal("whether it is blocked", r.plan(all+`,"hold_until":"HOLD_UNTIL_RESTORED"}`).Blocked, false)
+}
+
+func TestAPlanPassesOverACopyThatWasJudgedAgain(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	for _, id := range r.run(sim.Job{Name: "web"}, "n1", "n2", "n2")[1:] {
+		a := proto.CloneOf(r.coordinator.View.Alloc(id))
+		a.StartUpMillis = 600_000
+		r.coordinator.View.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+	}
+	r.equal("the time", r.plan(`{"nodes":["n1"]}`).Expected.AsDuration(), 11*time.Second)
+}

@@ -24,6 +24,7 @@ export function started(listing, now) {
 
 function deadlineWords(d, now) {
   if (d.forced) return "forced";
+  if (d.phase === "PHASE_SETTLING") return "nothing is left to stop";
   if (!d.deadline) return "no deadline";
   if (d.blockers?.[0].reason === "BLOCK_REASON_PAUSED") return "its clock stands still";
   return ms(d.deadline) < now ? "past its deadline" : `will ${enumWords(d.onDeadline)} in ${duration(ms(d.deadline) - now)}`;
@@ -81,7 +82,7 @@ function jobTable(d, now) {
     h("tbody", null, d.jobs.map((job) =>
       h("tr", null,
         h("th", { scope: "row" }, h("span", null, job.job)),
-        h("td", null, job.class === "CLASS_SERVICE" ? health(job) : h("span.since", null, enumWords(job.class))),
+        h("td", null, job.class !== "CLASS_SERVICE" ? h("span.since", null, enumWords(job.class)) : job.count ? health(job) : h("span.since", null, "not replaced")),
         h("td.wide", null, h("ul.allocs", null, (allocsOf[job.job] ?? []).toSorted((a, b) => a.alloc.name.localeCompare(b.alloc.name)).map(track)))))));
 }
 
