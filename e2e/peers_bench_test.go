@@ -56,7 +56,9 @@ func BenchmarkSideBySide(b *testing.B) {
 				c.Cordon("n2", true)
 				c.Cordon("n3", true)
 				r := newRace(b, c, work.workloads, work.copies, lab.Workload{StartDelay: work.start, StopDelay: work.stop, Surge: work.surge})
-				results = append(results, r.backAndForth(name))
+				result := r.backAndForth(name)
+				b.Log(table([]row{result}))
+				results = append(results, result)
 			}
 		})
 	}
