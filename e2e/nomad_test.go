@@ -179,6 +179,13 @@ func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	nomad.Run(lab.Workload{Name: "once", Class: report.Class}, "n1")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
+	// Nomad tries to reschedule at once only if the policy's delay has passed since the alloc last changed.
+	delay := *nomad.Job(report.Name).TaskGroups[0].ReschedulePolicy.Delay
+	lab.Await(t, "the report to be older than its delay", func() bool {
+		allocs, _, err := nomad.API.Jobs().Allocations(report.Name, false, nil)
+		lab.Check(t, err)
+		return time.Since(time.Unix(0, allocs[0].ModifyTime)) > delay
+	})
 	s.ebb("drain n1 --now").Exits(0)
 	s.wantNode("n1", true)
 

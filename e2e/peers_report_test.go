@@ -58,7 +58,8 @@ func drawChart(path string, rows []row) error {
 	medians, labels := make([][]float64, len(drainers)), []string{}
 	// The first category is drawn lowest.
 	for _, r := range slices.Backward(rows) {
-		labels = append(labels, r.work)
+		// The padding leaves room for a viewer's wider font.
+		labels = append(labels, r.work+strings.Repeat("\u00a0", 6))
 		for i, result := range r.results {
 			medians[i] = append(medians[i], result.seconds(50))
 		}
@@ -66,7 +67,7 @@ func drawChart(path string, rows []row) error {
 	chart := charts.NewBarChartOptionWithData(medians)
 	chart.Horizontal, chart.CategoryAxis.Labels = true, labels
 	chart.Theme = charts.GetDefaultTheme().WithSeriesColors([]charts.Color{charts.ParseColor("#e69f00"), charts.ParseColor("#bbbbbb"), charts.ParseColor("#0072b2")})
-	chart.Title.Text, chart.Title.Subtext = "Seconds to drain a node", "Medians. Services x copies, and how long a copy takes to be healthy."
+	chart.Title.Text, chart.Title.Subtext = "Seconds to drain a node", "Medians, by services x copies and start-up time"
 	chart.Legend.SeriesNames, chart.Legend.Offset = []string{"Nomad or kubectl", "floor", "ebb"}, charts.OffsetRight
 	chart.ValueAxis = []charts.ValueAxisOption{{Min: new(0.0), Unit: 5}}
 	for i := range chart.SeriesList {

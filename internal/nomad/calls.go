@@ -79,8 +79,8 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 		if err != nil && !errors.Is(err, errNotFound) {
 			return harmless(err)
 		}
-		// A plain stop runs it again, whatever its policy says. But with this parameter, Nomad leaves
-		// running for good an alloc that the policy would rerun and that has nowhere to go.
+		// A plain stop runs it again, whatever its policy says. But with this parameter, an alloc with
+		// a limited number of attempts that finds no room at once is never run again.
 		if err != nil || !reruns(s.group.ReschedulePolicy) {
 			q.Params = map[string]string{"reschedule": "true"}
 		}
