@@ -118,7 +118,8 @@ func (w World) allocBlockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 		if RankOf(job) == front {
 			now = append(now, job.Name)
 		}
-		if len(allocs) > 0 {
+		// A stage that has not begun waits for the last one to be confirmed, and for nothing of its own.
+		if len(allocs) > 0 && front.Stage <= d.Stage {
 			blocker := w.jobBlocker(d, job, allocs)
 			blocker.Job = job.Name
 			blockers = append(blockers, blocker)

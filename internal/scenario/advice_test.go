@@ -60,3 +60,17 @@ func TestATimelineSaysWhoAskedAndWhatHappened(t *testing.T) {
 	r.awaitComplete("n1")
 	r.equal("the timeline", timeline(), []string{asked, "0s started", "0s cordoned", joined, "12s empty", "22s complete"})
 }
+
+func TestSystemWorkIsNotBlamedWhileTheJobwatcherIsAway(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web"}, "n1", "n2")
+	r.run(sim.Job{Name: "logs", Class: system}, "n1", "n2")
+	r.drain("n1")
+	r.pass(500 * time.Millisecond)
+	r.crash(jobwatcher)
+	r.pass(time.Minute)
+	r.wantBlocker("n1", ebbv1.BlockReason_BLOCK_REASON_WATCHER, "allocs that have left")
+	r.equal("the other blockers", fmt.Sprint(r.status("n1").Blockers[1:]), "[]")
+	r.start(jobwatcher)
+	r.awaitComplete("n1")
+}
