@@ -17,6 +17,13 @@ func (v *View) Excerpt(nodeIDs, jobIDs []string, limit int) *View {
 		x.byName[name] = slices.Clone(ids)
 	}
 	var add func(allocs []*ebbv1.Alloc)
+	addJob := func(id string) {
+		if x.jobs[id] == nil {
+			if x.jobs[id] = v.Job(id); x.jobs[id].Class == ebbv1.Class_CLASS_SERVICE {
+				add(v.OfJob(id))
+			}
+		}
+	}
 	add = func(allocs []*ebbv1.Alloc) {
 		// Asking for a job's allocs may change the slice of a node's.
 		for _, a := range slices.Clone(allocs) {
@@ -24,11 +31,7 @@ func (v *View) Excerpt(nodeIDs, jobIDs []string, limit int) *View {
 				continue
 			}
 			x.list(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
-			if x.jobs[a.JobId] == nil {
-				if x.jobs[a.JobId] = v.Job(a.JobId); x.jobs[a.JobId].Class == ebbv1.Class_CLASS_SERVICE {
-					add(v.OfJob(a.JobId))
-				}
-			}
+			addJob(a.JobId)
 			for _, id := range a.BudgetIds {
 				if budget := v.budgets[id]; budget != nil && x.budgets[id] == nil {
 					x.budgets[id] = budget
@@ -41,9 +44,8 @@ func (v *View) Excerpt(nodeIDs, jobIDs []string, limit int) *View {
 		add(v.OnNode(id))
 	}
 	for _, id := range jobIDs {
-		if job := v.Job(id); x.jobs[id] == nil && job.Class == ebbv1.Class_CLASS_SERVICE {
-			x.jobs[id] = job
-			add(v.OfJob(id))
+		if v.Job(id).Class == ebbv1.Class_CLASS_SERVICE {
+			addJob(id)
 		}
 	}
 	if len(x.allocs) > limit {

@@ -194,10 +194,9 @@ func (r *Rehearsal) noteDue(d *ebbv1.Drain) {
 }
 
 func (r *Rehearsal) noteStuck(d *ebbv1.Drain) {
-	if e := r.entries[d.Node.Id]; e != nil {
-		r.block(e, r.Holding(d, r.Now))
-		e.Outcome = d.Phase
-	}
+	e := r.entries[d.Node.Id]
+	r.block(e, r.Holding(d, r.Now))
+	e.Outcome = d.Phase
 	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait for good")
 }
 

@@ -52,9 +52,10 @@ func New(c *decide.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Re
 		planned = append(planned, node.Id)
 	}
 	// Drains that are under way share the budgets and the limits.
-	all := slices.Concat(planned, c.Log.StartedNodes())
+	started := c.Log.StartedNodes()
+	all := slices.Concat(planned, started)
 	var moved []string
-	for _, id := range c.Log.StartedNodes() {
+	for _, id := range started {
 		for _, departure := range c.Log.Drain(id).Departures {
 			moved = append(moved, departure.JobId)
 		}
@@ -76,7 +77,7 @@ func New(c *decide.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Re
 	}
 	r.setStage(planned, all, c.Log)
 	if queued := c.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED] - r.Log.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED]; queued > 0 {
-		r.reply.Warnings = append(r.reply.Warnings, "the plan leaves out "+words.Count(queued, "node")+" that other requests have queued")
+		r.warn("the plan leaves out " + words.Count(queued, "node") + " that other requests have queued")
 	}
 	return r, nil
 }
