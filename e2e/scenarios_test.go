@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,6 +59,17 @@ func (s *stage) crowd() {
 	s.cluster.Run(web, "n1", "n1", "n2")
 	s.cluster.Run(report, "n1")
 	s.cluster.Run(shipper)
+}
+
+// awaitInService waits until ebb has seen the end of a cordon that was not its own. A drain that starts sooner takes
+// the cordon over, and is cancelled by its lifting. A restore is refused until then, and afterwards changes nothing.
+func (s *stage) awaitInService(node string) {
+	s.Helper()
+	lab.Await(s, "ebb to see "+node+" in service", func() bool {
+		restore := s.ebb("restore " + node).Forget()
+		lab.Await(s, "ebb restore to exit", restore.Exited)
+		return strings.Contains(restore.Stdout()+restore.Stderr(), "is in service already")
+	})
 }
 
 func (s *stage) wantNode(node string, cordoned bool, workloads ...string) {
