@@ -43,6 +43,8 @@ type kubelet struct {
 
 	mu               sync.Mutex
 	broken, finished map[string]bool
+	// waiting has the reason that the containers of a workload wait for.
+	waiting map[string]string
 	// seen has when each pod, by UID, was first seen in each state.
 	seen map[[2]string]time.Time
 }
@@ -50,7 +52,7 @@ type kubelet struct {
 func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History, nodes []string) *kubelet {
 	k := &kubelet{
 		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
-		broken: map[string]bool{}, finished: map[string]bool{}, seen: map[[2]string]time.Time{},
+		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]time.Time{},
 	}
 	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
 	for _, name := range nodes {
@@ -131,9 +133,20 @@ func podState(p *corev1.Pod) State {
 }
 
 func (k *kubelet) set(flags map[string]bool, workload string, value bool) {
+	k.change(func() { flags[workload] = value })
+}
+
+// SetWaiting makes the pods of a workload that are not yet ready report a container that waits, for a reason
+// such as ImagePullBackOff. An empty reason clears it, and the pods then become ready as usual.
+func (k *Kubernetes) SetWaiting(workload, reason string) {
+	k.kubelet.change(func() { k.kubelet.waiting[workload] = reason })
+}
+
+// change edits the settings of workloads, and has every pod looked at again.
+func (k *kubelet) change(edit func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	flags[workload] = value
+	edit()
 	for _, key := range k.pods.ListKeys() {
 		k.queue.Add(key)
 	}
@@ -163,11 +176,15 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 		k.seen[key] = time.Now()
 	}
 	age, broken, finished := time.Since(k.seen[key]), k.broken[workload], k.finished[workload]
+	reason := k.waiting[workload]
 	k.mu.Unlock()
 
 	startDelay := max(delay(p, startDelayKey), leastStartDelay)
 	switch {
 	case p.Spec.NodeName == "":
+	case state == Starting && reason != waitingReason(p):
+		err = k.setWaiting(ctx, p, reason)
+	case state == Starting && reason != "":
 	case state == Starting && age < startDelay:
 		return startDelay - age, nil
 	case state == Starting && !broken:
@@ -190,6 +207,30 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 func delay(p *corev1.Pod, key string) time.Duration {
 	ms, _ := strconv.Atoi(p.Annotations[key])
 	return time.Duration(ms) * time.Millisecond
+}
+
+func waitingReason(p *corev1.Pod) string {
+	for _, c := range p.Status.ContainerStatuses {
+		if c.State.Waiting != nil {
+			return c.State.Waiting.Reason
+		}
+	}
+	return ""
+}
+
+// setWaiting reports that the pod's first container waits, or with no reason that it no longer does.
+func (k *kubelet) setWaiting(ctx context.Context, p *corev1.Pod, reason string) error {
+	p = p.DeepCopy()
+	p.Status.ContainerStatuses = nil
+	if reason != "" {
+		c := p.Spec.Containers[0]
+		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: c.Image, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
+	}
+	if reason == "CrashLoopBackOff" {
+		p.Status.Phase = corev1.PodRunning
+	}
+	_, err := k.api.Pods(p.Namespace).UpdateStatus(ctx, p, metav1.UpdateOptions{})
+	return err
 }
 
 func (k *kubelet) setStatus(ctx context.Context, p *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus) error {

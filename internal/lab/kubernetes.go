@@ -35,6 +35,7 @@ type Kubernetes struct {
 	Nodes []string
 
 	port, etcdPort int
+	serverFlags    []string
 	server         *Process
 	kubelet        *kubelet
 	history        *History
@@ -57,12 +58,14 @@ type KubernetesOptions struct {
 	Nodes int
 	// StockRates leaves the scheduler and the controllers the limits on calls that they come with.
 	StockRates bool
+	// ServerFlags are appended to the flags of kube-apiserver, which runs in Dir.
+	ServerFlags []string
 }
 
 // NewKubernetes returns once every node takes work.
 func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	tb.Helper()
-	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb)}
+	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags}
 	for i := range cmp.Or(options.Nodes, len(Nodes)) {
 		k.Nodes = append(k.Nodes, fmt.Sprint("n", i+1))
 	}
@@ -94,6 +97,9 @@ func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	return k
 }
 
+// Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
+func (k *Kubernetes) Dir() string { return k.dir }
+
 // Grant makes ebb's service account, and gives it the documented permissions.
 func (k *Kubernetes) Grant() { k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml")) }
 
@@ -112,11 +118,12 @@ func (k *Kubernetes) start(format string, args ...any) *Process {
 }
 
 func (k *Kubernetes) startServer() {
-	k.server = k.start("kube-apiserver --etcd-servers http://%s --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port %d "+
+	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port %d "+
 		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
 		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
 		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
-		loopback(k.etcdPort), k.port)
+		loopback(k.etcdPort), k.port))
+	k.server = Start(k.tb, k.dir, nil, "kube-apiserver", append(flags, k.serverFlags...)...)
 	k.server.Await("readiness", func() bool {
 		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
 			return false
