@@ -58,6 +58,15 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 	if p.NoRoomCheck {
 		s.result("copies move whether or not their replacements have room")
 	}
+	if p.ExcludeFromLoadBalancers {
+		s.result("draining nodes are excluded from external load balancers")
+	}
+	if p.Protection != nil && len(p.Protection.Annotations) == 0 {
+		s.result("no annotation protects a pod")
+	}
+	for _, annotation := range p.GetProtection().GetAnnotations() {
+		s.result("the annotation %s protects a pod", annotation)
+	}
 	for _, w := range p.Windows {
 		days := "every day"
 		for i, day := range w.Days {

@@ -13,7 +13,7 @@ import (
 // podFlags say which allocs may be stopped, and how.
 type podFlags struct {
 	stopBatch, evictUnmanaged, deleteEmptyDir, evictProtected bool
-	surge, noRoomCheck                                        bool
+	surge, noRoomCheck, excludeFromLoadBalancers              bool
 	gracePeriod                                               string
 }
 
@@ -23,7 +23,8 @@ func (f *podFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.stopBatch, "stop-batch", false, "stop batch work rather than let it finish")
 	flags.BoolVar(&f.evictUnmanaged, "evict-unmanaged", false, "evict pods that have no controller, and will not be replaced")
 	flags.BoolVar(&f.deleteEmptyDir, "delete-emptydir-data", false, "evict pods that have an emptyDir, whose data is lost")
-	flags.BoolVar(&f.evictProtected, "evict-protected", false, "evict pods that are marked safe-to-evict=false")
+	flags.BoolVar(&f.evictProtected, "evict-protected", false, "evict pods that have a protecting annotation, such as safe-to-evict=false or do-not-disrupt=true")
+	flags.BoolVar(&f.excludeFromLoadBalancers, "exclude-from-load-balancers", false, "take the node out of external load balancers until it is uncordoned")
 	flags.StringVar(&f.gracePeriod, "grace-period", "-1", "`SECONDS`, or a duration, for each pod to exit in; if negative, its own")
 }
 
@@ -37,6 +38,7 @@ func (f *podFlags) apply(flags *pflag.FlagSet, r *ebbv1.DrainRequest) error {
 	r.StopBatch, r.DeleteEmptydirData = ifGiven("stop-batch", f.stopBatch), ifGiven("delete-emptydir-data", f.deleteEmptyDir)
 	r.EvictUnmanaged, r.EvictProtected = ifGiven("evict-unmanaged", f.evictUnmanaged), ifGiven("evict-protected", f.evictProtected)
 	r.Surge, r.NoRoomCheck = ifGiven("surge", f.surge), ifGiven("no-room-check", f.noRoomCheck)
+	r.ExcludeFromLoadBalancers = f.excludeFromLoadBalancers
 	grace, err := time.ParseDuration(f.gracePeriod)
 	if _, notSeconds := strconv.Atoi(f.gracePeriod); notSeconds == nil {
 		grace, err = time.ParseDuration(f.gracePeriod + "s")

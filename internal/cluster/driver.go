@@ -91,6 +91,18 @@ type Notifier interface {
 // ErrUnmarked is wrapped by the error of a Notify that could not mark the node itself as scheduled.
 var ErrUnmarked = errors.New("the node could not be marked")
 
+// Excluder is a driver that has FEATURE_LOAD_BALANCER_EXCLUSION.
+type Excluder interface {
+	// SetExcluded takes a cordoned node out of external load balancers, or puts back an uncordoned one that it took out.
+	SetExcluded(ctx context.Context, node *ebbv1.Node, excluded bool) error
+}
+
+// Configurer is a driver whose reports depend on the policy.
+type Configurer interface {
+	// Configure sets the policy, which may be nil, for the next watch. It reports whether a running watch is now out of date.
+	Configure(policy *ebbv1.Policy) (changed bool)
+}
+
 // Finder is a driver that can look a node up with no mirror.
 type Finder interface {
 	// Find returns the node with this name or id, with only those two set.
@@ -107,15 +119,32 @@ type Resumer interface {
 var (
 	ErrRefused     = errors.New("refused")
 	ErrUnreachable = errors.New("unreachable")
-	// ErrHeld is a stop that is not worth trying again until the alloc or its budget changes.
+	// ErrHeld is a stop that is unlikely to work until the alloc or its budget changes.
 	ErrHeld = errors.New("held")
 	// ErrNoRoom comes with the resource or constraint that is short, as its words.
 	ErrNoRoom    = errors.New("no room")
 	ErrOvertaken = errors.New("someone has scaled or deployed the job")
 )
 
+// ErrNotRecreated comes with ErrNoRoom when a replacement would not even be created.
+var ErrNotRecreated = errors.New("not recreated")
+
 // NoRoom is ErrNoRoom in these words.
 func NoRoom(why string) error { return Because(errors.New(why), ErrNoRoom) }
+
+// NotRecreated is ErrNoRoom and ErrNotRecreated in these words.
+func NotRecreated(why string) error { return Because(errors.New(why), ErrNoRoom, ErrNotRecreated) }
+
+// LaterError is among an error's kinds when the cluster has answered "not now". The call is repeated with back-off.
+type LaterError struct {
+	// Answer is the cluster's own words, and ByWebhook is set if they are a webhook's.
+	Answer    string
+	ByWebhook bool
+	// After is the least wait that the cluster has asked for.
+	After time.Duration
+}
+
+func (e LaterError) Error() string { return e.Answer }
 
 // Because is an error in the words of cause, that is also each of kinds.
 func Because(cause error, kinds ...error) error { return classified{cause, kinds} }
@@ -143,6 +172,8 @@ type Report struct {
 
 	// Lacks, unless nil, says from now on what the driver is not permitted to do. It is empty for nothing.
 	Lacks *string
+	// Unchecked, in a whole report, says what the check for room leaves out for want of a permission.
+	Unchecked string
 }
 
 // Identity says what kind of cluster a report is from.

@@ -17,6 +17,7 @@ const (
 	maxParallelKey = SettingPrefix + "max-parallel"
 	orderKey       = SettingPrefix + "order"
 	surgeKey       = SettingPrefix + "surge"
+	keepCopyKey    = SettingPrefix + "keep-copy"
 	maxWarnings    = 5
 )
 
@@ -57,8 +58,13 @@ func Tune(job *ebbv1.Job, layers ...map[string]string) {
 			}
 			// It has been said, or was not asked for.
 			job.SurgeRefusal = ""
+		case key == keepCopyKey:
+			keep, err := strconv.ParseBool(value)
+			if job.SparesLastCopy = err == nil && !keep; err != nil {
+				warn("%s is %q, which is neither true nor false; using true", key, words.Clip(value, 40))
+			}
 		case strings.HasPrefix(key, SettingPrefix):
-			warn("%q is none of %s, %s and %s, and counts for nothing", words.Clip(key, 40), maxParallelKey, orderKey, surgeKey)
+			warn("%q is none of %s, %s, %s and %s, and counts for nothing", words.Clip(key, 40), keepCopyKey, maxParallelKey, orderKey, surgeKey)
 		}
 	}
 }

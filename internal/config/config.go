@@ -79,7 +79,9 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 				"windows":      each(func(n *yaml.Node) error { return readWindow(n, policy) }),
 			})
 		},
-		"no_room_check": flag(&policy.NoRoomCheck),
+		"no_room_check":               flag(&policy.NoRoomCheck),
+		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
+		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)
@@ -95,6 +97,22 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 		}
 	}
 	return policy, err
+}
+
+func readProtection(n *yaml.Node, policy *ebbv1.Policy) error {
+	if n.Tag == nullTag {
+		return at(n, "protecting_annotations is empty; leave it out for the default, or write [] for none")
+	}
+	policy.Protection = &ebbv1.Protection{}
+	return each(func(n *yaml.Node) error {
+		if resolve(n).Kind == yaml.MappingNode {
+			return at(n, "write a protecting annotation as KEY=VALUE, or as KEY for any value")
+		}
+		var annotation string
+		err := into(&annotation, parseAnnotation)(n)
+		policy.Protection.Annotations = append(policy.Protection.Annotations, annotation)
+		return err
+	})(n)
 }
 
 func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -133,4 +134,17 @@ func parseCondition(text string) (c condition, err error) {
 		}
 	}
 	return c, nil
+}
+
+// parseAnnotation reads KEY or KEY=VALUE. The value may be quoted, as it is in a manifest.
+func parseAnnotation(text string) (string, error) {
+	key, value, hasValue := strings.Cut(text, "=")
+	// Kubernetes checks the key of an annotation in lower case.
+	if key = strings.TrimSpace(key); len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
+		return "", errors.New("is not an annotation's KEY or KEY=VALUE, such as karpenter.sh/do-not-disrupt=true")
+	}
+	if !hasValue {
+		return key, nil
+	}
+	return key + "=" + strings.Trim(value, ` "'`), nil
 }

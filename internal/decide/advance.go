@@ -63,6 +63,10 @@ func (c *Coordinator) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 		c.end(d, ebbv1.EndReason_END_REASON_ALLOC_STUCK, fmt.Sprintf("%s (%s) was forced, and %s", a.Name, words.ShortID(a.Id), why))
 		return
 	}
+	if why := c.OnlyReturning(d); why != "" && len(c.Unreported(d)) == 0 {
+		c.end(d, ebbv1.EndReason_END_REASON_JOB_RETURNS, why)
+		return
+	}
 	if why := c.Stranded(d); why != "" {
 		c.end(d, ebbv1.EndReason_END_REASON_GUARDED, why)
 		return
@@ -147,13 +151,6 @@ func (c *Coordinator) adopt(d *ebbv1.Drain) bool {
 		return false
 	}
 	d.Departures = departures
-	for _, arrival := range arrivals {
-		if arrival.Landing >= drain.MaxLandings {
-			c.end(d, ebbv1.EndReason_END_REASON_JOB_RETURNS,
-				fmt.Sprintf("%s has landed on the cordoned node %d times", arrival.Alloc.Job, arrival.Landing))
-			return false
-		}
-	}
 	c.progress(d)
 	return true
 }

@@ -15,9 +15,15 @@ func (c *Coordinator) allocsProposed(r Report) bool {
 	for _, allocID := range m.AllocIds {
 		a := c.View.Alloc(allocID)
 		d := c.Log.Drain(a.GetNodeId())
-		if departure := departureOf(d, allocID); departure != nil && judge.Grant(a) {
-			c.move(d, departure, a)
-		} else if departure != nil && !tried.Has(a.JobId) {
+		switch departure := departureOf(d, allocID); {
+		case departure == nil:
+		case judge.Grant(a):
+			c.Assess(departure, a)
+			c.noteStop(d, departure, c.commitMove(d, a, false))
+			c.noteMove(a)
+		case judge.Offer(a):
+			c.commitMove(d, a, true)
+		case !tried.Has(a.JobId):
 			tried.Add(a.JobId)
 			c.beginSurge(a.JobId)
 		}
@@ -26,19 +32,21 @@ func (c *Coordinator) allocsProposed(r Report) bool {
 	return true
 }
 
-func (c *Coordinator) move(d *ebbv1.Drain, departure *ebbv1.Departure, a *ebbv1.Alloc) {
-	c.Assess(departure, a)
-	// System allocs are stopped in any case, so the deadline takes nothing from them.
-	departure.Forced = drain.Forced(d, a.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM
-	departure.MovedAt = c.stamp()
+func (c *Coordinator) commitMove(d *ebbv1.Drain, a *ebbv1.Alloc, offer bool) *ebbv1.Move {
 	move := &ebbv1.Move{
-		Serial: c.out.serial(), AllocId: a.Id, JobId: a.JobId, NodeId: a.NodeId, DrainId: d.Id,
-		Forced: departure.Forced, At: departure.MovedAt,
+		Serial: c.out.serial(), AllocId: a.Id, JobId: a.JobId, NodeId: a.NodeId, DrainId: d.Id, At: c.stamp(), Offer: offer,
+		// System allocs are stopped in any case, so the deadline takes nothing from them.
+		Forced: drain.Forced(d, a.Id) && c.View.Job(a.JobId).Class != ebbv1.Class_CLASS_SYSTEM,
 	}
 	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
+	return move
+}
+
+// noteStop records a move on its drain, and announces it. An offer gets this far only if its alloc stops.
+func (c *Coordinator) noteStop(d *ebbv1.Drain, departure *ebbv1.Departure, move *ebbv1.Move) {
+	departure.MovedAt, departure.Forced = move.At, move.Forced || move.Offer && departure.Forced
 	c.out.moves = append(c.out.moves, namedMove{move, departure.Alloc.Job})
 	c.progress(d)
-	c.noteMove(a)
 }
 
 // retireMoves ends the flight of each move that the mirror shows to have landed or been withdrawn.
@@ -54,6 +62,8 @@ func (c *Coordinator) retireMoves() {
 		if departure := departureOf(d, allocID); departure != nil && !landed {
 			departure.MovedAt, departure.Forced = nil, false
 			c.saveDrain(d)
+		} else if departure != nil && move.Offer {
+			c.noteStop(d, departure, move)
 		}
 		c.out.checkpoint()
 	}

@@ -84,10 +84,22 @@ func (c *Coordinator) nodeChanged(nodeID string, change ebbv1.NodeChange) {
 			c.dropHold(nodeID)
 		}
 		if drain.Open(d) {
-			c.end(d, ebbv1.EndReason_END_REASON_NODE_DELETED, "the node was deleted from the cluster")
+			c.endDeleted(d)
 		}
 	default:
 	}
+}
+
+// endDeleted ends the drain of a node that was deleted. An autoscaler deletes a node as soon as it is empty.
+func (c *Coordinator) endDeleted(d *ebbv1.Drain) {
+	if !c.DeletedEmpty(d) {
+		c.end(d, ebbv1.EndReason_END_REASON_NODE_DELETED, "the node was deleted from the cluster")
+		return
+	}
+	for _, departure := range d.Departures {
+		departure.Left = true
+	}
+	c.end(d, ebbv1.EndReason_END_REASON_EMPTY, "the node was emptied, and then deleted from the cluster")
 }
 
 func (c *Coordinator) allocsMigrated(r Report) bool {

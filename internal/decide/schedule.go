@@ -10,6 +10,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// maxSurveyed is how many of a request's nodes are searched for pinned allocs before it is answered.
+const maxSurveyed = 100
+
 // schedule gives each node of a request a drain, or joins the one that it has.
 func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	if err := c.CheckFeatures(r); err != nil {
@@ -17,6 +20,9 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 	}
 	if lacks := c.View.Head.GetLacks(); lacks != "" {
 		answer.Warnings = append(answer.Warnings, lacks)
+	}
+	if unchecked := c.View.Head.GetUnchecked(); unchecked != "" && !r.GetNoRoomCheck() && !c.Log.Policy.GetNoRoomCheck() {
+		answer.Warnings = append(answer.Warnings, unchecked)
 	}
 	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: c.stamp()}
 	nodes, err := c.choose(r, answer)
@@ -60,6 +66,9 @@ func (c *Coordinator) schedule(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) er
 			Node: drain.NodeRef(node), DrainId: d.Id, AlreadyScheduled: d.Requests[0].Id != ref.Id,
 		})
 		answer.Warnings = append(answer.Warnings, c.Misfit(d)...)
+		if len(answer.Nodes) <= maxSurveyed {
+			answer.Warnings = append(answer.Warnings, c.PinWarnings(d)...)
+		}
 		c.out.checkpoint()
 	}
 	c.memo = memo{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -116,17 +117,23 @@ func (c *Coordinator) status(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	return status
 }
 
-// Warnings is what an operator should know of a job's settings, for a drain.
+// Warnings is what an operator should know of a job, for a drain.
 func (c *Coordinator) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
-	switch {
-	case c.Log.Surges.Of(job.Id) != nil:
-		// It may have been raised to its limit, and say that it cannot surge.
+	// A job that surges may have been raised to its limit, and say that it cannot surge.
+	if c.Log.Surges.Of(job.Id) != nil {
 		return nil
-	case d.Surge && job.SurgeRefusal != "" && job.Class == ebbv1.Class_CLASS_SERVICE:
-		return append(slices.Clone(job.Warnings), "it does not surge, since "+job.SurgeRefusal+"; it moves within its budget")
-	default:
-		return job.Warnings
 	}
+	warnings := slices.Clone(job.Warnings)
+	if job.Class != ebbv1.Class_CLASS_SERVICE {
+		return warnings
+	}
+	if d.Surge && job.SurgeRefusal != "" {
+		warnings = append(warnings, "it does not surge, since "+job.SurgeRefusal+"; it moves within its budget")
+	}
+	if len(job.RoomUnknown) > 0 && job.Count > 0 && c.ChecksRoom(d) {
+		warnings = append(warnings, "ebb does not know whether a replacement can run, since "+strings.Join(job.RoomUnknown, ", and "))
+	}
+	return warnings
 }
 
 // blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted, or a surge undone.
@@ -159,6 +166,9 @@ func (c *Coordinator) notes() (notes []string) {
 	notes = c.shiftNotes()
 	if pause := c.Pause(nil); pause != nil {
 		notes = append(notes, pause.Message)
+	}
+	if unchecked := c.View.Head.GetUnchecked(); unchecked != "" && !c.Log.Policy.GetNoRoomCheck() {
+		notes = append(notes, unchecked)
 	}
 	dry := map[string][]string{}
 	for alarm := range c.Log.Alarms() {

@@ -6,9 +6,6 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// MaxLandings is how often a job may land on a cordoned node before the drain gives up.
-const MaxLandings = 3
-
 // Arrivals is a departure for each alloc that has to leave d's node and is not in its record.
 // While d is cordoning, they are the node's own; later, they have landed in spite of the cordon.
 func (w World) Arrivals(d *ebbv1.Drain) []*ebbv1.Departure {

@@ -100,14 +100,22 @@ func (w World) callBlocker(serial uint64, since *timestamppb.Timestamp, doing st
 func (w World) allocBlockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 	var blockers []*ebbv1.Blocker
 	var now, later []string
-	front := w.Front(d)
+	front, returns := w.Front(d), w.Returns(d)
 	for _, allocs := range GroupBy(w.Remaining(d), (*ebbv1.Alloc).GetJobId) {
 		job := w.View.Job(allocs[0].JobId)
-		// It will hold the drain in its turn, and is better known now.
-		if blocker := w.guardBlocker(d, job, allocs); blocker != nil {
-			blockers = append(blockers, blocker)
-			allocs = slices.DeleteFunc(allocs, func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) > 0 })
+		// These will hold the drain in their turn, and are better known now.
+		explain := func(held func(*ebbv1.Alloc) bool, describe func(*ebbv1.Drain, []*ebbv1.Alloc) *ebbv1.Blocker) {
+			if some := slices.DeleteFunc(slices.Clone(allocs), func(a *ebbv1.Alloc) bool { return !held(a) }); len(some) > 0 {
+				blocker := describe(d, some)
+				blocker.Job = job.Name
+				blockers, allocs = append(blockers, blocker), slices.DeleteFunc(allocs, held)
+			}
 		}
+		if explain(returns, w.returnBlocker); len(allocs) == 0 {
+			continue
+		}
+		explain(func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) > 0 }, w.guardBlocker)
+		explain(w.Pinned, w.pinBlocker)
 		if !front.Includes(job) {
 			if blocker := w.neverBlocker(d, job, allocs); blocker != nil {
 				blockers = append(blockers, blocker)
@@ -155,7 +163,7 @@ func hopelessFirst(a, b *ebbv1.Blocker) int {
 // jobBlocker says why allocs, which are all of one job's on the node, are still there.
 func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
 	for _, a := range allocs {
-		if move := w.Log.Move(a.Id); move != nil && !Going(a) {
+		if move := w.Log.Move(a.Id); move != nil && !Going(a) && (!move.Offer || w.View.Result(move.Serial).GetDetail() != "") {
 			return w.naming(w.callBlocker(move.Serial, move.At, "stopping "+allocWords(a)), a)
 		}
 	}
@@ -166,7 +174,8 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 		return w.exitBlocker(allocs[going])
 	}
 	since := lastMove(d, job.Id)
-	judge := w.Judge(w.Log.InFlight)
+	judge := w.Judge(w.Log.Stopping)
+	moving := judge.movingPartOfEbb(allocs[0])
 	surge, cramped := w.surgeBlocker(d, job, allocs, since), slices.IndexFunc(allocs, w.Cramped)
 	switch {
 	case len(judge.ToSurge(job.Id)) > 0 || slices.ContainsFunc(allocs, judge.Grant):
@@ -183,12 +192,15 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 		return w.roomBlocker(allocs[cramped], since)
 	case job.RollingOut:
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
+	case moving != nil:
+		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ORDER, since,
+			fmt.Sprintf("ebb moves its own pods one at a time, and waits for %s to have all its copies healthy", moving.Name))
 	case allocs[0].Obstacle != "":
 		blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, allocWords(allocs[0])+" "+allocs[0].Obstacle)
 		blocker.WaitingHelps = false
 		return w.naming(blocker, allocs[0])
 	case len(allocs[0].BudgetIds) > 0:
-		return w.sharedBlocker(allocs[0].BudgetIds[0], job, since)
+		return w.withRefusal(w.sharedBlocker(allocs[0], since), d, allocs[0], since)
 	default:
 		return w.budgetBlocker(job, since)
 	}

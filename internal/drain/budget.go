@@ -10,6 +10,11 @@ import (
 // unreadyLimit is how long a copy may be unready before it counts as bad.
 const unreadyLimit = 5 * time.Minute
 
+// unreadyLimitOf is longer for a copy whose own probes give it longer to start.
+func unreadyLimitOf(a *ebbv1.Alloc) time.Duration {
+	return max(unreadyLimit, a.UnreadyLimit.AsDuration())
+}
+
 // Standing is how a copy counts in its job's budget.
 type Standing int
 
@@ -39,7 +44,7 @@ func (w World) Standing(a *ebbv1.Alloc) Standing {
 		return Leaving
 	case a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
 		return Bad
-	case a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && w.Now.Sub(a.Since.AsTime()) >= unreadyLimit:
+	case a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && w.Now.Sub(a.Since.AsTime()) >= unreadyLimitOf(a):
 		return Bad
 	case a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY || a.Canary || node.ClusterDraining:
 		return Unproven

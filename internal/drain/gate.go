@@ -10,7 +10,8 @@ import (
 // Rank orders the allocs of a node. None is stopped while one of a lower rank is there.
 type Rank struct {
 	Stage ebbv1.Stage
-	Order int32
+	// Order is wider than a job's, so that ebb's own jobs can come after all others.
+	Order int64
 }
 
 func (r Rank) before(other Rank) bool {
@@ -21,13 +22,15 @@ func (r Rank) before(other Rank) bool {
 func RankOf(job *ebbv1.Job) Rank {
 	switch {
 	case job.StoragePlugin:
-		return Rank{ebbv1.Stage_STAGE_STORAGE, job.Order}
+		return Rank{ebbv1.Stage_STAGE_STORAGE, int64(job.Order)}
 	case job.Class == ebbv1.Class_CLASS_SYSTEM:
-		return Rank{ebbv1.Stage_STAGE_SYSTEM, job.Order}
+		return Rank{ebbv1.Stage_STAGE_SYSTEM, int64(job.Order)}
 	case unordered(job):
 		return Rank{ebbv1.Stage_STAGE_WORK, math.MaxInt32}
+	case job.PartOfEbb:
+		return Rank{ebbv1.Stage_STAGE_WORK, math.MaxInt64}
 	default:
-		return Rank{ebbv1.Stage_STAGE_WORK, job.Order}
+		return Rank{ebbv1.Stage_STAGE_WORK, int64(job.Order)}
 	}
 }
 
@@ -40,14 +43,20 @@ func unordered(job *ebbv1.Job) bool {
 // Includes reports whether it is a job's turn, when r is the lowest rank on a node.
 func (r Rank) Includes(job *ebbv1.Job) bool { return RankOf(job) == r || unordered(job) }
 
-// Front is the lowest rank that has still to leave d's node.
+// Front is the lowest rank that has still to leave d's node. An alloc that would come back holds up only later stages.
 func (w World) Front(d *ebbv1.Drain) Rank {
-	front := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}
+	front, returning, returns := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, w.Returns(d)
 	for _, a := range w.Remaining(d) {
-		rank := RankOf(w.View.Job(a.JobId))
-		if rank.before(front) {
-			front = rank
+		lowest := &front
+		if returns(a) {
+			lowest = &returning
 		}
+		if rank := RankOf(w.View.Job(a.JobId)); rank.before(*lowest) {
+			*lowest = rank
+		}
+	}
+	if returning.Stage < front.Stage {
+		return returning
 	}
 	return front
 }

@@ -81,18 +81,14 @@ func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
 	return slices.DeleteFunc(slices.Clone(a.Guards), func(g *ebbv1.Guard) bool { return slices.Contains(d.Waived, g.Kind) })
 }
 
-// guardBlocker names those of a job's allocs that are guarded, and the flags that would let them go. It is nil for none.
-func (w World) guardBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
-	guarded := slices.DeleteFunc(slices.Clone(allocs), func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) == 0 })
-	if len(guarded) == 0 {
-		return nil
-	}
+// guardBlocker names guarded allocs of one job, and the flags that would let them go.
+func (w World) guardBlocker(d *ebbv1.Drain, guarded []*ebbv1.Alloc) *ebbv1.Blocker {
+	job := w.View.Job(guarded[0].JobId)
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_GUARDED, d.StartedAt, guardWords(d, guarded, "--update "))
 	// Batch work that is left to finish goes by itself.
 	if blocker.WaitingHelps = job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil; blocker.WaitingHelps {
 		blocker.Message = job.Name + " is batch work, and may finish; " + blocker.Message
 	}
-	blocker.Job = job.Name
 	return w.naming(blocker, guarded...)
 }
 
@@ -124,8 +120,8 @@ func (w World) Stranded(d *ebbv1.Drain) string {
 	if d.ForcedAt == nil || d.PausedAt != nil {
 		return ""
 	}
-	front := w.Front(d)
-	next := slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return !front.Includes(w.View.Job(a.JobId)) })
+	front, returns := w.Front(d), w.Returns(d)
+	next := slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return returns(a) || !front.Includes(w.View.Job(a.JobId)) })
 	if len(next) == 0 || slices.ContainsFunc(next, func(a *ebbv1.Alloc) bool { return len(Guards(d, a)) == 0 }) {
 		return ""
 	}

@@ -111,6 +111,9 @@ func (l *Log) Move(allocID string) *ebbv1.Move { return l.moves[allocID] }
 // InFlight reports whether an alloc has a move in flight.
 func (l *Log) InFlight(allocID string) bool { return l.moves[allocID] != nil }
 
+// Stopping is InFlight without the offers, which the cluster is expected to refuse.
+func (l *Log) Stopping(allocID string) bool { return l.InFlight(allocID) && !l.moves[allocID].Offer }
+
 // Answer is what a request was told, if it was accepted and its drains go on; or nil.
 func (l *Log) Answer(requestID string) *ebbv1.Answer { return l.answers[requestID] }
 

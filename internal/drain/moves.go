@@ -17,16 +17,17 @@ type Judge struct {
 	world    World
 	inFlight func(allocID string) bool
 	gates    map[string]Gate
-	exempt   map[string]func(*ebbv1.Alloc) bool
-	// The budgets of jobs, and the cluster's own.
-	budgets, shared map[string]*Budget
+	// staying picks, for each node, the allocs that its drain does not stop.
+	staying map[string]func(*ebbv1.Alloc) bool
+	// The budgets of jobs, of their versions, and the cluster's own.
+	budgets, versions, shared map[string]*Budget
 }
 
 // Judge returns a judge for which the allocs that inFlight picks are as good as stopped.
 func (w World) Judge(inFlight func(allocID string) bool) *Judge {
 	return &Judge{
-		world: w, inFlight: inFlight, gates: map[string]Gate{}, exempt: map[string]func(*ebbv1.Alloc) bool{},
-		budgets: map[string]*Budget{}, shared: map[string]*Budget{},
+		world: w, inFlight: inFlight, gates: map[string]Gate{}, staying: map[string]func(*ebbv1.Alloc) bool{},
+		budgets: map[string]*Budget{}, versions: map[string]*Budget{}, shared: map[string]*Budget{},
 	}
 }
 
@@ -36,31 +37,43 @@ func (j *Judge) Verdict(a *ebbv1.Alloc) Verdict {
 	if !Cordoned(d) {
 		return Stay
 	}
-	if j.exempt[a.NodeId] == nil {
-		j.gates[a.NodeId], j.exempt[a.NodeId] = j.world.Gate(a.NodeId), j.world.Exempt(d)
+	if j.staying[a.NodeId] == nil {
+		exempt, returns := j.world.Exempt(d), j.world.Returns(d)
+		j.gates[a.NodeId], j.staying[a.NodeId] = j.world.Gate(a.NodeId), func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
 	}
-	if j.exempt[a.NodeId](a) || len(Guards(d, a)) > 0 {
+	if j.staying[a.NodeId](a) || len(Guards(d, a)) > 0 {
 		return Stay
 	}
 	return j.gates[a.NodeId].Verdict(j.world.View.Job(a.JobId), Forced(d, a.Id))
 }
 
-// budgetsOf is every budget that counts a, with the one that rules on it first.
+func (j *Judge) sharedBudget(id string) *Budget {
+	if j.shared[id] == nil {
+		j.shared[id] = new(j.world.SharedBudget(id, j.inFlight))
+	}
+	return j.shared[id]
+}
+
+func (j *Judge) jobBudget(jobID string) *Budget {
+	if j.budgets[jobID] == nil {
+		j.budgets[jobID] = new(j.world.Budget(jobID, j.inFlight))
+	}
+	return j.budgets[jobID]
+}
+
+// budgetsOf is every budget that counts a. The first rules on its stop, and for a service the last is its job's.
 func (j *Judge) budgetsOf(a *ebbv1.Alloc) []*Budget {
 	var budgets []*Budget
 	for _, id := range a.BudgetIds {
-		if j.shared[id] == nil {
-			j.shared[id] = new(j.world.SharedBudget(id, j.inFlight))
-		}
-		budgets = append(budgets, j.shared[id])
+		budgets = append(budgets, j.sharedBudget(id))
 	}
-	if j.world.View.Job(a.JobId).Class == ebbv1.Class_CLASS_SERVICE {
-		if j.budgets[a.JobId] == nil {
-			j.budgets[a.JobId] = new(j.world.Budget(a.JobId, j.inFlight))
-		}
-		budgets = append(budgets, j.budgets[a.JobId])
+	if j.world.View.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
+		return budgets
 	}
-	return budgets
+	if a.VersionId != "" && len(budgets) > 0 {
+		budgets = append(budgets, j.ownerBudget(a))
+	}
+	return append(budgets, j.jobBudget(a.JobId))
 }
 
 // Grant reports whether a may be stopped now, and if so counts it as stopped.
@@ -69,22 +82,28 @@ func (j *Judge) Grant(a *ebbv1.Alloc) bool {
 		return false
 	}
 	verdict := j.Verdict(a)
-	if verdict == Stay {
+	if verdict == Stay || verdict == StopWithinBudget && !j.allow(a) {
 		return false
 	}
-	budgets := j.budgetsOf(a)
-	if verdict == StopWithinBudget && !j.world.allow(budgets, a) {
-		return false
-	}
-	for _, budget := range budgets {
-		j.world.spend(budget, a)
-	}
+	j.spend(a)
 	return true
 }
 
-func (w World) allow(budgets []*Budget, a *ebbv1.Alloc) bool {
+func (j *Judge) spend(a *ebbv1.Alloc) {
+	for _, budget := range j.budgetsOf(a) {
+		j.world.spend(budget, a)
+	}
+}
+
+// held reports whether something other than a budget keeps a where it is, short of force.
+func (j *Judge) held(a *ebbv1.Alloc) bool {
+	return a.Obstacle != "" || j.world.Cramped(a) || j.world.Pinned(a) || j.movingPartOfEbb(a) != nil
+}
+
+func (j *Judge) allow(a *ebbv1.Alloc) bool {
+	w, budgets := j.world, j.budgetsOf(a)
 	switch standing := w.Standing(a); {
-	case a.Obstacle != "" || w.Cramped(a):
+	case j.held(a):
 		return false
 	case len(budgets) == 0:
 		return true
@@ -93,18 +112,13 @@ func (w World) allow(budgets []*Budget, a *ebbv1.Alloc) bool {
 	case standing != Bad && (w.Surges(a) || w.Log.Surges.Of(a.JobId) != nil):
 		return w.allowSurged(budgets[0], budgets[len(budgets)-1], a)
 	default:
-		return budgets[0].Allows(standing) && (standing != Healthy || !lastCopy(budgets[0], budgets[len(budgets)-1]))
+		return budgets[0].Allows(standing) && (standing != Healthy || !j.lastCopy(a))
 	}
-}
-
-// lastCopy reports whether a budget over several jobs would let one of them have none healthy, which it was hardly meant to.
-func lastCopy(ruling, job *Budget) bool {
-	return job.Shared == nil && job.Count > 1 && ruling.Count > job.Count && job.Healthy <= 1
 }
 
 // Choose grants what it can of candidates. Forced stops are counted first, since they
 // happen regardless. Then bad copies go, and among equals those of the oldest drain,
-// so that nodes finish one after another rather than all at the end.
+// so that nodes finish one after another rather than all at the end. Offers come last.
 func (j *Judge) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
 	type ranked struct {
 		*ebbv1.Alloc
@@ -130,10 +144,12 @@ func (j *Judge) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
 	})
 	var chosen []*ebbv1.Alloc
 	seen := cluster.IDs{}
-	for _, a := range open {
-		if !seen.Has(a.Id) && j.Grant(a.Alloc) {
-			seen.Add(a.Id)
-			chosen = append(chosen, a.Alloc)
+	for _, may := range []func(*ebbv1.Alloc) bool{j.Grant, j.Offer} {
+		for _, a := range open {
+			if !seen.Has(a.Id) && may(a.Alloc) {
+				seen.Add(a.Id)
+				chosen = append(chosen, a.Alloc)
+			}
 		}
 	}
 	return chosen

@@ -41,3 +41,15 @@ func Releasing(hold *ebbv1.Hold) bool {
 func (w World) Done(step *ebbv1.Step) bool {
 	return step != nil && w.View.Result(step.Serial).GetOutcome() == ebbv1.Outcome_OUTCOME_DONE
 }
+
+// AwaitsExclusion reports whether a cordoned node has yet to be taken out of external load balancers for its drain.
+func (w World) AwaitsExclusion(node *ebbv1.Node) bool {
+	d := w.Log.Drain(node.Id)
+	asked := d.GetExcludeFromLoadBalancers() || w.Log.Policy.GetExcludeFromLoadBalancers()
+	return asked && Started(d) && node.Cordoned && !node.ExcludedFromLoadBalancers && w.View.Has(ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION)
+}
+
+// DeletedEmpty reports whether d had emptied its node, which has since been deleted.
+func (w World) DeletedEmpty(d *ebbv1.Drain) bool {
+	return d.Phase == ebbv1.Phase_PHASE_SETTLING || w.View.Result(d.Notice).GetDeletedEmpty()
+}

@@ -113,6 +113,8 @@ func (w World) CheckFeatures(r *ebbv1.DrainRequest) error {
 		return fmt.Errorf("a grace period cannot be set on %s, where each job has its own", w.View.Head.GetCluster())
 	case r.GetSurge() && !w.View.Has(ebbv1.Feature_FEATURE_SURGE_ON_REQUEST):
 		return fmt.Errorf("a request cannot ask for surge on %s, where a job opts in with ebb.surge", w.View.Head.GetCluster())
+	case r.ExcludeFromLoadBalancers && !w.View.Has(ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION):
+		return fmt.Errorf("a node cannot be excluded from load balancers on %s, which has no label for that", w.View.Head.GetCluster())
 	default:
 		return nil
 	}

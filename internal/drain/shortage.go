@@ -14,7 +14,7 @@ import (
 
 // budgetBlocker says why a job's budget allows no stop.
 func (w World) budgetBlocker(job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	b := w.Budget(job.Id, w.Log.InFlight)
+	b := w.Budget(job.Id, w.Log.Stopping)
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, "")
 	needed := b.Floor() + 1
 	switch {
@@ -30,38 +30,53 @@ func (w World) budgetBlocker(job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv
 	return w.explainShortage(blocker, w.View.OfJob(job.Id), b.Count, b.Healthy, needed)
 }
 
-// sharedBlocker says why one of the cluster's own budgets allows no stop.
-func (w World) sharedBlocker(id string, job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	b := w.SharedBudget(id, w.Log.InFlight)
+// sharedBlocker says why one of the cluster's own budgets does not let a go.
+func (w World) sharedBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	judge, job := w.Judge(w.Log.Stopping), w.View.Job(a.JobId)
+	b := judge.sharedBudget(a.BudgetIds[0])
 	blocker, needed := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, b.Shared.Name), b.Floor()+1
-	own := w.Budget(job.Id, w.Log.InFlight)
-	// The cluster may be counting only the copies that exist.
-	wanted := 0
-	for _, copies := range GroupBy(w.View.OfBudget(id), (*ebbv1.Alloc).GetJobId) {
-		wanted += int(w.View.Job(copies[0].JobId).Count)
-	}
-	count := max(b.Count, wanted)
+	count := w.wantedUnder(b)
 	switch {
 	case b.Shared.Problem != "":
 		blocker.Message += " allows no stop: " + b.Shared.Problem
 		blocker.WaitingHelps = false
 		return blocker
 	case needed > count:
-		blocker.Message += fmt.Sprintf(" wants %d of %d healthy, so it can never spare a healthy one; %sadd a copy, loosen it, or force",
-			b.Floor(), count, surgeAdvice(job))
+		remedies := w.surgeAdvice(a)
+		if !b.Shared.Relative && w.coversJob(b.Shared.Id, job.Id) {
+			remedies += addWords(needed - count)
+		}
+		blocker.Message += fmt.Sprintf(" allows no disruption: it wants %d of %d healthy, so it can never spare a healthy one; %sloosen it, or force", b.Floor(), count, remedies)
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
 	case b.Healthy < needed:
 		blocker.Message += fmt.Sprintf(" needs %d healthy to spare one, has %d", needed, b.Healthy)
 	case !b.Shared.Open:
 		blocker.Message += " has no room by the cluster's own count"
-	case lastCopy(&b, &own):
-		blocker.Message = job.Name + " keeps its last healthy copy"
-		return w.explainShortage(blocker, w.View.OfJob(job.Id), own.Count, own.Healthy, 2)
+	case judge.lastCopy(a):
+		return w.lastCopyBlocker(a, judge.ownerBudget(a), since)
 	default:
 		blocker.Message += fmt.Sprintf(" lets %d go at a time", b.MaxParallel)
 	}
-	return w.explainShortage(blocker, w.View.OfBudget(id), count, b.Healthy, needed)
+	return w.explainShortage(blocker, w.View.OfBudget(b.Shared.Id), count, b.Healthy, needed)
+}
+
+func addWords(copies int) string {
+	if copies == 1 {
+		return "add a copy, "
+	}
+	return fmt.Sprintf("add %d copies, ", copies)
+}
+
+func (w World) lastCopyBlocker(a *ebbv1.Alloc, owner *Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, w.View.Job(a.JobId).Name+" keeps its last healthy copy")
+	if a.VersionId != "" {
+		blocker.Message += " of each version"
+	}
+	if owner.Count == 1 {
+		blocker.Message += fmt.Sprintf(", though %s would let it go; %sadd a copy, set ebb.keep-copy=false on it, or force", w.View.BudgetOf(a).GetName(), w.surgeAdvice(a))
+	}
+	return w.explainShortage(blocker, w.ofOwner(a), owner.Count, owner.Healthy, 2)
 }
 
 // neverBlocker says, ahead of a job's turn, that its budget can never be met. It is nil if it may be.
@@ -71,7 +86,7 @@ func (w World) neverBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Allo
 	case i < 0 || d.ForcedAt != nil || job.Class != ebbv1.Class_CLASS_SERVICE || w.Surges(allocs[i]):
 		return nil
 	case len(allocs[i].BudgetIds) > 0:
-		blocker = w.sharedBlocker(allocs[i].BudgetIds[0], job, d.StartedAt)
+		blocker = w.sharedBlocker(allocs[i], d.StartedAt)
 	case job.MaxParallel == 0 && job.Count > 0:
 		blocker = w.budgetBlocker(job, d.StartedAt)
 	}
@@ -100,10 +115,10 @@ func (w World) explainShortage(blocker *ebbv1.Blocker, copies []*ebbv1.Alloc, co
 		if standing != Lost && !a.Canary {
 			placed++
 		}
-		if standing == Bad && !w.Log.InFlight(a.Id) {
+		if standing == Bad && !w.Log.Stopping(a.Id) {
 			bad++
 		}
-		if standing != Healthy || w.Log.InFlight(a.Id) {
+		if standing != Healthy || w.Log.Stopping(a.Id) {
 			unwell = append(unwell, a)
 		}
 	}
@@ -133,12 +148,12 @@ func (w World) conditionWords(a *ebbv1.Alloc) string {
 		condition = cmp.Or(a.Obstacle, "is long overdue to exit")
 	case standing == Lost:
 		condition = "is lost"
-	case standing == Leaving || w.Log.InFlight(a.Id):
+	case standing == Leaving || w.Log.Stopping(a.Id):
 		condition = "is stopping"
 	case a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
 		condition = "is unhealthy"
 	case standing == Bad:
-		condition = "has been unready for over " + words.Duration(unreadyLimit)
+		condition = "has been unready for over " + words.Duration(unreadyLimitOf(a))
 	case a.Canary:
 		condition = "is a canary"
 	case a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:

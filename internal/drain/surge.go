@@ -95,7 +95,7 @@ func (j *Judge) pick(jobID string, limit uint32, eligible func(*ebbv1.Alloc) boo
 			continue
 		}
 		// There is no use in a copy for one that could not be stopped afterwards, or has nowhere to go.
-		stuck := a.Obstacle != "" || w.View.BudgetOf(a).GetProblem() != "" || w.Cramped(a)
+		stuck := j.held(a) || w.View.BudgetOf(a).GetProblem() != "" || w.View.Job(jobID).SurgeObstacle != ""
 		if !stuck && j.Verdict(a) == StopWithinBudget {
 			chosen = append(chosen, a)
 		}

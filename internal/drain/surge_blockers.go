@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -34,6 +35,11 @@ func (w World) surgeBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Allo
 	case s != nil:
 		return waitForSurge(since, "%s surges after %s, which is scaled with it", job.Name, w.View.Job(s.JobId).Name)
 	}
+	if job.SurgeObstacle != "" {
+		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s", job.Name, job.SurgeObstacle, withoutSurge(job))
+		blocker.WaitingHelps = false
+		return blocker
+	}
 	healthy, count := w.Budget(job.Id, w.Log.InFlight).Healthy, int(job.Count)
 	if healthy >= count {
 		return nil
@@ -60,7 +66,12 @@ func (w World) surgeProgress(s *ebbv1.Surge) *ebbv1.Blocker {
 		return w.callBlocker(s.Serial, s.At, "adding copies of "+job.Name)
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDED && w.lacking(s):
 		blocker := waitForSurge(s.At, "waiting for an extra copy of %s to be healthy", job.Name)
-		return w.explainShortage(blocker, copies, int(s.Count)+len(w.Covered(s)), healthy, int(s.Count)+1)
+		if job.SurgeWait != nil {
+			blocker.Message += ", for up to " + words.Duration(job.SurgeWait.AsDuration())
+		}
+		w.explainShortage(blocker, copies, int(s.Count)+len(w.Covered(s)), healthy, int(s.Count)+1)
+		blocker.WaitingHelps = blocker.WaitingHelps || job.SurgeWait != nil
+		return blocker
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDED:
 		return waitForSurge(s.At, "%s is still surging for another node", job.Name)
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDONE:
@@ -73,9 +84,32 @@ func (w World) surgeProgress(s *ebbv1.Surge) *ebbv1.Blocker {
 	}
 }
 
-// surgeAdvice is the way out of a budget that can spare nothing, for a job that could surge. It leads a list.
-func surgeAdvice(job *ebbv1.Job) string {
-	switch {
+// withoutSurge is the flag or setting that has a surging job move without extra copies.
+func withoutSurge(job *ebbv1.Job) string {
+	if job.SurgeOnRequest {
+		return "--update --surge=false"
+	}
+	return "ebb.surge=0"
+}
+
+// surgeWouldFree reports whether a surge could begin for a, and its budget would then let it go.
+func (w World) surgeWouldFree(a *ebbv1.Alloc) bool {
+	job := w.View.Job(a.JobId)
+	if a.Obstacle != "" || a.PinnedBy != "" || job.SurgeObstacle != "" || w.Budget(job.Id, w.Log.Stopping).Healthy < int(job.Count) {
+		return false
+	}
+	if len(a.BudgetIds) == 0 {
+		return true
+	}
+	b := w.SharedBudget(a.BudgetIds[0], w.Log.Stopping)
+	return b.Shared.Problem == "" && b.Healthy >= b.Floor()
+}
+
+// surgeAdvice is the way out of a budget that cannot spare a, if a surge would work. It leads a list.
+func (w World) surgeAdvice(a *ebbv1.Alloc) string {
+	switch job := w.View.Job(a.JobId); {
+	case !w.surgeWouldFree(a):
+		return ""
 	case job.SurgeOnRequest && job.Surge > 0:
 		return "drain with --update --surge, "
 	case job.Surge == 0 && job.SurgeRefusal == "" && len(job.Warnings) == 0:

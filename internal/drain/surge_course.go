@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	// healthWait is how long a surge waits for a copy that is not even placed. One that is turns bad sooner.
+	// healthWait is how long a surge waits for a copy that is not even placed, unless its job sets the wait.
 	healthWait = 2 * unreadyLimit
 	// shareWait is how long an empty node waits for the other nodes of its surge, before that is taken back.
 	shareWait = 5 * time.Minute
@@ -114,13 +115,17 @@ func (w World) unhealthy(s *ebbv1.Surge) string {
 	if !w.lacking(s) {
 		return ""
 	}
+	wait, waited := w.View.Job(s.JobId).SurgeWait, w.Now.Sub(s.At.AsTime())
+	if wait != nil && waited < wait.AsDuration() {
+		return ""
+	}
 	for _, a := range w.View.OfJob(s.JobId) {
 		if w.Standing(a) == Bad && !w.surged(a).GetCovered() && !slices.Contains(s.UnwellIds, a.Id) {
 			return w.conditionWords(a)
 		}
 	}
-	if w.Now.Sub(s.At.AsTime()) >= healthWait {
-		return "no extra copy was healthy after " + words.Duration(healthWait)
+	if limit := cmp.Or(wait.AsDuration(), healthWait); waited >= limit {
+		return "no extra copy was healthy after " + words.Duration(limit)
 	}
 	return ""
 }

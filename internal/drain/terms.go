@@ -39,7 +39,7 @@ func (w World) SetTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	if r.Selector != "" {
 		d.OnDeadline = ebbv1.OnDeadline_ON_DEADLINE_FAIL
 	}
-	d.OnlyShuttingDown = true
+	d.OnlyShuttingDown, d.ExcludeFromLoadBalancers = true, r.ExcludeFromLoadBalancers
 	w.updateTerms(d, r)
 	if r.TerminatesAt != nil {
 		d.TimeAllowed = nil
@@ -53,6 +53,7 @@ func (w World) JoinTerms(d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []strin
 		d.BeforeShutdown = &ebbv1.DrainRequest{Deadline: d.TimeAllowed, NoDeadline: d.TimeAllowed == nil, OnDeadline: d.OnDeadline}
 	}
 	defer w.noteShutdown(d, r)
+	d.ExcludeFromLoadBalancers = d.ExcludeFromLoadBalancers || r.ExcludeFromLoadBalancers
 	// Whoever asks for the whole node must not be told "complete" of a part.
 	if r.GetPodSelector() == "" {
 		d.PodSelector = ""

@@ -46,14 +46,16 @@ func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) 
 	}
 	switch job := w.jobNamed(d, b.Job); b.Reason {
 	case ebbv1.BlockReason_BLOCK_REASON_BUDGET:
-		if job.GetSurgeOnRequest() && job.Surge > 0 && !d.Surge && !b.WaitingHelps {
+		if job.GetSurgeOnRequest() && job.Surge > 0 && !d.Surge && !b.WaitingHelps && slices.ContainsFunc(w.remainingOf(d, job), w.surgeWouldFree) {
 			again("start replacements first", "--update", "--surge")
 		}
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
 		again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
+	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
+		again("evict it, and move all of the node's work without asking for room", "--update", "--no-room-check")
 	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
-		again("allow that for every pod on the node", append([]string{"--update"}, w.waiving(d, job)...)...)
+		again("allow that for every pod on the node", append([]string{"--update"}, waiverFlags(d, w.remainingOf(d, job))...)...)
 	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
 		again("stop the batch work", "--update", "--stop-batch")
 	case ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT:
@@ -61,11 +63,13 @@ func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) 
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		if givenUp(d, job.GetId()) {
 			again("try the surge again", "--update")
+		} else if job.GetSurgeObstacle() != "" && job.SurgeOnRequest && !b.WaitingHelps {
+			again("move within the budgets, with no extra copies", "--update", "--surge=false")
 		}
 		if d.EmptiedAt == nil {
 			force()
 		}
-	case ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN:
+	case ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, ebbv1.BlockReason_BLOCK_REASON_OPERATOR:
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")
@@ -85,9 +89,8 @@ func (w World) jobNamed(d *ebbv1.Drain, name string) *ebbv1.Job {
 	return nil
 }
 
-// waiving is the flags that would let all of a job's allocs on d's node go.
-func (w World) waiving(d *ebbv1.Drain, job *ebbv1.Job) []string {
-	return waiverFlags(d, slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() }))
+func (w World) remainingOf(d *ebbv1.Drain, job *ebbv1.Job) []*ebbv1.Alloc {
+	return slices.DeleteFunc(w.Remaining(d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() })
 }
 
 // pausedRequest is the flag that names the request which holds d, or empty if all drains are paused.

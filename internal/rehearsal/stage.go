@@ -187,7 +187,7 @@ func (r *Rehearsal) place(old *ebbv1.Alloc, replaces string) string {
 	// Shortened, as messages have it, the id is "new copy".
 	a := &ebbv1.Alloc{
 		Id: fmt.Sprintf("new copy %07d", r.copies), Name: old.Name, NodeId: host, JobId: old.JobId, Replaces: replaces, BudgetIds: old.BudgetIds,
-		State: ebbv1.AllocState_ALLOC_STATE_UNREADY, Since: timestamppb.New(r.Now), Guards: old.Guards, Labels: old.Labels,
+		State: ebbv1.AllocState_ALLOC_STATE_UNREADY, Since: timestamppb.New(r.Now), Guards: old.Guards, Labels: old.Labels, VersionId: old.VersionId,
 	}
 	r.showAlloc(a, false)
 	r.begin(a)
@@ -205,16 +205,27 @@ func (r *Rehearsal) cramp(a *ebbv1.Alloc) bool {
 	return true
 }
 
+// refuse answers an offer as a closed budget does. Whether an operator would act on it cannot be foreseen.
+func (r *Rehearsal) refuse(a *ebbv1.Alloc) {
+	a = proto.CloneOf(a)
+	a.Refusal = &ebbv1.Refusal{RetryAt: timestamppb.New(r.Now.Add(drain.MaxRetryAfter))}
+	r.showAlloc(a, false)
+	r.warn(r.View.Job(a.JobId).Name + " would be offered evictions under its closed budget; the plan assumes that no operator then moves it")
+}
+
 func (r *Rehearsal) stop(move *ebbv1.Move) {
 	a, job := r.View.Alloc(move.AllocId), r.View.Job(move.JobId)
 	replaced := job.Class == ebbv1.Class_CLASS_SERVICE && r.others(a) < int(job.Count)
-	if replaced && r.cramp(a) {
+	if move.Offer {
+		r.refuse(a)
+	}
+	if move.Offer || replaced && r.cramp(a) {
 		r.showResult(&ebbv1.Result{Serial: move.Serial, NodeId: a.NodeId, AllocId: a.Id, Outcome: ebbv1.Outcome_OUTCOME_WITHDRAWN})
 		return
 	}
 	r.exit(a)
 	r.noteStop(a, move.Forced)
-	if replaced && (r.place(a, a.Id) == "" || a.NoRoom != "") {
+	if replaced && (a.PinnedBy != "" || r.place(a, a.Id) == "" || a.NoRoom != "") {
 		r.noteHomeless(a)
 	}
 }

@@ -45,6 +45,7 @@ type Bridge struct {
 	// thawing is the same after the bridge itself has stood still, when even a whole report may be old.
 	thawing        int
 	problem, lacks string
+	unchecked      string
 	// What the last head said.
 	storedCluster, storedProblem, storedLacks string
 	partial                                   bool
@@ -62,6 +63,9 @@ type Bridge struct {
 	// stopping is the cluster's budgets that have a call running.
 	stopping cluster.IDs
 	notices  notices
+	// exclusions goes by node id.
+	exclusions     map[string]*attempt
+	exclusionQueue queue
 }
 
 // Unread is the problem of a mirror from the start of a term until the first whole report.
@@ -85,7 +89,8 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
 		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
 		moves: map[string]*moveTask{}, steps: map[string]*stepTask{}, surges: map[string]*surgeTask{}, stopping: cluster.IDs{},
-		notices: notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
+		exclusions: map[string]*attempt{},
+		notices:    notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
 	}
 	if at := view.Head.GetVerifiedAt(); at != nil {
 		b.verifiedAt = at.AsTime()
@@ -153,6 +158,9 @@ func (b *Bridge) Tick(now time.Time) {
 	for _, nodeID := range sortedKeys(b.steps) {
 		b.trackStep(nodeID)
 		b.stepQueue.push(nodeID)
+	}
+	for _, nodeID := range sortedKeys(b.exclusions) {
+		b.exclusionQueue.push(nodeID)
 	}
 	for _, allocID := range sortedKeys(b.moves) {
 		b.moveQueue.push(allocID)
@@ -230,7 +238,7 @@ func (b *Bridge) Farewell() Commit {
 
 func (b *Bridge) head(problem string) *ebbv1.MirrorHead {
 	head := &ebbv1.MirrorHead{
-		Cluster: b.storedCluster, Problem: problem, Lacks: b.lacks, DefaultOnDeadline: b.identity.OnDeadline, Features: b.identity.Features,
+		Cluster: b.storedCluster, Problem: problem, Lacks: b.lacks, Unchecked: b.unchecked, DefaultOnDeadline: b.identity.OnDeadline, Features: b.identity.Features,
 	}
 	if !b.verifiedAt.IsZero() {
 		head.VerifiedAt = timestamppb.New(b.verifiedAt)

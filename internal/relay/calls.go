@@ -52,6 +52,11 @@ func (b *Bridge) Next(now time.Time) (Call, bool) {
 			return *call, true
 		}
 	}
+	for nodeID, ok := b.exclusionQueue.pop(); ok; nodeID, ok = b.exclusionQueue.pop() {
+		if call := b.considerExclusion(nodeID); call != nil {
+			return *call, true
+		}
+	}
 	for allocID, ok := b.moveQueue.pop(); ok; allocID, ok = b.moveQueue.pop() {
 		if call := b.considerMove(allocID); call != nil {
 			return *call, true
@@ -86,6 +91,7 @@ func (b *Bridge) Follow(u drain.Update) {
 			b.trackSurge(surge.JobId)
 		} else if d := r.GetDrain(); d != nil {
 			b.trackNotice(d.Node.GetId())
+			b.trackExclusion(d.Node.GetId())
 		}
 	}
 }
@@ -106,6 +112,9 @@ func (b *Bridge) inherit() {
 	for _, jobID := range b.Log.Surges.JobIDs() {
 		b.inheritSurge(jobID)
 		wanted[b.Log.Surges.Of(jobID).Serial] = true
+	}
+	for _, nodeID := range b.View.NodeIDs() {
+		b.trackExclusion(nodeID)
 	}
 	for _, a := range b.View.Cramped() {
 		b.cramped.push(a.Id)
@@ -148,6 +157,9 @@ func (b *Bridge) start(a *attempt, changes bool) (finish func(error)) {
 		} else if void(err) {
 			a.doubtUntil = doubt
 		}
+		if later, ok := errors.AsType[cluster.LaterError](err); ok {
+			a.notBefore = b.Now.Add(backOff(1, false, later.After))
+		}
 	}
 }
 
@@ -157,11 +169,11 @@ func void(err error) bool {
 	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
-// report writes a result, unless it says the same as the last.
+// report writes a result, unless it says the same as the last. That a node was deleted empty is the last word.
 func (b *Bridge) report(result *ebbv1.Result) {
 	result.Detail = words.Clip(result.Detail, maxDetail)
 	old := b.View.Result(result.Serial)
-	if old.GetOutcome() == result.Outcome && old.Detail == result.Detail {
+	if old.GetDeletedEmpty() || old.GetOutcome() == result.Outcome && old.Detail == result.Detail && !result.DeletedEmpty {
 		return
 	}
 	result.Since = cmp.Or(old.GetSince(), timestamppb.New(b.Now))

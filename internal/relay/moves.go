@@ -12,8 +12,17 @@ import (
 
 type moveTask struct {
 	attempt
-	// held is what the cluster last held the stop on. It is tried again when that has changed, and no sooner.
-	held terms
+	// refusals counts the answers in a row that said "not now". The last was given on these terms, and is good until retryAt.
+	refusals  uint32
+	refusedOn terms
+	retryAt   time.Time
+	// held is set if a change of the terms is worth another try before then.
+	held bool
+}
+
+// waits reports whether it is too soon to try a refused stop again. Force never waits for an answer that was given without it.
+func (t *moveTask) waits(on terms, now time.Time) bool {
+	return now.Before(t.retryAt) && on.forced == t.refusedOn.forced && (!t.held || on == t.refusedOn)
 }
 
 // terms is all that the cluster's answer to a stop depends on. A record that changes is replaced, so pointers tell.
@@ -54,7 +63,8 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	report := func(outcome ebbv1.Outcome, detail string) {
 		b.report(&ebbv1.Result{Serial: task.serial, NodeId: a.NodeId, AllocId: allocID, Outcome: outcome, Detail: detail})
 	}
-	if !b.Judge(made).Grant(a) {
+	offer := b.Log.Move(allocID).Offer
+	if judge := b.Judge(made); !judge.Grant(a) && (!offer || !judge.Offer(a)) {
 		if b.Now.Before(task.doubtUntil) {
 			report(ebbv1.Outcome_OUTCOME_RETRYING, "it may not be stopped now, and an earlier call may yet take effect")
 		} else {
@@ -67,7 +77,7 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	now := terms{alloc: a, budget: b.View.BudgetOf(a), forced: drain.Forced(d, allocID)}
 	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
 	budgetID := now.budget.GetId()
-	if now == task.held || b.stopping.Has(budgetID) {
+	if task.waits(now, b.Now) || b.stopping.Has(budgetID) {
 		return nil
 	}
 	b.stopping.Add(budgetID)
@@ -79,8 +89,10 @@ func (b *Bridge) considerMove(allocID string) *Call {
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },
 		done: func(err error) {
 			finish(err)
-			if errors.Is(err, cluster.ErrHeld) {
-				task.held, task.notBefore = now, time.Time{}
+			later, refused := errors.AsType[cluster.LaterError](err)
+			if task.held = errors.Is(err, cluster.ErrHeld); refused || task.held {
+				task.refusals++
+				task.refusedOn, task.retryAt, task.notBefore = now, b.Now.Add(backOff(task.refusals, task.held, later.After)), time.Time{}
 			}
 			if errors.Is(err, cluster.ErrNoRoom) {
 				task.notBefore = time.Time{}
@@ -90,6 +102,10 @@ func (b *Bridge) considerMove(allocID string) *Call {
 			b.reconsider(b.View.OfBudget(budgetID)...)
 			switch {
 			case b.moves[allocID] != task:
+			case offer && err != nil && !now.forced && !b.Now.Before(task.doubtUntil):
+				// It holds no budget until the next offer.
+				b.noteRefusal(allocID, err)
+				report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
 			case err != nil:
 				report(outcomeOf(err), err.Error())
 			default:

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -34,7 +35,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 				return err
 			}
 		}
-		b.identity, b.problem, b.adopt = *r.Whole, "", false
+		b.identity, b.problem, b.adopt, b.unchecked = *r.Whole, "", false, words.Clip(r.Unchecked, maxDetail)
 		r.DeletedNodes, r.DeletedJobs = missing(b, b.View.Nodes(), r.Nodes), missing(b, b.View.Jobs(), r.Jobs)
 		r.DeletedAllocs, r.DeletedBudgets = missing(b, b.View.Allocs(), r.Allocs), missing(b, b.View.Budgets(), r.Budgets)
 		breathe = b.Breathe
@@ -69,6 +70,10 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		b.deleteJob(id)
 	}
 	for _, id := range r.DeletedNodes {
+		// After a break in the watch, what was on the node may have gone with it.
+		if r.Whole == nil {
+			b.noteDeletedEmpty(id)
+		}
 		b.deleteNode(id)
 	}
 	return nil
@@ -160,6 +165,7 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 		return
 	}
 	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
+	b.trackExclusion(node.Id)
 	if b.steps[node.Id] != nil {
 		b.stepQueue.push(node.Id)
 	}
@@ -178,6 +184,18 @@ func restarted(old, node *ebbv1.Node) bool {
 		return node.BootId != old.BootId
 	}
 	return (old.GetDown() || old.GetUnready()) && !node.Down && !node.Unready
+}
+
+// noteDeletedEmpty records that a node which is being deleted was empty. The coordinator may not have heard of the last exits yet.
+func (b *Bridge) noteDeletedEmpty(nodeID string) {
+	d, node := b.Log.Drain(nodeID), b.View.Node(nodeID)
+	if !drain.Cordoned(d) || node == nil || b.Change(nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+		return
+	}
+	exempt := b.Exempt(d)
+	if !slices.ContainsFunc(b.View.OnNode(nodeID), func(a *ebbv1.Alloc) bool { return !exempt(a) }) {
+		b.report(&ebbv1.Result{Serial: d.Notice, NodeId: nodeID, Outcome: ebbv1.Outcome_OUTCOME_DONE, DeletedEmpty: true})
+	}
 }
 
 func (b *Bridge) deleteNode(id string) {
@@ -227,9 +245,10 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 		b.vanish(old, nil)
 	default:
 		a = b.dated(a, old)
-		if old.GetNoRoom() != "" && a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		// These come from the answers to calls, of which a watch knows nothing.
+		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 			a = proto.CloneOf(a)
-			a.NoRoom = old.NoRoom
+			a.NoRoom, a.NotRecreated, a.Refusal = old.NoRoom, old.NotRecreated, old.Refusal
 		}
 		if !proto.Equal(old, a) {
 			delete(b.vanished, a.Id)

@@ -25,16 +25,16 @@ type cramped struct {
 // cramp notes why an alloc's replacement has no room. Its move is withdrawn, and so holds no budget meanwhile.
 func (b *Bridge) cramp(allocID string, why error) {
 	if a := b.View.Alloc(allocID); a.GetState() == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
-		b.setNoRoom(a, words.Clip(why.Error(), maxDetail))
+		b.setNoRoom(a, words.Clip(why.Error(), maxDetail), errors.Is(why, cluster.ErrNotRecreated))
 		b.cramped.push(allocID)
 		b.reconsider(a)
 	}
 }
 
-func (b *Bridge) setNoRoom(a *ebbv1.Alloc, why string) {
+func (b *Bridge) setNoRoom(a *ebbv1.Alloc, why string, notRecreated bool) {
 	if a != nil && a.NoRoom != why {
 		a = proto.CloneOf(a)
-		a.NoRoom = why
+		a.NoRoom, a.NotRecreated = why, notRecreated
 		b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 	}
 }
@@ -49,7 +49,7 @@ func (b *Bridge) nextLookForRoom() (Call, bool) {
 		if a != nil && b.Cramped(a) {
 			return b.lookForRoom(a), true
 		}
-		b.setNoRoom(a, "")
+		b.setNoRoom(a, "", false)
 	}
 	return Call{}, false
 }
@@ -66,7 +66,7 @@ func (b *Bridge) lookForRoom(a *ebbv1.Alloc) Call {
 				b.cramp(a.Id, err)
 			} else {
 				// The move asks once more, and shows any other error.
-				b.setNoRoom(b.View.Alloc(a.Id), "")
+				b.setNoRoom(b.View.Alloc(a.Id), "", false)
 			}
 		},
 	}

@@ -84,6 +84,9 @@ func (b *Bridge) finishStep(hold *ebbv1.Hold, foundCordoned bool) {
 
 func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
 	switch {
+	case b.AwaitsExclusion(node):
+		b.trackExclusion(node.Id)
+		return nil
 	case node.Cordoned && task.cordoned:
 		b.finishStep(hold, node.ForeignCordon)
 		return nil
@@ -211,7 +214,8 @@ func (b *Bridge) stepCall(
 			err = then()
 		}
 		if err != nil {
-			task.notBefore = b.Now.Add(retryDelay)
+			later, _ := errors.AsType[cluster.LaterError](err)
+			task.notBefore = b.Now.Add(backOff(1, false, later.After))
 			b.report(&ebbv1.Result{Serial: serial, NodeId: hold.NodeId, Outcome: outcomeOf(err), Detail: err.Error()})
 		}
 	}}

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -90,7 +91,12 @@ func (j *Jobs) Poll(now time.Time) ([]proto.Message, time.Time) {
 	}
 	judge := j.Judge(j.Log.InFlight)
 	var surged []*ebbv1.Alloc
-	for _, jobID := range j.jobs.Take() {
+	jobIDs := j.jobs.Take()
+	// ebb's own jobs wait for one another.
+	if slices.ContainsFunc(jobIDs, func(id string) bool { return j.View.KnownJob(id).GetPartOfEbb() }) {
+		jobIDs = slices.Compact(slices.Sorted(slices.Values(append(jobIDs, j.PartsOfEbb()...))))
+	}
+	for _, jobID := range jobIDs {
 		if j.View.Job(jobID).Class == ebbv1.Class_CLASS_SERVICE {
 			candidates, surged = append(candidates, j.View.OfJob(jobID)...), append(surged, judge.ToSurge(jobID)...)
 		}

@@ -53,6 +53,14 @@ func (t *term) startWatch(ctx context.Context) watch {
 	return w
 }
 
+var errNewPolicy = errors.New("the policy has changed, and the bridge is reading the cluster afresh")
+
+// configure gives the driver the stored policy, and reports whether that outdates a running watch.
+func (t *term) configure() bool {
+	configurer, ok := t.driver.(cluster.Configurer)
+	return ok && configurer.Configure(t.core.Log.Policy.Policy)
+}
+
 func (t *term) lead(ctx context.Context) error {
 	tick, permit, rewatch := time.NewTicker(tickInterval), time.NewTimer(time.Hour), time.NewTimer(0)
 	gathered, flushedAt := time.NewTimer(time.Hour), time.Time{}
@@ -78,6 +86,7 @@ func (t *term) lead(ctx context.Context) error {
 	for {
 		select {
 		case <-rewatch.C:
+			t.configure()
 			w = t.startWatch(ctx)
 		case r := <-w.reports:
 			if err := t.observe(r, w.reports); unstored != nil {
@@ -109,6 +118,13 @@ func (t *term) lead(ctx context.Context) error {
 		}
 		for unfollowed = nil; len(t.log) > 0; {
 			t.core.Follow(<-t.log)
+		}
+		if t.configure() && w.stop != nil {
+			// No call is made until the cluster has been read under the new policy.
+			w.stop()
+			w = watch{}
+			t.core.Lost(errNewPolicy)
+			rewatch.Reset(0)
 		}
 		for ; len(outcomes) > 0; running-- {
 			t.finish(<-outcomes)

@@ -234,9 +234,12 @@ type Node struct {
 	// How often the bridge has seen its boot id change, or with none, seen it become ready again.
 	Restarts uint64 `protobuf:"varint,15,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// The cluster's own, by which the bridge knows that it need not read the node again.
-	Version       string `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Version string `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
+	// It has the label that takes it out of external load balancers; and ebb set that label.
+	ExcludedFromLoadBalancers bool `protobuf:"varint,17,opt,name=excluded_from_load_balancers,json=excludedFromLoadBalancers,proto3" json:"excluded_from_load_balancers,omitempty"`
+	OwnExclusion              bool `protobuf:"varint,18,opt,name=own_exclusion,json=ownExclusion,proto3" json:"own_exclusion,omitempty"`
+	unknownFields             protoimpl.UnknownFields
+	sizeCache                 protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -381,6 +384,20 @@ func (x *Node) GetVersion() string {
 	return ""
 }
 
+func (x *Node) GetExcludedFromLoadBalancers() bool {
+	if x != nil {
+		return x.ExcludedFromLoadBalancers
+	}
+	return false
+}
+
+func (x *Node) GetOwnExclusion() bool {
+	if x != nil {
+		return x.OwnExclusion
+	}
+	return false
+}
+
 // Condition is something that the cluster says of a node's state.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -481,8 +498,19 @@ type Job struct {
 	SpecId string `protobuf:"bytes,16,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
 	// A surge raises its count, so that what is stopped is replaced once more. Plans go by it.
 	SurgeRaisesCount bool `protobuf:"varint,17,opt,name=surge_raises_count,json=surgeRaisesCount,proto3" json:"surge_raises_count,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Why the cluster would refuse an extra copy now, for people: "the ResourceQuota shop/pods is full".
+	SurgeObstacle string `protobuf:"bytes,18,opt,name=surge_obstacle,json=surgeObstacle,proto3" json:"surge_obstacle,omitempty"`
+	// How long a surge waits for an extra copy to be healthy, even one that looks bad meanwhile.
+	// When unset, the surge gives up on a bad copy at once.
+	SurgeWait *durationpb.Duration `protobuf:"bytes,19,opt,name=surge_wait,json=surgeWait,proto3" json:"surge_wait,omitempty"`
+	// It is a part of ebb. Such jobs leave a node after the other work, one copy at a time.
+	PartOfEbb bool `protobuf:"varint,20,opt,name=part_of_ebb,json=partOfEbb,proto3" json:"part_of_ebb,omitempty"`
+	// Its last healthy copy may be stopped under a budget that it shares with other jobs.
+	SparesLastCopy bool `protobuf:"varint,21,opt,name=spares_last_copy,json=sparesLastCopy,proto3" json:"spares_last_copy,omitempty"`
+	// Why ebb cannot tell whether a replacement could run, for people.
+	RoomUnknown   []string `protobuf:"bytes,22,rep,name=room_unknown,json=roomUnknown,proto3" json:"room_unknown,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -634,6 +662,41 @@ func (x *Job) GetSurgeRaisesCount() bool {
 	return false
 }
 
+func (x *Job) GetSurgeObstacle() string {
+	if x != nil {
+		return x.SurgeObstacle
+	}
+	return ""
+}
+
+func (x *Job) GetSurgeWait() *durationpb.Duration {
+	if x != nil {
+		return x.SurgeWait
+	}
+	return nil
+}
+
+func (x *Job) GetPartOfEbb() bool {
+	if x != nil {
+		return x.PartOfEbb
+	}
+	return false
+}
+
+func (x *Job) GetSparesLastCopy() bool {
+	if x != nil {
+		return x.SparesLastCopy
+	}
+	return false
+}
+
+func (x *Job) GetRoomUnknown() []string {
+	if x != nil {
+		return x.RoomUnknown
+	}
+	return nil
+}
+
 // Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
 // which may be of several jobs, it stands in place of their jobs' max_parallel.
 // The bridge writes it to the mirror; a repeat replaces the last.
@@ -650,7 +713,9 @@ type Budget struct {
 	// Why it will not open until someone acts.
 	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
 	// Changes whenever the cluster reckons again.
-	Version       string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
+	// min_healthy rises with count, so one more copy does not open it.
+	Relative      bool `protobuf:"varint,8,opt,name=relative,proto3" json:"relative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -734,6 +799,13 @@ func (x *Budget) GetVersion() string {
 	return ""
 }
 
+func (x *Budget) GetRelative() bool {
+	if x != nil {
+		return x.Relative
+	}
+	return false
+}
+
 // Alloc is one copy of a job. The bridge writes it to the mirror, and removes
 // it when it has exited; a repeat replaces the last.
 type Alloc struct {
@@ -766,6 +838,18 @@ type Alloc struct {
 	NoRoom string `protobuf:"bytes,15,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
 	// How long it took from being placed to being healthy, where the cluster shows that. Plans go by it.
 	StartUpMillis uint32 `protobuf:"varint,16,opt,name=start_up_millis,json=startUpMillis,proto3" json:"start_up_millis,omitempty"`
+	// With no_room: the replacement would not even be created, because its controller or admission would refuse.
+	NotRecreated bool `protobuf:"varint,17,opt,name=not_recreated,json=notRecreated,proto3" json:"not_recreated,omitempty"`
+	// What ties it to its node, for people: "its node affinity". Its replacement could run on no other node.
+	PinnedBy string `protobuf:"bytes,18,opt,name=pinned_by,json=pinnedBy,proto3" json:"pinned_by,omitempty"`
+	// The cordon would not keep its replacement off its node.
+	IgnoresCordon bool `protobuf:"varint,19,opt,name=ignores_cordon,json=ignoresCordon,proto3" json:"ignores_cordon,omitempty"`
+	// Set if its job has versions that serve apart, such as blue and green: the id of its version.
+	VersionId string `protobuf:"bytes,20,opt,name=version_id,json=versionId,proto3" json:"version_id,omitempty"`
+	// How long it may be unready before it counts as bad, if that is longer than the usual 5m.
+	UnreadyLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=unready_limit,json=unreadyLimit,proto3" json:"unready_limit,omitempty"`
+	// The cluster's answer when it was last offered a stop under a closed budget. The bridge sets it.
+	Refusal       *Refusal `protobuf:"bytes,22,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -912,6 +996,120 @@ func (x *Alloc) GetStartUpMillis() uint32 {
 	return 0
 }
 
+func (x *Alloc) GetNotRecreated() bool {
+	if x != nil {
+		return x.NotRecreated
+	}
+	return false
+}
+
+func (x *Alloc) GetPinnedBy() string {
+	if x != nil {
+		return x.PinnedBy
+	}
+	return ""
+}
+
+func (x *Alloc) GetIgnoresCordon() bool {
+	if x != nil {
+		return x.IgnoresCordon
+	}
+	return false
+}
+
+func (x *Alloc) GetVersionId() string {
+	if x != nil {
+		return x.VersionId
+	}
+	return ""
+}
+
+func (x *Alloc) GetUnreadyLimit() *durationpb.Duration {
+	if x != nil {
+		return x.UnreadyLimit
+	}
+	return nil
+}
+
+func (x *Alloc) GetRefusal() *Refusal {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+// Refusal is the cluster's answer to a stop that it did not carry out.
+type Refusal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The words of the API server or of a webhook.
+	Message string `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
+	// A webhook gave the answer, so an operator has heard of the stop and may move the alloc itself.
+	ByWebhook bool `protobuf:"varint,2,opt,name=by_webhook,json=byWebhook,proto3" json:"by_webhook,omitempty"`
+	// How many stops in a row were refused, and when the next one may be offered.
+	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	RetryAt       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusal) Reset() {
+	*x = Refusal{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusal) ProtoMessage() {}
+
+func (x *Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
+func (*Refusal) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Refusal) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Refusal) GetByWebhook() bool {
+	if x != nil {
+		return x.ByWebhook
+	}
+	return false
+}
+
+func (x *Refusal) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Refusal) GetRetryAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryAt
+	}
+	return nil
+}
+
 // Guard is something that would be lost with an alloc.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -924,7 +1122,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1134,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1147,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Guard) GetKind() GuardKind {
@@ -970,7 +1168,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x04\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x05\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -992,14 +1190,16 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\aunready\x18\r \x01(\bR\aunready\x12\x17\n" +
 	"\aboot_id\x18\x0e \x01(\tR\x06bootId\x12\x1a\n" +
 	"\brestarts\x18\x0f \x01(\x04R\brestarts\x12\x18\n" +
-	"\aversion\x18\x10 \x01(\tR\aversion\x1a9\n" +
+	"\aversion\x18\x10 \x01(\tR\aversion\x12?\n" +
+	"\x1cexcluded_from_load_balancers\x18\x11 \x01(\bR\x19excludedFromLoadBalancers\x12#\n" +
+	"\rown_exclusion\x18\x12 \x01(\bR\fownExclusion\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x90\x04\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xde\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1019,7 +1219,13 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\rsurge_refusal\x18\x0e \x01(\tR\fsurgeRefusal\x12\x18\n" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12\x17\n" +
 	"\aspec_id\x18\x10 \x01(\tR\x06specId\x12,\n" +
-	"\x12surge_raises_count\x18\x11 \x01(\bR\x10surgeRaisesCount\"\xab\x01\n" +
+	"\x12surge_raises_count\x18\x11 \x01(\bR\x10surgeRaisesCount\x12%\n" +
+	"\x0esurge_obstacle\x18\x12 \x01(\tR\rsurgeObstacle\x128\n" +
+	"\n" +
+	"surge_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tsurgeWait\x12\x1e\n" +
+	"\vpart_of_ebb\x18\x14 \x01(\bR\tpartOfEbb\x12(\n" +
+	"\x10spares_last_copy\x18\x15 \x01(\bR\x0esparesLastCopy\x12!\n" +
+	"\froom_unknown\x18\x16 \x03(\tR\vroomUnknown\"\xc7\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1028,7 +1234,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"minHealthy\x12\x12\n" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion\"\xcd\x04\n" +
+	"\aversion\x18\a \x01(\tR\aversion\x12\x1a\n" +
+	"\brelative\x18\b \x01(\bR\brelative\"\xc0\x06\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -1049,10 +1256,23 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"expendable\x18\x0e \x01(\bR\n" +
 	"expendable\x12\x17\n" +
 	"\ano_room\x18\x0f \x01(\tR\x06noRoom\x12&\n" +
-	"\x0fstart_up_millis\x18\x10 \x01(\rR\rstartUpMillis\x1a9\n" +
+	"\x0fstart_up_millis\x18\x10 \x01(\rR\rstartUpMillis\x12#\n" +
+	"\rnot_recreated\x18\x11 \x01(\bR\fnotRecreated\x12\x1b\n" +
+	"\tpinned_by\x18\x12 \x01(\tR\bpinnedBy\x12%\n" +
+	"\x0eignores_cordon\x18\x13 \x01(\bR\rignoresCordon\x12\x1d\n" +
+	"\n" +
+	"version_id\x18\x14 \x01(\tR\tversionId\x12>\n" +
+	"\runready_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\funreadyLimit\x12)\n" +
+	"\arefusal\x18\x16 \x01(\v2\x0f.ebb.v1.RefusalR\arefusal\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
+	"\aRefusal\x12\x18\n" +
+	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1d\n" +
+	"\n" +
+	"by_webhook\x18\x02 \x01(\bR\tbyWebhook\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\x125\n" +
+	"\bretry_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"F\n" +
 	"\x05Guard\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.ebb.v1.GuardKindR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail*T\n" +
@@ -1089,7 +1309,7 @@ func file_ebb_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ebb_v1_cluster_proto_goTypes = []any{
 	(Class)(0),                    // 0: ebb.v1.Class
 	(GuardKind)(0),                // 1: ebb.v1.GuardKind
@@ -1099,29 +1319,34 @@ var file_ebb_v1_cluster_proto_goTypes = []any{
 	(*Job)(nil),                   // 5: ebb.v1.Job
 	(*Budget)(nil),                // 6: ebb.v1.Budget
 	(*Alloc)(nil),                 // 7: ebb.v1.Alloc
-	(*Guard)(nil),                 // 8: ebb.v1.Guard
-	nil,                           // 9: ebb.v1.Node.LabelsEntry
-	nil,                           // 10: ebb.v1.Alloc.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
+	(*Refusal)(nil),               // 8: ebb.v1.Refusal
+	(*Guard)(nil),                 // 9: ebb.v1.Guard
+	nil,                           // 10: ebb.v1.Node.LabelsEntry
+	nil,                           // 11: ebb.v1.Alloc.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
 }
 var file_ebb_v1_cluster_proto_depIdxs = []int32{
-	9,  // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
+	10, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
 	4,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
-	11, // 2: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	12, // 2: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
 	0,  // 3: ebb.v1.Job.class:type_name -> ebb.v1.Class
-	12, // 4: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
-	2,  // 5: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
-	11, // 6: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
-	8,  // 7: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
-	12, // 8: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
-	10, // 9: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
-	1,  // 10: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 4: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
+	13, // 5: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
+	2,  // 6: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
+	12, // 7: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
+	9,  // 8: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
+	13, // 9: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
+	11, // 10: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
+	13, // 11: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
+	8,  // 12: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
+	12, // 13: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
+	1,  // 14: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }
@@ -1135,7 +1360,7 @@ func file_ebb_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_cluster_proto_rawDesc), len(file_ebb_v1_cluster_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

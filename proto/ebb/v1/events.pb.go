@@ -98,7 +98,7 @@ const (
 	EndReason_END_REASON_NODE_DELETED EndReason = 6
 	// An alloc outlasted its forced wait.
 	EndReason_END_REASON_ALLOC_STUCK EndReason = 7
-	// A job landed on the cordoned node a third time.
+	// All that is left is a job that landed on the cordoned node a third time, or is certain to come back.
 	EndReason_END_REASON_JOB_RETURNS    EndReason = 8
 	EndReason_END_REASON_CORDON_REFUSED EndReason = 9
 	// The node has more allocs than a drain's record can list.
@@ -287,6 +287,12 @@ const (
 	BlockReason_BLOCK_REASON_NO_ROOM BlockReason = 19
 	// Extra copies are being added, awaited or taken back, or did not turn healthy.
 	BlockReason_BLOCK_REASON_SURGE BlockReason = 20
+	// An alloc is pinned to the node, so its replacement could run nowhere else.
+	BlockReason_BLOCK_REASON_PINNED BlockReason = 21
+	// An alloc comes back to the cordoned node. The drain fails when the rest has left.
+	BlockReason_BLOCK_REASON_RETURNS BlockReason = 22
+	// A webhook has answered a stop with "not yet", and its operator may be moving the alloc.
+	BlockReason_BLOCK_REASON_OPERATOR BlockReason = 23
 )
 
 // Enum value maps for BlockReason.
@@ -313,6 +319,9 @@ var (
 		18: "BLOCK_REASON_WINDOW",
 		19: "BLOCK_REASON_NO_ROOM",
 		20: "BLOCK_REASON_SURGE",
+		21: "BLOCK_REASON_PINNED",
+		22: "BLOCK_REASON_RETURNS",
+		23: "BLOCK_REASON_OPERATOR",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -336,6 +345,9 @@ var (
 		"BLOCK_REASON_WINDOW":        18,
 		"BLOCK_REASON_NO_ROOM":       19,
 		"BLOCK_REASON_SURGE":         20,
+		"BLOCK_REASON_PINNED":        21,
+		"BLOCK_REASON_RETURNS":       22,
+		"BLOCK_REASON_OPERATOR":      23,
 	}
 )
 
@@ -1672,7 +1684,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\xbc\x04\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\x8a\x05\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1695,7 +1707,10 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12BLOCK_REASON_LIMIT\x10\x11\x12\x17\n" +
 	"\x13BLOCK_REASON_WINDOW\x10\x12\x12\x18\n" +
 	"\x14BLOCK_REASON_NO_ROOM\x10\x13\x12\x16\n" +
-	"\x12BLOCK_REASON_SURGE\x10\x14B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x12BLOCK_REASON_SURGE\x10\x14\x12\x17\n" +
+	"\x13BLOCK_REASON_PINNED\x10\x15\x12\x18\n" +
+	"\x14BLOCK_REASON_RETURNS\x10\x16\x12\x19\n" +
+	"\x15BLOCK_REASON_OPERATOR\x10\x17B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once

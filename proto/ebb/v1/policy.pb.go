@@ -34,7 +34,11 @@ type Policy struct {
 	Windows  []*Window  `protobuf:"bytes,3,rep,name=windows,proto3" json:"windows,omitempty"`
 	Triggers []*Trigger `protobuf:"bytes,4,rep,name=triggers,proto3" json:"triggers,omitempty"`
 	// As if every request had no_room_check.
-	NoRoomCheck   bool `protobuf:"varint,5,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
+	NoRoomCheck bool `protobuf:"varint,5,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
+	// As if every request had exclude_from_load_balancers. It counts only on Kubernetes.
+	ExcludeFromLoadBalancers bool `protobuf:"varint,6,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
+	// When unset, the annotations of Karpenter and of the cluster autoscaler protect a pod.
+	Protection    *Protection `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +108,66 @@ func (x *Policy) GetNoRoomCheck() bool {
 	return false
 }
 
+func (x *Policy) GetExcludeFromLoadBalancers() bool {
+	if x != nil {
+		return x.ExcludeFromLoadBalancers
+	}
+	return false
+}
+
+func (x *Policy) GetProtection() *Protection {
+	if x != nil {
+		return x.Protection
+	}
+	return nil
+}
+
+// Protection says which pods are stopped only for a request that has evict_protected.
+type Protection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is KEY=VALUE, or KEY for any value.
+	Annotations   []string `protobuf:"bytes,1,rep,name=annotations,proto3" json:"annotations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Protection) Reset() {
+	*x = Protection{}
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Protection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Protection) ProtoMessage() {}
+
+func (x *Protection) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Protection.ProtoReflect.Descriptor instead.
+func (*Protection) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Protection) GetAnnotations() []string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
 // Share is a number of nodes. It is never less than one.
 type Share struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -116,7 +180,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -128,7 +192,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -141,7 +205,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Share) GetAmount() uint32 {
@@ -174,7 +238,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -186,7 +250,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -199,7 +263,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Window) GetDays() []uint32 {
@@ -258,7 +322,7 @@ type Trigger struct {
 
 func (x *Trigger) Reset() {
 	*x = Trigger{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +334,7 @@ func (x *Trigger) String() string {
 func (*Trigger) ProtoMessage() {}
 
 func (x *Trigger) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +347,7 @@ func (x *Trigger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trigger.ProtoReflect.Descriptor instead.
 func (*Trigger) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Trigger) GetConditionType() string {
@@ -395,13 +459,20 @@ var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xea\x01\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xdd\x02\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
 	"\awindows\x18\x03 \x03(\v2\x0e.ebb.v1.WindowR\awindows\x12+\n" +
 	"\btriggers\x18\x04 \x03(\v2\x0f.ebb.v1.TriggerR\btriggers\x12\"\n" +
-	"\rno_room_check\x18\x05 \x01(\bR\vnoRoomCheck\"9\n" +
+	"\rno_room_check\x18\x05 \x01(\bR\vnoRoomCheck\x12=\n" +
+	"\x1bexclude_from_load_balancers\x18\x06 \x01(\bR\x18excludeFromLoadBalancers\x122\n" +
+	"\n" +
+	"protection\x18\a \x01(\v2\x12.ebb.v1.ProtectionR\n" +
+	"protection\".\n" +
+	"\n" +
+	"Protection\x12 \n" +
+	"\vannotations\x18\x01 \x03(\tR\vannotations\"9\n" +
 	"\x05Share\x12\x16\n" +
 	"\x06amount\x18\x01 \x01(\rR\x06amount\x12\x18\n" +
 	"\apercent\x18\x02 \x01(\bR\apercent\"\\\n" +
@@ -442,31 +513,33 @@ func file_ebb_v1_policy_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_policy_proto_rawDescData
 }
 
-var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Policy)(nil),              // 0: ebb.v1.Policy
-	(*Share)(nil),               // 1: ebb.v1.Share
-	(*Window)(nil),              // 2: ebb.v1.Window
-	(*Trigger)(nil),             // 3: ebb.v1.Trigger
-	(*durationpb.Duration)(nil), // 4: google.protobuf.Duration
-	(OnDeadline)(0),             // 5: ebb.v1.OnDeadline
+	(*Protection)(nil),          // 1: ebb.v1.Protection
+	(*Share)(nil),               // 2: ebb.v1.Share
+	(*Window)(nil),              // 3: ebb.v1.Window
+	(*Trigger)(nil),             // 4: ebb.v1.Trigger
+	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(OnDeadline)(0),             // 6: ebb.v1.OnDeadline
 }
 var file_ebb_v1_policy_proto_depIdxs = []int32{
-	1,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
-	4,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
-	2,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
-	3,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
-	4,  // 4: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	4,  // 5: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
-	1,  // 6: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	4,  // 7: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	5,  // 8: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	4,  // 9: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	2,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
+	5,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
+	3,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
+	4,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
+	1,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
+	5,  // 5: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	5,  // 6: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	2,  // 7: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
+	5,  // 8: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	6,  // 9: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 10: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }
@@ -481,7 +554,7 @@ func file_ebb_v1_policy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_policy_proto_rawDesc), len(file_ebb_v1_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

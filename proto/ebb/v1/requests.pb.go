@@ -166,7 +166,7 @@ type DrainRequest struct {
 	EvictUnmanaged *bool `protobuf:"varint,14,opt,name=evict_unmanaged,json=evictUnmanaged,proto3,oneof" json:"evict_unmanaged,omitempty"`
 	// Stop pods that have an emptyDir volume, whose data is lost.
 	DeleteEmptydirData *bool `protobuf:"varint,15,opt,name=delete_emptydir_data,json=deleteEmptydirData,proto3,oneof" json:"delete_emptydir_data,omitempty"`
-	// Stop pods that are marked as not safe to evict.
+	// Stop pods that have one of the policy's protecting annotations.
 	EvictProtected *bool `protobuf:"varint,16,opt,name=evict_protected,json=evictProtected,proto3,oneof" json:"evict_protected,omitempty"`
 	// The time that each pod is given to exit, in place of its own. Kubernetes only.
 	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
@@ -197,9 +197,12 @@ type DrainRequest struct {
 	// Move within the budget even when a replacement has nowhere to go, as a cluster autoscaler needs.
 	NoRoomCheck *bool `protobuf:"varint,29,opt,name=no_room_check,json=noRoomCheck,proto3,oneof" json:"no_room_check,omitempty"`
 	// Who asks, for people. It is shown as it is given, and proves nothing.
-	RequestedBy   string `protobuf:"bytes,30,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequestedBy string `protobuf:"bytes,30,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	// Set the label node.kubernetes.io/exclude-from-external-load-balancers before any pod is evicted.
+	// If ebb set it, ebb removes it when the node is uncordoned. Kubernetes only.
+	ExcludeFromLoadBalancers bool `protobuf:"varint,31,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *DrainRequest) Reset() {
@@ -440,6 +443,13 @@ func (x *DrainRequest) GetRequestedBy() string {
 		return x.RequestedBy
 	}
 	return ""
+}
+
+func (x *DrainRequest) GetExcludeFromLoadBalancers() bool {
+	if x != nil {
+		return x.ExcludeFromLoadBalancers
+	}
+	return false
 }
 
 // CancelRequest ends drains. Other services send it on drain.cancel, with one of
@@ -725,7 +735,7 @@ var File_ebb_v1_requests_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\v\n" +
+	"\x15ebb/v1/requests.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf2\v\n" +
 	"\fDrainRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
@@ -761,7 +771,8 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\rterminates_at\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\fterminatesAt\x12\x19\n" +
 	"\x05surge\x18\x1c \x01(\bH\aR\x05surge\x88\x01\x01\x12'\n" +
 	"\rno_room_check\x18\x1d \x01(\bH\bR\vnoRoomCheck\x88\x01\x01\x12!\n" +
-	"\frequested_by\x18\x1e \x01(\tR\vrequestedBy\x1a7\n" +
+	"\frequested_by\x18\x1e \x01(\tR\vrequestedBy\x12=\n" +
+	"\x1bexclude_from_load_balancers\x18\x1f \x01(\bR\x18excludeFromLoadBalancers\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +

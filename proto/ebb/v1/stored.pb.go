@@ -36,6 +36,8 @@ const (
 	Feature_FEATURE_NOTICES Feature = 3
 	// Its jobs can say that they surge for a request that asks.
 	Feature_FEATURE_SURGE_ON_REQUEST Feature = 4
+	// A node can be taken out of external load balancers.
+	Feature_FEATURE_LOAD_BALANCER_EXCLUSION Feature = 5
 )
 
 // Enum value maps for Feature.
@@ -46,13 +48,15 @@ var (
 		2: "FEATURE_GRACE_PERIOD",
 		3: "FEATURE_NOTICES",
 		4: "FEATURE_SURGE_ON_REQUEST",
+		5: "FEATURE_LOAD_BALANCER_EXCLUSION",
 	}
 	Feature_value = map[string]int32{
-		"FEATURE_UNSPECIFIED":      0,
-		"FEATURE_ALLOC_LABELS":     1,
-		"FEATURE_GRACE_PERIOD":     2,
-		"FEATURE_NOTICES":          3,
-		"FEATURE_SURGE_ON_REQUEST": 4,
+		"FEATURE_UNSPECIFIED":             0,
+		"FEATURE_ALLOC_LABELS":            1,
+		"FEATURE_GRACE_PERIOD":            2,
+		"FEATURE_NOTICES":                 3,
+		"FEATURE_SURGE_ON_REQUEST":        4,
+		"FEATURE_LOAD_BALANCER_EXCLUSION": 5,
 	}
 )
 
@@ -342,7 +346,9 @@ type MirrorHead struct {
 	// What the bridge is not permitted to do to the cluster, though it can read it whole.
 	Lacks string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
 	// The bridge has shut down, and no call that it made on a node or for a surge may yet take effect.
-	Quiet         bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	Quiet bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// What the check for room leaves out, because the bridge lacks a permission.
+	Unchecked     string `protobuf:"bytes,10,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +444,13 @@ func (x *MirrorHead) GetQuiet() bool {
 		return x.Quiet
 	}
 	return false
+}
+
+func (x *MirrorHead) GetUnchecked() string {
+	if x != nil {
+		return x.Unchecked
+	}
+	return ""
 }
 
 // LogRecord is one state message of the log. The leading coordinator writes it;
@@ -815,9 +828,10 @@ type Drain struct {
 	NoRoomCheck    bool          `protobuf:"varint,40,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
 	Setbacks       []*Setback    `protobuf:"bytes,41,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
 	// When it saw its cordon.
-	CordonedAt    *timestamppb.Timestamp `protobuf:"bytes,42,opt,name=cordoned_at,json=cordonedAt,proto3" json:"cordoned_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CordonedAt               *timestamppb.Timestamp `protobuf:"bytes,42,opt,name=cordoned_at,json=cordonedAt,proto3" json:"cordoned_at,omitempty"`
+	ExcludeFromLoadBalancers bool                   `protobuf:"varint,43,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *Drain) Reset() {
@@ -1142,6 +1156,13 @@ func (x *Drain) GetCordonedAt() *timestamppb.Timestamp {
 		return x.CordonedAt
 	}
 	return nil
+}
+
+func (x *Drain) GetExcludeFromLoadBalancers() bool {
+	if x != nil {
+		return x.ExcludeFromLoadBalancers
+	}
+	return false
 }
 
 // Setback is a job whose surges for a drain have come to nothing.
@@ -1962,7 +1983,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
 	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\xd9\x02\n" +
+	"\x06record\"\xf7\x02\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -1974,7 +1995,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13default_on_deadline\x18\x06 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\x11defaultOnDeadline\x12+\n" +
 	"\bfeatures\x18\a \x03(\x0e2\x0f.ebb.v1.FeatureR\bfeatures\x12\x14\n" +
 	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
-	"\x05quiet\x18\t \x01(\bR\x05quiet\"\xf1\x03\n" +
+	"\x05quiet\x18\t \x01(\bR\x05quiet\x12\x1c\n" +
+	"\tunchecked\x18\n" +
+	" \x01(\tR\tunchecked\"\xf1\x03\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -1994,7 +2017,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xac\x0e\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xeb\x0e\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -2047,7 +2070,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\rno_room_check\x18( \x01(\bR\vnoRoomCheck\x12+\n" +
 	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\x12;\n" +
 	"\vcordoned_at\x18* \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"cordonedAt\"\x85\x01\n" +
+	"cordonedAt\x12=\n" +
+	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\"\x85\x01\n" +
 	"\aSetback\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x1d\n" +
 	"\n" +
@@ -2120,13 +2144,14 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tRejection\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
-	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\x89\x01\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\xae\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
 	"\x14FEATURE_GRACE_PERIOD\x10\x02\x12\x13\n" +
 	"\x0fFEATURE_NOTICES\x10\x03\x12\x1c\n" +
-	"\x18FEATURE_SURGE_ON_REQUEST\x10\x04B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x18FEATURE_SURGE_ON_REQUEST\x10\x04\x12#\n" +
+	"\x1fFEATURE_LOAD_BALANCER_EXCLUSION\x10\x05B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once

@@ -388,8 +388,11 @@ type Move struct {
 	NodeId  string `protobuf:"bytes,4,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	DrainId string `protobuf:"bytes,5,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// Decided without regard to the budget, after the deadline.
-	Forced        bool                   `protobuf:"varint,6,opt,name=forced,proto3" json:"forced,omitempty"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=at,proto3" json:"at,omitempty"`
+	Forced bool                   `protobuf:"varint,6,opt,name=forced,proto3" json:"forced,omitempty"`
+	At     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=at,proto3" json:"at,omitempty"`
+	// The cluster's own budget is closed, so the cluster is expected to refuse. The stop is sent so that the
+	// alloc's operator hears of it. Such a move is announced on alloc.transition only once its alloc stops.
+	Offer         bool `protobuf:"varint,8,opt,name=offer,proto3" json:"offer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -471,6 +474,13 @@ func (x *Move) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *Move) GetOffer() bool {
+	if x != nil {
+		return x.Offer
+	}
+	return false
 }
 
 // Surge is the decision to run extra copies of a job, and all that it takes to undo that. The coordinator
@@ -871,10 +881,12 @@ type Result struct {
 	// For a cordon: someone else placed it first.
 	FoundCordoned bool `protobuf:"varint,7,opt,name=found_cordoned,json=foundCordoned,proto3" json:"found_cordoned,omitempty"`
 	// For a surge: its job; and once copies were added, what the Surge is to say of them.
-	JobId         string   `protobuf:"bytes,8,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	JobVersion    string   `protobuf:"bytes,9,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
-	CoveredIds    []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
-	RaisedTo      uint32   `protobuf:"varint,11,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
+	JobId      string   `protobuf:"bytes,8,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	JobVersion string   `protobuf:"bytes,9,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
+	CoveredIds []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
+	RaisedTo   uint32   `protobuf:"varint,11,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
+	// For a notice: the node was deleted after every alloc that had to leave was seen to exit.
+	DeletedEmpty  bool `protobuf:"varint,12,opt,name=deleted_empty,json=deletedEmpty,proto3" json:"deleted_empty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -986,6 +998,13 @@ func (x *Result) GetRaisedTo() uint32 {
 	return 0
 }
 
+func (x *Result) GetDeletedEmpty() bool {
+	if x != nil {
+		return x.DeletedEmpty
+	}
+	return false
+}
+
 var File_ebb_v1_transitions_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_transitions_proto_rawDesc = "" +
@@ -997,7 +1016,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\bJobMoves\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\"\n" +
 	"\x05moves\x18\x02 \x03(\v2\f.ebb.v1.MoveR\x05moves\x12\x10\n" +
-	"\x03job\x18\x03 \x01(\tR\x03job\"\xc8\x01\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\"\xde\x01\n" +
 	"\x04Move\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x19\n" +
 	"\balloc_id\x18\x02 \x01(\tR\aallocId\x12\x15\n" +
@@ -1005,7 +1024,8 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x12\x19\n" +
 	"\bdrain_id\x18\x05 \x01(\tR\adrainId\x12\x16\n" +
 	"\x06forced\x18\x06 \x01(\bR\x06forced\x12*\n" +
-	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xff\x03\n" +
+	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x14\n" +
+	"\x05offer\x18\b \x01(\bR\x05offer\"\xff\x03\n" +
 	"\x05Surge\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x17\n" +
@@ -1042,7 +1062,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xe6\x02\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\x8b\x03\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1057,7 +1077,8 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\vcovered_ids\x18\n" +
 	" \x03(\tR\n" +
 	"coveredIds\x12\x1b\n" +
-	"\traised_to\x18\v \x01(\rR\braisedTo*\x89\x01\n" +
+	"\traised_to\x18\v \x01(\rR\braisedTo\x12#\n" +
+	"\rdeleted_empty\x18\f \x01(\bR\fdeletedEmpty*\x89\x01\n" +
 	"\n" +
 	"SurgePhase\x12\x1b\n" +
 	"\x17SURGE_PHASE_UNSPECIFIED\x10\x00\x12\x16\n" +
