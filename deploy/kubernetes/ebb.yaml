@@ -1,18 +1,30 @@
+# Some clusters, such as GKE's, admit a pod of this priority class only in a namespace that has a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: critical-pods
+  namespace: ebb
+spec:
+  hard: {pods: "10"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+---
 # ebb in one pod. Its state is on a volume, so a drain of its own node goes on when it has moved.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: ebb
   namespace: ebb
-  annotations:
-    ebb.order: "1000000" # It leaves after the services that it has to move.
 spec:
   replicas: 1
   selector:
     matchLabels: {app: ebb}
   template:
     metadata:
-      labels: {app: ebb}
+      labels:
+        app: ebb
+        app.kubernetes.io/part-of: ebb # A pod with this label leaves a node last.
     spec:
       serviceAccountName: ebb
       # Else a Service named ebb would set variables that pass for ebb's flags.

@@ -10,6 +10,29 @@ metadata:
   name: ebb
   namespace: ebb
 ---
+# RBAC cannot limit the creation of pods to dry runs, so this policy does. It needs Kubernetes 1.30 or later.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ebb-dry-runs-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - {name: is-ebb, expression: "request.userInfo.username == 'system:serviceaccount:ebb:ebb'"}
+  validations:
+    - {expression: "has(request.dryRun) && request.dryRun", message: ebb may create pods only in dry runs}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ebb-dry-runs-only
+spec:
+  policyName: ebb-dry-runs-only
+  validationActions: [Deny]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -53,7 +76,18 @@ rules:
   # To tell which nodes a pod's volumes could follow it to.
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # To ask admission, in a dry run, whether it would refuse a pod's replacement.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # To check a replacement against quotas, affinity across namespaces, and the nodes' limits on volumes.
+  - apiGroups: [""]
+    resources: [resourcequotas, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

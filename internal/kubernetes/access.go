@@ -42,19 +42,68 @@ var (
 	}
 )
 
+// grants is the permissions that only the check for room needs. Without one, that check leaves something out.
+type grants struct{ dryRun, quotas, namespaces, volumes, csiNodes bool }
+
+// granted asks for each of them, and says what is left out, if anything.
+func (d *Driver) granted(ctx context.Context) (g grants, unchecked string, err error) {
+	optional := []struct {
+		permission
+		has    *bool
+		checks string
+	}{
+		{permission{resource: "pods", verbs: []string{"create"}}, &g.dryRun, "admission"},
+		{permission{resource: "resourcequotas", verbs: listAndWatch}, &g.quotas, "quotas"},
+		{permission{resource: "namespaces", verbs: listAndWatch}, &g.namespaces, "affinity to pods in labelled namespaces"},
+		{permission{resource: "persistentvolumes", verbs: listAndWatch}, &g.volumes, "volume drivers"},
+		{permission{group: "storage.k8s.io", resource: "csinodes", verbs: listAndWatch}, &g.csiNodes, "the nodes' limits on volumes"},
+	}
+	var permissions []permission
+	for _, o := range optional {
+		permissions = append(permissions, o.permission)
+	}
+	denied, err := d.review(ctx, permissions)
+	if err != nil {
+		return g, "", err
+	}
+	var checks []string
+	for i, o := range optional {
+		if *o.has = len(denied[i]) == 0; !*o.has {
+			checks = append(checks, o.checks)
+		}
+	}
+	if len(checks) > 0 {
+		unchecked = "ebb does not know whether these would refuse a replacement: " + strings.Join(checks, ", ") + ". " + d.lackWords(permissions, denied)
+	}
+	return g, unchecked, nil
+}
+
 // lacking says which of the permissions the API server does not grant, or is empty.
 func (d *Driver) lacking(ctx context.Context, permissions []permission) (string, error) {
+	denied, err := d.review(ctx, permissions)
+	if err != nil {
+		return "", err
+	}
+	return d.lackWords(permissions, denied), nil
+}
+
+// review returns the verbs of each permission that are denied.
+func (d *Driver) review(ctx context.Context, permissions []permission) ([][]string, error) {
 	denied := make([][]string, len(permissions))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, p := range permissions {
-		group.Go(func() (err error) {
-			denied[i], err = d.deniedVerbs(ctx, p)
-			return err
+		group.Go(func() error {
+			return retryWhileBusy(ctx, func() (err error) {
+				denied[i], err = d.deniedVerbs(ctx, p)
+				return err
+			})
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return "", d.explain("ask what ebb is permitted", err)
-	}
+	err := group.Wait()
+	return denied, d.explain("ask what ebb is permitted", err)
+}
+
+func (d *Driver) lackWords(permissions []permission, denied [][]string) string {
 	var lacks []string
 	for i, p := range permissions {
 		if len(denied[i]) > 0 {
@@ -62,9 +111,9 @@ func (d *Driver) lacking(ctx context.Context, permissions []permission) (string,
 		}
 	}
 	if len(lacks) == 0 {
-		return "", nil
+		return ""
 	}
-	return fmt.Sprintf("Kubernetes at %s does not permit ebb to %s", d.address, strings.Join(lacks, "; ")), nil
+	return fmt.Sprintf("Kubernetes at %s does not permit ebb to %s", d.address, strings.Join(lacks, "; "))
 }
 
 func (d *Driver) deniedVerbs(ctx context.Context, p permission) (denied []string, err error) {

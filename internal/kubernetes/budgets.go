@@ -3,8 +3,8 @@ package kubernetes
 import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -18,17 +18,12 @@ type budget struct {
 }
 
 func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
-	// An empty selector takes every pod of the namespace, and a missing or broken one none.
-	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
-	if err != nil {
-		selector = labels.Nothing()
-	}
 	// An eviction is refused while the status is behind the spec.
 	current := b.Status.ObservedGeneration >= b.Generation
 	record := &ebbv1.Budget{
 		Id: string(b.UID), Name: "PodDisruptionBudget " + b.Namespace + "/" + b.Name, Version: b.ResourceVersion,
 		Count: uint32(max(b.Status.ExpectedPods, 0)), MinHealthy: uint32(max(b.Status.DesiredHealthy, 0)),
-		Open: current && b.Status.DisruptionsAllowed > 0,
+		Open: current && b.Status.DisruptionsAllowed > 0, Relative: b.Spec.MinAvailable == nil || b.Spec.MinAvailable.Type == intstr.String,
 	}
 	switch failed := meta.FindStatusCondition(b.Status.Conditions, policyv1.DisruptionAllowedCondition); {
 	case failed != nil && failed.Reason == policyv1.SyncFailedReason:
@@ -42,5 +37,5 @@ func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
 		record.Problem = "its pods have no controller with a count, so it has to be a whole number of minAvailable"
 	}
 	policy := b.Spec.UnhealthyPodEvictionPolicy
-	return &budget{namespace: b.Namespace, name: b.Name, selector: selector, record: record, letsUnreadyGo: policy != nil && *policy == policyv1.AlwaysAllow}
+	return &budget{namespace: b.Namespace, name: b.Name, selector: selectorOf(b.Spec.Selector), record: record, letsUnreadyGo: policy != nil && *policy == policyv1.AlwaysAllow}
 }

@@ -53,13 +53,27 @@ type nodePatch struct {
 	Metadata struct {
 		ResourceVersion string             `json:"resourceVersion"`
 		Annotations     map[string]*string `json:"annotations"`
+		Labels          map[string]*string `json:"labels,omitempty"`
 	} `json:"metadata"`
 	Spec map[string]*bool `json:"spec,omitempty"`
 }
 
-func (d *Driver) patchCordon(ctx context.Context, n *corev1.Node, owner *string, spec map[string]*bool) error {
-	patch := nodePatch{Spec: spec}
-	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = n.ResourceVersion, map[string]*string{cordonKey: owner}
+func (p *nodePatch) setCordon(owner *string, unschedulable *bool) {
+	p.Metadata.Annotations[cordonKey], p.Spec = owner, map[string]*bool{"unschedulable": unschedulable}
+}
+
+// setExclusion sets the label and the annotation that owns it, or with nil removes both.
+func (p *nodePatch) setExclusion(value *string) {
+	p.Metadata.Annotations[exclusionKey], p.Metadata.Labels = value, map[string]*string{corev1.LabelNodeExcludeBalancers: value}
+}
+
+// patchNode applies the patch that edit fills in, unless that stays empty.
+func (d *Driver) patchNode(ctx context.Context, n *corev1.Node, edit func(*ebbv1.Node, *nodePatch)) error {
+	var patch nodePatch
+	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = n.ResourceVersion, map[string]*string{}
+	if edit(cutNode(n), &patch); len(patch.Metadata.Annotations) == 0 {
+		return nil
+	}
 	data, err := json.Marshal(patch)
 	if err == nil {
 		d.limiter.Reserve()
@@ -68,21 +82,41 @@ func (d *Driver) patchCordon(ctx context.Context, n *corev1.Node, owner *string,
 	return err
 }
 
-// SetCordon implements cluster.Driver. Someone else's cordon is neither claimed nor lifted.
-func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID string, cordoned bool) error {
+// editNode is patchNode for the node as it is now.
+func (d *Driver) editNode(ctx context.Context, target *ebbv1.Node, edit func(*ebbv1.Node, *nodePatch)) error {
 	return d.explain("patch the node", retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		n, err := d.node(ctx, target.Name, target.Id)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case cordoned && !n.Spec.Unschedulable:
-			return d.patchCordon(ctx, n, &drainID, map[string]*bool{"unschedulable": new(true)})
-		case !cordoned && ownsCordon(n):
-			return d.patchCordon(ctx, n, nil, map[string]*bool{"unschedulable": nil})
-		default:
-			return nil
 		}
+		return d.patchNode(ctx, n, edit)
 	}))
+}
+
+// SetCordon implements cluster.Driver. Someone else's cordon is neither claimed nor lifted.
+func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID string, cordoned bool) error {
+	return d.editNode(ctx, target, func(n *ebbv1.Node, patch *nodePatch) {
+		switch {
+		case cordoned && !n.Cordoned:
+			patch.setCordon(&drainID, new(true))
+		case !cordoned && n.OwnCordon:
+			if patch.setCordon(nil, nil); n.OwnExclusion {
+				patch.setExclusion(nil)
+			}
+		}
+	})
+}
+
+// SetExcluded implements cluster.Excluder. Someone else's label is neither claimed nor removed.
+func (d *Driver) SetExcluded(ctx context.Context, target *ebbv1.Node, excluded bool) error {
+	return d.editNode(ctx, target, func(n *ebbv1.Node, patch *nodePatch) {
+		switch {
+		case excluded && n.Cordoned && !n.ExcludedFromLoadBalancers:
+			patch.setExclusion(new("true"))
+		case !excluded && !n.Cordoned && n.OwnExclusion:
+			patch.setExclusion(nil)
+		}
+	})
 }
 
 // Mark implements cluster.Driver. The record of a drain on Kubernetes is its notice.

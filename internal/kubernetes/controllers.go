@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebb/ebb/internal/cluster"
@@ -69,32 +70,47 @@ type controller struct {
 	replicas uint32
 	minReady time.Duration
 	settings map[string]string
+	// placement is that of its template.
+	placement placement
+	// template is the encoded pod template of a ReplicaSet or StatefulSet that has replicas.
+	template []byte
 	// These two are set for a Deployment.
 	version string
 	twins   twins
+	// stateful is set for a StatefulSet.
+	stateful *stateful
 }
 
-func cutController(k kind, o metav1.Object, replicas *int32, minReadySeconds int32) *controller {
-	return &controller{
+func cutController(k kind, o metav1.Object, replicas *int32, minReadySeconds int32, template *corev1.PodTemplateSpec) *controller {
+	c := &controller{
 		ref: refTo(k, o), replicas: uint32(*cmp.Or(replicas, new(int32(1)))),
-		minReady: time.Duration(minReadySeconds) * time.Second, settings: settingsOf(o),
+		minReady: time.Duration(minReadySeconds) * time.Second, settings: settingsOf(o), placement: templatePlacement(&template.Spec),
 	}
+	if c.replicas > 0 && (k == replicaSet || k == statefulSet) {
+		// What was decoded can be encoded.
+		c.template, _ = template.Marshal()
+	}
+	return c
 }
 
 func cutDeployment(d *appsv1.Deployment) *controller {
-	c := cutController(deployment, d, d.Spec.Replicas, d.Spec.MinReadySeconds)
+	c := cutController(deployment, d, d.Spec.Replicas, d.Spec.MinReadySeconds, &d.Spec.Template)
 	c.version, c.twins = strconv.FormatInt(d.Generation, 10), twinsOf(d, c.replicas)
 	return c
 }
 
 func cutReplicaSet(r *appsv1.ReplicaSet) *controller {
-	c := cutController(replicaSet, r, r.Spec.Replicas, r.Spec.MinReadySeconds)
+	c := cutController(replicaSet, r, r.Spec.Replicas, r.Spec.MinReadySeconds, &r.Spec.Template)
 	c.parent = ownerOf(r)
 	return c
 }
 
 func cutStatefulSet(s *appsv1.StatefulSet) *controller {
-	return cutController(statefulSet, s, s.Spec.Replicas, s.Spec.MinReadySeconds)
+	c := cutController(statefulSet, s, s.Spec.Replicas, s.Spec.MinReadySeconds, &s.Spec.Template)
+	c.stateful = statefulOf(s)
+	return c
 }
 
-func cutJob(j *batchv1.Job) *controller { return cutController(batchJob, j, j.Spec.Parallelism, 0) }
+func cutJob(j *batchv1.Job) *controller {
+	return cutController(batchJob, j, j.Spec.Parallelism, 0, &j.Spec.Template)
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,14 +54,24 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
 	err := d.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
 		Body(eviction).MaxRetries(0).Do(ctx).Error()
-	if stop.CheckRoom && apierrors.IsTooManyRequests(err) {
+	if err != nil && (apierrors.IsTooManyRequests(err) || deniedByWebhook(err)) {
 		d.unbook(a.Id)
 	}
-	if !stop.Forced || !apierrors.IsTooManyRequests(err) && !underSeveralBudgets(err) {
+	if !stop.Forced || !notNow(err) && !underSeveralBudgets(err) {
 		return d.explainEviction(a, "evict it", err)
 	}
 	d.limiter.Reserve()
 	return d.explainEviction(a, "delete it", d.core.Pods(namespace).Delete(ctx, name, options))
+}
+
+// notNow reports whether a budget, a webhook or a busy server has put an eviction off. Some operators' webhooks do that with a 5xx.
+func notNow(err error) bool {
+	return apierrors.IsTooManyRequests(err) || serverError(err) && deniedByWebhook(err)
+}
+
+func serverError(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && status.Status().Code >= http.StatusInternalServerError
 }
 
 // underSeveralBudgets goes by the message, since the answer is a 500 with no reason.
@@ -78,22 +89,32 @@ func (d *Driver) explainEviction(a *ebbv1.Alloc, action string, err error) error
 		return errGone
 	case apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID"):
 		return errReplaced
-	case byBudget && a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY:
-		held := fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause.Message)
-		if a.State == ebbv1.AllocState_ALLOC_STATE_BAD {
-			return cluster.Because(held, cluster.ErrHeld, cluster.ErrRefused)
-		}
-		return cluster.Because(held, cluster.ErrHeld)
 	case byBudget:
-		return cluster.Because(fmt.Errorf("its budget has no room (%s)", cause.Message), cluster.ErrHeld)
+		return explainBudget(a, cause.Message, later(err))
 	case underSeveralBudgets(err):
 		return cluster.Because(errors.New("it is under several PodDisruptionBudgets, and "+twoBudgets), cluster.ErrHeld, cluster.ErrRefused)
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return cluster.Because(errors.New("its namespace is being deleted, and Kubernetes will stop it"), cluster.ErrHeld)
-	case apierrors.IsTooManyRequests(err):
+	case notNow(err):
 		// A busy server, or a webhook that is moving the pod's work. No watch shows when that is over.
-		return cluster.Because(fmt.Errorf("told to try again later: %w", err), cluster.ErrUnreachable)
+		return cluster.Because(fmt.Errorf("told to try again later: %w", err), cluster.ErrUnreachable, later(err))
+	case serverError(err) && strings.Contains(err.Error(), "failed calling webhook"):
+		return cluster.Because(d.explain(action, err), cluster.ErrUnreachable, later(err))
+	case serverError(err):
+		return cluster.Because(d.explain(action, err), later(err))
 	default:
 		return d.explain(action, err)
 	}
+}
+
+func explainBudget(a *ebbv1.Alloc, cause string, answer cluster.LaterError) error {
+	answer.Answer += " " + cause
+	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		return cluster.Because(fmt.Errorf("its budget has no room (%s)", cause), cluster.ErrHeld, answer)
+	}
+	held := fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause)
+	if a.State == ebbv1.AllocState_ALLOC_STATE_BAD {
+		return cluster.Because(held, cluster.ErrHeld, cluster.ErrRefused, answer)
+	}
+	return cluster.Because(held, cluster.ErrHeld, answer)
 }

@@ -1,18 +1,14 @@
 package kubernetes
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	volumehelpers "k8s.io/component-helpers/storage/volume"
-	"k8s.io/klog/v2"
 
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/words"
@@ -21,55 +17,54 @@ import (
 // enoughNodes is how many that fit are compared. The scheduler stops looking early too.
 const enoughNodes = 100
 
-// newcomer is a copy that has to be placed, judged by the pod that it replaces.
+// newcomer is a replacement that has to be placed.
 type newcomer struct {
-	spec *corev1.Pod
+	spec *corev1.PodSpec
+	// cut has the UID and the claims of the old pod, and from is that pod's node.
 	cut  *pod
+	from string
 	// volumes is those that it takes over.
 	volumes []*corev1.PersistentVolume
 	// beside is set if the old pod runs on until the new one is up.
 	beside bool
 }
 
-// fitting is a search for a newcomer's node.
+func newNewcomer(old, replacement *corev1.Pod, beside bool) newcomer {
+	cut := cutPod(replacement)
+	cut.uid, cut.claims = string(old.UID), cutPod(old).claims
+	return newcomer{spec: &replacement.Spec, cut: cut, from: old.Spec.NodeName, beside: beside}
+}
+
+// fitting is a search for a newcomer's node, by the filters of the default scheduler.
 type fitting struct {
 	newcomer
 	model *model
-	// expected is the replacements that are on their way, by node name.
-	expected map[string][]*pod
+	// expected is the replacements that are on their way.
+	expected []*pod
 	affinity nodeaffinity.RequiredNodeAffinity
-	rules    []podRule
-}
-
-// podRule is a required term of affinity to other pods, or against them, and the values of its key where such pods are.
-type podRule struct {
-	key     string
-	against bool
-	domains cluster.IDs
+	rules    []topologyRule
 }
 
 // fit returns the name of the emptiest node that takes a newcomer, as the scheduler would choose, or says what is short.
 func (m *model) fit(n newcomer, expected []*pod) (string, error) {
-	f := &fitting{newcomer: n, model: m, expected: map[string][]*pod{}, affinity: nodeaffinity.GetRequiredNodeAffinity(n.spec)}
-	for _, p := range expected {
-		f.expected[p.node] = append(f.expected[p.node], p)
-	}
-	if affinity := n.spec.Spec.Affinity; affinity != nil && affinity.PodAffinity != nil {
-		f.addRules(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, false, expected)
-	}
-	if affinity := n.spec.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		f.addRules(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, true, expected)
-	}
+	f := &fitting{newcomer: n, model: m, expected: expected, affinity: nodeaffinity.NewRequiredNodeAffinity(n.spec.NodeSelector, n.spec.Affinity)}
+	f.rules = slices.Concat(f.spreadRules(), f.affinityRules(), f.antiAffinityRules())
 
 	best, mostFree, found, objections := "", 0.0, 0, map[string]int{}
+	var crowded []*corev1.Node
 	for name, node := range m.hosts {
-		cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
-		if node.Spec.Unschedulable && f.repelledBy(cordon) {
+		if name == n.from || node.Spec.Unschedulable && !tolerates(n.spec, cordonTaint) {
 			continue
 		}
-		objection, free := f.judge(node)
+		if objection := f.judgeNode(node); objection != "" {
+			objections[objection]++
+			continue
+		}
+		// A pod of negative priority is there to give way, as an autoscaler's placeholders are.
+		objection, free := f.judgeTenants(node, f.preemptible(node, 0))
 		if objection != "" {
 			objections[objection]++
+			crowded = append(crowded, node)
 			continue
 		}
 		if best == "" || free > mostFree {
@@ -82,7 +77,7 @@ func (m *model) fit(n newcomer, expected []*pod) (string, error) {
 	if best != "" {
 		return best, nil
 	}
-	return "", cluster.NoRoom(objectionWords(objections))
+	return "", cluster.NoRoom(objectionWords(objections) + f.hints(objections) + f.preemptionWords(crowded))
 }
 
 func objectionWords(objections map[string]int) string {
@@ -96,41 +91,56 @@ func objectionWords(objections map[string]int) string {
 	return words.List(causes)
 }
 
-// judge says what keeps the newcomer off a node, to be followed by a number of nodes; or else how free the node would be.
-func (f *fitting) judge(node *corev1.Node) (objection string, free float64) {
-	if i := slices.IndexFunc(node.Spec.Taints, f.repelledBy); i >= 0 {
-		return "the taint " + node.Spec.Taints[i].Key + " rules out", 0
+// hints follows the objections, with the ways in which the cordon itself plays a part.
+func (f *fitting) hints(objections map[string]int) (hints string) {
+	for _, rule := range f.rules {
+		if objections[rule.objection] > 0 {
+			hints += rule.hint
+		}
+	}
+	if tolerates(f.spec, cordonTaint) {
+		hints += "; it tolerates the cordon, so it would land on " + f.from + " again"
+	}
+	return hints
+}
+
+// judgeNode says what keeps the newcomer off a node whatever runs there, to be followed by a number of nodes.
+func (f *fitting) judgeNode(node *corev1.Node) (objection string) {
+	if taint := f.repellingTaint(node); taint != nil {
+		return "the taint " + taint.Key + " rules out"
 	}
 	if suits, _ := f.affinity.Match(node); !suits {
-		return "its node selector or affinity rules out", 0
+		return "its node selector or affinity rules out"
 	}
 	for _, volume := range f.volumes {
 		if !reaches(volume, node) {
-			return "the volume " + volume.Name + " is out of reach of", 0
+			return "the volume " + volume.Name + " is out of reach of"
 		}
 	}
-	for _, rule := range f.rules {
-		switch value, labelled := node.Labels[rule.key]; {
-		case rule.against && labelled && rule.domains.Has(value):
-			return "its pod anti-affinity rules out", 0
-		case !rule.against && (!labelled || !rule.domains.Has(value)):
-			return "its pod affinity rules out", 0
-		}
-	}
-	return f.judgeSpace(node)
+	return ""
 }
 
-func (f *fitting) judgeSpace(node *corev1.Node) (objection string, free float64) {
-	tenants := slices.Clone(f.expected[node.Name])
-	for id := range f.model.podsOn[node.Name] {
-		// A pod of negative priority is there to give way, as an autoscaler's placeholders are.
-		if p := f.model.pods[id]; f.stays(p) && p.needs.priority >= min(f.cut.needs.priority, 0) {
-			tenants = append(tenants, p)
+func (f *fitting) repellingTaint(node *corev1.Node) *corev1.Taint {
+	if i := slices.IndexFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return !tolerates(f.spec, taint) }); i >= 0 {
+		return &node.Spec.Taints[i]
+	}
+	return nil
+}
+
+// judgeTenants is judgeNode for what depends on other pods, once the victims have left the node. With no objection,
+// it says how free the node would be.
+func (f *fitting) judgeTenants(node *corev1.Node, victims []*pod) (objection string, free float64) {
+	for _, rule := range f.rules {
+		if !rule.admits(node, victims) {
+			return rule.objection, 0
 		}
 	}
-	slots := node.Status.Allocatable.Pods().Value()
-	if int64(len(tenants)) >= slots {
+	tenants := slices.DeleteFunc(f.tenants(node), func(p *pod) bool { return slices.Contains(victims, p) })
+	if int64(len(tenants)) >= node.Status.Allocatable.Pods().Value() {
 		return "the limit on pods is reached on", 0
+	}
+	if driver := f.model.fullDriver(node.Name, f.cut, tenants); driver != "" {
+		return "the limit on volumes of " + driver + " is reached on", 0
 	}
 	for _, port := range f.cut.needs.ports {
 		taken := func(other corev1.ContainerPort) bool { return clash(port, other) }
@@ -142,7 +152,7 @@ func (f *fitting) judgeSpace(node *corev1.Node) (objection string, free float64)
 		all := node.Status.Allocatable[r.name]
 		left := all.MilliValue() - r.milli
 		for _, p := range tenants {
-			left -= p.needs.of(r.name)
+			left -= p.needs.requests.of(r.name)
 		}
 		if left < 0 {
 			return string(r.name) + " is short on", 0
@@ -152,56 +162,88 @@ func (f *fitting) judgeSpace(node *corev1.Node) (objection string, free float64)
 	return "", free
 }
 
-// stays reports whether a pod will still be there when the newcomer is placed.
-func (f *fitting) stays(p *pod) bool { return f.beside || p.uid != f.cut.uid }
-
-func (f *fitting) repelledBy(taint corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-		!schedulinghelpers.TolerationsTolerateTaint(klog.Background(), f.spec.Spec.Tolerations, &taint, true)
+func (f *fitting) tenants(node *corev1.Node) []*pod {
+	return slices.DeleteFunc(slices.Collect(f.present(f.model.podsOn[node.Name])), func(p *pod) bool { return p.node != node.Name })
 }
 
-// reaches goes by a volume's node affinity, and by the labels with which older ones name their zones.
-func reaches(volume *corev1.PersistentVolume, node *corev1.Node) bool {
-	for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelTopologyRegion} {
-		if places, at := volume.Labels[key], node.Labels[key]; places != "" && at != "" && !slices.Contains(strings.Split(places, "__"), at) {
-			return false
-		}
-	}
-	return volumehelpers.CheckNodeAffinity(volume, node.Labels) == nil
-}
-
-// addRules leaves out a term that picks namespaces by their labels, which ebb does not read.
-func (f *fitting) addRules(terms []corev1.PodAffinityTerm, against bool, expected []*pod) {
-	for _, term := range terms {
-		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		if err != nil || term.NamespaceSelector != nil {
-			continue
-		}
-		rule, namespaces := podRule{term.TopologyKey, against, cluster.IDs{}}, term.Namespaces
-		if len(namespaces) == 0 {
-			namespaces = []string{f.cut.namespace}
-		}
-		matches := func(p *pod) bool {
-			return slices.Contains(namespaces, p.namespace) && selector.Matches(labels.Set(p.labels))
-		}
-		note := func(p *pod) {
-			if node := f.model.hosts[p.node]; node != nil && matches(p) {
-				rule.domains.Add(node.Labels[rule.key])
+// present yields the expected pods, and those of these that will be on a node when the newcomer is placed.
+func (f *fitting) present(sets ...cluster.IDs) iter.Seq[*pod] {
+	return func(yield func(*pod) bool) {
+		for _, p := range f.expected {
+			if !yield(p) {
+				return
 			}
 		}
-		for _, namespace := range namespaces {
-			for id := range f.model.podsIn[namespace] {
-				if p := f.model.pods[id]; f.stays(p) {
-					note(p)
+		for _, ids := range sets {
+			for id := range ids {
+				p := f.model.pods[id]
+				if id == f.cut.uid && f.beside {
+					p = released(p)
+				}
+				if (f.beside || id != f.cut.uid) && f.model.hosts[p.node] != nil && !yield(p) {
+					return
 				}
 			}
 		}
-		for _, p := range expected {
-			note(p)
-		}
-		// The first of a set of pods that want to be together may go anywhere.
-		if against || len(rule.domains) > 0 || !matches(f.cut) {
-			f.rules = append(f.rules, rule)
+	}
+}
+
+// released is a pod as a surge leaves it.
+func released(p *pod) *pod {
+	p = new(*p)
+	p.labels = maps.Clone(p.labels)
+	delete(p.labels, hashLabel)
+	return p
+}
+
+// preemptible is the pods on a node that the newcomer may preempt, and whose priority is also below a limit. The most important are first.
+func (f *fitting) preemptible(node *corev1.Node, below int32) []*pod {
+	if f.spec.PreemptionPolicy != nil && *f.spec.PreemptionPolicy == corev1.PreemptNever {
+		return nil
+	}
+	pods := slices.DeleteFunc(f.tenants(node), func(p *pod) bool { return p.needs.priority >= min(f.cut.needs.priority, below) })
+	slices.SortFunc(pods, func(a, b *pod) int {
+		return cmp.Or(cmp.Compare(b.needs.priority, a.needs.priority), a.created.Compare(b.created), cmp.Compare(a.name, b.name))
+	})
+	return pods
+}
+
+// preemptionWords names the pods that the scheduler would be likely to preempt for the newcomer. It is empty if that would not help.
+func (f *fitting) preemptionWords(nodes []*corev1.Node) string {
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	var fewest []*pod
+	for _, node := range nodes[:min(len(nodes), enoughNodes)] {
+		victims := f.victimsOn(node)
+		if len(victims) > 0 && (fewest == nil || cmp.Or(cmp.Compare(victims[0].needs.priority, fewest[0].needs.priority), len(victims)-len(fewest)) < 0) {
+			fewest = victims
 		}
 	}
+	if fewest == nil {
+		return ""
+	}
+	var names []string
+	for _, p := range fewest {
+		names = append(names, p.namespace+"/"+p.name)
+	}
+	return "; by its priority it would displace " + words.List(names) + " on " + fewest[0].node
+}
+
+// victimsOn takes away every pod that may be preempted, and then puts back each that leaves the newcomer its room.
+func (f *fitting) victimsOn(node *corev1.Node) []*pod {
+	fits := func(victims []*pod) bool {
+		objection, _ := f.judgeTenants(node, victims)
+		return objection == ""
+	}
+	victims := f.preemptible(node, f.cut.needs.priority)
+	if !fits(victims) {
+		return nil
+	}
+	for i := 0; i < len(victims); {
+		if fewer := slices.Delete(slices.Clone(victims), i, i+1); fits(fewer) {
+			victims = fewer
+		} else {
+			i++
+		}
+	}
+	return victims
 }

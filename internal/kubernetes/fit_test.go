@@ -77,7 +77,7 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 			for i, spec := range c.tenants {
 				m.putPod(cutPod(podOn(t, strings.Repeat("t", i+1), "n2", spec)), false)
 			}
-			n := newcomer{spec: old, cut: cutPod(old), beside: c.beside}
+			n := newNewcomer(old, old, c.beside)
 			if c.volume != "" {
 				n.volumes = append(n.volumes, object[corev1.PersistentVolume](t, c.volume))
 			}

@@ -43,7 +43,7 @@ func (listsFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
 // inform returns an informer that cuts each O down to a T, and hands changes to put: a new value,
 // or the last one and gone. An informer would retry in silence while its cache grew old, so any
-// trouble ends the session instead.
+// trouble ends the session instead. A 429 only delays the one call, and nothing is reported meanwhile.
 func inform[O metav1.Object, T any, L runtime.Object](s *session, resource string, from source[L], cut func(O) *T, put func(value *T, gone bool)) cache.Controller {
 	shrink := func(object runtime.Object) runtime.Object {
 		o, ok := object.(O)
@@ -56,7 +56,7 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 	fail := func(verb string, err error) error {
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 			s.fail(errRenew)
-		} else if err != nil {
+		} else if err != nil && !apierrors.IsTooManyRequests(err) {
 			s.fail(s.driver.explain(verb+" "+resource, err))
 		}
 		return err
@@ -70,16 +70,27 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 			}
 			// With any other version, a server may answer from a cache that is behind the mirror.
 			options.ResourceVersion = ""
-			page, err := readPage(ctx, s.driver, from, options, shrink)
+			var page runtime.Object
+			err := retryWhileBusy(ctx, func() (err error) {
+				page, err = readPage(ctx, s.driver, from, options, shrink)
+				return err
+			})
 			return page, fail("list", err)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			events, err := from.Watch(ctx, options)
+			s.change(func() { s.unwatched.Add(resource) })
+			var events watch.Interface
+			err := retryWhileBusy(ctx, func() (err error) {
+				events, err = from.Watch(ctx, options)
+				return err
+			})
 			if err != nil {
 				return nil, fail("watch", err)
 			}
+			s.change(func() { delete(s.unwatched, resource) })
 			return relay(events, func(e watch.Event) watch.Event {
 				if e.Type == watch.Error {
+					s.change(func() { s.unwatched.Add(resource) })
 					_ = fail("watch", apierrors.FromObject(e.Object))
 				}
 				return watch.Event{Type: e.Type, Object: shrink(e.Object)}

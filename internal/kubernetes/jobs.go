@@ -2,7 +2,10 @@ package kubernetes
 
 import (
 	"cmp"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -15,8 +18,9 @@ const peakMemory = 5 * time.Minute
 type job struct {
 	ref
 	pods cluster.IDs
-	// count is as last reported.
-	count uint32
+	// These two are as last reported.
+	count     uint32
+	partOfEbb bool
 	// peak is the most pods that it has lately had, and droppedAt when it came to have fewer.
 	peak      uint32
 	droppedAt time.Time
@@ -26,7 +30,7 @@ func (c *controller) top() ref { return cmp.Or(c.parent, c.ref) }
 
 func (m *model) job(r ref) *job {
 	if m.jobs[r.uid] == nil {
-		m.jobs[r.uid] = &job{ref: r, pods: cluster.IDs{}, peak: m.storedCounts[r.uid]}
+		m.jobs[r.uid] = &job{ref: r, pods: cluster.IDs{}}
 	}
 	return m.jobs[r.uid]
 }
@@ -79,7 +83,17 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	var first string
 	for id := range j.pods {
 		first = min(cmp.Or(first, id), id)
+		record.PartOfEbb = record.PartOfEbb || m.pods[id].partOfEbb
+		for _, why := range m.placementOf(m.pods[id]).unknown {
+			if !slices.Contains(record.RoomUnknown, why) {
+				record.RoomUnknown = append(record.RoomUnknown, why)
+			}
+		}
 	}
+	slices.Sort(record.RoomUnknown)
+	// It is still one of ebb's own while its only pod is being replaced.
+	j.partOfEbb = record.PartOfEbb || j.partOfEbb && len(j.pods) == 0
+	record.PartOfEbb = j.partOfEbb
 	sample, c := cmp.Or(m.pods[first], &pod{}), m.controllers[j.uid]
 	settings := sample.settings
 	if c != nil {
@@ -88,33 +102,49 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	switch {
 	case j.kind == daemonSet || j.kind == staticPod:
 		record.Class, record.Exempt = ebbv1.Class_CLASS_SYSTEM, true
+	case j.kind == batchJob || j.kind == barePod && sample.runsToEnd:
+		record.Class = ebbv1.Class_CLASS_BATCH
 	case j.kind == barePod:
-	case j.kind == batchJob || sample.runsToEnd:
-		record.Class, j.peak = ebbv1.Class_CLASS_BATCH, 0
 	case c != nil && c.top() == j.ref:
 		record.Count = c.replicas
 	case c != nil:
 		// It has become a version of something larger.
-	case len(m.versionsOf[j.uid]) > 0:
-		for id := range m.versionsOf[j.uid] {
-			record.Count += m.controllers[id].replicas
-		}
 	default:
-		record.Count = m.guessCount(j, now)
+		record.Count = m.customCount(j, now)
 	}
 	m.tune(record, j, c, sample.settings, settings)
+	if record.Surge > 0 && len(j.pods) > 0 {
+		record.SurgeWait, record.SurgeObstacle = durationpb.New(c.twins.wait), m.quotaRefusal(sample, true)
+	}
 	j.count = record.Count
 	return record
 }
 
-// guessCount is for a controller that ebb does not read. Counting its pods would not do:
+// customCount is for a controller that ebb does not read. It may own ReplicaSets, pods, or both.
+func (m *model) customCount(j *job, now time.Time) (count uint32) {
+	for id := range m.versionsOf[j.uid] {
+		count += m.controllers[id].replicas
+	}
+	if stored, resumed := m.storedCounts[j.uid]; resumed && (len(m.versionsOf[j.uid]) == 0 || len(m.podsOf[j.uid]) > 0) {
+		j.peak = stored - min(stored, count)
+	}
+	return count + m.guessCount(j, now)
+}
+
+// guessCount is how many pods of its own a controller wants. Counting them would not do:
 // each eviction would lower the count, and make room for the next.
 func (m *model) guessCount(j *job, now time.Time) uint32 {
-	var live uint32
-	for id := range j.pods {
-		if m.pods[id].state != ebbv1.AllocState_ALLOC_STATE_STOPPING {
-			live++
+	var live, cordoned uint32
+	for id := range m.podsOf[j.uid] {
+		if p := m.pods[id]; !terminating(p) {
+			if live++; m.nodes[p.node].GetCordoned() {
+				cordoned++
+			}
 		}
+	}
+	// An operator may start the replacement of a pod on a cordoned node before it stops that pod.
+	if j.peak > 0 && live > j.peak {
+		live = max(j.peak, cordoned, live-cordoned)
 	}
 	if live >= j.peak || !j.droppedAt.IsZero() && !now.Before(j.droppedAt.Add(peakMemory)) {
 		j.peak, j.droppedAt = live, time.Time{}

@@ -51,6 +51,8 @@ type Driver struct {
 	storedCounts map[string]uint32
 	// bookings outlast a watch. The oldest is first.
 	bookings []booking
+	// protection is the protecting annotations for the next watch.
+	protection []string
 }
 
 // The bridge asks for these at run time, and would go on without one.
@@ -58,6 +60,8 @@ var _ interface {
 	cluster.Resumer
 	cluster.Notifier
 	cluster.Finder
+	cluster.Excluder
+	cluster.Configurer
 } = (*Driver)(nil)
 
 // New reads the configuration, and calls nothing.
@@ -74,6 +78,7 @@ func New(c Config, limiter *rate.Limiter) (*Driver, error) {
 	}
 	server.User = nil
 	d := &Driver{address: strings.TrimSuffix(server.String(), "/"), podUID: c.PodUID, limiter: limiter, login: &login{source: c, host: config.Host}}
+	d.login.plugin.checkURL, d.protection = d.address+"/version", defaultProtection
 	if err := d.login.use(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig's credentials: %w", err)
 	}
@@ -130,6 +135,8 @@ func (d *Driver) explain(action string, err error) error {
 		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, d.address, cluster.ErrRefused)
 	case apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err):
 		return fmt.Errorf("%s: Kubernetes %w it: %w", action, cluster.ErrRefused, err)
+	case apierrors.IsTooManyRequests(err):
+		return cluster.Because(fmt.Errorf("%s: Kubernetes at %s is busy: %w", action, d.address, err), cluster.ErrUnreachable, later(err))
 	default:
 		return fmt.Errorf("%s: Kubernetes at %s: %w", action, d.address, err)
 	}

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"errors"
 	"net/http"
 	"sync/atomic"
 
@@ -13,23 +14,33 @@ type login struct {
 	source    Config
 	host      string
 	transport atomic.Pointer[http.RoundTripper]
-	// refused is set once the server has not taken the credentials.
+	// refused is set once the credentials have not worked.
 	refused atomic.Bool
+	plugin  plugin
 }
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+// RoundTrip implements http.RoundTripper.
+func (f roundTripFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
 func (l *login) use(config *rest.Config) error {
 	transport, err := rest.TransportFor(config)
-	if err == nil {
-		l.transport.Store(&transport)
-		l.refused.Store(false)
+	if err != nil {
+		return err
 	}
-	return err
+	if inner := transport; config.ExecProvider != nil {
+		transport = roundTripFunc(func(request *http.Request) (*http.Response, error) { return l.plugin.roundTrip(inner, request) })
+	}
+	l.transport.Store(&transport)
+	l.refused.Store(false)
+	return nil
 }
 
 // RoundTrip implements http.RoundTripper.
 func (l *login) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := (*l.transport.Load()).RoundTrip(request)
-	if err == nil && response.StatusCode == http.StatusUnauthorized {
+	if errors.Is(err, errSignIn) || err == nil && response.StatusCode == http.StatusUnauthorized {
 		l.refused.Store(true)
 	}
 	return response, err

@@ -19,12 +19,21 @@ type model struct {
 	budgets     map[string]*budget
 	claims      map[string]*claim // by key
 	attachments map[string]*attachment
+	// grants says which of the next four are watched.
+	grants       grants
+	quotas       map[string]*quota
+	namespaces   map[string]*namespace    // by name
+	volumes      map[string]*volume       // by name
+	volumeLimits map[string]*volumeLimits // by node name
 
-	podsOn, podsIn, podsOf index // by node name, namespace and owner
-	versionsOf             index // ReplicaSets, by parent
-	budgetsIn              index // by namespace
-	attachedTo             index // by node name
-	usersOf                index // Deployments, by the key of a claim
+	podsOn, podsIn, podsOf             index // by node name, namespace and owner
+	versionsOf                         index // ReplicaSets, by parent
+	budgetsIn, quotasIn, deploymentsIn index // by namespace
+	claimants                          index // pods, by the key of a claim
+	attachedTo                         index // by node name
+	usersOf                            index // Deployments, by the key of a claim
+	// repelling is the pods that have required anti-affinity.
+	repelling cluster.IDs
 
 	// jobs has the jobs that have been reported or are about to be, and jobOf that of each pod.
 	jobs  map[string]*job
@@ -44,6 +53,8 @@ func newModel(storedCounts map[string]uint32) *model {
 		nodes: map[string]*ebbv1.Node{}, pods: map[string]*pod{}, controllers: map[string]*controller{}, budgets: map[string]*budget{},
 		hosts: map[string]*corev1.Node{}, claims: map[string]*claim{}, attachments: map[string]*attachment{},
 		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, attachedTo: index{}, usersOf: index{},
+		quotas: map[string]*quota{}, namespaces: map[string]*namespace{}, volumes: map[string]*volume{}, volumeLimits: map[string]*volumeLimits{},
+		quotasIn: index{}, deploymentsIn: index{}, claimants: index{}, repelling: cluster.IDs{},
 		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
 		dirtyNodes: cluster.IDs{}, dirtyPods: cluster.IDs{}, dirtyJobs: cluster.IDs{}, dirtyBudgets: cluster.IDs{},
 		ripening: map[string]time.Time{}, fading: map[string]time.Time{},
@@ -96,6 +107,10 @@ func (m *model) putNode(n *ebbv1.Node, gone bool) {
 }
 
 func (m *model) putPod(p *pod, gone bool) {
+	if j := m.jobs[m.jobOf[p.uid]]; p.completed && m.pods[p.uid] != nil && j != nil && int(j.peak) >= len(m.podsOf[p.owner.uid]) {
+		// Its work is done and no pod has taken its place, so its controller wants one fewer.
+		j.peak -= min(j.peak, 1)
+	}
 	m.indexPod(m.pods[p.uid], false)
 	// A finished pod is of no further concern. One that is deleted before that has not been seen to exit.
 	if p.exited() || gone && p.finished {
@@ -112,10 +127,17 @@ func (m *model) putPod(p *pod, gone bool) {
 }
 
 func (m *model) indexPod(p *pod, member bool) {
-	if p != nil {
-		m.podsOn.set(p.node, p.uid, member)
-		m.podsIn.set(p.namespace, p.uid, member)
-		m.podsOf.set(p.owner.uid, p.uid, member)
+	if p == nil {
+		return
+	}
+	m.podsOn.set(p.node, p.uid, member)
+	m.podsIn.set(p.namespace, p.uid, member)
+	m.podsOf.set(p.owner.uid, p.uid, member)
+	for _, key := range p.keptClaims {
+		m.claimants.set(key, p.uid, member)
+	}
+	if delete(m.repelling, p.uid); member && len(p.repels) > 0 {
+		m.repelling.Add(p.uid)
 	}
 }
 
@@ -133,9 +155,11 @@ func (m *model) putController(c *controller, gone bool) {
 	}
 	put(m.controllers, c.uid, c, gone)
 	m.versionsOf.set(c.parent.uid, c.uid, !gone)
+	m.deploymentsIn.set(c.namespace, c.uid, !gone && c.kind == deployment)
 	m.dirtyJobs.Add(m.job(c.top()).uid)
 	m.dirtyJobs.Add(c.uid)
-	if old == nil || gone || old.parent != c.parent || old.minReady != c.minReady {
+	if old == nil || gone || old.parent != c.parent || old.minReady != c.minReady ||
+		old.placement.pinnedBy != c.placement.pinnedBy || old.placement.ignoresCordon != c.placement.ignoresCordon {
 		m.touchPods(m.podsOf[c.uid])
 		for version := range m.versionsOf[c.uid] {
 			m.touchPods(m.podsOf[version])
@@ -164,6 +188,7 @@ func (m *model) putClaim(c *claim, gone bool) {
 		m.dirtyJobs.Add(id)
 	}
 	if old == nil || gone || old.volume != c.volume {
+		m.touchPods(m.claimants[c.key])
 		for node := range m.attachedTo {
 			m.dirtyNodes.Add(node)
 		}

@@ -1,76 +1,72 @@
 package kubernetes
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelpers "k8s.io/component-helpers/resource"
-
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
-// needs is what a pod takes up on its node.
+// needs is what a pod takes up on its node and in its namespace's quotas.
 type needs struct {
-	requests []request
-	ports    []corev1.ContainerPort
-	priority int32
+	requests, limits amounts
+	ports            []corev1.ContainerPort
+	priority         int32
+	// These are what a quota's scopes choose by.
+	priorityClass           string
+	bestEffort, timeLimited bool
 }
 
-// request is an amount of a resource, in thousandths.
-type request struct {
+// amounts is resources in thousandths, in order of name.
+type amounts []amount
+
+type amount struct {
 	name  corev1.ResourceName
 	milli int64
 }
 
-func needsOf(p *corev1.Pod) needs {
-	n := needs{priority: *cmp.Or(p.Spec.Priority, new(int32))}
-	for name, amount := range resourcehelpers.PodRequests(p, resourcehelpers.PodResourcesOptions{}) {
-		if !amount.IsZero() {
-			n.requests = append(n.requests, request{name, amount.MilliValue()})
+func amountsOf(list corev1.ResourceList) (all amounts) {
+	for name, quantity := range list {
+		if !quantity.IsZero() {
+			all = append(all, amount{name, quantity.MilliValue()})
 		}
 	}
-	slices.SortFunc(n.requests, func(a, b request) int { return strings.Compare(string(a.name), string(b.name)) })
-	for _, c := range p.Spec.Containers {
-		for _, port := range c.Ports {
-			if port.HostPort != 0 {
-				n.ports = append(n.ports, port)
+	slices.SortFunc(all, func(a, b amount) int { return strings.Compare(string(a.name), string(b.name)) })
+	return all
+}
+
+func (all amounts) of(name corev1.ResourceName) int64 {
+	if i := slices.IndexFunc(all, func(a amount) bool { return a.name == name }); i >= 0 {
+		return all[i].milli
+	}
+	return 0
+}
+
+func needsOf(p *corev1.Pod) needs {
+	// A pod that is being resized holds the larger of what it has and what it asks for.
+	options := resourcehelpers.PodResourcesOptions{UseStatusResources: true}
+	n := needs{
+		requests: amountsOf(resourcehelpers.PodRequests(p, options)), limits: amountsOf(resourcehelpers.PodLimits(p, options)),
+		priority: schedulinghelpers.PodPriority(p), priorityClass: p.Spec.PriorityClassName,
+		bestEffort: p.Status.QOSClass == corev1.PodQOSBestEffort, timeLimited: p.Spec.ActiveDeadlineSeconds != nil,
+	}
+	// Of the init containers, only sidecars go on running.
+	sidecars := slices.DeleteFunc(slices.Clone(p.Spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
+	for _, containers := range [][]corev1.Container{sidecars, p.Spec.Containers} {
+		for _, c := range containers {
+			for _, port := range c.Ports {
+				if port.HostPort != 0 {
+					n.ports = append(n.ports, port)
+				}
 			}
 		}
 	}
 	return n
 }
 
-func (n needs) of(name corev1.ResourceName) int64 {
-	if i := slices.IndexFunc(n.requests, func(r request) bool { return r.name == name }); i >= 0 {
-		return n.requests[i].milli
-	}
-	return 0
-}
-
 func clash(a, b corev1.ContainerPort) bool {
 	everywhere := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
 	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a) || everywhere(b))
-}
-
-// host is a node's record, and the little of the node itself that the scheduler goes by.
-type host struct {
-	record *ebbv1.Node
-	node   *corev1.Node
-}
-
-func cutHost(n *corev1.Node) *host {
-	return &host{cutNode(n), &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels},
-		Spec:       corev1.NodeSpec{Taints: n.Spec.Taints, Unschedulable: n.Spec.Unschedulable},
-		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable},
-	}}
-}
-
-func (m *model) putHost(h *host, gone bool) {
-	if m.putNode(h.record, gone); !gone || m.nodes[h.node.Name] == nil {
-		put(m.hosts, h.node.Name, h.node, gone)
-	}
 }

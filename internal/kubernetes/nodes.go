@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -15,12 +14,17 @@ import (
 // cordonKey is the annotation by which ebb owns a cordon. Its value is the id of the drain that placed it.
 const cordonKey = "ebb.cordon"
 
+// exclusionKey is the annotation by which ebb owns the label that takes a node out of external load balancers.
+const exclusionKey = "ebb.excluded-from-load-balancers"
+
 // cutNode goes by UID, since a node that is made again under its old name is another machine.
 func cutNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels, BootId: n.Status.NodeInfo.BootID,
 		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n), OwnCordon: ownsCordon(n),
 	}
+	_, record.ExcludedFromLoadBalancers = n.Labels[corev1.LabelNodeExcludeBalancers]
+	_, record.OwnExclusion = n.Annotations[exclusionKey]
 	for _, c := range n.Status.Conditions {
 		condition := &ebbv1.Condition{Type: string(c.Type), Status: string(c.Status)}
 		if !c.LastTransitionTime.IsZero() {
@@ -52,26 +56,35 @@ func setsCordon(entry metav1.ManagedFieldsEntry) bool {
 	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:unschedulable"`))
 }
 
-// claim is a PersistentVolumeClaim, under its namespace and name.
-type claim struct {
-	uid, key, volume string
-	// shareable is set if pods on several nodes may use it at once.
-	shareable bool
+// host is a node's record, and the little of the node itself that the scheduler goes by.
+type host struct {
+	record *ebbv1.Node
+	node   *corev1.Node
+	// terminated is set once an autoscaler has ended its machine. It deletes the node some time later.
+	terminated bool
 }
 
-func cutClaim(c *corev1.PersistentVolumeClaim) *claim {
-	modes := c.Spec.AccessModes
-	shareable := slices.Contains(modes, corev1.ReadWriteMany) || slices.Equal(modes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
-	return &claim{uid: string(c.UID), key: c.Namespace + "/" + c.Name, volume: c.Spec.VolumeName, shareable: shareable}
-}
+// scaleDownTaint is on a node that the cluster autoscaler is removing.
+const scaleDownTaint = "ToBeDeletedByClusterAutoscaler"
 
-// attachment is a VolumeAttachment. It is deleted once the volume has detached.
-type attachment struct{ uid, node, volume string }
-
-func cutAttachment(a *storagev1.VolumeAttachment) *attachment {
-	cut := &attachment{uid: string(a.UID), node: a.Spec.NodeName}
-	if name := a.Spec.Source.PersistentVolumeName; name != nil {
-		cut.volume = *name
+func cutHost(n *corev1.Node) *host {
+	h := &host{record: cutNode(n), node: &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels},
+		Spec:       corev1.NodeSpec{Taints: n.Spec.Taints, Unschedulable: n.Spec.Unschedulable},
+		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable},
+	}}
+	// The taint follows the cordon, a moment later.
+	if n.Spec.Unschedulable {
+		h.node.Spec.Taints = append(slices.Clone(n.Spec.Taints), cordonTaint)
 	}
-	return cut
+	removing := n.DeletionTimestamp != nil || slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == scaleDownTaint })
+	h.terminated = removing && h.record.Down
+	return h
+}
+
+func (m *model) putHost(h *host, gone bool) {
+	gone = gone || h.terminated
+	if m.putNode(h.record, gone); !gone || m.nodes[h.node.Name] == nil {
+		put(m.hosts, h.node.Name, h.node, gone)
+	}
 }

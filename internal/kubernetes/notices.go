@@ -103,7 +103,7 @@ func (d *Driver) notify(ctx context.Context, drain *ebbv1.Drain) error {
 	var condition, annotation error
 	if err == nil && string(n.UID) == drain.Node.Id {
 		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
-			annotation = d.patchCordon(ctx, n, nil, nil)
+			annotation = d.patchNode(ctx, n, func(_ *ebbv1.Node, patch *nodePatch) { patch.Metadata.Annotations[cordonKey] = nil })
 		}
 		condition = d.setCondition(ctx, n.Name, conditionOf(story))
 	}

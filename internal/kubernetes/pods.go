@@ -11,7 +11,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const safeToEvictKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+// partOfLabel is "ebb" on ebb's own pods.
+const partOfLabel = "app.kubernetes.io/part-of"
 
 // pod is the fields that ebb reads.
 type pod struct {
@@ -19,11 +20,18 @@ type pod struct {
 	// owner is its controller, or else the pod itself.
 	owner            ref
 	labels, settings map[string]string
-	// claims has the key of each of its PersistentVolumeClaims.
-	claims []string
-	guards []*ebbv1.Guard
-	grace  time.Duration
-	needs  needs
+	// claims has the key of each of its PersistentVolumeClaims, and keptClaims of those that its replacement takes over.
+	claims, keptClaims []string
+	guards             []*ebbv1.Guard
+	grace              time.Duration
+	needs              needs
+	// placement counts only if ebb does not read its controller's template.
+	placement placement
+	// repels is its required anti-affinity.
+	repels []podTerm
+	// startLimit is how long its probes give it to start.
+	startLimit time.Duration
+	partOfEbb  bool
 	// released is set while a surge has taken it from its ReplicaSet. Its owner is then the Deployment.
 	released bool
 
@@ -35,6 +43,8 @@ type pod struct {
 	// pending pods are evicted whatever their budgets say.
 	pending             bool
 	runsToEnd, finished bool
+	// completed is set if it ran to its end by itself, and succeeded.
+	completed bool
 }
 
 func cutPod(p *corev1.Pod) *pod {
@@ -45,7 +55,9 @@ func cutPod(p *corev1.Pod) *pod {
 		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 	}
 	cut.state, cut.since = stateOf(p)
-	cut.created = p.CreationTimestamp.Time
+	cut.created, cut.completed = p.CreationTimestamp.Time, p.Status.Phase == corev1.PodSucceeded && p.DeletionTimestamp == nil
+	cut.placement, cut.repels, cut.startLimit = placementOf(&p.Spec), antiAffinityOf(p), startLimitOf(&p.Spec)
+	cut.partOfEbb, cut.keptClaims = p.Labels[partOfLabel] == manager, sharedClaims(p.Namespace, &p.Spec)
 	if p.DeletionTimestamp != nil && (finished(p) || *cmp.Or(p.DeletionGracePeriodSeconds, new(int64)) == 0) {
 		cut.finalizers = p.Finalizers
 	}
@@ -69,9 +81,6 @@ func cutPod(p *corev1.Pod) *pod {
 	if len(emptyDirs) > 0 {
 		cut.guard(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "would lose its emptyDir "+strings.Join(emptyDirs, " and "))
 	}
-	if strings.EqualFold(strings.TrimSpace(p.Annotations[safeToEvictKey]), "false") {
-		cut.guard(ebbv1.GuardKind_GUARD_KIND_PROTECTED, "is marked safe-to-evict=false")
-	}
 	return cut
 }
 
@@ -90,6 +99,28 @@ func finished(p *corev1.Pod) bool {
 func graceOf(p *corev1.Pod) time.Duration {
 	own := *cmp.Or(p.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 	return time.Duration(cmp.Or(*cmp.Or(p.DeletionGracePeriodSeconds, new(int64)), own)) * time.Second
+}
+
+// startLimitOf is how long a pod's probes let it take to be ready. Init containers start in turn, and the others together.
+func startLimitOf(spec *corev1.PodSpec) time.Duration {
+	var inits, slowest time.Duration
+	for i := range spec.InitContainers {
+		inits += probeTime(spec.InitContainers[i].StartupProbe)
+	}
+	for i := range spec.Containers {
+		c := &spec.Containers[i]
+		slowest = max(slowest, probeTime(c.StartupProbe)+max(probeTime(c.ReadinessProbe), probeTime(c.LivenessProbe)))
+	}
+	return inits + slowest
+}
+
+// probeTime is how long a probe takes to reach its verdict, at most a day.
+func probeTime(p *corev1.Probe) time.Duration {
+	if p == nil {
+		return 0
+	}
+	seconds := int64(p.InitialDelaySeconds) + int64(max(p.FailureThreshold, p.SuccessThreshold))*int64(p.PeriodSeconds)
+	return time.Duration(min(seconds, 24*60*60)) * time.Second
 }
 
 // hopeless is why containers wait that have been tried and have failed.

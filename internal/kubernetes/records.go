@@ -88,6 +88,15 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 		Id: p.uid, Name: p.namespace + "/" + p.name, NodeId: node.Id, JobId: m.jobOf[p.uid],
 		State: p.state, Guards: p.guards, Grace: durationpb.New(p.grace), Expendable: p.pending,
 	}
+	place := m.placementOf(p)
+	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon
+	// A Deployment's versions stand in for each other. Those of a custom controller may be blue and green.
+	if c := m.controllers[p.owner.uid]; c != nil && c.parent.uid != "" && c.parent.kind != deployment {
+		a.VersionId = c.uid
+	}
+	if p.startLimit > 0 && a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY {
+		a.UnreadyLimit = durationpb.New(p.startLimit)
+	}
 	if node.Cordoned {
 		a.Labels = p.labels
 	}

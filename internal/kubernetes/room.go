@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ const (
 
 // booking is room that is kept for a pod's replacement, until the scheduler has placed that.
 type booking struct {
-	// expected is the old pod, on the node that its replacement is likely to get.
+	// expected is the replacement, under the old pod's UID, on the node that it is likely to get.
 	expected *pod
 	jobID    string
 	at       time.Time
@@ -54,13 +55,15 @@ func (d *Driver) pod(ctx context.Context, allocName, uid string) (*corev1.Pod, e
 	}
 }
 
-// book finds a node for a pod's replacement after those that are on their way, and keeps the room.
-func (d *Driver) book(ctx context.Context, p *corev1.Pod, jobID string, beside bool) error {
-	if p.Spec.SchedulerName != corev1.DefaultSchedulerName {
-		return nil // Its rules are its own.
+// book asks all three that can refuse a pod's replacement: its controller, admission and the scheduler.
+// It finds a node for the replacement after those that are on their way, and keeps the room.
+func (d *Driver) book(ctx context.Context, old *corev1.Pod, jobID string, beside bool) error {
+	spec, err := d.replacementOf(ctx, old, beside)
+	if err != nil || otherScheduler(&spec.Spec) {
+		return err
 	}
-	n := newcomer{spec: p, cut: cutPod(p), beside: beside}
-	for _, name := range d.volumesOf(p) {
+	n := newNewcomer(old, spec, beside)
+	for _, name := range d.volumesOf(old) {
 		d.limiter.Reserve()
 		volume, err := d.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -88,6 +91,33 @@ func (d *Driver) book(ctx context.Context, p *corev1.Pod, jobID string, beside b
 		}
 	}
 	return err
+}
+
+// replacementOf is the best that is known of the pod that would replace old, or why there would be none.
+func (d *Driver) replacementOf(ctx context.Context, old *corev1.Pod, beside bool) (*corev1.Pod, error) {
+	cut := cutPod(old)
+	d.mu.Lock()
+	m := d.model
+	owner, err := m.controllers[cut.owner.uid], cmp.Or(m.lowerOrdinalUnready(cut, time.Now()), m.lostClaim(cut))
+	if why := m.quotaRefusal(cut, beside); why != "" {
+		err = cluster.NotRecreated(why)
+	}
+	d.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+
+	p := draftOf(old, owner)
+	if m.grants.dryRun {
+		if admitted, err := d.admit(ctx, p); admitted != nil || err != nil {
+			return admitted, err
+		}
+	}
+	if p.updated {
+		p.Spec.Priority = old.Spec.Priority
+		return p.Pod, nil
+	}
+	return old, nil
 }
 
 func (d *Driver) unbook(uid string) {

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,10 +20,17 @@ type twins struct {
 	claims   []string
 	// disk is a volume of its template that attaches to one node at a time, with no claim.
 	disk string
+	// wait is how long a new pod may take to be healthy, by its probes or the Deployment's progress deadline.
+	wait time.Duration
 }
+
+// defaultProgressDeadline is the API server's, in seconds.
+const defaultProgressDeadline = 600
 
 func twinsOf(d *appsv1.Deployment, replicas uint32) twins {
 	t := twins{claims: sharedClaims(d.Namespace, &d.Spec.Template.Spec)}
+	progress := time.Duration(*cmp.Or(d.Spec.ProgressDeadlineSeconds, new(int32(defaultProgressDeadline)))) * time.Second
+	t.wait = max(progress, startLimitOf(&d.Spec.Template.Spec)+time.Duration(d.Spec.MinReadySeconds)*time.Second)
 	if rolling := d.Spec.Strategy.RollingUpdate; rolling != nil {
 		n, _ := intstr.GetScaledValueFromIntOrPercent(rolling.MaxSurge, int(replicas), true)
 		t.maxSurge = min(uint32(max(n, 0)), replicas)

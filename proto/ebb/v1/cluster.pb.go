@@ -846,7 +846,7 @@ type Alloc struct {
 	IgnoresCordon bool `protobuf:"varint,19,opt,name=ignores_cordon,json=ignoresCordon,proto3" json:"ignores_cordon,omitempty"`
 	// Set if its job has versions that serve apart, such as blue and green: the id of its version.
 	VersionId string `protobuf:"bytes,20,opt,name=version_id,json=versionId,proto3" json:"version_id,omitempty"`
-	// How long it may be unready before it counts as bad, if that is longer than the usual 5m.
+	// How long it may be unready before it counts as bad. It counts only if it is longer than the usual 5m.
 	UnreadyLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=unready_limit,json=unreadyLimit,proto3" json:"unready_limit,omitempty"`
 	// The cluster's answer when it was last offered a stop under a closed budget. The bridge sets it.
 	Refusal       *Refusal `protobuf:"bytes,22,opt,name=refusal,proto3" json:"refusal,omitempty"`

@@ -1,0 +1,95 @@
+package kubernetes
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+)
+
+var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+
+// placement is what a pod's spec says about where a replacement can go, whatever else runs in the cluster.
+type placement struct {
+	// pinnedBy is what ties it to one node, for people.
+	pinnedBy      string
+	ignoresCordon bool
+	// unknown is why ebb cannot tell whether it would be placed, for people.
+	unknown []string
+}
+
+// placementOf leaves out nodeName, which the scheduler sets on every pod.
+func placementOf(spec *corev1.PodSpec) placement {
+	p := placement{ignoresCordon: tolerates(spec, cordonTaint)}
+	if spec.NodeSelector[corev1.LabelHostname] != "" {
+		p.pinnedBy = "its node selector"
+	} else if a := spec.Affinity; a != nil && a.NodeAffinity != nil && selectsOneNode(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, "") {
+		p.pinnedBy = "its node affinity"
+	}
+	if otherScheduler(spec) {
+		p.unknown = append(p.unknown, "the scheduler "+spec.SchedulerName+" places it")
+	}
+	if len(spec.ResourceClaims) > 0 {
+		p.unknown = append(p.unknown, "it has resource claims")
+	}
+	if len(spec.SchedulingGates) > 0 {
+		p.unknown = append(p.unknown, "it has scheduling gates")
+	}
+	if slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
+		p.unknown = append(p.unknown, "it needs a new ephemeral volume")
+	}
+	return p
+}
+
+// templatePlacement is placementOf for a controller's template, in which nodeName does pin.
+func templatePlacement(spec *corev1.PodSpec) placement {
+	if spec.NodeName != "" {
+		return placement{pinnedBy: "the nodeName of its template", ignoresCordon: true}
+	}
+	return placementOf(spec)
+}
+
+func otherScheduler(spec *corev1.PodSpec) bool {
+	return spec.SchedulerName != "" && spec.SchedulerName != corev1.DefaultSchedulerName
+}
+
+func tolerates(spec *corev1.PodSpec, taint corev1.Taint) bool {
+	return taint.Effect == corev1.TaintEffectPreferNoSchedule || schedulinghelpers.TolerationsTolerateTaint(klog.Background(), spec.Tolerations, &taint, true)
+}
+
+// selectsOneNode reports whether every term of a selector names the same single node. The drivers of local
+// volumes do that with labels of their own, whose value is the node's name.
+func selectsOneNode(selector *corev1.NodeSelector, nodeName string) bool {
+	if selector == nil {
+		return false
+	}
+	var named []string
+	for _, term := range selector.NodeSelectorTerms {
+		requirements := slices.Concat(term.MatchFields, term.MatchExpressions)
+		i := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 &&
+				(r.Key == corev1.LabelHostname || r.Key == metav1.ObjectNameField || nodeName != "" && r.Values[0] == nodeName)
+		})
+		if i < 0 {
+			return false
+		}
+		named = append(named, requirements[i].Values[0])
+	}
+	return len(slices.Compact(named)) == 1
+}
+
+// placementOf is that of a pod's replacement, which its controller makes from the template as it is now.
+func (m *model) placementOf(p *pod) placement {
+	result := p.placement
+	if c := m.controllers[p.owner.uid]; c != nil {
+		result = c.placement
+	}
+	for _, key := range p.keptClaims {
+		if v := m.volumeOf(key); v != nil && result.pinnedBy == "" && selectsOneNode(v.nodes, p.node) {
+			result.pinnedBy = "its local volume " + v.name
+		}
+	}
+	return result
+}
