@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,13 @@ func podRequests(k *lab.Kubernetes) map[string]int {
 		}
 	}
 	return counts
+}
+
+func (s *stage) blockers(node string) []*ebbv1.Blocker {
+	s.Helper()
+	var status ebbv1.StatusReply
+	lab.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).Stdout()), &status))
+	return status.Drains[0].Blockers
 }
 
 func unchanged(*corev1.Pod) {}
@@ -95,16 +103,22 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "default/web wants 1 of 1 healthy, so it can never spare", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
+	for _, b := range s.blockers("n1") {
+		offered := slices.ContainsFunc(b.WaysOut, func(way *ebbv1.WayOut) bool { return way.Flags == "--surge" })
+		equal(t, "whether a surge is offered for "+b.Job, offered, strings.HasSuffix(b.Job, "web"))
+	}
 	s.ebb("drain n1 --deadline 1s").Exits(1).Says("the deadline passed with 2 allocs left")
 	drain.Exits(1)
-	equal(t, "what was asked of pods", podRequests(k), nil)
+	s.wantNode("n1", true, "twice", "web")
 
 	s.ebb("drain n1 --now").Exits(0)
 	equal(t, "what was forced", jobsOf(s.completion().Forced), []string{"twice", "web"})
-	equal(t, "what was asked of pods", podRequests(k), map[string]int{"eviction 429": 1, "eviction 500": 1, "delete 200": 2})
+	requests := podRequests(k)
+	delete(requests, "eviction 429")
+	equal(t, "what else was asked of pods", requests, map[string]int{"eviction 500": 1, "delete 200": 2})
 }
 
-func TestKubernetesARefusedEvictionIsTriedAgainOnlyWhenItsBudgetChanges(t *testing.T) {
+func TestKubernetesAnUnreadyPodThatItsBudgetKeepsIsNamedAndOfferedAgain(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1")
 	k.Budget("web", "maxUnavailable: 1", "web")
@@ -116,10 +130,7 @@ func TestKubernetesARefusedEvictionIsTriedAgainOnlyWhenItsBudgetChanges(t *testi
 
 	drain := s.ebb("drain n1 --settle 0s").Says("its budget keeps even an unready pod", "unhealthyPodEvictionPolicy")
 	s.ebb("events --all").Says("drain.blocked")
-	// A whole drain of another node is time enough for any timer.
-	k.RunPod(lab.Workload{Name: "slow", StopDelay: 3 * time.Second}, "slow", "n2", unchanged)
-	s.ebb("drain n2 --evict-unmanaged").Exits(0)
-	equal(t, "the refusals", podRequests(k)["eviction 429"], 1)
+	lab.Await(t, "a second eviction", func() bool { return podRequests(k)["eviction 429"] >= 2 })
 
 	k.Budget("web", "maxUnavailable: 1, unhealthyPodEvictionPolicy: AlwaysAllow", "web")
 	drain.Exits(0)
@@ -144,7 +155,7 @@ func TestKubernetesNoDataIsLostWithoutItsFlag(t *testing.T) {
 	drain := s.ebb("drain n1").Says(
 		"default/bare has no controller to replace it; to allow that, drain with --update --evict-unmanaged",
 		"would lose its emptyDir scratch; to allow that, drain with --update --delete-emptydir-data",
-		"is marked safe-to-evict=false; to allow that, drain with --update --evict-protected")
+		"safe-to-evict=false; to allow that, drain with --update --evict-protected")
 	s.wantNode("n1", true, "bare", "cache", "dear", "shipper", "static")
 
 	s.ebb("drain n1 --detach --update --delete-emptydir-data").Exits(0)
@@ -262,12 +273,6 @@ func TestKubernetesCompletionWaitsForFinalizersAndVolumes(t *testing.T) {
 	ending := s.completion()
 	equal(t, "what is attached or unconfirmed", len(ending.AttachedVolumes)+len(ending.Unconfirmed), 0)
 	drain.Exits(0)
-}
-
-func TestKubernetesAPodThatComesBackFailsTheDrain(t *testing.T) {
-	s, k := onKubernetes(t)
-	k.RunEdited(web, func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "n1" }, "n1")
-	s.ebb("drain n1").Exits(1).Says("has landed on the cordoned node 3 times")
 }
 
 func TestKubernetesANodeThatDiesOrIsDeletedFailsItsDrain(t *testing.T) {

@@ -89,3 +89,35 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 	k.Kubectl("taint", "node", "n3", "gpu-")
 	drain.Exits(0)
 }
+
+func TestKubernetesASurgeOutlastsImagePullBackOffUntilTheProgressDeadline(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.Run(lab.Workload{Name: "api"}, "n1")
+	k.RunEdited(lab.Workload{Name: "hasty"}, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(2)) }, "n1")
+	k.RunEdited(lab.Workload{Name: "slow"}, func(d *appsv1.Deployment) {
+		d.Spec.ProgressDeadlineSeconds = new(int32(2))
+		d.Spec.Template.Spec.Containers[0].StartupProbe = &corev1.Probe{
+			ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}, PeriodSeconds: 60, FailureThreshold: 30,
+		}
+	}, "n1")
+	workloads := []string{"api", "hasty", "slow"}
+	for _, workload := range workloads {
+		k.SetWaiting(workload, "ImagePullBackOff")
+	}
+
+	drain := s.ebb("drain n1 --surge")
+	s.statusSays("n1", "the surge of deployment default/hasty was undone", "is unhealthy",
+		"extra copy of deployment default/api to be healthy, for up to 10m", "extra copy of deployment default/slow to be healthy, for up to 30m")
+	k.SetWaiting("api", "")
+	k.SetWaiting("slow", "")
+	s.history.AwaitLive("api", "n1", 0)
+	s.history.AwaitLive("slow", "n1", 0)
+	k.SetWaiting("hasty", "")
+	k.Kubectl("patch", "deployment/hasty", "-p", `{"spec": {"progressDeadlineSeconds": 600}}`)
+	s.ebb("drain n1 --update --detach").Exits(0)
+	drain.Exits(0)
+	for _, workload := range workloads {
+		fewest, _ := s.history.Extremes(workload, 1)
+		equal(t, "the fewest healthy copies of "+workload, fewest, 1)
+	}
+}

@@ -19,6 +19,8 @@ import (
 // draft is the pod that a controller would ask for in place of an old one.
 type draft struct {
 	*corev1.Pod
+	// name is set if the controller may reuse the old pod's name, which is still taken.
+	name string
 	// copied is set if ebb has no template, and has copied the old pod. Admission has changed that once already.
 	copied bool
 	// updated is set if the template has changed since the old pod was made.
@@ -27,7 +29,7 @@ type draft struct {
 
 // draftOf follows c's template where there is one. c may be nil.
 func draftOf(old *corev1.Pod, c *controller) draft {
-	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: old.Namespace, Name: old.Name, Labels: maps.Clone(old.Labels), Annotations: old.Annotations}}
+	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: old.Namespace, GenerateName: old.Name + "-", Labels: maps.Clone(old.Labels), Annotations: old.Annotations}}
 	for _, owner := range old.OwnerReferences {
 		// Setting this can take a permission on the owner.
 		owner.BlockOwnerDeletion = nil
@@ -38,11 +40,11 @@ func draftOf(old *corev1.Pod, c *controller) draft {
 		p.Spec = *old.Spec.DeepCopy()
 		// The scheduler and admission set these, and a new pod may have no ephemeral container.
 		p.Spec.NodeName, p.Spec.Priority, p.Spec.PreemptionPolicy, p.Spec.Overhead, p.Spec.EphemeralContainers = "", nil, nil, nil, nil
-		return draft{Pod: p, copied: true}
+		return draft{Pod: p, name: old.Name, copied: true}
 	}
 	p.Spec, p.Annotations = template.Spec, template.Annotations
 	if c.stateful == nil {
-		p.Name, p.GenerateName, p.Labels = "", c.name+"-", template.Labels
+		p.GenerateName, p.Labels = c.name+"-", template.Labels
 		return draft{Pod: p}
 	}
 	maps.Copy(p.Labels, template.Labels)
@@ -52,13 +54,21 @@ func draftOf(old *corev1.Pod, c *controller) draft {
 		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name + "-" + old.Name}}
 		p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	}
-	return draft{Pod: p, updated: old.Labels[appsv1.ControllerRevisionHashLabelKey] != c.stateful.revision}
+	return draft{Pod: p, name: old.Name, updated: old.Labels[appsv1.ControllerRevisionHashLabelKey] != c.stateful.revision}
 }
 
 // admit creates a draft in a dry run. It returns the pod as admission has changed it, or nil if the server did not say.
 func (d *Driver) admit(ctx context.Context, p draft) (*corev1.Pod, error) {
-	d.limiter.Reserve()
-	admitted, err := d.core.Pods(p.Namespace).Create(ctx, p.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: manager})
+	create := func() (*corev1.Pod, error) {
+		d.limiter.Reserve()
+		return d.core.Pods(p.Namespace).Create(ctx, p.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: manager})
+	}
+	admitted, err := create()
+	if err != nil && p.name != "" && !inconclusive(p, err) {
+		// A webhook may go by the name.
+		p.Name, p.GenerateName = p.name, ""
+		admitted, err = create()
+	}
 	switch _, answered := errors.AsType[*apierrors.StatusError](err); {
 	case err == nil:
 		return admitted, nil

@@ -45,6 +45,7 @@ func (m *model) enrol(id string) *pod {
 	if p == nil {
 		delete(m.jobOf, id)
 		delete(m.ripening, id)
+		delete(m.protected, id)
 		return nil
 	}
 	top := p.owner

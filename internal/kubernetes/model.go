@@ -42,10 +42,10 @@ type model struct {
 	storedCounts map[string]uint32
 
 	dirtyNodes, dirtyPods, dirtyJobs, dirtyBudgets cluster.IDs
-	// ripening has when each pod that is Ready will have been so for long enough,
-	// and fading when each job's count is to be worked out afresh.
-	ripening, fading map[string]time.Time
-	gone             cluster.Report
+	// ripening has when each pod that is Ready will have been so for long enough, protected when
+	// each pod's protection lapses, and fading when each job's count is to be worked out afresh.
+	ripening, protected, fading map[string]time.Time
+	gone                        cluster.Report
 }
 
 func newModel(storedCounts map[string]uint32) *model {
@@ -57,7 +57,7 @@ func newModel(storedCounts map[string]uint32) *model {
 		quotasIn: index{}, deploymentsIn: index{}, claimants: index{}, repelling: cluster.IDs{},
 		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
 		dirtyNodes: cluster.IDs{}, dirtyPods: cluster.IDs{}, dirtyJobs: cluster.IDs{}, dirtyBudgets: cluster.IDs{},
-		ripening: map[string]time.Time{}, fading: map[string]time.Time{},
+		ripening: map[string]time.Time{}, protected: map[string]time.Time{}, fading: map[string]time.Time{},
 	}
 }
 

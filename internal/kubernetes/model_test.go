@@ -113,3 +113,41 @@ func TestABudgetWhoseStatusIsBehindIsShut(t *testing.T) {
 		t.Errorf("got %v", record)
 	}
 }
+
+func TestAPodStartedBesideOneOnACordonedNodeOrOneThatSucceedsAddsNothingToACustomCount(t *testing.T) {
+	m, owner := withNode(), ref{kind: "machine", uid: "c"}
+	m.putNode(&ebbv1.Node{Id: "n", Name: "n1", Cordoned: true}, false)
+	source, target := healthyPod("source", owner), healthyPod("target", owner)
+	m.putPod(source, false)
+	flushed(m, 0)
+	target.node = "n2"
+	m.putPod(target, false)
+	wantCount(t, flushed(m, 0), "c", 1)
+
+	complete := func(p *pod) {
+		m.putPod(&pod{uid: p.uid, owner: owner, state: ebbv1.AllocState_ALLOC_STATE_EXITED, completed: true}, false)
+	}
+	complete(source)
+	wantCount(t, flushed(m, 0), "c", 1)
+	other := healthyPod("other", owner)
+	other.node = "n2"
+	m.putPod(other, false)
+	wantCount(t, flushed(m, 0), "c", 2)
+	complete(other)
+	wantCount(t, flushed(m, 0), "c", 1)
+}
+
+func TestKarpentersDurationProtectsAPodForThatLongAfterItsStart(t *testing.T) {
+	m := withNode()
+	p := object[corev1.Pod](t, `{metadata: {uid: p, annotations: {karpenter.sh/do-not-disrupt: 30m}}, spec: {nodeName: n1}}`)
+	p.Status.StartTime = &metav1.Time{Time: began}
+	cut := healthyPod("p", ref{kind: replicaSet, uid: "rs"})
+	cut.protect(p, defaultProtection)
+	m.putPod(cut, false)
+	if guards := flushed(m, 29*time.Minute).Allocs[0].Guards; len(guards) != 1 {
+		t.Errorf("before the end, the guards are %v", guards)
+	}
+	if r := flushed(m, 30*time.Minute); len(r.Allocs) != 1 || len(r.Allocs[0].Guards) != 0 {
+		t.Errorf("at the end, got %v", r.Allocs)
+	}
+}

@@ -32,6 +32,9 @@ type pod struct {
 	// startLimit is how long its probes give it to start.
 	startLimit time.Duration
 	partOfEbb  bool
+	// protectedBy is its protecting annotation, which lapses at protectedUntil unless that is zero.
+	protectedBy    string
+	protectedUntil time.Time
 	// released is set while a surge has taken it from its ReplicaSet. Its owner is then the Deployment.
 	released bool
 

@@ -3,14 +3,17 @@ package kubernetes
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+const karpenterMark = "karpenter.sh/do-not-disrupt=true"
+
 // defaultProtection is the annotations by which Karpenter and the cluster autoscaler are told to leave a pod alone.
-var defaultProtection = []string{"karpenter.sh/do-not-disrupt=true", "cluster-autoscaler.kubernetes.io/safe-to-evict=false"}
+var defaultProtection = []string{karpenterMark, "cluster-autoscaler.kubernetes.io/safe-to-evict=false"}
 
 // Configure implements cluster.Configurer.
 func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
@@ -28,13 +31,30 @@ func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
 	return true
 }
 
-// protectedBy is the first protecting annotation that a pod has. It is empty for none.
-func protectedBy(p *corev1.Pod, protection []string) string {
+// protect guards a pod that has a protecting annotation.
+func (p *pod) protect(from *corev1.Pod, protection []string) {
 	for _, annotation := range protection {
 		key, want, hasValue := strings.Cut(annotation, "=")
-		if value, set := p.Annotations[key]; set && (!hasValue || strings.EqualFold(strings.TrimSpace(value), want)) {
-			return annotation
+		value, set := from.Annotations[key]
+		value = strings.TrimSpace(value)
+		if set && (!hasValue || strings.EqualFold(value, want)) {
+			p.protectedBy, p.protectedUntil = annotation, time.Time{}
+			return
+		}
+		// Karpenter also takes a duration, which counts from the pod's start.
+		if lasts, err := time.ParseDuration(value); annotation == karpenterMark && err == nil && from.Status.StartTime != nil {
+			p.protectedBy, p.protectedUntil = key+"="+value, from.Status.StartTime.Add(lasts)
 		}
 	}
-	return ""
+}
+
+// guardsOf adds a pod's protection to its other guards, for as long as that lasts.
+func (m *model) guardsOf(p *pod, now time.Time) []*ebbv1.Guard {
+	if p.protectedBy == "" || !p.protectedUntil.IsZero() && !now.Before(p.protectedUntil) {
+		return p.guards
+	}
+	if !p.protectedUntil.IsZero() {
+		m.protected[p.uid] = p.protectedUntil
+	}
+	return append(slices.Clone(p.guards), &ebbv1.Guard{Kind: ebbv1.GuardKind_GUARD_KIND_PROTECTED, Detail: "is marked " + p.protectedBy})
 }

@@ -27,6 +27,7 @@ func (m *model) flush(r *cluster.Report, now time.Time) (next time.Time) {
 		}
 	}
 	due(m.ripening, m.dirtyPods)
+	due(m.protected, m.dirtyPods)
 	due(m.fading, m.dirtyJobs)
 	r.Allocs, r.DeletedAllocs, r.DeletedNodes = m.gone.Allocs, m.gone.DeletedAllocs, m.gone.DeletedNodes
 	m.gone = cluster.Report{}
@@ -51,7 +52,7 @@ func (m *model) flush(r *cluster.Report, now time.Time) (next time.Time) {
 	}
 	m.flushJobs(r, now)
 
-	for _, timers := range []map[string]time.Time{m.ripening, m.fading} {
+	for _, timers := range []map[string]time.Time{m.ripening, m.protected, m.fading} {
 		for _, at := range timers {
 			if next.IsZero() || at.Before(next) {
 				next = at
@@ -86,7 +87,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	node := m.nodes[p.node]
 	a := &ebbv1.Alloc{
 		Id: p.uid, Name: p.namespace + "/" + p.name, NodeId: node.Id, JobId: m.jobOf[p.uid],
-		State: p.state, Guards: p.guards, Grace: durationpb.New(p.grace), Expendable: p.pending,
+		State: p.state, Guards: m.guardsOf(p, now), Grace: durationpb.New(p.grace), Expendable: p.pending,
 	}
 	place := m.placementOf(p)
 	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon

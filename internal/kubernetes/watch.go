@@ -27,7 +27,7 @@ var identity = cluster.Identity{
 	Name: "kubernetes", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL,
 	Features: []ebbv1.Feature{
 		ebbv1.Feature_FEATURE_ALLOC_LABELS, ebbv1.Feature_FEATURE_GRACE_PERIOD, ebbv1.Feature_FEATURE_NOTICES, ebbv1.Feature_FEATURE_SURGE_ON_REQUEST,
-		ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION,
+		ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS,
 	},
 }
 
@@ -135,9 +135,7 @@ func (s *session) informers() []cache.Controller {
 func (s *session) cutPod(p *corev1.Pod) *pod {
 	cut := cutPod(p)
 	cut.partOfEbb = cut.partOfEbb || cut.uid == s.driver.podUID
-	if annotation := protectedBy(p, s.protection); annotation != "" {
-		cut.guard(ebbv1.GuardKind_GUARD_KIND_PROTECTED, "is marked "+annotation)
-	}
+	cut.protect(p, s.protection)
 	return cut
 }
 

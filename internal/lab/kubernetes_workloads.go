@@ -83,6 +83,10 @@ func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes 
 			k.ApplyObject(&appsv1.StatefulSet{TypeMeta: d.TypeMeta, ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
 				Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
 			}})
+		case d.Kind == "ReplicaSet":
+			k.ApplyObject(&appsv1.ReplicaSet{TypeMeta: d.TypeMeta, ObjectMeta: d.ObjectMeta, Spec: appsv1.ReplicaSetSpec{
+				Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
+			}})
 		default:
 			k.ApplyObject(d)
 		}
@@ -148,16 +152,16 @@ func (k *Kubernetes) Finish(workload string) { k.kubelet.set(k.kubelet.finished,
 
 // Request is something that ebb asked for, as the API server's audit log has it.
 type Request struct {
-	Level, Verb    string
-	ObjectRef      struct{ Resource, Subresource, Name string }
-	ResponseStatus struct{ Code int }
-	RequestObject  json.RawMessage
+	Level, Verb, RequestURI string
+	ObjectRef               struct{ Resource, Subresource, Name string }
+	ResponseStatus          struct{ Code int }
+	RequestObject           json.RawMessage
 }
 
-// Requests is ebb's evictions, deletions of pods, and patches of nodes.
+// Requests is ebb's evictions, deletions of pods, and patches of pods and nodes. It leaves out dry runs.
 func (k *Kubernetes) Requests() []Request {
 	k.tb.Helper()
-	return slices.DeleteFunc(k.AllRequests(), func(r Request) bool { return r.Level != "Request" })
+	return slices.DeleteFunc(k.AllRequests(), func(r Request) bool { return r.Level != "Request" || strings.Contains(r.RequestURI, "dryRun=All") })
 }
 
 // AllRequests has ebb's other requests too.
@@ -172,4 +176,13 @@ func (k *Kubernetes) AllRequests() (requests []Request) {
 		}
 	}
 	return requests
+}
+
+// SetUnready makes a pod of a workload unready, until Break is called with false. New pods do not start meanwhile.
+func (k *Kubernetes) SetUnready(workload, pod string) {
+	k.tb.Helper()
+	before := k.history.Healthy(workload)
+	k.Break(workload, true)
+	k.Kubectl("patch", "pod/"+pod, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+	Await(k.tb, pod+" to be unready", func() bool { return k.history.Healthy(workload) < before })
 }

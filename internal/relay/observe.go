@@ -36,6 +36,9 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 			}
 		}
 		b.identity, b.problem, b.adopt, b.unchecked = *r.Whole, "", false, words.Clip(r.Unchecked, maxDetail)
+		// The rules read the cluster's features from the view, whose head is still that of the last term.
+		b.View.Head = proto.CloneOf(cmp.Or(b.View.Head, &ebbv1.MirrorHead{}))
+		b.View.Head.Features = r.Whole.Features
 		r.DeletedNodes, r.DeletedJobs = missing(b, b.View.Nodes(), r.Nodes), missing(b, b.View.Jobs(), r.Jobs)
 		r.DeletedAllocs, r.DeletedBudgets = missing(b, b.View.Allocs(), r.Allocs), missing(b, b.View.Budgets(), r.Budgets)
 		breathe = b.Breathe
