@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -78,6 +79,26 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 		_, err := load(t, strings.Replace(sample, change[0], change[1], 1))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "policy.yaml:") {
 			t.Errorf("with %q: got %v, want %q", change[1], err, want)
+		}
+	}
+}
+
+func TestProtectingAnnotationsAreReadAsPeopleWriteThem(t *testing.T) {
+	for text, want := range map[string]string{
+		`[example.com/keep, a.io/b = "false"]`: "[example.com/keep a.io/b=false]",
+		"example.com/Keep=yes":                 "[example.com/Keep=yes]",
+		"[]":                                   "[]",
+		"":                                     "write [] for none",
+		`[example.com/keep: "true"]`:           "write a protecting annotation as KEY=VALUE",
+		"[keep me]":                            `"keep me" is not an annotation's KEY or KEY=VALUE`,
+	} {
+		policy, err := load(t, "protecting_annotations: "+text+"\n")
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(policy.Protection.Annotations)
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("with %q: got %s, want %s", text, got, want)
 		}
 	}
 }

@@ -78,10 +78,10 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 			return page, fail("list", err)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			s.change(func() { s.unwatched.Add(resource) })
+			delayed := func() { s.change(func() { s.unwatched.Add(resource) }) }
 			var events watch.Interface
 			err := retryWhileBusy(ctx, func() (err error) {
-				events, err = from.Watch(ctx, options)
+				events, err = from.Watch(onBusy(ctx, delayed), options)
 				return err
 			})
 			if err != nil {
@@ -90,7 +90,7 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 			s.change(func() { delete(s.unwatched, resource) })
 			return relay(events, func(e watch.Event) watch.Event {
 				if e.Type == watch.Error {
-					s.change(func() { s.unwatched.Add(resource) })
+					delayed()
 					_ = fail("watch", apierrors.FromObject(e.Object))
 				}
 				return watch.Event{Type: e.Type, Object: shrink(e.Object)}

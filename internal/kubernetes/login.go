@@ -40,6 +40,7 @@ func (l *login) use(config *rest.Config) error {
 // RoundTrip implements http.RoundTripper.
 func (l *login) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := (*l.transport.Load()).RoundTrip(request)
+	noteBusy(request, response)
 	if errors.Is(err, errSignIn) || err == nil && response.StatusCode == http.StatusUnauthorized {
 		l.refused.Store(true)
 	}

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"net/http"
 	"strings"
 	"time"
 
@@ -35,5 +36,18 @@ func retryWhileBusy(ctx context.Context, read func() error) error {
 		case <-ctx.Done():
 			return err
 		}
+	}
+}
+
+type busyKey struct{}
+
+// onBusy has busy called for each 429 that a request gets. client-go retries the first ten without a word.
+func onBusy(ctx context.Context, busy func()) context.Context {
+	return context.WithValue(ctx, busyKey{}, busy)
+}
+
+func noteBusy(request *http.Request, response *http.Response) {
+	if busy, ok := request.Context().Value(busyKey{}).(func()); ok && response != nil && response.StatusCode == http.StatusTooManyRequests {
+		busy()
 	}
 }

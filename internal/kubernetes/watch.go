@@ -39,7 +39,7 @@ type session struct {
 	changed chan struct{}
 	// protection is the protecting annotations.
 	protection []string
-	// unwatched is the resources whose watch is being opened. The model may be behind on those.
+	// unwatched is the resources whose watch a 429 has delayed. The model may be behind on those.
 	unwatched cluster.IDs
 }
 
