@@ -62,7 +62,11 @@ func (*Cluster) Address() string { return "" }
 func (c *Cluster) Snapshot() (r cluster.Report, err error) {
 	err = c.call(Watch, func() error {
 		c.advance()
+		c.publishBudgets()
 		r.Whole, c.news = &identity, nil
+		for _, b := range c.budgets {
+			r.Budgets = append(r.Budgets, b.record())
+		}
 		for _, n := range c.nodes {
 			r.Nodes = append(r.Nodes, n.record())
 		}
@@ -82,6 +86,7 @@ func (c *Cluster) News() (news []cluster.Report, next time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next = c.advance()
+	c.publishBudgets()
 	news, c.news = c.news, nil
 	if err := c.faults[Watch].Err; err != nil {
 		return nil, next, err
@@ -159,6 +164,11 @@ func (c *Cluster) Stop(_ context.Context, stop cluster.Stop) error {
 		}
 		if stop.CheckRoom && a.counts() {
 			if _, err := c.fit(a.job, 1, false); err != nil {
+				return err
+			}
+		}
+		if !stop.Forced {
+			if err := c.admit(a); err != nil {
 				return err
 			}
 		}

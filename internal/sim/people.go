@@ -37,6 +37,7 @@ func (c *Cluster) Run(spec Job, nodes ...string) []string {
 	var ids []string
 	for _, name := range nodes {
 		a := c.newAlloc(j, c.byName[name])
+		j.pin(a)
 		c.run(a)
 		ids = append(ids, a.id)
 	}

@@ -17,6 +17,7 @@ func (c *Cluster) addNode(name string) *node {
 
 func (c *Cluster) addJob(spec Job) *job {
 	j := &job{Job: spec}
+	c.attachBudgets(j)
 	c.jobs, c.jobNames[j.Name] = append(c.jobs, j), j
 	return j
 }
@@ -77,24 +78,36 @@ func (c *Cluster) pick(j *job) *node {
 	return nil
 }
 
+// pickFor chooses the node and the number of a job's next copy, in place of old if there is one. The node is nil if there is no room.
+func (c *Cluster) pickFor(j *job, old *alloc) (n *node, number int) {
+	if j.PinnedBy != "" {
+		return c.pickPinned(j, old)
+	}
+	n = c.pick(j)
+	switch {
+	case old != nil && j.IgnoresCordon && !old.node.down:
+		return old.node, old.number
+	case old != nil:
+		return n, old.number
+	}
+	for n != nil && j.hasCopy(number) {
+		number++
+	}
+	return n, number
+}
+
 // place makes a new copy, unready and not yet started, in place of old if there is one. It is nil if there is no room.
 func (c *Cluster) place(j *job, old *alloc) *alloc {
-	n := c.pick(j)
-	if old != nil && j.IgnoresCordon && !old.node.down {
-		n = old.node
-	}
+	n, number := c.pickFor(j, old)
 	if n == nil {
 		j.unplaced++
 		return nil
 	}
-	number := 0
-	for old == nil && slices.ContainsFunc(j.allocs, func(a *alloc) bool { return a.counts() && a.number == number }) {
-		number++
-	}
 	a := c.newAlloc(j, n)
 	if a.number = number; old != nil {
-		a.name, a.number, a.replaces = old.name, old.number, old.id
+		a.name, a.replaces = old.name, old.id
 	}
+	j.pin(a)
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_UNREADY, false)
 	return a
 }
@@ -126,7 +139,7 @@ func (c *Cluster) stop(a *alloc, replace, called bool) {
 		return
 	}
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_STOPPING, called)
-	if replace && a.job.Class == ebbv1.Class_CLASS_SERVICE && a.job.Count > 0 && !a.released {
+	if replace && a.job.Class == ebbv1.Class_CLASS_SERVICE && a.job.Count > 0 && !a.replaced() {
 		a.successor = c.place(a.job, a)
 	}
 	c.after(a.job.StopDelay, func() { c.exit(a) })
@@ -160,7 +173,7 @@ func (c *Cluster) lose(n *node) {
 		c.setState(a, ebbv1.AllocState_ALLOC_STATE_VANISHED, false)
 		if stopping {
 			c.start(a.successor)
-		} else if a.job.Class == ebbv1.Class_CLASS_SERVICE && !a.released {
+		} else if a.job.Class == ebbv1.Class_CLASS_SERVICE && !a.replaced() {
 			c.start(c.place(a.job, a))
 		}
 	}

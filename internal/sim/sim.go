@@ -36,6 +36,14 @@ type Job struct {
 	Releases bool
 	// OnePerNode keeps its copies apart.
 	OnePerNode bool
+	// Versions, if over 1, is how many versions serve apart. The copies take them in turn, by number.
+	Versions int
+	// PinnedBy, if set, says what ties each copy to its node. Its replacement waits for that node.
+	PinnedBy string
+	// These are reported as they are. A zero duration is left unset.
+	PartOfEbb, SparesLastCopy bool
+	SurgeWait, UnreadyLimit   time.Duration
+	SurgeObstacle             string
 
 	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
 	// and RunTime how long batch work takes.
@@ -46,6 +54,12 @@ type Job struct {
 	IgnoresCordon bool
 	// DetachDelay, if set, gives each alloc a volume that stays on its node this long after it has exited.
 	DetachDelay time.Duration
+	// Operated gives it an operator, whose webhook refuses every unforced stop of a healthy copy. The operator
+	// then starts a new copy, and stops the old one OperatorDelay after the new one is healthy.
+	Operated      bool
+	OperatorDelay time.Duration
+	// RetryAfter is the wait that the cluster asks for when a webhook or a budget refuses to stop a copy.
+	RetryAfter time.Duration
 }
 
 type job struct {
@@ -57,6 +71,13 @@ type job struct {
 	// raised is what the surge raisedBy has added to its count, and edits how often it has been changed.
 	raised, edits int
 	raisedBy      uint64
+	budgets       []*budget
+	// homes has, for a pinned job, the node of each copy by its number.
+	homes map[int]*node
+}
+
+func (j *job) hasCopy(number int) bool {
+	return slices.ContainsFunc(j.allocs, func(a *alloc) bool { return a.counts() && a.number == number })
 }
 
 type node struct {
@@ -84,9 +105,16 @@ type alloc struct {
 	// number is its place in the job's count, unless it is released.
 	number   int
 	released bool
+	// migrating is set once its operator has started a copy to take its place.
+	migrating bool
 }
 
-func (a *alloc) counts() bool { return a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING && !a.released }
+// replaced reports whether the job already has, or waits for, another copy in a's place.
+func (a *alloc) replaced() bool { return a.released || a.migrating }
+
+func (a *alloc) counts() bool {
+	return a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING && !a.replaced()
+}
 
 // Cluster is a simulated cluster. It is safe for concurrent use, and given the same
 // calls at the same times it does the same things.
@@ -100,6 +128,7 @@ type Cluster struct {
 	jobs     []*job
 	jobNames map[string]*job
 	allocs   map[string]*alloc
+	budgets  []*budget
 	next     int // the node that the scheduler tries first
 	serial   int64
 	timers   timers
@@ -134,6 +163,8 @@ type Change struct {
 	Cordoned        bool
 	// Called is set when a driver call brought it about.
 	Called bool
+	// Number is the alloc's place in its job's count.
+	Number int `json:"-"`
 }
 
 // Witness has f told of every change. f must not call the cluster.
@@ -163,11 +194,31 @@ func (j *job) record() *ebbv1.Job {
 		Id: j.Name, Name: j.Name, Class: j.Class, Count: uint32(j.Count + j.raised), MaxParallel: uint32(j.MaxParallel),
 		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
 		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, SurgeRaisesCount: j.Surge > 0 && !j.Releases, Version: j.version(),
+		PartOfEbb: j.PartOfEbb, SparesLastCopy: j.SparesLastCopy, SurgeWait: optional(j.SurgeWait), SurgeObstacle: j.SurgeObstacle,
 	}
 }
 
+func optional(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
+}
+
 func (a *alloc) record() *ebbv1.Alloc {
-	record := &ebbv1.Alloc{Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces}
+	record := &ebbv1.Alloc{
+		Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces,
+		PinnedBy: a.job.PinnedBy, IgnoresCordon: a.job.IgnoresCordon, UnreadyLimit: optional(a.job.UnreadyLimit),
+	}
+	if a.job.Versions > 1 {
+		record.VersionId = fmt.Sprintf("%s/v%d", a.job.Name, a.number%a.job.Versions)
+	}
+	for _, b := range a.budgets() {
+		record.BudgetIds = append(record.BudgetIds, b.Name)
+	}
+	if len(record.BudgetIds) > 1 && a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING {
+		record.Obstacle = severalBudgets
+	}
 	if a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		record.Since = timestamppb.New(a.since)
 	} else if a.job.Class == ebbv1.Class_CLASS_SERVICE {
@@ -199,7 +250,7 @@ func (c *Cluster) publishNode(n *node) { c.publish(cluster.Report{Nodes: []*ebbv
 func (c *Cluster) setState(a *alloc, state ebbv1.AllocState, called bool) {
 	a.state, a.since = state, c.now()
 	if c.witness != nil {
-		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, Replaces: a.replaces, State: state, Called: called})
+		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, Replaces: a.replaces, State: state, Called: called, Number: a.number})
 	}
 	if state == ebbv1.AllocState_ALLOC_STATE_EXITED || state == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 		same := func(other *alloc) bool { return other == a }
@@ -209,4 +260,5 @@ func (c *Cluster) setState(a *alloc, state ebbv1.AllocState, called bool) {
 	if !a.purged {
 		c.publish(cluster.Report{Allocs: []*ebbv1.Alloc{a.record()}})
 	}
+	c.wakeOperator(a.job)
 }

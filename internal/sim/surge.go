@@ -32,6 +32,9 @@ func (c *Cluster) fit(j *job, allocs int, surge bool) (int, error) {
 	if j.IgnoresCordon && !surge {
 		return allocs, nil
 	}
+	if j.PinnedBy != "" {
+		return 0, cluster.NoRoom("it is pinned to its node")
+	}
 	if n := (c.places(j, allocs*each+j.unplaced) - j.unplaced) / each; n > 0 {
 		return n, nil
 	}
@@ -144,6 +147,7 @@ func (c *Cluster) rescale(j *job) {
 	for range count - len(live) {
 		c.start(c.place(j, nil))
 	}
+	c.wakeOperator(j)
 }
 
 // Extra is how many copies a job has been given beyond its own count.
