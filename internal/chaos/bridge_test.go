@@ -22,6 +22,9 @@ type bridge struct {
 	tookOver bool
 	awaited  uint64
 
+	// term is a number that no other time as the leader has.
+	term int
+
 	core                   *relay.Bridge
 	writer                 *store.Writer
 	watch                  *clusterWatch
@@ -79,6 +82,8 @@ func (b *bridge) lead() {
 		return
 	}
 	b.note("%s leads", b.name)
+	b.terms++
+	b.term = b.terms
 	b.core = relay.New(b.view, b.log, false, b.wall())
 	b.core.CommitSize = b.commitSize
 	shift := b.core.Shift(b.writer.Lead())

@@ -92,8 +92,11 @@ func (w *world) spreadNews() {
 	}
 	w.watches = slices.DeleteFunc(w.watches, func(cw *clusterWatch) bool { return cw.lanes[0].closed })
 	for _, r := range news {
+		for _, status := range r.Budgets {
+			w.checker.Counted(status)
+		}
 		for _, cw := range w.watches {
-			cw.send(min(len(r.Jobs)+len(r.Allocs)+len(r.DeletedJobs), 1), r)
+			cw.send(min(len(r.Jobs)+len(r.Allocs)+len(r.Budgets)+len(r.DeletedJobs), 1), r)
 		}
 	}
 	if !next.IsZero() && !next.Equal(w.nextNews) {
@@ -164,11 +167,11 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 	} else if b.chance(b.weather.failedCalls / 4) {
 		certain = cluster.ErrRefused
 	}
-	asked.KnownAt, asked.Void = b.watch.knownAt(), certain != nil
+	asked.KnownAt, asked.Void, asked.Term = b.watch.knownAt(), certain != nil, b.term
 	b.note("%s clears %+v", b.name, asked.Call)
 	b.checker.Cleared(asked.Call)
 
-	land := func() error {
+	land := func(heard bool) error {
 		b.spreadNews()
 		defer b.spreadNews()
 		b.checker.Landed(asked.Call)
@@ -177,10 +180,14 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 		if extra := b.cluster.Extra(asked.Job); extra > before {
 			b.checker.Added(asked.Call, extra)
 		}
+		if later, refused := errors.AsType[cluster.LaterError](err); refused {
+			b.note("the cluster answers: %v", later)
+			b.checker.Refused(asked.Call, later, heard)
+		}
 		return err
 	}
 	answer := func() error {
-		err := land()
+		err := land(true)
 		if errors.Is(err, cluster.ErrNoRoom) {
 			b.checker.NoRoom(asked.Call)
 		}
@@ -204,7 +211,7 @@ func (b *bridge) call(call relay.Call, finish func(time.Duration, error)) {
 				timeout += pick(&b.engine, 0, 20*time.Second)
 			}
 			if b.chance(0.7) {
-				b.after(b.between(0, timeout), func() { _ = land() })
+				b.after(b.between(0, timeout), func() { _ = land(false) })
 			}
 		}
 	})

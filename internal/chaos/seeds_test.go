@@ -58,8 +58,11 @@ func TestSeeds(t *testing.T) {
 	for _, what := range []string{
 		"stop", "forced stop", "uncordon", "revocation", "safe check", "END_REASON_EMPTY", "END_REASON_DEADLINE", "END_REASON_UNCORDONED",
 		"completion after a surge", "at rest with BLOCK_REASON_NO_ROOM",
+		"stop refused by a budget", "stop refused by a webhook", "stop sent again", "at rest with offers", "watch on drain.blocked",
+		"completion after an operator's move", "at rest with a last copy", "at rest with BLOCK_REASON_PINNED", "stop of a pinned copy",
+		"END_REASON_JOB_RETURNS", "END_REASON_NODE_DELETED", "completion of a deleted node", "stop of ebb's own copy",
 	} {
-		if total[what] == 0 && *seeds >= 100 && !t.Failed() {
+		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)
 		}
 	}

@@ -18,8 +18,12 @@ func (w *world) populate() {
 	if w.chance(0.3) {
 		w.cluster.LimitNodes(1 + w.IntN(3))
 	}
+	w.kubernetes, w.ownJobs = w.chance(0.5), pick(&w.engine, 0, 0, 0, 0.7)
 	for range 1 + w.IntN(3) {
 		w.addService()
+	}
+	for _, b := range w.budgets {
+		w.setBudget(b)
 	}
 	if w.chance(0.4) {
 		w.addJob(sim.Job{Name: "report", Class: ebbv1.Class_CLASS_BATCH, RunTime: pick(&w.engine, 0, w.between(ms, 30*time.Second))}, w.someNodes())
@@ -51,9 +55,14 @@ func (w *world) addService() {
 	}
 	if w.chance(0.35) {
 		job.Surge, job.SurgeOnRequest, job.Releases = pick(&w.engine, 1, 1, 2, 4), w.chance(0.2), w.chance(0.5)
-		w.surgers = append(w.surgers, job.Name)
 	}
 	nodes := make([]string, 1+w.IntN(4))
+	if w.kubernetes {
+		w.addKubernetesTraits(&job, len(nodes))
+	}
+	if job.Surge > 0 {
+		w.surgers = append(w.surgers, job.Name)
+	}
 	for i := range nodes {
 		nodes[i] = w.someNodes()[0]
 	}
@@ -121,14 +130,13 @@ func (w *world) sicken() {
 
 func (w *world) killNode() {
 	name := w.someNodes()[0]
-	w.note("%s dies", name)
-	w.checker.NodeUp(name, false)
 	// The first node stays, for a bridge to know its cluster by.
 	if name != w.nodes[0] && w.chance(0.3) {
-		w.nodes = slices.DeleteFunc(w.nodes, func(other string) bool { return other == name })
-		w.cluster.Delete(name)
+		w.deleteNode(name)
 		return
 	}
+	w.note("%s dies", name)
+	w.checker.NodeUp(name, false)
 	w.cluster.Kill(name)
 	w.later(w.between(0, 30*time.Second), func() {
 		if slices.Contains(w.nodes, name) {
@@ -137,6 +145,13 @@ func (w *world) killNode() {
 			w.cluster.Boot(name)
 		}
 	})
+}
+
+func (w *world) deleteNode(name string) {
+	w.note("%s is deleted", name)
+	w.nodes = slices.DeleteFunc(w.nodes, func(other string) bool { return other == name })
+	w.checker.NodeDeleted(name)
+	w.cluster.Delete(name)
 }
 
 func (w *world) uncordon() {

@@ -34,7 +34,11 @@ type world struct {
 	cluster         *sim.Cluster
 	nodes, services []string
 	// surgers is the services that have opted in to surge.
-	surgers       []string
+	surgers []string
+	// kubernetes is set in the runs that have budgets, and ownJobs is then the chance that a service is a part of ebb.
+	kubernetes    bool
+	ownJobs       float64
+	budgets       []sim.Budget
 	watches       []*clusterWatch
 	nextNews      time.Time
 	clusterBackAt time.Duration
@@ -46,9 +50,11 @@ type world struct {
 	meddling float64
 	// ids is the last number given out for a name, and plans how much has yet to be done to the cluster.
 	ids, plans int
+	// terms is how often a bridge has begun to lead.
+	terms int
 }
 
-// recovery is how long ebb has to come to rest, once the faults have stopped. A surge's waits are longer.
+// recovery is how long ebb has to come to rest, once the faults have stopped. A surge's waits are longer, and so is Retry-After.
 const (
 	recovery      = 5 * time.Minute
 	surgeRecovery = 30 * time.Minute
@@ -67,6 +73,7 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w.storm()
 	w.calm()
 	w.awaitRest(w.checker.Unrest)
+	w.watchOffers()
 	w.cleanUp()
 	w.awaitRest(w.checker.Untidy)
 	return w.checker.Tally, w.checker.Err()
@@ -135,6 +142,12 @@ func (w *world) storm() {
 			deeds = append(deeds, deed)
 		}
 	}
+	if w.kubernetes && w.chance(0.5) {
+		deeds = append(deeds, w.changeBudget)
+	}
+	if w.kubernetes && w.chance(0.4) {
+		w.later(0, func() { w.autoscale(40) })
+	}
 	w.later(0, w.drain)
 	for range 2 + w.IntN(14) {
 		w.later(w.between(0, length), pick(&w.engine, deeds...))
@@ -153,7 +166,7 @@ func (w *world) storm() {
 // awaitRest lets time pass until the checker has nothing to object to in ebb's status.
 func (w *world) awaitRest(objection func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", recovery
-	if len(w.surgers) > 0 {
+	if len(w.surgers) > 0 || w.kubernetes {
 		allowed = surgeRecovery
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {

@@ -34,6 +34,8 @@ type Call struct {
 	KnownAt time.Time
 	// Late is set if its caller froze between clearing it and making it.
 	Late bool
+	// Term tells one bridge's time as the leader from all others.
+	Term int
 }
 
 // doubt is how long a stop that has not landed still may.
@@ -91,9 +93,7 @@ func (c *Checker) Landed(call Call) {
 	if (call.Kind == Cordon || call.Kind == Uncordon) && call.Late {
 		c.touched[call.Node], c.strayed[call.Node] = true, true
 	}
-	if a, live := c.present().alloc(call.AllocID); live && a.State != stopping && (!call.CheckRoom || c.HasRoom(a.Job, false)) {
-		c.stops[a.Alloc].alloc, c.stops[a.Alloc].landed, c.stops[a.Alloc].forced = a, true, call.Forced
-	}
+	c.landing = call
 }
 
 func (c *Checker) judgeUncordon(call Call) {
@@ -148,7 +148,13 @@ func (c *Checker) judgeStop(call Call) {
 		c.Fail(1, "%s %d/%d could not spare %.8s on %s", a.Job, j.Count, j.MaxParallel, a.Alloc, a.Node)
 	case class == service:
 		c.judgeRoom(call, a, drains)
+		c.judgeLastCopy(call)
+		c.judgeBackOff(call)
+		if c.present().jobs[a.Job].PartOfEbb {
+			c.judgeOwnJobs(call)
+		}
 	}
+	c.judgePinned(call, drains)
 
 	if c.stops[a.Alloc] == nil {
 		c.stops[a.Alloc] = &stop{alloc: a}
@@ -173,6 +179,8 @@ func rank(j job) int {
 	case j.Class == system:
 		return math.MaxInt - 1
 	case j.Class == batch:
+		return math.MaxInt - 3
+	case j.PartOfEbb:
 		return math.MaxInt - 2
 	default:
 		return int(j.Order)
@@ -182,7 +190,8 @@ func rank(j job) int {
 func (c *Checker) inTurn(m moment, d *drain, a sim.Change) bool {
 	jobs := c.present().jobs
 	return jobs[a.Job].Class == batch || m.count(func(other sim.Change) bool {
-		return other.Node == a.Node && rank(jobs[other.Job]) < rank(jobs[a.Job]) && !c.untraceable(d, other, c.now())
+		return other.Node == a.Node && rank(jobs[other.Job]) < rank(jobs[a.Job]) && !c.untraceable(d, other, c.now()) &&
+			(jobs[a.Job].Class == system || !c.mayReturn(d, other))
 	}) == 0
 }
 
@@ -193,18 +202,11 @@ func (c *Checker) withinBudget(m moment, id string, drains []*drain) bool {
 	if !live || j.RollingOut {
 		return false
 	}
-	left, leaving := 0, 0
-	for _, a := range m.allocs {
-		s := c.stops[a.Alloc]
-		switch {
-		case a.Job != target.Job || a.Alloc == id:
-		case a.State == stopping && c.now().Sub(a.At) > j.Grace+30*time.Second-c.Slack:
-		case s != nil && (s.landed || c.now().Sub(s.triedAt) < doubt):
-			leaving++
-		case a.State == healthy:
-			left++
-		}
+	if b, budgeted := m.budgetOf(target); budgeted {
+		return c.withinClusterBudget(m, b, target, drains)
 	}
+	others := c.census(m, func(a sim.Change) bool { return a.Job == target.Job && a.Alloc != id })
+	left, leaving := others.healthy, others.leaving
 	floor := left >= j.Count-j.MaxParallel
 	if mustSurge(j, drains) {
 		floor = left >= j.Count
@@ -219,6 +221,6 @@ func (c *Checker) withinBudget(m moment, id string, drains []*drain) bool {
 	case target.State == bad:
 		return leaving < j.MaxParallel
 	default:
-		return leaving < j.MaxParallel && (floor || c.now().Sub(target.At) >= 5*time.Minute)
+		return leaving < j.MaxParallel && (floor || c.mayBeBad(m, target))
 	}
 }

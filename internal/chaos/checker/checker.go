@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ebb/ebb/internal/sim"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -19,6 +20,8 @@ const (
 	wordAge = callAge + 8*time.Second
 	// logAge is how long the bridge may take to hear what the coordinator has stored.
 	logAge = 20 * time.Second
+	// overtaking is how far the news of nodes may be ahead of the news of allocs.
+	overtaking = 4 * time.Second
 )
 
 // Tally counts what a run came across.
@@ -50,6 +53,12 @@ type Checker struct {
 	pauses   []pause
 	stops    map[string]*stop
 	surges   map[string]surge
+	refusals map[string]refusal
+	// landings has the first change of each alloc that was placed after the start.
+	landings []sim.Change
+	// landing is the call that is taking effect, and restedAt when all was last found at rest with offers going on.
+	landing  Call
+	restedAt time.Time
 	// touched is the nodes whose cordon a person has changed since the start, and strayed those that a late call has reached.
 	touched, strayed map[string]bool
 }
@@ -57,8 +66,8 @@ type Checker struct {
 // New returns a checker on the true clock.
 func New(now func() time.Time) *Checker {
 	return &Checker{
-		Tally: Tally{}, now: now, began: now(), moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}}},
-		surges:   map[string]surge{},
+		Tally: Tally{}, now: now, began: now(), moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}, budgets: map[string]budget{}}},
+		surges: map[string]surge{}, refusals: map[string]refusal{},
 		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{}, strayed: map[string]bool{},
 	}
 }
@@ -75,6 +84,7 @@ func (c *Checker) Fail(promise int, format string, args ...any) {
 
 const (
 	healthy  = ebbv1.AllocState_ALLOC_STATE_HEALTHY
+	unready  = ebbv1.AllocState_ALLOC_STATE_UNREADY
 	bad      = ebbv1.AllocState_ALLOC_STATE_BAD
 	stopping = ebbv1.AllocState_ALLOC_STATE_STOPPING
 

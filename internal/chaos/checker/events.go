@@ -24,7 +24,7 @@ func (c *Checker) Event(event proto.Message, at time.Time) {
 		}
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:
-		c.unended(m.DrainId).blocked = m
+		c.judgeBlocked(c.unended(m.DrainId), m)
 	case *ebbv1.DrainEnded:
 		c.ended(c.unended(m.DrainId), m, at)
 	case *ebbv1.DrainRevoked:
@@ -67,6 +67,11 @@ func (c *Checker) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 		if !ever(func(n node) bool { return !n.up }) {
 			c.Fail(5, "%s is said to be down or deleted, and never was", d.node)
 		}
+		if d.seenEmpty {
+			c.Fail(3, "%s was deleted after ebb had seen it emptied, and its drain failed", d.node)
+		}
+	case ebbv1.EndReason_END_REASON_JOB_RETURNS:
+		c.judgeReturn(d, at)
 	case ebbv1.EndReason_END_REASON_UNCORDONED:
 		if !c.touched[d.node] {
 			c.Fail(6, "someone is said to have put %s back in service, and nobody has", d.node)
@@ -96,14 +101,26 @@ func (c *Checker) judgeWord(d *drain, at time.Time) {
 	}
 }
 
-func (c *Checker) judgeCompletion(d *drain, at time.Time) {
-	c.judgeWord(d, at)
+// judgeEmptiness holds the completion of a node that still exists to its being empty, with no extra copies left.
+func (c *Checker) judgeEmptiness(d *drain, at time.Time) {
 	c.judgeLeftovers(d)
 	if !c.empty(d, d.ending.Exempt, at) {
 		c.Fail(3, "%s is complete, and is not cordoned and empty", d.node)
 	}
 	if !c.sometime(at.Add(-wordAge), at, func(m moment) bool { return m.nodes[d.node].up }) {
 		c.Fail(3, "%s is complete, and is down", d.node)
+	}
+}
+
+func (c *Checker) judgeCompletion(d *drain, at time.Time) {
+	c.judgeWord(d, at)
+	if deletedAt := c.present().nodes[d.node].deletedAt; deletedAt.IsZero() {
+		c.judgeEmptiness(d, at)
+	} else {
+		c.judgeDeletedEmpty(d, deletedAt)
+	}
+	if d.operated && len(d.ending.Forced) == 0 {
+		c.Tally["completion after an operator's move"]++
 	}
 	for _, s := range d.stops {
 		j := c.present().jobs[s.alloc.Job]
@@ -137,7 +154,7 @@ func (c *Checker) judgeReplacement(d *drain, old sim.Change, at time.Time) {
 		return m.count(func(a sim.Change) bool { return a.Job == old.Job && a.State == bad }) > 0
 	})
 	tooSoon := c.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
-	if tooSoon && !hadBad && d.settle > c.Slack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
+	if tooSoon && !hadBad && c.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
 		c.Fail(3, "%s is complete, and did not wait for the replacement of %s", d.node, old.Job)
 	}
 }

@@ -55,6 +55,10 @@ type drain struct {
 	stops []*stop
 	// overruled is set when a person has lifted a cordon that it had acted on.
 	overruled bool
+	// seenEmpty is set if its node was deleted after ebb had seen it emptied, and operated if an operator has moved a copy for it.
+	seenEmpty, operated bool
+	// said is what drain.blocked has said since all came to rest.
+	said []string
 }
 
 // deadline counts from its request, or from the start of the drain if that is later.

@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,14 +54,20 @@ func (c *Checker) Unrest(reply *ebbv1.StatusReply) string {
 
 func (c *Checker) restless(d *drain, status *ebbv1.DrainStatus) string {
 	started, n := !d.startedAt.IsZero(), c.present().nodes[d.node]
+	var undone string
+	if started && !c.paused() {
+		undone = cmp.Or(c.unnamed(d, status), c.neglected(d, status))
+	}
 	switch {
 	case started && (!n.up || !n.cordoned && status.Phase != ebbv1.Phase_PHASE_CORDONING):
 		return "goes on, though the node is down or back in service"
 	case started && !c.paused() && (len(d.deadlines) > 0 || !d.terminatesAt.IsZero()):
 		c.judgeLateness(d, status)
 		return "has a deadline to come, or has passed it"
-	case slices.ContainsFunc(status.Blockers, func(b *ebbv1.Blocker) bool { return !c.real(d, b) }):
+	case slices.ContainsFunc(status.Blockers, func(b *ebbv1.Blocker) bool { return !c.real(d, b, status) }):
 		return "names a blocker that is not real"
+	case undone != "":
+		return undone
 	case started && !slices.EqualFunc(d.blocked.GetBlockers(), status.Blockers, func(a, b *ebbv1.Blocker) bool { return a.Reason == b.Reason }):
 		return "has not said so on drain.blocked"
 	default:
@@ -78,10 +85,14 @@ func (c *Checker) judgeLateness(d *drain, status *ebbv1.DrainStatus) {
 	}
 }
 
-func (c *Checker) real(d *drain, b *ebbv1.Blocker) bool {
+func (c *Checker) real(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStatus) bool {
 	m := c.present()
 	here := func(match func(sim.Change) bool) bool {
 		return m.count(func(a sim.Change) bool { return a.Node == d.node && match(a) }) > 0
+	}
+	// Each alloc that the blocker names is on the node, and is as it says.
+	named := func(match func(sim.Change) bool) bool {
+		return len(b.Allocs) > 0 && m.count(func(a sim.Change) bool { return a.Node == d.node && lists(b.Allocs, a.Alloc) && match(a) }) == len(b.Allocs)
 	}
 	sibling := func(match func(*drain) bool) bool {
 		return slices.ContainsFunc(c.ordered, func(other *drain) bool {
@@ -104,17 +115,24 @@ func (c *Checker) real(d *drain, b *ebbv1.Blocker) bool {
 			return a.Job == b.Job && a.State == stopping && c.now().Sub(a.At) > time.Second
 		})
 	case ebbv1.BlockReason_BLOCK_REASON_BUDGET:
-		j := m.jobs[b.Job]
-		leaving := m.count(func(a sim.Change) bool { return a.Job == b.Job && a.State == stopping })
-		return here(func(a sim.Change) bool { return a.Job == b.Job }) && (m.healthy(b.Job) <= j.Count-j.MaxParallel || leaving >= j.MaxParallel)
+		return here(func(a sim.Change) bool { return a.Job == b.Job && c.heldByBudget(a) })
+	case ebbv1.BlockReason_BLOCK_REASON_OPERATOR:
+		return named(func(a sim.Change) bool { return c.refusals[a.Alloc].ByWebhook })
+	case ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL:
+		return named(c.awaitsOperator)
+	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
+		return !d.waivesRoom && named(func(a sim.Change) bool { return m.pinned(a) && a.State != bad })
+	case ebbv1.BlockReason_BLOCK_REASON_RETURNS:
+		return named(func(a sim.Change) bool { return c.mayReturn(d, a) })
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
 		return !d.waivesRoom && !c.HasRoom(b.Job, m.jobs[b.Job].Surge > 0)
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		return c.heldBySurge(d, b.Job)
 	case ebbv1.BlockReason_BLOCK_REASON_ORDER:
-		return here(func(a sim.Change) bool {
-			return here(func(other sim.Change) bool { return rank(m.jobs[other.Job]) < rank(m.jobs[a.Job]) })
-		})
+		if b.Job != "" {
+			return m.jobs[b.Job].PartOfEbb && m.ownJobIsShort()
+		}
+		return here(func(a sim.Change) bool { return c.waitsForTurn(a, status) })
 	default:
 		return false
 	}

@@ -46,6 +46,9 @@ func (c *Checker) judgeAdd(call Call) {
 	if j.Surge == 0 || j.SurgeOnRequest && slices.ContainsFunc(call.DrainIDs, func(id string) bool { return !asked(id) }) {
 		c.Fail(1, "%s was given extra copies, and had not opted in", call.Job)
 	}
+	if j.SurgeObstacle != "" || j.PinnedBy != "" {
+		c.Fail(1, "%s was given extra copies, which could not run", call.Job)
+	}
 	if !slices.ContainsFunc(call.DrainIDs, func(id string) bool { return slices.Contains(c.lateDrains(c.drains[id].node), c.drains[id]) }) {
 		c.Fail(5, "%s was given extra copies for drains that are over", call.Job)
 	}
@@ -67,7 +70,7 @@ func (c *Checker) judgeUndo(call Call) {
 
 // mustSurge reports whether a job is to keep its whole count through these drains.
 func mustSurge(j job, drains []*drain) bool {
-	return j.Surge > 0 && (!j.SurgeOnRequest || !slices.ContainsFunc(drains, func(d *drain) bool { return !d.surges }))
+	return j.Surge > 0 && j.PinnedBy == "" && (!j.SurgeOnRequest || !slices.ContainsFunc(drains, func(d *drain) bool { return !d.surges }))
 }
 
 // judgeRoom holds a stop within the budget to asking for room, if it is of a healthy copy that will be replaced.
@@ -132,5 +135,5 @@ func (c *Checker) lostOneDuringSurge(name string) bool {
 func (c *Checker) heldBySurge(d *drain, name string) bool {
 	_, tried := d.surgedAt[name]
 	j := c.present().jobs[name]
-	return j.Surge > 0 && (tried || j.extra > 0 || c.present().healthy(name) < j.Count)
+	return j.Surge > 0 && (tried || j.SurgeObstacle != "" || j.extra > 0 || c.present().healthy(name) < j.Count)
 }

@@ -13,9 +13,10 @@ import (
 type moment struct {
 	at time.Time
 	// allocs is those that have not exited.
-	allocs []sim.Change
-	jobs   map[string]job
-	nodes  map[string]node
+	allocs  []sim.Change
+	jobs    map[string]job
+	nodes   map[string]node
+	budgets map[string]budget
 }
 
 type job struct {
@@ -29,6 +30,7 @@ type node struct {
 	up, cordoned, byEbb bool
 	// fromTheStart is set for a cordon that was there before ebb.
 	fromTheStart bool
+	deletedAt    time.Time
 }
 
 func (c *Checker) present() moment { return c.moments[len(c.moments)-1] }
@@ -79,7 +81,7 @@ func (c *Checker) Purged(name string) {
 	c.editJob(name, func(j *job) { j.Count, j.extra, j.purgedAt = 0, 0, c.now() })
 }
 
-// NodeUp notes that a node has come, or has died or been deleted.
+// NodeUp notes that a node has come, or has died.
 func (c *Checker) NodeUp(name string, up bool) { c.editNode(name, func(n *node) { n.up = up }) }
 
 // Relisted notes that a bridge has begun a new watch.
@@ -98,6 +100,13 @@ func (c *Checker) Change(change sim.Change) {
 			d.overruled = true
 		}
 		return
+	}
+	if was, known := c.present().alloc(change.Alloc); !known && c.now().After(c.began) {
+		c.landings = append(c.landings, change)
+	} else if s := c.stops[change.Alloc]; change.Called {
+		s.alloc, s.landed, s.forced = was, true, c.landing.Forced
+	} else if change.State == stopping && c.refusals[change.Alloc].ByWebhook && c.open(change.Node) != nil {
+		c.open(change.Node).operated = true
 	}
 	c.record(func(m *moment) {
 		m.allocs = slices.DeleteFunc(slices.Clone(m.allocs), func(a sim.Change) bool { return a.Alloc == change.Alloc })
