@@ -22,7 +22,10 @@ func (c *Coordinator) allocsProposed(r Report) bool {
 			c.noteStop(d, departure, c.commitMove(d, a, false))
 			c.noteMove(a)
 		case judge.Offer(a):
+			// The offer may land, and the alloc may have been bad when the drain began.
+			c.Assess(departure, a)
 			c.commitMove(d, a, true)
+			c.saveDrain(d)
 		case !tried.Has(a.JobId):
 			tried.Add(a.JobId)
 			c.beginSurge(a.JobId)

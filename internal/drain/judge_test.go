@@ -138,6 +138,13 @@ func count(allocs []*ebbv1.Alloc, test func(*ebbv1.Alloc) bool) (n int) {
 	return n
 }
 
+// countsOnly reports whether a budget has no copy of another job, and expects the job's count beside those that are stopping.
+// It matters only for a budget that would spare the job's last copy.
+func countsOnly(l *limit, job *ebbv1.Job) bool {
+	foreign := count(l.copies, func(a *ebbv1.Alloc) bool { return a.JobId != job.Id })
+	return foreign == 0 && l.count == int(job.Count)+count(l.copies, func(a *ebbv1.Alloc) bool { return a.State == stopping })
+}
+
 // heldByBudget says which limit a stop of a would pass, or is empty.
 func (s *scene) heldByBudget(a *ebbv1.Alloc) string {
 	l, job := s.limitOf(a), s.jobs[a.JobId]
@@ -164,7 +171,7 @@ func (s *scene) heldByBudget(a *ebbv1.Alloc) string {
 		return l.kind + ": too few would be healthy"
 	case shown > l.count && full:
 		return l.kind + ": the surplus is the scheduler's"
-	case l.kind == "shared" && job.Class == service && job.Count > 1 && l.count > int(job.Count) && count(s.copiesOf(job), s.healthy) == 1:
+	case l.kind == "shared" && job.Class == service && job.Count > 0 && count(s.copiesOf(job), s.healthy) == 1 && !countsOnly(l, job):
 		return "shared: it is its job's last"
 	default:
 		return ""
@@ -205,7 +212,14 @@ func TestWhatIsChosenTogetherKeepsEveryBudgetEvenAfterItsForcedStops(t *testing.
 		var spent []*limit
 		for _, a := range chosen {
 			r.require(s.heldByNode(a) == "", "%s was chosen, though %s", a.Id, s.heldByNode(a))
-			if l := s.limitOf(a); l != nil && s.healthy(a) {
+			l := s.limitOf(a)
+			if l != nil && s.healthy(a) && l.shut {
+				// It is an offer, which the cluster refuses. No drain here has stood still for long enough to make one otherwise.
+				r.require(l.count <= l.floor, "%s was offered a stop under a budget that could open", a.Id)
+				r.meet("an offer", true)
+				continue
+			}
+			if l != nil && s.healthy(a) {
 				spent = append(spent, l)
 			}
 			s.told[a.Id] = true
@@ -215,5 +229,5 @@ func TestWhatIsChosenTogetherKeepsEveryBudgetEvenAfterItsForcedStops(t *testing.
 			r.require(left >= l.floor, "the %s budget of %s is left with %d healthy, and needs %d", l.kind, l.copies[0].JobId, left, l.floor)
 			r.meet("a budget with both kinds of stop", slices.ContainsFunc(l.copies, func(a *ebbv1.Alloc) bool { return s.forced(a) && slices.Contains(chosen, a) }))
 		}
-	}, "a budget with both kinds of stop")
+	}, "a budget with both kinds of stop", "an offer")
 }

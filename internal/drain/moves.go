@@ -21,13 +21,16 @@ type Judge struct {
 	staying map[string]func(*ebbv1.Alloc) bool
 	// The budgets of jobs, of their versions, and the cluster's own.
 	budgets, versions, shared map[string]*Budget
+	// closedForGood has the answers of neverOpens, by budget id. ownJobs is nil until one of ebb's own copies is judged.
+	closedForGood map[string]bool
+	ownJobs       []string
 }
 
 // Judge returns a judge for which the allocs that inFlight picks are as good as stopped.
 func (w World) Judge(inFlight func(allocID string) bool) *Judge {
 	return &Judge{
 		world: w, inFlight: inFlight, gates: map[string]Gate{}, staying: map[string]func(*ebbv1.Alloc) bool{},
-		budgets: map[string]*Budget{}, versions: map[string]*Budget{}, shared: map[string]*Budget{},
+		budgets: map[string]*Budget{}, versions: map[string]*Budget{}, shared: map[string]*Budget{}, closedForGood: map[string]bool{},
 	}
 }
 
@@ -110,7 +113,8 @@ func (j *Judge) allow(a *ebbv1.Alloc) bool {
 	case a.Expendable && standing == Unproven:
 		return budgets[0].Allows(Bad)
 	case standing != Bad && (w.Surges(a) || w.Log.Surges.Of(a.JobId) != nil):
-		return w.allowSurged(budgets[0], budgets[len(budgets)-1], a)
+		// The extra copy that is healthy may be of another version.
+		return w.allowSurged(budgets[0], budgets[len(budgets)-1], a) && (standing != Healthy || !j.lastCopy(a))
 	default:
 		return budgets[0].Allows(standing) && (standing != Healthy || !j.lastCopy(a))
 	}

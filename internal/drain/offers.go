@@ -16,6 +16,8 @@ const (
 	offerWait = 5 * time.Second
 	// MaxRetryAfter is the longest wait that the cluster can ask for.
 	MaxRetryAfter = 5 * time.Minute
+	// clockMargin is more than the clocks of two services may differ by while the mirror is fresh.
+	clockMargin = 10 * time.Second
 )
 
 // Offer reports whether a may be offered a stop now, and if so counts it as stopped. The budget may open before
@@ -32,7 +34,7 @@ func (j *Judge) Offer(a *ebbv1.Alloc) bool {
 	// While copies start or stop, the budget is about to open, and the cluster may count a new copy sooner than ebb does.
 	stalled := b.Leaving+b.Unproven == 0 && w.Now.Sub(w.Log.Drain(a.NodeId).AdvancedAt.AsTime()) >= offerWait
 	surging := b.surged > 0 || w.Surges(a) || w.Log.Surges.Of(a.JobId) != nil
-	if surging || !stalled && !w.neverOpens(b) || j.held(a) || j.lastCopy(a) {
+	if surging || !stalled && !j.neverOpens(b) || j.held(a) || j.lastCopy(a) {
 		return false
 	}
 	j.spend(a)
@@ -42,7 +44,7 @@ func (j *Judge) Offer(a *ebbv1.Alloc) bool {
 // backsOff reports whether it is too soon to offer a another stop. A time too far ahead is from a clock that has jumped.
 func (w World) backsOff(a *ebbv1.Alloc) bool {
 	wait := a.Refusal.GetRetryAt().AsTime().Sub(w.Now)
-	return wait > 0 && wait <= MaxRetryAfter
+	return wait > 0 && wait <= MaxRetryAfter+clockMargin
 }
 
 // RefusalOf is the cluster's last answer to an offer that d made, or nil.

@@ -32,11 +32,35 @@ func (j *Judge) lastCopy(a *ebbv1.Alloc) bool {
 	if len(a.BudgetIds) == 0 || job.Class != ebbv1.Class_CLASS_SERVICE || job.Count == 0 || job.SparesLastCopy || j.ownerBudget(a).Healthy > 1 {
 		return false
 	}
-	id := a.BudgetIds[0]
-	foreign := func(other *ebbv1.Alloc) bool { return ownerOf(other) != ownerOf(a) }
-	// The cluster's count includes other owners' copies that have no node yet.
-	wider := slices.ContainsFunc(w.View.OfBudget(id), foreign) || job.Count > 1 && j.sharedBudget(id).Count > int(job.Count)
-	return wider || !w.coversJob(id, a.JobId)
+	return !w.countsOwner(j.sharedBudget(a.BudgetIds[0]), a)
+}
+
+// countsOwner reports whether one of the cluster's budgets counts exactly the copies of a's owner.
+func (w World) countsOwner(b *Budget, a *ebbv1.Alloc) bool {
+	if slices.ContainsFunc(w.View.OfBudget(b.Shared.Id), func(other *ebbv1.Alloc) bool { return ownerOf(other) != ownerOf(a) }) {
+		return false
+	}
+	running, counted := 0, b.Count
+	for _, other := range w.ofOwner(a) {
+		switch selected := slices.Contains(other.BudgetIds, b.Shared.Id); {
+		case !Going(other) && !selected:
+			return false
+		case !Going(other):
+			running++
+		case other.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && selected && !b.Shared.Relative:
+			counted--
+		}
+	}
+	wanted := int(w.View.Job(a.JobId).Count)
+	if a.VersionId != "" {
+		wanted = running
+	}
+	// Copies that have no node show only in the cluster's count. That may also include pods that have finished,
+	// so a single copy is not kept for it while the budget has a floor, by which the cluster keeps that copy itself.
+	if b.Floor() > 0 {
+		return wanted == 1 || counted <= wanted
+	}
+	return counted == wanted
 }
 
 // coversJob reports whether one of the cluster's budgets counts every copy of a job.
@@ -47,18 +71,28 @@ func (w World) coversJob(budgetID, jobID string) bool {
 // wantedUnder is how many copies one of the cluster's budgets should have. The cluster may be counting only those
 // that exist. A budget that selects a part of a job, such as a database's primary, is not short of the rest.
 func (w World) wantedUnder(b *Budget) int {
-	wanted := 0
+	wanted, unselected := 0, 0
 	for _, copies := range GroupBy(w.View.OfBudget(b.Shared.Id), (*ebbv1.Alloc).GetJobId) {
-		if jobID := copies[0].JobId; w.coversJob(b.Shared.Id, jobID) {
-			wanted += int(w.View.Job(jobID).Count)
-		} else {
-			wanted += len(copies)
+		job := w.View.Job(copies[0].JobId)
+		if w.coversJob(b.Shared.Id, job.Id) {
+			wanted += int(job.Count)
+			continue
+		}
+		wanted += len(copies)
+		// A relative budget expects the whole count of each job of which it selects a copy.
+		if b.Shared.Relative {
+			unselected += max(int(job.Count)-len(copies), 0)
 		}
 	}
-	return max(b.Count, wanted)
+	return max(b.Count-unselected, wanted)
 }
 
 // neverOpens reports whether one of the cluster's budgets would stay closed even if all its copies were healthy.
-func (w World) neverOpens(b *Budget) bool {
-	return b.Shared.Problem != "" || b.Count <= b.Floor() && w.wantedUnder(b) <= b.Floor()
+func (j *Judge) neverOpens(b *Budget) bool {
+	never, known := j.closedForGood[b.Shared.Id]
+	if !known {
+		never = b.Shared.Problem != "" || j.world.wantedUnder(b) <= b.Floor()
+		j.closedForGood[b.Shared.Id] = never
+	}
+	return never
 }

@@ -12,10 +12,10 @@ import (
 // maxSurge is the most copies that are added to a job at once. One call has to add them all.
 const maxSurge = 100
 
-// Surges reports whether an alloc on a draining node is to be replaced before it is stopped.
+// Surges reports whether an alloc on a draining node is to be replaced before it is stopped. A pinned one cannot be.
 func (w World) Surges(a *ebbv1.Alloc) bool {
 	job := w.View.Job(a.JobId)
-	return job.Class == ebbv1.Class_CLASS_SERVICE && job.Surge > 0 && (!job.SurgeOnRequest || w.Log.Drain(a.NodeId).GetSurge())
+	return job.Class == ebbv1.Class_CLASS_SERVICE && job.Surge > 0 && a.PinnedBy == "" && (!job.SurgeOnRequest || w.Log.Drain(a.NodeId).GetSurge())
 }
 
 // surged is an alloc's entry in its job's surge, or nil.

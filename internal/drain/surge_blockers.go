@@ -102,7 +102,8 @@ func (w World) surgeWouldFree(a *ebbv1.Alloc) bool {
 		return true
 	}
 	b := w.SharedBudget(a.BudgetIds[0], w.Log.Stopping)
-	return b.Shared.Problem == "" && b.Healthy >= b.Floor()
+	// A budget that selects a part of a job, such as its primary, would not select the extra copy.
+	return b.Shared.Problem == "" && b.Healthy >= b.Floor() && w.coversJob(b.Shared.Id, job.Id)
 }
 
 // surgeAdvice is the way out of a budget that cannot spare a, if a surge would work. It leads a list.

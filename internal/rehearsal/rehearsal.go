@@ -158,6 +158,7 @@ func (r *Rehearsal) playInstant(ctx context.Context, now time.Time) (next time.T
 	r.ripen()
 	for busy := true; busy && ctx.Err() == nil; {
 		r.bringBack()
+		r.countBudgets()
 		r.watch()
 		commits := r.Step(now)
 		for _, commit := range commits {

@@ -36,6 +36,8 @@ type stage struct {
 	// extras has, by job, the copies that its surge has added, and undoing the surges that wait to be taken back.
 	extras  map[string][]string
 	undoing []*ebbv1.Surge
+	// uncounted is the cluster's budgets whose copies have changed since they were last counted.
+	uncounted cluster.IDs
 }
 
 type ripening struct {
@@ -44,7 +46,7 @@ type ripening struct {
 }
 
 func (r *Rehearsal) setStage(planned, held []string, stored *drain.Log) {
-	r.stage = stage{planned: planned, held: held, startUps: map[string]time.Duration{}, extras: map[string][]string{}}
+	r.stage = stage{planned: planned, held: held, startUps: map[string]time.Duration{}, extras: map[string][]string{}, uncounted: cluster.IDs{}}
 	taken := cluster.IDs{}
 	taken.Add(held...)
 	for node := range r.View.Nodes() {
@@ -63,11 +65,8 @@ func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !
 
 // raiseCurtain lets the starts and exits arrive that are on their way.
 func (r *Rehearsal) raiseCurtain() {
-	for _, budget := range slices.Collect(r.View.Budgets()) {
-		// The rules count for themselves, and the cluster's own count would follow.
-		budget = proto.CloneOf(budget)
-		budget.Open = budget.Problem == ""
-		r.View.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: budget}})
+	for budget := range r.View.Budgets() {
+		r.uncounted.Add(budget.Id)
 	}
 	for _, a := range r.View.Unhealthy() {
 		if drain.Going(a) && a.Obstacle == "" {
@@ -106,6 +105,24 @@ func (r *Rehearsal) show(record *ebbv1.MirrorRecord) {
 func (r *Rehearsal) showAlloc(a *ebbv1.Alloc, removed bool) {
 	r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}, Removed: removed})
 	r.jobs.Touch(a.NodeId, a.JobId, a.BudgetIds...)
+	r.uncounted.Add(a.BudgetIds...)
+}
+
+// countBudgets opens and closes the cluster's budgets as its own controller would.
+func (r *Rehearsal) countBudgets() {
+	for _, id := range r.uncounted.Take() {
+		budget, healthy := r.View.Budget(id), uint32(0)
+		for _, a := range r.View.OfBudget(id) {
+			if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+				healthy++
+			}
+		}
+		if budget != nil && budget.Open != (budget.Problem == "" && healthy > budget.MinHealthy) {
+			budget = proto.CloneOf(budget)
+			budget.Open = !budget.Open
+			r.View.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Budget{Budget: budget}})
+		}
+	}
 }
 
 func (r *Rehearsal) showResult(result *ebbv1.Result) {

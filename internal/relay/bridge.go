@@ -55,7 +55,8 @@ type Bridge struct {
 	// vanished is the allocs whose grace may be running, and deleted the jobs kept only for their allocs.
 	vanished, deleted cluster.IDs
 
-	moves                            map[string]*moveTask  // by alloc id
+	moves                            map[string]*attempt   // by alloc id
+	refused                          map[string]refusal    // by alloc id
 	steps                            map[string]*stepTask  // by node id
 	surges                           map[string]*surgeTask // by job id
 	moveQueue, stepQueue, surgeQueue queue
@@ -88,9 +89,9 @@ func New(view *cluster.View, log *drain.Log, adopt bool, now time.Time) *Bridge 
 		identity: cluster.Identity{Name: view.Head.GetCluster(), OnDeadline: view.Head.GetDefaultOnDeadline(), Features: view.Head.GetFeatures()},
 		problem:  Unread, storedCluster: view.Head.GetCluster(), storedProblem: Unread,
 		index: map[string]int{}, vanished: cluster.IDs{}, deleted: cluster.IDs{},
-		moves: map[string]*moveTask{}, steps: map[string]*stepTask{}, surges: map[string]*surgeTask{}, stopping: cluster.IDs{},
-		exclusions: map[string]*attempt{},
-		notices:    notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
+		moves: map[string]*attempt{}, steps: map[string]*stepTask{}, surges: map[string]*surgeTask{}, stopping: cluster.IDs{},
+		exclusions: map[string]*attempt{}, refused: map[string]refusal{},
+		notices: notices{serials: map[string]uint64{}, running: cluster.IDs{}, retryAt: map[string]time.Time{}},
 	}
 	if at := view.Head.GetVerifiedAt(); at != nil {
 		b.verifiedAt = at.AsTime()
@@ -154,6 +155,7 @@ func (b *Bridge) Tick(now time.Time) {
 	b.advance(now)
 	b.View.Tidy(now)
 	b.forgetVanished()
+	b.forgetRefusals()
 	b.retryNotices()
 	for _, nodeID := range sortedKeys(b.steps) {
 		b.trackStep(nodeID)

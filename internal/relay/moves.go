@@ -10,21 +10,6 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-type moveTask struct {
-	attempt
-	// refusals counts the answers in a row that said "not now". The last was given on these terms, and is good until retryAt.
-	refusals  uint32
-	refusedOn terms
-	retryAt   time.Time
-	// held is set if a change of the terms is worth another try before then.
-	held bool
-}
-
-// waits reports whether it is too soon to try a refused stop again. Force never waits for an answer that was given without it.
-func (t *moveTask) waits(on terms, now time.Time) bool {
-	return now.Before(t.retryAt) && on.forced == t.refusedOn.forced && (!t.held || on == t.refusedOn)
-}
-
 // terms is all that the cluster's answer to a stop depends on. A record that changes is replaced, so pointers tell.
 type terms struct {
 	alloc  *ebbv1.Alloc
@@ -40,12 +25,12 @@ func (b *Bridge) trackMove(allocID string) {
 		delete(b.moves, allocID)
 	}
 	if move != nil && b.moves[allocID] == nil {
-		b.moves[allocID] = &moveTask{attempt: attempt{serial: move.Serial}}
+		b.moves[allocID] = &attempt{serial: move.Serial}
 		b.moveQueue.push(allocID)
 	}
 }
 
-func (b *Bridge) withdrawn(task *moveTask) bool {
+func (b *Bridge) withdrawn(task *attempt) bool {
 	return b.View.Result(task.serial).GetOutcome() == ebbv1.Outcome_OUTCOME_WITHDRAWN
 }
 
@@ -77,11 +62,24 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	now := terms{alloc: a, budget: b.View.BudgetOf(a), forced: drain.Forced(d, allocID)}
 	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
 	budgetID := now.budget.GetId()
-	if task.waits(now, b.Now) || b.stopping.Has(budgetID) {
+	// An offer that certainly had no effect is withdrawn, so that it holds no budget until the next one.
+	failed := func(err error) {
+		if offer && !now.forced && !b.Now.Before(task.doubtUntil) {
+			b.noteRefusal(allocID, err)
+			report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
+		} else {
+			report(outcomeOf(err), err.Error())
+		}
+	}
+	if last := b.refused[allocID]; last.waits(now, b.Now) {
+		failed(last.err)
+		return nil
+	}
+	if b.stopping.Has(budgetID) {
 		return nil
 	}
 	b.stopping.Add(budgetID)
-	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(&task.attempt, true)
+	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(task, true)
 	// A copy beyond the count is not replaced.
 	stop.CheckRoom = b.NeedsRoom(a) && b.Budget(a.JobId, made).Healthy <= int(stop.Job.Count)
 	return &Call{
@@ -89,10 +87,8 @@ func (b *Bridge) considerMove(allocID string) *Call {
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },
 		done: func(err error) {
 			finish(err)
-			later, refused := errors.AsType[cluster.LaterError](err)
-			if task.held = errors.Is(err, cluster.ErrHeld); refused || task.held {
-				task.refusals++
-				task.refusedOn, task.retryAt, task.notBefore = now, b.Now.Add(backOff(task.refusals, task.held, later.After)), time.Time{}
+			if b.rememberRefusal(now, err) {
+				task.notBefore = time.Time{}
 			}
 			if errors.Is(err, cluster.ErrNoRoom) {
 				task.notBefore = time.Time{}
@@ -102,12 +98,8 @@ func (b *Bridge) considerMove(allocID string) *Call {
 			b.reconsider(b.View.OfBudget(budgetID)...)
 			switch {
 			case b.moves[allocID] != task:
-			case offer && err != nil && !now.forced && !b.Now.Before(task.doubtUntil):
-				// It holds no budget until the next offer.
-				b.noteRefusal(allocID, err)
-				report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
 			case err != nil:
-				report(outcomeOf(err), err.Error())
+				failed(err)
 			default:
 				b.clearResult(task.serial)
 			}

@@ -23,6 +23,7 @@ func moving(t *testing.T, allocIDs ...string) *Bridge {
 	r := cluster.Report{Whole: &cluster.Identity{Name: "test"}, Nodes: []*ebbv1.Node{{Id: "n1", Cordoned: true}}}
 	for i, id := range allocIDs {
 		r.Budgets = append(r.Budgets, &ebbv1.Budget{Id: id[:1], Count: 9, Open: true})
+		r.Jobs = append(r.Jobs, &ebbv1.Job{Id: id, Class: ebbv1.Class_CLASS_SERVICE, Count: 1, SparesLastCopy: true})
 		r.Allocs = append(r.Allocs, &ebbv1.Alloc{Id: id, NodeId: "n1", JobId: id, State: ebbv1.AllocState_ALLOC_STATE_HEALTHY, BudgetIds: []string{id[:1]}})
 		log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{Serial: uint64(i + 1), AllocId: id, NodeId: "n1"}}})
 	}
@@ -57,15 +58,21 @@ func TestStopsGoInSeriesWithinABudgetAndInParallelAcrossThem(t *testing.T) {
 	wantCalls(t, b, now, "a2")
 }
 
-func TestAStopThatIsHeldWaitsForItsBudgetToChangeAndNotForATimer(t *testing.T) {
-	b := moving(t, "a1")
-	b.Finish(wantCalls(t, b, now, "a1")[0], cluster.Because(errors.New("no room"), cluster.ErrHeld), now)
+func TestAStopThatIsHeldBacksOffUntilItsBudgetChanges(t *testing.T) {
+	b, held := moving(t, "a1"), cluster.Because(errors.New("no room"), cluster.ErrHeld)
+	var tries []int
 	later := now
-	for range 3600 {
-		later = later.Add(time.Second)
+	for second := range 100 {
+		later = now.Add(time.Duration(second) * time.Second)
 		observe(t, b, cluster.Report{}, later)
 		b.Tick(later)
-		wantCalls(t, b, later)
+		if call, ok := b.Next(later); ok {
+			tries = append(tries, second)
+			b.Finish(call, held, later)
+		}
+	}
+	if want := []int{0, 1, 3, 7, 15, 31, 61, 91}; !slices.Equal(tries, want) {
+		t.Errorf("the stop was tried after %v seconds, want %v", tries, want)
 	}
 
 	observe(t, b, cluster.Report{Budgets: []*ebbv1.Budget{{Id: "a", Count: 9, Open: true, Version: "2"}}}, later)

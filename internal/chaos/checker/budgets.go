@@ -82,7 +82,7 @@ func (m moment) countsOthers(b budget, a sim.Change) bool {
 		return true
 	}
 	otherJob := slices.ContainsFunc(b.Jobs, func(name string) bool { return name != a.Job && m.jobs[name].Count > 0 })
-	return b.open && (otherJob || b.PrimaryOnly && m.jobs[a.Job].Count > 1)
+	return b.open && (otherJob || b.PrimaryOnly && m.jobs[a.Job].Versions <= 1 && m.jobs[a.Job].Count > 1)
 }
 
 // countsOwnerAlone reports whether b is plainly a budget of a's owner alone. Between the two, ebb may take either view.
