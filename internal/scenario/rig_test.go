@@ -60,6 +60,8 @@ type rig struct {
 	watching bool
 	// holdCalls keeps the bridge from making calls, as its rate limit may.
 	holdCalls bool
+	// sent is when each stop was sent to the cluster, whatever came of it.
+	sent []time.Time
 	// loseProposals keeps them from the coordinator.
 	loseProposals bool
 	// commitsLeft, unless negative, is how many more commits the coordinator stores before it dies.
@@ -242,6 +244,9 @@ func (r *rig) runBridge() (called bool) {
 		call, ok := r.bridge.Next(r.now)
 		if !ok {
 			break
+		}
+		if call.What == "stop" {
+			r.sent = append(r.sent, r.now)
 		}
 		r.bridge.Finish(call, call.Do(r.Context(), r.Cluster), r.now)
 		called = true

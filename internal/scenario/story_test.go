@@ -34,6 +34,12 @@ func (r *rig) edit(name string, edit func(*sim.Job)) {
 	r.Edit(name, edit)
 }
 
+// budget puts jobs under one of the cluster's own budgets, which is named pdb.
+func (r *rig) budget(minAvailable int, jobs ...string) {
+	r.SetBudget(sim.Budget{Name: "pdb", Jobs: jobs, MinAvailable: minAvailable})
+	r.quiesce()
+}
+
 // store stores a request, which nobody has read yet.
 func (r *rig) store(subject, body string) decide.Request {
 	request := decide.Request{Subject: subject, Sequence: uint64(len(r.requests) + 1), Body: wire.BodyOf(nil, []byte(body))}
@@ -156,6 +162,17 @@ func (r *rig) wantCalls(want ...string) {
 		})
 	}
 	r.equal("ebb's calls", got, want)
+}
+
+// wantSent compares the times of all stops that were sent, including those that the cluster refused.
+// It goes by whole seconds, since the jobwatcher looks once a second for what time alone has changed.
+func (r *rig) wantSent(want string) {
+	r.Helper()
+	var got []string
+	for _, at := range r.sent {
+		got = append(got, at.Sub(r.began).Truncate(time.Second).String())
+	}
+	r.equal("when stops were sent", strings.Join(got, " "), want)
 }
 
 func (r *rig) equal(what string, got, want any) {
