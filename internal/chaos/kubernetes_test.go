@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/sim"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // What only a Kubernetes cluster has: budgets, operators, pinned copies, ebb's own jobs and an autoscaler.
@@ -18,14 +19,14 @@ func (w *world) addKubernetesTraits(job *sim.Job, count int) {
 	if job.Surge > 0 {
 		job.SurgeWait, job.SurgeObstacle = pick(&w.engine, 0, time.Minute), pick(&w.engine, "", "", "", "", "the quota is full")
 	}
-	switch {
+	switch kind := w.IntN(20); {
 	case w.chance(w.ownJobs):
 		job.PartOfEbb = true
-	case w.chance(0.15):
+	case kind < 3:
 		job.PinnedBy, job.IgnoresCordon = "its volume", w.chance(0.4)
-	case w.chance(0.3):
+	case kind < 8:
 		job.Operated, job.OperatorDelay, job.Surge = true, w.between(0, 2*time.Second), 0
-	case w.chance(0.3):
+	case kind < 11:
 		job.Versions = 2
 	}
 	if job.Operated && w.chance(0.8) || w.chance(0.6) {
@@ -47,6 +48,20 @@ func (w *world) cover(job sim.Job, count int) {
 		b.MinAvailable, b.MaxUnavailable = count, nil
 	}
 	w.budgets = append(w.budgets, b)
+}
+
+// setBudgets gives the cluster its budgets. The first may also select a job whose only copy has no node, and so is in no mirror.
+func (w *world) setBudgets() {
+	if len(w.budgets) > 0 && !w.budgets[0].PrimaryOnly && w.chance(0.15) {
+		w.addNode()
+		home := w.nodes[len(w.nodes)-1]
+		w.addJob(sim.Job{Name: "pending", Class: ebbv1.Class_CLASS_SERVICE, PinnedBy: "its volume"}, []string{home})
+		w.deleteNode(home)
+		w.budgets[0].Jobs = append(w.budgets[0].Jobs, "pending")
+	}
+	for _, b := range w.budgets {
+		w.setBudget(b)
+	}
 }
 
 func (w *world) drawLimit(b *sim.Budget, count int) {

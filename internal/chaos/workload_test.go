@@ -22,9 +22,7 @@ func (w *world) populate() {
 	for range 1 + w.IntN(3) {
 		w.addService()
 	}
-	for _, b := range w.budgets {
-		w.setBudget(b)
-	}
+	w.setBudgets()
 	if w.chance(0.4) {
 		w.addJob(sim.Job{Name: "report", Class: ebbv1.Class_CLASS_BATCH, RunTime: pick(&w.engine, 0, w.between(ms, 30*time.Second))}, w.someNodes())
 	}
