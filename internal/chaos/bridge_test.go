@@ -155,7 +155,12 @@ func (b *bridge) flush() {
 	if offer := b.losses >= 2 && b.running == 0; b.core.Dirty(b.wall(), doubt) || b.writer.RenewalDue(b.now()) || offer != b.offered {
 		b.writer.Offer(&b.standby, offer)
 		b.offered = offer
-		b.store(b.core.Flush(b.wall(), doubt), func() {})
+		mirror, knownAt := b.mirror, b.watch.knownAt()
+		b.store(b.core.Flush(b.wall(), doubt), func() {
+			if mirror == b.mirror {
+				b.checker.Mirrored(knownAt)
+			}
+		})
 	}
 }
 

@@ -120,6 +120,7 @@ func (w *world) endSession() {
 
 func (w *world) deleteMirror() {
 	w.note("the mirror is deleted")
+	w.checker.MirrorDeleted()
 	for _, p := range w.processes {
 		p.interrupt(w.between(0, 4*time.Second))
 	}

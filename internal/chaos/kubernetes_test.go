@@ -117,6 +117,8 @@ func (w *world) autoscale(looks int) {
 // watchOffers lets a few more offers be refused, for the checker to see that nothing else comes of them.
 func (w *world) watchOffers() {
 	if w.checker.Offering() && !w.failed() {
+		// The last faults run their course first, and the calls that they left in doubt.
+		w.pass(longestOutage+75*time.Second, w.failed)
 		w.checker.Resting()
 		w.pass(40*time.Second, w.failed)
 		w.awaitRest(w.checker.Unrest)

@@ -81,11 +81,13 @@ func (c *Coordinator) setClock(d *ebbv1.Drain) {
 	case paused:
 		d.PausedAt = c.stamp()
 	default:
-		if d.ForcedAt != nil {
-			d.ForcedAt = c.stamp()
-		} else if d.Deadline != nil {
+		// A forced drain may have been given a new deadline, which bounds its wait for replacements.
+		if d.Deadline != nil && (d.ForcedAt == nil || d.Deadline.AsTime().After(d.PausedAt.AsTime())) {
 			d.Deadline = timestamppb.New(d.Deadline.AsTime().Add(c.Now.Sub(d.PausedAt.AsTime())))
 			drain.CapDeadline(d)
+		}
+		if d.ForcedAt != nil {
+			d.ForcedAt = c.stamp()
 		}
 		d.PausedAt = nil
 	}

@@ -5,16 +5,32 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ebb/ebb/internal/cluster"
 	"github.com/ebb/ebb/internal/drain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// terms is all that the cluster's answer to a stop depends on. A record that changes is replaced, so pointers tell.
+// terms is all that the cluster's answer to a stop depends on.
 type terms struct {
 	alloc  *ebbv1.Alloc
 	budget *ebbv1.Budget
 	forced bool
+}
+
+// same leaves out what the bridge itself notes on an alloc. A record that changes is replaced, so pointers mostly tell.
+func (t terms) same(other terms) bool {
+	if t.budget != other.budget || t.forced != other.forced {
+		return false
+	}
+	return t.alloc == other.alloc || proto.Equal(withoutNotes(t.alloc), withoutNotes(other.alloc))
+}
+
+func withoutNotes(a *ebbv1.Alloc) *ebbv1.Alloc {
+	a = proto.CloneOf(a)
+	a.NoRoom, a.NotRecreated, a.Refusal = "", false, nil
+	return a
 }
 
 // trackMove makes the task for an alloc match the log.

@@ -70,10 +70,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 		b.deleteJob(id)
 	}
 	for _, id := range r.DeletedNodes {
-		// After a break in the watch, what was on the node may have gone with it.
-		if r.Whole == nil {
-			b.noteDeletedEmpty(id)
-		}
+		b.noteDeletedEmpty(id)
 		b.deleteNode(id)
 	}
 	return nil
@@ -187,6 +184,7 @@ func restarted(old, node *ebbv1.Node) bool {
 }
 
 // noteDeletedEmpty records that a node which is being deleted was empty. The coordinator may not have heard of the last exits yet.
+// An alloc that went during a break in the watch is still in the mirror, as vanished, so its node does not count as empty.
 func (b *Bridge) noteDeletedEmpty(nodeID string) {
 	d, node := b.Log.Drain(nodeID), b.View.Node(nodeID)
 	if !drain.Cordoned(d) || node == nil || b.Change(nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {

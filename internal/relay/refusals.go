@@ -44,7 +44,7 @@ type refusal struct {
 
 // waits reports whether it is too soon to try the stop again. Force never waits for an answer that was given without it.
 func (r refusal) waits(on terms, now time.Time) bool {
-	return now.Before(r.retryAt) && on.forced == r.on.forced && (!r.watched || on == r.on)
+	return now.Before(r.retryAt) && on.forced == r.on.forced && (!r.watched || on.same(r.on))
 }
 
 // rememberRefusal keeps the answer to a stop if that is "not now", and reports whether it is.

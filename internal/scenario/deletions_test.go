@@ -32,6 +32,18 @@ func TestANodeThatIsDeletedOnceEmptyCompletesThoughTheCoordinatorMissedTheExit(t
 	r.equal("what left and what remains", []any{ending.AllocsLeft, jobsOf(ending.Remaining)}, []any{uint32(1), ""})
 }
 
+func TestANodeThatWasSeenEmptyCompletesThoughNoBridgeSawItsDeletion(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web"}, "n1", "n2")
+	r.drain("n1")
+	r.crash(coordinator)
+	r.pass(3 * time.Second)
+	r.crash(bridge)
+	r.Delete("n1")
+	r.start(services...)
+	r.equal("what is short", shortOf(r.awaitComplete("n1")), "web 1/2")
+}
+
 func TestADeletedNodeDoesNotWaitForItsSurgeWhichIsStillUndone(t *testing.T) {
 	r := newRig(t, "n1", "n2", "n3")
 	r.run(sim.Job{Name: "api", Surge: 1}, "n1")

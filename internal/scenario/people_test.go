@@ -184,3 +184,14 @@ func TestANewRequestDoesNotShareAnEndingThatIsOverdue(t *testing.T) {
 	r.start(nodewatcher)
 	r.awaitComplete("n1")
 }
+
+func TestAForcedDrainsNewDeadlineDoesNotComeDuringAPause(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web", StopDelay: 5 * time.Second, StartDelay: time.Hour}, "n1")
+	r.drain("n1", `"now":true`)
+	r.send(wire.DrainPause, `{}`)
+	r.request(`{"nodes":["n1"],"update":true,"deadline":"30s"}`)
+	r.pass(time.Minute)
+	r.send(wire.DrainResume, `{}`)
+	r.wantEndedAt(r.awaitComplete("n1"), 90*time.Second)
+}

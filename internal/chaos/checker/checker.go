@@ -43,8 +43,8 @@ type Checker struct {
 	moments []moment
 	// relistedAt is when a bridge last read the cluster afresh, and so may have missed what came and went.
 	relistedAt time.Time
-	// knownAt is the latest time up to which any bridge has been told everything.
-	knownAt time.Time
+	// knownAt is the latest time up to which any bridge has been told everything, and mirroredAt has stored it.
+	knownAt, mirroredAt time.Time
 
 	requests map[string]*request
 	stored   []*request

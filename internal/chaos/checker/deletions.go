@@ -22,8 +22,19 @@ func (c *Checker) NodeDeleted(name string) {
 	c.editNode(name, func(n *node) { n.up, n.deletedAt = false, c.now() })
 }
 
+// Mirrored notes that a bridge has stored all that it was told up to some time.
+func (c *Checker) Mirrored(at time.Time) { c.mirroredAt = later(c.mirroredAt, at) }
+
+// MirrorDeleted notes that ebb has lost what it had seen of the cluster.
+func (c *Checker) MirrorDeleted() {
+	c.mirroredAt = time.Time{}
+	for _, d := range c.ordered {
+		d.seenEmpty = false
+	}
+}
+
 // seenEmpty reports whether ebb is certain to have seen d's node emptied: one watch has run since before d
-// started, the bridge has acted for d, and it has been told of a time since which the node has had no alloc.
+// started, the bridge has acted for d, and it has stored its news of a time since which the node has had no alloc.
 func (c *Checker) seenEmpty(d *drain) bool {
 	disturbed := func(m moment) bool { return !m.nodes[d.node].up }
 	occupied := func(m moment) bool { return m.count(func(a sim.Change) bool { return a.Node == d.node }) > 0 }
@@ -32,7 +43,7 @@ func (c *Checker) seenEmpty(d *drain) bool {
 		return m.count(func(a sim.Change) bool { return a.Node == d.node && (disturbed(m) || !m.jobs[a.Job].purgedAt.IsZero()) }) > 0
 	}
 	return len(d.stops) > 0 && c.relistedAt.Before(d.startedAt) && !c.touched[d.node] &&
-		!c.sometime(c.knownAt, c.now(), occupied) && !c.sometime(d.startedAt, c.now(), disturbed) && !slices.ContainsFunc(c.moments, vanished)
+		!c.sometime(c.mirroredAt, c.now(), occupied) && !c.sometime(d.startedAt, c.now(), disturbed) && !slices.ContainsFunc(c.moments, vanished)
 }
 
 // judgeDeletedEmpty holds the completion of a deleted node to its having been emptied first. An alloc that

@@ -129,10 +129,7 @@ func (c *Checker) judgeBlocked(d *drain, blocked *ebbv1.DrainBlocked) {
 	if !c.present().at.Before(c.restedAt) || !c.stored[len(c.stored)-1].storedAt.Before(c.restedAt) {
 		return
 	}
-	// A fault that began before the rest may still be running its course.
-	if blocked.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE {
-		d.said = nil
-	} else if slices.Contains(d.said, summary(blocked)) {
+	if slices.Contains(d.said, summary(blocked)) {
 		c.Fail(7, "drain.blocked flaps for %s, in a cluster that has not changed: %q", d.node, d.said)
 	}
 	d.said = append(d.said, summary(blocked))
