@@ -7,21 +7,16 @@ import (
 	"encoding/json"
 	"strconv"
 	"sync"
-	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 )
 
 const (
@@ -31,8 +26,6 @@ const (
 	// workers is how many pods are seen to at once.
 	workers = 8
 )
-
-func init() { klog.SetLogger(logr.Discard()) }
 
 // kubelet plays the kubelets of all nodes through the API. Like a real one, it gives a pod
 // that has exited a final phase, and then deletes it.
@@ -49,13 +42,14 @@ type kubelet struct {
 	seen map[[2]string]time.Time
 }
 
-func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History, nodes []string) *kubelet {
+func startKubelet(cluster *Kubernetes) *kubelet {
+	tb, api := cluster.tb, cluster.API
 	k := &kubelet{
 		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
 		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]time.Time{},
 	}
 	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
-	for _, name := range nodes {
+	for _, name := range cluster.Nodes {
 		_, err := api.Nodes().Create(tb.Context(), &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 			Spec:       corev1.NodeSpec{ProviderID: "lab://" + name},
@@ -71,65 +65,11 @@ func startKubelet(tb testing.TB, api *client.CoreV1Client, history *History, nod
 		k.queue.ShutDown()
 		running.Wait()
 	})
-	// A resource version is the order of writes, in the one etcd of a lab.
-	index := func(o metav1.Object) uint64 {
-		version, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64)
-		return version
-	}
-	follow(tb.Context(), &running, api, "nodes", func(n *corev1.Node, _ bool) {
-		history.add(Change{Index: index(n), Node: n.Name, State: cordonState(n.Spec.Unschedulable)})
-	})
-	k.pods = follow(tb.Context(), &running, api, "pods", func(p *corev1.Pod, gone bool) {
-		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: p.Labels[workloadLabel], Alloc: string(p.UID), Name: p.Name, State: podState(p)}
-		if gone {
-			change.State = Exited
-		}
-		if change.Node != "" {
-			history.add(change)
-			k.queue.Add(p.Namespace + "/" + p.Name)
-		}
-	})
+	k.pods = cluster.recordHistory(func(p *corev1.Pod) { k.queue.Add(p.Namespace + "/" + p.Name) })
 	for range workers {
 		running.Go(func() { k.work(tb.Context()) })
 	}
 	return k
-}
-
-func follow[T any, P interface {
-	*T
-	runtime.Object
-}](ctx context.Context, running *sync.WaitGroup, api *client.CoreV1Client, resource string, see func(object P, gone bool)) cache.Store {
-	handle := func(object any, gone bool) {
-		if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = unknown.Obj
-		}
-		see(object.(P), gone)
-	}
-	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(api.RESTClient(), resource, "", fields.Everything()), ObjectType: P(new(T)),
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { handle(object, false) },
-			UpdateFunc: func(_, object any) { handle(object, false) },
-			DeleteFunc: func(object any) { handle(object, true) },
-		},
-	})
-	running.Go(func() { informer.RunWithContext(ctx) })
-	return store
-}
-
-func podState(p *corev1.Pod) State {
-	switch {
-	case p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed:
-		return Exited
-	case p.DeletionTimestamp != nil:
-		return Stopping
-	}
-	for _, c := range p.Status.Conditions {
-		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
-			return Healthy
-		}
-	}
-	return Starting
 }
 
 func (k *kubelet) set(flags map[string]bool, workload string, value bool) {

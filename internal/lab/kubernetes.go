@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Kubernetes is a real control plane on loopback. A stand-in kubelet plays each node, and runs no containers.
+// Kubernetes is a real control plane.
 type Kubernetes struct {
 	tb  testing.TB
 	dir string
@@ -34,15 +34,17 @@ type Kubernetes struct {
 	// Nodes is the names of its nodes.
 	Nodes []string
 
-	port, etcdPort int
-	serverFlags    []string
-	server         *Process
-	kubelet        *kubelet
-	history        *History
+	// host is the address that the API server listens on.
+	host                string
+	port, etcdPort      int
+	serverFlags         []string
+	server, controllers *Process
+	kubelet             *kubelet
+	history             *History
 }
 
 const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "lab",
- "clusters": [{"name": "lab", "cluster": {"server": "https://%s", "certificate-authority": "certs/apiserver.crt"}}],
+ "clusters": [{"name": "lab", "cluster": {"server": "https://%s:%d", "certificate-authority": "certs/apiserver.crt"}}],
  "users": [{"name": "lab", "user": {"token": %q}}],
  "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]}`
 
@@ -62,19 +64,46 @@ type KubernetesOptions struct {
 	ServerFlags []string
 }
 
-// NewKubernetes returns once every node takes work.
+// NewKubernetes starts a control plane on loopback, and returns once every node takes work.
+// A stand-in kubelet plays each node, and runs no containers.
 func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	tb.Helper()
-	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags}
-	for i := range cmp.Or(options.Nodes, len(Nodes)) {
-		k.Nodes = append(k.Nodes, fmt.Sprint("n", i+1))
+	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
+	k := startControlPlane(tb, options, controlPlaneOptions{host: "127.0.0.1", controllerFlags: "--node-monitor-grace-period 24h"})
+	k.kubelet = startKubelet(k)
+	k.awaitNodes()
+	return k
+}
+
+// controlPlaneOptions is what depends on the kind of kubelet.
+type controlPlaneOptions struct {
+	host, controllerFlags string
+	// users each get a token, and a kubeconfig in Dir.
+	users []user
+}
+
+type user struct{ name, group, kubeconfig string }
+
+// startControlPlane returns a cluster that has no nodes yet.
+func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPlaneOptions) *Kubernetes {
+	tb.Helper()
+	k := &Kubernetes{
+		tb: tb, dir: shortDir(tb), history: newHistory(tb),
+		host: plane.host, port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags,
 	}
-	token := rand.Text()
+	for i := range cmp.Or(options.Nodes, len(Nodes)) {
+		k.Nodes = append(k.Nodes, nodeName(i))
+	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	Check(tb, err)
 	k.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	k.write("tokens.csv", token+",admin,admin,system:masters\n")
-	k.write("admin.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), token))
+	var tokens strings.Builder
+	for _, u := range append(plane.users, user{"admin", "system:masters", "admin.json"}) {
+		token := rand.Text()
+		fmt.Fprintf(&tokens, "%s,%s,%[2]s,%s\n", token, u.name, u.group)
+		k.writeKubeconfig(u.kubeconfig, token)
+	}
+	k.write("tokens.csv", tokens.String())
 	k.write("audit.json", auditPolicy)
 
 	client, peer := "http://"+loopback(k.etcdPort), "http://"+loopback(FreePort(tb))
@@ -86,15 +115,19 @@ func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 		flags += " --kube-api-qps 200 --kube-api-burst 200"
 	}
 	k.start("kube-scheduler %s", flags)
-	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
-	controllers := k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
-		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h", flags)
-	k.kubelet = startKubelet(tb, k.API, k.history, k.Nodes)
+	k.controllers = k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
+		"--flex-volume-plugin-dir flex %s", flags, plane.controllerFlags)
 	k.Grant()
 	k.IssueToken()
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
-	controllers.Await("nodes that take work", k.takesWork)
 	return k
+}
+
+func nodeName(index int) string { return fmt.Sprint("n", index+1) }
+
+func (k *Kubernetes) awaitNodes() {
+	k.tb.Helper()
+	k.controllers.Await("nodes that take work", k.takesWork)
 }
 
 // Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
@@ -105,7 +138,11 @@ func (k *Kubernetes) Grant() { k.Kubectl("apply", "-f", Source("deploy/kubernete
 
 // IssueToken writes ebb's kubeconfig, with a new token.
 func (k *Kubernetes) IssueToken() {
-	k.write("ebb.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))))
+	k.writeKubeconfig("ebb.json", strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb")))
+}
+
+func (k *Kubernetes) writeKubeconfig(name, token string) {
+	k.write(name, fmt.Sprintf(kubeconfigFormat, k.host, k.port, token))
 }
 
 func (k *Kubernetes) write(name, content string) {
@@ -118,11 +155,11 @@ func (k *Kubernetes) start(format string, args ...any) *Process {
 }
 
 func (k *Kubernetes) startServer() {
-	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port %d "+
+	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address %s --advertise-address %[2]s --secure-port %d "+
 		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
 		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
 		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
-		loopback(k.etcdPort), k.port))
+		loopback(k.etcdPort), k.host, k.port))
 	k.server = Start(k.tb, k.dir, nil, "kube-apiserver", append(flags, k.serverFlags...)...)
 	k.server.Await("readiness", func() bool {
 		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
