@@ -11,8 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/lab"
 )
 
-func TestRealKubeletARebootKeepsTheDiskAndRestartsPods(t *testing.T) {
-	c := lab.NewGuestCluster(t, lab.KubernetesOptions{Nodes: 1})
+func aRebootKeepsTheDiskAndRestartsPods(t *testing.T, c *lab.GuestCluster) {
 	guest := c.Guests[0]
 	c.RunPod(web, "web", guest.Name, func(p *corev1.Pod) {
 		p.Spec.Containers = lab.WebTemplate(web).Spec.Containers

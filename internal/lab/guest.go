@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // guestImageVariable names the directory that e2e/guest/build has filled.
@@ -15,6 +16,10 @@ const guestImageVariable = "LAB_GUEST_IMAGE"
 
 // SharedMount is where every guest mounts the same directory of the host.
 const SharedMount = "/mnt/lab"
+
+// The flags on the second line make emulation faster. With fixed addresses, QEMU translates a program's code once, and not for each process.
+const kernelFlags = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 " +
+	"norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests apparmor=0 audit=0"
 
 // Guest is a QEMU virtual machine that runs systemd, containerd, the kubelet and kube-proxy.
 // Its disk is writable, and lasts until the test ends.
@@ -39,9 +44,9 @@ func startGuest(tb testing.TB, dir, name string, number int) *Guest {
 	disk := name + ".qcow2"
 	Start(tb, dir, nil, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(image, "disk"), disk).Exits(0).Forget()
 	g.qemu = Start(tb, dir, nil, "nice", "qemu-system-x86_64", "-name", name,
-		"-nodefaults", "-display", "none", "-serial", "stdio", "-accel", "tcg", "-smp", "1", "-m", "2G",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-accel", "tcg", "-smp", "1", "-m", "1G",
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname="+name,
+		"-append", kernelFlags+" systemd.hostname="+name,
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+disk,
 		"-device", "virtio-rng-pci",
 		"-virtfs", "local,mount_tag=lab,security_model=none,path="+mountDir,
@@ -85,13 +90,31 @@ func (g *Guest) Reboot() {
 // AwaitBoot waits until a boot other than the one with this id has started its services.
 func (g *Guest) AwaitBoot(previous string) {
 	g.tb.Helper()
-	// Containers can delay a shutdown for most of Patience, so the end of the last boot has a wait of its own.
-	g.qemu.Await("the end of boot "+previous, func() bool { return previous == "" || g.tryBootID() != previous })
-	g.qemu.Await("a new boot of "+g.Name, func() bool {
+	g.await("a new boot", func() bool {
 		id := g.tryBootID()
 		return id != "" && id != previous
 	})
-	g.Run("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
+	startup := g.Start("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
+	g.await("its services", startup.Exited)
+	startup.Exits(0).Forget()
+}
+
+// bootPatience takes the place of Patience during a boot, which takes minutes under emulation on a busy machine.
+const bootPatience = 10 * time.Minute
+
+func (g *Guest) await(what string, done func() bool) {
+	g.tb.Helper()
+	tick, limit := time.NewTicker(time.Second), time.After(bootPatience)
+	defer tick.Stop()
+	for !done() {
+		select {
+		case <-tick.C:
+		case <-g.qemu.exited:
+			g.tb.Fatalf("%s: QEMU exited before %s", g.Name, what)
+		case <-limit:
+			g.tb.Fatalf("%s: gave up waiting for %s", g.Name, what)
+		}
+	}
 }
 
 // tryBootID is empty if the guest does not answer.

@@ -59,8 +59,35 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 		g.AwaitBoot("")
 	}
 	c.Import(images...)
+	for _, g := range c.Guests {
+		c.AwaitReady(g)
+	}
 	c.awaitNodes()
 	return c
+}
+
+// For returns the cluster for a subtest, so that subtests can share one boot. It removes the workloads and
+// cordons that earlier subtests have left, and starts a new history.
+func (c *GuestCluster) For(tb testing.TB) *GuestCluster {
+	tb.Helper()
+	k := *c.Kubernetes
+	k.tb, k.history = tb, newHistory(tb)
+	sub := &GuestCluster{Kubernetes: &k}
+	for _, g := range c.Guests {
+		guest := *g
+		guest.tb = tb
+		sub.Guests = append(sub.Guests, &guest)
+	}
+	k.Kubectl("delete", "deployments,statefulsets,daemonsets,jobs,poddisruptionbudgets,pods", "--all", "--all-namespaces", "--wait=false")
+	Await(tb, "the pods of earlier subtests to go", func() bool {
+		pods, err := k.API.Pods("").List(tb.Context(), metav1.ListOptions{})
+		return err == nil && len(pods.Items) == 0
+	})
+	for _, node := range k.Nodes {
+		k.Cordon(node, false)
+	}
+	k.recordHistory(func(*corev1.Pod) {})
+	return sub
 }
 
 func (c *GuestCluster) copyToMount(name string) {
@@ -99,7 +126,7 @@ func (c *GuestCluster) AddVolume(name string) {
 func (c *GuestCluster) AwaitReady(g *Guest) {
 	c.tb.Helper()
 	boot := g.BootID()
-	g.qemu.Await("a Ready node "+g.Name, func() bool {
+	g.await("its node to be Ready", func() bool {
 		n, err := c.API.Nodes().Get(c.tb.Context(), g.Name, metav1.GetOptions{})
 		return err == nil && n.Status.NodeInfo.BootID == boot && slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

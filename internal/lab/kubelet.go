@@ -4,7 +4,6 @@ package lab
 
 import (
 	"context"
-	"encoding/json"
 	"strconv"
 	"sync"
 	"time"
@@ -13,22 +12,23 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 )
 
 const (
-	// These annotations have the milliseconds that a pod takes to be ready, and to exit within its grace period.
+	// These annotations have the milliseconds that a pod takes to be ready, and to exit with code 0 after SIGTERM.
 	startDelayKey, stopDelayKey = "lab/start-ms", "lab/stop-ms"
 	leastStartDelay             = 200 * time.Millisecond
+	// leastGrace is the least time between SIGTERM and SIGKILL.
+	leastGrace = 2 * time.Second
 	// workers is how many pods are seen to at once.
 	workers = 8
 )
 
 // kubelet plays the kubelets of all nodes through the API. Like a real one, it gives a pod
-// that has exited a final phase, and then deletes it.
+// that has exited a final phase, and then deletes it. e2e/real-kubelet compares the two.
 type kubelet struct {
 	api   *client.CoreV1Client
 	pods  cache.Store
@@ -39,14 +39,23 @@ type kubelet struct {
 	// waiting has the reason that the containers of a workload wait for.
 	waiting map[string]string
 	// seen has when each pod, by UID, was first seen in each state.
-	seen map[[2]string]time.Time
+	seen map[[2]string]sighting
+}
+
+type sighting struct {
+	at time.Time
+	// graceSeconds is the grace period that a terminating pod had then.
+	graceSeconds *int64
 }
 
 func startKubelet(cluster *Kubernetes) *kubelet {
-	tb, api := cluster.tb, cluster.API
+	// The audit log tells clients apart by their user agents.
+	config := cluster.adminConfig()
+	config.UserAgent = "kubelet/stand-in"
+	tb, api := cluster.tb, client.NewForConfigOrDie(config)
 	k := &kubelet{
 		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
-		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]time.Time{},
+		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]sighting{},
 	}
 	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
 	for _, name := range cluster.Nodes {
@@ -112,36 +121,63 @@ func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, 
 	state, workload := podState(p), p.Labels[workloadLabel]
 	k.mu.Lock()
 	key := [2]string{string(p.UID), string(state)}
-	if k.seen[key].IsZero() {
-		k.seen[key] = time.Now()
+	if _, known := k.seen[key]; !known {
+		k.seen[key] = sighting{time.Now(), p.DeletionGracePeriodSeconds}
 	}
-	age, broken, finished := time.Since(k.seen[key]), k.broken[workload], k.finished[workload]
-	reason := k.waiting[workload]
+	first, broken, finished := k.seen[key], k.broken[workload], k.finished[workload]
+	reason, reasonSet := k.waiting[workload]
 	k.mu.Unlock()
 
-	startDelay := max(delay(p, startDelayKey), leastStartDelay)
+	age, startDelay := time.Since(first.at), max(delay(p, startDelayKey), leastStartDelay)
 	switch {
 	case p.Spec.NodeName == "":
-	case state == Starting && reason != waitingReason(p):
-		err = k.setWaiting(ctx, p, reason)
 	case state == Starting && reason != "":
-	case state == Starting && age < startDelay:
-		return startDelay - age, nil
-	case state == Starting && !broken:
-		err = k.setStatus(ctx, p, corev1.PodRunning, corev1.ConditionTrue)
-	case state == Starting && p.Status.Phase == corev1.PodPending:
-		err = k.setStatus(ctx, p, corev1.PodRunning, corev1.ConditionFalse)
-	case state == Healthy && finished:
-		err = k.setStatus(ctx, p, corev1.PodSucceeded, corev1.ConditionFalse)
-	case state == Stopping:
-		if takes := min(delay(p, stopDelayKey), time.Duration(*p.DeletionGracePeriodSeconds)*time.Second); age < takes {
-			return takes - age, nil
+		if reason != waitingReason(p) {
+			err = k.report(ctx, p, waitingStatus(p, reason))
 		}
-		err = k.setStatus(ctx, p, corev1.PodFailed, corev1.ConditionFalse)
+	case state == Starting && age < leastStartDelay:
+		return leastStartDelay - age, nil
+	case state == Starting && age >= startDelay && !broken:
+		err = k.report(ctx, p, runningStatus(true))
+	case state == Starting && (p.Status.Phase == corev1.PodPending || reasonSet && waitingReason(p) != ""):
+		err = k.report(ctx, p, runningStatus(false))
+	case state == Starting:
+		return startDelay - age, nil
+	case state == Healthy && finished:
+		err = k.report(ctx, p, exitedStatus(0))
+	case state == Stopping:
+		// A kubelet that has begun to stop a container does not act on a shorter grace period.
+		return k.stop(ctx, p, age, time.Duration(*first.graceSeconds)*time.Second)
 	case state == Exited && p.DeletionTimestamp != nil && *p.DeletionGracePeriodSeconds > 0:
 		err = k.api.Pods(p.Namespace).Delete(ctx, p.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(p.UID))})
 	}
 	return 0, err
+}
+
+// stop is sync for a pod that has been terminating for age. The preStop hook runs first, for the grace period at most.
+// Then the container gets SIGTERM, and SIGKILL when the grace period is over.
+func (k *kubelet) stop(ctx context.Context, p *corev1.Pod, age, grace time.Duration) (wait time.Duration, err error) {
+	if p.Status.Phase == corev1.PodPending || waitingReason(p) != "" {
+		return 0, k.report(ctx, p, exitedStatus(killedCode))
+	}
+	container := p.Spec.Containers[0]
+	sigterm := min(preStopSleep(container), grace)
+	exit, code := sigterm+delay(p, stopDelayKey), int32(0)
+	if sigkill := max(grace, sigterm+leastGrace); exit > sigkill {
+		exit, code = sigkill, killedCode
+	}
+	if age >= exit {
+		return 0, k.report(ctx, p, exitedStatus(code))
+	}
+	// Readiness probes go on during termination. The container is taken to fail them from SIGTERM on.
+	if probe := container.ReadinessProbe; probe != nil && podReady(p) {
+		unready := sigterm + time.Duration(probe.FailureThreshold*probe.PeriodSeconds)*time.Second
+		if age >= unready {
+			return 0, k.report(ctx, p, runningStatus(false))
+		}
+		return min(unready, exit) - age, nil
+	}
+	return exit - age, nil
 }
 
 func delay(p *corev1.Pod, key string) time.Duration {
@@ -149,40 +185,15 @@ func delay(p *corev1.Pod, key string) time.Duration {
 	return time.Duration(ms) * time.Millisecond
 }
 
-func waitingReason(p *corev1.Pod) string {
-	for _, c := range p.Status.ContainerStatuses {
-		if c.State.Waiting != nil {
-			return c.State.Waiting.Reason
-		}
+func preStopSleep(c corev1.Container) time.Duration {
+	if c.Lifecycle == nil || c.Lifecycle.PreStop == nil || c.Lifecycle.PreStop.Sleep == nil {
+		return 0
 	}
-	return ""
+	return time.Duration(c.Lifecycle.PreStop.Sleep.Seconds) * time.Second
 }
 
-// setWaiting reports that the pod's first container waits, or with no reason that it no longer does.
-func (k *kubelet) setWaiting(ctx context.Context, p *corev1.Pod, reason string) error {
-	p = p.DeepCopy()
-	p.Status.ContainerStatuses = nil
-	if reason != "" {
-		c := p.Spec.Containers[0]
-		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: c.Image, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
-	}
-	if reason == "CrashLoopBackOff" {
-		p.Status.Phase = corev1.PodRunning
-	}
-	_, err := k.api.Pods(p.Namespace).UpdateStatus(ctx, p, metav1.UpdateOptions{})
-	return err
-}
-
-func (k *kubelet) setStatus(ctx context.Context, p *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus) error {
-	patch, err := json.Marshal(struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Status   corev1.PodStatus  `json:"status"`
-	}{
-		metav1.ObjectMeta{UID: p.UID},
-		corev1.PodStatus{Phase: phase, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.Now()}}},
-	})
-	if err == nil {
-		_, err = k.api.Pods(p.Namespace).Patch(ctx, p.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
-	}
+// report writes a pod's status. It fails with a conflict if the pod has changed, and that change brings the pod back to sync.
+func (k *kubelet) report(ctx context.Context, p *corev1.Pod, status podStatus) error {
+	_, err := k.api.Pods(p.Namespace).UpdateStatus(ctx, status.applyTo(p), metav1.UpdateOptions{})
 	return err
 }

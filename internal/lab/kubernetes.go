@@ -7,10 +7,13 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -52,7 +56,9 @@ const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-contex
 const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
  "rules": [{"level": "Request", "users": ["system:serviceaccount:ebb:ebb"], "verbs": ["create", "patch", "delete"],
             "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]},
-           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}]}`
+           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}%s]}`
+
+const auditPodDeletions = `, {"level": "Metadata", "verbs": ["delete"], "resources": [{"group": "", "resources": ["pods"]}]}`
 
 // KubernetesOptions sizes a control plane.
 type KubernetesOptions struct {
@@ -62,6 +68,8 @@ type KubernetesOptions struct {
 	StockRates bool
 	// ServerFlags are appended to the flags of kube-apiserver, which runs in Dir.
 	ServerFlags []string
+	// AuditPodDeletions adds everyone's deletions of pods to the audit log, for PodDeleters. AllRequests then has them too.
+	AuditPodDeletions bool
 }
 
 // NewKubernetes starts a control plane on loopback, and returns once every node takes work.
@@ -104,7 +112,11 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 		k.writeKubeconfig(u.kubeconfig, token)
 	}
 	k.write("tokens.csv", tokens.String())
-	k.write("audit.json", auditPolicy)
+	var moreRules string
+	if options.AuditPodDeletions {
+		moreRules = auditPodDeletions
+	}
+	k.write("audit.json", fmt.Sprintf(auditPolicy, moreRules))
 
 	client, peer := "http://"+loopback(k.etcdPort), "http://"+loopback(FreePort(tb))
 	k.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
@@ -165,13 +177,18 @@ func (k *Kubernetes) startServer() {
 		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
 			return false
 		}
-		config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
-		Check(k.tb, err)
-		if config.QPS = -1; k.API == nil {
+		if config := k.adminConfig(); k.API == nil {
 			k.API, k.Policy = corev1.NewForConfigOrDie(config), policyv1.NewForConfigOrDie(config)
 		}
 		return k.API.RESTClient().Get().AbsPath("/readyz").Do(k.tb.Context()).Error() == nil
 	})
+}
+
+func (k *Kubernetes) adminConfig() *rest.Config {
+	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
+	Check(k.tb, err)
+	config.QPS = -1
+	return config
 }
 
 func (k *Kubernetes) takesWork() bool {
@@ -247,6 +264,25 @@ func (k *Kubernetes) Inspect(node string) (cordoned bool, workloads []string) {
 	n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})
 	Check(k.tb, err)
 	return n.Spec.Unschedulable, sorted(workloads)
+}
+
+// PodDeleters names the programs that have deleted a pod of this name, by their user agents. An eviction is not a deletion.
+// It needs AuditPodDeletions.
+func (k *Kubernetes) PodDeleters(name string) (programs []string) {
+	k.tb.Helper()
+	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
+	Check(k.tb, err)
+	for line := range strings.Lines(string(log)) {
+		var r struct {
+			Request
+			UserAgent string
+		}
+		if json.Unmarshal([]byte(line), &r) == nil && r.Verb == "delete" && r.ObjectRef.Name == name && r.ResponseStatus.Code == http.StatusOK {
+			program, _, _ := strings.Cut(r.UserAgent, "/")
+			programs = append(programs, program)
+		}
+	}
+	return slices.Compact(programs)
 }
 
 // History implements Cluster.

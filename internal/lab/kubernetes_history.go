@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -72,11 +73,14 @@ func podState(p *corev1.Pod) State {
 		return Exited
 	case p.DeletionTimestamp != nil:
 		return Stopping
-	}
-	for _, c := range p.Status.Conditions {
-		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
-			return Healthy
-		}
+	case podReady(p):
+		return Healthy
 	}
 	return Starting
+}
+
+func podReady(p *corev1.Pod) bool {
+	return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }

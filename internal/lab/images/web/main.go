@@ -19,16 +19,16 @@ import (
 func main() {
 	startDelay := flag.Duration("start-delay", 0, "how long to wait before opening the port")
 	stopDelay := flag.Duration("stop-delay", 0, "how long to wait between closing the port and exiting")
-	exitCode := flag.Int("exit", -1, "exit with this code after the start delay, and serve nothing")
+	exitCode := flag.Int("exit", -1, "exit at once with this code")
 	flag.Parse()
+	if *exitCode >= 0 {
+		os.Exit(*exitCode)
+	}
 
 	terminated, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	select {
 	case <-terminated.Done():
 	case <-time.After(*startDelay):
-		if *exitCode >= 0 {
-			os.Exit(*exitCode)
-		}
 		if err := serve(terminated); err != nil {
 			log.Fatal(err)
 		}
