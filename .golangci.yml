@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realcluster, packaging, browser]
+  build-tags: [realcluster, packaging, browser, realkubelet]
   timeout: 10m
 linters:
   default: standard
