@@ -7,10 +7,13 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,10 +21,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Kubernetes is a real control plane on loopback. A stand-in kubelet plays each node, and runs no containers.
+// Kubernetes is a real control plane.
 type Kubernetes struct {
 	tb  testing.TB
 	dir string
@@ -34,15 +38,17 @@ type Kubernetes struct {
 	// Nodes is the names of its nodes.
 	Nodes []string
 
-	port, etcdPort int
-	serverFlags    []string
-	server         *Process
-	kubelet        *kubelet
-	history        *History
+	// host is the address that the API server listens on.
+	host                string
+	port, etcdPort      int
+	serverFlags         []string
+	server, controllers *Process
+	kubelet             *kubelet
+	history             *History
 }
 
 const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "lab",
- "clusters": [{"name": "lab", "cluster": {"server": "https://%s", "certificate-authority": "certs/apiserver.crt"}}],
+ "clusters": [{"name": "lab", "cluster": {"server": "https://%s:%d", "certificate-authority": "certs/apiserver.crt"}}],
  "users": [{"name": "lab", "user": {"token": %q}}],
  "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]}`
 
@@ -50,7 +56,9 @@ const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-contex
 const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
  "rules": [{"level": "Request", "users": ["system:serviceaccount:ebb:ebb"], "verbs": ["create", "patch", "delete"],
             "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]},
-           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}]}`
+           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}%s]}`
+
+const auditPodDeletions = `, {"level": "Metadata", "verbs": ["delete"], "resources": [{"group": "", "resources": ["pods"]}]}`
 
 // KubernetesOptions sizes a control plane.
 type KubernetesOptions struct {
@@ -60,22 +68,55 @@ type KubernetesOptions struct {
 	StockRates bool
 	// ServerFlags are appended to the flags of kube-apiserver, which runs in Dir.
 	ServerFlags []string
+	// AuditPodDeletions adds everyone's deletions of pods to the audit log, for PodDeleters. AllRequests then has them too.
+	AuditPodDeletions bool
 }
 
-// NewKubernetes returns once every node takes work.
+// NewKubernetes starts a control plane on loopback, and returns once every node takes work.
+// A stand-in kubelet plays each node, and runs no containers.
 func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	tb.Helper()
-	k := &Kubernetes{tb: tb, dir: shortDir(tb), history: newHistory(tb), port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags}
-	for i := range cmp.Or(options.Nodes, len(Nodes)) {
-		k.Nodes = append(k.Nodes, fmt.Sprint("n", i+1))
+	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
+	k := startControlPlane(tb, options, controlPlaneOptions{host: "127.0.0.1", controllerFlags: "--node-monitor-grace-period 24h"})
+	k.kubelet = startKubelet(k)
+	k.awaitNodes()
+	return k
+}
+
+// controlPlaneOptions is what depends on the kind of kubelet.
+type controlPlaneOptions struct {
+	host, controllerFlags string
+	// users each get a token, and a kubeconfig in Dir.
+	users []user
+}
+
+type user struct{ name, group, kubeconfig string }
+
+// startControlPlane returns a cluster that has no nodes yet.
+func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPlaneOptions) *Kubernetes {
+	tb.Helper()
+	k := &Kubernetes{
+		tb: tb, dir: shortDir(tb), history: newHistory(tb),
+		host: plane.host, port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags,
 	}
-	token := rand.Text()
+	for i := range cmp.Or(options.Nodes, len(Nodes)) {
+		k.Nodes = append(k.Nodes, nodeName(i))
+	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	Check(tb, err)
 	k.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	k.write("tokens.csv", token+",admin,admin,system:masters\n")
-	k.write("admin.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), token))
-	k.write("audit.json", auditPolicy)
+	var tokens strings.Builder
+	for _, u := range append(plane.users, user{"admin", "system:masters", "admin.json"}) {
+		token := rand.Text()
+		fmt.Fprintf(&tokens, "%s,%s,%[2]s,%s\n", token, u.name, u.group)
+		k.writeKubeconfig(u.kubeconfig, token)
+	}
+	k.write("tokens.csv", tokens.String())
+	var moreRules string
+	if options.AuditPodDeletions {
+		moreRules = auditPodDeletions
+	}
+	k.write("audit.json", fmt.Sprintf(auditPolicy, moreRules))
 
 	client, peer := "http://"+loopback(k.etcdPort), "http://"+loopback(FreePort(tb))
 	k.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
@@ -86,15 +127,19 @@ func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 		flags += " --kube-api-qps 200 --kube-api-burst 200"
 	}
 	k.start("kube-scheduler %s", flags)
-	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
-	controllers := k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
-		"--flex-volume-plugin-dir flex --node-monitor-grace-period 24h", flags)
-	k.kubelet = startKubelet(tb, k.API, k.history, k.Nodes)
+	k.controllers = k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
+		"--flex-volume-plugin-dir flex %s", flags, plane.controllerFlags)
 	k.Grant()
 	k.IssueToken()
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
-	controllers.Await("nodes that take work", k.takesWork)
 	return k
+}
+
+func nodeName(index int) string { return fmt.Sprint("n", index+1) }
+
+func (k *Kubernetes) awaitNodes() {
+	k.tb.Helper()
+	k.controllers.Await("nodes that take work", k.takesWork)
 }
 
 // Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
@@ -105,7 +150,11 @@ func (k *Kubernetes) Grant() { k.Kubectl("apply", "-f", Source("deploy/kubernete
 
 // IssueToken writes ebb's kubeconfig, with a new token.
 func (k *Kubernetes) IssueToken() {
-	k.write("ebb.json", fmt.Sprintf(kubeconfigFormat, loopback(k.port), strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))))
+	k.writeKubeconfig("ebb.json", strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb")))
+}
+
+func (k *Kubernetes) writeKubeconfig(name, token string) {
+	k.write(name, fmt.Sprintf(kubeconfigFormat, k.host, k.port, token))
 }
 
 func (k *Kubernetes) write(name, content string) {
@@ -118,23 +167,28 @@ func (k *Kubernetes) start(format string, args ...any) *Process {
 }
 
 func (k *Kubernetes) startServer() {
-	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port %d "+
+	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address %s --advertise-address %[2]s --secure-port %d "+
 		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
 		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
 		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
-		loopback(k.etcdPort), k.port))
+		loopback(k.etcdPort), k.host, k.port))
 	k.server = Start(k.tb, k.dir, nil, "kube-apiserver", append(flags, k.serverFlags...)...)
 	k.server.Await("readiness", func() bool {
 		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
 			return false
 		}
-		config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
-		Check(k.tb, err)
-		if config.QPS = -1; k.API == nil {
+		if config := k.adminConfig(); k.API == nil {
 			k.API, k.Policy = corev1.NewForConfigOrDie(config), policyv1.NewForConfigOrDie(config)
 		}
 		return k.API.RESTClient().Get().AbsPath("/readyz").Do(k.tb.Context()).Error() == nil
 	})
+}
+
+func (k *Kubernetes) adminConfig() *rest.Config {
+	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
+	Check(k.tb, err)
+	config.QPS = -1
+	return config
 }
 
 func (k *Kubernetes) takesWork() bool {
@@ -210,6 +264,25 @@ func (k *Kubernetes) Inspect(node string) (cordoned bool, workloads []string) {
 	n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})
 	Check(k.tb, err)
 	return n.Spec.Unschedulable, sorted(workloads)
+}
+
+// PodDeleters names the programs that have deleted a pod of this name, by their user agents. An eviction is not a deletion.
+// It needs AuditPodDeletions.
+func (k *Kubernetes) PodDeleters(name string) (programs []string) {
+	k.tb.Helper()
+	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
+	Check(k.tb, err)
+	for line := range strings.Lines(string(log)) {
+		var r struct {
+			Request
+			UserAgent string
+		}
+		if json.Unmarshal([]byte(line), &r) == nil && r.Verb == "delete" && r.ObjectRef.Name == name && r.ResponseStatus.Code == http.StatusOK {
+			program, _, _ := strings.Cut(r.UserAgent, "/")
+			programs = append(programs, program)
+		}
+	}
+	return slices.Compact(programs)
 }
 
 // History implements Cluster.
