@@ -24,7 +24,7 @@ const (
 // the cluster answers, so every rule that the cluster does not enforce must allow the stop.
 func (j *Judge) Offer(a *ebbv1.Alloc) bool {
 	w := j.world
-	if Going(a) || j.inFlight(a.Id) {
+	if !w.View.Has(ebbv1.Feature_FEATURE_ENFORCED_BUDGETS) || Going(a) || j.inFlight(a.Id) {
 		return false
 	}
 	if shared := w.View.BudgetOf(a); shared == nil || shared.Open || w.backsOff(a) || w.Standing(a) != Healthy || j.Verdict(a) != StopWithinBudget {

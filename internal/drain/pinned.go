@@ -2,12 +2,18 @@ package drain
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // MaxLandings is how often a job may land on a cordoned node before the drain stops moving it.
 const MaxLandings = 3
+
+// maxReturnCauses is how many returning jobs an ending explains in full.
+const maxReturnCauses = 3
 
 // pinnedService reports whether a would be replaced, and only on its own node.
 func (w World) pinnedService(a *ebbv1.Alloc) bool {
@@ -41,20 +47,29 @@ func (w World) Returns(d *ebbv1.Drain) func(*ebbv1.Alloc) bool {
 // OnlyReturning says why d has to fail, if all that is left of its present stage would come back. Otherwise it is empty.
 func (w World) OnlyReturning(d *ebbv1.Drain) string {
 	returns := w.Returns(d)
-	var first *ebbv1.Alloc
+	var returning []*ebbv1.Alloc
 	for _, a := range w.Remaining(d) {
 		switch {
 		case RankOf(w.View.Job(a.JobId)).Stage > d.Stage:
 		case !returns(a):
 			return ""
-		case first == nil:
-			first = a
+		default:
+			returning = append(returning, a)
 		}
 	}
-	if first == nil {
-		return ""
+	slices.SortStableFunc(returning, func(a, b *ebbv1.Alloc) int { return strings.Compare(a.JobId, b.JobId) })
+	var causes, others []string
+	for _, copies := range GroupBy(returning, (*ebbv1.Alloc).GetJobId) {
+		if len(causes) < maxReturnCauses {
+			causes = append(causes, w.returnWords(copies[0]))
+		} else {
+			others = append(others, w.View.Job(copies[0].JobId).Name)
+		}
 	}
-	return w.returnWords(first)
+	if len(others) > 0 {
+		causes = append(causes, "These would come back too: "+words.List(others))
+	}
+	return strings.Join(causes, ". ")
 }
 
 func (w World) returnWords(a *ebbv1.Alloc) string {

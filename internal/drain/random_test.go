@@ -121,7 +121,7 @@ func newScene(r trial) *scene {
 	s := &scene{
 		nodes: map[string]*ebbv1.Node{}, jobs: map[string]*ebbv1.Job{}, budgets: map[string]*ebbv1.Budget{},
 		drains: map[string]*ebbv1.Drain{}, told: map[string]bool{}, paused: map[string]bool{},
-		world: emptyWorld(&ebbv1.MirrorHead{Cluster: "test"}),
+		world: emptyWorld(&ebbv1.MirrorHead{Cluster: "test", Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_ENFORCED_BUDGETS}}),
 	}
 	for i := range 1 + r.IntN(4) {
 		s.addJob(r, fmt.Sprint("job", i))

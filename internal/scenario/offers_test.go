@@ -199,3 +199,13 @@ func TestAPlanOpensABudgetForASurgeAsTheClusterWould(t *testing.T) {
 	plan := r.plan(`{"nodes":["n1"]}`)
 	r.equal("whether it is blocked, and the warnings", []any{plan.Blocked, len(plan.Warnings)}, []any{false, 0})
 }
+
+func TestABridgeThatDoesNotDeclareEnforcedBudgetsIsGivenNoOffer(t *testing.T) {
+	r := newOperatedRig(t, sim.Job{})
+	r.undeclared = ebbv1.Feature_FEATURE_ENFORCED_BUDGETS
+	r.start(bridge)
+	r.drain("n1")
+	r.pass(time.Minute)
+	r.wantSent("")
+	r.wantBlocker("n1", byBudget, "pdb allows no disruption")
+}

@@ -83,3 +83,13 @@ func TestAJobThatLandsAThirdTimeHoldsUpNoLaterOrder(t *testing.T) {
 	r.equal("what remains", jobsOf(r.await("n1", ebbv1.EndReason_END_REASON_JOB_RETURNS).Remaining), "agent")
 	r.wantCalls("0s cordon n1", "0s stop agent n1", "1s stop agent n1", "2s stop agent n1", "3s stop web n1", "14s stop web n1")
 }
+
+func TestAnEndingNamesEveryJobThatWouldReturn(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		r.run(sim.Job{Name: name, PinnedBy: "its node name", IgnoresCordon: true}, "n1")
+	}
+	r.drain("n1")
+	ending := r.await("n1", ebbv1.EndReason_END_REASON_JOB_RETURNS)
+	r.wantText(ending.Message, "unpin a,", "unpin b,", "unpin c,", "These would come back too: d, e")
+}

@@ -58,6 +58,8 @@ type rig struct {
 	lag      time.Duration
 	inFlight []lateReport
 	watching bool
+	// undeclared is a feature of the cluster that a bridge leaves out when it starts to watch.
+	undeclared ebbv1.Feature
 	// holdCalls keeps the bridge from making calls, as its rate limit may.
 	holdCalls bool
 	// sent is when each stop was sent to the cluster, whatever came of it.
@@ -219,7 +221,11 @@ func (r *rig) readCluster() {
 	news, _, err := r.News()
 	if r.bridge != nil && err == nil && !r.watching {
 		var whole cluster.Report
-		whole, err = r.Snapshot()
+		if whole, err = r.Snapshot(); err == nil {
+			identity := *whole.Whole
+			identity.Features = slices.DeleteFunc(slices.Clone(identity.Features), func(f ebbv1.Feature) bool { return f == r.undeclared })
+			whole.Whole = &identity
+		}
 		news, r.inFlight, r.watching = []cluster.Report{whole}, nil, true
 	}
 	for _, report := range news {

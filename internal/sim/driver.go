@@ -52,7 +52,8 @@ func (c *Cluster) call(call Call, do func() error) error {
 }
 
 var identity = cluster.Identity{
-	Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE, Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST},
+	Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE,
+	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS},
 }
 
 // Address implements cluster.Driver.
