@@ -102,7 +102,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	k.Budget("two", "maxUnavailable: 1", "twice")
 
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "default/web wants 1 of 1 healthy, so it can never spare", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
+	s.statusSays("n1", "default/web allows no disruption: it wants 1 of 1 healthy", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
 	for _, b := range s.blockers("n1") {
 		offered := slices.ContainsFunc(b.WaysOut, func(way *ebbv1.WayOut) bool { return way.Flags == "--surge" })
 		equal(t, "whether a surge is offered for "+b.Job, offered, strings.HasSuffix(b.Job, "web"))

@@ -1,6 +1,10 @@
 package drain
 
-import ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+import (
+	"slices"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
 
 // Change is what has happened to a node that the log has yet to reflect, if anything.
 func (w World) Change(nodeID string) ebbv1.NodeChange {
@@ -49,7 +53,11 @@ func (w World) AwaitsExclusion(node *ebbv1.Node) bool {
 	return asked && Started(d) && node.Cordoned && !node.ExcludedFromLoadBalancers && w.View.Has(ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION)
 }
 
-// DeletedEmpty reports whether d had emptied its node, which has since been deleted.
+// DeletedEmpty reports whether d had emptied its node, which has since been deleted. An alloc that was not seen to exit
+// may have vanished because of the deletion, before that showed.
 func (w World) DeletedEmpty(d *ebbv1.Drain) bool {
+	if slices.ContainsFunc(d.Departures, (*ebbv1.Departure).GetUnconfirmed) {
+		return false
+	}
 	return d.Phase == ebbv1.Phase_PHASE_SETTLING || w.View.Result(d.Notice).GetDeletedEmpty()
 }

@@ -77,3 +77,15 @@ func TestANodeThatIsDeletedBeforeAnExitWasSeenFailsItsDrain(t *testing.T) {
 		})
 	}
 }
+
+func TestANodeThatIsDeletedAfterACopyVanishedFailsItsDrain(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web"}, "n1", "n2")
+	r.run(sim.Job{Name: "report", Class: batch}, "n1")
+	r.drain("n1")
+	r.Purge("report")
+	r.pass(5 * time.Second)
+	r.equal("the phase", r.coordinator.Log.Drain(r.nodeID("n1")).Phase, ebbv1.Phase_PHASE_SETTLING)
+	r.Delete("n1")
+	r.equal("what was not seen to exit", jobsOf(r.await("n1", ebbv1.EndReason_END_REASON_NODE_DELETED).Unconfirmed), "report")
+}
