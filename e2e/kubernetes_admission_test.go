@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/ebb/ebb/internal/lab"
 )
@@ -96,4 +97,44 @@ func TestKubernetesEbbSaysWhatItCannotKnowAndMovesWithinTheBudget(t *testing.T) 
 	k.RunPod(lab.Workload{Name: "spark"}, "spark-2", "n2", ownedBy(owner))
 	drain.Exits(0)
 	s.wantStops("web", 1)
+}
+
+func TestKubernetesAPodStaysIfItsReplacementWouldAskAQuotaForMore(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) {
+		d.Kind, d.Spec.Template.Spec.Containers[0].Resources.Requests = "StatefulSet", corev1.ResourceList{"cpu": resource.MustParse("500m")}
+	}, "n1")
+	k.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.cpu: "1"}}}`)
+	k.Kubectl("wait", "quota/team", `--for=jsonpath={.status.used.requests\.cpu}=500m`, "--timeout", lab.Patience.String())
+	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}`)
+	k.Kubectl("set", "resources", "statefulset/db", "--requests", "cpu=2")
+
+	drain := s.ebb("drain n1")
+	s.statusSays("n1", "would not be recreated: the ResourceQuota default/team allows requests.cpu=1, of which 500m is in use, and the new pod would ask for 2")
+	s.wantStops("db")
+	// This exceeds the quota too, until the old pod has gone.
+	k.Kubectl("set", "resources", "statefulset/db", "--requests", "cpu=1")
+	drain.Exits(0)
+	s.history.AwaitHealthy("db", 1)
+}
+
+func TestKubernetesAPodThatIsUnreadyForAMomentStaysIfItWouldNotBeRecreated(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	setQuota(k, "0", "1")
+	k.SetUnready("db", "db-0")
+	s.ebb("drain n1 --detach").Exits(0)
+	s.statusSays("n1", "would not be recreated: the ResourceQuota default/team")
+	equal(t, "what was asked of pods", podRequests(k), nil)
+}
+
+func TestKubernetesTheWayOutOfASurgeUnderAFullQuotaWorksWithNothingDeployed(t *testing.T) {
+	t.Parallel()
+	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
+	k.Run(web, "n1")
+	setQuota(k, "1", "1")
+	const way = "drain n1 --update --surge=false --cluster kubernetes"
+	drain := e.RunWith(k.Env, "drain", "n1", "--surge", "--cluster", "kubernetes").Says("ebb " + way + "\n")
+	drain.Kill()
+	e.RunWith(k.Env, strings.Fields(way)...).Exits(0)
 }

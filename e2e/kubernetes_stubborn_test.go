@@ -122,3 +122,31 @@ func TestKubernetesEbbsOwnPodsLeaveLastAndOneAtATime(t *testing.T) {
 	}
 	drain.Exits(0)
 }
+
+func TestKubernetesNoDrainCompletesBeforeAPodThatToleratesTheCordonHasLanded(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) {
+		toleratesCordon(d)
+		d.Kind, d.Spec.Template.Spec.Affinity = "StatefulSet", &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: onN1}},
+		}}
+	}, "n1")
+	s.ebb("drain n1 --settle 0s").Exits(1).Says("default/db has landed on the cordoned node 3 times")
+}
+
+func TestKubernetesAPodWhoseTemplateNowNamesAnotherNodeMovesThere(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"spec": {
+		"nodeSelector": {"kubernetes.io/hostname": "n1"}, "tolerations": [{"operator": "Exists"}]}}}}`)
+	pinned := func() bool {
+		plan := s.ebb("plan n1").Forget()
+		lab.Await(t, "the plan", plan.Exited)
+		return strings.Contains(plan.Stdout(), "is pinned to n1")
+	}
+	lab.Await(t, "the pin to show", pinned)
+	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}}}`)
+	lab.Await(t, "the pin to go", func() bool { return !pinned() })
+	s.ebb("drain n1").Exits(0)
+	s.wantNode("n2", false, "db")
+}

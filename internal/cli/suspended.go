@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -56,7 +57,9 @@ func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
 		return ""
 	}
 	for _, risk := range drain.Unasked(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
-		flags += " " + drain.FlagName(risk)
+		if flag := drain.FlagName(risk); !strings.Contains(way.Flags, flag) {
+			flags += " " + flag
+		}
 	}
 	return flags
 }

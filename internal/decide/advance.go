@@ -112,7 +112,7 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 		c.progress(d)
 	}
 	for _, departure := range d.Departures {
-		if departure.AwaitsReplacement {
+		if departure.AwaitsReplacement || departure.IgnoresCordon {
 			if c.settling[departure.JobId] == nil {
 				c.settling[departure.JobId] = cluster.IDs{}
 			}
@@ -122,7 +122,7 @@ func (c *Coordinator) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	switch surges := c.SurgeBlockers(d.Node.Id); {
 	case len(surges) > 0 && c.Now.Sub(d.EmptiedAt.AsTime()) >= drain.SurgeWait:
 		c.end(d, ebbv1.EndReason_END_REASON_SURGE_LEFT, "the node is empty, and extra copies are left: "+surges[0].Message)
-	case len(surges)+len(c.Awaited(d))+len(c.AwaitedVolumes(d)) > 0:
+	case len(surges)+len(c.Awaited(d))+len(c.AwaitedVolumes(d))+len(c.AwaitedLandings(d)) > 0:
 		c.clearStep(hold)
 	case c.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY):
 		message := "the node is empty"

@@ -99,7 +99,11 @@ func (c *Coordinator) endDeleted(d *ebbv1.Drain) {
 	for _, departure := range d.Departures {
 		departure.Left = true
 	}
-	c.end(d, ebbv1.EndReason_END_REASON_EMPTY, "the node was emptied, and then deleted from the cluster")
+	message := "the node was emptied, and then deleted from the cluster"
+	if d.PodSelector != "" {
+		message = "the node had no pod that matches " + d.PodSelector + ", and was then deleted from the cluster"
+	}
+	c.end(d, ebbv1.EndReason_END_REASON_EMPTY, message)
 }
 
 func (c *Coordinator) allocsMigrated(r Report) bool {

@@ -33,7 +33,11 @@ func (c *Coordinator) checkRestore(node *ebbv1.Node) error {
 	case drain.Open(d) && !d.OnlyShuttingDown:
 		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
 	case node.Cordoned && !node.OwnCordon && (!hold.GetOwned() || drain.Lifted(hold, node)):
-		return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; lift this one in the cluster", node.Name)
+		remedy := "lift this one in the cluster"
+		if node.OwnExclusion {
+			remedy += ", and then restore the node again to put it back in its load balancers"
+		}
+		return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; %s", node.Name, remedy)
 	case node.ClusterDraining:
 		return fmt.Errorf("the cluster's own drainer is at work on %s", node.Name)
 	default:

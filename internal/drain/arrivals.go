@@ -23,7 +23,7 @@ func (w World) Arrivals(d *ebbv1.Drain) []*ebbv1.Departure {
 		if known[a.Id] {
 			continue
 		}
-		departure := &ebbv1.Departure{Alloc: w.Ref(a), JobId: a.JobId, Grace: durationpb.New(w.Grace(a))}
+		departure := &ebbv1.Departure{Alloc: w.Ref(a), JobId: a.JobId, Grace: durationpb.New(w.Grace(a)), IgnoresCordon: a.IgnoresCordon}
 		// Moves outlive drains, and the bridge carries this one out on d's terms.
 		if move := w.Log.Move(a.Id); move != nil {
 			departure.MovedAt, departure.Forced = move.At, d.ForcedAt != nil && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM

@@ -63,6 +63,9 @@ func (w World) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 		if volumes := w.AwaitedVolumes(d); len(volumes) > 0 {
 			blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_VOLUME, d.EmptiedAt, "waiting for volumes to detach: "+words.List(volumes)))
 		}
+		if jobs := w.AwaitedLandings(d); len(jobs) > 0 {
+			blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_RETURNS, d.EmptiedAt, "waiting to see whether these land on the node again: "+words.List(jobs)))
+		}
 		blockers = append(w.SurgeBlockers(d.Node.Id), blockers...)
 	} else {
 		blockers = append(blockers, w.allocBlockers(d)...)

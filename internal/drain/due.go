@@ -41,6 +41,8 @@ func (w World) Due(d *ebbv1.Drain) time.Time {
 	switch {
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.Awaited(d)) > 0:
 		return SettleEnd(d)
+	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.AwaitedLandings(d)) > 0:
+		return d.EmptiedAt.AsTime().Add(landingWait)
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(w.AwaitedVolumes(d)) > 0:
 		return detachEnd(d)
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING || d.Deadline == nil || d.PausedAt != nil:

@@ -89,6 +89,10 @@ func (w World) guardBlocker(d *ebbv1.Drain, guarded []*ebbv1.Alloc) *ebbv1.Block
 	if blocker.WaitingHelps = job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil; blocker.WaitingHelps {
 		blocker.Message = job.Name + " is batch work, and may finish; " + blocker.Message
 	}
+	lasts := func(a *ebbv1.Alloc) bool {
+		return slices.ContainsFunc(Guards(d, a), func(g *ebbv1.Guard) bool { return g.Until == nil })
+	}
+	blocker.WaitingHelps = blocker.WaitingHelps || !slices.ContainsFunc(guarded, lasts)
 	return w.naming(blocker, guarded...)
 }
 

@@ -95,7 +95,7 @@ func (w World) returnBlocker(d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebbv1.Block
 }
 
 func (w World) pinBlocker(d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
-	message := w.pinWords(allocs[0]) + ". Unpin it, or drain with --no-room-check to leave it down until the node is back"
+	message := w.pinWords(allocs[0]) + ". Unpin it" + w.withoutRoomCheck(allocs[0], ", or drain with --no-room-check to leave it down until the node is back")
 	return w.naming(&ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PINNED, Since: d.StartedAt, Message: message}, allocs...)
 }
 

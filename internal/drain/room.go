@@ -2,6 +2,7 @@ package drain
 
 import (
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -18,19 +19,38 @@ func (w World) checksRoomFor(a *ebbv1.Alloc) bool {
 	return Cordoned(d) && w.ChecksRoom(d) && !Forced(d, a.Id)
 }
 
-// NeedsRoom reports whether an alloc is to stay unless a replacement can be placed.
+// NeedsRoom reports whether an alloc is to stay unless a replacement can be placed. One that is starting, or unready for a moment, needs it too.
 func (w World) NeedsRoom(a *ebbv1.Alloc) bool {
 	job := w.View.Job(a.JobId)
-	return w.checksRoomFor(a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && w.Standing(a) == Healthy
+	return w.checksRoomFor(a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && !a.Canary && w.Standing(a) > Bad && w.Standing(a) < Leaving
 }
 
 // Cramped reports whether an alloc stays for want of room.
 func (w World) Cramped(a *ebbv1.Alloc) bool { return a.NoRoom != "" && w.NeedsRoom(a) }
 
 func (w World) roomBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	format := "there is no room to replace %s: %s. It moves when there is, or with --no-room-check"
+	format := "there is no room to replace %s: %s. It moves when there is"
 	if a.NotRecreated {
-		format = "%s would not be recreated: %s. It moves when that changes, or with --no-room-check"
+		format = "%s would not be recreated: %s. It moves when that changes"
 	}
-	return w.naming(&ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, Since: since, Message: fmt.Sprintf(format, allocWords(a), a.NoRoom)}, a)
+	format += w.withoutRoomCheck(a, ", or with --no-room-check")
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, since, fmt.Sprintf(format, allocWords(a), a.NoRoom))
+	blocker.WaitingHelps = w.changing(a.JobId, a.Id)
+	return w.naming(blocker, a)
+}
+
+// withoutRoomCheck is advice to waive the check for room, unless that would stop a part of ebb with nowhere to go.
+func (w World) withoutRoomCheck(a *ebbv1.Alloc, advice string) string {
+	if w.View.Job(a.JobId).PartOfEbb {
+		return ""
+	}
+	return advice
+}
+
+// changing reports whether a job has a copy that is starting or stopping, other than one alloc. What holds the job may pass with that.
+func (w World) changing(jobID, except string) bool {
+	return slices.ContainsFunc(w.View.OfJob(jobID), func(a *ebbv1.Alloc) bool {
+		starting := a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && w.Standing(a) == Unproven && a.NoRoom == ""
+		return a.Id != except && (starting || w.Standing(a) == Leaving)
+	})
 }

@@ -97,6 +97,27 @@ func (w World) Awaited(d *ebbv1.Drain) []Shortfall {
 	return awaited
 }
 
+// landingWait is how long an empty node waits to see where a replacement goes, if the cordon does not keep that off.
+// Neither settle nor a deadline cuts it short.
+const landingWait = 10 * time.Second
+
+// AwaitedLandings names the services whose replacements have no node yet, and may get d's.
+func (w World) AwaitedLandings(d *ebbv1.Drain) (names []string) {
+	if w.Now.Sub(d.EmptiedAt.AsTime()) >= landingWait {
+		return nil
+	}
+	for _, departures := range ByJob(d.Departures) {
+		job := w.View.Job(departures[0].JobId)
+		if job.Class != ebbv1.Class_CLASS_SERVICE || !slices.ContainsFunc(departures, (*ebbv1.Departure).GetIgnoresCordon) {
+			continue
+		}
+		if b := w.Budget(job.Id, func(string) bool { return false }); b.Healthy+b.Unproven+b.Bad < b.Count {
+			names = append(names, job.Name)
+		}
+	}
+	return names
+}
+
 // detachWait is how long volumes are waited for. A deadline does not cut it short: a machine
 // that is switched off with a volume attached keeps it from the replacement for far longer.
 const detachWait = 2 * time.Minute

@@ -47,6 +47,9 @@ func (w World) sharedBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv
 			remedies += addWords(needed - count)
 		}
 		blocker.Message += fmt.Sprintf(" allows no disruption: it wants %d of %d healthy, so it can never spare a healthy one; %sloosen it, or force", b.Floor(), count, remedies)
+		if judge.lastCopy(a) {
+			blocker.Message += ". " + job.Name + " also keeps its last healthy copy, so it is offered no eviction; set ebb.keep-copy=false on it if an operator moves it"
+		}
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
 	case b.Healthy < needed:

@@ -37,7 +37,8 @@ func (w World) surgeBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Allo
 	}
 	if job.SurgeObstacle != "" {
 		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s", job.Name, job.SurgeObstacle, withoutSurge(job))
-		blocker.WaitingHelps = false
+		// The extra copy of any surge may be what fills a quota.
+		blocker.WaitingHelps = w.changing(job.Id, "") || len(w.Log.Surges.JobIDs()) > 0
 		return blocker
 	}
 	healthy, count := w.Budget(job.Id, w.Log.InFlight).Healthy, int(job.Count)

@@ -51,9 +51,13 @@ func (w World) waysOut(d *ebbv1.Drain, b *ebbv1.Blocker) (ways []*ebbv1.WayOut) 
 		}
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
-		again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
+		if !job.GetPartOfEbb() {
+			again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
+		}
 	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
-		again("evict it, and move all of the node's work without asking for room", "--update", "--no-room-check")
+		if !job.GetPartOfEbb() {
+			again("stop it, and move all of the node's work without asking for room", "--update", "--no-room-check")
+		}
 	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
 		again("allow that for every pod on the node", append([]string{"--update"}, waiverFlags(d, w.remainingOf(d, job))...)...)
 	case ebbv1.BlockReason_BLOCK_REASON_BATCH:

@@ -57,8 +57,8 @@ func draftOf(old *corev1.Pod, c *controller) draft {
 	return draft{Pod: p, name: old.Name, updated: old.Labels[appsv1.ControllerRevisionHashLabelKey] != c.stateful.revision}
 }
 
-// admit creates a draft in a dry run. It returns the pod as admission has changed it, or nil if the server did not say.
-func (d *Driver) admit(ctx context.Context, p draft) (*corev1.Pod, error) {
+// admit creates a draft of old's replacement in a dry run. It returns the pod as admission has changed it, or nil if the server did not say.
+func (d *Driver) admit(ctx context.Context, p draft, old *pod) (*corev1.Pod, error) {
 	create := func() (*corev1.Pod, error) {
 		d.limiter.Reserve()
 		return d.core.Pods(p.Namespace).Create(ctx, p.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: manager})
@@ -73,6 +73,11 @@ func (d *Driver) admit(ctx context.Context, p draft) (*corev1.Pod, error) {
 	case err == nil:
 		return admitted, nil
 	case answered && inconclusive(p, err):
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if why := d.model.quotaExcess(old, err.Error()); why != "" {
+			return nil, cluster.NotRecreated(why)
+		}
 		return nil, nil
 	case answered && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), " webhook ")):
 		return nil, cluster.NotRecreated("the API server refuses a pod like it: " + generatedName.ReplaceAllString(err.Error(), ""))
@@ -93,7 +98,7 @@ func inconclusive(p draft, err error) bool {
 		// The name is checked after admission has passed.
 		return true
 	case says("exceeded quota"):
-		// The old pod still counts. Quotas come last in admission, and quotaRefusal judges them.
+		// The old pod still counts. Quotas come last in admission, and quotaExcess judges the answer.
 		return true
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), says(`cannot create resource "pods"`), says("does not support dry run"):
 		return true

@@ -115,7 +115,11 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	}
 	m.tune(record, j, c, sample.settings, settings)
 	if record.Surge > 0 && len(j.pods) > 0 {
-		record.SurgeWait, record.SurgeObstacle = durationpb.New(c.twins.wait), m.quotaRefusal(sample, true)
+		record.SurgeWait = durationpb.New(c.twins.wait)
+		// A quota that would refuse a plain replacement too is named by the check for room.
+		if m.quotaRefusal(sample, false) == "" {
+			record.SurgeObstacle = m.quotaRefusal(sample, true)
+		}
 	}
 	j.count = record.Count
 	return record

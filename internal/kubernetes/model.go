@@ -159,7 +159,8 @@ func (m *model) putController(c *controller, gone bool) {
 	m.dirtyJobs.Add(m.job(c.top()).uid)
 	m.dirtyJobs.Add(c.uid)
 	if old == nil || gone || old.parent != c.parent || old.minReady != c.minReady ||
-		old.placement.pinnedBy != c.placement.pinnedBy || old.placement.ignoresCordon != c.placement.ignoresCordon {
+		old.placement.pinnedBy != c.placement.pinnedBy || old.placement.pinnedTo != c.placement.pinnedTo ||
+		old.placement.ignoresCordon != c.placement.ignoresCordon {
 		m.touchPods(m.podsOf[c.uid])
 		for version := range m.versionsOf[c.uid] {
 			m.touchPods(m.podsOf[version])

@@ -13,9 +13,9 @@ var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev
 
 // placement is what a pod's spec says about where a replacement can go, whatever else runs in the cluster.
 type placement struct {
-	// pinnedBy is what ties it to one node, for people.
-	pinnedBy      string
-	ignoresCordon bool
+	// pinnedBy is what ties it to one node, for people. pinnedTo is that node's name or host name.
+	pinnedBy, pinnedTo string
+	ignoresCordon      bool
 	// unknown is why ebb cannot tell whether it would be placed, for people.
 	unknown []string
 }
@@ -23,10 +23,12 @@ type placement struct {
 // placementOf leaves out nodeName, which the scheduler sets on every pod.
 func placementOf(spec *corev1.PodSpec) placement {
 	p := placement{ignoresCordon: tolerates(spec, cordonTaint)}
-	if spec.NodeSelector[corev1.LabelHostname] != "" {
-		p.pinnedBy = "its node selector"
-	} else if a := spec.Affinity; a != nil && a.NodeAffinity != nil && selectsOneNode(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, "") {
-		p.pinnedBy = "its node affinity"
+	if host := spec.NodeSelector[corev1.LabelHostname]; host != "" {
+		p.pinnedBy, p.pinnedTo = "its node selector", host
+	} else if a := spec.Affinity; a != nil && a.NodeAffinity != nil {
+		if host := onlyNode(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, ""); host != "" {
+			p.pinnedBy, p.pinnedTo = "its node affinity", host
+		}
 	}
 	if otherScheduler(spec) {
 		p.unknown = append(p.unknown, "the scheduler "+spec.SchedulerName+" places it")
@@ -46,7 +48,7 @@ func placementOf(spec *corev1.PodSpec) placement {
 // templatePlacement is placementOf for a controller's template, in which nodeName does pin.
 func templatePlacement(spec *corev1.PodSpec) placement {
 	if spec.NodeName != "" {
-		return placement{pinnedBy: "the nodeName of its template", ignoresCordon: true}
+		return placement{pinnedBy: "the nodeName of its template", pinnedTo: spec.NodeName, ignoresCordon: true}
 	}
 	return placementOf(spec)
 }
@@ -59,11 +61,11 @@ func tolerates(spec *corev1.PodSpec, taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectPreferNoSchedule || schedulinghelpers.TolerationsTolerateTaint(klog.Background(), spec.Tolerations, &taint, true)
 }
 
-// selectsOneNode reports whether every term of a selector names the same single node. The drivers of local
-// volumes do that with labels of their own, whose value is the node's name.
-func selectsOneNode(selector *corev1.NodeSelector, nodeName string) bool {
+// onlyNode is the single node that every term of a selector names, or empty. The drivers of local
+// volumes name it with labels of their own, whose value is the node's name.
+func onlyNode(selector *corev1.NodeSelector, nodeName string) string {
 	if selector == nil {
-		return false
+		return ""
 	}
 	var named []string
 	for _, term := range selector.NodeSelectorTerms {
@@ -73,11 +75,14 @@ func selectsOneNode(selector *corev1.NodeSelector, nodeName string) bool {
 				(r.Key == corev1.LabelHostname || r.Key == metav1.ObjectNameField || nodeName != "" && r.Values[0] == nodeName)
 		})
 		if i < 0 {
-			return false
+			return ""
 		}
 		named = append(named, requirements[i].Values[0])
 	}
-	return len(slices.Compact(named)) == 1
+	if len(slices.Compact(named)) != 1 {
+		return ""
+	}
+	return named[0]
 }
 
 // placementOf is that of a pod's replacement, which its controller makes from the template as it is now.
@@ -86,8 +91,13 @@ func (m *model) placementOf(p *pod) placement {
 	if c := m.controllers[p.owner.uid]; c != nil {
 		result = c.placement
 	}
+	host := m.hosts[p.node]
+	if result.pinnedTo != "" && result.pinnedTo != p.node && (host == nil || result.pinnedTo != host.Labels[corev1.LabelHostname]) {
+		// The template now names another node, so the replacement cannot land on this one.
+		result.pinnedBy, result.ignoresCordon = "", false
+	}
 	for _, key := range p.keptClaims {
-		if v := m.volumeOf(key); v != nil && result.pinnedBy == "" && selectsOneNode(v.nodes, p.node) {
+		if v := m.volumeOf(key); v != nil && result.pinnedBy == "" && onlyNode(v.nodes, p.node) != "" {
 			result.pinnedBy = "its local volume " + v.name
 		}
 	}

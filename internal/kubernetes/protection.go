@@ -5,8 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -53,8 +55,10 @@ func (m *model) guardsOf(p *pod, now time.Time) []*ebbv1.Guard {
 	if p.protectedBy == "" || !p.protectedUntil.IsZero() && !now.Before(p.protectedUntil) {
 		return p.guards
 	}
+	guard := &ebbv1.Guard{Kind: ebbv1.GuardKind_GUARD_KIND_PROTECTED, Detail: "is marked " + p.protectedBy}
 	if !p.protectedUntil.IsZero() {
-		m.protected[p.uid] = p.protectedUntil
+		m.protected[p.uid], guard.Until = p.protectedUntil, timestamppb.New(p.protectedUntil)
+		guard.Detail += " until " + words.Time(p.protectedUntil.UTC())
 	}
-	return append(slices.Clone(p.guards), &ebbv1.Guard{Kind: ebbv1.GuardKind_GUARD_KIND_PROTECTED, Detail: "is marked " + p.protectedBy})
+	return append(slices.Clone(p.guards), guard)
 }

@@ -3,10 +3,12 @@ package kubernetes
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
 )
 
 // quota is a ResourceQuota.
@@ -50,6 +52,10 @@ func (n needs) inScope(s corev1.ScopedResourceSelectorRequirement) bool {
 	}
 }
 
+func (q *quota) counts(p *pod) bool {
+	return !slices.ContainsFunc(q.scopes, func(s corev1.ScopedResourceSelectorRequirement) bool { return !p.needs.inScope(s) })
+}
+
 // charge is how much of a quota's resource a pod uses, in thousandths.
 func (n needs) charge(resource corev1.ResourceName) int64 {
 	if resource == corev1.ResourcePods || resource == "count/pods" {
@@ -66,7 +72,7 @@ func (n needs) charge(resource corev1.ResourceName) int64 {
 func (m *model) quotaRefusal(p *pod, extra bool) string {
 	for _, id := range m.quotasIn[p.namespace].Sorted() {
 		q := m.quotas[id]
-		if slices.ContainsFunc(q.scopes, func(s corev1.ScopedResourceSelectorRequirement) bool { return !p.needs.inScope(s) }) {
+		if !q.counts(p) {
 			continue
 		}
 		for _, resource := range slices.Sorted(maps.Keys(q.hard)) {
@@ -81,4 +87,42 @@ func (m *model) quotaRefusal(p *pod, extra bool) string {
 		}
 	}
 	return ""
+}
+
+// exceededQuota is the API server's refusal: the quota's name, then what is requested, used and allowed of each resource that is short.
+var exceededQuota = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)`)
+
+// quotaExcess says why a replacement that a quota refused in a dry run would still be refused once old has freed its share,
+// or is empty. The replacement may ask for more than old, by a new template or a LimitRange.
+func (m *model) quotaExcess(old *pod, answer string) string {
+	parts := exceededQuota.FindStringSubmatch(answer)
+	if parts == nil {
+		return ""
+	}
+	name, requested, used, hard := parts[1], quantities(parts[2]), quantities(parts[3]), quantities(parts[4])
+	frees := !slices.ContainsFunc(m.quotasIn[old.namespace].Sorted(), func(id string) bool { return m.quotas[id].name == name && !m.quotas[id].counts(old) })
+	for _, r := range slices.Sorted(maps.Keys(requested)) {
+		asked, taken, allowed := requested[r], used[r], hard[r]
+		needed := taken.MilliValue() + asked.MilliValue()
+		if frees {
+			needed -= old.needs.charge(r)
+		}
+		if needed > allowed.MilliValue() {
+			return fmt.Sprintf("the ResourceQuota %s/%s allows %s=%s, of which %s is in use, and the new pod would ask for %s",
+				old.namespace, name, r, &allowed, &taken, &asked)
+		}
+	}
+	return ""
+}
+
+// quantities reads a list such as "pods=2,requests.cpu=500m".
+func quantities(text string) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for pair := range strings.SplitSeq(text, ",") {
+		name, value, _ := strings.Cut(pair, "=")
+		if quantity, err := apiresource.ParseQuantity(value); err == nil {
+			list[corev1.ResourceName(name)] = quantity
+		}
+	}
+	return list
 }

@@ -87,7 +87,7 @@ func (d *Driver) book(ctx context.Context, old *corev1.Pod, jobID string, beside
 		d.bookings = append(d.bookings, booking{n.cut, jobID, now})
 	} else if n.beside = false; beside {
 		if _, plain := d.model.fit(n, expected); plain == nil {
-			return cluster.NoRoom(err.Error() + ", only because a surge keeps the old pod; with ebb.surge=0 it would move")
+			return cluster.NoRoom(err.Error() + ", only because a surge keeps the old pod; without surge it has room, and moves if its budget allows")
 		}
 	}
 	return err
@@ -109,7 +109,7 @@ func (d *Driver) replacementOf(ctx context.Context, old *corev1.Pod, beside bool
 
 	p := draftOf(old, owner)
 	if m.grants.dryRun {
-		if admitted, err := d.admit(ctx, p); admitted != nil || err != nil {
+		if admitted, err := d.admit(ctx, p, cut); admitted != nil || err != nil {
 			return admitted, err
 		}
 	}

@@ -59,7 +59,9 @@ func startGuest(tb testing.TB, dir, name string, number int) *Guest {
 func (g *Guest) Start(command string) *Process {
 	g.tb.Helper()
 	return Start(g.tb, g.dir, nil, "ssh", "-F", "none", "-i", sshKey, "-o", "BatchMode=yes", "-o", "LogLevel=error",
-		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=10",
+		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
+		// An emulated guest on a busy machine can take over a minute to answer.
+		"-o", "ConnectTimeout=100", "-o", "ServerAliveInterval=30",
 		"root@"+g.Address, command)
 }
 

@@ -43,6 +43,8 @@ type stage struct {
 type ripening struct {
 	at      time.Time
 	allocID string
+	// guard is set if one of the alloc's guards ends then, and its health stays as it is.
+	guard bool
 }
 
 func (r *Rehearsal) setStage(planned, held []string, stored *drain.Log) {
@@ -67,6 +69,15 @@ func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !
 func (r *Rehearsal) raiseCurtain() {
 	for budget := range r.View.Budgets() {
 		r.uncounted.Add(budget.Id)
+	}
+	for _, id := range r.held {
+		for _, a := range r.View.OnNode(id) {
+			for _, guard := range a.Guards {
+				if guard.Until != nil {
+					r.expect(ripening{at: guard.Until.AsTime(), allocID: a.Id, guard: true})
+				}
+			}
+		}
 	}
 	for _, a := range r.View.Unhealthy() {
 		if drain.Going(a) && a.Obstacle == "" {
@@ -160,7 +171,10 @@ func (r *Rehearsal) startUp(jobID string) time.Duration {
 }
 
 func (r *Rehearsal) begin(a *ebbv1.Alloc) {
-	due := ripening{r.Now.Add(cmp.Or(r.startUp(a.JobId), guess)), a.Id}
+	r.expect(ripening{at: r.Now.Add(cmp.Or(r.startUp(a.JobId), guess)), allocID: a.Id})
+}
+
+func (r *Rehearsal) expect(due ripening) {
 	at, _ := slices.BinarySearchFunc(r.ripening, due.at, func(other ripening, t time.Time) int { return cmp.Or(other.at.Compare(t), -1) })
 	r.ripening = slices.Insert(r.ripening, at, due)
 }
@@ -169,7 +183,11 @@ func (r *Rehearsal) ripen() {
 	for ; len(r.ripening) > 0 && !r.ripening[0].at.After(r.Now); r.ripening = r.ripening[1:] {
 		if a := r.View.Alloc(r.ripening[0].allocID); a != nil {
 			a = proto.CloneOf(a)
-			a.State, a.Since = ebbv1.AllocState_ALLOC_STATE_HEALTHY, nil
+			if r.ripening[0].guard {
+				a.Guards = slices.DeleteFunc(a.Guards, func(g *ebbv1.Guard) bool { return r.Reached(g.Until) })
+			} else {
+				a.State, a.Since = ebbv1.AllocState_ALLOC_STATE_HEALTHY, nil
+			}
 			r.showAlloc(a, false)
 		}
 	}

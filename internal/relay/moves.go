@@ -97,7 +97,8 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	b.stopping.Add(budgetID)
 	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(task, true)
 	// A copy beyond the count is not replaced.
-	stop.CheckRoom = b.NeedsRoom(a) && b.Budget(a.JobId, made).Healthy <= int(stop.Job.Count)
+	others := b.Budget(a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
+	stop.CheckRoom = b.NeedsRoom(a) && others < int(stop.Job.Count)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },

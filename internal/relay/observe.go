@@ -247,9 +247,11 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 	default:
 		a = b.dated(a, old)
 		// These come from the answers to calls, of which a watch knows nothing.
-		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && !drain.Going(a) {
 			a = proto.CloneOf(a)
-			a.NoRoom, a.NotRecreated, a.Refusal = old.NoRoom, old.NotRecreated, old.Refusal
+			if a.NoRoom, a.NotRecreated = old.NoRoom, old.NotRecreated; a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+				a.Refusal = old.Refusal
+			}
 		}
 		if !proto.Equal(old, a) {
 			delete(b.vanished, a.Id)

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -24,7 +25,7 @@ type cramped struct {
 
 // cramp notes why an alloc's replacement has no room. Its move is withdrawn, and so holds no budget meanwhile.
 func (b *Bridge) cramp(allocID string, why error) {
-	if a := b.View.Alloc(allocID); a.GetState() == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+	if a := b.View.Alloc(allocID); !drain.Going(a) {
 		b.setNoRoom(a, words.Clip(why.Error(), maxDetail), errors.Is(why, cluster.ErrNotRecreated))
 		b.cramped.push(allocID)
 		b.reconsider(a)
@@ -56,7 +57,8 @@ func (b *Bridge) nextLookForRoom() (Call, bool) {
 
 func (b *Bridge) lookForRoom(a *ebbv1.Alloc) Call {
 	b.cramped.looking = true
-	p := cluster.Placement{Alloc: a, Job: b.View.Job(a.JobId), Surge: b.Surges(a) && b.Log.Surges.Of(a.JobId).GetRaisedTo() == 0}
+	surge := b.Surges(a) && b.Standing(a) == drain.Healthy && b.Log.Surges.Of(a.JobId).GetRaisedTo() == 0
+	p := cluster.Placement{Alloc: a, Job: b.View.Job(a.JobId), Surge: surge}
 	return Call{
 		What: "room", NodeID: a.NodeId, AllocID: a.Id,
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Room(ctx, p) },

@@ -85,7 +85,7 @@ func TestANodeThatIsDeletedAfterACopyVanishedFailsItsDrain(t *testing.T) {
 	r.drain("n1")
 	r.Purge("report")
 	r.pass(5 * time.Second)
-	r.equal("the phase", r.coordinator.Log.Drain(r.nodeID("n1")).Phase, ebbv1.Phase_PHASE_SETTLING)
+	r.wantPhase("n1", ebbv1.Phase_PHASE_SETTLING)
 	r.Delete("n1")
 	r.equal("what was not seen to exit", jobsOf(r.await("n1", ebbv1.EndReason_END_REASON_NODE_DELETED).Unconfirmed), "report")
 }

@@ -1115,7 +1115,9 @@ type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  GuardKind              `protobuf:"varint,1,opt,name=kind,proto3,enum=ebb.v1.GuardKind" json:"kind,omitempty"`
 	// For people, to follow the alloc's name: "has no controller".
-	Detail        string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	// When it ends by itself, if it does. The bridge removes it then.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1162,6 +1164,13 @@ func (x *Guard) GetDetail() string {
 		return x.Detail
 	}
 	return ""
+}
+
+func (x *Guard) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
 }
 
 var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
@@ -1272,10 +1281,11 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"by_webhook\x18\x02 \x01(\bR\tbyWebhook\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\rR\x05count\x125\n" +
-	"\bretry_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"F\n" +
+	"\bretry_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"x\n" +
 	"\x05Guard\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.ebb.v1.GuardKindR\x04kind\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail*T\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\x120\n" +
+	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until*T\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rCLASS_SERVICE\x10\x01\x12\x0f\n" +
@@ -1342,11 +1352,12 @@ var file_ebb_v1_cluster_proto_depIdxs = []int32{
 	8,  // 12: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
 	12, // 13: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
 	1,  // 14: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 15: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }

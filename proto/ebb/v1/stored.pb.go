@@ -1259,8 +1259,10 @@ type Departure struct {
 	// It has to be stopped now, to have exited when the machine goes away.
 	Overdue bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	// The longest that it may take to exit, for a bridge that has lost its mirror.
-	Grace         *durationpb.Duration   `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
-	LeftAt        *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
+	Grace  *durationpb.Duration   `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
+	LeftAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
+	// The cordon does not keep its replacement off the node.
+	IgnoresCordon bool `protobuf:"varint,13,opt,name=ignores_cordon,json=ignoresCordon,proto3" json:"ignores_cordon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1377,6 +1379,13 @@ func (x *Departure) GetLeftAt() *timestamppb.Timestamp {
 		return x.LeftAt
 	}
 	return nil
+}
+
+func (x *Departure) GetIgnoresCordon() bool {
+	if x != nil {
+		return x.IgnoresCordon
+	}
+	return false
 }
 
 // Hold is the log's record of a cordon that ebb relies on. It is committed before
@@ -2081,7 +2090,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"tries_left\x18\x02 \x01(\rR\ttriesLeft\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12*\n" +
-	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb7\x03\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xde\x03\n" +
 	"\tDeparture\x12&\n" +
 	"\x05alloc\x18\x01 \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x125\n" +
@@ -2096,7 +2105,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\aoverdue\x18\n" +
 	" \x01(\bR\aoverdue\x12/\n" +
 	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
-	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\"\xaa\x02\n" +
+	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\x12%\n" +
+	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\xaa\x02\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
