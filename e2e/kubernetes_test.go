@@ -288,3 +288,18 @@ func TestKubernetesANodeThatDiesOrIsDeletedFailsItsDrain(t *testing.T) {
 		t.Error("a pod was evicted")
 	}
 }
+
+func TestKubernetesPodsThatRunButHaveLongBeenUnreadyMoveOneAtATime(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.Run(web, "n1", "n1", "n1")
+	k.Break("web", true)
+	for pod := range strings.FieldsSeq(k.Kubectl("get", "pods", "-o", "name")) {
+		// A sidecar that keeps crashing makes a pod unready, while its main container may serve.
+		k.Kubectl("patch", pod, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}], "containerStatuses": [
+			{"name": "main", "state": {"running": {}}}, {"name": "proxy", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}}`)
+	}
+	s.ebb("drain n1 --detach").Exits(0)
+	s.history.AwaitLive("web", "n1", 2)
+	s.statusSays("n1", "but it runs and may be serving", "is not ready yet")
+	equal(t, "the evictions", podRequests(k)["eviction 201"], 1)
+}

@@ -61,6 +61,7 @@ func TestSeeds(t *testing.T) {
 		"stop refused by a budget", "stop refused by a webhook", "stop sent again", "at rest with offers", "watch on drain.blocked",
 		"completion after an operator's move", "at rest with a last copy", "at rest with BLOCK_REASON_PINNED", "stop of a pinned copy",
 		"END_REASON_JOB_RETURNS", "END_REASON_NODE_DELETED", "completion of a deleted node", "stop of ebb's own copy",
+		"stop of a misjudged copy", "preemption",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)

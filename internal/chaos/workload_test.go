@@ -19,6 +19,9 @@ func (w *world) populate() {
 		w.cluster.LimitNodes(1 + w.IntN(3))
 	}
 	w.kubernetes, w.ownJobs = w.chance(0.5), pick(&w.engine, 0, 0, 0, 0.7)
+	if w.checker.Nomad = !w.kubernetes; w.checker.Nomad {
+		w.cluster.ActLikeNomad()
+	}
 	for range 1 + w.IntN(3) {
 		w.addService()
 	}
@@ -57,7 +60,10 @@ func (w *world) addService() {
 	nodes := make([]string, 1+w.IntN(4))
 	if w.kubernetes {
 		w.addKubernetesTraits(&job, len(nodes))
+	} else if w.chance(0.08) {
+		job.PinnedBy, job.IgnoresCordon = "its sticky volume", false
 	}
+	job.KeepsRunning, job.Preempts = w.chance(0.5), w.chance(0.3)
 	if job.Surge > 0 {
 		w.surgers = append(w.surgers, job.Name)
 	}
@@ -66,6 +72,11 @@ func (w *world) addService() {
 	}
 	w.services = append(w.services, job.Name)
 	w.addJob(job, nodes)
+	if w.chance(0.15) {
+		for _, id := range w.checker.Running(job.Name) {
+			w.cluster.Misjudge(id)
+		}
+	}
 }
 
 func (w *world) addJob(job sim.Job, nodes []string) {
@@ -120,7 +131,9 @@ func (w *world) purge() {
 }
 
 func (w *world) sicken() {
-	if ids := w.checker.Running(w.someService()); len(ids) > 0 {
+	if ids := w.checker.Running(w.someService()); len(ids) > 0 && w.chance(0.25) {
+		w.cluster.Misjudge(pick(&w.engine, ids...))
+	} else if len(ids) > 0 {
 		w.cluster.SetHealth(pick(&w.engine, ids...),
 			pick(&w.engine, ebbv1.AllocState_ALLOC_STATE_BAD, ebbv1.AllocState_ALLOC_STATE_UNREADY, ebbv1.AllocState_ALLOC_STATE_HEALTHY))
 	}

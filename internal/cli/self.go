@@ -194,5 +194,6 @@ func leftOn(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest) (
 	if r.GetIgnoreSystem() {
 		found.Exempt += found.System
 	}
-	return len(found.Allocs) - found.Exempt, err
+	// An alloc whose disk or volume is still in use has not finished leaving.
+	return len(found.Allocs) - found.Exempt + len(found.Needs), err
 }

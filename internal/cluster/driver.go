@@ -129,6 +129,12 @@ var (
 // ErrNotRecreated comes with ErrNoRoom when a replacement would not even be created.
 var ErrNotRecreated = errors.New("not recreated")
 
+// ErrDisplaces comes with ErrNoRoom when a replacement would fit only by preempting other work.
+var ErrDisplaces = errors.New("displaces")
+
+// Displaces is ErrNoRoom and ErrDisplaces in these words.
+func Displaces(why string) error { return Because(errors.New(why), ErrNoRoom, ErrDisplaces) }
+
 // NoRoom is ErrNoRoom in these words.
 func NoRoom(why string) error { return Because(errors.New(why), ErrNoRoom) }
 
@@ -195,4 +201,24 @@ type Inspection struct {
 	Allocs []string
 	// System and Exempt are how many of those are of system jobs that can be stopped, and of exempt ones.
 	System, Exempt int
+	// Needs is what the cluster still does with the node on behalf of allocs that have exited.
+	Needs []Need
+}
+
+// Need is work that would be lost if a node were switched off now.
+type Need struct {
+	// What says it for people: "db[0] is still copying its disk from the node".
+	What string
+	// Before is the first stage of a drain that has to wait for it.
+	Before ebbv1.Stage
+}
+
+// NeededBefore describes the needs that a stage has to wait for.
+func (i Inspection) NeededBefore(stage ebbv1.Stage) (whats []string) {
+	for _, need := range i.Needs {
+		if need.Before <= stage {
+			whats = append(whats, need.What)
+		}
+	}
+	return whats
 }

@@ -90,7 +90,7 @@ func (c *Coordinator) settled(nodeID string) bool {
 func (c *Coordinator) cordon(d *ebbv1.Drain) {
 	node, hold := c.View.Node(d.Node.Id), c.Log.Hold(d.Node.Id)
 	if hold == nil {
-		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned, Uncordons: node.Uncordons, ForShutdown: true}
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true}
 	}
 	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
 	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)

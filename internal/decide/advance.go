@@ -22,6 +22,7 @@ func (c *Coordinator) advanceDirty() {
 		if hold := c.Log.Hold(nodeID); hold != nil {
 			c.advanceHold(hold)
 		}
+		c.liftLateCordon(nodeID)
 		d := c.Log.Drain(nodeID)
 		if result := c.View.Result(d.GetNotice()); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && !drain.Urgent(d) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED {
 			c.end(d, ebbv1.EndReason_END_REASON_NOT_MARKED, "the node could not be marked as scheduled: "+result.Detail)
@@ -65,6 +66,10 @@ func (c *Coordinator) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	}
 	if why := c.OnlyReturning(d); why != "" && len(c.Unreported(d)) == 0 {
 		c.end(d, ebbv1.EndReason_END_REASON_JOB_RETURNS, why)
+		return
+	}
+	if why := c.NeededTooLong(d); why != "" {
+		c.end(d, ebbv1.EndReason_END_REASON_NODE_NEEDED, why)
 		return
 	}
 	if why := c.Stranded(d); why != "" {

@@ -66,6 +66,11 @@ func New(view *cluster.View, log *drain.Log, backlog uint64, now time.Time) *Coo
 	}
 	c.rebuildQueues()
 	c.dirtyNodes.Add(log.HeldNodes()...)
+	for node := range view.Nodes() {
+		if node.LateCordon {
+			c.dirtyNodes.Add(node.Id)
+		}
+	}
 	c.dirtySurges.Add(log.Surges.JobIDs()...)
 	for _, move := range log.Moves() {
 		c.dirtyMoves.Add(move.AllocId)
@@ -83,7 +88,7 @@ func (c *Coordinator) SetPolicy(policy *ebbv1.Policy) {
 // Mirror takes in an update of the mirror.
 func (c *Coordinator) Mirror(u cluster.Update, now time.Time) {
 	c.View.Apply(u, now, func(nodeID, jobID string) {
-		if c.Log.Hold(nodeID) != nil {
+		if c.Log.Hold(nodeID) != nil || c.View.Node(nodeID).GetLateCordon() {
 			c.dirtyNodes.Add(nodeID)
 		}
 		if d := c.Log.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {

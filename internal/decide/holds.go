@@ -15,6 +15,16 @@ func (c *Coordinator) saveHold(hold *ebbv1.Hold) {
 
 func (c *Coordinator) dropHold(nodeID string) {
 	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}, Removed: true})
+	if c.View.Node(nodeID).GetLateCordon() {
+		c.dirtyNodes.Add(nodeID)
+	}
+}
+
+// liftLateCordon lifts a cordon that a mark placed after its drain had ended, unless a new drain has taken that over.
+func (c *Coordinator) liftLateCordon(nodeID string) {
+	if node := c.View.Node(nodeID); node.GetLateCordon() && !node.ClusterDraining && c.Log.Hold(nodeID) == nil {
+		c.release(&ebbv1.Hold{NodeId: nodeID, Owned: true, Seen: true, Uncordons: node.Uncordons}, node.MarkedDrainId)
+	}
 }
 
 // order makes this the node's step, in place of any other.

@@ -40,6 +40,8 @@ func (w World) NodeBlocker(d *ebbv1.Drain) *ebbv1.Blocker {
 		return w.Pause(d)
 	case w.Reached(d.DueAt):
 		return waitForWatcher(d.DueAt, "time is up; waiting for the deadline service to announce it")
+	case w.View.Result(step.GetSerial()).GetNodeNeeded():
+		return waitFor(ebbv1.BlockReason_BLOCK_REASON_NODE_NEEDED, step.At, w.View.Result(step.Serial).Detail)
 	case step != nil:
 		return w.callBlocker(step.Serial, step.At, stepWords(step))
 	default:
@@ -180,6 +182,7 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 	judge := w.Judge(w.Log.Stopping)
 	moving := judge.movingPartOfEbb(allocs[0])
 	surge, cramped := w.surgeBlocker(d, job, allocs, since), slices.IndexFunc(allocs, w.Cramped)
+	running := slices.IndexFunc(allocs, func(a *ebbv1.Alloc) bool { return w.badButRunning(a) && !a.Expendable && len(judge.budgetsOf(a)) > 0 })
 	switch {
 	case len(judge.ToSurge(job.Id)) > 0 || slices.ContainsFunc(allocs, judge.Grant):
 		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
@@ -189,6 +192,8 @@ func (w World) jobBlocker(d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc)
 	case w.View.Node(d.Node.Id).ClusterDraining:
 		return w.naming(waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
 			"the cluster's own drainer is at work on the node, and moves "+job.Name), allocs...)
+	case running >= 0 && !job.RollingOut && !judge.held(allocs[running]) && !judge.lastRunning(allocs[running]):
+		return w.runningBlocker(allocs[running], judge.budgetsOf(allocs[running])[0], since)
 	case surge != nil:
 		return surge
 	case cramped >= 0:

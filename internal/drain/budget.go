@@ -53,12 +53,23 @@ func (w World) Standing(a *ebbv1.Alloc) Standing {
 	}
 }
 
+// MayServe reports whether stopping a copy could take anything down. A bad one may serve for as long as it runs,
+// since a verdict can be out of date and a probe can be wrong.
+func (w World) MayServe(a *ebbv1.Alloc) bool {
+	standing := w.Standing(a)
+	return standing < Leaving && (standing != Bad || a.Running)
+}
+
+func (w World) badButRunning(a *ebbv1.Alloc) bool { return a.Running && w.Standing(a) == Bad }
+
 // Budget is the copies of a job, or of one of the cluster's own budgets, counted by standing over the whole cluster.
 type Budget struct {
 	Count, MaxParallel              int
 	Healthy, Unproven, Bad, Leaving int
 	// inFlight is the part of Leaving that the cluster still shows as healthy.
 	inFlight int
+	// running is the part of Bad that still runs.
+	running int
 	// surged is the healthy copies that a surge is replacing. One of the cluster's own budgets
 	// has them apart from Healthy, so that they make no room for other stops.
 	surged int
@@ -88,6 +99,9 @@ func (w World) count(b Budget, allocs []*ebbv1.Alloc, inFlight func(allocID stri
 		} else {
 			b.add(standing, 1)
 		}
+		if standing == Bad && a.Running {
+			b.running++
+		}
 		if standing < Leaving && inFlight(a.Id) {
 			w.spend(&b, a)
 		}
@@ -101,6 +115,9 @@ func (w World) setApart(b *Budget, a *ebbv1.Alloc) bool {
 
 // spend counts a copy as stopped.
 func (w World) spend(b *Budget, a *ebbv1.Alloc) {
+	if w.badButRunning(a) {
+		b.running--
+	}
 	if w.setApart(b, a) {
 		b.surged, b.Leaving = b.surged-1, b.Leaving+1
 	} else {
@@ -149,6 +166,15 @@ func (b *Budget) Allows(s Standing) bool {
 	default:
 		return b.Healthy > b.Floor()
 	}
+}
+
+// up is how many copies are healthy, or bad and running.
+func (b *Budget) up() int { return b.Healthy + b.surged + b.running }
+
+// allowsRunning reports whether a bad copy that runs may be stopped now. It keeps its slot until its replacement has been
+// judged. Other bad copies that run count as up, or a job whose copies are all judged bad could never move.
+func (b *Budget) allowsRunning() bool {
+	return b.Allows(Bad) && (b.Count == 0 || b.up() > b.Count-b.MaxParallel)
 }
 
 // Spend counts a copy of this standing as stopped.

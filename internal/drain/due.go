@@ -12,7 +12,14 @@ import (
 const exitMargin = 30 * time.Second
 
 // overstays reports whether an alloc that is stopping should have exited by now.
-func (w World) overstays(a *ebbv1.Alloc) bool { return w.Now.After(w.GraceEnd(a).Add(exitMargin)) }
+func (w World) overstays(a *ebbv1.Alloc) bool {
+	return w.Now.After(a.Since.AsTime().Add(w.exitWait(a)))
+}
+
+// exitWait is how long after its stop an alloc is taken to be stuck.
+func (w World) exitWait(a *ebbv1.Alloc) time.Duration {
+	return w.Grace(a) + w.View.Job(a.JobId).Cleanup.AsDuration() + exitMargin
+}
 
 // ForcedWait is the alloc of a forced drain whose time to exit runs out first, and when.
 // Time during which the mirror was stale does not count: the stop may not have got through.
@@ -28,7 +35,7 @@ func (w World) ForcedWait(d *ebbv1.Drain) (first *ebbv1.Alloc, end time.Time) {
 		if told == nil {
 			continue
 		}
-		limit := latest(w.View.FreshSince(), told, d.ForcedAt).Add(w.Grace(a) + exitMargin)
+		limit := latest(w.View.FreshSince(), told, d.ForcedAt).Add(w.exitWait(a))
 		if first == nil || limit.Before(end) {
 			first, end = a, limit
 		}

@@ -110,14 +110,21 @@ func (j *Judge) allow(a *ebbv1.Alloc) bool {
 		return false
 	case len(budgets) == 0:
 		return true
-	case a.Expendable && standing == Unproven:
+	case a.Expendable && standing <= Unproven:
 		return budgets[0].Allows(Bad)
+	case standing == Bad && a.Running:
+		return budgets[0].allowsRunning() && !j.lastRunning(a)
 	case standing != Bad && (w.Surges(a) || w.Log.Surges.Of(a.JobId) != nil):
 		// The extra copy that is healthy may be of another version.
 		return w.allowSurged(budgets[0], budgets[len(budgets)-1], a) && (standing != Healthy || !j.lastCopy(a))
 	default:
 		return budgets[0].Allows(standing) && (standing != Healthy || !j.lastCopy(a))
 	}
+}
+
+// lastRunning reports whether a bad copy is the only one that may serve, of a job that has asked never to be down.
+func (j *Judge) lastRunning(a *ebbv1.Alloc) bool {
+	return j.world.Surges(a) && j.world.View.Job(a.JobId).Count > 0 && j.jobBudget(a.JobId).up() == 1
 }
 
 // Choose grants what it can of candidates. Forced stops are counted first, since they

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,9 +25,9 @@ func (w World) pinnedService(a *ebbv1.Alloc) bool {
 	return job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0
 }
 
-// Pinned reports whether an alloc stays because its replacement could run on no other node. A bad copy has nothing to lose.
+// Pinned reports whether an alloc stays because its replacement could run on no other node. A bad copy that does not run has nothing to lose.
 func (w World) Pinned(a *ebbv1.Alloc) bool {
-	return w.pinnedService(a) && w.checksRoomFor(a) && w.Standing(a) != Bad
+	return w.pinnedService(a) && w.checksRoomFor(a) && (w.Standing(a) != Bad || a.Running)
 }
 
 // Returns returns a test for the allocs that d does not stop, because another would take their place on the node.
@@ -95,7 +96,8 @@ func (w World) returnBlocker(d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebbv1.Block
 }
 
 func (w World) pinBlocker(d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
-	message := w.pinWords(allocs[0]) + ". Unpin it" + w.withoutRoomCheck(allocs[0], ", or drain with --no-room-check to leave it down until the node is back")
+	message := w.pinWords(allocs[0]) + ". " + cmp.Or(allocs[0].Unpin, "Unpin it") +
+		w.withoutRoomCheck(allocs[0], ", or drain with --no-room-check to leave it down until the node is back")
 	return w.naming(&ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PINNED, Since: d.StartedAt, Message: message}, allocs...)
 }
 

@@ -19,14 +19,18 @@ func (w World) checksRoomFor(a *ebbv1.Alloc) bool {
 	return Cordoned(d) && w.ChecksRoom(d) && !Forced(d, a.Id)
 }
 
-// NeedsRoom reports whether an alloc is to stay unless a replacement can be placed. One that is starting, or unready for a moment, needs it too.
-func (w World) NeedsRoom(a *ebbv1.Alloc) bool {
+// AsksRoom reports whether the cluster is asked about an alloc's replacement before the alloc is stopped.
+func (w World) AsksRoom(a *ebbv1.Alloc) bool {
 	job := w.View.Job(a.JobId)
-	return w.checksRoomFor(a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && !a.Canary && w.Standing(a) > Bad && w.Standing(a) < Leaving
+	return w.checksRoomFor(a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && w.Standing(a) < Leaving
 }
 
+// NeedsRoom reports whether an alloc is to stay unless a replacement can be placed. Any other that AsksRoom has
+// nothing to lose, and stays only if its replacement would displace another job.
+func (w World) NeedsRoom(a *ebbv1.Alloc) bool { return w.AsksRoom(a) && !a.Canary && w.MayServe(a) }
+
 // Cramped reports whether an alloc stays for want of room.
-func (w World) Cramped(a *ebbv1.Alloc) bool { return a.NoRoom != "" && w.NeedsRoom(a) }
+func (w World) Cramped(a *ebbv1.Alloc) bool { return a.NoRoom != "" && w.AsksRoom(a) }
 
 func (w World) roomBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	format := "there is no room to replace %s: %s. It moves when there is"

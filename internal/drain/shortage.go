@@ -64,6 +64,24 @@ func (w World) sharedBlocker(a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv
 	return w.explainShortage(blocker, w.View.OfBudget(b.Shared.Id), count, b.Healthy, needed)
 }
 
+// runningBlocker says why a budget does not let a bad copy go that still runs.
+func (w World) runningBlocker(a *ebbv1.Alloc, b *Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	job, needed := w.View.Job(a.JobId), b.Count-b.MaxParallel+1
+	if b.MaxParallel == 0 {
+		return w.budgetBlocker(job, since)
+	}
+	name, copies := job.Name, w.View.OfJob(job.Id)
+	if b.Shared != nil {
+		name, copies = b.Shared.Name, w.View.OfBudget(b.Shared.Id)
+	}
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since,
+		fmt.Sprintf("%s is not healthy, but it runs and may be serving; %s moves %d at a time", allocWords(a), name, b.MaxParallel))
+	others := slices.DeleteFunc(slices.Clone(copies), func(other *ebbv1.Alloc) bool { return w.badButRunning(other) && !w.Log.Stopping(other.Id) })
+	w.explainShortage(blocker, others, b.Count-b.running, b.Healthy, needed-b.running)
+	blocker.Healthy, blocker.Needed = uint32(b.up()), uint32(max(needed, 0))
+	return blocker
+}
+
 func addWords(copies int) string {
 	if copies == 1 {
 		return "add a copy, "

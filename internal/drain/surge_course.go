@@ -39,7 +39,7 @@ func (w World) Next(s *ebbv1.Surge) SurgeStep {
 	switch {
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDONE:
 		// A rollout may keep copies of its own beyond the count.
-		return SurgeStep{Over: !slices.ContainsFunc(w.surplus(s), func(a *ebbv1.Alloc) bool { return w.Now.Before(s.At.AsTime().Add(w.Grace(a) + exitMargin)) })}
+		return SurgeStep{Over: !slices.ContainsFunc(w.surplus(s), func(a *ebbv1.Alloc) bool { return w.Now.Before(s.At.AsTime().Add(w.exitWait(a))) })}
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDOING && outcome == ebbv1.Outcome_OUTCOME_DONE:
 		return SurgeStep{Phase: ebbv1.SurgePhase_SURGE_PHASE_UNDONE}
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDOING:

@@ -77,7 +77,11 @@ func (m *model) fit(n newcomer, expected []*pod) (string, error) {
 	if best != "" {
 		return best, nil
 	}
-	return "", cluster.NoRoom(objectionWords(objections) + f.hints(objections) + f.preemptionWords(crowded))
+	why := objectionWords(objections) + f.hints(objections)
+	if preemption := f.preemptionWords(crowded); preemption != "" {
+		return "", cluster.Displaces(why + preemption)
+	}
+	return "", cluster.NoRoom(why)
 }
 
 func objectionWords(objections map[string]int) string {

@@ -41,6 +41,8 @@ type pod struct {
 	// state is healthy once it is Ready, since then. Its controller may ask for longer.
 	state          ebbv1.AllocState
 	since, created time.Time
+	// running is set if one of its main containers runs.
+	running bool
 	// finalizers is set when nothing else keeps it.
 	finalizers []string
 	// pending pods are evicted whatever their budgets say.
@@ -58,6 +60,7 @@ func cutPod(p *corev1.Pod) *pod {
 		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 	}
 	cut.state, cut.since = stateOf(p)
+	cut.running = slices.ContainsFunc(p.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
 	cut.created, cut.completed = p.CreationTimestamp.Time, p.Status.Phase == corev1.PodSucceeded && p.DeletionTimestamp == nil
 	cut.placement, cut.repels, cut.startLimit = placementOf(&p.Spec), antiAffinityOf(p), startLimitOf(&p.Spec)
 	cut.partOfEbb, cut.keptClaims = p.Labels[partOfLabel] == manager, sharedClaims(p.Namespace, &p.Spec)

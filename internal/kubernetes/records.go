@@ -105,6 +105,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	if wait := m.minReady(p); a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && wait > 0 && now.Before(p.since.Add(wait)) {
 		a.State, m.ripening[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
 	}
+	a.Running = p.running && (a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY || a.State == ebbv1.AllocState_ALLOC_STATE_BAD)
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		a.StartUpMillis = cluster.StartUpMillis(p.created, p.since.Add(m.minReady(p)))
 	}

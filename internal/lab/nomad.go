@@ -5,9 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // Nomad is a real Nomad cluster on loopback: one server, and a raw_exec client for each of Nodes.
@@ -30,6 +32,8 @@ type NomadOptions struct {
 	ACLs, TLS bool
 	// Timed has the history hear each event once and at once. It then misses namespaces that are made later.
 	Timed bool
+	// Config has more HCL for the agents of some of Nodes, which overrides the usual.
+	Config map[string]string
 }
 
 // Left to its defaults, an agent calls cloud metadata addresses, Consul, Docker and an update service.
@@ -104,12 +108,11 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 		root, _, err := n.API.ACLTokens().Bootstrap(nil)
 		Check(tb, err)
 		n.API.SetSecretID(root.SecretID)
-		policy, err := os.ReadFile(Source("deploy/nomad/ebb-policy.hcl"))
-		Check(tb, err)
-		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", string(policy)))
+		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", n.Policy()))
 	}
 	for _, name := range Nodes {
 		n.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.rpc)+acl)
+		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
 		n.start(name)
 	}
 	for _, name := range Nodes {
@@ -138,7 +141,7 @@ func (n *Nomad) configure(name string, port int, role string) {
 func (n *Nomad) start(name string) {
 	// The Docker plugin dials its socket even when it is not allowed.
 	env := []string{"DOCKER_HOST=unix://" + n.dir + "/none.sock"}
-	n.agents[name] = Start(n.tb, filepath.Join(n.dir, name), env, "nomad", "agent", "-config", "agent.hcl")
+	n.agents[name] = Start(n.tb, filepath.Join(n.dir, name), env, "nomad", "agent", "-config", ".")
 }
 
 func (n *Nomad) startServer() {
@@ -158,6 +161,26 @@ func (n *Nomad) ready(name string) bool {
 		}
 	}
 	return false
+}
+
+// Before reports whether the server is older than a version.
+func (n *Nomad) Before(text string) bool {
+	n.tb.Helper()
+	servers, err := n.API.Agent().Members()
+	Check(n.tb, err)
+	return version.MustParseGeneric(servers.Members[0].Tags["build"]).LessThan(version.MustParseGeneric(text))
+}
+
+// Policy is the rules of the documented policy for this version.
+func (n *Nomad) Policy() string {
+	n.tb.Helper()
+	file := "ebb-policy.hcl"
+	if n.Before("1.11.2") {
+		file = "ebb-policy-before-1.11.2.hcl"
+	}
+	rules, err := os.ReadFile(Source("deploy/nomad/" + file))
+	Check(n.tb, err)
+	return string(rules)
 }
 
 // Token is the secret of a new token with a policy of these rules. A policy of the same name is replaced.
@@ -183,6 +206,26 @@ func (n *Nomad) Node(name string) *api.Node {
 
 // KillNode ends a node's agent with no warning.
 func (n *Nomad) KillNode(name string) { n.agents[name].Kill() }
+
+// Freeze stops a node's agent while during runs. That must be over within 10s, or the node may be taken for dead.
+func (n *Nomad) Freeze(name string, during func()) {
+	n.agents[name].Signal(syscall.SIGSTOP)
+	defer n.agents[name].Signal(syscall.SIGCONT)
+	during()
+}
+
+// AllocDir is the directory of an alloc on its node.
+func (n *Nomad) AllocDir(a *api.AllocationListStub) string {
+	return filepath.Join(n.dir, a.NodeName, "data", "alloc", a.ID)
+}
+
+// SetMeta sets a key of a node's meta, and returns once the server has it.
+func (n *Nomad) SetMeta(node, key, value string) {
+	n.tb.Helper()
+	_, err := n.API.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{NodeID: n.nodeIDs[node], Meta: map[string]*string{key: &value}}, nil)
+	Check(n.tb, err)
+	Await(n.tb, "the new meta of "+node, func() bool { return n.Node(node).Meta[key] == value })
+}
 
 // StartBridge implements Cluster.
 func (n *Nomad) StartBridge(e *Ebb) *Service { return e.Serve(n.Env, "bridge", "--cluster", "nomad") }

@@ -16,7 +16,7 @@ type alloc struct {
 	ClientStatus, DesiredStatus                   string
 	// A stub has only the link forward.
 	PreviousAllocation, NextAllocation string
-	DesiredTransition                  struct{ Migrate bool }
+	DesiredTransition                  struct{ Migrate, Reschedule bool }
 	DeploymentStatus                   struct {
 		Healthy   *bool
 		Canary    bool
@@ -26,33 +26,40 @@ type alloc struct {
 		State    string
 		Restarts uint64
 	}
-	ModifyIndex            uint64
-	CreateTime, ModifyTime int64
+	// JobVersion is only in a stub.
+	JobVersion, ModifyIndex uint64
+	CreateTime, ModifyTime  int64
 }
 
 func (a *alloc) job() jobKey { return jobKey{a.Namespace, a.JobID} }
 
-// tasks reports whether any task is running, and whether any is between a failure and its restart.
-func (a *alloc) tasks() (running, restarting bool) {
+// tasks reports whether any task has yet to end, and whether any is between a failure and its restart.
+func (a *alloc) tasks() (unfinished, restarting bool) {
 	for _, task := range a.TaskStates {
-		running = running || task.State == "running"
+		unfinished = unfinished || task.State != "dead"
 		restarting = restarting || task.State == "pending" && task.Restarts > 0
 	}
-	return running, restarting
+	return unfinished, restarting
+}
+
+// toldToStop leaves out a stop that goes by the reschedule policy, until the scheduler has acted on it.
+// Nomad keeps such an alloc running for as long as its replacement has no room.
+func (a *alloc) toldToStop() bool {
+	return a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate && !a.DesiredTransition.Reschedule
 }
 
 func (a *alloc) state() ebbv1.AllocState {
-	running, restarting := a.tasks()
+	unfinished, restarting := a.tasks()
 	healthy := a.DeploymentStatus.Healthy
 	switch {
 	case a.ClientStatus == api.AllocClientStatusLost:
 		return ebbv1.AllocState_ALLOC_STATE_VANISHED
-	case a.ClientStatus == api.AllocClientStatusFailed && running:
-		// An alloc has failed as soon as one task has, while the others are still being stopped.
+	case a.ClientStatus == api.AllocClientStatusFailed && unfinished:
+		// An alloc has failed as soon as one task has, while the others are being stopped and its poststop tasks have yet to run.
 		return ebbv1.AllocState_ALLOC_STATE_STOPPING
 	case a.ClientStatus == api.AllocClientStatusFailed || a.ClientStatus == api.AllocClientStatusComplete:
 		return ebbv1.AllocState_ALLOC_STATE_EXITED
-	case a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate:
+	case a.toldToStop():
 		return ebbv1.AllocState_ALLOC_STATE_STOPPING
 	case healthy != nil && !*healthy:
 		return ebbv1.AllocState_ALLOC_STATE_BAD
@@ -67,6 +74,12 @@ func (a *alloc) state() ebbv1.AllocState {
 func (a *alloc) live() bool {
 	state := a.state()
 	return state != ebbv1.AllocState_ALLOC_STATE_EXITED && state != ebbv1.AllocState_ALLOC_STATE_VANISHED
+}
+
+// unwell reports whether it is meant to run, and is not healthy.
+func (a *alloc) unwell() bool {
+	state := a.state()
+	return state == ebbv1.AllocState_ALLOC_STATE_BAD || state == ebbv1.AllocState_ALLOC_STATE_UNREADY
 }
 
 func (a *alloc) record() *ebbv1.Alloc {

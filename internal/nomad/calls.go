@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -17,10 +18,7 @@ const drainKey = "ebb.drain"
 
 // Inspect implements cluster.Driver.
 func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspection, error) {
-	var allocs []*struct {
-		alloc
-		Job struct{ Type string }
-	}
+	var allocs []*allocWithJob
 	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
 		return cluster.Inspection{}, err
 	}
@@ -36,6 +34,11 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (cluster.Inspe
 	found := cluster.Inspection{Down: record.Down, Cordoned: record.Cordoned, ClusterDraining: record.ClusterDraining}
 	for _, a := range allocs {
 		if !a.live() {
+			needs, err := d.needsOf(ctx, a)
+			if err != nil {
+				return cluster.Inspection{}, err
+			}
+			found.Needs = append(found.Needs, needs...)
 			continue
 		}
 		if found.Allocs = append(found.Allocs, a.ID); a.Job.Type == api.JobTypeSystem {
@@ -59,29 +62,32 @@ func (d *Driver) writing(ctx context.Context) *api.WriteOptions {
 // SetCordon implements cluster.Driver.
 func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
 	_, err := d.client.Nodes().ToggleEligibility(target.Id, !cordoned, d.writing(ctx))
+	if err != nil && target.LateCordon && !cordoned && strings.Contains(err.Error(), "draining") {
+		// The late mark found work on the node, so Nomad's drainer is still at it.
+		_, err = d.client.Nodes().UpdateDrain(target.Id, nil, true, d.writing(ctx))
+	}
 	return d.explain("set the node's eligibility", err)
 }
 
 // Stop implements cluster.Driver.
 func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 	if stop.CheckRoom {
-		s, err := d.readSpec(ctx, stop.Job.Id)
-		if err == nil {
-			_, err = d.claimRoom(ctx, stop.Alloc.Id, s, demand{allocs: 1})
-		}
-		if err != nil {
+		if err := d.claimReplacement(ctx, stop.Alloc); err != nil {
 			return harmless(err)
 		}
 	}
 	q := (&api.QueryOptions{AuthToken: d.secret.get()}).WithContext(ctx)
 	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
-		s, err := d.readSpec(ctx, stop.Job.Id)
-		if err != nil && !errors.Is(err, errNotFound) {
+		// Nomad goes by the policy of the alloc's own version of the job.
+		a, group, err := d.readAlloc(ctx, stop.Alloc.Id)
+		if errors.Is(err, errNotFound) {
+			return nil
+		} else if err != nil {
 			return harmless(err)
 		}
-		// A plain stop runs it again, whatever its policy says. But with this parameter, an alloc with
-		// a limited number of attempts that finds no room at once is never run again.
-		if err != nil || !reruns(s.group.ReschedulePolicy) {
+		// A plain stop runs it again, whatever its policy says. But with this parameter, an alloc that may
+		// be rescheduled keeps running while there is no room. A plain stop also ends such a wait.
+		if waits := a.DesiredTransition.Reschedule; !reruns(group.ReschedulePolicy) && (waits == nil || !*waits) {
 			q.Params = map[string]string{"reschedule": "true"}
 		}
 	}
@@ -90,6 +96,18 @@ func (d *Driver) Stop(ctx context.Context, stop cluster.Stop) error {
 		return nil
 	}
 	return err
+}
+
+// readAlloc returns an alloc and its group, as that is in the alloc's own version of the job.
+func (d *Driver) readAlloc(ctx context.Context, id string) (*api.Allocation, *api.TaskGroup, error) {
+	a := &api.Allocation{Job: &api.Job{}}
+	if _, err := d.get(ctx, "/v1/allocation/"+url.PathEscape(id), a, api.QueryOptions{}); err != nil {
+		return nil, nil, err
+	}
+	if a.Job == nil || a.GetTaskGroup() == nil {
+		return a, &api.TaskGroup{}, nil
+	}
+	return a, a.GetTaskGroup(), nil
 }
 
 func reruns(policy *api.ReschedulePolicy) bool {

@@ -39,21 +39,33 @@ type claim struct {
 }
 
 // size is what one copy of a group asks for.
-type size struct{ cpu, memory int }
+type size struct {
+	cpu, memory, disk int
+	// special is set if it asks for whole cores or devices, which do not compare with the rest.
+	special bool
+}
 
 func sizeOf(group *api.TaskGroup) (s size) {
+	if disk := group.EphemeralDisk; disk != nil && disk.SizeMB != nil {
+		s.disk = *disk.SizeMB
+	}
 	for _, t := range group.Tasks {
 		if r := t.Resources; r != nil && r.CPU != nil && r.MemoryMB != nil {
 			s.cpu, s.memory = s.cpu+*r.CPU, s.memory+*r.MemoryMB
+			s.special = s.special || r.Cores != nil && *r.Cores > 0 || len(r.Devices) > 0
 		}
 	}
-	return size{max(s.cpu, 1), max(s.memory, 1)}
+	return size{max(s.cpu, 1), max(s.memory, 1), max(s.disk, 1), s.special}
 }
 
-// displaced is the most places for copies of this size that other claims can take.
+// displaced is the most places for copies of this size that other claims can take. Above maxBesides, it is not known.
 func (s size) displaced(others []*claim) (places int) {
+	times := func(other, own int) int { return (other + own - 1) / own }
 	for _, c := range others {
-		places += c.copies * max((c.size.cpu+s.cpu-1)/s.cpu, (c.size.memory+s.memory-1)/s.memory)
+		if s.special || c.size.special {
+			return maxBesides + 1
+		}
+		places += c.copies * max(times(c.size.cpu, s.cpu), times(c.size.memory, s.memory), times(c.size.disk, s.disk))
 	}
 	return places
 }
@@ -92,18 +104,20 @@ func (x *claims) see(a *alloc) {
 	}
 }
 
-// claimRoom is plan, counting the claims before it. Where there is room for those too, nobody waits.
-// Its errors are all of calls that had no effect, and leave no claim.
-func (d *Driver) claimRoom(ctx context.Context, key string, s spec, want demand) (fit int, err error) {
+// claimRoom asks for how many of so many allocs there is room, each with so many places, counting the claims before it.
+// Where there is room for those too, nobody waits. Its errors are all of calls that had no effect, and leave no claim.
+func (d *Driver) claimRoom(ctx context.Context, key string, s spec, allocs, each int, ask func(besides int) (int, error)) (fit int, err error) {
 	defer func() {
 		if err != nil {
 			d.claims.end(key, nil)
 		}
 	}()
 	own := sizeOf(s.group)
-	ahead, roomy := d.claims.add(key, own, want.allocs*want.each()), want
-	if roomy.besides = own.displaced(ahead); roomy.besides > 0 && roomy.besides <= maxBesides {
-		if fit, _ = d.plan(ctx, s, roomy); fit == want.allocs {
+	ahead := d.claims.add(key, own, allocs*each)
+	// A trial does not know how many more copies a value takes, only whether it takes one.
+	shared := slices.ContainsFunc(s.distinctions(), func(rule distinction) bool { return rule.limit > 1 })
+	if besides := own.displaced(ahead); besides > 0 && besides <= maxBesides && !shared {
+		if fit, err := ask(besides); err == nil && fit == allocs {
 			return fit, nil
 		}
 	}
@@ -115,7 +129,9 @@ func (d *Driver) claimRoom(ctx context.Context, key string, s spec, want demand)
 			return 0, errTurn
 		}
 	}
-	fit, err = d.plan(ctx, s, want)
+	if fit, err = ask(0); errors.Is(err, errCannotJudge) {
+		return allocs, nil
+	}
 	return fit, harmless(err)
 }
 

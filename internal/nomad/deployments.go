@@ -33,12 +33,19 @@ func (r rollout) moving() bool {
 	return r.HealthyAllocs < r.DesiredTotal || r.DesiredCanaries > 0 && !r.Promoted
 }
 
+// listDeployments reads only those that are running. They are few, so it needs no paging, which is faulty before Nomad 1.10.2.
 func (t *tracker) listDeployments(ctx context.Context) error {
-	t.deployments = map[jobKey]*deployment{}
-	return list(ctx, t.driver, "/v1/deployments", &t.deploymentsIndex, func(d *deployment) error {
+	var running []*deployment
+	q := api.QueryOptions{Namespace: api.AllNamespacesNamespace, Filter: `Status == "` + api.DeploymentStatusRunning + `"`}
+	meta, err := t.driver.get(ctx, "/v1/deployments", &running, q)
+	if err != nil {
+		return err
+	}
+	t.deployments, t.deploymentsIndex = map[jobKey]*deployment{}, meta.LastIndex
+	for _, d := range running {
 		t.putDeployment(d)
-		return nil
-	})
+	}
+	return nil
 }
 
 func (t *tracker) putDeployment(d *deployment) {

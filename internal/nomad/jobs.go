@@ -15,6 +15,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// poststopWait is how long a forced drain waits for poststop tasks, on which Nomad puts no limit.
+const poststopWait = 15 * time.Minute
+
 type jobKey struct{ namespace, id string }
 
 // groupID is the mirror's id for a task group. Job ids and group names may hold slashes.
@@ -49,17 +52,19 @@ type group struct {
 	Tasks         []task
 	Scaling       *struct{ Max uint32 }
 	Volumes       map[string]volume
+	EphemeralDisk struct{ Migrate bool }
 }
 
 type volume struct {
-	ReadOnly, PerAlloc bool
-	AccessMode         string
+	ReadOnly, PerAlloc, Sticky bool
+	Type, Source, AccessMode   string
 }
 
 type task struct {
+	Name                       string
 	KillTimeout, ShutdownDelay time.Duration
 	Leader                     bool
-	Lifecycle                  *struct{}
+	Lifecycle                  *struct{ Hook string }
 	CSIPluginConfig            *struct{}
 }
 
@@ -85,6 +90,9 @@ func (j *job) records() []*ebbv1.Job {
 		}
 		for _, t := range g.Tasks {
 			record.StoragePlugin = record.StoragePlugin || t.CSIPluginConfig != nil
+			if t.Lifecycle != nil && t.Lifecycle.Hook == api.TaskLifecycleHookPoststop {
+				record.Cleanup = durationpb.New(poststopWait)
+			}
 		}
 		if cluster.Tune(record, j.Meta, g.Meta); record.Surge > 0 && g.Scaling != nil {
 			record.Surge = min(record.Surge, g.Scaling.Max-g.Count)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -18,9 +19,12 @@ type node struct {
 	ModifyIndex                             uint64
 	Drain                                   bool
 	DrainStrategy                           *struct{}
-	LastDrain                               struct{ Meta map[string]string }
-	NodePool, NodeClass, Datacenter         string
-	Drivers                                 map[string]struct {
+	LastDrain                               struct {
+		Meta      map[string]string
+		StartedAt time.Time
+	}
+	NodePool, NodeClass, Datacenter string
+	Drivers                         map[string]struct {
 		Detected, Healthy bool
 		UpdateTime        time.Time
 	}
@@ -44,6 +48,9 @@ func (n *node) record() *ebbv1.Node {
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,
 		// The drain by which ebb marks a node is nobody else's.
 		ClusterDraining: n.draining() && n.LastDrain.Meta[drainKey] == "",
+	}
+	if id := n.LastDrain.Meta[drainKey]; id != "" {
+		record.MarkedDrainId, record.MarkedAt = id, timestamppb.New(n.LastDrain.StartedAt)
 	}
 	for _, attribute := range providerAttributes {
 		if id := n.Attributes[attribute]; id != "" {

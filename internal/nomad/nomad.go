@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/ebb/ebb/internal/cluster"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -22,6 +23,10 @@ import (
 type Driver struct {
 	client  *api.Client
 	address string
+	// region is empty for that of the agent.
+	region string
+	// version is that of the oldest server, once a watch has begun.
+	version atomic.Pointer[version.Version]
 	// limiter paces the driver's own reads. The bridge takes from it before each call that it makes.
 	limiter *rate.Limiter
 	// nodeMissing is set when a call finds a node gone, and has the watch read the lists again.
@@ -52,10 +57,13 @@ func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), limiter: limiter}
+	d := &Driver{client: client, address: strings.TrimSuffix(u.String(), "/"), region: config.Region, limiter: limiter}
 	d.known.nodes = map[string]*ebbv1.Node{}
+	d.version.Store(oldestSupported)
 	d.secret.file = os.Getenv(tokenFileVariable)
-	return d, d.secret.read()
+	d.secret.token.Store(&config.SecretID)
+	_, err = d.secret.read()
+	return d, err
 }
 
 // Address implements cluster.Driver.
@@ -71,28 +79,6 @@ func (d *Driver) get(ctx context.Context, path string, out any, q api.QueryOptio
 	q.AuthToken = d.secret.get()
 	meta, err := d.client.Raw().Query(path, out, q.WithContext(ctx))
 	return meta, d.explain("read "+path, err)
-}
-
-// list reads every page of path, in all namespaces, and sets index to that of the first.
-func list[T any](ctx context.Context, d *Driver, path string, index *uint64, each func(*T) error) error {
-	for q := (api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: pageSize}); ; {
-		var page []*T
-		meta, err := d.get(ctx, path, &page, q)
-		if err != nil {
-			return err
-		}
-		if q.NextToken == "" {
-			*index = meta.LastIndex
-		}
-		for _, item := range page {
-			if err := each(item); err != nil {
-				return err
-			}
-		}
-		if q.NextToken = meta.NextToken; q.NextToken == "" {
-			return nil
-		}
-	}
 }
 
 var errNotFound = errors.New("not found")

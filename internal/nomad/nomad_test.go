@@ -29,12 +29,22 @@ type reply struct {
 // replies has a reply for each path, and for a later page under "path#token". All else is 404.
 type replies map[string]reply
 
+// servers is the members of a cluster whose servers have these versions. An older one has left, and another is in another region.
+func servers(versions ...string) reply {
+	members := []string{`{"Status":"left","Tags":{"region":"eu","build":"1.0.0"}}`, `{"Status":"alive","Tags":{"region":"us","build":"1.0.0"}}`}
+	for _, version := range versions {
+		members = append(members, `{"Status":"alive","Tags":{"region":"eu","build":"`+version+`"}}`)
+	}
+	return reply{body: `{"ServerRegion":"eu","Members":` + array(members...) + `}`}
+}
+
 // serve starts an empty Nomad with no ACLs, but for what overrides says. NOMAD_ADDR has a password in it.
 func serve(t *testing.T, overrides replies) (*Driver, *httptest.Server) {
 	t.Helper()
 	all := replies{
 		"/v1/acl/token/self": {body: `{"AccessorID":"acls-disabled"}`}, "/v1/namespaces": {body: `[{"Name":"default"}]`},
 		"/v1/nodes": {body: `[]`}, "/v1/jobs": {body: `[]`}, "/v1/allocations": {body: `[]`}, "/v1/deployments": {body: `[]`},
+		"/v1/agent/members": servers("1.11.3"),
 	}
 	maps.Copy(all, overrides)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -154,4 +164,23 @@ func TestStoppingAnAllocThatIsGoneIsNoError(t *testing.T) {
 		t.Error(err)
 	}
 	wantError(t, d.Stop(t.Context(), cluster.Stop{Alloc: &ebbv1.Alloc{Id: "there"}, Job: &ebbv1.Job{}}), "500 no leader")
+}
+
+func TestTheOldestServerOfTheRegionMustBeSupported(t *testing.T) {
+	d, server := serve(t, replies{"/v1/agent/members": servers("1.11.3", "1.8.4+ent")})
+	err := watchInVain(t, d)
+	if wantError(t, err, "ebb needs Nomad 1.9 or later", server.URL, "version 1.8.4"); !errors.Is(err, cluster.ErrRefused) {
+		t.Errorf("%q is not ErrRefused", err)
+	}
+	d, _ = serve(t, replies{"/v1/agent/members": servers("2.0.0-dev", "1.9.0")})
+	if err := d.checkVersion(t.Context()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAPageTokenThatRepeatsFailsTheRead(t *testing.T) {
+	d, server := serve(t, replies{
+		"/v1/nodes": {nextPage: "a", body: `[]`}, "/v1/nodes#a": {nextPage: "b", body: `[]`}, "/v1/nodes#b": {nextPage: "a", body: `[]`},
+	})
+	wantError(t, list(t.Context(), d, "/v1/nodes", nil, new(uint64), func(*node) error { return nil }), server.URL, `repeats the page token "a"`)
 }

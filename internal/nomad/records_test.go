@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/hashicorp/nomad/api"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -55,6 +54,8 @@ func TestTheStateOfAnAlloc(t *testing.T) {
 		{"pending", "stop", unjudged, "stopping"},
 		{"failed", "run", good + `,"TaskStates":{"a":{"State":"dead"},"b":{"State":"running"}}`, "stopping"},
 		{"failed", "run", good + `,"TaskStates":{"a":{"State":"dead"}}`, "exited"},
+		{"failed", "run", good + `,"TaskStates":{"a":{"State":"dead"},"poststop":{"State":"pending"}}`, "stopping"},
+		{"running", "run", good + `,"DesiredTransition":{"Migrate":true,"Reschedule":true}`, "healthy"},
 		{"complete", "stop", good + migrating, "exited"},
 		{"lost", "stop", good, "vanished"},
 	} {
@@ -124,13 +125,6 @@ func TestWhichGroupsSurge(t *testing.T) {
 	}
 }
 
-func TestAGroupWithAVolumeForEachAllocIsLetThroughWithNoPlan(t *testing.T) {
-	s := spec{group: &api.TaskGroup{Volumes: map[string]*api.VolumeRequest{"data": {PerAlloc: true}}}}
-	if fit, err := new(Driver).plan(t.Context(), s, demand{allocs: 1}); fit != 1 || err != nil {
-		t.Errorf("got %d and %v", fit, err)
-	}
-}
-
 func TestAGroupIsFoundByItsID(t *testing.T) {
 	key := jobKey{"prod", "a/b %2F"}
 	if got, group := parseGroupID(key.groupID("c/d")); got != key || group != "c/d" {
@@ -190,14 +184,14 @@ func TestTheRecordOfANode(t *testing.T) {
 		`"Drivers":{"docker":{"Detected":true},"java":{},"exec":{"Detected":true,"Healthy":true}}`: {Conditions: []*ebbv1.Condition{
 			{Type: "DriverUnhealthy", Status: "True"}, {Type: "DriverUnhealthy.docker", Status: "True"},
 		}},
-		`"Status":"initializing"`:                                {Unready: true},
-		`"Status":"down"`:                                        {Down: true},
-		`"Status":"disconnected"`:                                {Down: true},
-		`"SchedulingEligibility":"ineligible"`:                   {Cordoned: true},
-		`"Drain":true`:                                           {ClusterDraining: true},
-		`"DrainStrategy":{"Deadline":1}`:                         {ClusterDraining: true},
-		`"Drain":true,"LastDrain":{"Meta":{"ebb.drain":"d1"}}`:   {},
-		`"Attributes":{"unique.platform.aws.instance-id":"i-1"}`: {ProviderId: "i-1"},
+		`"Status":"initializing"`:              {Unready: true},
+		`"Status":"down"`:                      {Down: true},
+		`"Status":"disconnected"`:              {Down: true},
+		`"SchedulingEligibility":"ineligible"`: {Cordoned: true},
+		`"Drain":true`:                         {ClusterDraining: true},
+		`"DrainStrategy":{"Deadline":1}`:       {ClusterDraining: true},
+		`"Drain":true,"LastDrain":{"Meta":{"ebb.drain":"d1"},"StartedAt":"1970-01-01T00:00:07Z"}`: {MarkedDrainId: "d1", MarkedAt: timestamppb.New(time.Unix(7, 0))},
+		`"Attributes":{"unique.platform.aws.instance-id":"i-1"}`:                                  {ProviderId: "i-1"},
 	} {
 		want.Version = "0"
 		equal(t, members, parse[node](t, `"Status":"ready","SchedulingEligibility":"eligible"`, members).record(), want)

@@ -13,15 +13,16 @@ import (
 // tokenFileVariable names a file with the token. Unlike NOMAD_TOKEN, that can change while the process runs.
 const tokenFileVariable = "EBB_NOMAD_TOKEN_FILE"
 
-// secret is the token in a file. With no file it is empty, and Nomad's client sends NOMAD_TOKEN.
+// secret is the token in a file, or with no file NOMAD_TOKEN.
 type secret struct {
 	file  string
-	token atomic.Value
+	token atomic.Pointer[string]
 }
 
-func (s *secret) read() error {
+// read takes the token from the file, if there is one, and reports whether it has changed.
+func (s *secret) read() (changed bool, err error) {
 	if s.file == "" {
-		return nil
+		return false, nil
 	}
 	data, err := os.ReadFile(s.file)
 	words := strings.Fields(string(data))
@@ -29,16 +30,16 @@ func (s *secret) read() error {
 		err = fmt.Errorf("%s must hold a token and nothing else", s.file)
 	}
 	if err != nil {
-		return cluster.Because(fmt.Errorf("read %s: %w", tokenFileVariable, err), cluster.ErrRefused)
+		return false, cluster.Because(fmt.Errorf("read %s: %w", tokenFileVariable, err), cluster.ErrRefused)
 	}
-	s.token.Store(words[0])
-	return nil
+	old := s.token.Swap(&words[0])
+	return old == nil || *old != words[0], nil
 }
 
-func (s *secret) get() string {
-	token, _ := s.token.Load().(string)
-	return token
-}
+func (s *secret) get() string { return *s.token.Load() }
+
+// isIdentity reports whether the token is a workload identity, which is a JWT. An ACL token is a UUID.
+func (s *secret) isIdentity() bool { return strings.Count(s.get(), ".") == 2 }
 
 // source is where an operator finds the token.
 func (s *secret) source() string { return cmp.Or(s.file, "NOMAD_TOKEN") }

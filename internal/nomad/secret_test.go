@@ -9,12 +9,13 @@ import (
 
 func TestATokenFileThatIsMissingOrHoldsMoreIsNamedAndNotShown(t *testing.T) {
 	s := &secret{file: filepath.Join(t.TempDir(), "token")}
-	wantError(t, s.read(), tokenFileVariable, "no such file")
+	_, err := s.read()
+	wantError(t, err, tokenFileVariable, "no such file")
 	for _, content := range []string{"\n", "Secret ID = s3cret\n"} {
 		if err := os.WriteFile(s.file, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		err := s.read()
+		_, err := s.read()
 		if wantError(t, err, s.file, "nothing else"); strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("the token is shown: %v", err)
 		}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"strconv"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -41,7 +41,7 @@ func (d *Driver) standing(ctx context.Context, s spec, surge *ebbv1.Surge) (stan
 		return notRaised, nil
 	}
 	var status api.JobScaleStatusResponse
-	if _, err := d.get(ctx, "/v1/job/"+url.PathEscape(*s.job.ID)+"/scale", &status, api.QueryOptions{Namespace: *s.job.Namespace}); err != nil {
+	if _, err := d.get(ctx, s.path("/scale"), &status, s.query()); err != nil {
 		return notRaised, err
 	}
 	for _, own := range status.TaskGroups[*s.group.Name].Events {
@@ -95,9 +95,13 @@ func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bo
 	if err := d.checkDeployed(ctx, s); err != nil {
 		return cluster.Added{}, harmless(err)
 	}
+	if err := d.checkOnlyScales(ctx, s, int(surge.Count)+1); err != nil {
+		return cluster.Added{}, harmless(err)
+	}
 	fit := len(ids)
 	if checkRoom {
-		if fit, err = d.claimRoom(ctx, surge.JobId, s, demand{allocs: fit, surge: true}); err != nil {
+		ask := func(besides int) (int, error) { return d.roomToSurge(ctx, s, len(ids), besides) }
+		if fit, err = d.claimRoom(ctx, surge.JobId, s, len(ids), 2, ask); err != nil {
 			return cluster.Added{}, err
 		}
 	}
@@ -108,7 +112,7 @@ func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bo
 // deploymentOf is that of the job's present version, or nil.
 func (d *Driver) deploymentOf(ctx context.Context, s spec) (*api.Deployment, error) {
 	var latest *api.Deployment
-	_, err := d.get(ctx, "/v1/job/"+url.PathEscape(*s.job.ID)+"/deployment", &latest, api.QueryOptions{Namespace: *s.job.Namespace})
+	_, err := d.get(ctx, s.path("/deployment"), &latest, s.query())
 	if err != nil || latest == nil || latest.JobVersion != *s.job.Version || latest.JobCreateIndex != *s.job.CreateIndex {
 		return nil, err
 	}
@@ -129,6 +133,48 @@ func (d *Driver) checkDeployed(ctx context.Context, s spec) error {
 	default:
 		return fmt.Errorf("its deployment is %s, and has to end first", latest.Status)
 	}
+}
+
+// checkOnlyScales asks the scheduler what else a new count would do. Scaling makes a new version of the job, which replaces
+// every copy that cannot be updated in place: one on a node that the job no longer fits, or one that runs an older version.
+func (d *Driver) checkOnlyScales(ctx context.Context, s spec, count int) error {
+	plan, err := d.plan(ctx, s.withCount(count).allAtOnce())
+	raises := count > *s.group.Count
+	switch {
+	case errors.Is(err, errCannotJudge) && raises:
+		return cluster.Because(fmt.Errorf("ebb cannot tell what else scaling would do, so take ebb.surge off: %w", err), cluster.ErrRefused)
+	case errors.Is(err, errCannotJudge):
+		return nil
+	case err != nil:
+		return err
+	}
+	var replaced, stopped uint64
+	for _, updates := range plan.Annotations.DesiredTGUpdates {
+		replaced, stopped = replaced+updates.DestructiveUpdate+updates.Canary, stopped+updates.Stop+updates.Migrate
+	}
+	switch {
+	case replaced > 0:
+		const why = "scaling would also make Nomad replace running copies, since they are of an older version or on nodes that the job no longer fits; "
+		return cluster.Because(errors.New(why+"mend the job or those nodes, or take ebb.surge off"), cluster.ErrRefused)
+	case stopped > 0 && raises:
+		return fmt.Errorf("scaling would also make Nomad stop %s", words.Count(int(stopped), "alloc"))
+	default:
+		return nil
+	}
+}
+
+// allAtOnce is a copy of the spec with no rolling updates. A plan shows only the first step of one, which may replace nothing yet.
+func (s spec) allAtOnce() spec {
+	job := *s.job
+	job.TaskGroups = nil
+	for _, g := range s.job.TaskGroups {
+		group := *g
+		if group.Update = g.Update.Copy(); group.Update != nil {
+			group.Update.MaxParallel, group.Update.Canary, group.Update.AutoPromote = new(0), new(0), new(false)
+		}
+		job.TaskGroups = append(job.TaskGroups, &group)
+	}
+	return spec{&job, job.LookupTaskGroup(*s.group.Name)}
 }
 
 // scale sets the group's count if the job has not changed since it was read, and returns the job's new version.
@@ -157,6 +203,9 @@ func (d *Driver) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	}
 	stands, err := d.standing(ctx, s, surge)
 	if stands == notRaised {
+		return err
+	}
+	if err := d.checkOnlyScales(ctx, s, int(surge.Count)); err != nil {
 		return err
 	}
 	// Nomad scales no job in mid-deployment. Only the surge's own may be cut short.

@@ -29,6 +29,9 @@ type rules struct {
 // checkToken makes sure that the token sees everything. Nomad filters lists by the token and
 // answers 200, even the list of namespaces, so the only way to know is to read its policies.
 func (d *Driver) checkToken(ctx context.Context) error {
+	if d.secret.isIdentity() {
+		return d.checkIdentity(ctx)
+	}
 	var token struct{ AccessorID, Type string }
 	_, err := d.get(ctx, "/v1/acl/token/self", &token, api.QueryOptions{})
 	switch {
@@ -51,11 +54,43 @@ func (d *Driver) checkToken(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if lacks := lacking(policies); len(lacks) > 0 {
-		return cluster.Because(fmt.Errorf("the token for Nomad at %s lacks %s", d.address, strings.Join(lacks, "; ")), cluster.ErrRefused)
-	}
-	return nil
+	return d.refuseLacking("token", lacking(policies))
 }
+
+func (d *Driver) refuseLacking(credential string, lacks []string) error {
+	if len(lacks) == 0 {
+		return nil
+	}
+	return cluster.Because(fmt.Errorf("the %s for Nomad at %s lacks %s", credential, d.address, strings.Join(lacks, "; ")), cluster.ErrRefused)
+}
+
+// checkIdentity is checkToken for a workload identity, whose policies are those attached to its job.
+func (d *Driver) checkIdentity(ctx context.Context) error {
+	const credential = "workload identity"
+	policies, err := d.policies(ctx)
+	switch {
+	case err == nil:
+		return d.refuseLacking(credential, lacking(policies))
+	case strings.Contains(err.Error(), "ACL support disabled"):
+		return nil
+	case !takenForToken(err):
+		return err
+	}
+	// An older Nomad shows an identity no policies. Only a rule for "*" lets it read a namespace that does not exist.
+	var lacks []string
+	for _, read := range [][2]string{{"/v1/nodes", "node:write"}, {"/v1/jobs", `list-jobs in namespace "*"`}, {"/v1/allocations", `read-job in namespace "*"`}} {
+		_, err := d.get(ctx, read[0], &[]struct{}{}, api.QueryOptions{Namespace: "ebb-no-such-namespace", PerPage: 1})
+		if errors.Is(err, cluster.ErrRefused) {
+			lacks = append(lacks, read[1])
+		} else if err != nil {
+			return err
+		}
+	}
+	return d.refuseLacking(credential, lacks)
+}
+
+// takenForToken reports whether a call failed because Nomad looked a workload identity up among its ACL tokens.
+func takenForToken(err error) bool { return strings.Contains(err.Error(), "acl token lookup failed") }
 
 // policies reads the token's policies, those of its roles included.
 func (d *Driver) policies(ctx context.Context) ([]rules, error) {

@@ -26,20 +26,32 @@ type tracker struct {
 	jobs  map[jobKey]*trackedJob
 	// deployments has the latest of each job.
 	deployments map[jobKey]*deployment
+	// suspects has the allocs that were judged unhealthy and still run, by id.
+	suspects map[string]*suspect
+}
+
+func newTracker(d *Driver) *tracker {
+	return &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, suspects: map[string]*suspect{}}
 }
 
 type trackedJob struct {
 	index   uint64
 	records []*ebbv1.Job
+	// traits goes by the id of each group's record.
+	traits map[string]traits
 	// allocs is its live ones. A purge deletes them with no event of their own.
 	allocs cluster.IDs
 }
 
+var identity = cluster.Identity{
+	Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE, Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON},
+}
+
 // relist reads everything. Allocs come first, so that the node and the job of each is in the later lists.
 func (t *tracker) relist(ctx context.Context) (cluster.Report, error) {
-	r := cluster.Report{Whole: &cluster.Identity{Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE}}
+	r := cluster.Report{Whole: &identity}
 	t.newer = map[string]uint64{}
-	live, err := t.listAllocs(ctx, &r)
+	live, unwell, err := t.listAllocs(ctx, &r)
 	if err == nil {
 		err = t.listDeployments(ctx)
 	}
@@ -54,14 +66,27 @@ func (t *tracker) relist(ctx context.Context) (cluster.Report, error) {
 			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids.Has(a.Id) })
 		}
 	}
+	maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return unwell[id] == nil })
+	groups := map[string]traits{}
+	for _, tracked := range t.jobs {
+		maps.Copy(groups, tracked.traits)
+	}
+	for _, record := range r.Allocs {
+		if groups[record.JobId].pin(record); unwell[record.Id] != nil {
+			t.assess(unwell[record.Id], groups[record.JobId], record)
+		}
+	}
 	t.index, t.lastNodeIndex = max(t.nodesIndex, t.allocsIndex), t.nodesIndex
 	return r, err
 }
 
-func (t *tracker) listAllocs(ctx context.Context, r *cluster.Report) (live map[jobKey]cluster.IDs, err error) {
-	live, previous := map[jobKey]cluster.IDs{}, map[string]string{}
-	err = list(ctx, t.driver, "/v1/allocations", &t.allocsIndex, func(a *alloc) error {
-		t.note(a.ID, a.ModifyIndex, t.allocsIndex)
+// listAllocs also returns the live allocs of each job, and those that are unwell, whose records depend on their jobs.
+func (t *tracker) listAllocs(ctx context.Context, r *cluster.Report) (live map[jobKey]cluster.IDs, unwell map[string]*alloc, err error) {
+	live, unwell, previous := map[jobKey]cluster.IDs{}, map[string]*alloc{}, map[string]string{}
+	err = list(ctx, t.driver, "/v1/allocations", t.driver.byIDPrefix, &t.allocsIndex, func(a *alloc) error {
+		if t.note(a.ID, a.ModifyIndex, t.allocsIndex); a.unwell() {
+			unwell[a.ID] = a
+		}
 		r.Allocs = append(r.Allocs, a.record())
 		if a.NextAllocation != "" {
 			previous[a.NextAllocation] = a.ID
@@ -77,20 +102,20 @@ func (t *tracker) listAllocs(ctx context.Context, r *cluster.Report) (live map[j
 	for _, record := range r.Allocs {
 		record.Replaces = previous[record.Id]
 	}
-	return live, err
+	return live, unwell, err
 }
 
 // listJobs reads in full only the jobs that have changed, and none that is over and done with.
 func (t *tracker) listJobs(ctx context.Context, live map[jobKey]cluster.IDs, r *cluster.Report) error {
 	known := t.jobs
 	t.jobs = map[jobKey]*trackedJob{}
-	return list(ctx, t.driver, "/v1/jobs", &t.jobsIndex, func(stub *job) error {
+	return list(ctx, t.driver, "/v1/jobs", t.driver.byNamespace, &t.jobsIndex, func(stub *job) error {
 		key := stub.key()
 		if live[key] == nil && stub.Status == "dead" && (stub.Stop || stub.Type != api.JobTypeService) {
 			return nil
 		}
 		if old := known[key]; old != nil && old.index == stub.JobModifyIndex {
-			t.jobs[key] = &trackedJob{index: old.index, records: old.records, allocs: cluster.IDs{}}
+			t.jobs[key] = &trackedJob{index: old.index, records: old.records, traits: old.traits, allocs: cluster.IDs{}}
 			r.Jobs = append(r.Jobs, t.records(key)...)
 		} else if err := t.fetchJob(ctx, key, r); err != nil {
 			return err
@@ -104,7 +129,7 @@ func (t *tracker) listJobs(ctx context.Context, live map[jobKey]cluster.IDs, r *
 
 func (t *tracker) listNodes(ctx context.Context, r *cluster.Report) error {
 	listed := cluster.IDs{}
-	err := list(ctx, t.driver, "/v1/nodes", &t.nodesIndex, func(n *node) error {
+	err := list(ctx, t.driver, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
 		record := t.driver.known.get(n.ID)
 		if record.GetVersion() != n.record().Version {
 			full, err := t.driver.node(ctx, n.ID, 0)
@@ -158,7 +183,7 @@ func (t *tracker) putJob(j *job, r *cluster.Report) {
 			r.DeletedJobs = append(r.DeletedJobs, old.Id)
 		}
 	}
-	tracked.index, tracked.records = j.JobModifyIndex, records
+	tracked.index, tracked.records, tracked.traits = j.JobModifyIndex, records, j.traits()
 	r.Jobs = append(r.Jobs, t.records(j.key())...)
 }
 
@@ -168,6 +193,7 @@ func (t *tracker) deleteJob(key jobKey, index uint64, r *cluster.Report) {
 			r.DeletedJobs = append(r.DeletedJobs, record.Id)
 		}
 		r.DeletedAllocs = append(r.DeletedAllocs, tracked.allocs.Sorted()...)
+		maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return tracked.allocs.Has(id) })
 		delete(t.jobs, key)
 		delete(t.deployments, key)
 	}
@@ -208,10 +234,11 @@ func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *cluster.Report) err
 			return err
 		}
 	}
-	r.Allocs = append(r.Allocs, a.record())
+	r.Allocs = append(r.Allocs, t.allocRecord(a))
 	switch tracked := t.jobs[a.job()]; {
 	case tracked == nil && a.live():
 		// Its job has been purged since, and it with it.
+		delete(t.suspects, a.ID)
 		r.DeletedAllocs = append(r.DeletedAllocs, a.ID)
 	case a.live():
 		tracked.allocs.Add(a.ID)
@@ -219,4 +246,16 @@ func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *cluster.Report) err
 		delete(tracked.allocs, a.ID)
 	}
 	return nil
+}
+
+// allocRecord is an alloc's record, with what its job and its rechecks say of it.
+func (t *tracker) allocRecord(a *alloc) *ebbv1.Alloc {
+	record := a.record()
+	var group traits
+	if tracked := t.jobs[a.job()]; tracked != nil {
+		group = tracked.traits[record.JobId]
+	}
+	group.pin(record)
+	t.assess(a, group, record)
+	return record
 }

@@ -64,7 +64,8 @@ func listed(t *testing.T) trackerRig {
 		"/v1/job/web":       {body: jobJSON("web", "g", 3, 110)},
 		"/v1/job/late":      {body: jobJSON("late", "g", 1, 120)},
 	})
-	r := trackerRig{t, &tracker{driver: d, jobs: map[jobKey]*trackedJob{}}}
+	d.version.Store(numericPageTokens)
+	r := trackerRig{t, newTracker(d)}
 	whole, err := r.tracker.relist(t.Context())
 	if err != nil || whole.Whole == nil {
 		t.Fatalf("the lists give %v, %v", whole, err)

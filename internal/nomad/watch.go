@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	pageSize    = 2000
 	readTimeout = 30 * time.Second
 	// probeInterval is how often the watch proves that it is still whole.
 	probeInterval = time.Second
@@ -28,7 +27,7 @@ var errRenew = errors.New("the subscription is out of date")
 // Watch implements cluster.Driver. Nomad loses events silently when a stream is resumed,
 // so it never is: each subscription opens the stream first and then reads the lists.
 func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
-	t := &tracker{driver: d, jobs: map[jobKey]*trackedJob{}}
+	t := newTracker(d)
 	for {
 		if err := d.subscribe(ctx, t, report); !errors.Is(err, errRenew) {
 			return err
@@ -38,10 +37,13 @@ func (d *Driver) Watch(ctx context.Context, report func(cluster.Report)) error {
 
 func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(cluster.Report)) error {
 	// The stream keeps the token that opened it, and so the probes must vouch for the same one.
-	if err := d.secret.read(); err != nil {
+	if _, err := d.secret.read(); err != nil {
 		return err
 	}
 	first, err := d.probe(ctx)
+	if err == nil {
+		err = d.checkVersion(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -57,19 +59,22 @@ func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(cluster.
 		return fmt.Errorf("lost the event stream of Nomad at %s: %w", d.address, s.read(ctx, frames))
 	})
 	group.Go(func() error { return d.keepProbing(ctx, probes) })
+	checks := newRechecks()
+	group.Go(func() error { return d.keepRechecking(ctx, checks) })
 	group.Go(func() error {
 		whole, err := t.relist(ctx)
 		if err != nil {
 			return err
 		}
+		whole.Unchecked = d.unchecked(ctx)
 		report(whole)
-		return t.follow(ctx, first.namespaces, frames, probes, report)
+		return t.follow(ctx, first.namespaces, frames, probes, checks, report)
 	})
 	return group.Wait()
 }
 
 // follow reports events, and vouches for the mirror whenever a probe bears it out.
-func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, report func(cluster.Report)) error {
+func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, checks rechecks, report func(cluster.Report)) error {
 	relist := time.NewTimer(relistInterval)
 	defer relist.Stop()
 	var owed probe // the last one, which the stream may not have reached then
@@ -94,6 +99,11 @@ func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan
 				report(cluster.Report{})
 				owed = p
 			}
+			checks.ask(t.dueForRecheck(time.Now()))
+		case found := <-checks.found:
+			if r := t.rechecked(found, time.Now()); len(r.Allocs) > 0 {
+				report(r)
+			}
 		case <-relist.C:
 			return errRenew
 		case <-ctx.Done():
@@ -116,6 +126,10 @@ func (d *Driver) keepProbing(ctx context.Context, probes chan<- probe) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		// A file that cannot be read may be in the middle of a rewrite. It matters only once the old token is refused.
+		if changed, _ := d.secret.read(); changed {
+			return errRenew
+		}
 		p, err := d.probe(ctx)
 		if err != nil {
 			return err
@@ -132,12 +146,8 @@ func (d *Driver) probe(ctx context.Context) (p probe, err error) {
 	if err := d.checkToken(ctx); err != nil {
 		return p, err
 	}
-	var namespaces []struct{ Name string }
-	if _, err := d.get(ctx, "/v1/namespaces", &namespaces, api.QueryOptions{}); err != nil {
+	if p.namespaces, err = d.namespaces(ctx); err != nil {
 		return p, err
-	}
-	for _, namespace := range namespaces {
-		p.namespaces = append(p.namespaces, namespace.Name)
 	}
 	for path, index := range map[string]*uint64{"/v1/nodes": &p.nodesIndex, "/v1/allocations": &p.allocsIndex} {
 		meta, err := d.get(ctx, path, &[]struct{}{}, api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: 1})

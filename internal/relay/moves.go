@@ -50,6 +50,12 @@ func (b *Bridge) withdrawn(task *attempt) bool {
 	return b.View.Result(task.serial).GetOutcome() == ebbv1.Outcome_OUTCOME_WITHDRAWN
 }
 
+// mayHaveStopped reports whether a stop of an alloc has been sent, and not refused.
+func (b *Bridge) mayHaveStopped(allocID string) bool {
+	task := b.moves[allocID]
+	return task != nil && !task.doubtUntil.IsZero() && !b.withdrawn(task)
+}
+
 // considerMove judges a committed move once more, since the cluster may have changed since.
 // Only stops that may have been made count against it; the others will be judged in their turn.
 func (b *Bridge) considerMove(allocID string) *Call {
@@ -57,10 +63,7 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	if task == nil || !task.ready(b.Now) || b.withdrawn(task) || drain.Going(a) {
 		return nil
 	}
-	made := func(id string) bool {
-		other := b.moves[id]
-		return id != allocID && other != nil && !other.doubtUntil.IsZero() && !b.withdrawn(other)
-	}
+	made := func(id string) bool { return id != allocID && b.mayHaveStopped(id) }
 	report := func(outcome ebbv1.Outcome, detail string) {
 		b.report(&ebbv1.Result{Serial: task.serial, NodeId: a.NodeId, AllocId: allocID, Outcome: outcome, Detail: detail})
 	}
@@ -98,10 +101,18 @@ func (b *Bridge) considerMove(allocID string) *Call {
 	stop, finish := cluster.Stop{Alloc: a, Job: b.View.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(task, true)
 	// A copy beyond the count is not replaced.
 	others := b.Budget(a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
-	stop.CheckRoom = b.NeedsRoom(a) && others < int(stop.Job.Count)
+	asks := b.AsksRoom(a) && others < int(stop.Job.Count)
+	stop.CheckRoom = asks && b.NeedsRoom(a)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
-		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Stop(ctx, stop) },
+		do: func(ctx context.Context, driver cluster.Driver) error {
+			if asks && !stop.CheckRoom {
+				if err := driver.Room(ctx, cluster.Placement{Alloc: a, Job: stop.Job}); errors.Is(err, cluster.ErrDisplaces) {
+					return err
+				}
+			}
+			return driver.Stop(ctx, stop)
+		},
 		done: func(err error) {
 			finish(err)
 			if b.rememberRefusal(now, err) {

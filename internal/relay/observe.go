@@ -46,7 +46,7 @@ func (b *Bridge) Observe(r cluster.Report, now time.Time) error {
 	defer b.verifiedBy(r)
 
 	for _, node := range r.Nodes {
-		b.putNode(node)
+		b.putNode(node, r.Whole == nil)
 	}
 	for job := range paced(slices.Values(r.Jobs), b.CommitSize, breathe) {
 		delete(b.deleted, job.Id)
@@ -140,7 +140,8 @@ func missing[T interface{ GetId() string }](b *Bridge, had iter.Seq[T], listed [
 // Cluster is the kind of cluster that the view is of, or empty.
 func (b *Bridge) Cluster() string { return b.identity.Name }
 
-func (b *Bridge) putNode(reported *ebbv1.Node) {
+// putNode takes in a node. live is set if the watch has missed no change to it.
+func (b *Bridge) putNode(reported *ebbv1.Node, live bool) {
 	old, node := b.View.Node(reported.Id), proto.CloneOf(reported)
 	node.ProviderId, node.Uncordons = cmp.Or(node.ProviderId, old.GetProviderId()), old.GetUncordons()
 	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
@@ -151,6 +152,7 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 	if old.GetCordoned() && !node.Cordoned {
 		node.Uncordons++
 	}
+	node.LateCordon = node.Cordoned && (old.GetLateCordon() || b.cordonedByMark(old, node, live))
 	if restarted(old, node) {
 		node.Restarts++
 	}
@@ -177,6 +179,16 @@ func (b *Bridge) putNode(reported *ebbv1.Node) {
 			}
 		}
 	}
+}
+
+// cordonedByMark reports whether a node that was in service has been cordoned by a new mark. After a break in the watch,
+// another ebb may have cordoned it and marked it since, so only a mark of this log's own drain counts then.
+func (b *Bridge) cordonedByMark(old, node *ebbv1.Node, live bool) bool {
+	if old == nil || old.Cordoned || node.MarkedDrainId == "" || node.ClusterDraining {
+		return false
+	}
+	marked := node.MarkedDrainId != old.MarkedDrainId || !proto.Equal(node.MarkedAt, old.MarkedAt)
+	return marked && (live || node.MarkedDrainId == b.Log.Drain(node.Id).GetId())
 }
 
 func restarted(old, node *ebbv1.Node) bool {
@@ -247,11 +259,9 @@ func (b *Bridge) putAlloc(a *ebbv1.Alloc) {
 	default:
 		a = b.dated(a, old)
 		// These come from the answers to calls, of which a watch knows nothing.
-		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && !drain.Going(a) {
+		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && a.State == old.State {
 			a = proto.CloneOf(a)
-			if a.NoRoom, a.NotRecreated = old.NoRoom, old.NotRecreated; a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
-				a.Refusal = old.Refusal
-			}
+			a.NoRoom, a.NotRecreated, a.Refusal = old.NoRoom, old.NotRecreated, old.Refusal
 		}
 		if !proto.Equal(old, a) {
 			delete(b.vanished, a.Id)

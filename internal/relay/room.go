@@ -59,11 +59,15 @@ func (b *Bridge) lookForRoom(a *ebbv1.Alloc) Call {
 	b.cramped.looking = true
 	surge := b.Surges(a) && b.Standing(a) == drain.Healthy && b.Log.Surges.Of(a.JobId).GetRaisedTo() == 0
 	p := cluster.Placement{Alloc: a, Job: b.View.Job(a.JobId), Surge: surge}
+	holds := cluster.ErrDisplaces
+	if b.NeedsRoom(a) {
+		holds = cluster.ErrNoRoom
+	}
 	return Call{
 		What: "room", NodeID: a.NodeId, AllocID: a.Id,
 		do: func(ctx context.Context, driver cluster.Driver) error { return driver.Room(ctx, p) },
 		done: func(err error) {
-			if b.cramped.looking = false; errors.Is(err, cluster.ErrNoRoom) {
+			if b.cramped.looking = false; errors.Is(err, holds) {
 				b.cramped.notBefore = b.Now.Add(lookInterval)
 				b.cramp(a.Id, err)
 			} else {

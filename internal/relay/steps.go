@@ -28,6 +28,8 @@ func (t *stepTask) strays(now time.Time) bool {
 	return now.Before(t.strayCordon) || now.Before(t.strayUncordon)
 }
 
+var errNeeded = errors.New("the node is needed")
+
 // inspectionLife is how long an inspection is good for marking the node.
 const inspectionLife = time.Second
 
@@ -93,7 +95,7 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 	case node.Cordoned:
 		// The view may be showing a cordon that has just been lifted.
 		return b.inspect(task, hold, func(cluster.Inspection) error {
-			b.finishStep(hold, node.ForeignCordon || !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
+			b.finishStep(hold, node.ForeignCordon || !node.LateCordon && !task.mayHaveCordoned && task.doubtUntil.IsZero() && !hold.Seen)
 			return nil
 		})
 	case hold.Owned && b.Pause(b.Log.Drain(node.Id)) == nil:
@@ -112,10 +114,13 @@ func (b *Bridge) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 func (b *Bridge) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
 	// If so, whatever cordon the node has now is someone else's.
 	over := drain.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon
+	exiting := b.HoldsCordon(node.Id, b.mayHaveStopped)
 	switch {
 	case b.Now.Before(task.strayCordon):
 		// It would land after the uncordon, and be taken for a person's.
 		b.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: "an earlier call may yet take effect"})
+	case node.Cordoned && !over && exiting != "":
+		b.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: exiting})
 	case node.Cordoned && (!over || node.OwnCordon && !node.ClusterDraining):
 		do := func(ctx context.Context, driver cluster.Driver) error {
 			return driver.SetCordon(ctx, node, hold.Step.DrainId, false)
@@ -136,7 +141,8 @@ func (b *Bridge) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 	if b.Now.Sub(task.inspectedAt) < inspectionLife {
 		task.inspectedAt = time.Time{}
 		do := func(ctx context.Context, driver cluster.Driver) error { return driver.Mark(ctx, d) }
-		return b.stepCall(task, hold, "mark", nil, do, func() error {
+		// On Nomad a mark cordons the node too.
+		return b.stepCall(task, hold, "mark", &task.strayCordon, do, func() error {
 			b.finishStep(hold, false)
 			return nil
 		})
@@ -144,6 +150,9 @@ func (b *Bridge) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 	return b.inspect(task, hold, func(found cluster.Inspection) error {
 		if early := b.tooEarly(d, hold.Step.Stage, found.Allocs); len(early) > 0 {
 			return fmt.Errorf("the cluster still has %s on the node", words.List(early))
+		}
+		if needs := found.NeededBefore(hold.Step.Stage); len(needs) > 0 {
+			return cluster.Because(errors.New("the cluster still needs the node: "+words.List(needs)), errNeeded)
 		}
 		// The cluster's own drainer keeps its own record.
 		if hold.Step.Kind == ebbv1.StepKind_STEP_KIND_VERIFY || found.ClusterDraining {
@@ -216,7 +225,7 @@ func (b *Bridge) stepCall(
 		if err != nil {
 			later, _ := errors.AsType[cluster.LaterError](err)
 			task.notBefore = b.Now.Add(backOff(1, false, later.After))
-			b.report(&ebbv1.Result{Serial: serial, NodeId: hold.NodeId, Outcome: outcomeOf(err), Detail: err.Error()})
+			b.report(&ebbv1.Result{Serial: serial, NodeId: hold.NodeId, Outcome: outcomeOf(err), Detail: err.Error(), NodeNeeded: errors.Is(err, errNeeded)})
 		}
 	}}
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ebb/ebb/internal/cluster"
@@ -64,7 +65,10 @@ func (c *Cluster) Snapshot() (r cluster.Report, err error) {
 	err = c.call(Watch, func() error {
 		c.advance()
 		c.publishBudgets()
-		r.Whole, c.news = &identity, nil
+		r.Whole, c.news = new(identity), nil
+		if c.likeNomad {
+			r.Whole.Features = append(slices.Clone(identity.Features), ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
+		}
 		for _, b := range c.budgets {
 			r.Budgets = append(r.Budgets, b.record())
 		}
@@ -142,6 +146,9 @@ func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found cluster.Inspection, err error) {
 	err = c.callOnNode(Inspect, target.Id, func(n *node) {
 		found = cluster.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
+		for _, name := range n.copying {
+			found.Needs = append(found.Needs, cluster.Need{What: name + " is being copied", Before: ebbv1.Stage_STAGE_EMPTY})
+		}
 		for _, a := range n.allocs {
 			if !a.purged {
 				found.Allocs = append(found.Allocs, a.id)
@@ -178,7 +185,16 @@ func (c *Cluster) Stop(_ context.Context, stop cluster.Stop) error {
 	})
 }
 
-// Mark implements cluster.Driver. The simulator keeps no record of drains.
+// Mark implements cluster.Driver.
 func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
-	return c.callOnNode(Mark, drain.Node.Id, func(*node) {})
+	return c.callOnNode(Mark, drain.Node.Id, func(n *node) {
+		if !c.likeNomad {
+			return
+		}
+		if n.markedBy, n.markedAt = drain.Id, c.now(); n.cordoned {
+			c.publishNode(n)
+		} else {
+			c.setCordon(n, true, true)
+		}
+	})
 }

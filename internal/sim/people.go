@@ -80,7 +80,18 @@ func (c *Cluster) Hang(name string, hangs bool) {
 func (c *Cluster) SetHealth(allocID string, state ebbv1.AllocState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.setState(c.allocs[allocID], state, false)
+	a := c.allocs[allocID]
+	a.running, a.serving = false, false
+	c.setState(a, state, false)
+}
+
+// Misjudge makes an alloc bad, while it runs and serves as before. So it is with a verdict that is out of date.
+func (c *Cluster) Misjudge(allocID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a := c.allocs[allocID]
+	a.running, a.serving = true, true
+	c.setState(a, ebbv1.AllocState_ALLOC_STATE_BAD, false)
 }
 
 // Migrate stops an alloc and replaces it, as the cluster's own drainer or a deployment does.

@@ -84,10 +84,13 @@ func (c *Cluster) pickFor(j *job, old *alloc) (n *node, number int) {
 		return c.pickPinned(j, old)
 	}
 	n = c.pick(j)
-	switch {
-	case old != nil && j.IgnoresCordon && !old.node.down:
+	if old != nil && j.IgnoresCordon && !old.node.down {
 		return old.node, old.number
-	case old != nil:
+	}
+	if n == nil && old != nil {
+		n = c.preemptFor(j)
+	}
+	if old != nil {
 		return n, old.number
 	}
 	for n != nil && j.hasCopy(number) {
@@ -120,6 +123,7 @@ func (c *Cluster) start(a *alloc) {
 		switch {
 		case a.state != ebbv1.AllocState_ALLOC_STATE_UNREADY || a.job.hangs:
 		case a.job.FailsChecks:
+			a.running = a.job.KeepsRunning
 			c.setState(a, ebbv1.AllocState_ALLOC_STATE_BAD, false)
 		default:
 			c.run(a)
@@ -156,6 +160,10 @@ func (c *Cluster) exit(a *alloc) {
 			n.detaching = slices.DeleteFunc(n.detaching, func(other string) bool { return other == volume })
 			c.publishNode(n)
 		})
+	}
+	if n := a.node; a.job.CopyDelay > 0 {
+		n.copying = append(n.copying, a.name)
+		c.after(a.job.CopyDelay, func() { n.copying = slices.DeleteFunc(n.copying, func(name string) bool { return name == a.name }) })
 	}
 	c.setState(a, ebbv1.AllocState_ALLOC_STATE_EXITED, false)
 	c.start(a.successor)

@@ -48,8 +48,12 @@ type Job struct {
 	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
 	// and RunTime how long batch work takes.
 	StartDelay, StopDelay, RunTime time.Duration
-	// FailsChecks makes every new alloc bad.
-	FailsChecks bool
+	// FailsChecks makes every new alloc bad. With KeepsRunning such an alloc runs on, and serves nothing.
+	FailsChecks, KeepsRunning bool
+	// Preempts lets a copy that finds no free place take that of a service which does not preempt.
+	Preempts bool
+	// Cleanup is reported as it is. CopyDelay is how long the node is needed after a copy has exited.
+	Cleanup, CopyDelay time.Duration
 	// IgnoresCordon puts each replacement on the node of the alloc that it replaces.
 	IgnoresCordon bool
 	// DetachDelay, if set, gives each alloc a volume that stays on its node this long after it has exited.
@@ -90,6 +94,10 @@ type node struct {
 	detaching                       []string
 	// signed is set for a cordon that says who placed it, and called if that was a driver call.
 	signed, called bool
+	// copying names the allocs that have exited and still need it. markedBy and markedAt are its last mark.
+	copying  []string
+	markedBy string
+	markedAt time.Time
 }
 
 type alloc struct {
@@ -107,6 +115,9 @@ type alloc struct {
 	released bool
 	// migrating is set once its operator has started a copy to take its place.
 	migrating bool
+	// running is set if its process runs although it is bad, and serving if it also does its work.
+	running, serving bool
+	preempted        bool
 }
 
 // replaced reports whether the job already has, or waits for, another copy in a's place.
@@ -137,6 +148,8 @@ type Cluster struct {
 	wake     chan struct{}
 	witness  func(Change)
 	signs    bool
+	// likeNomad has a mark cordon its node, and declares that an uncordon restarts exiting allocs.
+	likeNomad bool
 	// slots, unless 0, is how many service allocs a node takes.
 	slots int
 }
@@ -165,6 +178,10 @@ type Change struct {
 	Called bool
 	// Number is the alloc's place in its job's count.
 	Number int `json:"-"`
+	// Running is set if the alloc's process runs, and Serving if it does its work, whatever its state says.
+	Running, Serving bool `json:"-"`
+	// Preempted is set for an alloc that is stopped to make room for another.
+	Preempted bool `json:"-"`
 }
 
 // Witness has f told of every change. f must not call the cluster.
@@ -172,6 +189,9 @@ func (c *Cluster) Witness(f func(Change)) { c.witness = f }
 
 // SignCordons has the cluster record who places each cordon from now on.
 func (c *Cluster) SignCordons() { c.signs = true }
+
+// ActLikeNomad has a mark cordon its node, and declares that an uncordon restarts exiting allocs, from now on.
+func (c *Cluster) ActLikeNomad() { c.likeNomad = true }
 
 // LimitNodes has each node take no more service allocs than this from now on.
 func (c *Cluster) LimitNodes(slots int) { c.slots = slots }
@@ -182,7 +202,12 @@ func uuid(seed string) string {
 }
 
 func (n *node) record() *ebbv1.Node {
+	var markedAt *timestamppb.Timestamp
+	if n.markedBy != "" {
+		markedAt = timestamppb.New(n.markedAt)
+	}
 	return &ebbv1.Node{
+		MarkedDrainId: n.markedBy, MarkedAt: markedAt,
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
 		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
 		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called,
@@ -195,6 +220,7 @@ func (j *job) record() *ebbv1.Job {
 		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
 		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, SurgeRaisesCount: j.Surge > 0 && !j.Releases, Version: j.version(),
 		PartOfEbb: j.PartOfEbb, SparesLastCopy: j.SparesLastCopy, SurgeWait: optional(j.SurgeWait), SurgeObstacle: j.SurgeObstacle,
+		Cleanup: optional(j.Cleanup),
 	}
 }
 
@@ -208,7 +234,7 @@ func optional(d time.Duration) *durationpb.Duration {
 func (a *alloc) record() *ebbv1.Alloc {
 	record := &ebbv1.Alloc{
 		Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces,
-		PinnedBy: a.job.PinnedBy, IgnoresCordon: a.job.IgnoresCordon, UnreadyLimit: optional(a.job.UnreadyLimit),
+		PinnedBy: a.job.PinnedBy, IgnoresCordon: a.job.IgnoresCordon, UnreadyLimit: optional(a.job.UnreadyLimit), Running: a.running,
 	}
 	if a.job.Versions > 1 {
 		record.VersionId = fmt.Sprintf("%s/v%d", a.job.Name, a.number%a.job.Versions)
@@ -249,8 +275,14 @@ func (c *Cluster) publishNode(n *node) { c.publish(cluster.Report{Nodes: []*ebbv
 
 func (c *Cluster) setState(a *alloc, state ebbv1.AllocState, called bool) {
 	a.state, a.since = state, c.now()
-	if c.witness != nil {
-		c.witness(Change{At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, Replaces: a.replaces, State: state, Called: called, Number: a.number})
+	if state != ebbv1.AllocState_ALLOC_STATE_BAD {
+		a.running, a.serving = false, false
+	}
+	if healthy := state == ebbv1.AllocState_ALLOC_STATE_HEALTHY; c.witness != nil {
+		c.witness(Change{
+			At: a.since, Node: a.node.name, Job: a.job.Name, Alloc: a.id, Replaces: a.replaces, State: state, Called: called, Number: a.number,
+			Running: healthy || a.running, Serving: healthy || a.serving, Preempted: a.preempted,
+		})
 	}
 	if state == ebbv1.AllocState_ALLOC_STATE_EXITED || state == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 		same := func(other *alloc) bool { return other == a }

@@ -38,6 +38,9 @@ func (c *Cluster) fit(j *job, allocs int, surge bool) (int, error) {
 	if n := (c.places(j, allocs*each+j.unplaced) - j.unplaced) / each; n > 0 {
 		return n, nil
 	}
+	if victim := c.victimOf(j); victim != nil && !surge {
+		return 0, cluster.Displaces("it would displace " + victim.job.Name)
+	}
 	return 0, cluster.NoRoom("no node in service has a place for it")
 }
 

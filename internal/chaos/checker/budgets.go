@@ -102,10 +102,9 @@ type census struct{ healthy, leaving, starting, exiting int }
 
 func (c *Checker) census(m moment, match func(sim.Change) bool) (n census) {
 	for _, a := range m.allocs {
-		s := c.stops[a.Alloc]
 		switch {
 		case !match(a) || a.State == stopping && c.now().Sub(a.At) > m.jobs[a.Job].Grace+30*time.Second-c.Slack:
-		case s != nil && (s.landed || c.now().Sub(s.triedAt) < doubt):
+		case c.mayHaveStopped(a):
 			n.leaving++
 		case a.State == healthy:
 			n.healthy++
@@ -173,7 +172,12 @@ func (c *Checker) heldByBudget(a sim.Change) bool {
 	leaving := m.count(func(other sim.Change) bool {
 		return counted(other) && (other.State == stopping || c.awaitsOperator(other))
 	})
+	running := m.count(func(other sim.Change) bool { return counted(other) && other.Running && !c.awaitsOperator(other) })
 	switch {
+	case a.State == bad && a.Running && budgeted:
+		return leaving >= b.slots() || running <= b.count-b.slots()
+	case a.State == bad && a.Running:
+		return leaving >= j.MaxParallel || running <= j.Count-j.MaxParallel
 	case !budgeted:
 		return serving <= j.Count-j.MaxParallel || leaving >= j.MaxParallel
 	case a.State == bad:

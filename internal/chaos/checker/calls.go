@@ -70,6 +70,7 @@ func (c *Checker) Cleared(call Call) {
 		}
 	case Uncordon:
 		c.judgeUncordon(call)
+		c.judgeSecondRun(call)
 	case Add:
 		c.judgeAdd(call)
 	case Undo:
@@ -148,6 +149,7 @@ func (c *Checker) judgeStop(call Call) {
 		c.Fail(1, "%s %d/%d could not spare %.8s on %s", a.Job, j.Count, j.MaxParallel, a.Alloc, a.Node)
 	case class == service:
 		c.judgeRoom(call, a, drains)
+		c.judgeServing(call)
 		c.judgeLastCopy(call)
 		c.judgeBackOff(call)
 		if c.present().jobs[a.Job].PartOfEbb {

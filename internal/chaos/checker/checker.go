@@ -35,6 +35,8 @@ type Checker struct {
 	err   error
 	// Signed is set when the cluster says who placed a cordon.
 	Signed bool
+	// Nomad is set when the cluster would start exiting batch work again at an uncordon.
+	Nomad bool
 	// Slack is how far a wait may be moved, in a run whose clocks jump.
 	Slack time.Duration
 	// HasRoom reports whether the cluster now has the room to move a copy of a job, with or without a surge.

@@ -91,7 +91,7 @@ func (c *Checker) neglected(d *drain, status *ebbv1.DrainStatus) string {
 		ownRule := j.Surge > 0 || m.surgesUnder(b) || j.PinnedBy != "" || !c.HasRoom(a.Job, false) || c.mayBeLastCopy(b, a)
 		switch {
 		case leaving:
-		case a.State == bad:
+		case a.State == bad && !a.Running && !names(status, ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, a):
 			return fmt.Sprintf("has not stopped the bad copy %.8s", a.Alloc)
 		case a.State != healthy || b.open || ownRule || some(func(other sim.Change) bool { return other.State == unready }):
 		case !c.askedLately(a):

@@ -39,7 +39,7 @@ func (c *Checker) judgePinned(call Call, drains []*drain) {
 	waived := call.Forced || slices.ContainsFunc(drains, func(d *drain) bool { return c.mayHave(d, (*ebbv1.DrainRequest).GetNoRoomCheck) })
 	allowed := func(m moment) bool {
 		a, live := m.alloc(call.AllocID)
-		return live && (!m.pinned(a) || !m.mustReturn(a) && (waived || c.mayBeBad(m, a)))
+		return live && (!m.pinned(a) || !m.mustReturn(a) && (waived || c.mayBeBad(m, a) && !a.Serving))
 	}
 	if !c.sometime(call.KnownAt, c.now(), allowed) {
 		c.Fail(1, "%.8s is pinned to its node, and was sent a stop", call.AllocID)

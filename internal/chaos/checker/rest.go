@@ -121,7 +121,7 @@ func (c *Checker) real(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStatus) bo
 	case ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL:
 		return named(c.awaitsOperator)
 	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
-		return !d.waivesRoom && named(func(a sim.Change) bool { return m.pinned(a) && a.State != bad })
+		return !d.waivesRoom && named(func(a sim.Change) bool { return m.pinned(a) && (a.State != bad || a.Running) })
 	case ebbv1.BlockReason_BLOCK_REASON_RETURNS:
 		return named(func(a sim.Change) bool { return c.mayReturn(d, a) })
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:

@@ -73,7 +73,7 @@ func mustSurge(j job, drains []*drain) bool {
 	return j.Surge > 0 && j.PinnedBy == "" && (!j.SurgeOnRequest || !slices.ContainsFunc(drains, func(d *drain) bool { return !d.surges }))
 }
 
-// judgeRoom holds a stop within the budget to asking for room, if it is of a healthy copy that will be replaced.
+// judgeRoom holds a stop within the budget to asking for room, if it is of a copy that serves and will be replaced.
 func (c *Checker) judgeRoom(call Call, a sim.Change, drains []*drain) {
 	excused := func(m moment) bool {
 		j, wanted := m.jobs[a.Job], m.jobs[a.Job].Count
@@ -81,7 +81,10 @@ func (c *Checker) judgeRoom(call Call, a sim.Change, drains []*drain) {
 			wanted += j.extra
 		}
 		target, _ := m.alloc(a.Alloc)
-		return target.State != healthy || j.Count == 0 || m.healthy(a.Job) > wanted
+		others := m.count(func(other sim.Change) bool {
+			return other.Job == a.Job && other.Alloc != a.Alloc && other.State == healthy
+		})
+		return !target.Serving || j.Count == 0 || others >= wanted
 	}
 	waived := slices.ContainsFunc(drains, func(d *drain) bool { return c.mayHave(d, (*ebbv1.DrainRequest).GetNoRoomCheck) })
 	if !call.CheckRoom && !waived && !c.sometime(call.KnownAt, c.now(), excused) {

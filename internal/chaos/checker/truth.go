@@ -101,6 +101,9 @@ func (c *Checker) Change(change sim.Change) {
 		}
 		return
 	}
+	if change.Preempted && change.State == stopping {
+		c.judgePreemption(change)
+	}
 	if was, known := c.present().alloc(change.Alloc); !known && c.now().After(c.began) {
 		c.landings = append(c.landings, change)
 	} else if s := c.stops[change.Alloc]; change.Called {

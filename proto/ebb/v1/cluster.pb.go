@@ -238,8 +238,13 @@ type Node struct {
 	// It has the label that takes it out of external load balancers; and ebb set that label.
 	ExcludedFromLoadBalancers bool `protobuf:"varint,17,opt,name=excluded_from_load_balancers,json=excludedFromLoadBalancers,proto3" json:"excluded_from_load_balancers,omitempty"`
 	OwnExclusion              bool `protobuf:"varint,18,opt,name=own_exclusion,json=ownExclusion,proto3" json:"own_exclusion,omitempty"`
-	unknownFields             protoimpl.UnknownFields
-	sizeCache                 protoimpl.SizeCache
+	// The last drain that was recorded on it, and when, in a cluster where recording a drain also cordons the node.
+	MarkedDrainId string                 `protobuf:"bytes,19,opt,name=marked_drain_id,json=markedDrainId,proto3" json:"marked_drain_id,omitempty"`
+	MarkedAt      *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=marked_at,json=markedAt,proto3" json:"marked_at,omitempty"`
+	// Its cordon came from such a record, which landed after the node was back in service. The bridge sets it.
+	LateCordon    bool `protobuf:"varint,21,opt,name=late_cordon,json=lateCordon,proto3" json:"late_cordon,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -398,6 +403,27 @@ func (x *Node) GetOwnExclusion() bool {
 	return false
 }
 
+func (x *Node) GetMarkedDrainId() string {
+	if x != nil {
+		return x.MarkedDrainId
+	}
+	return ""
+}
+
+func (x *Node) GetMarkedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MarkedAt
+	}
+	return nil
+}
+
+func (x *Node) GetLateCordon() bool {
+	if x != nil {
+		return x.LateCordon
+	}
+	return false
+}
+
 // Condition is something that the cluster says of a node's state.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -508,7 +534,9 @@ type Job struct {
 	// Its last healthy copy may be stopped under a budget that it shares with other jobs.
 	SparesLastCopy bool `protobuf:"varint,21,opt,name=spares_last_copy,json=sparesLastCopy,proto3" json:"spares_last_copy,omitempty"`
 	// Why ebb cannot tell whether a replacement could run, for people.
-	RoomUnknown   []string `protobuf:"bytes,22,rep,name=room_unknown,json=roomUnknown,proto3" json:"room_unknown,omitempty"`
+	RoomUnknown []string `protobuf:"bytes,22,rep,name=room_unknown,json=roomUnknown,proto3" json:"room_unknown,omitempty"`
+	// How long after its grace period a copy is still waited for, because it runs cleanup tasks that have no time limit.
+	Cleanup       *durationpb.Duration `protobuf:"bytes,23,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -697,6 +725,13 @@ func (x *Job) GetRoomUnknown() []string {
 	return nil
 }
 
+func (x *Job) GetCleanup() *durationpb.Duration {
+	if x != nil {
+		return x.Cleanup
+	}
+	return nil
+}
+
 // Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
 // which may be of several jobs, it stands in place of their jobs' max_parallel.
 // The bridge writes it to the mirror; a repeat replaces the last.
@@ -849,7 +884,11 @@ type Alloc struct {
 	// How long it may be unready before it counts as bad. It counts only if it is longer than the usual 5m.
 	UnreadyLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=unready_limit,json=unreadyLimit,proto3" json:"unready_limit,omitempty"`
 	// The cluster's answer when it was last offered a stop under a closed budget. The bridge sets it.
-	Refusal       *Refusal `protobuf:"bytes,22,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal *Refusal `protobuf:"bytes,22,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// It is not healthy, but its main process runs, so it may be serving.
+	Running bool `protobuf:"varint,23,opt,name=running,proto3" json:"running,omitempty"`
+	// With pinned_by, for people: how to unpin it, as a sentence with no full stop.
+	Unpin         string `protobuf:"bytes,24,opt,name=unpin,proto3" json:"unpin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1038,6 +1077,20 @@ func (x *Alloc) GetRefusal() *Refusal {
 	return nil
 }
 
+func (x *Alloc) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *Alloc) GetUnpin() string {
+	if x != nil {
+		return x.Unpin
+	}
+	return ""
+}
+
 // Refusal is the cluster's answer to a stop that it did not carry out.
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1177,7 +1230,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x05\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x06\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1201,14 +1254,18 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\brestarts\x18\x0f \x01(\x04R\brestarts\x12\x18\n" +
 	"\aversion\x18\x10 \x01(\tR\aversion\x12?\n" +
 	"\x1cexcluded_from_load_balancers\x18\x11 \x01(\bR\x19excludedFromLoadBalancers\x12#\n" +
-	"\rown_exclusion\x18\x12 \x01(\bR\fownExclusion\x1a9\n" +
+	"\rown_exclusion\x18\x12 \x01(\bR\fownExclusion\x12&\n" +
+	"\x0fmarked_drain_id\x18\x13 \x01(\tR\rmarkedDrainId\x127\n" +
+	"\tmarked_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\bmarkedAt\x12\x1f\n" +
+	"\vlate_cordon\x18\x15 \x01(\bR\n" +
+	"lateCordon\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xde\x05\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x93\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1234,7 +1291,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"surge_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tsurgeWait\x12\x1e\n" +
 	"\vpart_of_ebb\x18\x14 \x01(\bR\tpartOfEbb\x12(\n" +
 	"\x10spares_last_copy\x18\x15 \x01(\bR\x0esparesLastCopy\x12!\n" +
-	"\froom_unknown\x18\x16 \x03(\tR\vroomUnknown\"\xc7\x01\n" +
+	"\froom_unknown\x18\x16 \x03(\tR\vroomUnknown\x123\n" +
+	"\acleanup\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\acleanup\"\xc7\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1244,7 +1302,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
 	"\aversion\x18\a \x01(\tR\aversion\x12\x1a\n" +
-	"\brelative\x18\b \x01(\bR\brelative\"\xc0\x06\n" +
+	"\brelative\x18\b \x01(\bR\brelative\"\xf0\x06\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -1272,7 +1330,9 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"version_id\x18\x14 \x01(\tR\tversionId\x12>\n" +
 	"\runready_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\funreadyLimit\x12)\n" +
-	"\arefusal\x18\x16 \x01(\v2\x0f.ebb.v1.RefusalR\arefusal\x1a9\n" +
+	"\arefusal\x18\x16 \x01(\v2\x0f.ebb.v1.RefusalR\arefusal\x12\x18\n" +
+	"\arunning\x18\x17 \x01(\bR\arunning\x12\x14\n" +
+	"\x05unpin\x18\x18 \x01(\tR\x05unpin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
@@ -1339,25 +1399,27 @@ var file_ebb_v1_cluster_proto_goTypes = []any{
 var file_ebb_v1_cluster_proto_depIdxs = []int32{
 	10, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
 	4,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
-	12, // 2: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	0,  // 3: ebb.v1.Job.class:type_name -> ebb.v1.Class
-	13, // 4: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
-	13, // 5: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
-	2,  // 6: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
-	12, // 7: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
-	9,  // 8: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
-	13, // 9: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
-	11, // 10: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
-	13, // 11: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
-	8,  // 12: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
-	12, // 13: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
-	1,  // 14: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
-	12, // 15: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 2: ebb.v1.Node.marked_at:type_name -> google.protobuf.Timestamp
+	12, // 3: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	0,  // 4: ebb.v1.Job.class:type_name -> ebb.v1.Class
+	13, // 5: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
+	13, // 6: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
+	13, // 7: ebb.v1.Job.cleanup:type_name -> google.protobuf.Duration
+	2,  // 8: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
+	12, // 9: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
+	9,  // 10: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
+	13, // 11: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
+	11, // 12: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
+	13, // 13: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
+	8,  // 14: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
+	12, // 15: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
+	1,  // 16: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
+	12, // 17: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }

@@ -109,6 +109,8 @@ const (
 	EndReason_END_REASON_NOT_MARKED EndReason = 12
 	// The node is empty, and extra copies could not be taken back. ebb goes on trying.
 	EndReason_END_REASON_SURGE_LEFT EndReason = 13
+	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
+	EndReason_END_REASON_NODE_NEEDED EndReason = 14
 )
 
 // Enum value maps for EndReason.
@@ -128,6 +130,7 @@ var (
 		11: "END_REASON_GUARDED",
 		12: "END_REASON_NOT_MARKED",
 		13: "END_REASON_SURGE_LEFT",
+		14: "END_REASON_NODE_NEEDED",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":     0,
@@ -144,6 +147,7 @@ var (
 		"END_REASON_GUARDED":         11,
 		"END_REASON_NOT_MARKED":      12,
 		"END_REASON_SURGE_LEFT":      13,
+		"END_REASON_NODE_NEEDED":     14,
 	}
 )
 
@@ -293,6 +297,8 @@ const (
 	BlockReason_BLOCK_REASON_RETURNS BlockReason = 22
 	// A webhook has answered a stop with "not yet", and its operator may be moving the alloc.
 	BlockReason_BLOCK_REASON_OPERATOR BlockReason = 23
+	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
+	BlockReason_BLOCK_REASON_NODE_NEEDED BlockReason = 24
 )
 
 // Enum value maps for BlockReason.
@@ -322,6 +328,7 @@ var (
 		21: "BLOCK_REASON_PINNED",
 		22: "BLOCK_REASON_RETURNS",
 		23: "BLOCK_REASON_OPERATOR",
+		24: "BLOCK_REASON_NODE_NEEDED",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -348,6 +355,7 @@ var (
 		"BLOCK_REASON_PINNED":        21,
 		"BLOCK_REASON_RETURNS":       22,
 		"BLOCK_REASON_OPERATOR":      23,
+		"BLOCK_REASON_NODE_NEEDED":   24,
 	}
 )
 
@@ -1658,7 +1666,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
-	"\x13REQUEST_KIND_RESUME\x10\x05*\x87\x03\n" +
+	"\x13REQUEST_KIND_RESUME\x10\x05*\xa3\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1674,7 +1682,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12\x16\n" +
 	"\x12END_REASON_GUARDED\x10\v\x12\x19\n" +
 	"\x15END_REASON_NOT_MARKED\x10\f\x12\x19\n" +
-	"\x15END_REASON_SURGE_LEFT\x10\r*\xc6\x01\n" +
+	"\x15END_REASON_SURGE_LEFT\x10\r\x12\x1a\n" +
+	"\x16END_REASON_NODE_NEEDED\x10\x0e*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_SCHEDULED\x10\x01\x12\x13\n" +
@@ -1684,7 +1693,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\x8a\x05\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\xa8\x05\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1710,7 +1719,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12BLOCK_REASON_SURGE\x10\x14\x12\x17\n" +
 	"\x13BLOCK_REASON_PINNED\x10\x15\x12\x18\n" +
 	"\x14BLOCK_REASON_RETURNS\x10\x16\x12\x19\n" +
-	"\x15BLOCK_REASON_OPERATOR\x10\x17B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x15BLOCK_REASON_OPERATOR\x10\x17\x12\x1c\n" +
+	"\x18BLOCK_REASON_NODE_NEEDED\x10\x18B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once

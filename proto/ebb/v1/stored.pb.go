@@ -40,6 +40,8 @@ const (
 	Feature_FEATURE_LOAD_BALANCER_EXCLUSION Feature = 5
 	// The cluster itself refuses a stop under a closed budget, and the bridge records that on the alloc. Only then are offers made.
 	Feature_FEATURE_ENFORCED_BUDGETS Feature = 6
+	// Lifting a cordon makes the scheduler start the node's stopped allocs again, even while they are still exiting.
+	Feature_FEATURE_RESTART_ON_UNCORDON Feature = 7
 )
 
 // Enum value maps for Feature.
@@ -52,6 +54,7 @@ var (
 		4: "FEATURE_SURGE_ON_REQUEST",
 		5: "FEATURE_LOAD_BALANCER_EXCLUSION",
 		6: "FEATURE_ENFORCED_BUDGETS",
+		7: "FEATURE_RESTART_ON_UNCORDON",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED":             0,
@@ -61,6 +64,7 @@ var (
 		"FEATURE_SURGE_ON_REQUEST":        4,
 		"FEATURE_LOAD_BALANCER_EXCLUSION": 5,
 		"FEATURE_ENFORCED_BUDGETS":        6,
+		"FEATURE_RESTART_ON_UNCORDON":     7,
 	}
 )
 
@@ -2158,7 +2162,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tRejection\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
-	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\xcc\x01\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\xed\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
@@ -2166,7 +2170,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x0fFEATURE_NOTICES\x10\x03\x12\x1c\n" +
 	"\x18FEATURE_SURGE_ON_REQUEST\x10\x04\x12#\n" +
 	"\x1fFEATURE_LOAD_BALANCER_EXCLUSION\x10\x05\x12\x1c\n" +
-	"\x18FEATURE_ENFORCED_BUDGETS\x10\x06B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x18FEATURE_ENFORCED_BUDGETS\x10\x06\x12\x1f\n" +
+	"\x1bFEATURE_RESTART_ON_UNCORDON\x10\aB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once

@@ -886,7 +886,9 @@ type Result struct {
 	CoveredIds []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
 	RaisedTo   uint32   `protobuf:"varint,11,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
 	// For a notice: the node was deleted after every alloc that had to leave was seen to exit.
-	DeletedEmpty  bool `protobuf:"varint,12,opt,name=deleted_empty,json=deletedEmpty,proto3" json:"deleted_empty,omitempty"`
+	DeletedEmpty bool `protobuf:"varint,12,opt,name=deleted_empty,json=deletedEmpty,proto3" json:"deleted_empty,omitempty"`
+	// For a verify or a mark: the allocs have exited, and the cluster still needs the node for what detail says.
+	NodeNeeded    bool `protobuf:"varint,13,opt,name=node_needed,json=nodeNeeded,proto3" json:"node_needed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1005,6 +1007,13 @@ func (x *Result) GetDeletedEmpty() bool {
 	return false
 }
 
+func (x *Result) GetNodeNeeded() bool {
+	if x != nil {
+		return x.NodeNeeded
+	}
+	return false
+}
+
 var File_ebb_v1_transitions_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_transitions_proto_rawDesc = "" +
@@ -1062,7 +1071,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\x8b\x03\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xac\x03\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1078,7 +1087,9 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	" \x03(\tR\n" +
 	"coveredIds\x12\x1b\n" +
 	"\traised_to\x18\v \x01(\rR\braisedTo\x12#\n" +
-	"\rdeleted_empty\x18\f \x01(\bR\fdeletedEmpty*\x89\x01\n" +
+	"\rdeleted_empty\x18\f \x01(\bR\fdeletedEmpty\x12\x1f\n" +
+	"\vnode_needed\x18\r \x01(\bR\n" +
+	"nodeNeeded*\x89\x01\n" +
 	"\n" +
 	"SurgePhase\x12\x1b\n" +
 	"\x17SURGE_PHASE_UNSPECIFIED\x10\x00\x12\x16\n" +

@@ -1,0 +1,13 @@
+# All that ebb needs of a Nomad older than 1.11.2, which does not know the capabilities of ebb-policy.hcl.
+#
+#   nomad acl policy apply ebb ebb-policy-before-1.11.2.hcl
+#   nomad acl token create -name ebb -policy ebb
+
+node {
+  policy = "write"
+}
+
+# These versions allow a plan only with submit-job, which also lets the token register and stop jobs. ebb does neither.
+namespace "*" {
+  capabilities = ["list-jobs", "read-job", "alloc-lifecycle", "submit-job"]
+}

@@ -1,0 +1,115 @@
+//go:build realcluster
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/pkg/bus"
+)
+
+func TestNomadADrainIsNotCompleteUntilTheDiskHasBeenCopied(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.RunJob(lab.Workload{Name: "cache"}, func(job *api.Job) {
+		job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{Migrate: new(true), Sticky: new(true)}
+	}, "n1")
+	const size = 200 << 20
+	file := func(node string) string {
+		return filepath.Join(nomad.AllocDir(nomad.Allocs("cache", func(a *api.AllocationListStub) bool { return a.NodeName == node })[0]), "alloc/data/large")
+	}
+	lab.Check(t, os.WriteFile(file("n1"), make([]byte, size), 0o600))
+	nomad.Cordon("n3", true)
+
+	nomad.Freeze("n2", func() {
+		s.ebb("drain n1 --now --detach").Exits(0)
+		s.statusSays("n1", "the replacement of cache.main[0] has yet to copy its ephemeral disk")
+	})
+	s.completion()
+	nomad.KillNode("n1")
+	copied, err := os.Stat(file("n2"))
+	lab.Check(t, err)
+	equal(t, "the size of the copy", copied.Size(), int64(size))
+}
+
+func TestNomadAForcedDrainWaitsForALongPoststopTask(t *testing.T) {
+	s, nomad := onNomad(t)
+	done := filepath.Join(t.TempDir(), "done")
+	nomad.RunJob(lab.Workload{Name: "db"}, func(job *api.Job) {
+		flush := lab.ShellTask("flush", "sleep 50; touch "+done)
+		flush.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPoststop}
+		job.TaskGroups[0].AddTask(flush)
+	}, "n1")
+	s.ebb("drain n1 --now").Exits(0)
+	_, err := os.Stat(done)
+	lab.Check(t, err)
+}
+
+func TestNomadACancelKeepsTheCordonUntilStoppedBatchWorkHasExited(t *testing.T) {
+	s, nomad := onNomad(t)
+	runs := lab.NewServingLog(t)
+	nomad.RunJob(lab.Workload{Name: "report", Class: report.Class, StopDelay: 8 * time.Second}, func(job *api.Job) {
+		runs.Write(job, 0)
+		job.TaskGroups[0].ReschedulePolicy = nil
+	}, "n1")
+	runs.Await(1)
+	nomad.Cordon("n2", true)
+	nomad.Cordon("n3", true)
+	s.ebb("drain n1 --stop-batch --detach").Exits(0)
+	s.statusSays("n1", "waiting for report.main[0]")
+
+	s.ebb("cancel n1").Exits(0).Says("waiting for report.main[0] to exit, since the scheduler would otherwise start a second run")
+	runs.Await(3)
+	equal(t, "how many runs there were at once", runs.Counts(), []int{1, 0, 1})
+}
+
+func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
+	s, nomad := onNomad(t)
+	s.ebb("drain n1").Exits(0)
+	mark := &api.DrainOptions{DrainSpec: &api.DrainSpec{IgnoreSystemJobs: true}, Meta: nomad.Node("n1").LastDrain.Meta}
+	s.ebb("restore n1").Exits(0)
+	landsLate := func() {
+		// Nomad dates a drain in whole seconds.
+		first := nomad.Node("n1").LastDrain.StartedAt
+		lab.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
+		_, err := nomad.API.Nodes().UpdateDrainOpts(nomad.NodeID("n1"), mark, nil)
+		lab.Check(t, err)
+		s.awaitInService("n1")
+	}
+	landsLate()
+
+	// With this on the node, Nomad's drainer does not end by itself.
+	nomad.RunJob(web, func(job *api.Job) { job.TaskGroups[0].Migrate.MaxParallel = new(0) }, "n1")
+	landsLate()
+	s.wantNode("n1", false, "web")
+
+	// A person's cordon on a node that was marked earlier stays theirs.
+	nomad.Cordon("n1", true)
+	s.ebb("drain n1 --now").Exits(0)
+	s.ebb("restore n1").Exits(2).Says("ebb did not cordon n1")
+}
+
+func TestNomadBatchWorkThatWaitsToBeRescheduledCanBeForced(t *testing.T) {
+	s, nomad := onNomad(t)
+	const delay = 5 * time.Second
+	nomad.RunJob(report, func(job *api.Job) {
+		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(1), Delay: new(delay), Interval: new(time.Hour)}
+	}, "n1")
+	for _, node := range lab.Nodes {
+		nomad.Cordon(node, true)
+	}
+	a := nomad.Allocs(report.Name, meantToRun)[0]
+	lab.Await(t, "the report to be older than its delay", func() bool { return time.Since(time.Unix(0, a.ModifyTime)) > delay+time.Second })
+	// The nomad command sends this for batch work. With no room, Nomad 1.11 then keeps the alloc running.
+	_, err := nomad.API.Allocations().Stop(&api.Allocation{ID: a.ID}, &api.QueryOptions{Params: map[string]string{"reschedule": "true"}})
+	lab.Check(t, err)
+
+	s.ebb("drain n1 --now --detach").Exits(0)
+	s.ending(bus.DrainComplete)
+	s.wantNode("n1", true)
+}

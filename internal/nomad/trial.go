@@ -1,0 +1,121 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// trial is a job that is only ever planned, and whose copies can go exactly where an alloc's replacement can.
+// A plan of the real job would not do: it may update or stop the other copies, and so free room that they really hold.
+type trial struct {
+	spec
+	// standsFor has, for each constraint that keeps it off the other copies' nodes, the job's own constraint in words.
+	standsFor map[string]string
+}
+
+// trialOf makes a trial of so many copies for old's replacement. others is the job's other allocs, if it has distinctions.
+func (d *Driver) trialOf(ctx context.Context, s spec, old *ebbv1.Alloc, others []*alloc, count int) (trial, error) {
+	t := trial{spec: s.withCount(count), standsFor: map[string]string{}}
+	t.job.ID, t.job.TaskGroups = new(*s.job.ID+".ebb-trial"), []*api.TaskGroup{t.group}
+	t.job.Multiregion, t.job.JobModifyIndex = nil, nil
+	t.group.Constraints, t.group.Volumes = slices.Clone(t.group.Constraints), maps.Clone(t.group.Volumes)
+	for name, v := range t.group.Volumes {
+		request := *v
+		request.Source, request.PerAlloc = sourceFor(v.Source, v.PerAlloc, old.Name), false
+		// The old alloc holds the volume's claim until it has exited. A reader needs the same plugin and topology, and no claim.
+		request.ReadOnly = request.ReadOnly || v.Type == "csi"
+		t.group.Volumes[name] = &request
+	}
+	for _, rule := range s.distinctions() {
+		taken, err := d.takenValues(ctx, rule, others)
+		if err != nil {
+			return t, err
+		}
+		for _, value := range taken {
+			t.group.Constraints = append(t.group.Constraints, api.NewConstraint(rule.property, "!=", value))
+			t.standsFor[rule.property+" != "+value] = rule.words
+		}
+	}
+	return t, nil
+}
+
+// distinction is a distinct_hosts or distinct_property constraint.
+type distinction struct {
+	property, words string
+	// limit is how many copies may share a value.
+	limit int
+	// group is the one whose copies count, or empty for all of the job's.
+	group string
+}
+
+const nodeIDProperty = "${node.unique.id}"
+
+func (s spec) distinctions() (rules []distinction) {
+	add := func(constraints []*api.Constraint, group string) {
+		for _, c := range constraints {
+			on, notBool := strconv.ParseBool(c.RTarget)
+			limit, _ := strconv.Atoi(c.RTarget)
+			switch {
+			case c.Operand == api.ConstraintDistinctHosts && (on || notBool != nil):
+				rules = append(rules, distinction{nodeIDProperty, c.Operand, 1, group})
+			case c.Operand == api.ConstraintDistinctProperty:
+				rules = append(rules, distinction{c.LTarget, c.Operand + " " + c.LTarget, max(limit, 1), group})
+			}
+		}
+	}
+	add(s.job.Constraints, "")
+	add(s.group.Constraints, *s.group.Name)
+	return rules
+}
+
+// takenValues is the values of a rule's property that the other copies have used up.
+func (d *Driver) takenValues(ctx context.Context, rule distinction, others []*alloc) (taken []string, _ error) {
+	copiesOn := map[string]int{}
+	for _, a := range others {
+		// A copy that is stopping has given up its value, but keeps its host until it has exited.
+		holds := a.DesiredStatus == api.AllocDesiredStatusRun || rule.words == api.ConstraintDistinctHosts
+		if a.live() && holds && (rule.group == "" || a.TaskGroup == rule.group) {
+			copiesOn[a.NodeID]++
+		}
+	}
+	used := map[string]int{}
+	for nodeID, copies := range copiesOn {
+		value, err := d.propertyOf(ctx, nodeID, rule.property)
+		if err != nil && !errors.Is(err, errNotFound) {
+			return nil, err
+		}
+		used[value] += copies
+	}
+	for _, value := range slices.Sorted(maps.Keys(used)) {
+		if value != "" && used[value] >= rule.limit {
+			taken = append(taken, value)
+		}
+	}
+	return taken, nil
+}
+
+// propertyOf resolves a constraint's target, such as "${meta.rack}", on a node. It is empty if the node has no such property.
+func (d *Driver) propertyOf(ctx context.Context, nodeID, property string) (string, error) {
+	name := strings.TrimSuffix(strings.TrimPrefix(property, "${"), "}")
+	if attribute, ok := strings.CutPrefix(name, "attr."); ok {
+		n, err := d.node(ctx, nodeID, 0)
+		return n.Attributes[attribute], err
+	}
+	switch known := d.known.get(nodeID); property {
+	case nodeIDProperty:
+		return nodeID, nil
+	case "${node.unique.name}":
+		return known.GetName(), nil
+	default:
+		// The labels have each meta key, and the datacenter, class and pool.
+		return known.GetLabels()[strings.TrimPrefix(name, "node.")], nil
+	}
+}
