@@ -48,6 +48,12 @@ func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *lab.GuestCluster) {
 			return strings.Contains(condition, "Completed")
 		})
 	}
+	defer func() {
+		if t.Failed() {
+			t.Log(c.Kubectl("-n", "ebb", "describe", "pod/ebb-0"))
+			t.Log(c.Kubectl("-n", "ebb", "logs", "ebb-0"))
+		}
+	}()
 	c.Import(lab.EbbImage(t))
 	c.AddVolume("state")
 	c.Cordon("n1", true)

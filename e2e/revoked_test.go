@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -25,9 +24,7 @@ func (s *stage) lockedOut(why string) {
 func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 	t.Parallel()
 	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true})
-	policy, err := os.ReadFile(lab.Source("deploy/nomad/ebb-policy.hcl"))
-	lab.Check(t, err)
-	file, first := t.TempDir()+"/token", nomad.Token("ebb", string(policy))
+	file, first := t.TempDir()+"/token", nomad.Token("ebb", nomad.Policy())
 	write(t, file, []byte(first+"\n"))
 	nomad.Env = append(nomad.Env, "NOMAD_TOKEN=", "EBB_NOMAD_TOKEN_FILE="+file)
 	s := newStage(t, nomad)
@@ -35,7 +32,7 @@ func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 
 	nomad.Token("ebb", `node { policy = "write" }`)
 	s.lockedOut("lacks list-jobs, read-job, alloc-lifecycle")
-	second := nomad.Token("ebb", string(policy))
+	second := nomad.Token("ebb", nomad.Policy())
 	s.ready()
 
 	token, _, err := nomad.API.ACLTokens().Self(&api.QueryOptions{AuthToken: first})

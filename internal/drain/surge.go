@@ -131,9 +131,9 @@ func (w World) MayUndo(s *ebbv1.Surge) bool {
 	if job.Count != s.RaisedTo || w.Serving(job.Id) >= int(job.Count) {
 		return true
 	}
-	// The cluster may have replaced one itself, as a deployment does with a copy that it cannot update in place.
+	// The surge's own deployment may have replaced a copy that it could not update in place. Someone else's deployment is not waited for.
 	starting := func(a *ebbv1.Alloc) bool {
-		return w.Standing(a) == Unproven && !w.serving(a) && slices.ContainsFunc(s.Allocs, func(entry *ebbv1.SurgedAlloc) bool { return entry.Id == a.Replaces })
+		return !w.overtaken(s) && w.Standing(a) == Unproven && !w.serving(a) && slices.ContainsFunc(s.Allocs, func(entry *ebbv1.SurgedAlloc) bool { return entry.Id == a.Replaces })
 	}
 	return !slices.ContainsFunc(copies, starting) && !slices.ContainsFunc(s.MovedIds, func(id string) bool {
 		return Going(w.View.Alloc(id)) && !slices.ContainsFunc(copies, func(a *ebbv1.Alloc) bool { return a.Replaces == id && w.serving(a) })
