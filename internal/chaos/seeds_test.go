@@ -3,24 +3,35 @@ package chaos
 import (
 	"flag"
 	"maps"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	gocmp "github.com/google/go-cmp/cmp"
 
 	"github.com/ebb/ebb/internal/chaos/checker"
 )
 
 var (
-	seeds = flag.Uint64("seeds", 1500, "how many seeds to run")
-	from  = flag.Uint64("from", 1, "the first seed")
-	seed  = flag.Uint64("seed", 0, "run only this seed, and log all that happens")
-	most  = flag.Int64("failures", 5, "stop after this many failures")
+	seeds  = flag.Uint64("seeds", 1500, "how many seeds to run")
+	from   = flag.Uint64("from", 1, "the first seed")
+	seed   = flag.Uint64("seed", 0, "run only this seed, and log all that happens")
+	traces = flag.String("traces", "", "write each seed's trace to a file in this directory, and check nothing")
+	most   = flag.Int64("failures", 5, "stop after this many failures")
 )
 
 func TestSeeds(t *testing.T) {
+	if *traces != "" {
+		writeTraces(t, *traces)
+		return
+	}
 	if *seed != 0 {
 		if _, err := run(*seed, func(line string) { t.Log(line) }); err != nil {
 			t.Fatal(err)
@@ -69,16 +80,29 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// traceOf returns every line that a seed logs.
+func traceOf(seed uint64) (lines []string) {
+	_, _ = run(seed, func(line string) { lines = append(lines, line) })
+	return lines
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := range uint64(40) {
-		var traces [2][]string
-		for i := range traces {
-			_, _ = run(seed, func(line string) { traces[i] = append(traces[i], line) })
+		first, second := traceOf(seed), traceOf(seed)
+		if !slices.ContainsFunc(first, func(line string) bool { return strings.Contains(line, " stores Accepted ") }) {
+			t.Fatalf("the trace of -seed %d shows no accepted request in its %d lines", seed, len(first))
 		}
-		for i, line := range traces[0] {
-			if i >= len(traces[1]) || line != traces[1][i] {
-				t.Fatalf("-seed %d goes another way the second time, at: %s", seed, line)
-			}
+		if diff := gocmp.Diff(first, second); diff != "" {
+			t.Fatalf("-seed %d runs differently the second time:\n%s", seed, diff)
+		}
+	}
+}
+
+// writeTraces stores one trace per seed, so that two versions of the code can be compared with diff.
+func writeTraces(t *testing.T, dir string) {
+	for n := *from; n < *from+*seeds; n++ {
+		if err := os.WriteFile(filepath.Join(dir, strconv.FormatUint(n, 10)), []byte(strings.Join(traceOf(n), "\n")+"\n"), 0o600); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
