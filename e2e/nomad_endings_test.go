@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,9 +64,15 @@ func TestNomadACancelKeepsTheCordonUntilStoppedBatchWorkHasExited(t *testing.T) 
 	s.ebb("drain n1 --stop-batch --detach").Exits(0)
 	s.statusSays("n1", "waiting for report.main[0]")
 
-	s.ebb("cancel n1").Exits(0).Says("waiting for report.main[0] to exit, since the scheduler would otherwise start a second run")
-	runs.Await(3)
-	equal(t, "how many runs there were at once", runs.Counts(), []int{1, 0, 1})
+	const why = "waiting for report.main[0] to exit, since the scheduler would otherwise start a second run"
+	equal(t, "how often the wait is printed", strings.Count(s.ebb("cancel n1").Exits(0).Stderr(), why), 1)
+	want := []int{1, 0, 1}
+	if nomad.Before("1.11.0") {
+		// This Nomad takes stopped batch work for finished once it has exited.
+		want = want[:2]
+	}
+	runs.Await(len(want))
+	equal(t, "how many runs there were at once", runs.Counts(), want)
 }
 
 func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {

@@ -188,6 +188,10 @@ func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	})
 	s.ebb("drain n1 --now").Exits(0)
 	s.wantNode("n1", true)
+	if nomad.Before("1.11.0") {
+		// This Nomad takes stopped batch work for finished unless it is replaced at once, also under its own drainer.
+		return
+	}
 
 	nomad.Cordon("n2", false)
 	lab.Await(t, "the report to run again", func() bool {

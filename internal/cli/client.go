@@ -90,10 +90,13 @@ func (c *client) awaitCluster(ctx context.Context) error {
 // retry calls try until it works or gives an exit code, or ctx ends.
 func (c *client) retry(ctx context.Context, try func(context.Context) error) error {
 	problem := "NATS at " + service.Address(c.nc) + " has not answered"
-	for start, delay := time.Now(), 10*time.Millisecond; ; delay = min(2*delay, pollInterval) {
+	for start, delay, first := time.Now(), 10*time.Millisecond, true; ; delay, first = min(2*delay, pollInterval), false {
 		err := c.try(ctx, try)
 		if _, final := errors.AsType[*exitError](err); err == nil || final {
-			c.wait("")
+			// A caller that polls must not have its own problem printed again after each call.
+			if !first {
+				c.wait("")
+			}
 			return err
 		}
 		if ctx.Err() == nil {

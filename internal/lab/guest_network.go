@@ -44,6 +44,8 @@ func createBridge(tb testing.TB, guests int) {
 	for number := 1; number <= guests; number++ {
 		tap := tapName(number)
 		commands, devices = append(commands, "tuntap add "+tap+" mode tap", "link set "+tap+" master "+bridgeName+" up"), append(devices, tap)
+		// The API server needs a route by which to answer pods.
+		commands = append(commands, "route add "+podSubnet(number)+" via "+guestAddress(number))
 	}
 	for _, command := range commands {
 		Start(tb, "", nil, "ip", strings.Fields(command)...).Exits(0).Forget()

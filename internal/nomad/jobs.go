@@ -37,7 +37,7 @@ func parseGroupID(id string) (key jobKey, group string) {
 type job struct {
 	ID, Namespace, Type, Status string
 	Stop                        bool
-	JobModifyIndex              uint64
+	ModifyIndex, JobModifyIndex uint64
 	Meta                        map[string]string
 	// TaskGroups is not in a stub.
 	TaskGroups []group

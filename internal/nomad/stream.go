@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -34,6 +35,12 @@ type event struct {
 		Deployment *deployment
 		Deleted    bool
 	}
+}
+
+// purgesJob reports whether a job's event, at this index, deletes the job. Nomad 1.9 does not set Deleted.
+// It sends the job as it was before the purge, whereas a job that is only stopped has the event's index.
+func (e event) purgesJob(index uint64) bool {
+	return e.Payload.Deleted || strings.HasSuffix(e.Type, "Deregistered") && e.Payload.Job.ModifyIndex < index
 }
 
 // stream is Nomad's event stream. It is read here and not by Nomad's client, which

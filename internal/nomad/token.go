@@ -34,12 +34,16 @@ func (d *Driver) checkToken(ctx context.Context) error {
 	}
 	var token struct{ AccessorID, Type string }
 	_, err := d.get(ctx, "/v1/acl/token/self", &token, api.QueryOptions{})
+	if err != nil && strings.Contains(err.Error(), "missing secret id") {
+		// Nomad 1.9 answers with this error when no token is sent.
+		token.AccessorID, err = "anonymous", nil
+	}
 	switch {
 	case err != nil && strings.Contains(err.Error(), "ACL support disabled"):
 		return nil
 	case errors.Is(err, errNotFound):
 		return fmt.Errorf("the token in %s is %w: Nomad at %s does not know it", d.secret.source(), cluster.ErrRefused, d.address)
-	case err != nil && strings.Contains(err.Error(), "failed to parse signed token"):
+	case err != nil && (strings.Contains(err.Error(), "failed to parse signed token") || takenForToken(err)):
 		return fmt.Errorf("the token in %s is %w: Nomad at %s does not take it for a token at all", d.secret.source(), cluster.ErrRefused, d.address)
 	case err != nil:
 		return err
@@ -89,7 +93,7 @@ func (d *Driver) checkIdentity(ctx context.Context) error {
 	return d.refuseLacking(credential, lacks)
 }
 
-// takenForToken reports whether a call failed because Nomad looked a workload identity up among its ACL tokens.
+// takenForToken reports whether a call failed because Nomad looked for a secret that is not a UUID, such as a workload identity, among its ACL tokens.
 func takenForToken(err error) bool { return strings.Contains(err.Error(), "acl token lookup failed") }
 
 // policies reads the token's policies, those of its roles included.

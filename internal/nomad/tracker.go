@@ -211,9 +211,9 @@ func (t *tracker) apply(ctx context.Context, f frame) (r cluster.Report, err err
 			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)
 		case p.Node != nil && f.Index > t.nodesIndex && p.Node.ModifyIndex >= t.newer[p.Node.ID]:
 			r.Nodes = append(r.Nodes, t.driver.known.put(p.Node.record()))
-		case p.Job != nil && p.Deleted && f.Index > t.allocsIndex:
+		case p.Job != nil && e.purgesJob(f.Index) && f.Index > t.allocsIndex:
 			t.deleteJob(p.Job.key(), f.Index, &r)
-		case p.Job != nil && !p.Deleted && f.Index > t.jobsIndex:
+		case p.Job != nil && !e.purgesJob(f.Index) && f.Index > t.jobsIndex:
 			t.putJob(p.Job, &r)
 		case p.Deployment != nil && f.Index > t.deploymentsIndex:
 			t.putDeployment(p.Deployment)
