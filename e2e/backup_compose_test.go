@@ -6,21 +6,21 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestPackagingABackupOfTheComposeVolume(t *testing.T) {
 	t.Parallel()
-	lab.WithDocker(t, func(docker *lab.Docker) {
+	testenv.WithDocker(t, func(docker *testenv.Docker) {
 		// The image is laid out as the Dockerfile's is, around the binary that has been built already.
 		root := t.TempDir()
-		lab.Go(t, lab.Source("."), nil, "run", "./internal/rootfs", root)
+		testenv.Go(t, testenv.Source("."), nil, "run", "./internal/rootfs", root)
 		docker.Run(nil, "bash", "-o", "pipefail", "-ec", `cp "$1" "$0/ebb"; chmod 755 "$0"; tar -c -C "$0" . |
-			docker import -c 'USER 65532:65532' -c 'ENV PATH=/' -c 'ENTRYPOINT ["/ebb"]' - ebb`, root, lab.Binary()).Builds()
+			docker import -c 'USER 65532:65532' -c 'ENV PATH=/' -c 'ENTRYPOINT ["/ebb"]' - ebb`, root, testenv.Binary()).Builds()
 
-		file, err := filepath.Abs(lab.Source("deploy/compose.yaml"))
-		lab.Check(t, err)
-		run := func(steps string) *lab.Process {
+		file, err := filepath.Abs(testenv.Source("deploy/compose.yaml"))
+		testenv.Check(t, err)
+		run := func(steps string) *testenv.Process {
 			const plugin = `docker() { if [ "$1" = compose ]; then shift; docker-compose "$@"; else command docker "$@"; fi; }; `
 			return docker.Run([]string{"COMPOSE_FILE=" + file, "EBB_SIM_START_DELAY=1h"}, "sh", "-ec", plugin+steps).Builds()
 		}

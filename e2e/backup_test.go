@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -13,8 +13,8 @@ import (
 // documented is the block of commands in docs/deploy.md that starts with this comment.
 func documented(t testing.TB, comment string) string {
 	t.Helper()
-	page, err := os.ReadFile(lab.Source("docs/deploy.md"))
-	lab.Check(t, err)
+	page, err := os.ReadFile(testenv.Source("docs/deploy.md"))
+	testenv.Check(t, err)
 	_, rest, found := strings.Cut(string(page), "```sh\n# "+comment+"\n")
 	if !found {
 		t.Fatalf("docs/deploy.md has no steps for %q", comment)
@@ -26,7 +26,7 @@ func documented(t testing.TB, comment string) string {
 // restoreAnOlderBackup backs up with a drain open, lets that and another complete, and restores.
 // backUp and restore are called with the services stopped, and leave NATS running.
 func restoreAnOlderBackup(site *site, backUp, restore func()) {
-	cluster := lab.NewSim(site)
+	cluster := testenv.NewSim(site)
 	s := &stage{site: site, cluster: cluster, history: cluster.History()}
 	var stopBridge func()
 	start := func(services ...string) {
@@ -80,9 +80,9 @@ func TestABackupOfTheDataDirectory(t *testing.T) {
 	whileStopped := func(comment string) func() {
 		return func() {
 			s.terminate("nats")
-			lab.Start(t, s.Path(""), []string{"EBB_DATA=" + s.Path(".local/state/ebb/nats")}, "sh", "-ec", documented(t, comment)).Exits(0)
+			testenv.Start(t, s.Path(""), []string{"EBB_DATA=" + s.Path(".local/state/ebb/nats")}, "sh", "-ec", documented(t, comment)).Exits(0)
 			s.start("nats")
-			lab.Await(t, "the subscriber to reconnect", func() bool { return s.nc.Flush() == nil })
+			testenv.Await(t, "the subscriber to reconnect", func() bool { return s.nc.Flush() == nil })
 		}
 	}
 	restoreAnOlderBackup(s, whileStopped("Back up a data directory"), whileStopped("Restore a data directory"))

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // BenchmarkNextStop times the path from a replacement turning healthy to the next stop, as the
@@ -13,8 +13,8 @@ import (
 func BenchmarkNextStop(b *testing.B) {
 	var pauses []time.Duration
 	for b.Loop() {
-		s := newStage(b, lab.NewSim(b))
-		s.cluster.Run(lab.Workload{Name: "web"}, slices.Repeat([]string{"n1"}, 101)...)
+		s := newStage(b, testenv.NewSim(b))
+		s.cluster.Run(testenv.Workload{Name: "web"}, slices.Repeat([]string{"n1"}, 101)...)
 		s.ebb("drain n1 --detach").Exits(0)
 		s.completion()
 		for _, stop := range s.history.Stops("web")[1:] {
@@ -30,7 +30,7 @@ func BenchmarkNextStop(b *testing.B) {
 func BenchmarkSchedule(b *testing.B) {
 	for _, nodes := range []string{"2500", "5000", "10000"} {
 		b.Run(nodes, func(b *testing.B) {
-			e := lab.NewEbb(b)
+			e := testenv.NewEbb(b)
 			e.Serve(nil, "--cluster", "sim", "--sim-nodes", nodes, "--sim-allocs-per-node", "0").Ready()
 			for b.Loop() {
 				e.Run("drain", "-l", "pool=default", "--spacing", "1m", "--detach").Exits(0)

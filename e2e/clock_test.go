@@ -13,9 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/ebb/ebb/internal/health"
-	"github.com/ebb/ebb/internal/lab"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/health"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/services/coordinator"
 )
 
@@ -45,7 +45,7 @@ func (s *site) startSkewed() *skewed {
 
 func (s *site) pageSays(pages http.Handler, path, text string) {
 	s.Helper()
-	lab.Await(s, path+" to say "+text, func() bool {
+	testenv.Await(s, path+" to say "+text, func() bool {
 		page := httptest.NewRecorder()
 		pages.ServeHTTP(page, httptest.NewRequestWithContext(s.Context(), http.MethodGet, path, nil))
 		return strings.Contains(page.Body.String(), text)
@@ -54,7 +54,7 @@ func (s *site) pageSays(pages http.Handler, path, text string) {
 
 func TestAClockThatJumpsPastADeadlineForcesNothing(t *testing.T) {
 	t.Parallel()
-	c := lab.NewSim(t)
+	c := testenv.NewSim(t)
 	s := &stage{site: newSite(t, "nodewatcher", "jobwatcher", "deadline"), cluster: c, history: c.History()}
 	k := s.startSkewed()
 	c.StartBridge(s.Ebb)
@@ -64,7 +64,7 @@ func TestAClockThatJumpsPastADeadlineForcesNothing(t *testing.T) {
 		var status struct {
 			Drains []struct{ Deadline time.Time }
 		}
-		lab.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
+		testenv.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
 		return status.Drains[0].Deadline
 	}
 	before := deadline()

@@ -19,40 +19,40 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func write(t *testing.T, path string, data []byte) {
 	t.Helper()
-	lab.Check(t, os.WriteFile(path, data, 0o600))
+	testenv.Check(t, os.WriteFile(path, data, 0o600))
 }
 
 // writeCertificate writes cert.pem and key.pem. The certificate is its own CA.
-func writeCertificate(t *testing.T, e *lab.Ebb) {
+func writeCertificate(t *testing.T, e *testenv.Ebb) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
 	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	secret, err := x509.MarshalPKCS8PrivateKey(key)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	write(t, e.Path("cert.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}))
 	write(t, e.Path("key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}))
 }
 
 // ownNATS starts a server that is not ebb's at e's address, from a configuration file's text.
-func ownNATS(t *testing.T, e *lab.Ebb, config string) {
+func ownNATS(t *testing.T, e *testenv.Ebb, config string) {
 	t.Helper()
 	options := &server.Options{NoSigs: true}
-	lab.Check(t, options.ProcessConfigString(fmt.Sprintf("listen: %q\n%s", e.Listen, config)))
+	testenv.Check(t, options.ProcessConfigString(fmt.Sprintf("listen: %q\n%s", e.Listen, config)))
 	ns, err := server.NewServer(options)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	ns.Start()
 	t.Cleanup(ns.Shutdown)
-	if !ns.ReadyForConnections(lab.Patience) {
+	if !ns.ReadyForConnections(testenv.Patience) {
 		t.Fatal("NATS did not start")
 	}
 }
@@ -65,7 +65,7 @@ var quickSim = []string{"--cluster", "sim", "--sim-start-delay", "20ms"}
 
 func TestTheEmbeddedServerWithAPasswordAndClientCertificates(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
+	e := testenv.NewEbb(t)
 	writeCertificate(t, e)
 	e.Env = []string{"EBB_USER=ops", "EBB_PASSWORD=s3cret", "EBB_TLS_CA=cert.pem", "EBB_TLS_CERT=cert.pem", "EBB_TLS_KEY=key.pem"}
 	serve := e.Serve(nil, quickSim...).Ready()
@@ -84,9 +84,9 @@ func TestTheEmbeddedServerWithAPasswordAndClientCertificates(t *testing.T) {
 
 func TestAServerOfOnesOwnWithTheDocumentedAccounts(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
-	accounts, err := os.ReadFile(lab.Source("internal/natsd/accounts.conf"))
-	lab.Check(t, err)
+	e := testenv.NewEbb(t)
+	accounts, err := os.ReadFile(testenv.Source("internal/natsd/accounts.conf"))
+	testenv.Check(t, err)
 	ownNATS(t, e, withJetStream(t)+"EBB_PASSWORD: a\nEBB_OBSERVER_PASSWORD: b\nEBB_REQUESTER_PASSWORD: c\nEBB_OPERATOR_PASSWORD: d\n"+string(accounts))
 	write(t, e.Path("password"), []byte("a\r\n"))
 	e.Serve(nil, append(quickSim, "--nats", e.Listen, "--user", "ebb", "--password-file", "password")...).Ready()
@@ -96,17 +96,17 @@ func TestAServerOfOnesOwnWithTheDocumentedAccounts(t *testing.T) {
 
 func TestAServerOfOnesOwnWithCredentials(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
+	e := testenv.NewEbb(t)
 	pair := func(create func() (nkeys.KeyPair, error)) (nkeys.KeyPair, string) {
 		keys, err := create()
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		public, err := keys.PublicKey()
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		return keys, public
 	}
 	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
 		token, err := claims.Encode(by)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		return token
 	}
 	operator, operatorID := pair(nkeys.CreateOperator)
@@ -118,9 +118,9 @@ func TestAServerOfOnesOwnWithCredentials(t *testing.T) {
 	ownNATS(t, e, withJetStream(t)+fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {%[2]s: %q, %s: %q}",
 		sign(jwt.NewOperatorClaims(operatorID), operator), systemID, sign(jwt.NewAccountClaims(systemID), operator), accountID, sign(claims, operator)))
 	seed, err := user.Seed()
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	creds, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(userID), account), seed)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	write(t, e.Path("ebb.creds"), creds)
 
 	e.Serve(nil, append(quickSim, "--nats", e.Listen, "--creds", "ebb.creds")...).Ready()
@@ -131,7 +131,7 @@ func TestAServerOfOnesOwnWithCredentials(t *testing.T) {
 
 func TestAServerWithNoJetStreamIsNamed(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
+	e := testenv.NewEbb(t)
 	ownNATS(t, e, "")
 	e.Run("drain", "node-1").Exits(1).Says("has no JetStream")
 	e.Serve(nil, "coordinator").Says("NATS at nats://"+e.Listen, "jetstream not enabled")
@@ -141,13 +141,13 @@ func TestARequestThatDoesNotFitIsVisiblyRefused(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
 	js, err := jetstream.New(s.connectAs("ebb"))
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	stream, err := js.Stream(t.Context(), "EBB_REQUESTS")
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	config := stream.CachedInfo().Config
 	config.MaxBytes = 1
 	_, err = js.UpdateStream(t.Context(), config)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 
 	s.ebb("drain node-1").Exits(1).Says("the request was not stored", "the stream is full")
 	if reply := s.request("drain.request", `{"nodes":["node-1"]}`); !strings.Contains(reply, "maximum bytes exceeded") {
@@ -158,5 +158,5 @@ func TestARequestThatDoesNotFitIsVisiblyRefused(t *testing.T) {
 
 func TestNoServerListensBeyondLoopbackWithoutAuthentication(t *testing.T) {
 	t.Parallel()
-	lab.NewEbb(t).Run("serve", "nats", "--listen", "0.0.0.0:0").Exits(2).Says("not a loopback address", "--secrets")
+	testenv.NewEbb(t).Run("serve", "nats", "--listen", "0.0.0.0:0").Exits(2).Says("not a loopback address", "--secrets")
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
@@ -55,9 +55,9 @@ func (s *site) runsHarmlessly(code int, args ...string) {
 // awaitSafe returns what ebb check says once it finds a node safe, which it does not while the mirror is late.
 func (s *site) awaitSafe(args ...string) (says string) {
 	s.Helper()
-	lab.Await(s, "a safe node", func() bool {
+	testenv.Await(s, "a safe node", func() bool {
 		check := s.Run(append([]string{"check"}, args...)...).Forget()
-		lab.Await(s, "ebb check to exit", check.Exited)
+		testenv.Await(s, "ebb check to exit", check.Exited)
 		says = check.Stdout()
 		return strings.Contains(says, "it is cordoned and empty")
 	})
@@ -66,7 +66,7 @@ func (s *site) awaitSafe(args ...string) (says string) {
 
 func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 	s := newSite(t)
-	logs := map[string]*lab.Service{"console": s.Serve(nil, "coordinator", "--log-format", "console", "--log-level", "debug")}
+	logs := map[string]*testenv.Service{"console": s.Serve(nil, "coordinator", "--log-format", "console", "--log-level", "debug")}
 	s.start("nodewatcher", "jobwatcher --log-format console", "deadline")
 	c, node, job := sim.New(time.Now), "n1"+controls, "web"+inMessages
 	c.AddNodes("spare"+inMessages, node)
@@ -80,7 +80,7 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 	s.runsHarmlessly(0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
 	s.runsHarmlessly(2, "drain", node, "--id", id)
 	request, err := json.Marshal(map[string]any{"id": inMessages, "nodes": []string{node}, "message": inMessages, "meta": map[string]string{inMessages: inMessages}})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.store(bus.DrainRequest, string(request))
 	s.store(bus.DrainRequest, `{"id":"`+inErrors+`","`+inErrors+`":1}`)
 	follower := s.Run("drain", node).Says("no stop")
@@ -117,7 +117,7 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 
 	c.Fail(sim.Watch, sim.Fault{Err: errors.New("no watch" + inErrors)})
 	jobwatcher := s.services["jobwatcher"]
-	for _, service := range []*lab.Service{logs["json"], jobwatcher} {
+	for _, service := range []*testenv.Service{logs["json"], jobwatcher} {
 		var page string
 		service.Says("no watch").Await("/readyz to say why not", func() bool {
 			_, page = service.Get("/readyz")
@@ -134,8 +134,8 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 }
 
 func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
-	s := &site{TB: t, Ebb: lab.NewEbb(t)}
-	lab.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
+	s := &site{TB: t, Ebb: testenv.NewEbb(t)}
+	testenv.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
 	for _, args := range [][]string{
 		{inArguments},
 		{"drain", "-l", inArguments},
@@ -153,8 +153,8 @@ func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
 // The server's own lines are not of ebb's making, and quote whoever knocks.
 func TestAStrangerCannotForgeALineInTheLogOfNATS(t *testing.T) {
 	for _, format := range []string{"console", "json"} {
-		e := lab.NewEbb(t)
-		e.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+		e := testenv.NewEbb(t)
+		e.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 		server := e.Serve(nil, "nats", "--log-format", format).Ready()
 		if nc, err := nats.Connect("nats://"+e.Listen, nats.UserInfo(inMessages, "wrong"), nats.Name(inMessages)); err == nil {
 			nc.Close()

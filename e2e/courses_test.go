@@ -12,42 +12,42 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 type nomadCourse struct {
-	*lab.Nomad
+	*testenv.Nomad
 	tb testing.TB
 }
 
 func newNomadCourse(tb testing.TB) course {
-	return nomadCourse{lab.NewNomad(tb, lab.NomadOptions{Timed: true}), tb}
+	return nomadCourse{testenv.NewNomad(tb, testenv.NomadOptions{Timed: true}), tb}
 }
 
 func (n nomadCourse) peer(r *ebbv1.DrainRequest) func() {
 	node := r.Nodes[0]
 	_, err := n.API.Nodes().UpdateDrain(n.NodeID(node), &api.DrainSpec{Deadline: r.Deadline.AsDuration()}, false, nil)
-	lab.Check(n.tb, err)
+	testenv.Check(n.tb, err)
 	return func() {
-		lab.Await(n.tb, "the end of Nomad's drain", func() bool { return n.Node(node).DrainStrategy == nil })
+		testenv.Await(n.tb, "the end of Nomad's drain", func() bool { return n.Node(node).DrainStrategy == nil })
 	}
 }
 
 func (n nomadCourse) shut(node string) { n.Cordon(node, true) }
 
-func (n nomadCourse) stop(alloc lab.Change) error {
+func (n nomadCourse) stop(alloc testenv.Change) error {
 	_, err := n.API.Allocations().Stop(&api.Allocation{ID: alloc.Alloc}, nil)
 	return err
 }
 
 type kubernetesCourse struct {
-	*lab.Kubernetes
+	*testenv.Kubernetes
 	tb testing.TB
 }
 
 func newKubernetesCourse(tb testing.TB) course {
-	return kubernetesCourse{lab.NewKubernetes(tb, lab.KubernetesOptions{StockRates: true}), tb}
+	return kubernetesCourse{testenv.NewKubernetes(tb, testenv.KubernetesOptions{StockRates: true}), tb}
 }
 
 func (k kubernetesCourse) peer(r *ebbv1.DrainRequest) func() {
@@ -57,10 +57,10 @@ func (k kubernetesCourse) peer(r *ebbv1.DrainRequest) func() {
 
 func (k kubernetesCourse) shut(node string) {
 	_, err := k.API.Nodes().Patch(k.tb.Context(), node, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
-	lab.Check(k.tb, err)
+	testenv.Check(k.tb, err)
 }
 
-func (k kubernetesCourse) stop(pod lab.Change) error {
+func (k kubernetesCourse) stop(pod testenv.Change) error {
 	ctx := k.tb.Context()
 	budget, err := k.Policy.PodDisruptionBudgets(metav1.NamespaceDefault).Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: pod.Workload, ResourceVersion: "0"}))
 	if err != nil {

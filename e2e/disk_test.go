@@ -7,22 +7,22 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 // breakAStream has NATS fail a write, after which it takes no more on that stream. A commit seldom gets that far.
-func (s *site) breakAStream(server *lab.Service) {
+func (s *site) breakAStream(server *testenv.Service) {
 	s.Helper()
 	server.Await("a failed write", func() bool {
-		lab.Check(s, s.nc.Publish(string(bus.DrainRequest), []byte(strings.Repeat("junk", 16<<10))))
+		testenv.Check(s, s.nc.Publish(string(bus.DrainRequest), []byte(strings.Repeat("junk", 16<<10))))
 		return strings.Contains(server.Stderr(), "critical write error")
 	})
 }
 
 func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	disk, cluster, site := lab.NewDisk(t), lab.NewSim(t), newSite(t).ready()
+	disk, cluster, site := testenv.NewDisk(t), testenv.NewSim(t), newSite(t).ready()
 	site.terminate("nats")
 	site.start(append(watchersAndCoordinator, "nats --data "+disk.Dir)...)
 	cluster.StartBridge(site.Ebb)
@@ -46,8 +46,8 @@ func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 
 func TestPackagingEverythingInOneProcessWaitsForRoom(t *testing.T) {
 	t.Parallel()
-	disk, s := lab.NewDisk(t), &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}}
-	serve := func() *lab.Service {
+	disk, s := testenv.NewDisk(t), &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	serve := func() *testenv.Service {
 		s.services["nats"] = s.Serve(nil, append(quickSim, "--data", disk.Dir)...)
 		return s.services["nats"]
 	}

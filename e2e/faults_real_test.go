@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // It does not run beside other tests: each cluster, with thirteen processes of ebb, is most of a small machine.
@@ -39,10 +39,10 @@ func (o *ordeal) restartServerInMidDrain() {
 		node = "n2"
 	}
 	o.cluster.Break(web.Name, true)
-	ctx, cancel := context.WithTimeout(o.Context(), 3*lab.Patience)
+	ctx, cancel := context.WithTimeout(o.Context(), 3*testenv.Patience)
 	defer cancel()
 	drainID, err := o.drain(ctx, node)
-	lab.Check(o, err)
+	testenv.Check(o, err)
 	history.AwaitLive(web.Name, node, copies-1)
 
 	bridge := o.leader("bridge")
@@ -54,5 +54,5 @@ func (o *ordeal) restartServerInMidDrain() {
 		o.Fatalf("the drain has ended with copies left to move: %v", ending)
 	}
 	o.cluster.Break(web.Name, false)
-	lab.Check(o, o.completion(ctx, drainID))
+	testenv.Check(o, o.completion(ctx, drainID))
 }

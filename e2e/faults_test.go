@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 var (
@@ -64,11 +64,11 @@ func deal(n int, random *rand.Rand) []fault {
 
 func TestFaultsOfProcesses(t *testing.T) {
 	t.Parallel()
-	sim := lab.NewSharedSim(t)
+	sim := testenv.NewSharedSim(t)
 	sim.AddNodes("n4", "n5")
 	// Two nodes drain at a time, and share each budget.
 	o := newOrdeal(t, sim, [][]string{{"n1", "n2"}, {"n4", "n5"}},
-		lab.Workload{Name: "web", StopDelay: 50 * time.Millisecond}, lab.Workload{Name: "api", StopDelay: 100 * time.Millisecond})
+		testenv.Workload{Name: "web", StopDelay: 50 * time.Millisecond}, testenv.Workload{Name: "api", StopDelay: 100 * time.Millisecond})
 	for _, f := range deal(*faultCount, o.random) {
 		o.suffer(f)
 	}

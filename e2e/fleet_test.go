@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -13,7 +13,7 @@ import (
 // configure restarts the coordinator with a policy file.
 func (s *site) configure(policy string) {
 	s.Helper()
-	lab.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(policy), 0o600))
+	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(policy), 0o600))
 	s.services["coordinator"].Signal(syscall.SIGTERM).Exits(0)
 	s.start("coordinator --config policy.yaml")
 	s.ready()
@@ -43,7 +43,7 @@ func TestATriggerDrainsASickNodeAndASelfDrainSkipsTheWindow(t *testing.T) {
 
 func TestASelfDrainGivesUpAndSaysWhy(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("pause -m incident").Exits(0)
 	s.ebb("status").Exits(0).Says("all drains are paused (incident)")
@@ -58,7 +58,7 @@ func TestASelfDrainGivesUpAndSaysWhy(t *testing.T) {
 
 func TestARequestThatItsFailuresPauseEndsTheCommand(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("drain n1 n2 --id patch --deadline 1s").Exits(1).Says("1 of 2 nodes drained, and 1 wait", "n1 was forced", "ebb resume --request patch")
 	s.ebb("drain n3 --id patch").Exits(2).Says("an earlier request has had the id patch")

@@ -10,7 +10,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -28,15 +30,15 @@ type crowd struct {
 func newCrowd(s *site, unheard ...bus.Subject) *crowd {
 	c := &crowd{site: s}
 	for _, subject := range unheard {
-		lab.Check(s, s.heard[subject].Unsubscribe())
+		testenv.Check(s, s.heard[subject].Unsubscribe())
 	}
 	for subject, count := range map[bus.Subject]*atomic.Int64{bus.DrainRejected: &c.rejected, bus.DrainComplete: &c.completed} {
 		_, err := s.nc.Subscribe(string(subject), func(*nats.Msg) { count.Add(1) })
-		lab.Check(s, err)
+		testenv.Check(s, err)
 	}
 	var err error
 	c.js, err = jetstream.New(s.nc)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return c
 }
 
@@ -48,10 +50,10 @@ func (c *crowd) request(n int, body func(i int) string) {
 		var acks []jetstream.PubAckFuture
 		for i := first; i < min(first+window, n); i++ {
 			ack, err := c.js.PublishAsync(wire.DrainRequest, []byte(body(i)))
-			lab.Check(c, err)
+			testenv.Check(c, err)
 			acks = append(acks, ack)
 		}
-		lab.Await(c, "requests to be stored", func() bool { return c.js.PublishAsyncPending() == 0 })
+		testenv.Await(c, "requests to be stored", func() bool { return c.js.PublishAsyncPending() == 0 })
 		for _, ack := range acks {
 			select {
 			case <-ack.Ok():
@@ -72,7 +74,7 @@ func (c *crowd) junk(n int) {
 
 func (c *crowd) awaitRejections() {
 	c.Helper()
-	lab.Await(c, "an answer to all the junk", func() bool { return c.rejected.Load() >= int64(c.junkSent) })
+	testenv.Await(c, "an answer to all the junk", func() bool { return c.rejected.Load() >= int64(c.junkSent) })
 	equal(c, "rejections", c.rejected.Load(), int64(c.junkSent))
 }
 
@@ -82,9 +84,9 @@ func (s *site) stored(name wire.Stream, filter string) (messages int) {
 	nc := s.Connect(s.As("ebb"))
 	defer nc.Close()
 	js, err := jetstream.New(nc)
-	lab.Check(s, err)
-	reader, err := wire.Read(s.Context(), js, name, 0, filter)
-	lab.Check(s, err)
+	testenv.Check(s, err)
+	reader, err := streams.Read(s.Context(), js, name, 0, filter)
+	testenv.Check(s, err)
 	defer reader.Close()
 	return int(reader.Backlog)
 }
@@ -100,7 +102,7 @@ func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	s := newSite(t, simBridge, "coordinator --batch-interval 1s").ready()
 	c := newCrowd(s, bus.DrainRejected)
 	s.ebb("drain node-1 --deadline 1s --on-deadline fail --detach").Exits(0)
-	c.junk(wire.MaxRejections + 500)
+	c.junk(limits.MaxRejections + 500)
 	s.start("deadline")
 	equal(t, "the reason", s.ending(bus.DrainFailed).Reason, ebbv1.EndReason_END_REASON_DEADLINE)
 	slow := s.services["coordinator"]
@@ -109,17 +111,17 @@ func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	c.awaitRejections()
 
 	b, err := bus.Open(t.Context(), s.Connect(s.As("ebb")))
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	var last bus.Subject
 	for event, err := range b.History(t.Context(), 0, bus.DrainFailed, bus.DrainRejected) {
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		last = event.Subject
 	}
 	equal(t, "what came last, of the ending and the junk that was stored before it", last, bus.DrainRejected)
 
-	equal(t, "rejections among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainRejected)), wire.MaxRejections)
+	equal(t, "rejections among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainRejected)), limits.MaxRejections)
 	equal(t, "endings among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainFailed)), 1)
-	if n := s.stored(wire.Log, "ebb.log.>"); n > 2*wire.MaxRejections+20 {
+	if n := s.stored(wire.Log, "ebb.log.>"); n > 2*limits.MaxRejections+20 {
 		t.Errorf("the log has %d messages, which is more than its two rings and one drain", n)
 	}
 	if n := strings.Count(slow.Stderr()+s.services["coordinator"].Stderr(), wire.DrainRejected); n == 0 || n > 200 {
@@ -132,7 +134,7 @@ func TestASuccessorKnowsAnIDThatHasLeftTheState(t *testing.T) {
 	s := newSite(t, append(watchersAndCoordinator, simBridge+" --sim-allocs-per-node 0")...).ready()
 	s.ebb("drain node-1 --id a").Exits(0)
 	s.hear(bus.DrainAccepted, &ebbv1.Accepted{})
-	lab.Await(t, "the answer to be archived", func() bool { return s.stored(wire.Log, wire.AnswerSubject("a")) == 1 })
+	testenv.Await(t, "the answer to be archived", func() bool { return s.stored(wire.Log, wire.AnswerSubject("a")) == 1 })
 	s.stop("coordinator")
 	s.start("coordinator")
 

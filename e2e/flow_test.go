@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	"github.com/ebb/ebb/pkg/client"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -28,7 +28,7 @@ const (
 // flow is the other services, whose requests go on through every fault.
 type flow struct {
 	t       testing.TB
-	cluster lab.Cluster
+	cluster testenv.Cluster
 	ledger  *ledger
 	client  *client.Client
 	bus     *bus.Bus
@@ -44,15 +44,15 @@ type flow struct {
 	upset map[string]bool
 }
 
-func newFlow(t testing.TB, c lab.Cluster, ebb *lab.Replicated, l *ledger) *flow {
+func newFlow(t testing.TB, c testenv.Cluster, ebb *testenv.Replicated, l *ledger) *flow {
 	f, nc := &flow{t: t, cluster: c, ledger: l, delivered: map[string]bool{}, upset: map[string]bool{}}, ebb.Connect("operator")
-	lab.Await(t, "the operator's connection", func() bool {
+	testenv.Await(t, "the operator's connection", func() bool {
 		f.bus, _ = bus.Open(t.Context(), nc)
 		return f.bus != nil
 	})
 	var err error
 	f.client, err = client.New(t.Context(), nc)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	return f
 }
 
@@ -151,7 +151,7 @@ func (f *flow) excuse(node string, since time.Time) (excused bool) {
 
 func (f *flow) cycle(node string) error {
 	// Faults follow one another, and a drain may have to outlast several.
-	ctx, cancel := context.WithTimeout(f.t.Context(), 2*lab.Patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), 2*testenv.Patience)
 	defer cancel()
 	drainID, err := f.drain(ctx, node)
 	if err == nil {

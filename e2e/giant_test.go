@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -88,17 +88,17 @@ func (g *giant) drainBy(request *ebbv1.DrainRequest, first, count int) time.Dura
 		request.Nodes = append(request.Nodes, fmt.Sprint("node-", first+i))
 	}
 	data, err := proto.Marshal(request)
-	lab.Check(g, err)
+	testenv.Check(g, err)
 	completions, err := g.nc.SubscribeSync(string(bus.DrainComplete))
-	lab.Check(g, err)
+	testenv.Check(g, err)
 	start := time.Now()
-	_, err = g.nc.Request(string(bus.DrainRequest), data, lab.Patience)
-	lab.Check(g, err)
+	_, err = g.nc.Request(string(bus.DrainRequest), data, testenv.Patience)
+	testenv.Check(g, err)
 	for range count {
-		_, err := completions.NextMsg(lab.Patience)
-		lab.Check(g, err)
+		_, err := completions.NextMsg(testenv.Patience)
+		testenv.Check(g, err)
 	}
-	defer func() { lab.Check(g, completions.Unsubscribe()) }()
+	defer func() { testenv.Check(g, completions.Unsubscribe()) }()
 	return time.Since(start)
 }
 
@@ -107,10 +107,10 @@ func (g *giant) drainBy(request *ebbv1.DrainRequest, first, count int) time.Dura
 func (g *giant) judge(exits int) (pauses []time.Duration) {
 	g.Helper()
 	var journal []byte
-	lab.Await(g, "the simulator's journal", func() bool {
+	testenv.Await(g, "the simulator's journal", func() bool {
 		var err error
 		journal, err = os.ReadFile(g.Path("journal"))
-		lab.Check(g, err)
+		testenv.Check(g, err)
 		journal = journal[g.judged : bytes.LastIndexByte(journal, '\n')+1]
 		return bytes.Count(journal, fmt.Appendf(nil, `"State":%d`, ebbv1.AllocState_ALLOC_STATE_EXITED)) >= exits
 	})
@@ -119,7 +119,7 @@ func (g *giant) judge(exits int) (pauses []time.Duration) {
 	starting := map[string]bool{}
 	for line := range bytes.Lines(journal) {
 		var c sim.Change
-		lab.Check(g, json.Unmarshal(line, &c))
+		testenv.Check(g, json.Unmarshal(line, &c))
 		switch {
 		case c.Cordoned:
 			cordonedAt[c.Node] = c.At

@@ -10,12 +10,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // webDeployment is a Deployment that a real kubelet can run.
-func webDeployment(w lab.Workload, replicas int) *appsv1.Deployment {
-	template := lab.WebTemplate(w)
+func webDeployment(w testenv.Workload, replicas int) *appsv1.Deployment {
+	template := testenv.WebTemplate(w)
 	return &appsv1.Deployment{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Name: w.Name},
 		Spec: appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
@@ -23,13 +23,13 @@ func webDeployment(w lab.Workload, replicas int) *appsv1.Deployment {
 }
 
 // runningContainers asks a guest's containerd, and not the API server, how many containers run there.
-func runningContainers(g *lab.Guest) int {
+func runningContainers(g *testenv.Guest) int {
 	return strings.Count(g.Run("ctr --namespace k8s.io tasks list"), "RUNNING")
 }
 
-func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *lab.GuestCluster) {
+func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *testenv.GuestCluster) {
 	history, earlier := c.History(), len(c.AllRequests())
-	ebb := func(args ...string) *lab.Process {
+	ebb := func(args ...string) *testenv.Process {
 		return c.StartKubectl(append([]string{"-n", "ebb", "exec", "ebb-0", "--", "ebb"}, args...)...)
 	}
 	wantNode := func(node string, wantCordoned bool, want ...string) {
@@ -40,7 +40,7 @@ func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *lab.GuestCluster) {
 	}
 	awaitCompleted := func(node string) {
 		t.Helper()
-		lab.Await(t, "the end of the drain of "+node, func() bool {
+		testenv.Await(t, "the end of the drain of "+node, func() bool {
 			condition := c.Kubectl("get", "node", node, "-o", `jsonpath={.status.conditions[?(@.type=="DrainScheduled")].message}`)
 			if strings.Contains(condition, "Failed") {
 				t.Fatalf("the condition of %s says: %s", node, condition)
@@ -54,10 +54,10 @@ func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *lab.GuestCluster) {
 			t.Log(c.Kubectl("-n", "ebb", "logs", "ebb-0"))
 		}
 	}()
-	c.Import(lab.EbbImage(t))
+	c.Import(testenv.EbbImage(t))
 	c.AddVolume("state")
 	c.Cordon("n1", true)
-	c.Kubectl("apply", "-k", lab.Source("deploy/kubernetes"))
+	c.Kubectl("apply", "-k", testenv.Source("deploy/kubernetes"))
 	history.AwaitLive("ebb", "n2", 1)
 	c.Cordon("n1", false)
 	c.Cordon("n2", true)

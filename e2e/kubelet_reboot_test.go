@@ -8,13 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
-func aRebootKeepsTheDiskAndRestartsPods(t *testing.T, c *lab.GuestCluster) {
+func aRebootKeepsTheDiskAndRestartsPods(t *testing.T, c *testenv.GuestCluster) {
 	guest := c.Guests[0]
 	c.RunPod(web, "web", guest.Name, func(p *corev1.Pod) {
-		p.Spec.Containers = lab.WebTemplate(web).Spec.Containers
+		p.Spec.Containers = testenv.WebTemplate(web).Spec.Containers
 	})
 	guest.Run("echo kept >/var/on-disk && touch /run/in-memory")
 	before := guest.BootID()
@@ -27,9 +27,9 @@ func aRebootKeepsTheDiskAndRestartsPods(t *testing.T, c *lab.GuestCluster) {
 	guest.Start("test -e /run/in-memory").Exits(1)
 
 	c.AwaitReady(guest)
-	lab.Await(t, "the pod to be Ready in a new container", func() bool {
+	testenv.Await(t, "the pod to be Ready in a new container", func() bool {
 		pod, err := c.API.Pods("default").Get(t.Context(), "web", metav1.GetOptions{})
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		container := pod.Status.ContainerStatuses[0]
 		return container.RestartCount > 0 && container.Ready
 	})

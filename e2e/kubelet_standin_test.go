@@ -11,18 +11,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // kubeletCase is a pod that is evicted once it has reached a state, and what a kubelet must then do.
 type kubeletCase struct {
 	name     string
-	workload lab.Workload
+	workload testenv.Workload
 	// The pod has a readiness probe only if probed is set. edit makes any other change.
 	probed bool
 	edit   func(*corev1.Pod)
 	// prepare tells the stand-in what the real container does by itself.
-	prepare func(standIn *lab.Kubernetes, workload string)
+	prepare func(standIn *testenv.Kubernetes, workload string)
 	// from is the state to wait for, if not running and Ready.
 	from podView
 	// graces has the grace period of each eviction, in seconds. An eviction follows the last once the container has had SIGTERM.
@@ -35,7 +35,7 @@ type kubeletCase struct {
 
 var (
 	byKubelet    = []string{"kubelet"}
-	ignoresTerm  = lab.Workload{StopDelay: time.Hour}
+	ignoresTerm  = testenv.Workload{StopDelay: time.Hour}
 	exitsCleanly = podOutcome{Phase: corev1.PodSucceeded, ReadyWhileTerminating: true, DeletedBy: byKubelet}
 	isKilled     = podOutcome{Phase: corev1.PodFailed, ReadyWhileTerminating: true, DeletedBy: byKubelet}
 )
@@ -44,7 +44,7 @@ var (
 var kubeletCases = []kubeletCase{
 	{
 		name:     "a pod that exits on SIGTERM succeeds, and without a probe is Ready until then",
-		workload: lab.Workload{StopDelay: 10 * time.Second}, graces: []int64{60},
+		workload: testenv.Workload{StopDelay: 10 * time.Second}, graces: []int64{60},
 		want: exitsCleanly, exitAfter: 10 * time.Second, unreadyAfter: 10 * time.Second,
 	},
 	{
@@ -54,7 +54,7 @@ var kubeletCases = []kubeletCase{
 	},
 	{
 		name:     "SIGTERM follows the preStop hook, and readiness probes go on",
-		workload: lab.Workload{StopDelay: 20 * time.Second}, probed: true, graces: []int64{60},
+		workload: testenv.Workload{StopDelay: 20 * time.Second}, probed: true, graces: []int64{60},
 		edit:      func(p *corev1.Pod) { sleepBeforeStop(&p.Spec, 10) },
 		want:      podOutcome{Phase: corev1.PodSucceeded, ReadyWhileTerminating: true, UnreadyWhileRunning: true, DeletedBy: byKubelet},
 		exitAfter: 30 * time.Second, unreadyAfter: 12 * time.Second,
@@ -67,7 +67,7 @@ var kubeletCases = []kubeletCase{
 	},
 	{
 		name:     "a container has two seconds after a preStop hook that uses up the grace period",
-		workload: lab.Workload{StopDelay: 100 * time.Millisecond}, graces: []int64{10},
+		workload: testenv.Workload{StopDelay: 100 * time.Millisecond}, graces: []int64{10},
 		edit: func(p *corev1.Pod) { sleepBeforeStop(&p.Spec, 30) },
 		want: exitsCleanly, exitAfter: 10 * time.Second,
 	},
@@ -94,7 +94,7 @@ var kubeletCases = []kubeletCase{
 	},
 	{
 		name:     "a pod that is slow to start is Running before it is Ready",
-		workload: lab.Workload{StartDelay: time.Hour, StopDelay: time.Hour}, probed: true, graces: []int64{1},
+		workload: testenv.Workload{StartDelay: time.Hour, StopDelay: time.Hour}, probed: true, graces: []int64{1},
 		from: podView{Phase: corev1.PodRunning, Ready: corev1.ConditionFalse, Container: "running"},
 		want: podOutcome{Phase: corev1.PodFailed, UnreadyWhileRunning: true, DeletedBy: byKubelet},
 	},
@@ -104,7 +104,7 @@ var kubeletCases = []kubeletCase{
 		edit: func(p *corev1.Pod) {
 			p.Spec.Containers[0].Image, p.Spec.Containers[0].ImagePullPolicy = "localhost/absent", corev1.PullAlways
 		},
-		prepare: func(k *lab.Kubernetes, workload string) { k.SetWaiting(workload, "ImagePullBackOff") },
+		prepare: func(k *testenv.Kubernetes, workload string) { k.SetWaiting(workload, "ImagePullBackOff") },
 		from:    podView{Phase: corev1.PodPending, Ready: corev1.ConditionFalse, Container: "ImagePullBackOff"},
 		want:    podOutcome{Phase: corev1.PodFailed, DeletedBy: byKubelet},
 	},
@@ -112,7 +112,7 @@ var kubeletCases = []kubeletCase{
 		name:     "a pod that keeps crashing is Running, and fails without waiting for its grace period",
 		workload: ignoresTerm, probed: true, graces: []int64{3600},
 		edit:    func(p *corev1.Pod) { p.Spec.Containers[0].Args = []string{"-exit=1"} },
-		prepare: func(k *lab.Kubernetes, workload string) { k.SetWaiting(workload, "CrashLoopBackOff") },
+		prepare: func(k *testenv.Kubernetes, workload string) { k.SetWaiting(workload, "CrashLoopBackOff") },
 		from:    podView{Phase: corev1.PodRunning, Ready: corev1.ConditionFalse, Container: "CrashLoopBackOff"},
 		want:    podOutcome{Phase: corev1.PodFailed, DeletedBy: byKubelet},
 	},
@@ -122,7 +122,7 @@ var kubeletCases = []kubeletCase{
 		edit: func(p *corev1.Pod) {
 			p.Spec.RestartPolicy, p.Spec.Containers[0].Args = corev1.RestartPolicyNever, []string{"-exit=0"}
 		},
-		prepare: (*lab.Kubernetes).Finish,
+		prepare: (*testenv.Kubernetes).Finish,
 		from:    podView{Phase: corev1.PodSucceeded, Ready: corev1.ConditionFalse, Container: "terminated"},
 		want:    podOutcome{Phase: corev1.PodSucceeded},
 	},
@@ -133,8 +133,8 @@ func addFinalizer(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} }
 // The API has times in whole seconds, and a guest's clock may be behind. An emulated kubelet acts late.
 const earlyMargin, lateMargin = 2 * time.Second, 9 * time.Second
 
-func theStandInAgreesWithTheKubelet(t *testing.T, guests *lab.GuestCluster) {
-	standIn := lab.NewKubernetes(t, lab.KubernetesOptions{Nodes: len(guests.Nodes), AuditPodDeletions: true})
+func theStandInAgreesWithTheKubelet(t *testing.T, guests *testenv.GuestCluster) {
+	standIn := testenv.NewKubernetes(t, testenv.KubernetesOptions{Nodes: len(guests.Nodes), AuditPodDeletions: true})
 	// A node runs one case at a time, so that other pods do not delay its kubelet.
 	freeNodes := make(chan string, len(guests.Nodes))
 	for _, node := range guests.Nodes {
@@ -171,7 +171,7 @@ func theStandInAgreesWithTheKubelet(t *testing.T, guests *lab.GuestCluster) {
 // pod is the same for both kubelets. The stand-in reads its annotations, and the real container its arguments.
 func (c kubeletCase) pod(node string) *corev1.Pod {
 	c.workload.Name = "pod-" + strings.ToLower(rand.Text())
-	template := lab.WebTemplate(c.workload)
+	template := testenv.WebTemplate(c.workload)
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	pod.Name, pod.Spec.NodeName = c.workload.Name, node
 	if !c.probed {

@@ -5,13 +5,13 @@ package e2e
 import (
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // The subtests share one cluster, since its guests take minutes to boot.
 func TestRealKubelet(t *testing.T) {
-	c := lab.NewGuestCluster(t, lab.KubernetesOptions{AuditPodDeletions: true})
-	run := func(name string, test func(*testing.T, *lab.GuestCluster)) {
+	c := testenv.NewGuestCluster(t, testenv.KubernetesOptions{AuditPodDeletions: true})
+	run := func(name string, test func(*testing.T, *testenv.GuestCluster)) {
 		t.Run(name, func(t *testing.T) { test(t, c.For(t)) })
 	}
 	run("StandIn", theStandInAgreesWithTheKubelet)

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 const (
@@ -22,20 +22,20 @@ const (
 	servicePort       = 30080
 )
 
-func aDrainLosesNoRequests(t *testing.T, cluster *lab.GuestCluster) {
-	kubectl := func(_ *testing.T, c *lab.GuestCluster) *lab.Process { return c.StartKubectl("drain", "n1") }
-	ebb := func(flags ...string) func(*testing.T, *lab.GuestCluster) *lab.Process {
-		return func(t *testing.T, c *lab.GuestCluster) *lab.Process {
-			return lab.NewEbb(t).RunWith(c.Env, append([]string{"drain", "n1", "--cluster", "kubernetes"}, flags...)...)
+func aDrainLosesNoRequests(t *testing.T, cluster *testenv.GuestCluster) {
+	kubectl := func(_ *testing.T, c *testenv.GuestCluster) *testenv.Process { return c.StartKubectl("drain", "n1") }
+	ebb := func(flags ...string) func(*testing.T, *testenv.GuestCluster) *testenv.Process {
+		return func(t *testing.T, c *testenv.GuestCluster) *testenv.Process {
+			return testenv.NewEbb(t).RunWith(c.Env, append([]string{"drain", "n1", "--cluster", "kubernetes"}, flags...)...)
 		}
 	}
 	cluster.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: shop},
-		spec: {type: NodePort, selector: {app: shop}, ports: [{port: %d, nodePort: %d}]}}`, lab.WebPort, servicePort))
+		spec: {type: NodePort, selector: {app: shop}, ports: [{port: %d, nodePort: %d}]}}`, testenv.WebPort, servicePort))
 	for _, test := range []struct {
 		name     string
 		replicas int
 		budget   string
-		drain    func(*testing.T, *lab.GuestCluster) *lab.Process
+		drain    func(*testing.T, *testenv.GuestCluster) *testenv.Process
 		loses    bool
 	}{
 		{name: "one replica, kubectl", replicas: 1, drain: kubectl, loses: true},
@@ -53,11 +53,11 @@ func aDrainLosesNoRequests(t *testing.T, cluster *lab.GuestCluster) {
 				c.Budget("shop", test.budget, "shop")
 			}
 
-			traffic := lab.StartTraffic(t, urls...)
+			traffic := testenv.StartTraffic(t, urls...)
 			awaitAnswers(t, traffic, podsOn(t, c, "n1"))
 			drain := test.drain(t, c)
 			for left := test.replicas - 1; left >= 0; left-- {
-				lab.Await(t, fmt.Sprint(left, " pods on n1"), func() bool { return len(podsOn(t, c, "n1")) <= left })
+				testenv.Await(t, fmt.Sprint(left, " pods on n1"), func() bool { return len(podsOn(t, c, "n1")) <= left })
 			}
 			drain.Exits(0)
 			c.History().AwaitHealthy("shop", test.replicas)
@@ -66,7 +66,7 @@ func aDrainLosesNoRequests(t *testing.T, cluster *lab.GuestCluster) {
 			awaitAnswers(t, traffic, moved)
 			responses := traffic.Stop()
 
-			var failures []lab.Response
+			var failures []testenv.Response
 			var slowest time.Duration
 			for _, r := range responses {
 				if r.Err != nil {
@@ -89,9 +89,9 @@ func aDrainLosesNoRequests(t *testing.T, cluster *lab.GuestCluster) {
 }
 
 // runService starts the pods of the Service shop on n1. It returns the Service's URL on each node, once each of those answers.
-func runService(t *testing.T, c *lab.GuestCluster, replicas int) (urls []string) {
+func runService(t *testing.T, c *testenv.GuestCluster, replicas int) (urls []string) {
 	t.Helper()
-	d := webDeployment(lab.Workload{Name: "shop", StartDelay: serviceStartDelay}, replicas)
+	d := webDeployment(testenv.Workload{Name: "shop", StartDelay: serviceStartDelay}, replicas)
 	sleepBeforeStop(&d.Spec.Template.Spec, preStopSeconds)
 	c.Cordon("n2", true)
 	c.ApplyObject(d)
@@ -102,7 +102,7 @@ func runService(t *testing.T, c *lab.GuestCluster, replicas int) (urls []string)
 	for _, g := range c.Guests {
 		url := fmt.Sprintf("http://%s:%d", g.Address, servicePort)
 		for _, pod := range pods {
-			lab.Await(t, "an answer from "+pod+" at "+url, func() bool { return lab.Fetch(t.Context(), url).Pod == pod })
+			testenv.Await(t, "an answer from "+pod+" at "+url, func() bool { return testenv.Fetch(t.Context(), url).Pod == pod })
 		}
 		urls = append(urls, url)
 	}
@@ -113,10 +113,10 @@ func sleepBeforeStop(spec *corev1.PodSpec, seconds int64) {
 	spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}}
 }
 
-func podsOn(t *testing.T, c *lab.GuestCluster, node string) (names []string) {
+func podsOn(t *testing.T, c *testenv.GuestCluster, node string) (names []string) {
 	t.Helper()
 	pods, err := c.API.Pods("default").List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	for _, pod := range pods.Items {
 		names = append(names, pod.Name)
 	}
@@ -124,16 +124,16 @@ func podsOn(t *testing.T, c *lab.GuestCluster, node string) (names []string) {
 }
 
 // awaitAnswers waits until each of the pods has answered a request, and the last 20 requests have all had answers.
-func awaitAnswers(t *testing.T, traffic *lab.Traffic, pods []string) {
+func awaitAnswers(t *testing.T, traffic *testenv.Traffic, pods []string) {
 	t.Helper()
 	const steady = 20
 	for _, pod := range pods {
-		lab.Await(t, "an answer from "+pod, func() bool {
-			return slices.ContainsFunc(traffic.Responses(), func(r lab.Response) bool { return r.Pod == pod })
+		testenv.Await(t, "an answer from "+pod, func() bool {
+			return slices.ContainsFunc(traffic.Responses(), func(r testenv.Response) bool { return r.Pod == pod })
 		})
 	}
-	lab.Await(t, "steady answers", func() bool {
+	testenv.Await(t, "steady answers", func() bool {
 		responses := traffic.Responses()
-		return len(responses) >= steady && !slices.ContainsFunc(responses[len(responses)-steady:], func(r lab.Response) bool { return r.Err != nil })
+		return len(responses) >= steady && !slices.ContainsFunc(responses[len(responses)-steady:], func(r testenv.Response) bool { return r.Err != nil })
 	})
 }

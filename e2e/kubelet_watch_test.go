@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // podView is the part of a pod's state that the stand-in kubelet has to get right.
@@ -65,24 +65,24 @@ type podOutcome struct {
 // watchedPod has every version of one pod that the test has read so far.
 type watchedPod struct {
 	t        *testing.T
-	cluster  *lab.Kubernetes
+	cluster  *testenv.Kubernetes
 	events   <-chan watch.Event
 	versions []*corev1.Pod
 	gone     bool
 }
 
-func watchNewPod(t *testing.T, k *lab.Kubernetes, pod *corev1.Pod) *watchedPod {
+func watchNewPod(t *testing.T, k *testenv.Kubernetes, pod *corev1.Pod) *watchedPod {
 	t.Helper()
 	pods := k.API.Pods("default")
 	pod, err := pods.Create(t.Context(), pod, metav1.CreateOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	watcher, err := pods.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name, ResourceVersion: pod.ResourceVersion})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() {
 		watcher.Stop()
 		if len(pod.Finalizers) > 0 {
 			_, err := pods.Patch(context.WithoutCancel(t.Context()), pod.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`), metav1.PatchOptions{})
-			lab.Check(t, err)
+			testenv.Check(t, err)
 		}
 	})
 	return &watchedPod{t: t, cluster: k, events: watcher.ResultChan(), versions: []*corev1.Pod{pod}}
@@ -93,7 +93,7 @@ func (p *watchedPod) last() *corev1.Pod { return p.versions[len(p.versions)-1] }
 // await reads one version at a time, so it misses no state, however brief.
 func (p *watchedPod) await(what string, done func() bool) {
 	p.t.Helper()
-	for limit := time.After(lab.Patience); !done(); {
+	for limit := time.After(testenv.Patience); !done(); {
 		select {
 		case event := <-p.events:
 			pod, ok := event.Object.(*corev1.Pod)
@@ -114,7 +114,7 @@ func (p *watchedPod) awaitView(want podView) {
 
 func (p *watchedPod) evict(graceSeconds int64) {
 	p.t.Helper()
-	lab.Check(p.t, p.cluster.Policy.Evictions("default").Evict(p.t.Context(), &policyv1.Eviction{
+	testenv.Check(p.t, p.cluster.Policy.Evictions("default").Evict(p.t.Context(), &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: "default", Name: p.last().Name},
 		DeleteOptions: &metav1.DeleteOptions{GracePeriodSeconds: &graceSeconds},
 	}))
@@ -137,7 +137,7 @@ func (p *watchedPod) awaitOutcome() podOutcome {
 	}
 	// The API server logs a request after its watchers have heard of the change. Only a deletion ends a grace period early.
 	if *p.firstTerminating().DeletionGracePeriodSeconds > 0 {
-		lab.Await(p.t, "the deletion in the audit log", func() bool { return len(p.cluster.PodDeleters(p.last().Name)) > 0 })
+		testenv.Await(p.t, "the deletion in the audit log", func() bool { return len(p.cluster.PodDeleters(p.last().Name)) > 0 })
 	}
 	outcome.DeletedBy = p.cluster.PodDeleters(p.last().Name)
 	return outcome

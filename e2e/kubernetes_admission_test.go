@@ -10,12 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestKubernetesAnOrderedStatefulSetKeepsAPodThatItWouldNotRecreate(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n2", "n3", "n1")
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n2", "n3", "n1")
 	k.Budget("db", "minAvailable: 1", "db")
 	k.SetUnready("db", "db-0")
 
@@ -27,15 +27,15 @@ func TestKubernetesAnOrderedStatefulSetKeepsAPodThatItWouldNotRecreate(t *testin
 	s.wantStops("db", 2)
 }
 
-func setQuota(k *lab.Kubernetes, pods, used string) {
+func setQuota(k *testenv.Kubernetes, pods, used string) {
 	k.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {pods: "` + pods + `"}}}`)
-	k.Kubectl("wait", "quota/team", "--for=jsonpath={.status.hard.pods}="+pods, "--for=jsonpath={.status.used.pods}="+used, "--timeout", lab.Patience.String())
+	k.Kubectl("wait", "quota/team", "--for=jsonpath={.status.hard.pods}="+pods, "--for=jsonpath={.status.used.pods}="+used, "--timeout", testenv.Patience.String())
 }
 
 func TestKubernetesALoweredQuotaHoldsAMoveAndAFullOneOnlyASurge(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n1")
-	k.Run(lab.Workload{Name: "api"}, "n2")
+	k.Run(testenv.Workload{Name: "api"}, "n2")
 	k.Budget("api", "minAvailable: 1", "api")
 	setQuota(k, "2", "3")
 
@@ -62,13 +62,13 @@ func TestKubernetesALoweredQuotaHoldsAMoveAndAFullOneOnlyASurge(t *testing.T) {
 func TestKubernetesNoPodIsEvictedWhoseReplacementAdmissionWouldRefuse(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n2")
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
-	k.RunPod(lab.Workload{Name: "vm"}, "vm", "n1", ownedBy(k.CustomOwner("vm")))
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	k.RunPod(testenv.Workload{Name: "vm"}, "vm", "n1", ownedBy(k.CustomOwner("vm")))
 	k.Kubectl("label", "namespace/default", "pod-security.kubernetes.io/enforce=restricted")
 
 	drain := s.ebb("drain n1 --settle 0s")
 	const refused = ` would not be recreated: the API server refuses a pod like it: violates PodSecurity "restricted:latest"`
-	lab.Await(t, "three refusals", func() bool { return strings.Count(s.ebb("status n1").Exits(0).Forget().Stdout(), refused) == 3 })
+	testenv.Await(t, "three refusals", func() bool { return strings.Count(s.ebb("status n1").Exits(0).Forget().Stdout(), refused) == 3 })
 	equal(t, "what was asked of pods", podRequests(k), nil)
 	k.Kubectl("label", "namespace/default", "pod-security.kubernetes.io/enforce-")
 	drain.Exits(0)
@@ -80,7 +80,7 @@ func TestKubernetesNoPodIsEvictedWhoseReplacementAdmissionWouldRefuse(t *testing
 func TestKubernetesEbbSaysWhatItCannotKnowAndMovesWithinTheBudget(t *testing.T) {
 	s, k := onKubernetes(t)
 	owner := k.CustomOwner("spark")
-	k.RunPod(lab.Workload{Name: "spark"}, "spark", "n1", ownedBy(owner, func(p *corev1.Pod) { p.Spec.SchedulerName = "volcano" }))
+	k.RunPod(testenv.Workload{Name: "spark"}, "spark", "n1", ownedBy(owner, func(p *corev1.Pod) { p.Spec.SchedulerName = "volcano" }))
 	k.Run(web, "n1", "n2")
 	// These are the permissions of the first release.
 	k.Kubectl("delete", "clusterrole/ebb")
@@ -94,18 +94,18 @@ func TestKubernetesEbbSaysWhatItCannotKnowAndMovesWithinTheBudget(t *testing.T) 
 
 	drain := s.ebb("drain n1").Says("does not know whether these would refuse", "does not know whether a replacement can run, since the scheduler volcano places it")
 	s.history.AwaitLive("spark", "n1", 0)
-	k.RunPod(lab.Workload{Name: "spark"}, "spark-2", "n2", ownedBy(owner))
+	k.RunPod(testenv.Workload{Name: "spark"}, "spark-2", "n2", ownedBy(owner))
 	drain.Exits(0)
 	s.wantStops("web", 1)
 }
 
 func TestKubernetesAPodStaysIfItsReplacementWouldAskAQuotaForMore(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) {
 		d.Kind, d.Spec.Template.Spec.Containers[0].Resources.Requests = "StatefulSet", corev1.ResourceList{"cpu": resource.MustParse("500m")}
 	}, "n1")
 	k.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.cpu: "1"}}}`)
-	k.Kubectl("wait", "quota/team", `--for=jsonpath={.status.used.requests\.cpu}=500m`, "--timeout", lab.Patience.String())
+	k.Kubectl("wait", "quota/team", `--for=jsonpath={.status.used.requests\.cpu}=500m`, "--timeout", testenv.Patience.String())
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}`)
 	k.Kubectl("set", "resources", "statefulset/db", "--requests", "cpu=2")
 
@@ -120,7 +120,7 @@ func TestKubernetesAPodStaysIfItsReplacementWouldAskAQuotaForMore(t *testing.T) 
 
 func TestKubernetesAPodThatIsUnreadyForAMomentStaysIfItWouldNotBeRecreated(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
 	setQuota(k, "0", "1")
 	k.SetUnready("db", "db-0")
 	s.ebb("drain n1 --detach").Exits(0)
@@ -130,7 +130,7 @@ func TestKubernetesAPodThatIsUnreadyForAMomentStaysIfItWouldNotBeRecreated(t *te
 
 func TestKubernetesTheWayOutOfASurgeUnderAFullQuotaWorksWithNothingDeployed(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
+	k, e := testenv.NewKubernetes(t, testenv.KubernetesOptions{}), testenv.NewEbb(t)
 	k.Run(web, "n1")
 	setQuota(k, "1", "1")
 	const way = "drain n1 --update --surge=false --cluster kubernetes"

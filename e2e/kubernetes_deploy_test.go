@@ -11,13 +11,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestKubernetesWithNothingDeployedShowsTheDrainOnTheNode(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
-	ebb := func(line string) *lab.Process {
+	k, e := testenv.NewKubernetes(t, testenv.KubernetesOptions{}), testenv.NewEbb(t)
+	ebb := func(line string) *testenv.Process {
 		return e.RunWith(k.Env, strings.Fields(line+" --cluster kubernetes")...)
 	}
 	wantNode := func(path, pattern string) {
@@ -73,7 +73,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	k.Run(web, "n1")
 	without := func(resource, verb string) {
 		s.services["bridge"].Signal(syscall.SIGTERM).Exits(0)
-		k.Kubectl("apply", "-f", lab.Source("deploy/kubernetes/rbac.yaml"))
+		k.Kubectl("apply", "-f", testenv.Source("deploy/kubernetes/rbac.yaml"))
 		for i, rule := range strings.Split(k.Kubectl("get", "clusterrole/ebb", "-o", "jsonpath={range .rules[*]}{.resources} {.verbs};{end}"), ";") {
 			if resources, verbs, _ := strings.Cut(rule, " "); resources == `["`+resource+`"]` {
 				k.Kubectl("patch", "clusterrole/ebb", "--type", "json", "-p", fmt.Sprintf(
@@ -98,29 +98,29 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 
 	without("pods/eviction", "create")
 	s.statusSays("n1", "evict it: Kubernetes refused it", `cannot create resource "pods/eviction"`, "waiting will not help")
-	k.Kubectl("apply", "-f", lab.Source("deploy/kubernetes/rbac.yaml"))
+	k.Kubectl("apply", "-f", testenv.Source("deploy/kubernetes/rbac.yaml"))
 	drain.Exits(0)
 	s.ready()
 }
 
 // deployEbb applies the manifests, with a volume that can be used on these nodes, and has the pod land on n1.
-func deployEbb(k *lab.Kubernetes, volumeNodes string) {
+func deployEbb(k *testenv.Kubernetes, volumeNodes string) {
 	k.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: state}, spec: {
 		capacity: {storage: 2Gi}, accessModes: [ReadWriteOnce], csi: {driver: lab, volumeHandle: state},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [` + volumeNodes + `]}]}]}}}}`)
 	k.Cordon("n2", true)
 	k.Cordon("n3", true)
-	k.Kubectl("apply", "-k", lab.Source("deploy/kubernetes"))
+	k.Kubectl("apply", "-k", testenv.Source("deploy/kubernetes"))
 	k.History().AwaitHealthy("ebb", 1)
 	k.Cordon("n2", false)
 	k.Cordon("n3", false)
 }
 
 // runEbbPod does for ebb's pod what the stand-in kubelet does not: it runs its container's command. e's home is the volume.
-func runEbbPod(t *testing.T, k *lab.Kubernetes, e *lab.Ebb) *lab.Service {
+func runEbbPod(t *testing.T, k *testenv.Kubernetes, e *testenv.Ebb) *testenv.Service {
 	t.Helper()
 	pod, err := k.API.Pods("ebb").Get(t.Context(), "ebb-0", metav1.GetOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	container, env := pod.Spec.Containers[0], k.Env
 	for _, v := range container.Env {
 		if v.ValueFrom != nil && v.ValueFrom.FieldRef.FieldPath == "metadata.uid" {
@@ -134,12 +134,12 @@ func runEbbPod(t *testing.T, k *lab.Kubernetes, e *lab.Ebb) *lab.Service {
 
 func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
+	k, e := testenv.NewKubernetes(t, testenv.KubernetesOptions{}), testenv.NewEbb(t)
 	deployEbb(k, "n1, n2")
 	k.Run(web, "n1", "n1")
 	first := runEbbPod(t, k, e)
 	drain := e.Run("drain", "n1", "--secrets", "volume/secrets")
-	lab.Await(t, "ebb's eviction", func() bool { return len(k.History().Stops("ebb")) > 0 || drain.Exited() })
+	testenv.Await(t, "ebb's eviction", func() bool { return len(k.History().Stops("ebb")) > 0 || drain.Exited() })
 	first.Kill()
 	equal(t, "what was beside ebb when it was evicted", k.History().Stops("ebb")[0].Beside, nil)
 
@@ -152,7 +152,7 @@ func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 
 func TestKubernetesEbbDoesNotEvictItselfWithNowhereToGo(t *testing.T) {
 	t.Parallel()
-	k, e := lab.NewKubernetes(t, lab.KubernetesOptions{}), lab.NewEbb(t)
+	k, e := testenv.NewKubernetes(t, testenv.KubernetesOptions{}), testenv.NewEbb(t)
 	deployEbb(k, "n1, n2")
 	k.Kubectl("taint", "nodes", "n2", "dedicated=db:NoSchedule")
 	runEbbPod(t, k, e)

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func marked(key, value string) func(*appsv1.Deployment) {
@@ -26,8 +26,8 @@ func marked(key, value string) func(*appsv1.Deployment) {
 
 func TestKubernetesAProtectedPodHoldsTheDrainByThePolicysAnnotations(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "karpenter"}, marked("karpenter.sh/do-not-disrupt", "true"), "n1")
-	k.RunEdited(lab.Workload{Name: "own"}, marked("example.com/keep", "please"), "n2")
+	k.RunEdited(testenv.Workload{Name: "karpenter"}, marked("karpenter.sh/do-not-disrupt", "true"), "n1")
+	k.RunEdited(testenv.Workload{Name: "own"}, marked("example.com/keep", "please"), "n2")
 	k.RunEdited(web, marked("karpenter.sh/do-not-disrupt", "false"), "n1")
 	k.Kubectl("taint", "node", "n2", "full=yes:NoSchedule")
 
@@ -56,7 +56,7 @@ func TestKubernetesANodeIsOutOfLoadBalancersWhileCordonedAndOnlyEbbsLabelIsRemov
 
 	s.ebb("drain n1 n2 --exclude-from-load-balancers").Exits(0)
 	equal(t, "the excluded nodes", excluded(), "node/n1 node/n2")
-	first := slices.IndexFunc(k.Requests(), func(r lab.Request) bool {
+	first := slices.IndexFunc(k.Requests(), func(r testenv.Request) bool {
 		return r.ObjectRef.Subresource == "eviction" || strings.Contains(string(r.RequestObject), label)
 	})
 	equal(t, "what was changed first", k.Requests()[first].ObjectRef.Resource, "nodes")
@@ -69,16 +69,16 @@ func TestKubernetesANodeIsOutOfLoadBalancersWhileCordonedAndOnlyEbbsLabelIsRemov
 	s.ebb("drain n1").Exits(0)
 	equal(t, "the excluded nodes", excluded(), "node/n1 node/n2")
 	k.Cordon("n1", false)
-	lab.Await(t, "ebb's label to be removed", func() bool { return excluded() == "node/n2" })
+	testenv.Await(t, "ebb's label to be removed", func() bool { return excluded() == "node/n2" })
 }
 
 func TestKubernetesA429FromPriorityAndFairnessEndsNoWatch(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n2")
-	count := func(match func(lab.Request) bool) int {
-		return len(slices.DeleteFunc(k.AllRequests(), func(r lab.Request) bool { return !match(r) }))
+	count := func(match func(testenv.Request) bool) int {
+		return len(slices.DeleteFunc(k.AllRequests(), func(r testenv.Request) bool { return !match(r) }))
 	}
-	listsPods := func(r lab.Request) bool {
+	listsPods := func(r testenv.Request) bool {
 		return r.Verb == "list" && r.ObjectRef.Resource == "pods" && !strings.Contains(r.RequestURI, "fieldSelector")
 	}
 	before := count(listsPods)
@@ -92,12 +92,12 @@ func TestKubernetesA429FromPriorityAndFairnessEndsNoWatch(t *testing.T) {
 		resourceRules: [{apiGroups: [""], resources: [nodes, events], verbs: [list, create], clusterScope: true, namespaces: [default]}]}]}}`)
 	busy, release := context.WithCancel(t.Context())
 	defer release()
-	lab.Await(t, "two of ebb's requests to be rejected", func() bool {
+	testenv.Await(t, "two of ebb's requests to be rejected", func() bool {
 		// A request whose body never comes keeps the seat. Each may be too early for the new level, or be rejected itself.
 		body, writer := io.Pipe()
 		context.AfterFunc(busy, func() { _ = writer.Close() })
 		go k.API.RESTClient().Post().Namespace("default").Resource("events").SetHeader("Impersonate-User", "system:serviceaccount:ebb:ebb").Body(body).Do(busy)
-		return count(func(r lab.Request) bool {
+		return count(func(r testenv.Request) bool {
 			return r.Verb == "list" && r.ResponseStatus.Code == http.StatusTooManyRequests
 		}) >= 2
 	})
@@ -109,7 +109,7 @@ func TestKubernetesA429FromPriorityAndFairnessEndsNoWatch(t *testing.T) {
 
 func TestKubernetesACredentialPluginRunsOncePerToken(t *testing.T) {
 	t.Parallel()
-	k := lab.NewKubernetes(t, lab.KubernetesOptions{})
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
 	token := strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb"))
 	prints := func(status string) string {
 		return `echo '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {` + status + `}}'`
@@ -126,19 +126,19 @@ func TestKubernetesACredentialPluginRunsOncePerToken(t *testing.T) {
 	} {
 		file := filepath.Join(k.Dir(), strings.Fields(name)[0])
 		config, err := clientcmd.LoadFromFile(filepath.Join(k.Dir(), "ebb.json"))
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		config.AuthInfos["lab"] = &api.AuthInfo{Exec: &api.ExecConfig{
 			APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: api.NeverExecInteractiveMode,
 			Command: "sh", Args: []string{"-c", fmt.Sprintf("echo >>%s.runs; %s", file, c.script)},
 		}}
-		lab.Check(t, clientcmd.WriteToFile(*config, file))
+		testenv.Check(t, clientcmd.WriteToFile(*config, file))
 
 		err = afterFirstReport(t.Context(), newDriver(t, file), func() {})
 		if (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v, want %q", name, err, c.says)
 		}
 		runs, err := os.ReadFile(file + ".runs")
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		equal(t, "the runs of the plugin that is "+name, len(runs), c.runs)
 	}
 }
@@ -146,11 +146,11 @@ func TestKubernetesACredentialPluginRunsOncePerToken(t *testing.T) {
 func TestKubernetesTheManifestsApplyWhereCriticalPodsNeedAQuota(t *testing.T) {
 	t.Parallel()
 	admission := filepath.Join(t.TempDir(), "admission.yaml")
-	lab.Check(t, os.WriteFile(admission, []byte(`---
+	testenv.Check(t, os.WriteFile(admission, []byte(`---
 {apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration, plugins: [{name: ResourceQuota, configuration: {
  apiVersion: apiserver.config.k8s.io/v1, kind: ResourceQuotaConfiguration, limitedResources: [{resource: pods, matchScopes: [
  {scopeName: PriorityClass, operator: In, values: [system-cluster-critical, system-node-critical]}]}]}}]}`), 0o600))
-	k := lab.NewKubernetes(t, lab.KubernetesOptions{ServerFlags: []string{"--admission-control-config-file", admission}})
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{ServerFlags: []string{"--admission-control-config-file", admission}})
 	k.StartKubectl("run", "critical", "--image", "none", "--overrides", `{"spec": {"priorityClassName": "system-cluster-critical"}}`).
 		Exits(1).Says("insufficient quota to match these scopes")
 	deployEbb(k, "n1")

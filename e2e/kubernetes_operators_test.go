@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func ownedBy(owner metav1.OwnerReference, edits ...func(*corev1.Pod)) func(*corev1.Pod) {
@@ -40,7 +40,7 @@ func (s *stage) statusOmits(node string, texts ...string) {
 
 func TestKubernetesAnOperatorHearsAnEvictionUnderItsClosedBudgetAndMovesThePod(t *testing.T) {
 	s, k := onKubernetes(t)
-	vm, owner := lab.Workload{Name: "vm"}, k.CustomOwner("vm")
+	vm, owner := testenv.Workload{Name: "vm"}, k.CustomOwner("vm")
 	k.RunPod(vm, "vm-source", "n1", ownedBy(owner, neverRestarts))
 	k.Budget("vm", "minAvailable: 1", "vm")
 	var evictions atomic.Int32
@@ -50,7 +50,7 @@ func TestKubernetesAnOperatorHearsAnEvictionUnderItsClosedBudgetAndMovesThePod(t
 	})
 
 	drain := s.ebb("drain n1 --on-deadline force")
-	lab.Await(t, "the eviction to be repeated", func() bool { return evictions.Load() >= 2 })
+	testenv.Await(t, "the eviction to be repeated", func() bool { return evictions.Load() >= 2 })
 	s.statusSays("n1", "its operator may be moving it", `admission webhook "operator.example.com" denied the request: the machine is migrating`)
 	s.statusOmits("n1", "batch work", "waiting will not help")
 
@@ -68,7 +68,7 @@ func TestKubernetesAnOperatorHearsAnEvictionUnderItsClosedBudgetAndMovesThePod(t
 
 func TestKubernetesAWebhooksAnswersAreShownAndRetriedNoSoonerThanItAsks(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.Run(lab.Workload{Name: "kafka"}, "n1", "n2")
+	k.Run(testenv.Workload{Name: "kafka"}, "n1", "n2")
 	const retryAfter = 4
 	var mu sync.Mutex
 	var heardAt []time.Time
@@ -92,7 +92,7 @@ func TestKubernetesAWebhooksAnswersAreShownAndRetriedNoSoonerThanItAsks(t *testi
 	say(&metav1.Status{Code: http.StatusTooManyRequests, Message: "a switchover is under way", Details: &metav1.StatusDetails{RetryAfterSeconds: retryAfter}})
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "a switchover is under way")
-	lab.Await(t, "a second eviction", func() bool { return podRequests(k)["eviction 429"] >= 2 })
+	testenv.Await(t, "a second eviction", func() bool { return podRequests(k)["eviction 429"] >= 2 })
 	say(rolled)
 	s.statusSays("n1", "the broker will be rolled")
 	say(nil)
@@ -107,23 +107,23 @@ func TestKubernetesAWebhooksAnswersAreShownAndRetriedNoSoonerThanItAsks(t *testi
 
 func TestKubernetesEachOwnerKeepsACopyAndTheRightBudgetIsNamed(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.Run(lab.Workload{Name: "blue"}, "n1")
-	k.Run(lab.Workload{Name: "green"}, "n2")
+	k.Run(testenv.Workload{Name: "blue"}, "n1")
+	k.Run(testenv.Workload{Name: "green"}, "n2")
 	k.Budget("shop", "minAvailable: 1", "blue", "green")
 
 	// A custom controller's two versions are ReplicaSets.
 	rollout := k.CustomOwner("rollout")
 	for version, node := range map[string]string{"active": "n1", "preview": "n2"} {
-		k.RunEdited(lab.Workload{Name: version}, func(d *appsv1.Deployment) {
+		k.RunEdited(testenv.Workload{Name: version}, func(d *appsv1.Deployment) {
 			d.Kind, d.OwnerReferences = "ReplicaSet", []metav1.OwnerReference{rollout}
 		}, node)
 	}
 	k.Budget("rollout", "minAvailable: 1", "active", "preview")
 
 	db := k.CustomOwner("db")
-	k.RunPod(lab.Workload{Name: "primary"}, "db-1", "n1", ownedBy(db))
-	k.RunPod(lab.Workload{Name: "replica"}, "db-2", "n2", ownedBy(db))
-	k.RunPod(lab.Workload{Name: "replica"}, "db-3", "n3", ownedBy(db, neverRestarts))
+	k.RunPod(testenv.Workload{Name: "primary"}, "db-1", "n1", ownedBy(db))
+	k.RunPod(testenv.Workload{Name: "replica"}, "db-2", "n2", ownedBy(db))
+	k.RunPod(testenv.Workload{Name: "replica"}, "db-3", "n3", ownedBy(db, neverRestarts))
 	k.Budget("primary", "minAvailable: 1", "primary")
 
 	drain := s.ebb("drain n1")
@@ -141,17 +141,17 @@ func TestKubernetesEachOwnerKeepsACopyAndTheRightBudgetIsNamed(t *testing.T) {
 	k.Kubectl("annotate", "pods", "-l", "app in (active, preview)", "ebb.keep-copy=false")
 	k.Kubectl("delete", "pdb/primary")
 	s.statusSays("n1", "settling")
-	k.RunPod(lab.Workload{Name: "replica"}, "db-4", "n2", ownedBy(db))
+	k.RunPod(testenv.Workload{Name: "replica"}, "db-4", "n2", ownedBy(db))
 	drain.Exits(0)
 }
 
 func TestKubernetesPodsWithTheSameLabelsAreClassifiedByTheirOwners(t *testing.T) {
 	s, k := onKubernetes(t)
-	mixed := lab.Workload{Name: "mixed"}
+	mixed := testenv.Workload{Name: "mixed"}
 	owner := k.CustomOwner("mixed")
 	k.RunPod(mixed, "once", "n1", ownedBy(owner, neverRestarts))
 	k.RunPod(mixed, "always", "n2", ownedBy(owner))
-	k.RunEdited(lab.Workload{Name: "version"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "version"}, func(d *appsv1.Deployment) {
 		d.Kind, d.OwnerReferences = "ReplicaSet", []metav1.OwnerReference{owner}
 	}, "n2")
 	k.RunPod(mixed, "script", "n1", neverRestarts)

@@ -17,25 +17,25 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/kubernetes"
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/kubernetes"
+	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func newDriver(t *testing.T, kubeconfig string) *kubernetes.Driver {
 	t.Helper()
-	driver, err := kubernetes.New(kubernetes.Config{Kubeconfig: kubeconfig}, rate.NewLimiter(rate.Inf, 1))
-	lab.Check(t, err)
-	return driver
+	drv, err := kubernetes.New(kubernetes.Config{Kubeconfig: kubeconfig}, rate.NewLimiter(rate.Inf, 1))
+	testenv.Check(t, err)
+	return drv
 }
 
 // afterFirstReport runs a watch until it has read the whole cluster, and then calls do.
-func afterFirstReport(ctx context.Context, driver *kubernetes.Driver, do func()) error {
+func afterFirstReport(ctx context.Context, drv *kubernetes.Driver, do func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var once sync.Once
-	err := driver.Watch(ctx, func(cluster.Report) { once.Do(func() { do(); cancel() }) })
+	err := drv.Watch(ctx, func(driver.Report) { once.Do(func() { do(); cancel() }) })
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -86,8 +86,8 @@ func filterCases() []filterCase {
 	spread := func(rest string) string {
 		return "topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule, " + subject + ", " + rest + "}]"
 	}
-	csi := func(driver, name string) string {
-		return "csi: {driver: " + driver + ", volumeHandle: NS-" + name + "}"
+	csi := func(drv, name string) string {
+		return "csi: {driver: " + drv + ", volumeHandle: NS-" + name + "}"
 	}
 	inZones := func(zones string) string {
 		return "nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, operator: In, values: [" + zones + "]}]}]"
@@ -98,8 +98,8 @@ func filterCases() []filterCase {
 	nodeAffinity := func(zones string) string {
 		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {" + inZones(zones) + "}}}"
 	}
-	twoVolumes := func(driver string) []string {
-		return append(volumeOn("data", "", csi(driver, "data")), volumeOn("other", "", csi(driver, "other"))...)
+	twoVolumes := func(drv string) []string {
+		return append(volumeOn("data", "", csi(drv, "data")), volumeOn("other", "", csi(drv, "other"))...)
 	}
 	sibling, bigTenant := "app: subject, pod: sibling", main+", "+big+"}]"
 	return []filterCase{
@@ -149,7 +149,7 @@ func filterCases() []filterCase {
 // The test asks ebb's check about a pod, and then creates the replacement to see what the real scheduler does with it.
 func TestKubernetesTheCheckForRoomAgreesWithTheSchedulerFilterByFilter(t *testing.T) {
 	t.Parallel()
-	k := lab.NewKubernetes(t, lab.KubernetesOptions{Nodes: 2})
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{Nodes: 2})
 	k.Kubectl("label", "node/n1", "topology.kubernetes.io/zone=a", "rack=1")
 	k.Kubectl("label", "node/n2", "topology.kubernetes.io/zone=b")
 	k.Kubectl("patch", "node/n2", "--subresource", "status", "-p", `{"status": {"allocatable": {"pods": "3"}}}`)
@@ -160,24 +160,24 @@ func TestKubernetesTheCheckForRoomAgreesWithTheSchedulerFilterByFilter(t *testin
 		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 10}`,
 		`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: n2},
 			spec: {drivers: [{name: one, nodeID: n2, allocatable: {count: 1}}, {name: two, nodeID: n2, allocatable: {count: 2}}]}}`)
-	driver := newDriver(t, strings.TrimPrefix(k.Env[0], "KUBECONFIG="))
+	drv := newDriver(t, strings.TrimPrefix(k.Env[0], "KUBECONFIG="))
 
 	for i, c := range filterCases() {
 		namespace := fmt.Sprint("case", i)
 		old := c.setUp(t, k, namespace)
 		var verdict error
-		lab.Check(t, afterFirstReport(t.Context(), driver, func() {
-			verdict = driver.Room(t.Context(), cluster.Placement{Alloc: &ebbv1.Alloc{Id: string(old.UID), Name: namespace + "/old"}, Job: &ebbv1.Job{}})
+		testenv.Check(t, afterFirstReport(t.Context(), drv, func() {
+			verdict = drv.CheckCapacity(t.Context(), driver.Placement{Alloc: &ebbv1.Alloc{Id: string(old.UID), Name: namespace + "/old"}, Job: &ebbv1.Job{}})
 		}))
 		says := strings.ReplaceAll(c.says, "NS", namespace)
-		if says == "" && verdict != nil || says != "" && (!errors.Is(verdict, cluster.ErrNoRoom) || !strings.Contains(verdict.Error(), says)) {
+		if says == "" && verdict != nil || says != "" && (!errors.Is(verdict, driver.ErrNoCapacity) || !strings.Contains(verdict.Error(), says)) {
 			t.Errorf("%s: ebb says %v, want %q", c.name, verdict, says)
 		}
 
 		removePods(t, k, namespace, "pod=subject")
 		pod := createPod(t, k, c.subject(namespace, "new", ""))
 		preempts := strings.Contains(says, "displace")
-		lab.Await(t, fmt.Sprintf("the scheduler to agree on %s, where ebb says %q", c.name, says), func() bool {
+		testenv.Await(t, fmt.Sprintf("the scheduler to agree on %s, where ebb says %q", c.name, says), func() bool {
 			pod, _ = k.API.Pods(namespace).Get(t.Context(), "new", metav1.GetOptions{})
 			// A pod that is to fit may be refused at first, while the scheduler has yet to see a change.
 			refused := len(pod.Status.Conditions) > 0 && pod.Status.Conditions[0].Reason == corev1.PodReasonUnschedulable
@@ -200,14 +200,14 @@ func (c filterCase) subject(namespace, name, node string) string {
 }
 
 // setUp returns the pod on n1. The objects come after it, so that a LimitRange changes only its replacement.
-func (c filterCase) setUp(t *testing.T, k *lab.Kubernetes, namespace string) *corev1.Pod {
+func (c filterCase) setUp(t *testing.T, k *testenv.Kubernetes, namespace string) *corev1.Pod {
 	t.Helper()
 	_, err := k.API.Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	_, err = k.API.ServiceAccounts(namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "lab"}}, metav1.CreateOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	_, err = k.API.Nodes().Patch(t.Context(), "n2", types.MergePatchType, []byte(`{"spec": {"taints": [`+c.taints+`]}}`), metav1.PatchOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	old := createPod(t, k, c.subject(namespace, "old", "n1"))
 	for i, spec := range c.tenants {
 		createPod(t, k, fmt.Sprintf(`{metadata: {namespace: %s, name: tenant-%d, labels: {%s}}, spec: {serviceAccountName: lab, nodeName: n2, %s}}`,
@@ -217,21 +217,21 @@ func (c filterCase) setUp(t *testing.T, k *lab.Kubernetes, namespace string) *co
 		k.Apply(strings.ReplaceAll(strings.Join(c.objects, "\n---\n"), "NS", namespace))
 	}
 	if strings.Contains(c.spec, "claimName") {
-		k.Kubectl("wait", "pvc", "--all", "-n", namespace, "--for=jsonpath={.status.phase}=Bound", "--timeout", lab.Patience.String())
+		k.Kubectl("wait", "pvc", "--all", "-n", namespace, "--for=jsonpath={.status.phase}=Bound", "--timeout", testenv.Patience.String())
 	}
 	return old
 }
 
-func createPod(t *testing.T, k *lab.Kubernetes, text string) *corev1.Pod {
+func createPod(t *testing.T, k *testenv.Kubernetes, text string) *corev1.Pod {
 	t.Helper()
 	pod := &corev1.Pod{}
-	lab.Check(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(text, "\t", " ")), pod))
+	testenv.Check(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(text, "\t", " ")), pod))
 	pod, err := k.API.Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	return pod
 }
 
-func removePods(t *testing.T, k *lab.Kubernetes, namespace, selector string) {
+func removePods(t *testing.T, k *testenv.Kubernetes, namespace, selector string) {
 	t.Helper()
-	lab.Check(t, k.API.Pods(namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{GracePeriodSeconds: new(int64)}, metav1.ListOptions{LabelSelector: selector}))
+	testenv.Check(t, k.API.Pods(namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{GracePeriodSeconds: new(int64)}, metav1.ListOptions{LabelSelector: selector}))
 }

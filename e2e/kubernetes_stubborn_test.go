@@ -10,7 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -33,10 +33,10 @@ func leavesLate(d *appsv1.Deployment) { d.Annotations = map[string]string{"ebb.o
 
 func TestKubernetesPodsThatComeBackFailTheDrainOnlyWhenTheRestHasLeft(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "named"}, func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "n1" }, "n1")
-	k.RunEdited(lab.Workload{Name: "pinned"}, func(d *appsv1.Deployment) { toleratesCordon(d); requiresN1(d) }, "n1")
+	k.RunEdited(testenv.Workload{Name: "named"}, func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "n1" }, "n1")
+	k.RunEdited(testenv.Workload{Name: "pinned"}, func(d *appsv1.Deployment) { toleratesCordon(d); requiresN1(d) }, "n1")
 	// The scheduler could place this one elsewhere, and prefers not to.
-	k.RunEdited(lab.Workload{Name: "fond"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "fond"}, func(d *appsv1.Deployment) {
 		toleratesCordon(d)
 		d.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: onN1}},
@@ -65,11 +65,11 @@ func TestKubernetesAPinnedPodIsNamedInThePlanAndInStatusAndStays(t *testing.T) {
 	k.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], local: {path: /data},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}}}`,
 		`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: disk}, spec: {volumeName: disk, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) {
 		claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "disk"}
 		d.Kind, d.Spec.Template.Spec.Volumes = "StatefulSet", []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
 	}, "n1")
-	k.RunEdited(lab.Workload{Name: "affine"}, func(d *appsv1.Deployment) { requiresN1(d); leavesLate(d) }, "n1")
+	k.RunEdited(testenv.Workload{Name: "affine"}, func(d *appsv1.Deployment) { requiresN1(d); leavesLate(d) }, "n1")
 	k.Run(web, "n1", "n2")
 
 	pins := []string{"is pinned to n1 by its local volume disk", "is pinned to n1 by its node affinity"}
@@ -85,7 +85,7 @@ func TestKubernetesAPinnedPodIsNamedInThePlanAndInStatusAndStays(t *testing.T) {
 func TestKubernetesANodeThatAnAutoscalerRemovesOnceEmptyCompletesItsDrain(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1")
-	k.Run(lab.Workload{Name: "api"}, "n2")
+	k.Run(testenv.Workload{Name: "api"}, "n2")
 	k.Break("web", true)
 	k.Break("api", true)
 	drain := s.ebb("drain n1 n2 --concurrency 2 --cordon-first")
@@ -105,15 +105,15 @@ func TestKubernetesEbbsOwnPodsLeaveLastAndOneAtATime(t *testing.T) {
 	s, k := onKubernetes(t)
 	parts := []string{"coordinator", "bridge"}
 	for _, name := range parts {
-		k.RunEdited(lab.Workload{Name: name}, func(d *appsv1.Deployment) { d.Spec.Template.Labels["app.kubernetes.io/part-of"] = "ebb" }, "n1")
+		k.RunEdited(testenv.Workload{Name: name}, func(d *appsv1.Deployment) { d.Spec.Template.Labels["app.kubernetes.io/part-of"] = "ebb" }, "n1")
 		k.Break(name, true)
 	}
 	k.RunEdited(web, leavesLate, "n1", "n2")
-	stops := func() []lab.Stop { return slices.Concat(s.history.Stops(parts[0]), s.history.Stops(parts[1])) }
+	stops := func() []testenv.Stop { return slices.Concat(s.history.Stops(parts[0]), s.history.Stops(parts[1])) }
 
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "ebb moves its own pods one at a time", "to have all its copies healthy")
-	lab.Await(t, "the first to stop", func() bool { return len(stops()) > 0 })
+	testenv.Await(t, "the first to stop", func() bool { return len(stops()) > 0 })
 	if first := stops(); len(first) != 1 || strings.Contains(strings.Join(first[0].Beside, " "), "web") {
 		t.Errorf("the stops of ebb's pods are %+v", first)
 	}
@@ -125,7 +125,7 @@ func TestKubernetesEbbsOwnPodsLeaveLastAndOneAtATime(t *testing.T) {
 
 func TestKubernetesNoDrainCompletesBeforeAPodThatToleratesTheCordonHasLanded(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) {
 		toleratesCordon(d)
 		d.Kind, d.Spec.Template.Spec.Affinity = "StatefulSet", &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: onN1}},
@@ -136,17 +136,17 @@ func TestKubernetesNoDrainCompletesBeforeAPodThatToleratesTheCordonHasLanded(t *
 
 func TestKubernetesAPodWhoseTemplateNowNamesAnotherNodeMovesThere(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.RunEdited(lab.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"spec": {
 		"nodeSelector": {"kubernetes.io/hostname": "n1"}, "tolerations": [{"operator": "Exists"}]}}}}`)
 	pinned := func() bool {
 		plan := s.ebb("plan n1").Forget()
-		lab.Await(t, "the plan", plan.Exited)
+		testenv.Await(t, "the plan", plan.Exited)
 		return strings.Contains(plan.Stdout(), "is pinned to n1")
 	}
-	lab.Await(t, "the pin to show", pinned)
+	testenv.Await(t, "the pin to show", pinned)
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}}}`)
-	lab.Await(t, "the pin to go", func() bool { return !pinned() })
+	testenv.Await(t, "the pin to go", func() bool { return !pinned() })
 	s.ebb("drain n1").Exits(0)
 	s.wantNode("n2", false, "db")
 }

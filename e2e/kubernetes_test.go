@@ -14,24 +14,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func init() {
-	clusterKinds = append(clusterKinds, clusterKind{"kubernetes", func(tb testing.TB) lab.Cluster { return lab.NewKubernetes(tb, lab.KubernetesOptions{}) }})
+	clusterKinds = append(clusterKinds, clusterKind{"kubernetes", func(tb testing.TB) testenv.Cluster { return testenv.NewKubernetes(tb, testenv.KubernetesOptions{}) }})
 }
 
-func onKubernetes(t *testing.T) (*stage, *lab.Kubernetes) {
+func onKubernetes(t *testing.T) (*stage, *testenv.Kubernetes) {
 	t.Helper()
 	t.Parallel()
-	k := lab.NewKubernetes(t, lab.KubernetesOptions{})
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
 	return newStage(t, k), k
 }
 
 // podRequests counts what ebb asked to have done to pods, by the API server's answer: "eviction 201".
-func podRequests(k *lab.Kubernetes) map[string]int {
+func podRequests(k *testenv.Kubernetes) map[string]int {
 	counts := map[string]int{}
 	for _, r := range k.Requests() {
 		if r.ObjectRef.Resource == "pods" {
@@ -44,7 +44,7 @@ func podRequests(k *lab.Kubernetes) map[string]int {
 func (s *stage) blockers(node string) []*ebbv1.Blocker {
 	s.Helper()
 	var status ebbv1.StatusReply
-	lab.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).Stdout()), &status))
+	testenv.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).Stdout()), &status))
 	return status.Drains[0].Blockers
 }
 
@@ -53,8 +53,8 @@ func unchanged(*corev1.Pod) {}
 func TestKubernetesABudgetThatSpansControllersIsSharedByThem(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n1")
-	k.RunEdited(lab.Workload{Name: "db", Breakable: true}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1", "n1")
-	k.Run(lab.Workload{Name: "api"}, "n1", "n1", "n1", "n1")
+	k.RunEdited(testenv.Workload{Name: "db", Breakable: true}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1", "n1")
+	k.Run(testenv.Workload{Name: "api"}, "n1", "n1", "n1", "n1")
 	k.Budget("both", "maxUnavailable: 1", "web", "db")
 	k.Budget("api", "minAvailable: 2", "api")
 	for _, workload := range []string{"web", "db", "api"} {
@@ -84,7 +84,7 @@ func TestKubernetesABudgetThatSpansControllersIsSharedByThem(t *testing.T) {
 func TestKubernetesAWideBudgetLeavesEachWorkloadACopyAndLetsUnreadyPodsGo(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n1")
-	k.Run(lab.Workload{Name: "api"}, "n1", "n1", "n2", "n2")
+	k.Run(testenv.Workload{Name: "api"}, "n1", "n1", "n2", "n2")
 	k.Break("sick", true)
 	k.Kubectl("run", "sick", "--image", "none", "--labels", "app=sick", "--overrides", `{"spec": {"nodeName": "n1"}}`)
 	k.Budget("wide", "minAvailable: 1", "web", "api")
@@ -96,7 +96,7 @@ func TestKubernetesAWideBudgetLeavesEachWorkloadACopyAndLetsUnreadyPodsGo(t *tes
 func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1")
-	k.Run(lab.Workload{Name: "twice"}, "n1", "n2")
+	k.Run(testenv.Workload{Name: "twice"}, "n1", "n2")
 	k.Budget("web", "minAvailable: 1", "web")
 	k.Budget("one", "maxUnavailable: 1", "twice")
 	k.Budget("two", "maxUnavailable: 1", "twice")
@@ -130,7 +130,7 @@ func TestKubernetesAnUnreadyPodThatItsBudgetKeepsIsNamedAndOfferedAgain(t *testi
 
 	drain := s.ebb("drain n1 --settle 0s").Says("its budget keeps even an unready pod", "unhealthyPodEvictionPolicy")
 	s.ebb("events --all").Says("drain.blocked")
-	lab.Await(t, "a second eviction", func() bool { return podRequests(k)["eviction 429"] >= 2 })
+	testenv.Await(t, "a second eviction", func() bool { return podRequests(k)["eviction 429"] >= 2 })
 
 	k.Budget("web", "maxUnavailable: 1, unhealthyPodEvictionPolicy: AlwaysAllow", "web")
 	drain.Exits(0)
@@ -139,14 +139,14 @@ func TestKubernetesAnUnreadyPodThatItsBudgetKeepsIsNamedAndOfferedAgain(t *testi
 func TestKubernetesNoDataIsLostWithoutItsFlag(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(shipper)
-	k.RunPod(lab.Workload{Name: "bare"}, "bare", "n1", unchanged)
-	k.RunPod(lab.Workload{Name: "static"}, "static", "n1", func(p *corev1.Pod) {
+	k.RunPod(testenv.Workload{Name: "bare"}, "bare", "n1", unchanged)
+	k.RunPod(testenv.Workload{Name: "static"}, "static", "n1", func(p *corev1.Pod) {
 		p.Annotations[corev1.MirrorPodAnnotationKey] = "x"
 	})
-	k.RunEdited(lab.Workload{Name: "cache"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "cache"}, func(d *appsv1.Deployment) {
 		d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	}, "n1")
-	k.RunEdited(lab.Workload{Name: "dear"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "dear"}, func(d *appsv1.Deployment) {
 		d.Spec.Template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
 	}, "n1")
 
@@ -168,7 +168,7 @@ func TestKubernetesNoDataIsLostWithoutItsFlag(t *testing.T) {
 
 func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.Run(lab.Workload{Name: "slow", StopDelay: time.Hour}, "n1")
+	k.Run(testenv.Workload{Name: "slow", StopDelay: time.Hour}, "n1")
 	k.RunEdited(web, func(d *appsv1.Deployment) { d.Annotations = map[string]string{"ebb.max-parallel": "lots"} }, "n1", "n1")
 	s.ebb("drain n1 --pod-selector app=(").Exits(2).Says(`--pod-selector "app=("`)
 
@@ -182,7 +182,7 @@ func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 
 	// A request for the whole node widens a drain of a part, which a finalizer holds open.
 	k.Break("web", true)
-	k.RunPod(lab.Workload{Name: "held"}, "held", "n1", func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} })
+	k.RunPod(testenv.Workload{Name: "held"}, "held", "n1", func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} })
 	s.ebb("drain n1 --detach --pod-selector app=held --evict-unmanaged").Exits(0)
 	s.ebb("drain n1 --detach").Exits(0).Says("keeps what was asked for earlier: evict_unmanaged")
 	s.statusSays("n1", `ebb.max-parallel is "lots", which is not a count; using 1`, "needs 2 healthy to spare one, has 1")
@@ -219,9 +219,9 @@ func TestKubernetesACustomControllersPodsGoOneAtATime(t *testing.T) {
 	// The test plays the controller. Its kind is one that ebb does not read, and that keeps pods from the garbage collector.
 	k.Kubectl("create", "configmap", "operator")
 	owner, err := k.API.ConfigMaps("default").Get(t.Context(), "operator", metav1.GetOptions{})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	run := func(name, node string) {
-		k.RunPod(lab.Workload{Name: "operator"}, name, node, func(p *corev1.Pod) {
+		k.RunPod(testenv.Workload{Name: "operator"}, name, node, func(p *corev1.Pod) {
 			p.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
 		})
 	}
@@ -260,7 +260,7 @@ func TestKubernetesCompletionWaitsForFinalizersAndVolumes(t *testing.T) {
 	}
 	withVolume("unrelated")
 	k.RunEdited(shipper, withVolume("logs"))
-	k.RunEdited(lab.Workload{Name: "db"}, withVolume("data"), "n1")
+	k.RunEdited(testenv.Workload{Name: "db"}, withVolume("data"), "n1")
 	pod := strings.TrimSpace(k.Kubectl("get", "pods", "-l", "app=db", "-o", "name"))
 	k.Kubectl("patch", pod, "-p", `{"metadata": {"finalizers": ["example.com/backup"]}}`)
 
@@ -284,7 +284,7 @@ func TestKubernetesANodeThatDiesOrIsDeletedFailsItsDrain(t *testing.T) {
 	k.Kubectl("patch", "node/n1", "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
 	k.Kubectl("delete", "node/n2")
 	drain.Exits(1).Says("n1: failed: the node went down", "n2: failed: the node was deleted")
-	if slices.ContainsFunc(k.Requests(), func(r lab.Request) bool { return r.ObjectRef.Resource == "pods" }) {
+	if slices.ContainsFunc(k.Requests(), func(r testenv.Request) bool { return r.ObjectRef.Resource == "pods" }) {
 		t.Error("a pod was evicted")
 	}
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -43,7 +44,7 @@ type head struct {
 
 func newLedger(t testing.TB, nc *nats.Conn) *ledger {
 	js, err := jetstream.New(nc)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	l := &ledger{
 		t: t, js: js, heads: map[wire.Stream][]head{}, events: map[uint64]proto.Message{},
 		endings: map[string]*ebbv1.DrainEnded{}, endedAt: map[ebbv1.EndReason]time.Time{},
@@ -72,7 +73,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 // follow reads until there is an error, and returns how far it has come.
 func (l *ledger) follow(stream wire.Stream, after uint64) uint64 {
-	reader, err := wire.Read(l.t.Context(), l.js, stream, after)
+	reader, err := streams.Read(l.t.Context(), l.js, stream, after)
 	if err != nil {
 		return after
 	}
@@ -90,7 +91,7 @@ func (l *ledger) follow(stream wire.Stream, after uint64) uint64 {
 	}
 }
 
-func (l *ledger) note(stream wire.Stream, msg wire.Message, missed uint64) {
+func (l *ledger) note(stream wire.Stream, msg streams.Message, missed uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.read, l.missed = l.read+1, l.missed+missed

@@ -18,7 +18,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	"github.com/ebb/ebb/pkg/client"
@@ -54,7 +55,7 @@ func BenchmarkFlood(b *testing.B) {
 					late = append(late, time.Since(ending.StartedAt.AsTime().Add(allowed)))
 				}
 			})
-			lab.Check(b, err)
+			testenv.Check(b, err)
 			c.request(drains, func(i int) string {
 				allowed := time.Second + time.Duration(i)*time.Second/2
 				return fmt.Sprintf(`{"nodes":["node-%d"],"deadline":"%s","message":"%[2]s","on_deadline":"fail"}`, round*drains+i+1, allowed)
@@ -63,12 +64,12 @@ func BenchmarkFlood(b *testing.B) {
 			c.junk(junk)
 			c.awaitRejections()
 			took := time.Since(start)
-			lab.Await(b, "every deadline", func() bool {
+			testenv.Await(b, "every deadline", func() bool {
 				mu.Lock()
 				defer mu.Unlock()
 				return ended == drains
 			})
-			lab.Check(b, endings.Unsubscribe())
+			testenv.Check(b, endings.Unsubscribe())
 			if slices.Sort(late); len(late) == 0 {
 				b.Fatal("no deadline was acted on during the flood")
 			}
@@ -101,7 +102,7 @@ func longLife(b *testing.B, allocsPerNode int) {
 	s.nc = s.ready().Connect()
 	c := newCrowd(s)
 	operator, err := client.New(b.Context(), s.nc)
-	lab.Check(b, err)
+	testenv.Check(b, err)
 	start, done, twins := time.Now(), 0, map[int]*site{}
 	for _, goal := range []int{10_000, 50_000, 100_000} {
 		for ; done < goal; done += half {
@@ -110,9 +111,9 @@ func longLife(b *testing.B, allocsPerNode int) {
 				nodes = append(nodes, fmt.Sprint("node-", (done+i)%(2*half)+1))
 			}
 			c.request(half, func(i int) string { return fmt.Sprintf(`{"id":"request-%d","nodes":[%q]}`, done+i, nodes[i]) })
-			lab.Await(b, "the drains to complete", func() bool { return c.completed.Load() == int64(done+half) })
+			testenv.Await(b, "the drains to complete", func() bool { return c.completed.Load() == int64(done+half) })
 			_, err := operator.Restore(b.Context(), &ebbv1.RestoreRequest{Nodes: nodes})
-			lab.Check(b, err)
+			testenv.Check(b, err)
 		}
 		fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
 		s.printFootprint()
@@ -130,7 +131,7 @@ func longLife(b *testing.B, allocsPerNode int) {
 // bareSite has no passwords, and so one copy of the events. Nothing runs at first.
 func bareSite(tb testing.TB) *site {
 	tb.Helper()
-	return &site{TB: tb, Ebb: lab.NewEbb(tb), services: map[string]*lab.Service{}}
+	return &site{TB: tb, Ebb: testenv.NewEbb(tb), services: map[string]*testenv.Service{}}
 }
 
 func (s *site) metric(service, name string) float64 {
@@ -141,7 +142,7 @@ func (s *site) metric(service, name string) float64 {
 		s.Fatalf("%s has no metric %s", service, name)
 	}
 	value, err := strconv.ParseFloat(found[1], 64)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return value
 }
 
@@ -156,11 +157,11 @@ func (s *site) printFootprint() {
 	nc := s.Connect(s.As("ebb"))
 	defer nc.Close()
 	js, err := jetstream.New(nc)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	disk := s.diskUse()
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes, wire.Mirror, wire.Log, wire.Events} {
-		info, err := wire.Info(s.Context(), js, stream)
-		lab.Check(s, err)
+		info, err := streams.Info(s.Context(), js, stream)
+		testenv.Check(s, err)
 		fmt.Printf("  %-12s disk %6.1f MiB  messages %7d  consumers %d\n", stream, disk[string(stream)], info.State.Msgs, info.State.Consumers)
 	}
 	fmt.Printf("  %-12s disk %6.1f MiB  files %.0f  state records and tombstones %d\n", "all", disk["all"], disk["files"], s.stored(wire.Log, wire.LogState[0]))
@@ -184,8 +185,8 @@ func (s *site) diskUse() map[string]float64 {
 func (s *site) twin() *site {
 	s.Helper()
 	twin := bareSite(s.TB)
-	lab.Await(s, "a copy of the data during which no file was removed", func() bool {
-		lab.Check(s, os.RemoveAll(twin.Path(".")))
+	testenv.Await(s, "a copy of the data during which no file was removed", func() bool {
+		testenv.Check(s, os.RemoveAll(twin.Path(".")))
 		return os.CopyFS(twin.Path("."), os.DirFS(s.Path("."))) == nil
 	})
 	return twin
@@ -193,15 +194,15 @@ func (s *site) twin() *site {
 
 func (s *site) printStartUp() {
 	s.Helper()
-	s.printRestart("nats", "is ready", func(p *lab.Service) { p.Ready() })
-	s.printRestart("coordinator", "leads", func(p *lab.Service) { p.Says("leading") })
+	s.printRestart("nats", "is ready", func(p *testenv.Service) { p.Ready() })
+	s.printRestart("coordinator", "leads", func(p *testenv.Service) { p.Says("leading") })
 	s.printFootprint()
 	s.stop("coordinator")
 	s.stop("nats")
 }
 
 // printRestart leaves the service running. Its first start, which follows what looks like a crash, does not count.
-func (s *site) printRestart(service, what string, await func(*lab.Service)) {
+func (s *site) printRestart(service, what string, await func(*testenv.Service)) {
 	s.Helper()
 	s.start(service)
 	await(s.services[service])

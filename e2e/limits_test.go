@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
@@ -15,8 +15,8 @@ import (
 func (s *site) editStream(name string, edit func(*jetstream.StreamInfo)) {
 	s.Helper()
 	js, err := jetstream.New(s.connectAs("ebb"))
-	lab.Check(s, err)
-	lab.Await(s, "a change to "+name, func() bool {
+	testenv.Check(s, err)
+	testenv.Await(s, "a change to "+name, func() bool {
 		stream, err := js.Stream(s.Context(), name)
 		if err == nil {
 			info := stream.CachedInfo()
@@ -52,7 +52,7 @@ func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 
 func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	drain := s.stall()
 	limit := func(stream string, bytes int32) {
 		s.editStream(stream, func(info *jetstream.StreamInfo) { info.Config.MaxMsgSize = bytes })
@@ -74,7 +74,7 @@ func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	}()
 	s.statusTells("commit to EBB_LOG")
 	limit("EBB_LOG", -1)
-	lab.Check(t, <-answered)
+	testenv.Check(t, <-answered)
 	s.joined("meanwhile")
 
 	limit("EBB_MIRROR", 1)

@@ -4,11 +4,11 @@ import (
 	"log"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
-	if err := lab.Main(m); err != nil {
+	if err := testenv.Main(m); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func (s *site) metricsSay(service string, samples ...string) (page string) {
 	s.Helper()
 	for _, sample := range samples {
-		lab.Await(s, "the metric "+sample, func() bool {
+		testenv.Await(s, "the metric "+sample, func() bool {
 			_, page = s.services[service].Get("/metrics")
 			return strings.Contains(page, "\n"+sample+"\n")
 		})
@@ -22,7 +22,7 @@ func (s *site) metricsSay(service string, samples ...string) (page string) {
 
 func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.stall()
 	s.metricsSay("coordinator", `ebb_drains{phase="draining"} 1`, `ebb_drains_blocked{reason="budget"} 1`, `ebb_allocs_moved_total 1`,
 		`ebb_leader{service="coordinator"} 1`, `ebb_ready{service="coordinator"} 1`)
@@ -34,8 +34,8 @@ func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 		t.Error("a label names a node")
 	}
 
-	rules, err := os.ReadFile(lab.Source("deploy/prometheus/alerts.yaml"))
-	lab.Check(t, err)
+	rules, err := os.ReadFile(testenv.Source("deploy/prometheus/alerts.yaml"))
+	testenv.Check(t, err)
 	for _, name := range regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1) {
 		if !strings.Contains(page, "# TYPE "+name+" ") {
 			t.Errorf("an alert uses %s, which is no metric", name)

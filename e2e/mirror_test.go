@@ -5,7 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -13,8 +13,8 @@ func TestADrainOutlastsTheDeletionOfTheMirror(t *testing.T) {
 	onEveryCluster(t, func(s *stage) {
 		drain := s.stall()
 		js, err := jetstream.New(s.Connect(s.As("ebb")))
-		lab.Check(s, err)
-		lab.Check(s, js.DeleteStream(s.Context(), string(wire.Mirror)))
+		testenv.Check(s, err)
+		testenv.Check(s, js.DeleteStream(s.Context(), string(wire.Mirror)))
 		s.services["coordinator"].Says("not ready", `"epoch":2`)
 		if bridge := s.services["bridge"]; bridge != nil {
 			bridge.Says("the mirror was lost")

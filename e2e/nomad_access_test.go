@@ -11,61 +11,61 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestNomadALargeClusterIsReadWholeWhateverItsNamesAndIndexes(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true, Config: map[string]string{"n3": "client { memory_total_mb = 100000 }"}})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: map[string]string{"n3": "client { memory_total_mb = 100000 }"}})
 	namespaces := []string{"prod", "prod-eu"}
 	for _, name := range namespaces {
 		_, err := nomad.API.Namespaces().Register(&api.Namespace{Name: name}, nil)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		// These have the first allocs, and sort last in their namespaces.
-		nomad.RunJob(lab.Workload{Name: "z-" + name}, func(job *api.Job) { job.Namespace = &name }, "n1")
+		nomad.RunJob(testenv.Workload{Name: "z-" + name}, func(job *api.Job) { job.Namespace = &name }, "n1")
 	}
 	var registrations errgroup.Group
 	registrations.SetLimit(16)
 	for i := range 2100 {
-		job := nomad.NewJob(lab.Workload{Name: fmt.Sprint("job-", i), Class: report.Class})
+		job := nomad.NewJob(testenv.Workload{Name: fmt.Sprint("job-", i), Class: report.Class})
 		job.Namespace, job.ParameterizedJob = &namespaces[i%2], &api.ParameterizedJobConfig{}
 		registrations.Go(func() error {
 			_, _, err := nomad.API.Jobs().Register(job, nil)
 			return err
 		})
 	}
-	lab.Check(t, registrations.Wait())
+	testenv.Check(t, registrations.Wait())
 
 	// The node of these allocs is dead, so none of them starts.
-	many := nomad.NewJob(lab.Workload{Name: "many", Class: report.Class})
+	many := nomad.NewJob(testenv.Workload{Name: "many", Class: report.Class})
 	group := many.TaskGroups[0]
 	group.Count, group.EphemeralDisk = new(2100), &api.EphemeralDisk{SizeMB: new(10)}
 	group.Tasks[0].Resources, group.Tasks[0].LogConfig = &api.Resources{CPU: new(1), MemoryMB: new(10)}, &api.LogConfig{MaxFiles: new(1), MaxFileSizeMB: new(1)}
 	many.Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
 	nomad.KillNode("n3")
 	nomad.Register(many)
-	lab.Await(t, "the allocs", func() bool {
+	testenv.Await(t, "the allocs", func() bool {
 		return len(nomad.Allocs("many", func(*api.AllocationListStub) bool { return true })) >= 2100
 	})
 	nomad.Cordon("n3", true)
 
-	lab.NewEbb(t).RunWith(nomad.Env, "drain", "--cluster", "nomad", "n1", "--api-rate", "2000").Exits(0).Says("2 allocs gone")
+	testenv.NewEbb(t).RunWith(nomad.Env, "drain", "--cluster", "nomad", "n1", "--api-rate", "2000").Exits(0).Says("2 allocs gone")
 	_, live := nomad.Inspect("n2")
 	equal(t, "what runs on n2", live, []string{"z-prod", "z-prod-eu"})
 }
 
 func TestNomadAWorkloadIdentityIsAcceptedWithThePolicyOfItsJob(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true})
-	nomad.RunJob(lab.Workload{Name: "ebb"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{File: true} }, "n3")
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
+	nomad.RunJob(testenv.Workload{Name: "ebb"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{File: true} }, "n3")
 	nomad.Run(web, "n1", "n1")
 	file := filepath.Join(nomad.AllocDir(nomad.Allocs("ebb", meantToRun)[0]), "main/secrets/nomad_token")
-	drain := func() *lab.Process {
-		return lab.NewEbb(t).RunWith(append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file), "drain", "--cluster", "nomad", "n1")
+	drain := func() *testenv.Process {
+		return testenv.NewEbb(t).RunWith(append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file), "drain", "--cluster", "nomad", "n1")
 	}
 	attach := func(rules string) {
 		_, err := nomad.API.ACLPolicies().Upsert(&api.ACLPolicy{Name: "job", Rules: rules, JobACL: &api.JobACL{Namespace: "default", JobID: "ebb"}}, nil)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 	}
 
 	drain().Exits(1).Says("the workload identity for Nomad", "lacks node:write")
@@ -79,8 +79,8 @@ func TestNomadAWorkloadIdentityIsAcceptedWithThePolicyOfItsJob(t *testing.T) {
 
 func TestNomadATokenFileIsReadAgainWhileTheOldTokenStillWorks(t *testing.T) {
 	t.Parallel()
-	nomad, file := lab.NewNomad(t, lab.NomadOptions{ACLs: true}), filepath.Join(t.TempDir(), "token")
-	use := func(token string) { lab.Check(t, os.WriteFile(file, []byte(token), 0o600)) }
+	nomad, file := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true}), filepath.Join(t.TempDir(), "token")
+	use := func(token string) { testenv.Check(t, os.WriteFile(file, []byte(token), 0o600)) }
 	use(nomad.Token("first", nomad.Policy()))
 	nomad.Env = append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file)
 	s := newStage(t, nomad)

@@ -11,20 +11,20 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 func TestNomadADrainIsNotCompleteUntilTheDiskHasBeenCopied(t *testing.T) {
 	s, nomad := onNomad(t)
-	nomad.RunJob(lab.Workload{Name: "cache"}, func(job *api.Job) {
+	nomad.RunJob(testenv.Workload{Name: "cache"}, func(job *api.Job) {
 		job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{Migrate: new(true), Sticky: new(true)}
 	}, "n1")
 	const size = 200 << 20
 	file := func(node string) string {
 		return filepath.Join(nomad.AllocDir(nomad.Allocs("cache", func(a *api.AllocationListStub) bool { return a.NodeName == node })[0]), "alloc/data/large")
 	}
-	lab.Check(t, os.WriteFile(file("n1"), make([]byte, size), 0o600))
+	testenv.Check(t, os.WriteFile(file("n1"), make([]byte, size), 0o600))
 	nomad.Cordon("n3", true)
 
 	nomad.Freeze("n2", func() {
@@ -34,27 +34,27 @@ func TestNomadADrainIsNotCompleteUntilTheDiskHasBeenCopied(t *testing.T) {
 	s.completion()
 	nomad.KillNode("n1")
 	copied, err := os.Stat(file("n2"))
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "the size of the copy", copied.Size(), int64(size))
 }
 
 func TestNomadAForcedDrainWaitsForALongPoststopTask(t *testing.T) {
 	s, nomad := onNomad(t)
 	done := filepath.Join(t.TempDir(), "done")
-	nomad.RunJob(lab.Workload{Name: "db"}, func(job *api.Job) {
-		flush := lab.ShellTask("flush", "sleep 50; touch "+done)
+	nomad.RunJob(testenv.Workload{Name: "db"}, func(job *api.Job) {
+		flush := testenv.ShellTask("flush", "sleep 50; touch "+done)
 		flush.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPoststop}
 		job.TaskGroups[0].AddTask(flush)
 	}, "n1")
 	s.ebb("drain n1 --now").Exits(0)
 	_, err := os.Stat(done)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 }
 
 func TestNomadACancelKeepsTheCordonUntilStoppedBatchWorkHasExited(t *testing.T) {
 	s, nomad := onNomad(t)
-	runs := lab.NewServingLog(t)
-	nomad.RunJob(lab.Workload{Name: "report", Class: report.Class, StopDelay: 8 * time.Second}, func(job *api.Job) {
+	runs := testenv.NewServingLog(t)
+	nomad.RunJob(testenv.Workload{Name: "report", Class: report.Class, StopDelay: 8 * time.Second}, func(job *api.Job) {
 		runs.Write(job, 0)
 		job.TaskGroups[0].ReschedulePolicy = nil
 	}, "n1")
@@ -83,9 +83,9 @@ func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
 	landsLate := func() {
 		// Nomad dates a drain in whole seconds.
 		first := nomad.Node("n1").LastDrain.StartedAt
-		lab.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
+		testenv.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
 		_, err := nomad.API.Nodes().UpdateDrainOpts(nomad.NodeID("n1"), mark, nil)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		s.awaitInService("n1")
 	}
 	landsLate()
@@ -107,14 +107,14 @@ func TestNomadBatchWorkThatWaitsToBeRescheduledCanBeForced(t *testing.T) {
 	nomad.RunJob(report, func(job *api.Job) {
 		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(1), Delay: new(delay), Interval: new(time.Hour)}
 	}, "n1")
-	for _, node := range lab.Nodes {
+	for _, node := range testenv.Nodes {
 		nomad.Cordon(node, true)
 	}
 	a := nomad.Allocs(report.Name, meantToRun)[0]
-	lab.Await(t, "the report to be older than its delay", func() bool { return time.Since(time.Unix(0, a.ModifyTime)) > delay+time.Second })
+	testenv.Await(t, "the report to be older than its delay", func() bool { return time.Since(time.Unix(0, a.ModifyTime)) > delay+time.Second })
 	// The nomad command sends this for batch work. With no room, Nomad 1.11 then keeps the alloc running.
 	_, err := nomad.API.Allocations().Stop(&api.Allocation{ID: a.ID}, &api.QueryOptions{Params: map[string]string{"reschedule": "true"}})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 
 	s.ebb("drain n1 --now --detach").Exits(0)
 	s.ending(bus.DrainComplete)

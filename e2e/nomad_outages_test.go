@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func judgedUnhealthy(a *api.AllocationListStub) bool {
@@ -25,9 +25,9 @@ func withMemory(mb int) func(*api.Job) {
 	return func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = &mb }
 }
 
-func awaitDeploymentStatus(t *testing.T, nomad *lab.Nomad, status string) (d *api.Deployment) {
+func awaitDeploymentStatus(t *testing.T, nomad *testenv.Nomad, status string) (d *api.Deployment) {
 	t.Helper()
-	lab.Await(t, "a deployment that is "+status, func() bool {
+	testenv.Await(t, "a deployment that is "+status, func() bool {
 		d, _, _ = nomad.API.Jobs().LatestDeployment("web", nil)
 		return d != nil && d.Status == status && d.JobVersion == *nomad.Job("web").Version
 	})
@@ -36,7 +36,7 @@ func awaitDeploymentStatus(t *testing.T, nomad *lab.Nomad, status string) (d *ap
 
 func TestNomadCopiesThatServeThoughJudgedUnhealthyMoveOneAtATime(t *testing.T) {
 	s, nomad := onNomad(t)
-	serving, job := lab.NewServingLog(t), nomad.NewJob(lab.Workload{Name: "web", StartDelay: 4 * time.Second})
+	serving, job := testenv.NewServingLog(t), nomad.NewJob(testenv.Workload{Name: "web", StartDelay: 4 * time.Second})
 	serving.Write(job, 2*time.Second)
 	// ebb does not check a copy again whose health is a person's to judge, so these stay unhealthy.
 	job.TaskGroups[0].Count, job.TaskGroups[0].Update.HealthCheck = new(3), new("manual")
@@ -49,7 +49,7 @@ func TestNomadCopiesThatServeThoughJudgedUnhealthyMoveOneAtATime(t *testing.T) {
 		ids = append(ids, a.ID)
 	}
 	_, _, err := nomad.API.Deployments().SetAllocHealth(awaitDeploymentStatus(t, nomad, api.DeploymentStatusRunning).ID, nil, ids, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "the copies that are judged unhealthy", len(nomad.Allocs("web", judgedUnhealthy)), 3)
 	nomad.Cordon("n2", false)
 
@@ -60,7 +60,7 @@ func TestNomadCopiesThatServeThoughJudgedUnhealthyMoveOneAtATime(t *testing.T) {
 
 func TestNomadACopyThatWasJudgedUnhealthyCountsAgainOnceItsChecksPass(t *testing.T) {
 	s, nomad := onNomad(t)
-	port, job := lab.FreePort(t), nomad.NewJob(lab.Workload{Name: "web", OnePerNode: true})
+	port, job := testenv.FreePort(t), nomad.NewJob(testenv.Workload{Name: "web", OnePerNode: true})
 	group := job.TaskGroups[0]
 	group.Count, group.Update.HealthyDeadline, group.Update.ProgressDeadline = new(2), new(2*time.Second), new(6*time.Second)
 	group.Update.HealthCheck, group.Migrate.HealthCheck = new("checks"), new("checks")
@@ -70,16 +70,16 @@ func TestNomadACopyThatWasJudgedUnhealthyCountsAgainOnceItsChecksPass(t *testing
 	}}
 	nomad.Cordon("n3", true)
 	nomad.Register(job)
-	lab.Await(t, "two verdicts", func() bool { return len(nomad.Allocs("web", judgedUnhealthy)) == 2 })
+	testenv.Await(t, "two verdicts", func() bool { return len(nomad.Allocs("web", judgedUnhealthy)) == 2 })
 	awaitDeploymentStatus(t, nomad, api.DeploymentStatusFailed)
 	s.ebb("drain n1 --detach").Exits(0)
 	s.statusSays("n1", "0 of 2 healthy", "there is no room to replace web.main")
 
 	// The test answers the checks of every copy.
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.statusSays("n1", "2 of 2 healthy")
-	lab.Check(t, listener.Close())
+	testenv.Check(t, listener.Close())
 	s.statusSays("n1", "0 of 2 healthy")
 	equal(t, "the copies that Nomad still has as unhealthy", len(nomad.Allocs("web", judgedUnhealthy)), 2)
 }
@@ -87,9 +87,9 @@ func TestNomadACopyThatWasJudgedUnhealthyCountsAgainOnceItsChecksPass(t *testing
 func TestNomadNoSurgeIsMadeOffANodeThatTheJobNoLongerFits(t *testing.T) {
 	t.Parallel()
 	role := `client { meta { role = "web" } }`
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true, Config: map[string]string{"n1": role, "n2": role}})
-	s, serving := newStage(t, nomad), lab.NewServingLog(t)
-	nomad.RunJob(lab.Workload{Name: "web", Surge: "1", StartDelay: time.Second}, func(job *api.Job) {
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: map[string]string{"n1": role, "n2": role}})
+	s, serving := newStage(t, nomad), testenv.NewServingLog(t)
+	nomad.RunJob(testenv.Workload{Name: "web", Surge: "1", StartDelay: time.Second}, func(job *api.Job) {
 		serving.Write(job, 0)
 		job.TaskGroups[0].Update.MinHealthyTime = new(time.Second)
 		job.Constrain(api.NewConstraint("${meta.role}", "=", "web"))
@@ -105,20 +105,20 @@ func TestNomadNoSurgeIsMadeOffANodeThatTheJobNoLongerFits(t *testing.T) {
 }
 
 // failCanary deploys a new version of web with a canary, and fails that deployment.
-func failCanary(t *testing.T, nomad *lab.Nomad, edit func(*api.Job)) {
+func failCanary(t *testing.T, nomad *testenv.Nomad, edit func(*api.Job)) {
 	t.Helper()
 	job := nomad.Job("web")
 	job.TaskGroups[0].Update.Canary, job.TaskGroups[0].Tasks[0].Env = new(1), map[string]string{"VERSION": "2"}
 	edit(job)
 	nomad.Register(job)
 	_, _, err := nomad.API.Deployments().Fail(awaitDeploymentStatus(t, nomad, api.DeploymentStatusRunning).ID, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 }
 
-func collectFailedDeployment(t *testing.T, nomad *lab.Nomad) {
+func collectFailedDeployment(t *testing.T, nomad *testenv.Nomad) {
 	t.Helper()
-	lab.Await(t, "the failed deployment to be collected", func() bool {
-		lab.Check(t, nomad.API.System().GarbageCollect())
+	testenv.Await(t, "the failed deployment to be collected", func() bool {
+		testenv.Check(t, nomad.API.System().GarbageCollect())
 		latest, _, err := nomad.API.Jobs().LatestDeployment("web", nil)
 		return err == nil && (latest == nil || latest.JobVersion != *nomad.Job("web").Version)
 	})
@@ -126,7 +126,7 @@ func collectFailedDeployment(t *testing.T, nomad *lab.Nomad) {
 
 func TestNomadNoSurgeRollsOutARejectedVersionAfterGarbageCollection(t *testing.T) {
 	s, nomad := onNomad(t)
-	nomad.Run(lab.Workload{Name: "web", Surge: "1"}, "n1")
+	nomad.Run(testenv.Workload{Name: "web", Surge: "1"}, "n1")
 	failCanary(t, nomad, withMemory(100_000))
 	collectFailedDeployment(t, nomad)
 	version := *nomad.Job("web").Version
@@ -140,9 +140,9 @@ func TestNomadNoSurgeRollsOutARejectedVersionAfterGarbageCollection(t *testing.T
 func TestNomadAMoveThatWouldPreemptAnotherServiceIsHeld(t *testing.T) {
 	s, nomad := onNomad(t)
 	_, _, err := nomad.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{PreemptionConfig: api.PreemptionConfig{ServiceSchedulerEnabled: true}}, nil)
-	lab.Check(t, err)
-	nomad.RunJob(lab.Workload{Name: "mail"}, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(10) }, "n2")
-	nomad.RunJob(lab.Workload{Name: "web"}, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(90) }, "n1")
+	testenv.Check(t, err)
+	nomad.RunJob(testenv.Workload{Name: "mail"}, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(10) }, "n2")
+	nomad.RunJob(testenv.Workload{Name: "web"}, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(90) }, "n1")
 	nomad.Cordon("n3", true)
 
 	drain := s.ebb("drain n1")
@@ -163,10 +163,10 @@ func TestNomadACopyWithAStickyHostVolumeStaysAndIsNamed(t *testing.T) {
 			Name: "db-data", PluginID: "mkdir", NodeID: nomad.NodeID(node),
 			RequestedCapabilities: []*api.HostVolumeCapability{{AccessMode: api.HostVolumeAccessModeSingleNodeWriter, AttachmentMode: api.HostVolumeAttachmentModeFilesystem}},
 		}}, nil)
-		lab.Check(t, err)
-		lab.Await(t, "the volume on "+node, func() bool { return nomad.Node(node).HostVolumes["db-data"] != nil })
+		testenv.Check(t, err)
+		testenv.Await(t, "the volume on "+node, func() bool { return nomad.Node(node).HostVolumes["db-data"] != nil })
 	}
-	nomad.RunJob(lab.Workload{Name: "db"}, func(job *api.Job) {
+	nomad.RunJob(testenv.Workload{Name: "db"}, func(job *api.Job) {
 		job.TaskGroups[0].Volumes = map[string]*api.VolumeRequest{"data": {Type: "host", Source: "db-data", Sticky: true}}
 	}, "n1")
 	nomad.Run(web, "n1")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -64,7 +64,7 @@ func roomCases() []roomCase {
 	beside := func(c *api.Constraint) func(*api.Job) {
 		return func(job *api.Job) {
 			job.Datacenters = []string{"east"}
-			job.Constrain(c).AddTaskGroup(api.NewTaskGroup("side", 0).AddTask(lab.ShellTask("main", "exec sleep 3600")))
+			job.Constrain(c).AddTaskGroup(api.NewTaskGroup("side", 0).AddTask(testenv.ShellTask("main", "exec sleep 3600")))
 			job.TaskGroups[1].Update = job.TaskGroups[0].Update
 		}
 	}
@@ -114,15 +114,15 @@ func roomCases() []roomCase {
 }
 
 // runRoomCases places the copies of all the cases one node at a time.
-func runRoomCases(nomad *lab.Nomad, cases []roomCase) {
+func runRoomCases(nomad *testenv.Nomad, cases []roomCase) {
 	jobs := map[string]*api.Job{}
 	for _, c := range cases {
-		jobs[c.name] = nomad.NewJob(lab.Workload{Name: c.name})
+		jobs[c.name] = nomad.NewJob(testenv.Workload{Name: c.name})
 		jobs[c.name].NodePool, jobs[c.name].TaskGroups[0].Count = new(api.NodePoolAll), new(0)
 		c.edit(jobs[c.name])
 	}
-	for _, node := range lab.Nodes {
-		for _, other := range lab.Nodes {
+	for _, node := range testenv.Nodes {
+		for _, other := range testenv.Nodes {
 			nomad.Cordon(other, other != node)
 		}
 		var grown []*api.Job
@@ -141,21 +141,21 @@ func runRoomCases(nomad *lab.Nomad, cases []roomCase) {
 			nomad.AwaitDeployment(job, *job.TaskGroups[0].Count)
 		}
 	}
-	for _, node := range lab.Nodes {
+	for _, node := range testenv.Nodes {
 		nomad.Cordon(node, false)
 	}
 }
 
 func TestNomadTheCheckForRoomAgreesWithTheSchedulerConstraintByConstraint(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true, Config: roomNodes(t.TempDir())})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: roomNodes(t.TempDir())})
 	cases := roomCases()
 	runRoomCases(nomad, cases)
 	s := newStage(t, nomad)
 	s.ebb("drain n1 --detach").Exits(0)
 
 	held := map[string]string{}
-	lab.Await(t, "every job to have moved or to be held", func() bool {
+	testenv.Await(t, "every job to have moved or to be held", func() bool {
 		clear(held)
 		for _, b := range s.blockers("n1") {
 			if b.Reason == ebbv1.BlockReason_BLOCK_REASON_NO_ROOM {
@@ -183,14 +183,14 @@ func TestNomadTheCheckForRoomAgreesWithTheSchedulerConstraintByConstraint(t *tes
 
 func TestNomadTheRunningVersionMovesAfterACanaryThatCouldNotBePlaced(t *testing.T) {
 	s, nomad := onNomad(t)
-	nomad.Run(lab.Workload{Name: "web"}, "n1")
+	nomad.Run(testenv.Workload{Name: "web"}, "n1")
 	failCanary(t, nomad, withMemory(100_000))
 	s.ebb("drain n1").Exits(0)
 	equal(t, "what is short", s.completion().Short, nil)
 }
 
 // wantNoRoom checks that ebb holds web, and that the scheduler indeed does not replace it.
-func (s *stage) wantNoRoom(nomad *lab.Nomad, why string) {
+func (s *stage) wantNoRoom(nomad *testenv.Nomad, why string) {
 	s.Helper()
 	s.ebb("drain n1 --detach").Exits(0)
 	s.statusSays("n1", "there is no room to replace web.main[0]", why)
@@ -202,7 +202,7 @@ func (s *stage) wantNoRoom(nomad *lab.Nomad, why string) {
 
 func TestNomadACanaryKeepsTheRoomThatItHolds(t *testing.T) {
 	s, nomad := onNomad(t)
-	nomad.RunJob(lab.Workload{Name: "web"}, withMemory(3000), "n1")
+	nomad.RunJob(testenv.Workload{Name: "web"}, withMemory(3000), "n1")
 	nomad.Cordon("n1", true)
 	nomad.Cordon("n3", true)
 	// The canary is small enough for another of its kind beside it, but not for the old version.
@@ -216,7 +216,7 @@ func TestNomadACanaryKeepsTheRoomThatItHolds(t *testing.T) {
 
 func TestNomadACanaryThatWouldBeTriedAgainHoldsTheRunningVersion(t *testing.T) {
 	s, nomad := onNomad(t)
-	nomad.Run(lab.Workload{Name: "web"}, "n1")
+	nomad.Run(testenv.Workload{Name: "web"}, "n1")
 	failCanary(t, nomad, withMemory(100_000))
 	collectFailedDeployment(t, nomad)
 	s.wantNoRoom(nomad, "would first try a canary")

@@ -10,25 +10,25 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func init() {
-	clusterKinds = append(clusterKinds, clusterKind{"nomad", func(tb testing.TB) lab.Cluster { return lab.NewNomad(tb, lab.NomadOptions{ACLs: true}) }})
+	clusterKinds = append(clusterKinds, clusterKind{"nomad", func(tb testing.TB) testenv.Cluster { return testenv.NewNomad(tb, testenv.NomadOptions{ACLs: true}) }})
 }
 
-func onNomad(t *testing.T) (*stage, *lab.Nomad) {
+func onNomad(t *testing.T) (*stage, *testenv.Nomad) {
 	t.Helper()
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
 	return newStage(t, nomad), nomad
 }
 
 func TestNomadWithNothingDeployedOverTLS(t *testing.T) {
 	t.Parallel()
-	nomad, e := lab.NewNomad(t, lab.NomadOptions{TLS: true}), lab.NewEbb(t)
+	nomad, e := testenv.NewNomad(t, testenv.NomadOptions{TLS: true}), testenv.NewEbb(t)
 	nomad.Run(web, "n1", "n1")
 	nomad.Run(shipper)
 	withoutCA := slices.DeleteFunc(slices.Clone(nomad.Env), func(v string) bool { return strings.HasPrefix(v, "NOMAD_CACERT") })
@@ -45,7 +45,7 @@ func TestNomadWithNothingDeployedOverTLS(t *testing.T) {
 
 func TestNomadTokensThatWouldHideAllocsAreRefused(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
 	nomad.Run(web, "n1")
 	const nodes = "node { policy = \"write\" }\n"
 	for token, says := range map[string]string{
@@ -56,7 +56,7 @@ func TestNomadTokensThatWouldHideAllocsAreRefused(t *testing.T) {
 		nomad.Token("narrow", nodes+`namespace "default" { policy = "write" }`): `in namespace "*"`,
 		nomad.Token("nodeless", `namespace "*" { policy = "write" }`):           "lacks node:write",
 	} {
-		drain := lab.NewEbb(t).RunWith(append(nomad.Env, "NOMAD_TOKEN="+token), "drain", "--cluster", "nomad", "n1").Exits(1).Says(says)
+		drain := testenv.NewEbb(t).RunWith(append(nomad.Env, "NOMAD_TOKEN="+token), "drain", "--cluster", "nomad", "n1").Exits(1).Says(says)
 		if token != "" && strings.Contains(drain.Stderr(), token) {
 			t.Errorf("the token is shown: %s", drain.Stderr())
 		}
@@ -69,8 +69,8 @@ func TestNomadTokensThatWouldHideAllocsAreRefused(t *testing.T) {
 func TestNomadJobsInANewNamespaceLeaveInTheirOrder(t *testing.T) {
 	s, nomad := onNomad(t)
 	_, err := nomad.API.Namespaces().Register(&api.Namespace{Name: "late"}, nil)
-	lab.Check(t, err)
-	store := lab.Workload{Name: "störe.*/>"}
+	testenv.Check(t, err)
+	store := testenv.Workload{Name: "störe.*/>"}
 	nomad.RunJob(store, func(job *api.Job) {
 		job.Namespace, job.Meta = new("late"), map[string]string{"ebb.order": "100", "ebb.max-parallel": "2"}
 	}, "n1", "n1", "n1")
@@ -92,13 +92,13 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	nomad.Run(web, "n1", "n1")
 	nomad.Break("web", true)
 	job, _, err := nomad.API.Jobs().Info("web", nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	job.TaskGroups[0].Tasks[0].Env = map[string]string{"VERSION": "2"}
 	// Both the old copy and the one that is not yet healthy are then on the node.
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
 	_, _, err = nomad.API.Jobs().Register(job, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.history.AwaitHealthy("web", 1)
 	nomad.Cordon("n2", false)
 
@@ -110,7 +110,7 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	for _, stop := range s.history.Stops("web") {
 		equal(t, "the healthy copies left by a stop", stop.HealthyLeft, 1)
 	}
-	lab.Await(t, "the deployment to succeed", func() bool {
+	testenv.Await(t, "the deployment to succeed", func() bool {
 		deployment, _, err := nomad.API.Jobs().LatestDeployment("web", nil)
 		return err == nil && deployment.Status == api.DeploymentStatusSuccessful
 	})
@@ -122,7 +122,7 @@ func TestNomadAPurgedJobIsWaitedOutAndNamed(t *testing.T) {
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "batch work")
 	_, _, err := nomad.API.Jobs().Deregister("report", true, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "what was not seen to exit", jobsOf(s.completion().Unconfirmed), []string{"report"})
 	drain.Exits(0).Says("not seen to exit")
 }
@@ -137,7 +137,7 @@ func TestNomadsOwnDrainCountsAgainstBudgetsAndIsLeftToIt(t *testing.T) {
 		job.TaskGroups[0].Migrate.MaxParallel, job.Meta = new(0), map[string]string{"ebb.max-parallel": "1"}
 	}, "n1", "n2")
 	_, err := nomad.API.Nodes().UpdateDrain(nomad.NodeID("n2"), &api.DrainSpec{}, false, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 
 	s.ebb("drain n2 --detach").Exits(0)
 	s.statusSays("n2", "the cluster's own drainer is at work")
@@ -146,7 +146,7 @@ func TestNomadsOwnDrainCountsAgainstBudgetsAndIsLeftToIt(t *testing.T) {
 	s.wantStops("web")
 
 	_, err = nomad.API.Nodes().UpdateDrain(nomad.NodeID("n2"), nil, true, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	drain.Exits(0)
 	s.wantStops("web", 1)
 }
@@ -160,7 +160,7 @@ func TestNomadANodeThatDiesOrIsPurgedFailsItsDrain(t *testing.T) {
 	nomad.KillNode("n1")
 	nomad.KillNode("n2")
 	_, _, err := nomad.API.Nodes().Purge(nomad.NodeID("n2"), nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 
 	reasons := map[string]ebbv1.EndReason{}
 	for range 2 {
@@ -176,14 +176,14 @@ func TestNomadANodeThatDiesOrIsPurgedFailsItsDrain(t *testing.T) {
 func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.RunJob(report, func(job *api.Job) { job.TaskGroups[0].ReschedulePolicy = nil }, "n1")
-	nomad.Run(lab.Workload{Name: "once", Class: report.Class}, "n1")
+	nomad.Run(testenv.Workload{Name: "once", Class: report.Class}, "n1")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
 	// Nomad tries to reschedule at once only if the policy's delay has passed since the alloc last changed.
 	delay := *nomad.Job(report.Name).TaskGroups[0].ReschedulePolicy.Delay
-	lab.Await(t, "the report to be older than its delay", func() bool {
+	testenv.Await(t, "the report to be older than its delay", func() bool {
 		allocs, _, err := nomad.API.Jobs().Allocations(report.Name, false, nil)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		return time.Since(time.Unix(0, allocs[0].ModifyTime)) > delay
 	})
 	s.ebb("drain n1 --now").Exits(0)
@@ -194,7 +194,7 @@ func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	}
 
 	nomad.Cordon("n2", false)
-	lab.Await(t, "the report to run again", func() bool {
+	testenv.Await(t, "the report to run again", func() bool {
 		_, live := nomad.Inspect("n2")
 		return slices.Contains(live, "report")
 	})

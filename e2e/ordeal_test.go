@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/natsd"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -56,7 +56,7 @@ var written = map[string]wire.Stream{"coordinator": wire.Log, "bridge": wire.Mir
 type ordeal struct {
 	*testing.T
 	*flow
-	ebb    *lab.Replicated
+	ebb    *testenv.Replicated
 	random *rand.Rand
 	// counts has the number of copies of each service workload.
 	counts map[string]int
@@ -67,7 +67,7 @@ type ordeal struct {
 }
 
 // newOrdeal starts ebb on a cluster that runs these services. The nodes of each pair take turns to be drained.
-func newOrdeal(t *testing.T, c lab.Cluster, pairs [][]string, services ...lab.Workload) *ordeal {
+func newOrdeal(t *testing.T, c testenv.Cluster, pairs [][]string, services ...testenv.Workload) *ordeal {
 	t.Helper()
 	o := &ordeal{T: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), counts: map[string]int{}, took: map[string][]time.Duration{}}
 	for _, w := range services {
@@ -80,7 +80,7 @@ func newOrdeal(t *testing.T, c lab.Cluster, pairs [][]string, services ...lab.Wo
 	c.Run(shipper)
 	c.Cordon(stuckNode, true)
 
-	o.ebb = lab.NewReplicated(t, c)
+	o.ebb = testenv.NewReplicated(t, c)
 	o.flow = newFlow(t, c, o.ebb, newLedger(t, o.ebb.Connect(natsd.OwnUser)))
 	var rotations []func(context.Context) error
 	for _, pair := range pairs {
@@ -95,7 +95,7 @@ func newOrdeal(t *testing.T, c lab.Cluster, pairs [][]string, services ...lab.Wo
 // await is lab.Await, cut short by a failure on another goroutine.
 func (o *ordeal) await(what string, done func() bool) {
 	o.Helper()
-	lab.Await(o, what, func() bool {
+	testenv.Await(o, what, func() bool {
 		if o.Failed() {
 			o.FailNow()
 		}
@@ -126,7 +126,7 @@ func (o *ordeal) suffer(f fault) {
 	}
 	switch {
 	case f.harm == stutter:
-		pause(o.Context(), store.LeaseTime*3/4+time.Duration(o.random.Int64N(int64(store.LeaseTime/2))))
+		pause(o.Context(), lease.Duration*3/4+time.Duration(o.random.Int64N(int64(lease.Duration/2))))
 		undo()
 		o.awaitProgress(time.Now())
 	case f.whom == all:
@@ -156,22 +156,22 @@ func (o *ordeal) dumpIfFailed() {
 	}
 }
 
-func (o *ordeal) victims(f fault) []*lab.Member {
+func (o *ordeal) victims(f fault) []*testenv.Member {
 	o.Helper()
 	members := o.ebb.Members[f.service]
 	switch {
 	case f.whom == all:
 		return members
 	case f.whom == anyOne:
-		return []*lab.Member{members[o.random.IntN(len(members))]}
+		return []*testenv.Member{members[o.random.IntN(len(members))]}
 	case f.service == "nats":
-		return []*lab.Member{o.ebb.StreamLeader(map[whom]wire.Stream{leader: wire.Log, mirrorLeader: wire.Mirror, requestsLeader: wire.Requests}[f.whom])}
+		return []*testenv.Member{o.ebb.StreamLeader(map[whom]wire.Stream{leader: wire.Log, mirrorLeader: wire.Mirror, requestsLeader: wire.Requests}[f.whom])}
 	default:
-		return []*lab.Member{o.leader(f.service)}
+		return []*testenv.Member{o.leader(f.service)}
 	}
 }
 
-func (o *ordeal) harm(h harm, m *lab.Member) {
+func (o *ordeal) harm(h harm, m *testenv.Member) {
 	switch h {
 	case kill:
 		m.Kill()
@@ -184,7 +184,7 @@ func (o *ordeal) harm(h harm, m *lab.Member) {
 	}
 }
 
-func (o *ordeal) mend(h harm, m *lab.Member) {
+func (o *ordeal) mend(h harm, m *testenv.Member) {
 	switch h {
 	case kill:
 		m.Start()
@@ -199,11 +199,11 @@ func (o *ordeal) mend(h harm, m *lab.Member) {
 }
 
 // leader waits until just one process of a service takes itself for the leader. So one that was deposed has found out.
-func (o *ordeal) leader(service string) *lab.Member {
+func (o *ordeal) leader(service string) *testenv.Member {
 	o.Helper()
-	var leaders []*lab.Member
+	var leaders []*testenv.Member
 	o.await("one leading "+service, func() bool {
-		leaders = slices.DeleteFunc(slices.Clone(o.ebb.Members[service]), func(m *lab.Member) bool {
+		leaders = slices.DeleteFunc(slices.Clone(o.ebb.Members[service]), func(m *testenv.Member) bool {
 			_, metrics := m.Get("/metrics")
 			return !strings.Contains(metrics, fmt.Sprintf("ebb_leader{service=%q} 1", service))
 		})
@@ -221,7 +221,7 @@ func (o *ordeal) awaitWhole() {
 }
 
 // successor waits for a commit by a process other than old, and returns when that was heard.
-func (o *ordeal) successor(stream wire.Stream, old *lab.Member, since time.Time) (at time.Time) {
+func (o *ordeal) successor(stream wire.Stream, old *testenv.Member, since time.Time) (at time.Time) {
 	o.Helper()
 	o.await("a standby to take over "+string(stream), func() bool {
 		for _, h := range o.ledger.headsSince(stream, since) {

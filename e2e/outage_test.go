@@ -5,14 +5,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1", "n2")
 	s.ebb("drain n1 n2 --concurrency 2 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
@@ -47,14 +47,14 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 
 	// The services' copy of the password is behind the server's, as when each has its own.
 	s.terminate("nats")
-	lab.Start(t, s.Path(""), nil, "cp", "-r", lab.Secrets, "new").Exits(0)
+	testenv.Start(t, s.Path(""), nil, "cp", "-r", testenv.Secrets, "new").Exits(0)
 	write(t, s.Path("new/ebb"), []byte("ch4nged"))
 	s.start("nats --secrets new")
 	s.troubled("coordinator", "does not take the user and password")
 	s.statusTells("no coordinator is answering")
 	drain := s.ebb("drain node-2").Says("the request is stored")
 
-	write(t, s.Path(lab.Secrets+"/ebb"), []byte("ch4nged"))
+	write(t, s.Path(testenv.Secrets+"/ebb"), []byte("ch4nged"))
 	s.ready()
 	drain.Exits(0)
 	for name, service := range s.services {
@@ -66,20 +66,20 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 
 func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	t.Parallel()
-	s := &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}}
-	s.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+	s := &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	var peers []string
 	for range 3 {
-		peers = append(peers, fmt.Sprintf("127.0.0.1:%d", lab.FreePort(t)))
+		peers = append(peers, fmt.Sprintf("127.0.0.1:%d", testenv.FreePort(t)))
 	}
 	listens := []string{s.Listen, "127.0.0.1:0", "127.0.0.1:0"}
-	serve := func(i int) *lab.Service {
+	serve := func(i int) *testenv.Service {
 		name := fmt.Sprint("server-", i)
 		return s.Serve(nil, "nats", "--listen", listens[i], "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
 	}
 	s.services["nats"] = serve(0)
 	s.troubled("nats", "no quorum")
-	others := []*lab.Service{serve(1), serve(2)}
+	others := []*testenv.Service{serve(1), serve(2)}
 	s.ready()
 	for _, other := range others {
 		other.Ready()

@@ -10,45 +10,45 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // checkout copies the files of the working tree that git would commit.
 func checkout(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	lab.Start(t, lab.Source("."), nil, "bash", "-o", "pipefail", "-c",
+	testenv.Start(t, testenv.Source("."), nil, "bash", "-o", "pipefail", "-c",
 		`git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C "$0"`, dir).Exits(0)
 	return dir
 }
 
 func runsOutsideTheCheckout(t *testing.T, binary string) {
 	t.Helper()
-	lab.Start(t, t.TempDir(), nil, binary, "demo", "--sim-start-delay", "10ms").Exits(0).Says("node-1: complete")
+	testenv.Start(t, t.TempDir(), nil, binary, "demo", "--sim-start-delay", "10ms").Exits(0).Says("node-1: complete")
 }
 
 func TestPackagingGoInstallFromGitAndTheReleaseArchive(t *testing.T) {
 	const module = "github.com/ebb/ebb"
 	source, out := checkout(t), t.TempDir()
-	lab.Start(t, source, nil, "sh", "-c", "git init -q -b main && git add . && git -c user.name=ebb -c user.email=ebb@example.com commit -qm ebb").Exits(0)
-	commit := strings.TrimSpace(lab.Start(t, source, nil, "git", "rev-parse", "HEAD").Exits(0).Stdout())
-	lab.Go(t, out, []string{
+	testenv.Start(t, source, nil, "sh", "-c", "git init -q -b main && git add . && git -c user.name=ebb -c user.email=ebb@example.com commit -qm ebb").Exits(0)
+	commit := strings.TrimSpace(testenv.Start(t, source, nil, "git", "rev-parse", "HEAD").Exits(0).Stdout())
+	testenv.Go(t, out, []string{
 		"GOBIN=" + out, "GOPRIVATE=" + module, "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + source + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 	}, "install", module+"/cmd/ebb@"+commit)
 	runsOutsideTheCheckout(t, filepath.Join(out, "ebb"))
 
-	archive := strings.TrimSpace(lab.Start(t, source, os.Environ(), "deploy/release", "v1.2.3", out).Builds().Stdout())
-	lab.Start(t, out, nil, "tar", "-xzf", archive).Exits(0)
+	archive := strings.TrimSpace(testenv.Start(t, source, os.Environ(), "deploy/release", "v1.2.3", out).Builds().Stdout())
+	testenv.Start(t, out, nil, "tar", "-xzf", archive).Exits(0)
 	binary := filepath.Join(strings.TrimSuffix(archive, ".tar.gz"), "ebb")
 	runsOutsideTheCheckout(t, binary)
-	lab.Start(t, out, nil, binary, "version").Exits(0).Says("ebb v1.2.3")
+	testenv.Start(t, out, nil, binary, "version").Exits(0).Says("ebb v1.2.3")
 }
 
 // project is the compose files in an engine.
 type project struct {
 	*testing.T
-	docker *lab.Docker
+	docker *testenv.Docker
 	source string
 	files  []string
 	env    []string
@@ -59,7 +59,7 @@ func (p project) with(file string, env ...string) project {
 	return p
 }
 
-func (p project) compose(line string) *lab.Process {
+func (p project) compose(line string) *testenv.Process {
 	p.Helper()
 	return p.docker.Run(p.env, "docker-compose", append(slices.Clone(p.files), strings.Fields(line)...)...)
 }
@@ -69,9 +69,9 @@ func (p project) completions() int {
 }
 
 func TestPackagingCompose(t *testing.T) {
-	lab.WithDocker(t, func(docker *lab.Docker) {
-		p := project{T: t, docker: docker, source: checkout(t)}.with("compose.yaml", "GO_IMAGE="+lab.GoImage)
-		lab.Go(t, p.source, nil, "mod", "vendor")
+	testenv.WithDocker(t, func(docker *testenv.Docker) {
+		p := project{T: t, docker: docker, source: checkout(t)}.with("compose.yaml", "GO_IMAGE="+testenv.GoImage)
+		testenv.Go(t, p.source, nil, "mod", "vendor")
 		p.single()
 		p.with("compose.ha.yaml").replicated()
 	})
@@ -87,7 +87,7 @@ func (p project) single() {
 	p.compose("down").Exits(0)
 	p.compose("up --wait").Exits(0)
 	p.compose("run --rm cli check node-1").Exits(0)
-	lab.Await(p, "the history", func() bool { return p.completions() == 2 })
+	testenv.Await(p, "the history", func() bool { return p.completions() == 2 })
 	p.reachesForRealClusters()
 	p.compose("down --volumes").Exits(0)
 }
@@ -102,7 +102,7 @@ func (p project) replicated() {
 		drain.Exits(0)
 		p.compose("up --wait").Exits(0)
 	}
-	lab.Await(p, "the history", func() bool { return p.completions() == 3 })
+	testenv.Await(p, "the history", func() bool { return p.completions() == 3 })
 }
 
 func (p project) outlastsAKill(node string, containers ...string) {
@@ -123,7 +123,7 @@ func (p project) isLockedDown() {
 		}
 	}
 	ids := strings.Fields(p.compose("ps -q").Exits(0).Stdout())
-	lab.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).Forget().Stdout()), &containers))
+	testenv.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).Forget().Stdout()), &containers))
 	equal(p, "the containers", len(containers), 6)
 	for _, c := range containers {
 		if c.Config.User != "65532:65532" || !c.HostConfig.ReadonlyRootfs || c.HostConfig.RestartPolicy.Name != "unless-stopped" {
@@ -136,8 +136,8 @@ func (p project) isLockedDown() {
 	p.docker.Run(nil, "sh", "-c", "docker export $0 | tar -xO etc/ssl/certs/ca-certificates.crt", ids[0]).Exits(0).Says("BEGIN CERTIFICATE").Forget()
 
 	password := strings.TrimSpace(p.compose("exec nats ebb password observer").Exits(0).Stdout())
-	p.docker.Run(nil, lab.Binary(), "status").Exits(1).Says("does not take the user and password")
-	p.docker.Run([]string{"NATS_USER=observer", "NATS_PASSWORD=" + password}, lab.Binary(), "check", "node-1").Exits(0)
+	p.docker.Run(nil, testenv.Binary(), "status").Exits(1).Says("does not take the user and password")
+	p.docker.Run([]string{"NATS_USER=observer", "NATS_PASSWORD=" + password}, testenv.Binary(), "check", "node-1").Exits(0)
 	if strings.Contains(p.compose("logs").Exits(0).Forget().Stdout(), password) {
 		p.Error("a password is in the logs")
 	}
@@ -146,9 +146,9 @@ func (p project) isLockedDown() {
 // reachesForRealClusters shows that the bridge gets as far as the address. It is the container's own loopback, where nothing listens.
 func (p project) reachesForRealClusters() {
 	kubeconfig := filepath.Join(p.TempDir(), "config")
-	lab.Check(p, os.WriteFile(kubeconfig, []byte(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+	testenv.Check(p, os.WriteFile(kubeconfig, []byte(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
 		"clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:6443"}}]}`), 0o600))
-	lab.Check(p, os.Chown(kubeconfig, 1234, 1234))
+	testenv.Check(p, os.Chown(kubeconfig, 1234, 1234))
 	nomad := p
 	nomad.env = append(slices.Clone(p.env), "EBB_CLUSTER=nomad", "NOMAD_ADDR=http://127.0.0.1:4646")
 	for says, real := range map[string]project{

@@ -15,33 +15,33 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 var screenshots = flag.String("screenshots", "", "the directory in which TestPageShowsAFleet leaves its screenshots")
 
-func (s *site) open(service string) *lab.Browser {
-	b := lab.NewBrowser(s)
+func (s *site) open(service string) *testenv.Browser {
+	b := testenv.NewBrowser(s)
 	b.Do(chromedp.Navigate(s.services[service].URL()))
 	b.Shows("#contact", "Live")
 	return b
 }
 
-func prefer(t *testing.T, b *lab.Browser, scheme string) {
+func prefer(t *testing.T, b *testenv.Browser, scheme string) {
 	t.Helper()
 	_, err := chromedp.Call(b.Tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 }
 
 func TestPageShowsAFleet(t *testing.T) {
 	t.Parallel()
-	c := lab.NewSim(t)
+	c := testenv.NewSim(t)
 	fleet := c.Simulator()
-	for _, node := range lab.Nodes {
+	for _, node := range testenv.Nodes {
 		fleet.Delete(node)
 	}
 	for i := range 24 {
@@ -97,10 +97,10 @@ func TestPageShowsAFleet(t *testing.T) {
 func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror="document.title='owned'"><b>bold</b>`
-	c := lab.NewSim(t)
+	c := testenv.NewSim(t)
 	c.Simulator().AddNodes(markup)
 	c.Simulator().Label(markup, "zone", markup)
-	c.Run(lab.Workload{Name: markup, Class: ebbv1.Class_CLASS_BATCH}, markup, "n1")
+	c.Run(testenv.Workload{Name: markup, Class: ebbv1.Class_CLASS_BATCH}, markup, "n1")
 	s := newStage(t, c)
 	s.Run("drain", markup, "n1", "--concurrency", "2", "-m", markup, "--meta", markup, "--requested-by", markup, "--detach").Exits(0)
 	b := s.open("coordinator")
@@ -124,7 +124,7 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 
 func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	b := s.open("deadline")
 	s.cluster.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
 
@@ -153,10 +153,10 @@ func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 
 func TestPageOfTheDemoKeepsRolling(t *testing.T) {
 	t.Parallel()
-	demo := lab.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
-	b := lab.NewBrowser(t)
+	demo := testenv.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
+	b := testenv.NewBrowser(t)
 	b.Do(chromedp.Navigate(regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout())))
 	b.Shows("#ended", "node-1", "back in service")
-	lab.Await(t, "a second round", func() bool { return b.Eval(`document.body.textContent.includes("patch-2")`) == "true" })
+	testenv.Await(t, "a second round", func() bool { return b.Eval(`document.body.textContent.includes("patch-2")`) == "true" })
 	demo.Signal(syscall.SIGINT).Exits(0)
 }

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -55,7 +55,7 @@ func BenchmarkSideBySide(b *testing.B) {
 				c := work.course(b)
 				c.Cordon("n2", true)
 				c.Cordon("n3", true)
-				r := newRace(b, c, work.workloads, work.copies, lab.Workload{StartDelay: work.start, StopDelay: work.stop, Surge: work.surge})
+				r := newRace(b, c, work.workloads, work.copies, testenv.Workload{StartDelay: work.start, StopDelay: work.stop, Surge: work.surge})
 				result := r.backAndForth(name)
 				b.Log(table([]row{result}))
 				results = append(results, result)
@@ -70,7 +70,7 @@ func BenchmarkSideBySide(b *testing.B) {
 	})
 	fmt.Print(table(results))
 	if *chartFile != "" {
-		lab.Check(b, drawChart(*chartFile, charted))
+		testenv.Check(b, drawChart(*chartFile, charted))
 	}
 }
 
@@ -92,19 +92,19 @@ func (r *race) backAndForth(name string) row {
 // lateness is how long after its drain's deadline batch work is told to stop.
 func lateness(b *testing.B) row {
 	const deadline = 3 * time.Second
-	r, result := newRace(b, newNomadCourse(b), 0, 1, lab.Workload{}), newRow("Nomad stop after a deadline", 0)
+	r, result := newRace(b, newNomadCourse(b), 0, 1, testenv.Workload{}), newRow("Nomad stop after a deadline", 0)
 	r.Cordon("n2", true)
 	r.Cordon("n3", true)
 	for turn := range *heats * len(drainers) {
 		r.Cordon("n1", false)
-		batch := lab.Workload{Name: fmt.Sprint("batch-", turn), Class: ebbv1.Class_CLASS_BATCH}
+		batch := testenv.Workload{Name: fmt.Sprint("batch-", turn), Class: ebbv1.Class_CLASS_BATCH}
 		r.Submit(1, batch)
 		r.History().AwaitHealthy(batch.Name, 1)
 		i := turn % len(drainers)
 		l := r.time(drainers[i].drainer(r, &ebbv1.DrainRequest{Nodes: []string{"n1"}, Deadline: durationpb.New(deadline)}), "n1")
 		result.add(i, l.firstStop-deadline, 0)
 		_, _, err := r.course.(nomadCourse).API.Jobs().Deregister(batch.Name, false, nil)
-		lab.Check(b, err)
+		testenv.Check(b, err)
 	}
 	return result
 }
@@ -113,9 +113,9 @@ func lateness(b *testing.B) row {
 // cordons them all and then takes one at a time; ebb does the same, and then takes them all at once.
 // The scheduler and the controllers have the raised rate limits of a large cluster. Calls are counted from the request on.
 func BenchmarkCrowded(b *testing.B) {
-	crowd := func(b *testing.B) (*race, *lab.Kubernetes, *ebbv1.DrainRequest) {
-		k := lab.NewKubernetes(b, lab.KubernetesOptions{Nodes: 200})
-		r := newRace(b, kubernetesCourse{k, b}, 300, 10, lab.Workload{StartDelay: 2 * time.Second, StopDelay: podStop})
+	crowd := func(b *testing.B) (*race, *testenv.Kubernetes, *ebbv1.DrainRequest) {
+		k := testenv.NewKubernetes(b, testenv.KubernetesOptions{Nodes: 200})
+		r := newRace(b, kubernetesCourse{k, b}, 300, 10, testenv.Workload{StartDelay: 2 * time.Second, StopDelay: podStop})
 		pause(b.Context(), 10*time.Second)
 		return r, k, &ebbv1.DrainRequest{Nodes: k.Nodes[:50], CordonFirst: true}
 	}

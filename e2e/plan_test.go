@@ -5,16 +5,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
 	onEveryCluster(t, func(s *stage) {
 		s.cluster.Run(web, "n1", "n1", "n2")
-		s.cluster.Run(lab.Workload{Name: "db"}, "n1")
+		s.cluster.Run(testenv.Workload{Name: "db"}, "n1")
 		s.cluster.Run(single, "n1")
-		var plan *lab.Process
-		lab.Await(s, "a plan of all that runs", func() bool {
+		var plan *testenv.Process
+		testenv.Await(s, "a plan of all that runs", func() bool {
 			plan = s.ebb("drain n1 --dry-run").Exits(0).Forget()
 			return strings.Contains(plan.Stdout(), "replaced first") && strings.Contains(plan.Stdout(), "at least 1 of 1 healthy")
 		})
@@ -39,8 +39,8 @@ func TestAnObserverMayPlanInJSON(t *testing.T) {
 	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
 	nc := s.Connect(s.As("observer"))
 	for query, want := range map[string]string{`{"nodes":["node-1"]}`: "TREATMENT_MOVE", `{"node":"node-1"}`: "error", "{": "error"} {
-		reply, err := nc.Request("drain.plan", []byte(query), lab.Patience)
-		if lab.Check(t, err); !strings.Contains(string(reply.Data), want) {
+		reply, err := nc.Request("drain.plan", []byte(query), testenv.Patience)
+		if testenv.Check(t, err); !strings.Contains(string(reply.Data), want) {
 			t.Errorf("%s: got %s", query, reply.Data)
 		}
 	}
@@ -54,11 +54,11 @@ func TestThePageIsReadOnlyAndKeepsToLoopback(t *testing.T) {
 	} {
 		method, host, _ := strings.Cut(request, " ")
 		r, err := http.NewRequestWithContext(t.Context(), method, s.services["deadline"].URL(), nil)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		r.Host = host
 		response, err := http.DefaultClient.Do(r)
-		lab.Check(t, err)
-		lab.Check(t, response.Body.Close())
+		testenv.Check(t, err)
+		testenv.Check(t, response.Body.Close())
 		equal(t, request, response.StatusCode, want)
 	}
 }

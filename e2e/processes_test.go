@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -16,8 +16,8 @@ const simBridge = "bridge --cluster sim --sim-start-delay 100ms"
 
 func (s *site) request(subject bus.Subject, body string) string {
 	s.Helper()
-	reply, err := s.nc.Request(string(subject), []byte(body), lab.Patience)
-	lab.Check(s, err)
+	reply, err := s.nc.Request(string(subject), []byte(body), testenv.Patience)
+	testenv.Check(s, err)
 	return string(reply.Data)
 }
 
@@ -48,7 +48,7 @@ func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 	s.noMoreEndings()
 
 	var status struct{ Drains []struct{ Phase string } }
-	lab.Check(t, json.Unmarshal([]byte(s.request(bus.DrainStatus, `{"requestId":"r1"}`)), &status))
+	testenv.Check(t, json.Unmarshal([]byte(s.request(bus.DrainStatus, `{"requestId":"r1"}`)), &status))
 	equal(t, "the status", status.Drains, []struct{ Phase string }{{"PHASE_COMPLETE"}})
 }
 
@@ -100,11 +100,11 @@ func TestALeaderThatIsTerminatedHandsOver(t *testing.T) {
 
 func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	drain := s.stall()
 	deadline := func() string {
 		var status struct{ Drains []struct{ Deadline string } }
-		lab.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
+		testenv.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
 		return status.Drains[0].Deadline
 	}
 	before := deadline()
@@ -113,7 +113,7 @@ func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
 		s.start(service)
 	}
 	s.ready()
-	lab.Await(t, "the subscriber to reconnect", s.nc.IsConnected)
+	testenv.Await(t, "the subscriber to reconnect", s.nc.IsConnected)
 	s.noMoreEndings()
 	equal(t, "the deadline", deadline(), before)
 
@@ -127,7 +127,7 @@ func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
 
 func TestAFrozenLeaderIsReplacedAndEndsNothingTwice(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	drain := s.stall()
 	frozen := s.services["coordinator"].Signal(syscall.SIGSTOP)
 	s.start("coordinator")
@@ -145,14 +145,16 @@ func TestAFrozenLeaderIsReplacedAndEndsNothingTwice(t *testing.T) {
 
 func TestEverythingInOneProcessKeepsItsHistory(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
-	serve := func() *lab.Service { return e.Serve([]string{"EBB_SIM_START_DELAY=50ms"}, "--cluster", "sim").Ready() }
+	e := testenv.NewEbb(t)
+	serve := func() *testenv.Service {
+		return e.Serve([]string{"EBB_SIM_START_DELAY=50ms"}, "--cluster", "sim").Ready()
+	}
 	first := serve()
 	e.Run("drain", "node-2").Exits(0)
 	first.Signal(syscall.SIGTERM).Exits(0)
 
 	// Turning authentication on loses nothing.
-	e.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+	e.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	serve()
 	e.Run("status", "node-2").Exits(0).Says("node-2: complete", "; cordoned")
 	events := e.Run("events", "--all", "--no-follow", "--json", "--user", "ebb").Exits(0).Stdout()
@@ -162,12 +164,12 @@ func TestEverythingInOneProcessKeepsItsHistory(t *testing.T) {
 
 func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
-	ebb := func(line string) *lab.Process {
+	e := testenv.NewEbb(t)
+	ebb := func(line string) *testenv.Process {
 		return e.Run(strings.Fields(line + " --cluster sim --sim-start-delay 1h")...)
 	}
 	ebb("drain node-1 --deadline 3s").Says("scheduled as", "started").Signal(syscall.SIGINT).Exits(3)
-	lab.Await(t, "the deadline", func() bool {
+	testenv.Await(t, "the deadline", func() bool {
 		status := ebb("status node-1").Exits(0).Forget().Stdout()
 		return strings.Contains(status, "past its deadline") || strings.Contains(status, "forced")
 	})
@@ -176,7 +178,7 @@ func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing
 
 func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
+	e := testenv.NewEbb(t)
 	first := e.Run("drain", "--cluster", "sim", "--sim-start-delay", "1h", "node-1", "--stop-batch").Says("node-1: draining")
 	first.Signal(syscall.SIGINT).Exits(3).Says("the drain is suspended")
 	e.Run("drain", "--cluster", "sim", "node-1").Exits(2).Says("has --stop-batch; give that again")
@@ -185,7 +187,7 @@ func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 
 func TestAWayOutWithNothingDeployedWorksAsPasted(t *testing.T) {
 	t.Parallel()
-	e := lab.NewEbb(t)
+	e := testenv.NewEbb(t)
 	first := e.Run("drain", "--cluster", "sim", "--sim-nodes", "1", "node-1", "--stop-batch").Says("(Ctrl-C first)")
 	first.Signal(syscall.SIGINT).Exits(3)
 	_, rest, _ := strings.Cut(first.Stderr(), "(Ctrl-C first):  ebb ")

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -20,26 +20,26 @@ const breather = 2 * time.Second
 
 // course is a real cluster on which drainers are timed.
 type course interface {
-	lab.Cluster
-	Submit(copies int, workloads ...lab.Workload)
+	testenv.Cluster
+	Submit(copies int, workloads ...testenv.Workload)
 	// peer asks the cluster's usual drainer to empty nodes, and returns a wait for it to have finished.
 	peer(r *ebbv1.DrainRequest) (finish func())
 	// shut cordons a node, and stop stops an alloc as soon as the cluster allows.
 	shut(node string)
-	stop(alloc lab.Change) error
+	stop(alloc testenv.Change) error
 }
 
 // race is workloads on a course, each of which can spare one copy.
 type race struct {
 	testing.TB
 	course
-	census    *lab.Census
+	census    *testenv.Census
 	copies    int
-	workloads []lab.Workload
+	workloads []testenv.Workload
 }
 
 // newRace returns once the workloads are healthy.
-func newRace(tb testing.TB, c course, workloads, copies int, like lab.Workload) *race {
+func newRace(tb testing.TB, c course, workloads, copies int, like testenv.Workload) *race {
 	r := &race{TB: tb, course: c, census: c.History().Census(), copies: copies}
 	for i := range workloads {
 		like.Name = fmt.Sprint("service-", i+1)
@@ -87,7 +87,7 @@ func floor(r *race, request *ebbv1.DrainRequest) heat {
 	}
 	react := func() {
 		for _, a := range r.census.Allocs {
-			if a.Node != node || a.State != lab.Healthy || r.census.Healthy[a.Workload] < r.copies || r.census.Allocs[told[a.Workload]].State == lab.Healthy {
+			if a.Node != node || a.State != testenv.Healthy || r.census.Healthy[a.Workload] < r.copies || r.census.Allocs[told[a.Workload]].State == testenv.Healthy {
 				continue
 			}
 			told[a.Workload] = a.Alloc
@@ -116,9 +116,9 @@ func ebb(r *race, request *ebbv1.DrainRequest) heat {
 
 func (s *stage) heat(request *ebbv1.DrainRequest) heat {
 	data, err := proto.Marshal(request)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return heat{
-		start: func() { lab.Check(s, s.nc.Publish(string(bus.DrainRequest), data)) },
+		start: func() { testenv.Check(s, s.nc.Publish(string(bus.DrainRequest), data)) },
 		finish: func() {
 			for range request.Nodes {
 				s.completion()
@@ -153,10 +153,10 @@ func (r *race) time(h heat, nodes ...string) (l lap) {
 			h.react()
 		}
 		c := r.census.Next()
-		if l.done, l.fewest = c.At.Sub(start), min(l.fewest, r.fewest()); c.State == lab.Stopping && l.firstStop == 0 {
+		if l.done, l.fewest = c.At.Sub(start), min(l.fewest, r.fewest()); c.State == testenv.Stopping && l.firstStop == 0 {
 			l.firstStop = l.done
 		}
-		if c.State == lab.Exited {
+		if c.State == testenv.Exited {
 			delete(left, c.Alloc)
 		} else if draining[c.Node] {
 			left[c.Alloc] = true

@@ -3,11 +3,11 @@ package e2e
 import (
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestRestoringANodeThatWasNeverDrainedSaysWhereItStands(t *testing.T) {
-	s, c := newSite(t, "coordinator"), lab.NewSim(t)
+	s, c := newSite(t, "coordinator"), testenv.NewSim(t)
 	c.Cordon("n1", true)
 	c.StartBridge(s.Ebb)
 	equal(t, "for a person's cordon", s.ebb("restore --self n1").Exits(0).Stdout(), "n1: still cordoned\n")

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // lockedOut checks that the drain of stall says why it stands still, and moves nothing.
@@ -23,7 +23,7 @@ func (s *stage) lockedOut(why string) {
 
 func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{ACLs: true})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
 	file, first := t.TempDir()+"/token", nomad.Token("ebb", nomad.Policy())
 	write(t, file, []byte(first+"\n"))
 	nomad.Env = append(nomad.Env, "NOMAD_TOKEN=", "EBB_NOMAD_TOKEN_FILE="+file)
@@ -36,9 +36,9 @@ func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 	s.ready()
 
 	token, _, err := nomad.API.ACLTokens().Self(&api.QueryOptions{AuthToken: first})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	_, err = nomad.API.ACLTokens().Delete(token.AccessorID, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.lockedOut(file)
 	s.join("meanwhile")
 	write(t, file, []byte(second))

@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -39,11 +39,11 @@ func (s *site) connectAs(role string) *nats.Conn {
 func TestEachRoleMayPublishWhatIsItsAndNoMore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "coordinator")
-	for i, role := range wire.Roles {
+	for i, role := range streams.Roles {
 		allowed := slices.Concat(mayPublish[:i+1]...)
 		for _, subject := range slices.Concat(slices.Concat(mayPublish...), forEbbAlone) {
 			nc := s.connectAs(role)
-			lab.Check(t, errors.Join(nc.Publish(subject, []byte("{}")), nc.Flush()))
+			testenv.Check(t, errors.Join(nc.Publish(subject, []byte("{}")), nc.Flush()))
 			equal(t, "whether the "+role+" may publish "+subject, !errors.Is(nc.LastError(), nats.ErrPermissionViolation), slices.Contains(allowed, subject))
 			nc.Close()
 		}
@@ -60,7 +60,7 @@ func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 	s.ending(bus.DrainComplete)
 	subscribe := func(nc *nats.Conn, subject string) *nats.Subscription {
 		sub, err := nc.SubscribeSync(subject)
-		lab.Check(t, errors.Join(err, nc.Flush()))
+		testenv.Check(t, errors.Join(err, nc.Flush()))
 		return sub
 	}
 	inside := s.connectAs("ebb")
@@ -69,20 +69,20 @@ func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 		unseen = append(unseen, subscribe(inside, subject))
 	}
 
-	for i, role := range wire.Roles {
+	for i, role := range streams.Roles {
 		nc, targets := s.connectAs(role), slices.Concat(slices.Concat(mayPublish[i+1:]...), forEbbAlone)
 		js, err := jetstream.New(nc)
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		// Not even its own account hears a reply as an event.
 		sameRole := []*nats.Subscription{subscribe(nc, "drain.complete"), subscribe(nc, "alloc.transition")}
 		for _, target := range targets {
 			for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
-				lab.Check(t, nc.PublishRequest(subject, target, nil))
+				testenv.Check(t, nc.PublishRequest(subject, target, nil))
 			}
 		}
 		for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
-			_, err = nc.Request(subject, nil, lab.Patience)
-			lab.Check(t, err)
+			_, err = nc.Request(subject, nil, testenv.Patience)
+			testenv.Check(t, err)
 		}
 		wantSilent(t, nc, sameRole)
 
@@ -103,14 +103,14 @@ func replayTo(t *testing.T, js jetstream.JetStream, target *nats.Subscription) {
 	_, err := js.CreatePushConsumer(t.Context(), bus.EventStream, jetstream.ConsumerConfig{
 		DeliverSubject: target.Subject, FilterSubject: "drain.complete", AckPolicy: jetstream.AckNonePolicy,
 	})
-	lab.Check(t, err)
-	_, err = target.NextMsg(lab.Patience)
-	lab.Check(t, errors.Join(err, target.Unsubscribe()))
+	testenv.Check(t, err)
+	_, err = target.NextMsg(testenv.Patience)
+	testenv.Check(t, errors.Join(err, target.Unsubscribe()))
 }
 
 func wantSilent(t *testing.T, nc *nats.Conn, subs []*nats.Subscription) {
 	t.Helper()
-	lab.Check(t, nc.Flush())
+	testenv.Check(t, nc.Flush())
 	for _, sub := range subs {
 		if n, _, _ := sub.Pending(); n > 0 {
 			t.Errorf("%s was heard %d times", sub.Subject, n)
@@ -125,18 +125,18 @@ func TestAnyClientReplaysTheEventsFromTheStream(t *testing.T) {
 	s.services["nats"].Kill()
 	s.start("nats")
 	s.ebb("drain node-2").Exits(0)
-	for _, user := range append([]string{"ebb"}, wire.Roles...) {
+	for _, user := range append([]string{"ebb"}, streams.Roles...) {
 		js, err := jetstream.New(s.connectAs(user))
-		lab.Check(t, err)
-		ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+		testenv.Check(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 		defer cancel()
 		consumer, err := js.CreateConsumer(ctx, "EBB_EVENTS", jetstream.ConsumerConfig{Durable: "late", FilterSubject: "drain.complete"})
-		lab.Check(t, err)
+		testenv.Check(t, err)
 		for _, node := range []string{"node-1", "node-2"} {
 			msg, err := consumer.Next(jetstream.FetchContext(ctx))
-			lab.Check(t, err)
+			testenv.Check(t, err)
 			ending := &ebbv1.DrainEnded{}
-			lab.Check(t, proto.Unmarshal(msg.Data(), ending))
+			testenv.Check(t, proto.Unmarshal(msg.Data(), ending))
 			equal(t, "the completion that "+user+" replays", ending.Node.Name, node)
 		}
 	}

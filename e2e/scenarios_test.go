@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -15,26 +15,26 @@ import (
 
 type clusterKind struct {
 	name  string
-	start func(testing.TB) lab.Cluster
+	start func(testing.TB) testenv.Cluster
 }
 
 // clusterKinds has the real ones too, under the build tag.
-var clusterKinds = []clusterKind{{"sim", func(tb testing.TB) lab.Cluster { return lab.NewSim(tb) }}}
+var clusterKinds = []clusterKind{{"sim", func(tb testing.TB) testenv.Cluster { return testenv.NewSim(tb) }}}
 
 var (
-	web     = lab.Workload{Name: "web", StopDelay: 300 * time.Millisecond, Breakable: true}
-	report  = lab.Workload{Name: "report", Class: ebbv1.Class_CLASS_BATCH, StopDelay: 300 * time.Millisecond}
-	shipper = lab.Workload{Name: "shipper", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: 300 * time.Millisecond}
+	web     = testenv.Workload{Name: "web", StopDelay: 300 * time.Millisecond, Breakable: true}
+	report  = testenv.Workload{Name: "report", Class: ebbv1.Class_CLASS_BATCH, StopDelay: 300 * time.Millisecond}
+	shipper = testenv.Workload{Name: "shipper", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: 300 * time.Millisecond}
 )
 
 // stage is a site whose bridge drives a cluster.
 type stage struct {
 	*site
-	cluster lab.Cluster
-	history *lab.History
+	cluster testenv.Cluster
+	history *testenv.History
 }
 
-func newStage(t testing.TB, c lab.Cluster) *stage {
+func newStage(t testing.TB, c testenv.Cluster) *stage {
 	t.Helper()
 	s := newSite(t, watchersAndCoordinator...)
 	if bridge := c.StartBridge(s.Ebb); bridge != nil {
@@ -65,9 +65,9 @@ func (s *stage) crowd() {
 // the cordon over, and is cancelled by its lifting. A restore is refused until then, and afterwards changes nothing.
 func (s *stage) awaitInService(node string) {
 	s.Helper()
-	lab.Await(s, "ebb to see "+node+" in service", func() bool {
+	testenv.Await(s, "ebb to see "+node+" in service", func() bool {
 		restore := s.ebb("restore " + node).Forget()
-		lab.Await(s, "ebb restore to exit", restore.Exited)
+		testenv.Await(s, "ebb restore to exit", restore.Exited)
 		return strings.Contains(restore.Stdout()+restore.Stderr(), "is in service already")
 	})
 }
@@ -90,7 +90,7 @@ func (s *stage) completion() *ebbv1.DrainEnded {
 // wantStops compares how many healthy copies each stop of a workload left.
 func (s *stage) wantStops(workload string, healthyLeft ...int) {
 	s.Helper()
-	lab.Await(s, "the cluster's events", func() bool { return len(s.history.Stops(workload)) >= len(healthyLeft) })
+	testenv.Await(s, "the cluster's events", func() bool { return len(s.history.Stops(workload)) >= len(healthyLeft) })
 	var got []int
 	for _, stop := range s.history.Stops(workload) {
 		got = append(got, stop.HealthyLeft)
@@ -141,7 +141,7 @@ func TestANormalDrain(t *testing.T) {
 }
 
 // stall starts a drain of n1 that moves one copy of web, and waits for a replacement that does not start.
-func (s *stage) stall() *lab.Process {
+func (s *stage) stall() *testenv.Process {
 	s.Helper()
 	s.crowd()
 	s.cluster.Break("web", true)

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // losesTheBus has a self-drain wait for batch work, and then takes NATS away.
@@ -27,7 +27,7 @@ func (s *stage) losesTheBus(env []string, args ...string) {
 
 func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	t.Parallel()
-	nomad := lab.NewNomad(t, lab.NomadOptions{})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{})
 	s := newStage(t, nomad)
 	s.ebb("drain -l datacenter=dc1,pool=default --one-at-a-time-by class").Exits(2).Says("is missing from n1, n2, n3")
 	s.ebb("drain n3").Exits(0)
@@ -35,7 +35,7 @@ func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	s.statusSays("n3", "cordoned until it has restarted")
 	// Starts that are under a second apart pass for one.
 	started := nomad.Node("n3").Drivers["raw_exec"].UpdateTime
-	lab.Await(t, "a second to have passed", func() bool { return time.Since(started) > time.Second })
+	testenv.Await(t, "a second to have passed", func() bool { return time.Since(started) > time.Second })
 	nomad.Restart("n3")
 	s.statusSays("n3", "since put back in service")
 
@@ -59,11 +59,11 @@ func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
 
 func TestTheSystemdUnitIsSound(t *testing.T) {
 	t.Parallel()
-	unit, err := os.ReadFile(lab.Source("deploy/systemd/ebb-self-drain.service"))
-	lab.Check(t, err)
+	unit, err := os.ReadFile(testenv.Source("deploy/systemd/ebb-self-drain.service"))
+	testenv.Check(t, err)
 	path := filepath.Join(t.TempDir(), "ebb-self-drain.service")
-	write(t, path, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/ebb", lab.Binary())))
-	if complaints := lab.Start(t, t.TempDir(), nil, "systemd-analyze", "verify", path).Exits(0).Stderr(); strings.Contains(complaints, "ebb-self-drain") {
+	write(t, path, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/ebb", testenv.Binary())))
+	if complaints := testenv.Start(t, t.TempDir(), nil, "systemd-analyze", "verify", path).Exits(0).Stderr(); strings.Contains(complaints, "ebb-self-drain") {
 		t.Error(complaints)
 	}
 }

@@ -5,14 +5,14 @@ package e2e
 import (
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestTheShellExampleIsOfflineWhenItsDrainCompletes(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
-	scaleIn := func(args ...string) *lab.Process {
-		return lab.Start(t, t.TempDir(), append(s.login("requester"), "HOME="+t.TempDir()), lab.Source("examples/shell/scale-in"), args...)
+	s := newStage(t, testenv.NewSim(t))
+	scaleIn := func(args ...string) *testenv.Process {
+		return testenv.Start(t, t.TempDir(), append(s.login("requester"), "HOME="+t.TempDir()), testenv.Source("examples/shell/scale-in"), args...)
 	}
 	s.cluster.Run(report, "n1")
 	scaleIn("request", "n9", "r0").Exits(1).Says("unknown node")

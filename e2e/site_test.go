@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -18,8 +18,8 @@ import (
 // site is a deployed ebb, and another service that subscribes to it as any NATS client would.
 type site struct {
 	testing.TB
-	*lab.Ebb
-	services map[string]*lab.Service
+	*testenv.Ebb
+	services map[string]*testenv.Service
 	nc       *nats.Conn
 	heard    map[bus.Subject]*nats.Subscription
 }
@@ -29,16 +29,16 @@ var watchersAndCoordinator = []string{"nodewatcher", "jobwatcher", "deadline", "
 // newSite starts NATS and the services named, each as a process. Commands run as the operator, and the subscriber is the requester.
 func newSite(t testing.TB, services ...string) *site {
 	t.Helper()
-	s := &site{TB: t, Ebb: lab.NewEbb(t), services: map[string]*lab.Service{}, heard: map[bus.Subject]*nats.Subscription{}}
-	s.Env = []string{"EBB_SECRETS=" + lab.Secrets}
+	s := &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}, heard: map[bus.Subject]*nats.Subscription{}}
+	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	s.start(append(slices.Clone(services), "nats")...)
 	s.nc = s.Connect(s.As("requester"))
 	for _, subject := range []bus.Subject{bus.DrainAccepted, bus.DrainRejected, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled, bus.DrainRevoked} {
 		var err error
 		s.heard[subject], err = s.nc.SubscribeSync(string(subject))
-		lab.Check(t, err)
+		testenv.Check(t, err)
 	}
-	lab.Check(t, s.nc.Flush())
+	testenv.Check(t, s.nc.Flush())
 	return s
 }
 
@@ -59,18 +59,18 @@ func (s *site) ready() *site {
 }
 
 // ebb starts a command, given as one line.
-func (s *site) ebb(line string) *lab.Process {
+func (s *site) ebb(line string) *testenv.Process {
 	s.Helper()
 	return s.Run(strings.Fields(line)...)
 }
 
 func (s *site) hear(subject bus.Subject, m proto.Message) {
 	s.Helper()
-	msg, err := s.heard[subject].NextMsg(lab.Patience)
+	msg, err := s.heard[subject].NextMsg(testenv.Patience)
 	if err != nil {
 		s.Fatalf("wait for %s: %v\n%s", subject, err, s.ebb("events --no-follow").Exits(0).Stdout())
 	}
-	lab.Check(s, proto.Unmarshal(msg.Data, m))
+	testenv.Check(s, proto.Unmarshal(msg.Data, m))
 }
 
 func (s *site) ending(subject bus.Subject) *ebbv1.DrainEnded {
@@ -85,7 +85,7 @@ func (s *site) ending(subject bus.Subject) *ebbv1.DrainEnded {
 func (s *site) noMoreEndings() {
 	s.Helper()
 	s.ebb("cancel --request none").Exits(2)
-	lab.Check(s, s.nc.Flush())
+	testenv.Check(s, s.nc.Flush())
 	for _, subject := range []bus.Subject{bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled} {
 		if n, _, _ := s.heard[subject].Pending(); n > 0 {
 			s.Fatalf("%s was heard %d more times: %v", subject, n, s.ending(subject))
@@ -102,7 +102,7 @@ func (s *site) statusSays(node string, texts ...string) {
 			s.Log(status)
 		}
 	}()
-	lab.Await(s, "the status of "+node+" to say "+strings.Join(texts, " and "), func() bool {
+	testenv.Await(s, "the status of "+node+" to say "+strings.Join(texts, " and "), func() bool {
 		status = s.ebb("status " + node).Exits(0).Forget().Stdout()
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(status, text) })
 	})

@@ -16,10 +16,10 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/sim"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
@@ -27,7 +27,7 @@ import (
 
 var recordState = flag.String("record-state", "", "record the stored state of the current format first: new, or replace for one that has not been released")
 
-var currentState = filepath.Join("testdata", fmt.Sprintf("state-format-%d.jsonl", store.Format))
+var currentState = filepath.Join("testdata", fmt.Sprintf("state-format-%d.jsonl", lease.Format))
 
 const (
 	storedPolicy    = "triggers: [{condition: Sick, deadline: 24h}]\n"
@@ -48,8 +48,8 @@ func recordIfAsked(t *testing.T) {
 		s := newSite(t, "nodewatcher", "jobwatcher", "deadline")
 		s.startCoordinator()
 		s.leaveDrainsInEveryPhase()
-		lab.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
-		lab.Check(t, os.WriteFile(currentState, s.dumpState(), 0o644))
+		testenv.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
+		testenv.Check(t, os.WriteFile(currentState, s.dumpState(), 0o644))
 	})
 	if !recorded {
 		t.FailNow()
@@ -57,13 +57,13 @@ func recordIfAsked(t *testing.T) {
 }
 
 func (s *site) startCoordinator() {
-	lab.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(storedPolicy), 0o600))
+	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(storedPolicy), 0o600))
 	s.start("coordinator --config policy.yaml")
 }
 
 // drive runs a bridge on a cluster in the test's own process, until it is stopped or the test ends.
-func (s *site) drive(driver cluster.Driver, config bridge.Config) (stop func()) {
-	config.NATS, config.Cluster = s.Connect(s.As("ebb")), bridge.Cluster(cluster.NewLink(driver, rate.NewLimiter(100, 100)))
+func (s *site) drive(drv driver.Driver, config bridge.Config) (stop func()) {
+	config.NATS, config.Cluster = s.Connect(s.As("ebb")), bridge.Cluster(driver.NewLink(drv, rate.NewLimiter(100, 100)))
 	ctx, cancel := context.WithCancel(s.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -85,7 +85,7 @@ func (s *site) drive(driver cluster.Driver, config bridge.Config) (stop func()) 
 func (s *site) store(subject bus.Subject, body string) {
 	s.Helper()
 	_, err := s.jetStream().Publish(s.Context(), string(subject), []byte(body))
-	lab.Check(s, err)
+	testenv.Check(s, err)
 }
 
 // leaveDrainsInEveryPhase stops ebb in mid-work, as for an upgrade. Each node is named for where it is left.

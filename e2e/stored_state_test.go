@@ -16,7 +16,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -38,7 +39,7 @@ var durableStreams = []wire.Stream{wire.Requests, wire.Mirror, wire.Log}
 func (s *site) jetStream() jetstream.JetStream {
 	s.Helper()
 	js, err := jetstream.New(s.Connect(s.As("ebb")))
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return js
 }
 
@@ -49,19 +50,19 @@ func (s *site) dumpState() []byte {
 	js, encoder := s.jetStream(), json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	for _, stream := range durableStreams {
-		info, err := wire.Info(s.Context(), js, stream)
-		lab.Check(s, err)
-		lab.Check(s, encoder.Encode(storedLine{Stream: &info.Config, TakenAt: time.Now().UTC()}))
-		reader, err := wire.Read(s.Context(), js, stream, 0)
-		lab.Check(s, err)
+		info, err := streams.Info(s.Context(), js, stream)
+		testenv.Check(s, err)
+		testenv.Check(s, encoder.Encode(storedLine{Stream: &info.Config, TakenAt: time.Now().UTC()}))
+		reader, err := streams.Read(s.Context(), js, stream, 0)
+		testenv.Check(s, err)
 		for range reader.Backlog {
 			msg, err := reader.Next(s.Context())
-			lab.Check(s, err)
+			testenv.Check(s, err)
 			// These were about the write, and would fail another.
 			maps.DeleteFunc(msg.Header, func(name string, _ []string) bool {
 				return strings.HasPrefix(name, "Nats-Batch-") || strings.HasPrefix(name, "Nats-Expected-")
 			})
-			lab.Check(s, encoder.Encode(storedLine{Subject: msg.Subject, Header: msg.Header, Data: msg.Data}))
+			testenv.Check(s, encoder.Encode(storedLine{Subject: msg.Subject, Header: msg.Header, Data: msg.Data}))
 		}
 		reader.Close()
 	}
@@ -76,16 +77,16 @@ const downtime = 10 * time.Minute
 func (s *site) loadState(path string, edit func(proto.Message)) {
 	s.Helper()
 	data, err := os.ReadFile(path)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	js := s.jetStream()
 	var shift time.Duration
 	var requestsCreated time.Time
 	for text := range bytes.Lines(data) {
 		var line storedLine
-		lab.Check(s, json.Unmarshal(text, &line))
+		testenv.Check(s, json.Unmarshal(text, &line))
 		if line.Stream != nil {
 			stream, err := js.CreateStream(s.Context(), *line.Stream)
-			lab.Check(s, err)
+			testenv.Check(s, err)
 			if line.Stream.Name == string(wire.Requests) {
 				shift, requestsCreated = time.Since(line.TakenAt)-downtime, stream.CachedInfo().Created
 			}
@@ -100,10 +101,10 @@ func (s *site) loadState(path string, edit func(proto.Message)) {
 				edit(m)
 			}
 			line.Data, err = proto.Marshal(m)
-			lab.Check(s, err)
+			testenv.Check(s, err)
 		}
 		_, err := js.PublishMsg(s.Context(), &nats.Msg{Subject: line.Subject, Header: line.Header, Data: line.Data})
-		lab.Check(s, err)
+		testenv.Check(s, err)
 	}
 }
 
@@ -124,7 +125,7 @@ func (s *site) decodeStored(line storedLine) (m proto.Message) {
 	case strings.HasPrefix(line.Subject, "ebb.log.event."):
 		_, m, err = wire.DecodeEvent(line.Subject, line.Data)
 	}
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return m
 }
 

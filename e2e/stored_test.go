@@ -11,9 +11,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
-	"github.com/ebb/ebb/internal/sim"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
@@ -24,7 +25,7 @@ import (
 func TestStoredStateOfEveryFormatIsOpenedAndFinished(t *testing.T) {
 	recordIfAsked(t)
 	paths, err := filepath.Glob(filepath.Join("testdata", "state-format-*.jsonl"))
-	if lab.Check(t, err); !slices.Contains(paths, currentState) {
+	if testenv.Check(t, err); !slices.Contains(paths, currentState) {
 		t.Fatalf("%s is missing: go test ./e2e -run StoredState -record-state=new", currentState)
 	}
 	for _, path := range paths {
@@ -73,7 +74,7 @@ func finishStoredState(t *testing.T, path string) {
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
 
 	// Another service reads the copy in its own account.
-	lab.Await(t, "the events to be copied", func() bool {
+	testenv.Await(t, "the events to be copied", func() bool {
 		return strings.Count(s.ebb("events --no-follow").Exits(0).Forget().Stdout(), "\n") >= len(after)
 	})
 	s.ebb("events --no-follow --json").Exits(0).Says(`"meta":{"ticket":"OPS-1"}`, `"requestId":"rejected"`)
@@ -108,9 +109,9 @@ func (s *site) story() (events story) {
 	nc := s.Connect(s.As("ebb"))
 	defer nc.Close()
 	b, err := bus.Open(s.Context(), nc)
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	for event, err := range b.History(s.Context(), 0) {
-		lab.Check(s, err)
+		testenv.Check(s, err)
 		events = append(events, event)
 	}
 	return events
@@ -144,7 +145,7 @@ func (s *site) awaitEndings(old story, want ...string) {
 	s.Helper()
 	var got []string
 	defer func() { equal(s, "the new endings", got, want) }()
-	lab.Await(s, "the open drains to end", func() bool {
+	testenv.Await(s, "the open drains to end", func() bool {
 		got = s.story()[len(old):].endings()
 		return len(got) >= len(want)
 	})
@@ -167,7 +168,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 			for _, service := range readers {
 				before := s.streamEnds()
 				s.ebb("serve " + strings.Replace(service, "--nats", "--nats nats://"+s.Listen, 1)).Exits(1).Says(fmt.Sprintf(
-					"open %s: it was written by a newer ebb: its format is %d, and this release reads up to %d", stream, store.Format+1, store.Format))
+					"open %s: it was written by a newer ebb: its format is %d, and this release reads up to %d", stream, lease.Format+1, lease.Format))
 				equal(t, "the ends of the streams after "+service, s.streamEnds(), before)
 			}
 		})
@@ -176,12 +177,12 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 
 func (s *site) streamEnds() map[wire.Stream]uint64 {
 	s.Helper()
-	js, err := wire.Open(s.Context(), s.jetStream().Conn(), 0)
-	lab.Check(s, err)
+	js, err := streams.Open(s.Context(), s.jetStream().Conn(), 0)
+	testenv.Check(s, err)
 	ends := map[wire.Stream]uint64{}
 	for _, stream := range append([]wire.Stream{wire.Allocs, wire.Nodes}, durableStreams...) {
-		info, err := wire.Info(s.Context(), js, stream)
-		lab.Check(s, err)
+		info, err := streams.Info(s.Context(), js, stream)
+		testenv.Check(s, err)
 		ends[stream] = info.State.LastSeq
 	}
 	return ends

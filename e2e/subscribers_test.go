@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	"github.com/ebb/ebb/pkg/client"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -17,10 +17,10 @@ import (
 
 func (s *site) client(role string) (*client.Client, context.Context) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(s.Context(), testenv.Patience)
 	s.Cleanup(cancel)
 	c, err := client.New(ctx, s.connectAs(role))
-	lab.Check(s, err)
+	testenv.Check(s, err)
 	return c, ctx
 }
 
@@ -48,7 +48,7 @@ func (s *site) take(n int, subjects ...bus.Subject) (events []bus.Event) {
 
 func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	c, ctx := s.client("operator")
 	_, err := c.Drain(ctx, &ebbv1.DrainRequest{Id: "r1", Nodes: []string{"n9"}})
@@ -57,15 +57,15 @@ func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 	}
 	request := &ebbv1.DrainRequest{Id: "r1", Nodes: []string{"n1"}}
 	first, err := c.Drain(ctx, request)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	again, err := c.Drain(ctx, request)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "the answer to a repeat", again.String(), first.String())
 	if _, err = c.Drain(ctx, &ebbv1.DrainRequest{Id: "r1", Nodes: []string{"n2"}}); err == nil || !strings.Contains(err.Error(), "other nodes") {
 		t.Errorf("another node under the same id gives %v", err)
 	}
 	status, err := c.Status(ctx, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "the drain in the status", status.Drains[0].DrainId, first.Nodes[0].DrainId)
 
 	_, err = c.Cancel(ctx, &ebbv1.CancelRequest{Id: "r1", All: true})
@@ -73,12 +73,12 @@ func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 		t.Errorf("a cancel under the drain's id gives %v", err)
 	}
 	_, err = c.Cancel(ctx, &ebbv1.CancelRequest{RequestId: "r1", KeepCordon: true})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	ending, err := c.Wait(ctx, first.Nodes[0].DrainId)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	equal(t, "the ending", ending.Phase, ebbv1.Phase_PHASE_CANCELLED)
 	_, err = c.Restore(ctx, &ebbv1.RestoreRequest{Nodes: []string{"n1"}})
-	lab.Check(t, err)
+	testenv.Check(t, err)
 
 	failure := errors.New("not now")
 	err = c.Subscribe(ctx, "picky", func(context.Context, bus.Event) error { return failure }, bus.DrainCancelled)
@@ -89,7 +89,7 @@ func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 
 func TestASubscriberThatWasAwayWhenEbbWasKilledGetsOneCompletion(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("drain n1 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
@@ -132,22 +132,22 @@ func TestACompletionThatIsReplayedTooLateDoesNotCheck(t *testing.T) {
 
 func TestTheAutoscalerExampleIsOfflineWhenItsDrainsComplete(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, lab.NewSim(t))
+	s := newStage(t, testenv.NewSim(t))
 	program := filepath.Join(t.TempDir(), "autoscaler")
-	lab.Go(t, lab.Source("."), nil, "build", "-o", program, "./examples/autoscaler")
+	testenv.Go(t, testenv.Source("."), nil, "build", "-o", program, "./examples/autoscaler")
 	s.cluster.Run(report, "n1")
-	lab.Start(t, t.TempDir(), s.login("requester"), program, "n1", "n2").Says("requested").Signal(syscall.SIGINT).Exits(0)
+	testenv.Start(t, t.TempDir(), s.login("requester"), program, "n1", "n2").Says("requested").Signal(syscall.SIGINT).Exits(0)
 
 	s.cluster.Finish("report")
 	s.completion()
 	s.completion()
 	s.ebb("restore n2").Exits(0)
-	lab.Start(t, t.TempDir(), s.login("requester"), program).Says(`terminating "n1" ("sim://n1")`, `keeping "n2": it has been put back in service`)
+	testenv.Start(t, t.TempDir(), s.login("requester"), program).Says(`terminating "n1" ("sim://n1")`, `keeping "n2": it has been put back in service`)
 }
 
 func TestTheClientNeedsNeitherAClusterNorAServer(t *testing.T) {
 	t.Parallel()
-	for dependency := range strings.Lines(lab.Go(t, lab.Source("."), nil, "list", "-deps", "./pkg/client").Stdout()) {
+	for dependency := range strings.Lines(testenv.Go(t, testenv.Source("."), nil, "list", "-deps", "./pkg/client").Stdout()) {
 		if regexp.MustCompile(`k8s\.io|nats-server|hashicorp|prometheus`).MatchString(dependency) {
 			t.Errorf("it depends on %s", dependency)
 		}

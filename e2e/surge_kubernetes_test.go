@@ -11,16 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 func TestKubernetesSurgeOnRequestIsForDeploymentsThatAllowIt(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.Run(lab.Workload{Name: "api"}, "n1")
+	k.Run(testenv.Workload{Name: "api"}, "n1")
 	k.Budget("api", "minAvailable: 1", "api")
-	k.RunEdited(lab.Workload{Name: "old", Breakable: true}, func(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType }, "n1")
-	k.RunEdited(lab.Workload{Name: "db", Surge: "1"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
-	k.Run(lab.Workload{Name: "typo", Surge: "yes"}, "n1")
+	k.RunEdited(testenv.Workload{Name: "old", Breakable: true}, func(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType }, "n1")
+	k.RunEdited(testenv.Workload{Name: "db", Surge: "1"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
+	k.Run(testenv.Workload{Name: "typo", Surge: "yes"}, "n1")
 	generation := func() string { return k.Kubectl("get", "deployment/api", "-o", "jsonpath={.metadata.generation}") }
 	before := generation()
 
@@ -74,14 +74,14 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 			d.Spec.Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse(cpu)}
 		}
 	}
-	k.RunEdited(lab.Workload{Name: "ballast"}, asking("30"), "n2")
-	k.RunEdited(lab.Workload{Name: "big1"}, asking("30"), "n1")
-	k.RunEdited(lab.Workload{Name: "big2"}, asking("30"), "n1")
+	k.RunEdited(testenv.Workload{Name: "ballast"}, asking("30"), "n2")
+	k.RunEdited(testenv.Workload{Name: "big1"}, asking("30"), "n1")
+	k.RunEdited(testenv.Workload{Name: "big2"}, asking("30"), "n1")
 	k.Kubectl("taint", "node", "n3", "gpu=only:NoSchedule")
 
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "there is no room to replace default/big", "cpu is short on 1 node", "the taint gpu rules out 1 node")
-	lab.Await(t, "one to have moved", func() bool {
+	testenv.Await(t, "one to have moved", func() bool {
 		_, live := k.Inspect("n2")
 		return slices.ContainsFunc(live, func(workload string) bool { return strings.HasPrefix(workload, "big") })
 	})
@@ -92,9 +92,9 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 
 func TestKubernetesASurgeOutlastsImagePullBackOffUntilTheProgressDeadline(t *testing.T) {
 	s, k := onKubernetes(t)
-	k.Run(lab.Workload{Name: "api"}, "n1")
-	k.RunEdited(lab.Workload{Name: "hasty"}, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(2)) }, "n1")
-	k.RunEdited(lab.Workload{Name: "slow"}, func(d *appsv1.Deployment) {
+	k.Run(testenv.Workload{Name: "api"}, "n1")
+	k.RunEdited(testenv.Workload{Name: "hasty"}, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(2)) }, "n1")
+	k.RunEdited(testenv.Workload{Name: "slow"}, func(d *appsv1.Deployment) {
 		d.Spec.ProgressDeadlineSeconds = new(int32(2))
 		d.Spec.Template.Spec.Containers[0].StartupProbe = &corev1.Probe{
 			ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}, PeriodSeconds: 60, FailureThreshold: 30,

@@ -13,12 +13,12 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 // callService asks Nomad where a service is, and reports whether one of the instances listed answers.
-func callService(ctx context.Context, nomad *lab.Nomad, name string) bool {
+func callService(ctx context.Context, nomad *testenv.Nomad, name string) bool {
 	instances, _, _ := nomad.API.Services().Get(name, nil)
 	return slices.ContainsFunc(instances, func(instance *api.ServiceRegistration) bool {
 		request, _ := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://%s:%d", instance.Address, instance.Port), nil)
@@ -30,19 +30,19 @@ func callService(ctx context.Context, nomad *lab.Nomad, name string) bool {
 func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 	s, nomad := onNomad(t)
 	program, err := os.Executable()
-	lab.Check(t, err)
-	nomad.RunJob(lab.Workload{Name: "site", Surge: "1"}, func(job *api.Job) {
+	testenv.Check(t, err)
+	nomad.RunJob(testenv.Workload{Name: "site", Surge: "1"}, func(job *api.Job) {
 		group := job.TaskGroups[0]
 		group.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{{Label: "http"}}}}
 		group.Services = []*api.Service{{Name: "site", PortLabel: "http", Provider: "nomad", Checks: []api.ServiceCheck{
 			{Type: "http", Path: "/", Interval: time.Second, Timeout: time.Second},
 		}}}
 		group.Update.HealthCheck, group.Migrate.HealthCheck, group.ShutdownDelay = new("checks"), new("checks"), new(2*time.Second)
-		group.Tasks[0].Config, group.Tasks[0].Env = map[string]any{"command": program}, map[string]string{lab.WebVariable: "${NOMAD_ADDR_http}"}
+		group.Tasks[0].Config, group.Tasks[0].Env = map[string]any{"command": program}, map[string]string{testenv.WebVariable: "${NOMAD_ADDR_http}"}
 		group.Tasks[0].Resources.MemoryMB = new(256)
 	}, "n1")
 	callUntil := func(done func() bool) (calls, failures int) {
-		lab.Await(t, "the end of the drain", func() bool {
+		testenv.Await(t, "the end of the drain", func() bool {
 			if calls++; !callService(t.Context(), nomad, "site") {
 				failures++
 			}
@@ -62,7 +62,7 @@ func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 
 	nomad.Cordon("n3", false)
 	_, err = nomad.API.Nodes().UpdateDrain(nomad.NodeID("n2"), &api.DrainSpec{}, false, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	if _, failures := callUntil(func() bool {
 		return nomad.Node("n2").DrainStrategy == nil && s.history.Healthy("site") == 1 && len(s.history.Stops("site")) == 3
 	}); failures == 0 {
@@ -73,17 +73,17 @@ func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	s, nomad := onNomad(t)
 	for _, name := range []string{"big1", "big2"} {
-		nomad.RunJob(lab.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
+		nomad.RunJob(testenv.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
 	}
-	nomad.RunJob(lab.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
-	nomad.Run(lab.Workload{Name: "pair", Surge: "1"}, "n1")
+	nomad.RunJob(testenv.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
+	nomad.Run(testenv.Workload{Name: "pair", Surge: "1"}, "n1")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
 	job := nomad.Job("pair")
 	second := *job.TaskGroups[0]
 	second.Name = new("second")
 	_, _, err := nomad.API.Jobs().Register(job.AddTaskGroup(&second), nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.history.AwaitHealthy("pair", 2)
 	nomad.Cordon("n2", false)
 
@@ -110,7 +110,7 @@ func TestNomadScalingAnotherGroupLeavesTheRaisedCountEbbs(t *testing.T) {
 	s.awaitCount("api", 2)
 	s.ebb("pause").Exits(0)
 	nomad.Break("api", false)
-	lab.Await(t, "the other group to be scaled", func() bool {
+	testenv.Await(t, "the other group to be scaled", func() bool {
 		_, _, err := nomad.API.Jobs().Scale("api", "other", new(1), "", false, nil, nil)
 		return err == nil
 	})
@@ -121,7 +121,7 @@ func TestNomadScalingAnotherGroupLeavesTheRaisedCountEbbs(t *testing.T) {
 func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.Run(single, "n1")
-	nomad.RunJob(lab.Workload{Name: "sick", Surge: "1", Breakable: true}, func(job *api.Job) {
+	nomad.RunJob(testenv.Workload{Name: "sick", Surge: "1", Breakable: true}, func(job *api.Job) {
 		job.TaskGroups[0].Update.HealthyDeadline, job.TaskGroups[0].Update.AutoRevert = new(15*time.Second), new(true)
 	}, "n1")
 	nomad.Break("api", true)
@@ -134,7 +134,7 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	job := nomad.Job("api")
 	job.TaskGroups[0].Meta = map[string]string{}
 	_, _, err := nomad.API.Jobs().Register(job, nil)
-	lab.Check(t, err)
+	testenv.Check(t, err)
 	s.statusSays("n1", "the surge of default/sick was undone")
 	s.ebb("cancel n1").Exits(0)
 	s.ending(bus.DrainCancelled)

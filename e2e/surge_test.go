@@ -4,12 +4,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 // single has opted in to surge.
-var single = lab.Workload{Name: "api", Surge: "1", StopDelay: web.StopDelay, Breakable: true}
+var single = testenv.Workload{Name: "api", Surge: "1", StopDelay: web.StopDelay, Breakable: true}
 
 // wantExtremes compares the fewest healthy copies that a workload of this count has had, and the most that ran at once.
 func (s *stage) wantExtremes(workload string, count, fewest, most int) {
@@ -20,13 +20,13 @@ func (s *stage) wantExtremes(workload string, count, fewest, most int) {
 
 func (s *stage) awaitCount(workload string, count int) {
 	s.Helper()
-	lab.Await(s, "the count of "+workload, func() bool { return s.cluster.Count(workload) == count })
+	testenv.Await(s, "the count of "+workload, func() bool { return s.cluster.Count(workload) == count })
 }
 
 // awaitUndoing waits until no surge for a node is left.
 func (s *stage) awaitUndoing(node string) {
 	s.Helper()
-	lab.Await(s, "the end of the surge", func() bool {
+	testenv.Await(s, "the end of the surge", func() bool {
 		return !strings.Contains(s.ebb("status --json "+node).Exits(0).Forget().Stdout(), "surging")
 	})
 }
@@ -34,7 +34,7 @@ func (s *stage) awaitUndoing(node string) {
 func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T) {
 	onEveryCluster(t, func(s *stage) {
 		s.cluster.Run(single, "n1")
-		s.cluster.Run(lab.Workload{Name: "db", Surge: "yes"}, "n1")
+		s.cluster.Run(testenv.Workload{Name: "db", Surge: "yes"}, "n1")
 		s.cluster.Break("api", true)
 		s.ebb("drain n1 --detach").Exits(0)
 		s.statusSays("n1", "waiting for an extra copy of", "is not ready yet")
@@ -64,7 +64,7 @@ func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T)
 
 func TestNothingStopsUntilThereIsRoomAndThenEachCopyMovesOnce(t *testing.T) {
 	onEveryCluster(t, func(s *stage) {
-		s.cluster.Run(lab.Workload{Name: "apart", OnePerNode: true}, "n1", "n2")
+		s.cluster.Run(testenv.Workload{Name: "apart", OnePerNode: true}, "n1", "n2")
 		s.cluster.Cordon("n3", true)
 		drain := s.ebb("drain n1")
 		s.statusSays("n1", "there is no room to replace", "--no-room-check", "waiting will not help")

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -29,9 +29,9 @@ func (s *site) statusTells(texts ...string) {
 			s.Log(output)
 		}
 	}()
-	lab.Await(s, "ebb status to say "+strings.Join(texts, " and "), func() bool {
+	testenv.Await(s, "ebb status to say "+strings.Join(texts, " and "), func() bool {
 		status := s.ebb("status --timeout 3s").Forget()
-		lab.Await(s, "ebb status to exit", status.Exited)
+		testenv.Await(s, "ebb status to exit", status.Exited)
 		output = status.Stdout() + status.Stderr()
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) })
 	})
@@ -40,7 +40,7 @@ func (s *site) statusTells(texts ...string) {
 // mirrorAgeExceeds waits for the metric that the alert on a stale mirror goes by.
 func (s *site) mirrorAgeExceeds(seconds float64) {
 	s.Helper()
-	lab.Await(s, "the mirror to age", func() bool {
+	testenv.Await(s, "the mirror to age", func() bool {
 		_, page := s.services["coordinator"].Get("/metrics")
 		_, rest, _ := strings.Cut(page, "\n"+`ebb_mirror_age_seconds{service="coordinator"} `)
 		value, _, _ := strings.Cut(rest, "\n")
@@ -65,7 +65,7 @@ func (s *site) terminate(services ...string) {
 func (s *stage) unstall() *ebbv1.DrainEnded {
 	s.Helper()
 	s.ready()
-	lab.Await(s, "the subscriber to reconnect", func() bool { return s.nc.Flush() == nil })
+	testenv.Await(s, "the subscriber to reconnect", func() bool { return s.nc.Flush() == nil })
 	s.cluster.Break("web", false)
 	s.cluster.Finish("report")
 	ending := s.completion()
@@ -86,7 +86,7 @@ func (s *site) join(id string) {
 func (s *site) joined(ids ...string) {
 	s.Helper()
 	for _, id := range ids {
-		lab.Await(s, "the request "+id, func() bool {
+		testenv.Await(s, "the request "+id, func() bool {
 			return strings.Contains(s.ebb("status n1 --timeout 2m").Exits(0).Forget().Stdout(), "request "+id+"\n")
 		})
 	}

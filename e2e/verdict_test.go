@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/lab"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -103,12 +103,12 @@ func (o *ordeal) judge() tally {
 // answered in order, so after that nothing is left to come.
 func (o *ordeal) lastDrain() string {
 	o.Helper()
-	ctx, cancel := context.WithTimeout(o.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(o.Context(), testenv.Patience)
 	defer cancel()
 	answer, err := o.client.Drain(ctx, hopelessDrain("last"))
-	lab.Check(o, err)
+	testenv.Check(o, err)
 	ending, err := o.client.Wait(ctx, answer.Nodes[0].DrainId)
-	lab.Check(o, err)
+	testenv.Check(o, err)
 	return ending.DrainId
 }
 

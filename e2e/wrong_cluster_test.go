@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/ebb/ebb/internal/lab"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // emptyNomad is the address of a stand-in for a Nomad with nothing in it, which must not be asked to change anything.
@@ -36,7 +36,7 @@ func emptyNomad(t *testing.T) string {
 func TestABridgeOnTheWrongClusterSaysSoAndGivesWay(t *testing.T) {
 	t.Parallel()
 	const why = "the stored state was made for another cluster: sim, and this is nomad"
-	address, cluster, site := emptyNomad(t), lab.NewSim(t), newSite(t, watchersAndCoordinator...)
+	address, cluster, site := emptyNomad(t), testenv.NewSim(t), newSite(t, watchersAndCoordinator...)
 	stopRight := cluster.Stint(site.Ebb)
 	s := &stage{site: site.ready(), cluster: cluster, history: cluster.History()}
 	drain := s.stall()

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/rules"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -26,7 +26,7 @@ Allocs that have moved stay where they are.`,
   ebb cancel --all --keep-cordon -m "wrong rack"`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
 			r.Id, r.Nodes = newRequestID(), nodes
-			if err := checked(r, drain.CheckCancelRequest(r)); err != nil {
+			if err := checked(r, rules.CheckCancelRequest(r)); err != nil {
 				return err
 			}
 			return t.use(cmd, func(ctx context.Context, c *client) error { return c.release(ctx, r, "drain cancelled; ") })

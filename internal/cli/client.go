@@ -15,12 +15,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/health"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/store"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -73,11 +74,11 @@ func (c *client) runLocally(ctx context.Context, services ...process) error {
 func (c *client) awaitCluster(ctx context.Context) error {
 	return c.retry(ctx, func(context.Context) error {
 		switch err := c.stack.board.Problem(string(bridgeProcess)); {
-		case errors.Is(err, relay.ErrOtherCluster):
+		case errors.Is(err, bridge.ErrOtherCluster):
 			return exitf(exitUsage, "%v", err)
-		case errors.Is(err, cluster.ErrRefused):
+		case errors.Is(err, driver.ErrRefused):
 			return exitf(exitFailed, "%v", err)
-		case errors.Is(err, relay.ErrLacks):
+		case errors.Is(err, bridge.ErrLacks):
 			return nil // The answer to the request names it.
 		case errors.Is(err, health.ErrStarting) || errors.Is(err, service.ErrCatchingUp):
 			return errors.New("reading the cluster")
@@ -103,7 +104,7 @@ func (c *client) retry(ctx context.Context, try func(context.Context) error) err
 			problem = err.Error()
 		}
 		// A JetStream that is down only lets requests time out.
-		if trouble := wire.Trouble(context.WithoutCancel(ctx), c.nc, "nats"); trouble != "" && !strings.Contains(problem, trouble) {
+		if trouble := streams.UnreadyReason(context.WithoutCancel(ctx), c.nc, "nats"); trouble != "" && !strings.Contains(problem, trouble) {
 			problem += " (" + trouble + ")"
 		}
 		if time.Since(start) >= quietTime {
@@ -221,7 +222,7 @@ func (c *client) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 func whoAmI() string {
 	host, _ := os.Hostname()
 	name := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"))
-	return words.Clip(strings.Trim(name+"@"+host, "@"), wire.MaxIDBytes-10)
+	return words.Clip(strings.Trim(name+"@"+host, "@"), limits.MaxIDBytes-10)
 }
 
 const randomID = "cli-"

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/services/bridge"
 )
 
@@ -97,7 +97,7 @@ func (f *clusterFlags) simulator() (bridge.Cluster, error) {
 	if err != nil {
 		return c, fmt.Errorf("--sim-journal: %w", err)
 	}
-	cluster.Link(c).Driver().(*sim.Fleet).Witness(sim.Journal(file))
+	driver.Link(c).Driver().(*sim.Fleet).Witness(sim.Journal(file))
 	return c, nil
 }
 

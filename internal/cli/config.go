@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/config"
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -82,7 +82,7 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		if t.DryRun {
 			kind = "a dry run"
 		}
-		s.result("%s for %s, after %s: %s apart, at most %s cordoned, deadline %s, %s", kind, drain.TriggerName(t), words.Duration(t.Lasted.AsDuration()),
+		s.result("%s for %s, after %s: %s apart, at most %s cordoned, deadline %s, %s", kind, state.TriggerName(t), words.Duration(t.Lasted.AsDuration()),
 			words.Duration(t.Spacing.AsDuration()), share(t.MaxCordoned), words.Duration(t.Deadline.AsDuration()), words.Count(t.Retries, "retry"))
 	}
 }

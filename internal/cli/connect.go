@@ -17,7 +17,7 @@ import (
 
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 const natsUsage = "URL of the NATS server, or several with commas (default $NATS_URL, then " + nats.DefaultURL + ")"
@@ -103,7 +103,7 @@ func (f natsFlags) readPassword() (string, error) {
 // connect returns at once, with a connection that keeps trying for as long as it takes.
 func (s *stack) connect(name string) (*nats.Conn, error) {
 	address := cmp.Or(s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
-	options := append(wire.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+	options := append(streams.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if !errors.Is(err, nats.ErrAuthorization) { // Readiness says that once.
 			s.log.Warn().Err(err).Msg("NATS error")
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb/internal/natsd"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 // These commands stand in for curl and cat, which ebb's image does not have.
@@ -66,10 +66,10 @@ func newPassword() *cobra.Command {
 	var dir string
 	var reset bool
 	cmd := &cobra.Command{
-		Use:       "password " + strings.Join(wire.Roles, "|"),
+		Use:       "password " + strings.Join(streams.Roles, "|"),
 		Short:     "Print the password that the embedded NATS server has for a role",
 		Example:   "  ebb password requester --secrets /etc/ebb/secrets",
-		ValidArgs: wire.Roles,
+		ValidArgs: streams.Roles,
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if err := readEnv(cmd.Flags(), "secrets"); err != nil {

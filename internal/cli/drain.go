@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -60,7 +61,7 @@ the drain, and the same command resumes it.`,
 func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long each node's drain may take")
+	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
 	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
 	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
@@ -68,7 +69,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
 	f.pods.add(flags)
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
-	flags.DurationVar(&f.settle, "settle", drain.DefaultSettle, "the longest wait for replacements once a node is empty")
+	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "the longest wait for replacements once a node is empty")
 	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
 	f.schedule.add(flags)
 	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
@@ -122,7 +123,7 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		}
 		r.Meta[key] = value
 	}
-	return r, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
+	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
 }
 
 const onDeadlineUsage = "force or fail (default: force for Nomad nodes that are named, and otherwise fail)"

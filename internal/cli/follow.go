@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
@@ -25,11 +25,11 @@ func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-ch
 		case event := <-events:
 			switch m := event.Message.(type) {
 			case *ebbv1.DrainStarted:
-				if drain.Lists(m.Requests, answer.RequestId) && !c.terminal {
+				if state.HasRequest(m.Requests, answer.RequestId) && !c.terminal {
 					c.note("%s: %s", m.Node.Name, startedWords(m))
 				}
 			case *ebbv1.DrainEnded:
-				if drain.Lists(m.Requests, answer.RequestId) {
+				if state.HasRequest(m.Requests, answer.RequestId) {
 					ended[m.DrainId] = true
 					if m.Phase == ebbv1.Phase_PHASE_COMPLETE {
 						complete++

@@ -5,14 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func newPause() *cobra.Command {
 	r := &ebbv1.PauseRequest{Id: newRequestID()}
-	cmd := pauseCommand(r, &r.RequestId, func() error { return drain.CheckPauseRequest(r) }, "paused", &cobra.Command{
+	cmd := pauseCommand(r, &r.RequestId, func() error { return rules.CheckPauseRequest(r) }, "paused", &cobra.Command{
 		Use:   "pause",
 		Short: "Halt every cordon, stop and forcing, until resumed",
 		Long: `Halt every cordon, stop and forcing, until resumed. Allocs that were told to stop go on stopping.
@@ -26,7 +26,7 @@ Requests are still accepted, and wait. The clocks of deadlines stand still.`,
 
 func newResume() *cobra.Command {
 	r := &ebbv1.ResumeRequest{Id: newRequestID()}
-	return pauseCommand(r, &r.RequestId, func() error { return drain.CheckResumeRequest(r) }, "resumed", &cobra.Command{
+	return pauseCommand(r, &r.RequestId, func() error { return rules.CheckResumeRequest(r) }, "resumed", &cobra.Command{
 		Use:   "resume",
 		Short: "Go on after a pause, or after a request's failures",
 		Example: `  ebb resume

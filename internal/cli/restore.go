@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/rules"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -33,7 +33,7 @@ A cordon that someone else placed is left alone.`,
 			case r.AfterReboot && (t.kind != "" || r.StartingUp):
 				return exitf(exitUsage, "--after-reboot needs an ebb that goes on running, and goes with neither --cluster nor --self")
 			}
-			if err := checked(r, drain.CheckRestoreRequest(r)); err != nil {
+			if err := checked(r, rules.CheckRestoreRequest(r)); err != nil {
 				return err
 			}
 			return t.use(cmd, func(ctx context.Context, c *client) error { return c.restore(ctx, r) })

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/rules"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -27,7 +27,7 @@ func (f *scheduleFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.zoneLabel, "one-at-a-time-by", "", "never drain nodes with different values of this `LABEL` at the same time")
 	flags.BoolVar(&f.cordonFirst, "cordon-first", false, "cordon all the nodes at the outset, so that each alloc moves once")
 	flags.StringVar(&f.holdUntil, "hold-until", "drained", "when a node gives its place to the next: drained, or restored")
-	flags.DurationVar(&f.returnTimeout, "return-timeout", drain.DefaultReturnTimeout, "how long a node that is held until restored has to be back")
+	flags.DurationVar(&f.returnTimeout, "return-timeout", rules.DefaultReturnTimeout, "how long a node that is held until restored has to be back")
 	flags.Uint32Var(&f.maxFailures, "max-failures", 1, "pause after this many nodes have failed, been forced or not come back; 0 for never")
 	flags.StringVar(&f.id, "id", "", "the request's `ID`, for pause, resume and cancel (default: a random one)")
 }
@@ -43,7 +43,7 @@ func (f *scheduleFlags) apply(flags *pflag.FlagSet, r *ebbv1.DrainRequest) error
 		return exitf(exitUsage, "name at least one node, or give a selector with -l")
 	}
 	r.Selector, r.OneAtATimeBy, r.CordonFirst, r.HoldUntil = f.selector, f.zoneLabel, f.cordonFirst, hold
-	r.Concurrency, r.MaxFailures, r.Spacing = uint32(min(f.concurrency, drain.MaxNodes)), &f.maxFailures, durationpb.New(f.spacing)
+	r.Concurrency, r.MaxFailures, r.Spacing = uint32(min(f.concurrency, rules.MaxNodes)), &f.maxFailures, durationpb.New(f.spacing)
 	if flags.Changed("return-timeout") {
 		r.ReturnTimeout = durationpb.New(f.returnTimeout)
 	}

@@ -13,9 +13,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/nomad"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/nomad"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -51,7 +52,7 @@ After the next boot, 'ebb restore --self' puts it back in service.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.node, "node", "", "this machine's node")
-	flags.DurationVar(&f.deadline, "deadline", drain.DefaultDeadline, "how long the drain may take")
+	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long the drain may take")
 	flags.DurationVar(&f.within, "within", 0, "the machine goes away in this long, whatever ebb does")
 	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
 	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
@@ -103,7 +104,7 @@ func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit ti
 	if r.Nodes = []string{node}; err != nil {
 		return nil, 0, err
 	}
-	return r, limit, checked(r, drain.CheckDrainRequest(r, drain.FlagName))
+	return r, limit, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
 }
 
 func (f *selfFlags) run(cmd *cobra.Command) error {
@@ -114,13 +115,13 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	var driver cluster.Driver
+	var drv driver.Driver
 	if f.fallback.kind != "" {
 		c, err := f.fallback.open()
 		if err != nil {
 			return err
 		}
-		driver = cluster.Link(c).Driver()
+		drv = driver.Link(c).Driver()
 	}
 	ctx, end := context.WithCancelCause(cmd.Context())
 	defer end(nil)
@@ -137,8 +138,8 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 		if err != nil {
 			return err
 		}
-		if stored = true; unstored.Stop() && driver != nil {
-			c.helpers.Go(func() { c.fallBack(ctx, driver, r, end) })
+		if stored = true; unstored.Stop() && drv != nil {
+			c.helpers.Go(func() { c.fallBack(ctx, drv, r, end) })
 		}
 		answer, events, err := c.answer(ctx, r, before)
 		if err != nil {
@@ -158,7 +159,7 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 var errEmptied = errors.New("the cluster says that the node is empty")
 
 // fallBack asks the cluster itself for as long as ebb does not answer, and calls end when nothing is left on the node.
-func (c *client) fallBack(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest, end func(error)) {
+func (c *client) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
 	for pause(ctx, fallbackPoll) {
 		if c.try(ctx, func(ctx context.Context) error {
 			_, err := c.bus.Status(ctx, &ebbv1.StatusQuery{AnswerOnly: true})
@@ -166,7 +167,7 @@ func (c *client) fallBack(ctx context.Context, driver cluster.Driver, r *ebbv1.D
 		}) == nil {
 			continue
 		}
-		left, err := leftOn(ctx, driver, r)
+		left, err := leftOn(ctx, drv, r)
 		switch {
 		case err != nil:
 			c.wait("ebb is out of reach, and so is the cluster: " + err.Error())
@@ -179,8 +180,8 @@ func (c *client) fallBack(ctx context.Context, driver cluster.Driver, r *ebbv1.D
 	}
 }
 
-func leftOn(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest) (int, error) {
-	finder, ok := driver.(cluster.Finder)
+func leftOn(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest) (int, error) {
+	finder, ok := drv.(driver.Finder)
 	if !ok {
 		return 0, errors.New("it cannot be asked from another process")
 	}
@@ -190,7 +191,7 @@ func leftOn(ctx context.Context, driver cluster.Driver, r *ebbv1.DrainRequest) (
 	if err != nil {
 		return 0, err
 	}
-	found, err := driver.Inspect(ctx, node)
+	found, err := drv.Inspect(ctx, node)
 	if r.GetIgnoreSystem() {
 		found.Exempt += found.System
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb/internal/health"
 	"github.com/ebb/ebb/internal/natsd"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/service/health"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 // serverFlags are those of the embedded NATS server.
@@ -88,7 +88,7 @@ func (s *stack) tend(ctx context.Context, report func(error)) error {
 	}
 	s.group.Go(func() error {
 		defer nc.Close()
-		complaint := wire.NewComplaint(nc, string(natsProcess))
+		complaint := streams.NewUnreadyResponder(nc, string(natsProcess))
 		s.server.Tend(ctx, func(problem error) {
 			complaint.Set(problem)
 			report(problem)

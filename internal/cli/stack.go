@@ -12,8 +12,8 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ebb/ebb/internal/health"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/service/health"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
 	"github.com/ebb/ebb/services/coordinator"

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -74,7 +74,7 @@ func (c *client) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
 		return
 	}
 	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
-		trouble := wire.Trouble(ctx, c.nc, string(name))
+		trouble := streams.UnreadyReason(ctx, c.nc, string(name))
 		repeats := func(said string) bool { return said != "" && strings.Contains(trouble, said) }
 		if trouble != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
 			reply.Notes = append(reply.Notes, trouble)

@@ -8,8 +8,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -39,8 +40,8 @@ func (c *client) prepareLocally(ctx context.Context, r *ebbv1.DrainRequest) erro
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
 		case named.Has(d.Node.Id):
-			if risks := drain.Unasked(d.Risks, r); len(risks) > 0 {
-				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, drain.FlagName(risks[0]))
+			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
+				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))
 			}
 		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
 			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
@@ -56,8 +57,8 @@ func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
 	if way.Flags == "" {
 		return ""
 	}
-	for _, risk := range drain.Unasked(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
-		if flag := drain.FlagName(risk); !strings.Contains(way.Flags, flag) {
+	for _, risk := range rules.UnconfirmedRisks(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
+		if flag := explain.FlagName(risk); !strings.Contains(way.Flags, flag) {
 			flags += " " + flag
 		}
 	}
@@ -65,12 +66,12 @@ func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
 }
 
 // nodesOf is the nodes that a request names or selects. A name that fits none is left for the coordinator to reject.
-func (c *client) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (cluster.IDs, error) {
+func (c *client) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.IDs, error) {
 	view, err := c.readNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ids := cluster.IDs{}
+	ids := state.IDs{}
 	for _, name := range r.Nodes {
 		if node, err := view.Resolve(name); err == nil {
 			ids.Add(node.Id)
@@ -79,7 +80,7 @@ func (c *client) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (cluster.ID
 	if len(r.Nodes) > 0 {
 		return ids, nil
 	}
-	selector, err := drain.ParseSelector(r.Selector)
+	selector, err := state.ParseSelector(r.Selector)
 	if err != nil {
 		return nil, err
 	}
@@ -92,18 +93,18 @@ func (c *client) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (cluster.ID
 }
 
 // readNodes reads the mirror's nodes once, since status does not have their labels.
-func (c *client) readNodes(ctx context.Context) (*cluster.View, error) {
+func (c *client) readNodes(ctx context.Context) (*state.Mirror, error) {
 	js, err := jetstream.New(c.nc)
 	if err != nil {
 		return nil, err
 	}
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	updates, ended := make(chan cluster.Update), make(chan error, 1)
+	updates, ended := make(chan state.MirrorUpdate), make(chan error, 1)
 	c.helpers.Go(func() { ended <- store.FollowMirror(following, js, wire.MirrorNodes, updates) })
 	select {
 	case u := <-updates:
-		view := cluster.NewView()
+		view := state.NewMirror()
 		view.Apply(u, time.Now(), func(string, string) {})
 		return view, nil
 	case err := <-ended:

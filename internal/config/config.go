@@ -16,7 +16,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -90,7 +91,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiled, err := drain.Compile(policy)
+	compiled, err := state.CompilePolicy(policy)
 	for i, t := range policy.Triggers {
 		if !t.DryRun && compiled.Opening(time.Now(), t.Deadline).IsZero() {
 			return nil, at(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
@@ -154,10 +155,10 @@ func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
 		return err
 	}
 	t.ConditionType, t.ConditionStatus, t.Lasted = c.kind, c.status, c.lasted
-	t.Deadline = cmp.Or(t.Deadline, durationpb.New(drain.DefaultDeadline))
+	t.Deadline = cmp.Or(t.Deadline, durationpb.New(rules.DefaultDeadline))
 	for _, other := range policy.Triggers {
-		if drain.TriggerName(other) == drain.TriggerName(t) {
-			return at(n, "there is a trigger for %s already", drain.TriggerName(t))
+		if state.TriggerName(other) == state.TriggerName(t) {
+			return at(n, "there is a trigger for %s already", state.TriggerName(t))
 		}
 	}
 	policy.Triggers = append(policy.Triggers, t)

@@ -11,8 +11,9 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -41,10 +42,10 @@ func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 	t.Helper()
 	data, err := proto.Marshal(policy)
 	stored := &ebbv1.Policy{}
-	if err != nil || len(data) > wire.MaxPayload || proto.Unmarshal(data, stored) != nil {
+	if err != nil || len(data) > limits.MaxPayload || proto.Unmarshal(data, stored) != nil {
 		t.Fatalf("its %d bytes cannot be stored: %v", len(data), err)
 	}
-	compiled, err := drain.Compile(stored)
+	compiled, err := state.CompilePolicy(stored)
 	if _, inJSON := protojson.Marshal(stored); err != nil || inJSON != nil {
 		t.Fatalf("it cannot be read back: %v, %v", err, inJSON)
 	}
@@ -55,9 +56,9 @@ func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 	}
 	for _, trigger := range stored.Triggers {
 		// Its name is the message of each request that it makes.
-		name := drain.TriggerName(trigger)
+		name := state.TriggerName(trigger)
 		request := &ebbv1.DrainRequest{Nodes: []string{"n1"}, Deadline: trigger.Deadline, OnDeadline: trigger.OnDeadline, Meta: map[string]string{"trigger": name}}
-		if err := drain.CheckDrainRequest(request, drain.FieldName); err != nil || compiled.TriggerOf("trigger:"+name) == nil {
+		if err := rules.CheckDrainRequest(request, rules.FieldName); err != nil || compiled.TriggerOf("trigger:"+name) == nil {
 			t.Fatalf("the trigger %.200q cannot start a drain: %v", name, err)
 		}
 	}

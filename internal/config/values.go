@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -99,7 +99,7 @@ func parseZone(text string) (string, error) {
 }
 
 func parseSelector(text string) (string, error) {
-	selector, err := drain.ParseSelector(text)
+	selector, err := state.ParseSelector(text)
 	if err != nil {
 		return "", fmt.Errorf("is not a selector: %w", err)
 	}

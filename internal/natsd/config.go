@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 //go:embed accounts.conf
@@ -122,7 +122,7 @@ func (c Config) options() (*server.Options, error) {
 func (c Config) addAccounts(o *server.Options) error {
 	// The passwords are put in afterwards, so that none is ever read as syntax.
 	variables := "EBB_PASSWORD: unset\n"
-	for _, role := range wire.Roles {
+	for _, role := range streams.Roles {
 		variables += "EBB_" + strings.ToUpper(role) + "_PASSWORD: unset\n"
 	}
 	if err := o.ProcessConfigString(variables + accounts); err != nil {

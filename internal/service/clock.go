@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/words"
 )
 
@@ -41,7 +41,7 @@ func (s *Session) watchClock(ctx context.Context) error {
 		}
 		// The process may be frozen between any two of these.
 		before, wall, after := s.Now(), wallClock(ctx), s.Now()
-		if before.Sub(wall) > store.ClockTolerance || wall.Sub(after) > store.ClockTolerance {
+		if before.Sub(wall) > lease.ClockTolerance || wall.Sub(after) > lease.ClockTolerance {
 			s.jumps.Inc()
 			return fmt.Errorf("the clock has jumped %s", words.Shift(wall.Sub(after)))
 		}

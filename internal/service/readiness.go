@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/store"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 // ErrCatchingUp is why a service is not ready while it reads what is stored.
@@ -24,7 +24,7 @@ func Stale(problem string) error {
 
 // readiness outlives a session.
 type readiness struct {
-	complaint *wire.Complaint
+	complaint *streams.UnreadyResponder
 	// problem is the last one reported, and ending what ended the last session.
 	problem, ending string
 	// stuck is set while sessions keep ending in the same way. That each starts by catching up is then no news.
@@ -35,7 +35,7 @@ type readiness struct {
 // ended reports what has ended a session.
 func (s *Session) ended(err error) {
 	s.Report(err)
-	s.stuck = s.problem == s.ending && s.NATS.IsConnected() && !errors.Is(err, store.ErrDeposed)
+	s.stuck = s.problem == s.ending && s.NATS.IsConnected() && !errors.Is(err, lease.ErrDeposed)
 	s.ending = s.problem
 }
 

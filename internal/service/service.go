@@ -14,16 +14,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/metrics"
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store/streams"
 )
 
 const (
@@ -46,9 +45,10 @@ type Env struct {
 // Session is one stretch of a service's work on an unbroken connection.
 type Session struct {
 	Env
-	JS jetstream.JetStream
+	// Committer also has the session's JetStream.
+	store.Committer
 	// Standby outlives the session, with the name that this start of the service has in a lease.
-	Standby store.Standby
+	Standby lease.Standby
 
 	group *errgroup.Group
 	jumps prometheus.Counter
@@ -64,7 +64,7 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 	}
 	host, _ := os.Hostname()
 	s := Session{Env: env, jumps: metrics.NewClockJumps(env.Metrics, name)}
-	s.problem, s.complaint = "starting", wire.NewComplaint(env.NATS, name)
+	s.problem, s.complaint = "starting", streams.NewUnreadyResponder(env.NATS, name)
 	defer s.complaint.Set(nil)
 	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
@@ -90,6 +90,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	if !s.NATS.IsConnected() {
 		return Unreachable(s.NATS)
 	}
+	s.Committer = store.Committer{}
 	s.group, ctx = errgroup.WithContext(ctx)
 	s.began, s.wall = time.Now(), wallClock(ctx)
 	s.Standby.Begin(s.began)
@@ -103,7 +104,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 		}
 	})
 	s.Go(func() error {
-		if s.JS, err = wire.Open(ctx, s.NATS, s.Replicas); err != nil {
+		if s.JS, err = streams.Open(ctx, s.NATS, s.Replicas); err != nil {
 			if errors.Is(err, nats.ErrPermissionViolation) {
 				err = fmt.Errorf("a service must log in to ebb's own account, and not as a role: %w", err)
 			}
@@ -150,15 +151,15 @@ func (s *Session) HandedOver(ctx context.Context, err error) error {
 }
 
 // FollowMirror follows the given subjects of the mirror for as long as ctx lasts.
-func (s *Session) FollowMirror(ctx context.Context, subjects []string) <-chan cluster.Update {
-	updates := make(chan cluster.Update, updateBuffer)
+func (s *Session) FollowMirror(ctx context.Context, subjects []string) <-chan state.MirrorUpdate {
+	updates := make(chan state.MirrorUpdate, updateBuffer)
 	s.Until(ctx, func() error { return store.FollowMirror(ctx, s.JS, subjects, updates) })
 	return updates
 }
 
 // FollowLog follows the state records of the log for as long as ctx lasts.
-func (s *Session) FollowLog(ctx context.Context) <-chan drain.Update {
-	updates := make(chan drain.Update, updateBuffer)
+func (s *Session) FollowLog(ctx context.Context) <-chan state.LogUpdate {
+	updates := make(chan state.LogUpdate, updateBuffer)
 	s.Until(ctx, func() error { return store.FollowLog(ctx, s.JS, updates) })
 	return updates
 }
@@ -171,4 +172,13 @@ func (s *Session) Until(ctx context.Context, f func() error) {
 		}
 		return nil
 	})
+}
+
+// Store commits a batch.
+func (s *Session) Store(ctx context.Context, w *lease.Writer, b lease.Batch) error {
+	sequence, err := s.Commit(ctx, b)
+	if err == nil {
+		w.Stored(b, sequence, time.Now())
+	}
+	return err
 }

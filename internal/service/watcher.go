@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/metrics"
-	"github.com/ebb/ebb/internal/watch"
+	"github.com/ebb/ebb/internal/core/watcher"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
@@ -24,7 +24,7 @@ func MirrorReadiness(problem string, start time.Time) error {
 
 // RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
 // and publishes what it says.
-func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
+func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
 	age := &metrics.MirrorAge{}
 	if mirrorSubjects != nil {
 		age = metrics.NewMirrorAge(env.Metrics, name)
@@ -34,7 +34,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 		if err != nil {
 			return err
 		}
-		var mirror <-chan cluster.Update
+		var mirror <-chan state.MirrorUpdate
 		if mirrorSubjects != nil {
 			mirror = s.FollowMirror(ctx, mirrorSubjects)
 		}
@@ -42,7 +42,7 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 		s.Report(ErrCatchingUp)
 		select {
 		case u := <-log:
-			watcher.Follow(u)
+			watcher.ApplyLog(u)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -52,10 +52,10 @@ func RunWatcher[W watch.Watcher](ctx context.Context, name string, env Env, mirr
 		for {
 			select {
 			case u := <-mirror:
-				watcher.Mirror(u, s.Now())
+				watcher.ApplyMirror(u, s.Now())
 				age.See(u)
 			case u := <-log:
-				watcher.Follow(u)
+				watcher.ApplyLog(u)
 			case <-wake.C:
 			case <-ctx.Done():
 				return ctx.Err()

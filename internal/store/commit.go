@@ -12,41 +12,33 @@ import (
 	"github.com/synadia-io/orbit.go/jetstreamext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/decide"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/lease"
 )
 
 const commitTimeout = 5 * time.Second
 
-// ErrDeposed means that another process has written the head, and so the commit stored nothing.
-var ErrDeposed = errors.New("another process has taken over")
-
-// CommitLog stores a coordinator's commit.
-func (w *Writer) CommitLog(ctx context.Context, js jetstream.JetStream, c decide.Commit) error {
-	return w.commit(ctx, js, w.Log(c, time.Now()))
+// Committer stores the batches of one session.
+type Committer struct {
+	JS jetstream.JetStream
+	// unlimited is set once the account is known to have no limit on storage.
+	unlimited bool
 }
 
-// CommitMirror stores a bridge's commit.
-func (w *Writer) CommitMirror(ctx context.Context, js jetstream.JetStream, c relay.Commit) error {
-	return w.commit(ctx, js, w.Mirror(c, time.Now()))
-}
-
-// commit is not cut short when ctx ends, so that a process that is shutting down can still resign.
-func (w *Writer) commit(ctx context.Context, js jetstream.JetStream, b Batch) error {
+// Commit stores a batch and returns the sequence of its head. It is not cut short when ctx ends,
+// so that a process that is shutting down can still resign.
+func (c *Committer) Commit(ctx context.Context, b lease.Batch) (sequence uint64, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
-	if err := w.checkRoom(ctx, js, b); err != nil {
-		return fmt.Errorf("commit to %s: %w", b.Stream, err)
+	if err = c.checkSpace(ctx, b); err == nil {
+		sequence, err = publish(ctx, c.JS, b)
 	}
-	sequence, err := publish(ctx, js, b)
 	if err != nil {
-		return fmt.Errorf("commit to %s: %w", b.Stream, err)
+		return 0, fmt.Errorf("commit to %s: %w", b.Stream, err)
 	}
-	w.Stored(b, sequence, time.Now())
-	return nil
+	return sequence, nil
 }
 
-func publish(ctx context.Context, js jetstream.JetStream, b Batch) (sequence uint64, err error) {
+func publish(ctx context.Context, js jetstream.JetStream, b lease.Batch) (sequence uint64, err error) {
 	messages := make([]*nats.Msg, len(b.Messages))
 	for i, m := range b.Messages {
 		messages[i] = nats.NewMsg(m.Subject)
@@ -60,7 +52,7 @@ func publish(ctx context.Context, js jetstream.JetStream, b Batch) (sequence uin
 	messages[len(messages)-1].Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(b.Replaces, 10))
 	sequence, err = send(ctx, js, messages)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
-		err = ErrDeposed
+		err = lease.ErrDeposed
 	}
 	return sequence, err
 }

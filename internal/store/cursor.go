@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -23,7 +24,7 @@ type cursor struct {
 	js       jetstream.JetStream
 	stream   wire.Stream
 	subjects []string
-	reader   *wire.Reader
+	reader   *streams.Reader
 	// filtered is set until it has caught up. The server's filter spares it the history of
 	// other subjects, but makes gaps of its own.
 	filtered bool
@@ -37,7 +38,7 @@ type cursor struct {
 }
 
 type reading struct {
-	msg wire.Message
+	msg streams.Message
 	err error
 }
 
@@ -49,7 +50,7 @@ func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream,
 	if err := c.readEnd(ctx); err != nil {
 		return nil, err
 	}
-	c.reader, err = wire.Read(ctx, js, stream, 0, subjects...)
+	c.reader, err = streams.Read(ctx, js, stream, 0, subjects...)
 	return c, err
 }
 
@@ -59,7 +60,7 @@ func (c *cursor) close() { c.reader.Close() }
 func (c *cursor) empty() bool { return c.end == 0 }
 
 func (c *cursor) readEnd(ctx context.Context) error {
-	info, err := wire.Info(ctx, c.js, c.stream)
+	info, err := streams.Info(ctx, c.js, c.stream)
 	if err == nil && info.State.Msgs > 0 {
 		c.gap, c.end = false, info.State.LastSeq
 	}
@@ -85,7 +86,7 @@ func (c *cursor) more(ctx context.Context) bool {
 var ErrTorn = errors.New("the rest of a commit has not come; if NATS has reached a storage limit, raise that and restart NATS")
 
 // nextOf is next, unless the rest of a commit is wanted and never comes.
-func (c *cursor) nextOf(ctx context.Context, midCommit bool) (wire.Message, error) {
+func (c *cursor) nextOf(ctx context.Context, midCommit bool) (streams.Message, error) {
 	if !midCommit || c.pending {
 		return c.next(ctx)
 	}
@@ -98,7 +99,7 @@ func (c *cursor) nextOf(ctx context.Context, midCommit bool) (wire.Message, erro
 	return msg, err
 }
 
-func (c *cursor) next(ctx context.Context) (wire.Message, error) {
+func (c *cursor) next(ctx context.Context) (streams.Message, error) {
 	if ahead := c.ahead; ahead != nil {
 		c.ahead = nil
 		return ahead.msg, ahead.err
@@ -119,7 +120,7 @@ func (c *cursor) next(ctx context.Context) (wire.Message, error) {
 // whole reports whether every record that it has passed over has been made up for.
 func (c *cursor) whole(ctx context.Context) (bool, error) {
 	if c.filtered {
-		reader, err := wire.Read(ctx, c.js, c.stream, c.last)
+		reader, err := streams.Read(ctx, c.js, c.stream, c.last)
 		if err != nil {
 			return false, err
 		}

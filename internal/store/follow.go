@@ -10,24 +10,20 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
-
-// Format is the version of what this release stores.
-const Format = 1
 
 // ErrNewerFormat means that a later release has written to the store.
 var ErrNewerFormat = errors.New("it was written by a newer ebb")
 
 // FollowMirror sends updates of the given subjects of the mirror until there is an error.
 // The first has all that is stored, which may be nothing.
-func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- cluster.Update) error {
-	lease := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- state.MirrorUpdate) error {
+	leaseOf := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
 	// The first update is the whole cluster, which would be too much to hold as records.
-	work := cluster.NewWork()
+	work := state.NewWorkloads()
 	load := func(r *ebbv1.MirrorRecord, encoded []byte) bool {
 		if work == nil || r.GetAlloc() == nil && r.GetJob() == nil {
 			return false
@@ -35,19 +31,19 @@ func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string
 		work.Load(r, encoded)
 		return true
 	}
-	return follow(ctx, js, wire.Mirror, subjects, lease, load, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
-		u := cluster.Update{Sequence: sequence, Records: records, Work: work}
+	return follow(ctx, js, wire.Mirror, subjects, leaseOf, load, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
+		u := state.MirrorUpdate{Sequence: sequence, Records: records, Workloads: work}
 		work = nil
 		return Send(ctx, updates, u)
 	})
 }
 
 // FollowLog is FollowMirror for the state records of the log.
-func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- drain.Update) error {
-	lease := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
+	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
 	none := func(*ebbv1.LogRecord, []byte) bool { return false }
-	return follow(ctx, js, wire.Log, wire.LogState, lease, none, func(sequence uint64, records []*ebbv1.LogRecord) error {
-		return Send(ctx, updates, drain.Update{Sequence: sequence, Records: records})
+	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, none, func(sequence uint64, records []*ebbv1.LogRecord) error {
+		return Send(ctx, updates, state.LogUpdate{Sequence: sequence, Records: records})
 	})
 }
 
@@ -83,11 +79,11 @@ func follow[R any, P interface {
 		if held = true; !divert(record, msg.Data) {
 			records = append(records, record)
 		}
-		lease := leaseOf(record)
-		if err := checkFormat(stream, lease); err != nil {
+		headLease := leaseOf(record)
+		if err := checkFormat(stream, headLease); err != nil {
 			return err
 		}
-		if lease == nil || msg.Pending > 0 && c.more(ctx) {
+		if headLease == nil || msg.Pending > 0 && c.more(ctx) {
 			continue
 		}
 		whole, err := c.whole(ctx)

@@ -9,7 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/cluster"
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -26,7 +27,7 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	r.must(err)
 	_, err = r.js.Publish(r.ctx, wire.LogSubject(early), data)
 	r.must(err)
-	r.must((&Standby{Holder: "leader"}).Writer(time.Now(), time.Now()).CommitLog(r.ctx, r.js, completion("late", 1)))
+	r.must(r.commitLog(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now()), completion("late", 1)))
 
 	u, err := next()
 	r.must(err)
@@ -42,14 +43,14 @@ func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.
 	for i := range 100 {
 		nodeIDs = append(nodeIDs, "n"+strconv.Itoa(i))
 	}
-	check := func(next func() (cluster.Update, error)) {
-		for view := cluster.NewView(); view.Head.GetCluster() != strconv.Itoa(commits); {
+	check := func(next func() (state.MirrorUpdate, error)) {
+		for view := state.NewMirror(); view.Head.GetCluster() != strconv.Itoa(commits); {
 			u, err := next()
 			if err != nil {
 				t.Error(err)
 				return
 			}
-			view.Apply(u, at(0), func(string, string) {})
+			view.Apply(u, time.Now(), func(string, string) {})
 			for _, id := range nodeIDs {
 				if got, want := view.Node(id).GetName(), view.Head.GetCluster(); got != want {
 					t.Errorf("at the head of commit %q, %s is as commit %q left it", want, id, got)
@@ -61,21 +62,21 @@ func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.
 
 	var followers sync.WaitGroup
 	defer followers.Wait()
-	w := (&Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
+	w := (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
 	for i := range commits {
 		if i%5 == 0 {
 			next := r.followMirror()
 			followers.Go(func() { check(next) })
 		}
-		r.must(w.CommitMirror(r.ctx, r.js, naming(strconv.Itoa(i+1), nodeIDs...)))
+		r.must(r.commitMirror(r.ctx, w, naming(strconv.Itoa(i+1), nodeIDs...)))
 	}
 }
 
 func TestANewerFormatIsRefusedBeforeAnyOfItIsSeen(t *testing.T) {
 	r := newRig(t)
-	w := (&Standby{Holder: "later"}).Writer(time.Now(), time.Now())
-	for _, b := range []Batch{w.Log(completion("n1", 1), time.Now()), w.Mirror(naming("later", "n1"), time.Now())} {
-		b.lease.Format++
+	w := (&lease.Standby{Holder: "later"}).Writer(time.Now(), time.Now())
+	for _, b := range []lease.Batch{w.Log(completion("n1", 1), time.Now()), w.Mirror(naming("later", "n1"), time.Now())} {
+		b.Lease.Format++
 		_, err := publish(r.ctx, r.js, b)
 		r.must(err)
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -22,16 +24,16 @@ func CheckFormat(ctx context.Context, js jetstream.JetStream) error {
 	)
 }
 
-func checkFormat(stream wire.Stream, lease *ebbv1.Lease) error {
-	if lease.GetFormat() > Format {
-		return fmt.Errorf("open %s: %w: its format is %d, and this release reads up to %d", stream, ErrNewerFormat, lease.Format, Format)
+func checkFormat(stream wire.Stream, headLease *ebbv1.Lease) error {
+	if headLease.GetFormat() > lease.Format {
+		return fmt.Errorf("open %s: %w: its format is %d, and this release reads up to %d", stream, ErrNewerFormat, headLease.Format, lease.Format)
 	}
 	return nil
 }
 
 // readLast leaves m empty if the subject has no message.
 func readLast(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subject string, m proto.Message) error {
-	ctx, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
 	defer cancel()
 	s, err := js.Stream(ctx, string(stream))
 	if err != nil {

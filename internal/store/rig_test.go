@@ -10,11 +10,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/decide"
-	"github.com/ebb/ebb/internal/drain"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/natsd"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -25,6 +24,8 @@ type rig struct {
 	// ctx ends a test that would otherwise wait for ever.
 	ctx context.Context
 	js  jetstream.JetStream
+	// committers has one for each writer, as a session has.
+	committers sync.Map
 }
 
 func newRig(t *testing.T) *rig {
@@ -38,7 +39,7 @@ func newRig(t *testing.T) *rig {
 	nc, err := nats.Connect("", server.InProcess())
 	r.must(err)
 	t.Cleanup(nc.Close)
-	r.js, err = wire.Open(ctx, nc, 0)
+	r.js, err = streams.Open(ctx, nc, 0)
 	r.must(err)
 	return r
 }
@@ -65,66 +66,85 @@ func follower[U any](r *rig, follow func(chan<- U) error) func() (U, error) {
 	}
 }
 
-func (r *rig) followLog() func() (drain.Update, error) {
-	return follower(r, func(updates chan<- drain.Update) error { return FollowLog(r.ctx, r.js, updates) })
+func (r *rig) followLog() func() (state.LogUpdate, error) {
+	return follower(r, func(updates chan<- state.LogUpdate) error { return FollowLog(r.ctx, r.js, updates) })
 }
 
-func (r *rig) followMirror() func() (cluster.Update, error) {
-	return follower(r, func(updates chan<- cluster.Update) error { return FollowMirror(r.ctx, r.js, wire.WholeMirror, updates) })
+func (r *rig) followMirror() func() (state.MirrorUpdate, error) {
+	return follower(r, func(updates chan<- state.MirrorUpdate) error {
+		return FollowMirror(r.ctx, r.js, wire.WholeMirror, updates)
+	})
 }
 
 // log is what a process that starts now reads.
-func (r *rig) log() *drain.Log {
+func (r *rig) log() *state.State {
 	r.Helper()
 	u, err := r.followLog()()
 	r.must(err)
-	log := drain.NewLog()
+	log := state.New()
 	log.Apply(u, func(string, string) {})
 	return log
 }
 
 // standby has just read the log.
-func (r *rig) standby(holder string) *Standby {
+func (r *rig) standby(holder string) *lease.Standby {
 	r.Helper()
-	s, log := &Standby{Holder: holder}, r.log()
-	s.Saw(log.Sequence, log.Head.GetLease(), at(0))
+	s, log := &lease.Standby{Holder: holder}, r.log()
+	s.Saw(log.Sequence, log.Head.GetLease(), time.Now())
 	return s
 }
 
 // lead takes over the log.
-func (r *rig) lead(holder string) *Writer {
+func (r *rig) lead(holder string) *lease.Writer {
 	r.Helper()
 	w := r.standby(holder).Writer(time.Now(), time.Now())
-	r.must(w.CommitLog(r.ctx, r.js, headOnly()))
+	r.must(r.commitLog(r.ctx, w, headOnly()))
 	return w
 }
 
 func (r *rig) lastSequence(stream wire.Stream) uint64 {
 	r.Helper()
-	info, err := wire.Info(r.ctx, r.js, stream)
+	info, err := streams.Info(r.ctx, r.js, stream)
 	r.must(err)
 	return info.State.LastSeq
 }
 
-func headOnly() decide.Commit { return decide.Commit{Head: &ebbv1.LogHead{}} }
+func headOnly() state.LogCommit { return state.LogCommit{Head: &ebbv1.LogHead{}} }
 
 func holdRecord(nodeID string) *ebbv1.LogRecord {
 	return &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}}
 }
 
 // completion has a record and a drain.complete, both of which go by id.
-func completion(id string, serial uint64) decide.Commit {
-	return decide.Commit{
+func completion(id string, serial uint64) state.LogCommit {
+	return state.LogCommit{
 		Head: &ebbv1.LogHead{}, Records: []*ebbv1.LogRecord{holdRecord(id)},
-		Events: []decide.Event{{Subject: wire.DrainComplete, Serial: serial, Message: &ebbv1.DrainEnded{DrainId: id}}},
+		Events: []state.Event{{Subject: wire.DrainComplete, Serial: serial, Message: &ebbv1.DrainEnded{DrainId: id}}},
 	}
 }
 
 // naming gives the nodes and the head the same name.
-func naming(name string, nodeIDs ...string) relay.Commit {
-	c := relay.Commit{Head: &ebbv1.MirrorHead{Cluster: name}}
+func naming(name string, nodeIDs ...string) state.MirrorCommit {
+	c := state.MirrorCommit{Head: &ebbv1.MirrorHead{Cluster: name}}
 	for _, id := range nodeIDs {
 		c.Records = append(c.Records, &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: id, Name: name}}})
 	}
 	return c
+}
+
+func (r *rig) commitLog(ctx context.Context, w *lease.Writer, c state.LogCommit) error {
+	return r.commit(ctx, w, w.Log(c, time.Now()))
+}
+
+func (r *rig) commitMirror(ctx context.Context, w *lease.Writer, c state.MirrorCommit) error {
+	return r.commit(ctx, w, w.Mirror(c, time.Now()))
+}
+
+func (r *rig) commit(ctx context.Context, w *lease.Writer, b lease.Batch) error {
+	committer, _ := r.committers.LoadOrStore(w, &Committer{JS: r.js})
+	sequence, err := committer.(*Committer).Commit(ctx, b)
+	if err == nil {
+		w.Stored(b, sequence, time.Now())
+	}
+	return err
 }

@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -16,22 +18,22 @@ import (
 func TestADeposedCoordinatorStoresNothingOfItsCommit(t *testing.T) {
 	r := newRig(t)
 	old := r.lead("old")
-	r.must(old.CommitLog(r.ctx, r.js, completion("before", 1)))
+	r.must(r.commitLog(r.ctx, old, completion("before", 1)))
 	r.lead("new")
 	end := r.lastSequence(wire.Log)
 
-	if err := old.CommitLog(r.ctx, r.js, completion("after", 2)); !errors.Is(err, ErrDeposed) {
+	if err := r.commitLog(r.ctx, old, completion("after", 2)); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("its commit gives %v, want ErrDeposed", err)
 	}
-	if err := old.CommitLog(r.ctx, r.js, headOnly()); !errors.Is(err, ErrDeposed) {
+	if err := r.commitLog(r.ctx, old, headOnly()); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("its renewal gives %v, want ErrDeposed", err)
 	}
 	if got := r.lastSequence(wire.Log); got != end {
 		t.Errorf("the log grew from %d to %d", end, got)
 	}
 	log := r.log()
-	if lease := log.Head.Lease; lease.Holder != "new" || lease.Epoch != 2 || !slices.Equal(log.HeldNodes(), []string{"before"}) {
-		t.Errorf("the log has the lease {%v} and holds on %v", lease, log.HeldNodes())
+	if held := log.Head.Lease; held.Holder != "new" || held.Epoch != 2 || !slices.Equal(log.HeldNodes(), []string{"before"}) {
+		t.Errorf("the log has the lease {%v} and holds on %v", held, log.HeldNodes())
 	}
 }
 
@@ -40,11 +42,11 @@ func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
 	subscription, err := r.js.Conn().SubscribeSync("drain.complete")
 	r.must(err)
 	old, current := r.lead("old"), r.lead("new")
-	refusal := old.CommitLog(r.ctx, r.js, completion("phantom", 1))
-	if !errors.Is(refusal, ErrDeposed) {
+	refusal := r.commitLog(r.ctx, old, completion("phantom", 1))
+	if !errors.Is(refusal, lease.ErrDeposed) {
 		t.Errorf("its commit gives %v, want ErrDeposed", refusal)
 	}
-	r.must(current.CommitLog(r.ctx, r.js, completion("real", 2)))
+	r.must(r.commitLog(r.ctx, current, completion("real", 2)))
 
 	// The phantom was sent first, so it would be heard first.
 	msg, err := subscription.NextMsgWithContext(r.ctx)
@@ -58,46 +60,46 @@ func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
 
 func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
 	r := newRig(t)
-	first, second := (&Standby{Holder: "first"}).Writer(time.Now(), time.Now()), (&Standby{Holder: "second"}).Writer(time.Now(), time.Now())
-	r.must(first.CommitMirror(r.ctx, r.js, naming("first", "n1")))
-	if err := second.CommitMirror(r.ctx, r.js, naming("second", "n1", "n2")); !errors.Is(err, ErrDeposed) {
+	first, second := (&lease.Standby{Holder: "first"}).Writer(time.Now(), time.Now()), (&lease.Standby{Holder: "second"}).Writer(time.Now(), time.Now())
+	r.must(r.commitMirror(r.ctx, first, naming("first", "n1")))
+	if err := r.commitMirror(r.ctx, second, naming("second", "n1", "n2")); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("the second takeover gives %v, want ErrDeposed", err)
 	}
 	if got := r.mirrored(); got != 2 {
 		t.Errorf("the mirror has %d messages, want the first's node and head", got)
 	}
-	r.must(first.CommitMirror(r.ctx, r.js, naming("first")))
+	r.must(r.commitMirror(r.ctx, first, naming("first")))
 }
 
 func TestATakeoverFailsIfTheLeaderHasRenewedMeanwhile(t *testing.T) {
 	r := newRig(t)
 	leader := r.lead("leader")
 	hasty := r.standby("hasty").Writer(time.Now(), time.Now())
-	r.must(leader.CommitLog(r.ctx, r.js, headOnly()))
-	if err := hasty.CommitLog(r.ctx, r.js, headOnly()); !errors.Is(err, ErrDeposed) {
+	r.must(r.commitLog(r.ctx, leader, headOnly()))
+	if err := r.commitLog(r.ctx, hasty, headOnly()); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("the takeover gives %v, want ErrDeposed", err)
 	}
-	r.must(leader.CommitLog(r.ctx, r.js, headOnly()))
+	r.must(r.commitLog(r.ctx, leader, headOnly()))
 }
 
 func TestALeaderThatIsShuttingDownHandsOverAtOnce(t *testing.T) {
 	r := newRig(t)
 	leader := r.lead("leader")
-	if r.standby("next").Due(at(0)) {
+	if r.standby("next").Due(time.Now()) {
 		t.Fatal("the standby is due while the lease is held")
 	}
 
 	shutDown, cancel := context.WithCancel(r.ctx)
 	cancel()
 	leader.Resign()
-	r.must(leader.CommitLog(shutDown, r.js, headOnly()))
+	r.must(r.commitLog(shutDown, leader, headOnly()))
 
 	next := r.standby("next")
-	if !next.Due(at(0)) {
+	if !next.Due(time.Now()) {
 		t.Fatal("the standby waits for a lease that was handed over")
 	}
 	w := next.Writer(time.Now(), time.Now())
-	r.must(w.CommitLog(r.ctx, r.js, headOnly()))
+	r.must(r.commitLog(r.ctx, w, headOnly()))
 	if w.Epoch() != leader.Epoch()+1 {
 		t.Errorf("epoch %d follows %d", w.Epoch(), leader.Epoch())
 	}
@@ -108,7 +110,7 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 	commit, removal := completion("live", 1), holdRecord("gone")
 	removal.Removed = true
 	commit.Records = append(commit.Records, removal)
-	r.must(r.lead("leader").CommitLog(r.ctx, r.js, commit))
+	r.must(r.commitLog(r.ctx, r.lead("leader"), commit))
 
 	stream, err := r.js.Stream(r.ctx, string(wire.Log))
 	r.must(err)
@@ -126,17 +128,17 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 
 func TestACommitForAMirrorThatWasDeletedIsRefusedByTheNext(t *testing.T) {
 	r := newRig(t)
-	lead := func(holder string) *Writer {
-		w := (&Standby{Holder: holder}).Writer(time.Now(), time.Now())
-		r.must(w.CommitMirror(r.ctx, r.js, naming(holder)))
+	lead := func(holder string) *lease.Writer {
+		w := (&lease.Standby{Holder: holder}).Writer(time.Now(), time.Now())
+		r.must(r.commitMirror(r.ctx, w, naming(holder)))
 		return w
 	}
 	frozen := lead("frozen")
 	r.must(r.js.DeleteStream(r.ctx, string(wire.Mirror)))
-	_, err := wire.Open(r.ctx, r.js.Conn(), 0)
+	_, err := streams.Open(r.ctx, r.js.Conn(), 0)
 	r.must(err)
 	lead("successor")
-	if err := frozen.CommitMirror(r.ctx, r.js, naming("frozen", "n1")); !errors.Is(err, ErrDeposed) {
+	if err := r.commitMirror(r.ctx, frozen, naming("frozen", "n1")); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("the commit gives %v", err)
 	}
 }

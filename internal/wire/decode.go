@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -26,11 +25,11 @@ type Body struct {
 }
 
 // BodyOf tells JSON from protobuf, by the Content-Type header or else by the payload.
-func BodyOf(header nats.Header, data []byte) Body {
+func BodyOf(contentType string, data []byte) Body {
 	text := bytes.TrimLeft(bytes.TrimPrefix(data, []byte("\ufeff")), " \t\r\n")
 	// A protobuf message can begin with a newline and a brace: field 1, 123 bytes long.
 	looksLikeJSON := bytes.HasPrefix(text, []byte("{")) && (data[0] != '\n' || json.Valid(text))
-	if looksLikeJSON || strings.Contains(strings.ToLower(header.Get("Content-Type")), "json") {
+	if looksLikeJSON || strings.Contains(strings.ToLower(contentType), "json") {
 		return Body{Data: text, JSON: true}
 	}
 	return Body{Data: data}

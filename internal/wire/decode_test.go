@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -25,7 +24,7 @@ func marshal(t *testing.T, m proto.Message) []byte {
 func wantDecoded(t *testing.T, data []byte, want *ebbv1.DrainRequest) {
 	t.Helper()
 	got := &ebbv1.DrainRequest{}
-	if err := BodyOf(nil, data).Decode(got); err != nil || !proto.Equal(got, want) {
+	if err := BodyOf("", data).Decode(got); err != nil || !proto.Equal(got, want) {
 		t.Errorf("%q decodes to {%v}, %v; want {%v}", data, got, err, want)
 	}
 }
@@ -40,7 +39,7 @@ func TestTheHeaderCanSayJSON(t *testing.T) {
 	for contentType, want := range map[string]bool{
 		"application/json": true, "Application/JSON; charset=utf-8": true, "application/protobuf": false, "": false,
 	} {
-		if got := BodyOf(nats.Header{"Content-Type": {contentType}}, []byte(`["n1"]`)).JSON; got != want {
+		if got := BodyOf(contentType, []byte(`["n1"]`)).JSON; got != want {
 			t.Errorf("with Content-Type %q, JSON = %t", contentType, got)
 		}
 	}
@@ -86,7 +85,7 @@ func TestWhatIsNotUnderstoodIsRefusedAndNamed(t *testing.T) {
 		"drain n1 please":                     "neither protobuf nor a JSON object",
 		string(later):                         "field 999",
 	} {
-		if err := BodyOf(nil, []byte(data)).Decode(&ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := BodyOf("", []byte(data)).Decode(&ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want an error with %q", data, err, want)
 		}
 	}
@@ -102,7 +101,7 @@ func TestTheIDIsFoundInARequestThatDoesNotDecode(t *testing.T) {
 		`["id","r1"]`:                       "",
 		"":                                  "",
 	} {
-		if got := BodyOf(nil, []byte(data)).ID(); got != want {
+		if got := BodyOf("", []byte(data)).ID(); got != want {
 			t.Errorf("the id of %q is %q, want %q", data, got, want)
 		}
 	}

@@ -43,18 +43,18 @@ var eventTypes = map[string]proto.Message{
 // Events are never sent on their public subjects, since a subscriber there would
 // also see the writes that the stream refuses, such as a deposed leader's.
 func EventSubject(public string, serial uint64) string {
-	return eventPrefix + public + "." + strconv.FormatUint(serial, 10)
+	return EventPrefix + public + "." + strconv.FormatUint(serial, 10)
 }
 
 // IsEvent reports whether events have this public subject.
 func IsEvent(public string) bool { return eventTypes[public] != nil }
 
 // EventFilter matches the events of the log that have this public subject.
-func EventFilter(public string) string { return eventPrefix + public + ".*" }
+func EventFilter(public string) string { return EventPrefix + public + ".*" }
 
 // DecodeEvent reads an event of the log or of its copy. The message is nil for a kind that a later release added.
 func DecodeEvent(stored string, data []byte) (public string, event proto.Message, err error) {
-	public, inLog := strings.CutPrefix(stored, eventPrefix)
+	public, inLog := strings.CutPrefix(stored, EventPrefix)
 	if inLog {
 		public = public[:strings.LastIndexByte(public, '.')]
 	}

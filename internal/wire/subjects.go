@@ -1,5 +1,4 @@
-// Package wire lays ebb out on JetStream: its streams, its private subjects and
-// the way they are read. The public subjects are in pkg/bus, which builds on it.
+// Package wire names ebb's streams and subjects, and decodes requests and events. It does not import NATS.
 package wire
 
 import (
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/limits"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -39,35 +39,35 @@ const PlanTimeout = 15 * time.Second
 
 // The prefixes of the subjects in the mirror and the log.
 const (
-	mirrorPrefix = "ebb.mirror."
-	answerPrefix = "ebb.log.answer."
-	statePrefix  = "ebb.log.state."
-	eventPrefix  = "ebb.log.event."
+	MirrorPrefix = "ebb.mirror."
+	AnswerPrefix = "ebb.log.answer."
+	StatePrefix  = "ebb.log.state."
+	EventPrefix  = "ebb.log.event."
 )
 
 // Filters for reading part of the mirror or the log.
 var (
-	WholeMirror = []string{mirrorPrefix + ">"}
-	MirrorNodes = []string{mirrorPrefix + "head", mirrorPrefix + "node.*", mirrorPrefix + "result.*"}
-	LogState    = []string{statePrefix + ">"}
-	LogEvents   = []string{eventPrefix + ">"}
+	WholeMirror = []string{MirrorPrefix + ">"}
+	MirrorNodes = []string{MirrorPrefix + "head", MirrorPrefix + "node.*", MirrorPrefix + "result.*"}
+	LogState    = []string{StatePrefix + ">"}
+	LogEvents   = []string{EventPrefix + ">"}
 )
 
 // MirrorSubject is where r is stored. The stream keeps one message per subject.
 func MirrorSubject(r *ebbv1.MirrorRecord) string {
 	switch r := r.Record.(type) {
 	case *ebbv1.MirrorRecord_Node:
-		return mirrorPrefix + "node." + token(r.Node.Id)
+		return MirrorPrefix + "node." + token(r.Node.Id)
 	case *ebbv1.MirrorRecord_Job:
-		return mirrorPrefix + "job." + token(r.Job.Id)
+		return MirrorPrefix + "job." + token(r.Job.Id)
 	case *ebbv1.MirrorRecord_Alloc:
-		return mirrorPrefix + "alloc." + token(r.Alloc.Id)
+		return MirrorPrefix + "alloc." + token(r.Alloc.Id)
 	case *ebbv1.MirrorRecord_Budget:
-		return mirrorPrefix + "budget." + token(r.Budget.Id)
+		return MirrorPrefix + "budget." + token(r.Budget.Id)
 	case *ebbv1.MirrorRecord_Result:
-		return mirrorPrefix + "result." + strconv.FormatUint(r.Result.Serial, 10)
+		return MirrorPrefix + "result." + strconv.FormatUint(r.Result.Serial, 10)
 	default:
-		return mirrorPrefix + "head"
+		return MirrorPrefix + "head"
 	}
 }
 
@@ -75,35 +75,32 @@ func MirrorSubject(r *ebbv1.MirrorRecord) string {
 func LogSubject(r *ebbv1.LogRecord) string {
 	switch r := r.Record.(type) {
 	case *ebbv1.LogRecord_Drain:
-		return statePrefix + "drain." + token(r.Drain.Node.GetId())
+		return StatePrefix + "drain." + token(r.Drain.Node.GetId())
 	case *ebbv1.LogRecord_Hold:
-		return statePrefix + "hold." + token(r.Hold.NodeId)
+		return StatePrefix + "hold." + token(r.Hold.NodeId)
 	case *ebbv1.LogRecord_Move:
-		return statePrefix + "move." + token(r.Move.AllocId)
+		return StatePrefix + "move." + token(r.Move.AllocId)
 	case *ebbv1.LogRecord_Surge:
-		return statePrefix + "surge." + token(r.Surge.JobId)
+		return StatePrefix + "surge." + token(r.Surge.JobId)
 	case *ebbv1.LogRecord_Answer:
-		return statePrefix + "answer." + token(r.Answer.RequestId)
+		return StatePrefix + "answer." + token(r.Answer.RequestId)
 	case *ebbv1.LogRecord_Rejection:
-		return statePrefix + "rejection." + strconv.FormatUint(RejectionSlot(r.Rejection.Number), 10)
+		return StatePrefix + "rejection." + strconv.FormatUint(limits.RejectionSlot(r.Rejection.Number), 10)
 	case *ebbv1.LogRecord_Schedule:
-		return statePrefix + "schedule." + token(r.Schedule.Id)
+		return StatePrefix + "schedule." + token(r.Schedule.Id)
 	case *ebbv1.LogRecord_Alarm:
-		return statePrefix + "alarm." + token(r.Alarm.NodeId)
+		return StatePrefix + "alarm." + token(r.Alarm.NodeId)
 	case *ebbv1.LogRecord_Fleet:
-		return statePrefix + "fleet"
+		return StatePrefix + "fleet"
 	case *ebbv1.LogRecord_Policy:
-		return statePrefix + "policy"
+		return StatePrefix + "policy"
 	default:
-		return statePrefix + "head"
+		return StatePrefix + "head"
 	}
 }
 
 // AnswerSubject is where the log has the Accepted of a request that is over. No process follows these.
-func AnswerSubject(requestID string) string { return answerPrefix + token(requestID) }
-
-// RejectionSlot is the place of the log's nth rejection in a ring, where each replaces an earlier one.
-func RejectionSlot(n uint64) uint64 { return n % MaxRejections }
+func AnswerSubject(requestID string) string { return AnswerPrefix + token(requestID) }
 
 // maxToken keeps subjects far below 4096 bytes, past which NATS drops the connection.
 const maxToken = 160
@@ -127,3 +124,18 @@ func token(text string) string {
 	}
 	return b.String()
 }
+
+// Stream is the name of one of ebb's streams.
+type Stream string
+
+// Requests and the two kinds of watcher message are kept apart, so that a flood of
+// one cannot hold up another.
+const (
+	Requests Stream = "EBB_REQUESTS"
+	Allocs   Stream = "EBB_ALLOCS"
+	Nodes    Stream = "EBB_NODES"
+	Mirror   Stream = "EBB_MIRROR"
+	Log      Stream = "EBB_LOG"
+	// Events is a copy of the log's events under their public subjects. Each account has one.
+	Events Stream = "EBB_EVENTS"
+)

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -31,14 +32,14 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := wire.Info(ctx, js, wire.Events)
+	info, err := streams.Info(ctx, js, wire.Events)
 	switch {
 	case err == nil && slices.ContainsFunc(info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.External != nil }):
 		return &Bus{js: js, events: wire.Events}, nil
 	case err != nil && !errors.Is(err, jetstream.ErrStreamNotFound):
 		return nil, err
 	}
-	if _, err = wire.Open(ctx, nc, 0); errors.Is(err, nats.ErrPermissionViolation) {
+	if _, err = streams.Open(ctx, nc, 0); errors.Is(err, nats.ErrPermissionViolation) {
 		return nil, fmt.Errorf("%w, and none has set up %s in this account", noCoordinator(ctx, nc), wire.Events)
 	} else if err != nil {
 		return nil, err
@@ -61,7 +62,7 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 	}
 	data, err := proto.Marshal(input)
 	if err == nil {
-		err = wire.Permitted(ctx, b.js.Conn(), string(subject), func(ctx context.Context) error {
+		err = streams.Permitted(ctx, b.js.Conn(), string(subject), func(ctx context.Context) error {
 			ack, err := b.js.Publish(ctx, string(subject), data)
 			if err == nil {
 				sequence = ack.Sequence
@@ -69,7 +70,7 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 			return err
 		})
 	}
-	if wire.Full(err) {
+	if streams.Full(err) {
 		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	if err != nil {
@@ -84,7 +85,7 @@ var ErrNoCoordinator = errors.New("no coordinator is answering")
 // noCoordinator asks the server first, since its trouble is the cause of a coordinator's.
 func noCoordinator(ctx context.Context, nc *nats.Conn) error {
 	for _, process := range []string{"nats", "coordinator"} {
-		if trouble := wire.Trouble(ctx, nc, process); trouble != "" {
+		if trouble := streams.UnreadyReason(ctx, nc, process); trouble != "" {
 			return fmt.Errorf("%w (%s)", ErrNoCoordinator, trouble)
 		}
 	}
@@ -114,7 +115,7 @@ func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, t
 	if err == nil {
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		err = wire.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
+		err = streams.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
 			msg, err := nc.RequestWithContext(ctx, string(subject), data)
 			if err != nil {
 				return err

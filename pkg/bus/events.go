@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -21,7 +22,7 @@ type Event struct {
 // Sequence is the end of the events now. Take it before publishing a request, and
 // the answer is among the events after it.
 func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
-	info, err := wire.Info(ctx, b.js, b.events)
+	info, err := streams.Info(ctx, b.js, b.events)
 	if err != nil {
 		return 0, err
 	}
@@ -56,7 +57,7 @@ func (b *Bus) filters(subjects []Subject) (filters []string) {
 
 func (b *Bus) read(ctx context.Context, after uint64, subjects []Subject, follow bool) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		reader, err := wire.Read(ctx, b.js, b.events, after, b.filters(subjects)...)
+		reader, err := streams.Read(ctx, b.js, b.events, after, b.filters(subjects)...)
 		if err != nil {
 			yield(Event{}, err)
 			return

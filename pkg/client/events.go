@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -51,7 +53,7 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 	if name == "" {
 		return errors.New("a subscription needs a name")
 	}
-	config := jetstream.ConsumerConfig{Durable: name, AckWait: ackWait, MaxAckPending: 1, InactiveThreshold: wire.Retention}
+	config := jetstream.ConsumerConfig{Durable: name, AckWait: ackWait, MaxAckPending: 1, InactiveThreshold: limits.Retention}
 	for _, subject := range subjects {
 		if !wire.IsEvent(string(subject)) {
 			return errors.New(string(subject) + " is not the subject of an event")
@@ -59,7 +61,7 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 		config.FilterSubjects = append(config.FilterSubjects, string(subject))
 	}
 	_, err = retry(ctx, func() (none struct{}, err error) {
-		creating, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
+		creating, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
 		defer cancel()
 		consumer, err := js.CreateOrUpdateConsumer(creating, bus.EventStream, config)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.Code == 400 || strings.Contains(refusal.Description, "can not be updated")) {

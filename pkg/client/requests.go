@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/limits"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -71,8 +71,8 @@ func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind 
 	if *id == "" {
 		*id = rand.Text()
 	}
-	if len(*id) > wire.MaxIDBytes {
-		return nil, &RejectedError{fmt.Sprintf("the id is over %d bytes long", wire.MaxIDBytes)}
+	if len(*id) > limits.MaxIDBytes {
+		return nil, &RejectedError{fmt.Sprintf("the id is over %d bytes long", limits.MaxIDBytes)}
 	}
 	if err := encodable(r); err != nil {
 		return nil, err

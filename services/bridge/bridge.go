@@ -11,12 +11,13 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/metrics"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -40,7 +41,7 @@ const tickInterval = 100 * time.Millisecond
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS or the cluster is away.
 func Run(ctx context.Context, c Config) error {
-	link := cluster.Link(c.Cluster)
+	link := driver.Link(c.Cluster)
 	if link.Driver() == nil {
 		return errors.New("no cluster was given")
 	}
@@ -59,13 +60,13 @@ func Run(ctx context.Context, c Config) error {
 // term is one session of the bridge: it stands by, then leads until the first error.
 type term struct {
 	*service.Session
-	driver  cluster.Driver
+	driver  driver.Driver
 	limiter *rate.Limiter
-	log     <-chan drain.Update
+	log     <-chan state.LogUpdate
 	meters  *metrics.Bridge
 
-	core   *relay.Bridge
-	writer *store.Writer
+	core   *bridge.Bridge
+	writer *lease.Writer
 	// lost is why the last watch on the cluster ended, until the next one reports.
 	lost error
 	// losses is how many watches have ended since the last report.
@@ -79,7 +80,7 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	mirror, standby := t.FollowMirror(following, wire.WholeMirror), &t.Standby
-	view, log, logRead, heads := cluster.NewView(), drain.NewLog(), false, 0
+	view, log, logRead, heads := state.NewMirror(), state.New(), false, 0
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
 	var trial trial
@@ -108,9 +109,9 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 		if logRead && (standby.Due(time.Now()) || standby.Offered() && trial.justPassed()) && len(mirror) == 0 {
 			trial.abandon()
 			t.writer = standby.Writer(time.Now(), t.Now())
-			if err := t.writer.CommitMirror(ctx, t.JS, relay.Takeover(view)); err == nil {
+			if err := t.Store(ctx, t.writer, t.writer.Mirror(bridge.Takeover(view), time.Now())); err == nil {
 				return t.begin(ctx, view, log, adopt)
-			} else if !errors.Is(err, store.ErrDeposed) {
+			} else if !errors.Is(err, lease.ErrDeposed) {
 				return err
 			}
 		}
@@ -118,12 +119,12 @@ func (t *term) standBy(ctx context.Context, adopt bool) error {
 }
 
 // catchUp reads as much of the log as the last leader may have made calls for.
-func (t *term) catchUp(ctx context.Context, log *drain.Log) error {
-	stored, err := wire.Info(ctx, t.JS, wire.Log)
+func (t *term) catchUp(ctx context.Context, log *state.State) error {
+	stored, err := streams.Info(ctx, t.JS, wire.Log)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
 	defer cancel()
 	for log.Sequence < stored.State.LastSeq {
 		select {
@@ -137,12 +138,12 @@ func (t *term) catchUp(ctx context.Context, log *drain.Log) error {
 }
 
 // begin follows the takeover. It changes the view, so there is no going back to standing by.
-func (t *term) begin(ctx context.Context, view *cluster.View, log *drain.Log, adopt bool) error {
+func (t *term) begin(ctx context.Context, view *state.Mirror, log *state.State, adopt bool) error {
 	if err := t.catchUp(ctx, log); err != nil {
 		return err
 	}
-	t.core = relay.New(view, log, adopt, t.Now())
-	shift := t.core.Shift(t.writer.Lead())
+	t.core = bridge.New(view, log, adopt, t.Now())
+	shift := t.core.Shift(t.writer.Skew())
 	t.writer.Shift(len(shift))
 	t.Log.Info().Uint64("epoch", t.writer.Epoch()).Msg("leading")
 	if err := t.store(ctx, shift); err != nil {

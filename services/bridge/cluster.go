@@ -7,17 +7,17 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/kubernetes"
-	"github.com/ebb/ebb/internal/nomad"
-	"github.com/ebb/ebb/internal/sim"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/kubernetes"
+	"github.com/ebb/ebb/internal/driver/nomad"
+	"github.com/ebb/ebb/internal/driver/sim"
 )
 
 // Cluster is a cluster for the bridge to drive. [Nomad], [Kubernetes] and [Simulator] make one.
-type Cluster cluster.Link
+type Cluster driver.Link
 
 // Address is where the cluster is reached, without credentials.
-func (c Cluster) Address() string { return cluster.Link(c).Driver().Address() }
+func (c Cluster) Address() string { return driver.Link(c).Driver().Address() }
 
 const (
 	defaultRate = 100
@@ -37,11 +37,11 @@ type NomadConfig struct {
 // Nomad is the cluster that NOMAD_ADDR, NOMAD_TOKEN and Nomad's other variables describe.
 func Nomad(c NomadConfig) (Cluster, error) {
 	limiter := newLimiter(c.APIRate)
-	driver, err := nomad.FromEnv(limiter)
+	drv, err := nomad.FromEnv(limiter)
 	if err != nil {
 		return Cluster{}, fmt.Errorf("set up the Nomad client: %w", err)
 	}
-	return Cluster(cluster.NewLink(driver, limiter)), nil
+	return Cluster(driver.NewLink(drv, limiter)), nil
 }
 
 // KubernetesConfig says how to reach a Kubernetes cluster. The zero value finds it as kubectl does, or from within a pod.
@@ -56,11 +56,11 @@ type KubernetesConfig struct {
 // Kubernetes is the cluster that c describes.
 func Kubernetes(c KubernetesConfig) (Cluster, error) {
 	limiter := newLimiter(c.APIRate)
-	driver, err := kubernetes.New(kubernetes.Config{Kubeconfig: c.Kubeconfig, Context: c.Context, PodUID: c.PodUID}, limiter)
+	drv, err := kubernetes.New(kubernetes.Config{Kubeconfig: c.Kubeconfig, Context: c.Context, PodUID: c.PodUID}, limiter)
 	if err != nil {
 		return Cluster{}, err
 	}
-	return Cluster(cluster.NewLink(driver, limiter)), nil
+	return Cluster(driver.NewLink(drv, limiter)), nil
 }
 
 // SimulatorConfig sizes a simulated cluster.
@@ -75,5 +75,5 @@ type SimulatorConfig struct {
 // Simulator is a simulated cluster, whose nodes are node-1, node-2 and so on.
 // It lives in the mirror, so once there is one, Nodes and AllocsPerNode no longer count.
 func Simulator(c SimulatorConfig) Cluster {
-	return Cluster(cluster.NewLink(sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), newLimiter(c.APIRate)))
+	return Cluster(driver.NewLink(sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), newLimiter(c.APIRate)))
 }

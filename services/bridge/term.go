@@ -7,10 +7,10 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 )
 
@@ -29,25 +29,25 @@ const (
 
 // outcome is a call that has returned.
 type outcome struct {
-	call relay.Call
+	call bridge.Call
 	err  error
 }
 
 // watch is one run of the driver's Watch.
 type watch struct {
-	reports chan cluster.Report
+	reports chan driver.Report
 	ended   chan error
 	stop    context.CancelFunc
 }
 
 func (t *term) startWatch(ctx context.Context) watch {
 	ctx, stop := context.WithCancel(ctx)
-	w := watch{reports: make(chan cluster.Report, reportBuffer), ended: make(chan error, 1), stop: stop}
-	if resumer, ok := t.driver.(cluster.Resumer); ok {
-		resumer.Resume(t.core.Cluster(), t.core.View)
+	w := watch{reports: make(chan driver.Report, reportBuffer), ended: make(chan error, 1), stop: stop}
+	if resumer, ok := t.driver.(driver.Resumer); ok {
+		resumer.Resume(t.core.Cluster(), t.core.Mirror)
 	}
 	t.Go(func() error {
-		w.ended <- t.driver.Watch(ctx, func(r cluster.Report) { _ = store.Send(ctx, w.reports, r) })
+		w.ended <- t.driver.Watch(ctx, func(r driver.Report) { _ = store.Send(ctx, w.reports, r) })
 		return nil
 	})
 	return w
@@ -57,8 +57,8 @@ var errNewPolicy = errors.New("the policy has changed, and the bridge is reading
 
 // configure gives the driver the stored policy, and reports whether that outdates a running watch.
 func (t *term) configure() bool {
-	configurer, ok := t.driver.(cluster.Configurer)
-	return ok && configurer.Configure(t.core.Log.Policy.Policy)
+	configurer, ok := t.driver.(driver.Configurer)
+	return ok && configurer.Configure(t.core.State.Policy.Policy)
 }
 
 func (t *term) lead(ctx context.Context) error {
@@ -73,7 +73,7 @@ func (t *term) lead(ctx context.Context) error {
 		rewatch.Reset(rewatchDelay)
 	}
 	var unstored error
-	var unfollowed []drain.Update
+	var unfollowed []state.LogUpdate
 	t.core.Breathe = func() {
 		// NATS forgets a reader that waits for as long as a large cluster takes.
 		for len(t.log) > 0 {
@@ -97,7 +97,7 @@ func (t *term) lead(ctx context.Context) error {
 		case err := <-w.ended:
 			lose(err)
 		case u := <-t.log:
-			t.core.Follow(u)
+			t.core.ApplyLog(u)
 		case o := <-outcomes:
 			running--
 			t.finish(o)
@@ -111,13 +111,13 @@ func (t *term) lead(ctx context.Context) error {
 				return t.HandedOver(ctx, err)
 			}
 			t.writer.Resign()
-			return t.HandedOver(ctx, t.writer.CommitMirror(ctx, t.JS, t.core.Farewell()))
+			return t.HandedOver(ctx, t.Store(ctx, t.writer, t.writer.Mirror(t.core.Farewell(), time.Now())))
 		}
 		for _, u := range unfollowed {
-			t.core.Follow(u)
+			t.core.ApplyLog(u)
 		}
 		for unfollowed = nil; len(t.log) > 0; {
-			t.core.Follow(<-t.log)
+			t.core.ApplyLog(<-t.log)
 		}
 		if t.configure() && w.stop != nil {
 			// No call is made until the cluster has been read under the new policy.
@@ -145,7 +145,7 @@ func (t *term) lead(ctx context.Context) error {
 }
 
 // observe takes in r and the reports that are waiting behind it.
-func (t *term) observe(r cluster.Report, waiting <-chan cluster.Report) error {
+func (t *term) observe(r driver.Report, waiting <-chan driver.Report) error {
 	err := t.core.Observe(r, t.Now())
 	for n := len(waiting); n > 0 && err == nil; n-- {
 		err = t.core.Observe(<-waiting, t.Now())
@@ -159,7 +159,7 @@ func (t *term) observe(r cluster.Report, waiting <-chan cluster.Report) error {
 // dispatch starts up to room calls, and returns how many. Each is cleared only when the
 // rate limit lets it go at once, so that nothing comes between the check and the call.
 func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, permit *time.Timer) (started int) {
-	for ; started < room && t.writer.Sure(time.Now()); started++ {
+	for ; started < room && t.writer.Valid(time.Now()); started++ {
 		if tokens := t.limiter.Tokens(); tokens < 1 {
 			permit.Reset(time.Duration((1 - tokens) / float64(t.limiter.Limit()) * float64(time.Second)))
 			break
@@ -170,7 +170,7 @@ func (t *term) dispatch(ctx context.Context, room int, outcomes chan<- outcome, 
 		}
 		t.limiter.Reserve()
 		t.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, relay.CallTimeout)
+			ctx, cancel := context.WithTimeout(ctx, bridge.CallTimeout)
 			defer cancel()
 			outcomes <- outcome{call, call.Do(ctx, t.driver)}
 			return nil
@@ -183,15 +183,15 @@ func (t *term) finish(o outcome) {
 	t.core.Finish(o.call, o.err, t.Now())
 	t.meters.Called(o.call.What, o.err)
 	level := zerolog.DebugLevel
-	if o.err != nil && !errors.Is(o.err, cluster.ErrNoRoom) {
+	if o.err != nil && !errors.Is(o.err, driver.ErrNoCapacity) {
 		level = zerolog.WarnLevel
 	}
 	t.Log.WithLevel(level).Err(o.err).Str("call", o.call.What).Str("node", o.call.NodeID).Str("alloc", o.call.AllocID).Msg("called the cluster")
 }
 
-func (t *term) store(ctx context.Context, commits []relay.Commit) error {
+func (t *term) store(ctx context.Context, commits []state.MirrorCommit) error {
 	for _, commit := range commits {
-		if err := t.writer.CommitMirror(ctx, t.JS, commit); err != nil {
+		if err := t.Store(ctx, t.writer, t.writer.Mirror(commit, time.Now())); err != nil {
 			return err
 		}
 		t.meters.Committed(len(commit.Records))
@@ -203,7 +203,7 @@ func (t *term) store(ctx context.Context, commits []relay.Commit) error {
 // With offer, the head invites a standby that can read the cluster to take over.
 func (t *term) flush(ctx context.Context, offer bool) error {
 	now, doubt := t.Now(), ""
-	if !t.writer.Sure(time.Now()) {
+	if !t.writer.Valid(time.Now()) {
 		doubt = "the bridge was held up, and is catching up"
 	}
 	if t.core.Dirty(now, doubt) || t.writer.RenewalDue(time.Now()) || offer != t.offered {
@@ -216,10 +216,10 @@ func (t *term) flush(ctx context.Context, offer bool) error {
 	switch problem := t.core.Problem(now); {
 	case t.lost != nil:
 		t.Report(t.lost)
-	case problem == relay.Unread:
+	case problem == bridge.Unread:
 		t.Report(service.ErrCatchingUp)
 	case problem == "" && t.core.Lacks() != "":
-		t.Report(cluster.Because(errors.New(t.core.Lacks()), relay.ErrLacks))
+		t.Report(driver.Because(errors.New(t.core.Lacks()), bridge.ErrLacks))
 	default:
 		t.Report(service.Stale(problem))
 	}

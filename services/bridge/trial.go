@@ -4,9 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/relay"
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/state"
 )
 
 const (
@@ -29,7 +30,7 @@ type trial struct {
 
 // reading is a cluster's first report, or why there was none.
 type reading struct {
-	whole cluster.Report
+	whole driver.Report
 	err   error
 }
 
@@ -53,8 +54,8 @@ func (r *trial) readiness() error {
 	return r.verdict
 }
 
-func (r *trial) start(ctx context.Context, t *term, view *cluster.View) {
-	if resumer, ok := t.driver.(cluster.Resumer); ok {
+func (r *trial) start(ctx context.Context, t *term, view *state.Mirror) {
+	if resumer, ok := t.driver.(driver.Resumer); ok {
 		resumer.Resume(view.Head.GetCluster(), view)
 	}
 	ctx, stop := context.WithCancel(ctx)
@@ -63,13 +64,13 @@ func (r *trial) start(ctx context.Context, t *term, view *cluster.View) {
 	t.Go(func() error {
 		defer stop()
 		var read reading
-		err := t.driver.Watch(ctx, func(report cluster.Report) {
-			if read.whole.Whole == nil {
+		err := t.driver.Watch(ctx, func(report driver.Report) {
+			if read.whole.Full == nil {
 				read.whole = report
 				stop()
 			}
 		})
-		if read.whole.Whole == nil {
+		if read.whole.Full == nil {
 			read.err = err
 		}
 		done <- read
@@ -77,10 +78,10 @@ func (r *trial) start(ctx context.Context, t *term, view *cluster.View) {
 	})
 }
 
-func (r *trial) judge(read reading, view *cluster.View, adopt bool) {
+func (r *trial) judge(read reading, view *state.Mirror, adopt bool) {
 	r.done, r.verdict, r.judgedAt = nil, read.err, time.Now()
 	if read.err == nil && !adopt {
-		r.verdict = relay.Recognise(view, read.whole)
+		r.verdict = bridge.Recognise(view, read.whole)
 	}
 }
 

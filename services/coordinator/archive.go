@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -21,7 +22,7 @@ const parallelLookups = 32
 func (t *term) recall(ctx context.Context, ids ...string) error {
 	found := make([]*ebbv1.Accepted, len(ids))
 	// Like a commit, it is not cut short when ctx ends, so that the term can still resign.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wire.RequestTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), streams.RequestTimeout)
 	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(parallelLookups)

@@ -11,11 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/metrics"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -44,17 +44,17 @@ const (
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	if _, err := drain.Compile(c.Policy); err != nil {
+	if _, err := state.CompilePolicy(c.Policy); err != nil {
 		return fmt.Errorf("the policy: %w", err)
 	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewCoordinator(c.Metrics)
 	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
 		t := &term{
 			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters, policy: c.Policy,
-			view: cluster.NewView(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
+			view: state.NewMirror(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
 		}
 		s.Report(service.ErrCatchingUp)
-		if err := wire.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+		if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
 			return err
 		}
 		s.Go(func() error { return watchRoom(ctx, s) })
@@ -70,7 +70,7 @@ func Run(ctx context.Context, c Config) error {
 func (t *term) standBy(ctx context.Context) error {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	updates, log, standby := t.FollowLog(following), drain.NewLog(), &t.Standby
+	updates, log, standby := t.FollowLog(following), state.New(), &t.Standby
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
 	for heads := 0; ; {
@@ -87,7 +87,7 @@ func (t *term) standBy(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if standby.Due(time.Now()) && len(updates) == 0 {
-			if err := t.takeOver(ctx, log); !errors.Is(err, store.ErrDeposed) {
+			if err := t.takeOver(ctx, log); !errors.Is(err, lease.ErrDeposed) {
 				return err
 			}
 		} else if heads > 1 {

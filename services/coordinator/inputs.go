@@ -10,11 +10,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/decide"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/metrics"
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -30,8 +31,8 @@ const (
 type inputs struct {
 	stream   jetstream.Stream // of requests
 	log      jetstream.Stream
-	requests *wire.Reader
-	watchers []*wire.Reader
+	requests *streams.Reader
+	watchers []*streams.Reader
 	// backlog is the last request that was waiting at the start, or 0.
 	backlog uint64
 	// answered is the stored cursor.
@@ -39,7 +40,7 @@ type inputs struct {
 	meters   *metrics.Coordinator
 }
 
-func openInputs(ctx context.Context, js jetstream.JetStream, log *drain.Log) (_ *inputs, err error) {
+func openInputs(ctx context.Context, js jetstream.JetStream, log *state.State) (_ *inputs, err error) {
 	in := &inputs{}
 	defer func() {
 		if err != nil {
@@ -53,20 +54,20 @@ func openInputs(ctx context.Context, js jetstream.JetStream, log *drain.Log) (_ 
 		return nil, fmt.Errorf("look up %s: %w", wire.Log, err)
 	}
 	info := in.stream.CachedInfo()
-	cursor := decide.RequestCursor(log, info.Created)
+	cursor := coordinator.RequestCursor(log, info.Created)
 	in.answered.Store(cursor)
 	if info.State.Msgs > 0 {
 		in.backlog = info.State.LastSeq
 	}
-	if in.requests, err = wire.Read(ctx, js, wire.Requests, cursor); err != nil {
+	if in.requests, err = streams.Read(ctx, js, wire.Requests, cursor); err != nil {
 		return nil, err
 	}
 	for _, stream := range []wire.Stream{wire.Allocs, wire.Nodes} {
-		info, err := wire.Info(ctx, js, stream)
+		info, err := streams.Info(ctx, js, stream)
 		if err != nil {
 			return nil, err
 		}
-		reader, err := wire.Read(ctx, js, stream, info.State.LastSeq)
+		reader, err := streams.Read(ctx, js, stream, info.State.LastSeq)
 		if err != nil {
 			return nil, err
 		}
@@ -84,9 +85,9 @@ func (in *inputs) close() {
 	}
 }
 
-func (in *inputs) start(ctx context.Context, s *service.Session, meters *metrics.Coordinator) (<-chan decide.Request, <-chan decide.Report) {
+func (in *inputs) start(ctx context.Context, s *service.Session, meters *metrics.Coordinator) (<-chan coordinator.Request, <-chan coordinator.Report) {
 	in.meters = meters
-	requests, reports := make(chan decide.Request, 16), make(chan decide.Report, 256)
+	requests, reports := make(chan coordinator.Request, 16), make(chan coordinator.Report, 256)
 	s.Go(func() error { return in.readRequests(ctx, requests) })
 	for _, reader := range in.watchers {
 		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
@@ -95,13 +96,13 @@ func (in *inputs) start(ctx context.Context, s *service.Session, meters *metrics
 	return requests, reports
 }
 
-func (in *inputs) readRequests(ctx context.Context, requests chan<- decide.Request) error {
+func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.Request) error {
 	for {
 		msg, err := in.requests.Next(ctx)
 		if err != nil {
 			return err
 		}
-		request := decide.Request{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header, msg.Data)}
+		request := coordinator.Request{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
 		if err := store.Send(ctx, requests, request); err != nil {
 			return err
 		}
@@ -115,7 +116,7 @@ var reportTypes = map[string]proto.Message{
 	wire.NodeDeadline:  (*ebbv1.NodesDue)(nil),
 }
 
-func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *wire.Reader, reports chan<- decide.Report) error {
+func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *streams.Reader, reports chan<- coordinator.Report) error {
 	for {
 		msg, err := reader.Next(ctx)
 		if err != nil {
@@ -126,7 +127,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *w
 		if !known {
 			continue
 		}
-		report := decide.Report{Message: kind.ProtoReflect().New().Interface(), At: s.Now()}
+		report := coordinator.Report{Message: kind.ProtoReflect().New().Interface(), At: s.Now()}
 		if err := proto.Unmarshal(msg.Data, report.Message); err != nil {
 			s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("passed over a message that does not decode")
 			continue
@@ -163,7 +164,7 @@ func (in *inputs) tend(ctx context.Context, s *service.Session) error {
 	for purged := uint64(0); ; {
 		select {
 		case <-lag.C:
-			info, err := wire.Info(ctx, s.JS, wire.Requests)
+			info, err := streams.Info(ctx, s.JS, wire.Requests)
 			if err != nil {
 				return err
 			}
@@ -177,7 +178,7 @@ func (in *inputs) tend(ctx context.Context, s *service.Session) error {
 				purged = answered
 			}
 		case <-tidy.C:
-			if err := wire.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+			if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
 				s.Log.Warn().Err(err).Msg("could not see to the events of other accounts")
 			}
 		case <-ctx.Done():

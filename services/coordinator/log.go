@@ -5,7 +5,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/decide"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -16,7 +16,7 @@ func newRejectionSampler() zerolog.Sampler {
 }
 
 // logEvent logs an event that has been stored. The message is its subject.
-func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event decide.Event) {
+func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event state.Event) {
 	var line *zerolog.Event
 	switch m := event.Message.(type) {
 	case *ebbv1.Accepted:

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/rehearsal"
+	"github.com/ebb/ebb/internal/core/plan"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -16,8 +16,8 @@ import (
 
 // plan answers from a copy of the state, while deciding goes on. It makes one plan at a time.
 func (t *term) plan(ctx context.Context, msg *nats.Msg) {
-	if !t.core.View.Fresh(t.Now()) {
-		t.respond(msg, &ebbv1.PlanReply{Retry: true, Error: "the mirror of the cluster is stale: " + cmp.Or(t.core.View.Problem(t.Now()), "it is being rewritten")})
+	if !t.core.Mirror.Fresh(t.Now()) {
+		t.respond(msg, &ebbv1.PlanReply{Retry: true, Error: "the mirror of the cluster is stale: " + cmp.Or(t.core.Mirror.Problem(t.Now()), "it is being rewritten")})
 		return
 	}
 	if t.planning.Load() {
@@ -25,7 +25,7 @@ func (t *term) plan(ctx context.Context, msg *nats.Msg) {
 		return
 	}
 	start := time.Now()
-	r, err := t.rehearse(wire.BodyOf(msg.Header, msg.Data))
+	r, err := t.rehearse(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
 	// Deciding has waited for the copy, and has at least as long before the next.
 	rested := time.After(time.Since(start))
 	t.planning.Store(true)
@@ -45,13 +45,13 @@ func (t *term) plan(ctx context.Context, msg *nats.Msg) {
 	})
 }
 
-func (t *term) rehearse(body wire.Body) (*rehearsal.Rehearsal, error) {
+func (t *term) rehearse(body wire.Body) (*plan.Planner, error) {
 	request := &ebbv1.DrainRequest{}
 	if err := body.Decode(request); err != nil {
 		return nil, err
 	}
-	if err := drain.CheckDrainRequest(request, drain.FieldName); err != nil {
+	if err := rules.CheckDrainRequest(request, rules.FieldName); err != nil {
 		return nil, err
 	}
-	return rehearsal.New(t.core, request, t.Now())
+	return plan.New(t.core, request, t.Now())
 }

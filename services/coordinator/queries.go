@@ -5,18 +5,20 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ebb/ebb/internal/explain"
+
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/drain"
 	"github.com/ebb/ebb/internal/page"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // answer replies to a query, unless another coordinator may know better by now.
 func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
-	if t.catchUp(); !t.writer.Sure(time.Now()) {
+	if t.catchUp(); !t.writer.Valid(time.Now()) {
 		return nil
 	}
 	switch msg.Subject {
@@ -26,8 +28,8 @@ func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
 		data, err := page.Encode(t.core.Overview(string(msg.Data), t.Now()), t.Now())
 		t.send(msg, data, err)
 	default:
-		reply, err := t.reply(ctx, msg.Subject, wire.BodyOf(msg.Header, msg.Data))
-		if err != nil || !t.writer.Sure(time.Now()) {
+		reply, err := t.reply(ctx, msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+		if err != nil || !t.writer.Valid(time.Now()) {
 			return err
 		}
 		t.respond(msg, reply)
@@ -37,7 +39,7 @@ func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
 
 // respond replies in the query's own encoding.
 func (t *term) respond(msg *nats.Msg, reply proto.Message) {
-	data, err := wire.BodyOf(msg.Header, msg.Data).Encode(reply)
+	data, err := wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data).Encode(reply)
 	t.send(msg, data, err)
 }
 
@@ -57,7 +59,7 @@ func (t *term) reply(ctx context.Context, subject string, body wire.Body) (proto
 		if problem := body.Decode(query); problem != nil {
 			return &ebbv1.CheckReply{Safe: new(false), Reason: problem.Error()}, nil //nolint:nilerr // It is the sender's error.
 		}
-		return drain.World{View: t.core.View, Log: t.core.Log, Now: t.Now()}.Check(query), nil
+		return explain.Check(state.Snapshot{Mirror: t.core.Mirror, State: t.core.State, Now: t.Now()}, query), nil
 	}
 	query := &ebbv1.StatusQuery{}
 	if problem := body.Decode(query); problem != nil {

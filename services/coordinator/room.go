@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -24,7 +25,7 @@ func watchRoom(ctx context.Context, s *service.Session) error {
 	for {
 		// Trouble with NATS is for the session's readers and commits to find.
 		var full error
-		if info, err := wire.Info(ctx, s.JS, wire.Requests); err == nil {
+		if info, err := streams.Info(ctx, s.JS, wire.Requests); err == nil {
 			if limit := info.Config.MaxBytes; limit > 0 && limit-int64(info.State.Bytes) < max(limit/100, requestRoom) {
 				full = errRequestsFull
 			}

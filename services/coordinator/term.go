@@ -8,12 +8,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/cluster"
-	"github.com/ebb/ebb/internal/decide"
-	"github.com/ebb/ebb/internal/drain"
-	"github.com/ebb/ebb/internal/metrics"
+	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -24,12 +24,12 @@ type term struct {
 	interval time.Duration
 	policy   *ebbv1.Policy
 	start    time.Time
-	view     *cluster.View
-	mirror   <-chan cluster.Update
+	view     *state.Mirror
+	mirror   <-chan state.MirrorUpdate
 	meters   *metrics.Coordinator
 
-	core   *decide.Coordinator
-	writer *store.Writer
+	core   *coordinator.Coordinator
+	writer *lease.Writer
 	inputs *inputs
 	// rejections picks those that are logged.
 	rejections zerolog.Sampler
@@ -43,9 +43,9 @@ func (t *term) reportReadiness() {
 
 // takeOver opens the inputs first, so that the watchers, who repeat everything
 // when they see a new epoch, are heard.
-func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
+func (t *term) takeOver(ctx context.Context, log *state.State) (err error) {
 	// The last leader may have seen more of the mirror than this one has yet.
-	mirror, err := wire.Info(ctx, t.JS, wire.Mirror)
+	mirror, err := streams.Info(ctx, t.JS, wire.Mirror)
 	if err != nil {
 		return err
 	}
@@ -53,8 +53,8 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
 	if t.inputs, err = openInputs(ctx, t.JS, log); err != nil {
 		return err
 	}
-	t.core, t.writer = decide.New(t.view, log, t.inputs.backlog, t.Now()), t.Standby.Writer(time.Now(), t.Now())
-	if err := t.writer.CommitLog(ctx, t.JS, t.core.Idle()); err != nil {
+	t.core, t.writer = coordinator.New(t.view, log, t.inputs.backlog, t.Now()), t.Standby.Writer(time.Now(), t.Now())
+	if err := t.Store(ctx, t.writer, t.writer.Log(t.core.Idle(), time.Now())); err != nil {
 		t.inputs.close()
 		return err
 	}
@@ -66,7 +66,7 @@ func (t *term) takeOver(ctx context.Context, log *drain.Log) (err error) {
 func (t *term) lead(ctx context.Context) error {
 	defer t.inputs.close()
 	t.rejections = newRejectionSampler()
-	shift := t.core.Shift(t.writer.Lead(), t.Now())
+	shift := t.core.Shift(t.writer.Skew(), t.Now())
 	t.writer.Shift(len(shift))
 	if err := t.store(ctx, shift); err != nil {
 		return err
@@ -117,14 +117,14 @@ func (t *term) lead(ctx context.Context) error {
 			}
 		case <-ctx.Done():
 			t.writer.Resign()
-			return t.HandedOver(ctx, t.writer.CommitLog(ctx, t.JS, t.core.Idle()))
+			return t.HandedOver(ctx, t.Store(ctx, t.writer, t.writer.Log(t.core.Idle(), time.Now())))
 		}
 		batch.Reset(time.Until(nextStep))
 	}
 }
 
-func (t *term) see(u cluster.Update) {
-	t.core.Mirror(u, t.Now())
+func (t *term) see(u state.MirrorUpdate) {
+	t.core.ApplyMirror(u, t.Now())
 	t.meters.See(u)
 }
 
@@ -141,16 +141,16 @@ func (t *term) step(ctx context.Context) (stored bool, err error) {
 		return false, err
 	}
 	t.catchUp()
-	if !t.writer.Sure(time.Now()) {
+	if !t.writer.Valid(time.Now()) {
 		return false, nil
 	}
 	commits := t.core.Step(t.Now())
 	return len(commits) > 0, t.store(ctx, commits)
 }
 
-func (t *term) store(ctx context.Context, commits []decide.Commit) error {
+func (t *term) store(ctx context.Context, commits []state.LogCommit) error {
 	for _, commit := range commits {
-		if err := t.writer.CommitLog(ctx, t.JS, commit); err != nil {
+		if err := t.Store(ctx, t.writer, t.writer.Log(commit, time.Now())); err != nil {
 			return err
 		}
 		t.inputs.answered.Store(commit.Head.RequestCursor)
@@ -169,5 +169,5 @@ func (t *term) renew(ctx context.Context) error {
 	if !t.writer.RenewalDue(time.Now()) {
 		return nil
 	}
-	return t.writer.CommitLog(ctx, t.JS, t.core.Idle())
+	return t.Store(ctx, t.writer, t.writer.Log(t.core.Idle(), time.Now()))
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/ebb/ebb/internal/core/deadline"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/watch"
 )
 
 // Config is what the service needs. Only NATS is required.
@@ -25,5 +25,5 @@ type Config struct {
 
 // Run serves until ctx ends, and keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	return service.RunWatcher(ctx, "deadline", service.Env(c), nil, watch.NewDeadlines)
+	return service.RunWatcher(ctx, "deadline", service.Env(c), nil, deadline.New)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/watch"
 	"github.com/ebb/ebb/internal/wire"
 )
 
@@ -26,5 +26,5 @@ type Config struct {
 
 // Run serves until ctx ends, and keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	return service.RunWatcher(ctx, "jobwatcher", service.Env(c), wire.WholeMirror, watch.NewJobs)
+	return service.RunWatcher(ctx, "jobwatcher", service.Env(c), wire.WholeMirror, jobwatcher.New)
 }

@@ -1,0 +1,52 @@
+package bridge
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func wholeReport(allocs int) driver.Report {
+	r := driver.Report{Full: &driver.Identity{Name: "test"}, Nodes: []*ebbv1.Node{{Id: "n1"}}}
+	for i := range allocs {
+		r.Allocs = append(r.Allocs, &ebbv1.Alloc{Id: fmt.Sprint("a", i), NodeId: "n1", JobId: fmt.Sprint("j", i/3), State: ebbv1.AllocState_ALLOC_STATE_HEALTHY})
+	}
+	return r
+}
+
+func TestAWholeReportIsStoredAsItIsReadAndTrustedOnlyAtItsEnd(t *testing.T) {
+	b := New(state.NewMirror(), state.New(), false, now)
+	b.CommitSize = 10
+	// The second report changes nothing, and still has to renew the lease.
+	for _, changes := range []int{96, 0} {
+		var parts []state.MirrorCommit
+		b.Breathe = func() { parts = append(parts, b.Part(true)...) }
+		observe(t, b, wholeReport(95), now)
+		if len(parts) < 9 || !b.Dirty(now, "") {
+			t.Fatalf("there are %d parts, and dirty is %t", len(parts), b.Dirty(now, ""))
+		}
+		commits, records := append(parts, b.Flush(now, "")...), 0
+		for i, c := range commits {
+			if records += len(c.Records); c.Head.Partial != (i < len(commits)-1) || len(c.Records) > b.CommitSize {
+				t.Errorf("commit %d of %d has %d records and the head %v", i+1, len(commits), len(c.Records), c.Head)
+			}
+		}
+		if records != changes || b.Dirty(now, "") {
+			t.Errorf("%d records are stored, want %d; dirty is %t", records, changes, b.Dirty(now, ""))
+		}
+	}
+}
+
+// BenchmarkRelist is a whole report of 300,000 allocs that changes nothing.
+func BenchmarkRelist(b *testing.B) {
+	bridge, r := New(state.NewMirror(), state.New(), false, now), wholeReport(300_000)
+	observe(b, bridge, r, now)
+	bridge.Flush(now, "")
+	b.ReportAllocs()
+	for b.Loop() {
+		observe(b, bridge, r, now)
+	}
+}

@@ -1,0 +1,89 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// maxBackOff is the longest wait between two tries of a stop, when only a try can show that it would work.
+	maxBackOff = 5 * time.Second
+	// maxWatchedBackOff is the same under a closed budget, whose opening the watch shows.
+	maxWatchedBackOff = 30 * time.Second
+)
+
+// backOff is the wait after so many refusals in a row. It doubles each time, and is at least what the cluster asked for.
+func backOff(refusals uint32, watched bool, asked time.Duration) time.Duration {
+	limit := maxBackOff
+	if watched {
+		limit = maxWatchedBackOff
+	}
+	return max(min(retryDelay<<min(refusals-1, 10), limit), min(asked, rules.MaxRetryAfter))
+}
+
+// refusal is the last "not now" to a stop of one alloc. It outlasts the move, which may be withdrawn and committed again.
+type refusal struct {
+	err error
+	// count is how many came in a row. The last was given on these terms, and is good until retryAt.
+	count   uint32
+	on      terms
+	retryAt time.Time
+	// watched is set if a change of the terms is worth another try before then.
+	watched bool
+}
+
+// waits reports whether it is too soon to try the stop again. Force never waits for an answer that was given without it.
+func (r refusal) waits(on terms, now time.Time) bool {
+	return now.Before(r.retryAt) && on.forced == r.on.forced && (!r.watched || on.same(r.on))
+}
+
+// rememberRefusal keeps the answer to a stop if that is "not now", and reports whether it is.
+func (b *Bridge) rememberRefusal(on terms, err error) bool {
+	later, refused := errors.AsType[driver.LaterError](err)
+	held := errors.Is(err, driver.ErrHeld)
+	if !refused && !held {
+		return false
+	}
+	count := b.refused[on.alloc.Id].count + 1
+	b.refused[on.alloc.Id] = refusal{
+		err: err, count: count, on: on, retryAt: b.Now.Add(backOff(count, held, later.After)), watched: held || on.budget != nil && !on.budget.Open,
+	}
+	return true
+}
+
+func (b *Bridge) forgetRefusals() {
+	maps.DeleteFunc(b.refused, func(allocID string, r refusal) bool { return b.moves[allocID] == nil && !b.Now.Before(r.retryAt) })
+}
+
+// noteRefusal writes on an alloc how the cluster answered an offer, and when the next one may be made.
+func (b *Bridge) noteRefusal(allocID string, err error) {
+	a := b.Mirror.Alloc(allocID)
+	if a.GetState() != ebbv1.AllocState_ALLOC_STATE_HEALTHY || errors.Is(err, driver.ErrNoCapacity) {
+		return
+	}
+	later, _ := errors.AsType[driver.LaterError](err)
+	count := uint32(1)
+	if d := b.State.Drain(a.NodeId); d != nil {
+		count += rules.RefusalOf(d, a).GetCount()
+	}
+	retryAt := b.Now.Add(backOff(count, true, 0))
+	if asked := b.refused[allocID].retryAt; asked.After(retryAt) {
+		retryAt = asked
+	}
+	a = proto.CloneOf(a)
+	a.Refusal = &ebbv1.Refusal{
+		Message: words.Clip(cmp.Or(later.Answer, err.Error()), maxDetail), ByWebhook: later.ByWebhook,
+		Count: count, RetryAt: timestamppb.New(retryAt),
+	}
+	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+}

@@ -1,0 +1,68 @@
+package coordinator
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	expireInterval = time.Minute
+	// maxDeleted is how many drains of deleted nodes are kept. An autoscaler never uses a node twice.
+	maxDeleted = 10_000
+)
+
+// retireRequests takes the requests that are over out of the state.
+func (c *Coordinator) retireRequests() {
+	inUse := state.IDs{}
+	maps.Copy(inUse, c.holding)
+	for d := range c.State.OpenDrains() {
+		inUse.Add(schedulesOf(d)...)
+	}
+	for _, id := range c.State.ScheduleIDs() {
+		if !inUse.Has(id) && c.State.Policy.TriggerOf(id) == nil {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+	for _, id := range c.State.AnswerIDs() {
+		if !inUse.Has(state.ScheduleOf(id)) {
+			c.archive(c.State.Answer(id).Accepted)
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+}
+
+func (c *Coordinator) forgetDrain(d *ebbv1.Drain) {
+	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
+	c.out.checkpoint()
+}
+
+func (c *Coordinator) expire() {
+	cutoff := c.Now.Add(-limits.Retention)
+	var deleted []*ebbv1.Drain
+	for _, d := range c.State.Drains() {
+		switch {
+		case state.Open(d) || c.State.Hold(d.Node.Id) != nil:
+		case d.Ending.EndedAt.AsTime().Before(cutoff):
+			c.forgetDrain(d)
+		case c.Mirror.Node(d.Node.Id) == nil && c.Mirror.Fresh(c.Now):
+			deleted = append(deleted, d)
+		}
+	}
+	slices.SortStableFunc(deleted, func(a, b *ebbv1.Drain) int { return a.Ending.EndedAt.AsTime().Compare(b.Ending.EndedAt.AsTime()) })
+	for _, d := range deleted[:max(len(deleted)-maxDeleted, 0)] {
+		c.forgetDrain(d)
+	}
+	for _, r := range c.State.Rejections.All() {
+		if r.Rejected.At.AsTime().Before(cutoff) {
+			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: r.Number}}, Removed: true})
+			c.out.checkpoint()
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package coordinator
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// shiftNoteLife is how long status tells of a clock that has jumped.
+const shiftNoteLife = time.Hour
+
+// Shift moves every time that a wait is counted from or to, so that each wait has as long to go by this
+// term's clock as it had by the last one's. Times of day stay: terminates_at and windows. It comes before the first Step.
+func (c *Coordinator) Shift(by time.Duration, now time.Time) []state.LogCommit {
+	if c.Now = now; by == 0 {
+		return nil
+	}
+	shift := func(times ...**timestamppb.Timestamp) {
+		for _, t := range times {
+			if *t != nil {
+				*t = timestamppb.New((*t).AsTime().Add(by))
+			}
+		}
+	}
+	for _, nodeID := range c.State.StartedNodes() {
+		d := c.State.Drain(nodeID)
+		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.ForcedAt, &d.EmptiedAt, &d.AdvancedAt, &d.PausedAt)
+		if !proto.Equal(d.Deadline, d.TerminatesAt) {
+			shift(&d.Deadline)
+			rules.CapDeadline(d)
+		}
+		for _, departure := range d.Departures {
+			shift(&departure.MovedAt, &departure.LeftAt)
+		}
+		for i, r := range d.Requests {
+			// The request's other drains may share it.
+			d.Requests[i] = proto.CloneOf(r)
+			shift(&d.Requests[i].At)
+		}
+		c.saveDrain(d)
+		c.out.checkpoint()
+	}
+	for _, move := range c.State.Moves() {
+		shift(&move.At)
+		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
+		c.out.checkpoint()
+	}
+	for _, jobID := range c.State.Surges.JobIDs() {
+		s := c.State.Surges.Of(jobID)
+		shift(&s.At)
+		c.saveSurge(s)
+		c.out.checkpoint()
+	}
+	for _, id := range c.State.ScheduleIDs() {
+		s := c.State.Schedule(id)
+		shift(&s.LastStartedAt)
+		for nodeID, back := range s.Away {
+			shift(&back)
+			s.Away[nodeID] = back
+		}
+		c.saveSchedule(s)
+		c.out.checkpoint()
+	}
+	for _, alarm := range slices.SortedFunc(c.State.Alarms(), func(a, b *ebbv1.Alarm) int { return cmp.Compare(a.NodeId, b.NodeId) }) {
+		shift(&alarm.RetryAt)
+		c.saveAlarm(alarm, false)
+		c.out.checkpoint()
+	}
+	shift(&c.State.Fleet.LastStartedAt)
+	c.State.Fleet.ShiftedAt, c.State.Fleet.ShiftedBy = c.stamp(), durationpb.New(by)
+	c.saveFleet()
+	return c.out.take()
+}
+
+func (c *Coordinator) shiftNotes() []string {
+	fleet := c.State.Fleet
+	if ago := c.Now.Sub(fleet.ShiftedAt.AsTime()); ago < shiftNoteLife {
+		return []string{"the coordinator's clock went " + words.Shift(fleet.ShiftedBy.AsDuration()) + ", " + words.Duration(ago) + " ago; deadlines have moved with it"}
+	}
+	return nil
+}

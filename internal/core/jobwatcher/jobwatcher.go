@@ -1,0 +1,151 @@
+package jobwatcher
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/core/watcher"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Watcher is the jobwatcher.
+type Watcher struct {
+	watcher.Follower
+	// gates has the last gate of each draining node. While it stays the same,
+	// a change on the node concerns one job and not all that are there.
+	gates map[string]rules.Gate
+	// budgets is those of the cluster's own that want another look.
+	budgets state.IDs
+	resync  state.ResyncCursor
+	// reportedNodes and saidJobs are what messages have been about since the last repeat.
+	reportedNodes, reportedJobs state.IDs
+	// lossless is set if it need not repeat itself.
+	lossless bool
+}
+
+// New returns a jobwatcher that has seen nothing.
+func New() *Watcher {
+	return &Watcher{Follower: watcher.NewFollower(), gates: map[string]rules.Gate{}, budgets: state.IDs{}, reportedNodes: state.IDs{}, reportedJobs: state.IDs{}}
+}
+
+// NewShared returns a jobwatcher for a world that someone else keeps up to date, and tells it of by Touch.
+// Its messages are never lost, so it says each once.
+func NewShared(w state.Snapshot) *Watcher {
+	j := New()
+	j.Snapshot, j.lossless = w, true
+	return j
+}
+
+// Touch has a node, a job and budgets looked at again. Any may be empty.
+func (j *Watcher) Touch(nodeID, jobID string, budgetIDs ...string) {
+	j.DirtyNodes.Add(nodeID)
+	j.DirtyJobs.Add(jobID)
+	j.budgets.Add(budgetIDs...)
+}
+
+func (j *Watcher) touch(nodeID, jobID string) { j.Touch(nodeID, jobID) }
+
+// ApplyMirror implements Watcher.
+func (j *Watcher) ApplyMirror(u state.MirrorUpdate, now time.Time) {
+	j.Mirror.Apply(u, now, j.touch)
+	for _, r := range u.Records {
+		j.budgets.Add(r.GetBudget().GetId())
+		j.budgets.Add(r.GetAlloc().GetBudgetIds()...)
+	}
+}
+
+// ApplyLog implements Watcher.
+func (j *Watcher) ApplyLog(u state.LogUpdate) {
+	if j.Apply(u, j.touch) {
+		j.reconsider(j.State.StartedNodes())
+	}
+}
+
+// reconsider has every job on these nodes judged again.
+func (j *Watcher) reconsider(nodeIDs []string) {
+	for _, nodeID := range nodeIDs {
+		delete(j.gates, nodeID)
+		j.DirtyNodes.Add(nodeID)
+	}
+}
+
+// Poll implements Watcher.
+func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
+	fresh, repeat := j.BeginPoll(now)
+	if !fresh {
+		return nil, now.Add(watcher.RepeatInterval)
+	}
+	if repeat && !j.lossless {
+		j.DirtyNodes.Add(j.reportedNodes.Take()...)
+		j.DirtyJobs.Add(j.reportedJobs.Take()...)
+		// This picks up what only time changes, such as an unready copy turning bad.
+		j.reconsider(j.resync.Next(j.State))
+	}
+	migrated, candidates := j.scanNodes()
+	if len(j.gates) == 0 {
+		clear(j.DirtyJobs)
+		clear(j.budgets)
+	}
+	judge := rules.NewEvaluator(j.Snapshot, j.State.InFlight)
+	var surged []*ebbv1.Alloc
+	jobIDs := j.DirtyJobs.Take()
+	// ebb's own jobs wait for one another.
+	if slices.ContainsFunc(jobIDs, func(id string) bool { return j.Mirror.KnownJob(id).GetPartOfEbb() }) {
+		jobIDs = slices.Compact(slices.Sorted(slices.Values(append(jobIDs, rules.PartsOfEbb(j.Snapshot)...))))
+	}
+	for _, jobID := range jobIDs {
+		if j.Mirror.Job(jobID).Class == ebbv1.Class_CLASS_SERVICE {
+			candidates, surged = append(candidates, j.Mirror.OfJob(jobID)...), append(surged, judge.ToSurge(jobID)...)
+		}
+	}
+	for _, id := range j.budgets.Take() {
+		candidates = append(candidates, j.Mirror.OfBudget(id)...)
+	}
+	var proposed []string
+	for _, a := range append(judge.Choose(candidates), surged...) {
+		proposed = append(proposed, a.Id)
+		j.reportedNodes.Add(a.NodeId)
+		j.reportedJobs.Add(a.JobId)
+	}
+	for _, a := range migrated {
+		j.reportedNodes.Add(a.NodeId)
+	}
+
+	exits := watcher.Batches(migrated, func(batch []*ebbv1.MigratedAlloc) proto.Message {
+		return &ebbv1.AllocsMigrated{MirrorSequence: j.Mirror.Sequence, Allocs: batch}
+	})
+	proposals := watcher.Batches(proposed, func(batch []string) proto.Message {
+		return &ebbv1.AllocProposal{MirrorSequence: j.Mirror.Sequence, AllocIds: batch}
+	})
+	return append(exits, proposals...), j.RepeatAt
+}
+
+// scanNodes looks at the draining nodes that have changed. It returns the allocs that have left
+// them, and those that no budget ties to other nodes; services are noted, to be judged whole.
+func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
+	for _, nodeID := range j.DirtyNodes.Take() {
+		d := j.State.Drain(nodeID)
+		if !state.Cordoned(d) {
+			delete(j.gates, nodeID)
+			continue
+		}
+		for _, departure := range rules.Unreported(j.Snapshot, d) {
+			migrated = append(migrated, &ebbv1.MigratedAlloc{AllocId: departure.Alloc.Id, NodeId: nodeID})
+		}
+		gate := rules.GateOf(j.Snapshot, nodeID)
+		changed := gate != j.gates[nodeID]
+		j.gates[nodeID] = gate
+		for _, a := range j.Mirror.OnNode(nodeID) {
+			if j.Mirror.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
+				unbudgeted = append(unbudgeted, a)
+			} else if changed {
+				j.DirtyJobs.Add(a.JobId)
+			}
+		}
+	}
+	return migrated, unbudgeted
+}

@@ -1,0 +1,61 @@
+package nodewatcher
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/core/watcher"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Watcher is the nodewatcher. It needs no jobs or allocs in its mirror.
+type Watcher struct {
+	watcher.Follower
+	// reported is the nodes with a change that the log does not reflect yet, or that only time will bring.
+	reported state.IDs
+	policy   *state.Policy
+}
+
+// New returns a nodewatcher that has seen nothing.
+func New() *Watcher { return &Watcher{Follower: watcher.NewFollower(), reported: state.IDs{}} }
+
+func (n *Watcher) touch(nodeID, _ string) { n.DirtyNodes.Add(nodeID) }
+
+// ApplyMirror implements Watcher.
+func (n *Watcher) ApplyMirror(u state.MirrorUpdate, now time.Time) { n.Mirror.Apply(u, now, n.touch) }
+
+// ApplyLog implements Watcher.
+func (n *Watcher) ApplyLog(u state.LogUpdate) { n.Apply(u, n.touch) }
+
+// Poll implements Watcher.
+func (n *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
+	fresh, repeat := n.BeginPoll(now)
+	if !fresh {
+		return nil, now.Add(watcher.RepeatInterval)
+	}
+	if repeat {
+		n.DirtyNodes.Add(n.reported.Take()...)
+	}
+	if n.policy != n.State.Policy {
+		n.policy = n.State.Policy
+		n.DirtyNodes.Add(n.Mirror.NodeIDs()...)
+	}
+	var changed []*ebbv1.ChangedNode
+	for _, nodeID := range n.DirtyNodes.Take() {
+		alert := rules.AlertFor(n.Snapshot, nodeID)
+		if alert.Pending {
+			n.reported.Add(nodeID)
+		}
+		if change := cmp.Or(rules.NodeChange(n.Snapshot, nodeID), alert.Change); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+			changed = append(changed, &ebbv1.ChangedNode{NodeId: nodeID, Change: change})
+			n.reported.Add(nodeID)
+		}
+	}
+	return watcher.Batches(changed, func(batch []*ebbv1.ChangedNode) proto.Message {
+		return &ebbv1.NodesChanged{MirrorSequence: n.Mirror.Sequence, Nodes: batch}
+	}), n.RepeatAt
+}

@@ -1,0 +1,237 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// account is what a rehearsal has shown so far.
+type account struct {
+	reply   *ebbv1.PlanReply
+	entries map[string]*entry // by node id
+	// open is how many of the plan's nodes have yet to end, and starts how many have started.
+	open, starts   int
+	began, endedAt time.Time
+	// surveyed is the drains whose nodes have been taken stock of, and deployed the jobs that were found in a rollout.
+	surveyed, deployed state.IDs
+	// limited is set if the request waits for other drains to make way.
+	limited bool
+}
+
+type entry struct {
+	*ebbv1.NodePlan
+	// place is its place among the starts, from 1.
+	place int
+	// jobs and stoppedAt go by job id.
+	jobs      map[string]*ebbv1.JobPlan
+	stoppedAt map[string]time.Time
+	unknown   bool
+	ended     bool
+	// joins is set if the node has a drain already.
+	joins bool
+}
+
+func newAccount(nodes []*ebbv1.Node, now time.Time) account {
+	a := account{
+		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: now, endedAt: now,
+		surveyed: state.IDs{}, deployed: state.IDs{},
+	}
+	for _, node := range nodes {
+		e := &entry{NodePlan: &ebbv1.NodePlan{Node: state.NodeRef(node)}, jobs: map[string]*ebbv1.JobPlan{}, stoppedAt: map[string]time.Time{}}
+		a.entries[node.Id], a.reply.Nodes = e, append(a.reply.Nodes, e.NodePlan)
+	}
+	return a
+}
+
+// noTelling notes that the time which a node takes cannot be known, and so that of all. e is nil for another request's node.
+func (r *Planner) noTelling(e *entry, why string) {
+	if e != nil {
+		e.unknown, r.reply.Unknown = true, cmp.Or(r.reply.Unknown, why)
+	} else if r.limited {
+		r.reply.Unknown = cmp.Or(r.reply.Unknown, "it queues behind another request, where "+why)
+	}
+}
+
+// noteLimit looks at what holds the first of the plan's nodes that could not start at once.
+func (r *Planner) noteLimit() {
+	for _, id := range r.planned {
+		if d := r.State.Drain(id); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
+			r.limited = slices.ContainsFunc(r.Holding(d, r.Now), func(b *ebbv1.Blocker) bool { return b.Reason == ebbv1.BlockReason_BLOCK_REASON_LIMIT })
+			return
+		}
+	}
+}
+
+func (r *Planner) noteDrain(d *ebbv1.Drain) {
+	e := r.entries[d.Node.Id]
+	if e != nil && d.StartedAt != nil && e.place == 0 {
+		r.starts++
+		if e.place = r.starts; r.reply.Unknown == "" {
+			e.StartsIn = durationpb.New(max(d.StartedAt.AsTime().Sub(r.began), 0))
+		}
+	}
+	if state.Cordoned(d) && !r.surveyed.Has(d.Id) {
+		r.surveyed.Add(d.Id)
+		r.survey(d, e)
+	}
+	if e != nil && d.Ending != nil && !e.ended {
+		if r.noteEnding(d, e); r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED {
+			r.returning = append(r.returning, d.Node.Id)
+		}
+	}
+}
+
+// survey says what becomes of each job on a node. Batch work and rollouts are taken to end at once, and at no known time.
+func (r *Planner) survey(d *ebbv1.Drain, e *entry) {
+	exempt := rules.Exempt(r.Snapshot, d)
+	for _, a := range slices.Clone(r.Mirror.OnNode(d.Node.Id)) {
+		job, treatment := r.Mirror.Job(a.JobId), r.treatment(d, a, exempt(a))
+		if e != nil {
+			r.enter(e, job, treatment)
+		}
+		switch {
+		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
+			r.noTelling(e, job.Name+" is batch work, which is waited for")
+			r.exit(a)
+		case (job.RollingOut || r.deployed.Has(job.Id)) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
+			r.deployed.Add(job.Id)
+			r.noTelling(e, job.Name+" is being deployed, which is waited for")
+			r.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
+		}
+	}
+}
+
+func (r *Planner) treatment(d *ebbv1.Drain, a *ebbv1.Alloc, exempt bool) ebbv1.Treatment {
+	switch job, late := r.Mirror.Job(a.JobId), r.Reached(d.Deadline); {
+	case exempt:
+		return ebbv1.Treatment_TREATMENT_EXEMPT
+	case job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && !late && !state.Terminating(a):
+		return ebbv1.Treatment_TREATMENT_WAIT
+	case job.Class != ebbv1.Class_CLASS_SERVICE || job.Count == 0:
+		return ebbv1.Treatment_TREATMENT_STOP
+	case rules.WillSurge(r.Snapshot, a) && !late:
+		return ebbv1.Treatment_TREATMENT_SURGE
+	default:
+		return ebbv1.Treatment_TREATMENT_MOVE
+	}
+}
+
+// enter counts an alloc in. A pod selector can leave some of a job's exempt, and those have a row of their own.
+func (r *Planner) enter(e *entry, job *ebbv1.Job, treatment ebbv1.Treatment) {
+	key := job.Id
+	if treatment == ebbv1.Treatment_TREATMENT_EXEMPT {
+		key = "\xff" + key
+	} else {
+		e.Allocs++
+	}
+	if e.jobs[key] == nil {
+		e.jobs[key] = &ebbv1.JobPlan{Job: job.Name, Class: job.Class, Treatment: treatment}
+		e.Jobs = append(e.Jobs, e.jobs[key])
+	}
+	plan := e.jobs[key]
+	if plan.Allocs++; plan.Allocs > 1 || treatment != ebbv1.Treatment_TREATMENT_MOVE && treatment != ebbv1.Treatment_TREATMENT_SURGE {
+		return
+	}
+	plan.Count, plan.Fewest = job.Count, uint32(rules.Serving(r.Snapshot, job.Id))
+	if s := r.State.Surges.Of(job.Id); s != nil {
+		plan.Count = s.Count
+	}
+	if took := r.startUp(job.Id); took > 0 {
+		plan.StartUp = durationpb.New(took)
+	} else {
+		r.noTelling(e, "the cluster does not show how long "+job.Name+" takes to start")
+	}
+	for _, warning := range r.Warnings(r.State.Drain(e.Node.Id), job) {
+		r.warn(job.Name + ": " + warning)
+	}
+}
+
+func (r *Planner) noteStop(a *ebbv1.Alloc, forced bool) {
+	e := r.entries[a.NodeId]
+	if e == nil || e.jobs[a.JobId] == nil {
+		return
+	}
+	plan := e.jobs[a.JobId]
+	if !e.stoppedAt[a.JobId].Equal(r.Now) {
+		plan.Steps, e.stoppedAt[a.JobId] = plan.Steps+1, r.Now
+	}
+	if forced {
+		plan.Forced, e.Forced = plan.Forced+1, e.Forced+1
+	}
+	if plan.Count == 0 {
+		return
+	}
+	plan.Fewest = min(plan.Fewest, uint32(rules.Serving(r.Snapshot, a.JobId)))
+	if plan.Fewest == 0 && a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && !plan.Gap {
+		plan.Gap, e.Gaps = true, e.Gaps+1
+	}
+}
+
+// noteHomeless notes that an alloc was stopped with no room for its replacement.
+func (r *Planner) noteHomeless(a *ebbv1.Alloc) {
+	if e := r.entries[a.NodeId]; e != nil && e.jobs[a.JobId] != nil {
+		e.jobs[a.JobId].StartUp = nil
+		r.warn("there would be no room for the replacements from " + e.Node.Name + ", so its services would stay short until there is")
+	}
+}
+
+// noteDue notes what holds a drain whose time has run out, unless it asked to be forced at once.
+func (r *Planner) noteDue(d *ebbv1.Drain) {
+	e := r.entries[d.GetNode().GetId()]
+	if e == nil || e.Blocked || !state.Cordoned(d) || !r.Reached(d.DueAt) || d.Phase == ebbv1.Phase_PHASE_SETTLING {
+		return
+	}
+	if at := d.DueAt.AsTime(); d.ForcedAt != nil || at.After(d.StartedAt.AsTime()) && at.After(r.began) {
+		r.block(e, r.Holding(d, at.Add(-time.Nanosecond)))
+	}
+}
+
+func (r *Planner) noteStuck(d *ebbv1.Drain) {
+	e := r.entries[d.Node.Id]
+	r.block(e, r.Holding(d, r.Now))
+	e.Outcome = d.Phase
+	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait for good")
+}
+
+func (r *Planner) block(e *entry, blockers []*ebbv1.Blocker) {
+	e.Blocked, e.Blockers, r.reply.Blocked = true, blockers, true
+	for _, b := range blockers {
+		// There is no drain yet, to have waited or to be cancelled. A command that joins one would start it, on other terms than the plan's.
+		b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, explain.IsCancel)
+		for _, way := range b.WaysOut {
+			if way.Flags == "" {
+				continue
+			}
+			if way.Command = ""; e.joins && !r.request.Update && way.Flags != "--now" {
+				way.Flags = "--update " + way.Flags
+			}
+		}
+	}
+}
+
+func (r *Planner) noteEnding(d *ebbv1.Drain, e *entry) {
+	e.ended, r.open, r.endedAt = true, r.open-1, r.Now
+	for _, a := range rules.Remaining(r.Snapshot, d) {
+		if plan := e.jobs[a.JobId]; plan != nil {
+			plan.Stuck++
+		}
+	}
+	if e.Outcome != ebbv1.Phase_PHASE_UNSPECIFIED {
+		return
+	}
+	if e.Outcome = d.Phase; d.Phase != ebbv1.Phase_PHASE_COMPLETE && !e.Blocked {
+		r.block(e, nil)
+		r.warn(d.Node.Name + " would fail: " + d.Ending.Message)
+	}
+	if !e.unknown && d.StartedAt != nil {
+		e.Takes = durationpb.New(r.Now.Sub(r.began) - max(d.StartedAt.AsTime().Sub(r.began), 0))
+	}
+}

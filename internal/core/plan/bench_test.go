@@ -1,0 +1,95 @@
+package plan_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/plan"
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/page"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// fleet is a coordinator's view of a simulated cluster with 30 allocs on each node.
+func fleet(tb testing.TB, nodes int, now time.Time) *coordinator.Coordinator {
+	tb.Helper()
+	simulator := sim.NewFleet(nodes, 30, time.Second)
+	simulator.Resume("", nil)
+	whole, err := simulator.Snapshot()
+	check(tb, err)
+	bridge, view := bridge.New(state.NewMirror(), state.New(), false, now), state.NewMirror()
+	check(tb, bridge.Observe(whole, now))
+	for _, commit := range bridge.Flush(now, "") {
+		records := append(slices.Clone(commit.Records), &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: commit.Head}})
+		view.Apply(state.MirrorUpdate{Records: records}, now, func(string, string) {})
+	}
+	return coordinator.New(view, state.New(), 0, now)
+}
+
+func firstNodes(n int) (names []string) {
+	for i := range n {
+		names = append(names, fmt.Sprint("node-", i+1))
+	}
+	return names
+}
+
+func TestALargePlanFitsInAMessageEvenAsJSON(t *testing.T) {
+	now := time.Now()
+	r, err := plan.New(fleet(t, 2100, now), &ebbv1.DrainRequest{Nodes: firstNodes(2000), Concurrency: 100, CordonFirst: true}, now)
+	check(t, err)
+	plan := r.Run(t.Context())
+	data, err := wire.BodyOf("", []byte("{}")).Encode(plan)
+	check(t, err)
+	if len(plan.Nodes) != 2000 || plan.Blocked || len(data) > limits.MaxPayload || len(plan.Nodes[0].Jobs) == 0 || !plan.Nodes[1999].Abridged {
+		t.Errorf("got %d nodes in %d bytes, blocked %t, %s", len(plan.Nodes), len(data), plan.Blocked, plan.Error)
+	}
+}
+
+// BenchmarkPlan plans 1,000 of 10,000 nodes. The coordinator waits only for the copy.
+func BenchmarkPlan(b *testing.B) {
+	for _, concurrency := range []uint32{1, 50, 1000} {
+		b.Run(fmt.Sprint(concurrency, " at a time"), func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				now := time.Now()
+				c := fleet(b, 10_000, now)
+				b.StartTimer()
+				start := time.Now()
+				r, err := plan.New(c, &ebbv1.DrainRequest{Nodes: firstNodes(1000), Concurrency: concurrency}, now)
+				check(b, err)
+				b.ReportMetric(time.Since(start).Seconds(), "copy-s")
+				if plan := r.Run(b.Context()); plan.Blocked || plan.Expected == nil {
+					b.Fatal(plan.Error, plan.Unknown, plan.Warnings)
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkOverview is what the page costs the coordinator each second, with 10,000 nodes in one request.
+func BenchmarkOverview(b *testing.B) {
+	now := time.Now()
+	c := fleet(b, 10_000, now)
+	_, err := coordinator.DryRun{Coordinator: c}.Accept(&ebbv1.DrainRequest{Id: "r", Selector: "pool", Concurrency: 1000})
+	check(b, err)
+	c.Step(now)
+	for b.Loop() {
+		data, err := page.Encode(c.Overview("", now), now)
+		check(b, err)
+		b.ReportMetric(float64(len(data))/1024, "KiB")
+	}
+}

@@ -1,0 +1,82 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// detailBytes is how much of a reply may be jobs and blockers. In JSON it takes some three times as much.
+	detailBytes = 120 << 10
+	maxWarnings = 20
+)
+
+func (r *Planner) warn(warning string) {
+	if len(r.reply.Warnings) < maxWarnings && !slices.Contains(r.reply.Warnings, warning) {
+		r.reply.Warnings = append(r.reply.Warnings, warning)
+	}
+}
+
+func (r *Planner) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
+	for _, node := range answer.Nodes {
+		if e := r.entries[node.Node.Id]; !e.ended {
+			r.noteStuck(r.State.Drain(node.Node.Id))
+		} else if node.AlreadyScheduled {
+			r.warn(node.Node.Name + " has a drain already, which the request would join")
+		}
+	}
+	for _, warning := range answer.Warnings {
+		r.warn(warning)
+	}
+	place := func(node *ebbv1.NodePlan) int { return cmp.Or(r.entries[node.Node.Id].place, math.MaxInt) }
+	slices.SortStableFunc(r.reply.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(place(a), place(b)) })
+	r.warnOfPauses()
+	if r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED && len(r.reply.Nodes) > int(max(r.request.Concurrency, 1)) {
+		r.reply.Unknown = cmp.Or(r.reply.Unknown, "each node keeps its place until it is restored, which the nodes' times leave out")
+	}
+	if r.reply.Unknown == "" {
+		r.reply.Expected = durationpb.New(r.endedAt.Sub(r.began))
+	}
+	abridge(r.reply.Nodes)
+	return r.reply
+}
+
+// warnOfPauses says where the request would halt for its failures, which the rehearsal went past.
+func (r *Planner) warnOfPauses() {
+	allowed, failures := *cmp.Or(r.request.MaxFailures, new(uint32(1))), uint32(0)
+	for _, node := range r.reply.Nodes[:len(r.reply.Nodes)-1] {
+		if node.Outcome != ebbv1.Phase_PHASE_FAILED && node.Forced == 0 || r.request.Now {
+			continue
+		}
+		if failures++; failures == allowed {
+			r.warn(fmt.Sprintf("the request would pause after %s, with %s; the plan goes on as if it were resumed", node.Node.Name, words.Count(failures, "failure")))
+		}
+	}
+}
+
+// abridge keeps the details that fit, and first those of the nodes that need a look.
+func abridge(nodes []*ebbv1.NodePlan) {
+	concern := func(node *ebbv1.NodePlan) int {
+		if node.Blocked {
+			return 2
+		}
+		return int(min(node.Gaps+node.Forced, 1))
+	}
+	room := detailBytes
+	for _, node := range slices.SortedStableFunc(slices.Values(nodes), func(a, b *ebbv1.NodePlan) int { return concern(b) - concern(a) }) {
+		if size := proto.Size(node); size > room {
+			node.Jobs, node.Blockers, node.Abridged = nil, nil, true
+		} else {
+			room -= size
+			slices.SortStableFunc(node.Jobs, func(a, b *ebbv1.JobPlan) int { return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Job, b.Job)) })
+		}
+	}
+}

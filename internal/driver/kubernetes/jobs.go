@@ -1,0 +1,162 @@
+package kubernetes
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// peakMemory is how long a custom controller is taken to want as many pods as it has had.
+const peakMemory = 5 * time.Minute
+
+// job is the topmost controller that ebb can see above some pods.
+type job struct {
+	ref
+	pods state.IDs
+	// These two are as last reported.
+	count     uint32
+	partOfEbb bool
+	// peak is the most pods that it has lately had, and droppedAt when it came to have fewer.
+	peak      uint32
+	droppedAt time.Time
+}
+
+func (c *controller) top() ref { return cmp.Or(c.parent, c.ref) }
+
+func (m *model) job(r ref) *job {
+	if m.jobs[r.uid] == nil {
+		m.jobs[r.uid] = &job{ref: r, pods: state.IDs{}}
+	}
+	return m.jobs[r.uid]
+}
+
+// enrol counts a pod in its job and no other, and returns it unless it is gone.
+func (m *model) enrol(id string) *pod {
+	if old := m.jobs[m.jobOf[id]]; old != nil {
+		delete(old.pods, id)
+		m.dirtyJobs.Add(old.uid)
+	}
+	p := m.pods[id]
+	if p == nil {
+		delete(m.jobOf, id)
+		delete(m.ripening, id)
+		delete(m.protected, id)
+		return nil
+	}
+	top := p.owner
+	if c := m.controllers[top.uid]; c != nil {
+		top = c.top()
+	}
+	m.job(top).pods.Add(id)
+	m.jobOf[id] = top.uid
+	m.dirtyJobs.Add(top.uid)
+	return p
+}
+
+func (m *model) flushJobs(r *driver.Report, now time.Time) {
+	for _, id := range m.dirtyJobs.Take() {
+		j := m.jobs[id]
+		if j == nil {
+			continue
+		}
+		// A job that is wanted is kept while it has no pod, so that a drain can wait for one.
+		if record := m.jobRecord(j, now); len(j.pods) > 0 || record.Count > 0 && record.Class == ebbv1.Class_CLASS_SERVICE {
+			r.Jobs = append(r.Jobs, record)
+		} else {
+			r.DeletedJobs = append(r.DeletedJobs, id)
+			if c := m.controllers[id]; c == nil || c.top() != j.ref {
+				delete(m.jobs, id)
+				delete(m.fading, id)
+			}
+		}
+	}
+	m.storedCounts = nil
+}
+
+func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
+	record := &ebbv1.Job{Id: j.uid, Name: j.String(), Class: ebbv1.Class_CLASS_SERVICE, MaxParallel: 1}
+	// The pod with the lowest UID speaks for all, where ebb does not read their controller.
+	var first string
+	for id := range j.pods {
+		first = min(cmp.Or(first, id), id)
+		record.PartOfEbb = record.PartOfEbb || m.pods[id].partOfEbb
+		for _, why := range m.placementOf(m.pods[id]).unknown {
+			if !slices.Contains(record.RoomUnknown, why) {
+				record.RoomUnknown = append(record.RoomUnknown, why)
+			}
+		}
+	}
+	slices.Sort(record.RoomUnknown)
+	// It is still one of ebb's own while its only pod is being replaced.
+	j.partOfEbb = record.PartOfEbb || j.partOfEbb && len(j.pods) == 0
+	record.PartOfEbb = j.partOfEbb
+	sample, c := cmp.Or(m.pods[first], &pod{}), m.controllers[j.uid]
+	settings := sample.settings
+	if c != nil {
+		settings = c.settings
+	}
+	switch {
+	case j.kind == daemonSet || j.kind == staticPod:
+		record.Class, record.Exempt = ebbv1.Class_CLASS_SYSTEM, true
+	case j.kind == batchJob || j.kind == barePod && sample.runsToEnd:
+		record.Class = ebbv1.Class_CLASS_BATCH
+	case j.kind == barePod:
+	case c != nil && c.top() == j.ref:
+		record.Count = c.replicas
+	case c != nil:
+		// It has become a version of something larger.
+	default:
+		record.Count = m.customCount(j, now)
+	}
+	m.tune(record, j, c, sample.settings, settings)
+	if record.Surge > 0 && len(j.pods) > 0 {
+		record.SurgeWait = durationpb.New(c.twins.wait)
+		// A quota that would refuse a plain replacement too is named by the check for room.
+		if m.quotaRefusal(sample, false) == "" {
+			record.SurgeObstacle = m.quotaRefusal(sample, true)
+		}
+	}
+	j.count = record.Count
+	return record
+}
+
+// customCount is for a controller that ebb does not read. It may own ReplicaSets, pods, or both.
+func (m *model) customCount(j *job, now time.Time) (count uint32) {
+	for id := range m.versionsOf[j.uid] {
+		count += m.controllers[id].replicas
+	}
+	if stored, resumed := m.storedCounts[j.uid]; resumed && (len(m.versionsOf[j.uid]) == 0 || len(m.podsOf[j.uid]) > 0) {
+		j.peak = stored - min(stored, count)
+	}
+	return count + m.guessCount(j, now)
+}
+
+// guessCount is how many pods of its own a controller wants. Counting them would not do:
+// each eviction would lower the count, and make room for the next.
+func (m *model) guessCount(j *job, now time.Time) uint32 {
+	var live, cordoned uint32
+	for id := range m.podsOf[j.uid] {
+		if p := m.pods[id]; !terminating(p) {
+			if live++; m.nodes[p.node].GetCordoned() {
+				cordoned++
+			}
+		}
+	}
+	// An operator may start the replacement of a pod on a cordoned node before it stops that pod.
+	if j.peak > 0 && live > j.peak {
+		live = max(j.peak, cordoned, live-cordoned)
+	}
+	if live >= j.peak || !j.droppedAt.IsZero() && !now.Before(j.droppedAt.Add(peakMemory)) {
+		j.peak, j.droppedAt = live, time.Time{}
+		delete(m.fading, j.uid)
+	} else if j.droppedAt.IsZero() {
+		j.droppedAt, m.fading[j.uid] = now, now.Add(peakMemory)
+	}
+	return j.peak
+}

@@ -1,0 +1,144 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// The condition's type and reason, its message, and the events' reasons and type are those of draino,
+// which alerts are written against.
+const (
+	conditionType   = "DrainScheduled"
+	conditionReason = "Draino"
+)
+
+const (
+	markInterval = 50 * time.Millisecond
+	markTimeout  = 10 * time.Second
+)
+
+// milestone is something that has come of a drain.
+type milestone struct {
+	reason, message string
+	at              time.Time
+	// outcome is the word for an ending in the condition.
+	outcome string
+}
+
+func milestones(d *ebbv1.Drain) []milestone {
+	all := []milestone{{reason: "DrainScheduled", message: "Will drain node (ebb drain " + d.Id + ")", at: d.RequestedAt.AsTime()}}
+	if d.StartedAt != nil {
+		all = append(all, milestone{reason: "DrainStarting", message: "Draining node", at: d.StartedAt.AsTime()})
+	}
+	switch e := d.Ending; e.GetPhase() {
+	case ebbv1.Phase_PHASE_COMPLETE:
+		return append(all, milestone{"DrainSucceeded", "Drained node", e.EndedAt.AsTime(), "Completed"})
+	case ebbv1.Phase_PHASE_FAILED:
+		return append(all, milestone{"DrainFailed", "Draining failed: " + words.Clip(e.Message, 900), e.EndedAt.AsTime(), "Failed"})
+	case ebbv1.Phase_PHASE_CANCELLED:
+		return append(all, milestone{"DrainCancelled", "Draining stopped: " + words.Clip(e.Message, 900), e.EndedAt.AsTime(), "Cancelled"})
+	default:
+		return all
+	}
+}
+
+func conditionOf(story []milestone) corev1.NodeCondition {
+	first, last := story[0], story[len(story)-1]
+	c := corev1.NodeCondition{
+		Type: conditionType, Status: corev1.ConditionTrue, Reason: conditionReason,
+		Message:           "Drain activity scheduled " + first.at.Format(time.RFC3339),
+		LastHeartbeatTime: metav1.NewTime(last.at), LastTransitionTime: metav1.NewTime(first.at),
+	}
+	if last.outcome != "" {
+		c.Status, c.LastTransitionTime = corev1.ConditionFalse, c.LastHeartbeatTime
+		c.Message += fmt.Sprintf(" | %s: %s", last.outcome, last.at.Format(time.RFC3339))
+	}
+	return c
+}
+
+// Notify implements cluster.Notifier.
+func (d *Driver) Notify(ctx context.Context, drain *ebbv1.Drain) error {
+	if drain.Phase != ebbv1.Phase_PHASE_SCHEDULED {
+		return d.notify(ctx, drain)
+	}
+	// The drain waits for this mark, and fails without it.
+	marking, cancel := context.WithTimeout(ctx, markTimeout)
+	defer cancel()
+	story := milestones(drain)
+	for last := error(nil); ; {
+		err := d.setCondition(marking, drain.Node.Name, conditionOf(story))
+		if err == nil {
+			return d.explain("record the drain's events", d.recordEvents(ctx, drain, story))
+		}
+		if marking.Err() == nil || last == nil {
+			last = d.explain("set the node's condition", err)
+		}
+		select {
+		case <-time.After(markInterval):
+		case <-marking.Done():
+			return driver.Because(last, driver.ErrUnmarked)
+		}
+	}
+}
+
+func (d *Driver) notify(ctx context.Context, drain *ebbv1.Drain) error {
+	n, err := d.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return d.explain("read the node", err)
+	}
+	story := milestones(drain)
+	var condition, annotation error
+	if err == nil && string(n.UID) == drain.Node.Id {
+		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
+			annotation = d.patchNode(ctx, n, func(_ *ebbv1.Node, patch *nodePatch) { patch.Metadata.Annotations[cordonKey] = nil })
+		}
+		condition = d.setCondition(ctx, n.Name, conditionOf(story))
+	}
+	// One missing permission does not keep the rest from being shown.
+	return cmp.Or(d.explain("record the drain's events", d.recordEvents(ctx, drain, story)),
+		d.explain("set the node's condition", condition), d.explain("remove ebb's annotation", annotation))
+}
+
+func (d *Driver) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
+	// Conditions merge by type, so the kubelet's stay.
+	patch, err := json.Marshal(map[string]map[string][]corev1.NodeCondition{"status": {"conditions": {condition}}})
+	if err == nil {
+		d.limiter.Reserve()
+		_, err = d.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
+	}
+	return err
+}
+
+// recordEvents names each event for its drain and reason, so that a repeat adds nothing.
+func (d *Driver) recordEvents(ctx context.Context, drain *ebbv1.Drain, story []milestone) error {
+	for _, m := range story {
+		// The server forgets events after an hour, and an old one must not come back as news.
+		if time.Since(m.at) > time.Hour/2 && m != story[len(story)-1] || drain.Revoked && time.Since(m.at) > time.Hour/2 {
+			continue
+		}
+		d.limiter.Reserve()
+		_, err := d.core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
+			ObjectMeta:     metav1.ObjectMeta{Name: "ebb." + drain.Id + "." + strings.ToLower(m.reason)},
+			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: drain.Node.Name, UID: types.UID(drain.Node.Id)},
+			Type:           corev1.EventTypeWarning, Reason: m.reason, Message: m.message, Source: corev1.EventSource{Component: manager},
+			FirstTimestamp: metav1.NewTime(m.at), LastTimestamp: metav1.NewTime(m.at), Count: 1,
+		}, metav1.CreateOptions{})
+		if err != nil && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package kubernetes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// flush adds to r every record that may have changed, and returns when time alone will next change one, or zero.
+func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
+	due := func(timers map[string]time.Time, dirty state.IDs) {
+		for id, at := range timers {
+			if !now.Before(at) {
+				dirty.Add(id)
+				delete(timers, id)
+			}
+		}
+	}
+	due(m.ripening, m.dirtyPods)
+	due(m.protected, m.dirtyPods)
+	due(m.fading, m.dirtyJobs)
+	r.Allocs, r.DeletedAllocs, r.DeletedNodes = m.gone.Allocs, m.gone.DeletedAllocs, m.gone.DeletedNodes
+	m.gone = driver.Report{}
+
+	for _, name := range m.dirtyNodes.Take() {
+		if n := m.nodes[name]; n != nil {
+			r.Nodes = append(r.Nodes, m.nodeRecord(n))
+		}
+	}
+	for _, id := range m.dirtyBudgets.Take() {
+		if b := m.budgets[id]; b != nil {
+			r.Budgets = append(r.Budgets, b.record)
+		} else {
+			r.DeletedBudgets = append(r.DeletedBudgets, id)
+		}
+	}
+	for _, id := range m.dirtyPods.Take() {
+		// A pod that has no node yet is a copy that is not placed.
+		if p := m.enrol(id); p != nil && m.nodes[p.node] != nil {
+			r.Allocs = append(r.Allocs, m.allocRecord(p, now))
+		}
+	}
+	m.flushJobs(r, now)
+
+	for _, timers := range []map[string]time.Time{m.ripening, m.protected, m.fading} {
+		for _, at := range timers {
+			if next.IsZero() || at.Before(next) {
+				next = at
+			}
+		}
+	}
+	return next
+}
+
+// nodeRecord adds the volumes that only pods that have left can have used.
+func (m *model) nodeRecord(n *ebbv1.Node) *ebbv1.Node {
+	if len(m.attachedTo[n.Name]) == 0 || !n.Cordoned {
+		return n
+	}
+	volumes := state.IDs{}
+	for id := range m.attachedTo[n.Name] {
+		volumes.Add(m.attachments[id].volume)
+	}
+	for id := range m.podsOn[n.Name] {
+		for _, key := range m.pods[id].claims {
+			if c := m.claims[key]; c != nil {
+				delete(volumes, c.volume)
+			}
+		}
+	}
+	n = proto.CloneOf(n)
+	n.DetachingVolumes = volumes.Sorted()
+	return n
+}
+
+func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
+	node := m.nodes[p.node]
+	a := &ebbv1.Alloc{
+		Id: p.uid, Name: p.namespace + "/" + p.name, NodeId: node.Id, JobId: m.jobOf[p.uid],
+		State: p.state, Guards: m.guardsOf(p, now), Grace: durationpb.New(p.grace), Expendable: p.pending,
+	}
+	place := m.placementOf(p)
+	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon
+	// A Deployment's versions stand in for each other. Those of a custom controller may be blue and green.
+	if c := m.controllers[p.owner.uid]; c != nil && c.parent.uid != "" && c.parent.kind != deployment {
+		a.VersionId = c.uid
+	}
+	if p.startLimit > 0 && a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY {
+		a.UnreadyLimit = durationpb.New(p.startLimit)
+	}
+	if node.Cordoned {
+		a.Labels = p.labels
+	}
+	delete(m.ripening, p.uid)
+	if wait := m.minReady(p); a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && wait > 0 && now.Before(p.since.Add(wait)) {
+		a.State, m.ripening[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
+	}
+	a.Running = p.running && (a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY || a.State == ebbv1.AllocState_ALLOC_STATE_BAD)
+	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		a.StartUpMillis = driver.StartUpMillis(p.created, p.since.Add(m.minReady(p)))
+	}
+	// Time spent waiting out minReadySeconds must not make a bad copy of it, however long that is.
+	if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && !p.since.IsZero() {
+		a.Since = timestamppb.New(cmp.Or(m.ripening[p.uid], p.since))
+	}
+
+	var names []string
+	for _, id := range m.budgetsIn[p.namespace].Sorted() {
+		if b := m.budgets[id]; b.selector.Matches(labels.Set(p.labels)) {
+			a.BudgetIds, names = append(a.BudgetIds, id), append(names, b.name)
+			a.Expendable = a.Expendable || b.letsUnreadyGo && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
+		}
+	}
+	slices.Sort(names)
+	switch {
+	case len(p.finalizers) > 0:
+		a.Obstacle = "is held by the finalizer " + strings.Join(p.finalizers, " and ")
+	case len(names) > 1 && !p.pending && a.State != ebbv1.AllocState_ALLOC_STATE_STOPPING:
+		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), twoBudgets)
+	}
+	return a
+}
+
+// minReady is asked of the Deployment, if there is one: its old ReplicaSets keep what they were made with.
+func (m *model) minReady(p *pod) time.Duration {
+	if c := cmp.Or(m.controllers[m.jobOf[p.uid]], m.controllers[p.owner.uid]); c != nil {
+		return c.minReady
+	}
+	return 0
+}
+
+func sameSelector(a, b labels.Selector) bool {
+	return a.Empty() == b.Empty() && a.String() == b.String()
+}

@@ -1,0 +1,131 @@
+package kubernetes
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// topologyRule is a filter that counts certain pods in each domain, which is the nodes that share a value of a label.
+type topologyRule struct {
+	key     string
+	matches func(*pod) bool
+	counts  map[string]int
+	// allows rules on a domain that has so many of the pods. needsKey keeps out the nodes that are in no domain.
+	allows   func(count int) bool
+	needsKey bool
+	// objection is followed by a number of nodes, and hint follows all objections.
+	objection, hint string
+}
+
+// count fills in a rule's counts, from the pods in these sets.
+func (f *fitting) count(rule *topologyRule, sets ...state.IDs) {
+	if rule.counts == nil {
+		rule.counts = map[string]int{}
+	}
+	for p := range f.present(sets...) {
+		if node := f.model.hosts[p.node]; node != nil && rule.matches(p) {
+			if domain, labelled := node.Labels[rule.key]; labelled {
+				rule.counts[domain]++
+			}
+		}
+	}
+}
+
+// admits rules on a node, once the victims have left it.
+func (r topologyRule) admits(node *corev1.Node, victims []*pod) bool {
+	domain, labelled := node.Labels[r.key]
+	if !labelled {
+		return !r.needsKey
+	}
+	count := r.counts[domain]
+	for _, p := range victims {
+		if r.matches(p) {
+			count--
+		}
+	}
+	return r.allows(count)
+}
+
+// spreadRules has a rule for each hard topology spread constraint.
+func (f *fitting) spreadRules() (rules []topologyRule) {
+	hard := slices.DeleteFunc(slices.Clone(f.spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable != corev1.DoNotSchedule
+	})
+	for _, c := range hard {
+		rule := topologyRule{
+			key: c.TopologyKey, counts: map[string]int{}, needsKey: true,
+			objection: "its topology spread constraint on " + c.TopologyKey + " rules out",
+		}
+		counted, open := state.IDs{}, state.IDs{}
+		for name, node := range f.model.hosts {
+			if f.spreadsOver(node, c, hard) {
+				counted.Add(name)
+				if rule.counts[node.Labels[rule.key]] = 0; !node.Spec.Unschedulable {
+					open.Add(node.Labels[rule.key])
+				}
+			}
+		}
+		if len(open) < len(rule.counts) && !honours(c.NodeTaintsPolicy, false) {
+			rule.hint = "; the constraint counts cordoned nodes too, unless it has nodeTaintsPolicy: Honor"
+		}
+		selector := f.spreadSelector(c)
+		rule.matches = func(p *pod) bool {
+			return !selector.Empty() && counted.Has(p.node) && p.namespace == f.cut.namespace && !terminating(p) && selector.Matches(labels.Set(p.labels))
+		}
+		f.count(&rule, f.model.podsIn[f.cut.namespace])
+		fewest, self := 0, 0
+		if len(rule.counts) > 0 && (c.MinDomains == nil || len(rule.counts) >= int(*c.MinDomains)) {
+			fewest = slices.Min(slices.Collect(maps.Values(rule.counts)))
+		}
+		if selector.Matches(labels.Set(f.cut.labels)) {
+			self = 1
+		}
+		rule.allows = func(count int) bool { return count+self-min(fewest, count) <= int(c.MaxSkew) }
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+func terminating(p *pod) bool { return p.state == ebbv1.AllocState_ALLOC_STATE_STOPPING }
+
+func honours(policy *corev1.NodeInclusionPolicy, byDefault bool) bool {
+	return policy == nil && byDefault || policy != nil && *policy == corev1.NodeInclusionPolicyHonor
+}
+
+// spreadsOver reports whether a constraint counts a node. That node must have the keys of all hard constraints.
+func (f *fitting) spreadsOver(node *corev1.Node, c corev1.TopologySpreadConstraint, hard []corev1.TopologySpreadConstraint) bool {
+	if slices.ContainsFunc(hard, func(other corev1.TopologySpreadConstraint) bool {
+		return !labels.Set(node.Labels).Has(other.TopologyKey)
+	}) {
+		return false
+	}
+	suits, _ := f.affinity.Match(node)
+	return (suits || !honours(c.NodeAffinityPolicy, true)) && (!honours(c.NodeTaintsPolicy, false) || f.repellingTaint(node) == nil)
+}
+
+func (f *fitting) spreadSelector(c corev1.TopologySpreadConstraint) labels.Selector {
+	same := labels.Set{}
+	for _, key := range c.MatchLabelKeys {
+		if value, has := f.cut.labels[key]; has {
+			same[key] = value
+		}
+	}
+	requirements, _ := labels.SelectorFromValidatedSet(same).Requirements()
+	return selectorOf(c.LabelSelector).Add(requirements...)
+}
+
+// selectorOf selects everything for an empty selector, and nothing for a missing or broken one.
+func selectorOf(selector *metav1.LabelSelector) labels.Selector {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}

@@ -1,0 +1,98 @@
+package nomad
+
+import (
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// alloc is the fields that ebb reads, of an alloc or of its stub in a list.
+type alloc struct {
+	ID, Name, Namespace, NodeID, JobID, TaskGroup string
+	ClientStatus, DesiredStatus                   string
+	// A stub has only the link forward.
+	PreviousAllocation, NextAllocation string
+	DesiredTransition                  struct{ Migrate, Reschedule bool }
+	DeploymentStatus                   struct {
+		Healthy   *bool
+		Canary    bool
+		Timestamp time.Time
+	}
+	TaskStates map[string]struct {
+		State    string
+		Restarts uint64
+	}
+	// JobVersion is only in a stub.
+	JobVersion, ModifyIndex uint64
+	CreateTime, ModifyTime  int64
+}
+
+func (a *alloc) job() jobKey { return jobKey{a.Namespace, a.JobID} }
+
+// tasks reports whether any task has yet to end, and whether any is between a failure and its restart.
+func (a *alloc) tasks() (unfinished, restarting bool) {
+	for _, task := range a.TaskStates {
+		unfinished = unfinished || task.State != "dead"
+		restarting = restarting || task.State == "pending" && task.Restarts > 0
+	}
+	return unfinished, restarting
+}
+
+// toldToStop leaves out a stop that goes by the reschedule policy, until the scheduler has acted on it.
+// Nomad keeps such an alloc running for as long as its replacement has no room.
+func (a *alloc) toldToStop() bool {
+	return a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate && !a.DesiredTransition.Reschedule
+}
+
+func (a *alloc) state() ebbv1.AllocState {
+	unfinished, restarting := a.tasks()
+	healthy := a.DeploymentStatus.Healthy
+	switch {
+	case a.ClientStatus == api.AllocClientStatusLost:
+		return ebbv1.AllocState_ALLOC_STATE_VANISHED
+	case a.ClientStatus == api.AllocClientStatusFailed && unfinished:
+		// An alloc has failed as soon as one task has, while the others are being stopped and its poststop tasks have yet to run.
+		return ebbv1.AllocState_ALLOC_STATE_STOPPING
+	case a.ClientStatus == api.AllocClientStatusFailed || a.ClientStatus == api.AllocClientStatusComplete:
+		return ebbv1.AllocState_ALLOC_STATE_EXITED
+	case a.toldToStop():
+		return ebbv1.AllocState_ALLOC_STATE_STOPPING
+	case healthy != nil && !*healthy:
+		return ebbv1.AllocState_ALLOC_STATE_BAD
+	case healthy != nil && a.ClientStatus == api.AllocClientStatusRunning && !restarting:
+		// Nomad never takes its judgement back, so a copy that has crashed since shows only in its tasks.
+		return ebbv1.AllocState_ALLOC_STATE_HEALTHY
+	default:
+		return ebbv1.AllocState_ALLOC_STATE_UNREADY
+	}
+}
+
+func (a *alloc) live() bool {
+	state := a.state()
+	return state != ebbv1.AllocState_ALLOC_STATE_EXITED && state != ebbv1.AllocState_ALLOC_STATE_VANISHED
+}
+
+// unwell reports whether it is meant to run, and is not healthy.
+func (a *alloc) unwell() bool {
+	state := a.state()
+	return state == ebbv1.AllocState_ALLOC_STATE_BAD || state == ebbv1.AllocState_ALLOC_STATE_UNREADY
+}
+
+func (a *alloc) record() *ebbv1.Alloc {
+	record := &ebbv1.Alloc{
+		Id: a.ID, Name: a.Name, NodeId: a.NodeID, JobId: a.job().groupID(a.TaskGroup),
+		State: a.state(), Canary: a.DeploymentStatus.Canary, Replaces: a.PreviousAllocation,
+	}
+	// It has been unready at least since its last change. Any other state counts from when the bridge sees it.
+	if record.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && a.ModifyTime > 0 {
+		record.Since = timestamppb.New(time.Unix(0, a.ModifyTime))
+	}
+	if record.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		record.StartUpMillis = driver.StartUpMillis(time.Unix(0, a.CreateTime), a.DeploymentStatus.Timestamp)
+	}
+	return record
+}

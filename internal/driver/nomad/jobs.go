@@ -1,0 +1,147 @@
+package nomad
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// poststopWait is how long a forced drain waits for poststop tasks, on which Nomad puts no limit.
+const poststopWait = 15 * time.Minute
+
+type jobKey struct{ namespace, id string }
+
+// groupID is the mirror's id for a task group. Job ids and group names may hold slashes.
+func (k jobKey) groupID(group string) string {
+	return k.namespace + "/" + url.PathEscape(k.id) + "/" + url.PathEscape(group)
+}
+
+func parseGroupID(id string) (key jobKey, group string) {
+	namespace, rest, _ := strings.Cut(id, "/")
+	job, group, _ := strings.Cut(rest, "/")
+	job, _ = url.PathUnescape(job)
+	group, _ = url.PathUnescape(group)
+	return jobKey{namespace, job}, group
+}
+
+// job is the fields that ebb reads, of a job or of its stub in a list.
+type job struct {
+	ID, Namespace, Type, Status string
+	Stop                        bool
+	ModifyIndex, JobModifyIndex uint64
+	Meta                        map[string]string
+	// TaskGroups is not in a stub.
+	TaskGroups []group
+}
+
+type group struct {
+	Name          string
+	Count         uint32
+	Meta          map[string]string
+	Migrate       *struct{ MaxParallel uint32 }
+	ShutdownDelay time.Duration
+	Tasks         []task
+	Scaling       *struct{ Max uint32 }
+	Volumes       map[string]volume
+	EphemeralDisk struct{ Migrate bool }
+}
+
+type volume struct {
+	ReadOnly, PerAlloc, Sticky bool
+	Type, Source, AccessMode   string
+}
+
+type task struct {
+	Name                       string
+	KillTimeout, ShutdownDelay time.Duration
+	Leader                     bool
+	Lifecycle                  *struct{ Hook string }
+	CSIPluginConfig            *struct{}
+}
+
+func (j *job) key() jobKey { return jobKey{j.Namespace, j.ID} }
+
+// records has one job of the mirror for each task group.
+func (j *job) records() []*ebbv1.Job {
+	var records []*ebbv1.Job
+	for _, g := range j.TaskGroups {
+		record := &ebbv1.Job{
+			Id: j.key().groupID(g.Name), Name: j.Namespace + "/" + j.ID, Class: j.class(),
+			Count: g.Count, MaxParallel: 1, Grace: durationpb.New(g.grace()),
+			Version: strconv.FormatUint(j.JobModifyIndex, 10), SurgeRefusal: j.surgeRefusal(g),
+		}
+		if len(j.TaskGroups) > 1 {
+			record.Name, record.SpecId = record.Name+"."+g.Name, j.key().groupID("")
+		}
+		if j.Stop {
+			record.Count = 0
+		}
+		if g.Migrate != nil {
+			record.MaxParallel = g.Migrate.MaxParallel
+		}
+		for _, t := range g.Tasks {
+			record.StoragePlugin = record.StoragePlugin || t.CSIPluginConfig != nil
+			if t.Lifecycle != nil && t.Lifecycle.Hook == api.TaskLifecycleHookPoststop {
+				record.Cleanup = durationpb.New(poststopWait)
+			}
+		}
+		if driver.ApplySettings(record, j.Meta, g.Meta); record.Surge > 0 && g.Scaling != nil {
+			record.Surge = min(record.Surge, g.Scaling.Max-g.Count)
+		}
+		record.SurgeRaisesCount = record.Surge > 0
+		records = append(records, record)
+	}
+	return records
+}
+
+func (j *job) surgeRefusal(g group) string {
+	for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
+		if v := g.Volumes[name]; v.PerAlloc {
+			return "its volume " + name + " is one for each alloc"
+		} else if !v.ReadOnly && v.AccessMode != string(api.CSIVolumeAccessModeMultiNodeMultiWriter) {
+			return "its volume " + name + " takes one writer at a time"
+		}
+	}
+	switch {
+	case j.class() != ebbv1.Class_CLASS_SERVICE:
+		return "it is not a service"
+	case g.Scaling != nil && g.Count >= g.Scaling.Max:
+		return "its count is the max of its scaling policy"
+	default:
+		return ""
+	}
+}
+
+func (j *job) class() ebbv1.Class {
+	switch j.Type {
+	case api.JobTypeSystem:
+		return ebbv1.Class_CLASS_SYSTEM
+	case api.JobTypeBatch, api.JobTypeSysbatch:
+		return ebbv1.Class_CLASS_BATCH
+	default:
+		return ebbv1.Class_CLASS_SERVICE
+	}
+}
+
+// grace is the longest that a group takes to exit. Its main tasks stop together;
+// a leader, and tasks with a lifecycle, take turns of their own.
+func (g group) grace() time.Duration {
+	var together, inTurn time.Duration
+	for _, t := range g.Tasks {
+		if takes := t.ShutdownDelay + t.KillTimeout; t.Leader || t.Lifecycle != nil {
+			inTurn += takes
+		} else {
+			together = max(together, takes)
+		}
+	}
+	return g.ShutdownDelay + together + inTurn
+}

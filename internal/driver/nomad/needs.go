@@ -1,0 +1,90 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// allocWithJob is an alloc as the list of a node has it, with its own version of the job.
+type allocWithJob struct {
+	alloc
+	Job job
+}
+
+// needsOf is what Nomad still does with the node of an alloc that has exited.
+func (d *Driver) needsOf(ctx context.Context, a *allocWithJob) (needs []driver.Need, _ error) {
+	i := slices.IndexFunc(a.Job.TaskGroups, func(g group) bool { return g.Name == a.TaskGroup })
+	if i < 0 {
+		return nil, nil
+	}
+	g := a.Job.TaskGroups[i]
+	if g.EphemeralDisk.Migrate && a.NextAllocation != "" {
+		copying, err := d.awaitsDisk(ctx, a.NextAllocation)
+		if err != nil {
+			return nil, err
+		} else if copying {
+			needs = append(needs, driver.Need{What: "the replacement of " + a.Name + " has yet to copy its ephemeral disk", Before: ebbv1.Stage_STAGE_EMPTY})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
+		v := g.Volumes[name]
+		if v.Type != "csi" {
+			continue
+		}
+		id := sourceFor(v.Source, v.PerAlloc, a.Name)
+		claimed, err := d.claimsVolume(ctx, &a.alloc, id)
+		if err != nil {
+			return nil, err
+		} else if claimed {
+			// The node's plugins have to run until they have unmounted it.
+			needs = append(needs, driver.Need{What: a.Name + " has yet to release the CSI volume " + id, Before: ebbv1.Stage_STAGE_STORAGE})
+		}
+	}
+	return needs, nil
+}
+
+// sourceFor is the volume that an alloc asks for. With per_alloc, its name ends in the alloc's index: "data[2]".
+func sourceFor(source string, perAlloc bool, allocName string) string {
+	if i := strings.LastIndex(allocName, "["); perAlloc && i >= 0 {
+		return source + allocName[i:]
+	}
+	return source
+}
+
+// awaitsDisk reports whether a replacement may still be copying. Its client starts no task before the copy has ended.
+func (d *Driver) awaitsDisk(ctx context.Context, allocID string) (bool, error) {
+	next := &alloc{}
+	if _, err := d.get(ctx, "/v1/allocation/"+url.PathEscape(allocID), next, api.QueryOptions{}); errors.Is(err, errNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	for _, task := range next.TaskStates {
+		// An alloc is pending again while its tasks wait to restart.
+		if task.State != "pending" || task.Restarts > 0 {
+			return false, nil
+		}
+	}
+	return next.ClientStatus == api.AllocClientStatusPending && next.DesiredStatus == api.AllocDesiredStatusRun, nil
+}
+
+// claimsVolume reports whether an alloc still has a claim on a CSI volume. Nomad drops that once the volume is unpublished.
+func (d *Driver) claimsVolume(ctx context.Context, a *alloc, volumeID string) (bool, error) {
+	var claims struct{ ReadAllocs, WriteAllocs map[string]*struct{} }
+	_, err := d.get(ctx, "/v1/volume/csi/"+url.PathEscape(volumeID), &claims, api.QueryOptions{Namespace: a.Namespace})
+	if errors.Is(err, errNotFound) {
+		return false, nil
+	}
+	_, reads := claims.ReadAllocs[a.ID]
+	_, writes := claims.WriteAllocs[a.ID]
+	return reads || writes, err
+}

@@ -1,0 +1,262 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// tracker merges lists and events into reports, so that nothing older ever replaces something newer.
+type tracker struct {
+	driver *Driver
+	// index is the latest that has been accounted for, by a list or by an event, and
+	// lastNodeIndex the same for nodes alone: the purge of a node has no event.
+	index, lastNodeIndex uint64
+	// An event at or below its list's index is in that list already.
+	nodesIndex, jobsIndex, allocsIndex, deploymentsIndex uint64
+	// newer has the index of each node and alloc that changed while later pages of its list were read.
+	newer map[string]uint64
+	jobs  map[jobKey]*trackedJob
+	// deployments has the latest of each job.
+	deployments map[jobKey]*deployment
+	// suspects has the allocs that were judged unhealthy and still run, by id.
+	suspects map[string]*suspect
+}
+
+func newTracker(d *Driver) *tracker {
+	return &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, suspects: map[string]*suspect{}}
+}
+
+type trackedJob struct {
+	index   uint64
+	records []*ebbv1.Job
+	// traits goes by the id of each group's record.
+	traits map[string]traits
+	// allocs is its live ones. A purge deletes them with no event of their own.
+	allocs state.IDs
+}
+
+var identity = driver.Identity{
+	Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE, Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON},
+}
+
+// relist reads everything. Allocs come first, so that the node and the job of each is in the later lists.
+func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
+	r := driver.Report{Full: &identity}
+	t.newer = map[string]uint64{}
+	live, unwell, err := t.listAllocs(ctx, &r)
+	if err == nil {
+		err = t.listDeployments(ctx)
+	}
+	if err == nil {
+		err = t.listJobs(ctx, live, &r)
+	}
+	if err == nil {
+		err = t.listNodes(ctx, &r)
+	}
+	for key, ids := range live {
+		if t.jobs[key] == nil { // It was purged between the lists.
+			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids.Has(a.Id) })
+		}
+	}
+	maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return unwell[id] == nil })
+	groups := map[string]traits{}
+	for _, tracked := range t.jobs {
+		maps.Copy(groups, tracked.traits)
+	}
+	for _, record := range r.Allocs {
+		if groups[record.JobId].pin(record); unwell[record.Id] != nil {
+			t.assess(unwell[record.Id], groups[record.JobId], record)
+		}
+	}
+	t.index, t.lastNodeIndex = max(t.nodesIndex, t.allocsIndex), t.nodesIndex
+	return r, err
+}
+
+// listAllocs also returns the live allocs of each job, and those that are unwell, whose records depend on their jobs.
+func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jobKey]state.IDs, unwell map[string]*alloc, err error) {
+	live, unwell, previous := map[jobKey]state.IDs{}, map[string]*alloc{}, map[string]string{}
+	err = list(ctx, t.driver, "/v1/allocations", t.driver.byIDPrefix, &t.allocsIndex, func(a *alloc) error {
+		if t.note(a.ID, a.ModifyIndex, t.allocsIndex); a.unwell() {
+			unwell[a.ID] = a
+		}
+		r.Allocs = append(r.Allocs, a.record())
+		if a.NextAllocation != "" {
+			previous[a.NextAllocation] = a.ID
+		}
+		if a.live() {
+			if live[a.job()] == nil {
+				live[a.job()] = state.IDs{}
+			}
+			live[a.job()].Add(a.ID)
+		}
+		return nil
+	})
+	for _, record := range r.Allocs {
+		record.Replaces = previous[record.Id]
+	}
+	return live, unwell, err
+}
+
+// listJobs reads in full only the jobs that have changed, and none that is over and done with.
+func (t *tracker) listJobs(ctx context.Context, live map[jobKey]state.IDs, r *driver.Report) error {
+	known := t.jobs
+	t.jobs = map[jobKey]*trackedJob{}
+	return list(ctx, t.driver, "/v1/jobs", t.driver.byNamespace, &t.jobsIndex, func(stub *job) error {
+		key := stub.key()
+		if live[key] == nil && stub.Status == "dead" && (stub.Stop || stub.Type != api.JobTypeService) {
+			return nil
+		}
+		if old := known[key]; old != nil && old.index == stub.JobModifyIndex {
+			t.jobs[key] = &trackedJob{index: old.index, records: old.records, traits: old.traits, allocs: state.IDs{}}
+			r.Jobs = append(r.Jobs, t.records(key)...)
+		} else if err := t.fetchJob(ctx, key, r); err != nil {
+			return err
+		}
+		if tracked := t.jobs[key]; tracked != nil {
+			maps.Copy(tracked.allocs, live[key])
+		}
+		return nil
+	})
+}
+
+func (t *tracker) listNodes(ctx context.Context, r *driver.Report) error {
+	listed := state.IDs{}
+	err := list(ctx, t.driver, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
+		record := t.driver.known.get(n.ID)
+		if record.GetVersion() != n.record().Version {
+			full, err := t.driver.node(ctx, n.ID, 0)
+			if errors.Is(err, errNotFound) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			n, record = full, t.driver.known.put(full.record())
+		}
+		listed.Add(n.ID)
+		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
+		r.Nodes = append(r.Nodes, record)
+		return nil
+	})
+	if err == nil {
+		t.driver.known.keep(listed)
+	}
+	return err
+}
+
+func (t *tracker) note(id string, modifyIndex, listIndex uint64) {
+	if modifyIndex > listIndex {
+		t.newer[id] = modifyIndex
+	}
+}
+
+func (t *tracker) fetchJob(ctx context.Context, key jobKey, r *driver.Report) error {
+	j := &job{}
+	_, err := t.driver.get(ctx, "/v1/job/"+url.PathEscape(key.id), j, api.QueryOptions{Namespace: key.namespace})
+	if err == nil {
+		t.putJob(j, r)
+	} else if !errors.Is(err, errNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (t *tracker) putJob(j *job, r *driver.Report) {
+	tracked := t.jobs[j.key()]
+	if tracked == nil {
+		tracked = &trackedJob{allocs: state.IDs{}}
+		t.jobs[j.key()] = tracked
+	}
+	if j.JobModifyIndex < tracked.index {
+		return
+	}
+	records := j.records()
+	for _, old := range tracked.records {
+		if !slices.ContainsFunc(records, func(record *ebbv1.Job) bool { return record.Id == old.Id }) {
+			r.DeletedJobs = append(r.DeletedJobs, old.Id)
+		}
+	}
+	tracked.index, tracked.records, tracked.traits = j.JobModifyIndex, records, j.traits()
+	r.Jobs = append(r.Jobs, t.records(j.key())...)
+}
+
+func (t *tracker) deleteJob(key jobKey, index uint64, r *driver.Report) {
+	if tracked := t.jobs[key]; tracked != nil && tracked.index <= index {
+		for _, record := range tracked.records {
+			r.DeletedJobs = append(r.DeletedJobs, record.Id)
+		}
+		r.DeletedAllocs = append(r.DeletedAllocs, tracked.allocs.Sorted()...)
+		maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return tracked.allocs.Has(id) })
+		delete(t.jobs, key)
+		delete(t.deployments, key)
+	}
+}
+
+// apply turns a frame into a report.
+func (t *tracker) apply(ctx context.Context, f frame) (r driver.Report, err error) {
+	t.index = max(t.index, f.Index)
+	for _, e := range f.Events {
+		if e.Payload.Node != nil {
+			t.lastNodeIndex = max(t.lastNodeIndex, f.Index)
+		}
+		switch p := e.Payload; {
+		case p.Node != nil && f.Index > t.nodesIndex && e.Type == "NodeDeregistration":
+			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)
+		case p.Node != nil && f.Index > t.nodesIndex && p.Node.ModifyIndex >= t.newer[p.Node.ID]:
+			r.Nodes = append(r.Nodes, t.driver.known.put(p.Node.record()))
+		case p.Job != nil && e.purgesJob(f.Index) && f.Index > t.allocsIndex:
+			t.deleteJob(p.Job.key(), f.Index, &r)
+		case p.Job != nil && !e.purgesJob(f.Index) && f.Index > t.jobsIndex:
+			t.putJob(p.Job, &r)
+		case p.Deployment != nil && f.Index > t.deploymentsIndex:
+			t.putDeployment(p.Deployment)
+			r.Jobs = append(r.Jobs, t.records(p.Deployment.job())...)
+		case p.Allocation != nil && f.Index > t.allocsIndex && p.Allocation.ModifyIndex >= t.newer[p.Allocation.ID]:
+			if err := t.putAlloc(ctx, p.Allocation, &r); err != nil {
+				return r, err
+			}
+		}
+	}
+	return r, nil
+}
+
+func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) error {
+	t.driver.claims.see(a)
+	if t.jobs[a.job()] == nil && a.live() {
+		if err := t.fetchJob(ctx, a.job(), r); err != nil {
+			return err
+		}
+	}
+	r.Allocs = append(r.Allocs, t.allocRecord(a))
+	switch tracked := t.jobs[a.job()]; {
+	case tracked == nil && a.live():
+		// Its job has been purged since, and it with it.
+		delete(t.suspects, a.ID)
+		r.DeletedAllocs = append(r.DeletedAllocs, a.ID)
+	case a.live():
+		tracked.allocs.Add(a.ID)
+	case tracked != nil:
+		delete(tracked.allocs, a.ID)
+	}
+	return nil
+}
+
+// allocRecord is an alloc's record, with what its job and its rechecks say of it.
+func (t *tracker) allocRecord(a *alloc) *ebbv1.Alloc {
+	record := a.record()
+	var group traits
+	if tracked := t.jobs[a.job()]; tracked != nil {
+		group = tracked.traits[record.JobId]
+	}
+	group.pin(record)
+	t.assess(a, group, record)
+	return record
+}

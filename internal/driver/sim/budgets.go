@@ -1,0 +1,134 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Budget is a limit that the cluster itself puts on stops, as a PodDisruptionBudget does.
+type Budget struct {
+	Name string
+	// Jobs names the jobs whose copies it selects. With PrimaryOnly, it selects only copy 0 of each.
+	Jobs        []string
+	PrimaryOnly bool
+	// MinAvailable is how many of the selected copies have to stay healthy.
+	MinAvailable int
+	// MaxUnavailable, if set, replaces MinAvailable. As on Kubernetes, it is taken off the jobs' whole counts.
+	MaxUnavailable *int
+}
+
+type budget struct {
+	Budget
+	// published is the last record that went into the news, without its version.
+	published *ebbv1.Budget
+	version   int
+}
+
+// SetBudget adds a budget, or changes the limits of the one with that name.
+func (c *Cluster) SetBudget(spec Budget) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.poke()
+	if i := slices.IndexFunc(c.budgets, func(b *budget) bool { return b.Name == spec.Name }); i >= 0 {
+		c.budgets[i].MinAvailable, c.budgets[i].MaxUnavailable = spec.MinAvailable, spec.MaxUnavailable
+		return
+	}
+	c.budgets = append(c.budgets, &budget{Budget: spec})
+	for _, j := range c.jobs {
+		if c.attachBudgets(j); slices.Contains(spec.Jobs, j.Name) {
+			for _, a := range j.allocs {
+				c.publish(driver.Report{Allocs: []*ebbv1.Alloc{a.record()}})
+			}
+		}
+	}
+}
+
+func (c *Cluster) attachBudgets(j *job) {
+	j.budgets = nil
+	for _, b := range c.budgets {
+		if slices.Contains(b.Jobs, j.Name) {
+			j.budgets = append(j.budgets, b)
+		}
+	}
+}
+
+func (b *budget) selects(a *alloc) bool { return !b.PrimaryOnly || a.number == 0 }
+
+func (a *alloc) budgets() (selecting []*budget) {
+	for _, b := range a.job.budgets {
+		if b.selects(a) {
+			selecting = append(selecting, b)
+		}
+	}
+	return selecting
+}
+
+// status counts as the disruption controller does. With MinAvailable it expects the copies that exist,
+// including those that are stopping or have no node.
+func (c *Cluster) status(b *budget) *ebbv1.Budget {
+	existing, wanted, healthy := 0, 0, 0
+	for _, name := range b.Jobs {
+		j := c.jobNames[name]
+		if j == nil {
+			continue
+		}
+		if wanted += j.Count + j.raised; !b.PrimaryOnly {
+			existing += j.unplaced
+		} else if j.unplaced > 0 && !j.hasCopy(0) {
+			existing++
+		}
+		for _, a := range j.allocs {
+			if !b.selects(a) {
+				continue
+			}
+			if existing++; a.state == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+				healthy++
+			}
+		}
+	}
+	count, minHealthy := existing, b.MinAvailable
+	if b.MaxUnavailable != nil {
+		count, minHealthy = wanted, max(wanted-*b.MaxUnavailable, 0)
+	}
+	return &ebbv1.Budget{
+		Id: b.Name, Name: b.Name, Count: uint32(count), MinHealthy: uint32(minHealthy), Open: healthy > minHealthy, Relative: b.MaxUnavailable != nil,
+	}
+}
+
+func (b *budget) record() *ebbv1.Budget {
+	record := proto.CloneOf(b.published)
+	record.Version = strconv.Itoa(b.version)
+	return record
+}
+
+// publishBudgets reports the budgets that have changed. Their news follows that of the allocs, as a controller's does.
+func (c *Cluster) publishBudgets() {
+	for _, b := range c.budgets {
+		if status := c.status(b); !proto.Equal(status, b.published) {
+			b.published, b.version = status, b.version+1
+			c.publish(driver.Report{Budgets: []*ebbv1.Budget{b.record()}})
+		}
+	}
+}
+
+const severalBudgets = "is under several budgets, so the cluster will not stop it"
+
+// checkBudgets returns the error with which the cluster refuses an unforced stop of a, or nil.
+func (c *Cluster) checkBudgets(a *alloc) error {
+	switch budgets := a.budgets(); {
+	case len(budgets) > 1:
+		return driver.Because(errors.New("it "+severalBudgets), driver.ErrHeld, driver.ErrRefused)
+	case len(budgets) == 0 || a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY || c.status(budgets[0]).Open:
+		return nil
+	default:
+		answer := fmt.Sprintf("the budget %s has no room", budgets[0].Name)
+		return driver.Because(errors.New(answer), driver.ErrHeld, driver.LaterError{Answer: answer, After: a.job.RetryAfter})
+	}
+}

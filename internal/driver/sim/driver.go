@@ -1,0 +1,200 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Call is a kind of call on the cluster.
+type Call int
+
+// The calls that can be told to fail.
+const (
+	Watch Call = iota
+	Inspect
+	Cordon
+	Stop
+	Mark
+	Plan
+	Surge
+)
+
+// Fault is how a call fails. The zero Fault is none.
+type Fault struct {
+	Err error
+	// Lands has the call take effect all the same, as one that timed out may.
+	Lands bool
+}
+
+// Fail has every call of a kind fail, until it is told otherwise.
+func (c *Cluster) Fail(call Call, fault Fault) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.faults[call] = fault
+	c.poke()
+}
+
+func (c *Cluster) call(call Call, do func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fault := c.faults[call]
+	if fault.Err != nil && !fault.Lands {
+		return fault.Err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	return fault.Err
+}
+
+var identity = driver.Identity{
+	Name: "sim", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE,
+	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS},
+}
+
+// Address implements cluster.Driver.
+func (*Cluster) Address() string { return "" }
+
+// Snapshot starts a watch: it returns a whole report, and drops the news that came before.
+func (c *Cluster) Snapshot() (r driver.Report, err error) {
+	err = c.call(Watch, func() error {
+		c.advance()
+		c.publishBudgets()
+		r.Full, c.news = new(identity), nil
+		if c.likeNomad {
+			r.Full.Features = append(slices.Clone(identity.Features), ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
+		}
+		for _, b := range c.budgets {
+			r.Budgets = append(r.Budgets, b.record())
+		}
+		for _, n := range c.nodes {
+			r.Nodes = append(r.Nodes, n.record())
+		}
+		for _, j := range c.jobs {
+			r.Jobs = append(r.Jobs, j.record())
+			for _, a := range j.allocs {
+				r.Allocs = append(r.Allocs, a.record())
+			}
+		}
+		return nil
+	})
+	return r, err
+}
+
+// News lets time pass, and returns what has happened since it was last asked and when more will, or zero.
+func (c *Cluster) News() (news []driver.Report, next time.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next = c.advance()
+	c.publishBudgets()
+	news, c.news = c.news, nil
+	if err := c.faults[Watch].Err; err != nil {
+		return nil, next, err
+	}
+	return news, next, nil
+}
+
+// Watch implements cluster.Driver. The cluster's clock has to be the real one.
+func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
+	whole, err := c.Snapshot()
+	if err != nil {
+		return err
+	}
+	report(whole)
+	heartbeat, timer := time.NewTicker(time.Second), time.NewTimer(0)
+	defer heartbeat.Stop()
+	defer timer.Stop()
+	for {
+		select {
+		case <-c.wake:
+		case <-timer.C:
+		case <-heartbeat.C:
+			report(driver.Report{})
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		news, next, err := c.News()
+		if err != nil {
+			return err
+		}
+		for _, r := range news {
+			report(r)
+		}
+		if !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+	}
+}
+
+func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
+	return c.call(call, func() error {
+		n := c.byID[nodeID]
+		if n == nil {
+			return fmt.Errorf("no node %s", nodeID)
+		}
+		do(n)
+		return nil
+	})
+}
+
+// Inspect implements cluster.Driver.
+func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.Inspection, err error) {
+	err = c.callOnNode(Inspect, target.Id, func(n *node) {
+		found = driver.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
+		for _, name := range n.copying {
+			found.Needs = append(found.Needs, driver.Need{What: name + " is being copied", Before: ebbv1.Stage_STAGE_EMPTY})
+		}
+		for _, a := range n.allocs {
+			if !a.purged {
+				found.Allocs = append(found.Allocs, a.id)
+			}
+		}
+	})
+	return found, err
+}
+
+// SetCordon implements cluster.Driver.
+func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
+	return c.callOnNode(Cordon, target.Id, func(n *node) { c.setCordon(n, cordoned, true) })
+}
+
+// Stop implements cluster.Driver.
+func (c *Cluster) Stop(_ context.Context, stop driver.Stop) error {
+	return c.call(Stop, func() error {
+		a := c.allocs[stop.Alloc.Id]
+		if a == nil {
+			return nil
+		}
+		if stop.CheckCapacity && a.counts() {
+			if _, err := c.fit(a.job, 1, false); err != nil {
+				return err
+			}
+		}
+		if !stop.Forced {
+			if err := c.admit(a); err != nil {
+				return err
+			}
+		}
+		c.stop(a, true, true)
+		return nil
+	})
+}
+
+// Mark implements cluster.Driver.
+func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
+	return c.callOnNode(Mark, drain.Node.Id, func(n *node) {
+		if !c.likeNomad {
+			return
+		}
+		if n.markedBy, n.markedAt = drain.Id, c.now(); n.cordoned {
+			c.publishNode(n)
+		} else {
+			c.setCordon(n, true, true)
+		}
+	})
+}

@@ -1,0 +1,110 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Fleet is a cluster of made-up services on the real clock. It has no storage
+// but the mirror, from which it goes on when a bridge starts or takes over.
+type Fleet struct {
+	*Cluster
+	size, allocsPerNode int
+	startDelay          time.Duration
+}
+
+var _ driver.Resumer = (*Fleet)(nil)
+
+// NewFleet returns a fleet that will have this size, unless a mirror says otherwise.
+func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
+	return &Fleet{Cluster: New(time.Now), size: nodes, allocsPerNode: allocsPerNode, startDelay: startDelay}
+}
+
+// Resume implements cluster.Resumer.
+func (f *Fleet) Resume(kind string, stored *state.Mirror) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.clear()
+	if kind == "sim" {
+		f.load(stored)
+	} else {
+		f.populate()
+	}
+}
+
+func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
+	return f.addJob(Job{Name: name, Class: class, Count: count, MaxParallel: 1, StartDelay: f.startDelay, StopDelay: f.startDelay / 4})
+}
+
+var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", "pool": "default"}, {"zone": "c", "pool": "default"}}
+
+// populate gives each node one system alloc, if it has more than one, and fills
+// the rest with services of three copies: two on one node, and one on its neighbour.
+func (f *Fleet) populate() {
+	const copies = 3
+	names := []string{"web", "api", "cache", "search", "queue", "auth", "mail", "billing"}
+	add := func(j *job, n *node) { f.newAlloc(j, n).state = ebbv1.AllocState_ALLOC_STATE_HEALTHY }
+	for i := range f.size {
+		f.addNode(fmt.Sprintf("node-%d", i+1)).labels = zones[i%len(zones)]
+	}
+	total := f.size * f.allocsPerNode
+	if f.allocsPerNode > 1 {
+		total -= f.size
+		shipper := f.job("log-shipper", ebbv1.Class_CLASS_SYSTEM, 1)
+		for _, n := range f.nodes {
+			add(shipper, n)
+		}
+	}
+	for i := 0; i*copies < total; i++ {
+		name := names[i%len(names)]
+		if i >= len(names) {
+			name = fmt.Sprintf("%s-%d", name, i/len(names)+1)
+		}
+		j := f.job(name, ebbv1.Class_CLASS_SERVICE, min(copies, total-i*copies))
+		for k := range j.Count {
+			slot := i*copies + k
+			if slot < total-total%(2*f.size) {
+				slot /= 2
+			}
+			add(j, f.nodes[slot%f.size])
+		}
+	}
+}
+
+func (f *Fleet) load(stored *state.Mirror) {
+	for record := range stored.Nodes() {
+		n := f.addNode(record.Name)
+		n.cordoned, n.labels = record.Cordoned, record.Labels
+	}
+	for record := range stored.Jobs() {
+		j := f.job(record.Id, record.Class, int(record.Count))
+		if j.Class == ebbv1.Class_CLASS_SERVICE {
+			j.unplaced = j.Count
+		}
+	}
+	for record := range stored.Allocs() {
+		if record.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
+			continue
+		}
+		a := &alloc{
+			id: record.Id, name: record.Name, replaces: record.Replaces, state: record.State, since: record.Since.AsTime(),
+			job: f.jobNames[record.JobId], node: f.byID[record.NodeId],
+		}
+		f.insert(a)
+		if a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING {
+			f.after(a.job.StopDelay, func() { f.exit(a) })
+			continue
+		}
+		a.job.unplaced = max(a.job.unplaced-1, 0)
+		if a.state == ebbv1.AllocState_ALLOC_STATE_UNREADY {
+			f.start(a)
+		}
+	}
+	if n := f.pick(&job{}); n != nil {
+		f.open(n)
+	}
+}

@@ -1,0 +1,205 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// budgetBlocker says why a job's budget allows no stop.
+func budgetBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	b := rules.JobBudget(snap, job.Id, snap.State.Stopping)
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, "")
+	needed := b.Floor() + 1
+	switch {
+	case b.MaxParallel == 0:
+		blocker.Message = job.Name + " has max_parallel 0, so no copy moves before the deadline"
+		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
+		return blocker
+	case b.Healthy >= needed:
+		blocker.Message = fmt.Sprintf("%s moves %d at a time", job.Name, b.MaxParallel)
+	default:
+		blocker.Message = fmt.Sprintf("%s needs %d healthy to spare one, has %d", job.Name, needed, b.Healthy)
+	}
+	return explainShortage(snap, blocker, snap.Mirror.OfJob(job.Id), b.Count, b.Healthy, needed)
+}
+
+// sharedBlocker says why one of the cluster's own budgets does not let a go.
+func sharedBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	eval, job := rules.NewEvaluator(snap, snap.State.Stopping), snap.Mirror.Job(a.JobId)
+	b := eval.SharedBudget(a.BudgetIds[0])
+	blocker, needed := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, b.Shared.Name), b.Floor()+1
+	count := rules.WantedUnder(snap, b)
+	switch {
+	case b.Shared.Problem != "":
+		blocker.Message += " allows no stop: " + b.Shared.Problem
+		blocker.WaitingHelps = false
+		return blocker
+	case needed > count:
+		remedies := surgeAdvice(snap, a)
+		if !b.Shared.Relative && rules.CoversJob(snap, b.Shared.Id, job.Id) {
+			remedies += addCopiesAdvice(needed - count)
+		}
+		blocker.Message += fmt.Sprintf(" allows no disruption: it wants %d of %d healthy, so it can never spare a healthy one; %sloosen it, or force", b.Floor(), count, remedies)
+		if eval.LastCopy(a) {
+			blocker.Message += ". " + job.Name + " also keeps its last healthy copy, so it is offered no eviction; set ebb.keep-copy=false on it if an operator moves it"
+		}
+		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
+		return blocker
+	case b.Healthy < needed:
+		blocker.Message += fmt.Sprintf(" needs %d healthy to spare one, has %d", needed, b.Healthy)
+	case !b.Shared.Open:
+		blocker.Message += " has no room by the cluster's own count"
+	case eval.LastCopy(a):
+		return lastCopyBlocker(snap, a, eval.OwnerBudget(a), since)
+	default:
+		blocker.Message += fmt.Sprintf(" lets %d go at a time", b.MaxParallel)
+	}
+	return explainShortage(snap, blocker, snap.Mirror.OfBudget(b.Shared.Id), count, b.Healthy, needed)
+}
+
+// runningBlocker says why a budget does not let a bad copy go that still runs.
+func runningBlocker(snap state.Snapshot, a *ebbv1.Alloc, b *rules.Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	job, needed := snap.Mirror.Job(a.JobId), b.Count-b.MaxParallel+1
+	if b.MaxParallel == 0 {
+		return budgetBlocker(snap, job, since)
+	}
+	name, copies := job.Name, snap.Mirror.OfJob(job.Id)
+	if b.Shared != nil {
+		name, copies = b.Shared.Name, snap.Mirror.OfBudget(b.Shared.Id)
+	}
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since,
+		fmt.Sprintf("%s is not healthy, but it runs and may be serving; %s moves %d at a time", allocName(a), name, b.MaxParallel))
+	others := slices.DeleteFunc(slices.Clone(copies), func(other *ebbv1.Alloc) bool {
+		return rules.BadButRunning(snap, other) && !snap.State.Stopping(other.Id)
+	})
+	explainShortage(snap, blocker, others, b.Count-b.Running, b.Healthy, needed-b.Running)
+	blocker.Healthy, blocker.Needed = uint32(b.Up()), uint32(max(needed, 0))
+	return blocker
+}
+
+func addCopiesAdvice(copies int) string {
+	if copies == 1 {
+		return "add a copy, "
+	}
+	return fmt.Sprintf("add %d copies, ", copies)
+}
+
+func lastCopyBlocker(snap state.Snapshot, a *ebbv1.Alloc, owner *rules.Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, snap.Mirror.Job(a.JobId).Name+" keeps its last healthy copy")
+	if a.VersionId != "" {
+		blocker.Message += " of each version"
+	}
+	if owner.Count == 1 {
+		blocker.Message += fmt.Sprintf(", though %s would let it go; %sadd a copy, set ebb.keep-copy=false on it, or force", snap.Mirror.BudgetOf(a).GetName(), surgeAdvice(snap, a))
+	}
+	return explainShortage(snap, blocker, rules.OfOwner(snap, a), owner.Count, owner.Healthy, 2)
+}
+
+// permanentBlocker says, ahead of a job's turn, that its budget can never be met. It is nil if it may be.
+func permanentBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) (blocker *ebbv1.Blocker) {
+	i := slices.IndexFunc(allocs, func(a *ebbv1.Alloc) bool { return rules.HealthOf(snap, a) == rules.Healthy })
+	switch {
+	case i < 0 || d.ForcedAt != nil || job.Class != ebbv1.Class_CLASS_SERVICE || rules.WillSurge(snap, allocs[i]):
+		return nil
+	case len(allocs[i].BudgetIds) > 0:
+		blocker = sharedBlocker(snap, allocs[i], d.StartedAt)
+	case job.MaxParallel == 0 && job.Count > 0:
+		blocker = budgetBlocker(snap, job, d.StartedAt)
+	}
+	// One that names copies is held by their health, which may be otherwise by its turn.
+	if blocker == nil || blocker.WaitingHelps || len(blocker.Allocs) > 0 {
+		return nil
+	}
+	blocker.Job = job.Name
+	return blocker
+}
+
+// replacementBlocker says why a drain that has emptied its node is still settling.
+func replacementBlocker(snap state.Snapshot, d *ebbv1.Drain, s rules.Shortfall) *ebbv1.Blocker {
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT, d.EmptiedAt,
+		fmt.Sprintf("%s has %d of %d healthy", s.Job.Name, s.Healthy, s.Job.Count))
+	blocker.Job = s.Job.Name
+	return explainShortage(snap, blocker, snap.Mirror.OfJob(s.Job.Id), int(s.Job.Count), s.Healthy, s.Needed)
+}
+
+// explainShortage adds the copies that keep a job or budget from having the healthy ones needed.
+func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv1.Alloc, count, healthy, needed int) *ebbv1.Blocker {
+	var unwell []*ebbv1.Alloc
+	placed, bad := 0, 0
+	for _, a := range copies {
+		health := rules.HealthOf(snap, a)
+		if health != rules.Lost && !a.Canary {
+			placed++
+		}
+		if health == rules.Bad && !snap.State.Stopping(a.Id) {
+			bad++
+		}
+		if health != rules.Healthy || snap.State.Stopping(a.Id) {
+			unwell = append(unwell, a)
+		}
+	}
+	slices.SortStableFunc(unwell, func(a, b *ebbv1.Alloc) int { return cmp.Compare(rules.HealthOf(snap, a), rules.HealthOf(snap, b)) })
+
+	var causes []string
+	for _, a := range unwell {
+		causes = append(causes, describeCopy(snap, a))
+	}
+	if missing := count - placed; missing > 0 {
+		causes = slices.Insert(causes, 0, words.Count(missing, "copy")+" not placed")
+	}
+	if len(causes) > 0 {
+		blocker.Message += ": " + words.List(causes)
+	}
+	blocker.Healthy, blocker.Needed = uint32(healthy), uint32(needed)
+	// Bad copies do not mend by themselves; all the others may.
+	blocker.WaitingHelps = max(count, placed)-bad >= needed
+	return withAllocs(snap, blocker, unwell...)
+}
+
+func describeCopy(snap state.Snapshot, a *ebbv1.Alloc) string {
+	node := snap.Mirror.Node(a.NodeId)
+	var condition string
+	switch health := rules.HealthOf(snap, a); {
+	case health == rules.Lost && a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING:
+		condition = cmp.Or(a.Obstacle, "is long overdue to exit")
+	case health == rules.Lost:
+		condition = "is lost"
+	case health == rules.Stopping || snap.State.Stopping(a.Id):
+		condition = "is stopping"
+	case a.State == ebbv1.AllocState_ALLOC_STATE_BAD:
+		condition = "is unhealthy"
+	case health == rules.Bad:
+		condition = "has been unready for over " + words.Duration(rules.UnreadyLimitOf(a))
+	case a.Canary:
+		condition = "is a canary"
+	case a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:
+		condition = "is being drained by the cluster"
+	case snap.State.Surges.Of(a.JobId).GetRaisedTo() > 0:
+		condition = "is not ready yet, or runs and is being checked again after the scaling"
+	default:
+		condition = "is not ready yet"
+	}
+	return strings.Join([]string{allocName(a), "on", cmp.Or(node.GetName(), a.NodeId), condition}, " ")
+}
+
+// withRefusal adds to a budget's blocker what the cluster answered to the offer of a's stop.
+func withRefusal(snap state.Snapshot, blocker *ebbv1.Blocker, d *ebbv1.Drain, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	switch refusal := rules.RefusalOf(d, a); {
+	case refusal.GetMessage() == "" || snap.Mirror.BudgetOf(a).GetOpen():
+	case refusal.ByWebhook:
+		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_OPERATOR, since,
+			allocName(a)+" was offered an eviction, and its operator may be moving it: "+refusal.Message), a)
+	default:
+		blocker.Message += ". The eviction of " + a.Name + " was answered: " + refusal.Message
+	}
+	return blocker
+}

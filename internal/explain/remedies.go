@@ -1,0 +1,117 @@
+package explain
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const giveUp = "give up"
+
+// IsCancel reports whether a way out is to cancel the drain.
+func IsCancel(remedy *ebbv1.WayOut) bool { return remedy.What == giveUp }
+
+// AddRemedies gives each blocker of a drain its ways out.
+func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocker {
+	if !state.Open(d) {
+		return blockers
+	}
+	for _, b := range blockers {
+		if b.WaysOut = remediesFor(snap, d, b); !b.WaitingHelps && b.Reason != ebbv1.BlockReason_BLOCK_REASON_PAUSED {
+			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: "ebb cancel " + argument(snap, d.Node)})
+		}
+		// A command that a terminal would change is not one to paste.
+		b.WaysOut = slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return words.Printable(remedy.Command) != remedy.Command })
+	}
+	return blockers
+}
+
+// remediesFor has the gentlest first.
+func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedies []*ebbv1.WayOut) {
+	again := func(what string, flags ...string) {
+		command := append([]string{"ebb drain", argument(snap, d.Node)}, flags...)
+		// A request with no selector would widen the drain to every pod.
+		if d.PodSelector != "" {
+			command = append(command, "--pod-selector", words.Quote(d.PodSelector))
+		}
+		options := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
+		remedies = append(remedies, &ebbv1.WayOut{What: what, Command: strings.Join(command, " "), Flags: strings.Join(options, " ")})
+	}
+	force := func() {
+		if d.ForcedAt == nil {
+			again("stop everything now, whatever the budgets say", "--now")
+		}
+	}
+	switch job := jobNamed(snap, d, b.Job); b.Reason {
+	case ebbv1.BlockReason_BLOCK_REASON_BUDGET:
+		if job.GetSurgeOnRequest() && job.Surge > 0 && !d.Surge && !b.WaitingHelps && slices.ContainsFunc(remainingOf(snap, d, job), func(a *ebbv1.Alloc) bool { return rules.SurgeWouldFree(snap, a) }) {
+			again("start replacements first", "--update", "--surge")
+		}
+		force()
+	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
+		if !job.GetPartOfEbb() {
+			again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
+		}
+	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
+		if !job.GetPartOfEbb() {
+			again("stop it, and move all of the node's work without asking for room", "--update", "--no-room-check")
+		}
+	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
+		again("allow that for every pod on the node", append([]string{"--update"}, waiverFlags(d, remainingOf(snap, d, job))...)...)
+	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
+		again("stop the batch work", "--update", "--stop-batch")
+	case ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT:
+		again("complete without waiting", "--update", "--settle", "0s")
+	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
+		if rules.SurgeAbandoned(d, job.GetId()) {
+			again("try the surge again", "--update")
+		} else if job.GetSurgeObstacle() != "" && job.SurgeOnRequest && !b.WaitingHelps {
+			again("move within the budgets, with no extra copies", "--update", "--surge=false")
+		}
+		if d.EmptiedAt == nil {
+			force()
+		}
+	case ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, ebbv1.BlockReason_BLOCK_REASON_OPERATOR:
+		force()
+	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
+		again("skip the queue and stop everything now, whatever the budgets say", "--now")
+	case ebbv1.BlockReason_BLOCK_REASON_PAUSED, ebbv1.BlockReason_BLOCK_REASON_FAILURES:
+		remedies = append(remedies, &ebbv1.WayOut{What: "go on", Command: "ebb resume" + pausedRequest(snap, d)})
+	default:
+	}
+	return remedies
+}
+
+func jobNamed(snap state.Snapshot, d *ebbv1.Drain, name string) *ebbv1.Job {
+	for _, departure := range d.Departures {
+		if departure.Alloc.Job == name {
+			return snap.Mirror.Job(departure.JobId)
+		}
+	}
+	return nil
+}
+
+func remainingOf(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job) []*ebbv1.Alloc {
+	return slices.DeleteFunc(rules.Remaining(snap, d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() })
+}
+
+// pausedRequest is the flag that names the request which holds d, or empty if all drains are paused.
+func pausedRequest(snap state.Snapshot, d *ebbv1.Drain) string {
+	if snap.State.Fleet.Pause != nil {
+		return ""
+	}
+	paused := slices.IndexFunc(d.Requests, func(r *ebbv1.RequestRef) bool { return snap.State.Schedule(state.ScheduleOf(r.Id)).GetPause() != nil })
+	return " --request " + words.Quote(d.Requests[max(paused, 0)].Id)
+}
+
+// argument names a node on a command line: by its name, if that is plain and means no other.
+func argument(snap state.Snapshot, node *ebbv1.NodeRef) string {
+	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.Quote(node.Name) == node.Name && node.Name[0] != '-' {
+		return node.Name
+	}
+	return words.Quote(node.Id)
+}

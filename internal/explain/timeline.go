@@ -1,0 +1,72 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Timeline is what has happened to a drain, in order. Once it has ended, the allocs are no longer known one by one.
+func Timeline(d *ebbv1.Drain) (moments []*ebbv1.Moment) {
+	add := func(at *timestamppb.Timestamp, what string) {
+		if at != nil {
+			moments = append(moments, &ebbv1.Moment{At: at, What: what})
+		}
+	}
+	requests := d.Requests
+	if d.Ending != nil {
+		requests = d.Ending.Requests
+	}
+	for i, r := range requests {
+		add(cmp.Or(r.At, d.RequestedAt), describeRequest(r, i > 0))
+	}
+	add(d.StartedAt, "started")
+	add(d.CordonedAt, "cordoned")
+	add(d.ForcedAt, "the deadline passed; forcing")
+	for _, departures := range state.ByJob(d.Departures) {
+		var first, last *timestamppb.Timestamp
+		for _, departure := range departures {
+			if at := departure.MovedAt; at != nil && (first == nil || at.AsTime().Before(first.AsTime())) {
+				first = at
+			}
+			if at := departure.LeftAt; at.AsTime().After(last.AsTime()) {
+				last = at
+			}
+		}
+		job := departures[0].Alloc.Job
+		if add(first, job+": began to leave"); !slices.ContainsFunc(departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
+			add(last, job+": "+words.Count(len(departures), "alloc")+" gone")
+		}
+	}
+	add(d.EmptiedAt, "empty")
+	add(d.PausedAt, "paused")
+	if d.Ending != nil {
+		add(d.Ending.EndedAt, words.Enum(d.Ending.Phase))
+	}
+	slices.SortStableFunc(moments, func(a, b *ebbv1.Moment) int { return a.At.AsTime().Compare(b.At.AsTime()) })
+	return moments
+}
+
+func describeRequest(r *ebbv1.RequestRef, joined bool) string {
+	text := "requested"
+	if joined {
+		text = "joined"
+	}
+	if r.RequestedBy != "" {
+		text += " by " + r.RequestedBy
+	}
+	if text += ", in request " + r.Id; r.Message != "" {
+		text += fmt.Sprintf(": %q", r.Message)
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Meta)) {
+		text += fmt.Sprintf(" %s=%s", key, r.Meta[key])
+	}
+	return text
+}

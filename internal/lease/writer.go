@@ -1,0 +1,147 @@
+package lease
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// tombstoneLife is far longer than a reader can be away without starting afresh.
+	tombstoneLife = 10 * time.Minute
+	// Each request and each call leaves tombstones of its own, which a process that starts has to read. Those can
+	// be brief: a reader that misses one keeps a record that nothing refers to, and removes it when it leads.
+	briefTombstoneLife = time.Minute
+)
+
+// Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
+// is the takeover. Once one has failed it is of no further use, since it cannot know what was stored.
+type Writer struct {
+	validity
+	epoch  uint64
+	holder string
+	// head is the sequence of the last head, which the next batch expects to replace.
+	head uint64
+
+	clock *skewEstimator
+	// began is the local time at which the wall clock said wall.
+	began, wall time.Time
+	// shift is the stream's, and lead what has yet to be added to it.
+	shift, skew time.Duration
+	// untilShift counts down to the batch whose head is the first on the term's clock.
+	untilShift int
+}
+
+// Writer returns a writer for the term after the one that s last saw. wall is the time by which that term will decide.
+func (s *Standby) Writer(now, wall time.Time) *Writer {
+	return &Writer{
+		epoch: s.lease.GetEpoch() + 1, holder: s.Holder, head: s.sequence,
+		clock: &s.clock, began: now, wall: wall, shift: s.lease.GetClockShift().AsDuration(), skew: s.clock.skew(s.lease, now, wall),
+	}
+}
+
+// Epoch is the number of the term.
+func (w *Writer) Epoch() uint64 { return w.epoch }
+
+// Resign makes the next batch the term's last: a standby that sees it takes over at once.
+func (w *Writer) Resign() { w.holder = "" }
+
+// Skew is how far the term's clock is ahead of the stream's. After the takeover, the stored times are to be moved by it.
+func (w *Writer) Skew() time.Duration { return w.skew }
+
+// Shift says that the next batches, so many, move them. A term that ends half way leaves some times moved
+// twice, or else never. Which of the two goes by the direction, so that a wait may grow but not shrink.
+func (w *Writer) Shift(batches int) {
+	if w.untilShift = batches; w.skew < 0 {
+		w.untilShift = 1
+	}
+}
+
+// Batch is stored whole or not at all. Its last message is the head.
+type Batch struct {
+	Stream   wire.Stream
+	Messages []Message
+	// Replaces is the fence: the sequence that the stream's head must still have.
+	Replaces uint64
+
+	Lease  *ebbv1.Lease
+	madeAt time.Time
+}
+
+// Message is one message of a batch. A TTL of 0 is for good.
+type Message struct {
+	Subject string
+	Body    proto.Message
+	TTL     time.Duration
+}
+
+func (w *Writer) batch(stream wire.Stream, now time.Time) Batch {
+	if w.untilShift--; w.untilShift == 0 {
+		w.shift, w.skew = w.shift+w.skew, 0
+	}
+	lease := &ebbv1.Lease{Format: Format, Epoch: w.epoch, Holder: w.holder, WrittenAt: timestamppb.New(w.wall.Add(now.Sub(w.began) - w.skew))}
+	if w.shift != 0 {
+		lease.ClockShift = durationpb.New(w.shift)
+	}
+	return Batch{Stream: stream, Replaces: w.head, Lease: lease, madeAt: now}
+}
+
+func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
+	b.Messages = append(b.Messages, Message{subject, body, ttl})
+}
+
+// Log is the batch for a coordinator's commit.
+func (w *Writer) Log(c state.LogCommit, now time.Time) Batch {
+	b := w.batch(wire.Log, now)
+	for _, r := range c.Records {
+		b.add(wire.LogSubject(r), r, tombstone(r.Removed, r.GetAnswer() != nil || r.GetSchedule() != nil))
+	}
+	for _, accepted := range c.Archived {
+		b.add(wire.AnswerSubject(accepted.RequestId), accepted, limits.Retention)
+	}
+	for _, e := range c.Events {
+		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, limits.Retention)
+	}
+	c.Head.Lease = b.Lease
+	head := &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}
+	b.add(wire.LogSubject(head), head, 0)
+	return b
+}
+
+// Mirror is the batch for a bridge's commit.
+func (w *Writer) Mirror(c state.MirrorCommit, now time.Time) Batch {
+	b := w.batch(wire.Mirror, now)
+	for _, r := range c.Records {
+		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed, r.GetResult() != nil))
+	}
+	c.Head.Lease = b.Lease
+	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
+	b.add(wire.MirrorSubject(head), head, 0)
+	return b
+}
+
+// Stored notes that the stream has acknowledged a batch, whose head has this sequence.
+func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
+	w.head = sequence
+	w.renewed(b.madeAt, now)
+	w.clock.observe(b.Lease, b.madeAt, b.madeAt)
+}
+
+// tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.
+func tombstone(removed, brief bool) time.Duration {
+	switch {
+	case !removed:
+		return 0
+	case brief:
+		return briefTombstoneLife
+	default:
+		return tombstoneLife
+	}
+}

@@ -1,0 +1,23 @@
+// Package limits holds the limits on stored data that the rules, the store and the client share.
+package limits
+
+import (
+	"time"
+)
+
+const (
+	// Retention is how long events, request ids and ended drains are kept.
+	Retention = 7 * 24 * time.Hour
+	// MaxRejections is how many rejections the log keeps. Junk costs nothing to send, so time alone is no bound.
+	MaxRejections = 10_000
+	// MaxCopies is how many events of each subject a copy keeps. NATS cannot limit the rejections
+	// alone, so it is also enough for a week in which 10,000 nodes are drained every day.
+	MaxCopies = 100_000
+	// MaxIDBytes is the longest that the id of a request may be.
+	MaxIDBytes = 256
+	// MaxPayload is the most that ebb puts in a message: NATS's default limit, less room for headers.
+	MaxPayload = 1<<20 - 16<<10
+)
+
+// RejectionSlot is the place of the log's nth rejection in a ring, where each replaces an earlier one.
+func RejectionSlot(n uint64) uint64 { return n % MaxRejections }

@@ -1,0 +1,153 @@
+package rules
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Candidate is a drain at the head of its queue, and the counts that its start depends on.
+type Candidate struct {
+	Drain    *ebbv1.Drain
+	Schedule *ebbv1.Schedule
+	// Out and FleetOut are the nodes that drain or are held until restored: its schedule's, and all.
+	Out, FleetOut int
+	// For a trigger's drain: the other nodes that it keeps cordoned, and the most that it may. Otherwise 0.
+	Cordoned, MaxCordoned int
+}
+
+// WaitReason is why a scheduled drain may not start.
+type WaitReason int
+
+// The reasons, in the order in which Admit checks them.
+const (
+	Paused WaitReason = iota
+	TooManyFailures
+	ConcurrencyReached
+	OtherZoneFirst
+	TriggerLimitReached
+	FleetLimitReached
+	SpacingNotElapsed
+	NoWindowLongEnough
+	WindowClosed
+	NodeNotMarked
+)
+
+// Wait is the answer of Admit for a drain that may not start.
+type Wait struct {
+	Reason WaitReason
+	// Until is when the reason ends by itself. It is zero if time alone does not end it.
+	Until time.Time
+}
+
+// Admit returns why a drain may not start now, or nil if it may.
+func Admit(snap state.Snapshot, c Candidate) *Wait {
+	d, s, policy := c.Drain, c.Schedule, snap.State.Policy
+	switch spaced := nextSpacedStart(snap, s); {
+	case PauseOf(snap, d) != nil:
+		return &Wait{Reason: Paused}
+	case Urgent(d):
+		return nil
+	case Halted(s):
+		return &Wait{Reason: TooManyFailures}
+	case s.GetConcurrency() > 0 && c.Out >= int(s.Concurrency):
+		return &Wait{Reason: ConcurrencyReached}
+	case c.Out > 0 && d.Zone != s.GetZone() && s.GetLastStartedAt() != nil:
+		return &Wait{Reason: OtherZoneFirst}
+	case c.MaxCordoned > 0 && c.Cordoned >= c.MaxCordoned:
+		return &Wait{Reason: TriggerLimitReached}
+	case policy.GetMaxDraining() != nil && c.FleetOut >= state.ShareOf(policy.MaxDraining, len(snap.Mirror.NodeIDs())):
+		return &Wait{Reason: FleetLimitReached}
+	case snap.Now.Before(spaced):
+		return &Wait{SpacingNotElapsed, spaced}
+	}
+	switch opening := policy.Opening(snap.Now, d.TimeAllowed); {
+	case opening.IsZero():
+		return &Wait{Reason: NoWindowLongEnough}
+	case opening.After(snap.Now):
+		return &Wait{WindowClosed, opening}
+	case snap.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && snap.Mirror.Result(d.Notice) == nil:
+		return &Wait{Reason: NodeNotMarked}
+	default:
+		return nil
+	}
+}
+
+// nextSpacedStart is the soonest that a schedule's spacing and the policy's allow another start.
+func nextSpacedStart(snap state.Snapshot, s *ebbv1.Schedule) time.Time {
+	own := s.GetLastStartedAt().AsTime().Add(spacingOf(snap, s))
+	return later(own, snap.State.Fleet.LastStartedAt.AsTime().Add(snap.State.Policy.GetSpacing().AsDuration()))
+}
+
+// spacingOf is, for a trigger, what the policy says now.
+func spacingOf(snap state.Snapshot, s *ebbv1.Schedule) time.Duration {
+	if t := snap.State.Policy.TriggerOf(s.GetId()); t != nil {
+		return t.Spacing.AsDuration()
+	}
+	return s.GetSpacing().AsDuration()
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// Halted reports whether a schedule has had too many failures to start more drains.
+func Halted(s *ebbv1.Schedule) bool { return s.GetMaxFailures() > 0 && s.Failures >= s.MaxFailures }
+
+// Pause is a pause that holds a drain. RequestID is empty if all drains are paused.
+type Pause struct {
+	*ebbv1.Pause
+	RequestID string
+}
+
+// PauseOf returns the pause that holds d, or nil. With a nil drain it returns the pause of all drains.
+func PauseOf(snap state.Snapshot, d *ebbv1.Drain) *Pause {
+	if pause := snap.State.Fleet.Pause; pause != nil {
+		return &Pause{Pause: pause}
+	}
+	// A machine that is shutting down does not wait for someone else's request.
+	if ShuttingDown(d) && !d.OnlyShuttingDown {
+		return nil
+	}
+	for _, r := range d.GetRequests() {
+		if pause := snap.State.Schedule(state.ScheduleOf(r.Id)).GetPause(); pause != nil {
+			return &Pause{pause, r.Id}
+		}
+	}
+	return nil
+}
+
+// ExpectedStarts is the soonest that each drain of a queue is likely to start, or nil where that is up to
+// a person. It goes by spacings and windows, and by how long the schedule's nodes have taken so far.
+func ExpectedStarts(snap state.Snapshot, s *ebbv1.Schedule, queue []*ebbv1.Drain, out int) []*timestamppb.Timestamp {
+	starts := make([]*timestamppb.Timestamp, len(queue))
+	spacing, typical := max(spacingOf(snap, s), snap.State.Policy.GetSpacing().AsDuration()), s.GetTypical().AsDuration()
+	// taken has when each place was taken, in order.
+	var taken []time.Time
+	for range out {
+		taken = append(taken, s.GetLastStartedAt().AsTime())
+	}
+	next := later(snap.Now, nextSpacedStart(snap, s))
+	for i, d := range queue {
+		if PauseOf(snap, d) != nil || Halted(s) && !Urgent(d) {
+			continue
+		}
+		if Urgent(d) {
+			starts[i] = timestamppb.New(snap.Now)
+			continue
+		}
+		if slots := int(s.GetConcurrency()); slots > 0 && len(taken) >= slots {
+			next = later(next, taken[len(taken)-slots].Add(typical))
+		}
+		if opening := snap.State.Policy.Opening(next, d.TimeAllowed); !opening.IsZero() && opening.Year() < 9999 {
+			starts[i], taken, next = timestamppb.New(opening), append(taken, opening), opening.Add(spacing)
+		}
+	}
+	return starts
+}

@@ -1,0 +1,33 @@
+package rules
+
+import (
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// ChecksCapacity reports whether d stops only what has somewhere to go, until it is forced.
+func ChecksCapacity(snap state.Snapshot, d *ebbv1.Drain) bool {
+	return !d.NoRoomCheck && !snap.State.Policy.GetNoRoomCheck()
+}
+
+func checksCapacityFor(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	d := snap.State.Drain(a.NodeId)
+	return state.Cordoned(d) && ChecksCapacity(snap, d) && !Forced(d, a.Id)
+}
+
+// AsksCapacity reports whether the cluster is asked about an alloc's replacement before the alloc is stopped.
+func AsksCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	job := snap.Mirror.Job(a.JobId)
+	return checksCapacityFor(snap, a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && HealthOf(snap, a) < Stopping
+}
+
+// NeedsCapacity reports whether an alloc is to stay unless a replacement can be placed. Any other that AsksRoom has
+// nothing to lose, and stays only if its replacement would displace another job.
+func NeedsCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	return AsksCapacity(snap, a) && !a.Canary && MayServe(snap, a)
+}
+
+// Unplaceable reports whether an alloc stays for want of room.
+func Unplaceable(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	return a.NoRoom != "" && AsksCapacity(snap, a)
+}

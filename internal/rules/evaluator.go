@@ -1,0 +1,181 @@
+// Package rules holds the rules of a drain, as plain functions of a snapshot. Every process decides by these same rules.
+package rules
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Evaluator rules on stops one after another, and counts those that it grants against the
+// later ones. The jobwatcher proposes, the coordinator commits and the bridge calls the
+// cluster by its word alone. It is good for as long as its world does not change.
+type Evaluator struct {
+	snap     state.Snapshot
+	inFlight func(allocID string) bool
+	gates    map[string]Gate
+	// staying picks, for each node, the allocs that its drain does not stop.
+	staying map[string]func(*ebbv1.Alloc) bool
+	// The budgets of jobs, of their versions, and the cluster's own.
+	budgets, versions, shared map[string]*Budget
+	// alwaysClosed has the answers of neverOpens, by budget id. ownJobs is nil until one of ebb's own copies is judged.
+	alwaysClosed map[string]bool
+	ownJobs      []string
+}
+
+// NewEvaluator returns a judge for which the allocs that inFlight picks are as good as stopped.
+func NewEvaluator(snap state.Snapshot, inFlight func(allocID string) bool) *Evaluator {
+	return &Evaluator{
+		snap: snap, inFlight: inFlight, gates: map[string]Gate{}, staying: map[string]func(*ebbv1.Alloc) bool{},
+		budgets: map[string]*Budget{}, versions: map[string]*Budget{}, shared: map[string]*Budget{}, alwaysClosed: map[string]bool{},
+	}
+}
+
+// Verdict is what a's node says of it.
+func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
+	d := e.snap.State.Drain(a.NodeId)
+	if !state.Cordoned(d) {
+		return Verdict{Denial: NotItsTurn}
+	}
+	if e.staying[a.NodeId] == nil {
+		exempt, returns := Exempt(e.snap, d), Returns(e.snap, d)
+		e.gates[a.NodeId], e.staying[a.NodeId] = GateOf(e.snap, a.NodeId), func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
+	}
+	if e.staying[a.NodeId](a) || len(Guards(d, a)) > 0 {
+		return Verdict{Denial: NotItsTurn}
+	}
+	return e.gates[a.NodeId].Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
+}
+
+func (e *Evaluator) SharedBudget(id string) *Budget {
+	if e.shared[id] == nil {
+		e.shared[id] = new(SharedBudget(e.snap, id, e.inFlight))
+	}
+	return e.shared[id]
+}
+
+func (e *Evaluator) jobBudget(jobID string) *Budget {
+	if e.budgets[jobID] == nil {
+		e.budgets[jobID] = new(JobBudget(e.snap, jobID, e.inFlight))
+	}
+	return e.budgets[jobID]
+}
+
+// BudgetsOf is every budget that counts a. The first rules on its stop, and for a service the last is its job's.
+func (e *Evaluator) BudgetsOf(a *ebbv1.Alloc) []*Budget {
+	var budgets []*Budget
+	for _, id := range a.BudgetIds {
+		budgets = append(budgets, e.SharedBudget(id))
+	}
+	if e.snap.Mirror.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
+		return budgets
+	}
+	if a.VersionId != "" && len(budgets) > 0 {
+		budgets = append(budgets, e.OwnerBudget(a))
+	}
+	return append(budgets, e.jobBudget(a.JobId))
+}
+
+// Check returns the reasons why a may not be stopped now. Status explains these same reasons.
+func (e *Evaluator) Check(a *ebbv1.Alloc) Denial {
+	if state.Terminating(a) || e.inFlight(a.Id) {
+		return AlreadyStopping
+	}
+	verdict := e.Verdict(a)
+	if verdict.Unconditional {
+		return 0
+	}
+	if denial := verdict.Denial | e.obstacles(a); denial != 0 {
+		return denial
+	}
+	return e.checkBudgets(a)
+}
+
+// Grant reports whether a may be stopped now, and if so counts it as stopped.
+func (e *Evaluator) Grant(a *ebbv1.Alloc) bool {
+	if e.Check(a) != 0 {
+		return false
+	}
+	e.countStop(a)
+	return true
+}
+
+func (e *Evaluator) countStop(a *ebbv1.Alloc) {
+	for _, budget := range e.BudgetsOf(a) {
+		countStop(e.snap, budget, a)
+	}
+}
+
+// obstacles returns the reasons, other than a gate or a budget, that keep a on its node until the drain is forced.
+func (e *Evaluator) obstacles(a *ebbv1.Alloc) Denial {
+	return Obstructed.unless(a.Obstacle == "") | NoCapacity.unless(!Unplaceable(e.snap, a)) |
+		PinnedToNode.unless(!Pinned(e.snap, a)) | EbbMoving.unless(e.MovingPartOfEbb(a) == nil)
+}
+
+func (e *Evaluator) checkBudgets(a *ebbv1.Alloc) Denial {
+	budgets := e.BudgetsOf(a)
+	switch health := HealthOf(e.snap, a); {
+	case len(budgets) == 0:
+		return 0
+	case a.Expendable && health <= Unproven:
+		return OverBudget.unless(budgets[0].Allows(Bad))
+	case health == Bad && a.Running && e.lastRunning(a):
+		return AwaitsSurge
+	case health == Bad && a.Running:
+		return NoSlotForRunning.unless(budgets[0].allowsRunning())
+	case health != Bad && (WillSurge(e.snap, a) || e.snap.State.Surges.Of(a.JobId) != nil):
+		// The extra copy that is healthy may be of another version.
+		return AwaitsSurge.unless(allowSurged(e.snap, budgets[0], budgets[len(budgets)-1], a) && (health != Healthy || !e.LastCopy(a)))
+	default:
+		return OverBudget.unless(budgets[0].Allows(health) && (health != Healthy || !e.LastCopy(a)))
+	}
+}
+
+// lastRunning reports whether a bad copy is the only one that may serve, of a job that has asked never to be down.
+func (e *Evaluator) lastRunning(a *ebbv1.Alloc) bool {
+	return WillSurge(e.snap, a) && e.snap.Mirror.Job(a.JobId).Count > 0 && e.jobBudget(a.JobId).Up() == 1
+}
+
+// Choose grants what it can of candidates. Forced stops are counted first, since they
+// happen regardless. Then bad copies go, and among equals those of the oldest drain,
+// so that nodes finish one after another rather than all at the end. Offers come last.
+func (e *Evaluator) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
+	type ranked struct {
+		*ebbv1.Alloc
+		// budgeted is zero for a stop that no budget can deny.
+		budgeted  Denial
+		standing  Health
+		startedAt time.Time
+		place     int
+	}
+	var open []ranked
+	for place, a := range candidates {
+		if state.Terminating(a) || e.inFlight(a.Id) {
+			continue
+		}
+		if verdict := e.Verdict(a); verdict.Denial == 0 {
+			open = append(open, ranked{a, OverBudget.unless(verdict.Unconditional), HealthOf(e.snap, a), e.snap.State.Drain(a.NodeId).StartedAt.AsTime(), place})
+		}
+	}
+	slices.SortFunc(open, func(a, b ranked) int {
+		return cmp.Or(
+			cmp.Compare(a.budgeted, b.budgeted), cmp.Compare(a.standing, b.standing), a.startedAt.Compare(b.startedAt),
+			strings.Compare(a.NodeId, b.NodeId), cmp.Compare(a.place, b.place),
+		)
+	})
+	var chosen []*ebbv1.Alloc
+	seen := state.IDs{}
+	for _, may := range []func(*ebbv1.Alloc) bool{e.Grant, e.Offer} {
+		for _, a := range open {
+			if !seen.Has(a.Id) && may(a.Alloc) {
+				seen.Add(a.Id)
+				chosen = append(chosen, a.Alloc)
+			}
+		}
+	}
+	return chosen
+}

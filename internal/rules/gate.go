@@ -1,0 +1,138 @@
+package rules
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Rank orders the allocs of a node. None is stopped while one of a lower rank is there.
+type Rank struct {
+	Stage ebbv1.Stage
+	// Order is wider than a job's, so that ebb's own jobs can come after all others.
+	Order int64
+}
+
+func (r Rank) before(other Rank) bool {
+	return cmp.Or(cmp.Compare(r.Stage, other.Stage), cmp.Compare(r.Order, other.Order)) < 0
+}
+
+// RankOf is the rank of a job's allocs.
+func RankOf(job *ebbv1.Job) Rank {
+	switch {
+	case job.StoragePlugin:
+		return Rank{ebbv1.Stage_STAGE_STORAGE, int64(job.Order)}
+	case job.Class == ebbv1.Class_CLASS_SYSTEM:
+		return Rank{ebbv1.Stage_STAGE_SYSTEM, int64(job.Order)}
+	case unordered(job):
+		return Rank{ebbv1.Stage_STAGE_WORK, math.MaxInt32}
+	case job.PartOfEbb:
+		return Rank{ebbv1.Stage_STAGE_WORK, math.MaxInt64}
+	default:
+		return Rank{ebbv1.Stage_STAGE_WORK, int64(job.Order)}
+	}
+}
+
+// unordered is batch work that has asked for no place in the order. It may run until the deadline,
+// and a service that waited for it would then be forced with all its copies at once.
+func unordered(job *ebbv1.Job) bool {
+	return job.Class == ebbv1.Class_CLASS_BATCH && job.Order == 0 && !job.StoragePlugin
+}
+
+// Includes reports whether it is a job's turn, when r is the lowest rank on a node.
+func (r Rank) Includes(job *ebbv1.Job) bool { return RankOf(job) == r || unordered(job) }
+
+// CurrentRank is the lowest rank that has still to leave d's node. An alloc that would come back holds up only later stages.
+func CurrentRank(snap state.Snapshot, d *ebbv1.Drain) Rank {
+	current, returning, returns := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, Returns(snap, d)
+	for _, a := range Remaining(snap, d) {
+		lowest := &current
+		if returns(a) {
+			lowest = &returning
+		}
+		if rank := RankOf(snap.Mirror.Job(a.JobId)); rank.before(*lowest) {
+			*lowest = rank
+		}
+	}
+	if returning.Stage < current.Stage {
+		return returning
+	}
+	return current
+}
+
+// Gate is all that a node has to say on whether its allocs may be stopped.
+// The zero Gate is shut. While a node's gate is unchanged, so are its verdicts.
+type Gate struct {
+	open            bool
+	rank            Rank
+	forced          bool
+	ignoreSystem    bool
+	clusterDraining bool
+	stopBatch       bool
+	// These two change no verdict, but what may be granted on one.
+	surge, checksCapacity bool
+	selector              string
+	// waived has a bit for each kind of guard.
+	waived  uint
+	overdue int
+}
+
+// GateOf is a node's gate now.
+func GateOf(snap state.Snapshot, nodeID string) Gate {
+	d := snap.State.Drain(nodeID)
+	if !state.Cordoned(d) || PauseOf(snap, d) != nil || NodeChange(snap, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+		return Gate{}
+	}
+	// Past its deadline, a drain stops nothing until the coordinator has ruled on it.
+	forced := d.ForcedAt != nil
+	current := CurrentRank(snap, d)
+	if current.Stage > d.Stage || !forced && snap.Reached(d.Deadline) {
+		return Gate{}
+	}
+	overdue := 0
+	for _, departure := range d.Departures {
+		if departure.Overdue {
+			overdue++
+		}
+	}
+	return Gate{
+		open: true, rank: current, forced: forced,
+		ignoreSystem: d.IgnoreSystem, clusterDraining: snap.Mirror.Node(nodeID).ClusterDraining,
+		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d), overdue: overdue,
+		surge: d.Surge, checksCapacity: ChecksCapacity(snap, d),
+	}
+}
+
+func waivedBits(d *ebbv1.Drain) (bits uint) {
+	for _, kind := range d.Waived {
+		bits |= 1 << kind
+	}
+	return bits
+}
+
+// Verdict is what a gate says about a job's allocs.
+type Verdict struct {
+	// Denial is zero if the gate lets them be stopped.
+	Denial Denial
+	// Unconditional is set if they may be stopped whatever their budgets say.
+	Unconditional bool
+}
+
+// withinBudget is the verdict that leaves the decision to the alloc's budget.
+var withinBudget Verdict
+
+// Verdict says whether the job's allocs on the node may be stopped now. It does not consider exemptions and guards.
+func (g Gate) Verdict(job *ebbv1.Job, forced bool) Verdict {
+	switch {
+	case !g.open || !g.rank.Includes(job):
+		return Verdict{Denial: NotItsTurn}
+	case forced || job.Class == ebbv1.Class_CLASS_SYSTEM:
+		return Verdict{Unconditional: true}
+	case job.Class == ebbv1.Class_CLASS_BATCH:
+		return Verdict{Denial: BatchMayFinish.unless(g.stopBatch)}
+	default:
+		return Verdict{Denial: ClusterDraining.unless(!g.clusterDraining) | RollingOut.unless(!job.RollingOut)}
+	}
+}

@@ -1,0 +1,55 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// An operator keeps its budget closed, and moves a copy itself when its webhook sees an eviction. So a copy
+// under a closed budget is sent a real stop, which the cluster is expected to refuse. That stop is an offer.
+
+const (
+	// offerWait is how long a drain stands still before it makes offers under a budget that could open by itself.
+	offerWait = 5 * time.Second
+	// MaxRetryAfter is the longest wait that the cluster can ask for.
+	MaxRetryAfter = 5 * time.Minute
+	// clockMargin is more than the clocks of two services may differ by while the mirror is fresh.
+	clockMargin = 10 * time.Second
+)
+
+// Offer reports whether a may be offered a stop now, and if so counts it as stopped. The budget may open before
+// the cluster answers, so every rule that the cluster does not enforce must allow the stop.
+func (e *Evaluator) Offer(a *ebbv1.Alloc) bool {
+	w := e.snap
+	if !w.Mirror.Has(ebbv1.Feature_FEATURE_ENFORCED_BUDGETS) || state.Terminating(a) || e.inFlight(a.Id) {
+		return false
+	}
+	if shared := w.Mirror.BudgetOf(a); shared == nil || shared.Open || backsOff(w, a) || HealthOf(w, a) != Healthy || e.Verdict(a) != withinBudget {
+		return false
+	}
+	b := e.SharedBudget(a.BudgetIds[0])
+	// While copies start or stop, the budget is about to open, and the cluster may count a new copy sooner than ebb does.
+	stalled := b.Stopping+b.Unproven == 0 && w.Now.Sub(w.State.Drain(a.NodeId).AdvancedAt.AsTime()) >= offerWait
+	surging := b.surged > 0 || WillSurge(w, a) || w.State.Surges.Of(a.JobId) != nil
+	if surging || !stalled && !e.neverOpens(b) || e.obstacles(a) != 0 || e.LastCopy(a) {
+		return false
+	}
+	e.countStop(a)
+	return true
+}
+
+// backsOff reports whether it is too soon to offer a another stop. A time too far ahead is from a clock that has jumped.
+func backsOff(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	wait := a.Refusal.GetRetryAt().AsTime().Sub(snap.Now)
+	return wait > 0 && wait <= MaxRetryAfter+clockMargin
+}
+
+// RefusalOf is the cluster's last answer to an offer that d made, or nil.
+func RefusalOf(d *ebbv1.Drain, a *ebbv1.Alloc) *ebbv1.Refusal {
+	if a.Refusal == nil || a.Refusal.RetryAt.AsTime().Before(d.StartedAt.AsTime()) {
+		return nil
+	}
+	return a.Refusal
+}

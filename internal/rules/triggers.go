@@ -1,0 +1,69 @@
+package rules
+
+import (
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Alert is what the triggers call for on a node.
+type Alert struct {
+	// Change is triggered, cleared or nothing.
+	Change ebbv1.NodeChange
+	// Trigger is nil if one that has fired is no longer in the policy.
+	Trigger *state.Trigger
+	// Pending is set when time alone may bring a change.
+	Pending bool
+}
+
+// AlertFor says what the triggers call for that the log has yet to reflect.
+func AlertFor(snap state.Snapshot, nodeID string) Alert {
+	node, d, alarm := snap.Mirror.Node(nodeID), snap.State.Drain(nodeID), snap.State.Alarm(nodeID)
+	if alarm == nil {
+		// A node that ebb has out of service is expected to look ill, while it reboots for one.
+		if node == nil || state.Open(d) || snap.State.Hold(nodeID) != nil {
+			return Alert{}
+		}
+		return firing(snap, node)
+	}
+	t, dry := snap.State.Policy.TriggerNamed(alarm.Trigger), alarm.DrainId == ""
+	if node == nil || t == nil || t.DryRun != dry {
+		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED}
+	}
+	switch other := firing(snap, node); {
+	case dry && other.Trigger != nil && !other.Trigger.DryRun:
+		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED}
+	case node.Down || state.Started(d) && d.Id == alarm.DrainId:
+		// A node that is down says nothing of itself, and a drain that has started runs to its end.
+		return Alert{}
+	case t.ConditionOn(node) == nil:
+		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED, Trigger: t}
+	case snap.Reached(alarm.RetryAt) && d.GetId() == alarm.DrainId:
+		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_TRIGGERED, Trigger: t}
+	default:
+		return Alert{Pending: alarm.RetryAt != nil || dry && other.Pending}
+	}
+}
+
+// firing finds the first trigger whose condition has lasted on a node. Dry runs come after the rest.
+func firing(snap state.Snapshot, node *ebbv1.Node) (alert Alert) {
+	for _, t := range snap.State.Policy.CompiledTriggers {
+		switch c := t.ConditionOn(node); {
+		case c == nil:
+		case snap.Now.Before(c.Since.AsTime().Add(t.Lasted.AsDuration())):
+			alert.Pending = true
+		case alert.Trigger == nil || alert.Trigger.DryRun && !t.DryRun:
+			alert.Change, alert.Trigger = ebbv1.NodeChange_NODE_CHANGE_TRIGGERED, t
+		}
+	}
+	return alert
+}
+
+// FiringTrigger is a trigger, other than a dry run, whose condition has lasted on a node, or nil.
+func FiringTrigger(snap state.Snapshot, nodeID string) *state.Trigger {
+	if node := snap.Mirror.Node(nodeID); node != nil {
+		if t := firing(snap, node).Trigger; t != nil && !t.DryRun {
+			return t
+		}
+	}
+	return nil
+}

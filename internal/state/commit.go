@@ -1,0 +1,32 @@
+package state
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// LogCommit is one atomic write to the log.
+type LogCommit struct {
+	Records []*ebbv1.LogRecord
+	Events  []Event
+	// Archived is the answers of requests that are over. They are not state, and are read only by id.
+	Archived []*ebbv1.Accepted
+	// Head has no lease; whoever stores it adds that.
+	Head *ebbv1.LogHead
+}
+
+// Event is an event of a commit.
+type Event struct {
+	Subject string
+	// Serial is its place among those of its subject. Only a rejection takes the place of another.
+	Serial  uint64
+	Message proto.Message
+}
+
+// MirrorCommit is one atomic write to the mirror.
+type MirrorCommit struct {
+	Records []*ebbv1.MirrorRecord
+	// Head has no lease; whoever stores it adds that.
+	Head *ebbv1.MirrorHead
+}

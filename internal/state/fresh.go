@@ -1,0 +1,55 @@
+package state
+
+import (
+	"time"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// silenceLimit is how long a view is trusted without a new head. The bridge writes two a second.
+	silenceLimit = 3 * time.Second
+	// ageLimit is how far a head's date may be from the reader's clock. Past that the reader is behind,
+	// or the two clocks disagree and it would misjudge the mirror's times.
+	ageLimit = 5 * time.Second
+)
+
+// noteHead notes a head. The first may be any age, and so only the second shows a live bridge.
+func (m *Mirror) noteHead(head *ebbv1.MirrorHead, now time.Time) {
+	if m.Problem(now) != "" {
+		m.freshSince = now
+	}
+	if m.Head != nil {
+		m.headAt = now
+	}
+	if m.Head, m.age = head, 0; head.GetLease().GetWrittenAt() != nil {
+		m.age = now.Sub(head.Lease.WrittenAt.AsTime())
+	}
+}
+
+// Await keeps the view stale until it has reached a sequence of the mirror.
+func (m *Mirror) Await(sequence uint64) { m.awaited = sequence }
+
+// Problem says why the view cannot be trusted at now, or is empty.
+func (m *Mirror) Problem(now time.Time) string {
+	switch {
+	case m.headAt.IsZero() || now.Sub(m.headAt) > silenceLimit:
+		return "no word from the bridge: is it running?"
+	case m.age.Abs() > ageLimit:
+		return "the bridge's clock is over " + words.Duration(ageLimit) + " from this one, or its word takes that long to arrive"
+	default:
+		return m.Head.Problem
+	}
+}
+
+// Fresh reports whether decisions may rest on the view at now.
+func (m *Mirror) Fresh(now time.Time) bool {
+	return m.Problem(now) == "" && !m.Head.Partial && m.Sequence >= m.awaited
+}
+
+// FreshSince is when a view that has no problem last had one.
+func (m *Mirror) FreshSince() time.Time { return m.freshSince }
+
+// Populated reports whether the cluster has ever been read whole.
+func (m *Mirror) Populated() bool { return m.Head.GetCluster() != "" }

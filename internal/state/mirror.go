@@ -1,0 +1,158 @@
+// Package state holds the data that decisions depend on: the mirror of the cluster, and the coordinator's state from the log.
+package state
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Mirror holds the mirror's records, indexed so that work on one job or node never
+// walks the cluster. Records are shared and never changed; a change replaces one.
+// Slices that it returns are in order of id, and good until the next change.
+type Mirror struct {
+	*Workloads
+	// Sequence is the mirror sequence of Head.
+	Sequence uint64
+	Head     *ebbv1.MirrorHead
+
+	headAt     time.Time
+	freshSince time.Time
+	// age is how old Head was when it was heard.
+	age     time.Duration
+	awaited uint64
+
+	nodes   map[string]*ebbv1.Node
+	nodeIDs []string
+	byName  map[string][]string
+	results map[uint64]*ebbv1.Result
+	budgets map[string]*ebbv1.Budget
+}
+
+// NewMirror returns an empty view, which is stale.
+func NewMirror() *Mirror {
+	return &Mirror{
+		Workloads: NewWorkloads(), nodes: map[string]*ebbv1.Node{}, byName: map[string][]string{},
+		results: map[uint64]*ebbv1.Result{}, budgets: map[string]*ebbv1.Budget{},
+	}
+}
+
+// MirrorUpdate is records from the mirror that end in a head, and leave a view consistent.
+type MirrorUpdate struct {
+	Sequence uint64
+	Records  []*ebbv1.MirrorRecord
+	// Workloads, in a view's first update, may have the jobs and allocs in place of Records. Nobody is told of those.
+	Workloads *Workloads
+}
+
+// Touched is told the node and job that a record concerns. Either may be empty.
+type Touched func(nodeID, jobID string)
+
+// Apply brings the view up to u, which arrived at now.
+func (m *Mirror) Apply(u MirrorUpdate, now time.Time, touched Touched) {
+	if u.Workloads != nil {
+		m.Workloads = u.Workloads
+	}
+	m.Repack(now)
+	for _, r := range u.Records {
+		if head := r.GetHead(); head != nil {
+			m.noteHead(head, now)
+		} else {
+			touched(m.Put(r))
+		}
+	}
+	m.Sequence = u.Sequence
+}
+
+// Put applies one record other than a head, and returns the node and job that it concerns.
+func (m *Mirror) Put(r *ebbv1.MirrorRecord) (nodeID, jobID string) {
+	switch record := r.Record.(type) {
+	case *ebbv1.MirrorRecord_Node:
+		m.putNode(record.Node, r.Removed)
+		return record.Node.Id, ""
+	case *ebbv1.MirrorRecord_Job, *ebbv1.MirrorRecord_Alloc:
+		return m.Load(r, nil)
+	case *ebbv1.MirrorRecord_Budget:
+		putOrRemove(m.budgets, record.Budget.Id, record.Budget, r.Removed)
+		return "", ""
+	case *ebbv1.MirrorRecord_Result:
+		putOrRemove(m.results, record.Result.Serial, record.Result, r.Removed)
+		return record.Result.NodeId, record.Result.JobId
+	default:
+		return "", ""
+	}
+}
+
+func putOrRemove[K comparable, V any](m map[K]*V, key K, value *V, removed bool) {
+	if removed {
+		delete(m, key)
+	} else {
+		m[key] = value
+	}
+}
+
+func (m *Mirror) putNode(node *ebbv1.Node, removed bool) {
+	at, known := slices.BinarySearch(m.nodeIDs, node.Id)
+	if known {
+		name := m.nodes[node.Id].Name
+		m.byName[name] = slices.DeleteFunc(m.byName[name], func(id string) bool { return id == node.Id })
+		if len(m.byName[name]) == 0 {
+			delete(m.byName, name)
+		}
+	}
+	switch {
+	case known && removed:
+		m.nodeIDs = slices.Delete(m.nodeIDs, at, at+1)
+	case !known && !removed:
+		m.nodeIDs = slices.Insert(m.nodeIDs, at, node.Id)
+	}
+	if !removed {
+		m.byName[node.Name] = append(m.byName[node.Name], node.Id)
+	}
+	putOrRemove(m.nodes, node.Id, node, removed)
+}
+
+// Node is nil for a node that the cluster does not have.
+func (m *Mirror) Node(id string) *ebbv1.Node { return m.nodes[id] }
+
+// Result is nil until the bridge has something to say of that move or step.
+func (m *Mirror) Result(serial uint64) *ebbv1.Result { return m.results[serial] }
+
+// Budget is nil for a budget that the cluster does not have.
+func (m *Mirror) Budget(id string) *ebbv1.Budget { return m.budgets[id] }
+
+// BudgetOf is the cluster's budget that rules on an alloc's stop, or nil.
+func (m *Mirror) BudgetOf(a *ebbv1.Alloc) *ebbv1.Budget {
+	if len(a.BudgetIds) == 0 {
+		return nil
+	}
+	return m.budgets[a.BudgetIds[0]]
+}
+
+// Budgets yields every budget, in no order.
+func (m *Mirror) Budgets() iter.Seq[*ebbv1.Budget] { return maps.Values(m.budgets) }
+
+// Has reports whether the cluster has a feature.
+func (m *Mirror) Has(feature ebbv1.Feature) bool {
+	return slices.Contains(m.Head.GetFeatures(), feature)
+}
+
+// NodeIDs is the id of every node.
+func (m *Mirror) NodeIDs() []string { return m.nodeIDs }
+
+// Nodes yields every node, in order of id.
+func (m *Mirror) Nodes() iter.Seq[*ebbv1.Node] {
+	return func(yield func(*ebbv1.Node) bool) {
+		for _, id := range m.nodeIDs {
+			if !yield(m.nodes[id]) {
+				return
+			}
+		}
+	}
+}
+
+// Results yields every result, in no order.
+func (m *Mirror) Results() iter.Seq[*ebbv1.Result] { return maps.Values(m.results) }

@@ -1,0 +1,105 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Snapshot is all that a rule may depend on. The rules take the view as it is:
+// whoever acts on them first makes sure that it is fresh.
+type Snapshot struct {
+	Mirror *Mirror
+	State  *State
+	Now    time.Time
+}
+
+// Open reports whether d exists and has not ended.
+func Open(d *ebbv1.Drain) bool { return d != nil && d.Ending == nil }
+
+// Started reports whether d has left the queue and not ended.
+func Started(d *ebbv1.Drain) bool { return Open(d) && d.Phase != ebbv1.Phase_PHASE_SCHEDULED }
+
+// Cordoned reports whether d has seen its cordon and not ended.
+func Cordoned(d *ebbv1.Drain) bool { return Started(d) && d.Phase != ebbv1.Phase_PHASE_CORDONING }
+
+// Reached reports whether t is set and has come.
+func (snap Snapshot) Reached(t *timestamppb.Timestamp) bool {
+	return t != nil && !snap.Now.Before(t.AsTime())
+}
+
+// Present reports whether an alloc may still be running.
+func (snap Snapshot) Present(a *ebbv1.Alloc) bool {
+	return a != nil && (a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED || snap.Now.Before(snap.GraceEnd(a)))
+}
+
+// GraceEnd is when an alloc that is stopping or has vanished should be gone.
+func (snap Snapshot) GraceEnd(a *ebbv1.Alloc) time.Time {
+	return a.Since.AsTime().Add(snap.Grace(a))
+}
+
+// Grace is the longest that an alloc may take to exit.
+func (snap Snapshot) Grace(a *ebbv1.Alloc) time.Duration {
+	return cmp.Or(a.Grace, snap.Mirror.Job(a.JobId).Grace).AsDuration()
+}
+
+// Terminating reports whether an alloc needs no telling to stop.
+func Terminating(a *ebbv1.Alloc) bool {
+	return a == nil || a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED
+}
+
+// Ref names an alloc in an event.
+func (snap Snapshot) Ref(a *ebbv1.Alloc) *ebbv1.AllocRef {
+	job := snap.Mirror.Job(a.JobId)
+	return &ebbv1.AllocRef{Id: a.Id, Name: a.Name, Job: job.Name, Class: job.Class}
+}
+
+// NodeRef names a node in an event or a reply.
+func NodeRef(node *ebbv1.Node) *ebbv1.NodeRef {
+	return &ebbv1.NodeRef{Id: node.Id, Name: node.Name, ProviderId: node.ProviderId}
+}
+
+// HasRequest reports whether a request is among those that a drain serves.
+func HasRequest(requests []*ebbv1.RequestRef, requestID string) bool {
+	return slices.ContainsFunc(requests, func(r *ebbv1.RequestRef) bool { return r.Id == requestID })
+}
+
+// Cordoning reports whether ebb is placing or confirming a cordon.
+func Cordoning(hold *ebbv1.Hold) bool {
+	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_CORDON
+}
+
+// Releasing reports whether ebb is lifting its cordon.
+func Releasing(hold *ebbv1.Hold) bool {
+	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_RELEASE
+}
+
+// Done reports whether there is a step, and the bridge has carried it out.
+func (snap Snapshot) Done(step *ebbv1.Step) bool {
+	return step != nil && snap.Mirror.Result(step.Serial).GetOutcome() == ebbv1.Outcome_OUTCOME_DONE
+}
+
+// ByJob groups departures by job, in the order in which the jobs first appear.
+func ByJob(departures []*ebbv1.Departure) [][]*ebbv1.Departure {
+	return GroupBy(departures, (*ebbv1.Departure).GetJobId)
+}
+
+// GroupBy groups items that have the same key, in the order in which the keys first appear.
+func GroupBy[T any](items []T, key func(T) string) [][]T {
+	var groups [][]T
+	index := map[string]int{}
+	for _, item := range items {
+		at, known := index[key(item)]
+		if !known {
+			at = len(groups)
+			index[key(item)] = at
+			groups = append(groups, nil)
+		}
+		groups[at] = append(groups[at], item)
+	}
+	return groups
+}

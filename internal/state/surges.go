@@ -1,0 +1,62 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Surges is the log's surges. A surge keeps its job, its spec and its nodes for life.
+type Surges struct {
+	byJob, bySpec map[string]*ebbv1.Surge
+	byNode        map[string]IDs
+}
+
+func newSurges() Surges {
+	return Surges{byJob: map[string]*ebbv1.Surge{}, bySpec: map[string]*ebbv1.Surge{}, byNode: map[string]IDs{}}
+}
+
+func (x Surges) put(s *ebbv1.Surge, keep bool) {
+	// A reader may see a job's next surge, and never the removal of its last.
+	if old := x.byJob[s.JobId]; old != nil {
+		if x.bySpec[old.SpecId] == old {
+			delete(x.bySpec, old.SpecId)
+		}
+		for nodeID := range old.DrainIds {
+			delete(x.byNode[nodeID], s.JobId)
+			put(x.byNode, nodeID, x.byNode[nodeID], len(x.byNode[nodeID]) > 0)
+		}
+	}
+	if put(x.byJob, s.JobId, s, keep); !keep {
+		return
+	}
+	x.bySpec[s.SpecId] = s
+	for nodeID := range s.DrainIds {
+		if x.byNode[nodeID] == nil {
+			x.byNode[nodeID] = IDs{}
+		}
+		x.byNode[nodeID].Add(s.JobId)
+	}
+}
+
+// Of is a job's surge, or nil.
+func (x Surges) Of(jobID string) *ebbv1.Surge { return x.byJob[jobID] }
+
+// Beside is the surge of a job or of another with its spec, or nil.
+func (x Surges) Beside(job *ebbv1.Job) *ebbv1.Surge { return x.bySpec[SpecOf(job)] }
+
+// SpecOf is the id of all that is scaled and deployed with a job.
+func SpecOf(job *ebbv1.Job) string { return cmp.Or(job.SpecId, job.Id) }
+
+// On is the ids of the jobs that surge for a node, in order.
+func (x Surges) On(nodeID string) []string { return x.byNode[nodeID].Sorted() }
+
+// JobIDs is the id of each job that has a surge, in order.
+func (x Surges) JobIDs() []string { return slices.Sorted(maps.Keys(x.byJob)) }
+
+// Covered is the allocs that are to have a copy in a surge's present round.
+func Covered(surge *ebbv1.Surge) []*ebbv1.SurgedAlloc {
+	return slices.DeleteFunc(slices.Clone(surge.GetAllocs()), func(a *ebbv1.SurgedAlloc) bool { return !a.Covered })
+}

@@ -1,0 +1,91 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// horizon is how many days ahead windows are worked out: two of each day of the week, in case the clocks shorten one.
+const horizon = 16
+
+type window struct {
+	*ebbv1.Window
+	zone *time.Location
+}
+
+type span struct{ from, to time.Time }
+
+// on is the window's span if it opens on the day that is so many after t's.
+func (w window) on(t time.Time, days int) (s span, opens bool) {
+	year, month, day := t.In(w.zone).Date()
+	midnight := time.Date(year, month, day+days, 0, 0, 0, 0, time.UTC)
+	to := int(w.To)
+	if w.To <= w.From {
+		to += 24 * 60
+	}
+	// By the local clock, so a night on which it changes is an hour longer or shorter.
+	s = span{w.when(midnight.Add(time.Duration(w.From) * time.Minute)), w.when(midnight.Add(time.Duration(to) * time.Minute))}
+	return s, len(w.Days) == 0 || slices.Contains(w.Days, uint32(midnight.Weekday()))
+}
+
+// when is the first moment at which the local clock has come to a reading, given as if in UTC.
+// For a reading that the clock skips or repeats, time.Date may be an hour early or late.
+func (w window) when(reading time.Time) time.Time {
+	offset := func(t time.Time) time.Duration {
+		_, seconds := t.In(w.zone).Zone()
+		return time.Duration(seconds) * time.Second
+	}
+	before, after := offset(reading.Add(-24*time.Hour)), offset(reading.Add(24*time.Hour))
+	for _, by := range []time.Duration{before, after} {
+		if t := reading.Add(-by); offset(t) == by {
+			return t.In(w.zone)
+		}
+	}
+	skippedAt, _ := reading.Add(-before).In(w.zone).ZoneBounds()
+	return skippedAt
+}
+
+// spans is the times at which a window is open, from the day before t's to the horizon.
+func (p *Policy) spans(t time.Time) (merged []span) {
+	var all []span
+	for _, w := range p.windows {
+		for days := -1; days <= horizon; days++ {
+			if s, opens := w.on(t, days); opens {
+				all = append(all, s)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b span) int { return a.from.Compare(b.from) })
+	for _, s := range all {
+		if last := len(merged) - 1; last < 0 || s.from.After(merged[last].to) {
+			merged = append(merged, s)
+		} else if s.to.After(merged[last].to) {
+			merged[last].to = s.to
+		}
+	}
+	return merged
+}
+
+// Opening is the first time from t at which a drain may start that has this long until
+// its deadline, or nil for no deadline. It is zero if no window is that long.
+func (p *Policy) Opening(t time.Time, allowed *durationpb.Duration) time.Time {
+	if len(p.windows) == 0 {
+		return t
+	}
+	for _, s := range p.spans(t) {
+		start := s.from
+		if t.After(start) {
+			start = t
+		}
+		// Windows repeat each week, and the clocks may skip one week's closing, but not two.
+		endless := s.to.Sub(s.from) > 15*24*time.Hour
+		if start.Before(s.to) && (endless || allowed != nil && !start.Add(allowed.AsDuration()).After(s.to)) {
+			return start
+		}
+	}
+	return time.Time{}
+}

@@ -1,0 +1,131 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/wire"
+)
+
+const (
+	// A reader that hears nothing for two heartbeats has lost its consumer.
+	readerHeartbeat = 2 * time.Second
+	// The server forgets the consumer of a reader that is dead or frozen for this long.
+	// It must be well under the life of a tombstone.
+	readerTimeout = 30 * time.Second
+	// How much a reader fetches ahead. It bounds memory however large the messages are.
+	readerBuffer = 16 << 20
+
+	// How often a request is made again while it has no answer. Only creating costs the server anything.
+	createInterval = 2 * time.Second
+	infoInterval   = 500 * time.Millisecond
+	routeInterval  = 50 * time.Millisecond
+)
+
+// Message is one stored message.
+type Message struct {
+	Subject  string
+	Header   nats.Header
+	Data     []byte
+	Sequence uint64
+	// Pending is how many more messages the reader had to come when this one was sent.
+	Pending uint64
+}
+
+// Reader reads a stream in order. It never resumes: a stream may be replaced, or
+// its tombstones expire, while a reader is away, so after an error its user starts afresh.
+type Reader struct {
+	stream    wire.Stream
+	messages  jetstream.MessagesContext
+	delivered uint64
+	// Backlog is how many messages were waiting when the reader was made.
+	Backlog uint64
+}
+
+// Read starts reading what follows the sequence after, on the subjects given or on all.
+func Read(ctx context.Context, js jetstream.JetStream, stream wire.Stream, after uint64, subjects ...string) (*Reader, error) {
+	config := jetstream.ConsumerConfig{
+		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
+		OptStartSeq:       after + 1,
+		FilterSubjects:    subjects,
+		AckPolicy:         jetstream.AckNonePolicy,
+		InactiveThreshold: readerTimeout,
+		MemoryStorage:     true,
+		Replicas:          1,
+	}
+	// A consumer that is made in vain is forgotten like any other.
+	consumer, err := retry(ctx, createInterval, func(ctx context.Context) (jetstream.Consumer, error) {
+		return js.CreateConsumer(ctx, string(stream), config)
+	})
+	if err == nil {
+		err = awaitRoute(ctx, js.Conn(), consumer.CachedInfo())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", stream, err)
+	}
+	messages, err := consumer.Messages(jetstream.PullHeartbeat(readerHeartbeat), jetstream.PullMaxMessagesWithBytesLimit(2000, readerBuffer))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", stream, err)
+	}
+	return &Reader{stream: stream, messages: messages, Backlog: consumer.CachedInfo().NumPending}, nil
+}
+
+// awaitRoute returns once a new consumer can be reached. In a cluster, the news that it exists can outrun the
+// route to it, and a pull that is lost so would be noticed only by its missing heartbeats.
+func awaitRoute(ctx context.Context, nc *nats.Conn, consumer *jetstream.ConsumerInfo) error {
+	subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
+	_, err := retry(ctx, routeInterval, func(ctx context.Context) (*nats.Msg, error) {
+		// The consumer refuses this pull, and so answers without giving out a message.
+		refusal, err := nc.RequestWithContext(ctx, subject, []byte("{"))
+		if errors.Is(err, nats.ErrNoResponders) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return refusal, err
+	})
+	return err
+}
+
+var errGap = errors.New("a message was lost on the way")
+
+// Next waits for the next message.
+func (r *Reader) Next(ctx context.Context) (Message, error) {
+	msg, err := r.messages.Next(jetstream.NextContext(ctx))
+	if err != nil {
+		return Message{}, fmt.Errorf("read %s: %w", r.stream, err)
+	}
+	meta, err := msg.Metadata()
+	if err != nil {
+		return Message{}, fmt.Errorf("read %s: %w", r.stream, err)
+	}
+	if r.delivered++; meta.Sequence.Consumer != r.delivered {
+		return Message{}, fmt.Errorf("read %s: %w", r.stream, errGap)
+	}
+	return Message{
+		Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data(),
+		Sequence: meta.Sequence.Stream, Pending: meta.NumPending,
+	}, nil
+}
+
+// Stream is what it reads.
+func (r *Reader) Stream() wire.Stream { return r.stream }
+
+// Close stops reading.
+func (r *Reader) Close() { r.messages.Stop() }
+
+// Info returns a stream's settings and state.
+func Info(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (*jetstream.StreamInfo, error) {
+	s, err := retry(ctx, infoInterval, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, string(stream)) })
+	if errors.Is(err, nats.ErrNoResponders) {
+		err = jetstream.ErrJetStreamNotEnabled
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look up %s: %w", stream, err)
+	}
+	return s.CachedInfo(), nil
+}

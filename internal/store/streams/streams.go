@@ -1,0 +1,96 @@
+// Package streams sets up ebb's JetStream streams and reads them. Unlike package store it knows no state, so the client can use it.
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+func streamConfigs() []jetstream.StreamConfig {
+	// Watchers repeat themselves, so old messages are worth nothing.
+	watcher := func(name wire.Stream, subjects ...string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{Name: string(name), Subjects: subjects, MaxAge: time.Minute, MaxBytes: 64 << 20}
+	}
+	// No age or size limit: it would drop live state. Events, answers and tombstones have their own TTL.
+	state := func(name wire.Stream, subjects ...string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{
+			Name: string(name), Subjects: subjects, MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true,
+			// If someone sets a size all the same, it refuses commits.
+			Discard: jetstream.DiscardNew,
+		}
+	}
+	log := state(wire.Log, wire.StatePrefix+">", wire.EventPrefix+">", wire.AnswerPrefix+">")
+	log.RePublish = &jetstream.RePublish{Source: storedEvents, Destination: publicEvents}
+	mirror := state(wire.Mirror, wire.MirrorPrefix+">")
+	mirror.FirstSeq = FirstSequence(time.Now())
+	return []jetstream.StreamConfig{
+		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
+		{
+			Name: string(wire.Requests), Subjects: []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume},
+			MaxBytes: 256 << 20, Discard: jetstream.DiscardNew,
+		},
+		watcher(wire.Allocs, wire.AllocProposal, wire.AllocMigrated),
+		watcher(wire.Nodes, wire.NodeChanged, wire.NodeDeadline),
+		mirror,
+		log,
+		eventsConfig(nil),
+	}
+}
+
+// FirstSequence is where a mirror that is made at now begins: past any that was deleted before it.
+// If sequences came again, the fence could let through a commit that was meant for the old mirror.
+func FirstSequence(now time.Time) uint64 { return uint64(max(now.UnixMicro(), 1)) }
+
+// eventsConfig has no subjects of its own, so nobody can write to it.
+func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: string(wire.Events), MaxAge: limits.Retention, MaxMsgsPerSubject: limits.MaxCopies, DenyDelete: true, DenyPurge: true,
+		Sources: []*jetstream.StreamSource{{
+			Name: string(wire.Log), External: logAt,
+			SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: storedEvents, Destination: publicEvents}},
+		}},
+	}
+}
+
+// The subjects of events in the log, and what they become.
+const (
+	storedEvents = wire.EventPrefix + "*.*.*"
+	publicEvents = "{{wildcard(1)}}.{{wildcard(2)}}"
+)
+
+// Open returns JetStream on nc, having created any of ebb's streams that is missing.
+// Unless replicas is 0, it also gives each stream that many.
+func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream, error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	for _, config := range streamConfigs() {
+		config.Replicas = replicas
+		info, err := Info(ctx, js, wire.Stream(config.Name))
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			err = Permitted(ctx, nc, jetstream.DefaultAPIPrefix+"STREAM.CREATE."+config.Name, func(ctx context.Context) error {
+				_, err := js.CreateStream(ctx, config)
+				return err
+			})
+		case err != nil:
+			return nil, err
+		case replicas != 0 && replicas != info.Config.Replicas:
+			info.Config.Replicas = replicas
+			_, err = js.UpdateStream(ctx, info.Config)
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			return nil, fmt.Errorf("set up stream %s: %w", config.Name, err)
+		}
+	}
+	return js, nil
+}

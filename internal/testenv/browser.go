@@ -1,0 +1,74 @@
+//go:build browser
+
+package testenv
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+)
+
+// Browser is one tab of a headless Chromium that can reach loopback alone.
+type Browser struct {
+	tb testing.TB
+	// Tab is the context for chromedp's own calls.
+	Tab context.Context
+}
+
+// NewBrowser needs chromium on PATH.
+func NewBrowser(tb testing.TB) *Browser {
+	tb.Helper()
+	program, err := exec.LookPath("chromium")
+	Check(tb, err)
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.WindowSize(1440, 900),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(tb.Context()), options...)
+	tb.Cleanup(stop)
+	tab, closeTab := chromedp.NewContext(allocator)
+	tb.Cleanup(closeTab)
+	return &Browser{tb, tab}
+}
+
+// Do carries out actions.
+func (b *Browser) Do(actions ...chromedp.Action[chromedp.Void]) {
+	b.tb.Helper()
+	Check(b.tb, chromedp.Do(b.Tab, actions...))
+}
+
+// Eval is the value of a JavaScript expression, as a string.
+func (b *Browser) Eval(expression string) string {
+	b.tb.Helper()
+	value, err := chromedp.Run(b.Tab, chromedp.Evaluate[string]("String("+expression+")"))
+	Check(b.tb, err)
+	return value
+}
+
+// Shows waits until the visible text of the element that a selector picks has all of these.
+func (b *Browser) Shows(selector string, texts ...string) {
+	b.tb.Helper()
+	var shown string
+	defer func() {
+		if b.tb.Failed() {
+			b.tb.Log(shown)
+		}
+	}()
+	for _, text := range texts {
+		Await(b.tb, selector+" to show "+text, func() bool {
+			shown = b.Eval("document.querySelector('" + selector + "')?.innerText")
+			return strings.Contains(shown, text)
+		})
+	}
+}
+
+// Screenshot writes the whole page as a PNG.
+func (b *Browser) Screenshot(path string) {
+	b.tb.Helper()
+	image, err := chromedp.Run(b.Tab, chromedp.FullScreenshot(100))
+	Check(b.tb, err)
+	Check(b.tb, os.WriteFile(path, image, 0o600))
+}

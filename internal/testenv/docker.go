@@ -1,0 +1,53 @@
+//go:build packaging
+
+package testenv
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// Docker is a private engine in a network namespace with no way out. It needs root.
+type Docker struct {
+	tb     testing.TB
+	dir    string
+	engine *Process
+}
+
+// GoImage is this machine's Go, with no shell. It stands in for the builder that cannot be pulled.
+const GoImage = "local-go"
+
+// WithDocker calls use with an engine that has GoImage.
+func WithDocker(tb testing.TB, use func(*Docker)) {
+	tb.Helper()
+	d := &Docker{tb: tb, dir: shortDir(tb)}
+	d.engine = Start(tb, d.dir, nil, "unshare", "--net", "sh", "-c",
+		`ip link set lo up && exec dockerd --data-root "$0/data" --exec-root "$0/exec" --pidfile "$0/pid" -H "unix://$0/sock"`, d.dir)
+	d.engine.Says("API listen on")
+	defer d.stop()
+
+	root := strings.TrimSpace(Go(tb, d.dir, nil, "env", "GOROOT").Stdout())
+	Check(tb, os.MkdirAll(filepath.Join(d.dir, "empty", "tmp"), 0o777))
+	d.Run(nil, "bash", "-o", "pipefail", "-c", `tar -c -C / "${0#/}" -C "$PWD/empty" tmp | docker import -c "ENV PATH=$0/bin HOME=/tmp" - `+GoImage, root).Builds()
+	use(d)
+}
+
+// Run starts a program against the engine, in its namespace, where the published ports are.
+func (d *Docker) Run(env []string, program string, args ...string) *Process {
+	d.tb.Helper()
+	env = append([]string{"DOCKER_HOST=unix://" + d.dir + "/sock", "HOME=" + d.dir}, env...)
+	return Start(d.tb, d.dir, env, "nsenter", append([]string{"--net", "--target", strconv.Itoa(d.engine.PID()), program}, args...)...)
+}
+
+// stop removes the containers and ends the engine, which a kill would leave mounted.
+func (d *Docker) stop() {
+	d.tb.Helper()
+	d.Run(nil, "sh", "-c", "docker ps -aq | xargs -r docker rm -f").Exits(0).Forget()
+	d.engine.Signal(syscall.SIGTERM).Exits(0)
+	// The engine leaves its namespace mounted.
+	_ = syscall.Unmount(filepath.Join(d.dir, "exec", "netns", "default"), 0)
+}

@@ -1,0 +1,174 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+)
+
+// binary is the ebb that Main has built.
+var binary string
+
+// WebVariable turns a test's own program into a web server on this address, for a cluster to run.
+const WebVariable = "LAB_WEB"
+
+// Main builds ebb, and runs a package's tests. In a process that a SharedSim has started, it runs a bridge instead.
+func Main(m *testing.M) error {
+	if address := os.Getenv(WebVariable); address != "" {
+		return http.ListenAndServe(address, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	}
+	if address := os.Getenv(simVariable); address != "" {
+		return serveBridge(address)
+	}
+	dir, err := os.MkdirTemp("", "ebb-bin-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary = filepath.Join(dir, "ebb")
+	if out, err := exec.CommandContext(context.Background(), "go", "build", "-o", binary, Source("cmd/ebb")).CombinedOutput(); err != nil {
+		return fmt.Errorf("build ebb: %w\n%s", err, out)
+	}
+	m.Run()
+	return nil
+}
+
+// Ebb is one installation of ebb, with a NATS address and a home of its own. Nothing runs at first.
+type Ebb struct {
+	tb   testing.TB
+	home string
+	// Listen is the HOST:PORT of its NATS server.
+	Listen string
+	// Env is variables for all its processes and commands.
+	Env []string
+}
+
+// NewEbb returns an installation.
+func NewEbb(tb testing.TB) *Ebb {
+	tb.Helper()
+	return &Ebb{tb: tb, home: tb.TempDir(), Listen: loopback(FreePort(tb))}
+}
+
+// Path is that of a file in its home, where its commands run.
+func (e *Ebb) Path(name string) string { return filepath.Join(e.home, name) }
+
+// Binary is the path of ebb.
+func Binary() string { return binary }
+
+// Go runs the go command in dir, with the test's own environment and these variables.
+func Go(tb testing.TB, dir string, env []string, args ...string) *Process {
+	tb.Helper()
+	return Start(tb, dir, append(os.Environ(), env...), "go", args...).Builds()
+}
+
+// Run starts a command.
+func (e *Ebb) Run(args ...string) *Process {
+	e.tb.Helper()
+	return e.RunWith(nil, args...)
+}
+
+// RunWith starts a command with more variables, such as those that lead to a cluster.
+func (e *Ebb) RunWith(env []string, args ...string) *Process {
+	e.tb.Helper()
+	return e.start(binary, env, args...)
+}
+
+func (e *Ebb) start(program string, env []string, args ...string) *Process {
+	e.tb.Helper()
+	return Start(e.tb, e.home, slices.Concat([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, e.Env, env), program, args...)
+}
+
+// With is the same installation, with more variables for what is started through it.
+func (e *Ebb) With(env ...string) *Ebb {
+	with := *e
+	with.Env = slices.Concat(e.Env, env)
+	return &with
+}
+
+// Service is a process of ebb serve.
+type Service struct {
+	*Process
+	address string
+}
+
+// Serve starts ebb serve with these arguments, and with health checks.
+func (e *Ebb) Serve(env []string, args ...string) *Service {
+	e.tb.Helper()
+	return e.serve(binary, env, args...)
+}
+
+func (e *Ebb) serve(program string, env []string, args ...string) *Service {
+	e.tb.Helper()
+	address := loopback(FreePort(e.tb))
+	return &Service{e.start(program, append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
+}
+
+// URL is where it serves HTTP.
+func (s *Service) URL() string { return "http://" + s.address }
+
+// Get is the status and body of one of its pages, or 0 if it does not answer.
+func (s *Service) Get(path string) (status int, body string) {
+	s.tb.Helper()
+	request, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, s.URL()+path, nil)
+	Check(s.tb, err)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, ""
+	}
+	defer func() { _ = response.Body.Close() }()
+	data, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(data)
+}
+
+// Ready waits until /readyz says so.
+func (s *Service) Ready() *Service {
+	s.tb.Helper()
+	s.Await("readiness", func() bool {
+		status, _ := s.Get("/readyz")
+		return status == http.StatusOK
+	})
+	return s
+}
+
+// Secrets is the directory, within its home, for its passwords.
+const Secrets = "secrets"
+
+// Password is a user's, once its NATS server has made it.
+func (e *Ebb) Password(user string) string {
+	e.tb.Helper()
+	var password []byte
+	Await(e.tb, "the password of "+user, func() bool {
+		password, _ = os.ReadFile(e.Path(filepath.Join(Secrets, user)))
+		return len(password) > 0
+	})
+	return strings.TrimSpace(string(password))
+}
+
+// As logs a connection in as a user, if the installation has passwords.
+func (e *Ebb) As(user string) nats.Option {
+	if !slices.Contains(e.Env, "EBB_SECRETS="+Secrets) {
+		return nats.Name(user)
+	}
+	return nats.UserInfo(user, e.Password(user))
+}
+
+// Connect returns a connection to its NATS server, once there is one.
+func (e *Ebb) Connect(options ...nats.Option) (nc *nats.Conn) {
+	e.tb.Helper()
+	Await(e.tb, "NATS", func() bool {
+		var err error
+		nc, err = nats.Connect("nats://"+e.Listen, append(options, nats.MaxReconnects(-1), nats.ReconnectWait(pollInterval))...)
+		return err == nil
+	})
+	e.tb.Cleanup(nc.Close)
+	return nc
+}

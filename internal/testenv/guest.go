@@ -1,0 +1,127 @@
+//go:build realcluster && realkubelet
+
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// guestImageVariable names the directory that e2e/guest/build has filled.
+const guestImageVariable = "LAB_GUEST_IMAGE"
+
+// SharedMount is where every guest mounts the same directory of the host.
+const SharedMount = "/mnt/lab"
+
+// The flags on the second line make emulation faster. With fixed addresses, QEMU translates a program's code once, and not for each process.
+const kernelFlags = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 " +
+	"norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests apparmor=0 audit=0"
+
+// Guest is a QEMU virtual machine that runs systemd, containerd, the kubelet and kube-proxy.
+// Its disk is writable, and lasts until the test ends.
+type Guest struct {
+	tb   testing.TB
+	dir  string
+	qemu *Process
+	// Name is its host name, and the name of its node.
+	Name string
+	// Address is its IP address, which the test can reach.
+	Address string
+}
+
+// startGuest boots a guest from a copy-on-write disk in dir. The guest mounts dir/mount at SharedMount, and accepts the SSH key in dir.
+func startGuest(tb testing.TB, dir, name string, number int) *Guest {
+	tb.Helper()
+	image := os.Getenv(guestImageVariable)
+	if image == "" {
+		tb.Fatalf("%s is not set: run e2e/real-kubelet", guestImageVariable)
+	}
+	g := &Guest{tb: tb, dir: dir, Name: name, Address: guestAddress(number)}
+	disk := name + ".qcow2"
+	Start(tb, dir, nil, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(image, "disk"), disk).Exits(0).Forget()
+	g.qemu = Start(tb, dir, nil, "nice", "qemu-system-x86_64", "-name", name,
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-accel", "tcg", "-smp", "1", "-m", "1G",
+		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
+		"-append", kernelFlags+" systemd.hostname="+name,
+		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+disk,
+		"-device", "virtio-rng-pci",
+		"-virtfs", "local,mount_tag=lab,security_model=none,path="+mountDir,
+		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapName(number),
+		"-device", fmt.Sprintf("virtio-net-pci,netdev=lab,romfile=,mac=52:54:00:00:00:%02x", number))
+	return g
+}
+
+// Start starts a shell command in the guest, as root.
+func (g *Guest) Start(command string) *Process {
+	g.tb.Helper()
+	return Start(g.tb, g.dir, nil, "ssh", "-F", "none", "-i", sshKey, "-o", "BatchMode=yes", "-o", "LogLevel=error",
+		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
+		// An emulated guest on a busy machine can take over a minute to answer.
+		"-o", "ConnectTimeout=100", "-o", "ServerAliveInterval=30",
+		"root@"+g.Address, command)
+}
+
+// Run runs a shell command in the guest, which must succeed, and returns its output without the last newline.
+func (g *Guest) Run(command string) string {
+	g.tb.Helper()
+	return strings.TrimSuffix(g.Start(command).Exits(0).Forget().Stdout(), "\n")
+}
+
+const printBootID = "cat /proc/sys/kernel/random/boot_id"
+
+// BootID is the id of the guest's current boot.
+func (g *Guest) BootID() string {
+	g.tb.Helper()
+	return g.Run(printBootID)
+}
+
+// Reboot has systemd reboot the guest, and returns once the next boot has started its services.
+// The node may not be Ready yet.
+func (g *Guest) Reboot() {
+	g.tb.Helper()
+	before := g.BootID()
+	// The shutdown may close the connection before the command returns, so its exit status says nothing.
+	Await(g.tb, "systemctl reboot to return", g.Start("systemctl reboot").Exited)
+	g.AwaitBoot(before)
+}
+
+// AwaitBoot waits until a boot other than the one with this id has started its services.
+func (g *Guest) AwaitBoot(previous string) {
+	g.tb.Helper()
+	g.await("a new boot", func() bool {
+		id := g.tryBootID()
+		return id != "" && id != previous
+	})
+	startup := g.Start("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
+	g.await("its services", startup.Exited)
+	startup.Exits(0).Forget()
+}
+
+// bootPatience takes the place of Patience during a boot, which takes minutes under emulation on a busy machine.
+const bootPatience = 10 * time.Minute
+
+func (g *Guest) await(what string, done func() bool) {
+	g.tb.Helper()
+	tick, limit := time.NewTicker(time.Second), time.After(bootPatience)
+	defer tick.Stop()
+	for !done() {
+		select {
+		case <-tick.C:
+		case <-g.qemu.exited:
+			g.tb.Fatalf("%s: QEMU exited before %s", g.Name, what)
+		case <-limit:
+			g.tb.Fatalf("%s: gave up waiting for %s", g.Name, what)
+		}
+	}
+}
+
+// tryBootID is empty if the guest does not answer.
+func (g *Guest) tryBootID() string {
+	ssh := g.Start(printBootID).Forget()
+	Await(g.tb, "ssh to return", ssh.Exited)
+	return strings.TrimSpace(ssh.Stdout())
+}

@@ -1,0 +1,205 @@
+package testenv
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// State is where an alloc or node stands, in the words of a test.
+type State string
+
+// The states of an alloc, then those of a node.
+const (
+	Starting State = "starting"
+	Healthy  State = "healthy"
+	Stopping State = "stopping"
+	Exited   State = "exited"
+
+	Cordoned  State = "cordoned"
+	InService State = "in service"
+)
+
+// Change is one event of a cluster. Workload and Alloc are empty for a node's.
+type Change struct {
+	// Index is the cluster's own order of writes.
+	Index                 uint64
+	Node, Workload, Alloc string
+	// Name is a pod's.
+	Name  string
+	State State
+	// At is when the test heard of it.
+	At time.Time
+}
+
+// History is a cluster's own account of itself. It shares no code with ebb's drivers.
+type History struct {
+	tb      testing.TB
+	mu      sync.Mutex
+	changes []Change
+	added   chan struct{}
+}
+
+// shownChanges is how many of the last changes a failed test shows.
+const shownChanges = 100
+
+func newHistory(tb testing.TB) *History {
+	h := &History{tb: tb, added: make(chan struct{}, 1)}
+	tb.Cleanup(func() {
+		if tb.Failed() {
+			var changes []Change
+			h.replay(func(c Change, _ snapshot) { changes = append(changes, c) })
+			for _, c := range changes[max(len(changes)-shownChanges, 0):] {
+				tb.Log(c.At.Format(time.StampMilli), c.Node, c.Workload, c.Alloc, c.State)
+			}
+		}
+	})
+	return h
+}
+
+func (h *History) add(c Change) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	c.At = time.Now()
+	h.changes = append(h.changes, c)
+	select {
+	case h.added <- struct{}{}:
+	default:
+	}
+}
+
+// snapshot has the last change of each alloc and node.
+type snapshot map[string]Change
+
+func (s snapshot) count(match func(Change) bool) int {
+	n := 0
+	for _, c := range s {
+		if c.Alloc != "" && match(c) {
+			n++
+		}
+	}
+	return n
+}
+
+func (s snapshot) healthy(workload string) int {
+	return s.count(func(c Change) bool { return c.Workload == workload && c.State == Healthy })
+}
+
+// replay shows each change of state with all that stood before it, and returns what stands at the end.
+func (h *History) replay(visit func(c Change, before snapshot)) snapshot {
+	h.mu.Lock()
+	changes := slices.Clone(h.changes)
+	h.mu.Unlock()
+	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Index, b.Index) })
+	s := snapshot{}
+	for _, c := range changes {
+		if key := cmp.Or(c.Alloc, c.Node); s[key].State != c.State && s[key].State != Exited {
+			visit(c, s)
+			s[key] = c
+		}
+	}
+	return s
+}
+
+func (h *History) now() snapshot { return h.replay(func(Change, snapshot) {}) }
+
+// Healthy is how many healthy copies a workload has now.
+func (h *History) Healthy(workload string) int { return h.now().healthy(workload) }
+
+// AwaitHealthy waits until a workload has exactly n healthy copies.
+func (h *History) AwaitHealthy(workload string, n int) {
+	h.tb.Helper()
+	Await(h.tb, fmt.Sprintf("%d healthy copies of %s", n, workload), func() bool { return h.Healthy(workload) == n })
+}
+
+// AwaitLive waits until exactly n copies of a workload have yet to exit from a node.
+func (h *History) AwaitLive(workload, node string, n int) {
+	h.tb.Helper()
+	Await(h.tb, fmt.Sprintf("%d copies of %s on %s", n, workload, node), func() bool {
+		return h.now().count(func(c Change) bool { return c.Workload == workload && c.Node == node && c.State != Exited }) == n
+	})
+}
+
+// Extremes is the fewest healthy copies that a workload has had since it first had count, and the most that were not told to stop.
+func (h *History) Extremes(workload string, count int) (fewest, most int) {
+	fewest, whole := count, false
+	look := func(s snapshot) {
+		if whole = whole || s.healthy(workload) >= count; whole {
+			fewest = min(fewest, s.healthy(workload))
+			most = max(most, s.count(func(c Change) bool { return c.Workload == workload && (c.State == Starting || c.State == Healthy) }))
+		}
+	}
+	look(h.replay(func(_ Change, before snapshot) { look(before) }))
+	return fewest, most
+}
+
+// Stay is the time from when the test first heard of an alloc to when it heard of its exit, which is zero if it has not.
+type Stay struct {
+	Workload, Node string
+	From, Until    time.Time
+}
+
+// Stays has the stay of every alloc, by its id.
+func (h *History) Stays() map[string]Stay {
+	stays := map[string]Stay{}
+	h.replay(func(c Change, _ snapshot) {
+		if c.Alloc == "" {
+			return
+		}
+		stay := cmp.Or(stays[c.Alloc], Stay{Workload: c.Workload, Node: c.Node, From: c.At})
+		if c.State == Exited {
+			stay.Until = c.At
+		}
+		stays[c.Alloc] = stay
+	})
+	return stays
+}
+
+// Stop is an alloc that was told to stop, with how things stood at that moment.
+type Stop struct {
+	Workload, Node string
+	At             time.Time
+	Cordoned       bool
+	// HealthyLeft is the workload's healthy copies, this one aside.
+	HealthyLeft int
+	// Beside is the other workloads that had yet to exit from the node.
+	Beside []string
+	// Pause is the time since a copy last became healthy.
+	Pause time.Duration
+}
+
+// Stops lists the stops of a workload, in order.
+func (h *History) Stops(workload string) []Stop {
+	var stops []Stop
+	var healthyAt time.Time
+	h.replay(func(c Change, before snapshot) {
+		if c.Workload == workload && c.State == Healthy {
+			healthyAt = c.At
+		}
+		if c.Workload != workload || c.State != Stopping {
+			return
+		}
+		stop := Stop{Workload: workload, Node: c.Node, At: c.At, Cordoned: before[c.Node].State == Cordoned, HealthyLeft: before.healthy(workload)}
+		if before[c.Alloc].State == Healthy {
+			stop.HealthyLeft--
+		}
+		for _, other := range before {
+			if other.Alloc != "" && other.Node == c.Node && other.Workload != workload && other.State != Exited {
+				stop.Beside = append(stop.Beside, other.Workload)
+			}
+		}
+		stop.Beside, stop.Pause = slices.Compact(sorted(stop.Beside)), c.At.Sub(healthyAt)
+		stops = append(stops, stop)
+	})
+	return stops
+}
+
+func cordonState(cordoned bool) State {
+	if cordoned {
+		return Cordoned
+	}
+	return InService
+}

@@ -1,0 +1,278 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// Nomad is a real Nomad cluster on loopback: one server, and a raw_exec client for each of Nodes.
+type Nomad struct {
+	tb  testing.TB
+	dir string
+	// API has a management token.
+	API *api.Client
+	// Env leads ebb to the cluster, with the documented policy if ACLs are on.
+	Env []string
+
+	agents  map[string]*Process
+	nodeIDs map[string]string
+	history *History
+	rpc     int
+}
+
+// NomadOptions says how a Nomad is secured.
+type NomadOptions struct {
+	ACLs, TLS bool
+	// Timed has the history hear each event once and at once. It then misses namespaces that are made later.
+	Timed bool
+	// Config has more HCL for the agents of some of Nodes, which overrides the usual.
+	Config map[string]string
+}
+
+// Left to its defaults, an agent calls cloud metadata addresses, Consul, Docker and an update service.
+const (
+	agentConfig = `
+name                 = %[1]q
+data_dir             = "%[2]s/%[1]s/data"
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+ports { http = %[3]d, rpc = %[4]d, serf = %[5]d }
+advertise { http = "127.0.0.1", rpc = "127.0.0.1", serf = "127.0.0.1" }
+consul {
+  address          = "unix://%[2]s/none.sock"
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}
+`
+	serverConfig = `
+server {
+  enabled           = true
+  bootstrap_expect  = 1
+  event_buffer_size = 10000
+}
+`
+	clientConfig = `
+plugin "raw_exec" { config { enabled = true } }
+client {
+  enabled                  = true
+  servers                  = ["127.0.0.1:%d"]
+  network_interface        = "lo"
+  preferred_address_family = "ipv4"
+  cpu_total_compute        = 4000
+  memory_total_mb          = 4096
+  gc_disk_usage_threshold  = 99
+  options {
+    "driver.allowlist"     = "raw_exec"
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+  }
+}
+`
+	tlsConfig = `
+tls {
+  http                = true
+  verify_https_client = true
+  ca_file             = "../nomad-agent-ca.pem"
+  cert_file           = "../global-server-nomad.pem"
+  key_file            = "../global-server-nomad-key.pem"
+}
+`
+)
+
+// NewNomad returns once every client takes work.
+func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
+	tb.Helper()
+	n := &Nomad{tb: tb, dir: shortDir(tb), agents: map[string]*Process{}, nodeIDs: map[string]string{}, history: newHistory(tb), rpc: FreePort(tb)}
+	tb.Cleanup(func() { sweepNomad(tb, n.dir) })
+	port, acl, server := FreePort(tb), fmt.Sprintf("acl { enabled = %t }\n", options.ACLs), serverConfig
+	config := &api.Config{Address: "http://" + loopback(port), TLSConfig: &api.TLSConfig{}}
+	if options.TLS {
+		server += tlsConfig
+		n.useTLS(config)
+	}
+	n.Env = append(n.Env, "NOMAD_ADDR="+config.Address)
+	var err error
+	n.API, err = api.NewClient(config)
+	Check(tb, err)
+
+	n.configure("server", port, server+acl)
+	n.startServer()
+	if options.ACLs {
+		root, _, err := n.API.ACLTokens().Bootstrap(nil)
+		Check(tb, err)
+		n.API.SetSecretID(root.SecretID)
+		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", n.Policy()))
+	}
+	for _, name := range Nodes {
+		n.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.rpc)+acl)
+		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
+		n.start(name)
+	}
+	for _, name := range Nodes {
+		n.agents[name].Await("a ready node", func() bool { return n.ready(name) })
+	}
+	n.record(options.Timed)
+	return n
+}
+
+func (n *Nomad) useTLS(config *api.Config) {
+	for _, args := range []string{"tls ca create", "tls cert create -server", "tls cert create -cli"} {
+		Start(n.tb, n.dir, nil, "nomad", strings.Fields(args)...).Exits(0)
+	}
+	config.Address = strings.Replace(config.Address, "http", "https", 1)
+	config.TLSConfig = &api.TLSConfig{
+		CACert: n.dir + "/nomad-agent-ca.pem", ClientCert: n.dir + "/global-cli-nomad.pem", ClientKey: n.dir + "/global-cli-nomad-key.pem",
+	}
+	tls := config.TLSConfig
+	n.Env = append(n.Env, "NOMAD_CACERT="+tls.CACert, "NOMAD_CLIENT_CERT="+tls.ClientCert, "NOMAD_CLIENT_KEY="+tls.ClientKey)
+}
+
+func (n *Nomad) configure(name string, port int, role string) {
+	writeFile(n.tb, filepath.Join(n.dir, name, "agent.hcl"), fmt.Sprintf(agentConfig, name, n.dir, port, n.rpc, FreePort(n.tb))+role)
+}
+
+func (n *Nomad) start(name string) {
+	// The Docker plugin dials its socket even when it is not allowed.
+	env := []string{"DOCKER_HOST=unix://" + n.dir + "/none.sock"}
+	n.agents[name] = Start(n.tb, filepath.Join(n.dir, name), env, "nomad", "agent", "-config", ".")
+}
+
+func (n *Nomad) startServer() {
+	n.start("server")
+	n.agents["server"].Await("a leader", func() bool {
+		leader, _ := n.API.Status().Leader()
+		return leader != ""
+	})
+}
+
+func (n *Nomad) ready(name string) bool {
+	nodes, _, _ := n.API.Nodes().List(nil)
+	for _, node := range nodes {
+		if driver := node.Drivers["raw_exec"]; node.Name == name && node.Status == api.NodeStatusReady && driver != nil && driver.Healthy {
+			n.nodeIDs[name] = node.ID
+			return true
+		}
+	}
+	return false
+}
+
+// Before reports whether the server is older than a version.
+func (n *Nomad) Before(text string) bool {
+	n.tb.Helper()
+	servers, err := n.API.Agent().Members()
+	Check(n.tb, err)
+	return version.MustParseGeneric(servers.Members[0].Tags["build"]).LessThan(version.MustParseGeneric(text))
+}
+
+// Policy is the rules of the documented policy for this version.
+func (n *Nomad) Policy() string {
+	n.tb.Helper()
+	file := "ebb-policy.hcl"
+	if n.Before("1.11.2") {
+		file = "ebb-policy-before-1.11.2.hcl"
+	}
+	rules, err := os.ReadFile(Source("deploy/nomad/" + file))
+	Check(n.tb, err)
+	return string(rules)
+}
+
+// Token is the secret of a new token with a policy of these rules. A policy of the same name is replaced.
+func (n *Nomad) Token(policy, rules string) string {
+	n.tb.Helper()
+	_, err := n.API.ACLPolicies().Upsert(&api.ACLPolicy{Name: policy, Rules: rules}, nil)
+	Check(n.tb, err)
+	token, _, err := n.API.ACLTokens().Create(&api.ACLToken{Name: policy, Type: "client", Policies: []string{policy}}, nil)
+	Check(n.tb, err)
+	return token.SecretID
+}
+
+// NodeID is the id of one of Nodes.
+func (n *Nomad) NodeID(name string) string { return n.nodeIDs[name] }
+
+// Node reads one of Nodes.
+func (n *Nomad) Node(name string) *api.Node {
+	n.tb.Helper()
+	node, _, err := n.API.Nodes().Info(n.nodeIDs[name], nil)
+	Check(n.tb, err)
+	return node
+}
+
+// KillNode ends a node's agent with no warning.
+func (n *Nomad) KillNode(name string) { n.agents[name].Kill() }
+
+// Freeze stops a node's agent while during runs. That must be over within 10s, or the node may be taken for dead.
+func (n *Nomad) Freeze(name string, during func()) {
+	n.agents[name].Signal(syscall.SIGSTOP)
+	defer n.agents[name].Signal(syscall.SIGCONT)
+	during()
+}
+
+// AllocDir is the directory of an alloc on its node.
+func (n *Nomad) AllocDir(a *api.AllocationListStub) string {
+	return filepath.Join(n.dir, a.NodeName, "data", "alloc", a.ID)
+}
+
+// SetMeta sets a key of a node's meta, and returns once the server has it.
+func (n *Nomad) SetMeta(node, key, value string) {
+	n.tb.Helper()
+	_, err := n.API.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{NodeID: n.nodeIDs[node], Meta: map[string]*string{key: &value}}, nil)
+	Check(n.tb, err)
+	Await(n.tb, "the new meta of "+node, func() bool { return n.Node(node).Meta[key] == value })
+}
+
+// StartBridge implements Cluster.
+func (n *Nomad) StartBridge(e *Ebb) *Service { return e.Serve(n.Env, "bridge", "--cluster", "nomad") }
+
+// Cordon implements Cluster.
+func (n *Nomad) Cordon(node string, cordoned bool) {
+	n.tb.Helper()
+	_, err := n.API.Nodes().ToggleEligibility(n.nodeIDs[node], !cordoned, nil)
+	Check(n.tb, err)
+}
+
+// SetSick implements Cluster.
+func (n *Nomad) SetSick(node string, sick bool) {
+	n.tb.Helper()
+	_, err := n.API.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{NodeID: n.nodeIDs[node], Meta: map[string]*string{"ebb.condition.Sick": new(status(sick))}}, nil)
+	Check(n.tb, err)
+}
+
+// Agent is the address of a node's own agent.
+func (n *Nomad) Agent(node string) string { return "http://" + n.Node(node).HTTPAddr }
+
+// Restart restarts a node's agent.
+func (n *Nomad) Restart(node string) {
+	n.KillNode(node)
+	n.start(node)
+}
+
+// Outage implements Cluster.
+func (n *Nomad) Outage(during func()) {
+	n.tb.Helper()
+	n.agents["server"].Kill()
+	during()
+	n.startServer()
+}
+
+// Inspect implements Cluster.
+func (n *Nomad) Inspect(node string) (cordoned bool, workloads []string) {
+	n.tb.Helper()
+	allocs, _, err := n.API.Nodes().Allocations(n.nodeIDs[node], nil)
+	Check(n.tb, err)
+	for _, a := range allocs {
+		if nomadState(a) != Exited {
+			workloads = append(workloads, a.JobID)
+		}
+	}
+	return n.Node(node).SchedulingEligibility != api.NodeSchedulingEligible, sorted(workloads)
+}
+
+// History implements Cluster.
+func (n *Nomad) History() *History { return n.history }

@@ -1,0 +1,163 @@
+package testenv
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// Process is a program that a test has started.
+type Process struct {
+	tb             testing.TB
+	name           string
+	cmd            *exec.Cmd
+	stdout, stderr buffer
+	exited         chan struct{}
+	forgotten      bool
+}
+
+type buffer struct {
+	mu   sync.Mutex
+	data bytes.Buffer
+}
+
+func (b *buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.Write(p)
+}
+
+func (b *buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.String()
+}
+
+// Start runs a program in dir, with PATH and the given variables and no others, so that it
+// finds no real cluster, proxy or credentials. If the test fails, its last lines are shown.
+func Start(tb testing.TB, dir string, env []string, program string, args ...string) *Process {
+	tb.Helper()
+	p := &Process{tb: tb, exited: make(chan struct{})}
+	p.name = strings.Join(append([]string{filepath.Base(program)}, args[:min(len(args), 2)]...), " ")
+	p.cmd = exec.CommandContext(tb.Context(), program, args...)
+	p.cmd.Dir, p.cmd.Env = dir, append([]string{"PATH=" + os.Getenv("PATH")}, env...)
+	// Its children may keep its output open.
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.stdout, &p.stderr, time.Second
+	if err := p.cmd.Start(); err != nil {
+		tb.Fatalf("%v (the scripts in e2e install what their suites need)", err)
+	}
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.exited)
+	}()
+	tb.Cleanup(func() {
+		<-p.exited
+		// The race detector fails a program only as it exits, and most of these are killed.
+		if _, report, raced := strings.Cut(p.Stderr(), "WARNING: DATA RACE"); raced {
+			report, _, _ = strings.Cut(report, "==================")
+			tb.Errorf("%s has a data race:%s", p.name, report)
+		}
+		if tb.Failed() && !p.forgotten {
+			lines := strings.Split(strings.TrimSpace(p.Stdout()+p.Stderr()), "\n")
+			tb.Logf("--- %s\n%s", p.name, strings.Join(lines[max(len(lines)-15, 0):], "\n"))
+		}
+	})
+	return p
+}
+
+// Stdout is what it has written there so far.
+func (p *Process) Stdout() string { return p.stdout.String() }
+
+// Stderr is what it has written there so far.
+func (p *Process) Stderr() string { return p.stderr.String() }
+
+// Forget keeps its output out of the log of a test that fails.
+func (p *Process) Forget() *Process {
+	p.forgotten = true
+	return p
+}
+
+// PID is its process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// PeakMiB is the most memory that it has had resident, on Linux.
+func (p *Process) PeakMiB() float64 {
+	p.tb.Helper()
+	proc, err := procfs.NewProc(p.PID())
+	Check(p.tb, err)
+	status, err := proc.NewStatus()
+	Check(p.tb, err)
+	return float64(status.VmHWM) / (1 << 20)
+}
+
+// Exited reports whether it has.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Await is the package's Await for something that cannot happen once the process has exited.
+func (p *Process) Await(what string, done func() bool) {
+	p.tb.Helper()
+	Await(p.tb, what+" from "+p.name, func() bool {
+		exited := p.Exited()
+		if done() {
+			return true
+		}
+		if exited {
+			p.tb.Fatalf("%s exited without %s", p.name, what)
+		}
+		return false
+	})
+}
+
+// Says waits until it has written each text, to either output.
+func (p *Process) Says(texts ...string) *Process {
+	p.tb.Helper()
+	for _, text := range texts {
+		p.Await("the words '"+text+"'", func() bool { return strings.Contains(p.Stdout()+p.Stderr(), text) })
+	}
+	return p
+}
+
+// Exits waits for it to exit, which must be with this code.
+func (p *Process) Exits(code int) *Process {
+	p.tb.Helper()
+	Await(p.tb, p.name+" to exit", p.Exited)
+	if got := p.cmd.ProcessState.ExitCode(); got != code {
+		p.tb.Fatalf("%s exited with %d, want %d", p.name, got, code)
+	}
+	return p
+}
+
+// Builds is Exits(0) for a program that compiles, and has only the test's own time limit.
+func (p *Process) Builds() *Process {
+	p.tb.Helper()
+	<-p.exited
+	return p.Exits(0)
+}
+
+// Signal sends it a signal.
+func (p *Process) Signal(signal syscall.Signal) *Process {
+	p.tb.Helper()
+	Check(p.tb, p.cmd.Process.Signal(signal))
+	return p
+}
+
+// Kill ends it with no warning.
+func (p *Process) Kill() {
+	p.tb.Helper()
+	p.Signal(syscall.SIGKILL).Exits(-1)
+}

@@ -1,0 +1,173 @@
+package checker
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/driver/sim"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Event judges an event as it is stored, by when it was decided. It passes over all other messages.
+func (c *Checker) Event(event proto.Message, at time.Time) {
+	switch m := event.(type) {
+	case *ebbv1.Accepted:
+		c.accepted(m, at)
+	case *ebbv1.Rejected:
+		c.answered(m.RequestId, at)
+	case *ebbv1.DrainStarted:
+		d := c.unended(m.DrainId)
+		if !d.startedAt.IsZero() {
+			c.Fail(4, "the drain of %s started twice", d.node)
+		}
+		d.startedAt = at
+	case *ebbv1.DrainBlocked:
+		c.judgeBlocked(c.unended(m.DrainId), m)
+	case *ebbv1.DrainEnded:
+		c.ended(c.unended(m.DrainId), m, at)
+	case *ebbv1.DrainRevoked:
+		c.Tally["revocation"]++
+		if d := c.drains[m.DrainId]; d == nil || d.revoked || d.ending.GetPhase() != ebbv1.Phase_PHASE_COMPLETE {
+			c.Fail(4, "drain %s was revoked, and had no completion that stood", m.DrainId)
+		} else {
+			d.revoked = true
+		}
+	}
+}
+
+func (c *Checker) unended(id string) *drain {
+	if d := c.drains[id]; d != nil && d.ending == nil {
+		return d
+	}
+	c.Fail(4, "there is news of drain %s, which has ended or was never accepted", id)
+	return &drain{first: &request{}}
+}
+
+func (c *Checker) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
+	c.Tally[ending.Reason.String()]++
+	d.ending, d.endedAt = ending, c.now()
+	for _, id := range d.requestIDs {
+		if !slices.ContainsFunc(ending.Requests, func(r *ebbv1.RequestRef) bool { return r.Id == id }) {
+			c.Fail(4, "the ending of %s does not list request %s", d.node, id)
+		}
+	}
+	ever := func(held func(node) bool) bool {
+		return c.sometime(c.began, at, func(m moment) bool { n, known := m.nodes[d.node]; return known && held(n) })
+	}
+	switch ending.Reason {
+	case ebbv1.EndReason_END_REASON_EMPTY:
+		c.judgeCompletion(d, at)
+	case ebbv1.EndReason_END_REASON_DEADLINE:
+		if !c.due(d, at, false) {
+			c.Fail(8, "the drain of %s failed before its deadline", d.node)
+		}
+	case ebbv1.EndReason_END_REASON_NODE_DOWN, ebbv1.EndReason_END_REASON_NODE_DELETED:
+		if !ever(func(n node) bool { return !n.up }) {
+			c.Fail(5, "%s is said to be down or deleted, and never was", d.node)
+		}
+		if d.seenEmpty {
+			c.Fail(3, "%s was deleted after ebb had seen it emptied, and its drain failed", d.node)
+		}
+	case ebbv1.EndReason_END_REASON_JOB_RETURNS:
+		c.judgeReturn(d, at)
+	case ebbv1.EndReason_END_REASON_UNCORDONED:
+		if !c.touched[d.node] {
+			c.Fail(6, "someone is said to have put %s back in service, and nobody has", d.node)
+		}
+	default:
+	}
+}
+
+func lists(refs []*ebbv1.AllocRef, id string) bool {
+	return slices.ContainsFunc(refs, func(ref *ebbv1.AllocRef) bool { return ref.Id == id })
+}
+
+// empty reports whether, lately, d's node was up, cordoned and had no alloc but those that are listed as exempt, and may be.
+func (c *Checker) empty(d *drain, exempt []*ebbv1.AllocRef, at time.Time) bool {
+	lately := func(held func(moment) bool) bool { return c.sometime(at.Add(-wordAge), at, held) }
+	return lately(func(m moment) bool { return m.nodes[d.node].cordoned }) && lately(func(m moment) bool {
+		return m.count(func(a sim.Change) bool {
+			stays := d.ignoreSystem && m.jobs[a.Job].Class == system && lists(exempt, a.Alloc)
+			return a.Node == d.node && !stays && !c.untraceable(d, a, at)
+		}) == 0
+	})
+}
+
+func (c *Checker) judgeWord(d *drain, at time.Time) {
+	if at.Sub(c.knownAt) > wordAge {
+		c.Fail(5, "%s is said to be empty, with no news of the cluster for over %s", d.node, wordAge)
+	}
+}
+
+// judgeEmptiness holds the completion of a node that still exists to its being empty, with no extra copies left.
+func (c *Checker) judgeEmptiness(d *drain, at time.Time) {
+	c.judgeLeftovers(d)
+	if !c.empty(d, d.ending.Exempt, at) {
+		c.Fail(3, "%s is complete, and is not cordoned and empty", d.node)
+	}
+	if !c.sometime(at.Add(-wordAge), at, func(m moment) bool { return m.nodes[d.node].up }) {
+		c.Fail(3, "%s is complete, and is down", d.node)
+	}
+}
+
+func (c *Checker) judgeCompletion(d *drain, at time.Time) {
+	c.judgeWord(d, at)
+	if deletedAt := c.present().nodes[d.node].deletedAt; deletedAt.IsZero() {
+		c.judgeEmptiness(d, at)
+	} else {
+		c.judgeDeletedEmpty(d, deletedAt)
+	}
+	if d.operated && len(d.ending.Forced) == 0 {
+		c.Tally["completion after an operator's move"]++
+	}
+	for _, s := range d.stops {
+		j := c.present().jobs[s.alloc.Job]
+		if _, live := c.present().alloc(s.alloc.Alloc); live && !c.untraceable(d, s.alloc, c.now()) && j.purgedAt.IsZero() && j.Class != system {
+			c.Fail(3, "%s is complete, and %s has not exited", d.node, j.Name)
+		}
+		if s.forced && j.Class != system && !lists(d.ending.Forced, s.alloc.Alloc) {
+			c.Fail(3, "the completion of %s does not name %s %.8s as forced", d.node, j.Name, s.alloc.Alloc)
+		}
+		if s.landed && j.Class == service && s.alloc.State == healthy {
+			c.judgeReplacement(d, s.alloc, at)
+		}
+	}
+}
+
+// judgeReplacement holds a completion to waiting for a healthy copy's replacement, or else naming its job.
+func (c *Checker) judgeReplacement(d *drain, old sim.Change, at time.Time) {
+	whole := func(m moment) bool {
+		if a, _ := m.alloc(old.Alloc); a.State == healthy {
+			return false
+		}
+		return m.healthy(old.Job) >= m.jobs[old.Job].Count || m.count(func(a sim.Change) bool { return a.Replaces == old.Alloc && a.State == healthy }) > 0
+	}
+	if c.sometime(at.Add(-wordAge), at, whole) {
+		return
+	}
+	if !slices.ContainsFunc(d.ending.Short, func(short *ebbv1.ShortJob) bool { return short.Job == old.Job }) {
+		c.Fail(3, "%s is complete, and does not name %s as short", d.node, old.Job)
+	}
+	hadBad := c.sometime(c.began, at, func(m moment) bool {
+		return m.count(func(a sim.Change) bool { return a.Job == old.Job && a.State == bad }) > 0
+	})
+	tooSoon := c.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
+	if tooSoon && !hadBad && c.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
+		c.Fail(3, "%s is complete, and did not wait for the replacement of %s", d.node, old.Job)
+	}
+}
+
+// Checked judges a reply to drain.check.
+func (c *Checker) Checked(nodeName string, reply *ebbv1.CheckReply) {
+	if !reply.GetSafe() {
+		return
+	}
+	c.Tally["safe check"]++
+	if d := c.drains[reply.DrainId]; d == nil || d.revoked || d.ending.GetPhase() != ebbv1.Phase_PHASE_COMPLETE || !c.empty(d, reply.Exempt, c.now()) {
+		c.Fail(3, "%s is said to be safe, and is not drained, cordoned and empty", nodeName)
+	} else {
+		c.judgeWord(d, c.now())
+	}
+}

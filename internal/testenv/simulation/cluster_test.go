@@ -1,0 +1,218 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/testenv/simulation/checker"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// clusterWatch is a driver's watch. News of nodes and of allocs come apart, and each may lag.
+type clusterWatch struct {
+	lanes [2]*lane
+	// asOf is, for each, when the cluster was as it has last been reported.
+	asOf    [2]time.Time
+	observe func(driver.Report)
+	lose    func(error)
+}
+
+var errUnreachable = driver.Because(errors.New("cannot reach the cluster"), driver.ErrUnreachable)
+
+func (w *world) watch(p *process, observe func(driver.Report), lose func(error)) *clusterWatch {
+	cw := &clusterWatch{lanes: [2]*lane{p.lane(), p.lane()}, observe: observe, lose: lose}
+	if w.elapsed < w.clusterBackAt {
+		cw.fail()
+		return cw
+	}
+	w.spreadNews()
+	whole, _ := w.cluster.Snapshot()
+	w.checker.Relisted()
+	at := w.now()
+	// Nothing overtakes the first report, so it comes by whichever lane is quicker.
+	listed := false
+	for _, l := range cw.lanes {
+		l.post(0, func() {
+			if !listed {
+				listed, cw.asOf = true, [2]time.Time{at, at}
+				observe(whole)
+			}
+		})
+	}
+	w.watches = append(w.watches, cw)
+	return cw
+}
+
+func (cw *clusterWatch) fail() { cw.lanes[0].post(0, func() { cw.lose(errUnreachable) }) }
+
+func (cw *clusterWatch) close() {
+	cw.lanes[0].close()
+	cw.lanes[1].close()
+	cw.asOf = [2]time.Time{}
+}
+
+func (cw *clusterWatch) waiting() bool {
+	return cw != nil && (cw.lanes[0].ready() || cw.lanes[1].ready())
+}
+
+func (cw *clusterWatch) takeAll() {
+	for cw.waiting() {
+		cw.lanes[0].takeAll()
+		cw.lanes[1].takeAll()
+	}
+}
+
+func (cw *clusterWatch) send(i int, r driver.Report) {
+	l := cw.lanes[i]
+	at := l.p.now()
+	l.post(0, func() {
+		cw.asOf[i] = at
+		cw.observe(r)
+	})
+}
+
+// knownAt is the time up to which it has reported everything, or zero if it has broken.
+func (cw *clusterWatch) knownAt() time.Time {
+	if cw == nil {
+		return time.Time{}
+	}
+	return slices.MinFunc(cw.asOf[:], time.Time.Compare)
+}
+
+// spreadNews lets the cluster catch up with the clock, and tells the watches. It follows whatever is done to the cluster.
+func (w *world) spreadNews() {
+	news, next, _ := w.cluster.News()
+	for _, name := range w.surgers {
+		w.checker.Extra(name, w.cluster.Extra(name))
+	}
+	w.watches = slices.DeleteFunc(w.watches, func(cw *clusterWatch) bool { return cw.lanes[0].closed })
+	for _, r := range news {
+		for _, status := range r.Budgets {
+			w.checker.Counted(status)
+		}
+		for _, cw := range w.watches {
+			cw.send(min(len(r.Jobs)+len(r.Allocs)+len(r.Budgets)+len(r.DeletedJobs), 1), r)
+		}
+	}
+	if !next.IsZero() && !next.Equal(w.nextNews) {
+		w.after(next.Sub(w.now()), w.spreadNews)
+	}
+	w.nextNews = next
+}
+
+func (w *world) heartbeat() {
+	w.spreadNews()
+	for _, cw := range w.watches {
+		cw.send(0, driver.Report{})
+		cw.send(1, driver.Report{})
+	}
+	w.after(2*time.Second, w.heartbeat)
+}
+
+// listener is a driver that only takes down what a call asks for.
+type listener struct {
+	driver.Driver
+	checker.Call
+}
+
+func (l *listener) Inspect(_ context.Context, node *ebbv1.Node) (driver.Inspection, error) {
+	l.Call = checker.Call{Kind: checker.Read, Node: node.Name}
+	return driver.Inspection{}, nil
+}
+
+func (l *listener) Mark(_ context.Context, d *ebbv1.Drain) error {
+	l.Call = checker.Call{Kind: checker.Read, Node: d.Node.Name}
+	return nil
+}
+
+func (l *listener) SetCordon(_ context.Context, node *ebbv1.Node, drainID string, cordoned bool) error {
+	if l.Call = (checker.Call{Kind: checker.Uncordon, Node: node.Name, DrainID: drainID}); cordoned {
+		l.Kind = checker.Cordon
+	}
+	return nil
+}
+
+func (l *listener) Stop(_ context.Context, stop driver.Stop) error {
+	l.Call = checker.Call{Kind: checker.Stop, AllocID: stop.Alloc.Id, Forced: stop.Forced, CheckRoom: stop.CheckCapacity}
+	return nil
+}
+
+func (l *listener) CheckCapacity(context.Context, driver.Placement) error {
+	l.Call = checker.Call{Kind: checker.Read}
+	return nil
+}
+
+func (l *listener) AddCopies(_ context.Context, surge *ebbv1.Surge, _ bool) (driver.Added, error) {
+	l.Call = checker.Call{Kind: checker.Add, Job: surge.JobId, DrainIDs: slices.Sorted(maps.Values(surge.DrainIds))}
+	return driver.Added{}, nil
+}
+
+func (l *listener) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
+	l.Call = checker.Call{Kind: checker.Undo, Job: surge.JobId}
+	return nil
+}
+
+// call takes a call that has been cleared to the cluster, and tells finish how it went and how soon that is known.
+func (b *bridgeShell) call(call bridge.Call, finish func(time.Duration, error)) {
+	asked := &listener{}
+	_ = call.Do(context.Background(), asked)
+	var certain error
+	if b.elapsed < b.clusterBackAt || b.chance(b.weather.failedCalls) {
+		certain = errUnreachable
+	} else if b.chance(b.weather.failedCalls / 4) {
+		certain = driver.ErrRefused
+	}
+	asked.KnownAt, asked.Void, asked.Term = b.watch.knownAt(), certain != nil, b.term
+	b.note("%s clears %+v", b.name, asked.Call)
+	b.checker.Cleared(asked.Call)
+
+	land := func(heard bool) error {
+		b.spreadNews()
+		defer b.spreadNews()
+		b.checker.Landed(asked.Call)
+		before := b.cluster.Extra(asked.Job)
+		err := call.Do(context.Background(), b.cluster)
+		if extra := b.cluster.Extra(asked.Job); extra > before {
+			b.checker.Added(asked.Call, extra)
+		}
+		if later, refused := errors.AsType[driver.LaterError](err); refused {
+			b.note("the cluster answers: %v", later)
+			b.checker.Refused(asked.Call, later, heard)
+		}
+		return err
+	}
+	answer := func() error {
+		err := land(true)
+		if errors.Is(err, driver.ErrNoCapacity) {
+			b.checker.NoRoom(asked.Call)
+		}
+		return err
+	}
+	b.meddle(asked.Call)
+	clearedAt := b.elapsed
+	b.calls.post(0, func() {
+		switch asked.Late = b.elapsed > clearedAt; {
+		case certain != nil:
+			finish(b.hop(), certain)
+		case !b.chance(b.weather.timedOutCalls):
+			b.after(b.hop(), func() { finish(b.hop(), answer()) })
+		case b.chance(0.3):
+			b.after(b.between(0, 4*time.Second), func() { finish(b.between(0, 4*time.Second), answer()) })
+		default:
+			// It has landed, or never will; a stop may also land well after its caller gave up.
+			timeout := pick(&b.engine, 50*ms, bridge.CallTimeout)
+			finish(timeout, errTimeout)
+			if asked.Kind == checker.Stop {
+				timeout += pick(&b.engine, 0, 20*time.Second)
+			}
+			if b.chance(0.7) {
+				b.after(b.between(0, timeout), func() { _ = land(false) })
+			}
+		}
+	})
+}

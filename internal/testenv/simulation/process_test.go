@@ -1,0 +1,209 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/lease"
+)
+
+// service is what runs in a process, one session after another.
+type service interface {
+	begin()
+	// resign hands over, if there is anything to hand over, and then calls done.
+	resign(done func())
+}
+
+// process takes one step at a time, from whichever of its lanes has one waiting, as a select does.
+type process struct {
+	*world
+	name       string
+	service    service
+	newService func() service
+	standby    lease.Standby
+	starts     int
+
+	lanes []*lane
+	// io has the steps of a commit, and signals whatever ends a session.
+	io, signals *lane
+	// busy is set while it waits for a commit.
+	busy, frozen, dead bool
+	// skew is how far its wall clock is ahead, and sessionSkew what that was when the session began.
+	skew, sessionSkew time.Duration
+}
+
+// lane delivers steps in order, as a channel does. It ends with its session.
+type lane struct {
+	p     *process
+	steps []step
+	// aside is set for a goroutine's, which goes on while the service's loop waits.
+	aside, closed bool
+	lag           time.Duration
+	// clearAt is when the last step will have arrived, or a stall will have ended.
+	clearAt time.Duration
+}
+
+type step struct {
+	at time.Duration
+	do func()
+}
+
+func (p *process) lane() *lane {
+	l := &lane{p: p}
+	p.lanes = append(p.lanes, l)
+	return l
+}
+
+func (l *lane) post(delay time.Duration, do func()) {
+	if l.closed {
+		return
+	}
+	l.clearAt = max(l.clearAt, l.p.elapsed+delay+l.lag)
+	l.steps = append(l.steps, step{l.clearAt, do})
+	l.p.after(l.clearAt-l.p.elapsed, l.p.run)
+}
+
+// stall holds up what is on its way, and what follows.
+func (l *lane) stall(d time.Duration) {
+	l.holdUp(slices.IndexFunc(l.steps, func(s step) bool { return s.at > l.p.elapsed }), d)
+}
+
+// holdUp is stall from some step on, or for none that it has if that is negative.
+func (l *lane) holdUp(from int, d time.Duration) {
+	until := l.p.elapsed + d
+	for i := from; i >= 0 && i < len(l.steps); i++ {
+		l.steps[i].at = max(l.steps[i].at, until)
+	}
+	l.clearAt = max(l.clearAt, until)
+	l.p.after(d, l.p.run)
+}
+
+func (l *lane) ready() bool { return l != nil && len(l.steps) > 0 && l.steps[0].at <= l.p.elapsed }
+
+func (l *lane) take() {
+	next := l.steps[0]
+	l.steps = l.steps[1:]
+	next.do()
+}
+
+func (l *lane) takeAll() {
+	for l.ready() {
+		l.take()
+	}
+}
+
+func (l *lane) close() {
+	if l != nil {
+		l.steps, l.closed = nil, true
+	}
+}
+
+func (p *process) run() {
+	for !p.frozen {
+		var next *lane
+		candidates := 0
+		for _, l := range p.lanes {
+			if l.ready() && (!p.busy || l.aside) {
+				if candidates++; candidates == 1 || p.IntN(candidates) == 0 {
+					next = l
+				}
+			}
+		}
+		if next == nil {
+			return
+		}
+		next.take()
+		p.tempt(idleRisk)
+	}
+}
+
+// wall is the time that the session decides by.
+func (p *process) wall() time.Time { return p.now().Add(p.sessionSkew) }
+
+// tick has do called a few times a second.
+func (p *process) tick(do func()) {
+	l := p.lane()
+	var again func()
+	again = func() {
+		l.post(p.between(100*ms, 500*ms), again)
+		do()
+	}
+	l.post(100*ms, again)
+}
+
+func (p *process) closeLanes() {
+	for _, l := range p.lanes {
+		l.close()
+	}
+	p.lanes, p.busy = nil, false
+	p.io, p.signals = p.lane(), p.lane()
+	p.io.aside = true
+}
+
+// restart drops all that the session knew, and begins the next once NATS is there.
+func (p *process) restart() {
+	p.closeLanes()
+	p.io.post(max(250*ms, p.natsBackAt-p.elapsed), func() {
+		p.note("%s begins a session", p.name)
+		p.sessionSkew = p.skew
+		p.standby.Begin(p.now())
+		p.service.begin()
+	})
+}
+
+// interrupt ends the session, as a reader's error or a jump of the clock does.
+func (p *process) interrupt(delay time.Duration) {
+	if !p.dead {
+		p.signals.post(delay, func() { p.service.resign(p.restart) })
+	}
+}
+
+func (p *process) start() {
+	p.starts++
+	p.dead, p.standby = false, lease.Standby{Holder: p.name + "/" + string(rune('a'+p.starts))}
+	p.service = p.newService()
+	p.restart()
+}
+
+func (p *process) crash() {
+	if !p.dead {
+		p.note("%s crashes", p.name)
+		p.closeLanes()
+		p.dead, p.frozen = true, false
+		p.after(pick(&p.engine, p.between(0, time.Second), p.between(0, longestFreeze)), p.start)
+	}
+}
+
+func (p *process) freeze() {
+	if p.dead || p.frozen {
+		return
+	}
+	p.note("%s freezes", p.name)
+	p.frozen = true
+	starts := p.starts
+	p.after(pick(&p.engine, p.between(0, 4*time.Second), p.between(0, longestFreeze)), func() {
+		if p.starts != starts || p.dead {
+			return
+		}
+		p.note("%s thaws", p.name)
+		p.frozen = false
+		// What has gathered in its sockets does not reach it all at once.
+		for _, l := range slices.Clone(p.lanes) {
+			l.holdUp(0, p.between(0, 50*ms))
+		}
+	})
+}
+
+// How much likelier a process is to die or freeze at some steps than at others.
+const (
+	idleRisk     = 1
+	decisiveRisk = 40
+)
+
+func (p *process) tempt(risk float64) {
+	if p.chance(risk * p.weather.crashes) {
+		p.crash()
+	} else if p.chance(risk * p.weather.freezes) {
+		p.freeze()
+	}
+}

@@ -1,0 +1,108 @@
+package simulation
+
+import (
+	"flag"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	gocmp "github.com/google/go-cmp/cmp"
+
+	"github.com/ebb/ebb/internal/testenv/simulation/checker"
+)
+
+var (
+	seeds  = flag.Uint64("seeds", 1500, "how many seeds to run")
+	from   = flag.Uint64("from", 1, "the first seed")
+	seed   = flag.Uint64("seed", 0, "run only this seed, and log all that happens")
+	traces = flag.String("traces", "", "write each seed's trace to a file in this directory, and check nothing")
+	most   = flag.Int64("failures", 5, "stop after this many failures")
+)
+
+func TestSeeds(t *testing.T) {
+	if *traces != "" {
+		writeTraces(t, *traces)
+		return
+	}
+	if *seed != 0 {
+		if _, err := run(*seed, func(line string) { t.Log(line) }); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	// A run's memory is small and soon garbage.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	var next atomic.Uint64
+	var failures atomic.Int64
+	var workers sync.WaitGroup
+	var mu sync.Mutex
+	total := checker.Tally{}
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for n := next.Add(1); n <= *seeds && failures.Load() < *most; n = next.Add(1) {
+				tally, err := run(*from+n-1, nil)
+				if err != nil {
+					failures.Add(1)
+					t.Errorf("-seed %d: %v", *from+n-1, err)
+				}
+				mu.Lock()
+				for what, count := range tally {
+					total[what] += count
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	workers.Wait()
+	for _, what := range slices.Sorted(maps.Keys(total)) {
+		t.Logf("%9d %s", total[what], what)
+	}
+	// Runs in which nothing got anywhere would keep every promise.
+	for _, what := range []string{
+		"stop", "forced stop", "uncordon", "revocation", "safe check", "END_REASON_EMPTY", "END_REASON_DEADLINE", "END_REASON_UNCORDONED",
+		"completion after a surge", "at rest with BLOCK_REASON_NO_ROOM",
+		"stop refused by a budget", "stop refused by a webhook", "stop sent again", "at rest with offers", "watch on drain.blocked",
+		"completion after an operator's move", "at rest with a last copy", "at rest with BLOCK_REASON_PINNED", "stop of a pinned copy",
+		"END_REASON_JOB_RETURNS", "END_REASON_NODE_DELETED", "completion of a deleted node", "stop of ebb's own copy",
+		"stop of a misjudged copy", "preemption",
+	} {
+		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
+			t.Errorf("no run had any %s", what)
+		}
+	}
+}
+
+// traceOf returns every line that a seed logs.
+func traceOf(seed uint64) (lines []string) {
+	_, _ = run(seed, func(line string) { lines = append(lines, line) })
+	return lines
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	for seed := range uint64(40) {
+		first, second := traceOf(seed), traceOf(seed)
+		if !slices.ContainsFunc(first, func(line string) bool { return strings.Contains(line, " stores Accepted ") }) {
+			t.Fatalf("the trace of -seed %d shows no accepted request in its %d lines", seed, len(first))
+		}
+		if diff := gocmp.Diff(first, second); diff != "" {
+			t.Fatalf("-seed %d runs differently the second time:\n%s", seed, diff)
+		}
+	}
+}
+
+// writeTraces stores one trace per seed, so that two versions of the code can be compared with diff.
+func writeTraces(t *testing.T, dir string) {
+	for n := *from; n < *from+*seeds; n++ {
+		if err := os.WriteFile(filepath.Join(dir, strconv.FormatUint(n, 10)), []byte(strings.Join(traceOf(n), "\n")+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,153 @@
+package simulation
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// stream is the mirror or the log, as JetStream keeps it: the last message of each subject, behind a fence.
+type stream struct {
+	// head is 0 until the first commit.
+	last, head uint64
+	kept       map[string]message
+	readers    []*reader
+}
+
+type message struct {
+	lease.Message
+	sequence uint64
+}
+
+func newStream(first uint64) *stream { return &stream{last: first - 1, kept: map[string]message{}} }
+
+// reader is given whole commits, in order. Of several that come together, it may see only the last of each subject.
+type reader struct {
+	*lane
+	waiting [][]message
+	deliver func(sequence uint64, messages []message)
+}
+
+func (s *stream) follow(p *process, deliver func(sequence uint64, messages []message)) *lane {
+	r := &reader{lane: p.lane(), deliver: deliver}
+	s.readers = append(slices.DeleteFunc(s.readers, func(r *reader) bool { return r.closed }), r)
+	last, all := s.head, slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
+	r.post(p.hop(), func() { deliver(last, all) })
+	return r.lane
+}
+
+func (r *reader) read() {
+	if len(r.waiting) == 0 {
+		return
+	}
+	messages := r.waiting[0]
+	for r.waiting = r.waiting[1:]; len(r.waiting) > 0 && r.ready() && r.p.chance(0.7); r.waiting = r.waiting[1:] {
+		replaced := func(old message) bool {
+			return slices.ContainsFunc(r.waiting[0], func(m message) bool { return m.Subject == old.Subject })
+		}
+		messages, r.steps = append(slices.DeleteFunc(slices.Clone(messages), replaced), r.waiting[0]...), r.steps[1:]
+	}
+	r.deliver(messages[len(messages)-1].sequence, messages)
+}
+
+// append stores a batch, unless the fence refuses it.
+func (s *stream) append(b lease.Batch) (head uint64, err error) {
+	if s.head != b.Replaces {
+		return 0, lease.ErrDeposed
+	}
+	messages := make([]message, len(b.Messages))
+	for i, m := range b.Messages {
+		s.last++
+		messages[i] = message{m, s.last}
+		s.kept[m.Subject] = messages[i]
+	}
+	for _, r := range s.readers {
+		if !r.closed {
+			r.waiting = append(r.waiting, messages)
+			r.post(r.p.hop(), r.read)
+		}
+	}
+	s.head = s.last
+	return s.head, nil
+}
+
+func recordsOf[R proto.Message](messages []message) []R {
+	records := make([]R, 0, len(messages))
+	for _, m := range messages {
+		if r, ok := m.Body.(R); ok {
+			records = append(records, r)
+		}
+	}
+	return records
+}
+
+const commitTimeout = 5 * time.Second
+
+var errTimeout = errors.New("timed out")
+
+// commit sends a batch that was decided at some time, and waits for the answer. The process may
+// die or freeze before it has left, or before the answer is read; either may be lost, or late.
+func (p *process) commit(writer *lease.Writer, b lease.Batch, decidedAt time.Time, then func(error)) {
+	risk := float64(idleRisk)
+	if len(b.Messages) > 1 {
+		risk = decisiveRisk
+	}
+	io, answered := p.io, false
+	answer := func(delay time.Duration, head uint64, err error) {
+		if !answered {
+			answered = true
+			io.post(delay, func() {
+				if p.busy = false; err == nil {
+					writer.Stored(b, head, p.now())
+				}
+				then(err)
+			})
+		}
+	}
+	p.busy = true
+	io.post(0, func() {
+		travel, lost := max(p.hop(), p.natsBackAt-p.elapsed), p.chance(risk*p.weather.lostCommits)
+		if p.chance(risk * p.weather.slowCommits) {
+			travel = p.between(0, 2*commitTimeout)
+		}
+		if lost || travel > commitTimeout {
+			answer(commitTimeout, 0, errTimeout)
+		}
+		if lost && p.chance(0.5) {
+			return
+		}
+		p.after(travel, func() {
+			head, err := p.store(p.name, b, decidedAt)
+			answer(p.hop(), head, err)
+			p.tempt(risk)
+		})
+	})
+	p.tempt(risk)
+}
+
+func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint64, err error) {
+	s := w.mirror
+	if b.Stream == wire.Log {
+		s = w.log
+	}
+	if head, err = s.append(b); err != nil {
+		w.note("%s is deposed", who)
+		return 0, err
+	}
+	for _, m := range b.Messages[:len(b.Messages)-1] {
+		if w.trace != nil {
+			w.note("%s stores %s", who, describe(m.Body))
+		}
+		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) {
+			w.checker.Event(m.Body, decidedAt)
+		}
+	}
+	return head, nil
+}
