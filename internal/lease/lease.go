@@ -97,3 +97,9 @@ func (w *Writer) Offer(s *Standby, offer bool) {
 
 // Offered reports whether the leader invites a standby that can do better to take over, though its lease is not due.
 func (s *Standby) Offered() bool { return s.lease.GetHolder() == vacant }
+
+// Now is one instant by a process's two clocks.
+type Now struct {
+	// Monotonic measures leases and intervals. Wall is the time of day that decisions go by.
+	Monotonic, Wall time.Time
+}

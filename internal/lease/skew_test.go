@@ -35,7 +35,7 @@ func TestANewLeaderTellsAJumpFromTimeThatHasPassed(t *testing.T) {
 		{"it has seen no live leader, so an hour may have passed", 1, time.Minute, time.Hour, 0},
 		{"it has seen no live leader, but time does not run backwards", 1, time.Minute, -time.Hour, -time.Hour},
 	} {
-		if got := heardHeads(c.heads).Writer(at(c.later), at(c.later+c.ahead)).Skew(); got != c.want {
+		if got := heardHeads(c.heads).Writer(Now{at(c.later), at(c.later + c.ahead)}).Skew(); got != c.want {
 			t.Errorf("when %s, the lead is %s, want %s", c.name, got, c.want)
 		}
 	}
@@ -47,10 +47,10 @@ func TestAShiftThatIsCutShortLeavesTimesLateAndNotEarly(t *testing.T) {
 		-time.Hour: {0, -time.Hour, -time.Hour},
 	} {
 		now := at(time.Minute)
-		w := heardHeads(3).Writer(now, now.Add(ahead))
+		w := heardHeads(3).Writer(Now{now, now.Add(ahead)})
 		var got [3]time.Duration
 		for i := range got {
-			lease := w.Log(state.LogCommit{Head: &ebbv1.LogHead{}}, now).Lease
+			lease := w.Log(state.LogCommit{Head: &ebbv1.LogHead{}}, Now{now, now.Add(ahead)}).lease
 			if got[i] = lease.ClockShift.AsDuration(); !lease.WrittenAt.AsTime().Equal(now.Add(got[i])) {
 				t.Errorf("head %d is dated %s, with a shift of %s", i, lease.WrittenAt.AsTime(), got[i])
 			}

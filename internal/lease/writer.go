@@ -31,8 +31,6 @@ type Writer struct {
 	head uint64
 
 	clock *skewEstimator
-	// began is the local time at which the wall clock said wall.
-	began, wall time.Time
 	// shift is the stream's, and lead what has yet to be added to it.
 	shift, skew time.Duration
 	// untilShift counts down to the batch whose head is the first on the term's clock.
@@ -40,10 +38,10 @@ type Writer struct {
 }
 
 // Writer returns a writer for the term after the one that s last saw. wall is the time by which that term will decide.
-func (s *Standby) Writer(now, wall time.Time) *Writer {
+func (s *Standby) Writer(now Now) *Writer {
 	return &Writer{
 		epoch: s.lease.GetEpoch() + 1, holder: s.Holder, head: s.sequence,
-		clock: &s.clock, began: now, wall: wall, shift: s.lease.GetClockShift().AsDuration(), skew: s.clock.skew(s.lease, now, wall),
+		clock: &s.clock, shift: s.lease.GetClockShift().AsDuration(), skew: s.clock.skew(s.lease, now.Monotonic, now.Wall),
 	}
 }
 
@@ -71,7 +69,7 @@ type Batch struct {
 	// Replaces is the fence: the sequence that the stream's head must still have.
 	Replaces uint64
 
-	Lease  *ebbv1.Lease
+	lease  *ebbv1.Lease
 	madeAt time.Time
 }
 
@@ -82,15 +80,15 @@ type Message struct {
 	TTL     time.Duration
 }
 
-func (w *Writer) batch(stream wire.Stream, now time.Time) Batch {
+func (w *Writer) batch(stream wire.Stream, now Now) Batch {
 	if w.untilShift--; w.untilShift == 0 {
 		w.shift, w.skew = w.shift+w.skew, 0
 	}
-	lease := &ebbv1.Lease{Format: Format, Epoch: w.epoch, Holder: w.holder, WrittenAt: timestamppb.New(w.wall.Add(now.Sub(w.began) - w.skew))}
+	lease := &ebbv1.Lease{Format: Format, Epoch: w.epoch, Holder: w.holder, WrittenAt: timestamppb.New(now.Wall.Add(-w.skew))}
 	if w.shift != 0 {
 		lease.ClockShift = durationpb.New(w.shift)
 	}
-	return Batch{Stream: stream, Replaces: w.head, Lease: lease, madeAt: now}
+	return Batch{Stream: stream, Replaces: w.head, lease: lease, madeAt: now.Monotonic}
 }
 
 func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
@@ -98,7 +96,7 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 }
 
 // Log is the batch for a coordinator's commit.
-func (w *Writer) Log(c state.LogCommit, now time.Time) Batch {
+func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
 		b.add(wire.LogSubject(r), r, tombstone(r.Removed, r.GetAnswer() != nil || r.GetSchedule() != nil))
@@ -109,19 +107,19 @@ func (w *Writer) Log(c state.LogCommit, now time.Time) Batch {
 	for _, e := range c.Events {
 		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, limits.Retention)
 	}
-	c.Head.Lease = b.Lease
+	c.Head.Lease = b.lease
 	head := &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}
 	b.add(wire.LogSubject(head), head, 0)
 	return b
 }
 
 // Mirror is the batch for a bridge's commit.
-func (w *Writer) Mirror(c state.MirrorCommit, now time.Time) Batch {
+func (w *Writer) Mirror(c state.MirrorCommit, now Now) Batch {
 	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
 		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed, r.GetResult() != nil))
 	}
-	c.Head.Lease = b.Lease
+	c.Head.Lease = b.lease
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
 	b.add(wire.MirrorSubject(head), head, 0)
 	return b
@@ -131,7 +129,7 @@ func (w *Writer) Mirror(c state.MirrorCommit, now time.Time) Batch {
 func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 	w.head = sequence
 	w.renewed(b.madeAt, now)
-	w.clock.observe(b.Lease, b.madeAt, b.madeAt)
+	w.clock.observe(b.lease, b.madeAt, b.madeAt)
 }
 
 // tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/status"
 )
 
 // listingBytes is how much each of an overview's three listings may take of a message.
@@ -14,13 +14,13 @@ const listingBytes = 300 << 10
 
 // snapshot is an overview as the page's script reads it. It is no promise to anyone else.
 type snapshot struct {
-	Now      time.Time                                `json:"now"`
-	Cluster  string                                   `json:"cluster"`
-	Warnings []string                                 `json:"warnings"`
-	Zones    map[string]map[coordinator.NodeState]int `json:"zones"`
-	Started  listing                                  `json:"started"`
-	Queue    listing                                  `json:"queue"`
-	Ended    listing                                  `json:"ended"`
+	Now      time.Time                           `json:"now"`
+	Cluster  string                              `json:"cluster"`
+	Warnings []string                            `json:"warnings"`
+	Zones    map[string]map[status.NodeState]int `json:"zones"`
+	Started  listing                             `json:"started"`
+	Queue    listing                             `json:"queue"`
+	Ended    listing                             `json:"ended"`
 }
 
 type listing struct {
@@ -29,7 +29,7 @@ type listing struct {
 }
 
 // Encode is an overview on one line.
-func Encode(o coordinator.Overview, now time.Time) ([]byte, error) {
+func Encode(o status.Overview, now time.Time) ([]byte, error) {
 	return json.Marshal(snapshot{
 		Now: now, Cluster: o.Cluster, Warnings: o.Warnings, Zones: o.Zones,
 		Started: fit(o.Started), Queue: fit(o.Queue), Ended: fit(o.Ended),
@@ -37,7 +37,7 @@ func Encode(o coordinator.Overview, now time.Time) ([]byte, error) {
 }
 
 // fit leaves out the drains that there is no room for. They still count in the total.
-func fit(l coordinator.Listing) listing {
+func fit(l status.Listing) listing {
 	fitted, room := listing{Drains: []json.RawMessage{}, Total: l.Total}, listingBytes
 	for _, d := range l.Drains {
 		data, err := protojson.Marshal(d)

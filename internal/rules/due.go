@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -44,8 +46,18 @@ func ForcedWait(snap state.Snapshot, d *ebbv1.Drain) (first *ebbv1.Alloc, end ti
 	return first, end
 }
 
-// DueAt is when time alone next changes what d should do, or zero.
-func DueAt(snap state.Snapshot, d *ebbv1.Drain) time.Time {
+// DueAt returns when time alone next changes what a started drain should do, or nil.
+func DueAt(snap state.Snapshot, d *ebbv1.Drain) *timestamppb.Timestamp {
+	if !state.Started(d) {
+		return nil
+	}
+	if due := nextDue(snap, d); !due.IsZero() {
+		return timestamppb.New(due)
+	}
+	return nil
+}
+
+func nextDue(snap state.Snapshot, d *ebbv1.Drain) time.Time {
 	switch {
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING && len(AwaitedReplacements(snap, d)) > 0:
 		return SettleEnd(d)

@@ -168,11 +168,11 @@ func (e *Evaluator) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
 		)
 	})
 	var chosen []*ebbv1.Alloc
-	seen := state.IDs{}
+	seen := map[string]bool{}
 	for _, may := range []func(*ebbv1.Alloc) bool{e.Grant, e.Offer} {
 		for _, a := range open {
-			if !seen.Has(a.Id) && may(a.Alloc) {
-				seen.Add(a.Id)
+			if !seen[a.Id] && may(a.Alloc) {
+				seen[a.Id] = true
 				chosen = append(chosen, a.Alloc)
 			}
 		}

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ebb/ebb/internal/lease"
@@ -47,3 +48,9 @@ func (s *Session) watchClock(ctx context.Context) error {
 		}
 	}
 }
+
+// Clock returns the present by both of the session's clocks.
+func (s *Session) Clock() lease.Now { return lease.Now{Monotonic: time.Now(), Wall: s.Now()} }
+
+// StoppedTimer returns a timer that does not fire until it is reset.
+func StoppedTimer() *time.Timer { return time.NewTimer(math.MaxInt64) }

@@ -2,25 +2,13 @@ package service
 
 import (
 	"errors"
-	"fmt"
 	"sync/atomic"
+
+	"github.com/ebb/ebb/internal/state"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/store/streams"
 )
-
-// ErrCatchingUp is why a service is not ready while it reads what is stored.
-var ErrCatchingUp = errors.New("reading the stored state")
-
-var errStale = errors.New("the mirror of the cluster is stale")
-
-// Stale is the error of a service whose mirror has this problem, or nil if it has none.
-func Stale(problem string) error {
-	if problem == "" {
-		return nil
-	}
-	return fmt.Errorf("%w: %s", errStale, problem)
-}
 
 // readiness outlives a session.
 type readiness struct {
@@ -45,11 +33,11 @@ func (s *Session) Caveat(err error) { s.caveat.Store(&err) }
 
 // Report says whether the service is ready, and logs it when that changes.
 func (s *Session) Report(err error) {
-	catchingUp := errors.Is(err, ErrCatchingUp)
+	catchingUp := errors.Is(err, state.ErrCatchingUp)
 	if s.stuck = s.stuck && catchingUp; s.stuck {
 		return
 	}
-	if caveat := s.caveat.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, errStale)) {
+	if caveat := s.caveat.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, state.ErrStale)) {
 		err = *caveat
 	}
 	problem := ""
@@ -69,7 +57,7 @@ func (s *Session) Report(err error) {
 		s.Log.Warn().Err(err).Msg("not ready; still trying")
 	}
 	// A stale mirror is the bridge's trouble, and status has it already.
-	if catchingUp || errors.Is(err, errStale) {
+	if catchingUp || errors.Is(err, state.ErrStale) {
 		s.complaint.Set(nil)
 	} else {
 		s.complaint.Set(err)
@@ -78,3 +66,6 @@ func (s *Session) Report(err error) {
 		s.Ready(err)
 	}
 }
+
+// ErrCatchingUp is state.ErrCatchingUp.
+var ErrCatchingUp = state.ErrCatchingUp

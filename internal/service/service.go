@@ -142,9 +142,9 @@ func Unreachable(nc *nats.Conn) error {
 // Go runs f as part of the session, which an error from f ends.
 func (s *Session) Go(f func() error) { s.group.Go(f) }
 
-// HandedOver is the end of a term whose context has ended, and whose last commit returned err.
-func (s *Session) HandedOver(ctx context.Context, err error) error {
-	if err == nil {
+// HandedOver returns the error with which a session ends after its context has. err is that of a leader's last commit.
+func (s *Session) HandedOver(ctx context.Context, leading bool, err error) error {
+	if leading && err == nil {
 		s.Log.Info().Msg("handed over")
 	}
 	return errors.Join(ctx.Err(), err)
@@ -172,13 +172,4 @@ func (s *Session) Until(ctx context.Context, f func() error) {
 		}
 		return nil
 	})
-}
-
-// Store commits a batch.
-func (s *Session) Store(ctx context.Context, w *lease.Writer, b lease.Batch) error {
-	sequence, err := s.Commit(ctx, b)
-	if err == nil {
-		w.Stored(b, sequence, time.Now())
-	}
-	return err
 }

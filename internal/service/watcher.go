@@ -10,18 +10,6 @@ import (
 	"github.com/ebb/ebb/pkg/bus"
 )
 
-// StartupGrace is how long a service that has just started takes a stale mirror for
-// its own catching up. It has to hear two heads before it trusts one.
-const StartupGrace = 2 * time.Second
-
-// MirrorReadiness is the readiness of a service that began at start, and whose mirror has this problem.
-func MirrorReadiness(problem string, start time.Time) error {
-	if problem != "" && time.Since(start) < StartupGrace {
-		return ErrCatchingUp
-	}
-	return Stale(problem)
-}
-
 // RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
 // and publishes what it says.
 func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
@@ -39,7 +27,7 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 			mirror = s.FollowMirror(ctx, mirrorSubjects)
 		}
 		log, watcher, start := s.FollowLog(ctx), newWatcher(), time.Now()
-		s.Report(ErrCatchingUp)
+		s.Report(state.ErrCatchingUp)
 		select {
 		case u := <-log:
 			watcher.ApplyLog(u)
@@ -69,7 +57,7 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 					return err
 				}
 			}
-			s.Report(MirrorReadiness(watcher.Problem(s.Now()), start))
+			s.Report(state.MirrorReadiness(watcher.Problem(s.Now()), time.Since(start)))
 			wake.Reset(next.Sub(s.Now()))
 		}
 	})

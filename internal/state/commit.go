@@ -30,3 +30,6 @@ type MirrorCommit struct {
 	// Head has no lease; whoever stores it adds that.
 	Head *ebbv1.MirrorHead
 }
+
+// Size returns the number of messages in the commit, without its head.
+func (c LogCommit) Size() int { return len(c.Records) + len(c.Events) + len(c.Archived) }

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ebb/ebb/internal/words"
@@ -53,3 +55,24 @@ func (m *Mirror) FreshSince() time.Time { return m.freshSince }
 
 // Populated reports whether the cluster has ever been read whole.
 func (m *Mirror) Populated() bool { return m.Head.GetCluster() != "" }
+
+// The reasons why a service is not ready, as far as they concern the stored data.
+var (
+	ErrCatchingUp = errors.New("reading the stored state")
+	ErrStale      = errors.New("the mirror of the cluster is stale")
+)
+
+// startupGrace is how long a new session reports a stale mirror as ErrCatchingUp. It has to read two heads before it trusts one.
+const startupGrace = 2 * time.Second
+
+// MirrorReadiness returns the readiness of a session of this age whose mirror has this problem. It is nil for no problem.
+func MirrorReadiness(problem string, age time.Duration) error {
+	switch {
+	case problem == "":
+		return nil
+	case age < startupGrace:
+		return ErrCatchingUp
+	default:
+		return fmt.Errorf("%w: %s", ErrStale, problem)
+	}
+}

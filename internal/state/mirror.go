@@ -60,8 +60,8 @@ func (m *Mirror) Apply(u MirrorUpdate, now time.Time, touched Touched) {
 	for _, r := range u.Records {
 		if head := r.GetHead(); head != nil {
 			m.noteHead(head, now)
-		} else {
-			touched(m.Put(r))
+		} else if nodeID, jobID := m.Put(r); touched != nil {
+			touched(nodeID, jobID)
 		}
 	}
 	m.Sequence = u.Sequence

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -102,4 +103,21 @@ func GroupBy[T any](items []T, key func(T) string) [][]T {
 		groups[at] = append(groups[at], item)
 	}
 	return groups
+}
+
+// AddAll adds ids to a set.
+func AddAll(set map[string]bool, ids []string) {
+	for _, id := range ids {
+		set[id] = true
+	}
+}
+
+// TakeSorted empties a set and returns its non-empty ids. They are sorted, so that the same inputs lead to the same decisions.
+func TakeSorted(set *map[string]bool) []string {
+	if delete(*set, ""); len(*set) == 0 {
+		return nil
+	}
+	ids := slices.Sorted(maps.Keys(*set))
+	*set = map[string]bool{} // A cleared map would keep its size, and stay slow to iterate.
+	return ids
 }

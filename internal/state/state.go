@@ -47,9 +47,11 @@ type LogUpdate struct {
 }
 
 // Apply brings the log up to u, and tells touched the node and job that each record concerns.
-func (s *State) Apply(u LogUpdate, touched func(nodeID, jobID string)) {
+func (s *State) Apply(u LogUpdate, touched Touched) {
 	for _, r := range u.Records {
-		touched(s.Put(r))
+		if nodeID, jobID := s.Put(r); touched != nil {
+			touched(nodeID, jobID)
+		}
 	}
 	s.Sequence = u.Sequence
 }

@@ -11,11 +11,11 @@ import (
 // Surges is the log's surges. A surge keeps its job, its spec and its nodes for life.
 type Surges struct {
 	byJob, bySpec map[string]*ebbv1.Surge
-	byNode        map[string]IDs
+	byNode        map[string]map[string]bool
 }
 
 func newSurges() Surges {
-	return Surges{byJob: map[string]*ebbv1.Surge{}, bySpec: map[string]*ebbv1.Surge{}, byNode: map[string]IDs{}}
+	return Surges{byJob: map[string]*ebbv1.Surge{}, bySpec: map[string]*ebbv1.Surge{}, byNode: map[string]map[string]bool{}}
 }
 
 func (x Surges) put(s *ebbv1.Surge, keep bool) {
@@ -35,9 +35,9 @@ func (x Surges) put(s *ebbv1.Surge, keep bool) {
 	x.bySpec[s.SpecId] = s
 	for nodeID := range s.DrainIds {
 		if x.byNode[nodeID] == nil {
-			x.byNode[nodeID] = IDs{}
+			x.byNode[nodeID] = map[string]bool{}
 		}
-		x.byNode[nodeID].Add(s.JobId)
+		x.byNode[nodeID][s.JobId] = true
 	}
 }
 
@@ -51,7 +51,7 @@ func (x Surges) Beside(job *ebbv1.Job) *ebbv1.Surge { return x.bySpec[SpecOf(job
 func SpecOf(job *ebbv1.Job) string { return cmp.Or(job.SpecId, job.Id) }
 
 // On is the ids of the jobs that surge for a node, in order.
-func (x Surges) On(nodeID string) []string { return x.byNode[nodeID].Sorted() }
+func (x Surges) On(nodeID string) []string { return slices.Sorted(maps.Keys(x.byNode[nodeID])) }
 
 // JobIDs is the id of each job that has a surge, in order.
 func (x Surges) JobIDs() []string { return slices.Sorted(maps.Keys(x.byJob)) }

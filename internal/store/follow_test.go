@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
@@ -27,7 +29,7 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	r.must(err)
 	_, err = r.js.Publish(r.ctx, wire.LogSubject(early), data)
 	r.must(err)
-	r.must(r.commitLog(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now()), completion("late", 1)))
+	r.must(r.commitLog(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(now()), completion("late", 1)))
 
 	u, err := next()
 	r.must(err)
@@ -62,7 +64,7 @@ func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.
 
 	var followers sync.WaitGroup
 	defer followers.Wait()
-	w := (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
+	w := (&lease.Standby{Holder: "leader"}).Writer(now())
 	for i := range commits {
 		if i%5 == 0 {
 			next := r.followMirror()
@@ -74,9 +76,9 @@ func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.
 
 func TestANewerFormatIsRefusedBeforeAnyOfItIsSeen(t *testing.T) {
 	r := newRig(t)
-	w := (&lease.Standby{Holder: "later"}).Writer(time.Now(), time.Now())
-	for _, b := range []lease.Batch{w.Log(completion("n1", 1), time.Now()), w.Mirror(naming("later", "n1"), time.Now())} {
-		b.Lease.Format++
+	w := (&lease.Standby{Holder: "later"}).Writer(now())
+	for _, b := range []lease.Batch{w.Log(completion("n1", 1), now()), w.Mirror(naming("later", "n1"), now())} {
+		b.Messages[len(b.Messages)-1].Body.(*ebbv1.MirrorRecord).GetHead().Lease.Format++
 		_, err := publish(r.ctx, r.js, b)
 		r.must(err)
 	}

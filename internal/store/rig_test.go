@@ -97,7 +97,7 @@ func (r *rig) standby(holder string) *lease.Standby {
 // lead takes over the log.
 func (r *rig) lead(holder string) *lease.Writer {
 	r.Helper()
-	w := r.standby(holder).Writer(time.Now(), time.Now())
+	w := r.standby(holder).Writer(now())
 	r.must(r.commitLog(r.ctx, w, headOnly()))
 	return w
 }
@@ -133,11 +133,11 @@ func naming(name string, nodeIDs ...string) state.MirrorCommit {
 }
 
 func (r *rig) commitLog(ctx context.Context, w *lease.Writer, c state.LogCommit) error {
-	return r.commit(ctx, w, w.Log(c, time.Now()))
+	return r.commit(ctx, w, w.Log(c, now()))
 }
 
 func (r *rig) commitMirror(ctx context.Context, w *lease.Writer, c state.MirrorCommit) error {
-	return r.commit(ctx, w, w.Mirror(c, time.Now()))
+	return r.commit(ctx, w, w.Mirror(c, now()))
 }
 
 func (r *rig) commit(ctx context.Context, w *lease.Writer, b lease.Batch) error {
@@ -148,3 +148,5 @@ func (r *rig) commit(ctx context.Context, w *lease.Writer, b lease.Batch) error 
 	}
 	return err
 }
+
+func now() lease.Now { return lease.Now{Monotonic: time.Now(), Wall: time.Now()} }

@@ -53,7 +53,7 @@ func limitedRig(t *testing.T, dir string) (r *rig, limit func(bytes int64), stop
 func TestACommitThatALimitCutsShortIsNamedAndARestartFinishesIt(t *testing.T) {
 	dir := t.TempDir()
 	r, limit, stop := limitedRig(t, dir)
-	w := (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
+	w := (&lease.Standby{Holder: "leader"}).Writer(now())
 	r.must(r.commitMirror(r.ctx, w, naming("first")))
 	limit(4 << 10)
 	if err := r.commitMirror(r.ctx, w, naming("second", manyNodes(100)...)); err == nil {
@@ -75,7 +75,7 @@ func TestACommitThatALimitCutsShortIsNamedAndARestartFinishesIt(t *testing.T) {
 func TestACommitThatWouldReachTheAccountsLimitStoresNothing(t *testing.T) {
 	r, limit, _ := limitedRig(t, t.TempDir())
 	commit := func() error {
-		return r.commitMirror(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now()), naming("name", manyNodes(100)...))
+		return r.commitMirror(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(now()), naming("name", manyNodes(100)...))
 	}
 
 	limit(4 << 10)
@@ -88,7 +88,7 @@ func TestACommitThatWouldReachTheAccountsLimitStoresNothing(t *testing.T) {
 
 func TestALimitOnTheMirrorRefusesACommitAndDropsNoRecord(t *testing.T) {
 	r := newRig(t)
-	w := (&lease.Standby{Holder: "leader"}).Writer(time.Now(), time.Now())
+	w := (&lease.Standby{Holder: "leader"}).Writer(now())
 	r.must(r.commitMirror(r.ctx, w, naming("name", "first")))
 	info, err := streams.Info(r.ctx, r.js, wire.Mirror)
 	r.must(err)

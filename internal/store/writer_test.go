@@ -60,7 +60,7 @@ func TestAPlainSubscriberHearsNothingOfADeposedCoordinator(t *testing.T) {
 
 func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
 	r := newRig(t)
-	first, second := (&lease.Standby{Holder: "first"}).Writer(time.Now(), time.Now()), (&lease.Standby{Holder: "second"}).Writer(time.Now(), time.Now())
+	first, second := (&lease.Standby{Holder: "first"}).Writer(now()), (&lease.Standby{Holder: "second"}).Writer(now())
 	r.must(r.commitMirror(r.ctx, first, naming("first", "n1")))
 	if err := r.commitMirror(r.ctx, second, naming("second", "n1", "n2")); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("the second takeover gives %v, want ErrDeposed", err)
@@ -74,7 +74,7 @@ func TestOfTwoBridgesThatFindTheMirrorEmptyOneLeads(t *testing.T) {
 func TestATakeoverFailsIfTheLeaderHasRenewedMeanwhile(t *testing.T) {
 	r := newRig(t)
 	leader := r.lead("leader")
-	hasty := r.standby("hasty").Writer(time.Now(), time.Now())
+	hasty := r.standby("hasty").Writer(now())
 	r.must(r.commitLog(r.ctx, leader, headOnly()))
 	if err := r.commitLog(r.ctx, hasty, headOnly()); !errors.Is(err, lease.ErrDeposed) {
 		t.Errorf("the takeover gives %v, want ErrDeposed", err)
@@ -98,7 +98,7 @@ func TestALeaderThatIsShuttingDownHandsOverAtOnce(t *testing.T) {
 	if !next.Due(time.Now()) {
 		t.Fatal("the standby waits for a lease that was handed over")
 	}
-	w := next.Writer(time.Now(), time.Now())
+	w := next.Writer(now())
 	r.must(r.commitLog(r.ctx, w, headOnly()))
 	if w.Epoch() != leader.Epoch()+1 {
 		t.Errorf("epoch %d follows %d", w.Epoch(), leader.Epoch())
@@ -129,7 +129,7 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 func TestACommitForAMirrorThatWasDeletedIsRefusedByTheNext(t *testing.T) {
 	r := newRig(t)
 	lead := func(holder string) *lease.Writer {
-		w := (&lease.Standby{Holder: holder}).Writer(time.Now(), time.Now())
+		w := (&lease.Standby{Holder: holder}).Writer(now())
 		r.must(r.commitMirror(r.ctx, w, naming(holder)))
 		return w
 	}

@@ -17,28 +17,29 @@ import (
 // parallelLookups makes a step's lookups a few round trips, without filling the queue of JetStream's API.
 const parallelLookups = 32
 
-// recall tells the core what the archive has for these request ids. It runs between
-// commits, and asks the stream's leader, so it misses nothing that has been decided.
-func (t *term) recall(ctx context.Context, ids ...string) error {
+// lookUp returns what the archive has for each request id, or nil for it. It runs between commits
+// and asks the stream's leader, so it misses nothing that has been decided.
+func lookUp(ctx context.Context, log jetstream.Stream, ids []string) (map[string]*ebbv1.Accepted, error) {
 	found := make([]*ebbv1.Accepted, len(ids))
-	// Like a commit, it is not cut short when ctx ends, so that the term can still resign.
+	// Like a commit, a lookup is not cut short when ctx ends, so that the leader can still resign.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), streams.RequestTimeout)
 	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(parallelLookups)
 	for i, id := range ids {
 		group.Go(func() (err error) {
-			found[i], err = archived(ctx, t.inputs.log, id)
+			found[i], err = archived(ctx, log, id)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return fmt.Errorf("look up an answer in %s: %w", wire.Log, err)
+		return nil, fmt.Errorf("look up an answer in %s: %w", wire.Log, err)
 	}
+	byID := map[string]*ebbv1.Accepted{}
 	for i, id := range ids {
-		t.core.Recall(id, found[i])
+		byID[id] = found[i]
 	}
-	return nil
+	return byID, nil
 }
 
 // archived is nil if the log has no answer for the id.

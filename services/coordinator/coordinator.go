@@ -3,15 +3,15 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/ebb/ebb/internal/core/coordinator"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
-	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
@@ -49,50 +49,13 @@ func Run(ctx context.Context, c Config) error {
 	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewCoordinator(c.Metrics)
 	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
-		t := &term{
-			Session: s, interval: cmp.Or(c.BatchInterval, defaultBatchInterval), start: time.Now(), meters: meters, policy: c.Policy,
-			view: state.NewMirror(), mirror: s.FollowMirror(ctx, wire.WholeMirror),
-		}
-		s.Report(service.ErrCatchingUp)
+		config := coordinator.Config{Policy: c.Policy, BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
+		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, mirror: s.FollowMirror(ctx, wire.WholeMirror)}
+		s.Report(state.ErrCatchingUp)
 		if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
 			return err
 		}
-		s.Go(func() error { return watchRoom(ctx, s) })
-		if err := t.standBy(ctx); err != nil {
-			return err
-		}
-		defer meters.Lead()()
-		return t.lead(ctx)
+		s.Go(func() error { return watchSpace(ctx, s) })
+		return sh.run(ctx)
 	})
-}
-
-// standBy keeps up with the mirror and the log until it has taken over.
-func (t *term) standBy(ctx context.Context) error {
-	following, stop := context.WithCancel(ctx)
-	defer stop()
-	updates, log, standby := t.FollowLog(following), state.New(), &t.Standby
-	tick := time.NewTicker(tickInterval)
-	defer tick.Stop()
-	for heads := 0; ; {
-		select {
-		case u := <-t.mirror:
-			t.view.Apply(u, t.Now(), func(string, string) {})
-			t.meters.See(u)
-		case u := <-updates:
-			log.Apply(u, func(string, string) {})
-			standby.Saw(log.Sequence, log.Head.GetLease(), time.Now())
-			heads++
-		case <-tick.C:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if standby.Due(time.Now()) && len(updates) == 0 {
-			if err := t.takeOver(ctx, log); !errors.Is(err, lease.ErrDeposed) {
-				return err
-			}
-		} else if heads > 1 {
-			// Only a second head shows that the log takes commits, and that there is a leader to stand by for.
-			t.reportReadiness()
-		}
-	}
 }

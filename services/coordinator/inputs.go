@@ -13,7 +13,6 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
-	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
@@ -33,50 +32,45 @@ type inputs struct {
 	log      jetstream.Stream
 	requests *streams.Reader
 	watchers []*streams.Reader
-	// backlog is the last request that was waiting at the start, or 0.
-	backlog uint64
 	// answered is the stored cursor.
 	answered atomic.Uint64
 	meters   *metrics.Coordinator
 }
 
-func openInputs(ctx context.Context, js jetstream.JetStream, log *state.State) (_ *inputs, err error) {
-	in := &inputs{}
-	defer func() {
-		if err != nil {
-			in.close()
-		}
-	}()
+// open subscribes to the watchers' streams. The caller closes the inputs, also after an error.
+func (in *inputs) open(ctx context.Context, js jetstream.JetStream) (opened coordinator.InputsOpened, err error) {
+	mirror, err := streams.Info(ctx, js, wire.Mirror)
+	if err != nil {
+		return opened, err
+	}
 	if in.stream, err = js.Stream(ctx, string(wire.Requests)); err != nil {
-		return nil, fmt.Errorf("look up %s: %w", wire.Requests, err)
+		return opened, fmt.Errorf("look up %s: %w", wire.Requests, err)
 	}
 	if in.log, err = js.Stream(ctx, string(wire.Log)); err != nil {
-		return nil, fmt.Errorf("look up %s: %w", wire.Log, err)
+		return opened, fmt.Errorf("look up %s: %w", wire.Log, err)
 	}
-	info := in.stream.CachedInfo()
-	cursor := coordinator.RequestCursor(log, info.Created)
-	in.answered.Store(cursor)
-	if info.State.Msgs > 0 {
-		in.backlog = info.State.LastSeq
-	}
-	if in.requests, err = streams.Read(ctx, js, wire.Requests, cursor); err != nil {
-		return nil, err
+	requests := in.stream.CachedInfo()
+	if opened.MirrorEnd, opened.RequestsCreatedAt = mirror.State.LastSeq, requests.Created; requests.State.Msgs > 0 {
+		opened.LastRequest = requests.State.LastSeq
 	}
 	for _, stream := range []wire.Stream{wire.Allocs, wire.Nodes} {
 		info, err := streams.Info(ctx, js, stream)
 		if err != nil {
-			return nil, err
+			return opened, err
 		}
 		reader, err := streams.Read(ctx, js, stream, info.State.LastSeq)
 		if err != nil {
-			return nil, err
+			return opened, err
 		}
 		in.watchers = append(in.watchers, reader)
 	}
-	return in, nil
+	return opened, nil
 }
 
 func (in *inputs) close() {
+	if in == nil {
+		return
+	}
 	if in.requests != nil {
 		in.requests.Close()
 	}
@@ -85,24 +79,27 @@ func (in *inputs) close() {
 	}
 }
 
-func (in *inputs) start(ctx context.Context, s *service.Session, meters *metrics.Coordinator) (<-chan coordinator.Request, <-chan coordinator.Report) {
-	in.meters = meters
-	requests, reports := make(chan coordinator.Request, 16), make(chan coordinator.Report, 256)
+// start begins to read the reports, and the requests that follow the cursor.
+func (in *inputs) start(ctx context.Context, s *service.Session, cursor uint64) (_ <-chan coordinator.RequestRead, _ <-chan coordinator.Report, err error) {
+	if in.requests, err = streams.Read(ctx, s.JS, wire.Requests, cursor); err != nil {
+		return nil, nil, err
+	}
+	requests, reports := make(chan coordinator.RequestRead, 16), make(chan coordinator.Report, 256)
 	s.Go(func() error { return in.readRequests(ctx, requests) })
 	for _, reader := range in.watchers {
 		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
 	}
-	s.Go(func() error { return in.tend(ctx, s) })
-	return requests, reports
+	s.Go(func() error { return in.maintain(ctx, s) })
+	return requests, reports, nil
 }
 
-func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.Request) error {
+func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.RequestRead) error {
 	for {
 		msg, err := in.requests.Next(ctx)
 		if err != nil {
 			return err
 		}
-		request := coordinator.Request{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
+		request := coordinator.RequestRead{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
 		if err := store.Send(ctx, requests, request); err != nil {
 			return err
 		}
@@ -156,8 +153,8 @@ func (in *inputs) lastCancel(ctx context.Context) (last uint64, err error) {
 	return last, nil
 }
 
-// tend does the housekeeping that no drain waits for.
-func (in *inputs) tend(ctx context.Context, s *service.Session) error {
+// maintain does the housekeeping that no drain waits for.
+func (in *inputs) maintain(ctx context.Context, s *service.Session) error {
 	lag, tidy := time.NewTicker(lagInterval), time.NewTicker(tidyInterval)
 	defer lag.Stop()
 	defer tidy.Stop()

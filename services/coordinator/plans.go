@@ -1,9 +1,10 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"time"
+
+	"github.com/ebb/ebb/internal/explain"
 
 	"github.com/nats-io/nats.go"
 
@@ -15,21 +16,21 @@ import (
 )
 
 // plan answers from a copy of the state, while deciding goes on. It makes one plan at a time.
-func (t *term) plan(ctx context.Context, msg *nats.Msg) {
-	if !t.core.Mirror.Fresh(t.Now()) {
-		t.respond(msg, &ebbv1.PlanReply{Retry: true, Error: "the mirror of the cluster is stale: " + cmp.Or(t.core.Mirror.Problem(t.Now()), "it is being rewritten")})
+func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
+	if snap := s.snapshot(); !snap.Mirror.Fresh(snap.Now) {
+		s.respond(msg, &ebbv1.PlanReply{Retry: true, Error: explain.StaleMirror(snap)})
 		return
 	}
-	if t.planning.Load() {
-		t.respond(msg, &ebbv1.PlanReply{Retry: true, Error: "another plan is being made"})
+	if s.planning.Load() {
+		s.respond(msg, &ebbv1.PlanReply{Retry: true, Error: "another plan is being made"})
 		return
 	}
 	start := time.Now()
-	r, err := t.rehearse(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+	r, err := s.newPlanner(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
 	// Deciding has waited for the copy, and has at least as long before the next.
 	rested := time.After(time.Since(start))
-	t.planning.Store(true)
-	t.Go(func() error {
+	s.planning.Store(true)
+	s.Go(func() error {
 		reply := &ebbv1.PlanReply{}
 		if err != nil {
 			reply.Error = words.Clip(err.Error(), 2000)
@@ -39,13 +40,13 @@ func (t *term) plan(ctx context.Context, msg *nats.Msg) {
 			reply = r.Run(ctx)
 		}
 		<-rested
-		t.planning.Store(false)
-		t.respond(msg, reply)
+		s.planning.Store(false)
+		s.respond(msg, reply)
 		return nil
 	})
 }
 
-func (t *term) rehearse(body wire.Body) (*plan.Planner, error) {
+func (s *shell) newPlanner(body wire.Body) (*plan.Planner, error) {
 	request := &ebbv1.DrainRequest{}
 	if err := body.Decode(request); err != nil {
 		return nil, err
@@ -53,5 +54,5 @@ func (t *term) rehearse(body wire.Body) (*plan.Planner, error) {
 	if err := rules.CheckDrainRequest(request, rules.FieldName); err != nil {
 		return nil, err
 	}
-	return plan.New(t.core, request, t.Now())
+	return plan.New(s.loop.Core(), request, s.Now())
 }

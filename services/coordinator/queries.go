@@ -3,13 +3,11 @@ package coordinator
 import (
 	"context"
 	"errors"
-	"time"
-
-	"github.com/ebb/ebb/internal/explain"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -17,58 +15,64 @@ import (
 )
 
 // answer replies to a query, unless another coordinator may know better by now.
-func (t *term) answer(ctx context.Context, msg *nats.Msg) error {
-	if t.catchUp(); !t.writer.Valid(time.Now()) {
-		return nil
+func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
+	if _, err := s.catchUp(ctx, nil); err != nil || !s.loop.MayAct(s.Clock()) {
+		return err
 	}
 	switch msg.Subject {
 	case wire.DrainPlan:
-		t.plan(ctx, msg)
+		s.plan(ctx, msg)
 	case wire.Overview:
-		data, err := page.Encode(t.core.Overview(string(msg.Data), t.Now()), t.Now())
-		t.send(msg, data, err)
+		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
+		s.publish(msg, data, err)
 	default:
-		reply, err := t.reply(ctx, msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
-		if err != nil || !t.writer.Valid(time.Now()) {
+		reply, err := s.reply(ctx, msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+		if err != nil || !s.loop.MayAct(s.Clock()) {
 			return err
 		}
-		t.respond(msg, reply)
+		s.respond(msg, reply)
 	}
 	return nil
 }
 
 // respond replies in the query's own encoding.
-func (t *term) respond(msg *nats.Msg, reply proto.Message) {
+func (s *shell) respond(msg *nats.Msg, reply proto.Message) {
 	data, err := wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data).Encode(reply)
-	t.send(msg, data, err)
+	s.publish(msg, data, err)
 }
 
-// send sends data, unless making it has failed.
-func (t *term) send(msg *nats.Msg, data []byte, err error) {
+// publish sends data, unless making it has failed.
+func (s *shell) publish(msg *nats.Msg, data []byte, err error) {
 	if err == nil {
 		err = msg.Respond(data)
 	}
 	if err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
-		t.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("could not answer a query")
+		s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("could not answer a query")
 	}
 }
 
-func (t *term) reply(ctx context.Context, subject string, body wire.Body) (proto.Message, error) {
+func (s *shell) reply(ctx context.Context, subject string, body wire.Body) (proto.Message, error) {
 	if subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
 		if problem := body.Decode(query); problem != nil {
 			return &ebbv1.CheckReply{Safe: new(false), Reason: problem.Error()}, nil //nolint:nilerr // It is the sender's error.
 		}
-		return explain.Check(state.Snapshot{Mirror: t.core.Mirror, State: t.core.State, Now: t.Now()}, query), nil
+		return explain.Check(s.snapshot(), query), nil
 	}
 	query := &ebbv1.StatusQuery{}
 	if problem := body.Decode(query); problem != nil {
 		return &ebbv1.StatusReply{Error: problem.Error()}, nil //nolint:nilerr // Likewise.
 	}
-	if id := query.RequestId; id != "" && query.Page == "" && !t.core.Knows(id) {
-		if err := t.recall(ctx, id); err != nil {
+	if id := query.RequestId; id != "" && query.Page == "" && !s.loop.Core().Inbox.Knows(id) {
+		archived, err := lookUp(ctx, s.inputs.log, []string{id})
+		if err != nil {
 			return nil, err
 		}
+		s.loop.Core().Inbox.Recall(archived)
 	}
-	return t.core.Status(query, t.Now()), nil
+	return s.loop.Core().Reporter.Status(query, s.Now()), nil
+}
+
+func (s *shell) snapshot() state.Snapshot {
+	return state.Snapshot{Mirror: s.loop.Core().Mirror, State: s.loop.Core().State, Now: s.Now()}
 }

@@ -9,36 +9,50 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// A node stays out of external load balancers for as long as it is cordoned, since it is switched off after its drain.
+// exclusions takes nodes out of external load balancers. A node stays out for as long as it is cordoned, since it is switched off after its drain.
+type exclusions struct {
+	*mirrorWriter
+	// These go by node id.
+	tasks map[string]*attempt
+	queue queue
+}
 
-// exclusionDue reports whether a node has to be taken out of load balancers or put back, and which.
-func (b *Bridge) exclusionDue(node *ebbv1.Node) (due, exclude bool) {
+func (x *exclusions) next() *Call { return x.queue.firstCall(x.consider) }
+
+func (x *exclusions) tick() {
+	for _, nodeID := range sortedKeys(x.tasks) {
+		x.queue.push(nodeID)
+	}
+}
+
+// due reports whether a node has to be taken out of load balancers or put back, and which.
+func (x *exclusions) due(node *ebbv1.Node) (due, exclude bool) {
 	if node == nil {
 		return false, false
 	}
-	exclude = rules.AwaitsExclusion(b.Snapshot, node)
+	exclude = rules.AwaitsExclusion(x.Snapshot, node)
 	return exclude || node.OwnExclusion && !node.Cordoned, exclude
 }
 
-func (b *Bridge) trackExclusion(nodeID string) {
-	if due, _ := b.exclusionDue(b.Mirror.Node(nodeID)); due && b.exclusions[nodeID] == nil {
-		b.exclusions[nodeID] = &attempt{}
+func (x *exclusions) track(nodeID string) {
+	if due, _ := x.due(x.Mirror.Node(nodeID)); due && x.tasks[nodeID] == nil {
+		x.tasks[nodeID] = &attempt{}
 	}
-	if b.exclusions[nodeID] != nil {
-		b.exclusionQueue.push(nodeID)
+	if x.tasks[nodeID] != nil {
+		x.queue.push(nodeID)
 	}
 }
 
-func (b *Bridge) considerExclusion(nodeID string) *Call {
-	task, node := b.exclusions[nodeID], b.Mirror.Node(nodeID)
-	due, exclude := b.exclusionDue(node)
+func (x *exclusions) consider(nodeID string) *Call {
+	task, node := x.tasks[nodeID], x.Mirror.Node(nodeID)
+	due, exclude := x.due(node)
 	if task != nil && !task.running && !due {
-		delete(b.exclusions, nodeID)
+		delete(x.tasks, nodeID)
 	}
-	if task == nil || !due || !task.ready(b.Now) {
+	if task == nil || !due || !task.ready(x.Now) {
 		return nil
 	}
-	finish := b.start(task, false)
+	finish := x.start(task, false)
 	return &Call{
 		What: "exclude", NodeID: nodeID,
 		do: func(ctx context.Context, drv driver.Driver) error {
@@ -49,10 +63,10 @@ func (b *Bridge) considerExclusion(nodeID string) *Call {
 		},
 		done: func(err error) {
 			finish(err)
-			b.exclusionQueue.push(nodeID)
+			x.queue.push(nodeID)
 			// A drain's cordon waits for it.
-			if hold := b.State.Hold(nodeID); err != nil && state.Cordoning(hold) && !b.Done(hold.Step) {
-				b.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: nodeID, Outcome: outcomeOf(err), Detail: err.Error()})
+			if hold := x.State.Hold(nodeID); err != nil && state.Cordoning(hold) && !x.Done(hold.Step) {
+				x.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: nodeID, Outcome: outcomeOf(err), Detail: err.Error()})
 			}
 		},
 	}

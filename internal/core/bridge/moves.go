@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,15 +14,42 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// terms is all that the cluster's answer to a stop depends on.
-type terms struct {
+// moves stops the allocs whose moves the log has.
+type moves struct {
+	*mirrorWriter
+	capacity *capacity
+	// These go by alloc id.
+	tasks   map[string]*attempt
+	refused map[string]refusal
+	queue   queue
+	// stopping has the cluster's budgets under which a call is running.
+	stopping map[string]bool
+}
+
+func (m *moves) next() *Call { return m.queue.firstCall(m.consider) }
+
+func (m *moves) tick() {
+	maps.DeleteFunc(m.refused, func(allocID string, r refusal) bool { return m.tasks[allocID] == nil && !m.Now.Before(r.retryAt) })
+	for _, allocID := range sortedKeys(m.tasks) {
+		m.queue.push(allocID)
+	}
+}
+
+// inherit tracks a move whose call the last leader may have made.
+func (m *moves) inherit(allocID string) {
+	m.track(allocID)
+	m.tasks[allocID].uncertainUntil = m.Now.Add(uncertaintyWindow)
+}
+
+// stopConditions is all that the cluster's answer to a stop depends on.
+type stopConditions struct {
 	alloc  *ebbv1.Alloc
 	budget *ebbv1.Budget
 	forced bool
 }
 
 // same leaves out what the bridge itself notes on an alloc. A record that changes is replaced, so pointers mostly tell.
-func (t terms) same(other terms) bool {
+func (t stopConditions) same(other stopConditions) bool {
 	if t.budget != other.budget || t.forced != other.forced {
 		return false
 	}
@@ -34,43 +62,43 @@ func withoutNotes(a *ebbv1.Alloc) *ebbv1.Alloc {
 	return a
 }
 
-// trackMove makes the task for an alloc match the log.
-func (b *Bridge) trackMove(allocID string) {
-	move, task := b.State.Move(allocID), b.moves[allocID]
+// track makes the task for an alloc match the log.
+func (m *moves) track(allocID string) {
+	move, task := m.State.Move(allocID), m.tasks[allocID]
 	if task != nil && task.serial != move.GetSerial() {
-		b.clearResult(task.serial)
-		delete(b.moves, allocID)
+		m.clearResult(task.serial)
+		delete(m.tasks, allocID)
 	}
-	if move != nil && b.moves[allocID] == nil {
-		b.moves[allocID] = &attempt{serial: move.Serial}
-		b.moveQueue.push(allocID)
+	if move != nil && m.tasks[allocID] == nil {
+		m.tasks[allocID] = &attempt{serial: move.Serial}
+		m.queue.push(allocID)
 	}
 }
 
-func (b *Bridge) withdrawn(task *attempt) bool {
-	return b.Mirror.Result(task.serial).GetOutcome() == ebbv1.Outcome_OUTCOME_WITHDRAWN
+func (m *moves) withdrawn(task *attempt) bool {
+	return m.Mirror.Result(task.serial).GetOutcome() == ebbv1.Outcome_OUTCOME_WITHDRAWN
 }
 
 // mayHaveStopped reports whether a stop of an alloc has been sent, and not refused.
-func (b *Bridge) mayHaveStopped(allocID string) bool {
-	task := b.moves[allocID]
-	return task != nil && !task.doubtUntil.IsZero() && !b.withdrawn(task)
+func (m *moves) mayHaveStopped(allocID string) bool {
+	task := m.tasks[allocID]
+	return task != nil && !task.uncertainUntil.IsZero() && !m.withdrawn(task)
 }
 
-// considerMove judges a committed move once more, since the cluster may have changed since.
+// consider judges a committed move once more, since the cluster may have changed since.
 // Only stops that may have been made count against it; the others will be judged in their turn.
-func (b *Bridge) considerMove(allocID string) *Call {
-	task, a := b.moves[allocID], b.Mirror.Alloc(allocID)
-	if task == nil || !task.ready(b.Now) || b.withdrawn(task) || state.Terminating(a) {
+func (m *moves) consider(allocID string) *Call {
+	task, a := m.tasks[allocID], m.Mirror.Alloc(allocID)
+	if task == nil || !task.ready(m.Now) || m.withdrawn(task) || state.Terminating(a) {
 		return nil
 	}
-	made := func(id string) bool { return id != allocID && b.mayHaveStopped(id) }
+	made := func(id string) bool { return id != allocID && m.mayHaveStopped(id) }
 	report := func(outcome ebbv1.Outcome, detail string) {
-		b.report(&ebbv1.Result{Serial: task.serial, NodeId: a.NodeId, AllocId: allocID, Outcome: outcome, Detail: detail})
+		m.report(&ebbv1.Result{Serial: task.serial, NodeId: a.NodeId, AllocId: allocID, Outcome: outcome, Detail: detail})
 	}
-	offer := b.State.Move(allocID).Offer
-	if eval := rules.NewEvaluator(b.Snapshot, made); !eval.Grant(a) && (!offer || !eval.Offer(a)) {
-		if b.Now.Before(task.doubtUntil) {
+	offer := m.State.Move(allocID).Offer
+	if eval := rules.NewEvaluator(m.Snapshot, made); !eval.Grant(a) && (!offer || !eval.Offer(a)) {
+		if m.Now.Before(task.uncertainUntil) {
 			report(ebbv1.Outcome_OUTCOME_RETRYING, "it may not be stopped now, and an earlier call may yet take effect")
 		} else {
 			report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
@@ -78,32 +106,32 @@ func (b *Bridge) considerMove(allocID string) *Call {
 		return nil
 	}
 
-	d := b.State.Drain(a.NodeId)
-	now := terms{alloc: a, budget: b.Mirror.BudgetOf(a), forced: rules.Forced(d, allocID)}
+	d := m.State.Drain(a.NodeId)
+	now := stopConditions{alloc: a, budget: m.Mirror.BudgetOf(a), forced: rules.Forced(d, allocID)}
 	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
 	budgetID := now.budget.GetId()
 	// An offer that certainly had no effect is withdrawn, so that it holds no budget until the next one.
 	failed := func(err error) {
-		if offer && !now.forced && !b.Now.Before(task.doubtUntil) {
-			b.noteRefusal(allocID, err)
+		if offer && !now.forced && !m.Now.Before(task.uncertainUntil) {
+			m.noteRefusal(allocID, err)
 			report(ebbv1.Outcome_OUTCOME_WITHDRAWN, "")
 		} else {
 			report(outcomeOf(err), err.Error())
 		}
 	}
-	if last := b.refused[allocID]; last.waits(now, b.Now) {
+	if last := m.refused[allocID]; last.waits(now, m.Now) {
 		failed(last.err)
 		return nil
 	}
-	if b.stopping.Has(budgetID) {
+	if m.stopping[budgetID] {
 		return nil
 	}
-	b.stopping.Add(budgetID)
-	stop, finish := driver.Stop{Alloc: a, Job: b.Mirror.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, b.start(task, true)
+	m.stopping[budgetID] = budgetID != ""
+	stop, finish := driver.Stop{Alloc: a, Job: m.Mirror.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, m.start(task, true)
 	// A copy beyond the count is not replaced.
-	others := rules.JobBudget(b.Snapshot, a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
-	asks := rules.AsksCapacity(b.Snapshot, a) && others < int(stop.Job.Count)
-	stop.CheckCapacity = asks && rules.NeedsCapacity(b.Snapshot, a)
+	others := rules.JobBudget(m.Snapshot, a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
+	asks := rules.AsksCapacity(m.Snapshot, a) && others < int(stop.Job.Count)
+	stop.CheckCapacity = asks && rules.NeedsCapacity(m.Snapshot, a)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
 		do: func(ctx context.Context, drv driver.Driver) error {
@@ -116,31 +144,31 @@ func (b *Bridge) considerMove(allocID string) *Call {
 		},
 		done: func(err error) {
 			finish(err)
-			if b.rememberRefusal(now, err) {
+			if m.rememberRefusal(now, err) {
 				task.notBefore = time.Time{}
 			}
 			if errors.Is(err, driver.ErrNoCapacity) {
 				task.notBefore = time.Time{}
-				b.cramp(allocID, err)
+				m.capacity.markUnplaceable(allocID, err)
 			}
-			delete(b.stopping, budgetID)
-			b.reconsider(b.Mirror.OfBudget(budgetID)...)
+			delete(m.stopping, budgetID)
+			m.reconsider(m.Mirror.OfBudget(budgetID)...)
 			switch {
-			case b.moves[allocID] != task:
+			case m.tasks[allocID] != task:
 			case err != nil:
 				failed(err)
 			default:
-				b.clearResult(task.serial)
+				m.clearResult(task.serial)
 			}
 		},
 	}
 }
 
 // reconsider has the moves of these allocs, if they have any, looked at again.
-func (b *Bridge) reconsider(allocs ...*ebbv1.Alloc) {
+func (m *moves) reconsider(allocs ...*ebbv1.Alloc) {
 	for _, a := range allocs {
-		if b.moves[a.Id] != nil {
-			b.moveQueue.push(a.Id)
+		if m.tasks[a.Id] != nil {
+			m.queue.push(a.Id)
 		}
 	}
 }

@@ -27,22 +27,22 @@ func moving(t *testing.T, allocIDs ...string) *Bridge {
 		r.Allocs = append(r.Allocs, &ebbv1.Alloc{Id: id, NodeId: "n1", JobId: id, State: ebbv1.AllocState_ALLOC_STATE_HEALTHY, BudgetIds: []string{id[:1]}})
 		log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{Serial: uint64(i + 1), AllocId: id, NodeId: "n1"}}})
 	}
-	b := New(state.NewMirror(), log, false, now)
+	b := newBridge(state.NewMirror(), log, false, now)
 	observe(t, b, r, now)
 	return b
 }
 
 func observe(t testing.TB, b *Bridge, r driver.Report, at time.Time) {
 	t.Helper()
-	if err := b.Observe(r, at); err != nil {
+	if err := b.observer.observe(r, at, nil); err != nil {
 		t.Fatal(err)
 	}
 }
 
-func wantCalls(t *testing.T, b *Bridge, at time.Time, want ...string) (calls []Call) {
+func wantCalls(t *testing.T, b *Bridge, at time.Time, want ...string) (calls []*Call) {
 	t.Helper()
 	var got []string
-	for call, ok := b.Next(at); ok; call, ok = b.Next(at) {
+	for call := b.next(at); call != nil; call = b.next(at) {
 		calls, got = append(calls, call), append(got, call.AllocID)
 	}
 	if !slices.Equal(got, want) {
@@ -54,7 +54,7 @@ func wantCalls(t *testing.T, b *Bridge, at time.Time, want ...string) (calls []C
 func TestStopsGoInSeriesWithinABudgetAndInParallelAcrossThem(t *testing.T) {
 	b := moving(t, "a1", "a2", "b1")
 	calls := wantCalls(t, b, now, "a1", "b1")
-	b.Finish(calls[0], nil, now)
+	b.finish(calls[0], nil, now)
 	wantCalls(t, b, now, "a2")
 }
 
@@ -65,10 +65,10 @@ func TestAStopThatIsHeldBacksOffUntilItsBudgetChanges(t *testing.T) {
 	for second := range 100 {
 		later = now.Add(time.Duration(second) * time.Second)
 		observe(t, b, driver.Report{}, later)
-		b.Tick(later)
-		if call, ok := b.Next(later); ok {
+		b.tick(later)
+		if call := b.next(later); call != nil {
 			tries = append(tries, second)
-			b.Finish(call, held, later)
+			b.finish(call, held, later)
 		}
 	}
 	if want := []int{0, 1, 3, 7, 15, 31, 61, 91}; !slices.Equal(tries, want) {

@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func wholeReport(allocs int) driver.Report {
+func fullReport(allocs int) driver.Report {
 	r := driver.Report{Full: &driver.Identity{Name: "test"}, Nodes: []*ebbv1.Node{{Id: "n1"}}}
 	for i := range allocs {
 		r.Allocs = append(r.Allocs, &ebbv1.Alloc{Id: fmt.Sprint("a", i), NodeId: "n1", JobId: fmt.Sprint("j", i/3), State: ebbv1.AllocState_ALLOC_STATE_HEALTHY})
@@ -17,34 +17,35 @@ func wholeReport(allocs int) driver.Report {
 	return r
 }
 
-func TestAWholeReportIsStoredAsItIsReadAndTrustedOnlyAtItsEnd(t *testing.T) {
-	b := New(state.NewMirror(), state.New(), false, now)
-	b.CommitSize = 10
+func TestAFullReportIsStoredAsItIsReadAndTrustedOnlyAtItsEnd(t *testing.T) {
+	b := newBridge(state.NewMirror(), state.New(), false, now)
+	b.commitSize = 10
 	// The second report changes nothing, and still has to renew the lease.
 	for _, changes := range []int{96, 0} {
 		var parts []state.MirrorCommit
-		b.Breathe = func() { parts = append(parts, b.Part(true)...) }
-		observe(t, b, wholeReport(95), now)
-		if len(parts) < 9 || !b.Dirty(now, "") {
-			t.Fatalf("there are %d parts, and dirty is %t", len(parts), b.Dirty(now, ""))
+		if err := b.observer.observe(fullReport(95), now, func() { parts = append(parts, b.partialCommits(true)...) }); err != nil {
+			t.Fatal(err)
 		}
-		commits, records := append(parts, b.Flush(now, "")...), 0
+		if len(parts) < 9 || !b.dirty(now, "") {
+			t.Fatalf("there are %d parts, and dirty is %t", len(parts), b.dirty(now, ""))
+		}
+		commits, records := append(parts, b.flush(now, "")...), 0
 		for i, c := range commits {
-			if records += len(c.Records); c.Head.Partial != (i < len(commits)-1) || len(c.Records) > b.CommitSize {
+			if records += len(c.Records); c.Head.Partial != (i < len(commits)-1) || len(c.Records) > b.commitSize {
 				t.Errorf("commit %d of %d has %d records and the head %v", i+1, len(commits), len(c.Records), c.Head)
 			}
 		}
-		if records != changes || b.Dirty(now, "") {
-			t.Errorf("%d records are stored, want %d; dirty is %t", records, changes, b.Dirty(now, ""))
+		if records != changes || b.dirty(now, "") {
+			t.Errorf("%d records are stored, want %d; dirty is %t", records, changes, b.dirty(now, ""))
 		}
 	}
 }
 
 // BenchmarkRelist is a whole report of 300,000 allocs that changes nothing.
 func BenchmarkRelist(b *testing.B) {
-	bridge, r := New(state.NewMirror(), state.New(), false, now), wholeReport(300_000)
+	bridge, r := newBridge(state.NewMirror(), state.New(), false, now), fullReport(300_000)
 	observe(b, bridge, r, now)
-	bridge.Flush(now, "")
+	bridge.flush(now, "")
 	b.ReportAllocs()
 	for b.Loop() {
 		observe(b, bridge, r, now)

@@ -3,7 +3,6 @@ package bridge
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -36,48 +35,44 @@ type refusal struct {
 	err error
 	// count is how many came in a row. The last was given on these terms, and is good until retryAt.
 	count   uint32
-	on      terms
+	on      stopConditions
 	retryAt time.Time
 	// watched is set if a change of the terms is worth another try before then.
 	watched bool
 }
 
 // waits reports whether it is too soon to try the stop again. Force never waits for an answer that was given without it.
-func (r refusal) waits(on terms, now time.Time) bool {
+func (r refusal) waits(on stopConditions, now time.Time) bool {
 	return now.Before(r.retryAt) && on.forced == r.on.forced && (!r.watched || on.same(r.on))
 }
 
 // rememberRefusal keeps the answer to a stop if that is "not now", and reports whether it is.
-func (b *Bridge) rememberRefusal(on terms, err error) bool {
+func (m *moves) rememberRefusal(on stopConditions, err error) bool {
 	later, refused := errors.AsType[driver.LaterError](err)
 	held := errors.Is(err, driver.ErrHeld)
 	if !refused && !held {
 		return false
 	}
-	count := b.refused[on.alloc.Id].count + 1
-	b.refused[on.alloc.Id] = refusal{
-		err: err, count: count, on: on, retryAt: b.Now.Add(backOff(count, held, later.After)), watched: held || on.budget != nil && !on.budget.Open,
+	count := m.refused[on.alloc.Id].count + 1
+	m.refused[on.alloc.Id] = refusal{
+		err: err, count: count, on: on, retryAt: m.Now.Add(backOff(count, held, later.After)), watched: held || on.budget != nil && !on.budget.Open,
 	}
 	return true
 }
 
-func (b *Bridge) forgetRefusals() {
-	maps.DeleteFunc(b.refused, func(allocID string, r refusal) bool { return b.moves[allocID] == nil && !b.Now.Before(r.retryAt) })
-}
-
 // noteRefusal writes on an alloc how the cluster answered an offer, and when the next one may be made.
-func (b *Bridge) noteRefusal(allocID string, err error) {
-	a := b.Mirror.Alloc(allocID)
+func (m *moves) noteRefusal(allocID string, err error) {
+	a := m.Mirror.Alloc(allocID)
 	if a.GetState() != ebbv1.AllocState_ALLOC_STATE_HEALTHY || errors.Is(err, driver.ErrNoCapacity) {
 		return
 	}
 	later, _ := errors.AsType[driver.LaterError](err)
 	count := uint32(1)
-	if d := b.State.Drain(a.NodeId); d != nil {
+	if d := m.State.Drain(a.NodeId); d != nil {
 		count += rules.RefusalOf(d, a).GetCount()
 	}
-	retryAt := b.Now.Add(backOff(count, true, 0))
-	if asked := b.refused[allocID].retryAt; asked.After(retryAt) {
+	retryAt := m.Now.Add(backOff(count, true, 0))
+	if asked := m.refused[allocID].retryAt; asked.After(retryAt) {
 		retryAt = asked
 	}
 	a = proto.CloneOf(a)
@@ -85,5 +80,5 @@ func (b *Bridge) noteRefusal(allocID string, err error) {
 		Message: words.Clip(cmp.Or(later.Answer, err.Error()), maxDetail), ByWebhook: later.ByWebhook,
 		Count: count, RetryAt: timestamppb.New(retryAt),
 	}
-	b.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+	m.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 }

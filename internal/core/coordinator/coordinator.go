@@ -1,182 +1,182 @@
-// Package coordinator is the coordinator without its I/O: inputs and the time go in, commits come out.
+// Package coordinator is the coordinator without its I/O. [Loop] is the whole process: it stands by, takes the lead,
+// and then runs a [Coordinator], whose parts are the subpackages.
 package coordinator
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/status"
+	"github.com/ebb/ebb/internal/core/coordinator/surge"
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// patience is how long requests and deadlines wait for a stale mirror to recover,
-// as it does soon after a restart, before they are judged by what there is.
-const patience = 10 * time.Second
+const (
+	// mirrorWait is how long requests and deadlines wait for a stale mirror to recover, as it does soon after a restart.
+	mirrorWait = 10 * time.Second
+	// Watchers repeat their reports, so one that cannot be handled within reportLife is dropped.
+	reportLife = 2 * time.Second
+	maxReports = 10_000
 
-// Coordinator is one term of a leading coordinator. Its log runs ahead of the stored
-// one by the commits that Step has returned, so if one fails, the term is over.
+	sweepInterval = time.Second
+)
+
+// Coordinator makes a leader's decisions, by calling its parts in order.
 type Coordinator struct {
-	state.Snapshot
-	// Tally is as of the last sweep.
-	Tally Tally
-	out   outbox
+	*txn.Txn
+	Inbox    *intake.Inbox
+	Handler  *intake.Handler
+	Reporter *status.Reporter
+	queues   *admission.Queues
+	drains   *lifecycle.Drains
+	cordons  *lifecycle.Cordons
+	moves    *lifecycle.Moves
+	surges   *surge.Surges
 
-	requests []waitingRequest
-	// recalled has, by request id, what the archive has: nil for nothing.
-	recalled map[string]*ebbv1.Accepted
-	// backlog is the last request that was stored when the term began.
+	// backlog is the sequence of the last request that was waiting when this leader began, or 0.
 	backlog uint64
 	reports []Report
+	resync  state.ResyncCursor
 
-	queues  map[string][]string // schedule id: its scheduled nodes, in order
-	running map[string]int      // schedule id: its started drains
-	// holding is the schedules that have nodes away, and cordoning has those nodes of each that may lack their early cordon.
-	holding   state.IDs
-	cordoning map[string][]string
-	memo      memo
-	// admitAt is when time alone may next let a drain start.
-	admitAt time.Time
-	// settling has, for a job, the nodes that may be waiting for its replacements.
-	settling map[string]state.IDs
-	// stalled has each node whose drain stood still when the rota last came to it.
-	stalled map[string]stall
-	rota    state.ResyncCursor
-
-	dirtyNodes, dirtyMoves, dirtySurges, dirtyQueues, urgent state.IDs
-
-	began, freshAt, sweptAt, expiredAt time.Time
+	freshAt, sweptAt, expiredAt time.Time
 }
 
-// New begins a term on a log that is up to date. backlog is the sequence of the
-// last request that awaits an answer, or 0.
-func New(view *state.Mirror, log *state.State, backlog uint64, now time.Time) *Coordinator {
-	c := &Coordinator{
-		Snapshot: state.Snapshot{Mirror: view, State: log, Now: now},
-		out:      newOutbox(log.Head, now),
-		backlog:  backlog,
-		queues:   map[string][]string{}, running: map[string]int{}, settling: map[string]state.IDs{},
-		dirtyNodes: state.IDs{}, dirtyMoves: state.IDs{}, dirtyQueues: state.IDs{}, urgent: state.IDs{},
-		holding: state.IDs{}, cordoning: map[string][]string{}, recalled: map[string]*ebbv1.Accepted{},
-		stalled: map[string]stall{}, dirtySurges: state.IDs{},
-		began: now, freshAt: now, sweptAt: now,
-	}
-	c.rebuildQueues()
-	c.dirtyNodes.Add(log.HeldNodes()...)
-	for node := range view.Nodes() {
-		if node.LateCordon {
-			c.dirtyNodes.Add(node.Id)
-		}
-	}
-	c.dirtySurges.Add(log.Surges.JobIDs()...)
-	for _, move := range log.Moves() {
-		c.dirtyMoves.Add(move.AllocId)
-	}
+// Report is a message from a watcher.
+type Report struct {
+	Message proto.Message
+	// At is when the message was read.
+	At time.Time
+	// LastCancel is set for a NodesDue. It is the sequence of the last cancel or pause that was stored by then.
+	LastCancel uint64
+}
+
+// New returns a coordinator for a state that is up to date.
+func New(mirror *state.Mirror, stored *state.State, backlog uint64, now time.Time) *Coordinator {
+	t := txn.New(state.Snapshot{Mirror: mirror, State: stored, Now: now})
+	c := &Coordinator{Txn: t, queues: admission.New(t), surges: surge.New(t), backlog: backlog, freshAt: now, sweptAt: now}
+	c.drains, c.cordons, c.moves = lifecycle.New(t, c.surges, c.queues)
+	c.queues.Load(c.drains, c.cordons)
+	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons)
+	c.Reporter = status.New(t, c.Inbox, c.queues)
 	return c
 }
 
-// SetPolicy makes this the policy, with the next commit. It must be one that compiles.
+// SetPolicy replaces the policy with the next commit. The policy must be one that compiles.
 func (c *Coordinator) SetPolicy(policy *ebbv1.Policy) {
 	if policy = cmp.Or(policy, &ebbv1.Policy{}); !proto.Equal(policy, cmp.Or(c.State.Policy.Policy, &ebbv1.Policy{})) {
-		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: policy}})
+		c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: policy}})
 	}
 }
 
-// ApplyMirror takes in an update of the mirror.
+// ApplyMirror applies an update to the mirror, and tells each part what it has to look at again.
 func (c *Coordinator) ApplyMirror(u state.MirrorUpdate, now time.Time) {
 	c.Mirror.Apply(u, now, func(nodeID, jobID string) {
-		if c.State.Hold(nodeID) != nil || c.Mirror.Node(nodeID).GetLateCordon() {
-			c.dirtyNodes.Add(nodeID)
-		}
+		c.drains.MirrorChanged(nodeID, jobID)
 		if d := c.State.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
-			c.dirtyNodes.Add(nodeID)
-			c.dirtyQueues.Add(d.ScheduleId)
-		}
-		for waiting := range c.settling[jobID] {
-			c.dirtyNodes.Add(waiting)
+			c.drains.Touch(nodeID)
+			c.queues.Wake(d.ScheduleId)
 		}
 		if c.State.Surges.Of(jobID) != nil {
-			c.dirtySurges.Add(jobID)
+			c.surges.Touch(jobID)
 		}
 	})
 	for _, r := range u.Records {
-		for _, allocID := range []string{r.GetAlloc().GetId(), r.GetResult().GetAllocId()} {
-			if c.State.InFlight(allocID) {
-				c.dirtyMoves.Add(allocID)
-			}
-		}
+		c.moves.Touch(cmp.Or(r.GetAlloc().GetId(), r.GetResult().GetAllocId()))
 	}
 }
 
-// Step decides all that can be decided at now. The commits are to be stored in order.
-// Each leaves the log consistent, and the last brings it level with this coordinator.
+// Step decides all that can be decided at now. The commits are to be stored in order, and each leaves the log consistent.
 func (c *Coordinator) Step(now time.Time) []state.LogCommit {
-	c.Now, c.memo = now, memo{}
+	c.SetTime(now)
 	fresh := c.Mirror.Fresh(now)
 	if fresh {
 		c.freshAt = now
 	}
-	c.answerRequests()
-	// What was asked while nobody led, such as a cancel or a later deadline, comes first.
-	if c.out.head.RequestCursor < c.backlog {
-		return c.out.take()
+	awaitMirror := !fresh && now.Sub(c.freshAt) < mirrorWait
+	// The requests that came while nobody led, such as a cancel or a later deadline, are answered before anything else happens.
+	if c.Inbox.Answer(awaitMirror); c.Head.RequestCursor < c.backlog {
+		return c.Take()
 	}
+	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return now.Sub(r.At) > reportLife })
 	if fresh {
-		c.retireMoves()
-		c.takeReports(c.nodesChanged, c.allocsMigrated)
-		c.advanceDirty()
+		c.moves.Retire()
+		takeReports(c, c.nodesChanged)
+		takeReports(c, c.moves.NoteExits)
+		c.drains.Advance()
 	}
-	c.takeReports(c.nodesDue)
+	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool {
+		m, ok := r.Message.(*ebbv1.NodesDue)
+		if ok = ok && !awaitMirror && c.Head.RequestCursor >= r.LastCancel; ok {
+			c.drains.Due(m, r.At)
+		}
+		return ok
+	})
 	if fresh {
-		c.advanceDirty()
-		c.advanceSurges()
-		c.takeReports(c.allocsProposed)
-		c.advanceDirty()
-		c.admit()
+		c.drains.Advance()
+		c.drains.Touch(c.surges.Advance()...)
+		takeReports(c, c.moves.Propose)
+		c.drains.Advance()
+		c.queues.Admit()
 	}
 	c.sweep()
-	return c.out.take()
+	return c.Take()
 }
 
-// Idle is a commit that changes nothing, with which to renew the lease.
-func (c *Coordinator) Idle() state.LogCommit { return state.LogCommit{Head: c.out.snapshotHead()} }
-
-// waitingForMirror reports whether the mirror is stale, and not for long yet.
-func (c *Coordinator) waitingForMirror() bool {
-	return !c.Mirror.Fresh(c.Now) && c.Now.Sub(c.freshAt) < patience
+// takeReports handles and removes the reports of one type. A report waits until the mirror has reached what its watcher saw.
+func takeReports[M interface{ GetMirrorSequence() uint64 }](c *Coordinator, handle func(M)) {
+	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool {
+		m, ok := r.Message.(M)
+		if ok = ok && m.GetMirrorSequence() <= c.Mirror.Sequence; ok {
+			handle(m)
+		}
+		return ok
+	})
 }
 
-func (c *Coordinator) stamp() *timestamppb.Timestamp { return timestamppb.New(c.Now) }
-
-// write makes r part of the log and of the next commit. What r points to may go on
-// changing until that commit is sealed.
-func (c *Coordinator) write(r *ebbv1.LogRecord) {
-	c.State.Put(r)
-	c.out.write(r)
-}
-
-// saveDrain also keeps the due time in step with whatever has changed.
-func (c *Coordinator) saveDrain(d *ebbv1.Drain) {
-	d.DueAt = c.due(d)
-	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: d}})
-}
-
-func (c *Coordinator) due(d *ebbv1.Drain) *timestamppb.Timestamp {
-	if !state.Started(d) {
-		return nil
+// nodesChanged acts on the changes that the nodewatcher has reported, if they still hold.
+func (c *Coordinator) nodesChanged(m *ebbv1.NodesChanged) {
+	for _, node := range m.Nodes {
+		if node.Change == rules.NodeChange(c.Snapshot, node.NodeId) {
+			c.drains.NodeChanged(node.NodeId, node.Change)
+		} else if alert := rules.AlertFor(c.Snapshot, node.NodeId); node.Change == alert.Change {
+			c.Handler.Alert(node.NodeId, alert)
+		}
+		c.Checkpoint()
 	}
-	if due := rules.DueAt(c.Snapshot, d); !due.IsZero() {
-		return timestamppb.New(due)
-	}
-	return nil
 }
 
-// progress saves a drain that has got somewhere, and has it looked at again.
-func (c *Coordinator) progress(d *ebbv1.Drain) {
-	d.AdvancedAt = c.stamp()
-	c.saveDrain(d)
-	c.dirtyNodes.Add(d.Node.Id)
+// sweep does the work that no input causes: it looks for what time alone has changed, announces blocked drains, and removes old records.
+func (c *Coordinator) sweep() {
+	if c.Now.Sub(c.sweptAt) < sweepInterval || c.DryRun {
+		return
+	}
+	c.sweptAt = c.Now
+	// A job's health can also change on nodes that a drain is not told about.
+	nodeIDs := c.resync.Next(c.State)
+	c.drains.Touch(nodeIDs...)
+	c.Reporter.Announce(nodeIDs)
+	c.surges.Touch(c.State.Surges.JobIDs()...)
+	if c.Mirror.Fresh(c.Now) {
+		c.queues.AwaitReturns()
+	}
+	for _, scheduleID := range c.queues.Waiting() {
+		// Limits change with the size of the cluster, and windows with the time of day.
+		c.queues.Wake(scheduleID)
+		c.Reporter.AnnounceQueued(c.queues.Next(scheduleID))
+	}
+	c.Reporter.Count()
+	c.Inbox.RetireRequests()
+	if c.Now.Sub(c.expiredAt) >= expireInterval {
+		c.expiredAt = c.Now
+		c.expire()
+	}
 }

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -16,31 +15,9 @@ const (
 	maxDeleted = 10_000
 )
 
-// retireRequests takes the requests that are over out of the state.
-func (c *Coordinator) retireRequests() {
-	inUse := state.IDs{}
-	maps.Copy(inUse, c.holding)
-	for d := range c.State.OpenDrains() {
-		inUse.Add(schedulesOf(d)...)
-	}
-	for _, id := range c.State.ScheduleIDs() {
-		if !inUse.Has(id) && c.State.Policy.TriggerOf(id) == nil {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: &ebbv1.Schedule{Id: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-	for _, id := range c.State.AnswerIDs() {
-		if !inUse.Has(state.ScheduleOf(id)) {
-			c.archive(c.State.Answer(id).Accepted)
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: id}}, Removed: true})
-			c.out.checkpoint()
-		}
-	}
-}
-
 func (c *Coordinator) forgetDrain(d *ebbv1.Drain) {
-	c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
-	c.out.checkpoint()
+	c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{Node: d.Node}}, Removed: true})
+	c.Checkpoint()
 }
 
 func (c *Coordinator) expire() {
@@ -61,8 +38,8 @@ func (c *Coordinator) expire() {
 	}
 	for _, r := range c.State.Rejections.All() {
 		if r.Rejected.At.AsTime().Before(cutoff) {
-			c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: r.Number}}, Removed: true})
-			c.out.checkpoint()
+			c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: r.Number}}, Removed: true})
+			c.Checkpoint()
 		}
 	}
 }

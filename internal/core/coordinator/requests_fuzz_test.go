@@ -6,8 +6,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/ebb/ebb/internal/explain"
-
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,6 +18,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -66,9 +66,9 @@ func newDesk(t *testing.T) *desk {
 // send returns the answers to a request, and how many records it changed other than a rejection. All that is committed must be fit to store.
 func (d *desk) send(subject string, body wire.Body) (answers []answer, changes int) {
 	d.sequence++
-	d.core.Request(coordinator.Request{Subject: subject, Sequence: d.sequence, Body: body})
-	for _, id := range d.core.Wanted() {
-		d.core.Recall(id, d.archive[id])
+	d.core.Inbox.Add(intake.Request{Subject: subject, Sequence: d.sequence, Body: body})
+	for _, id := range d.core.Inbox.Wanted() {
+		d.core.Inbox.Recall(map[string]*ebbv1.Accepted{id: d.archive[id]})
 	}
 	var cursor uint64
 	for _, commit := range d.core.Step(d.now) {
@@ -150,7 +150,7 @@ func FuzzRequest(f *testing.F) {
 		}
 		body := wire.BodyOf(header.Get("Content-Type"), data)
 		answers, changes := d.send(subject, body)
-		d.checkStorable(wire.DrainStatus, d.core.Status(&ebbv1.StatusQuery{}, d.now))
+		d.checkStorable(wire.DrainStatus, d.core.Reporter.Status(&ebbv1.StatusQuery{}, d.now))
 		switch {
 		case len(answers) == 0 && changes == 0 && names(body, "old"):
 			return
@@ -179,7 +179,7 @@ func FuzzQuery(f *testing.F) {
 		d, body := newDesk(t), wire.BodyOf("", data)
 		status, check := &ebbv1.StatusQuery{}, &ebbv1.CheckQuery{}
 		for query, reply := range map[proto.Message]func() proto.Message{
-			status: func() proto.Message { return d.core.Status(status, d.now) },
+			status: func() proto.Message { return d.core.Reporter.Status(status, d.now) },
 			check:  func() proto.Message { return explain.Check(d.core.Snapshot, check) },
 		} {
 			// The error is the reply.

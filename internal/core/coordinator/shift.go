@@ -11,16 +11,12 @@ import (
 
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
-	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// shiftNoteLife is how long status tells of a clock that has jumped.
-const shiftNoteLife = time.Hour
-
-// Shift moves every time that a wait is counted from or to, so that each wait has as long to go by this
+// shift moves every time that a wait is counted from or to, so that each wait has as long to go by this
 // term's clock as it had by the last one's. Times of day stay: terminates_at and windows. It comes before the first Step.
-func (c *Coordinator) Shift(by time.Duration, now time.Time) []state.LogCommit {
+func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 	if c.Now = now; by == 0 {
 		return nil
 	}
@@ -46,19 +42,19 @@ func (c *Coordinator) Shift(by time.Duration, now time.Time) []state.LogCommit {
 			d.Requests[i] = proto.CloneOf(r)
 			shift(&d.Requests[i].At)
 		}
-		c.saveDrain(d)
-		c.out.checkpoint()
+		c.SaveDrain(d)
+		c.Checkpoint()
 	}
 	for _, move := range c.State.Moves() {
 		shift(&move.At)
-		c.write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
-		c.out.checkpoint()
+		c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
+		c.Checkpoint()
 	}
 	for _, jobID := range c.State.Surges.JobIDs() {
 		s := c.State.Surges.Of(jobID)
 		shift(&s.At)
-		c.saveSurge(s)
-		c.out.checkpoint()
+		c.SaveSurge(s)
+		c.Checkpoint()
 	}
 	for _, id := range c.State.ScheduleIDs() {
 		s := c.State.Schedule(id)
@@ -67,24 +63,16 @@ func (c *Coordinator) Shift(by time.Duration, now time.Time) []state.LogCommit {
 			shift(&back)
 			s.Away[nodeID] = back
 		}
-		c.saveSchedule(s)
-		c.out.checkpoint()
+		c.SaveSchedule(s)
+		c.Checkpoint()
 	}
 	for _, alarm := range slices.SortedFunc(c.State.Alarms(), func(a, b *ebbv1.Alarm) int { return cmp.Compare(a.NodeId, b.NodeId) }) {
 		shift(&alarm.RetryAt)
-		c.saveAlarm(alarm, false)
-		c.out.checkpoint()
+		c.SaveAlarm(alarm, false)
+		c.Checkpoint()
 	}
 	shift(&c.State.Fleet.LastStartedAt)
-	c.State.Fleet.ShiftedAt, c.State.Fleet.ShiftedBy = c.stamp(), durationpb.New(by)
-	c.saveFleet()
-	return c.out.take()
-}
-
-func (c *Coordinator) shiftNotes() []string {
-	fleet := c.State.Fleet
-	if ago := c.Now.Sub(fleet.ShiftedAt.AsTime()); ago < shiftNoteLife {
-		return []string{"the coordinator's clock went " + words.Shift(fleet.ShiftedBy.AsDuration()) + ", " + words.Duration(ago) + " ago; deadlines have moved with it"}
-	}
-	return nil
+	c.State.Fleet.ShiftedAt, c.State.Fleet.ShiftedBy = c.Stamp(), durationpb.New(by)
+	c.SaveFleet()
+	return c.Take()
 }

@@ -19,17 +19,17 @@ type Watcher struct {
 	// a change on the node concerns one job and not all that are there.
 	gates map[string]rules.Gate
 	// budgets is those of the cluster's own that want another look.
-	budgets state.IDs
+	budgets map[string]bool
 	resync  state.ResyncCursor
 	// reportedNodes and saidJobs are what messages have been about since the last repeat.
-	reportedNodes, reportedJobs state.IDs
+	reportedNodes, reportedJobs map[string]bool
 	// lossless is set if it need not repeat itself.
 	lossless bool
 }
 
 // New returns a jobwatcher that has seen nothing.
 func New() *Watcher {
-	return &Watcher{Follower: watcher.NewFollower(), gates: map[string]rules.Gate{}, budgets: state.IDs{}, reportedNodes: state.IDs{}, reportedJobs: state.IDs{}}
+	return &Watcher{Follower: watcher.NewFollower(), gates: map[string]rules.Gate{}, budgets: map[string]bool{}, reportedNodes: map[string]bool{}, reportedJobs: map[string]bool{}}
 }
 
 // NewShared returns a jobwatcher for a world that someone else keeps up to date, and tells it of by Touch.
@@ -42,9 +42,9 @@ func NewShared(w state.Snapshot) *Watcher {
 
 // Touch has a node, a job and budgets looked at again. Any may be empty.
 func (j *Watcher) Touch(nodeID, jobID string, budgetIDs ...string) {
-	j.DirtyNodes.Add(nodeID)
-	j.DirtyJobs.Add(jobID)
-	j.budgets.Add(budgetIDs...)
+	j.DirtyNodes[nodeID] = true
+	j.DirtyJobs[jobID] = true
+	state.AddAll(j.budgets, budgetIDs)
 }
 
 func (j *Watcher) touch(nodeID, jobID string) { j.Touch(nodeID, jobID) }
@@ -53,8 +53,8 @@ func (j *Watcher) touch(nodeID, jobID string) { j.Touch(nodeID, jobID) }
 func (j *Watcher) ApplyMirror(u state.MirrorUpdate, now time.Time) {
 	j.Mirror.Apply(u, now, j.touch)
 	for _, r := range u.Records {
-		j.budgets.Add(r.GetBudget().GetId())
-		j.budgets.Add(r.GetAlloc().GetBudgetIds()...)
+		j.budgets[r.GetBudget().GetId()] = true
+		state.AddAll(j.budgets, r.GetAlloc().GetBudgetIds())
 	}
 }
 
@@ -69,7 +69,7 @@ func (j *Watcher) ApplyLog(u state.LogUpdate) {
 func (j *Watcher) reconsider(nodeIDs []string) {
 	for _, nodeID := range nodeIDs {
 		delete(j.gates, nodeID)
-		j.DirtyNodes.Add(nodeID)
+		j.DirtyNodes[nodeID] = true
 	}
 }
 
@@ -80,8 +80,8 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		return nil, now.Add(watcher.RepeatInterval)
 	}
 	if repeat && !j.lossless {
-		j.DirtyNodes.Add(j.reportedNodes.Take()...)
-		j.DirtyJobs.Add(j.reportedJobs.Take()...)
+		state.AddAll(j.DirtyNodes, state.TakeSorted(&j.reportedNodes))
+		state.AddAll(j.DirtyJobs, state.TakeSorted(&j.reportedJobs))
 		// This picks up what only time changes, such as an unready copy turning bad.
 		j.reconsider(j.resync.Next(j.State))
 	}
@@ -92,7 +92,7 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	}
 	judge := rules.NewEvaluator(j.Snapshot, j.State.InFlight)
 	var surged []*ebbv1.Alloc
-	jobIDs := j.DirtyJobs.Take()
+	jobIDs := state.TakeSorted(&j.DirtyJobs)
 	// ebb's own jobs wait for one another.
 	if slices.ContainsFunc(jobIDs, func(id string) bool { return j.Mirror.KnownJob(id).GetPartOfEbb() }) {
 		jobIDs = slices.Compact(slices.Sorted(slices.Values(append(jobIDs, rules.PartsOfEbb(j.Snapshot)...))))
@@ -102,17 +102,17 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 			candidates, surged = append(candidates, j.Mirror.OfJob(jobID)...), append(surged, judge.ToSurge(jobID)...)
 		}
 	}
-	for _, id := range j.budgets.Take() {
+	for _, id := range state.TakeSorted(&j.budgets) {
 		candidates = append(candidates, j.Mirror.OfBudget(id)...)
 	}
 	var proposed []string
 	for _, a := range append(judge.Choose(candidates), surged...) {
 		proposed = append(proposed, a.Id)
-		j.reportedNodes.Add(a.NodeId)
-		j.reportedJobs.Add(a.JobId)
+		j.reportedNodes[a.NodeId] = true
+		j.reportedJobs[a.JobId] = true
 	}
 	for _, a := range migrated {
-		j.reportedNodes.Add(a.NodeId)
+		j.reportedNodes[a.NodeId] = true
 	}
 
 	exits := watcher.Batches(migrated, func(batch []*ebbv1.MigratedAlloc) proto.Message {
@@ -127,7 +127,7 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 // scanNodes looks at the draining nodes that have changed. It returns the allocs that have left
 // them, and those that no budget ties to other nodes; services are noted, to be judged whole.
 func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
-	for _, nodeID := range j.DirtyNodes.Take() {
+	for _, nodeID := range state.TakeSorted(&j.DirtyNodes) {
 		d := j.State.Drain(nodeID)
 		if !state.Cordoned(d) {
 			delete(j.gates, nodeID)
@@ -143,7 +143,7 @@ func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*eb
 			if j.Mirror.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
 				unbudgeted = append(unbudgeted, a)
 			} else if changed {
-				j.DirtyJobs.Add(a.JobId)
+				j.DirtyJobs[a.JobId] = true
 			}
 		}
 	}

@@ -16,14 +16,14 @@ import (
 type Watcher struct {
 	watcher.Follower
 	// reported is the nodes with a change that the log does not reflect yet, or that only time will bring.
-	reported state.IDs
+	reported map[string]bool
 	policy   *state.Policy
 }
 
 // New returns a nodewatcher that has seen nothing.
-func New() *Watcher { return &Watcher{Follower: watcher.NewFollower(), reported: state.IDs{}} }
+func New() *Watcher { return &Watcher{Follower: watcher.NewFollower(), reported: map[string]bool{}} }
 
-func (n *Watcher) touch(nodeID, _ string) { n.DirtyNodes.Add(nodeID) }
+func (n *Watcher) touch(nodeID, _ string) { n.DirtyNodes[nodeID] = true }
 
 // ApplyMirror implements Watcher.
 func (n *Watcher) ApplyMirror(u state.MirrorUpdate, now time.Time) { n.Mirror.Apply(u, now, n.touch) }
@@ -38,21 +38,21 @@ func (n *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		return nil, now.Add(watcher.RepeatInterval)
 	}
 	if repeat {
-		n.DirtyNodes.Add(n.reported.Take()...)
+		state.AddAll(n.DirtyNodes, state.TakeSorted(&n.reported))
 	}
 	if n.policy != n.State.Policy {
 		n.policy = n.State.Policy
-		n.DirtyNodes.Add(n.Mirror.NodeIDs()...)
+		state.AddAll(n.DirtyNodes, n.Mirror.NodeIDs())
 	}
 	var changed []*ebbv1.ChangedNode
-	for _, nodeID := range n.DirtyNodes.Take() {
+	for _, nodeID := range state.TakeSorted(&n.DirtyNodes) {
 		alert := rules.AlertFor(n.Snapshot, nodeID)
 		if alert.Pending {
-			n.reported.Add(nodeID)
+			n.reported[nodeID] = true
 		}
 		if change := cmp.Or(rules.NodeChange(n.Snapshot, nodeID), alert.Change); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			changed = append(changed, &ebbv1.ChangedNode{NodeId: nodeID, Change: change})
-			n.reported.Add(nodeID)
+			n.reported[nodeID] = true
 		}
 	}
 	return watcher.Batches(changed, func(batch []*ebbv1.ChangedNode) proto.Message {

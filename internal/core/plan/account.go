@@ -21,7 +21,7 @@ type account struct {
 	open, starts   int
 	began, endedAt time.Time
 	// surveyed is the drains whose nodes have been taken stock of, and deployed the jobs that were found in a rollout.
-	surveyed, deployed state.IDs
+	surveyed, deployed map[string]bool
 	// limited is set if the request waits for other drains to make way.
 	limited bool
 }
@@ -42,7 +42,7 @@ type entry struct {
 func newAccount(nodes []*ebbv1.Node, now time.Time) account {
 	a := account{
 		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: now, endedAt: now,
-		surveyed: state.IDs{}, deployed: state.IDs{},
+		surveyed: map[string]bool{}, deployed: map[string]bool{},
 	}
 	for _, node := range nodes {
 		e := &entry{NodePlan: &ebbv1.NodePlan{Node: state.NodeRef(node)}, jobs: map[string]*ebbv1.JobPlan{}, stoppedAt: map[string]time.Time{}}
@@ -64,7 +64,7 @@ func (r *Planner) noTelling(e *entry, why string) {
 func (r *Planner) noteLimit() {
 	for _, id := range r.planned {
 		if d := r.State.Drain(id); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
-			r.limited = slices.ContainsFunc(r.Holding(d, r.Now), func(b *ebbv1.Blocker) bool { return b.Reason == ebbv1.BlockReason_BLOCK_REASON_LIMIT })
+			r.limited = slices.ContainsFunc(r.BlockersAt(d, r.Now), func(b *ebbv1.Blocker) bool { return b.Reason == ebbv1.BlockReason_BLOCK_REASON_LIMIT })
 			return
 		}
 	}
@@ -78,8 +78,8 @@ func (r *Planner) noteDrain(d *ebbv1.Drain) {
 			e.StartsIn = durationpb.New(max(d.StartedAt.AsTime().Sub(r.began), 0))
 		}
 	}
-	if state.Cordoned(d) && !r.surveyed.Has(d.Id) {
-		r.surveyed.Add(d.Id)
+	if state.Cordoned(d) && !r.surveyed[d.Id] {
+		r.surveyed[d.Id] = true
 		r.survey(d, e)
 	}
 	if e != nil && d.Ending != nil && !e.ended {
@@ -101,8 +101,8 @@ func (r *Planner) survey(d *ebbv1.Drain, e *entry) {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
 			r.noTelling(e, job.Name+" is batch work, which is waited for")
 			r.exit(a)
-		case (job.RollingOut || r.deployed.Has(job.Id)) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
-			r.deployed.Add(job.Id)
+		case (job.RollingOut || r.deployed[job.Id]) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
+			r.deployed[job.Id] = true
 			r.noTelling(e, job.Name+" is being deployed, which is waited for")
 			r.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
 		}
@@ -149,7 +149,7 @@ func (r *Planner) enter(e *entry, job *ebbv1.Job, treatment ebbv1.Treatment) {
 	} else {
 		r.noTelling(e, "the cluster does not show how long "+job.Name+" takes to start")
 	}
-	for _, warning := range r.Warnings(r.State.Drain(e.Node.Id), job) {
+	for _, warning := range r.Reporter.Warnings(r.State.Drain(e.Node.Id), job) {
 		r.warn(job.Name + ": " + warning)
 	}
 }
@@ -190,13 +190,13 @@ func (r *Planner) noteDue(d *ebbv1.Drain) {
 		return
 	}
 	if at := d.DueAt.AsTime(); d.ForcedAt != nil || at.After(d.StartedAt.AsTime()) && at.After(r.began) {
-		r.block(e, r.Holding(d, at.Add(-time.Nanosecond)))
+		r.block(e, r.BlockersAt(d, at.Add(-time.Nanosecond)))
 	}
 }
 
 func (r *Planner) noteStuck(d *ebbv1.Drain) {
 	e := r.entries[d.Node.Id]
-	r.block(e, r.Holding(d, r.Now))
+	r.block(e, r.BlockersAt(d, r.Now))
 	e.Outcome = d.Phase
 	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait for good")
 }

@@ -2,11 +2,9 @@ package plan_test
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/plan"
 	"github.com/ebb/ebb/internal/driver/sim"
@@ -31,13 +29,20 @@ func fleet(tb testing.TB, nodes int, now time.Time) *coordinator.Coordinator {
 	simulator.Resume("", nil)
 	whole, err := simulator.Snapshot()
 	check(tb, err)
-	bridge, view := bridge.New(state.NewMirror(), state.New(), false, now), state.NewMirror()
-	check(tb, bridge.Observe(whole, now))
-	for _, commit := range bridge.Flush(now, "") {
-		records := append(slices.Clone(commit.Records), &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: commit.Head}})
-		view.Apply(state.MirrorUpdate{Records: records}, now, func(string, string) {})
+	mirror := state.NewMirror()
+	for _, node := range whole.Nodes {
+		mirror.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
 	}
-	return coordinator.New(view, state.New(), 0, now)
+	for _, job := range whole.Jobs {
+		mirror.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}})
+	}
+	for _, a := range whole.Allocs {
+		mirror.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+	}
+	// A mirror is fresh from its second head.
+	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: &ebbv1.MirrorHead{Cluster: whole.Full.Name, Features: whole.Full.Features}}}
+	mirror.Apply(state.MirrorUpdate{Records: []*ebbv1.MirrorRecord{head, head}}, now, nil)
+	return coordinator.New(mirror, state.New(), 0, now)
 }
 
 func firstNodes(n int) (names []string) {
@@ -84,11 +89,10 @@ func BenchmarkPlan(b *testing.B) {
 func BenchmarkOverview(b *testing.B) {
 	now := time.Now()
 	c := fleet(b, 10_000, now)
-	_, err := coordinator.DryRun{Coordinator: c}.Accept(&ebbv1.DrainRequest{Id: "r", Selector: "pool", Concurrency: 1000})
-	check(b, err)
+	check(b, c.Handler.Drain(&ebbv1.DrainRequest{Id: "r", Selector: "pool", Concurrency: 1000}, &ebbv1.Accepted{RequestId: "r"}))
 	c.Step(now)
 	for b.Loop() {
-		data, err := page.Encode(c.Overview("", now), now)
+		data, err := page.Encode(c.Reporter.Overview("", now), now)
 		check(b, err)
 		b.ReportMetric(float64(len(data))/1024, "KiB")
 	}

@@ -34,14 +34,14 @@ type Planner struct {
 	jobs      *jobwatcher.Watcher
 	deadlines *deadline.Watcher
 	// changed is the nodes that the nodewatcher would look at.
-	changed state.IDs
+	changed map[string]bool
 	stage
 	account
 }
 
 // New copies what a request depends on. From then on the rehearsal shares nothing with c that changes.
 func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time) (*Planner, error) {
-	nodes, err := c.Chosen(request, now)
+	nodes, err := c.Handler.Nodes(request, now)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 
 	r := &Planner{
 		DryRun: coordinator.NewDryRun(view, copyLog(c.State, all), now), request: proto.CloneOf(request),
-		deadlines: deadline.New(), changed: state.IDs{},
+		deadlines: deadline.New(), changed: map[string]bool{},
 	}
 	r.jobs, r.account = jobwatcher.NewShared(r.Snapshot), newAccount(nodes, now)
 	for _, id := range planned {
@@ -114,13 +114,13 @@ func (r *Planner) Run(ctx context.Context) *ebbv1.PlanReply {
 	// Neither may keep the later nodes from being tried.
 	request := proto.CloneOf(r.request)
 	request.Id, request.MaxFailures, request.HoldUntil = "plan-"+rand.Text(), new(uint32), ebbv1.HoldUntil_HOLD_UNTIL_DRAINED
-	answer, err := r.Accept(request)
-	if err != nil {
+	answer := &ebbv1.Accepted{RequestId: request.Id}
+	if err := r.Handler.Drain(request, answer); err != nil {
 		return &ebbv1.PlanReply{Error: err.Error()}
 	}
 	r.dropSelectors()
 	// What is on the nodes is judged by the terms that the request has left their drains with.
-	admitted := r.Step(r.Now)
+	admitted := r.Handle(coordinator.CaughtUp{})
 	r.noteLimit()
 	for _, commit := range admitted {
 		r.follow(commit.Records)
@@ -154,14 +154,14 @@ func (r *Planner) dropSelectors() {
 
 // playInstant lets all happen that takes no time, and returns when more will, or zero.
 func (r *Planner) playInstant(ctx context.Context, now time.Time) (next time.Time) {
-	r.Now = now
+	r.SetTime(now)
 	r.Mirror.MarkFresh(now)
 	r.ripen()
 	for busy := true; busy && ctx.Err() == nil; {
 		r.bringBack()
 		r.countBudgets()
 		r.watch()
-		commits := r.Step(now)
+		commits := r.Handle(coordinator.CaughtUp{})
 		for _, commit := range commits {
 			r.follow(commit.Records)
 		}
@@ -179,7 +179,7 @@ func (r *Planner) playInstant(ctx context.Context, now time.Time) (next time.Tim
 func (r *Planner) watch() {
 	messages, _ := r.jobs.Poll(r.Now)
 	changes := &ebbv1.NodesChanged{}
-	for _, id := range r.changed.Take() {
+	for _, id := range state.TakeSorted(&r.changed) {
 		if change := rules.NodeChange(r.Snapshot, id); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			changes.Nodes = append(changes.Nodes, &ebbv1.ChangedNode{NodeId: id, Change: change})
 		}
@@ -191,7 +191,7 @@ func (r *Planner) watch() {
 		}
 	}
 	for _, m := range slices.Concat(messages, due, []proto.Message{changes}) {
-		r.Report(coordinator.Report{Message: m, At: r.Now})
+		r.Handle(coordinator.Report{Message: m, At: r.Now})
 	}
 }
 

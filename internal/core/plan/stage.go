@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -37,7 +39,7 @@ type stage struct {
 	extras  map[string][]string
 	undoing []*ebbv1.Surge
 	// uncounted is the cluster's budgets whose copies have changed since they were last counted.
-	uncounted state.IDs
+	uncounted map[string]bool
 }
 
 type ripening struct {
@@ -48,11 +50,11 @@ type ripening struct {
 }
 
 func (r *Planner) setStage(planned, held []string, stored *state.State) {
-	r.stage = stage{planned: planned, held: held, startUps: map[string]time.Duration{}, extras: map[string][]string{}, uncounted: state.IDs{}}
-	taken := state.IDs{}
-	taken.Add(held...)
+	r.stage = stage{planned: planned, held: held, startUps: map[string]time.Duration{}, extras: map[string][]string{}, uncounted: map[string]bool{}}
+	taken := map[string]bool{}
+	state.AddAll(taken, held)
 	for node := range r.Mirror.Nodes() {
-		if !taken.Has(node.Id) && inService(node) {
+		if !taken[node.Id] && inService(node) {
 			r.spare = append(r.spare, node.Id)
 		}
 	}
@@ -68,7 +70,7 @@ func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !
 // raiseCurtain lets the starts and exits arrive that are on their way.
 func (r *Planner) raiseCurtain() {
 	for budget := range r.Mirror.Budgets() {
-		r.uncounted.Add(budget.Id)
+		r.uncounted[budget.Id] = true
 	}
 	for _, id := range r.held {
 		for _, a := range r.Mirror.OnNode(id) {
@@ -110,18 +112,18 @@ func (r *Planner) bringBack() {
 }
 
 func (r *Planner) show(record *ebbv1.MirrorRecord) {
-	r.ApplyMirror(state.MirrorUpdate{Records: []*ebbv1.MirrorRecord{record}}, r.Now)
+	r.Handle(coordinator.MirrorRead{Records: []*ebbv1.MirrorRecord{record}})
 }
 
 func (r *Planner) showAlloc(a *ebbv1.Alloc, removed bool) {
 	r.show(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}, Removed: removed})
 	r.jobs.Touch(a.NodeId, a.JobId, a.BudgetIds...)
-	r.uncounted.Add(a.BudgetIds...)
+	state.AddAll(r.uncounted, a.BudgetIds)
 }
 
 // countBudgets opens and closes the cluster's budgets as its own controller would.
 func (r *Planner) countBudgets() {
-	for _, id := range r.uncounted.Take() {
+	for _, id := range state.TakeSorted(&r.uncounted) {
 		budget, healthy := r.Mirror.Budget(id), uint32(0)
 		for _, a := range r.Mirror.OfBudget(id) {
 			if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
@@ -276,7 +278,7 @@ func (r *Planner) others(a *ebbv1.Alloc) (n int) {
 }
 
 func (r *Planner) carryOut(hold *ebbv1.Hold) {
-	if r.changed.Add(hold.NodeId); hold.Step == nil || r.Done(hold.Step) {
+	if r.changed[hold.NodeId] = true; hold.Step == nil || r.Done(hold.Step) {
 		return
 	}
 	if node := r.Mirror.Node(hold.NodeId); node != nil && (state.Cordoning(hold) || state.Releasing(hold)) {

@@ -34,12 +34,12 @@ type Watcher interface {
 // Follower keeps a world up to date, and notes which nodes and jobs want another look.
 type Follower struct {
 	state.Snapshot
-	DirtyNodes, DirtyJobs state.IDs
+	DirtyNodes, DirtyJobs map[string]bool
 	RepeatAt              time.Time
 }
 
 func NewFollower() Follower {
-	return Follower{Snapshot: state.Snapshot{Mirror: state.NewMirror(), State: state.New()}, DirtyNodes: state.IDs{}, DirtyJobs: state.IDs{}}
+	return Follower{Snapshot: state.Snapshot{Mirror: state.NewMirror(), State: state.New()}, DirtyNodes: map[string]bool{}, DirtyJobs: map[string]bool{}}
 }
 
 // Apply applies an update of the log, and reports whether the coordinator is new. It has heard nothing, so it is told everything.

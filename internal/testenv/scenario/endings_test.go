@@ -159,7 +159,7 @@ func TestAPurgedAllocIsWaitedOutAndNamed(t *testing.T) {
 	r.equal("whether its grace was waited out", ending.EndedAt.AsTime().Sub(r.began) > 30*time.Second, true)
 
 	r.pass(time.Second)
-	r.equal("allocs and jobs that the mirror keeps", []int{len(slices.Collect(r.bridge.Mirror.Allocs())), len(slices.Collect(r.bridge.Mirror.Jobs()))}, []int{0, 1})
+	r.equal("allocs and jobs that the mirror keeps", []int{len(slices.Collect(r.bridgeMirror().Allocs())), len(slices.Collect(r.bridgeMirror().Jobs()))}, []int{0, 1})
 }
 
 func TestAJobThatLandsAThirdTimeFailsTheDrain(t *testing.T) {

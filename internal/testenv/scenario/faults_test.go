@@ -208,8 +208,8 @@ func TestADeadlineWaitsForAStoredCancelButNotForOtherRequests(t *testing.T) {
 	r.pass(15 * time.Second)
 	cancel := r.store(wire.DrainCancel, `{"nodes":["n2"]}`)
 	r.pass(15 * time.Second)
-	r.coordinator.Request(junk)
-	r.coordinator.Request(cancel)
+	r.coordinator.Inbox.Add(junk)
+	r.coordinator.Inbox.Add(cancel)
 	r.await("n2", cancelled)
 	r.wantCalls("0s cordon n1", "0s cordon n2", "10s stop job n1", "30s uncordon n2")
 }
@@ -247,16 +247,19 @@ func TestAMissingServiceIsNamed(t *testing.T) {
 func TestABridgeRefusesAnotherClustersState(t *testing.T) {
 	r := newRig(t, "n1")
 	for name, report := range map[string]driver.Report{
-		"another kind": {Full: &driver.Identity{Name: "nomad"}, Nodes: slices.Collect(r.bridge.Mirror.Nodes())},
+		"another kind": {Full: &driver.Identity{Name: "nomad"}, Nodes: slices.Collect(r.bridgeMirror().Nodes())},
 		"other nodes":  {Full: &driver.Identity{Name: "sim"}, Nodes: []*ebbv1.Node{{Id: "stranger"}}},
 	} {
 		r.start(bridgeProcess)
-		if err := r.bridge.Observe(report, r.now); !errors.Is(err, bridge.ErrOtherCluster) || r.bridge.Dirty(r.now, "") {
-			t.Errorf("%s: got %v", name, err)
+		r.toBridge(bridge.Reported(report))
+		if err := r.bridge.Readiness(r.clock()); !errors.Is(err, bridge.ErrOtherCluster) || len(r.bridgeMirror().NodeIDs()) != 1 {
+			t.Errorf("%s: got %v, and the nodes %v", name, err, r.bridgeMirror().NodeIDs())
 		}
 	}
-	adopter := bridge.New(r.bridge.Mirror, r.bridge.State, true, r.now)
-	if err := adopter.Observe(driver.Report{Full: &driver.Identity{Name: "nomad"}}, r.now); err != nil {
+	r.adopt = true
+	r.start(bridgeProcess)
+	r.toBridge(bridge.Reported{Full: &driver.Identity{Name: "nomad"}})
+	if err := r.bridge.Readiness(r.clock()); err != nil {
 		t.Errorf("adopting: %v", err)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/bridge"
+
 	"github.com/ebb/ebb/internal/driver/sim"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -23,7 +25,7 @@ func TestAnAllocThatIsPurgedWhileTheMirrorIsLostIsWaitedOut(t *testing.T) {
 	r.loseMirror()
 	r.Purge("worker")
 	r.start(bridgeProcess)
-	r.flushBridge()
+	r.toBridge(bridge.Idle{})
 	r.wantBlocker("n1", ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE, "the mirror was lost")
 	r.equal("what was not seen to exit", jobsOf(r.awaitComplete("n1").Unconfirmed), "worker")
 }

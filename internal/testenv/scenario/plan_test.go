@@ -25,7 +25,7 @@ func (r *rig) plan(body string) *ebbv1.PlanReply {
 		r.Fatal(err)
 	}
 	state := func() string {
-		return fmt.Sprint(r.coordinator.Status(&ebbv1.StatusQuery{}, r.now), r.coordinator.State.HeldNodes(), r.coordinator.Mirror.Unhealthy(),
+		return fmt.Sprint(r.coordinator.Reporter.Status(&ebbv1.StatusQuery{}, r.now), r.coordinator.State.HeldNodes(), r.coordinator.Mirror.Unhealthy(),
 			slices.Collect(r.coordinator.Mirror.Nodes()), r.log.sequence, len(r.witness.history))
 	}
 	before := state()

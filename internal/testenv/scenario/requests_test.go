@@ -158,7 +158,7 @@ func TestARejectedRequestIsAnsweredOnceAndMayBeCorrected(t *testing.T) {
 
 func TestANodeGoesByNameIDOrPrefix(t *testing.T) {
 	r := newRig(t, "a.b *>\n\x1b[2J é")
-	r.drain(r.bridge.Mirror.NodeIDs()[0][:4])
+	r.drain(r.bridgeMirror().NodeIDs()[0][:4])
 	id := last[*ebbv1.DrainEnded](r).Node.Id
 	r.request(fmt.Sprintf(`{"nodes":[%q]}`, id), `{"nodes":["a.b *>\n\u001b[2J é"]}`)
 	r.equal("acceptances", len(eventsOf[*ebbv1.Accepted](r)), 3)
@@ -193,7 +193,7 @@ func TestARequestThatSpansCommitsSurvivesACrashBetweenAnyTwo(t *testing.T) {
 
 			listed := 0
 			for query := (&ebbv1.StatusQuery{RequestId: "big"}); ; {
-				page := r.coordinator.Status(query, r.now)
+				page := r.coordinator.Reporter.Status(query, r.now)
 				listed += len(page.Drains)
 				if query.Page = page.NextPage; query.Page == "" {
 					break
@@ -218,8 +218,8 @@ func TestOldRecordsAreForgottenButNotACordon(t *testing.T) {
 	r.pass(2 * time.Second)
 	r.now = r.now.Add(limits.Retention + time.Hour)
 	r.pass(2 * time.Second)
-	r.recall("a")
-	reply := r.coordinator.Status(&ebbv1.StatusQuery{RequestId: "a"}, r.now)
+	r.coordinator.Inbox.Recall(r.lookUp("a"))
+	reply := r.coordinator.Reporter.Status(&ebbv1.StatusQuery{RequestId: "a"}, r.now)
 	r.equal("what is left", []any{len(reply.Drains), reply.Drains[0].Node.Name, reply.Answer == nil}, []any{1, "n1", true})
 	r.restore("n1")
 	r.equal("cordoned", r.witness.cordoned["n1"], false)

@@ -33,10 +33,10 @@ func (r *rig) state() map[string]int {
 }
 
 func (r *rig) answerTo(id string) *ebbv1.StatusReply {
-	if !r.coordinator.Knows(id) {
-		r.recall(id)
+	if !r.coordinator.Inbox.Knows(id) {
+		r.coordinator.Inbox.Recall(r.lookUp(id))
 	}
-	return r.coordinator.Status(&ebbv1.StatusQuery{RequestId: id, AnswerOnly: true}, r.now)
+	return r.coordinator.Reporter.Status(&ebbv1.StatusQuery{RequestId: id, AnswerOnly: true}, r.now)
 }
 
 func (r *rig) wantAnswers(accepted, rejected int) {
@@ -109,7 +109,7 @@ func TestARepeatThatWaitsWhileItsRequestIsArchivedChangesNothing(t *testing.T) {
 	r.crash(bridgeProcess)
 	r.pass(4 * time.Second)
 	// The resume is answered at once. The others wait for the mirror, their id having been looked up before that.
-	r.coordinator.Request(r.store(wire.DrainResume, `{"id":"a"}`))
+	r.coordinator.Inbox.Add(r.store(wire.DrainResume, `{"id":"a"}`))
 	r.request(`{"id":"a","nodes":["n1"]}`)
 	r.start(bridgeProcess)
 	r.pass(2 * time.Second)
@@ -120,15 +120,15 @@ func TestARepeatThatWaitsWhileItsRequestIsArchivedChangesNothing(t *testing.T) {
 
 func TestARequestWaitsUntilItsIDHasBeenLookedUp(t *testing.T) {
 	r := newRig(t, "n1")
-	r.coordinator.Request(r.store(wire.DrainCancel, `{"id":"b","request_id":"a"}`))
+	r.coordinator.Inbox.Add(r.store(wire.DrainCancel, `{"id":"b","request_id":"a"}`))
 	for _, id := range []string{"a", "b"} {
 		r.equal("commits", len(r.coordinator.Step(r.now)), 0)
-		r.equal("the next to look up", r.coordinator.Wanted()[0], id)
-		r.recall(id)
+		r.equal("the next to look up", r.coordinator.Inbox.Wanted()[0], id)
+		r.coordinator.Inbox.Recall(r.lookUp(id))
 	}
 	r.equal("commits", len(r.coordinator.Step(r.now)), 1)
 	r.pass(tick)
-	r.equal("what it still holds", []bool{r.coordinator.Knows("a"), r.coordinator.Knows("b")}, []bool{false, false})
+	r.equal("what it still holds", []bool{r.coordinator.Inbox.Knows("a"), r.coordinator.Inbox.Knows("b")}, []bool{false, false})
 }
 
 func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
@@ -138,7 +138,7 @@ func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
 	r.request(request)
 	r.awaitComplete("n1")
 	for i := range limits.MaxRejections + extra {
-		if r.coordinator.Request(r.store(wire.DrainRequest, junk(i))); r.coordinator.Full() {
+		if r.coordinator.Inbox.Add(r.store(wire.DrainRequest, junk(i))); r.coordinator.Inbox.Full() {
 			r.runCoordinator()
 		}
 	}
@@ -189,8 +189,8 @@ func TestOnlyTheLatestDrainsOfDeletedNodesAreKept(t *testing.T) {
 func TestLargeRequestsAreTakenAFewAtATime(t *testing.T) {
 	r := newRig(t, "n1")
 	taken := 0
-	for ; !r.coordinator.Full(); taken++ {
-		r.coordinator.Request(r.store(wire.DrainRequest, strings.Repeat("x", 300<<10)))
+	for ; !r.coordinator.Inbox.Full(); taken++ {
+		r.coordinator.Inbox.Add(r.store(wire.DrainRequest, strings.Repeat("x", 300<<10)))
 	}
 	r.equal("requests taken", taken, 4)
 }

@@ -6,17 +6,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebb/ebb/internal/lease"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/deadline"
 	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/core/nodewatcher"
 	"github.com/ebb/ebb/internal/core/watcher"
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
-	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -37,30 +39,37 @@ const (
 
 var services = []service{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess}
 
-// rig is the services' cores, joined by streams in memory. Messages take no time.
+// rig runs the real loops and watchers, joined by streams in memory. Messages take no time.
 type rig struct {
 	*testing.T
 	*sim.Cluster
 	now, began time.Time
 	witness    *witness
 
-	bridge      *bridge.Bridge
-	coordinator *coordinator.Coordinator
-	watchers    map[service]watcher.Watcher
+	// steps counts the times that the clock has moved.
+	steps int
+
+	// A process that is not running is nil, or missing from watchers. coordinator is the core of coordinatorLoop.
+	bridge          *bridge.Loop
+	coordinatorLoop *coordinator.Loop
+	coordinator     *coordinator.Coordinator
+	watchers        map[service]watcher.Watcher
 
 	mirror   stream[*ebbv1.MirrorRecord]
 	log      stream[*ebbv1.LogRecord]
-	epoch    uint64
-	requests []coordinator.Request
+	requests []intake.Request
 	events   []state.Event
 	archive  map[string]archived
 
 	// stride is how far the clock moves at a time. Stories that last for hours take longer steps.
 	stride time.Duration
 	policy *ebbv1.Policy
+	// adopt lets a bridge that starts accept the state of another cluster.
+	adopt bool
 	// lag is how late the cluster's news reaches the bridge.
 	lag      time.Duration
 	inFlight []lateReport
+	// watching is set once a watch has sent its full report.
 	watching bool
 	// undeclared is a feature of the cluster that a bridge leaves out when it starts to watch.
 	undeclared ebbv1.Feature
@@ -132,8 +141,6 @@ func newRig(t *testing.T, nodes ...string) *rig {
 	return r
 }
 
-func ignore(string, string) {}
-
 func (r *rig) mirrorSoFar() state.MirrorUpdate {
 	return state.MirrorUpdate{Sequence: r.mirror.sequence, Records: r.mirror.replay()}
 }
@@ -142,24 +149,29 @@ func (r *rig) logSoFar() state.LogUpdate {
 	return state.LogUpdate{Sequence: r.log.sequence, Records: r.log.replay()}
 }
 
+// clock returns the rig's time. Its monotonic clock moves by one renewal interval in each step,
+// however long that is, so that a story can take long steps without a lease lapsing.
+func (r *rig) clock() lease.Now {
+	return lease.Now{Monotonic: time.Unix(1<<30, 0).Add(time.Duration(r.steps) * lease.RenewInterval), Wall: r.now}
+}
+
 // start starts services from what is stored, in place of any that are running.
 func (r *rig) start(names ...service) {
+	// A new process has already watched the last leader's head for as long as a lease lasts, so it takes over at once.
+	earlier := lease.Now{Monotonic: r.clock().Monotonic.Add(-lease.Duration), Wall: r.now}
 	for _, name := range names {
-		view, log := state.NewMirror(), state.New()
-		view.Apply(r.mirrorSoFar(), r.now, ignore)
-		log.Apply(r.logSoFar(), ignore)
-		switch name {
+		switch r.crash(name); name {
 		case bridgeProcess:
-			r.commitMirror(bridge.Takeover(view))
-			r.bridge, r.watching = bridge.New(view, log, false, r.now), false
+			r.bridge, r.watching = bridge.NewLoop(bridge.Config{Adopt: r.adopt}, &lease.Standby{Holder: "bridge"}), false
+			r.bridge.Handle(bridge.MirrorRead(r.mirrorSoFar()), earlier)
+			r.bridge.Handle(bridge.LogRead(r.logSoFar()), earlier)
+			r.toBridge(bridge.Tick{})
 		case coordinatorProcess:
-			r.coordinator, r.commitsLeft = coordinator.New(view, log, uint64(len(r.requests)), r.now), -1
-			for _, request := range r.requests[log.Head.GetRequestCursor():] {
-				r.coordinator.Request(request)
-			}
-			r.epoch++
-			r.commitLog(r.coordinator.Idle())
-			r.coordinator.SetPolicy(r.policy)
+			r.coordinatorLoop = coordinator.NewLoop(coordinator.Config{Policy: r.policy}, &lease.Standby{Holder: "coordinator"}, earlier)
+			r.commitsLeft = -1
+			r.coordinatorLoop.Handle(coordinator.MirrorRead(r.mirrorSoFar()), earlier)
+			r.coordinatorLoop.Handle(coordinator.LogRead(r.logSoFar()), earlier)
+			r.toCoordinator(coordinator.Tick{})
 		case nodewatcherProcess:
 			r.startWatcher(name, nodewatcher.New())
 		case jobwatcherProcess:
@@ -183,7 +195,7 @@ func (r *rig) crash(names ...service) {
 			r.bridge = nil
 		}
 		if name == coordinatorProcess {
-			r.coordinator = nil
+			r.coordinatorLoop, r.coordinator = nil, nil
 		}
 	}
 }
@@ -193,14 +205,14 @@ func (r *rig) pass(d time.Duration) {
 	r.Helper()
 	r.quiesce()
 	for end := r.now.Add(d); r.now.Before(end); {
-		r.now = r.now.Add(r.stride)
+		r.now, r.steps = r.now.Add(r.stride), r.steps+1
 		r.readCluster()
 		if r.bridge != nil {
 			r.inFlight = append(r.inFlight, lateReport{at: r.now.Add(r.lag)})
-			r.bridge.Tick(r.now)
+			r.toBridge(bridge.Tick{})
 			r.runBridge()
-			r.flushBridge()
 		}
+		r.toCoordinator(coordinator.Tick{})
 		r.quiesce()
 	}
 }
@@ -236,52 +248,7 @@ func (r *rig) readCluster() {
 		r.inFlight = append(r.inFlight, lateReport{report, r.now.Add(r.lag)})
 	}
 	if r.bridge != nil && err != nil {
-		r.bridge.Lost(err)
-		r.inFlight, r.watching = nil, false
-	}
-}
-
-func (r *rig) runBridge() (called bool) {
-	if r.bridge == nil {
-		return false
-	}
-	for ; len(r.inFlight) > 0 && !r.inFlight[0].at.After(r.now); r.inFlight = r.inFlight[1:] {
-		if err := r.bridge.Observe(r.inFlight[0].Report, r.now); err != nil {
-			r.Fatal(err)
-		}
-	}
-	for !r.holdCalls {
-		call, ok := r.bridge.Next(r.now)
-		if !ok {
-			break
-		}
-		if call.What == "stop" {
-			r.sent = append(r.sent, r.now)
-		}
-		r.bridge.Finish(call, call.Do(r.Context(), r.Cluster), r.now)
-		called = true
-	}
-	if r.bridge.Dirty(r.now, "") {
-		r.flushBridge()
-	}
-	return called
-}
-
-func (r *rig) flushBridge() {
-	for _, commit := range r.bridge.Flush(r.now, "") {
-		r.commitMirror(commit)
-	}
-}
-
-func (r *rig) commitMirror(c state.MirrorCommit) {
-	checkLimits(r.T, c.Records, nil)
-	records := r.mirror.commit(c.Records, &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}, wire.MirrorSubject)
-	u := state.MirrorUpdate{Sequence: r.mirror.sequence, Records: records}
-	for _, w := range r.watchers {
-		w.ApplyMirror(u, r.now)
-	}
-	if r.coordinator != nil {
-		r.coordinator.ApplyMirror(u, r.now)
+		r.toBridge(bridge.WatchEnded{Err: err})
 	}
 }
 
@@ -304,70 +271,7 @@ func (r *rig) report(m proto.Message) {
 			report.LastCancel = request.Sequence
 		}
 	}
-	if _, proposal := m.(*ebbv1.AllocProposal); r.coordinator != nil && (!proposal || !r.loseProposals) {
-		r.coordinator.Report(report)
-	}
-}
-
-func (r *rig) runCoordinator() {
-	if r.coordinator == nil {
-		return
-	}
-	r.recall(r.coordinator.Wanted()...)
-	for _, commit := range r.coordinator.Step(r.now) {
-		if r.commitsLeft == 0 {
-			r.crash(coordinatorProcess)
-			return
-		}
-		r.commitsLeft--
-		r.commitLog(commit)
-	}
-}
-
-// recall serves the coordinator from the archive, whose answers expire as they do in JetStream.
-func (r *rig) recall(ids ...string) {
-	for _, id := range ids {
-		if r.now.Sub(r.archive[id].at) >= limits.Retention {
-			delete(r.archive, id)
-		}
-		r.coordinator.Recall(id, r.archive[id].Accepted)
-	}
-}
-
-func (r *rig) commitLog(c state.LogCommit) {
-	checkLimits(r.T, c.Records, c.Events, c.Archived...)
-	for _, accepted := range c.Archived {
-		r.archive[accepted.RequestId] = archived{proto.CloneOf(accepted), r.now}
-	}
-	c.Head.Lease = &ebbv1.Lease{Epoch: r.epoch}
-	records := r.log.commit(c.Records, &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}, wire.LogSubject)
-	u := state.LogUpdate{Sequence: r.log.sequence, Records: records}
-	for _, w := range r.watchers {
-		w.ApplyLog(u)
-	}
-	if r.bridge != nil {
-		r.bridge.ApplyLog(u)
-	}
-	for _, event := range c.Events {
-		r.witness.event(event)
-		r.events = append(r.events, event)
-	}
-}
-
-// checkLimits fails a commit that JetStream would refuse.
-func checkLimits[R proto.Message](t *testing.T, records []R, events []state.Event, archived ...*ebbv1.Accepted) {
-	t.Helper()
-	if n := len(records) + len(events) + len(archived) + 1; n > 1000 {
-		t.Fatalf("a commit has %d messages", n)
-	}
-	size := 0
-	for _, r := range records {
-		size = max(size, proto.Size(r))
-	}
-	for _, e := range events {
-		size = max(size, proto.Size(e.Message))
-	}
-	if size > limits.MaxPayload {
-		t.Fatalf("a commit has a message of %d bytes", size)
+	if _, proposal := m.(*ebbv1.AllocProposal); !proposal || !r.loseProposals {
+		r.toCoordinator(report)
 	}
 }

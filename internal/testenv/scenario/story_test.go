@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
+
 	gocmp "github.com/google/go-cmp/cmp"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
@@ -41,8 +43,8 @@ func (r *rig) budget(minAvailable int, jobs ...string) {
 }
 
 // store stores a request, which nobody has read yet.
-func (r *rig) store(subject, body string) coordinator.Request {
-	request := coordinator.Request{Subject: subject, Sequence: uint64(len(r.requests) + 1), Body: wire.BodyOf("", []byte(body))}
+func (r *rig) store(subject, body string) intake.Request {
+	request := intake.Request{Subject: subject, Sequence: uint64(len(r.requests) + 1), Body: wire.BodyOf("", []byte(body))}
 	r.requests = append(r.requests, request)
 	return request
 }
@@ -50,9 +52,7 @@ func (r *rig) store(subject, body string) coordinator.Request {
 func (r *rig) send(subject string, bodies ...string) {
 	r.Helper()
 	for _, body := range bodies {
-		if request := r.store(subject, body); r.coordinator != nil {
-			r.coordinator.Request(request)
-		}
+		r.toCoordinator(coordinator.RequestRead(r.store(subject, body)))
 	}
 	r.quiesce()
 }
@@ -79,7 +79,7 @@ func (r *rig) mayForceAfter(d time.Duration) { r.witness.forcedFrom = r.now.Add(
 
 func (r *rig) status(node string) *ebbv1.DrainStatus {
 	r.Helper()
-	reply := r.coordinator.Status(&ebbv1.StatusQuery{Node: node}, r.now)
+	reply := r.coordinator.Reporter.Status(&ebbv1.StatusQuery{Node: node}, r.now)
 	if len(reply.Drains) != 1 {
 		r.Fatalf("status of %s: %v", node, reply)
 	}

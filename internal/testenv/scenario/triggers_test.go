@@ -105,7 +105,7 @@ func TestADryRunOnlyReports(t *testing.T) {
 	r.pass(time.Minute)
 	r.wantCalls()
 	r.equal("the reports", len(eventsOf[*ebbv1.NodeTriggered](r)), 1)
-	r.wantText(strings.Join(r.coordinator.Status(&ebbv1.StatusQuery{}, r.now).Notes, ""), "would drain n1")
+	r.wantText(strings.Join(r.coordinator.Reporter.Status(&ebbv1.StatusQuery{}, r.now).Notes, ""), "would drain n1")
 
 	r.configure("triggers: [{condition: Sick}]")
 	r.pass(time.Second)

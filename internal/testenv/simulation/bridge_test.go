@@ -1,188 +1,143 @@
 package simulation
 
 import (
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/lease"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// bridgeShell plays the loop of services/bridge.
+// bridgeShell runs the real bridge loop, with a simulated cluster, streams and timers in place of those of services/bridge.
 type bridgeShell struct {
 	*process
-	view                *state.Mirror
-	log                 *state.State
-	fromMirror, fromLog *lane
-	logRead             bool
-	// tookOver is set from the takeover, and awaited is how much of the log is to be read before the term begins.
-	tookOver bool
-	awaited  uint64
-
-	// term is a number that no other time as the leader has.
+	loop                                       *bridge.Loop
+	watch                                      *clusterWatch
+	fromMirror, fromLog, calls, results, timer *lane
+	// term is a number that is unique to this time as the leader.
 	term int
-
-	core                   *bridge.Bridge
-	writer                 *lease.Writer
-	watch                  *clusterWatch
-	calls, outcomes, timer *lane
-	// losses is how many watches have ended since the last report, and running how many calls have yet to return.
-	losses, running int
-	offered         bool
-	// turning is set within turn, which takes in whatever else is waiting.
-	turning bool
+	// collecting is set while idle sends the inputs that are waiting.
+	collecting bool
+	// flushed tells the checker about the flush that is being stored. It is nil at other times.
+	flushed func()
 }
 
 func (b *bridgeShell) begin() {
-	*b = bridgeShell{process: b.process, view: state.NewMirror(), log: state.New()}
+	*b = bridgeShell{process: b.process, loop: bridge.NewLoop(bridge.Config{CommitSize: b.commitSize}, &b.standby)}
 	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
-		b.view.Apply(state.MirrorUpdate{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)}, b.wall(), ignore)
-		b.standby.Saw(sequence, b.view.Head.GetLease(), b.now())
+		b.handle(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
 	b.fromLog = b.world.log.follow(b.process, func(sequence uint64, messages []message) {
-		u := state.LogUpdate{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}
-		if b.logRead = true; b.core == nil {
-			b.log.Apply(u, ignore)
-			return
-		}
-		b.core.ApplyLog(u)
-		b.turn()
+		b.input(bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)})
 	})
 	b.tick(func() {
-		switch {
-		case b.core != nil:
-			b.core.Tick(b.wall())
-			b.turn()
-		case b.tookOver:
-			b.lead()
-		case b.logRead && (b.standby.Due(b.now()) || b.standby.Offered() && b.elapsed >= b.clusterBackAt) && !b.fromMirror.ready():
-			b.takeOver()
+		if !b.loop.Leading() {
+			kind, mirror := b.loop.Mirror()
+			probed := bridge.Probed{Report: driver.Report{Full: &driver.Identity{Name: kind}, Nodes: slices.Collect(mirror.Nodes())}}
+			if b.elapsed < b.clusterBackAt {
+				probed.Err = errUnreachable
+			}
+			b.handle(probed)
 		}
+		b.input(bridge.Tick{MirrorWaiting: b.fromMirror.ready()})
 	})
 }
 
-func (b *bridgeShell) takeOver() {
-	b.writer = b.standby.Writer(b.now(), b.wall())
-	b.commit(b.writer, b.writer.Mirror(bridge.Takeover(b.view), b.now()), b.now(), func(err error) {
-		if err == nil {
-			b.fromMirror.close()
-			b.tookOver, b.awaited = true, b.world.log.last
-			b.lead()
-		} else if !errors.Is(err, lease.ErrDeposed) {
-			b.restart()
-		}
-	})
+// input sends an event from outside, and then lets a leader act on it.
+func (b *bridgeShell) input(e bridge.Event) {
+	leading := b.loop.Leading()
+	if b.handle(e); leading {
+		b.idle()
+	}
 }
 
-func (b *bridgeShell) lead() {
-	if b.log.Sequence < b.awaited {
+func (b *bridgeShell) idle() {
+	if b.collecting {
 		return
 	}
-	b.note("%s leads", b.name)
-	b.terms++
-	b.term = b.terms
-	b.core = bridge.New(b.view, b.log, false, b.wall())
-	b.core.CommitSize = b.commitSize
-	shift := b.core.Shift(b.writer.Skew())
-	b.writer.Shift(len(shift))
-	b.calls, b.outcomes, b.timer = b.lane(), b.lane(), b.lane()
-	b.calls.aside = true
-	b.store(shift, b.startWatch)
-}
-
-func (b *bridgeShell) startWatch() { b.watch = b.world.watch(b.process, b.observe, b.lose) }
-
-func (b *bridgeShell) observe(r driver.Report) {
-	if err := b.core.Observe(r, b.wall()); err != nil {
-		b.lose(err)
-		return
-	}
-	b.losses = 0
-	b.checker.Told(b.watch.knownAt())
-	b.turn()
-}
-
-func (b *bridgeShell) lose(err error) {
-	b.note("%s loses its watch: %v", b.name, err)
-	b.watch.close()
-	b.losses++
-	b.core.Lost(err)
-	b.timer.post(time.Second, b.startWatch)
-	b.turn()
-}
-
-// turn is what follows every input.
-func (b *bridgeShell) turn() {
-	if b.turning {
-		return
-	}
-	b.turning = true
+	b.collecting = true
 	b.watch.takeAll()
 	b.fromLog.takeAll()
-	b.outcomes.takeAll()
-	b.turning = false
-	for !b.offered && b.writer.Valid(b.now()) && !b.chance(b.weather.throttling) {
-		call, ok := b.core.Next(b.wall())
-		if !ok {
-			break
-		}
-		outcomes := b.outcomes
-		b.running++
-		b.call(call, func(delay time.Duration, err error) {
-			b.after(delay, func() {
-				outcomes.post(0, func() {
-					b.running--
-					b.core.Finish(call, err, b.wall())
-					b.turn()
-				})
-			})
-		})
+	b.results.takeAll()
+	b.collecting = false
+	b.handle(bridge.Idle{})
+}
+
+func (b *bridgeShell) handle(e bridge.Event) {
+	out := b.loop.Handle(e, b.clock())
+	b.start(out)
+	if out.Call != nil {
 		if b.tempt(decisiveRisk); b.dead {
 			return
 		}
 	}
-	b.flush()
+	switch {
+	case out.AskPermit:
+		b.handle(bridge.Permit(!b.chance(b.weather.throttling)))
+	case out.AskLogEnd:
+		b.fromMirror.close()
+		b.handle(bridge.LogEnd(b.world.log.last))
+	case out.Commit != nil:
+		b.noteFlush(e)
+		b.commit(*out.Commit, b.now(), func(head uint64, err error) { b.handle(bridge.Stored{Sequence: head, Err: err}) })
+	case out.Exit:
+		b.restart()
+	case b.flushed != nil:
+		b.flushed()
+		b.flushed = nil
+	}
 }
 
-func (b *bridgeShell) flush() {
-	doubt := ""
-	if !b.writer.Valid(b.now()) {
-		doubt = "the bridge was held up"
+// start carries out the effects that need no answer at once.
+func (b *bridgeShell) start(out bridge.Effects) {
+	if out.Lead != 0 {
+		b.note("%s leads", b.name)
+		b.terms++
+		b.term, b.calls, b.results, b.timer = b.terms, b.lane(), b.lane(), b.lane()
+		b.calls.aside = true
 	}
-	if offer := b.losses >= 2 && b.running == 0; b.core.Dirty(b.wall(), doubt) || b.writer.RenewalDue(b.now()) || offer != b.offered {
-		b.writer.Offer(&b.standby, offer)
-		b.offered = offer
-		mirror, knownAt := b.mirror, b.watch.knownAt()
-		b.store(b.core.Flush(b.wall(), doubt), func() {
-			if mirror == b.mirror {
-				b.checker.Mirrored(knownAt)
-			}
+	if out.StopWatch {
+		b.note("%s loses its watch: %v", b.name, b.loop.Readiness(b.clock()))
+		b.watch.close()
+	}
+	if out.WatchAt != nil && out.WatchAt.After(b.now()) {
+		b.timer.post(out.WatchAt.Sub(b.now()), b.startWatch)
+	} else if out.WatchAt != nil {
+		b.startWatch()
+	}
+	if results := b.results; out.Call != nil {
+		b.call(out.Call, func(delay time.Duration, err error) {
+			b.after(delay, func() { results.post(0, func() { b.input(bridge.CallReturned{Call: out.Call, Err: err}) }) })
 		})
 	}
 }
 
-func (b *bridgeShell) store(commits []state.MirrorCommit, then func()) {
-	if len(commits) == 0 {
-		then()
-		return
-	}
-	b.commit(b.writer, b.writer.Mirror(commits[0], b.now()), b.now(), func(err error) {
-		if err != nil {
-			b.restart()
-			return
+// noteFlush prepares to tell the checker how current the mirror is, if the commit that follows e begins a flush.
+func (b *bridgeShell) noteFlush(e bridge.Event) {
+	switch mirror, knownAt := b.mirror, b.watch.knownAt(); e.(type) {
+	case bridge.Idle, bridge.Permit:
+		b.flushed = func() {
+			if mirror == b.mirror {
+				b.checker.Mirrored(knownAt)
+			}
 		}
-		b.store(commits[1:], then)
-	})
+	}
 }
 
-func (b *bridgeShell) resign(done func()) {
-	if b.core == nil || b.timer.closed {
-		done()
-		return
+func (b *bridgeShell) startWatch() {
+	b.watch = b.world.watch(b.process, func(r driver.Report) {
+		if b.handle(bridge.Reported(r)); !b.watch.lanes[0].closed {
+			b.checker.Told(b.watch.knownAt())
+		}
+		b.idle()
+	}, func(err error) { b.input(bridge.WatchEnded{Err: err}) })
+}
+
+func (b *bridgeShell) stop() {
+	if b.timer != nil && !b.timer.closed {
+		b.handle(bridge.Stop{})
+	} else {
+		b.restart()
 	}
-	b.writer.Resign()
-	b.store([]state.MirrorCommit{b.core.Farewell()}, done)
 }

@@ -158,7 +158,7 @@ func (l *listener) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 }
 
 // call takes a call that has been cleared to the cluster, and tells finish how it went and how soon that is known.
-func (b *bridgeShell) call(call bridge.Call, finish func(time.Duration, error)) {
+func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error)) {
 	asked := &listener{}
 	_ = call.Do(context.Background(), asked)
 	var certain error

@@ -1,107 +1,90 @@
 package simulation
 
 import (
-	"errors"
 	"time"
-
-	"github.com/ebb/ebb/internal/explain"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
-	"github.com/ebb/ebb/internal/lease"
-	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const batchInterval = 20 * ms
-
-// coordinatorShell plays the loop of services/coordinator.
+// coordinatorShell runs the real coordinator loop, with simulated streams and timers in place of those of services/coordinator.
 type coordinatorShell struct {
 	*process
-	view                     *state.Mirror
-	log                      *state.State
+	loop                     *coordinator.Loop
 	fromMirror, fromLog      *lane
 	requests, reports, timer *lane
-
-	core     *coordinator.Coordinator
-	writer   *lease.Writer
-	nextStep time.Duration
+	// decidedAt is when the step was decided whose commits are being stored. It is zero at other times.
+	decidedAt time.Time
 }
 
-func ignore(string, string) {}
-
 func (c *coordinatorShell) begin() {
-	*c = coordinatorShell{process: c.process, view: state.NewMirror(), log: state.New()}
+	config := coordinator.Config{Policy: c.policy, BatchInterval: 20 * ms, CommitSize: c.commitSize}
+	*c = coordinatorShell{process: c.process, loop: coordinator.NewLoop(config, &c.standby, c.clock())}
 	c.fromMirror = c.mirror.follow(c.process, func(sequence uint64, messages []message) {
-		u := state.MirrorUpdate{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)}
-		if c.core == nil {
-			c.view.Apply(u, c.wall(), ignore)
-			return
-		}
-		c.core.ApplyMirror(u, c.wall())
-		c.prompt()
+		c.handle(coordinator.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
 	c.fromLog = c.world.log.follow(c.process, func(sequence uint64, messages []message) {
 		records := recordsOf[*ebbv1.LogRecord](messages)
-		// It alone changes records in place.
+		// The coordinator changes records in place, so it needs its own copies.
 		for i, r := range records {
 			if r.GetHead() == nil {
 				records[i] = proto.CloneOf(r)
 			}
 		}
-		c.log.Apply(state.LogUpdate{Sequence: sequence, Records: records}, ignore)
-		c.standby.Saw(sequence, c.log.Head.GetLease(), c.now())
+		c.handle(coordinator.LogRead{Sequence: sequence, Records: records})
 	})
-	c.tick(func() {
-		switch {
-		case c.core != nil && c.writer.RenewalDue(c.now()):
-			c.store([]state.LogCommit{c.core.Idle()}, c.now(), c.prompt)
-		case c.core != nil:
-			c.prompt()
-		case c.standby.Due(c.now()) && !c.fromLog.ready():
-			c.takeOver()
-		}
-	})
+	c.tick(func() { c.handle(coordinator.Tick{LogWaiting: c.fromLog.ready()}) })
 }
 
-func (c *coordinatorShell) takeOver() {
-	c.view.Await(c.mirror.last)
-	cursor := c.log.Head.GetRequestCursor()
-	core := coordinator.New(c.view, c.log, uint64(len(c.world.requests)), c.wall())
-	core.SetCommitSize(c.commitSize)
-	c.writer = c.standby.Writer(c.now(), c.wall())
-	c.commit(c.writer, c.writer.Log(core.Idle(), c.now()), c.now(), func(err error) {
-		if errors.Is(err, lease.ErrDeposed) {
-			return
-		} else if err != nil {
-			c.restart()
-			return
-		}
+func (c *coordinatorShell) handle(e coordinator.Event) {
+	out := c.loop.Handle(e, c.clock())
+	if out.Lead != nil {
 		c.note("%s leads", c.name)
 		c.fromLog.close()
-		c.core, c.requests, c.reports, c.timer = core, c.lane(), c.lane(), c.lane()
-		for _, r := range c.world.requests[cursor:] {
+		c.requests, c.reports, c.timer = c.lane(), c.lane(), c.lane()
+		for _, r := range c.world.requests[out.Lead.RequestCursor:] {
 			c.request(r)
 		}
-		core.SetPolicy(c.policy)
-		shift := core.Shift(c.writer.Skew(), c.wall())
-		c.writer.Shift(len(shift))
-		c.store(shift, c.now(), c.prompt)
-	})
+	}
+	if out.StepAt != nil && len(c.timer.steps) == 0 {
+		c.timer.post(out.StepAt.Sub(c.now()), func() { c.handle(coordinator.StepDue{}) })
+	}
+	switch _, stepped := e.(coordinator.CaughtUp); {
+	case out.OpenInputs:
+		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, LastRequest: uint64(len(c.world.requests)), RequestsCreatedAt: epoch})
+	case out.CatchUp:
+		archived := map[string]*ebbv1.Accepted{}
+		for _, id := range out.Lookup {
+			archived[id], _ = c.world.log.kept[wire.AnswerSubject(id)].Body.(*ebbv1.Accepted)
+		}
+		c.fromMirror.takeAll()
+		c.handle(coordinator.CaughtUp{Archived: archived})
+	case out.Commit != nil:
+		if stepped {
+			c.decidedAt = c.now()
+		}
+		c.commit(*out.Commit, c.decidedAt, func(head uint64, err error) { c.handle(coordinator.Stored{Sequence: head, Err: err}) })
+	case out.Exit:
+		c.restart()
+	case !c.decidedAt.IsZero():
+		// Queries are most likely to show a fault just after a step.
+		c.decidedAt = time.Time{}
+		c.after(0, c.ask)
+	}
 }
 
-func (c *coordinatorShell) leads() bool { return c.core != nil && !c.timer.closed }
+func (c *coordinatorShell) leads() bool { return c.timer != nil && !c.timer.closed }
 
-func (c *coordinatorShell) request(r coordinator.Request) {
-	c.requests.post(c.hop(), func() {
-		c.core.Request(r)
-		c.prompt()
-	})
+func (c *coordinatorShell) request(r intake.Request) {
+	c.requests.post(c.hop(), func() { c.handle(coordinator.RequestRead(r)) })
 }
 
-// report is called when a watcher's message is read, which may be long before it is taken in.
+// report is called when a watcher's message is read, which may be long before the loop gets it.
 func (c *coordinatorShell) report(m proto.Message) {
 	report := coordinator.Report{Message: m, At: c.wall()}
 	for _, r := range c.world.requests {
@@ -109,61 +92,20 @@ func (c *coordinatorShell) report(m proto.Message) {
 			report.LastCancel = r.Sequence
 		}
 	}
-	c.reports.post(0, func() {
-		c.core.Report(report)
-		c.prompt()
-	})
+	c.reports.post(0, func() { c.handle(report) })
 }
 
-func (c *coordinatorShell) prompt() {
-	if len(c.timer.steps) == 0 {
-		c.timer.post(c.nextStep-c.elapsed, c.step)
-	}
-}
-
-func (c *coordinatorShell) step() {
-	for _, id := range c.core.Wanted() {
-		archived, _ := c.world.log.kept[wire.AnswerSubject(id)].Body.(*ebbv1.Accepted)
-		c.core.Recall(id, archived)
-	}
-	if c.fromMirror.takeAll(); !c.writer.Valid(c.now()) {
-		return
-	}
-	if commits := c.core.Step(c.wall()); len(commits) > 0 {
-		c.store(commits, c.now(), func() {
-			c.nextStep = c.elapsed + batchInterval
-			c.prompt()
-			c.after(0, c.ask)
-		})
+func (c *coordinatorShell) stop() {
+	if c.leads() {
+		c.handle(coordinator.Stop{})
+	} else {
+		c.restart()
 	}
 }
 
-func (c *coordinatorShell) store(commits []state.LogCommit, decidedAt time.Time, then func()) {
-	if len(commits) == 0 {
-		then()
-		return
-	}
-	c.commit(c.writer, c.writer.Log(commits[0], c.now()), decidedAt, func(err error) {
-		if err != nil {
-			c.restart()
-			return
-		}
-		c.store(commits[1:], decidedAt, then)
-	})
-}
-
-func (c *coordinatorShell) resign(done func()) {
-	if !c.leads() {
-		done()
-		return
-	}
-	c.writer.Resign()
-	c.store([]state.LogCommit{c.core.Idle()}, c.now(), done)
-}
-
-// answers reports whether it would answer a query at this instant.
+// answers reports whether the coordinator would answer a query at this instant.
 func (c *coordinatorShell) answers() bool {
-	if !c.leads() || c.frozen || c.busy || !c.writer.Valid(c.now()) {
+	if !c.leads() || c.frozen || c.busy || !c.loop.MayAct(c.clock()) {
 		return false
 	}
 	c.fromMirror.takeAll()
@@ -171,11 +113,13 @@ func (c *coordinatorShell) answers() bool {
 }
 
 func (c *coordinatorShell) status() *ebbv1.StatusReply {
-	return c.core.Status(&ebbv1.StatusQuery{}, c.wall())
+	return c.loop.Core().Reporter.Status(&ebbv1.StatusQuery{}, c.wall())
 }
 
 func (c *coordinatorShell) check(node string) *ebbv1.CheckReply {
-	return explain.Check(state.Snapshot{Mirror: c.view, State: c.log, Now: c.wall()}, &ebbv1.CheckQuery{Node: node})
+	snap := c.loop.Core().Snapshot
+	snap.Now = c.wall()
+	return explain.Check(snap, &ebbv1.CheckQuery{Node: node})
 }
 
 // leaders is the coordinators that take themselves for the leader.

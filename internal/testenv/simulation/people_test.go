@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/testenv/simulation/checker"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -29,7 +29,7 @@ func (w *world) send(subject string, m checker.Request) {
 		panic(err)
 	}
 	store := func() {
-		r := coordinator.Request{Subject: subject, Sequence: uint64(len(w.requests) + 1), Body: wire.BodyOf("", data)}
+		r := intake.Request{Subject: subject, Sequence: uint64(len(w.requests) + 1), Body: wire.BodyOf("", data)}
 		w.requests = append(w.requests, r)
 		for _, c := range w.leaders() {
 			c.request(r)

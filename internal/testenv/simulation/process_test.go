@@ -10,8 +10,8 @@ import (
 // service is what runs in a process, one session after another.
 type service interface {
 	begin()
-	// resign hands over, if there is anything to hand over, and then calls done.
-	resign(done func())
+	// stop ends the session and restarts the process. A leader hands over first.
+	stop()
 }
 
 // process takes one step at a time, from whichever of its lanes has one waiting, as a select does.
@@ -154,7 +154,7 @@ func (p *process) restart() {
 // interrupt ends the session, as a reader's error or a jump of the clock does.
 func (p *process) interrupt(delay time.Duration) {
 	if !p.dead {
-		p.signals.post(delay, func() { p.service.resign(p.restart) })
+		p.signals.post(delay, func() { p.service.stop() })
 	}
 }
 
@@ -207,3 +207,5 @@ func (p *process) tempt(risk float64) {
 		p.freeze()
 	}
 }
+
+func (p *process) clock() lease.Now { return lease.Now{Monotonic: p.now(), Wall: p.wall()} }

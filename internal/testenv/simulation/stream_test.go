@@ -94,7 +94,7 @@ var errTimeout = errors.New("timed out")
 
 // commit sends a batch that was decided at some time, and waits for the answer. The process may
 // die or freeze before it has left, or before the answer is read; either may be lost, or late.
-func (p *process) commit(writer *lease.Writer, b lease.Batch, decidedAt time.Time, then func(error)) {
+func (p *process) commit(b lease.Batch, decidedAt time.Time, then func(head uint64, err error)) {
 	risk := float64(idleRisk)
 	if len(b.Messages) > 1 {
 		risk = decisiveRisk
@@ -104,10 +104,8 @@ func (p *process) commit(writer *lease.Writer, b lease.Batch, decidedAt time.Tim
 		if !answered {
 			answered = true
 			io.post(delay, func() {
-				if p.busy = false; err == nil {
-					writer.Stored(b, head, p.now())
-				}
-				then(err)
+				p.busy = false
+				then(head, err)
 			})
 		}
 	}

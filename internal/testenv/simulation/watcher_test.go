@@ -57,7 +57,7 @@ func (w *watcherShell) poll() {
 	}
 }
 
-func (*watcherShell) resign(done func()) { done() }
+func (w *watcherShell) stop() { w.restart() }
 
 // publish loses, repeats, delays and so reorders what watchers say.
 func (w *watcherShell) publish(m proto.Message) {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/deadline"
 	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/core/nodewatcher"
@@ -29,7 +29,7 @@ type world struct {
 	processes []*process
 
 	mirror, log *stream
-	requests    []coordinator.Request
+	requests    []intake.Request
 	natsBackAt  time.Duration
 	// commitSize is small in some runs, so that a step's work spans commits as it does in a large cluster.
 	commitSize int

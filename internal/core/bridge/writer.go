@@ -1,0 +1,197 @@
+package bridge
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// silenceLimit is how long a driver may say nothing before the mirror is stale.
+	silenceLimit = 5 * time.Second
+	// catchUpTicks is how long what follows such a silence is taken for news that was held up, with more behind it.
+	// Ticks, unlike time, pass only while the process runs.
+	catchUpTicks = 4
+	// commitSize leaves room for the head in JetStream's 1,000 messages.
+	commitSize = 999
+)
+
+// notRead is the problem of a mirror from the start of a term until the first whole report.
+const notRead = "the bridge has yet to read the cluster"
+
+// mirrorWriter applies changes to the mirror at once, and gathers them into commits.
+// The mirror in memory is thus ahead of the stored one, so a leader whose commit fails has to start again.
+type mirrorWriter struct {
+	state.Snapshot
+	// commitSize is the most records in one commit.
+	commitSize int
+
+	identity driver.Identity
+	// verifiedAt is when the mirror was last known to be current, and heardAt when the last report came.
+	verifiedAt, heardAt time.Time
+	// lagging counts down the ticks after a silence of the watch, during which only a full report verifies the mirror.
+	// resuming does the same after this process was frozen, when even a full report may be old.
+	lagging, resuming int
+
+	// These are for the next head, and the stored ones are what the last head said.
+	problem, missingPermissions, unchecked          string
+	storedCluster, storedProblem, storedPermissions string
+	// partial is set if the last head said that more records follow.
+	partial bool
+
+	pending []*ebbv1.MirrorRecord
+	// index has each pending record's position, by subject.
+	index map[string]int
+}
+
+func newMirrorWriter(snap state.Snapshot) *mirrorWriter {
+	head := snap.Mirror.Head
+	w := &mirrorWriter{
+		Snapshot: snap, commitSize: commitSize, index: map[string]int{},
+		identity: driver.Identity{Name: head.GetCluster(), OnDeadline: head.GetDefaultOnDeadline(), Features: head.GetFeatures()},
+		problem:  notRead, storedCluster: head.GetCluster(), storedProblem: notRead,
+	}
+	if at := head.GetVerifiedAt(); at != nil {
+		w.verifiedAt = at.AsTime()
+	}
+	if !snap.Mirror.Populated() && len(snap.State.Drains()) > 0 {
+		w.problem = "the mirror was lost, and the bridge is reading the cluster afresh"
+	}
+	return w
+}
+
+// takeoverCommit is the first commit of a term.
+func takeoverCommit(view *state.Mirror) state.MirrorCommit {
+	old := view.Head
+	return state.MirrorCommit{Head: &ebbv1.MirrorHead{
+		Cluster: old.GetCluster(), VerifiedAt: old.GetVerifiedAt(), DefaultOnDeadline: old.GetDefaultOnDeadline(),
+		Features: old.GetFeatures(), Problem: notRead,
+	}}
+}
+
+// shift moves the times that allocs have been in their states since, to follow a clock that has jumped.
+// It comes before all else in a term.
+func (w *mirrorWriter) shift(by time.Duration) []state.MirrorCommit {
+	if by == 0 {
+		return nil
+	}
+	if !w.verifiedAt.IsZero() {
+		w.verifiedAt = w.verifiedAt.Add(by)
+	}
+	for _, a := range w.Mirror.Unhealthy() {
+		if a.Since != nil {
+			a = proto.CloneOf(a)
+			a.Since = timestamppb.New(a.Since.AsTime().Add(by))
+			w.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
+		}
+	}
+	return w.flush(w.Now, "")
+}
+
+// Problem says why the mirror cannot be trusted at now, or is empty.
+func (w *mirrorWriter) Problem(now time.Time) string {
+	if w.problem == "" && now.Sub(w.verifiedAt) > silenceLimit {
+		return "the cluster has not answered for over " + words.Duration(silenceLimit)
+	}
+	return w.problem
+}
+
+// Lost notes that the watch on the cluster has ended. The mirror is stale until a whole report.
+func (w *mirrorWriter) lost(err error) { w.problem = words.Clip(err.Error(), maxDetail) }
+
+// advance sets the time, and notices if the process has been standing still.
+func (w *mirrorWriter) advance(now time.Time) {
+	if now.Sub(w.Now) > silenceLimit {
+		w.resuming = catchUpTicks
+	}
+	w.Now = now
+}
+
+func (w *mirrorWriter) write(r *ebbv1.MirrorRecord) {
+	w.Mirror.Put(r)
+	subject := wire.MirrorSubject(r)
+	if at, written := w.index[subject]; written {
+		w.pending[at] = r
+		return
+	}
+	w.index[subject] = len(w.pending)
+	w.pending = append(w.pending, r)
+}
+
+// dirty reports whether flush has anything new to say.
+func (w *mirrorWriter) dirty(now time.Time, doubt string) bool {
+	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), doubt) != w.storedProblem || w.missingPermissions != w.storedPermissions
+}
+
+// flush returns all that has changed, as commits to be stored in order. There is always
+// one, if only a head. doubt, unless empty, is a reason of the caller's to call the mirror stale.
+func (w *mirrorWriter) flush(now time.Time, doubt string) []state.MirrorCommit {
+	w.storedProblem, w.storedPermissions = cmp.Or(w.Problem(now), doubt), w.missingPermissions
+	commits := w.partialCommits(true)
+	w.storedCluster, w.partial = w.identity.Name, false
+	commits[len(commits)-1].Head = w.head(w.storedProblem)
+	return commits
+}
+
+// partialCommits is flush from within Breathe. Unless a head is due, it waits for enough to fill a commit.
+func (w *mirrorWriter) partialCommits(headDue bool) (commits []state.MirrorCommit) {
+	if !headDue && len(w.pending) < w.commitSize {
+		return nil
+	}
+	for records := w.pending; len(records) > 0 || len(commits) == 0; {
+		n, head := min(len(records), w.commitSize), w.head(w.storedProblem)
+		head.Partial = true
+		commits, records = append(commits, state.MirrorCommit{Records: records[:n], Head: head}), records[n:]
+	}
+	if w.partial = true; len(w.pending) > 0 {
+		w.pending, w.index = nil, map[string]int{}
+	}
+	return commits
+}
+
+func (w *mirrorWriter) head(problem string) *ebbv1.MirrorHead {
+	head := &ebbv1.MirrorHead{
+		Cluster: w.storedCluster, Problem: problem, Lacks: w.missingPermissions, Unchecked: w.unchecked, DefaultOnDeadline: w.identity.OnDeadline, Features: w.identity.Features,
+	}
+	if !w.verifiedAt.IsZero() {
+		head.VerifiedAt = timestamppb.New(w.verifiedAt)
+	}
+	return head
+}
+
+// report writes a result, unless it says the same as the last. That a node was deleted empty is the last word.
+func (w *mirrorWriter) report(result *ebbv1.Result) {
+	result.Detail = words.Clip(result.Detail, maxDetail)
+	old := w.Mirror.Result(result.Serial)
+	if old.GetDeletedEmpty() || old.GetOutcome() == result.Outcome && old.Detail == result.Detail && !result.DeletedEmpty {
+		return
+	}
+	result.Since = cmp.Or(old.GetSince(), timestamppb.New(w.Now))
+	w.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Result{Result: result}})
+}
+
+func (w *mirrorWriter) clearResult(serial uint64) {
+	if old := w.Mirror.Result(serial); old != nil {
+		w.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Result{Result: &ebbv1.Result{Serial: serial}}, Removed: true})
+	}
+}
+
+// verifiedBy counts a report as proof that the mirror is current, unless it may have been long on its way.
+func (w *mirrorWriter) verifiedBy(r driver.Report) {
+	if r.Full != nil {
+		w.lagging = 0
+	} else if w.Now.Sub(w.heardAt) > silenceLimit {
+		w.lagging = catchUpTicks
+	}
+	if w.heardAt = w.Now; w.lagging == 0 && w.resuming == 0 {
+		w.verifiedAt = w.Now
+	}
+}

@@ -1,0 +1,98 @@
+package admission
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Admit starts the drains whose turn has come.
+func (q *Queues) Admit() {
+	for _, nodeID := range state.TakeSorted(&q.urgent) {
+		if d := q.State.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.PauseOf(q.Snapshot, d) != nil || !q.drains.Start(d)) {
+			q.urgent[nodeID] = true
+		}
+	}
+	if !q.admitAt.IsZero() && !q.Now.Before(q.admitAt) {
+		q.admitAt = time.Time{}
+		q.WakeAll()
+	}
+	// Where a limit is shared, the oldest request has the first claim on it.
+	heads := []*ebbv1.Drain{}
+	for _, scheduleID := range state.TakeSorted(&q.dirty) {
+		if d := q.Next(scheduleID); d != nil {
+			heads = append(heads, d)
+		}
+	}
+	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
+	for _, head := range heads {
+		for d := head; d != nil && q.mayStart(d); d = q.Next(head.ScheduleId) {
+			if !q.drains.Start(d) {
+				q.dirty[head.ScheduleId] = true
+				break
+			}
+		}
+	}
+}
+
+func (q *Queues) mayStart(d *ebbv1.Drain) bool {
+	wait := rules.Admit(q.Snapshot, q.Candidate(d))
+	if wait == nil {
+		return q.cordonAhead(q.State.Schedule(d.ScheduleId))
+	}
+	if !wait.Until.IsZero() && (q.admitAt.IsZero() || wait.Until.Before(q.admitAt)) {
+		q.admitAt = wait.Until
+	}
+	return false
+}
+
+// cordonAhead cordons all of a schedule's nodes if it asks for that, and reports whether the cluster shows them so.
+func (q *Queues) cordonAhead(s *ebbv1.Schedule) bool {
+	if !s.GetCordonFirst() {
+		return true
+	}
+	waiting, begun := q.cordoning[s.Id]
+	if !begun {
+		waiting = slices.Clone(q.queues[s.Id])
+	}
+	q.cordoning[s.Id] = slices.DeleteFunc(waiting, func(nodeID string) bool {
+		d, node := q.State.Drain(nodeID), q.Mirror.Node(nodeID)
+		if !queuedIn(d, s.Id) || node == nil || node.Down {
+			return true
+		}
+		if !d.CordonedAhead && q.drains.UpToDate(nodeID) {
+			d.CordonedAhead = true
+			q.SaveDrain(d)
+			q.cordons.Place(d)
+			q.Checkpoint()
+		}
+		return d.CordonedAhead && !state.Cordoning(q.State.Hold(nodeID))
+	})
+	if len(q.cordoning[s.Id]) > 0 {
+		return false
+	}
+	delete(q.cordoning, s.Id)
+	s.CordonFirst = false
+	q.SaveSchedule(s)
+	return true
+}
+
+// Started keeps what spacings and zones go by.
+func (q *Queues) Started(d *ebbv1.Drain) {
+	q.occupy(d, 1)
+	if s := q.State.Schedule(d.ScheduleId); s != nil {
+		// One that has jumped the queue does not move the request to its zone.
+		if s.LastStartedAt = d.StartedAt; !rules.Urgent(d) {
+			s.Zone = d.Zone
+		}
+		q.SaveSchedule(s)
+	}
+	if q.State.Policy.GetSpacing().AsDuration() > 0 {
+		q.State.Fleet.LastStartedAt = d.StartedAt
+		q.SaveFleet()
+	}
+}

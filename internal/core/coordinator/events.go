@@ -1,0 +1,115 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Event is an input of a Loop.
+type Event interface{ handle(*Loop) }
+
+// MirrorRead is an update of the mirror.
+type MirrorRead state.MirrorUpdate
+
+func (e MirrorRead) handle(l *Loop) {
+	if l.core == nil {
+		l.mirror.Apply(state.MirrorUpdate(e), l.now.Wall, nil)
+		return
+	}
+	l.core.ApplyMirror(state.MirrorUpdate(e), l.now.Wall)
+	l.scheduleStep()
+}
+
+// LogRead is an update of the log. Only a standby reads the log.
+type LogRead state.LogUpdate
+
+func (e LogRead) handle(l *Loop) {
+	l.stored.Apply(state.LogUpdate(e), nil)
+	l.standby.Saw(e.Sequence, l.stored.Head.GetLease(), l.now.Monotonic)
+	l.heads++
+}
+
+// RequestRead is the next request. Only a leader reads requests.
+type RequestRead intake.Request
+
+func (e RequestRead) handle(l *Loop) {
+	l.core.Inbox.Add(intake.Request(e))
+	l.scheduleStep()
+}
+
+func (r Report) handle(l *Loop) {
+	l.core.reports = append(l.core.reports[max(len(l.core.reports)-maxReports, 0):], r)
+	l.scheduleStep()
+}
+
+// Tick has a leader renew its lease, and a standby see whether to take over. The shell sends it several times a second.
+type Tick struct {
+	// LogWaiting is set if the shell has read updates of the log that it has yet to send.
+	LogWaiting bool
+}
+
+func (e Tick) handle(l *Loop) {
+	switch {
+	case l.core == nil:
+		// The inputs are opened first, because the watchers repeat all their reports when they see a new epoch.
+		l.out.OpenInputs = l.standby.Due(l.now.Monotonic) && !e.LogWaiting
+	case l.writer.RenewalDue(l.now.Monotonic):
+		l.store(headOnly(l.core), l.scheduleStep)
+	default:
+		l.scheduleStep()
+	}
+}
+
+// InputsOpened answers Effects.OpenInputs.
+type InputsOpened struct {
+	// MirrorEnd is the mirror's last sequence. LastRequest is that of the stream of requests, or 0 if it is empty.
+	MirrorEnd, LastRequest uint64
+	// RequestsCreatedAt is when the stream of requests was created.
+	RequestsCreatedAt time.Time
+}
+
+func (e InputsOpened) handle(l *Loop) { l.takeOver(e) }
+
+// StepDue answers Effects.StepAt. The leader decides only now, just before it commits, so that no decision grows old in a batch.
+type StepDue struct{}
+
+func (StepDue) handle(l *Loop) { l.out.CatchUp, l.out.Lookup = true, l.core.Inbox.Wanted() }
+
+// CaughtUp answers Effects.CatchUp.
+type CaughtUp struct {
+	// Archived has an entry for each id of Effects.Lookup. It is nil where the archive has no answer.
+	Archived map[string]*ebbv1.Accepted
+}
+
+func (e CaughtUp) handle(l *Loop) {
+	if l.core.Inbox.Recall(e.Archived); !l.MayAct(l.now) {
+		return
+	}
+	if commits := l.core.Step(l.now.Wall); len(commits) > 0 {
+		l.store(commits, func() {
+			l.nextStep = l.now.Monotonic.Add(l.config.BatchInterval)
+			l.scheduleStep()
+		})
+	}
+}
+
+// Stored answers Effects.Commit with the sequence of the batch's head, or with an error.
+type Stored struct {
+	Sequence uint64
+	Err      error
+}
+
+func (e Stored) handle(l *Loop) { l.onStored(e) }
+
+// Stop ends the session. A leader releases its lease first, so that a standby takes over at once.
+type Stop struct{}
+
+func (Stop) handle(l *Loop) {
+	if l.out.Exit = l.core == nil; !l.out.Exit {
+		l.writer.Resign()
+		l.store(headOnly(l.core), func() { l.out.Exit = true })
+	}
+}

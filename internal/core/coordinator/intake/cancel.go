@@ -1,0 +1,93 @@
+package intake
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
+	drains, err := h.toCancel(r)
+	if err != nil {
+		return err
+	}
+	message := "cancelled on request"
+	if r.Message != "" {
+		message += ": " + r.Message
+	}
+	for _, d := range drains {
+		if r.RequestId != "" && rules.ShuttingDown(d) && !d.OnlyShuttingDown {
+			answer.Warnings = append(answer.Warnings, d.Node.Name+" is shutting down, so its drain goes on; cancel it by name to end it")
+			continue
+		}
+		if !state.Open(d) {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))
+		} else if why := h.drains.Cancel(d, message, r.KeepCordon); why != "" {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("%s stays cordoned: %s", d.Node.Name, why))
+		}
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
+		h.Checkpoint()
+	}
+	for _, id := range h.queues.Holding() {
+		if s := h.State.Schedule(id); r.All || id == state.ScheduleOf(r.RequestId) {
+			answer.Warnings = append(answer.Warnings, "no longer waiting for "+words.Count(len(s.Away), "drained node")+" to be restored")
+			s.Away = nil
+			h.SaveSchedule(s)
+			h.Checkpoint()
+		}
+	}
+	return nil
+}
+
+func (h *Handler) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
+	var drains []*ebbv1.Drain
+	if len(r.Nodes) == 0 {
+		if !r.All && !h.inbox.acceptedDrain(r.RequestId) {
+			return nil, noSuchDrainRequest(r.RequestId)
+		}
+		for _, d := range h.State.Drains() {
+			if state.Open(d) && (r.All || state.HasRequest(d.Requests, r.RequestId)) {
+				drains = append(drains, d)
+			}
+		}
+		return drains, nil
+	}
+
+	nodes, err := h.resolve(r.Nodes)
+	if err != nil {
+		return h.openDrainsOf(r.Nodes, err)
+	}
+	for _, node := range nodes {
+		d := h.State.Drain(node.Id)
+		if d == nil {
+			return nil, fmt.Errorf("%s has no drain to cancel", node.Name)
+		}
+		if !state.Open(d) && d.Phase != ebbv1.Phase_PHASE_CANCELLED {
+			return nil, fmt.Errorf("the drain of %s has already ended (%s); restore puts the node back in service", node.Name, words.Enum(d.Phase))
+		}
+		drains = append(drains, d)
+	}
+	return drains, nil
+}
+
+// openDrainsOf finds drains by the log alone, since a cancel does not wait for a mirror that is lost or has yet to be read.
+// Unless each name is that of one open drain's node, it returns unresolved.
+func (h *Handler) openDrainsOf(names []string, unresolved error) ([]*ebbv1.Drain, error) {
+	byName := map[string][]*ebbv1.Drain{}
+	for d := range h.State.OpenDrains() {
+		byName[d.Node.Name] = append(byName[d.Node.Name], d)
+		byName[d.Node.Id] = []*ebbv1.Drain{d}
+	}
+	var drains []*ebbv1.Drain
+	for _, name := range names {
+		if _, err := h.Mirror.Resolve(name); len(byName[name]) != 1 || err != nil && !errors.Is(err, state.ErrUnknownNode) {
+			return nil, unresolved
+		}
+		drains = append(drains, byName[name][0])
+	}
+	return drains, nil
+}

@@ -1,0 +1,123 @@
+package intake
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxInspected is how many of a request's nodes are searched for pinned allocs before it is answered.
+const maxInspected = 100
+
+// Drain gives each node of a request a drain, or joins the one that it has.
+func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
+	if err := rules.CheckFeatures(h.Snapshot, r); err != nil {
+		return err
+	}
+	if lacks := h.Mirror.Head.GetLacks(); lacks != "" {
+		answer.Warnings = append(answer.Warnings, lacks)
+	}
+	if unchecked := h.Mirror.Head.GetUnchecked(); unchecked != "" && !r.GetNoRoomCheck() && !h.State.Policy.GetNoRoomCheck() {
+		answer.Warnings = append(answer.Warnings, unchecked)
+	}
+	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: h.Stamp()}
+	nodes, err := h.choose(r, answer)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		switch d := h.State.Drain(node.Id); {
+		case !state.Open(d) || state.HasRequest(d.Requests, ref.Id):
+		case len(d.Requests) >= rules.MaxRequests:
+			return fmt.Errorf("the drain of %s has been joined by %d requests, which is the limit", node.Name, len(d.Requests))
+		case !r.Update && d.PodSelector != "" && r.GetPodSelector() != "" && r.GetPodSelector() != d.PodSelector:
+			return fmt.Errorf("%s has a drain of the pods that match %s; wait for it, or say update", node.Name, d.PodSelector)
+		}
+	}
+
+	schedule := h.queues.OpenSchedule(r, ref.Id)
+	for _, node := range nodes {
+		d := h.State.Drain(node.Id)
+		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) {
+			h.drains.EndIfOver(d, r)
+		}
+		if !state.Open(d) {
+			d = h.newDrain(node, r, ref, schedule.Id)
+		} else if !state.HasRequest(d.Requests, ref.Id) {
+			if r.Spacing.AsDuration() > 0 || r.OneAtATimeBy != "" || r.CordonFirst {
+				answer.Warnings = append(answer.Warnings, node.Name+" already has a drain, which starts in its own turn and not by this request's schedule")
+			}
+			if risks := rules.UnconfirmedRisks(rules.Risks(h.Snapshot, d), r); len(risks) > 0 {
+				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
+			}
+			if ignored := h.join(d, r, ref); len(ignored) > 0 {
+				answer.Warnings = append(answer.Warnings, explain.IgnoredOptions(node.Name, ignored))
+			}
+		}
+		h.queues.Expedite(d)
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{
+			Node: state.NodeRef(node), DrainId: d.Id, AlreadyScheduled: d.Requests[0].Id != ref.Id,
+		})
+		answer.Warnings = append(answer.Warnings, explain.GraceWarnings(h.Snapshot, d)...)
+		if len(answer.Nodes) <= maxInspected {
+			answer.Warnings = append(answer.Warnings, explain.PinWarnings(h.Snapshot, d)...)
+		}
+		h.Checkpoint()
+	}
+	for _, node := range answer.Nodes {
+		d := h.State.Drain(node.Node.Id)
+		node.ExpectedStart = cmp.Or(d.StartedAt, h.queues.ExpectedStart(d))
+	}
+	if pause := h.State.Fleet.Pause; pause != nil {
+		answer.Warnings = append(answer.Warnings, "all drains are paused, until someone resumes them")
+	}
+	return nil
+}
+
+func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, scheduleID string) *ebbv1.Drain {
+	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", h.Serial(), node.Id))
+	d := &ebbv1.Drain{
+		Id: fmt.Sprintf("%x", id[:8]), Node: state.NodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
+		Requests: []*ebbv1.RequestRef{ref}, ScheduleId: scheduleID, Position: h.Serial(), Zone: node.Labels[r.OneAtATimeBy],
+		RequestedAt: h.Stamp(), AdvancedAt: h.Stamp(),
+		Notice: h.Serial(),
+	}
+	if hold := h.State.Hold(node.Id); hold != nil {
+		last := h.State.Drain(node.Id)
+		// The shutdown of a node that is out already is part of what it is out for.
+		if alarm := h.State.Alarm(node.Id); !rules.IsShutdown(r) {
+			hold.RestoreAfterReboot = false
+			h.SaveHold(hold)
+		} else if alarm != nil && alarm.DrainId == last.GetId() && triggersAlone(last) {
+			alarm.DrainId, alarm.RetryAt = d.Id, nil
+			h.SaveAlarm(alarm, false)
+		}
+		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
+	}
+	rules.SetOptions(h.Snapshot, d, r)
+	h.SaveDrain(d)
+	h.queues.Enqueue(d)
+	return d
+}
+
+func (h *Handler) join(d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) (ignored []string) {
+	d.Requests = append(d.Requests, ref)
+	if state.Started(d) {
+		h.queues.Joined(state.ScheduleOf(ref.Id))
+		h.drains.Touch(d.Node.Id)
+	}
+	ignored = rules.JoinOptions(h.Snapshot, d, r)
+	if hold := h.State.Hold(d.Node.Id); hold.GetForShutdown() && !d.OnlyShuttingDown {
+		hold.ForShutdown = false
+		h.SaveHold(hold)
+	}
+	h.drains.SyncPause(d)
+	h.SaveDrain(d)
+	return ignored
+}

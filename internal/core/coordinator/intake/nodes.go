@@ -1,0 +1,141 @@
+package intake
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// choose is the nodes of a request, in the order in which they are to start.
+func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
+	if len(r.Nodes) > 0 {
+		nodes, err = h.resolve(r.Nodes)
+	} else {
+		nodes, err = h.selected(r.Selector, answer)
+	}
+	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), h.checkWindows(r, nodes))
+	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
+		err = errors.New("to cordon first would cordon every node, and leave allocs nowhere to go")
+	}
+	// If an earlier term got part of the way, it is too late to reject.
+	if err != nil {
+		begun := h.drainsWithoutAnswer(answer.RequestId)
+		if len(begun) == 0 {
+			return nil, err
+		}
+		answer.Warnings = append(answer.Warnings, err.Error())
+		for _, d := range begun {
+			if h.Mirror.Node(d.Node.Id) == nil {
+				nodes = append(nodes, &ebbv1.Node{Id: d.Node.Id, Name: d.Node.Name, ProviderId: d.Node.ProviderId})
+			}
+		}
+	}
+	return slices.Concat(state.GroupBy(nodes, func(node *ebbv1.Node) string { return node.Labels[r.OneAtATimeBy] })...), nil
+}
+
+// drainsWithoutAnswer is the open drains that list a request which has no answer yet.
+func (h *Handler) drainsWithoutAnswer(requestID string) []*ebbv1.Drain {
+	if h.State.Schedule(state.ScheduleOf(requestID)) == nil {
+		return nil
+	}
+	return slices.DeleteFunc(h.State.Drains(), func(d *ebbv1.Drain) bool { return !state.Open(d) || !state.HasRequest(d.Requests, requestID) })
+}
+
+func (h *Handler) selected(text string, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	var down []string
+	for _, id := range h.Mirror.NodeIDs() {
+		switch node := h.Mirror.Node(id); {
+		case !selector.Matches(labels.Set(node.Labels)):
+		case node.Down:
+			down = append(down, node.Name)
+		default:
+			nodes = append(nodes, node)
+		}
+	}
+	if len(down) > 0 {
+		slices.Sort(down)
+		answer.Warnings = append(answer.Warnings, "left out, being down: "+words.List(down))
+	}
+	slices.SortStableFunc(nodes, func(a, b *ebbv1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	switch {
+	case len(nodes) == 0:
+		return nil, fmt.Errorf("no node that is up matches the selector %q", text)
+	case len(nodes) > rules.MaxNodes:
+		return nil, fmt.Errorf("the selector matches %d nodes, and the limit is %d", len(nodes), rules.MaxNodes)
+	default:
+		return nodes, nil
+	}
+}
+
+func checkZones(nodes []*ebbv1.Node, label string) error {
+	var lacking []string
+	for _, node := range nodes {
+		if _, has := node.Labels[label]; !has && label != "" {
+			lacking = append(lacking, node.Name)
+		}
+	}
+	if len(lacking) > 0 {
+		return fmt.Errorf("the label %q, to go one at a time by, is missing from %s", label, words.List(lacking))
+	}
+	return nil
+}
+
+func (h *Handler) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error {
+	toStart := slices.ContainsFunc(nodes, func(node *ebbv1.Node) bool { return !state.Started(h.State.Drain(node.Id)) })
+	allowed, what := cmp.Or(r.Deadline, durationpb.New(rules.DefaultDeadline)), "a deadline of "
+	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {
+		allowed, what = nil, "a drain with no deadline"
+	}
+	if r.Now || rules.IsShutdown(r) || !toStart || !h.State.Policy.Opening(h.Now, allowed).IsZero() {
+		return nil
+	}
+	return fmt.Errorf("no window of the policy is long enough for %s", what)
+}
+
+// Nodes is the nodes of a request in the order in which they would start, or the cause for which it would be rejected.
+func (h *Handler) Nodes(r *ebbv1.DrainRequest, now time.Time) ([]*ebbv1.Node, error) {
+	h.SetTime(now)
+	if err := rules.CheckFeatures(h.Snapshot, r); err != nil {
+		return nil, err
+	}
+	return h.choose(r, &ebbv1.Accepted{})
+}
+
+// resolve finds each named node once, in order. The error names the first few that it could not.
+func (h *Handler) resolve(names []string) ([]*ebbv1.Node, error) {
+	var nodes []*ebbv1.Node
+	var problems []string
+	seen, unknown := map[string]bool{}, false
+	for _, name := range names {
+		node, err := h.Mirror.Resolve(name)
+		if err != nil {
+			problems = append(problems, err.Error())
+			unknown = unknown || errors.Is(err, state.ErrUnknownNode)
+		} else if !seen[node.Id] {
+			seen[node.Id] = true
+			nodes = append(nodes, node)
+		}
+	}
+	if len(problems) == 0 {
+		return nodes, nil
+	}
+	cause := words.List(problems)
+	if stale := h.Mirror.Problem(h.Now); unknown && stale != "" {
+		cause += " (the mirror of the cluster is stale: " + stale + ")"
+	}
+	return nodes, errors.New(cause)
+}

@@ -1,0 +1,78 @@
+package intake
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (h *Handler) Alert(nodeID string, alert rules.Alert) {
+	switch alert.Change {
+	case ebbv1.NodeChange_NODE_CHANGE_TRIGGERED:
+		h.triggered(h.Mirror.Node(nodeID), alert.Trigger)
+	case ebbv1.NodeChange_NODE_CHANGE_CLEARED:
+		h.cleared(nodeID, alert.Trigger)
+	default:
+	}
+}
+
+// triggered makes a request for a node, and answers it.
+func (h *Handler) triggered(node *ebbv1.Node, t *state.Trigger) {
+	alarm := &ebbv1.Alarm{NodeId: node.Id, Trigger: t.Name}
+	if old := h.State.Alarm(node.Id); old != nil {
+		alarm.Retries = old.Retries + 1
+	}
+	if !t.DryRun {
+		s := cmp.Or(h.State.Schedule(t.ScheduleID()), &ebbv1.Schedule{Id: t.ScheduleID()})
+		h.SaveSchedule(s)
+		ref := &ebbv1.RequestRef{Id: fmt.Sprintf("trigger-%d", h.Serial()), Message: t.Name, Meta: map[string]string{"trigger": t.Name}}
+		ref.RequestedBy, ref.At = "a trigger", h.Stamp()
+		d := h.newDrain(node, &ebbv1.DrainRequest{
+			Deadline: t.Deadline, OnDeadline: cmp.Or(t.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL), StopBatch: &t.StopBatch,
+			DeleteEmptydirData: &t.DeleteEmptydirData, EvictUnmanaged: &t.EvictUnmanaged, EvictProtected: &t.EvictProtected,
+		}, ref, s.Id)
+		if alarm.DrainId = d.Id; alarm.Retries > 0 {
+			// It has its cordon already, and must not wait behind nodes that wait for one.
+			h.queues.MoveToFront(d)
+		}
+		h.inbox.accept(&ebbv1.Accepted{
+			RequestId: ref.Id, Kind: ebbv1.RequestKind_REQUEST_KIND_DRAIN, At: h.Stamp(), Total: 1, Nodes: []*ebbv1.AcceptedNode{{Node: d.Node, DrainId: d.Id}},
+		})
+	}
+	h.SaveAlarm(alarm, false)
+	h.Emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: state.NodeRef(node), At: h.Stamp(), Trigger: t.Name, DrainId: alarm.DrainId})
+}
+
+// cleared undoes what a trigger did, as far as nobody else has a part in it. t is nil if the trigger
+// has left the policy: the node may then be as ill as ever, and keeps its cordon.
+func (h *Handler) cleared(nodeID string, t *state.Trigger) {
+	alarm, d := h.State.Alarm(nodeID), h.State.Drain(nodeID)
+	own := d != nil && d.Id == alarm.DrainId && triggersAlone(d)
+	if other := rules.FiringTrigger(h.Snapshot, nodeID); own && other != nil && !state.Open(d) {
+		// The node stays out, now on that trigger's account.
+		h.SaveAlarm(&ebbv1.Alarm{NodeId: nodeID, Trigger: other.Name, DrainId: d.Id}, false)
+		return
+	}
+	if h.SaveAlarm(&ebbv1.Alarm{NodeId: nodeID}, true); !own {
+		return
+	}
+	why := "the condition has cleared"
+	if t == nil {
+		why = "its trigger is no longer in the policy"
+	}
+	if state.Open(d) && !state.Started(d) {
+		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: "+why)
+	}
+	if hold := h.State.Hold(nodeID); t != nil && hold.GetOwned() && !rules.Lifted(hold, h.Mirror.Node(nodeID)) {
+		h.cordons.Restore(hold, why)
+	}
+}
+
+// triggersAlone reports whether no person has had a part in a trigger's drain. One who cancels may keep the cordon on purpose.
+func triggersAlone(d *ebbv1.Drain) bool {
+	return d.OnlyShuttingDown || len(d.Requests) == 1 && d.Phase != ebbv1.Phase_PHASE_CANCELLED
+}

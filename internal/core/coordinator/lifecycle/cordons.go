@@ -1,0 +1,128 @@
+package lifecycle
+
+import (
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Cordons keeps each node's hold: the record of the cordon that ebb relies on, and of the step that the bridge is to do next.
+type Cordons struct {
+	*txn.Txn
+	drains *Drains
+}
+
+// maxCompletions is how many completions under one cordon are remembered for revoking.
+const maxCompletions = 64
+
+func (c *Cordons) drop(nodeID string) {
+	c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}, Removed: true})
+	if c.Mirror.Node(nodeID).GetLateCordon() {
+		c.drains.Touch(nodeID)
+	}
+}
+
+// liftLateCordon lifts a cordon that a mark placed after its drain had ended, unless a new drain has taken that over.
+func (c *Cordons) liftLateCordon(nodeID string) {
+	if node := c.Mirror.Node(nodeID); node.GetLateCordon() && !node.ClusterDraining && c.State.Hold(nodeID) == nil {
+		c.release(&ebbv1.Hold{NodeId: nodeID, Owned: true, Seen: true, Uncordons: node.Uncordons}, node.MarkedDrainId)
+	}
+}
+
+// order makes this the node's step, in place of any other.
+func (c *Cordons) order(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) {
+	hold.Step = &ebbv1.Step{
+		Serial: c.Serial(), NodeId: hold.NodeId, NodeName: c.Mirror.Node(hold.NodeId).GetName(),
+		DrainId: drainID, Kind: kind, Stage: stage, At: c.Stamp(),
+	}
+	c.EmitStep(hold.Step)
+	c.SaveHold(hold)
+}
+
+// require orders a step unless the node has it already, and reports whether it is done.
+func (c *Cordons) require(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) bool {
+	if hold.Step.GetKind() != kind || hold.Step.Stage != stage {
+		c.order(hold, drainID, kind, stage)
+	}
+	return c.Done(hold.Step)
+}
+
+func (c *Cordons) clearStep(hold *ebbv1.Hold) {
+	if hold.Step != nil {
+		hold.Step = nil
+		c.SaveHold(hold)
+	}
+}
+
+func (c *Cordons) release(hold *ebbv1.Hold, drainID string) {
+	c.order(hold, drainID, ebbv1.StepKind_STEP_KIND_RELEASE, ebbv1.Stage_STAGE_UNSPECIFIED)
+}
+
+// usesCordon reports whether d is open, and the node's cordon is for it.
+func usesCordon(d *ebbv1.Drain) bool { return state.Started(d) || state.Open(d) && d.CordonedAhead }
+
+// Restore lifts a cordon. The completions are withdrawn before work can land on the node.
+func (c *Cordons) Restore(hold *ebbv1.Hold, why string) {
+	if hold.RestoreAfterReboot = false; !state.Releasing(hold) {
+		c.revoke(hold, why)
+		c.release(hold, c.State.Drain(hold.NodeId).GetId())
+	}
+}
+
+// revoke withdraws the completions that rest on a hold.
+func (c *Cordons) revoke(hold *ebbv1.Hold, message string) {
+	for _, drainID := range hold.CompletedDrainIds {
+		node := state.NodeRef(c.Mirror.Node(hold.NodeId))
+		c.Emit(wire.DrainRevoked, &ebbv1.DrainRevoked{DrainId: drainID, Node: node, At: c.Stamp(), Message: message})
+		if d := c.State.Drain(hold.NodeId); d.GetId() == drainID {
+			d.Revoked, d.Notice = true, c.Serial()
+			c.SaveDrain(d)
+		}
+	}
+	hold.CompletedDrainIds = nil
+}
+
+// drainEnded settles what becomes of the hold of a drain that has just ended.
+func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	switch {
+	case state.Releasing(hold):
+	case d.Phase == ebbv1.Phase_PHASE_COMPLETE:
+		ids := append(hold.CompletedDrainIds, d.Id)
+		hold.CompletedDrainIds, hold.Step = ids[max(len(ids)-maxCompletions, 0):], nil
+		c.SaveHold(hold)
+	case !hold.Owned && len(hold.CompletedDrainIds) == 0:
+		c.drop(hold.NodeId)
+	case hold.Seen:
+		c.clearStep(hold)
+	case d.Phase == ebbv1.Phase_PHASE_FAILED:
+		// A claim on a cordon that may never come must not stay: it would cover someone else's.
+		c.release(hold, d.Id)
+	}
+}
+
+// advanceHold acts on the results that concern a hold, whether or not it has a drain.
+func (ds *Drains) advanceHold(hold *ebbv1.Hold) {
+	result, node := ds.Mirror.Result(hold.Step.GetSerial()), ds.Mirror.Node(hold.NodeId)
+	switch {
+	case state.Releasing(hold) && ds.Done(hold.Step):
+		ds.cordons.drop(hold.NodeId)
+	case hold.RestoreAfterReboot && !state.Open(ds.State.Drain(hold.NodeId)) && node.GetRestarts() > hold.Restarts && !node.Down && !node.Unready:
+		ds.cordons.Restore(hold, "the node has restarted")
+	case state.Cordoning(hold) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED:
+		if d := ds.State.Drain(hold.NodeId); usesCordon(d) {
+			ds.End(d, ebbv1.EndReason_END_REASON_CORDON_REFUSED, result.Detail)
+		} else {
+			ds.cordons.release(hold, hold.Step.DrainId)
+		}
+	}
+}
+
+func (c *Cordons) Place(d *ebbv1.Drain) {
+	node, hold := c.Mirror.Node(d.Node.Id), c.State.Hold(d.Node.Id)
+	if hold == nil {
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true}
+	}
+	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
+	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)
+}

@@ -1,0 +1,148 @@
+package lifecycle
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxListed bounds the lists of an ending that do not come from its departures.
+const maxListed = 1000
+
+// End gives d its one ending.
+func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
+	phase, subject := ebbv1.Phase_PHASE_FAILED, wire.DrainFailed
+	switch reason {
+	case ebbv1.EndReason_END_REASON_EMPTY:
+		phase, subject = ebbv1.Phase_PHASE_COMPLETE, wire.DrainComplete
+	case ebbv1.EndReason_END_REASON_CANCELLED, ebbv1.EndReason_END_REASON_UNCORDONED:
+		phase, subject = ebbv1.Phase_PHASE_CANCELLED, wire.DrainCancelled
+	default:
+	}
+	ending := &ebbv1.DrainEnded{
+		DrainId: d.Id, Node: d.Node, Phase: phase, Requests: d.Requests,
+		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: ds.Stamp(),
+		DeadlineReached: d.DeadlineReached, Reason: reason, Message: message,
+	}
+	ds.summarize(d, ending)
+
+	started := state.Started(d)
+	for _, departure := range d.Departures {
+		if delete(ds.settling[departure.JobId], d.Node.Id); len(ds.settling[departure.JobId]) == 0 {
+			delete(ds.settling, departure.JobId)
+		}
+	}
+	ds.surges.Touch(ds.State.Surges.On(d.Node.Id)...)
+	// The ending has the details now, and twice over they might not fit in a message.
+	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
+	d.Notice, d.PausedAt, d.Setbacks = ds.Serial(), nil, nil
+	ds.SaveDrain(d)
+	if hold := ds.State.Hold(d.Node.Id); (started || d.CordonedAhead) && hold != nil {
+		ds.cordons.drainEnded(d, hold)
+	}
+	ds.queues.Ended(d)
+	ds.planRetry(d)
+	ds.Emit(subject, ending)
+}
+
+func requestIDs(requests []*ebbv1.RequestRef) []*ebbv1.RequestRef {
+	var bare []*ebbv1.RequestRef
+	for _, r := range requests {
+		bare = append(bare, &ebbv1.RequestRef{Id: r.Id})
+	}
+	return bare
+}
+
+// summarize says what became of the node's allocs and their jobs.
+func (ds *Drains) summarize(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
+	for _, departure := range d.Departures {
+		if departure.Left {
+			ending.AllocsLeft++
+		} else {
+			ending.Remaining = append(ending.Remaining, departure.Alloc)
+		}
+		if departure.Forced {
+			ending.Forced = append(ending.Forced, departure.Alloc)
+		}
+		if departure.Unconfirmed {
+			ending.Unconfirmed = append(ending.Unconfirmed, departure.Alloc)
+		}
+	}
+	exempt := rules.Exempt(ds.Snapshot, d)
+	for _, a := range ds.Mirror.OnNode(d.Node.Id) {
+		switch {
+		case !ds.Present(a) || len(ending.Exempt)+len(ending.Remaining) >= maxListed:
+		case exempt(a):
+			ending.Exempt = append(ending.Exempt, ds.Ref(a))
+		case departureOf(d, a.Id) == nil:
+			ending.Remaining = append(ending.Remaining, ds.Ref(a))
+		}
+	}
+	ending.AttachedVolumes = rules.Detaching(ds.Snapshot, d)
+	var short []string
+	for _, s := range rules.Shortfalls(ds.Snapshot, d) {
+		short = append(short, s.Job.Id)
+	}
+	for _, id := range d.ShortJobIds {
+		if rules.Serving(ds.Snapshot, id) < int(ds.Mirror.Job(id).Count) && !slices.Contains(short, id) {
+			short = append(short, id)
+		}
+	}
+	d.ShortJobIds = short[:min(len(short), maxListed)]
+	for _, id := range short {
+		job := ds.Mirror.Job(id)
+		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(rules.Serving(ds.Snapshot, id)), Count: job.Count})
+	}
+}
+
+// Cancel ends d and lifts its cordon, or says why a cordon that was to be lifted stays.
+func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why string) {
+	hold := ds.State.Hold(d.Node.Id)
+	switch {
+	case !usesCordon(d) || keepCordon || hold == nil:
+	case !hold.Owned:
+		why = "ebb did not place the cordon"
+	case len(hold.CompletedDrainIds) > 0:
+		why = "an earlier drain completed, and only restore takes that back"
+	default:
+		ds.cordons.release(hold, d.Id)
+	}
+	ds.End(d, ebbv1.EndReason_END_REASON_CANCELLED, message)
+	return why
+}
+
+// EndIfOver ends a drain whose ending is only waiting for a watcher's word, so that a new request does not share it.
+func (ds *Drains) EndIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+	switch change := rules.NodeChange(ds.Snapshot, d.Node.Id); {
+	case !ds.Mirror.Fresh(ds.Now):
+	case change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED:
+		ds.NodeChanged(d.Node.Id, change)
+	case !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && ds.atDeadline(d):
+		ds.deadlineReached(d)
+	}
+}
+
+// maxDoublings keeps a backoff within reason.
+const maxDoublings = 6
+
+// planRetry has a trigger's drain that has just failed tried again, if the trigger says so.
+func (ds *Drains) planRetry(d *ebbv1.Drain) {
+	alarm, t := ds.State.Alarm(d.Node.Id), ds.State.Policy.TriggerOf(d.ScheduleId)
+	if t != nil && alarm.GetDrainId() == d.Id && d.Phase == ebbv1.Phase_PHASE_FAILED && alarm.Retries < t.Retries {
+		alarm.RetryAt = timestamppb.New(ds.Now.Add(t.Backoff.AsDuration() << min(alarm.Retries, maxDoublings)))
+		ds.SaveAlarm(alarm, false)
+	}
+}
+
+// StopRetrying leaves a node to the person who has put it back in service.
+func (ds *Drains) StopRetrying(nodeID string) {
+	if alarm := ds.State.Alarm(nodeID); alarm.GetRetryAt() != nil {
+		alarm.RetryAt = nil
+		ds.SaveAlarm(alarm, false)
+	}
+}

@@ -1,0 +1,95 @@
+package status
+
+import (
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ebb/ebb/internal/state"
+
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// stallWait is how long a drain may make no progress before drain.blocked says why.
+	// A drain that waiting will not help is announced at once.
+	stallWait = 5 * time.Second
+	// maxNewStalls bounds the work of one Announce, so that it ends well within the lease.
+	maxNewStalls = 1000
+)
+
+// Announce emits drain.blocked where the blockers have changed: for the drains of these nodes, and for those that have newly stalled.
+func (rp *Reporter) Announce(nodeIDs []string) {
+	maps.DeleteFunc(rp.stalled, func(nodeID string, _ stall) bool { return !state.Started(rp.State.Drain(nodeID)) })
+	for _, nodeID := range nodeIDs {
+		rp.announce(rp.State.Drain(nodeID))
+	}
+	rp.announceNewStalls()
+}
+
+// AnnounceQueued does the same for the head of a queue, unless it only waits its turn.
+func (rp *Reporter) AnnounceQueued(d *ebbv1.Drain) {
+	if d != nil && rp.Blockers(d)[0].Reason != ebbv1.BlockReason_BLOCK_REASON_QUEUED {
+		rp.announce(d)
+	}
+}
+
+// Counts counts the open drains by phase, and those that stand still by each reason that they have.
+type Counts struct {
+	Phases  map[ebbv1.Phase]int
+	Blocked map[ebbv1.BlockReason]int
+}
+
+// stall is why a drain stands still.
+type stall struct {
+	reasons     []ebbv1.BlockReason
+	needsAction bool
+}
+
+func (rp *Reporter) Count() {
+	rp.Counts = Counts{Phases: rp.State.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
+	for _, stall := range rp.stalled {
+		for _, reason := range stall.reasons {
+			rp.Counts.Blocked[reason]++
+		}
+	}
+}
+
+// announceNewStalls does not wait for their turn.
+func (rp *Reporter) announceNewStalls() {
+	left := maxNewStalls
+	for _, nodeID := range rp.State.StartedNodes() {
+		if _, known := rp.stalled[nodeID]; !known && left > 0 && rp.isStalled(rp.State.Drain(nodeID)) {
+			rp.announce(rp.State.Drain(nodeID))
+			left--
+		}
+	}
+}
+
+func (rp *Reporter) isStalled(d *ebbv1.Drain) bool {
+	return min(rp.Now.Sub(d.AdvancedAt.AsTime()), rp.Now.Sub(rp.began)) >= stallWait
+}
+
+func (rp *Reporter) announce(d *ebbv1.Drain) {
+	blockers := rp.Blockers(d)
+	digest, hopeless, reasons := fnv.New64a(), false, map[ebbv1.BlockReason]bool{}
+	for _, b := range blockers {
+		_, _ = fmt.Fprintln(digest, b.Reason.Number(), b.Job, b.WaitingHelps)
+		hopeless, reasons[b.Reason] = hopeless || !b.WaitingHelps, true
+	}
+	if !rp.isStalled(d) && !hopeless {
+		delete(rp.stalled, d.Node.Id)
+		return
+	}
+	rp.stalled[d.Node.Id] = stall{slices.Collect(maps.Keys(reasons)), hopeless}
+	if digest.Sum64() == d.BlockedDigest {
+		return
+	}
+	d.BlockedDigest = digest.Sum64()
+	rp.SaveDrain(d)
+	rp.Emit(wire.DrainBlocked, &ebbv1.DrainBlocked{DrainId: d.Id, Node: d.Node, At: rp.Stamp(), Blockers: blockers})
+	rp.Checkpoint()
+}

@@ -1,0 +1,221 @@
+// Package status is the part of the coordinator that says where drains stand and what they wait for.
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Reporter answers status queries, and announces the drains that are blocked.
+type Reporter struct {
+	*txn.Txn
+	// Counts is as of the last Count.
+	Counts Counts
+
+	inbox  *intake.Inbox
+	queues *admission.Queues
+	// stalled has, by node id, the drains that made no progress when they were last looked at.
+	stalled map[string]stall
+	began   time.Time
+}
+
+// New returns a Reporter for a leader that begins now.
+func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues) *Reporter {
+	return &Reporter{Txn: t, inbox: inbox, queues: queues, stalled: map[string]stall{}, began: t.Now}
+}
+
+// pageBytes is where a page of status ends. In JSON it takes some three times as much.
+const pageBytes = 200 << 10
+
+// Status answers a query, for whose first page it has to know the request that it names: see Knows.
+// The reply shares memory with the log, and is good until the next Step.
+func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
+	rp.SetTime(now)
+	drains, err := rp.queried(q)
+	if err != nil {
+		return &ebbv1.StatusReply{Error: err.Error()}
+	}
+	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(now), BridgeLacks: rp.Mirror.Head.GetLacks(), AnsweredThrough: rp.Head.RequestCursor}
+	if answer := rp.inbox.Accepted(q.RequestId); q.Page == "" && answer != nil {
+		// Otherwise its nodes are the drains of the reply.
+		accepted := proto.CloneOf(answer)
+		if !q.AnswerOnly {
+			accepted.Nodes = nil
+		}
+		reply.Answer = &ebbv1.StatusReply_Accepted{Accepted: accepted}
+	} else if rejection := rp.State.Rejections.Of(q.RequestId); q.Page == "" && rejection != nil {
+		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: rejection.Rejected}
+	}
+	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
+		reply.Restoring, reply.Notes = rp.restoring(q.Node), rp.notes()
+	}
+	size, describe := 0, rp.summary
+	if q.Node != "" {
+		describe = rp.detail
+	}
+	for _, d := range drains {
+		if d.Node.Id < q.Page || q.OpenOnly && !state.Open(d) || q.RequestId != "" && !state.HasRequest(d.Requests, q.RequestId) {
+			continue
+		}
+		status := describe(d)
+		if size += proto.Size(status); size > pageBytes && len(reply.Drains) > 0 {
+			reply.NextPage = d.Node.Id
+			break
+		}
+		reply.Drains = append(reply.Drains, status)
+	}
+	return reply
+}
+
+func (rp *Reporter) restoring(name string) (n uint32) {
+	nodeIDs := rp.State.HeldNodes()
+	if name != "" {
+		node, _ := rp.Mirror.Resolve(name)
+		nodeIDs = []string{node.GetId()}
+	}
+	for _, nodeID := range nodeIDs {
+		if state.Releasing(rp.State.Hold(nodeID)) {
+			n++
+		}
+	}
+	return n
+}
+
+func (rp *Reporter) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
+	if q.AnswerOnly {
+		return nil, nil
+	}
+	if q.Node == "" {
+		return rp.State.Drains(), nil
+	}
+	node, err := rp.Mirror.Resolve(q.Node)
+	if d := rp.State.Drain(node.GetId()); d != nil {
+		return []*ebbv1.Drain{d}, nil
+	} else if err == nil {
+		return nil, nil
+	}
+	// The cluster may have forgotten a node whose drain is still of interest.
+	drains := slices.DeleteFunc(rp.State.Drains(), func(d *ebbv1.Drain) bool { return d.Node.Name != q.Node && d.Node.Id != q.Node })
+	if len(drains) == 0 {
+		return nil, err
+	}
+	return drains, nil
+}
+
+func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
+	hold := rp.State.Hold(d.Node.Id)
+	status := &ebbv1.DrainStatus{
+		DrainId: d.Id, Node: d.Node, Phase: d.Phase, Requests: d.Requests,
+		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
+		Forced: d.ForcedAt != nil, Blockers: rp.Blockers(d), Ending: d.Ending, Revoked: d.Revoked,
+		Cordoned: rp.Mirror.Node(d.Node.Id).GetCordoned(), Restoring: state.Releasing(hold), Risks: rules.Risks(rp.Snapshot, d),
+		ExpectedStart: rp.queues.ExpectedStart(d), ReturnBy: rp.State.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
+		NoticePending: rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && rp.Mirror.Result(d.Notice) == nil,
+		Surging:       len(rp.State.Surges.On(d.Node.Id)) > 0,
+	}
+	for _, departures := range state.ByJob(d.Departures) {
+		job := rp.Mirror.Job(departures[0].JobId)
+		status.Jobs = append(status.Jobs, rp.progressOf(departures))
+		for _, warning := range rp.Warnings(d, job) {
+			status.Warnings = append(status.Warnings, job.Name+": "+warning)
+		}
+	}
+	slices.SortFunc(status.Jobs, func(a, b *ebbv1.JobProgress) int {
+		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Job, b.Job))
+	})
+	return status
+}
+
+// Warnings is what an operator should know of a job, for a drain.
+func (rp *Reporter) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
+	// A job that surges may have been raised to its limit, and say that it cannot surge.
+	if rp.State.Surges.Of(job.Id) != nil {
+		return nil
+	}
+	warnings := slices.Clone(job.Warnings)
+	if job.Class != ebbv1.Class_CLASS_SERVICE {
+		return warnings
+	}
+	if d.Surge && job.SurgeRefusal != "" {
+		warnings = append(warnings, "it does not surge, since "+job.SurgeRefusal+"; it moves within its budget")
+	}
+	if len(job.RoomUnknown) > 0 && job.Count > 0 && rules.ChecksCapacity(rp.Snapshot, d) {
+		warnings = append(warnings, "ebb does not know whether a replacement can run, since "+strings.Join(job.RoomUnknown, ", and "))
+	}
+	return warnings
+}
+
+// Blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted, or a surge undone.
+func (rp *Reporter) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
+	return explain.AddRemedies(rp.Snapshot, d, rp.waits(d))
+}
+
+func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
+	hold := rp.State.Hold(d.Node.Id)
+	switch {
+	case state.Started(d):
+		return explain.Blockers(rp.Snapshot, d)
+	case !state.Open(d) && !state.Releasing(hold):
+		return explain.SurgeBlockers(rp.Snapshot, d.Node.Id)
+	}
+	candidate := rp.queues.Candidate(d)
+	wait := rules.Admit(rp.Snapshot, candidate)
+	// A stale mirror is the better explanation of a mark that is slow to come.
+	if blocker := explain.NodeBlocker(rp.Snapshot, d); blocker != nil && (!state.Open(d) || wait == nil || wait.Reason == rules.NodeNotMarked) {
+		return []*ebbv1.Blocker{blocker}
+	}
+	if wait != nil {
+		return []*ebbv1.Blocker{explain.Admission(rp.Snapshot, candidate, wait)}
+	}
+	return []*ebbv1.Blocker{{
+		Reason: ebbv1.BlockReason_BLOCK_REASON_QUEUED, Since: d.RequestedAt, WaitingHelps: true, Message: "waiting for the nodes before it to start",
+	}}
+}
+
+func (rp *Reporter) notes() (notes []string) {
+	notes = rp.shiftNotes()
+	if pause := rules.PauseOf(rp.Snapshot, nil); pause != nil {
+		notes = append(notes, explain.Pause(pause).Message)
+	}
+	if unchecked := rp.Mirror.Head.GetUnchecked(); unchecked != "" && !rp.State.Policy.GetNoRoomCheck() {
+		notes = append(notes, unchecked)
+	}
+	dry := map[string][]string{}
+	for alarm := range rp.State.Alarms() {
+		if alarm.DrainId == "" {
+			dry[alarm.Trigger] = append(dry[alarm.Trigger], rp.Mirror.Node(alarm.NodeId).GetName())
+		}
+	}
+	for _, trigger := range slices.Sorted(maps.Keys(dry)) {
+		slices.Sort(dry[trigger])
+		notes = append(notes, fmt.Sprintf("the trigger %s is a dry run, and would drain %s", trigger, words.List(dry[trigger])))
+	}
+	return notes
+}
+
+// shiftNoteLife is how long status tells of a clock that has jumped.
+const shiftNoteLife = time.Hour
+
+func (rp *Reporter) shiftNotes() []string {
+	fleet := rp.State.Fleet
+	if ago := rp.Now.Sub(fleet.ShiftedAt.AsTime()); ago < shiftNoteLife {
+		return []string{"the coordinator's clock went " + words.Shift(fleet.ShiftedBy.AsDuration()) + ", " + words.Duration(ago) + " ago; deadlines have moved with it"}
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+const (
+	tickInterval = 100 * time.Millisecond
+	gatherTime   = 15 * time.Millisecond
+	// reportBuffer is how far a driver may run ahead of the loop.
+	reportBuffer = 1024
+)
+
+// shell does the I/O of one session: it sends events to the loop, and carries out the effects.
+type shell struct {
+	*service.Session
+	loop    *bridge.Loop
+	driver  driver.Driver
+	limiter *rate.Limiter
+	meters  *metrics.Bridge
+
+	log        <-chan state.LogUpdate
+	mirror     <-chan state.MirrorUpdate
+	stopMirror context.CancelFunc
+	// logTimeout is set from the takeover until the loop leads.
+	logTimeout <-chan time.Time
+	returned   chan bridge.CallReturned
+	// A standby has a watch while it probes, and a leader all the time unless one has just failed.
+	watch           watch
+	rewatch, wakeUp *time.Timer
+	stopLeading     func()
+}
+
+// watch is one run of the driver's Watch. The zero value is none.
+type watch struct {
+	reports chan driver.Report
+	ended   chan error
+	stop    context.CancelFunc
+}
+
+func (s *shell) run(ctx context.Context) (err error) {
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	s.log, s.mirror, s.stopMirror = s.FollowLog(ctx), s.FollowMirror(following, wire.WholeMirror), stop
+	s.returned, s.rewatch, s.wakeUp, s.stopLeading = make(chan bridge.CallReturned, bridge.MaxCalls), service.StoppedTimer(), service.StoppedTimer(), func() {}
+	defer func() { s.stopLeading() }()
+	for tick := time.Tick(tickInterval); err == nil; {
+		s.Report(s.loop.Readiness(s.Clock()))
+		select {
+		case u := <-s.mirror:
+			err = s.send(ctx, bridge.MirrorRead(u))
+		case u := <-s.log:
+			err = s.send(ctx, bridge.LogRead(u))
+		case r := <-s.watch.reports:
+			err = s.sendReports(ctx, r)
+		case cause := <-s.watch.ended:
+			err = s.watchEnded(ctx, cause)
+		case e := <-s.returned:
+			s.callReturned(e)
+		case <-s.rewatch.C:
+			s.configure()
+			s.startWatch(ctx)
+		case <-s.wakeUp.C:
+		case <-tick:
+			err = s.send(ctx, bridge.Tick{MirrorWaiting: len(s.mirror) > 0})
+		case <-s.logTimeout:
+			err = fmt.Errorf("catch up with %s: %w", wire.Log, context.DeadlineExceeded)
+		case <-ctx.Done():
+			return s.HandedOver(ctx, s.loop.Leading(), s.send(ctx, bridge.Stop{}))
+		}
+		if err == nil {
+			err = s.idle(ctx)
+		}
+	}
+	return err
+}
+
+// idle follows every input. It sends whatever else is waiting, and then lets the loop act.
+func (s *shell) idle(ctx context.Context) error {
+	if s.sendLog(); !s.loop.Leading() {
+		return s.send(ctx, bridge.Tick{MirrorWaiting: len(s.mirror) > 0})
+	}
+	if s.configure() && s.watch.stop != nil {
+		if err := s.send(ctx, bridge.WatchOutdated{}); err != nil {
+			return err
+		}
+	}
+	for len(s.returned) > 0 {
+		s.callReturned(<-s.returned)
+	}
+	return s.send(ctx, bridge.Idle{ReportsWaiting: len(s.watch.reports) > 0})
+}
+
+// send handles an event, and then the answer to each effect that asks for one.
+func (s *shell) send(ctx context.Context, e bridge.Event) error {
+	for {
+		out := s.loop.Handle(e, s.Clock())
+		s.start(ctx, out)
+		switch {
+		case out.AskPermit:
+			e = s.permit()
+		case out.AskLogEnd:
+			s.stopMirror()
+			info, err := streams.Info(ctx, s.JS, wire.Log)
+			if err != nil {
+				return err
+			}
+			s.mirror, s.logTimeout, e = nil, time.After(streams.RequestTimeout), bridge.LogEnd(info.State.LastSeq)
+		case out.Yield:
+			s.sendLog()
+			e = bridge.Resume{}
+		case out.Commit != nil:
+			if !s.loop.Leading() {
+				s.endProbe()
+			}
+			sequence, err := s.Commit(ctx, *out.Commit)
+			if e = (bridge.Stored{Sequence: sequence, Err: err}); err == nil && s.loop.Leading() {
+				s.meters.Committed(len(out.Commit.Messages) - 1)
+			}
+		default:
+			return out.Err
+		}
+	}
+}
+
+// start carries out the effects that need no answer at once.
+func (s *shell) start(ctx context.Context, out bridge.Effects) {
+	if out.Probe {
+		s.startWatch(ctx)
+	}
+	if out.Lead != 0 {
+		s.logTimeout, s.stopLeading = nil, s.meters.Lead()
+		s.Log.Info().Uint64("epoch", out.Lead).Msg("leading")
+	}
+	if out.StopWatch {
+		s.watch.stop()
+		s.watch = watch{}
+	}
+	if out.WatchAt != nil {
+		s.rewatch.Reset(time.Until(*out.WatchAt))
+	}
+	if out.IdleAt != nil {
+		s.wakeUp.Reset(time.Until(*out.IdleAt))
+	}
+	if out.Call != nil {
+		s.limiter.Reserve()
+		s.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, bridge.CallTimeout)
+			defer cancel()
+			s.returned <- bridge.CallReturned{Call: out.Call, Err: out.Call.Do(ctx, s.driver)}
+			return nil
+		})
+	}
+}
+
+func (s *shell) permit() bridge.Permit {
+	tokens := s.limiter.Tokens()
+	if tokens < 1 {
+		s.wakeUp.Reset(time.Duration((1 - tokens) / float64(s.limiter.Limit()) * float64(time.Second)))
+	}
+	return tokens >= 1
+}
+
+// sendLog sends the log updates that are waiting. They have no effects.
+func (s *shell) sendLog() {
+	for len(s.log) > 0 {
+		s.loop.Handle(bridge.LogRead(<-s.log), s.Clock())
+	}
+}
+
+func (s *shell) callReturned(e bridge.CallReturned) {
+	s.loop.Handle(e, s.Clock())
+	s.meters.Called(e.Call.What, e.Err)
+	level := zerolog.DebugLevel
+	if e.Err != nil && !errors.Is(e.Err, driver.ErrNoCapacity) {
+		level = zerolog.WarnLevel
+	}
+	s.Log.WithLevel(level).Err(e.Err).Str("call", e.Call.What).Str("node", e.Call.NodeID).Str("alloc", e.Call.AllocID).Msg("called the cluster")
+}

@@ -1,0 +1,168 @@
+package coordinator
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+)
+
+// shell does the I/O of one session: it sends events to the loop, and carries out the effects.
+type shell struct {
+	*service.Session
+	loop   *coordinator.Loop
+	meters *metrics.Coordinator
+
+	mirror  <-chan state.MirrorUpdate
+	log     <-chan state.LogUpdate
+	stopLog context.CancelFunc
+	step    *time.Timer
+	// inputs is nil until the loop tries to take over. The channels are nil until it leads.
+	inputs   *inputs
+	requests <-chan coordinator.RequestRead
+	reports  <-chan coordinator.Report
+	queries  chan *nats.Msg
+	// cleanups run when the session ends.
+	cleanups []func()
+
+	// rejections picks the rejections that are logged.
+	rejections zerolog.Sampler
+	// planning is set while a plan is being made.
+	planning atomic.Bool
+}
+
+func (s *shell) run(ctx context.Context) (err error) {
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	s.log, s.stopLog, s.step, s.rejections = s.FollowLog(following), stop, service.StoppedTimer(), newRejectionSampler()
+	defer func() {
+		s.inputs.close()
+		for _, cleanup := range s.cleanups {
+			cleanup()
+		}
+	}()
+	for tick := time.Tick(tickInterval); err == nil; {
+		core, requests := s.loop.Core(), s.requests
+		if core != nil && core.Inbox.Full() {
+			requests = nil
+		}
+		select {
+		case u := <-s.mirror:
+			s.sendMirror(u)
+		case u := <-s.log:
+			s.loop.Handle(coordinator.LogRead(u), s.Clock())
+			// A leader that has resigned is replaced at once.
+			err = s.tick(ctx)
+		case r := <-requests:
+			err = s.send(ctx, r)
+		case r := <-s.reports:
+			err = s.send(ctx, r)
+		case q := <-s.queries:
+			err = s.answer(ctx, q)
+		case <-s.step.C:
+			err = s.send(ctx, coordinator.StepDue{})
+		case <-tick:
+			err = s.tick(ctx)
+		case <-ctx.Done():
+			return s.HandedOver(ctx, core != nil, s.send(ctx, coordinator.Stop{}))
+		}
+	}
+	return err
+}
+
+func (s *shell) tick(ctx context.Context) error {
+	if err := s.send(ctx, coordinator.Tick{LogWaiting: len(s.log) > 0}); err != nil {
+		return err
+	}
+	if core := s.loop.Core(); core != nil {
+		s.meters.Tally(core.Reporter.Counts.Phases, core.Reporter.Counts.Blocked)
+	} else {
+		// A takeover may have been tried and lost.
+		s.inputs.close()
+		s.inputs = nil
+	}
+	s.Report(s.loop.Readiness(s.Clock()))
+	return nil
+}
+
+// send handles an event, and then the answer to each effect that asks for one.
+func (s *shell) send(ctx context.Context, e coordinator.Event) (err error) {
+	for err == nil {
+		out := s.loop.Handle(e, s.Clock())
+		s.committed(out.Committed)
+		if out.Lead != nil {
+			if err := s.lead(ctx, out.Lead); err != nil {
+				return err
+			}
+		}
+		if out.StepAt != nil {
+			s.step.Reset(time.Until(*out.StepAt))
+		}
+		switch {
+		case out.OpenInputs:
+			s.inputs = &inputs{meters: s.meters}
+			e, err = s.inputs.open(ctx, s.JS)
+		case out.CatchUp:
+			e, err = s.catchUp(ctx, out.Lookup)
+		case out.Commit != nil:
+			sequence, err := s.Commit(ctx, *out.Commit)
+			e = coordinator.Stored{Sequence: sequence, Err: err}
+		default:
+			return out.Err
+		}
+	}
+	return err
+}
+
+func (s *shell) sendMirror(u state.MirrorUpdate) {
+	if out := s.loop.Handle(coordinator.MirrorRead(u), s.Clock()); out.StepAt != nil {
+		s.step.Reset(time.Until(*out.StepAt))
+	}
+	s.meters.See(u)
+}
+
+// catchUp looks up answers in the archive, and then sends the mirror updates that are waiting.
+func (s *shell) catchUp(ctx context.Context, requestIDs []string) (coordinator.CaughtUp, error) {
+	archived, err := lookUp(ctx, s.inputs.log, requestIDs)
+	for len(s.mirror) > 0 {
+		s.sendMirror(<-s.mirror)
+	}
+	return coordinator.CaughtUp{Archived: archived}, err
+}
+
+func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) (err error) {
+	s.stopLog()
+	s.Log.Info().Uint64("epoch", leadership.Epoch).Msg("leading")
+	// Queries beyond the buffer are dropped, and their senders ask again.
+	s.log, s.queries, s.cleanups = nil, make(chan *nats.Msg, 256), append(s.cleanups, s.meters.Lead())
+	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.Overview} {
+		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
+		if err != nil {
+			return err
+		}
+		s.cleanups = append(s.cleanups, func() { _ = subscription.Unsubscribe() })
+	}
+	s.requests, s.reports, err = s.inputs.start(ctx, s.Session, leadership.RequestCursor)
+	return err
+}
+
+// committed logs and counts what has been stored. A commit that only renews the lease is not counted.
+func (s *shell) committed(commits []state.LogCommit) {
+	for _, commit := range commits {
+		if answered := s.inputs.answered.Swap(commit.Head.RequestCursor); s.queries != nil && (commit.Size() > 0 || answered != commit.Head.RequestCursor) {
+			s.meters.Committed(commit.Size())
+		}
+		for _, event := range commit.Events {
+			logEvent(s.Log, s.rejections, event)
+			s.meters.Stored(event.Message)
+		}
+	}
+}
