@@ -10,7 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// GraceWarnings names the first alloc that cannot have its grace period before d's machine goes away.
+// GraceWarnings warns about the first alloc whose grace period would not end before d's machine is terminated.
 func GraceWarnings(snap state.Snapshot, d *ebbv1.Drain) []string {
 	if d.TerminatesAt == nil {
 		return nil
@@ -69,7 +69,7 @@ func Pause(p *rules.Pause) *ebbv1.Blocker {
 	return &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PAUSED, Since: p.At, Message: strings.Replace(message, " ()", "", 1)}
 }
 
-// IgnoredOptions is the warning for a request that joined a drain, and whose options did not count.
+// IgnoredOptions returns the warning for a request that joined a drain, and whose options did not count.
 func IgnoredOptions(node string, ignored []string) string {
 	return fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node, strings.Join(ignored, ", "))
 }

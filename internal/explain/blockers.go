@@ -30,7 +30,7 @@ func waitForWatcher(since *timestamppb.Timestamp, message string) *ebbv1.Blocker
 	return waitFor(ebbv1.BlockReason_BLOCK_REASON_WATCHER, since, message)
 }
 
-// NodeBlocker is what holds up everything on d's node, or nil.
+// NodeBlocker returns what blocks all work on d's node, or nil.
 func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 	problem, change, step := snap.Mirror.Problem(snap.Now), rules.NodeChange(snap, d.Node.Id), snap.State.Hold(d.Node.Id).GetStep()
 	switch {
@@ -52,7 +52,7 @@ func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 	}
 }
 
-// Blockers says what a started drain is waiting for. There is always something.
+// Blockers returns what a started drain is waiting for. The list is never empty.
 func Blockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 	if blocker := NodeBlocker(snap, d); blocker != nil {
 		return []*ebbv1.Blocker{blocker}
@@ -94,7 +94,7 @@ func describeStep(step *ebbv1.Step) string {
 	}
 }
 
-// callBlocker is the wait for the bridge to carry out a move or step.
+// callBlocker describes the wait for the bridge to carry out a move or a step.
 func callBlocker(snap state.Snapshot, serial uint64, since *timestamppb.Timestamp, doing string) *ebbv1.Blocker {
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL, since, doing)
 	if result := snap.Mirror.Result(serial); result.GetDetail() != "" {
@@ -104,14 +104,14 @@ func callBlocker(snap state.Snapshot, serial uint64, since *timestamppb.Timestam
 	return blocker
 }
 
-// allocBlockers has one blocker for each job whose turn it is, and then one for all that wait their turn.
+// allocBlockers returns one blocker for each job whose turn it is, and then one for all the jobs that leave later.
 func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 	var blockers []*ebbv1.Blocker
 	var now, later []string
 	current, returns := rules.CurrentRank(snap, d), rules.Returns(snap, d)
 	for _, allocs := range state.GroupBy(rules.Remaining(snap, d), (*ebbv1.Alloc).GetJobId) {
 		job := snap.Mirror.Job(allocs[0].JobId)
-		// These will hold the drain in their turn, and are better known now.
+		// Returning, guarded and pinned allocs will block the drain when their turn comes, so they are named at once.
 		explain := func(held func(*ebbv1.Alloc) bool, describe func(*ebbv1.Drain, []*ebbv1.Alloc) *ebbv1.Blocker) {
 			if some := slices.DeleteFunc(slices.Clone(allocs), func(a *ebbv1.Alloc) bool { return !held(a) }); len(some) > 0 {
 				blocker := describe(d, some)
@@ -134,7 +134,7 @@ func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 		if rules.RankOf(job) == current {
 			now = append(now, job.Name)
 		}
-		// A stage that has not begun waits for the last one to be confirmed, and for nothing of its own.
+		// A stage that has not begun waits only for the cluster to confirm that the previous stage is over.
 		if len(allocs) > 0 && current.Stage <= d.Stage {
 			blocker := jobBlocker(snap, d, job, allocs)
 			blocker.Job = job.Name
@@ -142,7 +142,7 @@ func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 		}
 	}
 	slices.SortStableFunc(blockers, hopelessFirst)
-	// One budget can hold many jobs.
+	// One budget can block many jobs, and its message is shown once.
 	said := map[string]bool{}
 	blockers = slices.DeleteFunc(blockers, func(b *ebbv1.Blocker) bool {
 		defer func() { said[b.Message] = true }()
@@ -168,7 +168,7 @@ func hopelessFirst(a, b *ebbv1.Blocker) int {
 	}
 }
 
-// jobBlocker says why allocs, which are all of one job's on the node, are still there.
+// jobBlocker says why a job's allocs are still on the node.
 func jobBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
 	for _, a := range allocs {
 		if move := snap.State.Move(a.Id); move != nil && !state.Terminating(a) && (!move.Offer || snap.Mirror.Result(move.Serial).GetDetail() != "") {
@@ -184,7 +184,7 @@ func jobBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*e
 	return denialBlocker(snap, d, job, allocs)
 }
 
-// denialBlocker explains the most telling of the reasons for which the rules deny the stops of a job's allocs.
+// denialBlocker explains the most specific of the reasons for which the rules deny the stops of a job's allocs.
 func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) *ebbv1.Blocker {
 	since, eval := lastMove(d, job.Id), rules.NewEvaluator(snap, snap.State.Stopping)
 	var denials []rules.Denial
@@ -252,7 +252,7 @@ func withAllocs(snap state.Snapshot, blocker *ebbv1.Blocker, allocs ...*ebbv1.Al
 
 func allocName(a *ebbv1.Alloc) string { return fmt.Sprintf("%s (%s)", a.Name, words.ShortID(a.Id)) }
 
-// lastMove is when d last moved a copy of the job, or else when it started.
+// lastMove returns when d last moved a copy of the job, or else when it started.
 func lastMove(d *ebbv1.Drain, jobID string) *timestamppb.Timestamp {
 	last := rules.Latest(time.Time{}, d.StartedAt)
 	for _, departure := range d.Departures {

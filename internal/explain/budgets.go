@@ -32,7 +32,7 @@ func budgetBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.Times
 	return explainShortage(snap, blocker, snap.Mirror.OfJob(job.Id), b.Count, b.Healthy, needed)
 }
 
-// sharedBlocker says why one of the cluster's own budgets does not let a go.
+// sharedBlocker says why a budget of the cluster, such as a PodDisruptionBudget, does not allow the alloc's stop.
 func sharedBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	eval, job := rules.NewEvaluator(snap, snap.State.Stopping), snap.Mirror.Job(a.JobId)
 	b := eval.SharedBudget(a.BudgetIds[0])
@@ -66,7 +66,7 @@ func sharedBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Times
 	return explainShortage(snap, blocker, snap.Mirror.OfBudget(b.Shared.Id), count, b.Healthy, needed)
 }
 
-// runningBlocker says why a budget does not let a bad copy go that still runs.
+// runningBlocker says why a budget does not allow the stop of a bad copy that still runs.
 func runningBlocker(snap state.Snapshot, a *ebbv1.Alloc, b *rules.Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	job, needed := snap.Mirror.Job(a.JobId), b.Count-b.MaxParallel+1
 	if b.MaxParallel == 0 {
@@ -79,7 +79,7 @@ func runningBlocker(snap state.Snapshot, a *ebbv1.Alloc, b *rules.Budget, since 
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since,
 		fmt.Sprintf("%s is not healthy, but it runs and may be serving; %s moves %d at a time", allocName(a), name, b.MaxParallel))
 	others := slices.DeleteFunc(slices.Clone(copies), func(other *ebbv1.Alloc) bool {
-		return rules.BadButRunning(snap, other) && !snap.State.Stopping(other.Id)
+		return rules.BadAndRunning(snap, other) && !snap.State.Stopping(other.Id)
 	})
 	explainShortage(snap, blocker, others, b.Count-b.Running, b.Healthy, needed-b.Running)
 	blocker.Healthy, blocker.Needed = uint32(b.Up()), uint32(max(needed, 0))
@@ -104,7 +104,7 @@ func lastCopyBlocker(snap state.Snapshot, a *ebbv1.Alloc, owner *rules.Budget, s
 	return explainShortage(snap, blocker, rules.OfOwner(snap, a), owner.Count, owner.Healthy, 2)
 }
 
-// permanentBlocker says, ahead of a job's turn, that its budget can never be met. It is nil if it may be.
+// permanentBlocker warns, before a job's turn, that its budget can never allow a stop. It returns nil if the budget may allow one.
 func permanentBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc) (blocker *ebbv1.Blocker) {
 	i := slices.IndexFunc(allocs, func(a *ebbv1.Alloc) bool { return rules.HealthOf(snap, a) == rules.Healthy })
 	switch {
@@ -115,7 +115,7 @@ func permanentBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, alloc
 	case job.MaxParallel == 0 && job.Count > 0:
 		blocker = budgetBlocker(snap, job, d.StartedAt)
 	}
-	// One that names copies is held by their health, which may be otherwise by its turn.
+	// A blocker that names copies depends on their health, which may have changed by the job's turn.
 	if blocker == nil || blocker.WaitingHelps || len(blocker.Allocs) > 0 {
 		return nil
 	}
@@ -131,7 +131,7 @@ func replacementBlocker(snap state.Snapshot, d *ebbv1.Drain, s rules.Shortfall) 
 	return explainShortage(snap, blocker, snap.Mirror.OfJob(s.Job.Id), int(s.Job.Count), s.Healthy, s.Needed)
 }
 
-// explainShortage adds the copies that keep a job or budget from having the healthy ones needed.
+// explainShortage adds to a blocker the copies that are missing or unhealthy.
 func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv1.Alloc, count, healthy, needed int) *ebbv1.Blocker {
 	var unwell []*ebbv1.Alloc
 	placed, bad := 0, 0
@@ -160,7 +160,7 @@ func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv
 		blocker.Message += ": " + words.List(causes)
 	}
 	blocker.Healthy, blocker.Needed = uint32(healthy), uint32(needed)
-	// Bad copies do not mend by themselves; all the others may.
+	// Bad copies do not recover by themselves. All other copies may.
 	blocker.WaitingHelps = max(count, placed)-bad >= needed
 	return withAllocs(snap, blocker, unwell...)
 }
@@ -191,7 +191,7 @@ func describeCopy(snap state.Snapshot, a *ebbv1.Alloc) string {
 	return strings.Join([]string{allocName(a), "on", cmp.Or(node.GetName(), a.NodeId), condition}, " ")
 }
 
-// withRefusal adds to a budget's blocker what the cluster answered to the offer of a's stop.
+// withRefusal adds to a budget's blocker how the cluster answered the last offered eviction of the alloc.
 func withRefusal(snap state.Snapshot, blocker *ebbv1.Blocker, d *ebbv1.Drain, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	switch refusal := rules.RefusalOf(d, a); {
 	case refusal.GetMessage() == "" || snap.Mirror.BudgetOf(a).GetOpen():

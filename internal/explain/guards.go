@@ -11,11 +11,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// guardBlocker names guarded allocs of one job, and the flags that would let them go.
+// guardBlocker names the guarded allocs of one job, and the flags that would allow their stops.
 func guardBlocker(snap state.Snapshot, d *ebbv1.Drain, guarded []*ebbv1.Alloc) *ebbv1.Blocker {
 	job := snap.Mirror.Job(guarded[0].JobId)
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_GUARDED, d.StartedAt, describeGuards(d, guarded, "--update "))
-	// Batch work that is left to finish goes by itself.
+	// Batch work that may finish leaves the node by itself.
 	if blocker.WaitingHelps = job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil; blocker.WaitingHelps {
 		blocker.Message = job.Name + " is batch work, and may finish; " + blocker.Message
 	}
@@ -38,7 +38,7 @@ func describeGuards(d *ebbv1.Drain, guarded []*ebbv1.Alloc, flagsBefore string) 
 	return fmt.Sprintf("%s; to allow that, drain with %s%s", words.List(stories), flagsBefore, strings.Join(waiverFlags(d, guarded), " "))
 }
 
-// waiverFlags is the flags that would let these allocs go.
+// waiverFlags returns the flags that would allow the stops of these allocs.
 func waiverFlags(d *ebbv1.Drain, allocs []*ebbv1.Alloc) (flags []string) {
 	for _, waiver := range rules.Waivers {
 		ofKind := func(g *ebbv1.Guard) bool { return g.Kind == waiver.Kind }
@@ -49,7 +49,7 @@ func waiverFlags(d *ebbv1.Drain, allocs []*ebbv1.Alloc) (flags []string) {
 	return flags
 }
 
-// OnlyGuarded is the message of a forced drain that fails because of these allocs. See rules.OnlyGuarded.
+// OnlyGuarded returns the message of a forced drain that fails because of these allocs. See rules.OnlyGuarded.
 func OnlyGuarded(d *ebbv1.Drain, guarded []*ebbv1.Alloc) string {
 	return "force overrules budgets only, and " + describeGuards(d, guarded, "")
 }

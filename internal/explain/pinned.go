@@ -47,7 +47,7 @@ func pinBlocker(snap state.Snapshot, d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebb
 
 // PinWarnings names the pinned allocs on the node of a drain that may not have started yet.
 func PinWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
-	// Which allocs a selector takes is known only once the node is cordoned.
+	// ebb knows which allocs match a pod selector only once the node is cordoned.
 	if d.PodSelector != "" {
 		return nil
 	}
@@ -70,7 +70,7 @@ func capacityBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Tim
 	return withAllocs(snap, blocker, a)
 }
 
-// unlessPartOfEbb is advice to waive the check for room, unless that would stop a part of ebb with nowhere to go.
+// unlessPartOfEbb returns the advice to skip the capacity check, or nothing if that would stop one of ebb's own pods without a replacement.
 func unlessPartOfEbb(snap state.Snapshot, a *ebbv1.Alloc, advice string) string {
 	if snap.Mirror.Job(a.JobId).PartOfEbb {
 		return ""
@@ -78,7 +78,8 @@ func unlessPartOfEbb(snap state.Snapshot, a *ebbv1.Alloc, advice string) string 
 	return advice
 }
 
-// hasCopyInTransition reports whether a job has a copy that is starting or stopping, other than one alloc. What holds the job may pass with that.
+// hasCopyInTransition reports whether a job has a copy, other than the given one, that is starting or stopping. The job's blocker may end when that
+// is over.
 func hasCopyInTransition(snap state.Snapshot, jobID, except string) bool {
 	return slices.ContainsFunc(snap.Mirror.OfJob(jobID), func(a *ebbv1.Alloc) bool {
 		starting := a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && rules.HealthOf(snap, a) == rules.Unproven && a.NoRoom == ""
@@ -86,7 +87,7 @@ func hasCopyInTransition(snap state.Snapshot, jobID, except string) bool {
 	})
 }
 
-// OnlyReturning is the message of a drain that fails because these allocs would come back. See rules.OnlyReturning.
+// OnlyReturning returns the message of a drain that fails because these allocs would come back. See rules.OnlyReturning.
 func OnlyReturning(snap state.Snapshot, returning []*ebbv1.Alloc) string {
 	slices.SortStableFunc(returning, func(a, b *ebbv1.Alloc) int { return strings.Compare(a.JobId, b.JobId) })
 	var causes, others []string

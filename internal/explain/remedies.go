@@ -12,10 +12,10 @@ import (
 
 const giveUp = "give up"
 
-// IsCancel reports whether a way out is to cancel the drain.
+// IsCancel reports whether a remedy is to cancel the drain.
 func IsCancel(remedy *ebbv1.WayOut) bool { return remedy.What == giveUp }
 
-// AddRemedies gives each blocker of a drain its ways out.
+// AddRemedies adds to each of a drain's blockers the commands that would end it.
 func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocker {
 	if !state.Open(d) {
 		return blockers
@@ -24,13 +24,13 @@ func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker)
 		if b.WaysOut = remediesFor(snap, d, b); !b.WaitingHelps && b.Reason != ebbv1.BlockReason_BLOCK_REASON_PAUSED {
 			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: "ebb cancel " + argument(snap, d.Node)})
 		}
-		// A command that a terminal would change is not one to paste.
+		// A command with characters that are escaped for display would not work when pasted.
 		b.WaysOut = slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return words.Printable(remedy.Command) != remedy.Command })
 	}
 	return blockers
 }
 
-// remediesFor has the gentlest first.
+// remediesFor returns the remedies for a blocker, the least disruptive first.
 func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedies []*ebbv1.WayOut) {
 	again := func(what string, flags ...string) {
 		command := append([]string{"ebb drain", argument(snap, d.Node)}, flags...)
@@ -99,7 +99,7 @@ func remainingOf(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job) []*ebbv1.A
 	return slices.DeleteFunc(rules.Remaining(snap, d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() })
 }
 
-// pausedRequest is the flag that names the request which holds d, or empty if all drains are paused.
+// pausedRequest returns the flag that names the paused request of d, or nothing if all drains are paused.
 func pausedRequest(snap state.Snapshot, d *ebbv1.Drain) string {
 	if snap.State.Fleet.Pause != nil {
 		return ""
@@ -108,7 +108,7 @@ func pausedRequest(snap state.Snapshot, d *ebbv1.Drain) string {
 	return " --request " + words.Quote(d.Requests[max(paused, 0)].Id)
 }
 
-// argument names a node on a command line: by its name, if that is plain and means no other.
+// argument returns a node's name for a command line, or its id if the name is ambiguous or would need quoting.
 func argument(snap state.Snapshot, node *ebbv1.NodeRef) string {
 	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.Quote(node.Name) == node.Name && node.Name[0] != '-' {
 		return node.Name

@@ -16,7 +16,7 @@ func waitForSurge(since *timestamppb.Timestamp, format string, args ...any) *ebb
 	return waitFor(ebbv1.BlockReason_BLOCK_REASON_SURGE, since, fmt.Sprintf(format, args...))
 }
 
-// surgeBlocker says how surging holds a job's allocs on d's node. It is nil if something else does.
+// surgeBlocker says how a surge keeps a job's allocs on d's node. It returns nil if the cause is something else.
 func surgeBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []*ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	s := snap.State.Surges.Beside(job)
 	covered := func(a *ebbv1.Alloc) bool { return rules.SurgeEntry(snap, a).GetCovered() }
@@ -87,7 +87,7 @@ func surgeProgress(snap state.Snapshot, s *ebbv1.Surge) *ebbv1.Blocker {
 	}
 }
 
-// withoutSurge is the flag or setting that has a surging job move without extra copies.
+// withoutSurge returns the flag or setting that makes a surging job move without extra copies.
 func withoutSurge(job *ebbv1.Job) string {
 	if job.SurgeOnRequest {
 		return "--update --surge=false"
@@ -95,7 +95,7 @@ func withoutSurge(job *ebbv1.Job) string {
 	return "ebb.surge=0"
 }
 
-// surgeAdvice is the way out of a budget that cannot spare a, if a surge would work. It leads a list.
+// surgeAdvice suggests a surge, if that would let the budget spare the alloc. The text is the start of a list of remedies.
 func surgeAdvice(snap state.Snapshot, a *ebbv1.Alloc) string {
 	switch job := snap.Mirror.Job(a.JobId); {
 	case !rules.SurgeWouldFree(snap, a):

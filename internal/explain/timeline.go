@@ -13,7 +13,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Timeline is what has happened to a drain, in order. Once it has ended, the allocs are no longer known one by one.
+// Timeline returns what has happened to a drain, in order. A drain that has ended no longer lists its allocs.
 func Timeline(d *ebbv1.Drain) (moments []*ebbv1.Moment) {
 	add := func(at *timestamppb.Timestamp, what string) {
 		if at != nil {

@@ -17,13 +17,13 @@ const (
 	catchUpTime = 500 * time.Millisecond
 )
 
-// Standby watches a stream's head for its turn. It measures by its own monotonic
-// clock, and being wrong is safe: the takeover is a compare-and-set.
+// Standby watches a stream's head to learn when it may take over. It measures time by its own monotonic clock. A mistake is safe, because the
+// takeover is a compare-and-set.
 type Standby struct {
-	// Holder names this start of this process.
+	// Holder is a name that is unique to this start of this process.
 	Holder string
 
-	// askedAt is when it began to read, and heads how many it has seen since.
+	// askedAt is when the standby began to read the stream, and heads is how many heads it has seen since.
 	askedAt  time.Time
 	heads    int
 	sequence uint64
@@ -32,12 +32,12 @@ type Standby struct {
 	clock    skewEstimator
 }
 
-// Begin is called before the stream is read, each time. It keeps only what it knows of the stream's clock.
+// Begin resets the standby before each reading of the stream. It keeps only the estimate of the stream's clock.
 func (s *Standby) Begin(now time.Time) { *s = Standby{Holder: s.Holder, askedAt: now, clock: s.clock} }
 
 // Saw notes the latest head, which is nil for an empty stream.
 func (s *Standby) Saw(sequence uint64, lease *ebbv1.Lease, now time.Time) {
-	// The first head may be any age, and the second may have been long on its way. The third was made after both.
+	// The first head may be of any age, and the second may have been delayed. The third was certainly written after the reading began.
 	if s.heads++; s.heads > 2 {
 		s.clock.observe(lease, s.askedAt, now)
 	} else {
@@ -46,7 +46,7 @@ func (s *Standby) Saw(sequence uint64, lease *ebbv1.Lease, now time.Time) {
 	s.sequence, s.lease, s.seenAt = sequence, lease, now
 }
 
-// CaughtUp reports whether it has read all that was stored.
+// CaughtUp reports whether the standby has read all that was stored.
 func (s *Standby) CaughtUp() bool { return !s.seenAt.IsZero() }
 
 // Due reports whether to take over at now.
@@ -57,7 +57,7 @@ func (s *Standby) Due(now time.Time) bool {
 
 // validity is what a leader knows of its own lease.
 type validity struct {
-	// renewedAt is when the last successful commit was sent: no standby saw it any earlier.
+	// renewedAt is when the last successful commit was sent. No standby can have seen that commit earlier.
 	renewedAt  time.Time
 	caughtUpAt time.Time
 }
@@ -69,8 +69,8 @@ func (t *validity) renewed(sent, now time.Time) {
 	t.renewedAt = sent
 }
 
-// Valid reports whether the leader may act at now: nobody else can have taken over,
-// and it has not just woken from a freeze with old news in its buffers.
+// Valid reports whether the leader may act at now: no standby can have taken over, and the leader has not just resumed from a freeze with outdated
+// input in its buffers.
 func (t *validity) Valid(now time.Time) bool {
 	return now.Sub(t.renewedAt) < Duration && !now.Before(t.caughtUpAt)
 }
@@ -87,15 +87,15 @@ const Format = 1
 // vacant is the holder of a lease that is on offer. A process's own name has a "/" in it.
 const vacant = "vacant"
 
-// Offer has the next batches invite a standby to take over, or with false stop doing so. It is for a leader that cannot
-// work, and goes on writing heads to say why. It must not act until a batch without the offer has been stored.
+// Offer makes the next batches invite a standby to take over, or with false ends the invitation. A leader that cannot work uses it, and keeps
+// writing heads that say why. That leader must not act again until a batch without the offer has been stored.
 func (w *Writer) Offer(s *Standby, offer bool) {
 	if w.holder = s.Holder; offer {
 		w.holder = vacant
 	}
 }
 
-// Offered reports whether the leader invites a standby that can do better to take over, though its lease is not due.
+// Offered reports whether the leader invites a standby to take over before the lease has lapsed.
 func (s *Standby) Offered() bool { return s.lease.GetHolder() == vacant }
 
 // Now is one instant by a process's two clocks.

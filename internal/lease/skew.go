@@ -6,18 +6,18 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// ClockTolerance is how far a clock may be set, or differ from the last leader's, with nothing done about it.
+// ClockTolerance is how far a clock may jump, or differ from the last leader's, before ebb corrects the stored times.
 const ClockTolerance = 2 * time.Second
 
-// skewEstimator follows the clock that a stream's times go by, on this process's monotonic one. By it a new leader
-// tells time that has passed from a clock that has jumped, or that differs from its predecessor's.
-// It deals in steady time: the stream's, less all its shifts.
+// skewEstimator tracks the clock that a stream's times are written by, against this process's monotonic clock. A new leader uses it to tell elapsed
+// time from a clock that has jumped or that differs from the last leader's. It works in steady time, which is the stream's time minus all shifts so
+// far.
 type skewEstimator struct {
-	// least and most bound the steady time that it was at the local time anchor. Each is zero until it is known.
+	// least and most are the bounds of the steady time at the monotonic time anchor. Each is zero until it is known.
 	anchor, least, most time.Time
 }
 
-// observe takes in a head that was written between two local times. The first may be zero.
+// observe takes in a head that was written between two monotonic times. The first time is zero if it is unknown.
 func (r *skewEstimator) observe(lease *ebbv1.Lease, after, by time.Time) {
 	if lease.GetWrittenAt() == nil {
 		return
@@ -30,7 +30,7 @@ func (r *skewEstimator) observe(lease *ebbv1.Lease, after, by time.Time) {
 	if !after.IsZero() {
 		most = steady.Add(r.anchor.Sub(after))
 	}
-	// A leader that started with nothing to go by has taken its own clock for the stream's.
+	// The bounds contradict the head if a leader started with no estimate and used its own clock. The estimate then starts again.
 	if !r.most.IsZero() && least.After(r.most) || !most.IsZero() && most.Before(r.least) {
 		r.least, r.most = least, most
 	}
@@ -42,8 +42,8 @@ func (r *skewEstimator) observe(lease *ebbv1.Lease, after, by time.Time) {
 	}
 }
 
-// skew is how far a wall clock is ahead of the stream's at the local time now, or 0 if it need not be.
-// With no upper bound, any lead may be time during which nobody led.
+// skew returns how far a wall clock is ahead of the stream's clock, or 0 if the two may agree. Without an upper bound, a clock that is ahead may
+// only mean that nobody led for a while.
 func (r *skewEstimator) skew(lease *ebbv1.Lease, now, wall time.Time) time.Duration {
 	if r.least.IsZero() || lease.GetWrittenAt() == nil {
 		return 0

@@ -11,7 +11,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// heardHeads is a standby that has seen a head each second, from a leader whose clock is right.
+// heardHeads returns a standby that has seen a head each second, from a leader whose clock is right.
 func heardHeads(n int) *Standby {
 	s := &Standby{Holder: "me"}
 	s.Begin(at(0))

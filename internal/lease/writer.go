@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// tombstoneLife is far longer than a reader can be away without starting afresh.
+	// tombstoneLife is far longer than a reader can be disconnected without reading the stream again from its start.
 	tombstoneLife = 10 * time.Minute
 	// Each request and each call leaves tombstones of its own, which a process that starts has to read. Those can
 	// be brief: a reader that misses one keeps a record that nothing refers to, and removes it when it leads.
 	briefTombstoneLife = time.Minute
 )
 
-// Writer makes the batches of one term on the mirror or the log, and does no I/O. Its first batch
-// is the takeover. Once one has failed it is of no further use, since it cannot know what was stored.
+// Writer makes one leader's batches for the mirror or the log, and does no I/O. Its first batch is the takeover. After a batch has failed, the
+// Writer must be dropped, since it cannot know what was stored.
 type Writer struct {
 	validity
 	epoch  uint64
@@ -31,13 +31,13 @@ type Writer struct {
 	head uint64
 
 	clock *skewEstimator
-	// shift is the stream's, and lead what has yet to be added to it.
+	// shift is the sum of the stream's clock corrections so far. skew is the correction that this leader has yet to add.
 	shift, skew time.Duration
-	// untilShift counts down to the batch whose head is the first on the term's clock.
+	// untilShift counts down to the first batch whose head is dated by this leader's clock.
 	untilShift int
 }
 
-// Writer returns a writer for the term after the one that s last saw. wall is the time by which that term will decide.
+// Writer returns a writer for the epoch after the one that s last saw.
 func (s *Standby) Writer(now Now) *Writer {
 	return &Writer{
 		epoch: s.lease.GetEpoch() + 1, holder: s.Holder, head: s.sequence,
@@ -45,24 +45,24 @@ func (s *Standby) Writer(now Now) *Writer {
 	}
 }
 
-// Epoch is the number of the term.
+// Epoch returns the leader's number, which rises with each takeover.
 func (w *Writer) Epoch() uint64 { return w.epoch }
 
-// Resign makes the next batch the term's last: a standby that sees it takes over at once.
+// Resign makes the next batch the leader's last. A standby that sees it takes over at once.
 func (w *Writer) Resign() { w.holder = "" }
 
-// Skew is how far the term's clock is ahead of the stream's. After the takeover, the stored times are to be moved by it.
+// Skew returns how far the leader's clock is ahead of the stream's. After the takeover, the leader moves the stored times by this much.
 func (w *Writer) Skew() time.Duration { return w.skew }
 
-// Shift says that the next batches, so many, move them. A term that ends half way leaves some times moved
-// twice, or else never. Which of the two goes by the direction, so that a wait may grow but not shrink.
+// Shift tells the writer how many of the next batches move the stored times. If the leader dies half way, some times are moved twice or not at all.
+// The direction of the skew decides which, so that a wait may grow but never shrinks.
 func (w *Writer) Shift(batches int) {
 	if w.untilShift = batches; w.skew < 0 {
 		w.untilShift = 1
 	}
 }
 
-// Batch is stored whole or not at all. Its last message is the head.
+// Batch is a list of messages that is stored atomically. Its last message is the head.
 type Batch struct {
 	Stream   wire.Stream
 	Messages []Message
@@ -73,7 +73,7 @@ type Batch struct {
 	madeAt time.Time
 }
 
-// Message is one message of a batch. A TTL of 0 is for good.
+// Message is one message of a batch. With a TTL of 0 it never expires.
 type Message struct {
 	Subject string
 	Body    proto.Message
@@ -95,7 +95,7 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 	b.Messages = append(b.Messages, Message{subject, body, ttl})
 }
 
-// Log is the batch for a coordinator's commit.
+// Log returns the batch for a coordinator's commit.
 func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
@@ -113,7 +113,7 @@ func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 	return b
 }
 
-// Mirror is the batch for a bridge's commit.
+// Mirror returns the batch for a bridge's commit.
 func (w *Writer) Mirror(c state.MirrorCommit, now Now) Batch {
 	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
@@ -132,7 +132,7 @@ func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 	w.clock.observe(b.lease, b.madeAt, b.madeAt)
 }
 
-// tombstone is a record's TTL. A removal is a message, since a running reader cannot see a purge.
+// tombstone returns a record's TTL. A removal is stored as a message, since a running reader cannot see a purge.
 func tombstone(removed, brief bool) time.Duration {
 	switch {
 	case !removed:

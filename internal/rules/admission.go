@@ -13,9 +13,9 @@ import (
 type Candidate struct {
 	Drain    *ebbv1.Drain
 	Schedule *ebbv1.Schedule
-	// Out and FleetOut are the nodes that drain or are held until restored: its schedule's, and all.
+	// Out counts the schedule's nodes that are draining or held until restored. FleetOut counts those of all schedules.
 	Out, FleetOut int
-	// For a trigger's drain: the other nodes that it keeps cordoned, and the most that it may. Otherwise 0.
+	// For a trigger's drain, Cordoned counts the other nodes that the trigger keeps cordoned, and MaxCordoned is its limit. Otherwise both are 0.
 	Cordoned, MaxCordoned int
 }
 
@@ -76,13 +76,13 @@ func Admit(snap state.Snapshot, c Candidate) *Wait {
 	}
 }
 
-// nextSpacedStart is the soonest that a schedule's spacing and the policy's allow another start.
+// nextSpacedStart returns the earliest start that both the schedule's spacing and the policy's allow.
 func nextSpacedStart(snap state.Snapshot, s *ebbv1.Schedule) time.Time {
 	own := s.GetLastStartedAt().AsTime().Add(spacingOf(snap, s))
 	return later(own, snap.State.Fleet.LastStartedAt.AsTime().Add(snap.State.Policy.GetSpacing().AsDuration()))
 }
 
-// spacingOf is, for a trigger, what the policy says now.
+// spacingOf returns a schedule's spacing. A trigger's spacing comes from the current policy.
 func spacingOf(snap state.Snapshot, s *ebbv1.Schedule) time.Duration {
 	if t := snap.State.Policy.TriggerOf(s.GetId()); t != nil {
 		return t.Spacing.AsDuration()
@@ -123,12 +123,12 @@ func PauseOf(snap state.Snapshot, d *ebbv1.Drain) *Pause {
 	return nil
 }
 
-// ExpectedStarts is the soonest that each drain of a queue is likely to start, or nil where that is up to
-// a person. It goes by spacings and windows, and by how long the schedule's nodes have taken so far.
+// ExpectedStarts estimates the earliest start of each drain in a queue. An entry is nil if the start depends on a person. The estimate uses the
+// spacings, the windows, and how long the schedule's nodes have taken so far.
 func ExpectedStarts(snap state.Snapshot, s *ebbv1.Schedule, queue []*ebbv1.Drain, out int) []*timestamppb.Timestamp {
 	starts := make([]*timestamppb.Timestamp, len(queue))
 	spacing, typical := max(spacingOf(snap, s), snap.State.Policy.GetSpacing().AsDuration()), s.GetTypical().AsDuration()
-	// taken has when each place was taken, in order.
+	// taken has the time at which each slot was taken, in order.
 	var taken []time.Time
 	for range out {
 		taken = append(taken, s.GetLastStartedAt().AsTime())

@@ -7,11 +7,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Arrivals is a departure for each alloc that has to leave d's node and is not in its record.
-// While d is cordoning, they are the node's own; later, they have landed in spite of the cordon.
+// Arrivals returns a departure for each alloc that has to leave d's node and that d does not list yet. While d is cordoning, these are the allocs
+// that the node had. Later they are allocs that have landed in spite of the cordon.
 func Arrivals(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Departure {
 	known := make(map[string]bool, len(d.Departures))
-	// Copies that land together are one landing. The next comes after one of them was moved.
+	// Copies that land together count as one landing. A new landing begins after one of them was moved.
 	landings := map[string]uint32{}
 	for _, departure := range d.Departures {
 		known[departure.Alloc.Id] = true
@@ -25,7 +25,7 @@ func Arrivals(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Departure {
 			continue
 		}
 		departure := &ebbv1.Departure{Alloc: snap.Ref(a), JobId: a.JobId, Grace: durationpb.New(snap.Grace(a)), IgnoresCordon: a.IgnoresCordon}
-		// Moves outlive drains, and the bridge carries this one out on d's terms.
+		// A move can outlast its drain. The bridge carries this one out with d's options.
 		if move := snap.State.Move(a.Id); move != nil {
 			departure.MovedAt, departure.Forced = move.At, d.ForcedAt != nil && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM
 		}
@@ -38,7 +38,7 @@ func Arrivals(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Departure {
 	return arrivals
 }
 
-// NoteHealth notes on a's departure what settling will have to wait for.
+// NoteHealth records on a departure which replacements the drain will have to wait for when it settles.
 func NoteHealth(snap state.Snapshot, departure *ebbv1.Departure, a *ebbv1.Alloc) {
 	if departure.Alloc.Class != ebbv1.Class_CLASS_SERVICE {
 		return

@@ -11,7 +11,7 @@ import (
 // unreadyLimit is how long a copy may be unready before it counts as bad.
 const unreadyLimit = 5 * time.Minute
 
-// UnreadyLimitOf is longer for a copy whose own probes give it longer to start.
+// UnreadyLimitOf returns how long this copy may be unready. The limit is longer if its own probes allow a longer start.
 func UnreadyLimitOf(a *ebbv1.Alloc) time.Duration {
 	return max(unreadyLimit, a.UnreadyLimit.AsDuration())
 }
@@ -19,9 +19,9 @@ func UnreadyLimitOf(a *ebbv1.Alloc) time.Duration {
 // Health is how a copy counts in its job's budget.
 type Health int
 
-// The standings, in the order in which copies are moved.
+// The values are in the order in which copies are moved.
 const (
-	// Bad copies were judged so, or have been unready too long.
+	// Bad copies were judged unhealthy by the cluster, or have been unready for too long.
 	Bad Health = iota
 	// Unproven copies may be serving, but cannot be relied on: they are unready, or
 	// canaries, or on a node that the cluster's own drainer may empty at any moment.
@@ -29,11 +29,11 @@ const (
 	Healthy
 	// Stopping copies are being stopped.
 	Stopping
-	// Lost copies are on a dead node, or have vanished, or were stopped long ago and will not go.
+	// Lost copies are on a dead node, have vanished, or were told to stop long ago and have not exited.
 	Lost
 )
 
-// HealthOf judges a copy, leaving aside any move in flight.
+// HealthOf returns a copy's health. It ignores any move in flight.
 func HealthOf(snap state.Snapshot, a *ebbv1.Alloc) Health {
 	node := snap.Mirror.Node(a.NodeId)
 	switch {
@@ -61,35 +61,36 @@ func MayServe(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return health < Stopping && (health != Bad || a.Running)
 }
 
-func BadButRunning(snap state.Snapshot, a *ebbv1.Alloc) bool {
+// BadAndRunning reports whether a copy is bad and still runs, and so may be serving.
+func BadAndRunning(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return a.Running && HealthOf(snap, a) == Bad
 }
 
-// Budget is the copies of a job, or of one of the cluster's own budgets, counted by standing over the whole cluster.
+// Budget counts the copies of a job, or of one of the cluster's own budgets, by health over the whole cluster.
 type Budget struct {
 	Count, MaxParallel               int
 	Healthy, Unproven, Bad, Stopping int
-	// inFlight is the part of Leaving that the cluster still shows as healthy.
+	// inFlight is the part of Stopping that the cluster still shows as healthy.
 	inFlight int
 	// Running is the part of Bad that still runs.
 	Running int
-	// surged is the healthy copies that a surge is replacing. One of the cluster's own budgets
-	// has them apart from Healthy, so that they make no room for other stops.
+	// surged counts the healthy copies that a surge is replacing. A budget of the cluster keeps them out of Healthy, so that they allow no other
+	// stop.
 	surged int
-	// Shared is set for one of the cluster's own.
+	// Shared is set if this is one of the cluster's own budgets.
 	Shared *ebbv1.Budget
 }
 
-// JobBudget counts a job's copies. Those for which inFlight is true are as good as stopped.
+// JobBudget counts a job's copies. A copy for which inFlight is true counts as stopped.
 func JobBudget(snap state.Snapshot, jobID string, inFlight func(allocID string) bool) Budget {
 	job := snap.Mirror.Job(jobID)
 	return countCopies(snap, Budget{Count: int(job.Count), MaxParallel: int(job.MaxParallel)}, snap.Mirror.OfJob(jobID), inFlight)
 }
 
-// SharedBudget is Budget for one of the cluster's own. One that the mirror does not have is shut.
+// SharedBudget counts the copies under one of the cluster's own budgets. A budget that the mirror does not have is closed.
 func SharedBudget(snap state.Snapshot, id string, inFlight func(allocID string) bool) Budget {
 	shared := cmp.Or(snap.Mirror.Budget(id), &ebbv1.Budget{Id: id, Name: id})
-	// Copies that are not healthy go one at a time even where no healthy one ever may.
+	// Unhealthy copies may stop one at a time, even under a budget that never spares a healthy one.
 	b := Budget{Count: int(shared.Count), MaxParallel: max(int(shared.Count)-int(shared.MinHealthy), 1), Shared: shared}
 	return countCopies(snap, b, snap.Mirror.OfBudget(id), inFlight)
 }
@@ -118,7 +119,7 @@ func countedAsSurged(snap state.Snapshot, b *Budget, a *ebbv1.Alloc) bool {
 
 // countStop counts a copy as stopped.
 func countStop(snap state.Snapshot, b *Budget, a *ebbv1.Alloc) {
-	if BadButRunning(snap, a) {
+	if BadAndRunning(snap, a) {
 		b.Running--
 	}
 	if countedAsSurged(snap, b, a) {
@@ -142,7 +143,7 @@ func (b *Budget) add(s Health, n int) {
 	}
 }
 
-// Floor is the fewest healthy copies that a stop may leave.
+// Floor returns the fewest healthy copies that a stop may leave.
 func (b *Budget) Floor() int {
 	if b.Shared != nil {
 		return int(b.Shared.MinHealthy)
@@ -150,7 +151,7 @@ func (b *Budget) Floor() int {
 	return max(b.Count-b.MaxParallel, 0)
 }
 
-// Allows reports whether a copy of this standing may be stopped now.
+// Allows reports whether a copy with this health may be stopped now.
 func (b *Budget) Allows(s Health) bool {
 	slot := b.Stopping < b.MaxParallel
 	switch {
@@ -163,15 +164,14 @@ func (b *Budget) Allows(s Health) bool {
 	case s == Unproven:
 		return slot && b.Healthy >= b.Floor()
 	case b.Healthy+b.inFlight > b.Count:
-		// The job is being scaled down. The surplus is not ours to spend, since
-		// the scheduler is about to stop it too.
+		// The job is being scaled down. ebb must not use the surplus copies as budget, since the scheduler is about to stop them.
 		return slot && b.Healthy > b.Floor()
 	default:
 		return b.Healthy > b.Floor()
 	}
 }
 
-// Up is how many copies are healthy, or bad and running.
+// Up returns how many copies are healthy, or bad and running.
 func (b *Budget) Up() int { return b.Healthy + b.surged + b.Running }
 
 // allowsRunning reports whether a bad copy that runs may be stopped now. It keeps its slot until its replacement has been
@@ -180,7 +180,7 @@ func (b *Budget) allowsRunning() bool {
 	return b.Allows(Bad) && (b.Count == 0 || b.Up() > b.Count-b.MaxParallel)
 }
 
-// countStop counts a copy of this standing as stopped.
+// countStop counts a copy with this health as stopped.
 func (b *Budget) countStop(s Health) {
 	b.add(s, -1)
 	b.Stopping++

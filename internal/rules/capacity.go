@@ -5,7 +5,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// ChecksCapacity reports whether d stops only what has somewhere to go, until it is forced.
+// ChecksCapacity reports whether d stops only allocs whose replacements can be placed, until it is forced.
 func ChecksCapacity(snap state.Snapshot, d *ebbv1.Drain) bool {
 	return !d.NoRoomCheck && !snap.State.Policy.GetNoRoomCheck()
 }
@@ -21,13 +21,13 @@ func AsksCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return checksCapacityFor(snap, a) && job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0 && HealthOf(snap, a) < Stopping
 }
 
-// NeedsCapacity reports whether an alloc is to stay unless a replacement can be placed. Any other that AsksRoom has
-// nothing to lose, and stays only if its replacement would displace another job.
+// NeedsCapacity reports whether an alloc stays unless its replacement can be placed. Any other alloc for which AsksCapacity is true is not serving,
+// and stays only if its replacement would preempt another job.
 func NeedsCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return AsksCapacity(snap, a) && !a.Canary && MayServe(snap, a)
 }
 
-// Unplaceable reports whether an alloc stays for want of room.
+// Unplaceable reports whether an alloc stays because there is no capacity for its replacement.
 func Unplaceable(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return a.NoRoom != "" && AsksCapacity(snap, a)
 }

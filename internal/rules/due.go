@@ -19,13 +19,13 @@ func OverdueToExit(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return snap.Now.After(a.Since.AsTime().Add(exitWait(snap, a)))
 }
 
-// exitWait is how long after its stop an alloc is taken to be stuck.
+// exitWait returns how long after its stop an alloc counts as stuck.
 func exitWait(snap state.Snapshot, a *ebbv1.Alloc) time.Duration {
 	return snap.Grace(a) + snap.Mirror.Job(a.JobId).Cleanup.AsDuration() + exitMargin
 }
 
-// ForcedWait is the alloc of a forced drain whose time to exit runs out first, and when.
-// Time during which the mirror was stale does not count: the stop may not have got through.
+// ForcedWait returns the alloc of a forced drain whose time to exit ends first, and when that is. Time during which the mirror was stale does not
+// count, since the stop may not have reached the cluster.
 func ForcedWait(snap state.Snapshot, d *ebbv1.Drain) (first *ebbv1.Alloc, end time.Time) {
 	if d.ForcedAt == nil || d.PausedAt != nil {
 		return nil, time.Time{}
@@ -82,11 +82,11 @@ func nextDue(snap state.Snapshot, d *ebbv1.Drain) time.Time {
 	return due
 }
 
-// stopMargin is the time that ebb and the cluster may take over a stop.
+// stopMargin is the time that ebb and the cluster may need to deliver a stop.
 const stopMargin = 2 * time.Second
 
-// LatestStops yields, for a machine that is going away, each departure that has yet to be stopped and the
-// latest time for that. It leaves the alloc its grace period, and those that leave after it theirs.
+// LatestStops is for a machine that will be terminated. It yields each departure that has yet to be stopped, with the latest time for the stop. That
+// time leaves enough for the alloc's grace period, and for those of the allocs that leave after it.
 func LatestStops(snap state.Snapshot, d *ebbv1.Drain) iter.Seq2[*ebbv1.Departure, time.Time] {
 	return func(yield func(*ebbv1.Departure, time.Time) bool) {
 		if d.TerminatesAt == nil {
@@ -116,7 +116,7 @@ func timeToExit(snap state.Snapshot, a *ebbv1.Alloc, longest map[Rank]time.Durat
 	return lead
 }
 
-// Forced reports whether d no longer holds an alloc to its budget.
+// Forced reports whether d may stop an alloc regardless of its budget.
 func Forced(d *ebbv1.Drain, allocID string) bool {
 	return d.ForcedAt != nil || d.TerminatesAt != nil &&
 		slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return departure.Overdue && departure.Alloc.Id == allocID })

@@ -11,23 +11,22 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Evaluator rules on stops one after another, and counts those that it grants against the
-// later ones. The jobwatcher proposes, the coordinator commits and the bridge calls the
-// cluster by its word alone. It is good for as long as its world does not change.
+// Evaluator decides on stops one after another, and counts each that it grants against the later ones. The jobwatcher, the coordinator and the
+// bridge all use it. It is valid for as long as its snapshot does not change.
 type Evaluator struct {
 	snap     state.Snapshot
 	inFlight func(allocID string) bool
 	gates    map[string]Gate
-	// staying picks, for each node, the allocs that its drain does not stop.
+	// staying has, for each node, a test for the allocs that its drain does not stop.
 	staying map[string]func(*ebbv1.Alloc) bool
-	// The budgets of jobs, of their versions, and the cluster's own.
+	// These cache the budgets of jobs, of job versions, and of the cluster.
 	budgets, versions, shared map[string]*Budget
-	// alwaysClosed has the answers of neverOpens, by budget id. ownJobs is nil until one of ebb's own copies is judged.
+	// alwaysClosed caches the answers of neverOpens, by budget id. ownJobs is nil until one of ebb's own copies is checked.
 	alwaysClosed map[string]bool
 	ownJobs      []string
 }
 
-// NewEvaluator returns a judge for which the allocs that inFlight picks are as good as stopped.
+// NewEvaluator returns an Evaluator that counts an alloc as stopped if inFlight is true for it.
 func NewEvaluator(snap state.Snapshot, inFlight func(allocID string) bool) *Evaluator {
 	return &Evaluator{
 		snap: snap, inFlight: inFlight, gates: map[string]Gate{}, staying: map[string]func(*ebbv1.Alloc) bool{},
@@ -35,7 +34,7 @@ func NewEvaluator(snap state.Snapshot, inFlight func(allocID string) bool) *Eval
 	}
 }
 
-// Verdict is what a's node says of it.
+// Verdict returns what the drain of the alloc's node says about its stop, before any budget is considered.
 func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	d := e.snap.State.Drain(a.NodeId)
 	if !state.Cordoned(d) {
@@ -51,6 +50,7 @@ func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	return e.gates[a.NodeId].Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
 }
 
+// SharedBudget returns one of the cluster's own budgets, less the stops that have been granted.
 func (e *Evaluator) SharedBudget(id string) *Budget {
 	if e.shared[id] == nil {
 		e.shared[id] = new(SharedBudget(e.snap, id, e.inFlight))
@@ -65,7 +65,7 @@ func (e *Evaluator) jobBudget(jobID string) *Budget {
 	return e.budgets[jobID]
 }
 
-// BudgetsOf is every budget that counts a. The first rules on its stop, and for a service the last is its job's.
+// BudgetsOf returns every budget that counts the alloc. The first decides on its stop. For a service, the last is its job's budget.
 func (e *Evaluator) BudgetsOf(a *ebbv1.Alloc) []*Budget {
 	var budgets []*Budget
 	for _, id := range a.BudgetIds {
@@ -140,9 +140,8 @@ func (e *Evaluator) lastRunning(a *ebbv1.Alloc) bool {
 	return WillSurge(e.snap, a) && e.snap.Mirror.Job(a.JobId).Count > 0 && e.jobBudget(a.JobId).Up() == 1
 }
 
-// Choose grants what it can of candidates. Forced stops are counted first, since they
-// happen regardless. Then bad copies go, and among equals those of the oldest drain,
-// so that nodes finish one after another rather than all at the end. Offers come last.
+// Choose returns the candidates whose stops it can grant. Forced stops are counted first, since they happen in any case. Bad copies come next. Among
+// equal copies, those of the oldest drain come first, so that nodes finish one after another and not all at the end. Offers come last.
 func (e *Evaluator) Choose(candidates []*ebbv1.Alloc) []*ebbv1.Alloc {
 	type ranked struct {
 		*ebbv1.Alloc

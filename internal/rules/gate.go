@@ -8,10 +8,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Rank orders the allocs of a node. None is stopped while one of a lower rank is there.
+// Rank orders the allocs of a node. An alloc is not stopped while the node has one of a lower rank.
 type Rank struct {
 	Stage ebbv1.Stage
-	// Order is wider than a job's, so that ebb's own jobs can come after all others.
+	// Order has more bits than a job's order, so that ebb's own jobs can come after all others.
 	Order int64
 }
 
@@ -19,7 +19,7 @@ func (r Rank) before(other Rank) bool {
 	return cmp.Or(cmp.Compare(r.Stage, other.Stage), cmp.Compare(r.Order, other.Order)) < 0
 }
 
-// RankOf is the rank of a job's allocs.
+// RankOf returns the rank of a job's allocs.
 func RankOf(job *ebbv1.Job) Rank {
 	switch {
 	case job.StoragePlugin:
@@ -35,16 +35,16 @@ func RankOf(job *ebbv1.Job) Rank {
 	}
 }
 
-// unordered is batch work that has asked for no place in the order. It may run until the deadline,
-// and a service that waited for it would then be forced with all its copies at once.
+// unordered reports whether a job is batch work with no ebb.order. Such work may run until the deadline. A service that waited for it would then be
+// forced with all its copies at once.
 func unordered(job *ebbv1.Job) bool {
 	return job.Class == ebbv1.Class_CLASS_BATCH && job.Order == 0 && !job.StoragePlugin
 }
 
-// Includes reports whether it is a job's turn, when r is the lowest rank on a node.
+// Includes reports whether a job may be stopped while r is the lowest rank on its node.
 func (r Rank) Includes(job *ebbv1.Job) bool { return RankOf(job) == r || unordered(job) }
 
-// CurrentRank is the lowest rank that has still to leave d's node. An alloc that would come back holds up only later stages.
+// CurrentRank returns the lowest rank that has yet to leave d's node. An alloc that would come back blocks only the later stages.
 func CurrentRank(snap state.Snapshot, d *ebbv1.Drain) Rank {
 	current, returning, returns := Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, Rank{Stage: ebbv1.Stage_STAGE_EMPTY}, Returns(snap, d)
 	for _, a := range Remaining(snap, d) {
@@ -62,8 +62,8 @@ func CurrentRank(snap state.Snapshot, d *ebbv1.Drain) Rank {
 	return current
 }
 
-// Gate is all that a node has to say on whether its allocs may be stopped.
-// The zero Gate is shut. While a node's gate is unchanged, so are its verdicts.
+// Gate has everything about a node and its drain that decides whether its allocs may be stopped. The zero Gate is closed. While a node's gate is
+// unchanged, so are its verdicts.
 type Gate struct {
 	open            bool
 	rank            Rank
@@ -71,7 +71,7 @@ type Gate struct {
 	ignoreSystem    bool
 	clusterDraining bool
 	stopBatch       bool
-	// These two change no verdict, but what may be granted on one.
+	// These two change no verdict, but they change which stops may be granted under one.
 	surge, checksCapacity bool
 	selector              string
 	// waived has a bit for each kind of guard.
@@ -79,13 +79,13 @@ type Gate struct {
 	overdue int
 }
 
-// GateOf is a node's gate now.
+// GateOf returns a node's gate now.
 func GateOf(snap state.Snapshot, nodeID string) Gate {
 	d := snap.State.Drain(nodeID)
 	if !state.Cordoned(d) || PauseOf(snap, d) != nil || NodeChange(snap, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 		return Gate{}
 	}
-	// Past its deadline, a drain stops nothing until the coordinator has ruled on it.
+	// After its deadline, a drain stops nothing until the coordinator has forced or failed it.
 	forced := d.ForcedAt != nil
 	current := CurrentRank(snap, d)
 	if current.Stage > d.Stage || !forced && snap.Reached(d.Deadline) {

@@ -12,7 +12,7 @@ import (
 // Exempt returns a test for the allocs that are meant to stay through d.
 func Exempt(snap state.Snapshot, d *ebbv1.Drain) func(*ebbv1.Alloc) bool {
 	selector := labels.Everything()
-	// The selector was checked with its request. Labels come with the cordon.
+	// The selector was validated with its request. The mirror has the labels of pods only on cordoned nodes.
 	if d.PodSelector != "" && snap.Mirror.Node(d.Node.Id).GetCordoned() {
 		if parsed, err := labels.Parse(d.PodSelector); err == nil {
 			selector = parsed
@@ -35,7 +35,7 @@ var Waivers = []struct {
 	{ebbv1.GuardKind_GUARD_KIND_PROTECTED, "evict_protected", func(r *ebbv1.DrainRequest) *bool { return r.EvictProtected }},
 }
 
-// Risks is the fields of a request by which d may do harm that a plain request could not.
+// Risks returns the request fields by which d may do harm that a request with default options could not.
 func Risks(snap state.Snapshot, d *ebbv1.Drain) (fields []string) {
 	for _, waiver := range Waivers {
 		if slices.Contains(d.Waived, waiver.Kind) {
@@ -59,7 +59,7 @@ func Risks(snap state.Snapshot, d *ebbv1.Drain) (fields []string) {
 
 const forceField = "on_deadline force"
 
-// UnconfirmedRisks is those of a drain's risks that a request says nothing about.
+// UnconfirmedRisks returns those of a drain's risks that a request neither sets nor clears.
 func UnconfirmedRisks(risks []string, r *ebbv1.DrainRequest) []string {
 	said := map[string]bool{
 		"stop_batch": r.StopBatch != nil, "surge": r.Surge != nil, "no_room_check": r.NoRoomCheck != nil,
@@ -71,7 +71,7 @@ func UnconfirmedRisks(risks []string, r *ebbv1.DrainRequest) []string {
 	return slices.DeleteFunc(slices.Clone(risks), func(field string) bool { return said[field] })
 }
 
-// Guards is what keeps d from stopping an alloc. Force overrules budgets, and not these.
+// Guards returns the guards that keep d from stopping an alloc. Force overrules budgets, but not guards.
 func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
 	if state.Terminating(a) {
 		return nil
@@ -79,7 +79,7 @@ func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
 	return slices.DeleteFunc(slices.Clone(a.Guards), func(g *ebbv1.Guard) bool { return slices.Contains(d.Waived, g.Kind) })
 }
 
-// OnlyGuarded says why a forced drain can go no further, if all whose turn it is are guarded.
+// OnlyGuarded returns the allocs whose turn it is in a forced drain, if all of them are guarded. The drain then has to fail.
 func OnlyGuarded(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Alloc {
 	if d.ForcedAt == nil || d.PausedAt != nil {
 		return nil

@@ -32,7 +32,7 @@ func validRequest(r trial, at time.Time) *ebbv1.DrainRequest {
 	}
 }
 
-// timeLeft is how long d has by its own clock, which stands until it starts and while it is paused.
+// timeLeft returns how long d has by its own clock, which stands until it starts and while it is paused.
 func timeLeft(d *ebbv1.Drain, at time.Time) time.Duration {
 	left := 1000 * time.Hour
 	switch {

@@ -28,7 +28,7 @@ func (s *scene) bad(a *ebbv1.Alloc) bool {
 	return a.State == bad || a.State == unready && s.old(a)
 }
 
-// going is a copy that takes one of the max_parallel places.
+// going returns a copy that takes one of the max_parallel places.
 func (s *scene) going(a *ebbv1.Alloc) bool {
 	return !s.nodes[a.NodeId].Down && (a.State == stopping && !s.old(a) || s.running(a) && s.told[a.Id])
 }

@@ -11,7 +11,7 @@ import (
 // Force cannot speed up a disk's copy or a volume's release, so a deadline ends the wait only after this long.
 const neededWait = 15 * time.Minute
 
-// NeededTooLong says what the cluster still needs d's node for, if d has to fail over that. Otherwise it is empty.
+// NeededTooLong returns what the cluster still needs d's node for, if d has waited so long that it has to fail. Otherwise it returns "".
 func NeededTooLong(snap state.Snapshot, d *ebbv1.Drain) string {
 	step := snap.State.Hold(d.Node.Id).GetStep()
 	result := snap.Mirror.Result(step.GetSerial())

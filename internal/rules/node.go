@@ -7,7 +7,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// NodeChange is what has happened to a node that the log has yet to reflect, if anything.
+// NodeChange returns what has happened to a node that the log does not show yet, if anything.
 func NodeChange(snap state.Snapshot, nodeID string) ebbv1.NodeChange {
 	node, d, hold := snap.Mirror.Node(nodeID), snap.State.Drain(nodeID), snap.State.Hold(nodeID)
 	switch {
@@ -28,7 +28,7 @@ func NodeChange(snap state.Snapshot, nodeID string) ebbv1.NodeChange {
 
 // Lifted reports whether the cordon that hold relies on has been lifted, even if another has taken its place.
 func Lifted(hold *ebbv1.Hold, node *ebbv1.Node) bool {
-	// A cordon that is not ebb's was there from the start.
+	// A cordon that ebb does not own was there before the drain, so it need not have been seen.
 	return node.Uncordons > hold.Uncordons || (hold.Seen || !hold.Owned) && (!node.Cordoned || hold.Owned && node.ForeignCordon)
 }
 
@@ -39,8 +39,8 @@ func AwaitsExclusion(snap state.Snapshot, node *ebbv1.Node) bool {
 	return asked && state.Started(d) && node.Cordoned && !node.ExcludedFromLoadBalancers && snap.Mirror.Has(ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION)
 }
 
-// DeletedEmpty reports whether d had emptied its node, which has since been deleted. An alloc that was not seen to exit
-// may have vanished because of the deletion, before that showed.
+// DeletedEmpty reports whether d had emptied its node before the node was deleted. An alloc that was not seen to exit does not count as gone, since
+// the deletion may be why it vanished.
 func DeletedEmpty(snap state.Snapshot, d *ebbv1.Drain) bool {
 	if slices.ContainsFunc(d.Departures, (*ebbv1.Departure).GetUnconfirmed) {
 		return false

@@ -11,11 +11,11 @@ import (
 // under a closed budget is sent a real stop, which the cluster is expected to refuse. That stop is an offer.
 
 const (
-	// offerWait is how long a drain stands still before it makes offers under a budget that could open by itself.
+	// offerWait is how long a drain must have made no progress before it makes offers under a budget that could open by itself.
 	offerWait = 5 * time.Second
 	// MaxRetryAfter is the longest wait that the cluster can ask for.
 	MaxRetryAfter = 5 * time.Minute
-	// clockMargin is more than the clocks of two services may differ by while the mirror is fresh.
+	// clockMargin is larger than the difference that two services' clocks can have while the mirror is fresh.
 	clockMargin = 10 * time.Second
 )
 
@@ -40,13 +40,14 @@ func (e *Evaluator) Offer(a *ebbv1.Alloc) bool {
 	return true
 }
 
-// backsOff reports whether it is too soon to offer a another stop. A time too far ahead is from a clock that has jumped.
+// backsOff reports whether it is too soon for the alloc's next offer. A retry time that is too far ahead comes from a clock that has jumped, and is
+// ignored.
 func backsOff(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	wait := a.Refusal.GetRetryAt().AsTime().Sub(snap.Now)
 	return wait > 0 && wait <= MaxRetryAfter+clockMargin
 }
 
-// RefusalOf is the cluster's last answer to an offer that d made, or nil.
+// RefusalOf returns the cluster's last answer to an offer that d made, or nil.
 func RefusalOf(d *ebbv1.Drain, a *ebbv1.Alloc) *ebbv1.Refusal {
 	if a.Refusal == nil || a.Refusal.RetryAt.AsTime().Before(d.StartedAt.AsTime()) {
 		return nil

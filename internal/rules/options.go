@@ -13,14 +13,14 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// What a request gets unless it says otherwise.
+// These are the defaults for options that a request does not set.
 const (
 	DefaultDeadline      = time.Hour
 	DefaultSettle        = 5 * time.Minute
 	DefaultReturnTimeout = 30 * time.Minute
 )
 
-// timeAllowed is the time that r gives, nil for no limit, and whether r gives any.
+// timeAllowed returns the duration of a request's deadline, or nil for none, and whether the request sets that at all.
 func timeAllowed(r *ebbv1.DrainRequest) (allowed *durationpb.Duration, set bool) {
 	if r.Now {
 		return durationpb.New(0), true
@@ -33,7 +33,7 @@ func Urgent(d *ebbv1.Drain) bool {
 	return ShuttingDown(d) || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
 }
 
-// SetOptions gives a new drain the terms of its request.
+// SetOptions gives a new drain the options of its request.
 func SetOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.TimeAllowed, d.Settle = durationpb.New(DefaultDeadline), durationpb.New(DefaultSettle)
 	d.OnDeadline = cmp.Or(snap.Mirror.Head.GetDefaultOnDeadline(), ebbv1.OnDeadline_ON_DEADLINE_FAIL)
@@ -55,7 +55,7 @@ func JoinOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ig
 	}
 	defer noteShutdown(snap, d, r)
 	d.ExcludeFromLoadBalancers = d.ExcludeFromLoadBalancers || r.ExcludeFromLoadBalancers
-	// Whoever asks for the whole node must not be told "complete" of a part.
+	// A request for the whole node must not complete when only some of its pods have left.
 	if r.GetPodSelector() == "" {
 		d.PodSelector = ""
 	}
@@ -98,10 +98,10 @@ func JoinOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ig
 // IsShutdown reports whether a request says that its machine is going down.
 func IsShutdown(r *ebbv1.DrainRequest) bool { return r.ShuttingDown || r.TerminatesAt != nil }
 
-// ShuttingDown reports whether one of d's requests does.
+// ShuttingDown reports whether one of d's requests says that the machine is going down.
 func ShuttingDown(d *ebbv1.Drain) bool { return d.GetShuttingDown() || d.GetTerminatesAt() != nil }
 
-// RemoveShutdown takes a shutdown that is over out of a drain that goes on for someone else.
+// RemoveShutdown removes a finished shutdown request from a drain that other requests still use.
 func RemoveShutdown(snap state.Snapshot, d *ebbv1.Drain) {
 	d.ShuttingDown, d.TerminatesAt, d.ForcedAt = false, nil, nil
 	for _, departure := range d.Departures {
@@ -110,7 +110,7 @@ func RemoveShutdown(snap state.Snapshot, d *ebbv1.Drain) {
 	updateOptions(snap, d, cmp.Or(d.BeforeShutdown, &ebbv1.DrainRequest{Deadline: durationpb.New(DefaultDeadline), OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL}))
 }
 
-// noteShutdown takes in what a request says of the machine, which no other request can overrule.
+// noteShutdown records what a request says about the machine's shutdown. No other request can overrule that.
 func noteShutdown(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && IsShutdown(r)
 	if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.Update || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
@@ -121,7 +121,7 @@ func noteShutdown(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	if d.TerminatesAt == nil {
 		return
 	}
-	// A deadline that was to fail the drain must not come to force it early.
+	// A deadline that was meant to fail the drain must not force it before the machine's termination does.
 	if d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
 		d.OnDeadline, d.TimeAllowed, d.Deadline = ebbv1.OnDeadline_ON_DEADLINE_FORCE, nil, nil
 	}
@@ -130,7 +130,7 @@ func noteShutdown(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	}
 }
 
-// CapDeadline keeps d's deadline from lying past the end of its machine.
+// CapDeadline moves d's deadline to the termination of its machine, if that is sooner.
 func CapDeadline(d *ebbv1.Drain) {
 	if d.TerminatesAt != nil && (d.Deadline == nil || d.TerminatesAt.AsTime().Before(d.Deadline.AsTime())) {
 		d.Deadline = d.TerminatesAt
@@ -164,7 +164,7 @@ func updateOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	if _, set := timeAllowed(r); set {
 		setDeadline(snap, d, r)
 	}
-	// New terms can take a drain out of force; its deadline then comes round again.
+	// New options can end the forcing of a drain. Its deadline is then reached again later.
 	if !snap.Reached(d.Deadline) || d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
 		d.ForcedAt = nil
 	}
@@ -191,7 +191,7 @@ func StartClock(snap state.Snapshot, d *ebbv1.Drain) {
 	CapDeadline(d)
 }
 
-// drainTime is the time by d's own clock, which stands while it is paused.
+// drainTime returns the present for d's deadline. That time stands still while d is paused.
 func drainTime(snap state.Snapshot, d *ebbv1.Drain) time.Time {
 	if d.PausedAt != nil {
 		return d.PausedAt.AsTime()

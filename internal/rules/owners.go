@@ -8,13 +8,15 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// ownerOf is the id of the copies that can stand in for a: its version of its job, or else the whole job.
+// ownerOf returns the id of the group of copies that can take over the alloc's work: its version of its job, or else the whole job.
 func ownerOf(a *ebbv1.Alloc) string { return cmp.Or(a.VersionId, a.JobId) }
 
+// OfOwner returns the copies that have the same owner as the alloc.
 func OfOwner(snap state.Snapshot, a *ebbv1.Alloc) []*ebbv1.Alloc {
 	return slices.DeleteFunc(slices.Clone(snap.Mirror.OfJob(a.JobId)), func(other *ebbv1.Alloc) bool { return ownerOf(other) != ownerOf(a) })
 }
 
+// OwnerBudget counts the copies of the alloc's owner, less the stops that have been granted.
 func (e *Evaluator) OwnerBudget(a *ebbv1.Alloc) *Budget {
 	if a.VersionId == "" {
 		return e.jobBudget(a.JobId)
@@ -56,8 +58,8 @@ func countsOwner(snap state.Snapshot, b *Budget, a *ebbv1.Alloc) bool {
 	if a.VersionId != "" {
 		wanted = running
 	}
-	// Copies that have no node show only in the cluster's count. That may also include pods that have finished,
-	// so a single copy is not kept for it while the budget has a floor, by which the cluster keeps that copy itself.
+	// Copies that have no node show only in the cluster's count, which may also include finished pods. So that count does not hold a single copy if
+	// the budget has a floor: the cluster then protects that copy itself.
 	if b.Floor() > 0 {
 		return wanted == 1 || counted <= wanted
 	}
@@ -69,7 +71,7 @@ func CoversJob(snap state.Snapshot, budgetID, jobID string) bool {
 	return !slices.ContainsFunc(snap.Mirror.OfJob(jobID), func(a *ebbv1.Alloc) bool { return !state.Terminating(a) && !slices.Contains(a.BudgetIds, budgetID) })
 }
 
-// WantedUnder is how many copies one of the cluster's budgets should have. The cluster may be counting only those
+// WantedUnder returns how many copies one of the cluster's budgets should have. The cluster may be counting only those
 // that exist. A budget that selects a part of a job, such as a database's primary, is not short of the rest.
 func WantedUnder(snap state.Snapshot, b *Budget) int {
 	wanted, unselected := 0, 0

@@ -10,7 +10,7 @@ import (
 // MaxLandings is how often a job may land on a cordoned node before the drain stops moving it.
 const MaxLandings = 3
 
-// PinnedService reports whether a would be replaced, and only on its own node.
+// PinnedService reports whether an alloc is a service whose replacement could run only on the same node.
 func PinnedService(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	if a.PinnedBy == "" || state.Terminating(a) {
 		return false
@@ -19,13 +19,14 @@ func PinnedService(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0
 }
 
-// Pinned reports whether an alloc stays because its replacement could run on no other node. A bad copy that does not run has nothing to lose.
+// Pinned reports whether an alloc stays because its replacement could run on no other node. A bad copy that does not run is not kept, since it
+// serves nothing.
 func Pinned(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return PinnedService(snap, a) && checksCapacityFor(snap, a) && (HealthOf(snap, a) != Bad || a.Running)
 }
 
-// Returns returns a test for the allocs that d does not stop, because another would take their place on the node.
-// The rest leaves as if they were not there, and then d fails.
+// Returns returns a test for the allocs that d does not stop, because their replacements would land on the same node. All other allocs leave as
+// usual, and then d fails.
 func Returns(snap state.Snapshot, d *ebbv1.Drain) func(*ebbv1.Alloc) bool {
 	var landed map[string]bool
 	for _, departure := range d.Departures {

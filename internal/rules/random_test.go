@@ -63,7 +63,7 @@ func (r trial) OneIn(n int) bool { return r.IntN(n) == 0 }
 
 func pick[T any](r trial, from ...T) T { return from[r.IntN(len(from))] }
 
-// maybe is value one time in n, and otherwise zero.
+// maybe returns value one time in n, and otherwise zero.
 func maybe[T any](r trial, n int, value T) (zero T) {
 	if r.OneIn(n) {
 		return value

@@ -16,7 +16,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The limits of a request. Together they keep every record and event within one NATS message.
+// These are the limits of a request. Together they keep every record and event within one NATS message.
 const (
 	MaxNodes        = 20_000
 	maxMessageBytes = 1024
@@ -30,8 +30,7 @@ const (
 // FieldName spells a field as a request does.
 func FieldName(field string) string { return field }
 
-// CheckDrainRequest says what is wrong with a request in itself, whatever the cluster.
-// It names fields in the sender's spelling.
+// CheckDrainRequest returns what makes a request invalid on any cluster. spell gives a field's name as the sender knows it.
 func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) error {
 	contradict := func(a, b string) error { return fmt.Errorf("%s and %s contradict each other", spell(a), spell(b)) }
 	_, knownAction := ebbv1.OnDeadline_name[int32(r.OnDeadline)]
@@ -62,7 +61,7 @@ func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) e
 	)
 }
 
-// maxHeld keeps the nodes that a request holds until restored within one record.
+// maxHeld limits the nodes that a request holds until restored, so that they fit in one record.
 const maxHeld = 5000
 
 func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error {
@@ -91,17 +90,17 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 		checkDuration(spell("spacing"), r.Spacing), checkDuration(spell("return_timeout"), r.ReturnTimeout))
 }
 
-// CheckPauseRequest says what is wrong with a request in itself.
+// CheckPauseRequest returns what makes a request invalid on any cluster.
 func CheckPauseRequest(r *ebbv1.PauseRequest) error {
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
 }
 
-// CheckResumeRequest says what is wrong with a request in itself.
+// CheckResumeRequest returns what makes a request invalid on any cluster.
 func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId))
 }
 
-// CheckFeatures says what a request asks for that the cluster does not have.
+// CheckFeatures returns an error if a request needs a feature that the cluster does not have.
 func CheckFeatures(snap state.Snapshot, r *ebbv1.DrainRequest) error {
 	switch {
 	case r.GetPodSelector() != "" && !snap.Mirror.Has(ebbv1.Feature_FEATURE_ALLOC_LABELS):
@@ -127,7 +126,7 @@ func checkSelector(field, selector string) error {
 	return nil
 }
 
-// CheckCancelRequest says what is wrong with a request in itself.
+// CheckCancelRequest returns what makes a request invalid on any cluster.
 func CheckCancelRequest(r *ebbv1.CancelRequest) error {
 	given := slices.DeleteFunc([]bool{len(r.Nodes) > 0, r.RequestId != "", r.All}, func(set bool) bool { return !set })
 	if len(given) != 1 {
@@ -140,7 +139,7 @@ func CheckCancelRequest(r *ebbv1.CancelRequest) error {
 	return cmp.Or(checkID(r.Id), nodes, checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
 }
 
-// CheckRestoreRequest says what is wrong with a request in itself.
+// CheckRestoreRequest returns what makes a request invalid on any cluster.
 func CheckRestoreRequest(r *ebbv1.RestoreRequest) error {
 	return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
 }

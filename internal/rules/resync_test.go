@@ -58,7 +58,7 @@ func BenchmarkChoose(b *testing.B) {
 	}
 }
 
-// BenchmarkBlockers is the look that the coordinator takes at a node in its turn.
+// BenchmarkBlockers returns the look that the coordinator takes at a node in its turn.
 func BenchmarkBlockers(b *testing.B) {
 	w, allocs := massDrain(100)
 	for _, a := range rules.NewEvaluator(w, w.State.InFlight).Choose(allocs) {

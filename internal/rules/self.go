@@ -7,7 +7,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// PartsOfEbb is the ids of ebb's own jobs that have or had a copy on a draining node.
+// PartsOfEbb returns the ids of ebb's own jobs that have or had a copy on a draining node.
 func PartsOfEbb(snap state.Snapshot) (jobIDs []string) {
 	for _, nodeID := range snap.State.StartedNodes() {
 		for _, departure := range snap.State.Drain(nodeID).Departures {
@@ -19,7 +19,7 @@ func PartsOfEbb(snap state.Snapshot) (jobIDs []string) {
 	return jobIDs
 }
 
-// unsettledPartsOfEbb is PartsOfEbb and those of ebb's own jobs that have a copy starting or stopping, since a move can outlast its drain.
+// unsettledPartsOfEbb adds to PartsOfEbb those of ebb's own jobs that have a copy starting or stopping, since a move can outlast its drain.
 func unsettledPartsOfEbb(snap state.Snapshot) []string {
 	jobIDs := PartsOfEbb(snap)
 	add := func(jobID string) {
@@ -36,7 +36,7 @@ func unsettledPartsOfEbb(snap state.Snapshot) []string {
 	return jobIDs
 }
 
-// MovingPartOfEbb is, for a copy of one of ebb's own jobs, such a job whose last move is not over. Otherwise it is nil.
+// MovingPartOfEbb returns one of ebb's own jobs whose last move is not over, if the alloc also belongs to ebb. Otherwise it returns nil.
 func (e *Evaluator) MovingPartOfEbb(a *ebbv1.Alloc) *ebbv1.Job {
 	w := e.snap
 	if !w.Mirror.Job(a.JobId).PartOfEbb {

@@ -8,7 +8,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Shortfall is a service that had copies on a drained node, and has not made up for them.
+// Shortfall is a service whose copies have left a drained node, and have not all been replaced.
 type Shortfall struct {
 	Job     *ebbv1.Job
 	Healthy int
@@ -17,7 +17,7 @@ type Shortfall struct {
 	Needed int
 }
 
-// Serving counts a job's healthy copies as the cluster has them.
+// Serving counts the copies of a job that the cluster shows as healthy, whether or not a move is in flight.
 func Serving(snap state.Snapshot, jobID string) int {
 	n := 0
 	for _, a := range snap.Mirror.OfJob(jobID) {
@@ -32,10 +32,9 @@ func isServing(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && HealthOf(snap, a) != Lost
 }
 
-// Shortfalls lists the services that d has left short. A job is whole when it has its count
-// of healthy copies, or when each copy that left has a healthy replacement of its own: the
-// first because not every replacement is linked, the second because other drains may be
-// keeping the job under its count.
+// Shortfalls returns the services that d has left short of copies. A job is not short if it has its count of healthy copies, which matters because
+// not every replacement is linked to its predecessor. Nor is it short if each copy that left has a healthy replacement, which matters because other
+// drains may be keeping the job under its count.
 func Shortfalls(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 	var short []Shortfall
 	for _, departures := range state.ByJob(d.Departures) {
@@ -71,10 +70,10 @@ func Shortfalls(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 	return short
 }
 
-// SettleEnd is when a drain that is settling stops waiting for replacements.
+// SettleEnd returns when a drain that is settling stops waiting for replacements.
 func SettleEnd(d *ebbv1.Drain) time.Time {
 	end, deadline := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration()), d.Deadline
-	// A deadline does not come during a pause, but the machine's end does.
+	// A pause suspends the deadline, but not the machine's termination.
 	if d.PausedAt != nil && d.PausedAt.AsTime().Before(deadline.AsTime()) {
 		deadline = d.TerminatesAt
 	}
@@ -84,7 +83,7 @@ func SettleEnd(d *ebbv1.Drain) time.Time {
 	return end
 }
 
-// AwaitedReplacements is the shortfalls that a drain that is settling still waits for.
+// AwaitedReplacements returns the shortfalls that a drain that is settling still waits for.
 func AwaitedReplacements(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 	if !snap.Now.Before(SettleEnd(d)) {
 		return nil
@@ -98,11 +97,11 @@ func AwaitedReplacements(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 	return awaited
 }
 
-// landingWait is how long an empty node waits to see where a replacement goes, if the cordon does not keep that off.
-// Neither settle nor a deadline cuts it short.
+// landingWait is how long the drain of an empty node waits to see where a replacement is placed, if that replacement tolerates the cordon. Neither
+// settle nor a deadline shortens it.
 const landingWait = 10 * time.Second
 
-// AwaitedLandings names the services whose replacements have no node yet, and may get d's.
+// AwaitedLandings returns the services whose replacements have no node yet, and could be placed on d's node.
 func AwaitedLandings(snap state.Snapshot, d *ebbv1.Drain) (names []string) {
 	if snap.Now.Sub(d.EmptiedAt.AsTime()) >= landingWait {
 		return nil
@@ -119,13 +118,13 @@ func AwaitedLandings(snap state.Snapshot, d *ebbv1.Drain) (names []string) {
 	return names
 }
 
-// detachWait is how long volumes are waited for. A deadline does not cut it short: a machine
-// that is switched off with a volume attached keeps it from the replacement for far longer.
+// detachWait is how long a drain waits for volumes to detach. A deadline does not shorten it, because a machine that is switched off with a volume
+// attached blocks the replacement for far longer.
 const detachWait = 2 * time.Minute
 
 func detachEnd(d *ebbv1.Drain) time.Time { return d.EmptiedAt.AsTime().Add(detachWait) }
 
-// AwaitedVolumes is the volumes that a drain that is settling still waits to see detached.
+// AwaitedVolumes returns the volumes that a drain that is settling still waits to see detached.
 func AwaitedVolumes(snap state.Snapshot, d *ebbv1.Drain) []string {
 	if !snap.Now.Before(detachEnd(d)) {
 		return nil
@@ -133,7 +132,7 @@ func AwaitedVolumes(snap state.Snapshot, d *ebbv1.Drain) []string {
 	return Detaching(snap, d)
 }
 
-// Detaching is the volumes of allocs that have left d's node, which are still attached to it.
+// Detaching returns the volumes of allocs that have left d's node, which are still attached to it.
 func Detaching(snap state.Snapshot, d *ebbv1.Drain) []string {
 	return slices.DeleteFunc(slices.Clone(snap.Mirror.Node(d.Node.Id).GetDetachingVolumes()), func(v string) bool { return slices.Contains(d.IdleVolumes, v) })
 }

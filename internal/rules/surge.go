@@ -18,7 +18,7 @@ func WillSurge(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return job.Class == ebbv1.Class_CLASS_SERVICE && job.Surge > 0 && a.PinnedBy == "" && (!job.SurgeOnRequest || snap.State.Drain(a.NodeId).GetSurge())
 }
 
-// SurgeEntry is an alloc's entry in its job's surge, or nil.
+// SurgeEntry returns an alloc's entry in its job's surge, or nil.
 func SurgeEntry(snap state.Snapshot, a *ebbv1.Alloc) *ebbv1.SurgedAlloc {
 	for _, entry := range snap.State.Surges.Of(a.JobId).GetAllocs() {
 		if entry.Id == a.Id {
@@ -28,7 +28,7 @@ func SurgeEntry(snap state.Snapshot, a *ebbv1.Alloc) *ebbv1.SurgedAlloc {
 	return nil
 }
 
-// CoveredAllocs is the allocs of a surge's round that have yet to be stopped.
+// CoveredAllocs returns the allocs of a surge's round that have yet to be stopped.
 func CoveredAllocs(snap state.Snapshot, s *ebbv1.Surge) (allocs []*ebbv1.Alloc) {
 	for _, entry := range state.Covered(s) {
 		if a := snap.Mirror.Alloc(entry.Id); !state.Terminating(a) {
@@ -38,7 +38,7 @@ func CoveredAllocs(snap state.Snapshot, s *ebbv1.Surge) (allocs []*ebbv1.Alloc) 
 	return allocs
 }
 
-// allowSurged rules on a copy that may be serving, of a job that is to keep its whole count.
+// allowSurged reports whether a copy that may be serving can be stopped, if its job has to keep its full count.
 func allowSurged(snap state.Snapshot, ruling, own *Budget, a *ebbv1.Alloc) bool {
 	s, health := snap.State.Surges.Of(a.JobId), HealthOf(snap, a)
 	switch {
@@ -59,7 +59,7 @@ func jobChanged(snap state.Snapshot, s *ebbv1.Surge) bool {
 	return snap.Mirror.Job(s.JobId).Version != s.JobVersion
 }
 
-// SetbackOf is nil for a job whose surges for d have not failed.
+// SetbackOf returns the record of a job's failed surges for d, or nil if none has failed.
 func SetbackOf(d *ebbv1.Drain, jobID string) *ebbv1.Setback {
 	for _, setback := range d.GetSetbacks() {
 		if setback.JobId == jobID {
@@ -69,12 +69,13 @@ func SetbackOf(d *ebbv1.Drain, jobID string) *ebbv1.Setback {
 	return nil
 }
 
+// SurgeAbandoned reports whether d has given up surging a job.
 func SurgeAbandoned(d *ebbv1.Drain, jobID string) bool {
 	setback := SetbackOf(d, jobID)
 	return setback != nil && setback.TriesLeft == 0
 }
 
-// ToSurge is the allocs with which a job may begin a surge now. It has to be whole, or the extra copies would free none.
+// ToSurge returns the allocs for which a job may begin a surge now. The job needs all its copies healthy, or the extra copies would allow no stop.
 func (e *Evaluator) ToSurge(jobID string) []*ebbv1.Alloc {
 	w := e.snap
 	job := w.Mirror.Job(jobID)
@@ -96,7 +97,7 @@ func (e *Evaluator) pick(jobID string, limit uint32, eligible func(*ebbv1.Alloc)
 		if !state.Cordoned(d) || !eligible(a) || SurgeAbandoned(d, jobID) || e.inFlight(a.Id) || HealthOf(w, a) != Healthy {
 			continue
 		}
-		// There is no use in a copy for one that could not be stopped afterwards, or has nowhere to go.
+		// An extra copy is useless if the old one could not be stopped afterwards, or if the extra one cannot be placed.
 		stuck := e.obstacles(a) != 0 || w.Mirror.BudgetOf(a).GetProblem() != "" || w.Mirror.Job(jobID).SurgeObstacle != ""
 		if !stuck && e.Verdict(a) == withinBudget {
 			chosen = append(chosen, a)
@@ -108,8 +109,8 @@ func (e *Evaluator) pick(jobID string, limit uint32, eligible func(*ebbv1.Alloc)
 	return chosen[:min(len(chosen), int(limit), maxSurge)]
 }
 
-// MayAdd reports whether the bridge may add a surge's copies now, and whether they need room.
-// A rollout does not hold it: that may be the surge's own, after a call whose answer was lost.
+// MayAdd reports whether the bridge may add a surge's copies now, and whether it has to check capacity. A rollout does not prevent it, since that
+// may be the surge's own rollout after a call whose answer was lost.
 func MayAdd(snap state.Snapshot, s *ebbv1.Surge) (may, checkCapacity bool) {
 	covered := CoveredAllocs(snap, s)
 	for _, a := range covered {
@@ -122,14 +123,14 @@ func MayAdd(snap state.Snapshot, s *ebbv1.Surge) (may, checkCapacity bool) {
 	return len(covered) > 0, checkCapacity
 }
 
-// MayUndo reports whether a surge may be taken back now. Lowering a count stops the extra copies,
-// and so has to wait for the replacements of those that they stand in for.
+// MayUndo reports whether a surge may be undone now. Lowering the count stops the extra copies, so it has to wait until the moved copies have
+// healthy replacements.
 func MayUndo(snap state.Snapshot, s *ebbv1.Surge) bool {
 	job, copies := snap.Mirror.Job(s.JobId), snap.Mirror.OfJob(s.JobId)
 	if slices.ContainsFunc(copies, func(a *ebbv1.Alloc) bool { return snap.State.InFlight(a.Id) && !state.Terminating(a) }) {
 		return false
 	}
-	// A change to another part of its spec leaves the count ebb's to lower.
+	// If someone changes another part of the job's spec, the raised count is still ebb's to lower.
 	if job.Count != s.RaisedTo || Serving(snap, job.Id) >= int(job.Count) {
 		return true
 	}
@@ -142,7 +143,7 @@ func MayUndo(snap state.Snapshot, s *ebbv1.Surge) bool {
 	})
 }
 
-// SurgeWouldFree reports whether a surge could begin for a, and its budget would then let it go.
+// SurgeWouldFree reports whether a surge could begin for the alloc, and its budget would then allow its stop.
 func SurgeWouldFree(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	job := snap.Mirror.Job(a.JobId)
 	if a.Obstacle != "" || a.PinnedBy != "" || job.SurgeObstacle != "" || JobBudget(snap, job.Id, snap.State.Stopping).Healthy < int(job.Count) {

@@ -10,23 +10,23 @@ import (
 )
 
 const (
-	// healthWait is how long a surge waits for a copy that is not even placed, unless its job sets the wait.
+	// healthWait is how long a surge waits for a healthy extra copy, unless its job sets another wait.
 	healthWait = 2 * unreadyLimit
-	// shareWait is how long an empty node waits for the other nodes of its surge, before that is taken back.
+	// shareWait is how long an empty node waits for the other nodes of its surge, before the surge is undone.
 	shareWait = 5 * time.Minute
 	// SurgeWait is how long an empty node waits for its surges to be gone, before its drain fails.
 	SurgeWait = 15 * time.Minute
-	// maxMoved is where a surge takes no further round, so that its record stays small.
+	// maxMoved is the number of moved allocs after which a surge begins no further round, so that its record stays small.
 	maxMoved = 1000
 )
 
 // SurgeStep is what a surge needs next. The zero SurgeStep is to wait.
 type SurgeStep struct {
-	// Phase is the one to enter.
+	// Phase is the phase to enter.
 	Phase ebbv1.SurgePhase
 	// Round is the allocs to add copies for.
 	Round []*ebbv1.Alloc
-	// Over is set when nothing is left of it.
+	// Over is set when the last extra copy has gone, and the surge can be removed.
 	Over bool
 	// Failure is set if the surge is undone because it has failed.
 	Failure *SurgeFailure
@@ -69,7 +69,7 @@ func afterAdding(snap state.Snapshot, s *ebbv1.Surge) SurgeStep {
 	switch {
 	case !surgeWanted(snap, s):
 	case jobChanged(snap, s) && len(s.MovedIds) == 0:
-		// An autoscaler, GitOps or a deployment that reverts may do the same to each.
+		// An autoscaler, a GitOps tool or a reverting deployment may do this to every surge, so the tries are counted.
 		undo.Failure = &SurgeFailure{JobChanged: true}
 	case jobChanged(snap, s):
 	case len(CoveredAllocs(snap, s)) == 0:
@@ -77,7 +77,7 @@ func afterAdding(snap state.Snapshot, s *ebbv1.Surge) SurgeStep {
 			return SurgeStep{Phase: ebbv1.SurgePhase_SURGE_PHASE_ADDING, Round: round}
 		}
 	case !slices.ContainsFunc(CoveredAllocs(snap, s), func(a *ebbv1.Alloc) bool { return !Unplaceable(snap, a) }):
-		// The room for their replacements has gone, and the extra copies may be what others wait for.
+		// The capacity for their replacements has gone, and the extra copies may be using what other moves wait for.
 	default:
 		if undo.Failure = surgeFailure(snap, s); undo.Failure == nil {
 			return SurgeStep{}
@@ -97,14 +97,15 @@ func surgeWanted(snap state.Snapshot, s *ebbv1.Surge) bool {
 	waiting := func(a *ebbv1.Alloc) bool {
 		return state.Cordoned(snap.State.Drain(a.NodeId)) && !state.Terminating(a) && !paused(a)
 	}
-	// A drain that is paused must not keep the job's one surge from those that are not.
+	// A job has one surge at a time. A paused drain must not keep it from the drains that are not paused.
 	if slices.ContainsFunc(CoveredAllocs(snap, s), paused) && slices.ContainsFunc(snap.Mirror.OfJob(s.JobId), waiting) {
 		return false
 	}
 	return !slices.ContainsFunc(CoveredAllocs(snap, s), func(a *ebbv1.Alloc) bool { return Exempt(snap, snap.State.Drain(a.NodeId))(a) })
 }
 
-// nextRound keeps a surge going while each of its nodes has more to move. One that has not would be kept waiting.
+// nextRound returns the allocs for a surge's next round, if each of its nodes has more to move. A node with nothing left would have to wait for the
+// others.
 func nextRound(snap state.Snapshot, s *ebbv1.Surge) []*ebbv1.Alloc {
 	for nodeID := range s.DrainIds {
 		if !slices.ContainsFunc(snap.Mirror.OfJob(s.JobId), func(a *ebbv1.Alloc) bool { return a.NodeId == nodeID && !state.Terminating(a) }) {
@@ -114,7 +115,7 @@ func nextRound(snap state.Snapshot, s *ebbv1.Surge) []*ebbv1.Alloc {
 	if len(s.MovedIds) >= maxMoved {
 		return nil
 	}
-	// A raised count can leave the job no surge of its own, when it is the most that the job may have.
+	// A job whose count was raised to its maximum shows no surge setting any more, so a raised count is enough.
 	return NewEvaluator(snap, snap.State.InFlight).pick(s.JobId, s.Limit, func(a *ebbv1.Alloc) bool { return s.DrainIds[a.NodeId] != "" && (s.RaisedTo > 0 || WillSurge(snap, a)) })
 }
 
@@ -123,7 +124,7 @@ func LacksExtraCopy(snap state.Snapshot, s *ebbv1.Surge) bool {
 	return Serving(snap, s.JobId) <= int(s.Count)
 }
 
-// surgeFailure says why a surge's copies are waited for no longer, or is empty.
+// surgeFailure returns why a surge stops waiting for its extra copies, or nil if it waits on.
 func surgeFailure(snap state.Snapshot, s *ebbv1.Surge) *SurgeFailure {
 	if !LacksExtraCopy(snap, s) {
 		return nil
@@ -143,7 +144,7 @@ func surgeFailure(snap state.Snapshot, s *ebbv1.Surge) *SurgeFailure {
 	return nil
 }
 
-// surplus is a job's copies, if it has more than its count. Those that ebb has moved are their drains' concern.
+// surplus returns a job's copies if it has more than its count. It leaves out the copies that ebb has moved, since their drains wait for those.
 func surplus(snap state.Snapshot, s *ebbv1.Surge) []*ebbv1.Alloc {
 	copies := slices.DeleteFunc(slices.Clone(snap.Mirror.OfJob(s.JobId)), func(a *ebbv1.Alloc) bool {
 		return HealthOf(snap, a) == Lost || a.Canary || state.Terminating(a) && slices.Contains(s.MovedIds, a.Id)

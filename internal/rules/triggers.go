@@ -5,9 +5,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Alert is what the triggers call for on a node.
+// Alert is the action that the triggers require on a node.
 type Alert struct {
-	// Change is triggered, cleared or nothing.
+	// Change is NODE_CHANGE_TRIGGERED, NODE_CHANGE_CLEARED or unset.
 	Change ebbv1.NodeChange
 	// Trigger is nil if one that has fired is no longer in the policy.
 	Trigger *state.Trigger
@@ -15,11 +15,11 @@ type Alert struct {
 	Pending bool
 }
 
-// AlertFor says what the triggers call for that the log has yet to reflect.
+// AlertFor returns the action that the triggers require on a node, and that the log does not show yet.
 func AlertFor(snap state.Snapshot, nodeID string) Alert {
 	node, d, alarm := snap.Mirror.Node(nodeID), snap.State.Drain(nodeID), snap.State.Alarm(nodeID)
 	if alarm == nil {
-		// A node that ebb has out of service is expected to look ill, while it reboots for one.
+		// A node that ebb has taken out of service is expected to look unhealthy, for instance while it reboots.
 		if node == nil || state.Open(d) || snap.State.Hold(nodeID) != nil {
 			return Alert{}
 		}
@@ -33,7 +33,7 @@ func AlertFor(snap state.Snapshot, nodeID string) Alert {
 	case dry && other.Trigger != nil && !other.Trigger.DryRun:
 		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED}
 	case node.Down || state.Started(d) && d.Id == alarm.DrainId:
-		// A node that is down says nothing of itself, and a drain that has started runs to its end.
+		// A node that is down reports no conditions, and a drain that has started runs to its end.
 		return Alert{}
 	case t.ConditionOn(node) == nil:
 		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED, Trigger: t}
@@ -44,7 +44,7 @@ func AlertFor(snap state.Snapshot, nodeID string) Alert {
 	}
 }
 
-// firing finds the first trigger whose condition has lasted on a node. Dry runs come after the rest.
+// firing finds the first trigger whose condition has lasted long enough on a node. It prefers a real trigger to a dry run.
 func firing(snap state.Snapshot, node *ebbv1.Node) (alert Alert) {
 	for _, t := range snap.State.Policy.CompiledTriggers {
 		switch c := t.ConditionOn(node); {
@@ -58,7 +58,7 @@ func firing(snap state.Snapshot, node *ebbv1.Node) (alert Alert) {
 	return alert
 }
 
-// FiringTrigger is a trigger, other than a dry run, whose condition has lasted on a node, or nil.
+// FiringTrigger returns a trigger, other than a dry run, whose condition has lasted on a node, or nil.
 func FiringTrigger(snap state.Snapshot, nodeID string) *state.Trigger {
 	if node := snap.Mirror.Node(nodeID); node != nil {
 		if t := firing(snap, node).Trigger; t != nil && !t.DryRun {

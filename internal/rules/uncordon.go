@@ -7,9 +7,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// HoldsCordon says why a node's cordon may not be lifted yet, or is empty. Lifting it would start a second run of an alloc
-// that is still exiting. A replacement that is linked to a service's alloc waits for that alloc, so such an alloc holds nothing.
-// told picks the allocs whose stops may have landed without showing yet.
+// HoldsCordon returns the exiting allocs because of which a node's cordon may not be lifted yet: lifting it would start a second run beside each. A
+// service alloc that has a linked replacement does not count, since that replacement waits for it. told picks the allocs whose stops may have taken
+// effect without showing yet.
 func HoldsCordon(snap state.Snapshot, nodeID string, told func(allocID string) bool) (exiting []*ebbv1.Alloc) {
 	if !snap.Mirror.Has(ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON) {
 		return nil

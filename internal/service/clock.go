@@ -26,8 +26,8 @@ func wallClock(ctx context.Context) time.Time {
 	return time.Now().Round(0)
 }
 
-// Now is the time to decide by: the wall clock's at the session's start, and the monotonic one's since.
-// So it never jumps. When the wall clock does, the session ends, and the next leader moves what is stored.
+// Now returns the time that decisions go by: the wall clock's at the session's start, plus the monotonic time since. So it never jumps. When the
+// wall clock jumps, the session ends, and the next leader moves the stored times.
 func (s *Session) Now() time.Time { return s.wall.Add(time.Since(s.began)) }
 
 // watchClock returns when the wall clock has jumped.
@@ -40,7 +40,7 @@ func (s *Session) watchClock(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		// The process may be frozen between any two of these.
+		// The process may be frozen between any two of these readings, so the wall clock is compared with both.
 		before, wall, after := s.Now(), wallClock(ctx), s.Now()
 		if before.Sub(wall) > lease.ClockTolerance || wall.Sub(after) > lease.ClockTolerance {
 			s.jumps.Inc()

@@ -4,20 +4,19 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/state"
-
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
-// readiness outlives a session.
+// readiness is kept from one session to the next.
 type readiness struct {
-	complaint *streams.UnreadyResponder
-	// problem is the last one reported, and ending what ended the last session.
+	responder *streams.UnreadyResponder
+	// problem is the last problem that was reported, and ending is the error that ended the last session.
 	problem, ending string
-	// stuck is set while sessions keep ending in the same way. That each starts by catching up is then no news.
-	stuck  bool
-	caveat atomic.Pointer[error]
+	// stuck is set while sessions keep ending with the same error. Their catching up is then not reported, since it would hide that error.
+	stuck   bool
+	warning atomic.Pointer[error]
 }
 
 // ended reports what has ended a session.
@@ -27,9 +26,9 @@ func (s *Session) ended(err error) {
 	s.ending = s.problem
 }
 
-// Caveat sets a problem that keeps the service from being ready, though not from working, or with nil
-// clears it. It counts from the next Report, and unlike that may be called from any goroutine.
-func (s *Session) Caveat(err error) { s.caveat.Store(&err) }
+// SetWarning sets a problem that makes the service unready but does not stop its work. nil clears it. It takes effect at the next Report, and may be
+// called from any goroutine.
+func (s *Session) SetWarning(err error) { s.warning.Store(&err) }
 
 // Report says whether the service is ready, and logs it when that changes.
 func (s *Session) Report(err error) {
@@ -37,7 +36,7 @@ func (s *Session) Report(err error) {
 	if s.stuck = s.stuck && catchingUp; s.stuck {
 		return
 	}
-	if caveat := s.caveat.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, state.ErrStale)) {
+	if caveat := s.warning.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, state.ErrStale)) {
 		err = *caveat
 	}
 	problem := ""
@@ -56,11 +55,11 @@ func (s *Session) Report(err error) {
 	default:
 		s.Log.Warn().Err(err).Msg("not ready; still trying")
 	}
-	// A stale mirror is the bridge's trouble, and status has it already.
+	// The bridge reports a stale mirror itself, and status already shows it.
 	if catchingUp || errors.Is(err, state.ErrStale) {
-		s.complaint.Set(nil)
+		s.responder.Set(nil)
 	} else {
-		s.complaint.Set(err)
+		s.responder.Set(err)
 	}
 	if s.Ready != nil {
 		s.Ready(err)

@@ -1,6 +1,5 @@
-// Package service is the loop that every service runs in. A service works in sessions:
-// each builds what it knows from the streams, and any trouble ends it and starts the next.
-// So recovering from a lost connection is the same code as starting.
+// Package service is the outer loop of every service. A service works in sessions. Each session builds its state from the streams, and any error
+// ends it and starts the next. So recovery from a lost connection is the same code as start-up.
 package service
 
 import (
@@ -35,24 +34,24 @@ const (
 type Env struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
-	// Ready, if set, is told nil when the service can act or stands by, and otherwise why not.
+	// Ready, if set, is called with nil when the service can act or stands by, and otherwise with the reason why not.
 	Ready func(error)
 	// Replicas, unless 0, is how many servers are to have each stream.
 	Replicas int
 	Metrics  prometheus.Registerer
 }
 
-// Session is one stretch of a service's work on an unbroken connection.
+// Session is one period of a service's work on an unbroken connection.
 type Session struct {
 	Env
 	// Committer also has the session's JetStream.
 	store.Committer
-	// Standby outlives the session, with the name that this start of the service has in a lease.
+	// Standby is kept from one session to the next. It has the name under which this process holds a lease.
 	Standby lease.Standby
 
 	group *errgroup.Group
 	jumps prometheus.Counter
-	// began is when the wall clock said wall.
+	// began is the monotonic time at which the wall clock read wall.
 	began, wall time.Time
 	readiness
 }
@@ -64,8 +63,8 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 	}
 	host, _ := os.Hostname()
 	s := Session{Env: env, jumps: metrics.NewClockJumps(env.Metrics, name)}
-	s.problem, s.complaint = "starting", streams.NewUnreadyResponder(env.NATS, name)
-	defer s.complaint.Set(nil)
+	s.problem, s.responder = "starting", streams.NewUnreadyResponder(env.NATS, name)
+	defer s.responder.Set(nil)
 	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
 		err := s.run(ctx, work)
@@ -118,7 +117,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	return s.group.Wait()
 }
 
-// Address is where nc connects to, without credentials.
+// Address returns where nc connects to, without credentials.
 func Address(nc *nats.Conn) string {
 	var hosts []string
 	for _, server := range nc.Servers() {
@@ -129,7 +128,7 @@ func Address(nc *nats.Conn) string {
 	return strings.Join(hosts, ",")
 }
 
-// Unreachable is the error of a connection that is down.
+// Unreachable returns the error of a connection that is down.
 func Unreachable(nc *nats.Conn) error {
 	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) {
 		return fmt.Errorf("NATS at %s does not take the user and password or credentials, or none was given: see --user, --secrets and --creds (%w)", Address(nc), err)
@@ -139,7 +138,7 @@ func Unreachable(nc *nats.Conn) error {
 	return fmt.Errorf("cannot reach NATS at %s", Address(nc))
 }
 
-// Go runs f as part of the session, which an error from f ends.
+// Go runs f in the background. An error from f ends the session.
 func (s *Session) Go(f func() error) { s.group.Go(f) }
 
 // HandedOver returns the error with which a session ends after its context has. err is that of a leader's last commit.
@@ -164,7 +163,7 @@ func (s *Session) FollowLog(ctx context.Context) <-chan state.LogUpdate {
 	return updates
 }
 
-// Until is like Go for an f that runs until ctx ends, which does not end the session.
+// Until is like Go, for an f that runs until ctx ends. The end of ctx does not end the session.
 func (s *Session) Until(ctx context.Context, f func() error) {
 	s.Go(func() error {
 		if err := f(); ctx.Err() == nil {

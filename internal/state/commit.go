@@ -10,16 +10,16 @@ import (
 type LogCommit struct {
 	Records []*ebbv1.LogRecord
 	Events  []Event
-	// Archived is the answers of requests that are over. They are not state, and are read only by id.
+	// Archived has the answers of requests that are over. They are not part of the state, and are read only by id.
 	Archived []*ebbv1.Accepted
-	// Head has no lease; whoever stores it adds that.
+	// Head has no lease yet. The lease.Writer adds it.
 	Head *ebbv1.LogHead
 }
 
 // Event is an event of a commit.
 type Event struct {
 	Subject string
-	// Serial is its place among those of its subject. Only a rejection takes the place of another.
+	// Serial tells the event from others with its subject. Only a rejection reuses a serial, and so replaces an older event.
 	Serial  uint64
 	Message proto.Message
 }
@@ -27,7 +27,7 @@ type Event struct {
 // MirrorCommit is one atomic write to the mirror.
 type MirrorCommit struct {
 	Records []*ebbv1.MirrorRecord
-	// Head has no lease; whoever stores it adds that.
+	// Head has no lease yet. The lease.Writer adds it.
 	Head *ebbv1.MirrorHead
 }
 

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// silenceLimit is how long a view is trusted without a new head. The bridge writes two a second.
+	// silenceLimit is how long a mirror is trusted without a new head. The bridge writes two heads a second.
 	silenceLimit = 3 * time.Second
-	// ageLimit is how far a head's date may be from the reader's clock. Past that the reader is behind,
-	// or the two clocks disagree and it would misjudge the mirror's times.
+	// ageLimit is how far a head's date may be from the reader's clock. Beyond that, either the reader is behind, or the two clocks disagree and the
+	// reader would misjudge the mirror's times.
 	ageLimit = 5 * time.Second
 )
 
-// noteHead notes a head. The first may be any age, and so only the second shows a live bridge.
+// noteHead records a head. The first head may be of any age, so only the second shows that a bridge is running.
 func (m *Mirror) noteHead(head *ebbv1.MirrorHead, now time.Time) {
 	if m.Problem(now) != "" {
 		m.freshSince = now
@@ -30,10 +30,10 @@ func (m *Mirror) noteHead(head *ebbv1.MirrorHead, now time.Time) {
 	}
 }
 
-// Await keeps the view stale until it has reached a sequence of the mirror.
+// Await keeps the mirror stale until it has been read up to a sequence.
 func (m *Mirror) Await(sequence uint64) { m.awaited = sequence }
 
-// Problem says why the view cannot be trusted at now, or is empty.
+// Problem returns why the mirror cannot be trusted at now, or "".
 func (m *Mirror) Problem(now time.Time) string {
 	switch {
 	case m.headAt.IsZero() || now.Sub(m.headAt) > silenceLimit:
@@ -45,15 +45,15 @@ func (m *Mirror) Problem(now time.Time) string {
 	}
 }
 
-// Fresh reports whether decisions may rest on the view at now.
+// Fresh reports whether decisions may rely on the mirror at now.
 func (m *Mirror) Fresh(now time.Time) bool {
 	return m.Problem(now) == "" && !m.Head.Partial && m.Sequence >= m.awaited
 }
 
-// FreshSince is when a view that has no problem last had one.
+// FreshSince returns when the mirror's last problem ended.
 func (m *Mirror) FreshSince() time.Time { return m.freshSince }
 
-// Populated reports whether the cluster has ever been read whole.
+// Populated reports whether the mirror has ever had a full report of the cluster.
 func (m *Mirror) Populated() bool { return m.Head.GetCluster() != "" }
 
 // The reasons why a service is not ready, as far as they concern the stored data.

@@ -10,9 +10,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Mirror holds the mirror's records, indexed so that work on one job or node never
-// walks the cluster. Records are shared and never changed; a change replaces one.
-// Slices that it returns are in order of id, and good until the next change.
+// Mirror holds the mirror's records, indexed so that work on one job or node never walks the cluster. Records are shared and never changed: a change
+// replaces the record. The slices that it returns are in order of id, and valid until the next change.
 type Mirror struct {
 	*Workloads
 	// Sequence is the mirror sequence of Head.
@@ -21,7 +20,7 @@ type Mirror struct {
 
 	headAt     time.Time
 	freshSince time.Time
-	// age is how old Head was when it was heard.
+	// age is how old Head was when it arrived.
 	age     time.Duration
 	awaited uint64
 
@@ -32,7 +31,7 @@ type Mirror struct {
 	budgets map[string]*ebbv1.Budget
 }
 
-// NewMirror returns an empty view, which is stale.
+// NewMirror returns an empty mirror, which is stale.
 func NewMirror() *Mirror {
 	return &Mirror{
 		Workloads: NewWorkloads(), nodes: map[string]*ebbv1.Node{}, byName: map[string][]string{},
@@ -40,18 +39,18 @@ func NewMirror() *Mirror {
 	}
 }
 
-// MirrorUpdate is records from the mirror that end in a head, and leave a view consistent.
+// MirrorUpdate is a list of records that ends in a head, and that leaves the mirror consistent.
 type MirrorUpdate struct {
 	Sequence uint64
 	Records  []*ebbv1.MirrorRecord
-	// Workloads, in a view's first update, may have the jobs and allocs in place of Records. Nobody is told of those.
+	// Workloads may be set in the first update. It then has the jobs and allocs, which are left out of Records and not passed to Touched.
 	Workloads *Workloads
 }
 
-// Touched is told the node and job that a record concerns. Either may be empty.
+// Touched is called with the node and the job that a record concerns. Either may be empty.
 type Touched func(nodeID, jobID string)
 
-// Apply brings the view up to u, which arrived at now.
+// Apply applies an update that arrived at now. touched may be nil.
 func (m *Mirror) Apply(u MirrorUpdate, now time.Time, touched Touched) {
 	if u.Workloads != nil {
 		m.Workloads = u.Workloads
@@ -115,16 +114,16 @@ func (m *Mirror) putNode(node *ebbv1.Node, removed bool) {
 	putOrRemove(m.nodes, node.Id, node, removed)
 }
 
-// Node is nil for a node that the cluster does not have.
+// Node returns nil for a node that the cluster does not have.
 func (m *Mirror) Node(id string) *ebbv1.Node { return m.nodes[id] }
 
-// Result is nil until the bridge has something to say of that move or step.
+// Result returns the bridge's result for the move or step with this serial, or nil if there is none yet.
 func (m *Mirror) Result(serial uint64) *ebbv1.Result { return m.results[serial] }
 
-// Budget is nil for a budget that the cluster does not have.
+// Budget returns nil for a budget that the cluster does not have.
 func (m *Mirror) Budget(id string) *ebbv1.Budget { return m.budgets[id] }
 
-// BudgetOf is the cluster's budget that rules on an alloc's stop, or nil.
+// BudgetOf returns the cluster's budget that decides on an alloc's stop, or nil.
 func (m *Mirror) BudgetOf(a *ebbv1.Alloc) *ebbv1.Budget {
 	if len(a.BudgetIds) == 0 {
 		return nil
@@ -140,7 +139,7 @@ func (m *Mirror) Has(feature ebbv1.Feature) bool {
 	return slices.Contains(m.Head.GetFeatures(), feature)
 }
 
-// NodeIDs is the id of every node.
+// NodeIDs returns the id of every node.
 func (m *Mirror) NodeIDs() []string { return m.nodeIDs }
 
 // Nodes yields every node, in order of id.

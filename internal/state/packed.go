@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// A chain is one of the ways in which a shelved record is found.
+// A chain is one of the indexes by which a packed record is found.
 type chain int
 
 const (
@@ -21,12 +21,11 @@ const (
 
 const pageSize = 256
 
-// packedStore keeps records encoded. Decoded, they take three times the memory, and are so full
-// of pointers that the garbage collector would take most of the time in a large cluster.
-//
-// Records with the same hash of a key are linked. So a chain may have strangers in it, and those are taken out with the rest.
+// packedStore keeps records encoded. Decoded records take three times the memory, and have so many pointers that the garbage collector would take
+// most of the time in a large cluster. Records whose keys have the same hash are linked, so a chain may include records with other keys. Those are
+// unpacked with the rest.
 type packedStore struct {
-	// pages never move, so the shelf grows without a copy. Place 0 is none.
+	// pages never move, so the store grows without copying. Position 0 means none.
 	pages []*[pageSize]slot
 	used  int32
 	free  []int32
@@ -42,7 +41,7 @@ var seed = maphash.MakeSeed()
 
 func hash(key string) uint32 { return uint32(maphash.String(seed, key)) }
 
-// keys is what a record is found by. A job has only its own id.
+// keys returns the keys by which a record is found. A job has only its own id.
 func keys(r *ebbv1.MirrorRecord) []string {
 	if a := r.GetAlloc(); a != nil {
 		return []string{byOwnID: a.Id, byNodeID: a.NodeId, byJobID: a.JobId}
@@ -50,12 +49,12 @@ func keys(r *ebbv1.MirrorRecord) []string {
 	return []string{byOwnID: r.GetJob().GetId()}
 }
 
-func (s *packedStore) at(place int32) *slot { return &s.pages[place/pageSize][place%pageSize] }
+func (s *packedStore) at(position int32) *slot { return &s.pages[position/pageSize][position%pageSize] }
 
-func (s *packedStore) freeSlot() (place int32) {
+func (s *packedStore) freeSlot() (position int32) {
 	if last := len(s.free) - 1; last >= 0 {
-		place, s.free = s.free[last], s.free[:last]
-		return place
+		position, s.free = s.free[last], s.free[:last]
+		return position
 	}
 	if s.used++; int(s.used/pageSize) == len(s.pages) {
 		s.pages = append(s.pages, new([pageSize]slot))
@@ -63,33 +62,33 @@ func (s *packedStore) freeSlot() (place int32) {
 	return s.used
 }
 
-// add shelves a record that is not there yet.
+// add stores a record that is not there yet.
 func (s *packedStore) add(r *ebbv1.MirrorRecord, encoded []byte) {
-	place := s.freeSlot()
-	s.at(place).encoded = string(encoded)
+	position := s.freeSlot()
+	s.at(position).encoded = string(encoded)
 	for c, key := range keys(r) {
 		if s.first[c] == nil {
 			s.first[c] = map[uint32]int32{}
 		}
 		h := hash(key)
 		if next := s.first[c][h]; next != 0 {
-			s.at(place).links[c].next, s.at(next).links[c].previous = next, place
+			s.at(position).links[c].next, s.at(next).links[c].previous = next, position
 		}
-		s.first[c][h] = place
+		s.first[c][h] = position
 	}
 }
 
-// has reports whether the record with this id is encoded so.
+// has reports whether the record with this id has exactly this encoding.
 func (s *packedStore) has(id string, encoded []byte) bool {
-	for place := s.first[byOwnID][hash(id)]; place != 0; place = s.at(place).links[byOwnID].next {
-		if s.at(place).encoded == string(encoded) {
+	for position := s.first[byOwnID][hash(id)]; position != 0; position = s.at(position).links[byOwnID].next {
+		if s.at(position).encoded == string(encoded) {
 			return true
 		}
 	}
 	return false
 }
 
-// take removes the records of a chain, and hands over each.
+// take removes the records of a chain, and passes each to a function.
 func (s *packedStore) take(c chain, key string, to func(*ebbv1.MirrorRecord)) {
 	if len(s.first[c]) == 0 {
 		return
@@ -99,10 +98,10 @@ func (s *packedStore) take(c chain, key string, to func(*ebbv1.MirrorRecord)) {
 	}
 }
 
-func (s *packedStore) remove(place int32) *ebbv1.MirrorRecord {
-	r := s.at(place).decode()
+func (s *packedStore) remove(position int32) *ebbv1.MirrorRecord {
+	r := s.at(position).decode()
 	for c, key := range keys(r) {
-		link := s.at(place).links[c]
+		link := s.at(position).links[c]
 		switch {
 		case link.previous != 0:
 			s.at(link.previous).links[c].next = link.next
@@ -115,15 +114,15 @@ func (s *packedStore) remove(place int32) *ebbv1.MirrorRecord {
 			s.at(link.next).links[c].previous = link.previous
 		}
 	}
-	*s.at(place), s.free = slot{}, append(s.free, place)
+	*s.at(position), s.free = slot{}, append(s.free, position)
 	return r
 }
 
 // all yields a copy of each record.
 func (s *packedStore) all() iter.Seq[*ebbv1.MirrorRecord] {
 	return func(yield func(*ebbv1.MirrorRecord) bool) {
-		for place := int32(1); place <= s.used; place++ {
-			if s.at(place).encoded != "" && !yield(s.at(place).decode()) {
+		for position := int32(1); position <= s.used; position++ {
+			if s.at(position).encoded != "" && !yield(s.at(position).decode()) {
 				return
 			}
 		}

@@ -14,29 +14,29 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Policy is a stored policy, made ready for use. The zero Policy has no limits.
+// Policy is a stored policy with its time zones and selectors parsed. The zero Policy has no limits.
 type Policy struct {
 	*ebbv1.Policy
 	windows          []window
 	CompiledTriggers []*Trigger
 }
 
-// Trigger is a trigger, made ready for use.
+// Trigger is a trigger with its selector parsed.
 type Trigger struct {
 	*ebbv1.Trigger
-	// Name is its condition and selector, which tell it from any other.
+	// Name consists of the trigger's condition and selector, and is unique.
 	Name     string
 	selector labels.Selector
 }
 
-// CompilePolicy makes p ready for use. With an error, it leaves out what is wrong.
+// CompilePolicy parses a policy. With an error it still returns a policy, which leaves out the invalid parts.
 func CompilePolicy(p *ebbv1.Policy) (*Policy, error) {
 	policy := &Policy{Policy: p}
 	var errs []error
 	for _, w := range p.GetWindows() {
 		zone, err := time.LoadLocation(w.Timezone)
 		errs = append(errs, err)
-		// A window that cannot be read must not pass for no windows at all.
+		// A window with an unknown time zone is kept, because a policy without windows would allow any time.
 		policy.windows = append(policy.windows, window{w, cmp.Or(zone, time.UTC)})
 	}
 	for _, t := range p.GetTriggers() {
@@ -52,7 +52,7 @@ func CompilePolicy(p *ebbv1.Policy) (*Policy, error) {
 	return policy, errors.Join(errs...)
 }
 
-// TriggerName is a trigger's condition and selector. Its other settings can change, and it is still the same.
+// TriggerName returns a trigger's condition and selector. A trigger keeps its identity when its other settings change.
 func TriggerName(t *ebbv1.Trigger) string {
 	name := t.ConditionType + "=" + t.ConditionStatus
 	if t.Selector != "" {
@@ -61,6 +61,7 @@ func TriggerName(t *ebbv1.Trigger) string {
 	return name
 }
 
+// TriggerNamed returns the trigger with this name, or nil.
 func (p *Policy) TriggerNamed(name string) *Trigger {
 	for _, t := range p.CompiledTriggers {
 		if t.Name == name {
@@ -72,13 +73,13 @@ func (p *Policy) TriggerNamed(name string) *Trigger {
 
 const triggerPrefix = "trigger:"
 
-// ScheduleOf is the id of a request's schedule.
+// ScheduleOf returns the id of a request's schedule.
 func ScheduleOf(requestID string) string { return "request:" + requestID }
 
-// ScheduleID is the id of the schedule that all its drains share.
+// ScheduleID returns the id of the schedule that all of the trigger's drains share.
 func (t *Trigger) ScheduleID() string { return triggerPrefix + t.Name }
 
-// TriggerOf is the trigger that has this schedule, or nil.
+// TriggerOf returns the trigger that has this schedule, or nil.
 func (p *Policy) TriggerOf(scheduleID string) *Trigger {
 	if name, ok := strings.CutPrefix(scheduleID, triggerPrefix); ok {
 		return p.TriggerNamed(name)
@@ -86,7 +87,7 @@ func (p *Policy) TriggerOf(scheduleID string) *Trigger {
 	return nil
 }
 
-// ShareOf is how many nodes a share of total is.
+// ShareOf returns a count or a percentage of total as a number of nodes, which is at least 1.
 func ShareOf(share *ebbv1.Share, total int) int {
 	if share.GetPercent() {
 		return max(total*int(share.Amount)/100, 1)
@@ -94,9 +95,9 @@ func ShareOf(share *ebbv1.Share, total int) int {
 	return max(int(share.GetAmount()), 1)
 }
 
-// ParseSelector reads a label selector from outside.
+// ParseSelector parses a label selector that a user has given.
 func ParseSelector(text string) (labels.Selector, error) {
-	// Kubernetes's parser stops at a NUL, and what comes before one matches more than was meant.
+	// Kubernetes's parser stops at a NUL, and the part before it would match more than was meant.
 	if strings.ContainsRune(text, 0) {
 		return nil, errors.New("it has a NUL character")
 	}
@@ -110,6 +111,7 @@ func ParseSelector(text string) (labels.Selector, error) {
 // Covers reports whether the trigger's selector matches a node.
 func (t *Trigger) Covers(node *ebbv1.Node) bool { return t.selector.Matches(labels.Set(node.Labels)) }
 
+// ConditionOn returns the node's condition that the trigger matches, or nil.
 func (t *Trigger) ConditionOn(node *ebbv1.Node) *ebbv1.Condition {
 	for _, c := range node.Conditions {
 		if c.Type == t.ConditionType && strings.EqualFold(c.Status, t.ConditionStatus) && t.Covers(node) {

@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Rejections is the log's ring of rejections. The zero value is empty.
+// Rejections is the log's ring buffer of rejections. The zero value is empty.
 type Rejections struct {
 	bySlot map[uint64]*ebbv1.Rejection
 	byID   map[string]*ebbv1.Rejection
@@ -34,13 +34,13 @@ func (rs *Rejections) put(r *ebbv1.Rejection, keep bool) {
 	}
 }
 
-// Of is the latest rejection of a request with this id, or nil.
+// Of returns the latest rejection of a request with this id, or nil.
 func (rs *Rejections) Of(requestID string) *ebbv1.Rejection { return rs.byID[requestID] }
 
-// Next is the number for the next rejection.
+// Next returns the number for the next rejection.
 func (rs *Rejections) Next() uint64 { return rs.last + 1 }
 
-// All is every rejection, oldest first.
+// All returns every rejection, oldest first.
 func (rs *Rejections) All() []*ebbv1.Rejection {
 	return slices.SortedFunc(maps.Values(rs.bySlot), func(a, b *ebbv1.Rejection) int { return cmp.Compare(a.Number, b.Number) })
 }

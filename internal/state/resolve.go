@@ -10,13 +10,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// minPrefix keeps a slip such as "1" from naming whichever node's id begins so.
+// minPrefix keeps a typing mistake such as "1" from selecting a node whose id happens to start with it.
 const minPrefix = 4
 
-// ErrUnknownNode means that a name fits no node.
+// ErrUnknownNode means that a name matches no node.
 var ErrUnknownNode = errors.New("unknown node")
 
-// Resolve finds the node that has this id, or else this name, or else an id that begins so.
+// Resolve finds a node by its id, or else by its name, or else by a prefix of its id.
 func (m *Mirror) Resolve(name string) (*ebbv1.Node, error) {
 	if node := m.nodes[name]; node != nil {
 		return node, nil

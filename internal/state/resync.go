@@ -4,15 +4,15 @@ import (
 	"slices"
 )
 
-// resyncBatch is how many nodes get their turn at once. Looking at one takes some 0.3ms, in which nothing else is decided.
+// resyncBatch is how many nodes are looked at again in one go. Each takes about 0.3ms, during which nothing else is decided.
 const resyncBatch = 200
 
-// ResyncCursor spreads the second looks at draining nodes over time, when there are many. The zero Rota starts at the first.
+// ResyncCursor goes round the draining nodes in batches, so that each is looked at again from time to time. The zero value starts at the first node.
 type ResyncCursor struct{ last string }
 
-// Next is the next nodes whose drain has started: all, if they are few.
-func (r *ResyncCursor) Next(log *State) []string {
-	nodeIDs := log.StartedNodes()
+// Next returns the next batch of nodes whose drains have started. If there are few, it returns all of them.
+func (r *ResyncCursor) Next(stored *State) []string {
+	nodeIDs := stored.StartedNodes()
 	if len(nodeIDs) <= resyncBatch {
 		return nodeIDs
 	}

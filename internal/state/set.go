@@ -23,7 +23,7 @@ func (s IDs) Has(id string) bool {
 	return ok
 }
 
-// Sorted is the ids in order, so that the same inputs lead to the same decisions.
+// Sorted returns the ids in order, so that the same inputs lead to the same decisions.
 func (s IDs) Sorted() []string { return slices.Sorted(maps.Keys(s)) }
 
 // Take empties the set, and returns what it held in order.

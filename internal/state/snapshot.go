@@ -11,8 +11,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Snapshot is all that a rule may depend on. The rules take the view as it is:
-// whoever acts on them first makes sure that it is fresh.
+// Snapshot is all that a rule may depend on. The rules do not check whether the mirror is fresh: a caller does that before it acts on their answer.
 type Snapshot struct {
 	Mirror *Mirror
 	State  *State
@@ -38,17 +37,17 @@ func (snap Snapshot) Present(a *ebbv1.Alloc) bool {
 	return a != nil && (a.State != ebbv1.AllocState_ALLOC_STATE_VANISHED || snap.Now.Before(snap.GraceEnd(a)))
 }
 
-// GraceEnd is when an alloc that is stopping or has vanished should be gone.
+// GraceEnd returns when an alloc that is stopping or has vanished should be gone.
 func (snap Snapshot) GraceEnd(a *ebbv1.Alloc) time.Time {
 	return a.Since.AsTime().Add(snap.Grace(a))
 }
 
-// Grace is the longest that an alloc may take to exit.
+// Grace returns the longest that an alloc may take to exit.
 func (snap Snapshot) Grace(a *ebbv1.Alloc) time.Duration {
 	return cmp.Or(a.Grace, snap.Mirror.Job(a.JobId).Grace).AsDuration()
 }
 
-// Terminating reports whether an alloc needs no telling to stop.
+// Terminating reports whether an alloc is stopping, has vanished or is gone, and so needs no stop.
 func Terminating(a *ebbv1.Alloc) bool {
 	return a == nil || a.State == ebbv1.AllocState_ALLOC_STATE_STOPPING || a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED
 }

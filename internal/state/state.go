@@ -21,7 +21,7 @@ type State struct {
 	moves   map[string]*ebbv1.Move
 	answers map[string]*ebbv1.Answer
 	Surges  Surges
-	// Rejections is the latest of them.
+	// Rejections has the latest rejections.
 	Rejections Rejections
 
 	// Fleet and Policy are never nil.
@@ -31,7 +31,7 @@ type State struct {
 	alarms    map[string]*ebbv1.Alarm
 }
 
-// New returns an empty log.
+// New returns an empty state.
 func New() *State {
 	return &State{
 		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
@@ -40,13 +40,13 @@ func New() *State {
 	}
 }
 
-// LogUpdate is records from the log that end in a head, and leave a Log consistent.
+// LogUpdate is a list of records that ends in a head, and that leaves the State consistent.
 type LogUpdate struct {
 	Sequence uint64
 	Records  []*ebbv1.LogRecord
 }
 
-// Apply brings the log up to u, and tells touched the node and job that each record concerns.
+// Apply applies an update. touched may be nil.
 func (s *State) Apply(u LogUpdate, touched Touched) {
 	for _, r := range u.Records {
 		if nodeID, jobID := s.Put(r); touched != nil {
@@ -99,40 +99,40 @@ func put[V any](m map[string]V, key string, value V, keep bool) {
 	}
 }
 
-// Drain is a node's latest drain, or nil.
+// Drain returns a node's latest drain, or nil.
 func (s *State) Drain(nodeID string) *ebbv1.Drain { return s.drains[nodeID] }
 
-// Hold is the cordon that ebb relies on for a node, or nil.
+// Hold returns the cordon that ebb relies on for a node, or nil.
 func (s *State) Hold(nodeID string) *ebbv1.Hold { return s.holds[nodeID] }
 
-// Move is an alloc's move in flight, or nil.
+// Move returns an alloc's move in flight, or nil.
 func (s *State) Move(allocID string) *ebbv1.Move { return s.moves[allocID] }
 
 // InFlight reports whether an alloc has a move in flight.
 func (s *State) InFlight(allocID string) bool { return s.moves[allocID] != nil }
 
-// Stopping is InFlight without the offers, which the cluster is expected to refuse.
+// Stopping is like InFlight, but ignores offers, which the cluster is expected to refuse.
 func (s *State) Stopping(allocID string) bool { return s.InFlight(allocID) && !s.moves[allocID].Offer }
 
-// Answer is what a request was told, if it was accepted and its drains go on; or nil.
+// Answer returns the answer to an accepted request whose drains are still open, or nil.
 func (s *State) Answer(requestID string) *ebbv1.Answer { return s.answers[requestID] }
 
-// Schedule is nil for an id that has none.
+// Schedule returns nil for an id that has none.
 func (s *State) Schedule(id string) *ebbv1.Schedule { return s.schedules[id] }
 
-// ScheduleIDs is the id of each schedule, in order.
+// ScheduleIDs returns the id of each schedule, in order.
 func (s *State) ScheduleIDs() []string { return slices.Sorted(maps.Keys(s.schedules)) }
 
-// Alarm is the trigger that has fired for a node, or nil.
+// Alarm returns the trigger that has fired for a node, or nil.
 func (s *State) Alarm(nodeID string) *ebbv1.Alarm { return s.alarms[nodeID] }
 
 // Alarms yields every alarm, in no order.
 func (s *State) Alarms() iter.Seq[*ebbv1.Alarm] { return maps.Values(s.alarms) }
 
-// Started is how many drains have started and not ended.
+// Started returns how many drains have started and not ended.
 func (s *State) Started() int { return len(s.started) }
 
-// StartedNodes is the id of each node whose drain has started and not ended, in order.
+// StartedNodes returns the id of each node whose drain has started and not ended, in order.
 func (s *State) StartedNodes() []string { return slices.Sorted(maps.Keys(s.started)) }
 
 // OpenPhases counts the drains that have not ended, by phase.
@@ -144,23 +144,23 @@ func (s *State) OpenPhases() map[ebbv1.Phase]int {
 	return counts
 }
 
-// HeldNodes is the id of each node that has a hold, in order.
+// HeldNodes returns the id of each node that has a hold, in order.
 func (s *State) HeldNodes() []string { return slices.Sorted(maps.Keys(s.holds)) }
 
-// Drains is each node's latest drain, in order of node id.
+// Drains returns each node's latest drain, in order of node id.
 func (s *State) Drains() []*ebbv1.Drain {
 	return slices.SortedFunc(maps.Values(s.drains), func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Node.Id, b.Node.Id) })
 }
 
-// Moves is every move in flight, oldest first.
+// Moves returns every move in flight, oldest first.
 func (s *State) Moves() []*ebbv1.Move {
 	return slices.SortedFunc(maps.Values(s.moves), func(a, b *ebbv1.Move) int { return cmp.Compare(a.Serial, b.Serial) })
 }
 
-// AnswerIDs is the id of each request that has an Answer, in order.
+// AnswerIDs returns the id of each request that has an Answer, in order.
 func (s *State) AnswerIDs() []string { return slices.Sorted(maps.Keys(s.answers)) }
 
-// AllDrains is Drains in no order.
+// AllDrains yields each node's latest drain, in no order.
 func (s *State) AllDrains() iter.Seq[*ebbv1.Drain] { return maps.Values(s.drains) }
 
 // OpenDrains yields the drains that have not ended, in no order.

@@ -8,8 +8,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Subset is a view of its own with every node, and these jobs, and all the work that draining these nodes depends on.
-// It is nil if that is more allocs than the limit. The records are shared.
+// Subset returns a separate mirror with every node, these jobs, and all the jobs and allocs that draining these nodes depends on. It returns nil if
+// that is more allocs than the limit. The two mirrors share their records.
 func (m *Mirror) Subset(nodeIDs, jobIDs []string, limit int) *Mirror {
 	x := NewMirror()
 	x.Head, x.nodes, x.nodeIDs = m.Head, maps.Clone(m.nodes), slices.Clone(m.nodeIDs)
@@ -25,7 +25,7 @@ func (m *Mirror) Subset(nodeIDs, jobIDs []string, limit int) *Mirror {
 		}
 	}
 	add = func(allocs []*ebbv1.Alloc) {
-		// Asking for a job's allocs may change the slice of a node's.
+		// Looking up a job's allocs may change the slice that holds a node's allocs.
 		for _, a := range slices.Clone(allocs) {
 			if x.allocs[a.Id] != nil || len(x.allocs) > limit {
 				continue
@@ -54,5 +54,5 @@ func (m *Mirror) Subset(nodeIDs, jobIDs []string, limit int) *Mirror {
 	return x
 }
 
-// MarkFresh makes an excerpt fresh at now, as no bridge will.
+// MarkFresh makes a subset count as fresh at now, since no bridge writes heads to it.
 func (m *Mirror) MarkFresh(now time.Time) { m.headAt = now }

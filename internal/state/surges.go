@@ -8,7 +8,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Surges is the log's surges. A surge keeps its job, its spec and its nodes for life.
+// Surges indexes the log's surges. A surge's job, spec and nodes never change.
 type Surges struct {
 	byJob, bySpec map[string]*ebbv1.Surge
 	byNode        map[string]map[string]bool
@@ -19,7 +19,7 @@ func newSurges() Surges {
 }
 
 func (x Surges) put(s *ebbv1.Surge, keep bool) {
-	// A reader may see a job's next surge, and never the removal of its last.
+	// A reader may see a job's next surge without having seen the removal of the previous one.
 	if old := x.byJob[s.JobId]; old != nil {
 		if x.bySpec[old.SpecId] == old {
 			delete(x.bySpec, old.SpecId)
@@ -41,22 +41,22 @@ func (x Surges) put(s *ebbv1.Surge, keep bool) {
 	}
 }
 
-// Of is a job's surge, or nil.
+// Of returns a job's surge, or nil.
 func (x Surges) Of(jobID string) *ebbv1.Surge { return x.byJob[jobID] }
 
-// Beside is the surge of a job or of another with its spec, or nil.
+// Beside returns the surge of this job or of another job with the same spec, or nil.
 func (x Surges) Beside(job *ebbv1.Job) *ebbv1.Surge { return x.bySpec[SpecOf(job)] }
 
-// SpecOf is the id of all that is scaled and deployed with a job.
+// SpecOf returns the id of the unit that is scaled and deployed together with a job, such as a Nomad job with several groups.
 func SpecOf(job *ebbv1.Job) string { return cmp.Or(job.SpecId, job.Id) }
 
-// On is the ids of the jobs that surge for a node, in order.
+// On returns the ids of the jobs that surge for a node, in order.
 func (x Surges) On(nodeID string) []string { return slices.Sorted(maps.Keys(x.byNode[nodeID])) }
 
-// JobIDs is the id of each job that has a surge, in order.
+// JobIDs returns the id of each job that has a surge, in order.
 func (x Surges) JobIDs() []string { return slices.Sorted(maps.Keys(x.byJob)) }
 
-// Covered is the allocs that are to have a copy in a surge's present round.
+// Covered returns the allocs that are to have a copy in a surge's present round.
 func Covered(surge *ebbv1.Surge) []*ebbv1.SurgedAlloc {
 	return slices.DeleteFunc(slices.Clone(surge.GetAllocs()), func(a *ebbv1.SurgedAlloc) bool { return !a.Covered })
 }

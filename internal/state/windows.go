@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// horizon is how many days ahead windows are worked out: two of each day of the week, in case the clocks shorten one.
+// horizon is how many days ahead windows are computed. It covers each day of the week twice, in case daylight saving time shortens one.
 const horizon = 16
 
 type window struct {
@@ -19,7 +19,7 @@ type window struct {
 
 type span struct{ from, to time.Time }
 
-// on is the window's span if it opens on the day that is so many after t's.
+// on returns the window's span on the day that is so many days after t, and whether the window opens on that day.
 func (w window) on(t time.Time, days int) (s span, opens bool) {
 	year, month, day := t.In(w.zone).Date()
 	midnight := time.Date(year, month, day+days, 0, 0, 0, 0, time.UTC)
@@ -27,13 +27,13 @@ func (w window) on(t time.Time, days int) (s span, opens bool) {
 	if w.To <= w.From {
 		to += 24 * 60
 	}
-	// By the local clock, so a night on which it changes is an hour longer or shorter.
+	// The span goes by the local clock, so it is an hour longer or shorter in a night when daylight saving time changes.
 	s = span{w.when(midnight.Add(time.Duration(w.From) * time.Minute)), w.when(midnight.Add(time.Duration(to) * time.Minute))}
 	return s, len(w.Days) == 0 || slices.Contains(w.Days, uint32(midnight.Weekday()))
 }
 
-// when is the first moment at which the local clock has come to a reading, given as if in UTC.
-// For a reading that the clock skips or repeats, time.Date may be an hour early or late.
+// when returns the first moment at which the local clock reaches a reading, which is given as if in UTC. time.Date is not used, because it may be an
+// hour off for a reading that the clock skips or repeats.
 func (w window) when(reading time.Time) time.Time {
 	offset := func(t time.Time) time.Duration {
 		_, seconds := t.In(w.zone).Zone()
@@ -49,7 +49,7 @@ func (w window) when(reading time.Time) time.Time {
 	return skippedAt
 }
 
-// spans is the times at which a window is open, from the day before t's to the horizon.
+// spans returns the times at which a window is open, from the day before t's to the horizon.
 func (p *Policy) spans(t time.Time) (merged []span) {
 	var all []span
 	for _, w := range p.windows {
@@ -70,8 +70,8 @@ func (p *Policy) spans(t time.Time) (merged []span) {
 	return merged
 }
 
-// Opening is the first time from t at which a drain may start that has this long until
-// its deadline, or nil for no deadline. It is zero if no window is that long.
+// Opening returns the first time from t at which a drain may start, so that its deadline falls within the window. allowed is nil for a drain with no
+// deadline. The result is zero if no window is long enough.
 func (p *Policy) Opening(t time.Time, allowed *durationpb.Duration) time.Time {
 	if len(p.windows) == 0 {
 		return t
@@ -81,7 +81,7 @@ func (p *Policy) Opening(t time.Time, allowed *durationpb.Duration) time.Time {
 		if t.After(start) {
 			start = t
 		}
-		// Windows repeat each week, and the clocks may skip one week's closing, but not two.
+		// Windows repeat each week. A change of the clocks may skip one week's closing but not two, so a span this long never ends.
 		endless := s.to.Sub(s.from) > 15*24*time.Hour
 		if start.Before(s.to) && (endless || allowed != nil && !start.Add(allowed.AsDuration()).After(s.to)) {
 			return start

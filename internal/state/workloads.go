@@ -12,14 +12,13 @@ import (
 )
 
 const (
-	// What has been asked for goes back on the shelves once there is so much of it, but no more
-	// often than this, since open drains ask for their part again at once.
+	// Unpacked records are packed again once there are this many, but not more often than this, since open drains unpack theirs again at once.
 	repackAbove    = 50_000
 	repackInterval = 10 * time.Minute
 )
 
-// Workloads is a cluster's jobs and allocs. No drain concerns most of them, so they are shelved until they are
-// asked for. Asking thus changes it, but never a slice that it has returned: that one was complete.
+// Workloads holds a cluster's jobs and allocs. No drain concerns most of them, so they stay packed until a method asks for them. A lookup therefore
+// changes the Workloads, but never a slice that it has returned earlier.
 type Workloads struct {
 	jobs                    map[string]*ebbv1.Job
 	allocs                  map[string]*ebbv1.Alloc
@@ -30,7 +29,7 @@ type Workloads struct {
 	scratch                  []byte
 }
 
-// NewWorkloads returns no jobs and no allocs.
+// NewWorkloads returns an empty Workloads.
 func NewWorkloads() *Workloads {
 	return &Workloads{jobs: map[string]*ebbv1.Job{}, allocs: map[string]*ebbv1.Alloc{}, byNode: allocIndex{}, byJob: allocIndex{}, byBudget: allocIndex{}}
 }
@@ -59,12 +58,12 @@ func (w *Workloads) Load(r *ebbv1.MirrorRecord, encoded []byte) (nodeID, jobID s
 	return a.NodeId, a.JobId
 }
 
-// packable reports whether an alloc may be shelved. The shelf cannot find it by its budget, or for having no room.
+// packable reports whether an alloc may be packed. The packed store has no index by budget, health or missing capacity.
 func packable(a *ebbv1.Alloc) bool {
 	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && len(a.BudgetIds) == 0 && a.NoRoom == ""
 }
 
-// encode is good until the next call, and nil for a record that no commit would take either.
+// encode returns a record's bytes, which are valid until the next call. It returns nil for a record that cannot be encoded.
 func (w *Workloads) encode(r *ebbv1.MirrorRecord) (encoded []byte) {
 	var err error
 	if w.scratch, err = (proto.MarshalOptions{}).MarshalAppend(w.scratch[:0], r); err != nil {
@@ -83,7 +82,7 @@ func (w *Workloads) pack(s *packedStore, r *ebbv1.MirrorRecord, encoded []byte) 
 	return encoded != nil
 }
 
-// IsPacked reports whether a job's or an alloc's record is on a shelf just so, and leaves it there.
+// IsPacked reports whether exactly this record of a job or an alloc is in the packed store. It does not unpack it.
 func (w *Workloads) IsPacked(r *ebbv1.MirrorRecord) bool {
 	if a := r.GetAlloc(); a != nil {
 		return packable(a) && w.packedAllocs.has(a.Id, w.encode(r))
@@ -91,7 +90,7 @@ func (w *Workloads) IsPacked(r *ebbv1.MirrorRecord) bool {
 	return w.packedJobs.has(r.GetJob().GetId(), w.encode(r))
 }
 
-// Repack shelves again what has been asked for, if it is time.
+// Repack packs the unpacked records again, if there are many and the last time was long enough ago.
 func (w *Workloads) Repack(now time.Time) {
 	if len(w.allocs)+len(w.jobs) >= repackAbove && now.Sub(w.repackedAt) >= repackInterval {
 		w.packAll()
@@ -100,7 +99,7 @@ func (w *Workloads) Repack(now time.Time) {
 }
 
 func (w *Workloads) packAll() {
-	// New maps, since Go's do not shrink.
+	// The maps are replaced, since Go's maps do not shrink.
 	old := *w
 	*w = *NewWorkloads()
 	w.packedJobs, w.packedAllocs = old.packedJobs, old.packedAllocs
@@ -131,7 +130,7 @@ func (w *Workloads) unindex(a *ebbv1.Alloc) {
 	}
 }
 
-// Alloc is nil for an alloc that has exited.
+// Alloc returns nil for an alloc that has exited.
 func (w *Workloads) Alloc(id string) *ebbv1.Alloc {
 	if a := w.allocs[id]; a != nil {
 		return a
@@ -140,7 +139,7 @@ func (w *Workloads) Alloc(id string) *ebbv1.Alloc {
 	return w.allocs[id]
 }
 
-// KnownJob is nil for a job that the mirror does not have.
+// KnownJob returns nil for a job that the mirror does not have.
 func (w *Workloads) KnownJob(id string) *ebbv1.Job {
 	if job := w.jobs[id]; job != nil {
 		return job
@@ -149,8 +148,7 @@ func (w *Workloads) KnownJob(id string) *ebbv1.Job {
 	return w.jobs[id]
 }
 
-// Job is never nil. A job that the mirror does not have is taken for a service that
-// needs every copy that it has, and moves one at a time.
+// Job never returns nil. A job that the mirror does not have counts as a service that needs all its copies, and moves one at a time.
 func (w *Workloads) Job(id string) *ebbv1.Job {
 	if job := w.KnownJob(id); job != nil {
 		return job
@@ -158,27 +156,27 @@ func (w *Workloads) Job(id string) *ebbv1.Job {
 	return &ebbv1.Job{Id: id, Name: id, Class: ebbv1.Class_CLASS_SERVICE, Count: uint32(len(w.OfJob(id))), MaxParallel: 1}
 }
 
-// OnNode is a node's allocs.
+// OnNode returns a node's allocs.
 func (w *Workloads) OnNode(nodeID string) []*ebbv1.Alloc {
 	w.packedAllocs.take(byNodeID, nodeID, w.index)
 	return w.byNode[nodeID]
 }
 
-// OfJob is a job's allocs.
+// OfJob returns a job's allocs.
 func (w *Workloads) OfJob(jobID string) []*ebbv1.Alloc {
 	w.packedAllocs.take(byJobID, jobID, w.index)
 	return w.byJob[jobID]
 }
 
-// OfBudget is the allocs that a budget counts.
+// OfBudget returns the allocs that a budget counts.
 func (w *Workloads) OfBudget(id string) []*ebbv1.Alloc { return w.byBudget[id] }
 
-// Jobs yields every job, in no order. Nothing may be asked for meanwhile.
+// Jobs yields every job, in no order. The caller must not look up jobs or allocs during the iteration.
 func (w *Workloads) Jobs() iter.Seq[*ebbv1.Job] {
 	return every(w.jobs, &w.packedJobs, (*ebbv1.MirrorRecord).GetJob)
 }
 
-// Allocs is Jobs for allocs.
+// Allocs yields every alloc, in the same way as Jobs.
 func (w *Workloads) Allocs() iter.Seq[*ebbv1.Alloc] {
 	return every(w.allocs, &w.packedAllocs, (*ebbv1.MirrorRecord).GetAlloc)
 }
@@ -198,12 +196,12 @@ func every[T any](listed map[string]T, s *packedStore, of func(*ebbv1.MirrorReco
 	}
 }
 
-// Unhealthy is the allocs in any other state than healthy.
+// Unhealthy returns the allocs in any other state than healthy.
 func (w *Workloads) Unhealthy() []*ebbv1.Alloc {
 	return w.unpacked(func(a *ebbv1.Alloc) bool { return a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY })
 }
 
-// Unplaceable is the allocs for whose replacements there was no room.
+// Unplaceable returns the allocs for whose replacements there was no capacity.
 func (w *Workloads) Unplaceable() []*ebbv1.Alloc {
 	return w.unpacked(func(a *ebbv1.Alloc) bool { return a.NoRoom != "" })
 }

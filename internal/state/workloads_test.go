@@ -113,7 +113,7 @@ func TestWhatWasAskedForGoesBackOnTheShelvesInTime(t *testing.T) {
 	}
 }
 
-// BenchmarkLoad is a service's first read of 300,000 allocs, once they are decoded.
+// BenchmarkLoad returns a service's first read of 300,000 allocs, once they are decoded.
 func BenchmarkLoad(b *testing.B) {
 	records := manyAllocs(300_000)
 	b.ReportAllocs()

@@ -57,7 +57,7 @@ func publish(ctx context.Context, js jetstream.JetStream, b lease.Batch) (sequen
 	return sequence, err
 }
 
-// send makes no batch of a head alone, since NATS builds a store on disk for each batch.
+// send publishes a lone head as a plain message, since NATS builds a store on disk for each batch.
 func send(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (sequence uint64, err error) {
 	if len(messages) == 1 {
 		ack, err := js.PublishMsg(ctx, messages[0], jetstream.WithRetryAttempts(0))

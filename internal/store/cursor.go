@@ -14,26 +14,23 @@ import (
 	"github.com/ebb/ebb/internal/wire"
 )
 
-// cursor reads some subjects of a stream that keeps one message for each, and knows whether it has
-// passed a record that was replaced without yet coming to the new one. The server's count of pending
-// messages cannot tell that: it drops the old record before it counts the new.
-//
-// A replacement is stored before the record that it replaces is removed. So after a gap in the
-// sequence, whatever was passed over has its replacement within the stream's end as it is then.
+// cursor reads some subjects of a stream that keeps one message for each subject. It knows whether it has skipped a replaced record without having
+// reached the new one yet. The server's count of pending messages cannot show that, because it drops the old record before it counts the new one. A
+// replacement is stored before the old record is removed. So after a gap in the sequence, every skipped record has its replacement before the end
+// that the stream has at that time.
 type cursor struct {
 	js       jetstream.JetStream
 	stream   wire.Stream
 	subjects []string
 	reader   *streams.Reader
-	// filtered is set until it has caught up. The server's filter spares it the history of
-	// other subjects, but makes gaps of its own.
+	// filtered is set until the cursor has caught up. The server's filter skips the history of other subjects, but causes gaps of its own.
 	filtered bool
-	// gap is set when there has been one since end was read.
+	// gap is set if the sequence has had a gap since end was read.
 	gap       bool
 	last, end uint64
 	// pending is set if the server had more when it sent the last message that was returned.
 	pending bool
-	// ahead is what more has read, for next to return.
+	// ahead is a message that the method more has already read, and that next has to return.
 	ahead *reading
 }
 
@@ -42,7 +39,7 @@ type reading struct {
 	err error
 }
 
-// pendingWait is how long a message that is said to be pending has to come.
+// pendingWait is how long to wait for a message that the server has counted as pending.
 const pendingWait = time.Second
 
 func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string) (c *cursor, err error) {
@@ -82,10 +79,10 @@ func (c *cursor) more(ctx context.Context) bool {
 	return true
 }
 
-// ErrTorn means that NATS has stored part of a commit. Nobody may lead on from that, since it could be an ending without its event.
+// ErrTorn means that NATS has stored only part of a commit. No process may lead from that state, since it could have an ending without its event.
 var ErrTorn = errors.New("the rest of a commit has not come; if NATS has reached a storage limit, raise that and restart NATS")
 
-// nextOf is next, unless the rest of a commit is wanted and never comes.
+// nextOf is like next, but in the middle of a commit it returns ErrTorn if the rest does not come.
 func (c *cursor) nextOf(ctx context.Context, midCommit bool) (streams.Message, error) {
 	if !midCommit || c.pending {
 		return c.next(ctx)
@@ -117,8 +114,8 @@ func (c *cursor) next(ctx context.Context) (streams.Message, error) {
 	}
 }
 
-// whole reports whether every record that it has passed over has been made up for.
-func (c *cursor) whole(ctx context.Context) (bool, error) {
+// complete reports whether the cursor has read the replacement of every record that it has skipped.
+func (c *cursor) complete(ctx context.Context) (bool, error) {
 	if c.filtered {
 		reader, err := streams.Read(ctx, c.js, c.stream, c.last)
 		if err != nil {

@@ -38,7 +38,7 @@ func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string
 	})
 }
 
-// FollowLog is FollowMirror for the state records of the log.
+// FollowLog is like FollowMirror, for the state records of the log.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
 	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
 	none := func(*ebbv1.LogRecord, []byte) bool { return false }
@@ -47,8 +47,7 @@ func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state
 	})
 }
 
-// follow holds records back until it reads a head at which they are whole, and nothing is waiting.
-// Those that divert takes are left out.
+// follow gathers records, and emits them at a head where they are consistent and no message is waiting. It leaves out the records that divert takes.
 func follow[R any, P interface {
 	*R
 	proto.Message
@@ -86,7 +85,7 @@ func follow[R any, P interface {
 		if headLease == nil || msg.Pending > 0 && c.more(ctx) {
 			continue
 		}
-		whole, err := c.whole(ctx)
+		whole, err := c.complete(ctx)
 		if whole {
 			err, records, held = emit(msg.Sequence, records), nil, false
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"sync"
@@ -78,7 +79,10 @@ func TestANewerFormatIsRefusedBeforeAnyOfItIsSeen(t *testing.T) {
 	r := newRig(t)
 	w := (&lease.Standby{Holder: "later"}).Writer(now())
 	for _, b := range []lease.Batch{w.Log(completion("n1", 1), now()), w.Mirror(naming("later", "n1"), now())} {
-		b.Messages[len(b.Messages)-1].Body.(*ebbv1.MirrorRecord).GetHead().Lease.Format++
+		head := b.Messages[len(b.Messages)-1].Body
+		logHead, _ := head.(*ebbv1.LogRecord)
+		mirrorHead, _ := head.(*ebbv1.MirrorRecord)
+		cmp.Or(logHead.GetHead().GetLease(), mirrorHead.GetHead().GetLease()).Format++
 		_, err := publish(r.ctx, r.js, b)
 		r.must(err)
 	}

@@ -15,7 +15,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// CheckFormat reads both heads. A follower comes to its head last, and by then its service may have written to the other stream.
+// CheckFormat returns an error if either stream has a newer format. A follower would notice too late, since it reads its head last, and its service
+// may have written to the other stream by then.
 func CheckFormat(ctx context.Context, js jetstream.JetStream) error {
 	log, mirror := &ebbv1.LogRecord{}, &ebbv1.MirrorRecord{}
 	return cmp.Or(

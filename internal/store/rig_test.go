@@ -76,7 +76,7 @@ func (r *rig) followMirror() func() (state.MirrorUpdate, error) {
 	})
 }
 
-// log is what a process that starts now reads.
+// log returns what a process that starts now reads.
 func (r *rig) log() *state.State {
 	r.Helper()
 	u, err := r.followLog()()

@@ -16,9 +16,9 @@ const (
 	spareSpace = 4 << 20
 )
 
-// checkSpace refuses a batch that could reach the account's limit. On a stream with one replica, NATS checks that
-// limit for each message as it stores the batch, and keeps those that fitted: a drain's end without its event.
-// An account that had no limit when the term began is not asked again.
+// checkSpace refuses a batch that could reach the account's storage limit. On a stream with one replica, NATS checks that limit for each message as
+// it stores the batch, and keeps the messages that fitted. That could store a drain's end without its event. An account that had no limit at the
+// session's first commit is not asked again.
 func (c *Committer) checkSpace(ctx context.Context, b lease.Batch) error {
 	if c.unlimited {
 		return nil

@@ -38,8 +38,8 @@ func BodyOf(contentType string, data []byte) Body {
 // maxErrorBytes bounds an error that quotes the payload.
 const maxErrorBytes = 300
 
-// Decode fills m. It refuses fields that it does not know, since the sender may be relying on them,
-// and since no limit covers them. Its error is fit to be sent back.
+// Decode fills m. It refuses unknown fields, since the sender may be relying on them, and since no size limit covers them. Its error is safe to send
+// back.
 func (b Body) Decode(m proto.Message) error {
 	if b.JSON {
 		if err := protojson.Unmarshal(respell(b.Data, m.ProtoReflect().Descriptor()), m); err != nil {
@@ -56,7 +56,7 @@ func (b Body) Decode(m proto.Message) error {
 	return nil
 }
 
-// unknownField names one in m, or in a time or a duration of m, or is empty.
+// unknownField returns the name of an unknown field in m, or in a time or a duration of m, or "".
 func unknownField(m protoreflect.Message) string {
 	if unknown := m.GetUnknown(); len(unknown) > 0 {
 		number, _, _ := protowire.ConsumeTag(unknown)
@@ -72,7 +72,7 @@ func unknownField(m protoreflect.Message) string {
 	return ""
 }
 
-// badSyntax says where data stops being JSON. Such data is not respelled, so protojson might blame a good "10m" before that.
+// badSyntax says where data stops being JSON. Invalid JSON is not respelled, so protojson might blame a valid "10m" before that point.
 func badSyntax(data []byte) error {
 	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); bad {
 		return fmt.Errorf("bad JSON at byte %d: %w", syntax.Offset, syntax)
@@ -140,7 +140,7 @@ func (b Body) ID() string {
 	return ""
 }
 
-// members yields the members of a JSON object, as far as it is one.
+// members yields the members of a JSON object, up to the first syntax error.
 func members(data []byte) func(func(string, json.RawMessage) bool) {
 	return func(yield func(string, json.RawMessage) bool) {
 		decoder := json.NewDecoder(bytes.NewReader(data))

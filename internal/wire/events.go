@@ -39,7 +39,7 @@ var eventTypes = map[string]proto.Message{
 	NodeTriggered:   (*ebbv1.NodeTriggered)(nil),
 }
 
-// EventSubject is where the event with this public subject and serial is stored.
+// EventSubject returns where the event with this public subject and serial is stored.
 // Events are never sent on their public subjects, since a subscriber there would
 // also see the writes that the stream refuses, such as a deposed leader's.
 func EventSubject(public string, serial uint64) string {

@@ -30,7 +30,7 @@ const (
 	DrainStatus = "drain.status"
 	DrainCheck  = "drain.check"
 	DrainPlan   = "drain.plan"
-	// Overview is for the page alone. The query is a filter as text, and the reply is the page's own.
+	// Overview is used only by the page. The query is a filter as text, and the reply is in the page's own format.
 	Overview = "ebb.overview"
 )
 
@@ -53,7 +53,7 @@ var (
 	LogEvents   = []string{EventPrefix + ">"}
 )
 
-// MirrorSubject is where r is stored. The stream keeps one message per subject.
+// MirrorSubject returns where r is stored. The stream keeps one message per subject.
 func MirrorSubject(r *ebbv1.MirrorRecord) string {
 	switch r := r.Record.(type) {
 	case *ebbv1.MirrorRecord_Node:
@@ -71,7 +71,7 @@ func MirrorSubject(r *ebbv1.MirrorRecord) string {
 	}
 }
 
-// LogSubject is where r is stored. The stream keeps one message per subject.
+// LogSubject returns where r is stored. The stream keeps one message per subject.
 func LogSubject(r *ebbv1.LogRecord) string {
 	switch r := r.Record.(type) {
 	case *ebbv1.LogRecord_Drain:
@@ -99,14 +99,13 @@ func LogSubject(r *ebbv1.LogRecord) string {
 	}
 }
 
-// AnswerSubject is where the log has the Accepted of a request that is over. No process follows these.
+// AnswerSubject returns where the log archives the answer of a request that is over. No process follows these subjects.
 func AnswerSubject(requestID string) string { return AnswerPrefix + token(requestID) }
 
 // maxToken keeps subjects far below 4096 bytes, past which NATS drops the connection.
 const maxToken = 160
 
-// token makes one subject token of any text, and different tokens of different texts.
-// It is never read back: the payload has the real id.
+// token encodes any text as one subject token, and different texts as different tokens. It is never decoded, since the payload has the real id.
 func token(text string) string {
 	if text == "" {
 		return "="

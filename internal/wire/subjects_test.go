@@ -65,7 +65,7 @@ func TestDifferentIDsNeverShareASubject(t *testing.T) {
 	}
 }
 
-// kindredTexts is texts that are easily confused: each is an earlier one with a small change, or its token.
+// kindredTexts returns texts that are easily confused: each is an earlier one with a small change, or its token.
 func kindredTexts(seed uint64) []string {
 	r := rand.New(rand.NewPCG(seed, 0))
 	pieces := []string{".", "*", ">", " ", "\t", "\r\n", "\x00", "\x02", "=", "~", "2E", "=2E", "=2e", "a", "A", "é", "\xc3", "\xff"}

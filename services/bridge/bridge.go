@@ -18,11 +18,11 @@ import (
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
-	// Ready is told nil when the service can act or stands by, and otherwise why not.
+	// Ready is called with nil when the service can act or stands by, and otherwise with the reason why not.
 	Ready func(error)
 	// Replicas, unless 0, is how many NATS servers are to have each stream.
 	Replicas int
-	// Metrics, if set, is where the service registers its own.
+	// Metrics, if set, is where the service registers its metrics.
 	Metrics prometheus.Registerer
 	Cluster Cluster
 	// AdoptCluster takes over stored state that was made for another cluster.

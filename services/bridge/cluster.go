@@ -16,7 +16,7 @@ import (
 // Cluster is a cluster for the bridge to drive. [Nomad], [Kubernetes] and [Simulator] make one.
 type Cluster driver.Link
 
-// Address is where the cluster is reached, without credentials.
+// Address returns where the cluster is reached, without credentials.
 func (c Cluster) Address() string { return driver.Link(c).Driver().Address() }
 
 const (
@@ -28,13 +28,13 @@ func newLimiter(callsPerSecond float64) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(cmp.Or(callsPerSecond, defaultRate)), burst)
 }
 
-// NomadConfig is what the environment does not say of a Nomad cluster.
+// NomadConfig has the settings for a Nomad cluster that Nomad's environment variables do not cover.
 type NomadConfig struct {
 	// APIRate is the most calls a second, 100 if zero.
 	APIRate float64
 }
 
-// Nomad is the cluster that NOMAD_ADDR, NOMAD_TOKEN and Nomad's other variables describe.
+// Nomad returns the cluster that NOMAD_ADDR, NOMAD_TOKEN and Nomad's other variables describe.
 func Nomad(c NomadConfig) (Cluster, error) {
 	limiter := newLimiter(c.APIRate)
 	drv, err := nomad.FromEnv(limiter)
@@ -53,7 +53,7 @@ type KubernetesConfig struct {
 	APIRate float64
 }
 
-// Kubernetes is the cluster that c describes.
+// Kubernetes returns the cluster that c describes.
 func Kubernetes(c KubernetesConfig) (Cluster, error) {
 	limiter := newLimiter(c.APIRate)
 	drv, err := kubernetes.New(kubernetes.Config{Kubeconfig: c.Kubeconfig, Context: c.Context, PodUID: c.PodUID}, limiter)
@@ -72,8 +72,8 @@ type SimulatorConfig struct {
 	APIRate float64
 }
 
-// Simulator is a simulated cluster, whose nodes are node-1, node-2 and so on.
-// It lives in the mirror, so once there is one, Nodes and AllocsPerNode no longer count.
+// Simulator returns a simulated cluster, whose nodes are node-1, node-2 and so on. It is stored in the mirror, so Nodes and AllocsPerNode are
+// ignored once a mirror exists.
 func Simulator(c SimulatorConfig) Cluster {
 	return Cluster(driver.NewLink(sim.NewFleet(c.Nodes, c.AllocsPerNode, c.StartDelay), newLimiter(c.APIRate)))
 }

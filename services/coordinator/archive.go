@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// parallelLookups makes a step's lookups a few round trips, without filling the queue of JetStream's API.
+// parallelLookups lets a step's lookups take a few round trips, without filling the queue of JetStream's API.
 const parallelLookups = 32
 
 // lookUp returns what the archive has for each request id, or nil for it. It runs between commits
@@ -42,7 +42,7 @@ func lookUp(ctx context.Context, log jetstream.Stream, ids []string) (map[string
 	return byID, nil
 }
 
-// archived is nil if the log has no answer for the id.
+// archived returns nil if the log has no answer for the id.
 func archived(ctx context.Context, log jetstream.Stream, id string) (accepted *ebbv1.Accepted, err error) {
 	msg, err := log.GetLastMsgForSubject(ctx, wire.AnswerSubject(id))
 	if err == nil {

@@ -24,11 +24,11 @@ import (
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
-	// Ready is told nil when the service can act or stands by, and otherwise why not.
+	// Ready is called with nil when the service can act or stands by, and otherwise with the reason why not.
 	Ready func(error)
 	// Replicas, unless 0, is how many NATS servers are to have each stream.
 	Replicas int
-	// Metrics, if set, is where the service registers its own.
+	// Metrics, if set, is where the service registers its metrics.
 	Metrics prometheus.Registerer
 	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
 	BatchInterval time.Duration
@@ -38,7 +38,7 @@ type Config struct {
 
 const (
 	defaultBatchInterval = 20 * time.Millisecond
-	// tickInterval paces what no input prompts: renewing, taking over, and noticing a wait.
+	// tickInterval is how often the loop may renew its lease, take over, or notice that time has passed.
 	tickInterval = 100 * time.Millisecond
 )
 

@@ -21,7 +21,7 @@ import (
 
 const (
 	lagInterval = time.Second
-	// tidyInterval is how long answered requests stay in their stream, and how often other accounts are seen to.
+	// tidyInterval is how long answered requests stay in their stream, and how often the other accounts' event streams are checked.
 	tidyInterval = time.Minute
 )
 
@@ -32,7 +32,7 @@ type inputs struct {
 	log      jetstream.Stream
 	requests *streams.Reader
 	watchers []*streams.Reader
-	// answered is the stored cursor.
+	// answered is the stored request cursor.
 	answered atomic.Uint64
 	meters   *metrics.Coordinator
 }
@@ -140,7 +140,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *s
 	}
 }
 
-// lastCancel is the last cancel or pause, which a deadline has to wait for. Other requests, however many, do not hold it up.
+// lastCancel returns the sequence of the last cancel or pause, which a deadline has to wait for. Other requests do not delay a deadline.
 func (in *inputs) lastCancel(ctx context.Context) (last uint64, err error) {
 	for _, subject := range []string{wire.DrainCancel, wire.DrainPause} {
 		msg, err := in.stream.GetLastMsgForSubject(ctx, subject)

@@ -10,7 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// newRejectionSampler keeps junk from filling a disk with log lines. The metrics count every rejection.
+// newRejectionSampler keeps invalid requests from filling a disk with log lines. The metrics count every rejection.
 func newRejectionSampler() zerolog.Sampler {
 	return &zerolog.BurstSampler{Burst: 20, Period: time.Minute}
 }

@@ -15,7 +15,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// plan answers from a copy of the state, while deciding goes on. It makes one plan at a time.
+// plan answers from a copy of the state, while the coordinator goes on deciding. It makes one plan at a time.
 func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 	if snap := s.snapshot(); !snap.Mirror.Fresh(snap.Now) {
 		s.respond(msg, &ebbv1.PlanReply{Retry: true, Error: explain.StaleMirror(snap)})
@@ -27,7 +27,7 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 	}
 	start := time.Now()
 	r, err := s.newPlanner(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
-	// Deciding has waited for the copy, and has at least as long before the next.
+	// The coordinator was blocked while the state was copied. It gets at least as much time before the next plan.
 	rested := time.After(time.Since(start))
 	s.planning.Store(true)
 	s.Go(func() error {

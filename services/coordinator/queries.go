@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// answer replies to a query, unless another coordinator may know better by now.
+// answer replies to a query, unless another coordinator may have taken over.
 func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	if _, err := s.catchUp(ctx, nil); err != nil || !s.loop.MayAct(s.Clock()) {
 		return err
@@ -41,7 +41,7 @@ func (s *shell) respond(msg *nats.Msg, reply proto.Message) {
 	s.publish(msg, data, err)
 }
 
-// publish sends data, unless making it has failed.
+// publish sends data as the reply, or logs err if that is set.
 func (s *shell) publish(msg *nats.Msg, data []byte, err error) {
 	if err == nil {
 		err = msg.Respond(data)

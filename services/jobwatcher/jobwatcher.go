@@ -16,11 +16,11 @@ import (
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
-	// Ready is told nil when the service can do its work, and otherwise why not.
+	// Ready is called with nil when the service can do its work, and otherwise with the reason why not.
 	Ready func(error)
 	// Replicas, unless 0, is how many NATS servers are to have each stream.
 	Replicas int
-	// Metrics, if set, is where the service registers its own.
+	// Metrics, if set, is where the service registers its metrics.
 	Metrics prometheus.Registerer
 }
 

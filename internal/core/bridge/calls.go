@@ -14,15 +14,15 @@ import (
 const (
 	// CallTimeout bounds one call on the cluster.
 	CallTimeout = 10 * time.Second
-	// uncertaintyWindow is how long after it was made a call that gave no answer may yet take effect.
+	// uncertaintyWindow is how long a call that got no answer may still take effect.
 	uncertaintyWindow = time.Minute
-	// retryDelay follows a call that failed, and repeatDelay one that worked and has no visible effect.
+	// retryDelay is the wait after a call that failed. repeatDelay is the wait after one that succeeded but has no visible effect.
 	retryDelay  = time.Second
 	repeatDelay = 5 * time.Second
 	maxDetail   = 1000
 )
 
-// Call is a call on the cluster that has been cleared, and is to be made at once.
+// Call is a call on the cluster that the rules have just allowed. It has to be made at once.
 type Call struct {
 	// What is the action, for logs.
 	What            string
@@ -32,24 +32,24 @@ type Call struct {
 	done func(error)
 }
 
-// Do makes the call. It touches nothing of the bridge's, so it may run alongside it.
+// Do makes the call. It uses none of the bridge's state, so it may run in another goroutine.
 func (c Call) Do(ctx context.Context, drv driver.Driver) error { return c.do(ctx, drv) }
 
-// attempt is the calls made for one transition.
+// attempt tracks the calls that are made for one transition.
 type attempt struct {
 	serial    uint64
 	running   bool
 	notBefore time.Time
-	// uncertainUntil is how long a change that was asked for may yet show in the cluster.
+	// uncertainUntil is the time until which a requested change may still show up in the cluster.
 	uncertainUntil time.Time
 }
 
 func (a *attempt) ready(now time.Time) bool { return !a.running && !now.Before(a.notBefore) }
 
-// start notes a call, and returns what is to be told how it went. A call that changes
-// the cluster leaves doubt, unless it certainly had no effect.
+// start records that a call begins, and returns the function to call with its result. A call that changes the cluster leaves the attempt uncertain,
+// unless its error shows that it had no effect.
 func (w *mirrorWriter) start(a *attempt, changes bool) (finish func(error)) {
-	doubt := a.uncertainUntil
+	uncertain := a.uncertainUntil
 	a.running = true
 	if changes {
 		a.uncertainUntil = w.Now.Add(CallTimeout + uncertaintyWindow)
@@ -59,7 +59,7 @@ func (w *mirrorWriter) start(a *attempt, changes bool) (finish func(error)) {
 		if err == nil {
 			a.notBefore = w.Now.Add(repeatDelay)
 		} else if hadNoEffect(err) {
-			a.uncertainUntil = doubt
+			a.uncertainUntil = uncertain
 		}
 		if later, ok := errors.AsType[driver.LaterError](err); ok {
 			a.notBefore = w.Now.Add(backOff(1, false, later.After))
@@ -67,7 +67,7 @@ func (w *mirrorWriter) start(a *attempt, changes bool) (finish func(error)) {
 	}
 }
 
-// hadNoEffect reports whether a call that failed so certainly had no effect.
+// hadNoEffect reports whether a call that failed with this error certainly had no effect.
 func hadNoEffect(err error) bool {
 	kinds := []error{driver.ErrRefused, driver.ErrUnreachable, driver.ErrHeld, driver.ErrNoCapacity, driver.ErrJobChanged}
 	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
@@ -80,7 +80,7 @@ func outcomeOf(err error) ebbv1.Outcome {
 	return ebbv1.Outcome_OUTCOME_RETRYING
 }
 
-// queue is ids in the order in which they came, each at most once.
+// queue holds ids in order of arrival, each at most once.
 type queue struct {
 	ids    []string
 	queued map[string]bool

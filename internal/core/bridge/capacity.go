@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// recheckInterval is the rest after a look for room that found none. So however many allocs wait, the cluster is asked little.
+// recheckInterval is the wait after a capacity check that found none. It limits the load on the cluster, however many allocs wait.
 const recheckInterval = 250 * time.Millisecond
 
 // capacity asks the cluster again about the allocs that the mirror shows as unplaceable, one at a time and in turn.
@@ -28,7 +28,7 @@ type capacity struct {
 
 func (*capacity) tick() {}
 
-// markUnplaceable notes why an alloc's replacement has no room. Its move is withdrawn, and so holds no budget meanwhile.
+// markUnplaceable records why there is no capacity for an alloc's replacement. Its move is then withdrawn, and uses no budget while it waits.
 func (c *capacity) markUnplaceable(allocID string, why error) {
 	if a := c.Mirror.Alloc(allocID); !state.Terminating(a) {
 		c.setReason(a, words.Clip(why.Error(), maxDetail), errors.Is(why, driver.ErrNotRecreated))
@@ -76,7 +76,7 @@ func (c *capacity) check(a *ebbv1.Alloc) *Call {
 				c.notBefore = c.Now.Add(recheckInterval)
 				c.markUnplaceable(a.Id, err)
 			} else {
-				// The move asks once more, and shows any other error.
+				// The next stop checks capacity again, and reports any other error.
 				c.setReason(c.Mirror.Alloc(a.Id), "", false)
 			}
 		},

@@ -64,7 +64,7 @@ func (x *exclusions) consider(nodeID string) *Call {
 		done: func(err error) {
 			finish(err)
 			x.queue.push(nodeID)
-			// A drain's cordon waits for it.
+			// The drain's cordon step waits for the exclusion, so the error is shown there.
 			if hold := x.State.Hold(nodeID); err != nil && state.Cordoning(hold) && !x.Done(hold.Step) {
 				x.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: nodeID, Outcome: outcomeOf(err), Detail: err.Error()})
 			}

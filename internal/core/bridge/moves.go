@@ -41,14 +41,14 @@ func (m *moves) inherit(allocID string) {
 	m.tasks[allocID].uncertainUntil = m.Now.Add(uncertaintyWindow)
 }
 
-// stopConditions is all that the cluster's answer to a stop depends on.
+// stopConditions has all that the cluster's answer to a stop depends on.
 type stopConditions struct {
 	alloc  *ebbv1.Alloc
 	budget *ebbv1.Budget
 	forced bool
 }
 
-// same leaves out what the bridge itself notes on an alloc. A record that changes is replaced, so pointers mostly tell.
+// same ignores the fields that the bridge itself sets on an alloc. A record that changes is replaced, so equal pointers mean equal records.
 func (t stopConditions) same(other stopConditions) bool {
 	if t.budget != other.budget || t.forced != other.forced {
 		return false
@@ -85,8 +85,8 @@ func (m *moves) mayHaveStopped(allocID string) bool {
 	return task != nil && !task.uncertainUntil.IsZero() && !m.withdrawn(task)
 }
 
-// consider judges a committed move once more, since the cluster may have changed since.
-// Only stops that may have been made count against it; the others will be judged in their turn.
+// consider checks a committed move against the rules again, since the cluster may have changed. Only stops that may have been sent count against it.
+// The other moves are checked when their turn comes.
 func (m *moves) consider(allocID string) *Call {
 	task, a := m.tasks[allocID], m.Mirror.Alloc(allocID)
 	if task == nil || !task.ready(m.Now) || m.withdrawn(task) || state.Terminating(a) {
@@ -108,7 +108,7 @@ func (m *moves) consider(allocID string) *Call {
 
 	d := m.State.Drain(a.NodeId)
 	now := stopConditions{alloc: a, budget: m.Mirror.BudgetOf(a), forced: rules.Forced(d, allocID)}
-	// Stops that meet in one budget conflict in the cluster, and take longer than in a row.
+	// Concurrent stops under one budget conflict in the cluster, and take longer than stops that are sent one after another.
 	budgetID := now.budget.GetId()
 	// An offer that certainly had no effect is withdrawn, so that it holds no budget until the next one.
 	failed := func(err error) {
@@ -128,7 +128,7 @@ func (m *moves) consider(allocID string) *Call {
 	}
 	m.stopping[budgetID] = budgetID != ""
 	stop, finish := driver.Stop{Alloc: a, Job: m.Mirror.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, m.start(task, true)
-	// A copy beyond the count is not replaced.
+	// The scheduler does not replace a copy beyond the job's count, so such a copy needs no capacity.
 	others := rules.JobBudget(m.Snapshot, a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
 	asks := rules.AsksCapacity(m.Snapshot, a) && others < int(stop.Job.Count)
 	stop.CheckCapacity = asks && rules.NeedsCapacity(m.Snapshot, a)

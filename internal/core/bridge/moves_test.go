@@ -16,8 +16,8 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // moving returns a bridge with a move for each alloc. An alloc's budget is the first letter of its id, and has room for all.
 func moving(t *testing.T, allocIDs ...string) *Bridge {
 	t.Helper()
-	log := state.New()
-	log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{
+	stored := state.New()
+	stored.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{
 		Node: &ebbv1.NodeRef{Id: "n1"}, Phase: ebbv1.Phase_PHASE_DRAINING, Stage: ebbv1.Stage_STAGE_WORK,
 	}}})
 	r := driver.Report{Full: &driver.Identity{Name: "test"}, Nodes: []*ebbv1.Node{{Id: "n1", Cordoned: true}}}
@@ -25,9 +25,9 @@ func moving(t *testing.T, allocIDs ...string) *Bridge {
 		r.Budgets = append(r.Budgets, &ebbv1.Budget{Id: id[:1], Count: 9, Open: true})
 		r.Jobs = append(r.Jobs, &ebbv1.Job{Id: id, Class: ebbv1.Class_CLASS_SERVICE, Count: 1, SparesLastCopy: true})
 		r.Allocs = append(r.Allocs, &ebbv1.Alloc{Id: id, NodeId: "n1", JobId: id, State: ebbv1.AllocState_ALLOC_STATE_HEALTHY, BudgetIds: []string{id[:1]}})
-		log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{Serial: uint64(i + 1), AllocId: id, NodeId: "n1"}}})
+		stored.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: &ebbv1.Move{Serial: uint64(i + 1), AllocId: id, NodeId: "n1"}}})
 	}
-	b := newBridge(state.NewMirror(), log, false, now)
+	b := newBridge(state.NewMirror(), stored, false, now)
 	observe(t, b, r, now)
 	return b
 }

@@ -11,17 +11,17 @@ import (
 )
 
 const (
-	// maxNotices leaves most of the bridge's calls to what drains wait for.
+	// maxNotices limits the notices that run at once, so that most calls are free for the work that drains wait for.
 	maxNotices = 4
-	// noticeRetryDelay follows a notice that failed.
+	// noticeRetryDelay is the wait after a notice that failed.
 	noticeRetryDelay = 15 * time.Second
 )
 
-// notices is the work of showing drains in the cluster. It goes by node id.
+// notices shows drains in the cluster, as node conditions and events. Its maps go by node id.
 type notices struct {
 	*mirrorWriter
 	serials map[string]uint64
-	// A request for thousands of nodes must not hold up the news of those that have started.
+	// There are two queues, so that a request for thousands of nodes does not delay the notices of drains that have started.
 	started, scheduled queue
 	running            map[string]bool
 	retryAt            map[string]time.Time

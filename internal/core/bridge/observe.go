@@ -44,14 +44,14 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 		o.missingPermissions = words.Clip(*r.MissingPermissions, maxDetail)
 	}
 	if r.Full != nil {
-		// Once a watch is known to be on the right cluster, its nodes may all change.
+		// Only a watch's first report is checked. After that, all of the cluster's nodes may be replaced.
 		if afterBreak && !o.adopt {
 			if err := recognise(o.Mirror, o.identity.Name, r); err != nil {
 				return err
 			}
 		}
 		o.identity, o.problem, o.adopt, o.unchecked = *r.Full, "", false, words.Clip(r.Unchecked, maxDetail)
-		// The rules read the cluster's features from the view, whose head is still that of the last term.
+		// The rules read the cluster's features from the mirror's head, which is still that of the last leader.
 		o.Mirror.Head = proto.CloneOf(cmp.Or(o.Mirror.Head, &ebbv1.MirrorHead{}))
 		o.Mirror.Head.Features = r.Full.Features
 		r.DeletedNodes, r.DeletedJobs = missing(o.Mirror.Nodes(), r.Nodes, o.commitSize, pause), missing(o.Mirror.Jobs(), r.Jobs, o.commitSize, pause)
@@ -62,7 +62,7 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 	for _, node := range r.Nodes {
 		o.putNode(node, r.Full == nil)
 	}
-	for job := range paced(slices.Values(r.Jobs), o.commitSize, pause) {
+	for job := range withPauses(slices.Values(r.Jobs), o.commitSize, pause) {
 		delete(o.deleted, job.Id)
 		o.putJob(job)
 	}
@@ -72,7 +72,7 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 	for _, id := range r.DeletedBudgets {
 		o.putBudget(&ebbv1.Budget{Id: id}, true)
 	}
-	for a := range paced(slices.Values(r.Allocs), o.commitSize, pause) {
+	for a := range withPauses(slices.Values(r.Allocs), o.commitSize, pause) {
 		o.putAlloc(a)
 	}
 	for _, id := range r.DeletedAllocs {
@@ -93,7 +93,8 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 	return nil
 }
 
-// recognise knows a cluster by its name and by its nodes, since neither kind has an id that any token may read.
+// recognise returns an error if a full report is not of the mirror's cluster. It compares the kind and the nodes, since neither kind of cluster has
+// an id that every token may read.
 func recognise(mirror *state.Mirror, kind string, r driver.Report) error {
 	const remedy = "use other state, or --adopt-cluster if it is the same one"
 	if kind != "" && kind != r.Full.Name {
@@ -106,8 +107,8 @@ func recognise(mirror *state.Mirror, kind string, r driver.Report) error {
 	return nil
 }
 
-// paced yields what all does, and calls pause after every so many.
-func paced[T any](all iter.Seq[T], every int, pause func()) iter.Seq[T] {
+// withPauses yields the items of all, and calls pause after each run of so many items.
+func withPauses[T any](all iter.Seq[T], every int, pause func()) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		n := 0
 		for item := range all {
@@ -121,13 +122,13 @@ func paced[T any](all iter.Seq[T], every int, pause func()) iter.Seq[T] {
 	}
 }
 
-// missing is the ids of what had is holding and listed is not, in order.
+// missing returns, in order, the ids that are in the mirror but not in the new listing.
 func missing[T interface{ GetId() string }](had iter.Seq[T], listed []T, every int, pause func()) (ids []string) {
 	var present map[string]bool
-	for item := range paced(had, every, pause) {
+	for item := range withPauses(had, every, pause) {
 		if present == nil {
 			present = make(map[string]bool, len(listed))
-			for item := range paced(slices.Values(listed), every, pause) {
+			for item := range withPauses(slices.Values(listed), every, pause) {
 				present[item.GetId()] = true
 			}
 		}
@@ -145,7 +146,7 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	node.ProviderId, node.Uncordons = cmp.Or(node.ProviderId, old.GetProviderId()), old.GetUncordons()
 	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
 	if hold := o.State.Hold(node.Id); old == nil {
-		// After the mirror was lost, the counts go on from those that the log compares them with.
+		// If the mirror was lost, the counts continue from those in the log, with which they are compared.
 		node.Uncordons, node.Restarts = hold.GetUncordons(), hold.GetRestarts()
 	}
 	if old.GetCordoned() && !node.Cordoned {
@@ -169,7 +170,7 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	o.exclusions.track(node.Id)
 	o.steps.reconsider(node.Id)
 	if old.GetDown() && !node.Down {
-		// What the cluster gave up for lost is only now told to stop.
+		// The allocs that the cluster gave up as lost are told to stop only now, so their grace periods start again.
 		for _, a := range slices.Clone(o.Mirror.OnNode(node.Id)) {
 			if a.State == ebbv1.AllocState_ALLOC_STATE_VANISHED {
 				o.vanish(a, nil)
@@ -195,8 +196,8 @@ func restarted(old, node *ebbv1.Node) bool {
 	return (old.GetDown() || old.GetUnready()) && !node.Down && !node.Unready
 }
 
-// noteDeletedEmpty records that a node which is being deleted was empty. The coordinator may not have heard of the last exits yet.
-// An alloc that went during a break in the watch is still in the mirror, as vanished, so its node does not count as empty.
+// noteDeletedEmpty records that a node was empty when it was deleted, since the coordinator may not have seen the last exits yet. An alloc that went
+// during a break in the watch is still in the mirror as vanished, so its node does not count as empty.
 func (o *observer) noteDeletedEmpty(nodeID string) {
 	d, node := o.State.Drain(nodeID), o.Mirror.Node(nodeID)
 	if !state.Cordoned(d) || node == nil || rules.NodeChange(o.Snapshot, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
@@ -225,7 +226,7 @@ func (o *observer) putJob(job *ebbv1.Job) {
 	}
 }
 
-// deleteJob keeps a job, as a stopped one, for as long as it has allocs: they need its class and grace.
+// deleteJob removes a job. While the job still has allocs, it is kept with a count of 0, because they need its class and grace period.
 func (o *observer) deleteJob(id string) {
 	job := o.Mirror.KnownJob(id)
 	switch {
@@ -255,7 +256,7 @@ func (o *observer) putAlloc(a *ebbv1.Alloc) {
 		o.vanish(old, nil)
 	default:
 		a = o.withSince(a, old)
-		// These come from the answers to calls, of which a watch knows nothing.
+		// These fields come from the answers to calls, so a report does not have them.
 		if (old.GetNoRoom() != "" || old.GetRefusal() != nil) && a.State == old.State {
 			a = proto.CloneOf(a)
 			a.NoRoom, a.NotRecreated, a.Refusal = old.NoRoom, old.NotRecreated, old.Refusal
@@ -269,9 +270,8 @@ func (o *observer) putAlloc(a *ebbv1.Alloc) {
 	}
 }
 
-// withSince is a with the time at which it was first known to be in its state. The cluster's
-// clock may be far from ebb's, but what is news has happened since the mirror was last verified.
-// A time outside that span says nothing, and waits then count from now.
+// withSince returns the alloc with the time since which it has been in its state. The cluster's clock may be far from ebb's, but a reported change
+// has happened since the mirror was last verified. A time outside that span is replaced by the present.
 func (o *observer) withSince(a, old *ebbv1.Alloc) *ebbv1.Alloc {
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		return a
@@ -279,7 +279,7 @@ func (o *observer) withSince(a, old *ebbv1.Alloc) *ebbv1.Alloc {
 	a = proto.CloneOf(a)
 	switch since := a.Since.AsTime(); {
 	case since.After(o.Now) && a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY:
-		// It is on course, and is not to be taken for a bad one until then.
+		// A driver gives a future time for an alloc that is starting normally, so that it does not count as bad before then.
 	case old.GetState() == a.State:
 		a.Since = old.Since
 	case a.Since == nil || since.After(o.Now) || since.Before(o.verifiedAt):

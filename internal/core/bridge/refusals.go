@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// maxBackOff is the longest wait between two tries of a stop, when only a try can show that it would work.
+	// maxBackOff is the longest wait between two tries of a stop, if only a try can show whether it would succeed.
 	maxBackOff = 5 * time.Second
-	// maxWatchedBackOff is the same under a closed budget, whose opening the watch shows.
+	// maxWatchedBackOff is the longest wait under a closed budget. It can be longer, because the watch shows when the budget opens.
 	maxWatchedBackOff = 30 * time.Second
 )
 
-// backOff is the wait after so many refusals in a row. It doubles each time, and is at least what the cluster asked for.
+// backOff returns the wait after so many refusals in a row. It doubles each time, and is at least what the cluster asked for.
 func backOff(refusals uint32, watched bool, asked time.Duration) time.Duration {
 	limit := maxBackOff
 	if watched {
@@ -30,23 +30,23 @@ func backOff(refusals uint32, watched bool, asked time.Duration) time.Duration {
 	return max(min(retryDelay<<min(refusals-1, 10), limit), min(asked, rules.MaxRetryAfter))
 }
 
-// refusal is the last "not now" to a stop of one alloc. It outlasts the move, which may be withdrawn and committed again.
+// refusal is the cluster's last temporary refusal to stop one alloc. It outlasts the move, which may be withdrawn and committed again.
 type refusal struct {
 	err error
-	// count is how many came in a row. The last was given on these terms, and is good until retryAt.
+	// count is the number of refusals in a row. The last was given under the conditions in on, and holds until retryAt.
 	count   uint32
 	on      stopConditions
 	retryAt time.Time
-	// watched is set if a change of the terms is worth another try before then.
+	// watched is set if a change of those conditions allows an earlier try.
 	watched bool
 }
 
-// waits reports whether it is too soon to try the stop again. Force never waits for an answer that was given without it.
+// waits reports whether it is too soon to try the stop again. A forced stop never waits because an unforced one was refused.
 func (r refusal) waits(on stopConditions, now time.Time) bool {
 	return now.Before(r.retryAt) && on.forced == r.on.forced && (!r.watched || on.same(r.on))
 }
 
-// rememberRefusal keeps the answer to a stop if that is "not now", and reports whether it is.
+// rememberRefusal stores the answer to a stop if that is a temporary refusal, and reports whether it is.
 func (m *moves) rememberRefusal(on stopConditions, err error) bool {
 	later, refused := errors.AsType[driver.LaterError](err)
 	held := errors.Is(err, driver.ErrHeld)

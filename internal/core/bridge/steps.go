@@ -46,15 +46,14 @@ func (s *steps) quiet() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(s.tasks)), func(t *stepTask) bool { return t.running || t.callMayLand(s.Now) })
 }
 
-// stepTask outlasts one step when another takes its place, so that a node's calls never
-// overlap, and a release knows of the cordon before it.
+// stepTask is kept when one step replaces another, so that a node's calls never overlap, and a release knows about the cordon before it.
 type stepTask struct {
 	attempt
-	// cordoned: a call of this term placed the cordon. mayHaveCordoned: some call of ebb's may have.
+	// cordoned is set if a call of this leader placed the cordon. mayHaveCordoned is set if a call of an earlier leader may have.
 	cordoned, mayHaveCordoned bool
-	// These are how long a call that gave no answer may yet land, even though another has since done its work.
+	// These are the times until which a call that got no answer may still take effect, even if a later call has succeeded.
 	cordonMayLand, uncordonMayLand time.Time
-	// inspectedAt is when the cluster last bore out this step.
+	// inspectedAt is when an inspection last confirmed that the node may be marked.
 	inspectedAt time.Time
 }
 
@@ -64,7 +63,7 @@ func (t *stepTask) callMayLand(now time.Time) bool {
 
 var errNeeded = errors.New("the node is needed")
 
-// inspectionLife is how long an inspection is good for marking the node.
+// inspectionLife is how soon after an inspection the node has to be marked.
 const inspectionLife = time.Second
 
 // track makes the task for a node match the log.
@@ -84,7 +83,7 @@ func (s *steps) track(nodeID string) {
 	}
 }
 
-// inherit allows for the calls that the last bridge may have been making on a node.
+// inherit tracks a node on which the last leader may have been making calls.
 func (s *steps) inherit(hold *ebbv1.Hold) {
 	task := &stepTask{mayHaveCordoned: hold.Step != nil}
 	if hold.Owned && !hold.Seen {
@@ -127,7 +126,7 @@ func (s *steps) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 		s.finishStep(hold, node.ForeignCordon)
 		return nil
 	case node.Cordoned:
-		// The view may be showing a cordon that has just been lifted.
+		// The mirror may still show a cordon that has just been lifted, so the cluster is asked.
 		return s.inspect(task, hold, func(driver.Inspection) error {
 			s.finishStep(hold, node.ForeignCordon || !node.LateCordon && !task.mayHaveCordoned && task.uncertainUntil.IsZero() && !hold.Seen)
 			return nil
@@ -146,12 +145,12 @@ func (s *steps) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 }
 
 func (s *steps) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
-	// If so, whatever cordon the node has now is someone else's.
+	// If the cordon is over, any cordon that the node has now is someone else's.
 	over := rules.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon
 	exiting := rules.HoldsCordon(s.Snapshot, node.Id, s.moves.mayHaveStopped)
 	switch {
 	case s.Now.Before(task.cordonMayLand):
-		// It would land after the uncordon, and be taken for a person's.
+		// The earlier call could cordon the node after the uncordon, and would then look like a person's cordon.
 		s.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: "an earlier call may yet take effect"})
 	case node.Cordoned && !over && len(exiting) > 0:
 		s.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: explain.CordonHeld(exiting)})
@@ -161,15 +160,15 @@ func (s *steps) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 		}
 		return s.call(task, hold, "uncordon", &task.uncordonMayLand, do, func() error { return nil })
 	case s.Now.Before(task.uncordonMayLand):
-		// The node's next drain must not meet a call of this one's.
+		// An uncordon of this drain must not take effect during the node's next drain.
 	case over || !s.Now.Before(task.uncertainUntil):
-		// The cordon is gone; or it never came, and no longer can.
+		// The cordon is gone, or it was never placed and no call can place it any more.
 		s.finishStep(hold, false)
 	}
 	return nil
 }
 
-// verify asks the cluster itself what is on the node, since a watch can lag. Then, for a mark, it marks.
+// verify asks the cluster itself what is on the node, since a watch can lag. For a mark step, it then marks the node.
 func (s *steps) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call {
 	d := s.State.Drain(node.Id)
 	if s.Now.Sub(task.inspectedAt) < inspectionLife {
@@ -188,7 +187,7 @@ func (s *steps) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 		if needs := found.NeededBefore(hold.Step.Stage); len(needs) > 0 {
 			return driver.Because(errors.New("the cluster still needs the node: "+words.List(needs)), errNeeded)
 		}
-		// The cluster's own drainer keeps its own record.
+		// A node that the cluster's own drainer has is not marked, since that drainer keeps its own record.
 		if hold.Step.Kind == ebbv1.StepKind_STEP_KIND_VERIFY || found.ClusterDraining {
 			s.finishStep(hold, false)
 		} else {
@@ -198,7 +197,7 @@ func (s *steps) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 	})
 }
 
-// tooEarly names those of a node's allocs that have to be gone before the stage.
+// tooEarly returns the names of the node's allocs that have to be gone before this stage.
 func (s *steps) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) []string {
 	var names []string
 	exempt := rules.Exempt(s.Snapshot, d)
@@ -213,7 +212,7 @@ func (s *steps) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) [
 	return names
 }
 
-// inspect reads the node, and hands it to then if it is up and cordoned.
+// inspect reads the node from the cluster, and passes it to then if it is up and cordoned.
 func (s *steps) inspect(task *stepTask, hold *ebbv1.Hold, then func(driver.Inspection) error) *Call {
 	var found driver.Inspection
 	node := s.Mirror.Node(hold.NodeId)
@@ -233,19 +232,18 @@ func (s *steps) inspect(task *stepTask, hold *ebbv1.Hold, then func(driver.Inspe
 	})
 }
 
-// call is a call for a node's step, or nil if it is too soon for one. If it works and
-// the step still stands, then follows it; an error from either is reported and retried.
-// A call that changes the node notes in stray how long it may land, if it gives no answer.
+// call returns a call for a node's step, or nil if it is too soon for one. If the call succeeds and the step is still current, then is run. An error
+// from either is reported and retried. A call that changes the node passes mayLand, which is set if the call gets no answer.
 func (s *steps) call(
-	task *stepTask, hold *ebbv1.Hold, what string, stray *time.Time, do func(context.Context, driver.Driver) error, then func() error,
+	task *stepTask, hold *ebbv1.Hold, what string, mayLand *time.Time, do func(context.Context, driver.Driver) error, then func() error,
 ) *Call {
 	if !task.ready(s.Now) {
 		return nil
 	}
-	serial, finish := task.serial, s.start(&task.attempt, stray != nil)
+	serial, finish := task.serial, s.start(&task.attempt, mayLand != nil)
 	return &Call{What: what, NodeID: hold.NodeId, do: do, done: func(err error) {
-		if finish(err); stray != nil && err != nil && !hadNoEffect(err) {
-			*stray = s.Now.Add(CallTimeout)
+		if finish(err); mayLand != nil && err != nil && !hadNoEffect(err) {
+			*mayLand = s.Now.Add(CallTimeout)
 		}
 		s.queue.push(hold.NodeId)
 		if task.serial != serial {

@@ -38,13 +38,12 @@ func (sg *surges) quiet() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(sg.tasks)), func(t *surgeTask) bool { return t.running || sg.Now.Before(t.addMayLand) })
 }
 
-// surgeTask outlasts one phase when another takes its place, so that a job's calls never
-// overlap, and an undoing knows of the call before it.
+// surgeTask is kept when one phase replaces another, so that a job's calls never overlap, and an undo knows about the call before it.
 type surgeTask struct {
 	attempt
-	// addMayLand is how long a call to add copies that gave no answer may yet land.
+	// addMayLand is the time until which an unanswered call to add copies may still take effect.
 	addMayLand time.Time
-	// added is the cluster's answer, until the mirror bears it out.
+	// added is the cluster's answer. It is kept until the mirror shows the same job version.
 	added *driver.Added
 }
 
@@ -65,7 +64,7 @@ func (sg *surges) track(jobID string) {
 	}
 }
 
-// inherit allows for a call that the last bridge may have been making.
+// inherit tracks a surge for which the last leader may have been making a call.
 func (sg *surges) inherit(jobID string) {
 	if sg.track(jobID); !sg.Mirror.Head.GetQuiet() {
 		sg.tasks[jobID].addMayLand = sg.Now.Add(CallTimeout)
@@ -97,7 +96,7 @@ func (sg *surges) reportOutcome(s *ebbv1.Surge, outcome ebbv1.Outcome, detail st
 	sg.report(&ebbv1.Result{Serial: s.Serial, JobId: s.JobId, Outcome: outcome, Detail: detail})
 }
 
-// running is a surge without the allocs that have stopped since it was committed.
+// running returns a copy of a surge without the allocs that have stopped since it was committed.
 func (sg *surges) running(s *ebbv1.Surge) *ebbv1.Surge {
 	s = proto.CloneOf(s)
 	s.Allocs = slices.DeleteFunc(s.Allocs, func(entry *ebbv1.SurgedAlloc) bool { return state.Terminating(sg.Mirror.Alloc(entry.Id)) })
@@ -159,7 +158,7 @@ func (sg *surges) undoSurge(task *surgeTask, s *ebbv1.Surge) *Call {
 	})
 }
 
-// call is a call for a surge's phase. If that still stands when it returns, then is told how it went.
+// call returns a call for a surge's phase. If that phase is still current when the call returns, then gets the result.
 func (sg *surges) call(task *surgeTask, s *ebbv1.Surge, what string, do func(context.Context, driver.Driver) error, then func(error)) *Call {
 	finish := sg.start(&task.attempt, false)
 	return &Call{What: what, do: do, done: func(err error) {

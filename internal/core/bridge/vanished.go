@@ -13,12 +13,12 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// shortBreak is a break in the watch, such as a takeover, in which so few allocs go that each can be waited out.
+// shortBreak is the longest break in the watch, such as a takeover, after which the bridge waits out the grace period of every alloc that went
+// meanwhile.
 const shortBreak = time.Minute
 
-// deleteAlloc deals with an alloc that the cluster no longer has, and that was not seen to exit.
-// After a break in the watch that is true of all that came to an ordinary end meanwhile.
-// After a long one they are of no more concern than to a bridge that starts afresh, unless a drain is waiting for them.
+// deleteAlloc handles an alloc that the cluster no longer has, and that was not seen to exit. After a break in the watch, that includes every alloc
+// that ended normally meanwhile. After a long break these are simply removed, unless their node is draining.
 func (o *observer) deleteAlloc(a *ebbv1.Alloc, afterBreak bool) {
 	switch {
 	case afterBreak && o.Now.Sub(o.verifiedAt) > shortBreak && !state.Started(o.State.Drain(a.NodeId)):
@@ -38,7 +38,8 @@ func (o *observer) vanish(a *ebbv1.Alloc, since *timestamppb.Timestamp) {
 	o.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})
 }
 
-// forgetVanished keeps an alloc past its grace while a drain may have to name it, or its node may bring it back.
+// forgetVanished removes the vanished allocs whose grace period is over. It keeps one while its node is draining, since the drain may have to name
+// it, or down, since the alloc may come back.
 func (o *observer) forgetVanished() {
 	for _, id := range slices.Sorted(maps.Keys(o.vanished)) {
 		if a := o.Mirror.Alloc(id); !o.Present(a) && !o.Mirror.Node(a.NodeId).GetDown() && !state.Started(o.State.Drain(a.NodeId)) {
@@ -47,7 +48,7 @@ func (o *observer) forgetVanished() {
 	}
 }
 
-// restoreDepartures is for a mirror that was lost. The allocs that drains wait for, and the cluster no longer has, were not seen to exit.
+// restoreDepartures runs after the mirror was lost. It adds, as vanished, the allocs that drains wait for and that the cluster no longer has.
 func (o *observer) restoreDepartures() {
 	for _, nodeID := range o.State.StartedNodes() {
 		for _, departure := range o.State.Drain(nodeID).Departures {

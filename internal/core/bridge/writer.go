@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	// silenceLimit is how long a driver may say nothing before the mirror is stale.
+	// silenceLimit is how long a driver may send no report before the mirror is stale.
 	silenceLimit = 5 * time.Second
-	// catchUpTicks is how long what follows such a silence is taken for news that was held up, with more behind it.
-	// Ticks, unlike time, pass only while the process runs.
+	// catchUpTicks is how long after such a silence the reports count as delayed, with more still to come. It is in ticks, because those pass only
+	// while the process runs.
 	catchUpTicks = 4
-	// commitSize leaves room for the head in JetStream's 1,000 messages.
+	// commitSize leaves space for the head in JetStream's limit of 1,000 messages.
 	commitSize = 999
 )
 
-// notRead is the problem of a mirror from the start of a term until the first whole report.
+// notRead is the mirror's problem from a takeover until the first full report.
 const notRead = "the bridge has yet to read the cluster"
 
 // mirrorWriter applies changes to the mirror at once, and gathers them into commits.
@@ -68,17 +68,16 @@ func newMirrorWriter(snap state.Snapshot) *mirrorWriter {
 	return w
 }
 
-// takeoverCommit is the first commit of a term.
-func takeoverCommit(view *state.Mirror) state.MirrorCommit {
-	old := view.Head
+// takeoverCommit returns a leader's first commit.
+func takeoverCommit(mirror *state.Mirror) state.MirrorCommit {
+	old := mirror.Head
 	return state.MirrorCommit{Head: &ebbv1.MirrorHead{
 		Cluster: old.GetCluster(), VerifiedAt: old.GetVerifiedAt(), DefaultOnDeadline: old.GetDefaultOnDeadline(),
 		Features: old.GetFeatures(), Problem: notRead,
 	}}
 }
 
-// shift moves the times that allocs have been in their states since, to follow a clock that has jumped.
-// It comes before all else in a term.
+// shift moves the times at which allocs entered their states, to follow a clock that has jumped. A leader calls it before anything else.
 func (w *mirrorWriter) shift(by time.Duration) []state.MirrorCommit {
 	if by == 0 {
 		return nil
@@ -96,7 +95,7 @@ func (w *mirrorWriter) shift(by time.Duration) []state.MirrorCommit {
 	return w.flush(w.Now, "")
 }
 
-// Problem says why the mirror cannot be trusted at now, or is empty.
+// Problem returns why the mirror cannot be trusted at now, or "".
 func (w *mirrorWriter) Problem(now time.Time) string {
 	if w.problem == "" && now.Sub(w.verifiedAt) > silenceLimit {
 		return "the cluster has not answered for over " + words.Duration(silenceLimit)
@@ -104,10 +103,10 @@ func (w *mirrorWriter) Problem(now time.Time) string {
 	return w.problem
 }
 
-// Lost notes that the watch on the cluster has ended. The mirror is stale until a whole report.
+// lost records that the watch on the cluster has ended. The mirror is stale until the next full report.
 func (w *mirrorWriter) lost(err error) { w.problem = words.Clip(err.Error(), maxDetail) }
 
-// advance sets the time, and notices if the process has been standing still.
+// advance sets the time, and notices if the process was frozen.
 func (w *mirrorWriter) advance(now time.Time) {
 	if now.Sub(w.Now) > silenceLimit {
 		w.resuming = catchUpTicks
@@ -126,22 +125,22 @@ func (w *mirrorWriter) write(r *ebbv1.MirrorRecord) {
 	w.pending = append(w.pending, r)
 }
 
-// dirty reports whether flush has anything new to say.
-func (w *mirrorWriter) dirty(now time.Time, doubt string) bool {
-	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), doubt) != w.storedProblem || w.missingPermissions != w.storedPermissions
+// dirty reports whether flush would store a change.
+func (w *mirrorWriter) dirty(now time.Time, ownProblem string) bool {
+	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), ownProblem) != w.storedProblem || w.missingPermissions != w.storedPermissions
 }
 
-// flush returns all that has changed, as commits to be stored in order. There is always
-// one, if only a head. doubt, unless empty, is a reason of the caller's to call the mirror stale.
-func (w *mirrorWriter) flush(now time.Time, doubt string) []state.MirrorCommit {
-	w.storedProblem, w.storedPermissions = cmp.Or(w.Problem(now), doubt), w.missingPermissions
+// flush returns all changes, as commits to be stored in order. There is at least one commit, even if it has only a head. ownProblem, unless empty,
+// is the caller's reason to declare the mirror stale.
+func (w *mirrorWriter) flush(now time.Time, ownProblem string) []state.MirrorCommit {
+	w.storedProblem, w.storedPermissions = cmp.Or(w.Problem(now), ownProblem), w.missingPermissions
 	commits := w.partialCommits(true)
 	w.storedCluster, w.partial = w.identity.Name, false
 	commits[len(commits)-1].Head = w.head(w.storedProblem)
 	return commits
 }
 
-// partialCommits is flush from within Breathe. Unless a head is due, it waits for enough to fill a commit.
+// partialCommits returns the changes so far, during the reading of a full report. Unless a head is due, it waits until they fill a commit.
 func (w *mirrorWriter) partialCommits(headDue bool) (commits []state.MirrorCommit) {
 	if !headDue && len(w.pending) < w.commitSize {
 		return nil
@@ -167,7 +166,7 @@ func (w *mirrorWriter) head(problem string) *ebbv1.MirrorHead {
 	return head
 }
 
-// report writes a result, unless it says the same as the last. That a node was deleted empty is the last word.
+// report writes a result, unless it equals the stored one. A result that says that a node was deleted while empty is never replaced.
 func (w *mirrorWriter) report(result *ebbv1.Result) {
 	result.Detail = words.Clip(result.Detail, maxDetail)
 	old := w.Mirror.Result(result.Serial)
@@ -184,7 +183,7 @@ func (w *mirrorWriter) clearResult(serial uint64) {
 	}
 }
 
-// verifiedBy counts a report as proof that the mirror is current, unless it may have been long on its way.
+// verifiedBy counts a report as proof that the mirror is current, unless the report may have been delayed.
 func (w *mirrorWriter) verifiedBy(r driver.Report) {
 	if r.Full != nil {
 		w.lagging = 0

@@ -14,8 +14,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// shift moves every time that a wait is counted from or to, so that each wait has as long to go by this
-// term's clock as it had by the last one's. Times of day stay: terminates_at and windows. It comes before the first Step.
+// shift moves every stored time that a wait starts or ends at, so that each wait has as long left by this leader's clock as it had by the last
+// leader's. terminates_at and windows are times of day, and stay. It runs before the first Step.
 func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 	if c.Now = now; by == 0 {
 		return nil
@@ -38,7 +38,7 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 			shift(&departure.MovedAt, &departure.LeftAt)
 		}
 		for i, r := range d.Requests {
-			// The request's other drains may share it.
+			// The request's other drains may share this record, and must not be shifted twice.
 			d.Requests[i] = proto.CloneOf(r)
 			shift(&d.Requests[i].At)
 		}

@@ -1,3 +1,4 @@
+// Package deadline is the deadline process without its I/O. It announces the nodes whose drains are due.
 package deadline
 
 import (
@@ -13,8 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// coalesce is the least time between two announcements. A node that falls due alone is
-// announced at once, and one of a crowd no later than this.
+// coalesce is the least time between two announcements. A node that is due alone is announced at once, and one of many at most this late.
 const coalesce = 100 * time.Millisecond
 
 // Watcher is the deadline service. It needs no mirror.
@@ -22,13 +22,13 @@ type Watcher struct {
 	timers    timerHeap
 	byNode    map[string]*timer
 	notBefore time.Time
-	// loggedAt is the last that it has heard of the coordinator's clock, which counts if its own is behind.
+	// loggedAt is the date of the last log head. It is used as the present if this process's clock is behind it.
 	loggedAt time.Time
 }
 
 type timer struct {
 	nodeID string
-	// due is what the log says, and next when to announce it: at due, then again and again.
+	// due is the time in the log. next is when to announce the node: first at due, and then at every repeat.
 	due, next time.Time
 	index     int
 }
@@ -57,7 +57,8 @@ func (s *Watcher) ApplyLog(u state.LogUpdate) {
 	}
 }
 
-// noteLogTime notes the date of a head. If that clock has gone back, what was put off by it is put off too long.
+// noteLogTime records the date of a head. If the coordinator's clock has gone back, the repeats that were scheduled by it are too late, so they are
+// reset.
 func (s *Watcher) noteLogTime(at time.Time) {
 	if at.Before(s.loggedAt) {
 		for _, t := range s.timers {
@@ -112,7 +113,7 @@ func (s *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	return watcher.Batches(due, func(batch []string) proto.Message { return &ebbv1.NodesDue{NodeIds: batch} }), next
 }
 
-// Next is when it will next have something to announce, or zero.
+// Next returns when the watcher will next have something to announce, or zero.
 func (s *Watcher) Next() time.Time {
 	if len(s.timers) == 0 {
 		return time.Time{}

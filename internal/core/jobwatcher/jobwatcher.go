@@ -1,3 +1,4 @@
+// Package jobwatcher is the jobwatcher process without its I/O. It proposes the next allocs to move, and reports those that have left.
 package jobwatcher
 
 import (
@@ -15,15 +16,14 @@ import (
 // Watcher is the jobwatcher.
 type Watcher struct {
 	watcher.Follower
-	// gates has the last gate of each draining node. While it stays the same,
-	// a change on the node concerns one job and not all that are there.
+	// gates has the last gate of each draining node. While a gate is unchanged, a change on the node concerns only one job.
 	gates map[string]rules.Gate
-	// budgets is those of the cluster's own that want another look.
+	// budgets has the cluster's budgets to look at in the next Poll.
 	budgets map[string]bool
 	resync  state.ResyncCursor
-	// reportedNodes and saidJobs are what messages have been about since the last repeat.
+	// These have the nodes and jobs that messages have mentioned since the last repeat.
 	reportedNodes, reportedJobs map[string]bool
-	// lossless is set if it need not repeat itself.
+	// lossless is set if messages cannot be lost, and so need no repeats.
 	lossless bool
 }
 
@@ -32,8 +32,8 @@ func New() *Watcher {
 	return &Watcher{Follower: watcher.NewFollower(), gates: map[string]rules.Gate{}, budgets: map[string]bool{}, reportedNodes: map[string]bool{}, reportedJobs: map[string]bool{}}
 }
 
-// NewShared returns a jobwatcher for a world that someone else keeps up to date, and tells it of by Touch.
-// Its messages are never lost, so it says each once.
+// NewShared returns a jobwatcher on a snapshot that its caller keeps up to date. The caller reports changes with Touch. Its messages are never lost,
+// so it sends each once.
 func NewShared(w state.Snapshot) *Watcher {
 	j := New()
 	j.Snapshot, j.lossless = w, true
@@ -65,7 +65,7 @@ func (j *Watcher) ApplyLog(u state.LogUpdate) {
 	}
 }
 
-// reconsider has every job on these nodes judged again.
+// reconsider has every job on these nodes checked again.
 func (j *Watcher) reconsider(nodeIDs []string) {
 	for _, nodeID := range nodeIDs {
 		delete(j.gates, nodeID)
@@ -124,8 +124,8 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	return append(exits, proposals...), j.RepeatAt
 }
 
-// scanNodes looks at the draining nodes that have changed. It returns the allocs that have left
-// them, and those that no budget ties to other nodes; services are noted, to be judged whole.
+// scanNodes looks at the draining nodes that have changed. It returns the allocs that have left them, and the allocs that are not services. It marks
+// the jobs of services as dirty, since their copies on all nodes are checked together.
 func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
 	for _, nodeID := range state.TakeSorted(&j.DirtyNodes) {
 		d := j.State.Drain(nodeID)

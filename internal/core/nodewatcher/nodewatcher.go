@@ -1,3 +1,4 @@
+// Package nodewatcher is the nodewatcher process without its I/O. It reports what happens to the nodes that ebb holds, and the conditions that triggers wait for.
 package nodewatcher
 
 import (
@@ -15,7 +16,7 @@ import (
 // Watcher is the nodewatcher. It needs no jobs or allocs in its mirror.
 type Watcher struct {
 	watcher.Follower
-	// reported is the nodes with a change that the log does not reflect yet, or that only time will bring.
+	// reported has the nodes with a change that the log does not show yet, or that time alone may bring.
 	reported map[string]bool
 	policy   *state.Policy
 }

@@ -14,18 +14,18 @@ import (
 )
 
 const (
-	// detailBytes is how much of a reply may be jobs and blockers. In JSON it takes some three times as much.
+	// detailBytes limits the jobs and blockers in a reply. In JSON they are about three times as large.
 	detailBytes = 120 << 10
 	maxWarnings = 20
 )
 
-func (r *Planner) warn(warning string) {
+func (r *recorder) warn(warning string) {
 	if len(r.reply.Warnings) < maxWarnings && !slices.Contains(r.reply.Warnings, warning) {
 		r.reply.Warnings = append(r.reply.Warnings, warning)
 	}
 }
 
-func (r *Planner) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
+func (r *recorder) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	for _, node := range answer.Nodes {
 		if e := r.entries[node.Node.Id]; !e.ended {
 			r.noteStuck(r.State.Drain(node.Node.Id))
@@ -36,7 +36,7 @@ func (r *Planner) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	for _, warning := range answer.Warnings {
 		r.warn(warning)
 	}
-	place := func(node *ebbv1.NodePlan) int { return cmp.Or(r.entries[node.Node.Id].place, math.MaxInt) }
+	place := func(node *ebbv1.NodePlan) int { return cmp.Or(r.entries[node.Node.Id].startOrder, math.MaxInt) }
 	slices.SortStableFunc(r.reply.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(place(a), place(b)) })
 	r.warnOfPauses()
 	if r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED && len(r.reply.Nodes) > int(max(r.request.Concurrency, 1)) {
@@ -49,8 +49,8 @@ func (r *Planner) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	return r.reply
 }
 
-// warnOfPauses says where the request would halt for its failures, which the rehearsal went past.
-func (r *Planner) warnOfPauses() {
+// warnOfPauses warns where the request would pause because of its failures. The plan itself continues past that point.
+func (r *recorder) warnOfPauses() {
 	allowed, failures := *cmp.Or(r.request.MaxFailures, new(uint32(1))), uint32(0)
 	for _, node := range r.reply.Nodes[:len(r.reply.Nodes)-1] {
 		if node.Outcome != ebbv1.Phase_PHASE_FAILED && node.Forced == 0 || r.request.Now {
@@ -62,7 +62,7 @@ func (r *Planner) warnOfPauses() {
 	}
 }
 
-// abridge keeps the details that fit, and first those of the nodes that need a look.
+// abridge drops the details that do not fit in the reply. It keeps those of blocked nodes first, and then those with gaps or forced stops.
 func abridge(nodes []*ebbv1.NodePlan) {
 	concern := func(node *ebbv1.NodePlan) int {
 		if node.Blocked {
@@ -70,12 +70,12 @@ func abridge(nodes []*ebbv1.NodePlan) {
 		}
 		return int(min(node.Gaps+node.Forced, 1))
 	}
-	room := detailBytes
+	space := detailBytes
 	for _, node := range slices.SortedStableFunc(slices.Values(nodes), func(a, b *ebbv1.NodePlan) int { return concern(b) - concern(a) }) {
-		if size := proto.Size(node); size > room {
+		if size := proto.Size(node); size > space {
 			node.Jobs, node.Blockers, node.Abridged = nil, nil, true
 		} else {
-			room -= size
+			space -= size
 			slices.SortStableFunc(node.Jobs, func(a, b *ebbv1.JobPlan) int { return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Job, b.Job)) })
 		}
 	}

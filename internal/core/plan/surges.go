@@ -7,53 +7,53 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func (r *Planner) surge(s *ebbv1.Surge) {
+func (c *model) surge(s *ebbv1.Surge) {
 	result := &ebbv1.Result{Serial: s.Serial, JobId: s.JobId, Outcome: ebbv1.Outcome_OUTCOME_DONE, JobVersion: s.JobVersion, RaisedTo: s.RaisedTo}
-	switch r.jobs.Touch("", s.JobId); {
-	case r.Mirror.Result(s.Serial) != nil:
+	switch c.jobs.Touch("", s.JobId); {
+	case c.Mirror.Result(s.Serial) != nil:
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDING:
-		r.addCopies(s, result)
-		r.showResult(result)
+		c.addCopies(s, result)
+		c.putResult(result)
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDOING:
-		if !slices.Contains(r.undoing, s) {
-			r.undoing = append(r.undoing, s)
+		if !slices.Contains(c.undoing, s) {
+			c.undoing = append(c.undoing, s)
 		}
 	}
 }
 
-func (r *Planner) addCopies(s *ebbv1.Surge, result *ebbv1.Result) {
-	byCount := r.Mirror.Job(s.JobId).SurgeRaisesCount
-	for _, a := range rules.CoveredAllocs(r.Snapshot, s) {
-		if r.cramp(a) {
+func (c *model) addCopies(s *ebbv1.Surge, result *ebbv1.Result) {
+	byCount := c.Mirror.Job(s.JobId).SurgeRaisesCount
+	for _, a := range rules.CoveredAllocs(c.Snapshot, s) {
+		if c.markUnplaceable(a) {
 			result.Outcome = ebbv1.Outcome_OUTCOME_WITHDRAWN
 			continue
 		}
 		if result.CoveredIds = append(result.CoveredIds, a.Id); s.RaisedTo == 0 {
-			r.extras[s.JobId] = append(r.extras[s.JobId], r.place(a, ""))
+			c.extras[s.JobId] = append(c.extras[s.JobId], c.place(a, ""))
 		}
 	}
 	if byCount && s.RaisedTo == 0 && len(result.CoveredIds) > 0 {
 		result.RaisedTo = s.Count + uint32(len(result.CoveredIds))
-		r.editJob(s.JobId, func(job *ebbv1.Job) { job.Count = result.RaisedTo })
+		c.editJob(s.JobId, func(job *ebbv1.Job) { job.Count = result.RaisedTo })
 	}
 }
 
-// undoSurges takes back those that may be, and reports whether there were any.
-func (r *Planner) undoSurges() bool {
-	waiting := len(r.undoing)
-	r.undoing = slices.DeleteFunc(r.undoing, func(s *ebbv1.Surge) bool {
-		if !rules.MayUndo(r.Snapshot, s) {
+// undoSurges undoes the surges that may be undone, and reports whether there were any.
+func (c *model) undoSurges() bool {
+	waiting := len(c.undoing)
+	c.undoing = slices.DeleteFunc(c.undoing, func(s *ebbv1.Surge) bool {
+		if !rules.MayUndo(c.Snapshot, s) {
 			return false
 		}
-		r.editJob(s.JobId, func(job *ebbv1.Job) { job.Count = s.Count })
-		for _, id := range slices.Backward(r.extras[s.JobId]) {
-			if a := r.Mirror.Alloc(id); a != nil && r.others(a) >= int(s.Count) {
-				r.exit(a)
+		c.editJob(s.JobId, func(job *ebbv1.Job) { job.Count = s.Count })
+		for _, id := range slices.Backward(c.extras[s.JobId]) {
+			if a := c.Mirror.Alloc(id); a != nil && c.others(a) >= int(s.Count) {
+				c.exit(a)
 			}
 		}
-		delete(r.extras, s.JobId)
-		r.showResult(&ebbv1.Result{Serial: s.Serial, JobId: s.JobId, Outcome: ebbv1.Outcome_OUTCOME_DONE})
+		delete(c.extras, s.JobId)
+		c.putResult(&ebbv1.Result{Serial: s.Serial, JobId: s.JobId, Outcome: ebbv1.Outcome_OUTCOME_DONE})
 		return true
 	})
-	return len(r.undoing) < waiting
+	return len(c.undoing) < waiting
 }

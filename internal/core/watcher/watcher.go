@@ -1,6 +1,5 @@
-// Package watcher is the nodewatcher, the jobwatcher and the deadline service without
-// their I/O. Each reads records and says what it sees until the log reflects it, so
-// its messages may be lost, repeated or late, and it may run twice.
+// Package watcher is what the nodewatcher, the jobwatcher and the deadline service have in common. Each reads records, and repeats what it sees
+// until the log shows it. So its messages may be lost, repeated or late, and two copies of it may run.
 package watcher
 
 import (
@@ -13,7 +12,7 @@ import (
 )
 
 const (
-	// RepeatInterval is how often a watcher says again what the log has not taken up.
+	// RepeatInterval is how often a watcher repeats what the log does not show yet.
 	RepeatInterval = time.Second
 	// BatchSize bounds the entries of one message.
 	BatchSize = 2000
@@ -25,24 +24,26 @@ type Watcher interface {
 	ApplyMirror(u state.MirrorUpdate, now time.Time)
 	// ApplyLog takes in an update of the log.
 	ApplyLog(u state.LogUpdate)
-	// Poll returns what there is to say at now, and when to ask again if no update comes first.
+	// Poll returns the messages to send at now, and when to poll again if no update comes first.
 	Poll(now time.Time) (messages []proto.Message, next time.Time)
 	// Problem says why the watcher cannot do its work at now, or is empty.
 	Problem(now time.Time) string
 }
 
-// Follower keeps a world up to date, and notes which nodes and jobs want another look.
+// Follower keeps a snapshot up to date, and tracks the nodes and jobs to look at in the next poll.
 type Follower struct {
 	state.Snapshot
 	DirtyNodes, DirtyJobs map[string]bool
 	RepeatAt              time.Time
 }
 
+// NewFollower returns a Follower with an empty snapshot.
 func NewFollower() Follower {
 	return Follower{Snapshot: state.Snapshot{Mirror: state.NewMirror(), State: state.New()}, DirtyNodes: map[string]bool{}, DirtyJobs: map[string]bool{}}
 }
 
-// Apply applies an update of the log, and reports whether the coordinator is new. It has heard nothing, so it is told everything.
+// Apply applies an update of the log, and reports whether a new coordinator leads. A new coordinator has received no reports, so the next poll
+// repeats them all.
 func (f *Follower) Apply(u state.LogUpdate, touched func(nodeID, jobID string)) (isNew bool) {
 	epoch := f.State.Head.GetLease().GetEpoch()
 	f.State.Apply(u, touched)
@@ -52,7 +53,7 @@ func (f *Follower) Apply(u state.LogUpdate, touched func(nodeID, jobID string)) 
 	return isNew
 }
 
-// BeginPoll sets the time of a poll. It reports whether anything may be said, and whether everything is to be said again.
+// BeginPoll sets the time of a poll. It reports whether the mirror is fresh enough to report anything, and whether a repeat is due.
 func (f *Follower) BeginPoll(now time.Time) (fresh, repeat bool) {
 	f.Now = now
 	if !f.Mirror.Fresh(now) {
@@ -67,6 +68,7 @@ func (f *Follower) BeginPoll(now time.Time) (fresh, repeat bool) {
 // Problem implements Watcher.
 func (f *Follower) Problem(now time.Time) string { return f.Mirror.Problem(now) }
 
+// Batches splits entries into messages of at most BatchSize entries.
 func Batches[T any](entries []T, message func([]T) proto.Message) []proto.Message {
 	var messages []proto.Message
 	for batch := range slices.Chunk(entries, BatchSize) {

@@ -18,10 +18,10 @@ const (
 	// The server forgets the consumer of a reader that is dead or frozen for this long.
 	// It must be well under the life of a tombstone.
 	readerTimeout = 30 * time.Second
-	// How much a reader fetches ahead. It bounds memory however large the messages are.
+	// readerBuffer is how many bytes a reader fetches ahead. It bounds memory however large the messages are.
 	readerBuffer = 16 << 20
 
-	// How often a request is made again while it has no answer. Only creating costs the server anything.
+	// These are the intervals at which an unanswered request is repeated. Only creating a consumer is costly for the server.
 	createInterval = 2 * time.Second
 	infoInterval   = 500 * time.Millisecond
 	routeInterval  = 50 * time.Millisecond
@@ -33,12 +33,12 @@ type Message struct {
 	Header   nats.Header
 	Data     []byte
 	Sequence uint64
-	// Pending is how many more messages the reader had to come when this one was sent.
+	// Pending is how many more messages were waiting for the reader when this one was sent.
 	Pending uint64
 }
 
-// Reader reads a stream in order. It never resumes: a stream may be replaced, or
-// its tombstones expire, while a reader is away, so after an error its user starts afresh.
+// Reader reads a stream in order. It never resumes after an error, because the stream may have been replaced, or its tombstones may have expired, in
+// the meantime. Its user has to read from the start again.
 type Reader struct {
 	stream    wire.Stream
 	messages  jetstream.MessagesContext
@@ -58,7 +58,7 @@ func Read(ctx context.Context, js jetstream.JetStream, stream wire.Stream, after
 		MemoryStorage:     true,
 		Replicas:          1,
 	}
-	// A consumer that is made in vain is forgotten like any other.
+	// A repeated request may create a consumer that nobody uses. The server removes it after readerTimeout.
 	consumer, err := retry(ctx, createInterval, func(ctx context.Context) (jetstream.Consumer, error) {
 		return js.CreateConsumer(ctx, string(stream), config)
 	})
@@ -75,8 +75,8 @@ func Read(ctx context.Context, js jetstream.JetStream, stream wire.Stream, after
 	return &Reader{stream: stream, messages: messages, Backlog: consumer.CachedInfo().NumPending}, nil
 }
 
-// awaitRoute returns once a new consumer can be reached. In a cluster, the news that it exists can outrun the
-// route to it, and a pull that is lost so would be noticed only by its missing heartbeats.
+// awaitRoute returns once a new consumer can be reached. In a NATS cluster, the reply that a consumer exists can arrive before the route to it does.
+// A pull that is lost in that way would be noticed only by its missing heartbeats.
 func awaitRoute(ctx context.Context, nc *nats.Conn, consumer *jetstream.ConsumerInfo) error {
 	subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
 	_, err := retry(ctx, routeInterval, func(ctx context.Context) (*nats.Msg, error) {
@@ -112,7 +112,7 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 	}, nil
 }
 
-// Stream is what it reads.
+// Stream returns the stream that the reader reads.
 func (r *Reader) Stream() wire.Stream { return r.stream }
 
 // Close stops reading.

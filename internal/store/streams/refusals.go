@@ -15,8 +15,8 @@ import (
 // One that is sent while NATS elects a leader is never answered.
 const RequestTimeout = 5 * time.Second
 
-// Permitted runs a request on subject, and cuts it short if the user may not publish there.
-// NATS says so apart from the request, which would otherwise only time out.
+// Permitted runs a request on subject, and ends it early if the user may not publish there. NATS reports that on the connection, so the request
+// alone would only time out.
 func Permitted(ctx context.Context, nc *nats.Conn, subject string, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
@@ -40,14 +40,14 @@ func Permitted(ctx context.Context, nc *nats.Conn, subject string, request func(
 	return err
 }
 
-// The codes by which JetStream says that it has no room: in the account, on the server, in the stream.
+// These are JetStream's error codes for a lack of space: in the account, on the server, and in the stream.
 const (
 	accountExceeded jetstream.ErrorCode = 10002
 	serverExceeded  jetstream.ErrorCode = 10023
 	storeFailed     jetstream.ErrorCode = 10077
 )
 
-// Full reports whether a publish was refused for want of room.
+// Full reports whether a publish was refused for lack of space.
 func Full(err error) bool {
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && (refusal.ErrorCode == accountExceeded || refusal.ErrorCode == serverExceeded ||

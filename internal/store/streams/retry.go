@@ -6,9 +6,8 @@ import (
 	"time"
 )
 
-// retry returns the first answer to a request that is safe to repeat, and makes it again at each interval until
-// then. A cluster of servers drops a request that comes too soon, or during an election, and does not say so.
-// Earlier requests stay open, so a server that is only slow is still heard.
+// retry repeats a request at each interval, and returns the first answer. The request must be safe to repeat. A NATS cluster silently drops a
+// request that comes too soon or during an election. Earlier requests stay open, so the answer of a slow server still counts.
 func retry[T any](ctx context.Context, interval time.Duration, request func(context.Context) (T, error)) (T, error) {
 	type answer struct {
 		value T

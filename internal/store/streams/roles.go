@@ -11,7 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/wire"
 )
 
-// Roles is the users for other services, each of whom may do more than the last.
+// Roles lists the users for other services. Each may do more than the one before it.
 var Roles = []string{"observer", "requester", "operator"}
 
 // OpenRoles sets up the copy of the events in each role's account, where the server has those accounts.

@@ -15,15 +15,15 @@ import (
 )
 
 func streamConfigs() []jetstream.StreamConfig {
-	// Watchers repeat themselves, so old messages are worth nothing.
+	// Watchers repeat their reports, so old messages need not be kept.
 	watcher := func(name wire.Stream, subjects ...string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{Name: string(name), Subjects: subjects, MaxAge: time.Minute, MaxBytes: 64 << 20}
 	}
-	// No age or size limit: it would drop live state. Events, answers and tombstones have their own TTL.
+	// These streams have no limit on age or size, which would drop live state. Events, answers and tombstones have their own TTL.
 	state := func(name wire.Stream, subjects ...string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{
 			Name: string(name), Subjects: subjects, MaxMsgsPerSubject: 1, AllowAtomicPublish: true, AllowMsgTTL: true,
-			// If someone sets a size all the same, it refuses commits.
+			// If someone sets a size limit anyway, the stream refuses commits and keeps what it has.
 			Discard: jetstream.DiscardNew,
 		}
 	}
@@ -32,7 +32,7 @@ func streamConfigs() []jetstream.StreamConfig {
 	mirror := state(wire.Mirror, wire.MirrorPrefix+">")
 	mirror.FirstSeq = FirstSequence(time.Now())
 	return []jetstream.StreamConfig{
-		// The coordinator purges what it has answered. When full, it refuses rather than forgets.
+		// The coordinator purges the requests that it has answered. A full stream refuses new requests, and drops no old ones.
 		{
 			Name: string(wire.Requests), Subjects: []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume},
 			MaxBytes: 256 << 20, Discard: jetstream.DiscardNew,
@@ -45,8 +45,8 @@ func streamConfigs() []jetstream.StreamConfig {
 	}
 }
 
-// FirstSequence is where a mirror that is made at now begins: past any that was deleted before it.
-// If sequences came again, the fence could let through a commit that was meant for the old mirror.
+// FirstSequence returns the first sequence for a mirror that is created at now. It is above every sequence of a mirror that was deleted earlier. If
+// sequences were reused, the fence could accept a commit that was meant for the old mirror.
 func FirstSequence(now time.Time) uint64 { return uint64(max(now.UnixMicro(), 1)) }
 
 // eventsConfig has no subjects of its own, so nobody can write to it.
@@ -60,7 +60,7 @@ func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
 	}
 }
 
-// The subjects of events in the log, and what they become.
+// These are the pattern of the events' subjects in the log, and the transform to their public subjects.
 const (
 	storedEvents = wire.EventPrefix + "*.*.*"
 	publicEvents = "{{wildcard(1)}}.{{wildcard(2)}}"

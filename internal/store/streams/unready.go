@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// unreadyPrefix and a kind of process is where those that are not ready say why. Only they listen, so
-	// all is well when nobody does. It is apart from drain.status, where a reply would displace the leader's.
+	// unreadyPrefix, followed by a process's name, is the subject on which an unready process answers with its reason. A ready process does not
+	// subscribe. It is separate from drain.status, where such a reply would displace the leader's.
 	unreadyPrefix = "ebb.trouble."
-	// unreadyTimeout is spent only on a process that is frozen.
+	// unreadyTimeout is reached only if the process is frozen.
 	unreadyTimeout = 500 * time.Millisecond
 	maxReason      = 1024
 )
@@ -29,7 +29,7 @@ type UnreadyResponder struct {
 	subscription *nats.Subscription
 }
 
-// NewUnreadyResponder returns one that has nothing to say yet.
+// NewUnreadyResponder returns a responder that does not answer yet.
 func NewUnreadyResponder(nc *nats.Conn, process string) *UnreadyResponder {
 	return &UnreadyResponder{nc: nc, process: process}
 }
@@ -47,7 +47,7 @@ func (c *UnreadyResponder) Set(problem error) {
 	}
 	c.text = words.Clip(c.process+" is not ready: "+problem.Error(), maxReason)
 	if c.subscription == nil {
-		// On a connection that is closed there is nobody to tell.
+		// The error is ignored, since nobody can ask on a closed connection.
 		c.subscription, _ = c.nc.Subscribe(unreadyPrefix+c.process, c.answer)
 	}
 }
@@ -59,7 +59,7 @@ func (c *UnreadyResponder) answer(msg *nats.Msg) {
 	_ = msg.Respond([]byte(text))
 }
 
-// UnreadyReason is the complaint of one process of this kind, or empty if none is heard.
+// UnreadyReason returns why one process with this name is not ready, or "" if none answers.
 func UnreadyReason(ctx context.Context, nc *nats.Conn, process string) string {
 	ctx, cancel := context.WithTimeout(ctx, unreadyTimeout)
 	defer cancel()

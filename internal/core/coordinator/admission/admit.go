@@ -21,7 +21,7 @@ func (q *Queues) Admit() {
 		q.admitAt = time.Time{}
 		q.WakeAll()
 	}
-	// Where a limit is shared, the oldest request has the first claim on it.
+	// If several queues wait for one limit, the oldest request goes first.
 	heads := []*ebbv1.Drain{}
 	for _, scheduleID := range state.TakeSorted(&q.dirty) {
 		if d := q.Next(scheduleID); d != nil {
@@ -50,7 +50,7 @@ func (q *Queues) mayStart(d *ebbv1.Drain) bool {
 	return false
 }
 
-// cordonAhead cordons all of a schedule's nodes if it asks for that, and reports whether the cluster shows them so.
+// cordonAhead cordons all nodes of a schedule that has cordon_first, and reports whether the cluster shows all those cordons.
 func (q *Queues) cordonAhead(s *ebbv1.Schedule) bool {
 	if !s.GetCordonFirst() {
 		return true
@@ -81,11 +81,11 @@ func (q *Queues) cordonAhead(s *ebbv1.Schedule) bool {
 	return true
 }
 
-// Started keeps what spacings and zones go by.
+// Started takes the slots of a drain that has just started, and records the time and the zone for the next start.
 func (q *Queues) Started(d *ebbv1.Drain) {
 	q.occupy(d, 1)
 	if s := q.State.Schedule(d.ScheduleId); s != nil {
-		// One that has jumped the queue does not move the request to its zone.
+		// A drain that has skipped the queue does not change the request's current zone.
 		if s.LastStartedAt = d.StartedAt; !rules.Urgent(d) {
 			s.Zone = d.Zone
 		}

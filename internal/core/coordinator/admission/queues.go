@@ -107,7 +107,7 @@ func (q *Queues) Wake(scheduleID string) { q.dirty[scheduleID] = true }
 // WakeAll has every queue looked at in the next Admit.
 func (q *Queues) WakeAll() { state.AddAll(q.dirty, q.Waiting()) }
 
-// SchedulesOf is the schedule that a drain waits in, and those of the requests that have joined it.
+// SchedulesOf returns the schedule that a drain waits in, and those of the requests that have joined it.
 func SchedulesOf(d *ebbv1.Drain) []string {
 	ids := []string{d.ScheduleId}
 	for _, r := range d.Requests {
@@ -118,7 +118,7 @@ func SchedulesOf(d *ebbv1.Drain) []string {
 	return ids
 }
 
-// occupy counts a started drain in, or out of, the places of every schedule that it serves.
+// occupy takes a slot (n = 1) or frees one (n = -1) in every schedule that a started drain serves.
 func (q *Queues) occupy(d *ebbv1.Drain, n int) {
 	for _, id := range SchedulesOf(d) {
 		if q.running[id] += n; q.running[id] == 0 {
@@ -135,7 +135,7 @@ func queuedIn(d *ebbv1.Drain, scheduleID string) bool {
 	return d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && d.ScheduleId == scheduleID
 }
 
-// Next is the drain at the head of a queue, or nil. Drains leave a queue only here, once they are no longer scheduled.
+// Next returns the drain at the head of a queue, or nil. Drains leave a queue only here, once they are no longer scheduled.
 func (q *Queues) Next(scheduleID string) *ebbv1.Drain {
 	for queue := q.queues[scheduleID]; len(queue) > 0; queue = queue[1:] {
 		if d := q.State.Drain(queue[0]); queuedIn(d, scheduleID) {
@@ -206,7 +206,7 @@ func (q *Queues) countCordoned(t *state.Trigger) [2]int {
 	return [2]int{cordoned, state.ShareOf(t.MaxCordoned, covered)}
 }
 
-// ExpectedStart is nil unless the drain is scheduled.
+// ExpectedStart estimates when a scheduled drain will start. It returns nil for any other drain.
 func (q *Queues) ExpectedStart(d *ebbv1.Drain) *timestamppb.Timestamp {
 	if d.Phase != ebbv1.Phase_PHASE_SCHEDULED {
 		return nil

@@ -15,7 +15,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// OpenSchedule returns a request's schedule, which an earlier term may have made already.
+// OpenSchedule returns a request's schedule. It creates one, unless an earlier leader has done so.
 func (q *Queues) OpenSchedule(r *ebbv1.DrainRequest, requestID string) *ebbv1.Schedule {
 	id := state.ScheduleOf(requestID)
 	if (q.Running(id) || q.Next(id) != nil) && q.State.Schedule(id) != nil {
@@ -29,7 +29,7 @@ func (q *Queues) OpenSchedule(r *ebbv1.DrainRequest, requestID string) *ebbv1.Sc
 	return s
 }
 
-// Ended tells the schedules of a drain that has just ended how it went.
+// Ended frees the slots of a drain that has just ended, or keeps them until its node is restored. It also counts a failure.
 func (q *Queues) Ended(d *ebbv1.Drain) {
 	if q.Wake(d.ScheduleId); d.StartedAt != nil {
 		q.occupy(d, -1)
@@ -57,7 +57,7 @@ func (q *Queues) Ended(d *ebbv1.Drain) {
 	}
 }
 
-// noteDuration notes how long a drain's node has kept its place.
+// noteDuration records how long a drain's node has kept its slot.
 func (q *Queues) noteDuration(s *ebbv1.Schedule, d *ebbv1.Drain) {
 	if d.GetStartedAt() != nil {
 		took := q.Now.Sub(d.StartedAt.AsTime())
@@ -65,7 +65,7 @@ func (q *Queues) noteDuration(s *ebbv1.Schedule, d *ebbv1.Drain) {
 	}
 }
 
-// AwaitReturns frees the places of nodes that are back in service, gone, or overdue. The view is fresh.
+// AwaitReturns frees the slots of nodes that are back in service, deleted or overdue. The mirror must be fresh.
 func (q *Queues) AwaitReturns() {
 	for _, id := range state.TakeSorted(&q.holding) {
 		s := q.State.Schedule(id)

@@ -11,11 +11,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// A week of answers is too much for every process to hold, and to read when it starts. So an acceptance
-// is in the log's state only while its drains go on. Then it is archived: stored under
-// wire.AnswerSubject, from where the coordinator has to be told of it.
+// A week of answers is too much for every process to hold, and to read when it starts. So an answer is part of the state only while its drains are
+// open. After that it is archived under wire.AnswerSubject, where the shell looks it up when a request needs it.
 
-// Wanted is the ids that have to be recalled before the waiting requests can be answered.
+// Wanted returns the ids that have to be looked up in the archive before the waiting requests can be answered.
 func (in *Inbox) Wanted() []string {
 	var ids []string
 	for _, r := range in.requests {
@@ -25,7 +24,7 @@ func (in *Inbox) Wanted() []string {
 	return slices.DeleteFunc(slices.Compact(ids), in.Knows)
 }
 
-// Knows reports whether it can tell without a Recall if a request was accepted.
+// Knows reports whether the inbox can tell, without the archive, whether a request was accepted.
 func (in *Inbox) Knows(requestID string) bool {
 	_, recalled := in.recalled[requestID]
 	return recalled || in.State.Answer(requestID) != nil
@@ -48,7 +47,7 @@ func (in *Inbox) forgetRecalled() {
 	in.recalled = needed
 }
 
-// Accepted is nil unless a request with this id, which it Knows, was accepted.
+// Accepted returns the answer of an accepted request, or nil. Knows must be true for the id.
 func (in *Inbox) Accepted(requestID string) *ebbv1.Accepted {
 	if answer := in.State.Answer(requestID); answer != nil {
 		return answer.Accepted
@@ -67,18 +66,18 @@ func (in *Inbox) accept(accepted *ebbv1.Accepted) {
 
 func (in *Inbox) archive(accepted *ebbv1.Accepted) {
 	in.Archive(accepted)
-	// A waiting request may have had this id recalled when the archive had nothing.
+	// A waiting request may have looked this id up while the archive did not have it yet.
 	in.recalled[accepted.RequestId] = accepted
 }
 
-// reject stores a rejection and its event in place of the oldest, so that junk pushes out nothing else.
+// reject stores a rejection and its event in place of the oldest rejection, so that invalid requests displace nothing else.
 func (in *Inbox) reject(rejected *ebbv1.Rejected, digest uint64) {
 	number := in.State.Rejections.Next()
 	in.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Rejection{Rejection: &ebbv1.Rejection{Number: number, Digest: digest, Rejected: rejected}}})
 	in.EmitAt(wire.DrainRejected, limits.RejectionSlot(number), rejected)
 }
 
-// RetireRequests takes the requests that are over out of the state.
+// RetireRequests removes the schedules of the requests that are over, and archives their answers.
 func (in *Inbox) RetireRequests() {
 	inUse := map[string]bool{}
 	state.AddAll(inUse, in.queues.Holding())

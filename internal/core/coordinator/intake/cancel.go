@@ -74,8 +74,8 @@ func (h *Handler) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 	return drains, nil
 }
 
-// openDrainsOf finds drains by the log alone, since a cancel does not wait for a mirror that is lost or has yet to be read.
-// Unless each name is that of one open drain's node, it returns unresolved.
+// openDrainsOf finds drains by the state alone, since a cancel does not wait for a mirror that is lost or not yet read. It returns the error
+// unresolved, unless each name matches exactly one open drain.
 func (h *Handler) openDrainsOf(names []string, unresolved error) ([]*ebbv1.Drain, error) {
 	byName := map[string][]*ebbv1.Drain{}
 	for d := range h.State.OpenDrains() {

@@ -90,7 +90,7 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 	}
 	if hold := h.State.Hold(node.Id); hold != nil {
 		last := h.State.Drain(node.Id)
-		// The shutdown of a node that is out already is part of what it is out for.
+		// If the node is already out of service, its shutdown counts as part of the reason for which it was taken out.
 		if alarm := h.State.Alarm(node.Id); !rules.IsShutdown(r) {
 			hold.RestoreAfterReboot = false
 			h.SaveHold(hold)

@@ -51,7 +51,7 @@ const (
 	// These bound the requests held in memory, and so the time that a step gives to them. The rest wait in their stream.
 	maxWaitingRequests = 256
 	maxWaitingBytes    = 1 << 20
-	// commitsPerStep is where a step stops taking requests, so that drains advance in between.
+	// commitsPerStep is the number of commits after which a step answers no more requests, so that drains advance in between.
 	commitsPerStep = 8
 	maxWarnings    = 20
 )
@@ -69,11 +69,11 @@ type waitingRequest struct {
 	size             int
 	message          request
 	kind             ebbv1.RequestKind
-	// err is what is wrong with it in itself.
+	// err is what makes the request invalid on any cluster.
 	err error
-	// id is empty if it gave none.
+	// id is empty if the request has none.
 	id string
-	// concerns is the ids whose earlier answers bear on it: its own, and that of a request that it names.
+	// concerns has the ids whose earlier answers matter to this request: its own, and that of any request that it names.
 	concerns []string
 }
 
@@ -96,7 +96,7 @@ func (in *Inbox) Add(r Request) {
 	in.requests = append(in.requests, w)
 }
 
-// Full reports whether it should be given no more requests for now.
+// Full reports whether the inbox should be given no more requests for now.
 func (in *Inbox) Full() bool {
 	size := 0
 	for _, r := range in.requests {
@@ -114,13 +114,13 @@ func noSuchDrainRequest(id string) error {
 	return fmt.Errorf("no drain request with the id %q was accepted", id)
 }
 
-// request is what all kinds have in common.
+// request is what all kinds of request have in common.
 type request interface {
 	proto.Message
 	GetId() string
 }
 
-// decode returns the request and its kind, and what is wrong with it in itself.
+// decode returns the request, its kind, and what makes it invalid on any cluster.
 func decode(r Request) (request, ebbv1.RequestKind, error) {
 	switch r.Subject {
 	case wire.DrainCancel:
@@ -143,7 +143,7 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 }
 
 func decodeAs[M request](body wire.Body, m M, check func(M) error) (M, error) {
-	// With no field set, a pause or a resume is empty, and makes sense.
+	// A pause or a resume with no field set encodes to no bytes, and is valid.
 	if len(body.Data) == 0 && check(m) == nil {
 		return m, nil
 	} else if len(body.Data) == 0 {
@@ -177,9 +177,8 @@ func (in *Inbox) answerable(r waitingRequest, awaitMirror bool) bool {
 	return !slices.ContainsFunc(r.concerns, func(id string) bool { return !in.Knows(id) })
 }
 
-// answerOne carries out a request and answers it, unless it is a repeat. A request for many
-// nodes spans commits, with its answer in the last, so each kind can be carried out again
-// from half way.
+// answerOne carries out a request and answers it, unless it is a repeat. A request for many nodes spans several commits, with its answer in the
+// last. So every kind of request must be safe to carry out again after a partial run.
 func (in *Inbox) answerOne(r waitingRequest) {
 	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || old != nil && old.Digest == r.digest {
 		return
@@ -214,7 +213,7 @@ func (h *Handler) carryOut(m request, answer *ebbv1.Accepted) error {
 	}
 }
 
-// fit cuts an answer down to one message, with room for the record or reply around it.
+// fit shortens an answer so that it fits in one message, together with the record or reply around it.
 func fit(answer *ebbv1.Accepted) {
 	answer.Total = uint32(len(answer.Nodes))
 	if more := len(answer.Warnings) - maxWarnings; more > 0 {

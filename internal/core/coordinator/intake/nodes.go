@@ -16,7 +16,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// choose is the nodes of a request, in the order in which they are to start.
+// choose returns the nodes of a request, in the order in which they are to start.
 func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
 	if len(r.Nodes) > 0 {
 		nodes, err = h.resolve(r.Nodes)
@@ -27,7 +27,7 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes [
 	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
 		err = errors.New("to cordon first would cordon every node, and leave allocs nowhere to go")
 	}
-	// If an earlier term got part of the way, it is too late to reject.
+	// If an earlier leader has already created some of the drains, it is too late to reject the request.
 	if err != nil {
 		begun := h.drainsWithoutAnswer(answer.RequestId)
 		if len(begun) == 0 {
@@ -43,7 +43,7 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes [
 	return slices.Concat(state.GroupBy(nodes, func(node *ebbv1.Node) string { return node.Labels[r.OneAtATimeBy] })...), nil
 }
 
-// drainsWithoutAnswer is the open drains that list a request which has no answer yet.
+// drainsWithoutAnswer returns the open drains that list a request which has no answer yet.
 func (h *Handler) drainsWithoutAnswer(requestID string) []*ebbv1.Drain {
 	if h.State.Schedule(state.ScheduleOf(requestID)) == nil {
 		return nil
@@ -106,7 +106,7 @@ func (h *Handler) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error
 	return fmt.Errorf("no window of the policy is long enough for %s", what)
 }
 
-// Nodes is the nodes of a request in the order in which they would start, or the cause for which it would be rejected.
+// Nodes returns the nodes of a request in the order in which they would start, or the cause for which it would be rejected.
 func (h *Handler) Nodes(r *ebbv1.DrainRequest, now time.Time) ([]*ebbv1.Node, error) {
 	h.SetTime(now)
 	if err := rules.CheckFeatures(h.Snapshot, r); err != nil {

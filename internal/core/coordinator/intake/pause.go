@@ -19,7 +19,7 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 	if err := h.setPause(r.RequestId, nil, answer); err != nil {
 		return err
 	}
-	// Nobody will have been rebooting nodes meanwhile.
+	// The time to return starts again, since nobody is expected to have rebooted nodes during the pause.
 	for _, id := range h.queues.Holding() {
 		if s := h.State.Schedule(id); r.RequestId == "" || id == state.ScheduleOf(r.RequestId) {
 			for nodeID := range s.Away {
@@ -43,7 +43,7 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 	return nil
 }
 
-// setPause pauses a request, or with no id everything, or with no pause resumes it.
+// setPause pauses one request, or all drains if the id is empty. With a nil pause it resumes them.
 func (h *Handler) setPause(requestID string, pause *ebbv1.Pause, answer *ebbv1.Accepted) error {
 	s := h.State.Schedule(state.ScheduleOf(requestID))
 	switch {
@@ -53,7 +53,7 @@ func (h *Handler) setPause(requestID string, pause *ebbv1.Pause, answer *ebbv1.A
 	case !h.inbox.acceptedDrain(requestID):
 		return noSuchDrainRequest(requestID)
 	default:
-		// A trigger's request has no schedule of its own, nor has one whose drains ended long ago.
+		// A trigger's request has no schedule of its own. Nor has a request whose drains ended long ago.
 		if s == nil {
 			s = &ebbv1.Schedule{Id: state.ScheduleOf(requestID)}
 		}

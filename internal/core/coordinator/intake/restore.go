@@ -47,7 +47,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 }
 
 func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warning string) {
-	// The shutdown is over, whether or not the cluster noticed it, and its timer must not outlive it.
+	// The shutdown is over, whether or not the cluster noticed it, so its deadline must not force anything later.
 	if d := h.State.Drain(node.Id); state.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
 		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: the node is back from its shutdown")
 	} else if state.Open(d) && rules.ShuttingDown(d) && r.StartingUp {
@@ -60,7 +60,7 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warnin
 		return "stays cordoned: that is not for its shutdown alone"
 	}
 	if node.OwnCordon && !hold.GetOwned() {
-		// An ebb with other state placed it.
+		// The cordon was placed by an ebb with other stored state.
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
 	}
 	h.drains.StopRetrying(node.Id)

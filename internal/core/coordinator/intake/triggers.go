@@ -10,6 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// Alert does what the triggers require on a node.
 func (h *Handler) Alert(nodeID string, alert rules.Alert) {
 	switch alert.Change {
 	case ebbv1.NodeChange_NODE_CHANGE_TRIGGERED:
@@ -36,7 +37,7 @@ func (h *Handler) triggered(node *ebbv1.Node, t *state.Trigger) {
 			DeleteEmptydirData: &t.DeleteEmptydirData, EvictUnmanaged: &t.EvictUnmanaged, EvictProtected: &t.EvictProtected,
 		}, ref, s.Id)
 		if alarm.DrainId = d.Id; alarm.Retries > 0 {
-			// It has its cordon already, and must not wait behind nodes that wait for one.
+			// The node already has its cordon, so the retry must not wait behind nodes that wait for max_cordoned.
 			h.queues.MoveToFront(d)
 		}
 		h.inbox.accept(&ebbv1.Accepted{
@@ -47,13 +48,13 @@ func (h *Handler) triggered(node *ebbv1.Node, t *state.Trigger) {
 	h.Emit(wire.NodeTriggered, &ebbv1.NodeTriggered{Node: state.NodeRef(node), At: h.Stamp(), Trigger: t.Name, DrainId: alarm.DrainId})
 }
 
-// cleared undoes what a trigger did, as far as nobody else has a part in it. t is nil if the trigger
-// has left the policy: the node may then be as ill as ever, and keeps its cordon.
+// cleared undoes what a trigger did, unless a person has joined or cancelled its drain. t is nil if the trigger was removed from the policy. The
+// node may then still be unhealthy, so it keeps its cordon.
 func (h *Handler) cleared(nodeID string, t *state.Trigger) {
 	alarm, d := h.State.Alarm(nodeID), h.State.Drain(nodeID)
 	own := d != nil && d.Id == alarm.DrainId && triggersAlone(d)
 	if other := rules.FiringTrigger(h.Snapshot, nodeID); own && other != nil && !state.Open(d) {
-		// The node stays out, now on that trigger's account.
+		// The node stays out of service, and the other trigger now owns that.
 		h.SaveAlarm(&ebbv1.Alarm{NodeId: nodeID, Trigger: other.Name, DrainId: d.Id}, false)
 		return
 	}
@@ -72,7 +73,7 @@ func (h *Handler) cleared(nodeID string, t *state.Trigger) {
 	}
 }
 
-// triggersAlone reports whether no person has had a part in a trigger's drain. One who cancels may keep the cordon on purpose.
+// triggersAlone reports whether no person has joined or cancelled a trigger's drain. A person who cancels may keep the cordon on purpose.
 func triggersAlone(d *ebbv1.Drain) bool {
 	return d.OnlyShuttingDown || len(d.Requests) == 1 && d.Phase != ebbv1.Phase_PHASE_CANCELLED
 }

@@ -30,7 +30,7 @@ func (c *Cordons) liftLateCordon(nodeID string) {
 	}
 }
 
-// order makes this the node's step, in place of any other.
+// order gives the node a new step, which replaces any other.
 func (c *Cordons) order(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) {
 	hold.Step = &ebbv1.Step{
 		Serial: c.Serial(), NodeId: hold.NodeId, NodeName: c.Mirror.Node(hold.NodeId).GetName(),
@@ -59,10 +59,10 @@ func (c *Cordons) release(hold *ebbv1.Hold, drainID string) {
 	c.order(hold, drainID, ebbv1.StepKind_STEP_KIND_RELEASE, ebbv1.Stage_STAGE_UNSPECIFIED)
 }
 
-// usesCordon reports whether d is open, and the node's cordon is for it.
+// usesCordon reports whether d is open and has asked for the node's cordon.
 func usesCordon(d *ebbv1.Drain) bool { return state.Started(d) || state.Open(d) && d.CordonedAhead }
 
-// Restore lifts a cordon. The completions are withdrawn before work can land on the node.
+// Restore lifts a cordon. It first revokes the completions, before work can land on the node.
 func (c *Cordons) Restore(hold *ebbv1.Hold, why string) {
 	if hold.RestoreAfterReboot = false; !state.Releasing(hold) {
 		c.revoke(hold, why)
@@ -70,7 +70,7 @@ func (c *Cordons) Restore(hold *ebbv1.Hold, why string) {
 	}
 }
 
-// revoke withdraws the completions that rest on a hold.
+// revoke emits drain.revoked for each completion that depends on a hold.
 func (c *Cordons) revoke(hold *ebbv1.Hold, message string) {
 	for _, drainID := range hold.CompletedDrainIds {
 		node := state.NodeRef(c.Mirror.Node(hold.NodeId))
@@ -83,7 +83,7 @@ func (c *Cordons) revoke(hold *ebbv1.Hold, message string) {
 	hold.CompletedDrainIds = nil
 }
 
-// drainEnded settles what becomes of the hold of a drain that has just ended.
+// drainEnded updates, releases or removes the hold of a drain that has just ended.
 func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	switch {
 	case state.Releasing(hold):
@@ -96,12 +96,12 @@ func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	case hold.Seen:
 		c.clearStep(hold)
 	case d.Phase == ebbv1.Phase_PHASE_FAILED:
-		// A claim on a cordon that may never come must not stay: it would cover someone else's.
+		// The cordon may never be placed. If the hold stayed, ebb would take someone else's later cordon for its own.
 		c.release(hold, d.Id)
 	}
 }
 
-// advanceHold acts on the results that concern a hold, whether or not it has a drain.
+// advanceHold acts on the bridge's results for a hold, whether or not its node has an open drain.
 func (ds *Drains) advanceHold(hold *ebbv1.Hold) {
 	result, node := ds.Mirror.Result(hold.Step.GetSerial()), ds.Mirror.Node(hold.NodeId)
 	switch {
@@ -118,6 +118,7 @@ func (ds *Drains) advanceHold(hold *ebbv1.Hold) {
 	}
 }
 
+// Place orders the cordon of a drain's node, and creates the node's hold if it has none.
 func (c *Cordons) Place(d *ebbv1.Drain) {
 	node, hold := c.Mirror.Node(d.Node.Id), c.State.Hold(d.Node.Id)
 	if hold == nil {

@@ -13,8 +13,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// forceMoves names as forced the moves that were in flight when d's deadline came. They were
-// decided within the budget, but the bridge no longer holds them to it.
+// forceMoves marks as forced the moves that were in flight at d's deadline. They were granted within the budget, but the bridge no longer checks
+// that.
 func (ds *Drains) forceMoves(d *ebbv1.Drain) {
 	for _, departure := range d.Departures {
 		if ds.State.InFlight(departure.Alloc.Id) && rules.Forced(d, departure.Alloc.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM {
@@ -23,7 +23,7 @@ func (ds *Drains) forceMoves(d *ebbv1.Drain) {
 	}
 }
 
-// SyncPause stops or starts the clock of a drain, to agree with the pauses that stand.
+// SyncPause stops or restarts a drain's deadline, to match the current pauses.
 func (ds *Drains) SyncPause(d *ebbv1.Drain) {
 	paused := rules.PauseOf(ds.Snapshot, d) != nil
 	switch {
@@ -49,7 +49,7 @@ func (ds *Drains) SyncPause(d *ebbv1.Drain) {
 func (ds *Drains) Due(m *ebbv1.NodesDue, readAt time.Time) {
 	for _, nodeID := range m.NodeIds {
 		d := ds.State.Drain(nodeID)
-		// A report from before the due time has not waited for the cancels that were stored since.
+		// A message that was read before the due time has not waited for the cancels that were stored since, so it does not count.
 		if !state.Started(d) || !ds.Reached(d.DueAt) || readAt.Before(d.DueAt.AsTime()) {
 			continue
 		}
@@ -63,7 +63,7 @@ func (ds *Drains) Due(m *ebbv1.NodesDue, readAt time.Time) {
 	}
 }
 
-// forceOverdue forces the allocs that would otherwise not have exited when their machine goes away.
+// forceOverdue forces the allocs that would otherwise not have exited when their machine is terminated.
 func (ds *Drains) forceOverdue(d *ebbv1.Drain) {
 	for departure, at := range rules.LatestStops(ds.Snapshot, d) {
 		if !departure.Overdue && !ds.Now.Before(at) {

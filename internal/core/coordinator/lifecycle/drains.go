@@ -69,10 +69,10 @@ func (ds *Drains) MirrorChanged(nodeID, jobID string) {
 	maps.Copy(ds.dirty, ds.settling[jobID])
 }
 
-// maxDeparturesBytes keeps a drain's record, and its ending, within a message. It is some 3,000 allocs.
+// maxDeparturesBytes keeps a drain's record, and its ending, within a message. It allows about 3,000 allocs.
 const maxDeparturesBytes = 450 << 10
 
-// Advance takes each node that something has happened to as far as it can go. The view is fresh.
+// Advance takes the drain of each touched node as far as it can go. The mirror must be fresh.
 func (ds *Drains) Advance() {
 	for _, nodeID := range state.TakeSorted(&ds.dirty) {
 		if hold := ds.State.Hold(nodeID); hold != nil {
@@ -90,13 +90,13 @@ func (ds *Drains) Advance() {
 		if state.Started(d) && !proto.Equal(d.DueAt, rules.DueAt(ds.Snapshot, d)) {
 			ds.SaveDrain(d)
 		}
-		// It is as far as it can go, whatever it did on the way.
+		// The steps above may have touched the node again, but it has nothing more to do now.
 		delete(ds.dirty, nodeID)
 		ds.Checkpoint()
 	}
 }
 
-// begin takes stock of a node whose cordon has been seen.
+// begin lists the allocs of a node whose cordon has been seen, and starts to drain it.
 func (ds *Drains) begin(d *ebbv1.Drain) {
 	if ds.syncDepartures(d) {
 		d.Node = state.NodeRef(ds.Mirror.Node(d.Node.Id))
@@ -141,7 +141,7 @@ func (ds *Drains) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	case stage == ebbv1.Stage_STAGE_EMPTY:
 		ds.settle(d, hold)
 	case stage <= d.Stage || ds.cordons.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_VERIFY, stage):
-		// Going back, for an alloc that has landed, needs no verifying.
+		// Returning to an earlier stage, because an alloc has landed, needs no verification.
 		ds.cordons.clearStep(hold)
 		ds.enter(d, stage)
 	default:
@@ -161,14 +161,14 @@ func (ds *Drains) enter(d *ebbv1.Drain, stage ebbv1.Stage) {
 	}
 }
 
-// settle waits for the replacements and the volumes, has the bridge look at the node once more, and completes.
+// settle waits for the replacements and the volumes, has the bridge inspect the node once more, and completes the drain.
 func (ds *Drains) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	if slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
 		ds.cordons.clearStep(hold)
 		return
 	}
 	if d.Phase != ebbv1.Phase_PHASE_SETTLING {
-		// Whatever lands from here on starts over, and is verified like the first time.
+		// If an alloc lands from now on, the drain goes through its stages again, and each is verified again.
 		d.Phase, d.Stage, d.EmptiedAt = ebbv1.Phase_PHASE_SETTLING, ebbv1.Stage_STAGE_WORK, ds.Stamp()
 		ds.SaveProgress(d)
 	}
@@ -194,7 +194,7 @@ func (ds *Drains) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	}
 }
 
-// syncDepartures brings d's departures in line with the node, and reports whether the drain goes on.
+// syncDepartures updates d's departures from the node's allocs. It returns false if it had to fail the drain.
 func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 	before, exempt := len(d.Departures), rules.Exempt(ds.Snapshot, d)
 	d.Departures = slices.DeleteFunc(d.Departures, func(departure *ebbv1.Departure) bool {
@@ -216,13 +216,13 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 	return true
 }
 
-// UpToDate reports whether all that has happened to a node, and to its last cordon, has been dealt with.
+// UpToDate reports whether the log shows all that has happened to a node, and its last cordon is not being lifted.
 func (ds *Drains) UpToDate(nodeID string) bool {
 	return !state.Releasing(ds.State.Hold(nodeID)) && rules.NodeChange(ds.Snapshot, nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED &&
 		rules.AlertFor(ds.Snapshot, nodeID).Change != ebbv1.NodeChange_NODE_CHANGE_CLEARED
 }
 
-// Start takes a drain out of its queue, unless its node has yet to settle.
+// Start starts a scheduled drain. It returns false, and does nothing, while the node is not UpToDate.
 func (ds *Drains) Start(d *ebbv1.Drain) bool {
 	defer ds.Checkpoint()
 	if !ds.UpToDate(d.Node.Id) {
@@ -243,7 +243,7 @@ func (ds *Drains) Start(d *ebbv1.Drain) bool {
 	return true
 }
 
-// SaveProgress saves a drain that has got somewhere, and has it looked at again.
+// SaveProgress saves a drain that has made progress, and touches its node.
 func (ds *Drains) SaveProgress(d *ebbv1.Drain) {
 	d.AdvancedAt = ds.Stamp()
 	ds.SaveDrain(d)

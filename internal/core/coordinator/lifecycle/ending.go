@@ -14,7 +14,7 @@ import (
 // maxListed bounds the lists of an ending that do not come from its departures.
 const maxListed = 1000
 
-// End gives d its one ending.
+// End ends a drain, and emits its one ending event.
 func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	phase, subject := ebbv1.Phase_PHASE_FAILED, wire.DrainFailed
 	switch reason {
@@ -38,7 +38,7 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 		}
 	}
 	ds.surges.Touch(ds.State.Surges.On(d.Node.Id)...)
-	// The ending has the details now, and twice over they might not fit in a message.
+	// The ending has the details now. Two copies of them might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
 	d.Notice, d.PausedAt, d.Setbacks = ds.Serial(), nil, nil
 	ds.SaveDrain(d)
@@ -58,7 +58,7 @@ func requestIDs(requests []*ebbv1.RequestRef) []*ebbv1.RequestRef {
 	return bare
 }
 
-// summarize says what became of the node's allocs and their jobs.
+// summarize records in the ending what happened to the node's allocs and their jobs.
 func (ds *Drains) summarize(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 	for _, departure := range d.Departures {
 		if departure.Left {
@@ -100,7 +100,7 @@ func (ds *Drains) summarize(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 	}
 }
 
-// Cancel ends d and lifts its cordon, or says why a cordon that was to be lifted stays.
+// Cancel ends d and lifts its cordon. If the cordon was meant to be lifted but has to stay, it returns why.
 func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why string) {
 	hold := ds.State.Hold(d.Node.Id)
 	switch {
@@ -116,7 +116,7 @@ func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why s
 	return why
 }
 
-// EndIfOver ends a drain whose ending is only waiting for a watcher's word, so that a new request does not share it.
+// EndIfOver ends a drain that only awaits a watcher's report of its end, so that a new request does not join it.
 func (ds *Drains) EndIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	switch change := rules.NodeChange(ds.Snapshot, d.Node.Id); {
 	case !ds.Mirror.Fresh(ds.Now):
@@ -127,10 +127,10 @@ func (ds *Drains) EndIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	}
 }
 
-// maxDoublings keeps a backoff within reason.
+// maxDoublings limits the growth of a trigger's backoff.
 const maxDoublings = 6
 
-// planRetry has a trigger's drain that has just failed tried again, if the trigger says so.
+// planRetry schedules another try of a trigger's drain that has just failed, if the trigger has retries left.
 func (ds *Drains) planRetry(d *ebbv1.Drain) {
 	alarm, t := ds.State.Alarm(d.Node.Id), ds.State.Policy.TriggerOf(d.ScheduleId)
 	if t != nil && alarm.GetDrainId() == d.Id && d.Phase == ebbv1.Phase_PHASE_FAILED && alarm.Retries < t.Retries {
@@ -139,7 +139,7 @@ func (ds *Drains) planRetry(d *ebbv1.Drain) {
 	}
 }
 
-// StopRetrying leaves a node to the person who has put it back in service.
+// StopRetrying cancels a trigger's planned retry, because a person has put the node back in service.
 func (ds *Drains) StopRetrying(nodeID string) {
 	if alarm := ds.State.Alarm(nodeID); alarm.GetRetryAt() != nil {
 		alarm.RetryAt = nil

@@ -37,7 +37,7 @@ func (ms *Moves) Propose(m *ebbv1.AllocProposal) {
 			ms.noteStop(d, departure, ms.commitMove(d, a, false))
 			ms.surges.NoteMove(a)
 		case eval.Offer(a):
-			// The offer may land, and the alloc may have been bad when the drain began.
+			// The offered stop may succeed, and the alloc's health may have changed since the drain began.
 			rules.NoteHealth(ms.Snapshot, departure, a)
 			ms.commitMove(d, a, true)
 			ms.SaveDrain(d)
@@ -52,7 +52,7 @@ func (ms *Moves) Propose(m *ebbv1.AllocProposal) {
 func (ms *Moves) commitMove(d *ebbv1.Drain, a *ebbv1.Alloc, offer bool) *ebbv1.Move {
 	move := &ebbv1.Move{
 		Serial: ms.Serial(), AllocId: a.Id, JobId: a.JobId, NodeId: a.NodeId, DrainId: d.Id, At: ms.Stamp(), Offer: offer,
-		// System allocs are stopped in any case, so the deadline takes nothing from them.
+		// System allocs are stopped in any case, so they never count as forced.
 		Forced: rules.Forced(d, a.Id) && ms.Mirror.Job(a.JobId).Class != ebbv1.Class_CLASS_SYSTEM,
 	}
 	ms.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Move{Move: move}})
@@ -66,7 +66,7 @@ func (ms *Moves) noteStop(d *ebbv1.Drain, departure *ebbv1.Departure, move *ebbv
 	ms.drains.SaveProgress(d)
 }
 
-// Retire ends the flight of each move that the mirror shows to have landed or been withdrawn.
+// Retire removes each move that the mirror shows as carried out or withdrawn.
 func (ms *Moves) Retire() {
 	for _, allocID := range state.TakeSorted(&ms.dirty) {
 		move := ms.State.Move(allocID)
@@ -91,7 +91,7 @@ func (ms *Moves) NoteExits(m *ebbv1.AllocsMigrated) {
 	for _, migrated := range m.Allocs {
 		d, a := ms.State.Drain(migrated.NodeId), ms.Mirror.Alloc(migrated.AllocId)
 		departure := departureOf(d, migrated.AllocId)
-		// Allocs also leave the mirror when their node dies, and that is no exit.
+		// Allocs also leave the mirror when their node dies, which does not count as an exit.
 		if departure == nil || departure.Left || ms.Present(a) || rules.NodeChange(ms.Snapshot, migrated.NodeId) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// NodeChanged acts on a change to a node that ebb drains or keeps cordoned.
 func (ds *Drains) NodeChanged(nodeID string, change ebbv1.NodeChange) {
 	d, hold := ds.State.Drain(nodeID), ds.State.Hold(nodeID)
 	switch change {

@@ -37,18 +37,19 @@ func (rp *Reporter) AnnounceQueued(d *ebbv1.Drain) {
 	}
 }
 
-// Counts counts the open drains by phase, and those that stand still by each reason that they have.
+// Counts has the number of open drains in each phase, and of stalled drains for each reason.
 type Counts struct {
 	Phases  map[ebbv1.Phase]int
 	Blocked map[ebbv1.BlockReason]int
 }
 
-// stall is why a drain stands still.
+// stall is why a drain makes no progress.
 type stall struct {
 	reasons     []ebbv1.BlockReason
 	needsAction bool
 }
 
+// Count brings Counts up to date.
 func (rp *Reporter) Count() {
 	rp.Counts = Counts{Phases: rp.State.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
 	for _, stall := range rp.stalled {
@@ -58,7 +59,7 @@ func (rp *Reporter) Count() {
 	}
 }
 
-// announceNewStalls does not wait for their turn.
+// announceNewStalls announces the drains that have just stalled, without waiting for the resync to reach them.
 func (rp *Reporter) announceNewStalls() {
 	left := maxNewStalls
 	for _, nodeID := range rp.State.StartedNodes() {

@@ -16,7 +16,7 @@ const (
 	maxMomentBytes = 1000
 )
 
-// detail is the status of a drain, with its timeline and its allocs.
+// detail returns the status of a drain, with its timeline and its allocs.
 func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status := rp.summary(d)
 	if status.Timeline = explain.Timeline(d); len(status.Timeline) > maxDetailed {
@@ -25,7 +25,7 @@ func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	for _, moment := range status.Timeline {
 		moment.What = words.Clip(moment.What, maxMomentBytes)
 	}
-	// If some have to be left out, it is those that are gone.
+	// If the list has to be cut, the allocs that have left are dropped first.
 	stillHere := func(a, b *ebbv1.Departure) int {
 		return cmp.Compare(min(a.LeftAt.GetSeconds(), 1), min(b.LeftAt.GetSeconds(), 1))
 	}
@@ -37,7 +37,7 @@ func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	return status
 }
 
-// progressOf is one job's part in a drain.
+// progressOf returns how far one job's allocs are in a drain.
 func (rp *Reporter) progressOf(departures []*ebbv1.Departure) *ebbv1.JobProgress {
 	first, job := departures[0].Alloc, rp.Mirror.Job(departures[0].JobId)
 	progress := &ebbv1.JobProgress{Job: first.Job, Class: first.Class, Allocs: uint32(len(departures))}

@@ -10,7 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// How many drains of each kind an overview lists, and how many zones.
+// These limit how many drains of each kind an overview lists, and how many zones.
 const (
 	maxStarted = 24
 	maxQueued  = 20
@@ -21,7 +21,7 @@ const (
 // zoneLabels is where a node's zone is looked for, in order.
 var zoneLabels = []string{"topology.kubernetes.io/zone", "zone", "datacenter"}
 
-// NodeState is where a node stands, in a word.
+// NodeState is a node's state as the page shows it.
 type NodeState string
 
 // The states.
@@ -36,24 +36,24 @@ const (
 	Down      NodeState = "down"
 )
 
-// Overview is the whole fleet at a glance. Its size does not grow with the fleet's.
+// Overview is a summary of the whole fleet. Its size does not grow with the fleet's.
 type Overview struct {
 	Cluster string
 	// Warnings has what status would say above its table.
 	Warnings []string
-	// Zones counts the nodes in each by state. Past the first few they are counted together.
+	// Zones counts each zone's nodes by state. The zones beyond maxZones are counted together.
 	Zones map[string]map[NodeState]int
 	// Started has the blocked ones first, Queue is in order, and Ended has the latest first.
 	Started, Queue, Ended Listing
 }
 
-// Listing is the first of some drains.
+// Listing has the first few drains of a longer list, and that list's length.
 type Listing struct {
 	Drains []*ebbv1.DrainStatus
 	Total  int
 }
 
-// Overview lists only the nodes whose names have filter in them. It shares memory with the log, and is good until the next Step.
+// Overview lists only the nodes whose names contain filter. The result shares memory with the state, and is valid until the next Step.
 func (rp *Reporter) Overview(filter string, now time.Time) Overview {
 	rp.SetTime(now)
 	o := Overview{Cluster: rp.Mirror.Head.GetCluster(), Warnings: rp.notes(), Zones: rp.zones()}
@@ -83,7 +83,7 @@ func (rp *Reporter) Overview(filter string, now time.Time) Overview {
 	return o
 }
 
-// list keeps only the first few in order as it goes, since there may be very many.
+// list returns the first few drains in order. It does not sort them all, since there may be very many.
 func list(drains []*ebbv1.Drain, limit int, status func(*ebbv1.Drain) *ebbv1.DrainStatus, order func(a, b *ebbv1.Drain) int) Listing {
 	var first []*ebbv1.Drain
 	for _, d := range drains {
@@ -99,7 +99,7 @@ func list(drains []*ebbv1.Drain, limit int, status func(*ebbv1.Drain) *ebbv1.Dra
 	return listing
 }
 
-// urgency is 2 for a drain that waiting will not help, and 1 for one that only stands still.
+// urgency returns 2 for a drain that waiting will not help, 1 for any other stalled drain, and otherwise 0.
 func (rp *Reporter) urgency(d *ebbv1.Drain) int {
 	switch stall, stalled := rp.stalled[d.Node.Id]; {
 	case stall.needsAction:

@@ -40,11 +40,11 @@ func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues) *Reporter {
 	return &Reporter{Txn: t, inbox: inbox, queues: queues, stalled: map[string]stall{}, began: t.Now}
 }
 
-// pageBytes is where a page of status ends. In JSON it takes some three times as much.
+// pageBytes is the size at which a page of status ends. In JSON a page is about three times as large.
 const pageBytes = 200 << 10
 
-// Status answers a query, for whose first page it has to know the request that it names: see Knows.
-// The reply shares memory with the log, and is good until the next Step.
+// Status answers a query. If the query names a request, the inbox must know that id: see Inbox.Knows. The reply shares memory with the state, and is
+// valid until the next Step.
 func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
 	rp.SetTime(now)
 	drains, err := rp.queried(q)
@@ -53,7 +53,7 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	}
 	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(now), BridgeLacks: rp.Mirror.Head.GetLacks(), AnsweredThrough: rp.Head.RequestCursor}
 	if answer := rp.inbox.Accepted(q.RequestId); q.Page == "" && answer != nil {
-		// Otherwise its nodes are the drains of the reply.
+		// The answer's nodes are left out unless only the answer was asked for, since the reply lists their drains.
 		accepted := proto.CloneOf(answer)
 		if !q.AnswerOnly {
 			accepted.Nodes = nil
@@ -142,9 +142,9 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	return status
 }
 
-// Warnings is what an operator should know of a job, for a drain.
+// Warnings returns what an operator should know about a job in a drain.
 func (rp *Reporter) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
-	// A job that surges may have been raised to its limit, and say that it cannot surge.
+	// A job whose count was raised to its maximum would warn, wrongly, that it cannot surge.
 	if rp.State.Surges.Of(job.Id) != nil {
 		return nil
 	}
@@ -161,7 +161,8 @@ func (rp *Reporter) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
 	return warnings
 }
 
-// Blockers is what a drain waits for in any phase. One that has ended can still wait for its cordon to be lifted, or a surge undone.
+// Blockers returns what a drain waits for in any phase. A drain that has ended can still wait for its cordon to be lifted, or for a surge to be
+// undone.
 func (rp *Reporter) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
 	return explain.AddRemedies(rp.Snapshot, d, rp.waits(d))
 }
@@ -209,7 +210,7 @@ func (rp *Reporter) notes() (notes []string) {
 	return notes
 }
 
-// shiftNoteLife is how long status tells of a clock that has jumped.
+// shiftNoteLife is how long status mentions a clock that has jumped.
 const shiftNoteLife = time.Hour
 
 func (rp *Reporter) shiftNotes() []string {

@@ -33,10 +33,10 @@ func New(t *txn.Txn) *Surges {
 // Touch has these jobs' surges looked at in the next Advance.
 func (ss *Surges) Touch(jobIDs ...string) { state.AddAll(ss.dirty, jobIDs) }
 
-// surgeTries is how many surges of a job may be overtaken before a drain gives up.
+// surgeTries is how often someone may scale or deploy a job during its surge before the drain gives up surging it.
 const surgeTries = 3
 
-// Begin commits a surge, and so its undoing, if the job may have one now.
+// Begin commits a surge, if the job may have one now. The record also obliges a later leader to undo it.
 func (ss *Surges) Begin(jobID string) {
 	round, job := rules.NewEvaluator(ss.Snapshot, ss.State.InFlight).ToSurge(jobID), ss.Mirror.Job(jobID)
 	if len(round) == 0 {
@@ -65,7 +65,7 @@ func (ss *Surges) NoteMove(a *ebbv1.Alloc) {
 	}
 }
 
-// Advance takes each surge that something has happened to as far as it can go. The view is fresh.
+// Advance takes each touched surge as far as it can go, and returns the nodes of those that are over. The mirror must be fresh.
 func (ss *Surges) Advance() (finished []string) {
 	for _, jobID := range state.TakeSorted(&ss.dirty) {
 		for s := ss.State.Surges.Of(jobID); s != nil; s = ss.State.Surges.Of(jobID) {
@@ -105,7 +105,8 @@ func (ss *Surges) takeStep(s *ebbv1.Surge, step rules.SurgeStep) {
 	ss.SaveSurge(s)
 }
 
-// beginRound begins a round. An alloc that got no copy in the last stays listed, since a call for it may have landed late.
+// beginRound lists the allocs of a new round. An alloc that got no extra copy in the last round stays listed, since a call for it may have taken
+// effect late.
 func (ss *Surges) beginRound(s *ebbv1.Surge, round []*ebbv1.Alloc) {
 	s.Allocs = slices.DeleteFunc(s.Allocs, func(entry *ebbv1.SurgedAlloc) bool {
 		a := ss.Mirror.Alloc(entry.Id)
@@ -116,7 +117,7 @@ func (ss *Surges) beginRound(s *ebbv1.Surge, round []*ebbv1.Alloc) {
 	}
 }
 
-// noteFailure notes on each of a surge's drains why it has come to nothing, if it has.
+// noteFailure records on each of a surge's drains why the surge failed, if it did.
 func (ss *Surges) noteFailure(s *ebbv1.Surge, step rules.SurgeStep) {
 	if step.Failure == nil {
 		return

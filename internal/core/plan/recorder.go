@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/explain"
@@ -13,23 +15,26 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// account is what a rehearsal has shown so far.
-type account struct {
+// recorder builds the plan's reply from what happens in the simulation.
+type recorder struct {
+	coordinator.DryRun
+	request *ebbv1.DrainRequest
+	cluster *model
 	reply   *ebbv1.PlanReply
 	entries map[string]*entry // by node id
 	// open is how many of the plan's nodes have yet to end, and starts how many have started.
 	open, starts   int
 	began, endedAt time.Time
-	// surveyed is the drains whose nodes have been taken stock of, and deployed the jobs that were found in a rollout.
+	// surveyed has the drains whose allocs have been listed, and deployed the jobs that were found in a rollout.
 	surveyed, deployed map[string]bool
-	// limited is set if the request waits for other drains to make way.
+	// limited is set if the request waits for a slot that other drains have.
 	limited bool
 }
 
 type entry struct {
 	*ebbv1.NodePlan
-	// place is its place among the starts, from 1.
-	place int
+	// startOrder is the node's position among the starts, from 1.
+	startOrder int
 	// jobs and stoppedAt go by job id.
 	jobs      map[string]*ebbv1.JobPlan
 	stoppedAt map[string]time.Time
@@ -39,9 +44,10 @@ type entry struct {
 	joins bool
 }
 
-func newAccount(nodes []*ebbv1.Node, now time.Time) account {
-	a := account{
-		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: now, endedAt: now,
+func newRecorder(run coordinator.DryRun, request *ebbv1.DrainRequest, nodes []*ebbv1.Node) *recorder {
+	a := &recorder{
+		DryRun: run, request: request,
+		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: run.Now, endedAt: run.Now,
 		surveyed: map[string]bool{}, deployed: map[string]bool{},
 	}
 	for _, node := range nodes {
@@ -51,8 +57,8 @@ func newAccount(nodes []*ebbv1.Node, now time.Time) account {
 	return a
 }
 
-// noTelling notes that the time which a node takes cannot be known, and so that of all. e is nil for another request's node.
-func (r *Planner) noTelling(e *entry, why string) {
+// unknownDuration records that a node's duration cannot be predicted, and so neither can the total. e is nil for another request's node.
+func (r *recorder) unknownDuration(e *entry, why string) {
 	if e != nil {
 		e.unknown, r.reply.Unknown = true, cmp.Or(r.reply.Unknown, why)
 	} else if r.limited {
@@ -60,9 +66,9 @@ func (r *Planner) noTelling(e *entry, why string) {
 	}
 }
 
-// noteLimit looks at what holds the first of the plan's nodes that could not start at once.
-func (r *Planner) noteLimit() {
-	for _, id := range r.planned {
+// noteLimit checks whether a limit blocks the first of the plan's nodes that could not start at once.
+func (r *recorder) noteLimit() {
+	for _, id := range r.cluster.planned {
 		if d := r.State.Drain(id); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED {
 			r.limited = slices.ContainsFunc(r.BlockersAt(d, r.Now), func(b *ebbv1.Blocker) bool { return b.Reason == ebbv1.BlockReason_BLOCK_REASON_LIMIT })
 			return
@@ -70,11 +76,11 @@ func (r *Planner) noteLimit() {
 	}
 }
 
-func (r *Planner) noteDrain(d *ebbv1.Drain) {
+func (r *recorder) noteDrain(d *ebbv1.Drain) {
 	e := r.entries[d.Node.Id]
-	if e != nil && d.StartedAt != nil && e.place == 0 {
+	if e != nil && d.StartedAt != nil && e.startOrder == 0 {
 		r.starts++
-		if e.place = r.starts; r.reply.Unknown == "" {
+		if e.startOrder = r.starts; r.reply.Unknown == "" {
 			e.StartsIn = durationpb.New(max(d.StartedAt.AsTime().Sub(r.began), 0))
 		}
 	}
@@ -84,32 +90,32 @@ func (r *Planner) noteDrain(d *ebbv1.Drain) {
 	}
 	if e != nil && d.Ending != nil && !e.ended {
 		if r.noteEnding(d, e); r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED {
-			r.returning = append(r.returning, d.Node.Id)
+			r.cluster.returning = append(r.cluster.returning, d.Node.Id)
 		}
 	}
 }
 
-// survey says what becomes of each job on a node. Batch work and rollouts are taken to end at once, and at no known time.
-func (r *Planner) survey(d *ebbv1.Drain, e *entry) {
+// survey records what happens to each job on a node. The model ends batch work and rollouts at once, and marks the duration as unknown.
+func (r *recorder) survey(d *ebbv1.Drain, e *entry) {
 	exempt := rules.Exempt(r.Snapshot, d)
 	for _, a := range slices.Clone(r.Mirror.OnNode(d.Node.Id)) {
 		job, treatment := r.Mirror.Job(a.JobId), r.treatment(d, a, exempt(a))
 		if e != nil {
-			r.enter(e, job, treatment)
+			r.countAlloc(e, job, treatment)
 		}
 		switch {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
-			r.noTelling(e, job.Name+" is batch work, which is waited for")
-			r.exit(a)
+			r.unknownDuration(e, job.Name+" is batch work, which is waited for")
+			r.cluster.exit(a)
 		case (job.RollingOut || r.deployed[job.Id]) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
 			r.deployed[job.Id] = true
-			r.noTelling(e, job.Name+" is being deployed, which is waited for")
-			r.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
+			r.unknownDuration(e, job.Name+" is being deployed, which is waited for")
+			r.cluster.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
 		}
 	}
 }
 
-func (r *Planner) treatment(d *ebbv1.Drain, a *ebbv1.Alloc, exempt bool) ebbv1.Treatment {
+func (r *recorder) treatment(d *ebbv1.Drain, a *ebbv1.Alloc, exempt bool) ebbv1.Treatment {
 	switch job, late := r.Mirror.Job(a.JobId), r.Reached(d.Deadline); {
 	case exempt:
 		return ebbv1.Treatment_TREATMENT_EXEMPT
@@ -124,8 +130,8 @@ func (r *Planner) treatment(d *ebbv1.Drain, a *ebbv1.Alloc, exempt bool) ebbv1.T
 	}
 }
 
-// enter counts an alloc in. A pod selector can leave some of a job's exempt, and those have a row of their own.
-func (r *Planner) enter(e *entry, job *ebbv1.Job, treatment ebbv1.Treatment) {
+// countAlloc adds an alloc to its job's row. The allocs that a pod selector exempts get a separate row.
+func (r *recorder) countAlloc(e *entry, job *ebbv1.Job, treatment ebbv1.Treatment) {
 	key := job.Id
 	if treatment == ebbv1.Treatment_TREATMENT_EXEMPT {
 		key = "\xff" + key
@@ -144,17 +150,17 @@ func (r *Planner) enter(e *entry, job *ebbv1.Job, treatment ebbv1.Treatment) {
 	if s := r.State.Surges.Of(job.Id); s != nil {
 		plan.Count = s.Count
 	}
-	if took := r.startUp(job.Id); took > 0 {
+	if took := r.cluster.startUp(job.Id); took > 0 {
 		plan.StartUp = durationpb.New(took)
 	} else {
-		r.noTelling(e, "the cluster does not show how long "+job.Name+" takes to start")
+		r.unknownDuration(e, "the cluster does not show how long "+job.Name+" takes to start")
 	}
 	for _, warning := range r.Reporter.Warnings(r.State.Drain(e.Node.Id), job) {
 		r.warn(job.Name + ": " + warning)
 	}
 }
 
-func (r *Planner) noteStop(a *ebbv1.Alloc, forced bool) {
+func (r *recorder) noteStop(a *ebbv1.Alloc, forced bool) {
 	e := r.entries[a.NodeId]
 	if e == nil || e.jobs[a.JobId] == nil {
 		return
@@ -175,16 +181,16 @@ func (r *Planner) noteStop(a *ebbv1.Alloc, forced bool) {
 	}
 }
 
-// noteHomeless notes that an alloc was stopped with no room for its replacement.
-func (r *Planner) noteHomeless(a *ebbv1.Alloc) {
+// noteUnplaced records that an alloc was stopped with no capacity for its replacement.
+func (r *recorder) noteUnplaced(a *ebbv1.Alloc) {
 	if e := r.entries[a.NodeId]; e != nil && e.jobs[a.JobId] != nil {
 		e.jobs[a.JobId].StartUp = nil
 		r.warn("there would be no room for the replacements from " + e.Node.Name + ", so its services would stay short until there is")
 	}
 }
 
-// noteDue notes what holds a drain whose time has run out, unless it asked to be forced at once.
-func (r *Planner) noteDue(d *ebbv1.Drain) {
+// noteDue records the blockers of a drain whose deadline has passed, unless its request asked to force at once.
+func (r *recorder) noteDue(d *ebbv1.Drain) {
 	e := r.entries[d.GetNode().GetId()]
 	if e == nil || e.Blocked || !state.Cordoned(d) || !r.Reached(d.DueAt) || d.Phase == ebbv1.Phase_PHASE_SETTLING {
 		return
@@ -194,30 +200,31 @@ func (r *Planner) noteDue(d *ebbv1.Drain) {
 	}
 }
 
-func (r *Planner) noteStuck(d *ebbv1.Drain) {
+func (r *recorder) noteStuck(d *ebbv1.Drain) {
 	e := r.entries[d.Node.Id]
 	r.block(e, r.BlockersAt(d, r.Now))
 	e.Outcome = d.Phase
 	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait for good")
 }
 
-func (r *Planner) block(e *entry, blockers []*ebbv1.Blocker) {
+func (r *recorder) block(e *entry, blockers []*ebbv1.Blocker) {
 	e.Blocked, e.Blockers, r.reply.Blocked = true, blockers, true
 	for _, b := range blockers {
-		// There is no drain yet, to have waited or to be cancelled. A command that joins one would start it, on other terms than the plan's.
+		// The drain does not exist yet, so it has not waited and cannot be cancelled. A remedy's command would start a drain with other options than
+		// the plan's, so only its flags are kept.
 		b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, explain.IsCancel)
-		for _, way := range b.WaysOut {
-			if way.Flags == "" {
+		for _, remedy := range b.WaysOut {
+			if remedy.Flags == "" {
 				continue
 			}
-			if way.Command = ""; e.joins && !r.request.Update && way.Flags != "--now" {
-				way.Flags = "--update " + way.Flags
+			if remedy.Command = ""; e.joins && !r.request.Update && remedy.Flags != "--now" {
+				remedy.Flags = "--update " + remedy.Flags
 			}
 		}
 	}
 }
 
-func (r *Planner) noteEnding(d *ebbv1.Drain, e *entry) {
+func (r *recorder) noteEnding(d *ebbv1.Drain, e *entry) {
 	e.ended, r.open, r.endedAt = true, r.open-1, r.Now
 	for _, a := range rules.Remaining(r.Snapshot, d) {
 		if plan := e.jobs[a.JobId]; plan != nil {
