@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/state"
@@ -33,7 +34,7 @@ type Driver interface {
 	CheckCapacity(ctx context.Context, p Placement) error
 	// AddCopies sees that as many of a surge's covered allocs as there is room for have an extra copy.
 	// Its error wraps ErrNoRoom if that is none, and ErrOvertaken if the job is no longer as the surge knew it.
-	AddCopies(ctx context.Context, surge *ebbv1.Surge, checkRoom bool) (Added, error)
+	AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacity bool) (Added, error)
 	// UndoSurge takes back what a surge has added, if anything, unless someone else has made that theirs.
 	UndoSurge(ctx context.Context, surge *ebbv1.Surge) error
 	// Mark records in the cluster that the drain has emptied its node.
@@ -112,53 +113,6 @@ type Resumer interface {
 	Resume(kind string, stored *state.Mirror)
 }
 
-// The errors of calls that certainly had no effect.
-var (
-	ErrRefused     = errors.New("refused")
-	ErrUnreachable = errors.New("unreachable")
-	// ErrHeld is a stop that is unlikely to work until the alloc or its budget changes.
-	ErrHeld = errors.New("held")
-	// ErrNoCapacity comes with the resource or constraint that is short, as its words.
-	ErrNoCapacity = errors.New("no room")
-	ErrJobChanged = errors.New("someone has scaled or deployed the job")
-)
-
-// ErrNotRecreated comes with ErrNoRoom when a replacement would not even be created.
-var ErrNotRecreated = errors.New("not recreated")
-
-// ErrDisplaces comes with ErrNoRoom when a replacement would fit only by preempting other work.
-var ErrDisplaces = errors.New("displaces")
-
-// Displaces is ErrNoRoom and ErrDisplaces in these words.
-func Displaces(why string) error { return Because(errors.New(why), ErrNoCapacity, ErrDisplaces) }
-
-// NoCapacity is ErrNoRoom in these words.
-func NoCapacity(why string) error { return Because(errors.New(why), ErrNoCapacity) }
-
-// NotRecreated is ErrNoRoom and ErrNotRecreated in these words.
-func NotRecreated(why string) error { return Because(errors.New(why), ErrNoCapacity, ErrNotRecreated) }
-
-// LaterError is among an error's kinds when the cluster has answered "not now". The call is repeated with back-off.
-type LaterError struct {
-	// Answer is the cluster's own words, and ByWebhook is set if they are a webhook's.
-	Answer    string
-	ByWebhook bool
-	// After is the least wait that the cluster has asked for.
-	After time.Duration
-}
-
-func (e LaterError) Error() string { return e.Answer }
-
-// Because is an error in the words of cause, that is also each of kinds.
-func Because(cause error, kinds ...error) error { return classified{cause, kinds} }
-
-type classified struct {
-	error
-	kinds []error
-}
-
-func (c classified) Unwrap() []error { return append([]error{c.error}, c.kinds...) }
-
 // Report is news from a cluster. It vouches that nothing earlier has been missed.
 // An alloc comes no earlier than its job.
 type Report struct {
@@ -211,11 +165,35 @@ type Need struct {
 }
 
 // NeededBefore describes the needs that a stage has to wait for.
-func (i Inspection) NeededBefore(stage ebbv1.Stage) (whats []string) {
+func (i Inspection) NeededBefore(stage ebbv1.Stage) (descriptions []string) {
 	for _, need := range i.Needs {
 		if need.Before <= stage {
-			whats = append(whats, need.What)
+			descriptions = append(descriptions, need.What)
 		}
 	}
-	return whats
+	return descriptions
 }
+
+// CoveredIDs returns the ids of the allocs that a surge covers.
+func CoveredIDs(surge *ebbv1.Surge) (ids []string) {
+	for _, a := range state.Covered(surge) {
+		ids = append(ids, a.Id)
+	}
+	return ids
+}
+
+// Link is a driver with the limiter that paces all calls on it. Its fields are hidden,
+// so that an exported type can be built on it and promise nothing.
+type Link struct {
+	driver  Driver
+	limiter *rate.Limiter
+}
+
+// NewLink joins a driver and its limiter.
+func NewLink(driver Driver, limiter *rate.Limiter) Link { return Link{driver, limiter} }
+
+// Driver is nil in the zero Link.
+func (l Link) Driver() Driver { return l.driver }
+
+// Limiter paces the driver.
+func (l Link) Limiter() *rate.Limiter { return l.limiter }

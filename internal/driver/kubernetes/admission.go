@@ -58,10 +58,10 @@ func draftOf(old *corev1.Pod, c *controller) draft {
 }
 
 // admit creates a draft of old's replacement in a dry run. It returns the pod as admission has changed it, or nil if the server did not say.
-func (d *Driver) admit(ctx context.Context, p draft, old *pod) (*corev1.Pod, error) {
+func (c *capacityChecker) admit(ctx context.Context, p draft, old *pod) (*corev1.Pod, error) {
 	create := func() (*corev1.Pod, error) {
-		d.limiter.Reserve()
-		return d.core.Pods(p.Namespace).Create(ctx, p.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: manager})
+		c.client.limiter.Reserve()
+		return c.client.core.Pods(p.Namespace).Create(ctx, p.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: manager})
 	}
 	admitted, err := create()
 	if err != nil && p.name != "" && !inconclusive(p, err) {
@@ -73,16 +73,16 @@ func (d *Driver) admit(ctx context.Context, p draft, old *pod) (*corev1.Pod, err
 	case err == nil:
 		return admitted, nil
 	case answered && inconclusive(p, err):
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if why := d.model.quotaExcess(old, err.Error()); why != "" {
+		c.watched.mu.Lock()
+		defer c.watched.mu.Unlock()
+		if why := c.watched.model.quotas.excess(old, err.Error()); why != "" {
 			return nil, driver.NotRecreated(why)
 		}
 		return nil, nil
 	case answered && (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), " webhook ")):
 		return nil, driver.NotRecreated("the API server refuses a pod like it: " + generatedName.ReplaceAllString(err.Error(), ""))
 	default:
-		return nil, driver.Because(d.explain("try its replacement in a dry run", err), driver.ErrUnreachable)
+		return nil, driver.Because(c.client.explain("try its replacement in a dry run", err), driver.ErrUnreachable)
 	}
 }
 
@@ -98,7 +98,7 @@ func inconclusive(p draft, err error) bool {
 		// The name is checked after admission has passed.
 		return true
 	case says("exceeded quota"):
-		// The old pod still counts. Quotas come last in admission, and quotaExcess judges the answer.
+		// The old pod still counts. Quotas come last in admission, and excess judges the answer.
 		return true
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), says(`cannot create resource "pods"`), says("does not support dry run"):
 		return true

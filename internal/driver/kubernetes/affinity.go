@@ -1,12 +1,11 @@
 package kubernetes
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/ebb/ebb/internal/state"
 )
 
 type namespace struct {
@@ -14,11 +13,16 @@ type namespace struct {
 	labels    labels.Set
 }
 
-func cutNamespace(n *corev1.Namespace) *namespace { return &namespace{string(n.UID), n.Name, n.Labels} }
+// namespaceSet holds the namespaces by name, to decide which of them an affinity term selects.
+type namespaceSet map[string]*namespace
 
-func (m *model) putNamespace(n *namespace, gone bool) {
-	if old := m.namespaces[n.name]; !gone || old != nil && old.uid == n.uid {
-		put(m.namespaces, n.name, n, gone)
+func convertNamespace(n *corev1.Namespace) *namespace {
+	return &namespace{string(n.UID), n.Name, n.Labels}
+}
+
+func (s namespaceSet) putNamespace(n *namespace, gone bool) {
+	if old := s[n.name]; !gone || old != nil && old.uid == n.uid {
+		put(s, n.name, n, gone)
 	}
 }
 
@@ -29,7 +33,7 @@ type podTerm struct {
 	namespaces                  []string
 }
 
-func termsOf(terms []corev1.PodAffinityTerm, ownNamespace string) (cut []podTerm) {
+func termsOf(terms []corev1.PodAffinityTerm, ownNamespace string) (converted []podTerm) {
 	for _, term := range terms {
 		t := podTerm{key: term.TopologyKey, selector: selectorOf(term.LabelSelector), namespaces: term.Namespaces}
 		if term.NamespaceSelector != nil {
@@ -37,9 +41,9 @@ func termsOf(terms []corev1.PodAffinityTerm, ownNamespace string) (cut []podTerm
 		} else if len(t.namespaces) == 0 {
 			t.namespaces = []string{ownNamespace}
 		}
-		cut = append(cut, t)
+		converted = append(converted, t)
 	}
-	return cut
+	return converted
 }
 
 func antiAffinityOf(p *corev1.Pod) []podTerm {
@@ -49,26 +53,26 @@ func antiAffinityOf(p *corev1.Pod) []podTerm {
 	return nil
 }
 
-// canJudge is false for a term that picks namespaces by their labels, if ebb may not read those.
-func (m *model) canJudge(t podTerm) bool {
+// canEvaluate is false for a term that picks namespaces by their labels, if ebb may not read those.
+func (m *model) canEvaluate(t podTerm) bool {
 	return m.grants.namespaces || t.namespaceSelector == nil || t.namespaceSelector.Empty()
 }
 
-func (m *model) covers(t podTerm, name string) bool {
+func (s namespaceSet) covers(t podTerm, name string) bool {
 	if t.namespaceSelector == nil || slices.Contains(t.namespaces, name) {
 		return slices.Contains(t.namespaces, name)
 	}
-	return t.namespaceSelector.Empty() || m.namespaces[name] != nil && t.namespaceSelector.Matches(m.namespaces[name].labels)
+	return t.namespaceSelector.Empty() || s[name] != nil && t.namespaceSelector.Matches(s[name].labels)
 }
 
-func (m *model) selects(t podTerm, p *pod) bool {
-	return m.covers(t, p.namespace) && t.selector.Matches(labels.Set(p.labels))
+func (s namespaceSet) selects(t podTerm, p *pod) bool {
+	return s.covers(t, p.namespace) && t.selector.Matches(labels.Set(p.labels))
 }
 
 // candidates is the pods of the namespaces that a term covers.
-func (m *model) candidates(t podTerm) (sets []state.IDs) {
+func (m *model) candidates(t podTerm) (sets []map[string]bool) {
 	for name, ids := range m.podsIn {
-		if m.covers(t, name) {
+		if m.namespaces.covers(t, name) {
 			sets = append(sets, ids)
 		}
 	}
@@ -76,20 +80,20 @@ func (m *model) candidates(t podTerm) (sets []state.IDs) {
 }
 
 // affinityRules keeps the newcomer beside the pods that match all its terms.
-func (f *fitting) affinityRules() (rules []topologyRule) {
+func (f *nodeSearch) affinityRules() (rules []topologyRule) {
 	m := f.model
 	if f.spec.Affinity == nil || f.spec.Affinity.PodAffinity == nil {
 		return nil
 	}
-	terms := termsOf(f.spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, f.cut.namespace)
-	terms = slices.DeleteFunc(terms, func(t podTerm) bool { return !m.canJudge(t) })
+	terms := termsOf(f.spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, f.pod.namespace)
+	terms = slices.DeleteFunc(terms, func(t podTerm) bool { return !m.canEvaluate(t) })
 	matches := func(p *pod) bool {
-		return !terminating(p) && !slices.ContainsFunc(terms, func(t podTerm) bool { return !m.selects(t, p) })
+		return !terminating(p) && !slices.ContainsFunc(terms, func(t podTerm) bool { return !m.namespaces.selects(t, p) })
 	}
 	// The first of a set of pods that want to be together may go anywhere.
-	first := matches(f.cut)
+	first := matches(f.pod)
 	for _, t := range terms {
-		rule := topologyRule{key: t.key, matches: matches, needsKey: true, objection: "its pod affinity rules out"}
+		rule := topologyRule{key: t.key, matches: matches, needsKey: true, rejection: "its pod affinity rules out"}
 		rule.allows = func(count int) bool { return first || count > 0 }
 		f.count(&rule, m.candidates(t)...)
 		rules, first = append(rules, rule), first && len(rule.counts) == 0
@@ -98,25 +102,25 @@ func (f *fitting) affinityRules() (rules []topologyRule) {
 }
 
 // antiAffinityRules keeps the newcomer away from the pods that it repels, and from those that repel it.
-func (f *fitting) antiAffinityRules() (rules []topologyRule) {
+func (f *nodeSearch) antiAffinityRules() (rules []topologyRule) {
 	m := f.model
-	add := func(key, objection string, matches func(*pod) bool, sets ...state.IDs) {
-		rule := topologyRule{key: key, matches: matches, allows: func(count int) bool { return count == 0 }, objection: objection}
+	add := func(key, rejection string, matches func(*pod) bool, sets ...map[string]bool) {
+		rule := topologyRule{key: key, matches: matches, allows: func(count int) bool { return count == 0 }, rejection: rejection}
 		f.count(&rule, sets...)
 		rules = append(rules, rule)
 	}
-	for _, t := range f.cut.repels {
-		add(t.key, "its pod anti-affinity rules out", func(p *pod) bool { return m.selects(t, p) }, m.candidates(t)...)
+	for _, t := range f.pod.antiAffinity {
+		add(t.key, "its pod anti-affinity rules out", func(p *pod) bool { return m.namespaces.selects(t, p) }, m.candidates(t)...)
 	}
-	keys := state.IDs{}
-	for p := range f.present(m.repelling) {
-		for _, t := range p.repels {
-			keys.Add(t.key)
+	keys := map[string]bool{}
+	for p := range f.present(m.withAntiAffinity) {
+		for _, t := range p.antiAffinity {
+			keys[t.key] = true
 		}
 	}
-	for _, key := range keys.Sorted() {
-		repels := func(t podTerm) bool { return t.key == key && m.selects(t, f.cut) }
-		add(key, "the anti-affinity of other pods rules out", func(p *pod) bool { return slices.ContainsFunc(p.repels, repels) }, m.repelling)
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		antiAffinity := func(t podTerm) bool { return t.key == key && m.namespaces.selects(t, f.pod) }
+		add(key, "the anti-affinity of other pods rules out", func(p *pod) bool { return slices.ContainsFunc(p.antiAffinity, antiAffinity) }, m.withAntiAffinity)
 	}
 	return rules
 }

@@ -14,10 +14,10 @@ type budget struct {
 	namespace, name string
 	selector        labels.Selector
 	record          *ebbv1.Budget
-	letsUnreadyGo   bool
+	evictsUnready   bool
 }
 
-func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
+func convertBudget(b *policyv1.PodDisruptionBudget) *budget {
 	// An eviction is refused while the status is behind the spec.
 	current := b.Status.ObservedGeneration >= b.Generation
 	record := &ebbv1.Budget{
@@ -37,5 +37,5 @@ func cutBudget(b *policyv1.PodDisruptionBudget) *budget {
 		record.Problem = "its pods have no controller with a count, so it has to be a whole number of minAvailable"
 	}
 	policy := b.Spec.UnhealthyPodEvictionPolicy
-	return &budget{namespace: b.Namespace, name: b.Name, selector: selectorOf(b.Spec.Selector), record: record, letsUnreadyGo: policy != nil && *policy == policyv1.AlwaysAllow}
+	return &budget{namespace: b.Namespace, name: b.Name, selector: selectorOf(b.Spec.Selector), record: record, evictsUnready: policy != nil && *policy == policyv1.AlwaysAllow}
 }

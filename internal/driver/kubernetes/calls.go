@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,8 +17,8 @@ import (
 )
 
 // node reads a node, which must still be the same machine.
-func (d *Driver) node(ctx context.Context, name, uid string) (*corev1.Node, error) {
-	n, err := d.core.Nodes().Get(ctx, name, metav1.GetOptions{})
+func (c *client) node(ctx context.Context, name, uid string) (*corev1.Node, error) {
+	n, err := c.core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err == nil && string(n.UID) != uid {
 		return nil, fmt.Errorf("another node has taken the name %s", name)
 	}
@@ -26,18 +27,18 @@ func (d *Driver) node(ctx context.Context, name, uid string) (*corev1.Node, erro
 
 // Inspect implements cluster.Driver.
 func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspection, error) {
-	pods, err := d.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", target.Name).String()})
+	pods, err := d.client.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", target.Name).String()})
 	if err != nil {
-		return driver.Inspection{}, d.explain("list the node's pods", err)
+		return driver.Inspection{}, d.client.explain("list the node's pods", err)
 	}
-	d.limiter.Reserve()
-	n, err := d.node(ctx, target.Name, target.Id)
+	d.client.limiter.Reserve()
+	n, err := d.client.node(ctx, target.Name, target.Id)
 	if err != nil {
-		return driver.Inspection{}, d.explain("read the node", err)
+		return driver.Inspection{}, d.client.explain("read the node", err)
 	}
-	found := driver.Inspection{Down: cutNode(n).Down, Cordoned: n.Spec.Unschedulable}
+	found := driver.Inspection{Down: convertNode(n).Down, Cordoned: n.Spec.Unschedulable}
 	for i := range pods.Items {
-		p := cutPod(&pods.Items[i])
+		p := convertPod(&pods.Items[i])
 		if p.exited() {
 			continue
 		}
@@ -48,54 +49,55 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspec
 	return found, nil
 }
 
-// nodePatch is a merge patch that holds only if the node has not changed. A nil value removes a field.
-type nodePatch struct {
+// mergePatch is a merge patch that holds only if the node has not changed. A nil value removes a field.
+type mergePatch struct {
 	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Annotations     map[string]*string `json:"annotations"`
-		Labels          map[string]*string `json:"labels,omitempty"`
+		ResourceVersion string                  `json:"resourceVersion"`
+		Annotations     map[string]*string      `json:"annotations"`
+		Labels          map[string]*string      `json:"labels,omitempty"`
+		OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
 	} `json:"metadata"`
 	Spec map[string]*bool `json:"spec,omitempty"`
 }
 
-func (p *nodePatch) setCordon(owner *string, unschedulable *bool) {
+func (p *mergePatch) setCordon(owner *string, unschedulable *bool) {
 	p.Metadata.Annotations[cordonKey], p.Spec = owner, map[string]*bool{"unschedulable": unschedulable}
 }
 
 // setExclusion sets the label and the annotation that owns it, or with nil removes both.
-func (p *nodePatch) setExclusion(value *string) {
+func (p *mergePatch) setExclusion(value *string) {
 	p.Metadata.Annotations[exclusionKey], p.Metadata.Labels = value, map[string]*string{corev1.LabelNodeExcludeBalancers: value}
 }
 
 // patchNode applies the patch that edit fills in, unless that stays empty.
-func (d *Driver) patchNode(ctx context.Context, n *corev1.Node, edit func(*ebbv1.Node, *nodePatch)) error {
-	var patch nodePatch
+func (c *client) patchNode(ctx context.Context, n *corev1.Node, edit func(*ebbv1.Node, *mergePatch)) error {
+	var patch mergePatch
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = n.ResourceVersion, map[string]*string{}
-	if edit(cutNode(n), &patch); len(patch.Metadata.Annotations) == 0 {
+	if edit(convertNode(n), &patch); len(patch.Metadata.Annotations) == 0 {
 		return nil
 	}
 	data, err := json.Marshal(patch)
 	if err == nil {
-		d.limiter.Reserve()
-		_, err = d.core.Nodes().Patch(ctx, n.Name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: manager})
+		c.limiter.Reserve()
+		_, err = c.core.Nodes().Patch(ctx, n.Name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: manager})
 	}
 	return err
 }
 
 // editNode is patchNode for the node as it is now.
-func (d *Driver) editNode(ctx context.Context, target *ebbv1.Node, edit func(*ebbv1.Node, *nodePatch)) error {
-	return d.explain("patch the node", retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		n, err := d.node(ctx, target.Name, target.Id)
+func (c *client) editNode(ctx context.Context, target *ebbv1.Node, edit func(*ebbv1.Node, *mergePatch)) error {
+	return c.explain("patch the node", retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		n, err := c.node(ctx, target.Name, target.Id)
 		if err != nil {
 			return err
 		}
-		return d.patchNode(ctx, n, edit)
+		return c.patchNode(ctx, n, edit)
 	}))
 }
 
 // SetCordon implements cluster.Driver. Someone else's cordon is neither claimed nor lifted.
 func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID string, cordoned bool) error {
-	return d.editNode(ctx, target, func(n *ebbv1.Node, patch *nodePatch) {
+	return d.client.editNode(ctx, target, func(n *ebbv1.Node, patch *mergePatch) {
 		switch {
 		case cordoned && !n.Cordoned:
 			patch.setCordon(&drainID, new(true))
@@ -109,7 +111,7 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID stri
 
 // SetExcluded implements cluster.Excluder. Someone else's label is neither claimed nor removed.
 func (d *Driver) SetExcluded(ctx context.Context, target *ebbv1.Node, excluded bool) error {
-	return d.editNode(ctx, target, func(n *ebbv1.Node, patch *nodePatch) {
+	return d.client.editNode(ctx, target, func(n *ebbv1.Node, patch *mergePatch) {
 		switch {
 		case excluded && n.Cordoned && !n.ExcludedFromLoadBalancers:
 			patch.setExclusion(new("true"))
@@ -124,9 +126,23 @@ func (*Driver) Mark(context.Context, *ebbv1.Drain) error { return nil }
 
 // Find implements cluster.Finder.
 func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
-	n, err := d.core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	n, err := d.client.core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
-		return nil, d.explain("read the node", err)
+		return nil, d.client.explain("read the node", err)
 	}
 	return &ebbv1.Node{Id: string(n.UID), Name: n.Name}, nil
+}
+
+// pod reads a pod, which must still be the same one.
+func (c *client) pod(ctx context.Context, allocName, uid string) (*corev1.Pod, error) {
+	namespace, name, _ := strings.Cut(allocName, "/")
+	p, err := c.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return nil, c.explainEviction(&ebbv1.Alloc{}, "read the pod", err)
+	case string(p.UID) != uid:
+		return nil, errReplaced
+	default:
+		return p, nil
+	}
 }

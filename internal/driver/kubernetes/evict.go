@@ -17,7 +17,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const twoBudgets = "Kubernetes evicts no pod that has more than one; narrow their selectors, or force"
+const severalBudgetsRemedy = "Kubernetes evicts no pod that has more than one; narrow their selectors, or force"
 
 // These leave the move in doubt, as it should be until the watch shows the pod gone.
 var (
@@ -36,36 +36,36 @@ func (d *Driver) Stop(ctx context.Context, stop driver.Stop) error {
 	}
 	// The server charges the budget before it checks the UID, and the wrong pod then holds it shut for two minutes.
 	if len(a.BudgetIds) > 0 || a.Id == d.podUID || stop.CheckCapacity {
-		p, err := d.pod(ctx, a.Name, a.Id)
+		p, err := d.client.pod(ctx, a.Name, a.Id)
 		switch {
 		case err != nil:
 		case stop.CheckCapacity:
-			err = d.book(ctx, p, a.JobId, false)
+			err = d.capacityChecker.reserve(ctx, p, a.JobId, false)
 		case a.Id == d.podUID:
-			err = d.bookForSelf(ctx, p, a.JobId)
+			err = d.capacityChecker.reserveForSelf(ctx, p, a.JobId)
 		}
 		if err != nil {
 			return err
 		}
-		d.limiter.Reserve()
+		d.client.limiter.Reserve()
 	}
 
 	// By default the client would sit out each Retry-After, ten times over.
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, DeleteOptions: &options}
-	err := d.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
+	err := d.client.core.RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
 		Body(eviction).MaxRetries(0).Do(ctx).Error()
 	if err != nil && (apierrors.IsTooManyRequests(err) || deniedByWebhook(err)) {
-		d.unbook(a.Id)
+		d.capacityChecker.cancelReservation(a.Id)
 	}
-	if !stop.Forced || !notNow(err) && !underSeveralBudgets(err) {
-		return d.explainEviction(a, "evict it", err)
+	if !stop.Forced || !isDeferred(err) && !underSeveralBudgets(err) {
+		return d.client.explainEviction(a, "evict it", err)
 	}
-	d.limiter.Reserve()
-	return d.explainEviction(a, "delete it", d.core.Pods(namespace).Delete(ctx, name, options))
+	d.client.limiter.Reserve()
+	return d.client.explainEviction(a, "delete it", d.client.core.Pods(namespace).Delete(ctx, name, options))
 }
 
-// notNow reports whether a budget, a webhook or a busy server has put an eviction off. Some operators' webhooks do that with a 5xx.
-func notNow(err error) bool {
+// isDeferred reports whether a budget, a webhook or a busy server has put an eviction off. Some operators' webhooks do that with a 5xx.
+func isDeferred(err error) bool {
 	return apierrors.IsTooManyRequests(err) || serverError(err) && deniedByWebhook(err)
 }
 
@@ -80,7 +80,7 @@ func underSeveralBudgets(err error) bool {
 }
 
 // explainEviction tells the server's answers apart, and says what is worth trying again, and when.
-func (d *Driver) explainEviction(a *ebbv1.Alloc, action string, err error) error {
+func (c *client) explainEviction(a *ebbv1.Alloc, action string, err error) error {
 	cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
 	switch {
 	case err == nil:
@@ -90,20 +90,20 @@ func (d *Driver) explainEviction(a *ebbv1.Alloc, action string, err error) error
 	case apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID"):
 		return errReplaced
 	case byBudget:
-		return explainBudget(a, cause.Message, later(err))
+		return explainBudget(a, cause.Message, laterError(err))
 	case underSeveralBudgets(err):
-		return driver.Because(errors.New("it is under several PodDisruptionBudgets, and "+twoBudgets), driver.ErrHeld, driver.ErrRefused)
+		return driver.Because(errors.New("it is under several PodDisruptionBudgets, and "+severalBudgetsRemedy), driver.ErrHeld, driver.ErrRefused)
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return driver.Because(errors.New("its namespace is being deleted, and Kubernetes will stop it"), driver.ErrHeld)
-	case notNow(err):
+	case isDeferred(err):
 		// A busy server, or a webhook that is moving the pod's work. No watch shows when that is over.
-		return driver.Because(fmt.Errorf("told to try again later: %w", err), driver.ErrUnreachable, later(err))
+		return driver.Because(fmt.Errorf("told to try again later: %w", err), driver.ErrUnreachable, laterError(err))
 	case serverError(err) && strings.Contains(err.Error(), "failed calling webhook"):
-		return driver.Because(d.explain(action, err), driver.ErrUnreachable, later(err))
+		return driver.Because(c.explain(action, err), driver.ErrUnreachable, laterError(err))
 	case serverError(err):
-		return driver.Because(d.explain(action, err), later(err))
+		return driver.Because(c.explain(action, err), laterError(err))
 	default:
-		return d.explain(action, err)
+		return c.explain(action, err)
 	}
 }
 

@@ -71,7 +71,7 @@ func TestEachAnswerToAnEvictionIsToldApartAndNoneIsRetriedWithinTheCall(t *testi
 	}
 }
 
-func TestAPodThatHasTakenTheNameIsNotChargedToTheBudget(t *testing.T) {
+func TestANewPodWithTheSameNameIsNotEvicted(t *testing.T) {
 	d, evictions := driverFor(t, "u2", http.StatusConflict, `"reason":"Conflict"`)
 	if err := d.Stop(t.Context(), stopWeb); !errors.Is(err, errReplaced) || evictions.Load() != 0 {
 		t.Errorf("got %v after %d evictions", err, evictions.Load())

@@ -32,8 +32,8 @@ func twoNodes(t *testing.T, taints string) *model {
 	t.Helper()
 	m := newModel(nil)
 	const rest = ", labels: {zone: a, topology.kubernetes.io/zone: a}}, status: {allocatable: {cpu: 2, pods: 2}}, spec: "
-	m.putHost(cutHost(object[corev1.Node](t, "{metadata: {name: n1, uid: u1"+rest+"{unschedulable: true}}")), false)
-	m.putHost(cutHost(object[corev1.Node](t, "{metadata: {name: n2, uid: u2"+rest+"{taints: ["+taints+"]}}")), false)
+	m.putHost(convertHost(object[corev1.Node](t, "{metadata: {name: n1, uid: u1"+rest+"{unschedulable: true}}")), false)
+	m.putHost(convertHost(object[corev1.Node](t, "{metadata: {name: n2, uid: u2"+rest+"{taints: ["+taints+"]}}")), false)
 	return m
 }
 
@@ -47,24 +47,24 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 	)
 	for name, c := range map[string]struct {
 		pod, taints, volume string
-		tenants             []string
-		beside              bool
+		nodePods            []string
+		surging             bool
 		short               string
 	}{
 		"nothing":                     {pod: core},
-		"a tenant's request":          {pod: core, tenants: []string{core}, short: "cpu is short on 1 node"},
-		"a placeholder's request":     {pod: core, tenants: []string{core + ", priority: -10"}},
+		"a tenant's request":          {pod: core, nodePods: []string{core}, short: "cpu is short on 1 node"},
+		"a placeholder's request":     {pod: core, nodePods: []string{core + ", priority: -10"}},
 		"an init container":           {pod: "initContainers: [{resources: {requests: {cpu: 3}}}]", short: "cpu is short"},
 		"a resource that it lacks":    {pod: "containers: [{resources: {requests: {example.com/gpu: 1}}}]", short: "example.com/gpu is short"},
-		"the number of pods":          {tenants: []string{"", ""}, short: "limit on pods"},
-		"a host port":                 {pod: port, tenants: []string{port}, short: "host port 80"},
+		"the number of pods":          {nodePods: []string{"", ""}, short: "limit on pods"},
+		"a host port":                 {pod: port, nodePods: []string{port}, short: "host port 80"},
 		"a selector":                  {pod: "nodeSelector: {zone: b}", short: "node selector"},
 		"a taint":                     {taints: "{key: gpu, effect: NoSchedule}", short: "the taint gpu"},
 		"a taint that is tolerated":   {pod: "tolerations: [{key: gpu, operator: Exists}]", taints: "{key: gpu, effect: NoSchedule}"},
 		"a mere preference":           {taints: "{key: gpu, effect: PreferNoSchedule}"},
-		"anti-affinity":               {pod: spread, tenants: []string{""}, short: "anti-affinity"},
+		"anti-affinity":               {pod: spread, nodePods: []string{""}, short: "anti-affinity"},
 		"anti-affinity to itself":     {pod: spread},
-		"the same, during a surge":    {pod: spread, beside: true, short: "anti-affinity"},
+		"the same, during a surge":    {pod: spread, surging: true, short: "anti-affinity"},
 		"affinity to what is nowhere": {pod: "affinity: {podAffinity" + term + "db}}}]}}", short: "its pod affinity"},
 		"affinity to its own kind":    {pod: "affinity: {podAffinity" + term + "web}}}]}}"},
 		"a volume's affinity":         {volume: "{metadata: {name: v}, " + zoned + "}", short: "the volume v is out of reach"},
@@ -73,11 +73,11 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, old := twoNodes(t, c.taints), podOn(t, "old", "n1", c.pod)
-			m.putPod(cutPod(old), false)
-			for i, spec := range c.tenants {
-				m.putPod(cutPod(podOn(t, strings.Repeat("t", i+1), "n2", spec)), false)
+			m.putPod(convertPod(old), false)
+			for i, spec := range c.nodePods {
+				m.putPod(convertPod(podOn(t, strings.Repeat("t", i+1), "n2", spec)), false)
 			}
-			n := newNewcomer(old, old, c.beside)
+			n := newPendingPod(old, old, c.surging)
 			if c.volume != "" {
 				n.volumes = append(n.volumes, object[corev1.PersistentVolume](t, c.volume))
 			}
@@ -88,15 +88,15 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 	}
 }
 
-func TestRoomIsKeptUntilTheReplacementHasANode(t *testing.T) {
+func TestCapacityIsReservedUntilTheReplacementHasANode(t *testing.T) {
 	m, owner := withNode(), ref{kind: statefulSet, uid: "s"}
 	m.putController(&controller{ref: owner, replicas: 1}, false)
 	old, replacement := healthyPod("old", owner), healthyPod("new", owner)
 	replacement.node = ""
-	bookings := []booking{{expected: old, jobID: "s", at: began}}
+	reservations := []reservation{{expected: old, jobID: "s", at: startTime}}
 	want := func(when string, after time.Duration, kept int) {
 		t.Helper()
-		if flushed(m, 0); len(m.stillExpected(bookings, began.Add(after))) != kept {
+		if flushed(m, 0); len(m.stillExpected(reservations, startTime.Add(after))) != kept {
 			t.Errorf("%s, want %d bookings", when, kept)
 		}
 	}
@@ -135,10 +135,10 @@ func TestWhichDeploymentsSurge(t *testing.T) {
 		if c.annotation != "" {
 			d.Annotations = map[string]string{"ebb.surge": c.annotation}
 		}
-		m.putController(cutDeployment(d), false)
+		m.putController(convertDeployment(d), false)
 		job := flushed(m, 0).Jobs[0]
 		if c.mode != "" {
-			m.putClaim(cutClaim(object[corev1.PersistentVolumeClaim](t, "{metadata: {name: data, namespace: ns}, spec: {accessModes: ["+c.mode+"]}}")), false)
+			m.putClaim(convertClaim(object[corev1.PersistentVolumeClaim](t, "{metadata: {name: data, namespace: ns}, spec: {accessModes: ["+c.mode+"]}}")), false)
 			job = flushed(m, 0).Jobs[0]
 		}
 		said := job.SurgeRefusal + strings.Join(job.Warnings, "")

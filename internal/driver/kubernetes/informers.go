@@ -15,19 +15,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// errRenew ends a watch that cannot go on from where it was.
-var errRenew = errors.New("the watch on Kubernetes broke off, and starts afresh")
+// errRestartWatch ends a watch that cannot go on from where it was.
+var errRestartWatch = errors.New("the watch on Kubernetes broke off, and starts afresh")
 
-// slim is what an informer keeps of an object: its identity, and the few fields that ebb reads.
+// trimmed is what an informer keeps of an object: its identity, and the few fields that ebb reads.
 // Each page of a list is cut down as it comes, so whole pods are never all in memory.
-type slim[T any] struct {
+type trimmed[T any] struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta
 	value *T
 }
 
 // DeepCopyObject implements runtime.Object. A value is never changed, so it may be shared.
-func (s *slim[T]) DeepCopyObject() runtime.Object { return new(*s) }
+func (s *trimmed[T]) DeepCopyObject() runtime.Object { return new(*s) }
 
 // source is a typed client for one resource, whose lists are Ls.
 type source[L runtime.Object] interface {
@@ -35,29 +35,29 @@ type source[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// listsFirst has an informer list and then watch. A streamed list fails on some servers,
+// noWatchList has an informer list and then watch. A streamed list fails on some servers,
 // and every failure ends the session.
-type listsFirst struct{}
+type noWatchList struct{}
 
-func (listsFirst) IsWatchListSemanticsUnSupported() bool { return true }
+func (noWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // inform returns an informer that cuts each O down to a T, and hands changes to put: a new value,
 // or the last one and gone. An informer would retry in silence while its cache grew old, so any
 // trouble ends the session instead. A 429 only delays the one call, and nothing is reported meanwhile.
-func inform[O metav1.Object, T any, L runtime.Object](s *session, resource string, from source[L], cut func(O) *T, put func(value *T, gone bool)) cache.Controller {
-	shrink := func(object runtime.Object) runtime.Object {
+func inform[O metav1.Object, T any, L runtime.Object](s *session, resource string, from source[L], convert func(O) *T, put func(value *T, gone bool)) cache.Controller {
+	trim := func(object runtime.Object) runtime.Object {
 		o, ok := object.(O)
 		if !ok {
 			return object
 		}
 		// The name is the UID: a pod that is replaced under its old name is another pod.
-		return &slim[T]{ObjectMeta: metav1.ObjectMeta{Name: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}, value: cut(o)}
+		return &trimmed[T]{ObjectMeta: metav1.ObjectMeta{Name: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}, value: convert(o)}
 	}
 	fail := func(verb string, err error) error {
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-			s.fail(errRenew)
+			s.fail(errRestartWatch)
 		} else if err != nil && !apierrors.IsTooManyRequests(err) {
-			s.fail(s.driver.explain(verb+" "+resource, err))
+			s.fail(s.client.explain(verb+" "+resource, err))
 		}
 		return err
 	}
@@ -65,20 +65,20 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 	lw := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			if options.Continue == "" && listed.Swap(true) {
-				s.fail(errRenew)
-				return nil, errRenew
+				s.fail(errRestartWatch)
+				return nil, errRestartWatch
 			}
 			// With any other version, a server may answer from a cache that is behind the mirror.
 			options.ResourceVersion = ""
 			var page runtime.Object
 			err := retryWhileBusy(ctx, func() (err error) {
-				page, err = readPage(ctx, s.driver, from, options, shrink)
+				page, err = readPage(ctx, s.client, from, options, trim)
 				return err
 			})
 			return page, fail("list", err)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			delayed := func() { s.change(func() { s.unwatched.Add(resource) }) }
+			delayed := func() { s.change(func() { s.unwatched[resource] = true }) }
 			var events watch.Interface
 			err := retryWhileBusy(ctx, func() (err error) {
 				events, err = from.Watch(onBusy(ctx, delayed), options)
@@ -93,7 +93,7 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 					delayed()
 					_ = fail("watch", apierrors.FromObject(e.Object))
 				}
-				return watch.Event{Type: e.Type, Object: shrink(e.Object)}
+				return watch.Event{Type: e.Type, Object: trim(e.Object)}
 			}), nil
 		},
 	}
@@ -101,14 +101,14 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 		if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
 			object = unknown.Obj
 		}
-		if o, ok := object.(*slim[T]); ok {
+		if o, ok := object.(*trimmed[T]); ok {
 			s.change(func() { put(o.value, gone) })
 		} else {
 			s.fail(fmt.Errorf("watch %s: got a %T", resource, object))
 		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(lw, listsFirst{}), ObjectType: &slim[T]{},
+		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(lw, noWatchList{}), ObjectType: &trimmed[T]{},
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(object any) { handle(object, false) },
 			UpdateFunc: func(_, object any) { handle(object, false) },
@@ -119,9 +119,9 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 }
 
 func readPage[L runtime.Object](
-	ctx context.Context, d *Driver, from source[L], options metav1.ListOptions, shrink func(runtime.Object) runtime.Object,
+	ctx context.Context, c *client, from source[L], options metav1.ListOptions, trim func(runtime.Object) runtime.Object,
 ) (runtime.Object, error) {
-	if err := d.limiter.Wait(ctx); err != nil {
+	if err := c.limiter.Wait(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
@@ -136,7 +136,7 @@ func readPage[L runtime.Object](
 	}
 	page := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: position.GetResourceVersion(), Continue: position.GetContinue()}}
 	return page, meta.EachListItem(list, func(item runtime.Object) error {
-		page.Items = append(page.Items, shrink(item))
+		page.Items = append(page.Items, trim(item))
 		return nil
 	})
 }

@@ -45,7 +45,7 @@ func TestAWatchThatGetsA429IsRetriedAloneAndNothingIsReportedMeanwhile(t *testin
 	synctest.Test(t, func(t *testing.T) {
 		server := &busyServer{}
 		server.busy.Store(true)
-		d.login.transport.Store(new(http.RoundTripper(server)))
+		d.client.credentials.transport.Store(new(http.RoundTripper(server)))
 		ctx, stop := context.WithCancel(t.Context())
 		var reports atomic.Int32
 		ended := make(chan error)

@@ -8,17 +8,16 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// peakMemory is how long a custom controller is taken to want as many pods as it has had.
-const peakMemory = 5 * time.Minute
+// peakRetention is how long a custom controller is taken to want as many pods as it has had.
+const peakRetention = 5 * time.Minute
 
 // job is the topmost controller that ebb can see above some pods.
 type job struct {
 	ref
-	pods state.IDs
+	pods map[string]bool
 	// These two are as last reported.
 	count     uint32
 	partOfEbb bool
@@ -31,36 +30,36 @@ func (c *controller) top() ref { return cmp.Or(c.parent, c.ref) }
 
 func (m *model) job(r ref) *job {
 	if m.jobs[r.uid] == nil {
-		m.jobs[r.uid] = &job{ref: r, pods: state.IDs{}}
+		m.jobs[r.uid] = &job{ref: r, pods: map[string]bool{}}
 	}
 	return m.jobs[r.uid]
 }
 
-// enrol counts a pod in its job and no other, and returns it unless it is gone.
-func (m *model) enrol(id string) *pod {
+// assignJob counts a pod in its job and no other, and returns it unless it is gone.
+func (m *model) assignJob(id string) *pod {
 	if old := m.jobs[m.jobOf[id]]; old != nil {
 		delete(old.pods, id)
-		m.dirtyJobs.Add(old.uid)
+		m.dirtyJobs[old.uid] = true
 	}
 	p := m.pods[id]
 	if p == nil {
 		delete(m.jobOf, id)
-		delete(m.ripening, id)
-		delete(m.protected, id)
+		delete(m.availableAt, id)
+		delete(m.unprotectedAt, id)
 		return nil
 	}
 	top := p.owner
 	if c := m.controllers[top.uid]; c != nil {
 		top = c.top()
 	}
-	m.job(top).pods.Add(id)
+	m.job(top).pods[id] = true
 	m.jobOf[id] = top.uid
-	m.dirtyJobs.Add(top.uid)
+	m.dirtyJobs[top.uid] = true
 	return p
 }
 
 func (m *model) flushJobs(r *driver.Report, now time.Time) {
-	for _, id := range m.dirtyJobs.Take() {
+	for _, id := range takeSorted(&m.dirtyJobs) {
 		j := m.jobs[id]
 		if j == nil {
 			continue
@@ -72,7 +71,7 @@ func (m *model) flushJobs(r *driver.Report, now time.Time) {
 			r.DeletedJobs = append(r.DeletedJobs, id)
 			if c := m.controllers[id]; c == nil || c.top() != j.ref {
 				delete(m.jobs, id)
-				delete(m.fading, id)
+				delete(m.recountAt, id)
 			}
 		}
 	}
@@ -114,12 +113,12 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	default:
 		record.Count = m.customCount(j, now)
 	}
-	m.tune(record, j, c, sample.settings, settings)
+	m.applySettings(record, j, c, sample.settings, settings)
 	if record.Surge > 0 && len(j.pods) > 0 {
-		record.SurgeWait = durationpb.New(c.twins.wait)
+		record.SurgeWait = durationpb.New(c.surgeSpec.wait)
 		// A quota that would refuse a plain replacement too is named by the check for room.
-		if m.quotaRefusal(sample, false) == "" {
-			record.SurgeObstacle = m.quotaRefusal(sample, true)
+		if m.quotas.refusal(sample, false) == "" {
+			record.SurgeObstacle = m.quotas.refusal(sample, true)
 		}
 	}
 	j.count = record.Count
@@ -152,11 +151,11 @@ func (m *model) guessCount(j *job, now time.Time) uint32 {
 	if j.peak > 0 && live > j.peak {
 		live = max(j.peak, cordoned, live-cordoned)
 	}
-	if live >= j.peak || !j.droppedAt.IsZero() && !now.Before(j.droppedAt.Add(peakMemory)) {
+	if live >= j.peak || !j.droppedAt.IsZero() && !now.Before(j.droppedAt.Add(peakRetention)) {
 		j.peak, j.droppedAt = live, time.Time{}
-		delete(m.fading, j.uid)
+		delete(m.recountAt, j.uid)
 	} else if j.droppedAt.IsZero() {
-		j.droppedAt, m.fading[j.uid] = now, now.Add(peakMemory)
+		j.droppedAt, m.recountAt[j.uid] = now, now.Add(peakRetention)
 	}
 	return j.peak
 }

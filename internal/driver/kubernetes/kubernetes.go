@@ -34,26 +34,36 @@ type Config struct{ Kubeconfig, Context, PodUID string }
 
 // Driver is a Kubernetes cluster.
 type Driver struct {
-	core    *corev1.CoreV1Client
-	apps    *appsv1.AppsV1Client
-	batch   *batchv1.BatchV1Client
-	policy  *policyv1.PolicyV1Client
-	storage *storagev1.StorageV1Client
-	access  *authorizationv1.AuthorizationV1Client
-	login   *login
-	address string
-	podUID  string
-	// The bridge takes from limiter once for each call. The driver takes for each further request.
-	limiter *rate.Limiter
+	*capacityChecker
+	notifier
+	client      *client
+	permissions permissionChecker
+	watched     *watchState
+	podUID      string
+}
 
+// watchState is what outlasts a single watch. Its mutex also guards the contents of the model.
+type watchState struct {
 	mu sync.Mutex
-	// model is that of the latest watch, and storedCounts what the mirror had for each job before it.
+	// model belongs to the latest watch. storedCounts has each job's count from the mirror, for the next watch to start from.
 	model        *model
 	storedCounts map[string]uint32
-	// bookings outlast a watch. The oldest is first.
-	bookings []booking
-	// protection is the protecting annotations for the next watch.
+	// protection lists the annotations that protect a pod from eviction, for the next watch.
 	protection []string
+}
+
+// client is a client of the API server. Its errors say whether a call may have taken effect.
+type client struct {
+	core        *corev1.CoreV1Client
+	apps        *appsv1.AppsV1Client
+	batch       *batchv1.BatchV1Client
+	policy      *policyv1.PolicyV1Client
+	storage     *storagev1.StorageV1Client
+	access      *authorizationv1.AuthorizationV1Client
+	credentials *credentials
+	address     string
+	// The bridge takes from limiter once for each call. The driver takes from it for each further request.
+	limiter *rate.Limiter
 }
 
 // The bridge asks for these at run time, and would go on without one.
@@ -78,20 +88,24 @@ func New(c Config, limiter *rate.Limiter) (*Driver, error) {
 		return nil, fmt.Errorf("the kubeconfig's server: %w", err)
 	}
 	server.User = nil
-	d := &Driver{address: strings.TrimSuffix(server.String(), "/"), podUID: c.PodUID, limiter: limiter, login: &login{source: c, host: config.Host}}
-	d.login.plugin.checkURL, d.protection = d.address+"/version", defaultProtection
-	if err := d.login.use(config); err != nil {
+	api := &client{address: strings.TrimSuffix(server.String(), "/"), limiter: limiter, credentials: &credentials{source: c, host: config.Host}}
+	api.credentials.plugin.checkURL = api.address + "/version"
+	if err := api.credentials.use(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig's credentials: %w", err)
 	}
-	client := &http.Client{Transport: d.login}
+	httpClient := &http.Client{Transport: api.credentials}
 	var errs [6]error
-	d.core, errs[0] = corev1.NewForConfigAndClient(config, client)
-	d.apps, errs[1] = appsv1.NewForConfigAndClient(config, client)
-	d.batch, errs[2] = batchv1.NewForConfigAndClient(config, client)
-	d.policy, errs[3] = policyv1.NewForConfigAndClient(config, client)
-	d.storage, errs[4] = storagev1.NewForConfigAndClient(config, client)
-	d.access, errs[5] = authorizationv1.NewForConfigAndClient(config, client)
-	return d, cmp.Or(errs[:]...)
+	api.core, errs[0] = corev1.NewForConfigAndClient(config, httpClient)
+	api.apps, errs[1] = appsv1.NewForConfigAndClient(config, httpClient)
+	api.batch, errs[2] = batchv1.NewForConfigAndClient(config, httpClient)
+	api.policy, errs[3] = policyv1.NewForConfigAndClient(config, httpClient)
+	api.storage, errs[4] = storagev1.NewForConfigAndClient(config, httpClient)
+	api.access, errs[5] = authorizationv1.NewForConfigAndClient(config, httpClient)
+	watched := &watchState{protection: defaultProtection}
+	return &Driver{
+		capacityChecker: &capacityChecker{client: api, watched: watched}, notifier: notifier{api},
+		client: api, permissions: permissionChecker{api}, watched: watched, podUID: c.PodUID,
+	}, cmp.Or(errs[:]...)
 }
 
 func loadConfig(c Config) (*rest.Config, error) {
@@ -111,34 +125,34 @@ func loadConfig(c Config) (*rest.Config, error) {
 }
 
 // Address implements cluster.Driver.
-func (d *Driver) Address() string { return d.address }
+func (d *Driver) Address() string { return d.client.address }
 
 // Resume implements cluster.Resumer. Some jobs' counts are known only from what has been seen.
 func (d *Driver) Resume(_ string, stored *state.Mirror) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.storedCounts = map[string]uint32{}
+	d.watched.mu.Lock()
+	defer d.watched.mu.Unlock()
+	d.watched.storedCounts = map[string]uint32{}
 	for job := range stored.Jobs() {
-		d.storedCounts[job.Id] = job.Count
+		d.watched.storedCounts[job.Id] = job.Count
 	}
 }
 
 // explain names the action and the address, and says whether the call can have had an effect.
-func (d *Driver) explain(action string, err error) error {
+func (c *client) explain(action string, err error) error {
 	if err == nil {
 		return nil
 	}
 	err = driver.WithoutURL(err)
 	switch {
 	case driver.NeverSent(err):
-		return fmt.Errorf("cannot reach Kubernetes at %s: %w", d.address, driver.Because(err, driver.ErrUnreachable))
+		return fmt.Errorf("cannot reach Kubernetes at %s: %w", c.address, driver.Because(err, driver.ErrUnreachable))
 	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, d.address, driver.ErrRefused)
+		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, c.address, driver.ErrRefused)
 	case apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err):
 		return fmt.Errorf("%s: Kubernetes %w it: %w", action, driver.ErrRefused, err)
 	case apierrors.IsTooManyRequests(err):
-		return driver.Because(fmt.Errorf("%s: Kubernetes at %s is busy: %w", action, d.address, err), driver.ErrUnreachable, later(err))
+		return driver.Because(fmt.Errorf("%s: Kubernetes at %s is busy: %w", action, c.address, err), driver.ErrUnreachable, laterError(err))
 	default:
-		return fmt.Errorf("%s: Kubernetes at %s: %w", action, d.address, err)
+		return fmt.Errorf("%s: Kubernetes at %s: %w", action, c.address, err)
 	}
 }

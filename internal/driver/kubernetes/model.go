@@ -1,12 +1,13 @@
 package kubernetes
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -18,23 +19,19 @@ type model struct {
 	pods        map[string]*pod
 	controllers map[string]*controller
 	budgets     map[string]*budget
-	claims      map[string]*claim // by key
-	attachments map[string]*attachment
-	// grants says which of the next four are watched.
-	grants       grants
-	quotas       map[string]*quota
-	namespaces   map[string]*namespace    // by name
-	volumes      map[string]*volume       // by name
-	volumeLimits map[string]*volumeLimits // by node name
+	storage     storage
+	quotas      quotaSet
+	namespaces  namespaceSet
+	// grants says which of the optional resources are watched.
+	grants grants
 
-	podsOn, podsIn, podsOf             index // by node name, namespace and owner
-	versionsOf                         index // ReplicaSets, by parent
-	budgetsIn, quotasIn, deploymentsIn index // by namespace
-	claimants                          index // pods, by the key of a claim
-	attachedTo                         index // by node name
-	usersOf                            index // Deployments, by the key of a claim
-	// repelling is the pods that have required anti-affinity.
-	repelling state.IDs
+	podsOn, podsIn, podsOf   index // by node name, namespace and owner
+	versionsOf               index // ReplicaSets, by parent
+	budgetsIn, deploymentsIn index // by namespace
+	podsByClaim              index // pods, by the key of a claim
+	deploymentsByClaim       index // Deployments, by the key of a claim
+	// withAntiAffinity is the pods that have required anti-affinity.
+	withAntiAffinity map[string]bool
 
 	// jobs has the jobs that have been reported or are about to be, and jobOf that of each pod.
 	jobs  map[string]*job
@@ -42,28 +39,31 @@ type model struct {
 	// storedCounts has the jobs' counts from before the watch, until the first flush.
 	storedCounts map[string]uint32
 
-	dirtyNodes, dirtyPods, dirtyJobs, dirtyBudgets state.IDs
-	// ripening has when each pod that is Ready will have been so for long enough, protected when
+	dirtyNodes, dirtyPods, dirtyJobs, dirtyBudgets map[string]bool
+	// availableAt has when each pod that is Ready will have been so for long enough, protected when
 	// each pod's protection lapses, and fading when each job's count is to be worked out afresh.
-	ripening, protected, fading map[string]time.Time
-	gone                        driver.Report
+	availableAt, unprotectedAt, recountAt map[string]time.Time
+	gone                                  driver.Report
 }
 
 func newModel(storedCounts map[string]uint32) *model {
 	return &model{
 		nodes: map[string]*ebbv1.Node{}, pods: map[string]*pod{}, controllers: map[string]*controller{}, budgets: map[string]*budget{},
-		hosts: map[string]*corev1.Node{}, claims: map[string]*claim{}, attachments: map[string]*attachment{},
-		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, attachedTo: index{}, usersOf: index{},
-		quotas: map[string]*quota{}, namespaces: map[string]*namespace{}, volumes: map[string]*volume{}, volumeLimits: map[string]*volumeLimits{},
-		quotasIn: index{}, deploymentsIn: index{}, claimants: index{}, repelling: state.IDs{},
+		hosts: map[string]*corev1.Node{}, quotas: quotaSet{byUID: map[string]*quota{}, byNamespace: index{}}, namespaces: namespaceSet{},
+		storage: storage{
+			claims: map[string]*claim{}, attachments: map[string]*attachment{}, attachedTo: index{},
+			volumes: map[string]*volume{}, volumeLimits: map[string]*volumeLimits{},
+		},
+		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, deploymentsByClaim: index{},
+		deploymentsIn: index{}, podsByClaim: index{}, withAntiAffinity: map[string]bool{},
 		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
-		dirtyNodes: state.IDs{}, dirtyPods: state.IDs{}, dirtyJobs: state.IDs{}, dirtyBudgets: state.IDs{},
-		ripening: map[string]time.Time{}, protected: map[string]time.Time{}, fading: map[string]time.Time{},
+		dirtyNodes: map[string]bool{}, dirtyPods: map[string]bool{}, dirtyJobs: map[string]bool{}, dirtyBudgets: map[string]bool{},
+		availableAt: map[string]time.Time{}, unprotectedAt: map[string]time.Time{}, recountAt: map[string]time.Time{},
 	}
 }
 
 // index has the ids that share each key.
-type index map[string]state.IDs
+type index map[string]map[string]bool
 
 func (x index) set(key, id string, member bool) {
 	switch {
@@ -73,10 +73,17 @@ func (x index) set(key, id string, member bool) {
 			delete(x, key)
 		}
 	case x[key] == nil:
-		x[key] = state.IDs{id: {}}
+		x[key] = map[string]bool{id: true}
 	default:
-		x[key].Add(id)
+		x[key][id] = true
 	}
+}
+
+// takeSorted empties a set and returns its members in order. It makes a new map, because one that was once large stays slow to iterate.
+func takeSorted(set *map[string]bool) []string {
+	ids := slices.Sorted(maps.Keys(*set))
+	*set = map[string]bool{}
+	return ids
 }
 
 func put[V any](m map[string]*V, key string, value *V, gone bool) {
@@ -84,12 +91,6 @@ func put[V any](m map[string]*V, key string, value *V, gone bool) {
 		delete(m, key)
 	} else {
 		m[key] = value
-	}
-}
-
-func (m *model) touchPods(ids state.IDs) {
-	for id := range ids {
-		m.dirtyPods.Add(id)
 	}
 }
 
@@ -101,9 +102,9 @@ func (m *model) putNode(n *ebbv1.Node, gone bool) {
 	if !gone || old.GetId() == n.Id {
 		put(m.nodes, n.Name, n, gone)
 	}
-	m.dirtyNodes.Add(n.Name)
+	m.dirtyNodes[n.Name] = true
 	if old.GetId() != n.Id || old.Cordoned != n.Cordoned {
-		m.touchPods(m.podsOn[n.Name])
+		maps.Copy(m.dirtyPods, m.podsOn[n.Name])
 	}
 }
 
@@ -121,9 +122,9 @@ func (m *model) putPod(p *pod, gone bool) {
 	}
 	put(m.pods, p.uid, p, gone || p.exited())
 	m.indexPod(m.pods[p.uid], true)
-	m.dirtyPods.Add(p.uid)
+	m.dirtyPods[p.uid] = true
 	if len(p.claims) > 0 {
-		m.dirtyNodes.Add(p.node)
+		m.dirtyNodes[p.node] = true
 	}
 }
 
@@ -135,10 +136,10 @@ func (m *model) indexPod(p *pod, member bool) {
 	m.podsIn.set(p.namespace, p.uid, member)
 	m.podsOf.set(p.owner.uid, p.uid, member)
 	for _, key := range p.keptClaims {
-		m.claimants.set(key, p.uid, member)
+		m.podsByClaim.set(key, p.uid, member)
 	}
-	if delete(m.repelling, p.uid); member && len(p.repels) > 0 {
-		m.repelling.Add(p.uid)
+	if delete(m.withAntiAffinity, p.uid); member && len(p.antiAffinity) > 0 {
+		m.withAntiAffinity[p.uid] = true
 	}
 }
 
@@ -146,25 +147,25 @@ func (m *model) putController(c *controller, gone bool) {
 	old := m.controllers[c.uid]
 	if old != nil {
 		m.versionsOf.set(old.parent.uid, c.uid, false)
-		m.dirtyJobs.Add(old.parent.uid)
-		for _, key := range old.twins.claims {
-			m.usersOf.set(key, c.uid, false)
+		m.dirtyJobs[old.parent.uid] = true
+		for _, key := range old.surgeSpec.claims {
+			m.deploymentsByClaim.set(key, c.uid, false)
 		}
 	}
-	for _, key := range c.twins.claims {
-		m.usersOf.set(key, c.uid, !gone)
+	for _, key := range c.surgeSpec.claims {
+		m.deploymentsByClaim.set(key, c.uid, !gone)
 	}
 	put(m.controllers, c.uid, c, gone)
 	m.versionsOf.set(c.parent.uid, c.uid, !gone)
 	m.deploymentsIn.set(c.namespace, c.uid, !gone && c.kind == deployment)
-	m.dirtyJobs.Add(m.job(c.top()).uid)
-	m.dirtyJobs.Add(c.uid)
+	m.dirtyJobs[m.job(c.top()).uid] = true
+	m.dirtyJobs[c.uid] = true
 	if old == nil || gone || old.parent != c.parent || old.minReady != c.minReady ||
 		old.placement.pinnedBy != c.placement.pinnedBy || old.placement.pinnedTo != c.placement.pinnedTo ||
 		old.placement.ignoresCordon != c.placement.ignoresCordon {
-		m.touchPods(m.podsOf[c.uid])
+		maps.Copy(m.dirtyPods, m.podsOf[c.uid])
 		for version := range m.versionsOf[c.uid] {
-			m.touchPods(m.podsOf[version])
+			maps.Copy(m.dirtyPods, m.podsOf[version])
 		}
 	}
 }
@@ -174,31 +175,29 @@ func (m *model) putBudget(b *budget, gone bool) {
 	old := m.budgets[id]
 	put(m.budgets, id, b, gone)
 	m.budgetsIn.set(b.namespace, id, !gone)
-	m.dirtyBudgets.Add(id)
-	if old == nil || gone || old.letsUnreadyGo != b.letsUnreadyGo || !sameSelector(old.selector, b.selector) {
-		m.touchPods(m.podsIn[b.namespace])
+	m.dirtyBudgets[id] = true
+	if old == nil || gone || old.evictsUnready != b.evictsUnready || !sameSelector(old.selector, b.selector) {
+		maps.Copy(m.dirtyPods, m.podsIn[b.namespace])
 	}
 }
 
 func (m *model) putClaim(c *claim, gone bool) {
-	old := m.claims[c.key]
+	old := m.storage.claims[c.key]
 	if gone && (old == nil || old.uid != c.uid) {
 		return
 	}
-	put(m.claims, c.key, c, gone)
-	for id := range m.usersOf[c.key] {
-		m.dirtyJobs.Add(id)
-	}
+	put(m.storage.claims, c.key, c, gone)
+	maps.Copy(m.dirtyJobs, m.deploymentsByClaim[c.key])
 	if old == nil || gone || old.volume != c.volume {
-		m.touchPods(m.claimants[c.key])
-		for node := range m.attachedTo {
-			m.dirtyNodes.Add(node)
+		maps.Copy(m.dirtyPods, m.podsByClaim[c.key])
+		for node := range m.storage.attachedTo {
+			m.dirtyNodes[node] = true
 		}
 	}
 }
 
 func (m *model) putAttachment(a *attachment, gone bool) {
-	put(m.attachments, a.uid, a, gone)
-	m.attachedTo.set(a.node, a.uid, !gone && a.volume != "")
-	m.dirtyNodes.Add(a.node)
+	put(m.storage.attachments, a.uid, a, gone)
+	m.storage.attachedTo.set(a.node, a.uid, !gone && a.volume != "")
+	m.dirtyNodes[a.node] = true
 }

@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-var began = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+var startTime = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func withNode() *model {
 	m := newModel(nil)
@@ -23,12 +23,12 @@ func withNode() *model {
 }
 
 func flushed(m *model, after time.Duration) (r driver.Report) {
-	m.flush(&r, began.Add(after))
+	m.flush(&r, startTime.Add(after))
 	return r
 }
 
 func healthyPod(uid string, owner ref) *pod {
-	return &pod{uid: uid, namespace: "ns", node: "n1", owner: owner, state: ebbv1.AllocState_ALLOC_STATE_HEALTHY, since: began}
+	return &pod{uid: uid, namespace: "ns", node: "n1", owner: owner, state: ebbv1.AllocState_ALLOC_STATE_HEALTHY, since: startTime}
 }
 
 func wantCount(t *testing.T, r driver.Report, id string, count uint32) {
@@ -40,8 +40,8 @@ func wantCount(t *testing.T, r driver.Report, id string, count uint32) {
 
 func TestATerminatingPodIsNotHealthyThoughItIsReady(t *testing.T) {
 	p := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}}
-	p.DeletionTimestamp = &metav1.Time{Time: began}
-	if state := cutPod(p).state; state != ebbv1.AllocState_ALLOC_STATE_STOPPING {
+	p.DeletionTimestamp = &metav1.Time{Time: startTime}
+	if state := convertPod(p).state; state != ebbv1.AllocState_ALLOC_STATE_STOPPING {
 		t.Errorf("it is %s", state)
 	}
 }
@@ -79,14 +79,14 @@ func TestACustomControllersCountFallsOnlyAfterAWhile(t *testing.T) {
 	flushed(m, 0)
 	m.putPod(healthyPod("a", owner), true)
 	wantCount(t, flushed(m, time.Second), "c", 2)
-	wantCount(t, flushed(m, time.Second+peakMemory), "c", 1)
+	wantCount(t, flushed(m, time.Second+peakRetention), "c", 1)
 }
 
 func TestACustomControllersCountOutlastsTheWatch(t *testing.T) {
-	stored, d := state.NewMirror(), &Driver{}
+	stored, d := state.NewMirror(), &Driver{watched: &watchState{}}
 	stored.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: &ebbv1.Job{Id: "c", Count: 2}}})
 	driver.Driver(d).(driver.Resumer).Resume("kubernetes", stored)
-	m := newModel(d.storedCounts)
+	m := newModel(d.watched.storedCounts)
 	m.putPod(healthyPod("b", ref{kind: "cluster", uid: "c"}), false)
 	wantCount(t, flushed(m, 0), "c", 2)
 }
@@ -100,22 +100,22 @@ func TestAnEmptySelectorTakesEveryPodAndAMissingOneNone(t *testing.T) {
 	}{{&metav1.LabelSelector{}, 1}, {nil, 0}} {
 		pdb := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{UID: "b", Namespace: "ns"}}
 		pdb.Spec.Selector = c.selector
-		m.putBudget(cutBudget(pdb), false)
+		m.putBudget(convertBudget(pdb), false)
 		if r := flushed(m, 0); len(r.Allocs) != 1 || len(r.Allocs[0].BudgetIds) != c.budgets {
 			t.Errorf("with the selector %v, got %v", c.selector, r.Allocs)
 		}
 	}
 }
 
-func TestABudgetWhoseStatusIsBehindIsShut(t *testing.T) {
+func TestABudgetWithAStaleStatusAllowsNoEviction(t *testing.T) {
 	pdb := &policyv1.PodDisruptionBudget{Status: policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, DisruptionsAllowed: 1}}
 	pdb.Generation = 2
-	if record := cutBudget(pdb).record; record.Open || record.Problem != "" {
+	if record := convertBudget(pdb).record; record.Open || record.Problem != "" {
 		t.Errorf("got %v", record)
 	}
 }
 
-func TestAPodStartedBesideOneOnACordonedNodeOrOneThatSucceedsAddsNothingToACustomCount(t *testing.T) {
+func TestEarlyReplacementsAndCompletedPodsDoNotRaiseACustomCount(t *testing.T) {
 	m, owner := withNode(), ref{kind: "machine", uid: "c"}
 	m.putNode(&ebbv1.Node{Id: "n", Name: "n1", Cordoned: true}, false)
 	source, target := healthyPod("source", owner), healthyPod("target", owner)
@@ -141,10 +141,10 @@ func TestAPodStartedBesideOneOnACordonedNodeOrOneThatSucceedsAddsNothingToACusto
 func TestKarpentersDurationProtectsAPodForThatLongAfterItsStart(t *testing.T) {
 	m := withNode()
 	p := object[corev1.Pod](t, `{metadata: {uid: p, annotations: {karpenter.sh/do-not-disrupt: 30m}}, spec: {nodeName: n1}}`)
-	p.Status.StartTime = &metav1.Time{Time: began}
-	cut := healthyPod("p", ref{kind: replicaSet, uid: "rs"})
-	cut.protect(p, defaultProtection)
-	m.putPod(cut, false)
+	p.Status.StartTime = &metav1.Time{Time: startTime}
+	converted := healthyPod("p", ref{kind: replicaSet, uid: "rs"})
+	converted.protect(p, defaultProtection)
+	m.putPod(converted, false)
 	if guards := flushed(m, 29*time.Minute).Allocs[0].Guards; len(guards) != 1 {
 		t.Errorf("before the end, the guards are %v", guards)
 	}

@@ -17,8 +17,8 @@ const cordonKey = "ebb.cordon"
 // exclusionKey is the annotation by which ebb owns the label that takes a node out of external load balancers.
 const exclusionKey = "ebb.excluded-from-load-balancers"
 
-// cutNode goes by UID, since a node that is made again under its old name is another machine.
-func cutNode(n *corev1.Node) *ebbv1.Node {
+// convertNode goes by UID, since a node that is made again under its old name is another machine.
+func convertNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels, BootId: n.Status.NodeInfo.BootID,
 		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n), OwnCordon: ownsCordon(n),
@@ -67,8 +67,8 @@ type host struct {
 // scaleDownTaint is on a node that the cluster autoscaler is removing.
 const scaleDownTaint = "ToBeDeletedByClusterAutoscaler"
 
-func cutHost(n *corev1.Node) *host {
-	h := &host{record: cutNode(n), node: &corev1.Node{
+func convertHost(n *corev1.Node) *host {
+	h := &host{record: convertNode(n), node: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels},
 		Spec:       corev1.NodeSpec{Taints: n.Spec.Taints, Unschedulable: n.Spec.Unschedulable},
 		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable},

@@ -55,8 +55,8 @@ func milestones(d *ebbv1.Drain) []milestone {
 	}
 }
 
-func conditionOf(story []milestone) corev1.NodeCondition {
-	first, last := story[0], story[len(story)-1]
+func conditionOf(history []milestone) corev1.NodeCondition {
+	first, last := history[0], history[len(history)-1]
 	c := corev1.NodeCondition{
 		Type: conditionType, Status: corev1.ConditionTrue, Reason: conditionReason,
 		Message:           "Drain activity scheduled " + first.at.Format(time.RFC3339),
@@ -69,22 +69,25 @@ func conditionOf(story []milestone) corev1.NodeCondition {
 	return c
 }
 
+// notifier shows the progress of drains as node conditions and events.
+type notifier struct{ client *client }
+
 // Notify implements cluster.Notifier.
-func (d *Driver) Notify(ctx context.Context, drain *ebbv1.Drain) error {
+func (nf *notifier) Notify(ctx context.Context, drain *ebbv1.Drain) error {
 	if drain.Phase != ebbv1.Phase_PHASE_SCHEDULED {
-		return d.notify(ctx, drain)
+		return nf.notify(ctx, drain)
 	}
 	// The drain waits for this mark, and fails without it.
 	marking, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
-	story := milestones(drain)
+	history := milestones(drain)
 	for last := error(nil); ; {
-		err := d.setCondition(marking, drain.Node.Name, conditionOf(story))
+		err := nf.setCondition(marking, drain.Node.Name, conditionOf(history))
 		if err == nil {
-			return d.explain("record the drain's events", d.recordEvents(ctx, drain, story))
+			return nf.client.explain("record the drain's events", nf.recordEvents(ctx, drain, history))
 		}
 		if marking.Err() == nil || last == nil {
-			last = d.explain("set the node's condition", err)
+			last = nf.client.explain("set the node's condition", err)
 		}
 		select {
 		case <-time.After(markInterval):
@@ -94,43 +97,43 @@ func (d *Driver) Notify(ctx context.Context, drain *ebbv1.Drain) error {
 	}
 }
 
-func (d *Driver) notify(ctx context.Context, drain *ebbv1.Drain) error {
-	n, err := d.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
+func (nf *notifier) notify(ctx context.Context, drain *ebbv1.Drain) error {
+	n, err := nf.client.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return d.explain("read the node", err)
+		return nf.client.explain("read the node", err)
 	}
-	story := milestones(drain)
+	history := milestones(drain)
 	var condition, annotation error
 	if err == nil && string(n.UID) == drain.Node.Id {
 		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
-			annotation = d.patchNode(ctx, n, func(_ *ebbv1.Node, patch *nodePatch) { patch.Metadata.Annotations[cordonKey] = nil })
+			annotation = nf.client.patchNode(ctx, n, func(_ *ebbv1.Node, patch *mergePatch) { patch.Metadata.Annotations[cordonKey] = nil })
 		}
-		condition = d.setCondition(ctx, n.Name, conditionOf(story))
+		condition = nf.setCondition(ctx, n.Name, conditionOf(history))
 	}
 	// One missing permission does not keep the rest from being shown.
-	return cmp.Or(d.explain("record the drain's events", d.recordEvents(ctx, drain, story)),
-		d.explain("set the node's condition", condition), d.explain("remove ebb's annotation", annotation))
+	return cmp.Or(nf.client.explain("record the drain's events", nf.recordEvents(ctx, drain, history)),
+		nf.client.explain("set the node's condition", condition), nf.client.explain("remove ebb's annotation", annotation))
 }
 
-func (d *Driver) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
+func (nf *notifier) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
 	// Conditions merge by type, so the kubelet's stay.
 	patch, err := json.Marshal(map[string]map[string][]corev1.NodeCondition{"status": {"conditions": {condition}}})
 	if err == nil {
-		d.limiter.Reserve()
-		_, err = d.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
+		nf.client.limiter.Reserve()
+		_, err = nf.client.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
 	}
 	return err
 }
 
 // recordEvents names each event for its drain and reason, so that a repeat adds nothing.
-func (d *Driver) recordEvents(ctx context.Context, drain *ebbv1.Drain, story []milestone) error {
-	for _, m := range story {
+func (nf *notifier) recordEvents(ctx context.Context, drain *ebbv1.Drain, history []milestone) error {
+	for _, m := range history {
 		// The server forgets events after an hour, and an old one must not come back as news.
-		if time.Since(m.at) > time.Hour/2 && m != story[len(story)-1] || drain.Revoked && time.Since(m.at) > time.Hour/2 {
+		if time.Since(m.at) > time.Hour/2 && (m != history[len(history)-1] || drain.Revoked) {
 			continue
 		}
-		d.limiter.Reserve()
-		_, err := d.core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
+		nf.client.limiter.Reserve()
+		_, err := nf.client.core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{Name: "ebb." + drain.Id + "." + strings.ToLower(m.reason)},
 			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: drain.Node.Name, UID: types.UID(drain.Node.Id)},
 			Type:           corev1.EventTypeWarning, Reason: m.reason, Message: m.message, Source: corev1.EventSource{Component: manager},

@@ -97,7 +97,7 @@ func (m *model) placementOf(p *pod) placement {
 		result.pinnedBy, result.ignoresCordon = "", false
 	}
 	for _, key := range p.keptClaims {
-		if v := m.volumeOf(key); v != nil && result.pinnedBy == "" && onlyNode(v.nodes, p.node) != "" {
+		if v := m.storage.volumeOf(key); v != nil && result.pinnedBy == "" && onlyNode(v.nodes, p.node) != "" {
 			result.pinnedBy = "its local volume " + v.name
 		}
 	}

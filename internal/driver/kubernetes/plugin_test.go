@@ -14,9 +14,9 @@ import (
 // pluginServer plays client-go's wrapper around a credential plugin, and the API server behind it.
 type pluginServer struct {
 	// The plugin's nth run gives the token n, and the server takes those from valid on.
-	runs, valid int
-	broken      bool
-	bodies      []string
+	runs, validUTF8 int
+	broken          bool
+	bodies          []string
 }
 
 func (s *pluginServer) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -34,7 +34,7 @@ func (s *pluginServer) RoundTrip(r *http.Request) (*http.Response, error) {
 		body, _ := io.ReadAll(r.Body)
 		s.bodies = append(s.bodies, string(body))
 	}
-	if r.Header.Get("Authorization") < fmt.Sprint(s.valid) {
+	if r.Header.Get("Authorization") < fmt.Sprint(s.validUTF8) {
 		if response.StatusCode = http.StatusUnauthorized; wrapped {
 			s.runs++
 		}
@@ -57,9 +57,9 @@ func post(t *testing.T, p *plugin, server *pluginServer) error {
 
 func TestARequestWithAnExpiredTokenIsSentAgainWithTheNextOne(t *testing.T) {
 	p, server := &plugin{checkURL: "https://cluster/version"}, &pluginServer{}
-	for _, server.valid = range []int{1, 1, 2, 2} {
-		if err := post(t, p, server); err != nil || server.runs != server.valid {
-			t.Errorf("with token %d, got %v after %d runs", server.valid, err, server.runs)
+	for _, server.validUTF8 = range []int{1, 1, 2, 2} {
+		if err := post(t, p, server); err != nil || server.runs != server.validUTF8 {
+			t.Errorf("with token %d, got %v after %d runs", server.validUTF8, err, server.runs)
 		}
 	}
 	if got := strings.Join(server.bodies, " "); got != "body body body body body" {

@@ -24,11 +24,11 @@ type pod struct {
 	claims, keptClaims []string
 	guards             []*ebbv1.Guard
 	grace              time.Duration
-	needs              needs
+	usage              usage
 	// placement counts only if ebb does not read its controller's template.
 	placement placement
-	// repels is its required anti-affinity.
-	repels []podTerm
+	// antiAffinity is its required anti-affinity.
+	antiAffinity []podTerm
 	// startLimit is how long its probes give it to start.
 	startLimit time.Duration
 	partOfEbb  bool
@@ -52,26 +52,26 @@ type pod struct {
 	completed bool
 }
 
-func cutPod(p *corev1.Pod) *pod {
-	cut := &pod{
+func convertPod(p *corev1.Pod) *pod {
+	converted := &pod{
 		uid: string(p.UID), namespace: p.Namespace, name: p.Name, node: p.Spec.NodeName, labels: p.Labels, settings: settingsOf(p),
-		owner: cmp.Or(ownerOf(p), keeperOf(p)), released: keeperOf(p).uid != "", needs: needsOf(p),
+		owner: cmp.Or(ownerOf(p), releasedOwnerOf(p)), released: releasedOwnerOf(p).uid != "", usage: usageOf(p),
 		grace: graceOf(p), pending: p.Status.Phase == corev1.PodPending, finished: finished(p),
 		runsToEnd: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 	}
-	cut.state, cut.since = stateOf(p)
-	cut.running = slices.ContainsFunc(p.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
-	cut.created, cut.completed = p.CreationTimestamp.Time, p.Status.Phase == corev1.PodSucceeded && p.DeletionTimestamp == nil
-	cut.placement, cut.repels, cut.startLimit = placementOf(&p.Spec), antiAffinityOf(p), startLimitOf(&p.Spec)
-	cut.partOfEbb, cut.keptClaims = p.Labels[partOfLabel] == manager, sharedClaims(p.Namespace, &p.Spec)
+	converted.state, converted.since = stateOf(p)
+	converted.running = slices.ContainsFunc(p.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+	converted.created, converted.completed = p.CreationTimestamp.Time, p.Status.Phase == corev1.PodSucceeded && p.DeletionTimestamp == nil
+	converted.placement, converted.antiAffinity, converted.startLimit = placementOf(&p.Spec), antiAffinityOf(p), startLimitOf(&p.Spec)
+	converted.partOfEbb, converted.keptClaims = p.Labels[partOfLabel] == manager, sharedClaims(p.Namespace, &p.Spec)
 	if p.DeletionTimestamp != nil && (finished(p) || *cmp.Or(p.DeletionGracePeriodSeconds, new(int64)) == 0) {
-		cut.finalizers = p.Finalizers
+		converted.finalizers = p.Finalizers
 	}
 	if _, static := p.Annotations[corev1.MirrorPodAnnotationKey]; static {
-		cut.owner = refTo(staticPod, p)
-	} else if cut.owner.uid == "" {
-		cut.owner = refTo(barePod, p)
-		cut.guard(ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "has no controller to replace it")
+		converted.owner = refTo(staticPod, p)
+	} else if converted.owner.uid == "" {
+		converted.owner = refTo(barePod, p)
+		converted.guard(ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "has no controller to replace it")
 	}
 	var emptyDirs []string
 	for _, v := range p.Spec.Volumes {
@@ -79,15 +79,15 @@ func cutPod(p *corev1.Pod) *pod {
 		case v.EmptyDir != nil:
 			emptyDirs = append(emptyDirs, v.Name)
 		case v.PersistentVolumeClaim != nil:
-			cut.claims = append(cut.claims, p.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
+			converted.claims = append(converted.claims, p.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
 		case v.Ephemeral != nil:
-			cut.claims = append(cut.claims, p.Namespace+"/"+p.Name+"-"+v.Name)
+			converted.claims = append(converted.claims, p.Namespace+"/"+p.Name+"-"+v.Name)
 		}
 	}
 	if len(emptyDirs) > 0 {
-		cut.guard(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "would lose its emptyDir "+strings.Join(emptyDirs, " and "))
+		converted.guard(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "would lose its emptyDir "+strings.Join(emptyDirs, " and "))
 	}
-	return cut
+	return converted
 }
 
 func (p *pod) guard(kind ebbv1.GuardKind, detail string) {
@@ -129,8 +129,8 @@ func probeTime(p *corev1.Probe) time.Duration {
 	return time.Duration(min(seconds, 24*60*60)) * time.Second
 }
 
-// hopeless is why containers wait that have been tried and have failed.
-var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
+// failedWaitReasons is why containers wait that have been tried and have failed.
+var failedWaitReasons = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 
 func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
 	switch deleted := p.DeletionTimestamp != nil; {
@@ -150,9 +150,16 @@ func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
 		}
 	}
 	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		if c.State.Waiting != nil && slices.Contains(hopeless, c.State.Waiting.Reason) {
+		if c.State.Waiting != nil && slices.Contains(failedWaitReasons, c.State.Waiting.Reason) {
 			return ebbv1.AllocState_ALLOC_STATE_BAD, since
 		}
 	}
 	return ebbv1.AllocState_ALLOC_STATE_UNREADY, since
+}
+
+func terminating(p *pod) bool { return p.state == ebbv1.AllocState_ALLOC_STATE_STOPPING }
+
+// counts reports whether a pod is one of the copies that its controller is content with, and has a node.
+func (p *pod) counts() bool {
+	return p != nil && p.node != "" && !terminating(p) && !p.released
 }

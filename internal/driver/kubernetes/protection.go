@@ -12,10 +12,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const karpenterMark = "karpenter.sh/do-not-disrupt=true"
+const karpenterAnnotation = "karpenter.sh/do-not-disrupt=true"
 
 // defaultProtection is the annotations by which Karpenter and the cluster autoscaler are told to leave a pod alone.
-var defaultProtection = []string{karpenterMark, "cluster-autoscaler.kubernetes.io/safe-to-evict=false"}
+var defaultProtection = []string{karpenterAnnotation, "cluster-autoscaler.kubernetes.io/safe-to-evict=false"}
 
 // Configure implements cluster.Configurer.
 func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
@@ -24,12 +24,12 @@ func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
 		protection = policy.Protection.Annotations
 	}
 	// Only the bridge's loop writes it, and that loop is the caller.
-	if slices.Equal(protection, d.protection) {
+	if slices.Equal(protection, d.watched.protection) {
 		return false
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.protection = protection
+	d.watched.mu.Lock()
+	defer d.watched.mu.Unlock()
+	d.watched.protection = protection
 	return true
 }
 
@@ -44,7 +44,7 @@ func (p *pod) protect(from *corev1.Pod, protection []string) {
 			return
 		}
 		// Karpenter also takes a duration, which counts from the pod's start.
-		if lasts, err := time.ParseDuration(value); annotation == karpenterMark && err == nil && from.Status.StartTime != nil {
+		if lasts, err := time.ParseDuration(value); annotation == karpenterAnnotation && err == nil && from.Status.StartTime != nil {
 			p.protectedBy, p.protectedUntil = key+"="+value, from.Status.StartTime.Add(lasts)
 		}
 	}
@@ -57,7 +57,7 @@ func (m *model) guardsOf(p *pod, now time.Time) []*ebbv1.Guard {
 	}
 	guard := &ebbv1.Guard{Kind: ebbv1.GuardKind_GUARD_KIND_PROTECTED, Detail: "is marked " + p.protectedBy}
 	if !p.protectedUntil.IsZero() {
-		m.protected[p.uid], guard.Until = p.protectedUntil, timestamppb.New(p.protectedUntil)
+		m.unprotectedAt[p.uid], guard.Until = p.protectedUntil, timestamppb.New(p.protectedUntil)
 		guard.Detail += " until " + words.Time(p.protectedUntil.UTC())
 	}
 	return append(slices.Clone(p.guards), guard)

@@ -18,27 +18,31 @@ type quota struct {
 	scopes               []corev1.ScopedResourceSelectorRequirement
 }
 
-func cutQuota(q *corev1.ResourceQuota) *quota {
-	cut := &quota{uid: string(q.UID), namespace: q.Namespace, name: q.Name, hard: q.Spec.Hard, used: q.Status.Used}
+// quotaSet holds the ResourceQuotas, and predicts whether they would refuse a pod.
+type quotaSet struct {
+	byUID       map[string]*quota
+	byNamespace index
+}
+
+func convertQuota(q *corev1.ResourceQuota) *quota {
+	converted := &quota{uid: string(q.UID), namespace: q.Namespace, name: q.Name, hard: q.Spec.Hard, used: q.Status.Used}
 	for _, scope := range q.Spec.Scopes {
-		cut.scopes = append(cut.scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
+		converted.scopes = append(converted.scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
 	}
 	if q.Spec.ScopeSelector != nil {
-		cut.scopes = append(cut.scopes, q.Spec.ScopeSelector.MatchExpressions...)
+		converted.scopes = append(converted.scopes, q.Spec.ScopeSelector.MatchExpressions...)
 	}
-	return cut
+	return converted
 }
 
 func (m *model) putQuota(q *quota, gone bool) {
-	put(m.quotas, q.uid, q, gone)
-	m.quotasIn.set(q.namespace, q.uid, !gone)
-	for id := range m.deploymentsIn[q.namespace] {
-		m.dirtyJobs.Add(id)
-	}
+	put(m.quotas.byUID, q.uid, q, gone)
+	m.quotas.byNamespace.set(q.namespace, q.uid, !gone)
+	maps.Copy(m.dirtyJobs, m.deploymentsIn[q.namespace])
 }
 
 // inScope is false for a scope that is not about what ebb reads of a pod.
-func (n needs) inScope(s corev1.ScopedResourceSelectorRequirement) bool {
+func (n usage) inScope(s corev1.ScopedResourceSelectorRequirement) bool {
 	switch s.ScopeName {
 	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
 		return n.timeLimited == (s.ScopeName == corev1.ResourceQuotaScopeTerminating)
@@ -53,11 +57,11 @@ func (n needs) inScope(s corev1.ScopedResourceSelectorRequirement) bool {
 }
 
 func (q *quota) counts(p *pod) bool {
-	return !slices.ContainsFunc(q.scopes, func(s corev1.ScopedResourceSelectorRequirement) bool { return !p.needs.inScope(s) })
+	return !slices.ContainsFunc(q.scopes, func(s corev1.ScopedResourceSelectorRequirement) bool { return !p.usage.inScope(s) })
 }
 
 // charge is how much of a quota's resource a pod uses, in thousandths.
-func (n needs) charge(resource corev1.ResourceName) int64 {
+func (n usage) charge(resource corev1.ResourceName) int64 {
 	if resource == corev1.ResourcePods || resource == "count/pods" {
 		return 1000
 	}
@@ -67,16 +71,16 @@ func (n needs) charge(resource corev1.ResourceName) int64 {
 	return n.requests.of(corev1.ResourceName(strings.TrimPrefix(string(resource), corev1.DefaultResourceRequestsPrefix)))
 }
 
-// quotaRefusal says which quota would refuse a pod like p, or is empty. A replacement takes the place that
+// refusal says which quota would refuse a pod like p, or is empty. A replacement takes the place that
 // p frees, so only a quota that was lowered below what runs refuses it. An extra pod needs a place of its own.
-func (m *model) quotaRefusal(p *pod, extra bool) string {
-	for _, id := range m.quotasIn[p.namespace].Sorted() {
-		q := m.quotas[id]
+func (s *quotaSet) refusal(p *pod, extra bool) string {
+	for _, id := range slices.Sorted(maps.Keys(s.byNamespace[p.namespace])) {
+		q := s.byUID[id]
 		if !q.counts(p) {
 			continue
 		}
 		for _, resource := range slices.Sorted(maps.Keys(q.hard)) {
-			hard, used, charge := q.hard[resource], q.used[resource], p.needs.charge(resource)
+			hard, used, charge := q.hard[resource], q.used[resource], p.usage.charge(resource)
 			switch {
 			case charge == 0:
 			case used.Cmp(hard) > 0:
@@ -92,20 +96,20 @@ func (m *model) quotaRefusal(p *pod, extra bool) string {
 // exceededQuota is the API server's refusal: the quota's name, then what is requested, used and allowed of each resource that is short.
 var exceededQuota = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)`)
 
-// quotaExcess says why a replacement that a quota refused in a dry run would still be refused once old has freed its share,
+// excess says why a replacement that a quota refused in a dry run would still be refused once old has freed its share,
 // or is empty. The replacement may ask for more than old, by a new template or a LimitRange.
-func (m *model) quotaExcess(old *pod, answer string) string {
+func (s *quotaSet) excess(old *pod, answer string) string {
 	parts := exceededQuota.FindStringSubmatch(answer)
 	if parts == nil {
 		return ""
 	}
 	name, requested, used, hard := parts[1], quantities(parts[2]), quantities(parts[3]), quantities(parts[4])
-	frees := !slices.ContainsFunc(m.quotasIn[old.namespace].Sorted(), func(id string) bool { return m.quotas[id].name == name && !m.quotas[id].counts(old) })
+	frees := !slices.ContainsFunc(slices.Sorted(maps.Keys(s.byNamespace[old.namespace])), func(id string) bool { return s.byUID[id].name == name && !s.byUID[id].counts(old) })
 	for _, r := range slices.Sorted(maps.Keys(requested)) {
 		asked, taken, allowed := requested[r], used[r], hard[r]
 		needed := taken.MilliValue() + asked.MilliValue()
 		if frees {
-			needed -= old.needs.charge(r)
+			needed -= old.usage.charge(r)
 		}
 		if needed > allowed.MilliValue() {
 			return fmt.Sprintf("the ResourceQuota %s/%s allows %s=%s, of which %s is in use, and the new pod would ask for %s",

@@ -8,7 +8,7 @@ import (
 )
 
 func TestWhichQuotasRefuseAReplacementOrAnExtraPod(t *testing.T) {
-	p := cutPod(podOn(t, "p", "n1", "priorityClassName: high, containers: [{resources: {requests: {cpu: 1}, limits: {memory: 1Gi}}}]"))
+	p := convertPod(podOn(t, "p", "n1", "priorityClassName: high, containers: [{resources: {requests: {cpu: 1}, limits: {memory: 1Gi}}}]"))
 	class := func(operator string) string {
 		return ", scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: " + operator + ", values: [high]}]}"
 	}
@@ -29,10 +29,10 @@ func TestWhichQuotasRefuseAReplacementOrAnExtraPod(t *testing.T) {
 		{hard: "pods: 1", used: "pods: 2", scope: class("NotIn")},
 	} {
 		m := newModel(nil)
-		m.putQuota(cutQuota(object[corev1.ResourceQuota](t,
+		m.putQuota(convertQuota(object[corev1.ResourceQuota](t,
 			"{metadata: {uid: q, namespace: ns, name: team}, spec: {hard: {"+c.hard+"}"+c.scope+"}, status: {used: {"+c.used+"}}}")), false)
 		for extra, want := range map[bool]bool{false: c.replacement, true: c.extra} {
-			if why := m.quotaRefusal(p, extra); strings.Contains(why, "ns/team") != want {
+			if why := m.quotas.refusal(p, extra); strings.Contains(why, "ns/team") != want {
 				t.Errorf("%+v: for an extra pod %t, got %q", c, extra, why)
 			}
 		}

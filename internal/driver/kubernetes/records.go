@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,47 +14,46 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // flush adds to r every record that may have changed, and returns when time alone will next change one, or zero.
 func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
-	due := func(timers map[string]time.Time, dirty state.IDs) {
+	due := func(timers map[string]time.Time, dirty map[string]bool) {
 		for id, at := range timers {
 			if !now.Before(at) {
-				dirty.Add(id)
+				dirty[id] = true
 				delete(timers, id)
 			}
 		}
 	}
-	due(m.ripening, m.dirtyPods)
-	due(m.protected, m.dirtyPods)
-	due(m.fading, m.dirtyJobs)
+	due(m.availableAt, m.dirtyPods)
+	due(m.unprotectedAt, m.dirtyPods)
+	due(m.recountAt, m.dirtyJobs)
 	r.Allocs, r.DeletedAllocs, r.DeletedNodes = m.gone.Allocs, m.gone.DeletedAllocs, m.gone.DeletedNodes
 	m.gone = driver.Report{}
 
-	for _, name := range m.dirtyNodes.Take() {
+	for _, name := range takeSorted(&m.dirtyNodes) {
 		if n := m.nodes[name]; n != nil {
 			r.Nodes = append(r.Nodes, m.nodeRecord(n))
 		}
 	}
-	for _, id := range m.dirtyBudgets.Take() {
+	for _, id := range takeSorted(&m.dirtyBudgets) {
 		if b := m.budgets[id]; b != nil {
 			r.Budgets = append(r.Budgets, b.record)
 		} else {
 			r.DeletedBudgets = append(r.DeletedBudgets, id)
 		}
 	}
-	for _, id := range m.dirtyPods.Take() {
+	for _, id := range takeSorted(&m.dirtyPods) {
 		// A pod that has no node yet is a copy that is not placed.
-		if p := m.enrol(id); p != nil && m.nodes[p.node] != nil {
+		if p := m.assignJob(id); p != nil && m.nodes[p.node] != nil {
 			r.Allocs = append(r.Allocs, m.allocRecord(p, now))
 		}
 	}
 	m.flushJobs(r, now)
 
-	for _, timers := range []map[string]time.Time{m.ripening, m.protected, m.fading} {
+	for _, timers := range []map[string]time.Time{m.availableAt, m.unprotectedAt, m.recountAt} {
 		for _, at := range timers {
 			if next.IsZero() || at.Before(next) {
 				next = at
@@ -65,22 +65,22 @@ func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
 
 // nodeRecord adds the volumes that only pods that have left can have used.
 func (m *model) nodeRecord(n *ebbv1.Node) *ebbv1.Node {
-	if len(m.attachedTo[n.Name]) == 0 || !n.Cordoned {
+	if len(m.storage.attachedTo[n.Name]) == 0 || !n.Cordoned {
 		return n
 	}
-	volumes := state.IDs{}
-	for id := range m.attachedTo[n.Name] {
-		volumes.Add(m.attachments[id].volume)
+	volumes := map[string]bool{}
+	for id := range m.storage.attachedTo[n.Name] {
+		volumes[m.storage.attachments[id].volume] = true
 	}
 	for id := range m.podsOn[n.Name] {
 		for _, key := range m.pods[id].claims {
-			if c := m.claims[key]; c != nil {
+			if c := m.storage.claims[key]; c != nil {
 				delete(volumes, c.volume)
 			}
 		}
 	}
 	n = proto.CloneOf(n)
-	n.DetachingVolumes = volumes.Sorted()
+	n.DetachingVolumes = slices.Sorted(maps.Keys(volumes))
 	return n
 }
 
@@ -102,9 +102,9 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	if node.Cordoned {
 		a.Labels = p.labels
 	}
-	delete(m.ripening, p.uid)
+	delete(m.availableAt, p.uid)
 	if wait := m.minReady(p); a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && wait > 0 && now.Before(p.since.Add(wait)) {
-		a.State, m.ripening[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
+		a.State, m.availableAt[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
 	}
 	a.Running = p.running && (a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY || a.State == ebbv1.AllocState_ALLOC_STATE_BAD)
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
@@ -112,14 +112,14 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	}
 	// Time spent waiting out minReadySeconds must not make a bad copy of it, however long that is.
 	if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && !p.since.IsZero() {
-		a.Since = timestamppb.New(cmp.Or(m.ripening[p.uid], p.since))
+		a.Since = timestamppb.New(cmp.Or(m.availableAt[p.uid], p.since))
 	}
 
 	var names []string
-	for _, id := range m.budgetsIn[p.namespace].Sorted() {
+	for _, id := range slices.Sorted(maps.Keys(m.budgetsIn[p.namespace])) {
 		if b := m.budgets[id]; b.selector.Matches(labels.Set(p.labels)) {
 			a.BudgetIds, names = append(a.BudgetIds, id), append(names, b.name)
-			a.Expendable = a.Expendable || b.letsUnreadyGo && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
+			a.Expendable = a.Expendable || b.evictsUnready && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
 		}
 	}
 	slices.Sort(names)
@@ -127,7 +127,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	case len(p.finalizers) > 0:
 		a.Obstacle = "is held by the finalizer " + strings.Join(p.finalizers, " and ")
 	case len(names) > 1 && !p.pending && a.State != ebbv1.AllocState_ALLOC_STATE_STOPPING:
-		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), twoBudgets)
+		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), severalBudgetsRemedy)
 	}
 	return a
 }

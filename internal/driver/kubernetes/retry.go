@@ -14,8 +14,8 @@ import (
 // longestBusyWait bounds the wait after a 429, so that a wild Retry-After cannot stop a watch for long.
 const longestBusyWait = 30 * time.Second
 
-// later is what an answer of "not now" says.
-func later(err error) driver.LaterError {
+// laterError is what an answer of "not now" says.
+func laterError(err error) driver.LaterError {
 	seconds, _ := apierrors.SuggestsClientDelay(err)
 	return driver.LaterError{Answer: err.Error(), ByWebhook: deniedByWebhook(err), After: time.Duration(seconds) * time.Second}
 }
@@ -30,7 +30,7 @@ func retryWhileBusy(ctx context.Context, read func() error) error {
 		if !apierrors.IsTooManyRequests(err) {
 			return err
 		}
-		wait = min(max(wait, later(err).After), longestBusyWait)
+		wait = min(max(wait, laterError(err).After), longestBusyWait)
 		select {
 		case <-time.After(wait):
 		case <-ctx.Done():

@@ -7,9 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/ebb/ebb/internal/state"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // topologyRule is a filter that counts certain pods in each domain, which is the nodes that share a value of a label.
@@ -20,12 +17,12 @@ type topologyRule struct {
 	// allows rules on a domain that has so many of the pods. needsKey keeps out the nodes that are in no domain.
 	allows   func(count int) bool
 	needsKey bool
-	// objection is followed by a number of nodes, and hint follows all objections.
-	objection, hint string
+	// rejection is followed by a number of nodes, and hint follows all objections.
+	rejection, hint string
 }
 
 // count fills in a rule's counts, from the pods in these sets.
-func (f *fitting) count(rule *topologyRule, sets ...state.IDs) {
+func (f *nodeSearch) count(rule *topologyRule, sets ...map[string]bool) {
 	if rule.counts == nil {
 		rule.counts = map[string]int{}
 	}
@@ -54,21 +51,21 @@ func (r topologyRule) admits(node *corev1.Node, victims []*pod) bool {
 }
 
 // spreadRules has a rule for each hard topology spread constraint.
-func (f *fitting) spreadRules() (rules []topologyRule) {
+func (f *nodeSearch) spreadRules() (rules []topologyRule) {
 	hard := slices.DeleteFunc(slices.Clone(f.spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
 		return c.WhenUnsatisfiable != corev1.DoNotSchedule
 	})
 	for _, c := range hard {
 		rule := topologyRule{
 			key: c.TopologyKey, counts: map[string]int{}, needsKey: true,
-			objection: "its topology spread constraint on " + c.TopologyKey + " rules out",
+			rejection: "its topology spread constraint on " + c.TopologyKey + " rules out",
 		}
-		counted, open := state.IDs{}, state.IDs{}
+		counted, open := map[string]bool{}, map[string]bool{}
 		for name, node := range f.model.hosts {
 			if f.spreadsOver(node, c, hard) {
-				counted.Add(name)
-				if rule.counts[node.Labels[rule.key]] = 0; !node.Spec.Unschedulable {
-					open.Add(node.Labels[rule.key])
+				counted[name] = true
+				if rule.counts[node.Labels[rule.key]] = 0; !node.Spec.Unschedulable && node.Labels[rule.key] != "" {
+					open[node.Labels[rule.key]] = true
 				}
 			}
 		}
@@ -77,14 +74,14 @@ func (f *fitting) spreadRules() (rules []topologyRule) {
 		}
 		selector := f.spreadSelector(c)
 		rule.matches = func(p *pod) bool {
-			return !selector.Empty() && counted.Has(p.node) && p.namespace == f.cut.namespace && !terminating(p) && selector.Matches(labels.Set(p.labels))
+			return !selector.Empty() && counted[p.node] && p.namespace == f.pod.namespace && !terminating(p) && selector.Matches(labels.Set(p.labels))
 		}
-		f.count(&rule, f.model.podsIn[f.cut.namespace])
+		f.count(&rule, f.model.podsIn[f.pod.namespace])
 		fewest, self := 0, 0
 		if len(rule.counts) > 0 && (c.MinDomains == nil || len(rule.counts) >= int(*c.MinDomains)) {
 			fewest = slices.Min(slices.Collect(maps.Values(rule.counts)))
 		}
-		if selector.Matches(labels.Set(f.cut.labels)) {
+		if selector.Matches(labels.Set(f.pod.labels)) {
 			self = 1
 		}
 		rule.allows = func(count int) bool { return count+self-min(fewest, count) <= int(c.MaxSkew) }
@@ -93,27 +90,25 @@ func (f *fitting) spreadRules() (rules []topologyRule) {
 	return rules
 }
 
-func terminating(p *pod) bool { return p.state == ebbv1.AllocState_ALLOC_STATE_STOPPING }
-
 func honours(policy *corev1.NodeInclusionPolicy, byDefault bool) bool {
 	return policy == nil && byDefault || policy != nil && *policy == corev1.NodeInclusionPolicyHonor
 }
 
 // spreadsOver reports whether a constraint counts a node. That node must have the keys of all hard constraints.
-func (f *fitting) spreadsOver(node *corev1.Node, c corev1.TopologySpreadConstraint, hard []corev1.TopologySpreadConstraint) bool {
+func (f *nodeSearch) spreadsOver(node *corev1.Node, c corev1.TopologySpreadConstraint, hard []corev1.TopologySpreadConstraint) bool {
 	if slices.ContainsFunc(hard, func(other corev1.TopologySpreadConstraint) bool {
 		return !labels.Set(node.Labels).Has(other.TopologyKey)
 	}) {
 		return false
 	}
 	suits, _ := f.affinity.Match(node)
-	return (suits || !honours(c.NodeAffinityPolicy, true)) && (!honours(c.NodeTaintsPolicy, false) || f.repellingTaint(node) == nil)
+	return (suits || !honours(c.NodeAffinityPolicy, true)) && (!honours(c.NodeTaintsPolicy, false) || f.untoleratedTaint(node) == nil)
 }
 
-func (f *fitting) spreadSelector(c corev1.TopologySpreadConstraint) labels.Selector {
+func (f *nodeSearch) spreadSelector(c corev1.TopologySpreadConstraint) labels.Selector {
 	same := labels.Set{}
 	for _, key := range c.MatchLabelKeys {
-		if value, has := f.cut.labels[key]; has {
+		if value, has := f.pod.labels[key]; has {
 			same[key] = value
 		}
 	}

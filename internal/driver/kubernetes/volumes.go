@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,15 @@ import (
 	"github.com/ebb/ebb/internal/driver"
 )
 
+// storage holds the claims, volumes and attachments, and says how they limit where a pod can run.
+type storage struct {
+	claims       map[string]*claim        // by namespace/name
+	attachments  map[string]*attachment   // by UID
+	attachedTo   index                    // attachments, by node name
+	volumes      map[string]*volume       // by name
+	volumeLimits map[string]*volumeLimits // by node name
+}
+
 // claim is a PersistentVolumeClaim, under its namespace and name.
 type claim struct {
 	uid, key, volume string
@@ -19,7 +29,7 @@ type claim struct {
 	shareable, deleted bool
 }
 
-func cutClaim(c *corev1.PersistentVolumeClaim) *claim {
+func convertClaim(c *corev1.PersistentVolumeClaim) *claim {
 	modes := c.Spec.AccessModes
 	shareable := slices.Contains(modes, corev1.ReadWriteMany) || slices.Equal(modes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	return &claim{uid: string(c.UID), key: c.Namespace + "/" + c.Name, volume: c.Spec.VolumeName, shareable: shareable, deleted: c.DeletionTimestamp != nil}
@@ -28,12 +38,12 @@ func cutClaim(c *corev1.PersistentVolumeClaim) *claim {
 // attachment is a VolumeAttachment. It is deleted once the volume has detached.
 type attachment struct{ uid, node, volume string }
 
-func cutAttachment(a *storagev1.VolumeAttachment) *attachment {
-	cut := &attachment{uid: string(a.UID), node: a.Spec.NodeName}
+func convertAttachment(a *storagev1.VolumeAttachment) *attachment {
+	converted := &attachment{uid: string(a.UID), node: a.Spec.NodeName}
 	if name := a.Spec.Source.PersistentVolumeName; name != nil {
-		cut.volume = *name
+		converted.volume = *name
 	}
-	return cut
+	return converted
 }
 
 // volume is a PersistentVolume.
@@ -44,31 +54,31 @@ type volume struct {
 	nodes  *corev1.NodeSelector
 }
 
-func cutVolume(v *corev1.PersistentVolume) *volume {
-	cut := &volume{uid: string(v.UID), name: v.Name}
+func convertVolume(v *corev1.PersistentVolume) *volume {
+	converted := &volume{uid: string(v.UID), name: v.Name}
 	if v.Spec.ClaimRef != nil {
-		cut.claimKey = v.Spec.ClaimRef.Namespace + "/" + v.Spec.ClaimRef.Name
+		converted.claimKey = v.Spec.ClaimRef.Namespace + "/" + v.Spec.ClaimRef.Name
 	}
 	if v.Spec.CSI != nil {
-		cut.driver = v.Spec.CSI.Driver
+		converted.driver = v.Spec.CSI.Driver
 	}
 	if v.Spec.NodeAffinity != nil {
-		cut.nodes = v.Spec.NodeAffinity.Required
+		converted.nodes = v.Spec.NodeAffinity.Required
 	}
-	return cut
+	return converted
 }
 
 func (m *model) putVolume(v *volume, gone bool) {
-	if old := m.volumes[v.name]; !gone || old != nil && old.uid == v.uid {
-		put(m.volumes, v.name, v, gone)
-		m.touchPods(m.claimants[v.claimKey])
+	if old := m.storage.volumes[v.name]; !gone || old != nil && old.uid == v.uid {
+		put(m.storage.volumes, v.name, v, gone)
+		maps.Copy(m.dirtyPods, m.podsByClaim[v.claimKey])
 	}
 }
 
 // volumeOf is nil for a claim that is not bound, or if ebb may not list volumes.
-func (m *model) volumeOf(claimKey string) *volume {
-	if c := m.claims[claimKey]; c != nil {
-		return m.volumes[c.volume]
+func (s *storage) volumeOf(claimKey string) *volume {
+	if c := s.claims[claimKey]; c != nil {
+		return s.volumes[c.volume]
 	}
 	return nil
 }
@@ -79,25 +89,25 @@ type volumeLimits struct {
 	byDriver  map[string]int
 }
 
-func cutVolumeLimits(n *storagev1.CSINode) *volumeLimits {
-	cut := &volumeLimits{uid: string(n.UID), node: n.Name, byDriver: map[string]int{}}
+func convertVolumeLimits(n *storagev1.CSINode) *volumeLimits {
+	converted := &volumeLimits{uid: string(n.UID), node: n.Name, byDriver: map[string]int{}}
 	for _, driver := range n.Spec.Drivers {
 		if driver.Allocatable != nil && driver.Allocatable.Count != nil {
-			cut.byDriver[driver.Name] = int(*driver.Allocatable.Count)
+			converted.byDriver[driver.Name] = int(*driver.Allocatable.Count)
 		}
 	}
-	return cut
+	return converted
 }
 
-func (m *model) putVolumeLimits(l *volumeLimits, gone bool) {
-	if old := m.volumeLimits[l.node]; !gone || old != nil && old.uid == l.uid {
-		put(m.volumeLimits, l.node, l, gone)
+func (s *storage) putVolumeLimits(l *volumeLimits, gone bool) {
+	if old := s.volumeLimits[l.node]; !gone || old != nil && old.uid == l.uid {
+		put(s.volumeLimits, l.node, l, gone)
 	}
 }
 
-// fullDriver names a CSI driver that could not attach p's volumes to a node beside those of its tenants. It is empty for none.
-func (m *model) fullDriver(node string, p *pod, tenants []*pod) string {
-	limits := m.volumeLimits[node]
+// driverAtLimit names a CSI driver that could not attach p's volumes to a node beside those of its tenants. It is empty for none.
+func (s *storage) driverAtLimit(node string, p *pod, nodePods []*pod) string {
+	limits := s.volumeLimits[node]
 	if limits == nil || len(p.claims) == 0 {
 		return ""
 	}
@@ -107,17 +117,17 @@ func (m *model) fullDriver(node string, p *pod, tenants []*pod) string {
 			attached.set(v.driver, v.name, true)
 		}
 	}
-	for id := range m.attachedTo[node] {
-		attach(m.volumes[m.attachments[id].volume])
+	for id := range s.attachedTo[node] {
+		attach(s.volumes[s.attachments[id].volume])
 	}
-	for _, tenant := range tenants {
-		for _, key := range tenant.claims {
-			attach(m.volumeOf(key))
+	for _, nodePod := range nodePods {
+		for _, key := range nodePod.claims {
+			attach(s.volumeOf(key))
 		}
 	}
 	for _, key := range p.claims {
-		v := m.volumeOf(key)
-		if v == nil || attached[v.driver].Has(v.name) {
+		v := s.volumeOf(key)
+		if v == nil || attached[v.driver][v.name] {
 			continue
 		}
 		if limit, limited := limits.byDriver[v.driver]; limited && len(attached[v.driver]) >= limit {
@@ -128,21 +138,21 @@ func (m *model) fullDriver(node string, p *pod, tenants []*pod) string {
 	return ""
 }
 
-// reaches goes by a volume's node affinity, and by the labels with which older ones name their zones.
-func reaches(v *corev1.PersistentVolume, node *corev1.Node) bool {
+// volumeReachable goes by a volume's node affinity, and by the labels with which older ones name their zones.
+func volumeReachable(v *corev1.PersistentVolume, node *corev1.Node) bool {
 	for key, beta := range map[string]string{corev1.LabelTopologyZone: corev1.LabelFailureDomainBetaZone, corev1.LabelTopologyRegion: corev1.LabelFailureDomainBetaRegion} {
-		places, at := cmp.Or(v.Labels[key], v.Labels[beta]), cmp.Or(node.Labels[key], node.Labels[beta])
-		if places != "" && at != "" && !slices.Contains(strings.Split(places, "__"), at) {
+		zones, at := cmp.Or(v.Labels[key], v.Labels[beta]), cmp.Or(node.Labels[key], node.Labels[beta])
+		if zones != "" && at != "" && !slices.Contains(strings.Split(zones, "__"), at) {
 			return false
 		}
 	}
 	return volumehelpers.CheckNodeAffinity(v, node.Labels) == nil
 }
 
-// lostClaim says why p's replacement could not use one of its claims, or is nil. A StatefulSet makes its claims afresh.
-func (m *model) lostClaim(p *pod) error {
+// checkClaims says why p's replacement could not use one of its claims, or is nil. A StatefulSet makes its claims afresh.
+func (s *storage) checkClaims(p *pod) error {
 	for _, key := range p.keptClaims {
-		if c := m.claims[key]; c != nil && c.deleted && p.owner.kind != statefulSet {
+		if c := s.claims[key]; c != nil && c.deleted && p.owner.kind != statefulSet {
 			return driver.NoCapacity("its PersistentVolumeClaim " + key + " is being deleted")
 		}
 	}

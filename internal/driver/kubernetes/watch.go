@@ -8,10 +8,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -34,21 +34,24 @@ var identity = driver.Identity{
 
 // session is one run of the informers, from their first lists to the first trouble.
 type session struct {
-	driver  *Driver
-	model   *model
-	fail    context.CancelCauseFunc
-	changed chan struct{}
+	client      *client
+	permissions permissionChecker
+	watched     *watchState
+	podUID      string
+	model       *model
+	fail        context.CancelCauseFunc
+	changed     chan struct{}
 	// protection is the protecting annotations.
 	protection []string
 	// unwatched is the resources whose watch a 429 has delayed. The model may be behind on those.
-	unwatched state.IDs
+	unwatched map[string]bool
 }
 
 // change edits the model, and has the result reported.
 func (s *session) change(edit func()) {
-	s.driver.mu.Lock()
+	s.watched.mu.Lock()
 	edit()
-	s.driver.mu.Unlock()
+	s.watched.mu.Unlock()
 	select {
 	case s.changed <- struct{}{}:
 	default:
@@ -57,18 +60,18 @@ func (s *session) change(edit func()) {
 
 // Watch implements cluster.Driver.
 func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
-	d.login.renew()
-	lacks, err := d.lacking(ctx, toRead)
-	if err == nil && lacks != "" {
-		err = driver.Because(errors.New(lacks), driver.ErrRefused)
+	d.client.credentials.renew()
+	missing, err := d.permissions.missingPermissions(ctx, readPermissions)
+	if err == nil && missing != "" {
+		err = driver.Because(errors.New(missing), driver.ErrRefused)
 	}
 	if err == nil {
-		lacks, err = d.lacking(ctx, toAct)
+		missing, err = d.permissions.missingPermissions(ctx, actionPermissions)
 	}
 	if err != nil {
 		return err
 	}
-	granted, unchecked, err := d.granted(ctx)
+	granted, unchecked, err := d.permissions.granted(ctx)
 	if err != nil {
 		return err
 	}
@@ -77,12 +80,15 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 	defer running.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := &session{driver: d, fail: fail, changed: make(chan struct{}, 1), unwatched: state.IDs{}}
+	s := &session{
+		client: d.client, permissions: d.permissions, watched: d.watched, podUID: d.podUID,
+		fail: fail, changed: make(chan struct{}, 1), unwatched: map[string]bool{},
+	}
 	s.change(func() {
-		s.model, s.protection = newModel(d.storedCounts), d.protection
+		s.model, s.protection = newModel(d.watched.storedCounts), d.watched.protection
 		// A watch that was stopped must not replace the model of the next one.
 		if s.model.grants = granted; ctx.Err() == nil {
-			d.model, d.storedCounts = s.model, nil
+			d.watched.model, d.watched.storedCounts = s.model, nil
 		}
 	})
 	informers := s.informers()
@@ -98,46 +104,46 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 	}
 	probes, reviews := make(chan struct{}), make(chan *string)
 	running.Go(func() {
-		fail(repeat(ctx, probeInterval, probes, func() (struct{}, error) { return struct{}{}, d.probe(ctx) }))
+		fail(repeat(ctx, probeInterval, probes, func() (struct{}, error) { return struct{}{}, d.client.probe(ctx) }))
 	})
 	running.Go(func() { fail(repeat(ctx, reviewInterval, reviews, func() (*string, error) { return s.review(ctx) })) })
-	return s.follow(ctx, driver.Report{Full: &identity, MissingPermissions: &lacks, Unchecked: unchecked}, probes, reviews, report)
+	return s.follow(ctx, driver.Report{Full: &identity, MissingPermissions: &missing, Unchecked: unchecked}, probes, reviews, report)
 }
 
 func (s *session) informers() []cache.Controller {
-	d, m := s.driver, s.model
+	c, m := s.client, s.model
 	informers := []cache.Controller{
-		inform(s, "nodes", d.core.Nodes(), cutHost, m.putHost),
-		inform(s, "pods", d.core.Pods(""), s.cutPod, m.putPod),
-		inform(s, "persistentvolumeclaims", d.core.PersistentVolumeClaims(""), cutClaim, m.putClaim),
-		inform(s, "deployments", d.apps.Deployments(""), cutDeployment, m.putController),
-		inform(s, "replicasets", d.apps.ReplicaSets(""), cutReplicaSet, m.putController),
-		inform(s, "statefulsets", d.apps.StatefulSets(""), cutStatefulSet, m.putController),
-		inform(s, "jobs", d.batch.Jobs(""), cutJob, m.putController),
-		inform(s, "poddisruptionbudgets", d.policy.PodDisruptionBudgets(""), cutBudget, m.putBudget),
-		inform(s, "volumeattachments", d.storage.VolumeAttachments(), cutAttachment, m.putAttachment),
+		inform(s, "nodes", c.core.Nodes(), convertHost, m.putHost),
+		inform(s, "pods", c.core.Pods(""), s.convertPod, m.putPod),
+		inform(s, "persistentvolumeclaims", c.core.PersistentVolumeClaims(""), convertClaim, m.putClaim),
+		inform(s, "deployments", c.apps.Deployments(""), convertDeployment, m.putController),
+		inform(s, "replicasets", c.apps.ReplicaSets(""), convertReplicaSet, m.putController),
+		inform(s, "statefulsets", c.apps.StatefulSets(""), convertStatefulSet, m.putController),
+		inform(s, "jobs", c.batch.Jobs(""), convertJob, m.putController),
+		inform(s, "poddisruptionbudgets", c.policy.PodDisruptionBudgets(""), convertBudget, m.putBudget),
+		inform(s, "volumeattachments", c.storage.VolumeAttachments(), convertAttachment, m.putAttachment),
 	}
 	if m.grants.quotas {
-		informers = append(informers, inform(s, "resourcequotas", d.core.ResourceQuotas(""), cutQuota, m.putQuota))
+		informers = append(informers, inform(s, "resourcequotas", c.core.ResourceQuotas(""), convertQuota, m.putQuota))
 	}
 	if m.grants.namespaces {
-		informers = append(informers, inform(s, "namespaces", d.core.Namespaces(), cutNamespace, m.putNamespace))
+		informers = append(informers, inform(s, "namespaces", c.core.Namespaces(), convertNamespace, m.namespaces.putNamespace))
 	}
 	if m.grants.volumes {
-		informers = append(informers, inform(s, "persistentvolumes", d.core.PersistentVolumes(), cutVolume, m.putVolume))
+		informers = append(informers, inform(s, "persistentvolumes", c.core.PersistentVolumes(), convertVolume, m.putVolume))
 	}
 	if m.grants.csiNodes {
-		informers = append(informers, inform(s, "csinodes", d.storage.CSINodes(), cutVolumeLimits, m.putVolumeLimits))
+		informers = append(informers, inform(s, "csinodes", c.storage.CSINodes(), convertVolumeLimits, m.storage.putVolumeLimits))
 	}
 	return informers
 }
 
-// cutPod adds what depends on ebb's own settings.
-func (s *session) cutPod(p *corev1.Pod) *pod {
-	cut := cutPod(p)
-	cut.partOfEbb = cut.partOfEbb || cut.uid == s.driver.podUID
-	cut.protect(p, s.protection)
-	return cut
+// convertPod adds what depends on ebb's own settings.
+func (s *session) convertPod(p *corev1.Pod) *pod {
+	converted := convertPod(p)
+	converted.partOfEbb = converted.partOfEbb || converted.uid == s.podUID
+	converted.protect(p, s.protection)
+	return converted
 }
 
 // follow reports first, filled in with all that there is, and then each change. A report vouches for
@@ -147,7 +153,7 @@ func (s *session) follow(ctx context.Context, r driver.Report, probes <-chan str
 	defer wake.Stop()
 	for ctx.Err() == nil {
 		if next, flushed := s.flush(&r); flushed {
-			report(mendText(r))
+			report(sanitizeReport(r))
 			if r = (driver.Report{}); !next.IsZero() {
 				wake.Reset(time.Until(next))
 			}
@@ -164,8 +170,8 @@ func (s *session) follow(ctx context.Context, r driver.Report, probes <-chan str
 }
 
 func (s *session) flush(r *driver.Report) (next time.Time, flushed bool) {
-	s.driver.mu.Lock()
-	defer s.driver.mu.Unlock()
+	s.watched.mu.Lock()
+	defer s.watched.mu.Unlock()
 	if len(s.unwatched) > 0 {
 		return next, false
 	}
@@ -174,43 +180,35 @@ func (s *session) flush(r *driver.Report) (next time.Time, flushed bool) {
 
 // repeat sends what read returns, once in each interval, until that fails.
 func repeat[T any](ctx context.Context, interval time.Duration, results chan<- T, read func() (T, error)) error {
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
-	for {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	return wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (done bool, _ error) {
 		result, err := read()
-		if err != nil {
-			return err
+		if err == nil {
+			select {
+			case results <- result:
+			case <-ctx.Done():
+			}
 		}
-		select {
-		case results <- result:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return false, err
+	})
 }
 
-// review says what ebb may not do. A watch that is open keeps its permission, so those of toRead are not reviewed.
+// review says what ebb may not do. A watch that is open keeps its permission, so those of readPermissions are not reviewed.
 func (s *session) review(ctx context.Context) (*string, error) {
-	lacks, err := s.driver.lacking(ctx, toAct)
+	missing, err := s.permissions.missingPermissions(ctx, actionPermissions)
 	if err != nil {
 		return nil, err
 	}
-	granted, _, err := s.driver.granted(ctx)
+	granted, _, err := s.permissions.granted(ctx)
 	if err == nil && granted != s.model.grants {
 		err = errors.New("ebb's permissions have changed, and the watch on Kubernetes starts afresh")
 	}
-	return &lacks, err
+	return &missing, err
 }
 
 // probe reads through to the cluster's storage: a server that has lost it keeps its watches open, and silent.
-func (d *Driver) probe(ctx context.Context) error {
-	return d.explain("list nodes", retryWhileBusy(ctx, func() error {
-		d.limiter.Reserve()
-		return d.core.RESTClient().Get().Resource("nodes").Param("limit", "1").Timeout(4 * time.Second).MaxRetries(0).Do(ctx).Error()
+func (c *client) probe(ctx context.Context) error {
+	return c.explain("list nodes", retryWhileBusy(ctx, func() error {
+		c.limiter.Reserve()
+		return c.core.RESTClient().Get().Resource("nodes").Param("limit", "1").Timeout(4 * time.Second).MaxRetries(0).Do(ctx).Error()
 	}))
 }

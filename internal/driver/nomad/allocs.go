@@ -42,9 +42,9 @@ func (a *alloc) tasks() (unfinished, restarting bool) {
 	return unfinished, restarting
 }
 
-// toldToStop leaves out a stop that goes by the reschedule policy, until the scheduler has acted on it.
+// stopRequested leaves out a stop that goes by the reschedule policy, until the scheduler has acted on it.
 // Nomad keeps such an alloc running for as long as its replacement has no room.
-func (a *alloc) toldToStop() bool {
+func (a *alloc) stopRequested() bool {
 	return a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate && !a.DesiredTransition.Reschedule
 }
 
@@ -59,7 +59,7 @@ func (a *alloc) state() ebbv1.AllocState {
 		return ebbv1.AllocState_ALLOC_STATE_STOPPING
 	case a.ClientStatus == api.AllocClientStatusFailed || a.ClientStatus == api.AllocClientStatusComplete:
 		return ebbv1.AllocState_ALLOC_STATE_EXITED
-	case a.toldToStop():
+	case a.stopRequested():
 		return ebbv1.AllocState_ALLOC_STATE_STOPPING
 	case healthy != nil && !*healthy:
 		return ebbv1.AllocState_ALLOC_STATE_BAD
@@ -76,8 +76,8 @@ func (a *alloc) live() bool {
 	return state != ebbv1.AllocState_ALLOC_STATE_EXITED && state != ebbv1.AllocState_ALLOC_STATE_VANISHED
 }
 
-// unwell reports whether it is meant to run, and is not healthy.
-func (a *alloc) unwell() bool {
+// unhealthy reports whether it is meant to run, and is not healthy.
+func (a *alloc) unhealthy() bool {
 	state := a.state()
 	return state == ebbv1.AllocState_ALLOC_STATE_BAD || state == ebbv1.AllocState_ALLOC_STATE_UNREADY
 }

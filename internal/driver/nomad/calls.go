@@ -2,10 +2,8 @@ package nomad
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -19,14 +17,14 @@ const drainKey = "ebb.drain"
 // Inspect implements cluster.Driver.
 func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspection, error) {
 	var allocs []*allocWithJob
-	if _, err := d.get(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs, api.QueryOptions{}); err != nil {
+	if err := d.client.read(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs); err != nil {
 		return driver.Inspection{}, err
 	}
 	// Nomad leaves out what the token may not read, without a word.
-	if err := d.checkToken(ctx); err != nil {
+	if err := d.tokens.checkToken(ctx); err != nil {
 		return driver.Inspection{}, err
 	}
-	n, err := d.node(ctx, target.Id, 0)
+	n, err := d.client.node(ctx, target.Id, 0)
 	if err != nil {
 		return driver.Inspection{}, err
 	}
@@ -48,42 +46,29 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspec
 	return found, nil
 }
 
-// node reads a node, first waiting a while for it to pass an index, if that is not 0.
-func (d *Driver) node(ctx context.Context, id string, after uint64) (*node, error) {
-	n := &node{}
-	_, err := d.get(ctx, "/v1/node/"+url.PathEscape(id), n, api.QueryOptions{WaitIndex: after, WaitTime: 2 * time.Second})
-	return n, err
-}
-
-func (d *Driver) writing(ctx context.Context) *api.WriteOptions {
-	return (&api.WriteOptions{AuthToken: d.secret.get()}).WithContext(ctx)
-}
-
 // SetCordon implements cluster.Driver.
 func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
-	_, err := d.client.Nodes().ToggleEligibility(target.Id, !cordoned, d.writing(ctx))
+	_, err := d.client.api.Nodes().ToggleEligibility(target.Id, !cordoned, d.client.writeOptions(ctx))
 	if err != nil && target.LateCordon && !cordoned && strings.Contains(err.Error(), "draining") {
 		// The late mark found work on the node, so Nomad's drainer is still at it.
-		_, err = d.client.Nodes().UpdateDrain(target.Id, nil, true, d.writing(ctx))
+		_, err = d.client.api.Nodes().UpdateDrain(target.Id, nil, true, d.client.writeOptions(ctx))
 	}
-	return d.explain("set the node's eligibility", err)
+	return d.client.explain("set the node's eligibility", err)
 }
 
 // Stop implements cluster.Driver.
 func (d *Driver) Stop(ctx context.Context, stop driver.Stop) error {
 	if stop.CheckCapacity {
-		if err := d.claimReplacement(ctx, stop.Alloc); err != nil {
-			return harmless(err)
+		if err := d.capacityChecker.reserveReplacement(ctx, stop.Alloc); err != nil {
+			return noEffect(err)
 		}
 	}
-	q := (&api.QueryOptions{AuthToken: d.secret.get()}).WithContext(ctx)
+	q := (&api.QueryOptions{AuthToken: d.client.secret.get()}).WithContext(ctx)
 	if stop.Job.Class == ebbv1.Class_CLASS_BATCH {
 		// Nomad goes by the policy of the alloc's own version of the job.
-		a, group, err := d.readAlloc(ctx, stop.Alloc.Id)
-		if errors.Is(err, errNotFound) {
-			return nil
-		} else if err != nil {
-			return harmless(err)
+		a, group, err := d.client.readAlloc(ctx, stop.Alloc.Id)
+		if err != nil {
+			return noEffect(ignoreNotFound(err))
 		}
 		// A plain stop runs it again, whatever its policy says. But with this parameter, an alloc that may
 		// be rescheduled keeps running while there is no room. A plain stop also ends such a wait.
@@ -91,23 +76,8 @@ func (d *Driver) Stop(ctx context.Context, stop driver.Stop) error {
 			q.Params = map[string]string{"reschedule": "true"}
 		}
 	}
-	_, err := d.client.Allocations().Stop(&api.Allocation{ID: stop.Alloc.Id}, q)
-	if err = d.explain("stop the alloc", err); errors.Is(err, errNotFound) {
-		return nil
-	}
-	return err
-}
-
-// readAlloc returns an alloc and its group, as that is in the alloc's own version of the job.
-func (d *Driver) readAlloc(ctx context.Context, id string) (*api.Allocation, *api.TaskGroup, error) {
-	a := &api.Allocation{Job: &api.Job{}}
-	if _, err := d.get(ctx, "/v1/allocation/"+url.PathEscape(id), a, api.QueryOptions{}); err != nil {
-		return nil, nil, err
-	}
-	if a.Job == nil || a.GetTaskGroup() == nil {
-		return a, &api.TaskGroup{}, nil
-	}
-	return a, a.GetTaskGroup(), nil
+	_, err := d.client.api.Allocations().Stop(&api.Allocation{ID: stop.Alloc.Id}, q)
+	return ignoreNotFound(d.client.explain("stop the alloc", err))
 }
 
 func reruns(policy *api.ReschedulePolicy) bool {
@@ -118,12 +88,12 @@ func reruns(policy *api.ReschedulePolicy) bool {
 // empty node, with no deadline and told to spare system jobs: it has nothing to stop, and ends at once.
 func (d *Driver) Mark(ctx context.Context, drain *ebbv1.Drain) error {
 	options := &api.DrainOptions{DrainSpec: &api.DrainSpec{IgnoreSystemJobs: true}, Meta: drainMeta(drain)}
-	_, err := d.client.Nodes().UpdateDrainOpts(drain.Node.Id, options, d.writing(ctx))
+	_, err := d.client.api.Nodes().UpdateDrainOpts(drain.Node.Id, options, d.client.writeOptions(ctx))
 	if err != nil {
-		return d.explain("record the drain", err)
+		return d.client.explain("record the drain", err)
 	}
 	for after := uint64(0); ; {
-		n, err := d.node(ctx, drain.Node.Id, after)
+		n, err := d.client.node(ctx, drain.Node.Id, after)
 		if err != nil || !n.draining() {
 			return err
 		}

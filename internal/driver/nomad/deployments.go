@@ -37,7 +37,7 @@ func (r rollout) moving() bool {
 func (t *tracker) listDeployments(ctx context.Context) error {
 	var running []*deployment
 	q := api.QueryOptions{Namespace: api.AllNamespacesNamespace, Filter: `Status == "` + api.DeploymentStatusRunning + `"`}
-	meta, err := t.driver.get(ctx, "/v1/deployments", &running, q)
+	meta, err := t.client.get(ctx, "/v1/deployments", &running, q)
 	if err != nil {
 		return err
 	}

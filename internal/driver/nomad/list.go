@@ -5,8 +5,6 @@ import (
 	"fmt"
 
 	"github.com/hashicorp/nomad/api"
-
-	"github.com/ebb/ebb/internal/state"
 )
 
 const pageSize = 2000
@@ -18,14 +16,14 @@ const pageSize = 2000
 type parts func(context.Context) ([]api.QueryOptions, error)
 
 // list reads all of path, in all namespaces, and sets index to that of the first read. split may be nil.
-func list[T any](ctx context.Context, d *Driver, path string, split parts, index *uint64, each func(*T) error) error {
-	whole := api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: pageSize}
+func list[T any](ctx context.Context, c *client, path string, split parts, index *uint64, each func(*T) error) error {
+	all := api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: pageSize}
 	var first []*T
-	meta, err := d.get(ctx, path, &first, whole)
+	meta, err := c.get(ctx, path, &first, all)
 	if err != nil {
 		return err
 	}
-	*index, whole.NextToken = meta.LastIndex, meta.NextToken
+	*index, all.NextToken = meta.LastIndex, meta.NextToken
 	var queries []api.QueryOptions
 	if meta.NextToken != "" && split != nil {
 		if queries, err = split(ctx); err != nil {
@@ -36,22 +34,22 @@ func list[T any](ctx context.Context, d *Driver, path string, split parts, index
 		if err := visit(first, each); err != nil || meta.NextToken == "" {
 			return err
 		}
-		queries = append(queries, whole)
+		queries = append(queries, all)
 	}
 	for _, q := range queries {
-		if err := readPages(ctx, d, path, q, each); err != nil {
+		if err := readPages(ctx, c, path, q, each); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readPages[T any](ctx context.Context, d *Driver, path string, q api.QueryOptions, each func(*T) error) error {
+func readPages[T any](ctx context.Context, c *client, path string, q api.QueryOptions, each func(*T) error) error {
 	q.PerPage = pageSize
-	for used := (state.IDs{}); !used.Has(q.NextToken); {
-		used.Add(q.NextToken)
+	for used := map[string]bool{}; !used[q.NextToken]; {
+		used[q.NextToken] = true
 		var page []*T
-		meta, err := d.get(ctx, path, &page, q)
+		meta, err := c.get(ctx, path, &page, q)
 		if err != nil {
 			return err
 		}
@@ -60,7 +58,7 @@ func readPages[T any](ctx context.Context, d *Driver, path string, q api.QueryOp
 		}
 		q.NextToken = meta.NextToken
 	}
-	return fmt.Errorf("read %s: Nomad at %s repeats the page token %q, so the list would never end", path, d.address, q.NextToken)
+	return fmt.Errorf("read %s: Nomad at %s repeats the page token %q, so the list would never end", path, c.address, q.NextToken)
 }
 
 func visit[T any](items []*T, each func(*T) error) error {
@@ -73,17 +71,17 @@ func visit[T any](items []*T, each func(*T) error) error {
 }
 
 // byNamespace splits the list of jobs. Its tokens are "namespace.id", and "prod-eu.x" sorts before "prod.x".
-func (d *Driver) byNamespace(ctx context.Context) (queries []api.QueryOptions, err error) {
-	names, err := d.namespaces(ctx)
+func (c *client) byNamespace(ctx context.Context) (queries []api.QueryOptions, err error) {
+	names, err := c.namespaces(ctx)
 	for _, name := range names {
 		queries = append(queries, api.QueryOptions{Namespace: name})
 	}
 	return queries, err
 }
 
-func (d *Driver) namespaces(ctx context.Context) (names []string, err error) {
+func (c *client) namespaces(ctx context.Context) (names []string, err error) {
 	var namespaces []struct{ Name string }
-	_, err = d.get(ctx, "/v1/namespaces", &namespaces, api.QueryOptions{})
+	err = c.read(ctx, "/v1/namespaces", &namespaces)
 	for _, namespace := range namespaces {
 		names = append(names, namespace.Name)
 	}
@@ -92,8 +90,8 @@ func (d *Driver) namespaces(ctx context.Context) (names []string, err error) {
 
 // byIDPrefix splits the list of allocs on an older Nomad. Its tokens begin with a Raft index, and "999" sorts after "1000".
 // A list with a prefix is ordered and paged by id alone. A prefix must have an even number of digits.
-func (d *Driver) byIDPrefix(context.Context) (queries []api.QueryOptions, _ error) {
-	if d.version.Load().AtLeast(numericPageTokens) {
+func (c *client) byIDPrefix(context.Context) (queries []api.QueryOptions, _ error) {
+	if c.version.Load().AtLeast(numericPageTokens) {
 		return nil, nil
 	}
 	for prefix := range 256 {

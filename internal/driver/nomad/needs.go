@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/url"
 	"slices"
@@ -28,8 +27,7 @@ func (d *Driver) needsOf(ctx context.Context, a *allocWithJob) (needs []driver.N
 	}
 	g := a.Job.TaskGroups[i]
 	if g.EphemeralDisk.Migrate && a.NextAllocation != "" {
-		copying, err := d.awaitsDisk(ctx, a.NextAllocation)
-		if err != nil {
+		if copying, err := d.awaitsDisk(ctx, a.NextAllocation); err != nil {
 			return nil, err
 		} else if copying {
 			needs = append(needs, driver.Need{What: "the replacement of " + a.Name + " has yet to copy its ephemeral disk", Before: ebbv1.Stage_STAGE_EMPTY})
@@ -41,8 +39,7 @@ func (d *Driver) needsOf(ctx context.Context, a *allocWithJob) (needs []driver.N
 			continue
 		}
 		id := sourceFor(v.Source, v.PerAlloc, a.Name)
-		claimed, err := d.claimsVolume(ctx, &a.alloc, id)
-		if err != nil {
+		if claimed, err := d.claimsVolume(ctx, &a.alloc, id); err != nil {
 			return nil, err
 		} else if claimed {
 			// The node's plugins have to run until they have unmounted it.
@@ -63,10 +60,8 @@ func sourceFor(source string, perAlloc bool, allocName string) string {
 // awaitsDisk reports whether a replacement may still be copying. Its client starts no task before the copy has ended.
 func (d *Driver) awaitsDisk(ctx context.Context, allocID string) (bool, error) {
 	next := &alloc{}
-	if _, err := d.get(ctx, "/v1/allocation/"+url.PathEscape(allocID), next, api.QueryOptions{}); errors.Is(err, errNotFound) {
-		return false, nil
-	} else if err != nil {
-		return false, err
+	if err := d.client.read(ctx, "/v1/allocation/"+url.PathEscape(allocID), next); err != nil {
+		return false, ignoreNotFound(err)
 	}
 	for _, task := range next.TaskStates {
 		// An alloc is pending again while its tasks wait to restart.
@@ -79,12 +74,9 @@ func (d *Driver) awaitsDisk(ctx context.Context, allocID string) (bool, error) {
 
 // claimsVolume reports whether an alloc still has a claim on a CSI volume. Nomad drops that once the volume is unpublished.
 func (d *Driver) claimsVolume(ctx context.Context, a *alloc, volumeID string) (bool, error) {
-	var claims struct{ ReadAllocs, WriteAllocs map[string]*struct{} }
-	_, err := d.get(ctx, "/v1/volume/csi/"+url.PathEscape(volumeID), &claims, api.QueryOptions{Namespace: a.Namespace})
-	if errors.Is(err, errNotFound) {
-		return false, nil
-	}
-	_, reads := claims.ReadAllocs[a.ID]
-	_, writes := claims.WriteAllocs[a.ID]
-	return reads || writes, err
+	var volumeClaims struct{ ReadAllocs, WriteAllocs map[string]*struct{} }
+	_, err := d.client.get(ctx, "/v1/volume/csi/"+url.PathEscape(volumeID), &volumeClaims, api.QueryOptions{Namespace: a.Namespace})
+	_, reads := volumeClaims.ReadAllocs[a.ID]
+	_, writes := volumeClaims.WriteAllocs[a.ID]
+	return reads || writes, ignoreNotFound(err)
 }

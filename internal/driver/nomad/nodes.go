@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -119,4 +120,46 @@ func (n *node) conditions() (conditions []*ebbv1.Condition) {
 		conditions = append(conditions, &ebbv1.Condition{Type: name, Status: statuses[name]})
 	}
 	return conditions
+}
+
+// knownNodes has the nodes that have been read in full. The list of nodes has no meta, and
+// at the usual rate a large cluster takes minutes to read one by one, so they outlast a watch.
+type knownNodes struct {
+	mu    sync.Mutex
+	nodes map[string]*ebbv1.Node
+}
+
+func (k *knownNodes) get(id string) *ebbv1.Node {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.nodes[id]
+}
+
+func (k *knownNodes) put(node *ebbv1.Node) *ebbv1.Node {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if old := k.nodes[node.Id].GetBootId(); sameBoot(old, node.BootId) {
+		node.BootId = old
+	}
+	k.nodes[node.Id] = node
+	return node
+}
+
+func (k *knownNodes) keep(ids map[string]bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	maps.DeleteFunc(k.nodes, func(id string, _ *ebbv1.Node) bool { return !ids[id] })
+}
+
+// adopt takes a stored node as it is, unless a later version has been read.
+func (k *knownNodes) adopt(stored *ebbv1.Node) {
+	index := func(n *ebbv1.Node) uint64 {
+		i, _ := strconv.ParseUint(n.GetVersion(), 10, 64)
+		return i
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if index(stored) >= index(k.nodes[stored.Id]) {
+		k.nodes[stored.Id] = stored
+	}
 }

@@ -93,8 +93,8 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-// watchInVain returns the error of a watch that must vouch for nothing.
-func watchInVain(t *testing.T, d *Driver) error {
+// watchExpectingError returns the error of a watch that must vouch for nothing.
+func watchExpectingError(t *testing.T, d *Driver) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -104,9 +104,9 @@ func watchInVain(t *testing.T, d *Driver) error {
 	})
 }
 
-func TestADeniedEventStreamIsNotTakenForAQuietOne(t *testing.T) {
+func TestADeniedEventStreamFailsTheWatch(t *testing.T) {
 	d, server := serve(t, replies{"/v1/event/stream": {body: ""}})
-	wantError(t, watchInVain(t, d), server.URL, "token is denied")
+	wantError(t, watchExpectingError(t, d), server.URL, "token is denied")
 }
 
 func TestAStreamThatEndsEndsTheWatch(t *testing.T) {
@@ -114,7 +114,7 @@ func TestAStreamThatEndsEndsTheWatch(t *testing.T) {
 	wantError(t, d.Watch(t.Context(), func(driver.Report) {}), server.URL, "lost the event stream")
 }
 
-func TestATokenThatSeesPartOfTheClusterIsTrustedWithNothing(t *testing.T) {
+func TestATokenThatSeesPartOfTheClusterIsRefused(t *testing.T) {
 	d, server := serve(t, replies{
 		"/v1/acl/token/self":      {body: `{"AccessorID":"t1","Type":"client"}`},
 		"/v1/acl/policies":        {body: `[{"Name":"nodes"}]`},
@@ -123,12 +123,12 @@ func TestATokenThatSeesPartOfTheClusterIsTrustedWithNothing(t *testing.T) {
 		"/v1/node/n1":             {body: `{"ID":"n1"}`},
 		"/v1/node/n1/allocations": {body: `[]`},
 	})
-	wantError(t, watchInVain(t, d), server.URL, "lacks list-jobs, read-job")
+	wantError(t, watchExpectingError(t, d), server.URL, "lacks list-jobs, read-job")
 	_, err := d.Inspect(t.Context(), &ebbv1.Node{Id: "n1"})
 	wantError(t, err, server.URL, "lacks list-jobs, read-job")
 }
 
-func TestAnErrorSaysWhereAndWhetherTheCallCanHaveLanded(t *testing.T) {
+func TestAnErrorNamesTheAddressAndSaysWhetherTheCallMayHaveTakenEffect(t *testing.T) {
 	for status, refused := range map[int]bool{401: true, 403: true, 404: false, 429: false, 500: false} {
 		d, server := serve(t, replies{"/v1/node/n1/eligibility": {status: status, body: "no"}})
 		err := d.SetCordon(t.Context(), &ebbv1.Node{Id: "n1"}, "d1", true)
@@ -143,7 +143,7 @@ func TestANomadThatIsNotThereIsUnreachable(t *testing.T) {
 	d, server := serve(t, nil)
 	server.Close()
 	equal(t, "the address", d.Address(), server.URL)
-	for _, err := range []error{watchInVain(t, d), d.Stop(t.Context(), driver.Stop{Alloc: &ebbv1.Alloc{Id: "a1"}, Job: &ebbv1.Job{}})} {
+	for _, err := range []error{watchExpectingError(t, d), d.Stop(t.Context(), driver.Stop{Alloc: &ebbv1.Alloc{Id: "a1"}, Job: &ebbv1.Job{}})} {
 		wantError(t, err, "cannot reach Nomad at "+server.URL)
 		if !errors.Is(err, driver.ErrUnreachable) {
 			t.Errorf("%q is not ErrUnreachable", err)
@@ -151,7 +151,7 @@ func TestANomadThatIsNotThereIsUnreachable(t *testing.T) {
 	}
 }
 
-func TestAnAddressThatIsNoURLIsNotRepeated(t *testing.T) {
+func TestAnInvalidAddressIsNotShownInTheError(t *testing.T) {
 	for _, address := range []string{"ops:" + password + "@127.0.0.1:0", "http://ops:" + password + "%zz@127.0.0.1:0", "127.0.0.1:0"} {
 		_, err := driverAt(t, address)
 		wantError(t, err, "NOMAD_ADDR must be a URL")
@@ -168,12 +168,12 @@ func TestStoppingAnAllocThatIsGoneIsNoError(t *testing.T) {
 
 func TestTheOldestServerOfTheRegionMustBeSupported(t *testing.T) {
 	d, server := serve(t, replies{"/v1/agent/members": servers("1.11.3", "1.8.4+ent")})
-	err := watchInVain(t, d)
+	err := watchExpectingError(t, d)
 	if wantError(t, err, "ebb needs Nomad 1.9 or later", server.URL, "version 1.8.4"); !errors.Is(err, driver.ErrRefused) {
 		t.Errorf("%q is not ErrRefused", err)
 	}
 	d, _ = serve(t, replies{"/v1/agent/members": servers("2.0.0-dev", "1.9.0")})
-	if err := d.checkVersion(t.Context()); err != nil {
+	if err := d.client.checkVersion(t.Context()); err != nil {
 		t.Error(err)
 	}
 }
@@ -182,5 +182,5 @@ func TestAPageTokenThatRepeatsFailsTheRead(t *testing.T) {
 	d, server := serve(t, replies{
 		"/v1/nodes": {nextPage: "a", body: `[]`}, "/v1/nodes#a": {nextPage: "b", body: `[]`}, "/v1/nodes#b": {nextPage: "a", body: `[]`},
 	})
-	wantError(t, list(t.Context(), d, "/v1/nodes", nil, new(uint64), func(*node) error { return nil }), server.URL, `repeats the page token "a"`)
+	wantError(t, list(t.Context(), d.client, "/v1/nodes", nil, new(uint64), func(*node) error { return nil }), server.URL, `repeats the page token "a"`)
 }

@@ -66,7 +66,7 @@ func TestTheStateOfAnAlloc(t *testing.T) {
 	}
 }
 
-func TestOnlyAnUnreadyAllocIsDatedByNomad(t *testing.T) {
+func TestOnlyAnUnreadyAllocTakesItsTimestampFromNomad(t *testing.T) {
 	a := parse[alloc](t, `"ID":"a2","Name":"web.api[0]","Namespace":"prod","JobID":"web","TaskGroup":"api","NodeID":"n1"`,
 		`"ClientStatus":"running","DesiredStatus":"run","PreviousAllocation":"a1","DeploymentStatus":{"Canary":true},"ModifyTime":7000000000`)
 	want := &ebbv1.Alloc{
@@ -198,7 +198,7 @@ func TestTheRecordOfANode(t *testing.T) {
 	}
 }
 
-func TestWhatATokenLacks(t *testing.T) {
+func TestTheMissingPermissionsOfAToken(t *testing.T) {
 	const nodes, all = `"Node":{"Policy":"write"}`, `"list-jobs","read-job","alloc-lifecycle"`
 	in := func(namespace, capabilities string) string {
 		return `"Namespaces":[{"Name":"` + namespace + `","Capabilities":[` + capabilities + `]}]`
@@ -220,6 +220,6 @@ func TestWhatATokenLacks(t *testing.T) {
 		for _, policy := range c.policies {
 			policies = append(policies, *parse[rules](t, policy))
 		}
-		equal(t, strings.Join(c.policies, " + "), strings.Join(lacking(policies), "; "), c.want)
+		equal(t, strings.Join(c.policies, " + "), strings.Join(missingPermissions(policies), "; "), c.want)
 	}
 }

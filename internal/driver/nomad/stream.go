@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// greetingTimeout is how long a new stream may take to send its first heartbeat.
-	greetingTimeout = 5 * time.Second
+	// firstHeartbeatTimeout is how long a new stream may take to send its first heartbeat.
+	firstHeartbeatTimeout = 5 * time.Second
 	// frameBuffer holds the events that come while the lists are being read.
 	frameBuffer = 8192
 )
@@ -53,18 +53,18 @@ type stream struct {
 // openStream returns once Nomad has accepted the subscription. It starts with old events,
 // which the lists that are read afterwards supersede. It ends with ctx.
 func (d *Driver) openStream(ctx context.Context) (*stream, error) {
-	ctx, giveUp := context.WithCancel(ctx)
-	silence := time.AfterFunc(greetingTimeout, giveUp)
-	defer silence.Stop()
-	q := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, AuthToken: d.secret.get(), Headers: map[string]string{"Accept-Encoding": "identity"}}
-	body, err := d.client.Raw().Response("/v1/event/stream?topic=Node&topic=Job&topic=Allocation&topic=Deployment", q.WithContext(ctx))
+	ctx, cancel := context.WithCancel(ctx)
+	timeout := time.AfterFunc(firstHeartbeatTimeout, cancel)
+	defer timeout.Stop()
+	q := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, AuthToken: d.client.secret.get(), Headers: map[string]string{"Accept-Encoding": "identity"}}
+	body, err := d.client.api.Raw().Response("/v1/event/stream?topic=Node&topic=Job&topic=Allocation&topic=Deployment", q.WithContext(ctx))
 	if err != nil {
-		return nil, d.explain("open the event stream", err)
+		return nil, d.client.explain("open the event stream", err)
 	}
 	s := &stream{body: body, decoder: json.NewDecoder(body)}
 	if err := s.decoder.Decode(&frame{}); err != nil {
 		_ = body.Close()
-		return nil, fmt.Errorf("the event stream of Nomad at %s sends nothing, as it does when the token is denied", d.address)
+		return nil, fmt.Errorf("the event stream of Nomad at %s sends nothing, as it does when the token is denied", d.client.address)
 	}
 	return s, nil
 }

@@ -1,13 +1,16 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -26,14 +29,17 @@ type rules struct {
 	}
 }
 
+// tokenChecker verifies that the token has every permission that ebb needs.
+type tokenChecker struct{ client *client }
+
 // checkToken makes sure that the token sees everything. Nomad filters lists by the token and
 // answers 200, even the list of namespaces, so the only way to know is to read its policies.
-func (d *Driver) checkToken(ctx context.Context) error {
-	if d.secret.isIdentity() {
-		return d.checkIdentity(ctx)
+func (t *tokenChecker) checkToken(ctx context.Context) error {
+	if t.client.secret.isIdentity() {
+		return t.checkIdentity(ctx)
 	}
 	var token struct{ AccessorID, Type string }
-	_, err := d.get(ctx, "/v1/acl/token/self", &token, api.QueryOptions{})
+	err := t.client.read(ctx, "/v1/acl/token/self", &token)
 	if err != nil && strings.Contains(err.Error(), "missing secret id") {
 		// Nomad 1.9 answers with this error when no token is sent.
 		token.AccessorID, err = "anonymous", nil
@@ -42,70 +48,72 @@ func (d *Driver) checkToken(ctx context.Context) error {
 	case err != nil && strings.Contains(err.Error(), "ACL support disabled"):
 		return nil
 	case errors.Is(err, errNotFound):
-		return fmt.Errorf("the token in %s is %w: Nomad at %s does not know it", d.secret.source(), driver.ErrRefused, d.address)
-	case err != nil && (strings.Contains(err.Error(), "failed to parse signed token") || takenForToken(err)):
-		return fmt.Errorf("the token in %s is %w: Nomad at %s does not take it for a token at all", d.secret.source(), driver.ErrRefused, d.address)
+		return fmt.Errorf("the token in %s is %w: Nomad at %s does not know it", t.client.secret.source(), driver.ErrRefused, t.client.address)
+	case err != nil && (strings.Contains(err.Error(), "failed to parse signed token") || isTokenLookupFailure(err)):
+		return fmt.Errorf("the token in %s is %w: Nomad at %s does not take it for a token at all", t.client.secret.source(), driver.ErrRefused, t.client.address)
 	case err != nil:
 		return err
 	case token.Type == "management" || token.AccessorID == "acls-disabled":
 		return nil
 	}
 
-	policies, err := d.policies(ctx)
-	if token.AccessorID == "anonymous" && (errors.Is(err, driver.ErrRefused) || err == nil && len(lacking(policies)) > 0) {
-		return fmt.Errorf("access is %w: Nomad at %s has ACLs on, and NOMAD_TOKEN is not set", driver.ErrRefused, d.address)
+	policies, err := t.policies(ctx)
+	if token.AccessorID == "anonymous" && (errors.Is(err, driver.ErrRefused) || err == nil && len(missingPermissions(policies)) > 0) {
+		return fmt.Errorf("access is %w: Nomad at %s has ACLs on, and NOMAD_TOKEN is not set", driver.ErrRefused, t.client.address)
 	}
 	if err != nil {
 		return err
 	}
-	return d.refuseLacking("token", lacking(policies))
+	return t.refuseIfMissing("token", missingPermissions(policies))
 }
 
-func (d *Driver) refuseLacking(credential string, lacks []string) error {
-	if len(lacks) == 0 {
+func (t *tokenChecker) refuseIfMissing(credential string, missing []string) error {
+	if len(missing) == 0 {
 		return nil
 	}
-	return driver.Because(fmt.Errorf("the %s for Nomad at %s lacks %s", credential, d.address, strings.Join(lacks, "; ")), driver.ErrRefused)
+	return driver.Because(fmt.Errorf("the %s for Nomad at %s lacks %s", credential, t.client.address, strings.Join(missing, "; ")), driver.ErrRefused)
 }
 
 // checkIdentity is checkToken for a workload identity, whose policies are those attached to its job.
-func (d *Driver) checkIdentity(ctx context.Context) error {
+func (t *tokenChecker) checkIdentity(ctx context.Context) error {
 	const credential = "workload identity"
-	policies, err := d.policies(ctx)
+	policies, err := t.policies(ctx)
 	switch {
 	case err == nil:
-		return d.refuseLacking(credential, lacking(policies))
+		return t.refuseIfMissing(credential, missingPermissions(policies))
 	case strings.Contains(err.Error(), "ACL support disabled"):
 		return nil
-	case !takenForToken(err):
+	case !isTokenLookupFailure(err):
 		return err
 	}
 	// An older Nomad shows an identity no policies. Only a rule for "*" lets it read a namespace that does not exist.
-	var lacks []string
+	var missing []string
 	for _, read := range [][2]string{{"/v1/nodes", "node:write"}, {"/v1/jobs", `list-jobs in namespace "*"`}, {"/v1/allocations", `read-job in namespace "*"`}} {
-		_, err := d.get(ctx, read[0], &[]struct{}{}, api.QueryOptions{Namespace: "ebb-no-such-namespace", PerPage: 1})
+		_, err := t.client.get(ctx, read[0], &[]struct{}{}, api.QueryOptions{Namespace: "ebb-no-such-namespace", PerPage: 1})
 		if errors.Is(err, driver.ErrRefused) {
-			lacks = append(lacks, read[1])
+			missing = append(missing, read[1])
 		} else if err != nil {
 			return err
 		}
 	}
-	return d.refuseLacking(credential, lacks)
+	return t.refuseIfMissing(credential, missing)
 }
 
-// takenForToken reports whether a call failed because Nomad looked for a secret that is not a UUID, such as a workload identity, among its ACL tokens.
-func takenForToken(err error) bool { return strings.Contains(err.Error(), "acl token lookup failed") }
+// isTokenLookupFailure reports whether a call failed because Nomad looked for a secret that is not a UUID, such as a workload identity, among its ACL tokens.
+func isTokenLookupFailure(err error) bool {
+	return strings.Contains(err.Error(), "acl token lookup failed")
+}
 
 // policies reads the token's policies, those of its roles included.
-func (d *Driver) policies(ctx context.Context) ([]rules, error) {
+func (t *tokenChecker) policies(ctx context.Context) ([]rules, error) {
 	var stubs []struct{ Name string }
-	if _, err := d.get(ctx, "/v1/acl/policies", &stubs, api.QueryOptions{}); err != nil {
+	if err := t.client.read(ctx, "/v1/acl/policies", &stubs); err != nil {
 		return nil, err
 	}
 	var policies []rules
 	for _, stub := range stubs {
 		var policy struct{ RulesJSON rules }
-		if _, err := d.get(ctx, "/v1/acl/policy/"+url.PathEscape(stub.Name), &policy, api.QueryOptions{}); err != nil {
+		if err := t.client.read(ctx, "/v1/acl/policy/"+url.PathEscape(stub.Name), &policy); err != nil {
 			return nil, err
 		}
 		policies = append(policies, policy.RulesJSON)
@@ -113,9 +121,9 @@ func (d *Driver) policies(ctx context.Context) ([]rules, error) {
 	return policies, nil
 }
 
-// lacking says what the policies together do not grant. Rules for the same name add up, a deny
+// missingPermissions says what the policies together do not grant. Rules for the same name add up, a deny
 // beats them all, and the closest name wins: so there must be a rule for "*", and every rule must do.
-func lacking(policies []rules) []string {
+func missingPermissions(policies []rules) []string {
 	granted := map[string][]string{"*": nil}
 	var node []string
 	for _, policy := range policies {
@@ -124,17 +132,51 @@ func lacking(policies []rules) []string {
 			granted[namespace.Name] = append(granted[namespace.Name], namespace.Capabilities...)
 		}
 	}
-	var lacks []string
+	var missing []string
 	if !slices.Contains(node, "write") || slices.Contains(node, "deny") {
-		lacks = append(lacks, "node:write")
+		missing = append(missing, "node:write")
 	}
 	for _, name := range slices.Sorted(maps.Keys(granted)) {
 		has := func(capability string) bool {
 			return slices.Contains(granted[name], capability) && !slices.Contains(granted[name], "deny")
 		}
-		if missing := slices.DeleteFunc(slices.Clone(capabilities), has); len(missing) > 0 {
-			lacks = append(lacks, fmt.Sprintf("%s in namespace %q", strings.Join(missing, ", "), name))
+		if absent := slices.DeleteFunc(slices.Clone(capabilities), has); len(absent) > 0 {
+			missing = append(missing, fmt.Sprintf("%s in namespace %q", strings.Join(absent, ", "), name))
 		}
 	}
-	return lacks
+	return missing
 }
+
+// tokenFileVariable names a file with the token. Unlike NOMAD_TOKEN, that can change while the process runs.
+const tokenFileVariable = "EBB_NOMAD_TOKEN_FILE"
+
+// secret is the token in a file, or with no file NOMAD_TOKEN.
+type secret struct {
+	file  string
+	token atomic.Pointer[string]
+}
+
+// read takes the token from the file, if there is one, and reports whether it has changed.
+func (s *secret) read() (changed bool, err error) {
+	if s.file == "" {
+		return false, nil
+	}
+	data, err := os.ReadFile(s.file)
+	words := strings.Fields(string(data))
+	if err == nil && len(words) != 1 {
+		err = fmt.Errorf("%s must hold a token and nothing else", s.file)
+	}
+	if err != nil {
+		return false, driver.Because(fmt.Errorf("read %s: %w", tokenFileVariable, err), driver.ErrRefused)
+	}
+	old := s.token.Swap(&words[0])
+	return old == nil || *old != words[0], nil
+}
+
+func (s *secret) get() string { return *s.token.Load() }
+
+// isIdentity reports whether the token is a workload identity, which is a JWT. An ACL token is a UUID.
+func (s *secret) isIdentity() bool { return strings.Count(s.get(), ".") == 2 }
+
+// source is where an operator finds the token.
+func (s *secret) source() string { return cmp.Or(s.file, "NOMAD_TOKEN") }

@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/url"
 	"slices"
@@ -10,13 +9,14 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // tracker merges lists and events into reports, so that nothing older ever replaces something newer.
 type tracker struct {
-	driver *Driver
+	client       *client
+	known        *knownNodes
+	reservations *reservations
 	// index is the latest that has been accounted for, by a list or by an event, and
 	// lastNodeIndex the same for nodes alone: the purge of a node has no event.
 	index, lastNodeIndex uint64
@@ -27,12 +27,12 @@ type tracker struct {
 	jobs  map[jobKey]*trackedJob
 	// deployments has the latest of each job.
 	deployments map[jobKey]*deployment
-	// suspects has the allocs that were judged unhealthy and still run, by id.
-	suspects map[string]*suspect
+	// rechecks has the allocs that were judged unhealthy and still run, by id.
+	rechecks map[string]*recheckState
 }
 
 func newTracker(d *Driver) *tracker {
-	return &tracker{driver: d, jobs: map[jobKey]*trackedJob{}, suspects: map[string]*suspect{}}
+	return &tracker{client: d.client, known: d.known, reservations: &d.reservations, jobs: map[jobKey]*trackedJob{}, rechecks: map[string]*recheckState{}}
 }
 
 type trackedJob struct {
@@ -41,7 +41,7 @@ type trackedJob struct {
 	// traits goes by the id of each group's record.
 	traits map[string]traits
 	// allocs is its live ones. A purge deletes them with no event of their own.
-	allocs state.IDs
+	allocs map[string]bool
 }
 
 var identity = driver.Identity{
@@ -52,7 +52,7 @@ var identity = driver.Identity{
 func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 	r := driver.Report{Full: &identity}
 	t.newer = map[string]uint64{}
-	live, unwell, err := t.listAllocs(ctx, &r)
+	live, unhealthy, err := t.listAllocs(ctx, &r)
 	if err == nil {
 		err = t.listDeployments(ctx)
 	}
@@ -64,17 +64,17 @@ func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 	}
 	for key, ids := range live {
 		if t.jobs[key] == nil { // It was purged between the lists.
-			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids.Has(a.Id) })
+			r.Allocs = slices.DeleteFunc(r.Allocs, func(a *ebbv1.Alloc) bool { return ids[a.Id] })
 		}
 	}
-	maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return unwell[id] == nil })
+	maps.DeleteFunc(t.rechecks, func(id string, _ *recheckState) bool { return unhealthy[id] == nil })
 	groups := map[string]traits{}
 	for _, tracked := range t.jobs {
 		maps.Copy(groups, tracked.traits)
 	}
 	for _, record := range r.Allocs {
-		if groups[record.JobId].pin(record); unwell[record.Id] != nil {
-			t.assess(unwell[record.Id], groups[record.JobId], record)
+		if groups[record.JobId].pin(record); unhealthy[record.Id] != nil {
+			t.applyHealth(unhealthy[record.Id], groups[record.JobId], record)
 		}
 	}
 	t.index, t.lastNodeIndex = max(t.nodesIndex, t.allocsIndex), t.nodesIndex
@@ -82,11 +82,11 @@ func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 }
 
 // listAllocs also returns the live allocs of each job, and those that are unwell, whose records depend on their jobs.
-func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jobKey]state.IDs, unwell map[string]*alloc, err error) {
-	live, unwell, previous := map[jobKey]state.IDs{}, map[string]*alloc{}, map[string]string{}
-	err = list(ctx, t.driver, "/v1/allocations", t.driver.byIDPrefix, &t.allocsIndex, func(a *alloc) error {
-		if t.note(a.ID, a.ModifyIndex, t.allocsIndex); a.unwell() {
-			unwell[a.ID] = a
+func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jobKey]map[string]bool, unhealthy map[string]*alloc, err error) {
+	live, unhealthy, previous := map[jobKey]map[string]bool{}, map[string]*alloc{}, map[string]string{}
+	err = list(ctx, t.client, "/v1/allocations", t.client.byIDPrefix, &t.allocsIndex, func(a *alloc) error {
+		if t.note(a.ID, a.ModifyIndex, t.allocsIndex); a.unhealthy() {
+			unhealthy[a.ID] = a
 		}
 		r.Allocs = append(r.Allocs, a.record())
 		if a.NextAllocation != "" {
@@ -94,29 +94,29 @@ func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jo
 		}
 		if a.live() {
 			if live[a.job()] == nil {
-				live[a.job()] = state.IDs{}
+				live[a.job()] = map[string]bool{}
 			}
-			live[a.job()].Add(a.ID)
+			live[a.job()][a.ID] = true
 		}
 		return nil
 	})
 	for _, record := range r.Allocs {
 		record.Replaces = previous[record.Id]
 	}
-	return live, unwell, err
+	return live, unhealthy, err
 }
 
 // listJobs reads in full only the jobs that have changed, and none that is over and done with.
-func (t *tracker) listJobs(ctx context.Context, live map[jobKey]state.IDs, r *driver.Report) error {
+func (t *tracker) listJobs(ctx context.Context, live map[jobKey]map[string]bool, r *driver.Report) error {
 	known := t.jobs
 	t.jobs = map[jobKey]*trackedJob{}
-	return list(ctx, t.driver, "/v1/jobs", t.driver.byNamespace, &t.jobsIndex, func(stub *job) error {
+	return list(ctx, t.client, "/v1/jobs", t.client.byNamespace, &t.jobsIndex, func(stub *job) error {
 		key := stub.key()
 		if live[key] == nil && stub.Status == "dead" && (stub.Stop || stub.Type != api.JobTypeService) {
 			return nil
 		}
 		if old := known[key]; old != nil && old.index == stub.JobModifyIndex {
-			t.jobs[key] = &trackedJob{index: old.index, records: old.records, traits: old.traits, allocs: state.IDs{}}
+			t.jobs[key] = &trackedJob{index: old.index, records: old.records, traits: old.traits, allocs: map[string]bool{}}
 			r.Jobs = append(r.Jobs, t.records(key)...)
 		} else if err := t.fetchJob(ctx, key, r); err != nil {
 			return err
@@ -129,25 +129,23 @@ func (t *tracker) listJobs(ctx context.Context, live map[jobKey]state.IDs, r *dr
 }
 
 func (t *tracker) listNodes(ctx context.Context, r *driver.Report) error {
-	listed := state.IDs{}
-	err := list(ctx, t.driver, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
-		record := t.driver.known.get(n.ID)
+	listed := map[string]bool{}
+	err := list(ctx, t.client, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
+		record := t.known.get(n.ID)
 		if record.GetVersion() != n.record().Version {
-			full, err := t.driver.node(ctx, n.ID, 0)
-			if errors.Is(err, errNotFound) {
-				return nil
-			} else if err != nil {
-				return err
+			full, err := t.client.node(ctx, n.ID, 0)
+			if err != nil {
+				return ignoreNotFound(err)
 			}
-			n, record = full, t.driver.known.put(full.record())
+			n, record = full, t.known.put(full.record())
 		}
-		listed.Add(n.ID)
+		listed[n.ID] = true
 		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
 		r.Nodes = append(r.Nodes, record)
 		return nil
 	})
 	if err == nil {
-		t.driver.known.keep(listed)
+		t.known.keep(listed)
 	}
 	return err
 }
@@ -160,19 +158,17 @@ func (t *tracker) note(id string, modifyIndex, listIndex uint64) {
 
 func (t *tracker) fetchJob(ctx context.Context, key jobKey, r *driver.Report) error {
 	j := &job{}
-	_, err := t.driver.get(ctx, "/v1/job/"+url.PathEscape(key.id), j, api.QueryOptions{Namespace: key.namespace})
+	_, err := t.client.get(ctx, "/v1/job/"+url.PathEscape(key.id), j, api.QueryOptions{Namespace: key.namespace})
 	if err == nil {
 		t.putJob(j, r)
-	} else if !errors.Is(err, errNotFound) {
-		return err
 	}
-	return nil
+	return ignoreNotFound(err)
 }
 
 func (t *tracker) putJob(j *job, r *driver.Report) {
 	tracked := t.jobs[j.key()]
 	if tracked == nil {
-		tracked = &trackedJob{allocs: state.IDs{}}
+		tracked = &trackedJob{allocs: map[string]bool{}}
 		t.jobs[j.key()] = tracked
 	}
 	if j.JobModifyIndex < tracked.index {
@@ -193,8 +189,8 @@ func (t *tracker) deleteJob(key jobKey, index uint64, r *driver.Report) {
 		for _, record := range tracked.records {
 			r.DeletedJobs = append(r.DeletedJobs, record.Id)
 		}
-		r.DeletedAllocs = append(r.DeletedAllocs, tracked.allocs.Sorted()...)
-		maps.DeleteFunc(t.suspects, func(id string, _ *suspect) bool { return tracked.allocs.Has(id) })
+		r.DeletedAllocs = append(r.DeletedAllocs, slices.Sorted(maps.Keys(tracked.allocs))...)
+		maps.DeleteFunc(t.rechecks, func(id string, _ *recheckState) bool { return tracked.allocs[id] })
 		delete(t.jobs, key)
 		delete(t.deployments, key)
 	}
@@ -211,7 +207,7 @@ func (t *tracker) apply(ctx context.Context, f frame) (r driver.Report, err erro
 		case p.Node != nil && f.Index > t.nodesIndex && e.Type == "NodeDeregistration":
 			r.DeletedNodes = append(r.DeletedNodes, p.Node.ID)
 		case p.Node != nil && f.Index > t.nodesIndex && p.Node.ModifyIndex >= t.newer[p.Node.ID]:
-			r.Nodes = append(r.Nodes, t.driver.known.put(p.Node.record()))
+			r.Nodes = append(r.Nodes, t.known.put(p.Node.record()))
 		case p.Job != nil && e.purgesJob(f.Index) && f.Index > t.allocsIndex:
 			t.deleteJob(p.Job.key(), f.Index, &r)
 		case p.Job != nil && !e.purgesJob(f.Index) && f.Index > t.jobsIndex:
@@ -229,7 +225,7 @@ func (t *tracker) apply(ctx context.Context, f frame) (r driver.Report, err erro
 }
 
 func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) error {
-	t.driver.claims.see(a)
+	t.reservations.observe(a)
 	if t.jobs[a.job()] == nil && a.live() {
 		if err := t.fetchJob(ctx, a.job(), r); err != nil {
 			return err
@@ -239,10 +235,10 @@ func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) erro
 	switch tracked := t.jobs[a.job()]; {
 	case tracked == nil && a.live():
 		// Its job has been purged since, and it with it.
-		delete(t.suspects, a.ID)
+		delete(t.rechecks, a.ID)
 		r.DeletedAllocs = append(r.DeletedAllocs, a.ID)
 	case a.live():
-		tracked.allocs.Add(a.ID)
+		tracked.allocs[a.ID] = true
 	case tracked != nil:
 		delete(tracked.allocs, a.ID)
 	}
@@ -257,6 +253,6 @@ func (t *tracker) allocRecord(a *alloc) *ebbv1.Alloc {
 		group = tracked.traits[record.JobId]
 	}
 	group.pin(record)
-	t.assess(a, group, record)
+	t.applyHealth(a, group, record)
 	return record
 }

@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -17,13 +16,13 @@ import (
 // A plan of the real job would not do: it may update or stop the other copies, and so free room that they really hold.
 type trial struct {
 	spec
-	// standsFor has, for each constraint that keeps it off the other copies' nodes, the job's own constraint in words.
-	standsFor map[string]string
+	// constraintNames has, for each constraint that keeps it off the other copies' nodes, the job's own constraint in words.
+	constraintNames map[string]string
 }
 
 // trialOf makes a trial of so many copies for old's replacement. others is the job's other allocs, if it has distinctions.
-func (d *Driver) trialOf(ctx context.Context, s spec, old *ebbv1.Alloc, others []*alloc, count int) (trial, error) {
-	t := trial{spec: s.withCount(count), standsFor: map[string]string{}}
+func (c *capacityChecker) trialOf(ctx context.Context, s spec, old *ebbv1.Alloc, others []*alloc, count int) (trial, error) {
+	t := trial{spec: s.withCount(count), constraintNames: map[string]string{}}
 	t.job.ID, t.job.TaskGroups = new(*s.job.ID+".ebb-trial"), []*api.TaskGroup{t.group}
 	t.job.Multiregion, t.job.JobModifyIndex = nil, nil
 	t.group.Constraints, t.group.Volumes = slices.Clone(t.group.Constraints), maps.Clone(t.group.Volumes)
@@ -34,22 +33,22 @@ func (d *Driver) trialOf(ctx context.Context, s spec, old *ebbv1.Alloc, others [
 		request.ReadOnly = request.ReadOnly || v.Type == "csi"
 		t.group.Volumes[name] = &request
 	}
-	for _, rule := range s.distinctions() {
-		taken, err := d.takenValues(ctx, rule, others)
+	for _, rule := range s.distinctRules() {
+		taken, err := c.takenValues(ctx, rule, others)
 		if err != nil {
 			return t, err
 		}
 		for _, value := range taken {
 			t.group.Constraints = append(t.group.Constraints, api.NewConstraint(rule.property, "!=", value))
-			t.standsFor[rule.property+" != "+value] = rule.words
+			t.constraintNames[rule.property+" != "+value] = rule.description
 		}
 	}
 	return t, nil
 }
 
-// distinction is a distinct_hosts or distinct_property constraint.
-type distinction struct {
-	property, words string
+// distinctRule is a distinct_hosts or distinct_property constraint.
+type distinctRule struct {
+	property, description string
 	// limit is how many copies may share a value.
 	limit int
 	// group is the one whose copies count, or empty for all of the job's.
@@ -58,16 +57,16 @@ type distinction struct {
 
 const nodeIDProperty = "${node.unique.id}"
 
-func (s spec) distinctions() (rules []distinction) {
+func (s spec) distinctRules() (rules []distinctRule) {
 	add := func(constraints []*api.Constraint, group string) {
 		for _, c := range constraints {
 			on, notBool := strconv.ParseBool(c.RTarget)
 			limit, _ := strconv.Atoi(c.RTarget)
 			switch {
 			case c.Operand == api.ConstraintDistinctHosts && (on || notBool != nil):
-				rules = append(rules, distinction{nodeIDProperty, c.Operand, 1, group})
+				rules = append(rules, distinctRule{nodeIDProperty, c.Operand, 1, group})
 			case c.Operand == api.ConstraintDistinctProperty:
-				rules = append(rules, distinction{c.LTarget, c.Operand + " " + c.LTarget, max(limit, 1), group})
+				rules = append(rules, distinctRule{c.LTarget, c.Operand + " " + c.LTarget, max(limit, 1), group})
 			}
 		}
 	}
@@ -77,19 +76,19 @@ func (s spec) distinctions() (rules []distinction) {
 }
 
 // takenValues is the values of a rule's property that the other copies have used up.
-func (d *Driver) takenValues(ctx context.Context, rule distinction, others []*alloc) (taken []string, _ error) {
+func (c *capacityChecker) takenValues(ctx context.Context, rule distinctRule, others []*alloc) (taken []string, _ error) {
 	copiesOn := map[string]int{}
 	for _, a := range others {
 		// A copy that is stopping has given up its value, but keeps its host until it has exited.
-		holds := a.DesiredStatus == api.AllocDesiredStatusRun || rule.words == api.ConstraintDistinctHosts
+		holds := a.DesiredStatus == api.AllocDesiredStatusRun || rule.description == api.ConstraintDistinctHosts
 		if a.live() && holds && (rule.group == "" || a.TaskGroup == rule.group) {
 			copiesOn[a.NodeID]++
 		}
 	}
 	used := map[string]int{}
 	for nodeID, copies := range copiesOn {
-		value, err := d.propertyOf(ctx, nodeID, rule.property)
-		if err != nil && !errors.Is(err, errNotFound) {
+		value, err := c.propertyOf(ctx, nodeID, rule.property)
+		if ignoreNotFound(err) != nil {
 			return nil, err
 		}
 		used[value] += copies
@@ -103,13 +102,13 @@ func (d *Driver) takenValues(ctx context.Context, rule distinction, others []*al
 }
 
 // propertyOf resolves a constraint's target, such as "${meta.rack}", on a node. It is empty if the node has no such property.
-func (d *Driver) propertyOf(ctx context.Context, nodeID, property string) (string, error) {
+func (c *capacityChecker) propertyOf(ctx context.Context, nodeID, property string) (string, error) {
 	name := strings.TrimSuffix(strings.TrimPrefix(property, "${"), "}")
 	if attribute, ok := strings.CutPrefix(name, "attr."); ok {
-		n, err := d.node(ctx, nodeID, 0)
+		n, err := c.client.node(ctx, nodeID, 0)
 		return n.Attributes[attribute], err
 	}
-	switch known := d.known.get(nodeID); property {
+	switch known := c.known.get(nodeID); property {
 	case nodeIDProperty:
 		return nodeID, nil
 	case "${node.unique.name}":

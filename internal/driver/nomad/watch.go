@@ -21,15 +21,15 @@ const (
 	relistInterval = 5 * time.Minute
 )
 
-// errRenew ends a subscription that is to be opened again at once.
-var errRenew = errors.New("the subscription is out of date")
+// errResubscribe ends a subscription that is to be opened again at once.
+var errResubscribe = errors.New("the subscription is out of date")
 
 // Watch implements cluster.Driver. Nomad loses events silently when a stream is resumed,
 // so it never is: each subscription opens the stream first and then reads the lists.
 func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 	t := newTracker(d)
 	for {
-		if err := d.subscribe(ctx, t, report); !errors.Is(err, errRenew) {
+		if err := d.subscribe(ctx, t, report); !errors.Is(err, errResubscribe) {
 			return err
 		}
 	}
@@ -37,12 +37,12 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 
 func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(driver.Report)) error {
 	// The stream keeps the token that opened it, and so the probes must vouch for the same one.
-	if _, err := d.secret.read(); err != nil {
+	if _, err := d.client.secret.read(); err != nil {
 		return err
 	}
 	first, err := d.probe(ctx)
 	if err == nil {
-		err = d.checkVersion(ctx)
+		err = d.client.checkVersion(ctx)
 	}
 	if err != nil {
 		return err
@@ -56,28 +56,27 @@ func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(driver.R
 	}
 	frames, probes := make(chan frame, frameBuffer), make(chan probe)
 	group.Go(func() error {
-		return fmt.Errorf("lost the event stream of Nomad at %s: %w", d.address, s.read(ctx, frames))
+		return fmt.Errorf("lost the event stream of Nomad at %s: %w", d.client.address, s.read(ctx, frames))
 	})
 	group.Go(func() error { return d.keepProbing(ctx, probes) })
-	checks := newRechecks()
-	group.Go(func() error { return d.keepRechecking(ctx, checks) })
+	checks := &healthChecker{client: d.client, group: group, results: make(chan []recheckResult, 1)}
 	group.Go(func() error {
-		whole, err := t.relist(ctx)
+		full, err := t.relist(ctx)
 		if err != nil {
 			return err
 		}
-		whole.Unchecked = d.unchecked(ctx)
-		report(whole)
+		full.Unchecked = d.capacityChecker.uncheckedReason(ctx)
+		report(full)
 		return t.follow(ctx, first.namespaces, frames, probes, checks, report)
 	})
 	return group.Wait()
 }
 
 // follow reports events, and vouches for the mirror whenever a probe bears it out.
-func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, checks rechecks, report func(driver.Report)) error {
+func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan frame, probes <-chan probe, checks *healthChecker, report func(driver.Report)) error {
 	relist := time.NewTimer(relistInterval)
 	defer relist.Stop()
-	var owed probe // the last one, which the stream may not have reached then
+	var lastProbe probe // the last one, which the stream may not have reached then
 	for {
 		select {
 		case f := <-frames:
@@ -91,21 +90,22 @@ func (t *tracker) follow(ctx context.Context, namespaces []string, frames <-chan
 		case p := <-probes:
 			// Nomad expands "*" once, when the stream is opened. And an index that the stream
 			// still has not reached means that it is stuck, or that records were deleted with no event.
-			reached := t.index >= owed.allocsIndex && t.lastNodeIndex >= owed.nodesIndex
-			if !slices.Equal(p.namespaces, namespaces) || !reached && len(frames) == 0 || t.driver.nodeMissing.Swap(false) {
-				return errRenew
+			reached := t.index >= lastProbe.allocsIndex && t.lastNodeIndex >= lastProbe.nodesIndex
+			if !slices.Equal(p.namespaces, namespaces) || !reached && len(frames) == 0 || t.client.nodeMissing.Swap(false) {
+				return errResubscribe
 			}
 			if reached {
 				report(driver.Report{})
-				owed = p
+				lastProbe = p
 			}
-			checks.ask(t.dueForRecheck(time.Now()))
-		case found := <-checks.found:
-			if r := t.rechecked(found, time.Now()); len(r.Allocs) > 0 {
+			checks.start(ctx, t.dueForRecheck(time.Now()))
+		case found := <-checks.results:
+			checks.busy = false
+			if r := t.applyRechecks(found, time.Now()); len(r.Allocs) > 0 {
 				report(r)
 			}
 		case <-relist.C:
-			return errRenew
+			return errResubscribe
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -127,8 +127,8 @@ func (d *Driver) keepProbing(ctx context.Context, probes chan<- probe) error {
 			return ctx.Err()
 		}
 		// A file that cannot be read may be in the middle of a rewrite. It matters only once the old token is refused.
-		if changed, _ := d.secret.read(); changed {
-			return errRenew
+		if changed, _ := d.client.secret.read(); changed {
+			return errResubscribe
 		}
 		p, err := d.probe(ctx)
 		if err != nil {
@@ -143,14 +143,14 @@ func (d *Driver) keepProbing(ctx context.Context, probes chan<- probe) error {
 }
 
 func (d *Driver) probe(ctx context.Context) (p probe, err error) {
-	if err := d.checkToken(ctx); err != nil {
+	if err := d.tokens.checkToken(ctx); err != nil {
 		return p, err
 	}
-	if p.namespaces, err = d.namespaces(ctx); err != nil {
+	if p.namespaces, err = d.client.namespaces(ctx); err != nil {
 		return p, err
 	}
 	for path, index := range map[string]*uint64{"/v1/nodes": &p.nodesIndex, "/v1/allocations": &p.allocsIndex} {
-		meta, err := d.get(ctx, path, &[]struct{}{}, api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: 1})
+		meta, err := d.client.get(ctx, path, &[]struct{}{}, api.QueryOptions{Namespace: api.AllNamespacesNamespace, PerPage: 1})
 		if err != nil {
 			return p, err
 		}

@@ -32,27 +32,38 @@ type budget struct {
 }
 
 // SetBudget adds a budget, or changes the limits of the one with that name.
-func (c *Cluster) SetBudget(spec Budget) {
+func (c *controls) SetBudget(spec Budget) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	defer c.poke()
-	if i := slices.IndexFunc(c.budgets, func(b *budget) bool { return b.Name == spec.Name }); i >= 0 {
-		c.budgets[i].MinAvailable, c.budgets[i].MaxUnavailable = spec.MinAvailable, spec.MaxUnavailable
+	c.scheduler.budgets.set(spec)
+	c.feed.wakeWatch()
+}
+
+// budgetController keeps the budgets' status up to date and enforces them, as Kubernetes does.
+type budgetController struct {
+	inv  *inventory
+	feed *feed
+	all  []*budget
+}
+
+func (c *budgetController) set(spec Budget) {
+	if i := slices.IndexFunc(c.all, func(b *budget) bool { return b.Name == spec.Name }); i >= 0 {
+		c.all[i].MinAvailable, c.all[i].MaxUnavailable = spec.MinAvailable, spec.MaxUnavailable
 		return
 	}
-	c.budgets = append(c.budgets, &budget{Budget: spec})
-	for _, j := range c.jobs {
-		if c.attachBudgets(j); slices.Contains(spec.Jobs, j.Name) {
+	c.all = append(c.all, &budget{Budget: spec})
+	for _, j := range c.inv.jobs {
+		if c.attach(j); slices.Contains(spec.Jobs, j.Name) {
 			for _, a := range j.allocs {
-				c.publish(driver.Report{Allocs: []*ebbv1.Alloc{a.record()}})
+				c.feed.publish(driver.Report{Allocs: []*ebbv1.Alloc{a.record()}})
 			}
 		}
 	}
 }
 
-func (c *Cluster) attachBudgets(j *job) {
+func (c *budgetController) attach(j *job) {
 	j.budgets = nil
-	for _, b := range c.budgets {
+	for _, b := range c.all {
 		if slices.Contains(b.Jobs, j.Name) {
 			j.budgets = append(j.budgets, b)
 		}
@@ -72,10 +83,10 @@ func (a *alloc) budgets() (selecting []*budget) {
 
 // status counts as the disruption controller does. With MinAvailable it expects the copies that exist,
 // including those that are stopping or have no node.
-func (c *Cluster) status(b *budget) *ebbv1.Budget {
+func (c *budgetController) status(b *budget) *ebbv1.Budget {
 	existing, wanted, healthy := 0, 0, 0
 	for _, name := range b.Jobs {
-		j := c.jobNames[name]
+		j := c.inv.jobNames[name]
 		if j == nil {
 			continue
 		}
@@ -108,20 +119,20 @@ func (b *budget) record() *ebbv1.Budget {
 	return record
 }
 
-// publishBudgets reports the budgets that have changed. Their news follows that of the allocs, as a controller's does.
-func (c *Cluster) publishBudgets() {
-	for _, b := range c.budgets {
+// publishChanges reports the budgets that have changed. Their news follows that of the allocs, as a controller's does.
+func (c *budgetController) publishChanges() {
+	for _, b := range c.all {
 		if status := c.status(b); !proto.Equal(status, b.published) {
 			b.published, b.version = status, b.version+1
-			c.publish(driver.Report{Budgets: []*ebbv1.Budget{b.record()}})
+			c.feed.publish(driver.Report{Budgets: []*ebbv1.Budget{b.record()}})
 		}
 	}
 }
 
 const severalBudgets = "is under several budgets, so the cluster will not stop it"
 
-// checkBudgets returns the error with which the cluster refuses an unforced stop of a, or nil.
-func (c *Cluster) checkBudgets(a *alloc) error {
+// checkStop returns the error with which the cluster refuses an unforced stop of a, or nil.
+func (c *budgetController) checkStop(a *alloc) error {
 	switch budgets := a.budgets(); {
 	case len(budgets) > 1:
 		return driver.Because(errors.New("it "+severalBudgets), driver.ErrHeld, driver.ErrRefused)

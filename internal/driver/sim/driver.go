@@ -36,7 +36,7 @@ func (c *Cluster) Fail(call Call, fault Fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.faults[call] = fault
-	c.poke()
+	c.feed.wakeWatch()
 }
 
 func (c *Cluster) call(call Call, do func() error) error {
@@ -63,19 +63,19 @@ func (*Cluster) Address() string { return "" }
 // Snapshot starts a watch: it returns a whole report, and drops the news that came before.
 func (c *Cluster) Snapshot() (r driver.Report, err error) {
 	err = c.call(Watch, func() error {
-		c.advance()
-		c.publishBudgets()
-		r.Full, c.news = new(identity), nil
+		c.scheduler.timers.advance()
+		c.scheduler.budgets.publishChanges()
+		r.Full, c.feed.reports = new(identity), nil
 		if c.likeNomad {
 			r.Full.Features = append(slices.Clone(identity.Features), ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
 		}
-		for _, b := range c.budgets {
+		for _, b := range c.scheduler.budgets.all {
 			r.Budgets = append(r.Budgets, b.record())
 		}
-		for _, n := range c.nodes {
+		for _, n := range c.inv.nodes {
 			r.Nodes = append(r.Nodes, n.record())
 		}
-		for _, j := range c.jobs {
+		for _, j := range c.inv.jobs {
 			r.Jobs = append(r.Jobs, j.record())
 			for _, a := range j.allocs {
 				r.Allocs = append(r.Allocs, a.record())
@@ -87,42 +87,42 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 }
 
 // News lets time pass, and returns what has happened since it was last asked and when more will, or zero.
-func (c *Cluster) News() (news []driver.Report, next time.Time, err error) {
+func (c *Cluster) News() (reports []driver.Report, next time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next = c.advance()
-	c.publishBudgets()
-	news, c.news = c.news, nil
+	next = c.scheduler.timers.advance()
+	c.scheduler.budgets.publishChanges()
+	reports, c.feed.reports = c.feed.reports, nil
 	if err := c.faults[Watch].Err; err != nil {
 		return nil, next, err
 	}
-	return news, next, nil
+	return reports, next, nil
 }
 
 // Watch implements cluster.Driver. The cluster's clock has to be the real one.
 func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
-	whole, err := c.Snapshot()
+	full, err := c.Snapshot()
 	if err != nil {
 		return err
 	}
-	report(whole)
+	report(full)
 	heartbeat, timer := time.NewTicker(time.Second), time.NewTimer(0)
 	defer heartbeat.Stop()
 	defer timer.Stop()
 	for {
 		select {
-		case <-c.wake:
+		case <-c.feed.wake:
 		case <-timer.C:
 		case <-heartbeat.C:
 			report(driver.Report{})
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		news, next, err := c.News()
+		reports, next, err := c.News()
 		if err != nil {
 			return err
 		}
-		for _, r := range news {
+		for _, r := range reports {
 			report(r)
 		}
 		if !next.IsZero() {
@@ -133,7 +133,7 @@ func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
 
 func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 	return c.call(call, func() error {
-		n := c.byID[nodeID]
+		n := c.inv.byID[nodeID]
 		if n == nil {
 			return fmt.Errorf("no node %s", nodeID)
 		}
@@ -160,27 +160,27 @@ func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.I
 
 // SetCordon implements cluster.Driver.
 func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
-	return c.callOnNode(Cordon, target.Id, func(n *node) { c.setCordon(n, cordoned, true) })
+	return c.callOnNode(Cordon, target.Id, func(n *node) { c.scheduler.setCordon(n, cordoned, true) })
 }
 
 // Stop implements cluster.Driver.
 func (c *Cluster) Stop(_ context.Context, stop driver.Stop) error {
 	return c.call(Stop, func() error {
-		a := c.allocs[stop.Alloc.Id]
+		a := c.inv.allocs[stop.Alloc.Id]
 		if a == nil {
 			return nil
 		}
 		if stop.CheckCapacity && a.counts() {
-			if _, err := c.fit(a.job, 1, false); err != nil {
+			if _, err := c.scheduler.placer.fit(a.job, 1, false); err != nil {
 				return err
 			}
 		}
 		if !stop.Forced {
-			if err := c.admit(a); err != nil {
+			if err := c.scheduler.admit(a); err != nil {
 				return err
 			}
 		}
-		c.stop(a, true, true)
+		c.scheduler.stop(a, true, true)
 		return nil
 	})
 }
@@ -191,10 +191,10 @@ func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
 		if !c.likeNomad {
 			return
 		}
-		if n.markedBy, n.markedAt = drain.Id, c.now(); n.cordoned {
-			c.publishNode(n)
+		if n.markedBy, n.markedAt = drain.Id, c.scheduler.timers.now(); n.cordoned {
+			c.feed.publishNode(n)
 		} else {
-			c.setCordon(n, true, true)
+			c.scheduler.setCordon(n, true, true)
 		}
 	})
 }

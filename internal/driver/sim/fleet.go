@@ -28,7 +28,7 @@ func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
 func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.clear()
+	f.scheduler.reset()
 	if kind == "sim" {
 		f.load(stored)
 	} else {
@@ -37,7 +37,9 @@ func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 }
 
 func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
-	return f.addJob(Job{Name: name, Class: class, Count: count, MaxParallel: 1, StartDelay: f.startDelay, StopDelay: f.startDelay / 4})
+	j := f.inv.addJob(Job{Name: name, Class: class, Count: count, MaxParallel: 1, StartDelay: f.startDelay, StopDelay: f.startDelay / 4})
+	f.scheduler.budgets.attach(j)
+	return j
 }
 
 var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", "pool": "default"}, {"zone": "c", "pool": "default"}}
@@ -47,15 +49,15 @@ var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", 
 func (f *Fleet) populate() {
 	const copies = 3
 	names := []string{"web", "api", "cache", "search", "queue", "auth", "mail", "billing"}
-	add := func(j *job, n *node) { f.newAlloc(j, n).state = ebbv1.AllocState_ALLOC_STATE_HEALTHY }
+	add := func(j *job, n *node) { f.inv.newAlloc(j, n).state = ebbv1.AllocState_ALLOC_STATE_HEALTHY }
 	for i := range f.size {
-		f.addNode(fmt.Sprintf("node-%d", i+1)).labels = zones[i%len(zones)]
+		f.inv.addNode(fmt.Sprintf("node-%d", i+1)).labels = zones[i%len(zones)]
 	}
 	total := f.size * f.allocsPerNode
 	if f.allocsPerNode > 1 {
 		total -= f.size
 		shipper := f.job("log-shipper", ebbv1.Class_CLASS_SYSTEM, 1)
-		for _, n := range f.nodes {
+		for _, n := range f.inv.nodes {
 			add(shipper, n)
 		}
 	}
@@ -70,14 +72,14 @@ func (f *Fleet) populate() {
 			if slot < total-total%(2*f.size) {
 				slot /= 2
 			}
-			add(j, f.nodes[slot%f.size])
+			add(j, f.inv.nodes[slot%f.size])
 		}
 	}
 }
 
 func (f *Fleet) load(stored *state.Mirror) {
 	for record := range stored.Nodes() {
-		n := f.addNode(record.Name)
+		n := f.inv.addNode(record.Name)
 		n.cordoned, n.labels = record.Cordoned, record.Labels
 	}
 	for record := range stored.Jobs() {
@@ -92,19 +94,19 @@ func (f *Fleet) load(stored *state.Mirror) {
 		}
 		a := &alloc{
 			id: record.Id, name: record.Name, replaces: record.Replaces, state: record.State, since: record.Since.AsTime(),
-			job: f.jobNames[record.JobId], node: f.byID[record.NodeId],
+			job: f.inv.jobNames[record.JobId], node: f.inv.byID[record.NodeId],
 		}
-		f.insert(a)
+		f.inv.insert(a)
 		if a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING {
-			f.after(a.job.StopDelay, func() { f.exit(a) })
+			f.scheduler.timers.after(a.job.StopDelay, func() { f.scheduler.exit(a) })
 			continue
 		}
 		a.job.unplaced = max(a.job.unplaced-1, 0)
 		if a.state == ebbv1.AllocState_ALLOC_STATE_UNREADY {
-			f.start(a)
+			f.scheduler.start(a)
 		}
 	}
-	if n := f.pick(&job{}); n != nil {
-		f.open(n)
+	if n := f.scheduler.placer.pick(&job{}); n != nil {
+		f.scheduler.fillNode(n)
 	}
 }

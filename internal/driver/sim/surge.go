@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/state"
@@ -16,83 +15,60 @@ import (
 // CheckCapacity implements cluster.Driver.
 func (c *Cluster) CheckCapacity(_ context.Context, p driver.Placement) error {
 	return c.call(Plan, func() error {
-		if j := c.jobNames[p.Job.Id]; j != nil {
-			_, err := c.fit(j, 1, p.Surge)
+		if j := c.inv.jobNames[p.Job.Id]; j != nil {
+			_, err := c.scheduler.placer.fit(j, 1, p.Surge)
 			return err
 		}
 		return nil
 	})
 }
 
-// fit is for how many of so many allocs there is room. If for none, it says why.
-func (c *Cluster) fit(j *job, allocs int, surge bool) (int, error) {
-	each := 1
-	if surge && !j.Releases {
-		each = 2
-	}
-	if j.IgnoresCordon && !surge {
-		return allocs, nil
-	}
-	if j.PinnedBy != "" {
-		return 0, driver.NoCapacity("it is pinned to its node")
-	}
-	if n := (c.places(j, allocs*each+j.unplaced) - j.unplaced) / each; n > 0 {
-		return n, nil
-	}
-	if victim := c.victimOf(j); victim != nil && !surge {
-		return 0, driver.Displaces("it would displace " + victim.job.Name)
-	}
-	return 0, driver.NoCapacity("no node in service has a place for it")
-}
-
 // AddCopies implements cluster.Driver.
-func (c *Cluster) AddCopies(_ context.Context, surge *ebbv1.Surge, checkRoom bool) (added driver.Added, err error) {
+func (c *Cluster) AddCopies(_ context.Context, surge *ebbv1.Surge, checkCapacity bool) (added driver.Added, err error) {
 	err = c.call(Surge, func() error {
-		j := c.jobNames[surge.JobId]
+		j := c.inv.jobNames[surge.JobId]
 		if j == nil || j.version() != surge.JobVersion && j.raisedBy != surge.Id {
 			return driver.ErrJobChanged
 		}
-		add := c.raise
+		add := c.scheduler.raise
 		if j.Releases {
-			add = c.release
+			add = c.scheduler.release
 		}
-		covered, err := add(j, surge, checkRoom)
+		covered, err := add(j, surge, checkCapacity)
 		added = driver.Added{JobVersion: j.version(), Covered: covered}
 		return err
 	})
 	return added, err
 }
 
-func (c *Cluster) raise(j *job, surge *ebbv1.Surge, checkRoom bool) (ids []string, err error) {
-	for _, a := range state.Covered(surge) {
-		ids = append(ids, a.Id)
-	}
+func (s *scheduler) raise(j *job, surge *ebbv1.Surge, checkCapacity bool) (ids []string, err error) {
+	ids = driver.CoveredIDs(surge)
 	if fit := len(ids); j.raisedBy != surge.Id {
-		if checkRoom {
-			if fit, err = c.fit(j, fit, true); err != nil {
+		if checkCapacity {
+			if fit, err = s.placer.fit(j, fit, true); err != nil {
 				return nil, err
 			}
 		}
 		j.raised, j.raisedBy, j.edits = fit, surge.Id, j.edits+1
-		c.rescale(j)
+		s.rescale(j)
 	}
 	return ids[:min(len(ids), j.raised)], nil
 }
 
-func (c *Cluster) release(j *job, surge *ebbv1.Surge, checkRoom bool) (ids []string, err error) {
+func (s *scheduler) release(j *job, surge *ebbv1.Surge, checkCapacity bool) (ids []string, err error) {
 	for _, entry := range state.Covered(surge) {
-		a := c.allocs[entry.Id]
+		a := s.inv.allocs[entry.Id]
 		if a == nil || a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING {
 			continue
 		}
-		if !a.released && checkRoom {
-			if _, err = c.fit(j, 1, true); err != nil {
+		if !a.released && checkCapacity {
+			if _, err = s.placer.fit(j, 1, true); err != nil {
 				continue
 			}
 		}
 		if ids = append(ids, a.id); !a.released {
 			a.released = true
-			c.start(c.place(j, nil))
+			s.start(s.place(j, nil))
 		}
 	}
 	if len(ids) == 0 {
@@ -104,7 +80,7 @@ func (c *Cluster) release(j *job, surge *ebbv1.Surge, checkRoom bool) (ids []str
 // UndoSurge implements cluster.Driver.
 func (c *Cluster) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 	return c.call(Surge, func() error {
-		j := c.jobNames[surge.JobId]
+		j := c.inv.jobNames[surge.JobId]
 		if j == nil {
 			return nil
 		}
@@ -113,28 +89,21 @@ func (c *Cluster) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 			j.raised, j.raisedBy, j.edits = 0, 0, j.edits+1
 		}
 		for _, entry := range surge.Allocs {
-			if a := c.allocs[entry.Id]; a != nil && a.released {
+			if a := c.inv.allocs[entry.Id]; a != nil && a.released {
 				a.released, changed = false, true
 			}
 		}
 		if changed {
-			c.rescale(j)
+			c.scheduler.rescale(j)
 		}
 		return nil
 	})
 }
 
-func (j *job) version() string {
-	if j.Surge == 0 {
-		return ""
-	}
-	return strconv.Itoa(j.edits)
-}
-
 // rescale starts or stops copies to match the count. Like Nomad, it stops those with the highest
 // numbers, whatever their health; for a job that releases, like a ReplicaSet, the unhealthy ones first.
-func (c *Cluster) rescale(j *job) {
-	c.publish(driver.Report{Jobs: []*ebbv1.Job{j.record()}})
+func (s *scheduler) rescale(j *job) {
+	s.feed.publish(driver.Report{Jobs: []*ebbv1.Job{j.record()}})
 	live := slices.DeleteFunc(slices.Clone(j.allocs), func(a *alloc) bool { return !a.counts() })
 	rank := func(a *alloc) int {
 		if j.Releases && a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
@@ -146,19 +115,19 @@ func (c *Cluster) rescale(j *job) {
 	count := j.Count + j.raised
 	j.unplaced = 0
 	for _, a := range live[min(count, len(live)):] {
-		c.stop(a, false, false)
+		s.stop(a, false, false)
 	}
 	for range count - len(live) {
-		c.start(c.place(j, nil))
+		s.start(s.place(j, nil))
 	}
-	c.wakeOperator(j)
+	s.wakeOperator(j)
 }
 
 // Extra is how many copies a job has been given beyond its own count.
-func (c *Cluster) Extra(name string) int {
+func (c *controls) Extra(name string) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j := c.jobNames[name]
+	j := c.inv.jobNames[name]
 	if j == nil {
 		return 0
 	}

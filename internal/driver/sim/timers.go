@@ -7,6 +7,9 @@ import (
 
 // timers has a queue for each delay in use. There are few, and each is in order by itself.
 type timers struct {
+	now func() time.Time
+	// onAdd is called for each new timer, so that a sleeping watch can wake earlier.
+	onAdd  func()
 	queues []timerQueue
 }
 
@@ -20,14 +23,13 @@ type timer struct {
 	fire func()
 }
 
-func (c *Cluster) after(delay time.Duration, fire func()) {
-	t := &c.timers
+func (t *timers) after(delay time.Duration, fire func()) {
 	i := slices.IndexFunc(t.queues, func(q timerQueue) bool { return q.delay == delay })
 	if i < 0 {
 		i, t.queues = len(t.queues), append(t.queues, timerQueue{delay: delay})
 	}
-	t.queues[i].timers = append(t.queues[i].timers, timer{c.now().Add(delay), fire})
-	c.poke()
+	t.queues[i].timers = append(t.queues[i].timers, timer{t.now().Add(delay), fire})
+	t.onAdd()
 }
 
 // first is the queue whose timer is due first, or nil.
@@ -42,14 +44,14 @@ func (t *timers) first() *timerQueue {
 }
 
 // advance fires the timers that are due, and returns when the next one is, or zero.
-func (c *Cluster) advance() time.Time {
-	for q := c.timers.first(); q != nil; q = c.timers.first() {
-		t := q.timers[0]
-		if t.at.After(c.now()) {
-			return t.at
+func (t *timers) advance() time.Time {
+	for q := t.first(); q != nil; q = t.first() {
+		next := q.timers[0]
+		if next.at.After(t.now()) {
+			return next.at
 		}
 		q.timers = q.timers[1:]
-		t.fire()
+		next.fire()
 	}
 	return time.Time{}
 }

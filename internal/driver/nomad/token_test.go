@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestATokenFileThatIsMissingOrHoldsMoreIsNamedAndNotShown(t *testing.T) {
+func TestAnErrorNamesABadTokenFileButHidesItsContent(t *testing.T) {
 	s := &secret{file: filepath.Join(t.TempDir(), "token")}
 	_, err := s.read()
 	wantError(t, err, tokenFileVariable, "no such file")

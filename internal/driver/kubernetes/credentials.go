@@ -5,12 +5,64 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 
 	"github.com/ebb/ebb/internal/driver"
 )
+
+// credentials is a transport whose credentials can be replaced. client-go reads a kubeconfig
+// once, and a token file once a minute.
+type credentials struct {
+	source    Config
+	host      string
+	transport atomic.Pointer[http.RoundTripper]
+	// refused is set once the credentials have not worked.
+	refused atomic.Bool
+	plugin  plugin
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+// RoundTrip implements http.RoundTripper.
+func (f roundTripFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+func (l *credentials) use(config *rest.Config) error {
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return err
+	}
+	if inner := transport; config.ExecProvider != nil {
+		transport = roundTripFunc(func(request *http.Request) (*http.Response, error) { return l.plugin.roundTrip(inner, request) })
+	}
+	l.transport.Store(&transport)
+	l.refused.Store(false)
+	return nil
+}
+
+// RoundTrip implements http.RoundTripper.
+func (l *credentials) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := (*l.transport.Load()).RoundTrip(request)
+	noteBusy(request, response)
+	if errors.Is(err, errSignIn) || err == nil && response.StatusCode == http.StatusUnauthorized {
+		l.refused.Store(true)
+	}
+	return response, err
+}
+
+// renew reads the credentials again if they were refused. Those for another server are never sent to
+// this one. If there are no others to be had, the next refusal says what is wrong.
+func (l *credentials) renew() {
+	if !l.refused.Load() {
+		return
+	}
+	if config, err := loadConfig(l.source); err == nil && config.Host == l.host {
+		_ = l.use(config)
+	}
+}
 
 // The waits before a credential plugin that failed is run again. Each is twice the last.
 const firstPluginWait, longestPluginWait = 2 * time.Second, time.Minute

@@ -38,7 +38,7 @@ func TestCredentialsAreReplacedOnlyOnceRefusedAndOnlyByThoseForTheSameServer(t *
 		{server.URL, "second", "second"},
 	} {
 		write(step.address, step.token)
-		d.login.renew()
+		d.client.credentials.renew()
 		_, _ = d.Find(t.Context(), "n1")
 		if got := <-sent; got != "Bearer "+step.want {
 			t.Errorf("with %q in the kubeconfig, %q was sent", step.token, got)

@@ -9,9 +9,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func TestBytesThatAreNotTextCanBeStoredAndStillMatch(t *testing.T) {
+func TestInvalidUTF8IsReplacedAndIDsStillMatch(t *testing.T) {
 	const id = "owner\xff"
-	r := mendText(driver.Report{
+	r := sanitizeReport(driver.Report{
 		Nodes:       []*ebbv1.Node{{Conditions: []*ebbv1.Condition{{Type: "\xc0"}}}},
 		Jobs:        []*ebbv1.Job{{Id: id, Warnings: []string{"fine", "\xfe"}}},
 		Allocs:      []*ebbv1.Alloc{{JobId: id}},

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -18,10 +19,10 @@ type permission struct {
 
 var listAndWatch = []string{"list", "watch"}
 
-// Without one of toRead the mirror would be partial. Without one of toAct, some call will be refused.
+// Without one of readPermissions the mirror would be partial. Without one of actionPermissions, some call will be refused.
 // Patching pods is in neither, since a cluster may well do without surge.
 var (
-	toRead = []permission{
+	readPermissions = []permission{
 		{resource: "nodes", verbs: listAndWatch},
 		{resource: "pods", verbs: listAndWatch},
 		{resource: "persistentvolumeclaims", verbs: listAndWatch},
@@ -32,7 +33,7 @@ var (
 		{group: "policy", resource: "poddisruptionbudgets", verbs: listAndWatch},
 		{group: "storage.k8s.io", resource: "volumeattachments", verbs: listAndWatch},
 	}
-	toAct = []permission{
+	actionPermissions = []permission{
 		{resource: "nodes", verbs: []string{"get", "patch"}},
 		{resource: "nodes/status", verbs: []string{"patch"}},
 		{resource: "pods", verbs: []string{"get", "delete"}},
@@ -45,8 +46,11 @@ var (
 // grants is the permissions that only the check for room needs. Without one, that check leaves something out.
 type grants struct{ dryRun, quotas, namespaces, volumes, csiNodes bool }
 
+// permissionChecker asks the API server what ebb may do, with SelfSubjectAccessReviews.
+type permissionChecker struct{ client *client }
+
 // granted asks for each of them, and says what is left out, if anything.
-func (d *Driver) granted(ctx context.Context) (g grants, unchecked string, err error) {
+func (pc *permissionChecker) granted(ctx context.Context) (g grants, unchecked string, err error) {
 	optional := []struct {
 		permission
 		has    *bool
@@ -62,77 +66,73 @@ func (d *Driver) granted(ctx context.Context) (g grants, unchecked string, err e
 	for _, o := range optional {
 		permissions = append(permissions, o.permission)
 	}
-	denied, err := d.review(ctx, permissions)
+	denied, err := pc.review(ctx, permissions)
 	if err != nil {
 		return g, "", err
 	}
 	var checks []string
 	for i, o := range optional {
-		if *o.has = len(denied[i]) == 0; !*o.has {
+		if *o.has = denied[i] == ""; !*o.has {
 			checks = append(checks, o.checks)
 		}
 	}
 	if len(checks) > 0 {
-		unchecked = "ebb does not know whether these would refuse a replacement: " + strings.Join(checks, ", ") + ". " + d.lackWords(permissions, denied)
+		unchecked = "ebb does not know whether these would refuse a replacement: " + strings.Join(checks, ", ") + ". " + pc.describeMissing(denied)
 	}
 	return g, unchecked, nil
 }
 
-// lacking says which of the permissions the API server does not grant, or is empty.
-func (d *Driver) lacking(ctx context.Context, permissions []permission) (string, error) {
-	denied, err := d.review(ctx, permissions)
-	if err != nil {
-		return "", err
-	}
-	return d.lackWords(permissions, denied), nil
+// missingPermissions says which of the permissions the API server does not grant, or is empty.
+func (pc *permissionChecker) missingPermissions(ctx context.Context, permissions []permission) (string, error) {
+	denied, err := pc.review(ctx, permissions)
+	return pc.describeMissing(denied), err
 }
 
 // review returns the verbs of each permission that are denied.
-func (d *Driver) review(ctx context.Context, permissions []permission) ([][]string, error) {
-	denied := make([][]string, len(permissions))
+func (pc *permissionChecker) review(ctx context.Context, permissions []permission) ([]string, error) {
+	denied := make([]string, len(permissions))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, p := range permissions {
 		group.Go(func() error {
 			return retryWhileBusy(ctx, func() (err error) {
-				denied[i], err = d.deniedVerbs(ctx, p)
+				denied[i], err = pc.describeDenied(ctx, p)
 				return err
 			})
 		})
 	}
 	err := group.Wait()
-	return denied, d.explain("ask what ebb is permitted", err)
+	return denied, pc.client.explain("ask what ebb is permitted", err)
 }
 
-func (d *Driver) lackWords(permissions []permission, denied [][]string) string {
-	var lacks []string
-	for i, p := range permissions {
-		if len(denied[i]) > 0 {
-			lacks = append(lacks, strings.Join(denied[i], " and ")+" "+strings.TrimSuffix(p.resource+"."+p.group, "."))
-		}
-	}
-	if len(lacks) == 0 {
+func (pc *permissionChecker) describeMissing(denied []string) string {
+	missing := slices.DeleteFunc(denied, func(text string) bool { return text == "" })
+	if len(missing) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("Kubernetes at %s does not permit ebb to %s", d.address, strings.Join(lacks, "; "))
+	return fmt.Sprintf("Kubernetes at %s does not permit ebb to %s", pc.client.address, strings.Join(missing, "; "))
 }
 
-func (d *Driver) deniedVerbs(ctx context.Context, p permission) (denied []string, err error) {
+func (pc *permissionChecker) describeDenied(ctx context.Context, p permission) (string, error) {
+	var denied []string
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	resource, subresource, _ := strings.Cut(p.resource, "/")
 	for _, verb := range p.verbs {
-		d.limiter.Reserve()
-		review, err := d.access.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		pc.client.limiter.Reserve()
+		review, err := pc.client.access.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
 				Group: p.group, Resource: resource, Subresource: subresource, Namespace: p.namespace, Verb: verb,
 			}},
 		}, metav1.CreateOptions{})
 		if err != nil {
-			return nil, err
+			return "", err
 		}
 		if !review.Status.Allowed {
 			denied = append(denied, verb)
 		}
 	}
-	return denied, nil
+	if len(denied) == 0 {
+		return "", nil
+	}
+	return strings.Join(denied, " and ") + " " + strings.TrimSuffix(p.resource+"."+p.group, "."), nil
 }

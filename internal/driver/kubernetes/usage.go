@@ -9,8 +9,8 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
-// needs is what a pod takes up on its node and in its namespace's quotas.
-type needs struct {
+// usage is what a pod takes up on its node and in its namespace's quotas.
+type usage struct {
 	requests, limits amounts
 	ports            []corev1.ContainerPort
 	priority         int32
@@ -44,10 +44,10 @@ func (all amounts) of(name corev1.ResourceName) int64 {
 	return 0
 }
 
-func needsOf(p *corev1.Pod) needs {
+func usageOf(p *corev1.Pod) usage {
 	// A pod that is being resized holds the larger of what it has and what it asks for.
 	options := resourcehelpers.PodResourcesOptions{UseStatusResources: true}
-	n := needs{
+	n := usage{
 		requests: amountsOf(resourcehelpers.PodRequests(p, options)), limits: amountsOf(resourcehelpers.PodLimits(p, options)),
 		priority: schedulinghelpers.PodPriority(p), priorityClass: p.Spec.PriorityClassName,
 		bestEffort: p.Status.QOSClass == corev1.PodQOSBestEffort, timeLimited: p.Spec.ActiveDeadlineSeconds != nil,
@@ -66,7 +66,7 @@ func needsOf(p *corev1.Pod) needs {
 	return n
 }
 
-func clash(a, b corev1.ContainerPort) bool {
+func portsConflict(a, b corev1.ContainerPort) bool {
 	everywhere := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
 	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a) || everywhere(b))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb/internal/driver"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -21,37 +22,37 @@ const (
 	recheckInterval = 2 * time.Second
 	// rechecksPerProbe bounds the reads that rechecks cost, however many allocs were judged unhealthy.
 	rechecksPerProbe = 5
-	// leastProof is how long an alloc that failed once has to pass, if its job's min_healthy_time is shorter.
-	leastProof = 10 * time.Second
+	// minPassingTime is how long an alloc that failed once has to pass, if its job's min_healthy_time is shorter.
+	minPassingTime = 10 * time.Second
 )
 
-// suspect is an alloc that was judged unhealthy, and whose main task runs.
-type suspect struct {
+// recheckState is an alloc that was judged unhealthy, and whose main task runs.
+type recheckState struct {
 	alloc *alloc
 	// passingSince is zero unless every recheck since then has passed.
 	checkedAt, passingSince time.Time
-	healthy, unknowable     bool
+	healthy, uncheckable    bool
 }
 
-// finding is the result of one recheck.
-type finding struct {
+// recheckResult is the result of one recheck.
+type recheckResult struct {
 	allocID string
-	// unknowable is set if its health depends on Consul or on a person.
-	passing, unknowable bool
-	minHealthyTime      time.Duration
+	// uncheckable is set if its health depends on Consul or on a person.
+	passing, uncheckable bool
+	minHealthyTime       time.Duration
 }
 
-// assess notes on an alloc's record whether it runs, and makes it healthy if it has passed its rechecks.
-func (t *tracker) assess(a *alloc, group traits, record *ebbv1.Alloc) {
-	record.Running = a.unwell() && group.runs(a)
+// applyHealth notes on an alloc's record whether it runs, and makes it healthy if it has passed its rechecks.
+func (t *tracker) applyHealth(a *alloc, group traits, record *ebbv1.Alloc) {
+	record.Running = a.unhealthy() && group.runs(a)
 	if _, restarting := a.tasks(); record.State != ebbv1.AllocState_ALLOC_STATE_BAD || !record.Running || restarting {
-		delete(t.suspects, a.ID)
+		delete(t.rechecks, a.ID)
 		return
 	}
-	s := t.suspects[a.ID]
+	s := t.rechecks[a.ID]
 	if s == nil || restarts(a) != restarts(s.alloc) {
-		s = &suspect{}
-		t.suspects[a.ID] = s
+		s = &recheckState{}
+		t.rechecks[a.ID] = s
 	}
 	if s.alloc = a; s.healthy {
 		record.State, record.Running = ebbv1.AllocState_ALLOC_STATE_HEALTHY, false
@@ -67,26 +68,26 @@ func restarts(a *alloc) (n uint64) {
 
 // dueForRecheck is the ids of the suspects that have waited longest.
 func (t *tracker) dueForRecheck(now time.Time) []string {
-	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(t.suspects)), func(id string) bool {
-		return t.suspects[id].unknowable || now.Sub(t.suspects[id].checkedAt) < recheckInterval
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(t.rechecks)), func(id string) bool {
+		return t.rechecks[id].uncheckable || now.Sub(t.rechecks[id].checkedAt) < recheckInterval
 	})
-	slices.SortStableFunc(ids, func(a, b string) int { return t.suspects[a].checkedAt.Compare(t.suspects[b].checkedAt) })
+	slices.SortStableFunc(ids, func(a, b string) int { return t.rechecks[a].checkedAt.Compare(t.rechecks[b].checkedAt) })
 	return ids[:min(len(ids), rechecksPerProbe)]
 }
 
-// rechecked reports the allocs whose health the findings change.
-func (t *tracker) rechecked(findings []finding, now time.Time) (r driver.Report) {
-	for _, f := range findings {
-		s := t.suspects[f.allocID]
+// applyRechecks reports the allocs whose health the findings change.
+func (t *tracker) applyRechecks(results []recheckResult, now time.Time) (r driver.Report) {
+	for _, f := range results {
+		s := t.rechecks[f.allocID]
 		if s == nil {
 			continue
 		}
-		if s.checkedAt, s.unknowable = now, f.unknowable; !f.passing {
+		if s.checkedAt, s.uncheckable = now, f.uncheckable; !f.passing {
 			s.passingSince = time.Time{}
 		} else if s.passingSince.IsZero() {
 			s.passingSince = now
 		}
-		if healthy := f.passing && now.Sub(s.passingSince) >= max(f.minHealthyTime, leastProof); healthy != s.healthy {
+		if healthy := f.passing && now.Sub(s.passingSince) >= max(f.minHealthyTime, minPassingTime); healthy != s.healthy {
 			s.healthy = healthy
 			r.Allocs = append(r.Allocs, t.allocRecord(s.alloc))
 		}
@@ -94,61 +95,51 @@ func (t *tracker) rechecked(findings []finding, now time.Time) (r driver.Report)
 	return r
 }
 
-// rechecks joins the watch to the goroutine that makes them, since a client may be slow to answer.
-type rechecks struct {
-	asked chan []string
-	found chan []finding
+// healthChecker runs rechecks in the background, one batch at a time, because a Nomad client may be slow to answer.
+type healthChecker struct {
+	client *client
+	group  *errgroup.Group
+	// results has space for one batch. Its receiver clears busy.
+	results chan []recheckResult
+	busy    bool
 }
 
-func newRechecks() rechecks { return rechecks{make(chan []string), make(chan []finding)} }
-
-// ask does nothing while the last rechecks are under way.
-func (c rechecks) ask(allocIDs []string) {
-	if len(allocIDs) > 0 {
-		select {
-		case c.asked <- allocIDs:
-		default:
-		}
+// start rechecks the allocs, unless the previous batch is still running.
+func (h *healthChecker) start(ctx context.Context, allocIDs []string) {
+	if h.busy || len(allocIDs) == 0 {
+		return
 	}
-}
-
-func (d *Driver) keepRechecking(ctx context.Context, c rechecks) error {
-	for {
-		var findings []finding
-		select {
-		case allocIDs := <-c.asked:
-			for _, id := range allocIDs {
-				findings = append(findings, d.recheck(ctx, id))
-			}
-		case <-ctx.Done():
-			return ctx.Err()
+	h.busy = true
+	h.group.Go(func() error {
+		var results []recheckResult
+		for _, id := range allocIDs {
+			results = append(results, h.recheck(ctx, id))
 		}
-		select {
-		case c.found <- findings:
-		case <-ctx.Done():
-			return ctx.Err()
+		if ctx.Err() == nil {
+			h.results <- results
 		}
-	}
+		return ctx.Err()
+	})
 }
 
 // recheck takes an alloc that cannot be read for one that fails.
-func (d *Driver) recheck(ctx context.Context, allocID string) finding {
+func (h *healthChecker) recheck(ctx context.Context, allocID string) recheckResult {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	found := finding{allocID: allocID}
-	a, group, err := d.readAlloc(ctx, allocID)
+	found := recheckResult{allocID: allocID}
+	a, group, err := h.client.readAlloc(ctx, allocID)
 	if err != nil || group.Migrate == nil {
-		found.unknowable = err == nil
+		found.uncheckable = err == nil
 		return found
 	}
-	checks, knowable := checksOf(group)
-	if found.unknowable = !knowable; !knowable || !tasksRun(a, group) {
+	checks, checkable := checksOf(group)
+	if found.uncheckable = !checkable; !checkable || !tasksRun(a, group) {
 		return found
 	}
 	found.minHealthyTime = *cmp.Or(group.Migrate.MinHealthyTime, new(time.Duration))
 	var results api.AllocCheckStatuses
 	if checks > 0 {
-		if _, err := d.get(ctx, "/v1/client/allocation/"+url.PathEscape(allocID)+"/checks", &results, api.QueryOptions{Namespace: a.Namespace}); err != nil {
+		if _, err := h.client.get(ctx, "/v1/client/allocation/"+url.PathEscape(allocID)+"/checks", &results, api.QueryOptions{Namespace: a.Namespace}); err != nil {
 			return found
 		}
 	}
@@ -160,7 +151,7 @@ func (d *Driver) recheck(ctx context.Context, allocID string) finding {
 }
 
 // checksOf counts the checks that a group's health depends on. They are knowable if Nomad runs them itself.
-func checksOf(group *api.TaskGroup) (checks int, knowable bool) {
+func checksOf(group *api.TaskGroup) (checks int, checkable bool) {
 	modes := []string{*cmp.Or(group.Migrate.HealthCheck, new("checks"))}
 	if group.Update != nil {
 		modes = append(modes, *cmp.Or(group.Update.HealthCheck, new("checks")))

@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"math"
+	"slices"
+
+	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// placer finds nodes with capacity for new copies. It tries the nodes in turn.
+type placer struct {
+	inv  *inventory
+	next int // the node that is tried first
+	// slots, unless 0, is how many service allocs a node takes.
+	slots int
+}
+
+// pickPinned chooses the node and the number of a pinned job's next copy, in place of old if there is one.
+// The node is nil if no missing copy can run now.
+func (p *placer) pickPinned(j *job, old *alloc) (*node, int) {
+	takes := func(n *node) bool { return !n.down && (!n.cordoned || j.IgnoresCordon) }
+	if old != nil {
+		if !takes(old.node) {
+			return nil, 0
+		}
+		return old.node, old.number
+	}
+	for number := range j.Count + j.raised {
+		switch pinned := j.pinnedNodes[number]; {
+		case j.hasCopy(number):
+		case pinned == nil:
+			return p.pick(j), number
+		case takes(pinned):
+			return pinned, number
+		}
+	}
+	return nil, 0
+}
+
+// free is how many more copies of a job a node takes.
+func (p *placer) free(n *node, j *job) int {
+	free := math.MaxInt32
+	if n.cordoned || n.down {
+		return 0
+	}
+	if p.slots > 0 {
+		free = p.slots
+		for _, a := range n.allocs {
+			if a.job.Class == ebbv1.Class_CLASS_SERVICE {
+				free--
+			}
+		}
+	}
+	if j.OnePerNode && slices.ContainsFunc(n.allocs, func(a *alloc) bool { return a.job == j }) {
+		return 0
+	} else if j.OnePerNode {
+		free = min(free, 1)
+	}
+	return max(free, 0)
+}
+
+// freeSlots is how many more copies of a job the cluster takes, up to enough.
+func (p *placer) freeSlots(j *job, enough int) (freeSlots int) {
+	for i := 0; i < len(p.inv.nodes) && freeSlots < enough; i++ {
+		freeSlots += p.free(p.inv.nodes[(p.next+i)%len(p.inv.nodes)], j)
+	}
+	return min(freeSlots, enough)
+}
+
+// pick is the next node in turn that takes a copy of the job, or nil.
+func (p *placer) pick(j *job) *node {
+	for range p.inv.nodes {
+		n := p.inv.nodes[p.next%len(p.inv.nodes)]
+		p.next++
+		if p.free(n, j) > 0 {
+			return n
+		}
+	}
+	return nil
+}
+
+// fit is for how many of so many allocs there is room. If for none, it says why.
+func (p *placer) fit(j *job, allocs int, surge bool) (int, error) {
+	each := 1
+	if surge && !j.Releases {
+		each = 2
+	}
+	if j.IgnoresCordon && !surge {
+		return allocs, nil
+	}
+	if j.PinnedBy != "" {
+		return 0, driver.NoCapacity("it is pinned to its node")
+	}
+	if n := (p.freeSlots(j, allocs*each+j.unplaced) - j.unplaced) / each; n > 0 {
+		return n, nil
+	}
+	if victim := p.victimOf(j); victim != nil && !surge {
+		return 0, driver.Displaces("it would displace " + victim.job.Name)
+	}
+	return 0, driver.NoCapacity("no node in service has a place for it")
+}
+
+// victimOf is the copy whose place a replacement of j would take if no node had a free one, or nil.
+func (p *placer) victimOf(j *job) *alloc {
+	if !j.Preempts || j.OnePerNode {
+		return nil
+	}
+	for _, n := range p.inv.nodes {
+		i := slices.IndexFunc(n.allocs, func(a *alloc) bool { return a.job.Class == ebbv1.Class_CLASS_SERVICE && !a.job.Preempts && a.counts() })
+		if i >= 0 && !n.cordoned && !n.down {
+			return n.allocs[i]
+		}
+	}
+	return nil
+}
