@@ -14,42 +14,40 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Driver is a cluster, as the bridge uses it. Its calls may be made at the same time,
-// and may be repeated. An error that wraps none of this package's
-// leaves open whether the call took effect.
+// Driver is the bridge's interface to a cluster. Its calls may run concurrently, and may be repeated. If a call's
+// error wraps none of this package's errors, the call may or may not have taken effect.
 type Driver interface {
 	// Address is where the cluster is reached, without credentials.
 	Address() string
-	// Watch reports on the cluster until it can no longer vouch for what it reports.
-	// Its first report is whole, and it reports at least every two seconds, if only to
-	// say that nothing has changed.
+	// Watch reports changes in the cluster until it can no longer be sure that it sees all of them. The first report is a full
+	// report. After that it reports at least every two seconds, with an empty report if nothing has changed.
 	Watch(ctx context.Context, report func(Report)) error
 	// Inspect reads one node from the cluster itself.
 	Inspect(ctx context.Context, node *ebbv1.Node) (Inspection, error)
 	// SetCordon places or lifts a node's cordon, for a drain.
 	SetCordon(ctx context.Context, node *ebbv1.Node, drainID string, cordoned bool) error
-	// Stop tells an alloc to stop, and the scheduler to replace it if its class is replaced.
+	// Stop stops an alloc. The scheduler replaces it, unless its job's class gets no replacements.
 	Stop(ctx context.Context, stop Stop) error
-	// CheckCapacity says whether a replacement could be placed now. If not, its error wraps ErrNoRoom.
+	// CheckCapacity says whether a replacement could be placed now. If not, its error wraps ErrNoCapacity.
 	CheckCapacity(ctx context.Context, p Placement) error
-	// AddCopies sees that as many of a surge's covered allocs as there is room for have an extra copy.
-	// Its error wraps ErrNoRoom if that is none, and ErrOvertaken if the job is no longer as the surge knew it.
+	// AddCopies gives an extra copy to each alloc that the surge covers, as far as capacity allows. Its error wraps
+	// ErrNoCapacity if no copy fits, and ErrJobChanged if the job has changed since the surge began.
 	AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacity bool) (Added, error)
-	// UndoSurge takes back what a surge has added, if anything, unless someone else has made that theirs.
+	// UndoSurge removes the copies that a surge added, unless someone has since scaled or deployed the job.
 	UndoSurge(ctx context.Context, surge *ebbv1.Surge) error
 	// Mark records in the cluster that the drain has emptied its node.
 	Mark(ctx context.Context, drain *ebbv1.Drain) error
 }
 
-// Stop is an alloc to be stopped, and how.
+// Stop describes a request to stop one alloc.
 type Stop struct {
 	Alloc *ebbv1.Alloc
 	Job   *ebbv1.Job
-	// Forced is set when the cluster's own budgets are not to hold it.
+	// Forced is set when the stop overrides the cluster's own disruption budgets.
 	Forced bool
 	// Grace, unless nil, replaces the alloc's own grace period.
 	Grace *durationpb.Duration
-	// CheckCapacity has it refused, with ErrNoRoom, unless a replacement could be placed after those of earlier stops.
+	// CheckCapacity makes the stop fail with ErrNoCapacity unless its replacement would fit, counting the replacements of earlier stops.
 	CheckCapacity bool
 }
 
@@ -57,22 +55,22 @@ type Stop struct {
 type Placement struct {
 	Alloc *ebbv1.Alloc
 	Job   *ebbv1.Job
-	// Surge is set if it is to be given an extra copy first.
+	// Surge is set if the alloc gets an extra copy before it is stopped.
 	Surge bool
 }
 
-// Added is what has come of AddCopies.
+// Added is the result of AddCopies.
 type Added struct {
-	// JobVersion is the job's, with the copies.
+	// JobVersion is the job's version after the copies were added.
 	JobVersion string
-	// Covered is the ids of the allocs that have one.
+	// Covered lists the ids of the allocs that have an extra copy.
 	Covered []string
 }
 
-// maxStartUp is the longest that a copy is taken to have needed. One that was judged later than that has been judged again.
+// maxStartUp is the longest start-up time that is believed. A longer one means that the copy's health changed again after it started.
 const maxStartUp = 30 * time.Minute
 
-// StartUpMillis is an alloc's field of that name, or 0 if the times say nothing.
+// StartUpMillis returns how long an alloc took to become healthy, or 0 if the two times are missing or implausible.
 func StartUpMillis(placed, healthy time.Time) uint32 {
 	if took := healthy.Sub(placed); !placed.IsZero() && took >= 0 && took <= maxStartUp {
 		return uint32(max(took.Milliseconds(), 1))
@@ -82,7 +80,7 @@ func StartUpMillis(placed, healthy time.Time) uint32 {
 
 // Notifier is a driver that shows drains where the cluster's operators look.
 type Notifier interface {
-	// Notify shows all that has come of a drain so far. It may be repeated.
+	// Notify shows the drain's progress so far. It may be repeated.
 	Notify(ctx context.Context, drain *ebbv1.Drain) error
 }
 
@@ -91,7 +89,7 @@ var ErrUnmarked = errors.New("the node could not be marked")
 
 // Excluder is a driver that has FEATURE_LOAD_BALANCER_EXCLUSION.
 type Excluder interface {
-	// SetExcluded takes a cordoned node out of external load balancers, or puts back an uncordoned one that it took out.
+	// SetExcluded removes a cordoned node from external load balancers, or restores an uncordoned node that ebb removed.
 	SetExcluded(ctx context.Context, node *ebbv1.Node, excluded bool) error
 }
 
@@ -103,18 +101,17 @@ type Configurer interface {
 
 // Finder is a driver that can look a node up with no mirror.
 type Finder interface {
-	// Find returns the node with this name or id, with only those two set.
+	// Find returns the node with this name or id. Only its Id and Name are set.
 	Find(ctx context.Context, name string) (*ebbv1.Node, error)
 }
 
-// Resumer is a driver that goes on from what the mirror holds, having no storage of its own.
+// Resumer is a driver that has no storage of its own, and restores its state from the mirror.
 type Resumer interface {
-	// Resume is given the view of a cluster of that kind, or of none, and does not keep it.
+	// Resume receives the stored mirror and the kind of cluster that it describes, which may be empty. It must not keep the mirror.
 	Resume(kind string, stored *state.Mirror)
 }
 
-// Report is news from a cluster. It vouches that nothing earlier has been missed.
-// An alloc comes no earlier than its job.
+// Report carries changes from a cluster, and guarantees that no earlier change was missed. An alloc is never reported before its job.
 type Report struct {
 	// Full is set when the report lists everything. What it leaves out is gone.
 	Full *Identity
@@ -124,12 +121,12 @@ type Report struct {
 	Allocs  []*ebbv1.Alloc
 	Budgets []*ebbv1.Budget
 
-	// The ids of what was deleted. An alloc deleted before it was seen to exit has vanished.
+	// These are the ids of deleted records. An alloc that is deleted before it was seen to exit counts as vanished.
 	DeletedNodes, DeletedJobs, DeletedAllocs, DeletedBudgets []string
 
-	// MissingPermissions, unless nil, says from now on what the driver is not permitted to do. It is empty for nothing.
+	// MissingPermissions, unless nil, replaces the description of the permissions that the driver lacks. It is empty if none are missing.
 	MissingPermissions *string
-	// Unchecked, in a whole report, says what the check for room leaves out for want of a permission.
+	// Unchecked, in a full report, says what the capacity check skips because permissions are missing.
 	Unchecked string
 }
 
@@ -137,7 +134,7 @@ type Report struct {
 type Identity struct {
 	// Name is the kind of cluster: "nomad".
 	Name string
-	// OnDeadline is what its own drainer would do at a deadline.
+	// OnDeadline is what the cluster's own drainer would do at a deadline.
 	OnDeadline ebbv1.OnDeadline
 	Features   []ebbv1.Feature
 }
@@ -145,20 +142,20 @@ type Identity struct {
 // Has reports whether the cluster has a feature.
 func (i Identity) Has(feature ebbv1.Feature) bool { return slices.Contains(i.Features, feature) }
 
-// Inspection is a node as the cluster itself has it.
+// Inspection is the state of a node, read directly from the cluster.
 type Inspection struct {
 	Down, Cordoned, ClusterDraining bool
 	// Allocs is the id of every alloc on it that has not exited.
 	Allocs []string
-	// System and Exempt are how many of those are of system jobs that can be stopped, and of exempt ones.
+	// System and Exempt count the allocs in Allocs that belong to stoppable system jobs, and to exempt jobs.
 	System, Exempt int
-	// Needs is what the cluster still does with the node on behalf of allocs that have exited.
+	// Needs lists the work that the node still does for allocs that have exited.
 	Needs []Need
 }
 
 // Need is work that would be lost if a node were switched off now.
 type Need struct {
-	// What says it for people: "db[0] is still copying its disk from the node".
+	// What describes the work to an operator: "db[0] is still copying its disk from the node".
 	What string
 	// Before is the first stage of a drain that has to wait for it.
 	Before ebbv1.Stage
@@ -182,8 +179,7 @@ func CoveredIDs(surge *ebbv1.Surge) (ids []string) {
 	return ids
 }
 
-// Link is a driver with the limiter that paces all calls on it. Its fields are hidden,
-// so that an exported type can be built on it and promise nothing.
+// Link pairs a driver with the limiter that paces its calls. Its fields are unexported, so that a public type can wrap it without exposing them.
 type Link struct {
 	driver  Driver
 	limiter *rate.Limiter

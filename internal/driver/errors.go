@@ -8,35 +8,35 @@ import (
 	"time"
 )
 
-// The errors of calls that certainly had no effect.
+// These errors mean that the call certainly had no effect.
 var (
 	ErrRefused     = errors.New("refused")
 	ErrUnreachable = errors.New("unreachable")
-	// ErrHeld is a stop that is unlikely to work until the alloc or its budget changes.
+	// ErrHeld means that a stop is unlikely to succeed until the alloc or its budget changes.
 	ErrHeld = errors.New("held")
-	// ErrNoCapacity comes with the resource or constraint that is short, as its words.
+	// ErrNoCapacity means that a replacement would not fit. The text of the error names the resource or constraint that prevents it.
 	ErrNoCapacity = errors.New("no room")
 	ErrJobChanged = errors.New("someone has scaled or deployed the job")
 )
 
-// ErrNotRecreated comes with ErrNoRoom when a replacement would not even be created.
+// ErrNotRecreated comes with ErrNoCapacity when a replacement would not even be created.
 var ErrNotRecreated = errors.New("not recreated")
 
-// ErrDisplaces comes with ErrNoRoom when a replacement would fit only by preempting other work.
+// ErrDisplaces comes with ErrNoCapacity when a replacement would fit only by preempting other work.
 var ErrDisplaces = errors.New("displaces")
 
-// Displaces is ErrNoRoom and ErrDisplaces in these words.
+// Displaces returns an error with this text that wraps ErrNoCapacity and ErrDisplaces.
 func Displaces(why string) error { return Because(errors.New(why), ErrNoCapacity, ErrDisplaces) }
 
-// NoCapacity is ErrNoRoom in these words.
+// NoCapacity returns an error with this text that wraps ErrNoCapacity.
 func NoCapacity(why string) error { return Because(errors.New(why), ErrNoCapacity) }
 
-// NotRecreated is ErrNoRoom and ErrNotRecreated in these words.
+// NotRecreated returns an error with this text that wraps ErrNoCapacity and ErrNotRecreated.
 func NotRecreated(why string) error { return Because(errors.New(why), ErrNoCapacity, ErrNotRecreated) }
 
-// LaterError is among an error's kinds when the cluster has answered "not now". The call is repeated with back-off.
+// LaterError is wrapped by an error when the cluster has asked ebb to try again later. The call is repeated with back-off.
 type LaterError struct {
-	// Answer is the cluster's own words, and ByWebhook is set if they are a webhook's.
+	// Answer is the text of the cluster's response. ByWebhook is set if an admission webhook wrote it.
 	Answer    string
 	ByWebhook bool
 	// After is the least wait that the cluster has asked for.
@@ -45,7 +45,7 @@ type LaterError struct {
 
 func (e LaterError) Error() string { return e.Answer }
 
-// Because is an error in the words of cause, that is also each of kinds.
+// Because returns an error that has the text of cause, and wraps both cause and each of kinds.
 func Because(cause error, kinds ...error) error { return classified{cause, kinds} }
 
 type classified struct {
@@ -55,7 +55,7 @@ type classified struct {
 
 func (c classified) Unwrap() []error { return append([]error{c.error}, c.kinds...) }
 
-// WithoutURL is the cause of an HTTP client's error, for a message that has the address already.
+// WithoutURL strips the URL from an HTTP client's error, for use in a message that already names the address.
 func WithoutURL(err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		return request.Err

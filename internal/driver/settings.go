@@ -11,7 +11,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The meta keys or annotations by which a workload tunes its own treatment.
+// A workload configures how ebb treats it with these meta keys or annotations.
 const (
 	SettingPrefix  = "ebb."
 	maxParallelKey = SettingPrefix + "max-parallel"
@@ -21,8 +21,8 @@ const (
 	maxWarnings    = 5
 )
 
-// ApplySettings applies ebb's settings to a job. Each layer's word counts over those before it.
-// A setting that cannot be read leaves the safe default, and a warning. The job's count and SurgeRefusal are set first.
+// ApplySettings applies ebb's settings to a job. Later layers override earlier ones. An invalid setting leaves the
+// safe default and adds a warning. The caller must set the job's Count and SurgeRefusal first.
 func ApplySettings(job *ebbv1.Job, layers ...map[string]string) {
 	settings := map[string]string{}
 	for _, layer := range layers {
@@ -56,7 +56,7 @@ func ApplySettings(job *ebbv1.Job, layers ...map[string]string) {
 				job.Surge = 0
 				warn("%s is refused, since %s; it moves within its budget", key, job.SurgeRefusal)
 			}
-			// It has been said, or was not asked for.
+			// The refusal is already in a warning, or the job did not ask to surge.
 			job.SurgeRefusal = ""
 		case key == keepCopyKey:
 			keep, err := strconv.ParseBool(value)
@@ -64,12 +64,12 @@ func ApplySettings(job *ebbv1.Job, layers ...map[string]string) {
 				warn("%s is %q, which is neither true nor false; using true", key, words.Clip(value, 40))
 			}
 		case strings.HasPrefix(key, SettingPrefix):
-			warn("%q is none of %s, %s, %s and %s, and counts for nothing", words.Clip(key, 40), keepCopyKey, maxParallelKey, orderKey, surgeKey)
+			warn("%q is none of %s, %s, %s and %s, so it is ignored", words.Clip(key, 40), keepCopyKey, maxParallelKey, orderKey, surgeKey)
 		}
 	}
 }
 
-// surgeOf reads a count, or a percentage of one, rounded up. More than the whole is of no use.
+// surgeOf parses a number of copies, or a percentage of count that it rounds up. The result is at most count.
 func surgeOf(value string, count uint32) (uint32, bool) {
 	number, percent := strings.CutSuffix(value, "%")
 	n, err := strconv.ParseUint(strings.TrimSpace(number), 10, 32)

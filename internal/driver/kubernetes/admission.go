@@ -27,11 +27,11 @@ type draft struct {
 	updated bool
 }
 
-// draftOf follows c's template where there is one. c may be nil.
+// draftOf builds old's replacement from c's template, or copies old if there is no usable template. c may be nil.
 func draftOf(old *corev1.Pod, c *controller) draft {
 	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: old.Namespace, GenerateName: old.Name + "-", Labels: maps.Clone(old.Labels), Annotations: old.Annotations}}
 	for _, owner := range old.OwnerReferences {
-		// Setting this can take a permission on the owner.
+		// Setting BlockOwnerDeletion can require a permission on the owner.
 		owner.BlockOwnerDeletion = nil
 		p.OwnerReferences = append(p.OwnerReferences, owner)
 	}
@@ -65,7 +65,7 @@ func (c *capacityChecker) admit(ctx context.Context, p draft, old *pod) (*corev1
 	}
 	admitted, err := create()
 	if err != nil && p.name != "" && !inconclusive(p, err) {
-		// A webhook may go by the name.
+		// A webhook may decide by the pod's name, so try the real one.
 		p.Name, p.GenerateName = p.name, ""
 		admitted, err = create()
 	}
@@ -86,10 +86,10 @@ func (c *capacityChecker) admit(ctx context.Context, p draft, old *pod) (*corev1
 	}
 }
 
-// generatedName differs in each dry run, and would make news of every refusal.
+// generatedName matches the pod's name in a refusal. It differs in each dry run, and would make every refusal look new.
 var generatedName = regexp.MustCompile(`(?i)^pods? "[^"]*" is (forbidden|invalid): `)
 
-// inconclusive reports whether the error of a dry run is no sign that the real replacement would be refused.
+// inconclusive reports whether a dry run's error leaves open whether the real replacement would be refused.
 func inconclusive(p draft, err error) bool {
 	says := func(text string) bool { return strings.Contains(err.Error(), text) }
 	_, malformed := apierrors.StatusCause(err, metav1.CauseTypeFieldValueDuplicate)
@@ -98,7 +98,7 @@ func inconclusive(p draft, err error) bool {
 		// The name is checked after admission has passed.
 		return true
 	case says("exceeded quota"):
-		// The old pod still counts. Quotas come last in admission, and excess judges the answer.
+		// The old pod still counts against the quota. Quotas come last in admission, and quotaSet.excess evaluates this answer.
 		return true
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), says(`cannot create resource "pods"`), says("does not support dry run"):
 		return true

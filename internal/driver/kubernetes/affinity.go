@@ -79,7 +79,7 @@ func (m *model) candidates(t podTerm) (sets []map[string]bool) {
 	return sets
 }
 
-// affinityRules keeps the newcomer beside the pods that match all its terms.
+// affinityRules requires the pending pod to share a topology domain with pods that match all its affinity terms.
 func (f *nodeSearch) affinityRules() (rules []topologyRule) {
 	m := f.model
 	if f.spec.Affinity == nil || f.spec.Affinity.PodAffinity == nil {
@@ -93,7 +93,7 @@ func (f *nodeSearch) affinityRules() (rules []topologyRule) {
 	// The first of a set of pods that want to be together may go anywhere.
 	first := matches(f.pod)
 	for _, t := range terms {
-		rule := topologyRule{key: t.key, matches: matches, needsKey: true, rejection: "its pod affinity rules out"}
+		rule := topologyRule{key: t.key, counts: map[string]int{}, matches: matches, needsKey: true, rejection: "its pod affinity rules out"}
 		rule.allows = func(count int) bool { return first || count > 0 }
 		f.count(&rule, m.candidates(t)...)
 		rules, first = append(rules, rule), first && len(rule.counts) == 0
@@ -101,11 +101,11 @@ func (f *nodeSearch) affinityRules() (rules []topologyRule) {
 	return rules
 }
 
-// antiAffinityRules keeps the newcomer away from the pods that it repels, and from those that repel it.
+// antiAffinityRules keeps the pending pod away from pods that its anti-affinity selects, and from pods whose anti-affinity selects it.
 func (f *nodeSearch) antiAffinityRules() (rules []topologyRule) {
 	m := f.model
 	add := func(key, rejection string, matches func(*pod) bool, sets ...map[string]bool) {
-		rule := topologyRule{key: key, matches: matches, allows: func(count int) bool { return count == 0 }, rejection: rejection}
+		rule := topologyRule{key: key, counts: map[string]int{}, matches: matches, allows: func(count int) bool { return count == 0 }, rejection: rejection}
 		f.count(&rule, sets...)
 		rules = append(rules, rule)
 	}

@@ -25,7 +25,7 @@ func (c *client) node(ctx context.Context, name, uid string) (*corev1.Node, erro
 	return n, err
 }
 
-// Inspect implements cluster.Driver.
+// Inspect implements driver.Driver.
 func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspection, error) {
 	pods, err := d.client.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", target.Name).String()})
 	if err != nil {
@@ -49,7 +49,7 @@ func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspec
 	return found, nil
 }
 
-// mergePatch is a merge patch that holds only if the node has not changed. A nil value removes a field.
+// mergePatch is a JSON merge patch that applies only if the object's resourceVersion has not changed. A nil value removes a field.
 type mergePatch struct {
 	Metadata struct {
 		ResourceVersion string                  `json:"resourceVersion"`
@@ -95,7 +95,7 @@ func (c *client) editNode(ctx context.Context, target *ebbv1.Node, edit func(*eb
 	}))
 }
 
-// SetCordon implements cluster.Driver. Someone else's cordon is neither claimed nor lifted.
+// SetCordon implements driver.Driver. Someone else's cordon is neither claimed nor lifted.
 func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID string, cordoned bool) error {
 	return d.client.editNode(ctx, target, func(n *ebbv1.Node, patch *mergePatch) {
 		switch {
@@ -109,7 +109,7 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID stri
 	})
 }
 
-// SetExcluded implements cluster.Excluder. Someone else's label is neither claimed nor removed.
+// SetExcluded implements driver.Excluder. Someone else's label is neither claimed nor removed.
 func (d *Driver) SetExcluded(ctx context.Context, target *ebbv1.Node, excluded bool) error {
 	return d.client.editNode(ctx, target, func(n *ebbv1.Node, patch *mergePatch) {
 		switch {
@@ -121,10 +121,10 @@ func (d *Driver) SetExcluded(ctx context.Context, target *ebbv1.Node, excluded b
 	})
 }
 
-// Mark implements cluster.Driver. The record of a drain on Kubernetes is its notice.
+// Mark implements driver.Driver. It does nothing, because Notify records drains on Kubernetes.
 func (*Driver) Mark(context.Context, *ebbv1.Drain) error { return nil }
 
-// Find implements cluster.Finder.
+// Find implements driver.Finder.
 func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
 	n, err := d.client.core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

@@ -21,7 +21,7 @@ const (
 	placementWait = 5 * time.Minute
 )
 
-// reservation is room that is kept for a pod's replacement, until the scheduler has placed that.
+// reservation is capacity that is held for a pod's replacement until the scheduler has placed it.
 type reservation struct {
 	// expected is the replacement, under the old pod's UID, on the node that it is likely to get.
 	expected *pod
@@ -33,11 +33,11 @@ type reservation struct {
 type capacityChecker struct {
 	client  *client
 	watched *watchState
-	// bookings outlast a watch, and watched.mu guards them. The oldest is first.
+	// reservations outlast a watch, and watched.mu guards them. The oldest is first.
 	reservations []reservation
 }
 
-// CheckCapacity implements cluster.Driver.
+// CheckCapacity implements driver.Driver.
 func (c *capacityChecker) CheckCapacity(ctx context.Context, placement driver.Placement) error {
 	p, err := c.client.pod(ctx, placement.Alloc.Name, placement.Alloc.Id)
 	if err != nil {
@@ -47,8 +47,8 @@ func (c *capacityChecker) CheckCapacity(ctx context.Context, placement driver.Pl
 	return c.reserve(ctx, p, placement.Job.Id, placement.Surge)
 }
 
-// reserve asks all three that can refuse a pod's replacement: its controller, admission and the scheduler.
-// It finds a node for the replacement after those that are on their way, and keeps the room.
+// reserve checks that the controller, admission and the scheduler would all accept a pod's replacement. It finds a
+// node for the replacement, counting the earlier reservations, and reserves capacity there.
 func (c *capacityChecker) reserve(ctx context.Context, old *corev1.Pod, jobID string, surging bool) error {
 	spec, err := c.replacementOf(ctx, old, surging)
 	if err != nil || otherScheduler(&spec.Spec) {
@@ -85,7 +85,7 @@ func (c *capacityChecker) reserve(ctx context.Context, old *corev1.Pod, jobID st
 	return err
 }
 
-// replacementOf is the best that is known of the pod that would replace old, or why there would be none.
+// replacementOf returns the best prediction of the pod that would replace old, or an error that says why none would be created.
 func (c *capacityChecker) replacementOf(ctx context.Context, old *corev1.Pod, surging bool) (*corev1.Pod, error) {
 	converted := convertPod(old)
 	c.watched.mu.Lock()
@@ -118,7 +118,7 @@ func (c *capacityChecker) cancelReservation(uid string) {
 	c.reservations = slices.DeleteFunc(c.reservations, func(b reservation) bool { return b.expected.uid == uid })
 }
 
-// volumesOf names the volumes that a pod's replacement will use too. An ephemeral one is made afresh.
+// volumesOf names the volumes that a pod's replacement will also use. It omits ephemeral volumes, which are created anew.
 func (c *capacityChecker) volumesOf(p *corev1.Pod) (names []string) {
 	c.watched.mu.Lock()
 	defer c.watched.mu.Unlock()
@@ -130,8 +130,8 @@ func (c *capacityChecker) volumesOf(p *corev1.Pod) (names []string) {
 	return names
 }
 
-// stillExpected is the bookings whose replacements have yet to be placed.
-// No pod says which it replaces, so a job keeps as many of its latest as it is short.
+// stillExpected returns the reservations whose replacements have not been placed yet. A pod does not record which pod it
+// replaces, so each job keeps its latest reservations, one for each pod that it is missing.
 func (m *model) stillExpected(reservations []reservation, now time.Time) (kept []reservation) {
 	short := map[string]int{}
 	for _, b := range slices.Backward(reservations) {
@@ -166,7 +166,7 @@ func (m *model) unplaced(jobID string) int {
 	return n
 }
 
-// reserveForSelf holds even a forced drain to the room for ebb's own pod.
+// reserveForSelf reserves capacity for the replacement of ebb's own pod. Even a forced drain must not evict that pod if it has nowhere to go.
 func (c *capacityChecker) reserveForSelf(ctx context.Context, p *corev1.Pod, jobID string) error {
 	err := c.reserve(ctx, p, jobID, false)
 	if errors.Is(err, driver.ErrNoCapacity) {

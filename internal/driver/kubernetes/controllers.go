@@ -25,7 +25,7 @@ const (
 	statefulSet kind = "statefulset"
 	daemonSet   kind = "daemonset"
 	batchJob    kind = "job"
-	// These two stand for a pod that is its own job. No real kind has a space.
+	// These two kinds are for a pod that has no controller. They cannot collide with a real kind, which never contains a space.
 	staticPod kind = "static pod"
 	barePod   kind = "bare pod"
 )
@@ -64,15 +64,15 @@ func settingsOf(o metav1.Object) (settings map[string]string) {
 	return settings
 }
 
-// controller is the fields that ebb reads, of the kinds that it watches.
+// controller holds the fields that ebb reads from a Deployment, ReplicaSet, StatefulSet or Job.
 type controller struct {
 	ref
-	// parent is set for a ReplicaSet that is one version of something larger.
+	// parent is set for a ReplicaSet that another controller owns, such as a Deployment.
 	parent   ref
 	replicas uint32
 	minReady time.Duration
 	settings map[string]string
-	// placement is that of its template.
+	// placement comes from the controller's pod template.
 	placement placement
 	// template is the encoded pod template of a ReplicaSet or StatefulSet that has replicas.
 	template []byte
@@ -89,7 +89,7 @@ func convertController(k kind, o metav1.Object, replicas *int32, minReadySeconds
 		minReady: time.Duration(minReadySeconds) * time.Second, settings: settingsOf(o), placement: templatePlacement(&template.Spec),
 	}
 	if c.replicas > 0 && (k == replicaSet || k == statefulSet) {
-		// What was decoded can be encoded.
+		// Marshal cannot fail, because the template was just decoded.
 		c.template, _ = template.Marshal()
 	}
 	return c

@@ -53,8 +53,8 @@ func (l *credentials) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// renew reads the credentials again if they were refused. Those for another server are never sent to
-// this one. If there are no others to be had, the next refusal says what is wrong.
+// renew reloads the kubeconfig if the credentials were refused. It ignores a kubeconfig that now names another server.
+// If reloading fails, the old credentials stay, and the next refusal reports the problem.
 func (l *credentials) renew() {
 	if !l.refused.Load() {
 		return
@@ -64,19 +64,19 @@ func (l *credentials) renew() {
 	}
 }
 
-// The waits before a credential plugin that failed is run again. Each is twice the last.
+// These bound the wait before a failed credential plugin is run again. The wait doubles after each failure.
 const firstPluginWait, longestPluginWait = 2 * time.Second, time.Minute
 
 var errSignIn = errors.New("the credential plugin gave no token that works")
 
-// plugin has a kubeconfig's credential plugin run once for each token. By itself, client-go runs the plugin for
-// every request while the plugin fails, or while this machine's clock says that the token has expired.
+// plugin makes a kubeconfig's credential plugin run only once for each token. Otherwise client-go runs it for
+// every request while it fails, or while the local clock says that the token has expired.
 type plugin struct {
 	// checkURL is a cheap request that shows whether the server takes a token.
 	checkURL string
 
 	mu sync.Mutex
-	// authorization is the header that the server last took. It is empty for a plugin that gives a certificate.
+	// authorization is the last Authorization header that the server accepted. It is empty for a plugin that returns a certificate.
 	authorization *string
 	failure       error
 	wait          time.Duration

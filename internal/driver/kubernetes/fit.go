@@ -14,16 +14,16 @@ import (
 	"github.com/ebb/ebb/internal/words"
 )
 
-// enoughNodes is how many that fit are compared. The scheduler stops looking early too.
+// enoughNodes is how many feasible nodes are compared. The scheduler also stops looking early.
 const enoughNodes = 100
 
 // pendingPod is a replacement that has to be placed.
 type pendingPod struct {
 	spec *corev1.PodSpec
-	// converted has the UID and the claims of the old pod, and from is that pod's node.
+	// pod has the UID and the claims of the old pod. from is the old pod's node.
 	pod  *pod
 	from string
-	// volumes is those that it takes over.
+	// volumes lists the volumes that the replacement takes over from the old pod.
 	volumes []*corev1.PersistentVolume
 	// surging is set if the old pod runs on until the new one is up.
 	surging bool
@@ -35,17 +35,17 @@ func newPendingPod(old, replacement *corev1.Pod, surging bool) pendingPod {
 	return pendingPod{spec: &replacement.Spec, pod: converted, from: old.Spec.NodeName, surging: surging}
 }
 
-// nodeSearch is a search for a newcomer's node, by the filters of the default scheduler.
+// nodeSearch looks for a node for a pending pod, using the default scheduler's filters.
 type nodeSearch struct {
 	pendingPod
 	model *model
-	// expected is the replacements that are on their way.
+	// expected lists the replacements that have reserved capacity and are not scheduled yet.
 	expected []*pod
 	affinity nodeaffinity.RequiredNodeAffinity
 	rules    []topologyRule
 }
 
-// fit returns the name of the emptiest node that takes a newcomer, as the scheduler would choose, or says what is short.
+// fit returns the name of the emptiest node that the pod fits on, as the scheduler would choose. If there is none, its error says why.
 func (m *model) fit(n pendingPod, expected []*pod) (string, error) {
 	f := &nodeSearch{pendingPod: n, model: m, expected: expected, affinity: nodeaffinity.NewRequiredNodeAffinity(n.spec.NodeSelector, n.spec.Affinity)}
 	f.rules = slices.Concat(f.spreadRules(), f.affinityRules(), f.antiAffinityRules())
@@ -60,7 +60,7 @@ func (m *model) fit(n pendingPod, expected []*pod) (string, error) {
 			rejections[rejection]++
 			continue
 		}
-		// A pod of negative priority is there to give way, as an autoscaler's placeholders are.
+		// A pod with negative priority is meant to be preempted, as an autoscaler's placeholder pods are.
 		rejection, free := f.filterByPods(node, f.preemptible(node, 0))
 		if rejection != "" {
 			rejections[rejection]++
@@ -95,7 +95,7 @@ func describeRejections(rejections map[string]int) string {
 	return words.List(causes)
 }
 
-// hints follows the objections, with the ways in which the cordon itself plays a part.
+// hints returns text to append to the rejections, which explains how the cordon contributes to them.
 func (f *nodeSearch) hints(rejections map[string]int) (hints string) {
 	for _, rule := range f.rules {
 		if rejections[rule.rejection] > 0 {
@@ -108,7 +108,7 @@ func (f *nodeSearch) hints(rejections map[string]int) (hints string) {
 	return hints
 }
 
-// filterNode says what keeps the newcomer off a node whatever runs there, to be followed by a number of nodes.
+// filterNode says why the pod cannot run on a node, ignoring the other pods there. The caller appends a count of nodes to the text.
 func (f *nodeSearch) filterNode(node *corev1.Node) (rejection string) {
 	if taint := f.untoleratedTaint(node); taint != nil {
 		return "the taint " + taint.Key + " rules out"
@@ -131,8 +131,8 @@ func (f *nodeSearch) untoleratedTaint(node *corev1.Node) *corev1.Taint {
 	return nil
 }
 
-// filterByPods is filterNode for what depends on other pods, once the victims have left the node. With no objection,
-// it says how free the node would be.
+// filterByPods is like filterNode, for the filters that depend on other pods. It assumes that the victims
+// have left. If the pod fits, it returns a score of how much capacity would remain.
 func (f *nodeSearch) filterByPods(node *corev1.Node, victims []*pod) (rejection string, free float64) {
 	for _, rule := range f.rules {
 		if !rule.admits(node, victims) {
@@ -170,7 +170,7 @@ func (f *nodeSearch) nodePods(node *corev1.Node) []*pod {
 	return slices.DeleteFunc(slices.Collect(f.present(f.model.podsOn[node.Name])), func(p *pod) bool { return p.node != node.Name })
 }
 
-// present yields the expected pods, and those of these that will be on a node when the newcomer is placed.
+// present yields the expected pods, and the pods in sets that will still be on a node when the pending pod is scheduled.
 func (f *nodeSearch) present(sets ...map[string]bool) iter.Seq[*pod] {
 	return func(yield func(*pod) bool) {
 		for _, p := range f.expected {
@@ -192,7 +192,7 @@ func (f *nodeSearch) present(sets ...map[string]bool) iter.Seq[*pod] {
 	}
 }
 
-// released is a pod as a surge leaves it.
+// released returns a copy of p as it is after a surge has detached it from its ReplicaSet.
 func released(p *pod) *pod {
 	p = new(*p)
 	p.labels = maps.Clone(p.labels)
@@ -200,7 +200,7 @@ func released(p *pod) *pod {
 	return p
 }
 
-// preemptible is the pods on a node that the newcomer may preempt, and whose priority is also below a limit. The most important are first.
+// preemptible returns the pods on a node that the pending pod may preempt and whose priority is below the limit, most important first.
 func (f *nodeSearch) preemptible(node *corev1.Node, below int32) []*pod {
 	if f.spec.PreemptionPolicy != nil && *f.spec.PreemptionPolicy == corev1.PreemptNever {
 		return nil
@@ -212,7 +212,7 @@ func (f *nodeSearch) preemptible(node *corev1.Node, below int32) []*pod {
 	return pods
 }
 
-// describePreemption names the pods that the scheduler would be likely to preempt for the newcomer. It is empty if that would not help.
+// describePreemption names the pods that the scheduler would probably preempt for the pending pod. It is empty if preemption would not help.
 func (f *nodeSearch) describePreemption(nodes []*corev1.Node) string {
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	var fewest []*pod
@@ -232,7 +232,7 @@ func (f *nodeSearch) describePreemption(nodes []*corev1.Node) string {
 	return "; by its priority it would displace " + words.List(names) + " on " + fewest[0].node
 }
 
-// victimsOn takes away every pod that may be preempted, and then puts back each that leaves the newcomer its room.
+// victimsOn removes every preemptible pod from a node, then puts back each one with which the pending pod still fits. It returns the rest.
 func (f *nodeSearch) victimsOn(node *corev1.Node) []*pod {
 	fits := func(victims []*pod) bool {
 		rejection, _ := f.filterByPods(node, victims)

@@ -15,11 +15,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// errRestartWatch ends a watch that cannot go on from where it was.
-var errRestartWatch = errors.New("the watch on Kubernetes broke off, and starts afresh")
+// errRestartWatch ends a watch that cannot resume, and has to list everything again.
+var errRestartWatch = errors.New("the watch on Kubernetes was interrupted, and is restarting")
 
-// trimmed is what an informer keeps of an object: its identity, and the few fields that ebb reads.
-// Each page of a list is cut down as it comes, so whole pods are never all in memory.
+// trimmed is what an informer keeps of an object: its identity and the few fields that ebb reads. Each page
+// of a list is trimmed as it arrives, so the full pods are never all in memory.
 type trimmed[T any] struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta
@@ -35,15 +35,13 @@ type source[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// noWatchList has an informer list and then watch. A streamed list fails on some servers,
-// and every failure ends the session.
+// noWatchList makes an informer list and then watch, instead of streaming the list. Streaming fails on some servers, and any failure ends the session.
 type noWatchList struct{}
 
 func (noWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 
-// inform returns an informer that cuts each O down to a T, and hands changes to put: a new value,
-// or the last one and gone. An informer would retry in silence while its cache grew old, so any
-// trouble ends the session instead. A 429 only delays the one call, and nothing is reported meanwhile.
+// inform returns an informer that converts each O to a T and passes it to put, with gone set for a deletion. A plain informer would retry silently while
+// its cache went stale, so any error ends the session instead. A 429 only delays the one call, and nothing is reported meanwhile.
 func inform[O metav1.Object, T any, L runtime.Object](s *session, resource string, from source[L], convert func(O) *T, put func(value *T, gone bool)) cache.Controller {
 	trim := func(object runtime.Object) runtime.Object {
 		o, ok := object.(O)
@@ -141,7 +139,7 @@ func readPage[L runtime.Object](
 	})
 }
 
-// relay is watch.Filter without its goroutine that outlives a reader who has stopped.
+// relay is like watch.Filter, but its goroutine ends when the reader stops the watch.
 func relay(events watch.Interface, change func(watch.Event) watch.Event) watch.Interface {
 	out := make(chan watch.Event)
 	proxy := watch.NewProxyWatcher(out)

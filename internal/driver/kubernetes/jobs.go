@@ -11,17 +11,17 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// peakRetention is how long a custom controller is taken to want as many pods as it has had.
+// peakRetention is how long ebb assumes that a custom controller still wants its recent highest number of pods.
 const peakRetention = 5 * time.Minute
 
 // job is the topmost controller that ebb can see above some pods.
 type job struct {
 	ref
 	pods map[string]bool
-	// These two are as last reported.
+	// count and partOfEbb have the values that were last reported.
 	count     uint32
 	partOfEbb bool
-	// peak is the most pods that it has lately had, and droppedAt when it came to have fewer.
+	// peak is the job's recent highest number of pods. droppedAt is when the number fell below that.
 	peak      uint32
 	droppedAt time.Time
 }
@@ -35,7 +35,7 @@ func (m *model) job(r ref) *job {
 	return m.jobs[r.uid]
 }
 
-// assignJob counts a pod in its job and no other, and returns it unless it is gone.
+// assignJob moves a pod into the job that now owns it. It returns the pod, or nil if the pod is gone.
 func (m *model) assignJob(id string) *pod {
 	if old := m.jobs[m.jobOf[id]]; old != nil {
 		delete(old.pods, id)
@@ -64,7 +64,7 @@ func (m *model) flushJobs(r *driver.Report, now time.Time) {
 		if j == nil {
 			continue
 		}
-		// A job that is wanted is kept while it has no pod, so that a drain can wait for one.
+		// A service with a count above zero is kept while it has no pods, so that a drain can wait for one.
 		if record := m.jobRecord(j, now); len(j.pods) > 0 || record.Count > 0 && record.Class == ebbv1.Class_CLASS_SERVICE {
 			r.Jobs = append(r.Jobs, record)
 		} else {
@@ -80,7 +80,7 @@ func (m *model) flushJobs(r *driver.Report, now time.Time) {
 
 func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	record := &ebbv1.Job{Id: j.uid, Name: j.String(), Class: ebbv1.Class_CLASS_SERVICE, MaxParallel: 1}
-	// The pod with the lowest UID speaks for all, where ebb does not read their controller.
+	// If ebb does not watch the pods' controller, it takes their settings from the pod with the lowest UID.
 	var first string
 	for id := range j.pods {
 		first = min(cmp.Or(first, id), id)
@@ -92,7 +92,7 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 		}
 	}
 	slices.Sort(record.RoomUnknown)
-	// It is still one of ebb's own while its only pod is being replaced.
+	// The job is still part of ebb while its only pod is being replaced.
 	j.partOfEbb = record.PartOfEbb || j.partOfEbb && len(j.pods) == 0
 	record.PartOfEbb = j.partOfEbb
 	sample, c := cmp.Or(m.pods[first], &pod{}), m.controllers[j.uid]
@@ -109,14 +109,14 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	case c != nil && c.top() == j.ref:
 		record.Count = c.replicas
 	case c != nil:
-		// It has become a version of something larger.
+		// Another controller has adopted this ReplicaSet, and has its count.
 	default:
 		record.Count = m.customCount(j, now)
 	}
 	m.applySettings(record, j, c, sample.settings, settings)
 	if record.Surge > 0 && len(j.pods) > 0 {
 		record.SurgeWait = durationpb.New(c.surgeSpec.wait)
-		// A quota that would refuse a plain replacement too is named by the check for room.
+		// If a quota would refuse a plain replacement too, the capacity check reports it instead.
 		if m.quotas.refusal(sample, false) == "" {
 			record.SurgeObstacle = m.quotas.refusal(sample, true)
 		}
@@ -125,7 +125,7 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	return record
 }
 
-// customCount is for a controller that ebb does not read. It may own ReplicaSets, pods, or both.
+// customCount returns the desired count of a controller that ebb does not watch, which may own ReplicaSets, pods, or both.
 func (m *model) customCount(j *job, now time.Time) (count uint32) {
 	for id := range m.versionsOf[j.uid] {
 		count += m.controllers[id].replicas
@@ -136,8 +136,8 @@ func (m *model) customCount(j *job, now time.Time) (count uint32) {
 	return count + m.guessCount(j, now)
 }
 
-// guessCount is how many pods of its own a controller wants. Counting them would not do:
-// each eviction would lower the count, and make room for the next.
+// guessCount estimates how many directly owned pods a controller wants. The current number would be
+// wrong: each eviction would lower it, and so free budget for the next.
 func (m *model) guessCount(j *job, now time.Time) uint32 {
 	var live, cordoned uint32
 	for id := range m.podsOf[j.uid] {

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/time/rate"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
@@ -18,12 +18,13 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // for kubeconfigs with the oidc auth provider
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // manager is ebb's name to the API server, in managed fields and in events.
@@ -52,21 +53,7 @@ type watchState struct {
 	protection []string
 }
 
-// client is a client of the API server. Its errors say whether a call may have taken effect.
-type client struct {
-	core        *corev1.CoreV1Client
-	apps        *appsv1.AppsV1Client
-	batch       *batchv1.BatchV1Client
-	policy      *policyv1.PolicyV1Client
-	storage     *storagev1.StorageV1Client
-	access      *authorizationv1.AuthorizationV1Client
-	credentials *credentials
-	address     string
-	// The bridge takes from limiter once for each call. The driver takes from it for each further request.
-	limiter *rate.Limiter
-}
-
-// The bridge asks for these at run time, and would go on without one.
+// The bridge finds these interfaces by type assertion, so only this check notices a missing method.
 var _ interface {
 	driver.Resumer
 	driver.Notifier
@@ -115,7 +102,7 @@ func loadConfig(c Config) (*rest.Config, error) {
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.Context}).ClientConfig()
 	switch {
 	case clientcmd.IsEmptyConfig(err):
-		return nil, fmt.Errorf("the kubeconfig %s is missing or has no current context, and this is no pod; see --kubeconfig and --context", source)
+		return nil, fmt.Errorf("the kubeconfig %s is missing or has no current context, and ebb is not running in a pod; see --kubeconfig and --context", source)
 	case err != nil:
 		return nil, fmt.Errorf("the kubeconfig %s: %w", source, err)
 	default:
@@ -124,10 +111,10 @@ func loadConfig(c Config) (*rest.Config, error) {
 	}
 }
 
-// Address implements cluster.Driver.
+// Address implements driver.Driver.
 func (d *Driver) Address() string { return d.client.address }
 
-// Resume implements cluster.Resumer. Some jobs' counts are known only from what has been seen.
+// Resume implements driver.Resumer. It restores the jobs' counts, because those of custom controllers are estimated from history.
 func (d *Driver) Resume(_ string, stored *state.Mirror) {
 	d.watched.mu.Lock()
 	defer d.watched.mu.Unlock()
@@ -137,22 +124,18 @@ func (d *Driver) Resume(_ string, stored *state.Mirror) {
 	}
 }
 
-// explain names the action and the address, and says whether the call can have had an effect.
-func (c *client) explain(action string, err error) error {
-	if err == nil {
-		return nil
+// Configure implements driver.Configurer.
+func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
+	protection := defaultProtection
+	if policy.GetProtection() != nil {
+		protection = policy.Protection.Annotations
 	}
-	err = driver.WithoutURL(err)
-	switch {
-	case driver.NeverSent(err):
-		return fmt.Errorf("cannot reach Kubernetes at %s: %w", c.address, driver.Because(err, driver.ErrUnreachable))
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("%s: Kubernetes at %s %w the credentials", action, c.address, driver.ErrRefused)
-	case apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err):
-		return fmt.Errorf("%s: Kubernetes %w it: %w", action, driver.ErrRefused, err)
-	case apierrors.IsTooManyRequests(err):
-		return driver.Because(fmt.Errorf("%s: Kubernetes at %s is busy: %w", action, c.address, err), driver.ErrUnreachable, laterError(err))
-	default:
-		return fmt.Errorf("%s: Kubernetes at %s: %w", action, c.address, err)
+	// Only the bridge's loop writes it, and that loop is the caller.
+	if slices.Equal(protection, d.watched.protection) {
+		return false
 	}
+	d.watched.mu.Lock()
+	defer d.watched.mu.Unlock()
+	d.watched.protection = protection
+	return true
 }

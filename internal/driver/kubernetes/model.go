@@ -11,8 +11,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// model holds what the informers have seen, and notes which records of the mirror each change bears on.
-// Objects go by UID unless it says otherwise.
+// model holds what the informers have seen, and tracks which records of the mirror each change
+// affects. Its maps are keyed by UID unless a comment says otherwise.
 type model struct {
 	nodes       map[string]*ebbv1.Node  // by name
 	hosts       map[string]*corev1.Node // by name
@@ -40,8 +40,7 @@ type model struct {
 	storedCounts map[string]uint32
 
 	dirtyNodes, dirtyPods, dirtyJobs, dirtyBudgets map[string]bool
-	// availableAt has when each pod that is Ready will have been so for long enough, protected when
-	// each pod's protection lapses, and fading when each job's count is to be worked out afresh.
+	// These hold timers: when a Ready pod has passed minReadySeconds, when a pod's protection ends, and when a job's count is estimated again.
 	availableAt, unprotectedAt, recountAt map[string]time.Time
 	gone                                  driver.Report
 }
@@ -110,11 +109,11 @@ func (m *model) putNode(n *ebbv1.Node, gone bool) {
 
 func (m *model) putPod(p *pod, gone bool) {
 	if j := m.jobs[m.jobOf[p.uid]]; p.completed && m.pods[p.uid] != nil && j != nil && int(j.peak) >= len(m.podsOf[p.owner.uid]) {
-		// Its work is done and no pod has taken its place, so its controller wants one fewer.
+		// The pod has completed and has not been replaced, so its controller wants one pod fewer.
 		j.peak -= min(j.peak, 1)
 	}
 	m.indexPod(m.pods[p.uid], false)
-	// A finished pod is of no further concern. One that is deleted before that has not been seen to exit.
+	// A finished pod is reported as exited. A pod that is deleted before it finishes is reported only as deleted.
 	if p.exited() || gone && p.finished {
 		m.gone.Allocs = append(m.gone.Allocs, &ebbv1.Alloc{Id: p.uid, State: ebbv1.AllocState_ALLOC_STATE_EXITED})
 	} else if gone {

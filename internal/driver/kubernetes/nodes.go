@@ -17,7 +17,7 @@ const cordonKey = "ebb.cordon"
 // exclusionKey is the annotation by which ebb owns the label that takes a node out of external load balancers.
 const exclusionKey = "ebb.excluded-from-load-balancers"
 
-// convertNode goes by UID, since a node that is made again under its old name is another machine.
+// convertNode uses the UID as the node's id, because a node that is recreated under the same name is another machine.
 func convertNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels, BootId: n.Status.NodeInfo.BootID,
@@ -39,8 +39,8 @@ func convertNode(n *corev1.Node) *ebbv1.Node {
 	return record
 }
 
-// ownsCordon does not go by the annotation alone, which kubectl uncordon leaves behind.
-// The server records who set the field last.
+// ownsCordon reports whether ebb placed the node's cordon. The annotation is not proof, because kubectl uncordon
+// leaves it behind, so this also checks the managed fields for who set spec.unschedulable.
 func ownsCordon(n *corev1.Node) bool {
 	var setBy []string
 	for _, entry := range n.ManagedFields {
@@ -56,11 +56,11 @@ func setsCordon(entry metav1.ManagedFieldsEntry) bool {
 	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:unschedulable"`))
 }
 
-// host is a node's record, and the little of the node itself that the scheduler goes by.
+// host holds a node's record, and the few fields of the node that affect scheduling.
 type host struct {
 	record *ebbv1.Node
 	node   *corev1.Node
-	// terminated is set once an autoscaler has ended its machine. It deletes the node some time later.
+	// terminated is set once an autoscaler has shut the machine down. The autoscaler deletes the Node object later.
 	terminated bool
 }
 
@@ -73,7 +73,7 @@ func convertHost(n *corev1.Node) *host {
 		Spec:       corev1.NodeSpec{Taints: n.Spec.Taints, Unschedulable: n.Spec.Unschedulable},
 		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable},
 	}}
-	// The taint follows the cordon, a moment later.
+	// Kubernetes adds this taint shortly after a cordon, so assume that it is already there.
 	if n.Spec.Unschedulable {
 		h.node.Spec.Taints = append(slices.Clone(n.Spec.Taints), cordonTaint)
 	}

@@ -30,11 +30,11 @@ const (
 	markTimeout  = 10 * time.Second
 )
 
-// milestone is something that has come of a drain.
+// milestone is a step in a drain's progress, which is shown as an event.
 type milestone struct {
 	reason, message string
 	at              time.Time
-	// outcome is the word for an ending in the condition.
+	// outcome is how the node condition describes a drain that has ended. It is empty until then.
 	outcome string
 }
 
@@ -72,12 +72,12 @@ func conditionOf(history []milestone) corev1.NodeCondition {
 // notifier shows the progress of drains as node conditions and events.
 type notifier struct{ client *client }
 
-// Notify implements cluster.Notifier.
+// Notify implements driver.Notifier.
 func (nf *notifier) Notify(ctx context.Context, drain *ebbv1.Drain) error {
 	if drain.Phase != ebbv1.Phase_PHASE_SCHEDULED {
 		return nf.notify(ctx, drain)
 	}
-	// The drain waits for this mark, and fails without it.
+	// The drain waits for the node condition, and fails if it cannot be set.
 	marking, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
 	history := milestones(drain)
@@ -128,7 +128,7 @@ func (nf *notifier) setCondition(ctx context.Context, node string, condition cor
 // recordEvents names each event for its drain and reason, so that a repeat adds nothing.
 func (nf *notifier) recordEvents(ctx context.Context, drain *ebbv1.Drain, history []milestone) error {
 	for _, m := range history {
-		// The server forgets events after an hour, and an old one must not come back as news.
+		// The server deletes events after an hour, and an old one must not be created again.
 		if time.Since(m.at) > time.Hour/2 && (m != history[len(history)-1] || drain.Revoked) {
 			continue
 		}

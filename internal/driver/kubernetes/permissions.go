@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// permission is verbs on one resource, in every namespace unless it names one.
+// permission is a set of verbs on one resource. It applies to every namespace unless namespace is set.
 type permission struct {
 	group, resource, namespace string
 	verbs                      []string
@@ -19,8 +19,8 @@ type permission struct {
 
 var listAndWatch = []string{"list", "watch"}
 
-// Without one of readPermissions the mirror would be partial. Without one of actionPermissions, some call will be refused.
-// Patching pods is in neither, since a cluster may well do without surge.
+// The mirror would be incomplete without all of readPermissions, and some calls would be refused without all of
+// actionPermissions. Neither includes patching pods, because only surge needs that.
 var (
 	readPermissions = []permission{
 		{resource: "nodes", verbs: listAndWatch},
@@ -43,13 +43,13 @@ var (
 	}
 )
 
-// grants is the permissions that only the check for room needs. Without one, that check leaves something out.
+// grants records the optional permissions, which only the capacity check needs. It skips a part of the check for each that is missing.
 type grants struct{ dryRun, quotas, namespaces, volumes, csiNodes bool }
 
 // permissionChecker asks the API server what ebb may do, with SelfSubjectAccessReviews.
 type permissionChecker struct{ client *client }
 
-// granted asks for each of them, and says what is left out, if anything.
+// granted checks the optional permissions, and describes what the capacity check will skip without the missing ones.
 func (pc *permissionChecker) granted(ctx context.Context) (g grants, unchecked string, err error) {
 	optional := []struct {
 		permission
@@ -88,7 +88,7 @@ func (pc *permissionChecker) missingPermissions(ctx context.Context, permissions
 	return pc.describeMissing(denied), err
 }
 
-// review returns the verbs of each permission that are denied.
+// review describes the denied verbs of each permission. An entry is empty if all of its verbs are allowed.
 func (pc *permissionChecker) review(ctx context.Context, permissions []permission) ([]string, error) {
 	denied := make([]string, len(permissions))
 	group, ctx := errgroup.WithContext(ctx)
@@ -101,7 +101,7 @@ func (pc *permissionChecker) review(ctx context.Context, permissions []permissio
 		})
 	}
 	err := group.Wait()
-	return denied, pc.client.explain("ask what ebb is permitted", err)
+	return denied, pc.client.explain("check ebb's permissions", err)
 }
 
 func (pc *permissionChecker) describeMissing(denied []string) string {

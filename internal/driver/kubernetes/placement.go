@@ -13,14 +13,14 @@ var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev
 
 // placement is what a pod's spec says about where a replacement can go, whatever else runs in the cluster.
 type placement struct {
-	// pinnedBy is what ties it to one node, for people. pinnedTo is that node's name or host name.
+	// pinnedBy describes what ties the pod to one node. pinnedTo is that node's name or hostname.
 	pinnedBy, pinnedTo string
 	ignoresCordon      bool
-	// unknown is why ebb cannot tell whether it would be placed, for people.
+	// unknown lists the reasons why ebb cannot predict whether the pod would be scheduled.
 	unknown []string
 }
 
-// placementOf leaves out nodeName, which the scheduler sets on every pod.
+// placementOf reads a pod's spec. It ignores nodeName, which the scheduler sets on every pod.
 func placementOf(spec *corev1.PodSpec) placement {
 	p := placement{ignoresCordon: tolerates(spec, cordonTaint)}
 	if host := spec.NodeSelector[corev1.LabelHostname]; host != "" {
@@ -85,7 +85,7 @@ func onlyNode(selector *corev1.NodeSelector, nodeName string) string {
 	return named[0]
 }
 
-// placementOf is that of a pod's replacement, which its controller makes from the template as it is now.
+// placementOf returns the placement of a pod's replacement, which its controller creates from the current template.
 func (m *model) placementOf(p *pod) placement {
 	result := p.placement
 	if c := m.controllers[p.owner.uid]; c != nil {

@@ -6,15 +6,17 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // partOfLabel is "ebb" on ebb's own pods.
 const partOfLabel = "app.kubernetes.io/part-of"
 
-// pod is the fields that ebb reads.
+// pod holds the fields that ebb reads from a Pod.
 type pod struct {
 	uid, namespace, name, node string
 	// owner is its controller, or else the pod itself.
@@ -25,7 +27,7 @@ type pod struct {
 	guards             []*ebbv1.Guard
 	grace              time.Duration
 	usage              usage
-	// placement counts only if ebb does not read its controller's template.
+	// placement is used only if ebb does not watch the pod's controller.
 	placement placement
 	// antiAffinity is its required anti-affinity.
 	antiAffinity []podTerm
@@ -38,12 +40,12 @@ type pod struct {
 	// released is set while a surge has taken it from its ReplicaSet. Its owner is then the Deployment.
 	released bool
 
-	// state is healthy once it is Ready, since then. Its controller may ask for longer.
+	// state is healthy as soon as the pod is Ready, ignoring minReadySeconds. since is when the pod entered that state.
 	state          ebbv1.AllocState
 	since, created time.Time
 	// running is set if one of its main containers runs.
 	running bool
-	// finalizers is set when nothing else keeps it.
+	// finalizers is set only when the finalizers are all that delays the pod's deletion.
 	finalizers []string
 	// pending pods are evicted whatever their budgets say.
 	pending             bool
@@ -100,8 +102,8 @@ func finished(p *corev1.Pod) bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
-// graceOf is the pod's own grace period, or the one that it was stopped with. A deletion
-// with none leaves the kubelet to stop the containers in its own time.
+// graceOf returns the grace period that the pod was deleted with, or else its own. A deletion with a grace period of
+// 0 also gets the pod's own, because the kubelet still needs time to stop the containers.
 func graceOf(p *corev1.Pod) time.Duration {
 	own := *cmp.Or(p.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 	return time.Duration(cmp.Or(*cmp.Or(p.DeletionGracePeriodSeconds, new(int64)), own)) * time.Second
@@ -129,7 +131,7 @@ func probeTime(p *corev1.Probe) time.Duration {
 	return time.Duration(min(seconds, 24*60*60)) * time.Second
 }
 
-// failedWaitReasons is why containers wait that have been tried and have failed.
+// failedWaitReasons are the waiting reasons of a container that has already failed to start.
 var failedWaitReasons = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 
 func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
@@ -137,7 +139,7 @@ func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
 	case finished(p) && (!deleted || len(p.Finalizers) == 0):
 		return ebbv1.AllocState_ALLOC_STATE_EXITED, since
 	case deleted:
-		// It may still say that it is Ready. And while a finalizer keeps it, so do its name and its volumes.
+		// A terminating pod may still be Ready. While a finalizer holds it, its name and its volumes stay in use.
 		return ebbv1.AllocState_ALLOC_STATE_STOPPING, since
 	}
 	since = p.CreationTimestamp.Time
@@ -159,7 +161,42 @@ func stateOf(p *corev1.Pod) (state ebbv1.AllocState, since time.Time) {
 
 func terminating(p *pod) bool { return p.state == ebbv1.AllocState_ALLOC_STATE_STOPPING }
 
-// counts reports whether a pod is one of the copies that its controller is content with, and has a node.
+// counts reports whether a pod has a node and counts towards its controller's replicas.
 func (p *pod) counts() bool {
 	return p != nil && p.node != "" && !terminating(p) && !p.released
+}
+
+const karpenterAnnotation = "karpenter.sh/do-not-disrupt=true"
+
+// defaultProtection is the annotations by which Karpenter and the cluster autoscaler are told to leave a pod alone.
+var defaultProtection = []string{karpenterAnnotation, "cluster-autoscaler.kubernetes.io/safe-to-evict=false"}
+
+// protect guards a pod that has a protecting annotation.
+func (p *pod) protect(from *corev1.Pod, protection []string) {
+	for _, annotation := range protection {
+		key, want, hasValue := strings.Cut(annotation, "=")
+		value, set := from.Annotations[key]
+		value = strings.TrimSpace(value)
+		if set && (!hasValue || strings.EqualFold(value, want)) {
+			p.protectedBy, p.protectedUntil = annotation, time.Time{}
+			return
+		}
+		// Karpenter also takes a duration, which counts from the pod's start.
+		if lasts, err := time.ParseDuration(value); annotation == karpenterAnnotation && err == nil && from.Status.StartTime != nil {
+			p.protectedBy, p.protectedUntil = key+"="+value, from.Status.StartTime.Add(lasts)
+		}
+	}
+}
+
+// guardsOf adds a pod's protection to its other guards, for as long as that lasts.
+func (m *model) guardsOf(p *pod, now time.Time) []*ebbv1.Guard {
+	if p.protectedBy == "" || !p.protectedUntil.IsZero() && !now.Before(p.protectedUntil) {
+		return p.guards
+	}
+	guard := &ebbv1.Guard{Kind: ebbv1.GuardKind_GUARD_KIND_PROTECTED, Detail: "is marked " + p.protectedBy}
+	if !p.protectedUntil.IsZero() {
+		m.unprotectedAt[p.uid], guard.Until = p.protectedUntil, timestamppb.New(p.protectedUntil)
+		guard.Detail += " until " + words.Time(p.protectedUntil.UTC())
+	}
+	return append(slices.Clone(p.guards), guard)
 }

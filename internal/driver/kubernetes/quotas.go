@@ -41,7 +41,7 @@ func (m *model) putQuota(q *quota, gone bool) {
 	maps.Copy(m.dirtyJobs, m.deploymentsIn[q.namespace])
 }
 
-// inScope is false for a scope that is not about what ebb reads of a pod.
+// inScope reports whether a quota's scope selects the pod. It is false for a scope that ebb cannot evaluate.
 func (n usage) inScope(s corev1.ScopedResourceSelectorRequirement) bool {
 	switch s.ScopeName {
 	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
@@ -71,8 +71,8 @@ func (n usage) charge(resource corev1.ResourceName) int64 {
 	return n.requests.of(corev1.ResourceName(strings.TrimPrefix(string(resource), corev1.DefaultResourceRequestsPrefix)))
 }
 
-// refusal says which quota would refuse a pod like p, or is empty. A replacement takes the place that
-// p frees, so only a quota that was lowered below what runs refuses it. An extra pod needs a place of its own.
+// refusal says which quota would refuse a pod like p, or is empty. A replacement reuses p's share, so only a
+// quota that is already exceeded refuses it. An extra pod needs a share of its own.
 func (s *quotaSet) refusal(p *pod, extra bool) string {
 	for _, id := range slices.Sorted(maps.Keys(s.byNamespace[p.namespace])) {
 		q := s.byUID[id]

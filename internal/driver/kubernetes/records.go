@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
@@ -63,7 +65,7 @@ func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
 	return next
 }
 
-// nodeRecord adds the volumes that only pods that have left can have used.
+// nodeRecord adds DetachingVolumes to a cordoned node: the attached volumes that no pod on the node uses.
 func (m *model) nodeRecord(n *ebbv1.Node) *ebbv1.Node {
 	if len(m.storage.attachedTo[n.Name]) == 0 || !n.Cordoned {
 		return n
@@ -92,7 +94,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	}
 	place := m.placementOf(p)
 	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon
-	// A Deployment's versions stand in for each other. Those of a custom controller may be blue and green.
+	// A Deployment's ReplicaSets are interchangeable. Those of a custom controller may serve separately, as in a blue-green rollout.
 	if c := m.controllers[p.owner.uid]; c != nil && c.parent.uid != "" && c.parent.kind != deployment {
 		a.VersionId = c.uid
 	}
@@ -110,7 +112,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		a.StartUpMillis = driver.StartUpMillis(p.created, p.since.Add(m.minReady(p)))
 	}
-	// Time spent waiting out minReadySeconds must not make a bad copy of it, however long that is.
+	// The time spent waiting for minReadySeconds must not count towards marking the pod as bad, however long it is.
 	if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && !p.since.IsZero() {
 		a.Since = timestamppb.New(cmp.Or(m.availableAt[p.uid], p.since))
 	}
@@ -132,7 +134,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	return a
 }
 
-// minReady is asked of the Deployment, if there is one: its old ReplicaSets keep what they were made with.
+// minReady prefers the Deployment's minReadySeconds, because its old ReplicaSets keep the value that they were created with.
 func (m *model) minReady(p *pod) time.Duration {
 	if c := cmp.Or(m.controllers[m.jobOf[p.uid]], m.controllers[p.owner.uid]); c != nil {
 		return c.minReady
@@ -142,4 +144,49 @@ func (m *model) minReady(p *pod) time.Duration {
 
 func sameSelector(a, b labels.Selector) bool {
 	return a.Empty() == b.Empty() && a.String() == b.String()
+}
+
+// sanitizeReport makes all of a report UTF-8. Over protobuf the API server takes any bytes in fields such as an
+// owner's name, and one record that could not be encoded would fail every commit to the mirror.
+func sanitizeReport(r driver.Report) driver.Report {
+	sanitizeEach(r.Nodes)
+	sanitizeEach(r.Jobs)
+	sanitizeEach(r.Allocs)
+	sanitizeEach(r.Budgets)
+	for i, id := range r.DeletedJobs {
+		r.DeletedJobs[i] = validUTF8(id)
+	}
+	return r
+}
+
+func validUTF8(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
+
+func sanitizeEach[M proto.Message](records []M) {
+	for _, record := range records {
+		sanitize(record.ProtoReflect())
+	}
+}
+
+// sanitize writes only to an invalid record, which cannot have been shared yet. It skips maps, because the server validates labels.
+func sanitize(m protoreflect.Message) {
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap():
+		case field.IsList():
+			for i, list := 0, value.List(); i < list.Len(); i++ {
+				sanitizeValue(field, list.Get(i), func(v protoreflect.Value) { list.Set(i, v) })
+			}
+		default:
+			sanitizeValue(field, value, func(v protoreflect.Value) { m.Set(field, v) })
+		}
+		return true
+	})
+}
+
+func sanitizeValue(field protoreflect.FieldDescriptor, value protoreflect.Value, set func(protoreflect.Value)) {
+	if field.Kind() == protoreflect.MessageKind {
+		sanitize(value.Message())
+	} else if field.Kind() == protoreflect.StringKind && !utf8.ValidString(value.String()) {
+		set(protoreflect.ValueOfString(validUTF8(value.String())))
+	}
 }

@@ -40,7 +40,7 @@ func releasedOwnerOf(p *corev1.Pod) ref {
 	return ref{}
 }
 
-// AddCopies implements cluster.Driver. It never writes the Deployment.
+// AddCopies implements driver.Driver. It never writes the Deployment.
 func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacity bool) (driver.Added, error) {
 	d.watched.mu.Lock()
 	owner := d.watched.model.controllers[surge.JobId]
@@ -68,7 +68,7 @@ func (d *Driver) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacit
 
 func gone(err error) bool { return errors.Is(err, errGone) || errors.Is(err, errReplaced) }
 
-// release leaves the pod to the Deployment, so that it is collected with that.
+// release detaches a pod from its ReplicaSet, which then creates another. The Deployment becomes its owner, for garbage collection.
 func (d *Driver) release(ctx context.Context, p *corev1.Pod, parent ref, checkCapacity bool) (*mergePatch, error) {
 	set := ownerOf(p)
 	switch {
@@ -79,7 +79,7 @@ func (d *Driver) release(ctx context.Context, p *corev1.Pod, parent ref, checkCa
 	case set.kind != replicaSet || p.Labels[hashLabel] == "":
 		return nil, driver.Because(fmt.Errorf("%s is not held by a ReplicaSet through its %s", p.Name, hashLabel), driver.ErrRefused)
 	case checkCapacity:
-		if err := d.capacityChecker.reserve(ctx, p, parent.uid, true); err != nil {
+		if err := d.reserve(ctx, p, parent.uid, true); err != nil {
 			return nil, err
 		}
 	}
@@ -87,15 +87,15 @@ func (d *Driver) release(ctx context.Context, p *corev1.Pod, parent ref, checkCa
 	return newPodPatch(p, set.uid, owner, nil, new(set.name+" "+set.uid+" "+p.Labels[hashLabel])), nil
 }
 
-// UndoSurge implements cluster.Driver. With its pod back, a ReplicaSet stops whichever it can best spare.
-// If it has been deleted since, the pod is collected.
+// UndoSurge implements driver.Driver. It returns each pod to its ReplicaSet, which then scales down by its
+// usual rules. If the ReplicaSet has been deleted, the pod is garbage collected.
 func (d *Driver) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	var first error
 	for _, a := range surge.Allocs {
 		if err := d.client.editPod(ctx, a, restoreOwner); !gone(err) {
 			first = cmp.Or(first, err)
 		}
-		d.capacityChecker.cancelReservation(a.Id)
+		d.cancelReservation(a.Id)
 	}
 	return first
 }
@@ -178,7 +178,7 @@ func sharedClaims(namespace string, spec *corev1.PodSpec) (keys []string) {
 	return keys
 }
 
-// applySettings applies a job's settings, and says whether it surges. c is its controller, if ebb reads that.
+// applySettings applies a job's annotations to its record, and decides whether it can surge. c is its controller, or nil if ebb does not watch that.
 func (m *model) applySettings(record *ebbv1.Job, j *job, c *controller, layers ...map[string]string) {
 	switch {
 	case j.kind == statefulSet:
@@ -189,7 +189,7 @@ func (m *model) applySettings(record *ebbv1.Job, j *job, c *controller, layers .
 		record.Version, record.SurgeRefusal = c.version, m.storage.singleWriter(c.surgeSpec)
 		record.SurgeOnRequest = record.SurgeRefusal == ""
 	}
-	// With ebb.surge, its owner's word counts over its strategy.
+	// The ebb.surge annotation overrides the Deployment's strategy.
 	if driver.ApplySettings(record, layers...); record.SurgeOnRequest {
 		if record.Surge = c.surgeSpec.maxSurge; record.Surge == 0 {
 			record.SurgeRefusal = "its strategy is Recreate, or has no maxSurge"

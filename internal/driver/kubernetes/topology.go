@@ -14,18 +14,15 @@ type topologyRule struct {
 	key     string
 	matches func(*pod) bool
 	counts  map[string]int
-	// allows rules on a domain that has so many of the pods. needsKey keeps out the nodes that are in no domain.
+	// allows reports whether the pod may join a domain that has count matching pods. needsKey rejects the nodes that lack the label.
 	allows   func(count int) bool
 	needsKey bool
-	// rejection is followed by a number of nodes, and hint follows all objections.
+	// The error appends a count of nodes to rejection, and puts hint after all the rejections.
 	rejection, hint string
 }
 
 // count fills in a rule's counts, from the pods in these sets.
 func (f *nodeSearch) count(rule *topologyRule, sets ...map[string]bool) {
-	if rule.counts == nil {
-		rule.counts = map[string]int{}
-	}
 	for p := range f.present(sets...) {
 		if node := f.model.hosts[p.node]; node != nil && rule.matches(p) {
 			if domain, labelled := node.Labels[rule.key]; labelled {
@@ -35,7 +32,7 @@ func (f *nodeSearch) count(rule *topologyRule, sets ...map[string]bool) {
 	}
 }
 
-// admits rules on a node, once the victims have left it.
+// admits reports whether the rule accepts a node, once the victims have left it.
 func (r topologyRule) admits(node *corev1.Node, victims []*pod) bool {
 	domain, labelled := node.Labels[r.key]
 	if !labelled {

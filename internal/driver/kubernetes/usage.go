@@ -9,12 +9,12 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
-// usage is what a pod takes up on its node and in its namespace's quotas.
+// usage is what a pod consumes on its node and in its namespace's quotas.
 type usage struct {
 	requests, limits amounts
 	ports            []corev1.ContainerPort
 	priority         int32
-	// These are what a quota's scopes choose by.
+	// A quota's scopes select pods by these fields.
 	priorityClass           string
 	bestEffort, timeLimited bool
 }

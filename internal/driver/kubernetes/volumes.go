@@ -39,11 +39,7 @@ func convertClaim(c *corev1.PersistentVolumeClaim) *claim {
 type attachment struct{ uid, node, volume string }
 
 func convertAttachment(a *storagev1.VolumeAttachment) *attachment {
-	converted := &attachment{uid: string(a.UID), node: a.Spec.NodeName}
-	if name := a.Spec.Source.PersistentVolumeName; name != nil {
-		converted.volume = *name
-	}
-	return converted
+	return &attachment{uid: string(a.UID), node: a.Spec.NodeName, volume: *cmp.Or(a.Spec.Source.PersistentVolumeName, new(string))}
 }
 
 // volume is a PersistentVolume.
@@ -105,7 +101,7 @@ func (s *storage) putVolumeLimits(l *volumeLimits, gone bool) {
 	}
 }
 
-// driverAtLimit names a CSI driver that could not attach p's volumes to a node beside those of its tenants. It is empty for none.
+// driverAtLimit names a CSI driver whose attach limit on the node leaves no slot for p's volumes. It is empty if there is none.
 func (s *storage) driverAtLimit(node string, p *pod, nodePods []*pod) string {
 	limits := s.volumeLimits[node]
 	if limits == nil || len(p.claims) == 0 {
@@ -138,7 +134,7 @@ func (s *storage) driverAtLimit(node string, p *pod, nodePods []*pod) string {
 	return ""
 }
 
-// volumeReachable goes by a volume's node affinity, and by the labels with which older ones name their zones.
+// volumeReachable reports whether a node can use a volume. It checks the volume's node affinity, and the zone labels of older volumes.
 func volumeReachable(v *corev1.PersistentVolume, node *corev1.Node) bool {
 	for key, beta := range map[string]string{corev1.LabelTopologyZone: corev1.LabelFailureDomainBetaZone, corev1.LabelTopologyRegion: corev1.LabelFailureDomainBetaRegion} {
 		zones, at := cmp.Or(v.Labels[key], v.Labels[beta]), cmp.Or(node.Labels[key], node.Labels[beta])
@@ -149,7 +145,7 @@ func volumeReachable(v *corev1.PersistentVolume, node *corev1.Node) bool {
 	return volumehelpers.CheckNodeAffinity(v, node.Labels) == nil
 }
 
-// checkClaims says why p's replacement could not use one of its claims, or is nil. A StatefulSet makes its claims afresh.
+// checkClaims returns an error if p's replacement would need a claim that is being deleted. A StatefulSet is exempt, because it recreates its claims.
 func (s *storage) checkClaims(p *pod) error {
 	for _, key := range p.keptClaims {
 		if c := s.claims[key]; c != nil && c.deleted && p.owner.kind != statefulSet {

@@ -32,7 +32,7 @@ var identity = driver.Identity{
 	},
 }
 
-// session is one run of the informers, from their first lists to the first trouble.
+// session is one run of the informers, from their first lists until the first error.
 type session struct {
 	client      *client
 	permissions permissionChecker
@@ -47,7 +47,7 @@ type session struct {
 	unwatched map[string]bool
 }
 
-// change edits the model, and has the result reported.
+// change edits the model, and wakes the loop that reports changes.
 func (s *session) change(edit func()) {
 	s.watched.mu.Lock()
 	edit()
@@ -58,7 +58,7 @@ func (s *session) change(edit func()) {
 	}
 }
 
-// Watch implements cluster.Driver.
+// Watch implements driver.Driver.
 func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 	d.client.credentials.renew()
 	missing, err := d.permissions.missingPermissions(ctx, readPermissions)
@@ -95,12 +95,11 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 	for _, informer := range informers {
 		running.Go(func() { informer.RunWithContext(ctx) })
 	}
-	for slices.ContainsFunc(informers, func(informer cache.Controller) bool { return !informer.HasSynced() }) {
-		select {
-		case <-time.After(syncInterval):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	synced := func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(informers, func(informer cache.Controller) bool { return !informer.HasSynced() }), nil
+	}
+	if wait.PollUntilContextCancel(ctx, syncInterval, true, synced) != nil {
+		return context.Cause(ctx)
 	}
 	probes, reviews := make(chan struct{}), make(chan *string)
 	running.Go(func() {
@@ -138,7 +137,7 @@ func (s *session) informers() []cache.Controller {
 	return informers
 }
 
-// convertPod adds what depends on ebb's own settings.
+// convertPod converts a pod, and adds the fields that depend on ebb's own configuration.
 func (s *session) convertPod(p *corev1.Pod) *pod {
 	converted := convertPod(p)
 	converted.partOfEbb = converted.partOfEbb || converted.uid == s.podUID
@@ -146,8 +145,8 @@ func (s *session) convertPod(p *corev1.Pod) *pod {
 	return converted
 }
 
-// follow reports first, filled in with all that there is, and then each change. A report vouches for
-// the whole model, so none is made while a resource is not watched.
+// follow sends r as the full report, and then reports each change. A report guarantees that the entire
+// model is current, so none is sent while a resource is not being watched.
 func (s *session) follow(ctx context.Context, r driver.Report, probes <-chan struct{}, reviews <-chan *string, report func(driver.Report)) error {
 	wake := time.NewTimer(time.Hour)
 	defer wake.Stop()
@@ -192,7 +191,7 @@ func repeat[T any](ctx context.Context, interval time.Duration, results chan<- T
 	})
 }
 
-// review says what ebb may not do. A watch that is open keeps its permission, so those of readPermissions are not reviewed.
+// review returns the missing permissions. It skips readPermissions, because an open watch keeps working after its permission is revoked.
 func (s *session) review(ctx context.Context) (*string, error) {
 	missing, err := s.permissions.missingPermissions(ctx, actionPermissions)
 	if err != nil {
@@ -200,12 +199,12 @@ func (s *session) review(ctx context.Context) (*string, error) {
 	}
 	granted, _, err := s.permissions.granted(ctx)
 	if err == nil && granted != s.model.grants {
-		err = errors.New("ebb's permissions have changed, and the watch on Kubernetes starts afresh")
+		err = errors.New("ebb's permissions have changed, and the watch on Kubernetes is restarting")
 	}
 	return &missing, err
 }
 
-// probe reads through to the cluster's storage: a server that has lost it keeps its watches open, and silent.
+// probe makes a read that must reach etcd. A server that has lost etcd keeps its watches open, but sends nothing on them.
 func (c *client) probe(ctx context.Context) error {
 	return c.explain("list nodes", retryWhileBusy(ctx, func() error {
 		c.limiter.Reserve()

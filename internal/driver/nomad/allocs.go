@@ -10,11 +10,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// alloc is the fields that ebb reads, of an alloc or of its stub in a list.
+// alloc holds the fields that ebb reads from an allocation, or from its stub in a list.
 type alloc struct {
 	ID, Name, Namespace, NodeID, JobID, TaskGroup string
 	ClientStatus, DesiredStatus                   string
-	// A stub has only the link forward.
+	// A stub has NextAllocation, but not PreviousAllocation.
 	PreviousAllocation, NextAllocation string
 	DesiredTransition                  struct{ Migrate, Reschedule bool }
 	DeploymentStatus                   struct {
@@ -42,8 +42,8 @@ func (a *alloc) tasks() (unfinished, restarting bool) {
 	return unfinished, restarting
 }
 
-// stopRequested leaves out a stop that goes by the reschedule policy, until the scheduler has acted on it.
-// Nomad keeps such an alloc running for as long as its replacement has no room.
+// stopRequested reports whether Nomad has told the alloc to stop. A stop under the reschedule policy counts only once the scheduler
+// has acted on it, because Nomad keeps such an alloc running while there is no capacity for its replacement.
 func (a *alloc) stopRequested() bool {
 	return a.DesiredStatus != api.AllocDesiredStatusRun || a.DesiredTransition.Migrate && !a.DesiredTransition.Reschedule
 }
@@ -64,7 +64,7 @@ func (a *alloc) state() ebbv1.AllocState {
 	case healthy != nil && !*healthy:
 		return ebbv1.AllocState_ALLOC_STATE_BAD
 	case healthy != nil && a.ClientStatus == api.AllocClientStatusRunning && !restarting:
-		// Nomad never takes its judgement back, so a copy that has crashed since shows only in its tasks.
+		// Nomad never changes Healthy once it is set, so a later crash shows only in the task states.
 		return ebbv1.AllocState_ALLOC_STATE_HEALTHY
 	default:
 		return ebbv1.AllocState_ALLOC_STATE_UNREADY
@@ -76,7 +76,7 @@ func (a *alloc) live() bool {
 	return state != ebbv1.AllocState_ALLOC_STATE_EXITED && state != ebbv1.AllocState_ALLOC_STATE_VANISHED
 }
 
-// unhealthy reports whether it is meant to run, and is not healthy.
+// unhealthy reports whether the alloc should be running but is not healthy.
 func (a *alloc) unhealthy() bool {
 	state := a.state()
 	return state == ebbv1.AllocState_ALLOC_STATE_BAD || state == ebbv1.AllocState_ALLOC_STATE_UNREADY
@@ -87,7 +87,7 @@ func (a *alloc) record() *ebbv1.Alloc {
 		Id: a.ID, Name: a.Name, NodeId: a.NodeID, JobId: a.job().groupID(a.TaskGroup),
 		State: a.state(), Canary: a.DeploymentStatus.Canary, Replaces: a.PreviousAllocation,
 	}
-	// It has been unready at least since its last change. Any other state counts from when the bridge sees it.
+	// The alloc has been unready at least since its last change. For other states, the bridge uses the time at which it sees them.
 	if record.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && a.ModifyTime > 0 {
 		record.Since = timestamppb.New(time.Unix(0, a.ModifyTime))
 	}

@@ -18,7 +18,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// spec is a job in full, as it has to be for a plan, and one of its groups.
+// spec is a complete job, as Nomad's plan endpoint needs it, and one of its groups.
 type spec struct {
 	job   *api.Job
 	group *api.TaskGroup
@@ -35,7 +35,7 @@ type capacityChecker struct {
 	reservations reservations
 }
 
-// CheckCapacity implements cluster.Driver.
+// CheckCapacity implements driver.Driver.
 func (c *capacityChecker) CheckCapacity(ctx context.Context, p driver.Placement) error {
 	s, err := c.client.readSpec(ctx, p.Alloc.JobId)
 	switch {
@@ -52,12 +52,12 @@ func (c *capacityChecker) CheckCapacity(ctx context.Context, p driver.Placement)
 	return err
 }
 
-// errPlanInconclusive is a plan that says nothing, because the job is not valid with so many copies or a quota counts the old one.
-var errPlanInconclusive = errors.New("the plan says nothing")
+// errPlanInconclusive means that a plan cannot show whether a copy fits: the job is invalid with that count, or a quota still counts the old copy.
+var errPlanInconclusive = errors.New("the plan is inconclusive")
 
 var errIdentityCannotPlan = fmt.Errorf("%w, since this version of Nomad plans no job for a workload identity", errPlanInconclusive)
 
-// uncheckedReason says why no check for room can be made, or is empty.
+// uncheckedReason says why capacity cannot be checked, or is empty if it can.
 func (c *capacityChecker) uncheckedReason(ctx context.Context) string {
 	if !c.client.secret.isIdentity() {
 		return ""
@@ -94,8 +94,8 @@ func (c *client) plan(ctx context.Context, s spec) (*api.JobPlanResponse, error)
 	return plan, nil
 }
 
-// surgeCapacity is for how many of so many allocs a surge has room, leaving some places besides. If for none, it says why.
-// Each alloc needs a place for its extra copy and another for its replacement.
+// surgeCapacity returns how many of the allocs can surge alongside a number of reserved copies. If none can, its error
+// says why. Each alloc needs capacity for two copies: its extra copy and its replacement.
 func (c *capacityChecker) surgeCapacity(ctx context.Context, s spec, allocs, reserved int) (fit int, err error) {
 	plan, err := c.client.plan(ctx, s.withCount(*s.group.Count+2*allocs+reserved))
 	if err != nil {
@@ -144,12 +144,12 @@ func (c *capacityChecker) describePreemption(preempted []*api.AllocationListStub
 	return "by its priority it would displace " + words.List(slices.Sorted(maps.Keys(names)))
 }
 
-// invalid goes by the words, since Nomad answers 500 for a job that fails validation.
+// invalid reports whether Nomad rejected the job as invalid. It checks the text, because Nomad answers 500 for a validation failure.
 func invalid(response api.UnexpectedResponseError) bool {
 	return response.StatusCode() == http.StatusBadRequest || strings.Contains(response.Body(), "error occurred") || strings.Contains(response.Body(), "errors occurred")
 }
 
-// describeFailure says why a plan placed nothing. constraintNames has the job's own words for the constraints that ebb has added.
+// describeFailure says why a plan placed nothing. constraintNames maps each constraint that ebb added to the job's own constraint behind it.
 func describeFailure(failed *api.AllocationMetric, constraintNames map[string]string) string {
 	var causes []string
 	filtered := map[string]int{}
@@ -168,7 +168,7 @@ func describeFailure(failed *api.AllocationMetric, constraintNames map[string]st
 	return words.List(causes)
 }
 
-// checkReplacement says why old's replacement could not be placed with some places left besides, or is nil.
+// checkReplacement returns why old's replacement would not fit alongside a number of reserved copies, or nil if it would.
 func (c *capacityChecker) checkReplacement(ctx context.Context, s spec, old *ebbv1.Alloc, reserved int) error {
 	var copies []*alloc
 	if s.hasCanaries() || len(s.distinctRules()) > 0 {
@@ -203,8 +203,8 @@ func (s spec) hasCanaries() bool {
 	return s.group.Update != nil && *cmp.Or(s.group.Update.Canary, new(int)) > 0
 }
 
-// replacementSpec is the version of the job that old's replacement would run. Until canaries are promoted, that is the
-// last version that was. canaryFirst is set if the latest version has no deployment, so that any evaluation starts one.
+// replacementSpec returns the version of the job that old's replacement would run. While canaries are unpromoted, that is the last promoted
+// version. canaryFirst is set if the latest version has no deployment yet, so that any evaluation would start one.
 func (c *capacityChecker) replacementSpec(ctx context.Context, latest spec, old *ebbv1.Alloc, copies []*alloc) (_ spec, canaryFirst bool, _ error) {
 	i := slices.IndexFunc(copies, func(a *alloc) bool { return a.ID == old.Id })
 	if !latest.hasCanaries() || i < 0 || old.Canary || copies[i].JobVersion == *latest.job.Version {
@@ -234,12 +234,12 @@ func (c *capacityChecker) replacementSpec(ctx context.Context, latest spec, old 
 	return latest, false, nil
 }
 
-// reserveReplacement is checkReplacement, counting the claims before it.
+// reserveReplacement checks that old's replacement fits after the earlier reservations, and reserves capacity for it.
 func (c *capacityChecker) reserveReplacement(ctx context.Context, old *ebbv1.Alloc) error {
 	s, err := c.client.readSpec(ctx, old.JobId)
 	if err != nil {
 		return fmt.Errorf("see whether there is room: %w", err)
 	}
-	_, err = c.reserve(ctx, old.Id, s, 1, 1, func(reserved int) (int, error) { return 1, c.checkReplacement(ctx, s, old, reserved) })
+	_, err = c.reserve(old.Id, s, 1, 1, func(reserved int) (int, error) { return 1, c.checkReplacement(ctx, s, old, reserved) })
 	return err
 }

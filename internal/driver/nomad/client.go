@@ -122,7 +122,7 @@ func (c *client) explain(action string, err error) error {
 	return fmt.Errorf("%s: Nomad at %s: %w", action, c.address, err)
 }
 
-// noEffect marks the error of a read, which cannot have changed anything.
+// noEffect marks an error as coming from a call that cannot have changed the cluster.
 func noEffect(err error) error {
 	if err == nil {
 		return nil
@@ -134,14 +134,14 @@ func (c *client) writeOptions(ctx context.Context) *api.WriteOptions {
 	return (&api.WriteOptions{AuthToken: c.secret.get()}).WithContext(ctx)
 }
 
-// node reads a node, first waiting a while for it to pass an index, if that is not 0.
+// node reads a node. If after is not 0, it first waits up to two seconds for the node's index to exceed it.
 func (c *client) node(ctx context.Context, id string, after uint64) (*node, error) {
 	n := &node{}
 	_, err := c.get(ctx, "/v1/node/"+url.PathEscape(id), n, api.QueryOptions{WaitIndex: after, WaitTime: 2 * time.Second})
 	return n, err
 }
 
-// readAlloc returns an alloc and its group, as that is in the alloc's own version of the job.
+// readAlloc returns an alloc, and its group from the alloc's own version of the job.
 func (c *client) readAlloc(ctx context.Context, id string) (*api.Allocation, *api.TaskGroup, error) {
 	a := &api.Allocation{Job: &api.Job{}}
 	if err := c.read(ctx, "/v1/allocation/"+url.PathEscape(id), a); err != nil {

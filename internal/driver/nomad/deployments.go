@@ -10,8 +10,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// deployment is the fields that ebb reads. A deployment paces itself by its own new allocs alone:
-// it stops an old copy however few are healthy, and counts a new one that ebb stops as a failure.
+// deployment holds the fields that ebb reads from a deployment. A deployment considers only its own new allocs: it stops
+// an old copy however few are healthy, and counts it as a failure when ebb stops a new one.
 type deployment struct {
 	Namespace, JobID, Status string
 	CreateIndex, ModifyIndex uint64
@@ -25,7 +25,7 @@ type rollout struct {
 
 func (d *deployment) job() jobKey { return jobKey{d.Namespace, d.JobID} }
 
-// moving reports whether a group's rollout goes on by itself. One whose canaries await a person does not.
+// moving reports whether a group's rollout is making progress. One whose canaries wait for manual promotion is not.
 func (r rollout) moving() bool {
 	if r.DesiredCanaries > 0 && !r.Promoted && !r.AutoPromote {
 		return r.HealthyAllocs < r.DesiredCanaries
@@ -33,7 +33,7 @@ func (r rollout) moving() bool {
 	return r.HealthyAllocs < r.DesiredTotal || r.DesiredCanaries > 0 && !r.Promoted
 }
 
-// listDeployments reads only those that are running. They are few, so it needs no paging, which is faulty before Nomad 1.10.2.
+// listDeployments reads only the running deployments. They are few, so it avoids paging, which is faulty before Nomad 1.10.2.
 func (t *tracker) listDeployments(ctx context.Context) error {
 	var running []*deployment
 	q := api.QueryOptions{Namespace: api.AllNamespacesNamespace, Filter: `Status == "` + api.DeploymentStatusRunning + `"`}
@@ -54,7 +54,7 @@ func (t *tracker) putDeployment(d *deployment) {
 	}
 }
 
-// records is a job's records, with what its deployment is doing.
+// records returns a job's records, with RollingOut set from its deployment.
 func (t *tracker) records(key jobKey) []*ebbv1.Job {
 	tracked, d := t.jobs[key], t.deployments[key]
 	if tracked == nil {

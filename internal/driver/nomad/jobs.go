@@ -33,7 +33,7 @@ func parseGroupID(id string) (key jobKey, group string) {
 	return jobKey{namespace, job}, group
 }
 
-// job is the fields that ebb reads, of a job or of its stub in a list.
+// job holds the fields that ebb reads from a job, or from its stub in a list.
 type job struct {
 	ID, Namespace, Type, Status string
 	Stop                        bool
@@ -70,7 +70,7 @@ type task struct {
 
 func (j *job) key() jobKey { return jobKey{j.Namespace, j.ID} }
 
-// records has one job of the mirror for each task group.
+// records returns one mirror record for each task group.
 func (j *job) records() []*ebbv1.Job {
 	var records []*ebbv1.Job
 	for _, g := range j.TaskGroups {
@@ -132,8 +132,8 @@ func (j *job) class() ebbv1.Class {
 	}
 }
 
-// grace is the longest that a group takes to exit. Its main tasks stop together;
-// a leader, and tasks with a lifecycle, take turns of their own.
+// grace returns the longest time that a group takes to exit. Its main tasks stop in parallel. A
+// leader task, and tasks with a lifecycle hook, stop one after another.
 func (g group) grace() time.Duration {
 	var together, inTurn time.Duration
 	for _, t := range g.Tasks {
@@ -146,7 +146,7 @@ func (g group) grace() time.Duration {
 	return g.ShutdownDelay + together + inTurn
 }
 
-// traits is what a group's spec says about its allocs.
+// traits holds the parts of a group's spec that affect its allocs' records.
 type traits struct {
 	// stickyVolume names a host volume that each alloc's replacement must have too.
 	stickyVolume string

@@ -9,8 +9,8 @@ import (
 
 const pageSize = 2000
 
-// Nomad finds a later page by comparing its token with each item's as text. Where that is not the order of the list,
-// pages repeat or items are skipped. Such a list is read in parts, within each of which the two orders agree.
+// Nomad finds the next page by comparing the page token with each item's token as text. If the list is not in that order,
+// pages repeat or skip items. ebb reads such a list in parts, within which the two orders agree.
 
 // parts returns queries that together cover a list. It returns none for a list that Nomad pages correctly.
 type parts func(context.Context) ([]api.QueryOptions, error)
@@ -36,8 +36,12 @@ func list[T any](ctx context.Context, c *client, path string, split parts, index
 		}
 		queries = append(queries, all)
 	}
-	for _, q := range queries {
-		if err := readPages(ctx, c, path, q, each); err != nil {
+	return visit(queries, func(q api.QueryOptions) error { return readPages(ctx, c, path, q, each) })
+}
+
+func visit[T any](items []T, each func(T) error) error {
+	for _, item := range items {
+		if err := each(item); err != nil {
 			return err
 		}
 	}
@@ -59,15 +63,6 @@ func readPages[T any](ctx context.Context, c *client, path string, q api.QueryOp
 		q.NextToken = meta.NextToken
 	}
 	return fmt.Errorf("read %s: Nomad at %s repeats the page token %q, so the list would never end", path, c.address, q.NextToken)
-}
-
-func visit[T any](items []*T, each func(*T) error) error {
-	for _, item := range items {
-		if err := each(item); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // byNamespace splits the list of jobs. Its tokens are "namespace.id", and "prod-eu.x" sorts before "prod.x".

@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// node is the fields that ebb reads, of a node or of its stub in a list.
+// node holds the fields that ebb reads from a node, or from its stub in a list.
 type node struct {
 	ID, Name, Status, SchedulingEligibility string
 	ModifyIndex                             uint64
@@ -47,7 +47,7 @@ func (n *node) record() *ebbv1.Node {
 		// A node is initializing for a moment when its agent restarts, and its tasks run on.
 		Down:     n.Status == api.NodeStatusDown || n.Status == api.NodeStatusDisconnected,
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,
-		// The drain by which ebb marks a node is nobody else's.
+		// The Nomad drain that ebb starts in Mark does not count.
 		ClusterDraining: n.draining() && n.LastDrain.Meta[drainKey] == "",
 	}
 	if id := n.LastDrain.Meta[drainKey]; id != "" {
@@ -61,8 +61,8 @@ func (n *node) record() *ebbv1.Node {
 	return record
 }
 
-// bootID stands in for what Nomad does not have: a node that restarts quickly stays ready throughout.
-// An agent that starts dates all its drivers afresh, so the oldest date is that of its start.
+// bootID derives a boot id, which Nomad lacks: a node that restarts quickly stays ready throughout. An agent sets the
+// UpdateTime of every task driver when it starts, so the oldest of those is its start time.
 func (n *node) bootID() string {
 	var oldest time.Time
 	for _, driver := range n.Drivers {
@@ -76,14 +76,14 @@ func (n *node) bootID() string {
 	return oldest.UTC().Format(time.RFC3339Nano)
 }
 
-// sameBoot allows for the oldest driver's having changed its state, which leaves one that is a moment younger.
+// sameBoot treats start times under a second apart as equal. When the oldest task driver changes state, the oldest time moves slightly.
 func sameBoot(a, b string) bool {
 	at, errA := time.Parse(time.RFC3339Nano, a)
 	bt, errB := time.Parse(time.RFC3339Nano, b)
 	return errA == nil && errB == nil && at.Sub(bt).Abs() < time.Second
 }
 
-// labels has each meta key both bare and as a constraint would name it, since the first may be taken.
+// labels lists each meta key as both "key" and "meta.key", because the pool, class or datacenter may overwrite the first form.
 func (n *node) labels() map[string]string {
 	labels := map[string]string{}
 	for key, value := range n.Meta {
@@ -98,12 +98,12 @@ func (n *node) labels() map[string]string {
 }
 
 const (
-	// conditionPrefix begins a meta key that is a condition, whose status is its value.
+	// conditionPrefix marks a meta key as a node condition. The key's value is the condition's status.
 	conditionPrefix = "ebb.condition."
 	driverUnhealthy = "DriverUnhealthy"
 )
 
-// conditions have no times of their own. The bridge dates them.
+// conditions returns the node's conditions without timestamps, which Nomad lacks. The bridge adds them.
 func (n *node) conditions() (conditions []*ebbv1.Condition) {
 	statuses := map[string]string{}
 	for name, driver := range n.Drivers {
@@ -122,8 +122,8 @@ func (n *node) conditions() (conditions []*ebbv1.Condition) {
 	return conditions
 }
 
-// knownNodes has the nodes that have been read in full. The list of nodes has no meta, and
-// at the usual rate a large cluster takes minutes to read one by one, so they outlast a watch.
+// knownNodes caches the nodes that have been read individually. The list of nodes has no meta, and reading a large
+// cluster node by node takes minutes at the default rate, so the cache outlasts a watch.
 type knownNodes struct {
 	mu    sync.Mutex
 	nodes map[string]*ebbv1.Node
@@ -151,7 +151,7 @@ func (k *knownNodes) keep(ids map[string]bool) {
 	maps.DeleteFunc(k.nodes, func(id string, _ *ebbv1.Node) bool { return !ids[id] })
 }
 
-// adopt takes a stored node as it is, unless a later version has been read.
+// adopt caches a node from the mirror, unless a later version is already cached.
 func (k *knownNodes) adopt(stored *ebbv1.Node) {
 	index := func(n *ebbv1.Node) uint64 {
 		i, _ := strconv.ParseUint(n.GetVersion(), 10, 64)

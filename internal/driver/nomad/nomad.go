@@ -26,7 +26,7 @@ type Driver struct {
 	known  *knownNodes
 }
 
-// The bridge asks for these at run time, and would go on without one.
+// The bridge finds these interfaces by type assertion, so only this check notices a missing method.
 var _ interface {
 	driver.Resumer
 	driver.Finder
@@ -56,17 +56,17 @@ func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 	return &Driver{capacityChecker: capacity, scaler: &scaler{c, capacity}, client: c, tokens: tokenChecker{c}, known: known}, err
 }
 
-// Address implements cluster.Driver.
+// Address implements driver.Driver.
 func (d *Driver) Address() string { return d.client.address }
 
-// Resume implements cluster.Resumer. What a standby read at its start may be days older than the mirror.
+// Resume implements driver.Resumer. The nodes that a standby cached when it started may be days older than the mirror.
 func (d *Driver) Resume(_ string, stored *state.Mirror) {
 	for node := range stored.Nodes() {
 		d.known.adopt(node)
 	}
 }
 
-// Find implements cluster.Finder.
+// Find implements driver.Finder.
 func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
 	var nodes []*node
 	if _, err := d.client.get(ctx, "/v1/nodes", &nodes, api.QueryOptions{Filter: fmt.Sprintf("ID == %[1]q or Name == %[1]q", name)}); err != nil {

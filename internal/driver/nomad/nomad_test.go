@@ -38,7 +38,7 @@ func servers(versions ...string) reply {
 	return reply{body: `{"ServerRegion":"eu","Members":` + array(members...) + `}`}
 }
 
-// serve starts an empty Nomad with no ACLs, but for what overrides says. NOMAD_ADDR has a password in it.
+// serve starts a fake Nomad that is empty and has no ACLs, apart from the replies in overrides. NOMAD_ADDR includes a password.
 func serve(t *testing.T, overrides replies) (*Driver, *httptest.Server) {
 	t.Helper()
 	all := replies{
@@ -93,7 +93,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-// watchExpectingError returns the error of a watch that must vouch for nothing.
+// watchExpectingError returns the error of a watch that must fail before it reports anything.
 func watchExpectingError(t *testing.T, d *Driver) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -15,18 +15,18 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Nomad judges an alloc's health once. One that missed its healthy deadline may have served ever since,
-// so ebb checks it again, by its job's own criteria.
+// Nomad decides an alloc's health only once. An alloc that missed its healthy_deadline may have been
+// serving ever since, so ebb checks it again by the job's own criteria.
 
 const (
 	recheckInterval = 2 * time.Second
 	// rechecksPerProbe bounds the reads that rechecks cost, however many allocs were judged unhealthy.
 	rechecksPerProbe = 5
-	// minPassingTime is how long an alloc that failed once has to pass, if its job's min_healthy_time is shorter.
+	// minPassingTime is how long an unhealthy alloc must keep passing its rechecks, if its job's min_healthy_time is shorter.
 	minPassingTime = 10 * time.Second
 )
 
-// recheckState is an alloc that was judged unhealthy, and whose main task runs.
+// recheckState tracks an alloc that Nomad marked unhealthy and whose main task still runs.
 type recheckState struct {
 	alloc *alloc
 	// passingSince is zero unless every recheck since then has passed.
@@ -37,7 +37,7 @@ type recheckState struct {
 // recheckResult is the result of one recheck.
 type recheckResult struct {
 	allocID string
-	// uncheckable is set if its health depends on Consul or on a person.
+	// passing is set if the alloc's health depends on Consul checks, or is set manually.
 	passing, uncheckable bool
 	minHealthyTime       time.Duration
 }
@@ -66,7 +66,7 @@ func restarts(a *alloc) (n uint64) {
 	return n
 }
 
-// dueForRecheck is the ids of the suspects that have waited longest.
+// dueForRecheck returns the ids of the allocs that have waited longest for a recheck.
 func (t *tracker) dueForRecheck(now time.Time) []string {
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(t.rechecks)), func(id string) bool {
 		return t.rechecks[id].uncheckable || now.Sub(t.rechecks[id].checkedAt) < recheckInterval
@@ -75,7 +75,7 @@ func (t *tracker) dueForRecheck(now time.Time) []string {
 	return ids[:min(len(ids), rechecksPerProbe)]
 }
 
-// applyRechecks reports the allocs whose health the findings change.
+// applyRechecks records the results, and reports the allocs whose health has changed.
 func (t *tracker) applyRechecks(results []recheckResult, now time.Time) (r driver.Report) {
 	for _, f := range results {
 		s := t.rechecks[f.allocID]
@@ -122,7 +122,7 @@ func (h *healthChecker) start(ctx context.Context, allocIDs []string) {
 	})
 }
 
-// recheck takes an alloc that cannot be read for one that fails.
+// recheck checks one alloc's health. An alloc that cannot be read counts as failing.
 func (h *healthChecker) recheck(ctx context.Context, allocID string) recheckResult {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
@@ -150,7 +150,7 @@ func (h *healthChecker) recheck(ctx context.Context, allocID string) recheckResu
 	return found
 }
 
-// checksOf counts the checks that a group's health depends on. They are knowable if Nomad runs them itself.
+// checksOf counts the checks that a group's health depends on. ebb can read them only if Nomad runs them itself.
 func checksOf(group *api.TaskGroup) (checks int, checkable bool) {
 	modes := []string{*cmp.Or(group.Migrate.HealthCheck, new("checks"))}
 	if group.Update != nil {

@@ -1,7 +1,6 @@
 package nomad
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -14,21 +13,21 @@ import (
 )
 
 const (
-	// reservationTTL ends a claim whose placement the watch does not show.
+	// reservationTTL ends a reservation whose placement never shows in the watch.
 	reservationTTL = 5 * time.Second
-	// maxReservationWait bounds the time between the bridge's clearing of a call and its effect.
+	// maxReservationWait limits the wait for earlier reservations, so that a call takes effect soon after the bridge has approved it.
 	maxReservationWait = time.Second
-	// maxReservedCopies keeps a plan cheap.
+	// maxReservedCopies limits how many copies are added to a plan to stand in for other reservations, so that the plan stays cheap.
 	maxReservedCopies = 200
 )
 
 var errCapacityContended = driver.Because(errors.New("room is scarce, and other replacements are being placed"), driver.ErrUnreachable)
 
-// reservations is the placements that ebb is bringing about, and that the scheduler has yet to make.
-// A plan reserves nothing, so two jobs that asked at once would both be promised the last place.
+// reservations tracks the placements that ebb has caused and the scheduler has not made yet. A Nomad plan reserves nothing, so
+// without this two jobs that asked at the same time would both be promised the last free capacity.
 type reservations struct {
 	mu sync.Mutex
-	// open goes by the alloc that is being stopped, or by the group that is being scaled.
+	// open is keyed by the id of the alloc that is being stopped, or of the group that is being scaled.
 	open map[string]*reservation
 }
 
@@ -41,7 +40,7 @@ type reservation struct {
 // size is what one copy of a group asks for.
 type size struct {
 	cpu, memory, disk int
-	// special is set if it asks for whole cores or devices, which do not compare with the rest.
+	// special is set if the group asks for reserved cores or devices, which cannot be compared with CPU, memory and disk.
 	special bool
 }
 
@@ -58,7 +57,7 @@ func sizeOf(group *api.TaskGroup) (s size) {
 	return size{max(s.cpu, 1), max(s.memory, 1), max(s.disk, 1), s.special}
 }
 
-// slotsTakenBy is the most places for copies of this size that other claims can take. Above maxReservedCopies, it is not known.
+// slotsTakenBy returns how many copies of this size the other reservations could keep from fitting. A result above maxReservedCopies means unknown.
 func (s size) slotsTakenBy(others []*reservation) (slots int) {
 	times := func(other, own int) int { return (other + own - 1) / own }
 	for _, c := range others {
@@ -70,7 +69,7 @@ func (s size) slotsTakenBy(others []*reservation) (slots int) {
 	return slots
 }
 
-// add opens a claim, and returns those before it.
+// add opens a reservation, replacing any with the same key, and returns the others that are still open.
 func (x *reservations) add(key string, s size, copies int) []*reservation {
 	x.end(key, nil)
 	x.mu.Lock()
@@ -81,7 +80,7 @@ func (x *reservations) add(key string, s size, copies int) []*reservation {
 	return ahead
 }
 
-// end ends the claim under a key: any, or only this one.
+// end ends the reservation with this key. If only is not nil, any other reservation under that key is left open.
 func (x *reservations) end(key string, only *reservation) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -91,8 +90,8 @@ func (x *reservations) end(key string, only *reservation) {
 	}
 }
 
-// observe ends the claim that an alloc's event shows the scheduler to have dealt with.
-// The same plan stops an alloc and places its replacement.
+// observe ends a reservation once an alloc's event shows that the scheduler has acted on it. The
+// scheduler stops an alloc and places its replacement in the same plan.
 func (x *reservations) observe(a *alloc) {
 	if a.DesiredStatus != api.AllocDesiredStatusRun {
 		x.end(a.ID, nil)
@@ -101,9 +100,9 @@ func (x *reservations) observe(a *alloc) {
 	}
 }
 
-// reserve asks for how many of so many allocs there is room, each with so many places, counting the claims before it.
-// Where there is room for those too, nobody waits. Its errors are all of calls that had no effect, and leave no claim.
-func (c *capacityChecker) reserve(ctx context.Context, key string, s spec, allocs, each int, ask func(reserved int) (int, error)) (fit int, err error) {
+// reserve reserves capacity for allocs that need each copies apiece, and returns how many of the allocs fit. It waits for earlier reservations
+// to end only if there is not capacity for them too. On an error, the cluster is unchanged and no reservation remains.
+func (c *capacityChecker) reserve(key string, s spec, allocs, each int, ask func(reserved int) (int, error)) (fit int, err error) {
 	defer func() {
 		if err != nil {
 			c.reservations.end(key, nil)
@@ -111,7 +110,7 @@ func (c *capacityChecker) reserve(ctx context.Context, key string, s spec, alloc
 	}()
 	own := sizeOf(s.group)
 	ahead := c.reservations.add(key, own, allocs*each)
-	// A trial does not know how many more copies a value takes, only whether it takes one.
+	// A trial shows whether one more copy fits under a distinct_property limit, but not whether several do.
 	shared := slices.ContainsFunc(s.distinctRules(), func(rule distinctRule) bool { return rule.limit > 1 })
 	if reserved := own.slotsTakenBy(ahead); reserved > 0 && reserved <= maxReservedCopies && !shared {
 		if fit, err := ask(reserved); err == nil && fit == allocs {

@@ -20,7 +20,7 @@ type scaler struct {
 	capacity *capacityChecker
 }
 
-// surgeKey is the key in a scaling event's meta by which ebb knows its own.
+// surgeKey is the key in a scaling event's meta that marks the event as ebb's.
 const surgeKey = "ebb.surge"
 
 func (s spec) version() string { return strconv.FormatUint(*s.job.JobModifyIndex, 10) }
@@ -30,18 +30,18 @@ func signature(surge *ebbv1.Surge, version uint64) string {
 	return fmt.Sprintf("%d@%d", surge.Id, version)
 }
 
-// surgeState is how a job stands to a surge.
+// surgeState says whether a job's count is still the one that a surge set.
 type surgeState int
 
 const (
-	// notRaised is also a job that someone has since deployed, or whose group they have scaled.
+	// notRaised also covers a job that someone has deployed since the surge, or whose group they have scaled.
 	notRaised surgeState = iota
 	raised
-	// raisedThenOthersScaled is a job whose other groups have since been scaled.
+	// raisedThenOthersScaled means that the count is still raised, and other groups of the job have been scaled since.
 	raisedThenOthersScaled
 )
 
-// surgeState does not go by the count alone, since a person may choose the same.
+// surgeState reads the scaling events as well as the count, because a person may have set the same count.
 func (sc *scaler) surgeState(ctx context.Context, s spec, surge *ebbv1.Surge) (surgeState, error) {
 	if *s.group.Count <= int(surge.Count) {
 		return notRaised, nil
@@ -78,7 +78,7 @@ func otherGroupScalings(status api.JobScaleStatusResponse, group string, since a
 	return n
 }
 
-// AddCopies implements cluster.Driver, by raising the count once for all of a surge's rounds.
+// AddCopies implements driver.Driver, by raising the count once for all of a surge's rounds.
 func (sc *scaler) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacity bool) (driver.Added, error) {
 	ids := driver.CoveredIDs(surge)
 	s, err := sc.client.readSpec(ctx, surge.JobId)
@@ -104,7 +104,7 @@ func (sc *scaler) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapaci
 	fit := len(ids)
 	if checkCapacity {
 		ask := func(reserved int) (int, error) { return sc.capacity.surgeCapacity(ctx, s, len(ids), reserved) }
-		if fit, err = sc.capacity.reserve(ctx, surge.JobId, s, len(ids), 2, ask); err != nil {
+		if fit, err = sc.capacity.reserve(surge.JobId, s, len(ids), 2, ask); err != nil {
 			return driver.Added{}, err
 		}
 	}
@@ -112,7 +112,7 @@ func (sc *scaler) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapaci
 	return driver.Added{JobVersion: version, Covered: ids[:fit]}, err
 }
 
-// deploymentOf is that of the job's present version, or nil.
+// deploymentOf returns the deployment of the job's current version, or nil.
 func (sc *scaler) deploymentOf(ctx context.Context, s spec) (*api.Deployment, error) {
 	var latest *api.Deployment
 	_, err := sc.client.get(ctx, s.path("/deployment"), &latest, s.query())
@@ -126,13 +126,13 @@ func ended(d *api.Deployment) bool {
 	return d.Status == api.DeploymentStatusSuccessful || d.Status == api.DeploymentStatusFailed || d.Status == api.DeploymentStatusCancelled
 }
 
-// checkDeployed makes sure that scaling only scales. It starts a deployment, which would take up one that had failed.
+// checkDeployed refuses to scale unless the job's last deployment succeeded. Scaling starts a deployment, which would retry a failed one.
 func (sc *scaler) checkDeployed(ctx context.Context, s spec) error {
 	switch latest, err := sc.deploymentOf(ctx, s); {
 	case err != nil || latest == nil || latest.Status == api.DeploymentStatusSuccessful:
 		return err
 	case ended(latest):
-		return driver.Because(errors.New("its last deployment did not succeed, and scaling would start that again; deploy it, or take ebb.surge off"), driver.ErrRefused)
+		return driver.Because(errors.New("its last deployment did not succeed, and scaling would start that again; deploy it, or remove ebb.surge"), driver.ErrRefused)
 	default:
 		return fmt.Errorf("its deployment is %s, and has to end first", latest.Status)
 	}
@@ -145,7 +145,7 @@ func (sc *scaler) checkOnlyScales(ctx context.Context, s spec, count int) error 
 	raises := count > *s.group.Count
 	switch {
 	case errors.Is(err, errPlanInconclusive) && raises:
-		return driver.Because(fmt.Errorf("ebb cannot tell what else scaling would do, so take ebb.surge off: %w", err), driver.ErrRefused)
+		return driver.Because(fmt.Errorf("ebb cannot tell what else scaling would do, so remove ebb.surge: %w", err), driver.ErrRefused)
 	case errors.Is(err, errPlanInconclusive):
 		return nil
 	case err != nil:
@@ -158,7 +158,7 @@ func (sc *scaler) checkOnlyScales(ctx context.Context, s spec, count int) error 
 	switch {
 	case replaced > 0:
 		const why = "scaling would also make Nomad replace running copies, since they are of an older version or on nodes that the job no longer fits; "
-		return driver.Because(errors.New(why+"mend the job or those nodes, or take ebb.surge off"), driver.ErrRefused)
+		return driver.Because(errors.New(why+"fix the job or those nodes, or remove ebb.surge"), driver.ErrRefused)
 	case stopped > 0 && raises:
 		return fmt.Errorf("scaling would also make Nomad stop %s", words.Count(int(stopped), "alloc"))
 	default:
@@ -196,7 +196,7 @@ func (sc *scaler) scale(ctx context.Context, s spec, count int, message, sign st
 	return "", err
 }
 
-// UndoSurge implements cluster.Driver.
+// UndoSurge implements driver.Driver.
 func (sc *scaler) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	s, err := sc.client.readSpec(ctx, surge.JobId)
 	if err != nil {
@@ -209,7 +209,7 @@ func (sc *scaler) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	if err := sc.checkOnlyScales(ctx, s, int(surge.Count)); err != nil {
 		return err
 	}
-	// Nomad scales no job in mid-deployment. Only the surge's own may be cut short.
+	// Nomad refuses to scale a job during a deployment. ebb may fail only the deployment that its own surge started.
 	latest, err := sc.deploymentOf(ctx, s)
 	if err != nil {
 		return err

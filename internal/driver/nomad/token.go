@@ -50,7 +50,7 @@ func (t *tokenChecker) checkToken(ctx context.Context) error {
 	case errors.Is(err, errNotFound):
 		return fmt.Errorf("the token in %s is %w: Nomad at %s does not know it", t.client.secret.source(), driver.ErrRefused, t.client.address)
 	case err != nil && (strings.Contains(err.Error(), "failed to parse signed token") || isTokenLookupFailure(err)):
-		return fmt.Errorf("the token in %s is %w: Nomad at %s does not take it for a token at all", t.client.secret.source(), driver.ErrRefused, t.client.address)
+		return fmt.Errorf("the token in %s is %w: Nomad at %s does not recognize its format", t.client.secret.source(), driver.ErrRefused, t.client.address)
 	case err != nil:
 		return err
 	case token.Type == "management" || token.AccessorID == "acls-disabled":
@@ -86,7 +86,7 @@ func (t *tokenChecker) checkIdentity(ctx context.Context) error {
 	case !isTokenLookupFailure(err):
 		return err
 	}
-	// An older Nomad shows an identity no policies. Only a rule for "*" lets it read a namespace that does not exist.
+	// An older Nomad does not list a workload identity's policies. Reading a namespace that does not exist tests for a rule for "*".
 	var missing []string
 	for _, read := range [][2]string{{"/v1/nodes", "node:write"}, {"/v1/jobs", `list-jobs in namespace "*"`}, {"/v1/allocations", `read-job in namespace "*"`}} {
 		_, err := t.client.get(ctx, read[0], &[]struct{}{}, api.QueryOptions{Namespace: "ebb-no-such-namespace", PerPage: 1})
@@ -121,8 +121,8 @@ func (t *tokenChecker) policies(ctx context.Context) ([]rules, error) {
 	return policies, nil
 }
 
-// missingPermissions says what the policies together do not grant. Rules for the same name add up, a deny
-// beats them all, and the closest name wins: so there must be a rule for "*", and every rule must do.
+// missingPermissions lists what the policies together do not grant. Rules for the same namespace add up, a deny overrides them, and
+// the most specific name wins. So there must be a rule for "*", and every rule must grant all that ebb needs.
 func missingPermissions(policies []rules) []string {
 	granted := map[string][]string{"*": nil}
 	var node []string
@@ -150,7 +150,7 @@ func missingPermissions(policies []rules) []string {
 // tokenFileVariable names a file with the token. Unlike NOMAD_TOKEN, that can change while the process runs.
 const tokenFileVariable = "EBB_NOMAD_TOKEN_FILE"
 
-// secret is the token in a file, or with no file NOMAD_TOKEN.
+// secret holds the ACL token, which comes from the token file if there is one, and otherwise from NOMAD_TOKEN.
 type secret struct {
 	file  string
 	token atomic.Pointer[string]

@@ -17,17 +17,16 @@ type tracker struct {
 	client       *client
 	known        *knownNodes
 	reservations *reservations
-	// index is the latest that has been accounted for, by a list or by an event, and
-	// lastNodeIndex the same for nodes alone: the purge of a node has no event.
+	// index is the latest Raft index seen in a list or an event. lastNodeIndex is the same for nodes alone, because a node's purge has no event.
 	index, lastNodeIndex uint64
 	// An event at or below its list's index is in that list already.
 	nodesIndex, jobsIndex, allocsIndex, deploymentsIndex uint64
 	// newer has the index of each node and alloc that changed while later pages of its list were read.
 	newer map[string]uint64
 	jobs  map[jobKey]*trackedJob
-	// deployments has the latest of each job.
+	// deployments holds each job's latest deployment.
 	deployments map[jobKey]*deployment
-	// rechecks has the allocs that were judged unhealthy and still run, by id.
+	// rechecks holds the allocs that Nomad marked unhealthy and that still run, by id.
 	rechecks map[string]*recheckState
 }
 
@@ -38,9 +37,9 @@ func newTracker(d *Driver) *tracker {
 type trackedJob struct {
 	index   uint64
 	records []*ebbv1.Job
-	// traits goes by the id of each group's record.
+	// traits is keyed by the id of each group's record.
 	traits map[string]traits
-	// allocs is its live ones. A purge deletes them with no event of their own.
+	// allocs holds the ids of the job's live allocs. A purge deletes them without an event for each.
 	allocs map[string]bool
 }
 
@@ -81,7 +80,7 @@ func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 	return r, err
 }
 
-// listAllocs also returns the live allocs of each job, and those that are unwell, whose records depend on their jobs.
+// listAllocs also returns each job's live allocs, and the unhealthy allocs, whose records depend on their jobs.
 func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jobKey]map[string]bool, unhealthy map[string]*alloc, err error) {
 	live, unhealthy, previous := map[jobKey]map[string]bool{}, map[string]*alloc{}, map[string]string{}
 	err = list(ctx, t.client, "/v1/allocations", t.client.byIDPrefix, &t.allocsIndex, func(a *alloc) error {
@@ -106,7 +105,7 @@ func (t *tracker) listAllocs(ctx context.Context, r *driver.Report) (live map[jo
 	return live, unhealthy, err
 }
 
-// listJobs reads in full only the jobs that have changed, and none that is over and done with.
+// listJobs fetches only the jobs that have changed, and skips dead jobs that will not run again.
 func (t *tracker) listJobs(ctx context.Context, live map[jobKey]map[string]bool, r *driver.Report) error {
 	known := t.jobs
 	t.jobs = map[jobKey]*trackedJob{}
@@ -234,7 +233,7 @@ func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) erro
 	r.Allocs = append(r.Allocs, t.allocRecord(a))
 	switch tracked := t.jobs[a.job()]; {
 	case tracked == nil && a.live():
-		// Its job has been purged since, and it with it.
+		// The alloc's job has been purged since the event, and the alloc with it.
 		delete(t.rechecks, a.ID)
 		r.DeletedAllocs = append(r.DeletedAllocs, a.ID)
 	case a.live():
@@ -245,7 +244,7 @@ func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) erro
 	return nil
 }
 
-// allocRecord is an alloc's record, with what its job and its rechecks say of it.
+// allocRecord returns an alloc's record, completed from its job and its health rechecks.
 func (t *tracker) allocRecord(a *alloc) *ebbv1.Alloc {
 	record := a.record()
 	var group traits

@@ -12,15 +12,15 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// trial is a job that is only ever planned, and whose copies can go exactly where an alloc's replacement can.
-// A plan of the real job would not do: it may update or stop the other copies, and so free room that they really hold.
+// trial is a job that is planned but never registered. Its copies fit exactly where an alloc's replacement would. A plan of the
+// real job could update or stop its other copies, and so count capacity as free that they still hold.
 type trial struct {
 	spec
-	// constraintNames has, for each constraint that keeps it off the other copies' nodes, the job's own constraint in words.
+	// constraintNames maps each constraint that was added to avoid the other copies' nodes to the job's own constraint behind it.
 	constraintNames map[string]string
 }
 
-// trialOf makes a trial of so many copies for old's replacement. others is the job's other allocs, if it has distinctions.
+// trialOf builds a trial with count copies of old's replacement. others lists the job's other allocs, if the job has distinct constraints.
 func (c *capacityChecker) trialOf(ctx context.Context, s spec, old *ebbv1.Alloc, others []*alloc, count int) (trial, error) {
 	t := trial{spec: s.withCount(count), constraintNames: map[string]string{}}
 	t.job.ID, t.job.TaskGroups = new(*s.job.ID+".ebb-trial"), []*api.TaskGroup{t.group}

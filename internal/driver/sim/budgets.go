@@ -20,13 +20,13 @@ type Budget struct {
 	PrimaryOnly bool
 	// MinAvailable is how many of the selected copies have to stay healthy.
 	MinAvailable int
-	// MaxUnavailable, if set, replaces MinAvailable. As on Kubernetes, it is taken off the jobs' whole counts.
+	// MaxUnavailable, if set, replaces MinAvailable. As on Kubernetes, it is subtracted from the jobs' desired counts.
 	MaxUnavailable *int
 }
 
 type budget struct {
 	Budget
-	// published is the last record that went into the news, without its version.
+	// published is the last record that was reported, without its version.
 	published *ebbv1.Budget
 	version   int
 }
@@ -119,7 +119,7 @@ func (b *budget) record() *ebbv1.Budget {
 	return record
 }
 
-// publishChanges reports the budgets that have changed. Their news follows that of the allocs, as a controller's does.
+// publishChanges reports the budgets that have changed. As on Kubernetes, a budget's report follows those of its allocs.
 func (c *budgetController) publishChanges() {
 	for _, b := range c.all {
 		if status := c.status(b); !proto.Equal(status, b.published) {

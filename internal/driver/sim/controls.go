@@ -19,7 +19,7 @@ type controls struct {
 	likeNomad bool
 }
 
-// AddNodes adds nodes that take work.
+// AddNodes adds schedulable nodes.
 func (c *controls) AddNodes(names ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -55,7 +55,7 @@ func (c *controls) Run(spec Job, nodes ...string) []string {
 	return ids
 }
 
-// Edit changes a job, and sets back a count that a surge has raised. A new count starts or stops copies, and 0 stops the job.
+// Edit changes a job, and resets a count that a surge has raised. A new count starts or stops copies, and 0 stops the job.
 func (c *controls) Edit(name string, edit func(*Job)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -80,7 +80,7 @@ func (c *controls) Purge(name string) {
 	c.feed.publish(r)
 }
 
-// Hang keeps a job's new copies from ever starting, or ends that. The job itself does not change.
+// Hang sets whether a job's new copies stay unready forever. The job's record does not change.
 func (c *controls) Hang(name string, hangs bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -96,7 +96,7 @@ func (c *controls) SetHealth(allocID string, state ebbv1.AllocState) {
 	c.scheduler.setState(a, state, false)
 }
 
-// Misjudge makes an alloc bad, while it runs and serves as before. So it is with a verdict that is out of date.
+// Misjudge marks an alloc as bad while it keeps running and serving. This imitates a health result that is out of date.
 func (c *controls) Misjudge(allocID string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,7 +119,7 @@ func (c *controls) Cordon(name string, cordoned bool) {
 	c.scheduler.setCordon(c.inv.byName[name], cordoned, false)
 }
 
-// SetClusterDraining shows a node as one that the cluster's own drainer has, or has done with.
+// SetClusterDraining cordons a node, and sets whether the cluster's own drainer is draining it.
 func (c *controls) SetClusterDraining(name string, draining bool) {
 	c.editNode(name, func(n *node) {
 		c.scheduler.setCordon(n, true, false)
@@ -137,7 +137,7 @@ func (c *controls) Kill(name string) {
 	c.scheduler.loseAllocs(n)
 }
 
-// Boot starts a node afresh, whether or not it was down.
+// Boot restarts a node, whether or not it was down.
 func (c *controls) Boot(name string) {
 	c.editNode(name, func(n *node) { n.down, n.boots = false, n.boots+1 })
 }
@@ -172,7 +172,7 @@ func (c *controls) Delete(name string) {
 	c.scheduler.loseAllocs(n)
 }
 
-// Twin adds a node with the name of another, as a machine that has been set up afresh does.
+// Twin adds a node with the same name as another, as happens when a machine is reinstalled.
 func (c *controls) Twin(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -181,14 +181,14 @@ func (c *controls) Twin(name string) {
 	c.feed.publishNode(n)
 }
 
-// Witness has f told of every change. f must not call the cluster.
+// Witness registers f to be called for every change. f must not call the cluster.
 func (c *controls) Witness(f func(Change)) { c.feed.witness = f }
 
-// SignCordons has the cluster record who places each cordon from now on.
+// SignCordons makes the cluster record who places each cordon from now on.
 func (c *controls) SignCordons() { c.scheduler.signsCordons = true }
 
-// ActLikeNomad has a mark cordon its node, and declares that an uncordon restarts exiting allocs, from now on.
+// ActLikeNomad makes Mark cordon its node, and makes full reports declare that an uncordon restarts exiting allocs.
 func (c *controls) ActLikeNomad() { c.likeNomad = true }
 
-// LimitNodes has each node take no more service allocs than this from now on.
+// LimitNodes sets how many service allocs each node can hold from now on.
 func (c *controls) LimitNodes(slots int) { c.scheduler.placer.slots = slots }

@@ -27,11 +27,11 @@ const (
 // Fault is how a call fails. The zero Fault is none.
 type Fault struct {
 	Err error
-	// Lands has the call take effect all the same, as one that timed out may.
+	// Lands makes the call take effect despite the error, as a call that timed out may.
 	Lands bool
 }
 
-// Fail has every call of a kind fail, until it is told otherwise.
+// Fail makes every call of one kind fail, until it is called again with the zero Fault.
 func (c *Cluster) Fail(call Call, fault Fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -57,10 +57,10 @@ var identity = driver.Identity{
 	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS},
 }
 
-// Address implements cluster.Driver.
+// Address implements driver.Driver.
 func (*Cluster) Address() string { return "" }
 
-// Snapshot starts a watch: it returns a whole report, and drops the news that came before.
+// Snapshot starts a watch: it returns a full report, and drops the reports that were queued before.
 func (c *Cluster) Snapshot() (r driver.Report, err error) {
 	err = c.call(Watch, func() error {
 		c.scheduler.timers.advance()
@@ -86,7 +86,7 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 	return r, err
 }
 
-// News lets time pass, and returns what has happened since it was last asked and when more will, or zero.
+// News fires the timers that are due. It returns the queued reports, and the time of the next timer, or zero if there is none.
 func (c *Cluster) News() (reports []driver.Report, next time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -99,7 +99,7 @@ func (c *Cluster) News() (reports []driver.Report, next time.Time, err error) {
 	return reports, next, nil
 }
 
-// Watch implements cluster.Driver. The cluster's clock has to be the real one.
+// Watch implements driver.Driver. The cluster's clock has to be the real one.
 func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
 	full, err := c.Snapshot()
 	if err != nil {
@@ -142,7 +142,7 @@ func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 	})
 }
 
-// Inspect implements cluster.Driver.
+// Inspect implements driver.Driver.
 func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.Inspection, err error) {
 	err = c.callOnNode(Inspect, target.Id, func(n *node) {
 		found = driver.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
@@ -158,12 +158,12 @@ func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.I
 	return found, err
 }
 
-// SetCordon implements cluster.Driver.
+// SetCordon implements driver.Driver.
 func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
 	return c.callOnNode(Cordon, target.Id, func(n *node) { c.scheduler.setCordon(n, cordoned, true) })
 }
 
-// Stop implements cluster.Driver.
+// Stop implements driver.Driver.
 func (c *Cluster) Stop(_ context.Context, stop driver.Stop) error {
 	return c.call(Stop, func() error {
 		a := c.inv.allocs[stop.Alloc.Id]
@@ -185,7 +185,7 @@ func (c *Cluster) Stop(_ context.Context, stop driver.Stop) error {
 	})
 }
 
-// Mark implements cluster.Driver.
+// Mark implements driver.Driver.
 func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
 	return c.callOnNode(Mark, drain.Node.Id, func(n *node) {
 		if !c.likeNomad {

@@ -22,7 +22,7 @@ type feed struct {
 	witness func(Change)
 }
 
-// publish queues news. Changes to allocs that follow one another share a report.
+// publish queues a report. Consecutive changes to allocs share one report.
 func (f *feed) publish(r driver.Report) {
 	if last := len(f.reports) - 1; last >= 0 && len(r.Allocs) > 0 && len(f.reports[last].Allocs) > 0 {
 		f.reports[last].Allocs = append(f.reports[last].Allocs, r.Allocs...)

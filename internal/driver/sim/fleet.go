@@ -9,8 +9,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Fleet is a cluster of made-up services on the real clock. It has no storage
-// but the mirror, from which it goes on when a bridge starts or takes over.
+// Fleet is a cluster of generated services on the real clock. It has no storage of its own, so it
+// restores its state from the mirror when a bridge starts or takes over.
 type Fleet struct {
 	*Cluster
 	size, allocsPerNode int
@@ -19,12 +19,12 @@ type Fleet struct {
 
 var _ driver.Resumer = (*Fleet)(nil)
 
-// NewFleet returns a fleet that will have this size, unless a mirror says otherwise.
+// NewFleet returns a fleet of this size. If Resume finds a stored mirror, the fleet takes its contents from that instead.
 func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
 	return &Fleet{Cluster: New(time.Now), size: nodes, allocsPerNode: allocsPerNode, startDelay: startDelay}
 }
 
-// Resume implements cluster.Resumer.
+// Resume implements driver.Resumer.
 func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -44,8 +44,8 @@ func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
 
 var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", "pool": "default"}, {"zone": "c", "pool": "default"}}
 
-// populate gives each node one system alloc, if it has more than one, and fills
-// the rest with services of three copies: two on one node, and one on its neighbour.
+// populate gives each node one system alloc, if allocsPerNode is over 1. It fills the rest
+// with services of three copies: two on one node, and one on the next.
 func (f *Fleet) populate() {
 	const copies = 3
 	names := []string{"web", "api", "cache", "search", "queue", "auth", "mail", "billing"}

@@ -55,10 +55,10 @@ func uuid(seed string) string {
 type job struct {
 	Job
 	allocs []*alloc
-	// unplaced is the replacements that found no node.
+	// unplaced counts the copies that are waiting for a node.
 	unplaced int
 	hangs    bool
-	// raised is what the surge raisedBy has added to its count, and edits how often it has been changed.
+	// raised is how many copies the surge with the id raisedBy has added to the count. edits counts the changes to the job.
 	raised, edits int
 	raisedBy      uint64
 	budgets       []*budget
@@ -78,9 +78,9 @@ type node struct {
 	conditions                      []*ebbv1.Condition
 	boots                           int
 	detaching                       []string
-	// signed is set for a cordon that says who placed it, and called if that was a driver call.
+	// signed is set if the cordon records who placed it. called is set if a driver call placed it.
 	signed, called bool
-	// copying names the allocs that have exited and still need it. markedBy and markedAt are its last mark.
+	// copying names the exited allocs whose data is still being copied from the node. markedBy and markedAt record the last call of Mark.
 	copying  []string
 	markedBy string
 	markedAt time.Time
@@ -94,14 +94,14 @@ type alloc struct {
 	since              time.Time
 	// successor starts when this one exits.
 	successor *alloc
-	// purged is set when the cluster has forgotten it, though it runs on.
+	// purged is set when the alloc's record has been deleted while its process still runs.
 	purged bool
-	// number is its place in the job's count, unless it is released.
+	// number is the alloc's index in its job. released is set while a surge has detached it, so that it does not count as a copy.
 	number   int
 	released bool
 	// migrating is set once its operator has started a copy to take its place.
 	migrating bool
-	// running is set if its process runs although it is bad, and serving if it also does its work.
+	// running is set if a bad alloc's process still runs. serving is set if it also still serves requests.
 	running, serving bool
 	preempted        bool
 }
@@ -113,7 +113,7 @@ func (a *alloc) counts() bool {
 	return a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING && !a.replaced()
 }
 
-// pin notes the node of a copy of a pinned job.
+// pin records the node of a pinned job's copy. Later copies with the same number can run only on that node.
 func (j *job) pin(a *alloc) {
 	if j.PinnedBy != "" {
 		j.pinnedNodes[a.number] = a.node

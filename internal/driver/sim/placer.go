@@ -38,7 +38,7 @@ func (p *placer) pickPinned(j *job, old *alloc) (*node, int) {
 	return nil, 0
 }
 
-// free is how many more copies of a job a node takes.
+// free returns how many more copies of a job fit on a node.
 func (p *placer) free(n *node, j *job) int {
 	free := math.MaxInt32
 	if n.cordoned || n.down {
@@ -60,7 +60,7 @@ func (p *placer) free(n *node, j *job) int {
 	return max(free, 0)
 }
 
-// freeSlots is how many more copies of a job the cluster takes, up to enough.
+// freeSlots returns how many more copies of a job fit in the cluster. It stops counting at enough.
 func (p *placer) freeSlots(j *job, enough int) (freeSlots int) {
 	for i := 0; i < len(p.inv.nodes) && freeSlots < enough; i++ {
 		freeSlots += p.free(p.inv.nodes[(p.next+i)%len(p.inv.nodes)], j)
@@ -68,7 +68,7 @@ func (p *placer) freeSlots(j *job, enough int) (freeSlots int) {
 	return min(freeSlots, enough)
 }
 
-// pick is the next node in turn that takes a copy of the job, or nil.
+// pick returns the next node, in round-robin order, that has capacity for a copy of the job, or nil.
 func (p *placer) pick(j *job) *node {
 	for range p.inv.nodes {
 		n := p.inv.nodes[p.next%len(p.inv.nodes)]
@@ -80,7 +80,7 @@ func (p *placer) pick(j *job) *node {
 	return nil
 }
 
-// fit is for how many of so many allocs there is room. If for none, it says why.
+// fit returns how many of the allocs there is capacity to replace. If there is capacity for none, its error says why.
 func (p *placer) fit(j *job, allocs int, surge bool) (int, error) {
 	each := 1
 	if surge && !j.Releases {
@@ -101,7 +101,7 @@ func (p *placer) fit(j *job, allocs int, surge bool) (int, error) {
 	return 0, driver.NoCapacity("no node in service has a place for it")
 }
 
-// victimOf is the copy whose place a replacement of j would take if no node had a free one, or nil.
+// victimOf returns the copy that a replacement of j would preempt if no node had capacity, or nil.
 func (p *placer) victimOf(j *job) *alloc {
 	if !j.Preempts || j.OnePerNode {
 		return nil

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/ebb/ebb/internal/driver"
@@ -26,7 +27,7 @@ func (s *scheduler) reset() {
 	s.timers.queues, s.feed.reports, s.placer.next = nil, nil, 0
 }
 
-// pickFor chooses the node and the number of a job's next copy, in place of old if there is one. The node is nil if there is no room.
+// pickFor chooses the node and the number of a job's next copy, which replaces old unless that is nil. The node is nil if none has capacity.
 func (s *scheduler) pickFor(j *job, old *alloc) (n *node, number int) {
 	if j.PinnedBy != "" {
 		return s.placer.pickPinned(j, old)
@@ -47,7 +48,7 @@ func (s *scheduler) pickFor(j *job, old *alloc) (n *node, number int) {
 	return n, number
 }
 
-// place makes a new copy, unready and not yet started, in place of old if there is one. It is nil if there is no room.
+// place creates an unready copy that replaces old, unless that is nil. It does not start the copy, and returns nil if no node has capacity.
 func (s *scheduler) place(j *job, old *alloc) *alloc {
 	n, number := s.pickFor(j, old)
 	if n == nil {
@@ -122,7 +123,7 @@ func (s *scheduler) exit(a *alloc) {
 	}
 }
 
-// loseAllocs gives up the allocs of a node that has died.
+// loseAllocs marks the allocs of a dead node as vanished, and starts their replacements.
 func (s *scheduler) loseAllocs(n *node) {
 	for _, a := range slices.Clone(n.allocs) {
 		stopping := a.state == ebbv1.AllocState_ALLOC_STATE_STOPPING
@@ -135,7 +136,7 @@ func (s *scheduler) loseAllocs(n *node) {
 	}
 }
 
-// fillNode gives a node that takes work again its system jobs, and whatever had found no room.
+// fillNode starts the system jobs on a node that has become schedulable, and places the copies that were waiting for capacity.
 func (s *scheduler) fillNode(n *node) {
 	for _, j := range s.inv.jobs {
 		has := func(a *alloc) bool { return a.job == j && a.state != ebbv1.AllocState_ALLOC_STATE_STOPPING }
@@ -170,7 +171,7 @@ func (s *scheduler) setCordon(n *node, cordoned, called bool) {
 	}
 }
 
-// preemptFor stops a copy to make room for one of j's, and returns its node, or nil. The copy's replacement waits for a free place.
+// preemptFor stops another job's copy to free capacity for j, and returns its node, or nil. The preempted copy's replacement waits for capacity.
 func (s *scheduler) preemptFor(j *job) *node {
 	victim := s.placer.victimOf(j)
 	if victim == nil {
@@ -202,4 +203,37 @@ func (s *scheduler) setState(a *alloc, state ebbv1.AllocState, called bool) {
 		s.feed.publish(driver.Report{Allocs: []*ebbv1.Alloc{a.record()}})
 	}
 	s.wakeOperator(a.job)
+}
+
+// admit returns the error with which the cluster refuses an unforced stop of a, or nil.
+// As on Kubernetes, a webhook sees the stop before the budget does.
+func (s *scheduler) admit(a *alloc) error {
+	if !a.job.Operated || a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		return s.budgets.checkStop(a)
+	}
+	if !a.migrating {
+		a.migrating = true
+		s.start(s.place(a.job, a))
+	}
+	answer := "the operator is moving " + a.name
+	return driver.Because(errors.New(answer), driver.ErrUnreachable, driver.LaterError{Answer: answer, ByWebhook: true, After: a.job.RetryAfter})
+}
+
+// wakeOperator schedules the job's operator, if it has one, to finish its migrations after OperatorDelay.
+func (s *scheduler) wakeOperator(j *job) {
+	if j.Operated && slices.ContainsFunc(j.allocs, func(a *alloc) bool { return a.migrating }) {
+		s.timers.after(j.OperatorDelay, func() { s.finishMigrations(j) })
+	}
+}
+
+// finishMigrations stops each old copy whose new one is healthy, or is no longer wanted.
+func (s *scheduler) finishMigrations(j *job) {
+	for _, old := range j.allocs {
+		ready := func(a *alloc) bool {
+			return a.counts() && a.number == old.number && a.state == ebbv1.AllocState_ALLOC_STATE_HEALTHY
+		}
+		if old.migrating && (slices.ContainsFunc(j.allocs, ready) || j.unplaced == 0 && !j.hasCopy(old.number)) {
+			s.stop(old, false, false)
+		}
+	}
 }

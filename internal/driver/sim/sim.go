@@ -23,28 +23,27 @@ type Job struct {
 	StoragePlugin bool
 	Grace         time.Duration
 	RollingOut    bool
-	// Surge is how many extra copies it allows; with SurgeOnRequest, only for a request that asks.
+	// Surge is how many extra copies the job allows. With SurgeOnRequest, it allows them only when a drain request asks.
 	Surge          int
 	SurgeOnRequest bool
-	// Releases has it surge as a Deployment does, by letting go of an alloc. Otherwise its count is raised, as on Nomad.
+	// Releases makes the job surge as a Deployment does, by detaching an alloc from its controller. Otherwise its count is raised, as on Nomad.
 	Releases bool
-	// OnePerNode keeps its copies apart.
+	// OnePerNode allows at most one copy on each node.
 	OnePerNode bool
-	// Versions, if over 1, is how many versions serve apart. The copies take them in turn, by number.
+	// Versions, if over 1, is how many versions of the job serve separately. Copy n runs version n modulo Versions.
 	Versions int
 	// PinnedBy, if set, says what ties each copy to its node. Its replacement waits for that node.
 	PinnedBy string
-	// These are reported as they are. A zero duration is left unset.
+	// These fields are copied to the job's and allocs' records, and change nothing else. A zero duration is left unset.
 	PartOfEbb, SparesLastCopy bool
 	SurgeWait, UnreadyLimit   time.Duration
 	SurgeObstacle             string
 
-	// StartDelay is from start to judgement, StopDelay from the stop to the exit,
-	// and RunTime how long batch work takes.
+	// StartDelay is how long an alloc takes to become healthy or bad, StopDelay is how long it takes to exit, and RunTime is how long batch work runs.
 	StartDelay, StopDelay, RunTime time.Duration
 	// FailsChecks makes every new alloc bad. With KeepsRunning such an alloc runs on, and serves nothing.
 	FailsChecks, KeepsRunning bool
-	// Preempts lets a copy that finds no free place take that of a service which does not preempt.
+	// Preempts lets a copy that fits nowhere preempt a copy of a service that does not have Preempts.
 	Preempts bool
 	// Cleanup is reported as it is. CopyDelay is how long the node is needed after a copy has exited.
 	Cleanup, CopyDelay time.Duration
@@ -52,7 +51,7 @@ type Job struct {
 	IgnoresCordon bool
 	// DetachDelay, if set, gives each alloc a volume that stays on its node this long after it has exited.
 	DetachDelay time.Duration
-	// Operated gives it an operator, whose webhook refuses every unforced stop of a healthy copy. The operator
+	// Operated gives the job an operator, whose webhook refuses every unforced stop of a healthy copy. The operator
 	// then starts a new copy, and stops the old one OperatorDelay after the new one is healthy.
 	Operated      bool
 	OperatorDelay time.Duration
@@ -75,7 +74,7 @@ func New(now func() time.Time) *Cluster {
 	return &Cluster{controls: controls{inv: inv, feed: out, scheduler: s}, faults: map[Call]Fault{}}
 }
 
-// Change is something that happened in the cluster, whether or not anyone was told.
+// Change is something that happened in the cluster, whether or not a watch reported it.
 type Change struct {
 	At        time.Time
 	Node, Job string
@@ -83,20 +82,20 @@ type Change struct {
 	Alloc, Replaces string
 	State           ebbv1.AllocState
 	Cordoned        bool
-	// Called is set when a driver call brought it about.
+	// Called is set when a driver call caused the change.
 	Called bool
-	// Number is the alloc's place in its job's count.
+	// Number is the alloc's index in its job.
 	Number int `json:"-"`
 	// Running is set if the alloc's process runs, and Serving if it does its work, whatever its state says.
 	Running, Serving bool `json:"-"`
-	// Preempted is set for an alloc that is stopped to make room for another.
+	// Preempted is set for an alloc that is stopped to free capacity for another.
 	Preempted bool `json:"-"`
 }
 
-// journalDelay is how long changes gather, so that writing them does not slow the cluster that is being timed.
+// journalDelay is how long changes are buffered, so that writing them does not slow down a cluster that is being timed.
 const journalDelay = 250 * time.Millisecond
 
-// Journal is a witness that writes each change to w as a line of JSON, soon after it.
+// Journal returns a callback for Witness that writes each change to w as a line of JSON, after a short delay.
 func Journal(w io.Writer) func(Change) {
 	var buffering, writing sync.Mutex
 	var buffered []Change

@@ -12,7 +12,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// CheckCapacity implements cluster.Driver.
+// CheckCapacity implements driver.Driver.
 func (c *Cluster) CheckCapacity(_ context.Context, p driver.Placement) error {
 	return c.call(Plan, func() error {
 		if j := c.inv.jobNames[p.Job.Id]; j != nil {
@@ -23,7 +23,7 @@ func (c *Cluster) CheckCapacity(_ context.Context, p driver.Placement) error {
 	})
 }
 
-// AddCopies implements cluster.Driver.
+// AddCopies implements driver.Driver.
 func (c *Cluster) AddCopies(_ context.Context, surge *ebbv1.Surge, checkCapacity bool) (added driver.Added, err error) {
 	err = c.call(Surge, func() error {
 		j := c.inv.jobNames[surge.JobId]
@@ -77,7 +77,7 @@ func (s *scheduler) release(j *job, surge *ebbv1.Surge, checkCapacity bool) (ids
 	return ids, nil
 }
 
-// UndoSurge implements cluster.Driver.
+// UndoSurge implements driver.Driver.
 func (c *Cluster) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 	return c.call(Surge, func() error {
 		j := c.inv.jobNames[surge.JobId]
@@ -100,8 +100,8 @@ func (c *Cluster) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 	})
 }
 
-// rescale starts or stops copies to match the count. Like Nomad, it stops those with the highest
-// numbers, whatever their health; for a job that releases, like a ReplicaSet, the unhealthy ones first.
+// rescale starts or stops copies to match the count. Like Nomad, it stops the highest numbers first, whatever their
+// health. If the job has Releases, it stops unhealthy copies first, like a ReplicaSet.
 func (s *scheduler) rescale(j *job) {
 	s.feed.publish(driver.Report{Jobs: []*ebbv1.Job{j.record()}})
 	live := slices.DeleteFunc(slices.Clone(j.allocs), func(a *alloc) bool { return !a.counts() })

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// timers has a queue for each delay in use. There are few, and each is in order by itself.
+// timers has one queue for each delay in use. There are few delays, and timers with the same delay are added in the order that they are due.
 type timers struct {
 	now func() time.Time
 	// onAdd is called for each new timer, so that a sleeping watch can wake earlier.

@@ -13,13 +13,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// allocWithJob is an alloc as the list of a node has it, with its own version of the job.
+// allocWithJob is an entry in a node's list of allocs, which includes the alloc's own version of the job.
 type allocWithJob struct {
 	alloc
 	Job job
 }
 
-// needsOf is what Nomad still does with the node of an alloc that has exited.
+// needsOf returns the work that the node still does for an alloc that has exited.
 func (d *Driver) needsOf(ctx context.Context, a *allocWithJob) (needs []driver.Need, _ error) {
 	i := slices.IndexFunc(a.Job.TaskGroups, func(g group) bool { return g.Name == a.TaskGroup })
 	if i < 0 {
@@ -79,4 +79,36 @@ func (d *Driver) claimsVolume(ctx context.Context, a *alloc, volumeID string) (b
 	_, reads := volumeClaims.ReadAllocs[a.ID]
 	_, writes := volumeClaims.WriteAllocs[a.ID]
 	return reads || writes, ignoreNotFound(err)
+}
+
+// Inspect implements driver.Driver.
+func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspection, error) {
+	var allocs []*allocWithJob
+	if err := d.client.read(ctx, "/v1/node/"+url.PathEscape(target.Id)+"/allocations", &allocs); err != nil {
+		return driver.Inspection{}, err
+	}
+	// Nomad silently omits the allocs that the token may not read.
+	if err := d.tokens.checkToken(ctx); err != nil {
+		return driver.Inspection{}, err
+	}
+	n, err := d.client.node(ctx, target.Id, 0)
+	if err != nil {
+		return driver.Inspection{}, err
+	}
+	record := n.record()
+	found := driver.Inspection{Down: record.Down, Cordoned: record.Cordoned, ClusterDraining: record.ClusterDraining}
+	for _, a := range allocs {
+		if !a.live() {
+			needs, err := d.needsOf(ctx, a)
+			if err != nil {
+				return driver.Inspection{}, err
+			}
+			found.Needs = append(found.Needs, needs...)
+			continue
+		}
+		if found.Allocs = append(found.Allocs, a.ID); a.Job.Type == api.JobTypeSystem {
+			found.System++
+		}
+	}
+	return found, nil
 }
