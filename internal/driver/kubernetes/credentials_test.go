@@ -40,6 +40,9 @@ func TestCredentialsAreReplacedOnlyOnceRefusedAndOnlyByThoseForTheSameServer(t *
 		write(step.address, step.token)
 		d.client.credentials.renew()
 		_, _ = d.Find(t.Context(), "n1")
+		if len(sent) == 0 {
+			t.Fatalf("with %q in the kubeconfig, no request was sent", step.token)
+		}
 		if got := <-sent; got != "Bearer "+step.want {
 			t.Errorf("with %q in the kubeconfig, %q was sent", step.token, got)
 		}

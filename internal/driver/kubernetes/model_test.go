@@ -113,6 +113,10 @@ func TestABudgetWithAStaleStatusAllowsNoEviction(t *testing.T) {
 	if record := convertBudget(pdb).record; record.Open || record.Problem != "" {
 		t.Errorf("got %v", record)
 	}
+	pdb.Status.ObservedGeneration = 2
+	if record := convertBudget(pdb).record; !record.Open {
+		t.Errorf("once the status is current, got %v", record)
+	}
 }
 
 func TestEarlyReplacementsAndCompletedPodsDoNotRaiseACustomCount(t *testing.T) {
