@@ -3,57 +3,59 @@ package kubernetes
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ebb/ebb/internal/driver"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // flush adds to r every record that may have changed, and returns when time alone will next change one, or zero.
 func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
-	due := func(timers map[string]time.Time, dirty state.IDs) {
+	due := func(timers map[string]time.Time, dirty map[string]bool) {
 		for id, at := range timers {
 			if !now.Before(at) {
-				dirty.Add(id)
+				dirty[id] = true
 				delete(timers, id)
 			}
 		}
 	}
-	due(m.ripening, m.dirtyPods)
-	due(m.protected, m.dirtyPods)
-	due(m.fading, m.dirtyJobs)
+	due(m.availableAt, m.dirtyPods)
+	due(m.unprotectedAt, m.dirtyPods)
+	due(m.recountAt, m.dirtyJobs)
 	r.Allocs, r.DeletedAllocs, r.DeletedNodes = m.gone.Allocs, m.gone.DeletedAllocs, m.gone.DeletedNodes
 	m.gone = driver.Report{}
 
-	for _, name := range m.dirtyNodes.Take() {
+	for _, name := range takeSorted(&m.dirtyNodes) {
 		if n := m.nodes[name]; n != nil {
 			r.Nodes = append(r.Nodes, m.nodeRecord(n))
 		}
 	}
-	for _, id := range m.dirtyBudgets.Take() {
+	for _, id := range takeSorted(&m.dirtyBudgets) {
 		if b := m.budgets[id]; b != nil {
 			r.Budgets = append(r.Budgets, b.record)
 		} else {
 			r.DeletedBudgets = append(r.DeletedBudgets, id)
 		}
 	}
-	for _, id := range m.dirtyPods.Take() {
+	for _, id := range takeSorted(&m.dirtyPods) {
 		// A pod that has no node yet is a copy that is not placed.
-		if p := m.enrol(id); p != nil && m.nodes[p.node] != nil {
+		if p := m.assignJob(id); p != nil && m.nodes[p.node] != nil {
 			r.Allocs = append(r.Allocs, m.allocRecord(p, now))
 		}
 	}
 	m.flushJobs(r, now)
 
-	for _, timers := range []map[string]time.Time{m.ripening, m.protected, m.fading} {
+	for _, timers := range []map[string]time.Time{m.availableAt, m.unprotectedAt, m.recountAt} {
 		for _, at := range timers {
 			if next.IsZero() || at.Before(next) {
 				next = at
@@ -63,24 +65,24 @@ func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
 	return next
 }
 
-// nodeRecord adds the volumes that only pods that have left can have used.
+// nodeRecord adds DetachingVolumes to a cordoned node: the attached volumes that no pod on the node uses.
 func (m *model) nodeRecord(n *ebbv1.Node) *ebbv1.Node {
-	if len(m.attachedTo[n.Name]) == 0 || !n.Cordoned {
+	if len(m.storage.attachedTo[n.Name]) == 0 || !n.Cordoned {
 		return n
 	}
-	volumes := state.IDs{}
-	for id := range m.attachedTo[n.Name] {
-		volumes.Add(m.attachments[id].volume)
+	volumes := map[string]bool{}
+	for id := range m.storage.attachedTo[n.Name] {
+		volumes[m.storage.attachments[id].volume] = true
 	}
 	for id := range m.podsOn[n.Name] {
 		for _, key := range m.pods[id].claims {
-			if c := m.claims[key]; c != nil {
+			if c := m.storage.claims[key]; c != nil {
 				delete(volumes, c.volume)
 			}
 		}
 	}
 	n = proto.CloneOf(n)
-	n.DetachingVolumes = volumes.Sorted()
+	n.DetachingVolumes = slices.Sorted(maps.Keys(volumes))
 	return n
 }
 
@@ -92,7 +94,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	}
 	place := m.placementOf(p)
 	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon
-	// A Deployment's versions stand in for each other. Those of a custom controller may be blue and green.
+	// A Deployment's ReplicaSets are interchangeable. Those of a custom controller may serve separately, as in a blue-green rollout.
 	if c := m.controllers[p.owner.uid]; c != nil && c.parent.uid != "" && c.parent.kind != deployment {
 		a.VersionId = c.uid
 	}
@@ -102,24 +104,24 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	if node.Cordoned {
 		a.Labels = p.labels
 	}
-	delete(m.ripening, p.uid)
+	delete(m.availableAt, p.uid)
 	if wait := m.minReady(p); a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && wait > 0 && now.Before(p.since.Add(wait)) {
-		a.State, m.ripening[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
+		a.State, m.availableAt[p.uid] = ebbv1.AllocState_ALLOC_STATE_UNREADY, p.since.Add(wait)
 	}
 	a.Running = p.running && (a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY || a.State == ebbv1.AllocState_ALLOC_STATE_BAD)
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
 		a.StartUpMillis = driver.StartUpMillis(p.created, p.since.Add(m.minReady(p)))
 	}
-	// Time spent waiting out minReadySeconds must not make a bad copy of it, however long that is.
+	// The time spent waiting for minReadySeconds must not count towards marking the pod as bad, however long it is.
 	if a.State != ebbv1.AllocState_ALLOC_STATE_HEALTHY && !p.since.IsZero() {
-		a.Since = timestamppb.New(cmp.Or(m.ripening[p.uid], p.since))
+		a.Since = timestamppb.New(cmp.Or(m.availableAt[p.uid], p.since))
 	}
 
 	var names []string
-	for _, id := range m.budgetsIn[p.namespace].Sorted() {
+	for _, id := range slices.Sorted(maps.Keys(m.budgetsIn[p.namespace])) {
 		if b := m.budgets[id]; b.selector.Matches(labels.Set(p.labels)) {
 			a.BudgetIds, names = append(a.BudgetIds, id), append(names, b.name)
-			a.Expendable = a.Expendable || b.letsUnreadyGo && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
+			a.Expendable = a.Expendable || b.evictsUnready && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
 		}
 	}
 	slices.Sort(names)
@@ -127,12 +129,12 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	case len(p.finalizers) > 0:
 		a.Obstacle = "is held by the finalizer " + strings.Join(p.finalizers, " and ")
 	case len(names) > 1 && !p.pending && a.State != ebbv1.AllocState_ALLOC_STATE_STOPPING:
-		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), twoBudgets)
+		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), severalBudgetsRemedy)
 	}
 	return a
 }
 
-// minReady is asked of the Deployment, if there is one: its old ReplicaSets keep what they were made with.
+// minReady prefers the Deployment's minReadySeconds, because its old ReplicaSets keep the value that they were created with.
 func (m *model) minReady(p *pod) time.Duration {
 	if c := cmp.Or(m.controllers[m.jobOf[p.uid]], m.controllers[p.owner.uid]); c != nil {
 		return c.minReady
@@ -142,4 +144,49 @@ func (m *model) minReady(p *pod) time.Duration {
 
 func sameSelector(a, b labels.Selector) bool {
 	return a.Empty() == b.Empty() && a.String() == b.String()
+}
+
+// sanitizeReport makes all of a report UTF-8. Over protobuf the API server takes any bytes in fields such as an
+// owner's name, and one record that could not be encoded would fail every commit to the mirror.
+func sanitizeReport(r driver.Report) driver.Report {
+	sanitizeEach(r.Nodes)
+	sanitizeEach(r.Jobs)
+	sanitizeEach(r.Allocs)
+	sanitizeEach(r.Budgets)
+	for i, id := range r.DeletedJobs {
+		r.DeletedJobs[i] = validUTF8(id)
+	}
+	return r
+}
+
+func validUTF8(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
+
+func sanitizeEach[M proto.Message](records []M) {
+	for _, record := range records {
+		sanitize(record.ProtoReflect())
+	}
+}
+
+// sanitize writes only to an invalid record, which cannot have been shared yet. It skips maps, because the server validates labels.
+func sanitize(m protoreflect.Message) {
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap():
+		case field.IsList():
+			for i, list := 0, value.List(); i < list.Len(); i++ {
+				sanitizeValue(field, list.Get(i), func(v protoreflect.Value) { list.Set(i, v) })
+			}
+		default:
+			sanitizeValue(field, value, func(v protoreflect.Value) { m.Set(field, v) })
+		}
+		return true
+	})
+}
+
+func sanitizeValue(field protoreflect.FieldDescriptor, value protoreflect.Value, set func(protoreflect.Value)) {
+	if field.Kind() == protoreflect.MessageKind {
+		sanitize(value.Message())
+	} else if field.Kind() == protoreflect.StringKind && !utf8.ValidString(value.String()) {
+		set(protoreflect.ValueOfString(validUTF8(value.String())))
+	}
 }

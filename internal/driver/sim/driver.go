@@ -27,16 +27,16 @@ const (
 // Fault is how a call fails. The zero Fault is none.
 type Fault struct {
 	Err error
-	// Lands has the call take effect all the same, as one that timed out may.
+	// Lands makes the call take effect despite the error, as a call that timed out may.
 	Lands bool
 }
 
-// Fail has every call of a kind fail, until it is told otherwise.
+// Fail makes every call of one kind fail, until it is called again with the zero Fault.
 func (c *Cluster) Fail(call Call, fault Fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.faults[call] = fault
-	c.poke()
+	c.feed.wakeWatch()
 }
 
 func (c *Cluster) call(call Call, do func() error) error {
@@ -57,25 +57,25 @@ var identity = driver.Identity{
 	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_SURGE_ON_REQUEST, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS},
 }
 
-// Address implements cluster.Driver.
+// Address implements driver.Driver.
 func (*Cluster) Address() string { return "" }
 
-// Snapshot starts a watch: it returns a whole report, and drops the news that came before.
+// Snapshot starts a watch: it returns a full report, and drops the reports that were queued before.
 func (c *Cluster) Snapshot() (r driver.Report, err error) {
 	err = c.call(Watch, func() error {
-		c.advance()
-		c.publishBudgets()
-		r.Full, c.news = new(identity), nil
+		c.scheduler.timers.advance()
+		c.scheduler.budgets.publishChanges()
+		r.Full, c.feed.reports = new(identity), nil
 		if c.likeNomad {
 			r.Full.Features = append(slices.Clone(identity.Features), ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
 		}
-		for _, b := range c.budgets {
+		for _, b := range c.scheduler.budgets.all {
 			r.Budgets = append(r.Budgets, b.record())
 		}
-		for _, n := range c.nodes {
+		for _, n := range c.inv.nodes {
 			r.Nodes = append(r.Nodes, n.record())
 		}
-		for _, j := range c.jobs {
+		for _, j := range c.inv.jobs {
 			r.Jobs = append(r.Jobs, j.record())
 			for _, a := range j.allocs {
 				r.Allocs = append(r.Allocs, a.record())
@@ -86,43 +86,43 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 	return r, err
 }
 
-// News lets time pass, and returns what has happened since it was last asked and when more will, or zero.
-func (c *Cluster) News() (news []driver.Report, next time.Time, err error) {
+// News fires the timers that are due. It returns the queued reports, and the time of the next timer, or zero if there is none.
+func (c *Cluster) News() (reports []driver.Report, next time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next = c.advance()
-	c.publishBudgets()
-	news, c.news = c.news, nil
+	next = c.scheduler.timers.advance()
+	c.scheduler.budgets.publishChanges()
+	reports, c.feed.reports = c.feed.reports, nil
 	if err := c.faults[Watch].Err; err != nil {
 		return nil, next, err
 	}
-	return news, next, nil
+	return reports, next, nil
 }
 
-// Watch implements cluster.Driver. The cluster's clock has to be the real one.
+// Watch implements driver.Driver. The cluster's clock has to be the real one.
 func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
-	whole, err := c.Snapshot()
+	full, err := c.Snapshot()
 	if err != nil {
 		return err
 	}
-	report(whole)
+	report(full)
 	heartbeat, timer := time.NewTicker(time.Second), time.NewTimer(0)
 	defer heartbeat.Stop()
 	defer timer.Stop()
 	for {
 		select {
-		case <-c.wake:
+		case <-c.feed.wake:
 		case <-timer.C:
 		case <-heartbeat.C:
 			report(driver.Report{})
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		news, next, err := c.News()
+		reports, next, err := c.News()
 		if err != nil {
 			return err
 		}
-		for _, r := range news {
+		for _, r := range reports {
 			report(r)
 		}
 		if !next.IsZero() {
@@ -133,7 +133,7 @@ func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
 
 func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 	return c.call(call, func() error {
-		n := c.byID[nodeID]
+		n := c.inv.byID[nodeID]
 		if n == nil {
 			return fmt.Errorf("no node %s", nodeID)
 		}
@@ -142,7 +142,7 @@ func (c *Cluster) callOnNode(call Call, nodeID string, do func(*node)) error {
 	})
 }
 
-// Inspect implements cluster.Driver.
+// Inspect implements driver.Driver.
 func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.Inspection, err error) {
 	err = c.callOnNode(Inspect, target.Id, func(n *node) {
 		found = driver.Inspection{Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining}
@@ -158,43 +158,43 @@ func (c *Cluster) Inspect(_ context.Context, target *ebbv1.Node) (found driver.I
 	return found, err
 }
 
-// SetCordon implements cluster.Driver.
+// SetCordon implements driver.Driver.
 func (c *Cluster) SetCordon(_ context.Context, target *ebbv1.Node, _ string, cordoned bool) error {
-	return c.callOnNode(Cordon, target.Id, func(n *node) { c.setCordon(n, cordoned, true) })
+	return c.callOnNode(Cordon, target.Id, func(n *node) { c.scheduler.setCordon(n, cordoned, true) })
 }
 
-// Stop implements cluster.Driver.
+// Stop implements driver.Driver.
 func (c *Cluster) Stop(_ context.Context, stop driver.Stop) error {
 	return c.call(Stop, func() error {
-		a := c.allocs[stop.Alloc.Id]
+		a := c.inv.allocs[stop.Alloc.Id]
 		if a == nil {
 			return nil
 		}
 		if stop.CheckCapacity && a.counts() {
-			if _, err := c.fit(a.job, 1, false); err != nil {
+			if _, err := c.scheduler.placer.fit(a.job, 1, false); err != nil {
 				return err
 			}
 		}
 		if !stop.Forced {
-			if err := c.admit(a); err != nil {
+			if err := c.scheduler.admit(a); err != nil {
 				return err
 			}
 		}
-		c.stop(a, true, true)
+		c.scheduler.stop(a, true, true)
 		return nil
 	})
 }
 
-// Mark implements cluster.Driver.
+// Mark implements driver.Driver.
 func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
 	return c.callOnNode(Mark, drain.Node.Id, func(n *node) {
 		if !c.likeNomad {
 			return
 		}
-		if n.markedBy, n.markedAt = drain.Id, c.now(); n.cordoned {
-			c.publishNode(n)
+		if n.markedBy, n.markedAt = drain.Id, c.scheduler.timers.now(); n.cordoned {
+			c.feed.publishNode(n)
 		} else {
-			c.setCordon(n, true, true)
+			c.scheduler.setCordon(n, true, true)
 		}
 	})
 }

@@ -5,26 +5,78 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 
 	"github.com/ebb/ebb/internal/driver"
 )
 
-// The waits before a credential plugin that failed is run again. Each is twice the last.
+// credentials is a transport whose credentials can be replaced. client-go reads a kubeconfig
+// once, and a token file once a minute.
+type credentials struct {
+	source    Config
+	host      string
+	transport atomic.Pointer[http.RoundTripper]
+	// refused is set once the credentials have not worked.
+	refused atomic.Bool
+	plugin  plugin
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+// RoundTrip implements http.RoundTripper.
+func (f roundTripFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+func (l *credentials) use(config *rest.Config) error {
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return err
+	}
+	if inner := transport; config.ExecProvider != nil {
+		transport = roundTripFunc(func(request *http.Request) (*http.Response, error) { return l.plugin.roundTrip(inner, request) })
+	}
+	l.transport.Store(&transport)
+	l.refused.Store(false)
+	return nil
+}
+
+// RoundTrip implements http.RoundTripper.
+func (l *credentials) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := (*l.transport.Load()).RoundTrip(request)
+	noteBusy(request, response)
+	if errors.Is(err, errSignIn) || err == nil && response.StatusCode == http.StatusUnauthorized {
+		l.refused.Store(true)
+	}
+	return response, err
+}
+
+// renew reloads the kubeconfig if the credentials were refused. It ignores a kubeconfig that now names another server.
+// If reloading fails, the old credentials stay, and the next refusal reports the problem.
+func (l *credentials) renew() {
+	if !l.refused.Load() {
+		return
+	}
+	if config, err := loadConfig(l.source); err == nil && config.Host == l.host {
+		_ = l.use(config)
+	}
+}
+
+// These bound the wait before a failed credential plugin is run again. The wait doubles after each failure.
 const firstPluginWait, longestPluginWait = 2 * time.Second, time.Minute
 
 var errSignIn = errors.New("the credential plugin gave no token that works")
 
-// plugin has a kubeconfig's credential plugin run once for each token. By itself, client-go runs the plugin for
-// every request while the plugin fails, or while this machine's clock says that the token has expired.
+// plugin makes a kubeconfig's credential plugin run only once for each token. Otherwise client-go runs it for
+// every request while it fails, or while the local clock says that the token has expired.
 type plugin struct {
 	// checkURL is a cheap request that shows whether the server takes a token.
 	checkURL string
 
 	mu sync.Mutex
-	// authorization is the header that the server last took. It is empty for a plugin that gives a certificate.
+	// authorization is the last Authorization header that the server accepted. It is empty for a plugin that returns a certificate.
 	authorization *string
 	failure       error
 	wait          time.Duration
