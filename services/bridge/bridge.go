@@ -37,7 +37,7 @@ func Run(ctx context.Context, c Config) error {
 	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewBridge(c.Metrics)
 	return service.Run(ctx, "bridge", env, func(ctx context.Context, s *service.Session) error {
-		loop := bridge.NewLoop(bridge.Config{Adopt: c.AdoptCluster, GatherTime: gatherTime, PartialCommits: true}, &s.Standby)
+		loop := bridge.NewLoop(bridge.Config{Adopt: c.AdoptCluster}, &s.Standby)
 		defer loop.Close()
 		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), meters: meters}).run(ctx)
 	})

@@ -20,7 +20,6 @@ import (
 
 const (
 	tickInterval = 100 * time.Millisecond
-	gatherTime   = 15 * time.Millisecond
 	// reportBuffer is how far a driver may run ahead of the loop.
 	reportBuffer = 1024
 )

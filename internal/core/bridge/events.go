@@ -86,7 +86,7 @@ type partialRead struct {
 
 func (e Reported) handle(l *Loop) {
 	r := &partialRead{}
-	if e.Full == nil || !l.config.PartialCommits {
+	if e.Full == nil {
 		r.err = l.core.observer.observe(driver.Report(e), l.now.Wall, nil)
 		l.observed(r)
 		return

@@ -19,6 +19,8 @@ const (
 	rewatchDelay = time.Second
 	// lossesToOffer is how many watches in a row must fail before the lease is offered to a standby. One may just have expired.
 	lossesToOffer = 2
+	// gatherTime is how long changes may wait for their commit while the bridge is busy. No call starts during a commit.
+	gatherTime = 15 * time.Millisecond
 )
 
 // ErrLacks is the readiness of a bridge that can read its cluster, but is missing a permission.
@@ -28,12 +30,8 @@ var ErrLacks = errors.New("a permission is missing")
 type Config struct {
 	// Adopt accepts stored state that was made for another cluster.
 	Adopt bool
-	// GatherTime is how long changes may wait for their commit while the bridge is busy. No call starts during a commit.
-	GatherTime time.Duration
 	// CommitSize, unless 0, makes commits smaller, so that a test's work spans several as a large cluster's does.
 	CommitSize int
-	// PartialCommits has a full report stored while it is being read.
-	PartialCommits bool
 }
 
 // Loop is one session of a bridge process. It does no I/O and reads no clock: a shell gives it events, and carries out the effects.
@@ -188,7 +186,7 @@ func (l *Loop) mayCall() bool {
 
 // gatherOrFlush commits what has changed, unless the bridge is busy and its last commit was only a moment ago.
 func (l *Loop) gatherOrFlush() {
-	due := l.flushedAt.Add(l.config.GatherTime)
+	due := l.flushedAt.Add(gatherTime)
 	if l.gathering = l.now.Monotonic.Before(due) && (l.running > MaxCalls/2 || l.reportsWaiting); l.gathering {
 		l.out.IdleAt = &due
 		return

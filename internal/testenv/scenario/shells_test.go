@@ -40,6 +40,8 @@ func (r *rig) toBridge(e bridge.Event) (called bool) {
 			e = bridge.Permit(!r.holdCalls)
 		case out.AskLogEnd:
 			e = bridge.LogEnd(r.log.sequence)
+		case out.Yield:
+			e = bridge.Resume{}
 		case out.Commit != nil:
 			e = bridge.Stored{Sequence: r.storeMirror(out.Commit)}
 		default:

@@ -12,85 +12,87 @@ import (
 // bridgeShell runs the real bridge loop, with a simulated cluster, streams and timers in place of those of services/bridge.
 type bridgeShell struct {
 	*process
-	loop                                       *bridge.Loop
-	watch                                      *clusterWatch
-	fromMirror, fromLog, calls, results, timer *lane
+	loop                                              *bridge.Loop
+	watch                                             *clusterWatch
+	fromMirror, fromLog, probe, calls, results, timer *lane
 	// term is a number that is unique to this time as the leader.
 	term int
-	// collecting is set while idle sends the inputs that are waiting.
-	collecting bool
-	// flushed tells the checker about the flush that is being stored. It is nil at other times.
-	flushed func()
+	// then runs when the loop has finished with the present event, which may take several commits. It is nil between events.
+	then func()
 }
 
 func (b *bridgeShell) begin() {
 	*b = bridgeShell{process: b.process, loop: bridge.NewLoop(bridge.Config{CommitSize: b.commitSize}, &b.standby)}
 	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
-		b.handle(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
+		b.input(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
 	b.fromLog = b.world.log.follow(b.process, func(sequence uint64, messages []message) {
-		b.input(bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)})
-	})
-	b.tick(func() {
-		if !b.loop.Leading() {
-			kind, mirror := b.loop.Mirror()
-			probed := bridge.Probed{Report: driver.Report{Full: &driver.Identity{Name: kind}, Nodes: slices.Collect(mirror.Nodes())}}
-			if b.elapsed < b.clusterBackAt {
-				probed.Err = errUnreachable
-			}
-			b.handle(probed)
+		if e := (bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}); b.then == nil {
+			b.input(e)
+		} else {
+			b.loop.Handle(e, b.clock())
 		}
-		b.input(bridge.Tick{MirrorWaiting: b.fromMirror.ready()})
 	})
+	b.tick(func() { b.input(bridge.Tick{MirrorWaiting: b.fromMirror.ready()}) })
 }
 
-// input sends an event from outside, and then lets a leader act on it.
+// input sends an event from outside, and then lets a leader act.
 func (b *bridgeShell) input(e bridge.Event) {
-	leading := b.loop.Leading()
-	if b.handle(e); leading {
-		b.idle()
-	}
+	b.then = b.idle
+	b.handle(e)
 }
 
+// idle takes the next input that is waiting, or else sends Idle. It sometimes leaves reports waiting, as a busy process does.
 func (b *bridgeShell) idle() {
-	if b.collecting {
+	if !b.loop.Leading() {
 		return
 	}
-	b.collecting = true
-	b.watch.takeAll()
-	b.fromLog.takeAll()
-	b.results.takeAll()
-	b.collecting = false
-	b.handle(bridge.Idle{})
+	waiting := []*lane{b.fromLog, b.results}
+	if b.watch.waiting() && b.chance(0.9) {
+		waiting = slices.Concat(b.watch.lanes[:], waiting)
+	}
+	if i := slices.IndexFunc(waiting, (*lane).ready); i >= 0 {
+		waiting[i].take()
+		return
+	}
+	b.handle(bridge.Idle{ReportsWaiting: b.watch.waiting()})
 }
 
 func (b *bridgeShell) handle(e bridge.Event) {
 	out := b.loop.Handle(e, b.clock())
-	b.start(out)
-	if out.Call != nil {
+	if b.start(out); out.Call != nil {
 		if b.tempt(decisiveRisk); b.dead {
 			return
 		}
 	}
-	switch {
+	switch then := b.then; {
 	case out.AskPermit:
 		b.handle(bridge.Permit(!b.chance(b.weather.throttling)))
 	case out.AskLogEnd:
 		b.fromMirror.close()
 		b.handle(bridge.LogEnd(b.world.log.last))
+	case out.Yield:
+		b.fromLog.takeAll()
+		b.handle(bridge.Resume{})
 	case out.Commit != nil:
+		b.probe.close()
 		b.noteFlush(e)
 		b.commit(*out.Commit, b.now(), func(head uint64, err error) { b.handle(bridge.Stored{Sequence: head, Err: err}) })
 	case out.Exit:
 		b.restart()
-	case b.flushed != nil:
-		b.flushed()
-		b.flushed = nil
+	case then != nil:
+		b.then = nil
+		then()
 	}
 }
 
 // start carries out the effects that need no answer at once.
 func (b *bridgeShell) start(out bridge.Effects) {
+	if out.Probe {
+		b.probe.close()
+		b.probe = b.lane()
+		b.probe.post(b.hop(), b.finishProbe)
+	}
 	if out.Lead != 0 {
 		b.note("%s leads", b.name)
 		b.terms++
@@ -101,10 +103,11 @@ func (b *bridgeShell) start(out bridge.Effects) {
 		b.note("%s loses its watch: %v", b.name, b.loop.Readiness(b.clock()))
 		b.watch.close()
 	}
-	if out.WatchAt != nil && out.WatchAt.After(b.now()) {
+	if out.WatchAt != nil {
 		b.timer.post(out.WatchAt.Sub(b.now()), b.startWatch)
-	} else if out.WatchAt != nil {
-		b.startWatch()
+	}
+	if results := b.results; out.IdleAt != nil {
+		b.after(out.IdleAt.Sub(b.now()), func() { results.post(0, b.idle) })
 	}
 	if results := b.results; out.Call != nil {
 		b.call(out.Call, func(delay time.Duration, err error) {
@@ -113,11 +116,20 @@ func (b *bridgeShell) start(out bridge.Effects) {
 	}
 }
 
+func (b *bridgeShell) finishProbe() {
+	probed := bridge.Probed{Err: errUnreachable}
+	if b.elapsed >= b.clusterBackAt {
+		b.spreadNews()
+		probed.Report, probed.Err = b.cluster.Snapshot()
+	}
+	b.input(probed)
+}
+
 // noteFlush prepares to tell the checker how current the mirror is, if the commit that follows e begins a flush.
 func (b *bridgeShell) noteFlush(e bridge.Event) {
 	switch mirror, knownAt := b.mirror, b.watch.knownAt(); e.(type) {
 	case bridge.Idle, bridge.Permit:
-		b.flushed = func() {
+		b.then = func() {
 			if mirror == b.mirror {
 				b.checker.Mirrored(knownAt)
 			}
@@ -127,10 +139,13 @@ func (b *bridgeShell) noteFlush(e bridge.Event) {
 
 func (b *bridgeShell) startWatch() {
 	b.watch = b.world.watch(b.process, func(r driver.Report) {
-		if b.handle(bridge.Reported(r)); !b.watch.lanes[0].closed {
-			b.checker.Told(b.watch.knownAt())
+		b.then = func() {
+			if !b.watch.lanes[0].closed {
+				b.checker.Told(b.watch.knownAt())
+			}
+			b.idle()
 		}
-		b.idle()
+		b.handle(bridge.Reported(r))
 	}, func(err error) { b.input(bridge.WatchEnded{Err: err}) })
 }
 

@@ -60,13 +60,6 @@ func (cw *clusterWatch) waiting() bool {
 	return cw != nil && (cw.lanes[0].ready() || cw.lanes[1].ready())
 }
 
-func (cw *clusterWatch) takeAll() {
-	for cw.waiting() {
-		cw.lanes[0].takeAll()
-		cw.lanes[1].takeAll()
-	}
-}
-
 func (cw *clusterWatch) send(i int, r driver.Report) {
 	l := cw.lanes[i]
 	at := l.p.now()

@@ -3,84 +3,97 @@ package simulation
 import (
 	"encoding/json"
 	"flag"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 )
 
-var mutate = flag.Bool("mutate", false, "build the simulation with each safeguard taken out in turn, and see a seed fail")
+var (
+	mutate = flag.Bool("mutate", false, "build the code with each safeguard removed in turn, and require a failure")
+	sample = flag.Int("sample", 0, "with -mutate, try only the fence and this many other mutants, spread over the list")
+)
 
-// mutants takes out one safeguard each. Where there are several lines of defence, it takes out all.
+// mutants has, for each safeguard, the edits that remove it. If a safeguard has several layers, all are removed.
+// The paths are relative to internal/.
 var mutants = map[string][]edit{
-	"the fence": {{"chaos/stream_test.go", "if s.head != b.Replaces {", "if false {"}},
-	"the counting of moves in flight": {
-		{"drain/budget.go", "if standing < Leaving && inFlight(a.Id) {", "if false {"},
-	},
+	// The simulation has no NATS, so the tests of package store have to catch this one, on a real server.
+	"the fence":                                {{"store/commit.go", "Header.Set(jetstream.ExpectedLastSubjSeqHeader,", `Header.Set("No-Fence",`}},
+	"the check of the lease before a call":     {{"core/bridge/loop.go", " && l.running < MaxCalls && l.writer.Valid(l.now.Monotonic)", ""}},
+	"the check of the lease before a decision": {{"core/coordinator/loop.go", " && (l.writer == nil || l.writer.Valid(now.Monotonic))", ""}},
+	"the counting of moves in flight":          {{"rules/budget.go", "if health < Stopping && inFlight(a.Id) {", "if false {"}},
 	"the wait for the cordon": {
-		{"drain/node.go", "case Cordoning(hold) && node.Cordoned && w.Done(hold.Step):", "case Cordoning(hold):"},
-		{"drain/node.go", "(hold.Seen || !hold.Owned) && (!node.Cordoned || hold.Owned && node.ForeignCordon)", "false"},
-		{"decide/reports.go", "!c.View.Result(hold.Step.Serial).FoundCordoned", "true"},
+		{"rules/node.go", "case state.Cordoning(hold) && node.Cordoned && snap.Done(hold.Step):", "case state.Cordoning(hold):"},
+		{"rules/node.go", "(hold.Seen || !hold.Owned) && (!node.Cordoned || hold.Owned && node.ForeignCordon)", "false"},
+		{"core/coordinator/lifecycle/nodes.go", "!ds.Mirror.Result(hold.Step.Serial).FoundCordoned", "true"},
 	},
-	"the bridge's check for staleness": {{"relay/calls.go", `if b.Problem(now) != "" {`, "if false {"}},
-	"the readers' check for staleness": {{"cluster/fresh.go", `v.Problem(now) == "" && !v.Head.Partial`, "v.Filled()"}},
+	"the bridge's check for staleness": {{"core/bridge/bridge.go", `b.Problem(now) != "" {`, "false {"}},
+	"the readers' check for staleness": {{"state/fresh.go", `m.Problem(now) == "" && !m.Head.Partial`, "m.Populated()"}},
 	"the wait for exits": {
-		{"drain/world.go", "return a != nil && (a.State != ", "return a != nil && a.State != ebbv1.AllocState_ALLOC_STATE_STOPPING && (a.State != "},
-		{"relay/steps.go", "len(early) > 0 {", "false {"},
+		{"state/snapshot.go", "return a != nil && (a.State != ", "return a != nil && a.State != ebbv1.AllocState_ALLOC_STATE_STOPPING && (a.State != "},
+		{"core/bridge/steps.go", "len(early) > 0 {", "false {"},
 	},
-	"the grace of a vanished alloc":      {{"drain/world.go", " || w.Now.Before(w.GraceEnd(a)))", ")"}},
-	"the wait for a stored cancel":       {{"decide/reports.go", " || c.out.head.RequestCursor < r.LastCancel", ""}},
-	"the bridge's own look at budgets":   {{"relay/moves.go", "!judge.Grant(a) && (!offer || !judge.Offer(a)) {", "judge.Verdict(a) == drain.Stay {"}},
-	"the ownership of cordons":           {{"decide/admit.go", "Owned: !node.Cordoned || node.LateCordon,", "Owned: true,"}, {"relay/steps.go", "FoundCordoned: foundCordoned", "FoundCordoned: false"}},
-	"the doubt over an inherited cordon": {{"relay/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"relay/steps.go", "if !b.View.Head.GetQuiet() {", "if false {"}},
-	"the wait for an extra copy":         {{"drain/surge.go", "return own.Healthy > int(s.Count)", "return true"}},
-	"the wait before scaling back":       {{"drain/surge.go", "if job.Count != s.RaisedTo ||", "if true ||"}},
-	"the undoing of a surge":             {{"relay/surges.go", "return driver.UndoSurge(ctx, s)", "return driver.UndoSurge(ctx, &ebbv1.Surge{JobId: s.JobId, Id: 1})"}},
-	"the doubt over an added copy":       {{"relay/surges.go", "!b.Now.Before(task.strayUntil)", "true"}},
-	"the wait for a surge to be gone":    {{"decide/advance.go", "len(surges)+len(c.Awaited(d))", "len(c.Awaited(d))"}},
-	"the check for room":                 {{"relay/moves.go", "stop.CheckRoom = asks &&", "stop.CheckRoom = false &&"}},
-	"the shift after a clock's jump":     {{"store/reckoning.go", "return own.Sub(r.least)", "return 0"}},
+	"the grace period of a vanished alloc": {{"state/snapshot.go", " || snap.Now.Before(snap.GraceEnd(a)))", ")"}},
+	"the wait for a stored cancel":         {{"core/coordinator/coordinator.go", " && c.Head.RequestCursor >= r.LastCancel", ""}},
+	"the bridge's own check of budgets":    {{"core/bridge/moves.go", "!eval.Grant(a) && (!offer || !eval.Offer(a)) {", "eval.Verdict(a).Denial != 0 {"}},
+	"the ownership of cordons": {
+		{"core/coordinator/lifecycle/cordons.go", "Owned: !node.Cordoned || node.LateCordon,", "Owned: true,"},
+		{"core/bridge/steps.go", "FoundCordoned: foundCordoned", "FoundCordoned: false"},
+	},
+	"the wait for an earlier leader's cordon": {
+		{"core/bridge/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"core/bridge/steps.go", "if !s.Mirror.Head.GetQuiet() {", "if false {"},
+	},
+	"the wait for an extra copy":                    {{"rules/surge.go", "return own.Healthy > int(s.Count)", "return true"}},
+	"the wait before scaling back":                  {{"rules/surge.go", "if job.Count != s.RaisedTo ||", "if true ||"}},
+	"the undoing of a surge":                        {{"core/bridge/surges.go", "return drv.UndoSurge(ctx, s)", "return drv.UndoSurge(ctx, &ebbv1.Surge{JobId: s.JobId, Id: 1})"}},
+	"the wait for an unanswered call to add copies": {{"core/bridge/surges.go", "!sg.Now.Before(task.addMayLand)", "true"}},
+	"the wait for a surge to be gone":               {{"core/coordinator/lifecycle/drains.go", "case len(surges)+", "case "}},
+	"the capacity check":                            {{"core/bridge/moves.go", "stop.CheckCapacity = asks &&", "stop.CheckCapacity = false &&"}},
+	"the shift after a clock's jump":                {{"lease/skew.go", "return own.Sub(r.least)", "return 0"}},
 
-	"each owner's last copy":                        {{"drain/moves.go", "budgets[0].Allows(standing) && (standing != Healthy || !j.lastCopy(a))", "budgets[0].Allows(standing)"}},
-	"the last copy in an offer":                     {{"drain/offers.go", " || j.lastCopy(a) {", " {"}},
-	"the last copy of a version":                    {{"drain/owners.go", "return cmp.Or(a.VersionId, a.JobId)", "return cmp.Or(a.JobId)"}},
-	"the last copy beside copies that have no node": {{"drain/owners.go", "return counted == wanted", "return true"}},
-	"the making of offers":                          {{"drain/moves.go", "{j.Grant, j.Offer}", "{j.Grant}"}},
-	"the wait before an offer":                      {{"drain/offers.go", "!stalled && !j.neverOpens(b)", "!stalled && false"}},
-	"ebb's own rules in an offer":                   {{"drain/offers.go", " || j.held(a) ||", " ||"}},
-	"the withdrawal of a refused offer":             {{"relay/moves.go", "if offer && !now.forced &&", "if false &&"}},
+	"each owner's last copy":                        {{"rules/evaluator.go", "budgets[0].Allows(health) && (health != Healthy || !e.LastCopy(a))", "budgets[0].Allows(health)"}},
+	"the last copy in an offer":                     {{"rules/offers.go", " || e.LastCopy(a) {", " {"}},
+	"the last copy of a version":                    {{"rules/owners.go", "return cmp.Or(a.VersionId, a.JobId)", "return cmp.Or(a.JobId)"}},
+	"the last copy beside copies that have no node": {{"rules/owners.go", "return counted == wanted", "return true"}},
+	"the making of offers":                          {{"rules/evaluator.go", "{e.Grant, e.Offer}", "{e.Grant}"}},
+	"the wait before an offer":                      {{"rules/offers.go", "!stalled && !e.neverOpens(b)", "!stalled && false"}},
+	"ebb's own rules in an offer":                   {{"rules/offers.go", " || e.obstacles(a) != 0 ||", " ||"}},
+	"the withdrawal of a refused offer":             {{"core/bridge/moves.go", "if offer && !now.forced &&", "if false &&"}},
 	"the back-off after a refusal": {
-		{"drain/offers.go", " || w.backsOff(a) ||", " ||"},
-		{"relay/moves.go", "last.waits(now, b.Now) {", "false {"},
+		{"rules/offers.go", " || backsOff(w, a) ||", " ||"}, {"core/bridge/moves.go", "last.waits(now, m.Now) {", "false {"},
 	},
-	"the honouring of Retry-After":           {{"relay/refusals.go", "min(asked, drain.MaxRetryAfter)", "0"}},
-	"the memory of a refusal after its move": {{"relay/moves.go", "delete(b.moves, allocID)", "delete(b.moves, allocID); delete(b.refused, allocID)"}},
-	"the steadiness of drain.blocked":        {{"drain/blockers.go", `(!move.Offer || w.View.Result(move.Serial).GetDetail() != "")`, "true"}},
-	"the keeping of a pinned copy":           {{"drain/moves.go", " || j.world.Pinned(a)", ""}},
-	"the naming of a pinned copy":            {{"drain/blockers.go", "explain(w.Pinned, w.pinBlocker)", ""}},
-	"the keeping of a copy that must return": {{"drain/moves.go", "return exempt(a) || returns(a)", "return exempt(a) || returns(a) && a.PinnedBy == \"\""}},
-	"the order past a returning copy":        {{"drain/gate.go", "if returns(a) {", "if false && returns(a) {"}},
+	"the honouring of Retry-After":            {{"core/bridge/refusals.go", "min(asked, rules.MaxRetryAfter)", "min(0, rules.MaxRetryAfter)"}},
+	"the memory of a refusal after its move":  {{"core/bridge/moves.go", "delete(m.tasks, allocID)", "delete(m.tasks, allocID); delete(m.refused, allocID)"}},
+	"the stability of drain.blocked":          {{"explain/blockers.go", `(!move.Offer || snap.Mirror.Result(move.Serial).GetDetail() != "")`, "true"}},
+	"the keeping of a pinned copy":            {{"rules/evaluator.go", "!Pinned(e.snap, a)", "true"}},
+	"the naming of a pinned copy":             {{"explain/blockers.go", "return rules.Pinned(snap, a)", "return false"}},
+	"the keeping of a copy that would return": {{"rules/evaluator.go", "return exempt(a) || returns(a)", `return exempt(a) || returns(a) && a.PinnedBy == ""`}},
+	"the order past a returning copy":         {{"rules/gate.go", "if returns(a) {", "if false && returns(a) {"}},
 	"the stages behind a returning copy": {
-		{"drain/gate.go", "if returning.Stage < front.Stage {", "if front.Stage == ebbv1.Stage_STAGE_EMPTY {"},
-		{"drain/pinned.go", "case RankOf(w.View.Job(a.JobId)).Stage > d.Stage:", ""},
-		{"relay/steps.go", "len(early) > 0 {", "false {"},
+		{"rules/gate.go", "if returning.Stage < current.Stage {", "if current.Stage == ebbv1.Stage_STAGE_EMPTY {"},
+		{"rules/pinned.go", "RankOf(snap.Mirror.Job(a.JobId)).Stage > d.Stage", "false"},
+		{"core/bridge/steps.go", "len(early) > 0 {", "false {"},
 	},
-	"the rest leaving before a job's return fails a drain": {{"drain/pinned.go", "case !returns(a):\n\t\t\treturn \"\"", "case !returns(a):"}},
-	"the completion of a node that was deleted empty":      {{"relay/observe.go", "b.noteDeletedEmpty(id)", ""}},
-	"the failure of a node that was deleted early":         {{"decide/reports.go", "if !c.DeletedEmpty(d) {", "if false {"}},
-	"the place of ebb's own jobs in the order":             {{"drain/gate.go", "case job.PartOfEbb:", "case false:"}},
-	"the moving of ebb's own copies one at a time":         {{"drain/moves.go", " || j.movingPartOfEbb(a) != nil", ""}},
-	"the wait for an own copy whose drain has ended":       {{"drain/self.go", "j.ownJobs = w.unsettledPartsOfEbb()", "j.ownJobs = w.PartsOfEbb()"}},
-	"the slot of a bad copy that runs":                     {{"drain/moves.go", "budgets[0].allowsRunning() &&", "budgets[0].Allows(Bad) &&"}},
-	"the room for a bad copy that runs":                    {{"drain/budget.go", "(standing != Bad || a.Running)", "standing != Bad"}},
-	"the pin of a bad copy that runs":                      {{"drain/pinned.go", "(w.Standing(a) != Bad || a.Running)", "w.Standing(a) != Bad"}},
-	"the preemption by a dead copy's replacement":          {{"relay/moves.go", "if asks && !stop.CheckRoom {", "if false {"}},
-	"the wait for batch work before an uncordon":           {{"relay/steps.go", `!over && exiting != "":`, `exiting == "?":`}},
-	"the lifting of a late mark's cordon":                  {{"decide/advance.go", "c.liftLateCordon(nodeID)", ""}},
-	"the obstacle to a surge":                              {{"drain/surge.go", ` || w.View.Job(jobID).SurgeObstacle != ""`, ""}},
+	"the rest leaving before a returning job fails a drain": {
+		{"rules/pinned.go", "if slices.ContainsFunc(left, func(a *ebbv1.Alloc) bool { return !returns(a) }) {", "if !slices.ContainsFunc(left, returns) {"},
+	},
+	"the completion of a node that was deleted empty": {{"core/bridge/observe.go", "o.noteDeletedEmpty(id)", ""}},
+	"the failure of a node that was deleted early":    {{"core/coordinator/lifecycle/nodes.go", "if !rules.DeletedEmpty(ds.Snapshot, d) {", "if false && !rules.DeletedEmpty(ds.Snapshot, d) {"}},
+	"the position of ebb's own jobs in the order":     {{"rules/gate.go", "case job.PartOfEbb:", "case false:"}},
+	"the moving of ebb's own copies one at a time":    {{"rules/evaluator.go", "e.MovingPartOfEbb(a) == nil", "true"}},
+	"the wait for an own copy whose drain has ended":  {{"rules/self.go", "e.ownJobs = unsettledPartsOfEbb(w)", "e.ownJobs = PartsOfEbb(w)"}},
+	"the slot of a bad copy that runs":                {{"rules/evaluator.go", "budgets[0].allowsRunning()", "budgets[0].Allows(Bad)"}},
+	"the capacity for a bad copy that runs":           {{"rules/budget.go", "(health != Bad || a.Running)", "health != Bad"}},
+	"the pin of a bad copy that runs":                 {{"rules/pinned.go", "(HealthOf(snap, a) != Bad || a.Running)", "HealthOf(snap, a) != Bad"}},
+	"the preemption by a dead copy's replacement":     {{"core/bridge/moves.go", "if asks && !stop.CheckCapacity {", "if false {"}},
+	"the wait for batch work before an uncordon":      {{"core/bridge/steps.go", "!over && len(exiting) > 0:", "false:"}},
+	"the lifting of a late mark's cordon":             {{"core/coordinator/lifecycle/drains.go", "ds.cordons.liftLateCordon(nodeID)", ""}},
+	"the obstacle to a surge":                         {{"rules/surge.go", ` || w.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
 }
 
 type edit struct{ file, old, replacement string }
@@ -96,7 +109,7 @@ func overlay(t *testing.T, edits []edit) string {
 	}
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, e := range edits {
-		path, err := filepath.Abs(filepath.Join("..", e.file))
+		path, err := filepath.Abs(filepath.Join("..", "..", e.file))
 		must(err)
 		source := path
 		if replace[path] != "" {
@@ -117,22 +130,34 @@ func overlay(t *testing.T, edits []edit) string {
 	return path
 }
 
-// TestMutants makes sure that each mutant still fits the code, and with -mutate that the checker catches it.
+// TestMutants checks that each mutant still matches the code. With -mutate it also checks that a test catches the mutant.
 func TestMutants(t *testing.T) {
-	for name, edits := range mutants {
+	names := slices.Sorted(maps.Keys(mutants))
+	for i, name := range names {
 		t.Run(name, func(t *testing.T) {
-			if file := overlay(t, edits); *mutate {
-				out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", file, "-vet=off", "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1").CombinedOutput()
-				caught := regexp.MustCompile(`-seed (\d+): promise.{0,150}`).FindSubmatch(out)
-				if caught == nil {
-					t.Fatalf("no seed broke a promise:\n%s", out)
-				}
-				t.Logf("%s", caught[0])
-				seed, _ := strconv.ParseUint(string(caught[1]), 10, 64)
+			switch file := overlay(t, mutants[name]); {
+			case !*mutate:
+			case name == "the fence":
+				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", "Deposed", "../../store")
+			case *sample == 0 || i**sample%len(names) < *sample:
+				caught := wantFailure(t, `-seed (\d+): promise.{0,150}`, "-overlay", file, "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1")
+				seed, _ := strconv.ParseUint(caught[1], 10, 64)
 				if _, err := run(seed, nil); err != nil {
 					t.Errorf("that seed fails with the safeguard too: %v", err)
 				}
 			}
 		})
 	}
+}
+
+// wantFailure runs go test, and returns the match of a pattern that its output must have.
+func wantFailure(t *testing.T, pattern string, args ...string) []string {
+	t.Helper()
+	out, _ := exec.CommandContext(t.Context(), "go", append([]string{"test", "-vet=off"}, args...)...).CombinedOutput()
+	caught := regexp.MustCompile(pattern).FindStringSubmatch(string(out))
+	if caught == nil {
+		t.Fatalf("no test caught the mutant:\n%s", out)
+	}
+	t.Log(caught[0])
+	return caught
 }

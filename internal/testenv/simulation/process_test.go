@@ -132,6 +132,9 @@ func (p *process) tick(do func()) {
 }
 
 func (p *process) closeLanes() {
+	if b, ok := p.service.(*bridgeShell); ok && b.loop != nil {
+		b.loop.Close()
+	}
 	for _, l := range p.lanes {
 		l.close()
 	}
