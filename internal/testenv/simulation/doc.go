@@ -1,9 +1,9 @@
 // Package simulation runs the decision code of all five services against the simulated cluster, on a fake
-// clock and under faults, with everything drawn from one seed. Package checker judges each run.
+// clock and under faults, with every random choice made from one seed. Package checker judges each run.
 //
 // The cores, the lease and the batches are the real ones. NATS and the loops in services/ are played here.
 //
 //	go test ./internal/testenv/simulation                                      # the fixed batch
 //	go test ./internal/testenv/simulation -run Seeds -seeds 100000 -timeout 0  # more; -from says where to start
-//	go test ./internal/testenv/simulation -run Seeds -seed 42 -v               # one again, with all that happened
+//	go test ./internal/testenv/simulation -run Seeds -seed 42 -v               # replay one seed and log every step
 package simulation

@@ -1,12 +1,16 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/testenv/simulation/checker"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The bounds of the faults. The checker's allowances rest on them.
+// These are the longest durations of the faults. The checker's time limits depend on them.
 const (
 	longestFreeze   = 20 * time.Second
 	longestOutage   = 35 * time.Second
@@ -14,7 +18,7 @@ const (
 	longestBusLag   = 8 * time.Second
 )
 
-// weather is the chance of each fault that can strike at any step. The zero weather is calm.
+// weather holds the probability of each fault that can occur at any step. The zero value injects no faults.
 type weather struct {
 	crashes, freezes                          float64
 	lostCommits, slowCommits                  float64
@@ -22,139 +26,165 @@ type weather struct {
 	failedCalls, timedOutCalls, throttling    float64
 }
 
-// drawWeather leaves out some kinds of fault in each run, so that the others get further.
-func (w *world) drawWeather() {
-	some := func(most float64) float64 { return pick(&w.engine, 0, most*w.Float64()) }
-	w.weather = weather{
+// injector injects faults into the processes, NATS and the connection to the cluster.
+type injector struct {
+	*world
+	// faults holds the kinds of fault that this run schedules at random times.
+	faults []func()
+	// surgeFaults is the probability that meddle acts on a call.
+	surgeFaults float64
+}
+
+// chooseFaults chooses the faults of this run. It leaves some kinds out, so that the run makes progress under the others.
+func (f *injector) chooseFaults() {
+	some := func(most float64) float64 { return pick(&f.engine, 0, most*f.Float64()) }
+	f.weather = weather{
 		crashes: some(0.0015), freezes: some(0.0015), lostCommits: some(0.001), slowCommits: some(0.001),
 		lostReports: some(0.5), lateReports: some(0.5), repeatedReports: some(0.5),
 		failedCalls: some(0.3), timedOutCalls: some(0.6), throttling: some(0.9),
 	}
-	for _, fault := range []func(){w.stallLane, w.lagLane, w.lagWatch, w.stallWatch, w.loseCluster, w.loseNATS, w.endSession} {
-		if w.chance(0.4) {
-			w.faults = append(w.faults, fault)
+	for _, fault := range []func(){f.stallLane, f.lagLane, f.lagWatch, f.stallWatch, f.loseCluster, f.loseNATS, f.endSession} {
+		if f.chance(0.4) {
+			f.faults = append(f.faults, fault)
 		}
 	}
-	// A jump cannot be told from time that has passed if nothing remembers the old clock.
-	if w.clocksJump {
-		w.weather.crashes, w.faults = 0, append(w.faults, w.jumpClocks, w.jumpClocks)
-	} else if w.chance(0.2) {
-		w.faults = append(w.faults, w.deleteMirror)
+	// A process that has crashed does not remember the old time, so it cannot tell a clock jump from time that has passed.
+	if f.clocksJump {
+		f.weather.crashes, f.faults = 0, append(f.faults, f.jumpClocks, f.jumpClocks)
+	} else if f.chance(0.2) {
+		f.faults = append(f.faults, f.deleteMirror)
 	}
 }
 
-// readers is the lanes by which processes hear from NATS.
-func (w *world) readers() (lanes []*lane) {
-	for _, s := range []*stream{w.mirror, w.log} {
+// readers returns the lanes on which processes receive from NATS.
+func (f *injector) readers() (lanes []*lane) {
+	for _, s := range []*stream{f.mirror, f.log} {
 		for _, r := range s.readers {
 			lanes = append(lanes, r.lane)
 		}
 	}
-	for _, c := range w.leaders() {
+	for _, c := range f.leaders() {
 		lanes = append(lanes, c.requests, c.reports)
 	}
 	return lanes
 }
 
-func (w *world) stallLane() {
-	l := pick(&w.engine, w.readers()...)
-	w.note("a reader of %s stalls", l.p.name)
-	l.stall(w.between(0, longestBusLag))
+func (f *injector) stallLane() {
+	l := pick(&f.engine, f.readers()...)
+	f.note("a reader of %s stalls", l.p.name)
+	l.stall(f.between(0, longestBusLag))
 }
 
-func (w *world) lagLane() {
+func (f *injector) lagLane() {
 	for range 3 {
-		l := pick(&w.engine, w.readers()...)
-		l.lag = w.between(0, longestBusLag)
-		w.note("a reader of %s lags by %s", l.p.name, l.lag)
+		l := pick(&f.engine, f.readers()...)
+		l.lag = f.between(0, longestBusLag)
+		f.note("a reader of %s lags by %s", l.p.name, l.lag)
 	}
 }
 
-func (w *world) lagWatch() {
-	for _, cw := range w.watches {
-		cw.lanes[0].lag, cw.lanes[1].lag = w.between(0, longestWatchLag), w.between(0, longestWatchLag)
-		w.note("the watch lags by %s for nodes and %s for allocs", cw.lanes[0].lag, cw.lanes[1].lag)
+func (f *injector) lagWatch() {
+	for _, cw := range f.watches {
+		cw.lanes[0].lag, cw.lanes[1].lag = f.between(0, longestWatchLag), f.between(0, longestWatchLag)
+		f.note("the watch lags by %s for nodes and %s for allocs", cw.lanes[0].lag, cw.lanes[1].lag)
 	}
 }
 
-// stallWatch leaves the cluster taking calls, and saying nothing.
-func (w *world) stallWatch() {
-	d := w.between(0, longestOutage)
-	w.note("the watch is silent for %s", d)
-	for _, cw := range w.watches {
+// stallWatch makes the watches silent for a while. The cluster still accepts calls.
+func (f *injector) stallWatch() {
+	d := f.between(0, longestOutage)
+	f.note("the watch is silent for %s", d)
+	for _, cw := range f.watches {
 		cw.lanes[0].stall(d)
 		cw.lanes[1].stall(d)
 	}
 }
 
-func (w *world) loseCluster() {
-	w.clusterBackAt = w.elapsed + pick(&w.engine, 0, w.between(0, longestOutage))
-	w.note("the cluster is out of reach until %s", w.clusterBackAt)
-	for _, cw := range w.watches {
+func (f *injector) loseCluster() {
+	f.clusterBackAt = f.elapsed + pick(&f.engine, 0, f.between(0, longestOutage))
+	f.note("the cluster is out of reach until %s", f.clusterBackAt)
+	for _, cw := range f.watches {
 		cw.fail()
 	}
-	w.watches = nil
+	f.watches = nil
 }
 
 // loseNATS kills or freezes the server.
-func (w *world) loseNATS() {
-	d, killed := w.between(0, longestBusLag), w.chance(0.5)
-	w.natsBackAt = max(w.natsBackAt, w.elapsed+d)
-	w.note("NATS is away for %s", d)
-	for _, l := range w.readers() {
+func (f *injector) loseNATS() {
+	d, killed := f.between(0, longestBusLag), f.chance(0.5)
+	f.natsBackAt = max(f.natsBackAt, f.elapsed+d)
+	f.note("NATS is away for %s", d)
+	for _, l := range f.readers() {
 		l.stall(d)
 	}
-	for _, p := range w.processes {
+	for _, p := range f.processes {
 		if killed {
-			p.interrupt(w.hop())
+			p.interrupt(f.hop())
 		}
 	}
 }
 
-// endSession is what comes of a message that a stream's reader has lost.
-func (w *world) endSession() {
-	p := pick(&w.engine, w.processes...)
-	w.note("%s has lost a message", p.name)
+// endSession ends a process's session, as happens when its stream reader detects a lost message.
+func (f *injector) endSession() {
+	p := pick(&f.engine, f.processes...)
+	f.note("%s has lost a message", p.name)
 	p.interrupt(0)
 }
 
-func (w *world) deleteMirror() {
-	w.note("the mirror is deleted")
-	w.checker.MirrorDeleted()
-	for _, p := range w.processes {
-		p.interrupt(w.between(0, 4*time.Second))
+func (f *injector) deleteMirror() {
+	f.note("the mirror is deleted")
+	f.checker.MirrorDeleted()
+	for _, p := range f.processes {
+		p.interrupt(f.between(0, 4*time.Second))
 	}
-	w.mirror = newStream(streams.FirstSequence(w.now()))
+	f.mirror = newStream(streams.FirstSequence(f.now()))
 }
 
-// jumpClocks sets the clock of every process, as on one machine, or of one.
-func (w *world) jumpClocks() {
-	skew := pick(&w.engine, 0, time.Minute, -time.Minute, 3*time.Hour, -3*time.Hour)
-	if w.chance(0.3) {
-		w.setClock(pick(&w.engine, w.processes...), skew)
+// jumpClocks changes the wall clock of one process, or of all of them as if they shared a machine.
+func (f *injector) jumpClocks() {
+	skew := pick(&f.engine, 0, time.Minute, -time.Minute, 3*time.Hour, -3*time.Hour)
+	if f.chance(0.3) {
+		f.setClock(pick(&f.engine, f.processes...), skew)
 		return
 	}
-	for _, p := range w.processes {
-		w.setClock(p, skew)
+	for _, p := range f.processes {
+		f.setClock(p, skew)
 	}
 }
 
-func (w *world) setClock(p *process, skew time.Duration) {
+func (f *injector) setClock(p *process, skew time.Duration) {
 	if p.skew != skew {
-		w.note("the clock of %s is now %s ahead", p.name, skew)
+		f.note("the clock of %s is now %s ahead", p.name, skew)
 		p.skew = skew
-		p.interrupt(w.between(0, 250*ms))
+		p.interrupt(f.between(0, 250*ms))
 	}
 }
 
-// calm ends all faults, though those that have begun run their course.
-func (w *world) calm() {
-	w.note("the faults stop")
-	w.weather = weather{}
-	for _, p := range w.processes {
-		w.setClock(p, w.processes[0].skew)
+// stopFaults stops injecting faults. Freezes and outages that have begun last until their planned end.
+func (f *injector) stopFaults() {
+	f.note("the faults stop")
+	f.weather = weather{}
+	for _, p := range f.processes {
+		f.setClock(p, f.processes[0].skew)
 		for _, l := range p.lanes {
 			l.lag = 0
 		}
 	}
+}
+
+// meddle sometimes cancels all drains or crashes a process just after the bridge has made a call for a surging job.
+func (w *world) meddle(call checker.Call) {
+	surging := slices.ContainsFunc(w.surgers, func(name string) bool {
+		return name == call.Job || slices.Contains(w.checker.Running(name), call.AllocID)
+	})
+	if !surging || !w.chance(w.injector.surgeFaults) {
+		return
+	}
+	w.later(pick(&w.engine, 0, w.between(0, 50*ms), w.between(0, 3*time.Second)), func() {
+		if w.clocksJump || w.chance(0.5) {
+			w.users.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: w.users.nextID(), All: true})
+		} else {
+			pick(&w.engine, w.processes...).crash()
+		}
+	})
 }

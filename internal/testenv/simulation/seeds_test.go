@@ -20,14 +20,17 @@ import (
 )
 
 var (
-	seeds  = flag.Uint64("seeds", 1500, "how many seeds to run")
-	from   = flag.Uint64("from", 1, "the first seed")
-	seed   = flag.Uint64("seed", 0, "run only this seed, and log all that happens")
-	traces = flag.String("traces", "", "write each seed's trace to a file in this directory, and check nothing")
-	most   = flag.Int64("failures", 5, "stop after this many failures")
+	seeds       = flag.Uint64("seeds", 1500, "how many seeds to run")
+	from        = flag.Uint64("from", 1, "the first seed")
+	seed        = flag.Uint64("seed", 0, "run only this seed, and log all that happens")
+	traces      = flag.String("traces", "", "write each seed's trace to a file in this directory, and check nothing")
+	maxFailures = flag.Int64("failures", 5, "stop after this many failures")
 )
 
 func TestSeeds(t *testing.T) {
+	if *seeds == 0 || *maxFailures < 1 {
+		t.Fatal("-seeds and -failures must be at least 1, or no seed would run")
+	}
 	if *traces != "" {
 		writeTraces(t, *traces)
 		return
@@ -38,7 +41,7 @@ func TestSeeds(t *testing.T) {
 		}
 		return
 	}
-	// A run's memory is small and soon garbage.
+	// A run uses little memory and frees it soon, so frequent collections only waste time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var next atomic.Uint64
 	var failures atomic.Int64
@@ -47,7 +50,7 @@ func TestSeeds(t *testing.T) {
 	total := checker.Tally{}
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := next.Add(1); n <= *seeds && failures.Load() < *most; n = next.Add(1) {
+			for n := next.Add(1); n <= *seeds && failures.Load() < *maxFailures; n = next.Add(1) {
 				tally, err := run(*from+n-1, nil)
 				if err != nil {
 					failures.Add(1)
@@ -65,14 +68,15 @@ func TestSeeds(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[what], what)
 	}
-	// Runs in which nothing got anywhere would keep every promise.
+	// A run in which nothing happens keeps every promise, so each of these situations must occur in some run.
 	for _, what := range []string{
 		"stop", "forced stop", "uncordon", "revocation", "safe check", "END_REASON_EMPTY", "END_REASON_DEADLINE", "END_REASON_UNCORDONED",
-		"completion after a surge", "at rest with BLOCK_REASON_NO_ROOM",
-		"stop refused by a budget", "stop refused by a webhook", "stop sent again", "at rest with offers", "watch on drain.blocked",
-		"completion after an operator's move", "at rest with a last copy", "at rest with BLOCK_REASON_PINNED", "stop of a pinned copy",
+		"completion after a surge", "settled with BLOCK_REASON_NO_ROOM",
+		"stop refused by a budget", "stop refused by a webhook", "stop sent again", "settled with offers", "watch on drain.blocked",
+		"completion after an operator's move", "settled with a last copy", "settled with BLOCK_REASON_PINNED", "stop of a pinned copy",
 		"END_REASON_JOB_RETURNS", "END_REASON_NODE_DELETED", "completion of a deleted node", "stop of ebb's own copy",
-		"stop of a misjudged copy", "preemption",
+		"stop of a misjudged copy", "preemption", "status of an open drain", "cordon", "surge", "unsurge", "stop with no capacity",
+		"END_REASON_NODE_DOWN", "settled with extra copies", "settled with BLOCK_REASON_BUDGET", "settled with BLOCK_REASON_QUEUED",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)
@@ -80,19 +84,19 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-// traceOf returns every line that a seed logs.
-func traceOf(seed uint64) (lines []string) {
+// traceOf returns every line that a seed logs. It fails the test if ebb accepted no request, since empty traces are always equal.
+func traceOf(t *testing.T, seed uint64) (lines []string) {
+	t.Helper()
 	_, _ = run(seed, func(line string) { lines = append(lines, line) })
+	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, " stores Accepted ") }) {
+		t.Fatalf("the trace of -seed %d shows no accepted request in its %d lines", seed, len(lines))
+	}
 	return lines
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := range uint64(40) {
-		first, second := traceOf(seed), traceOf(seed)
-		if !slices.ContainsFunc(first, func(line string) bool { return strings.Contains(line, " stores Accepted ") }) {
-			t.Fatalf("the trace of -seed %d shows no accepted request in its %d lines", seed, len(first))
-		}
-		if diff := gocmp.Diff(first, second); diff != "" {
+		if diff := gocmp.Diff(traceOf(t, seed), traceOf(t, seed)); diff != "" {
 			t.Fatalf("-seed %d runs differently the second time:\n%s", seed, diff)
 		}
 	}
@@ -101,7 +105,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 // writeTraces stores one trace per seed, so that two versions of the code can be compared with diff.
 func writeTraces(t *testing.T, dir string) {
 	for n := *from; n < *from+*seeds; n++ {
-		if err := os.WriteFile(filepath.Join(dir, strconv.FormatUint(n, 10)), []byte(strings.Join(traceOf(n), "\n")+"\n"), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, strconv.FormatUint(n, 10)), []byte(strings.Join(traceOf(t, n), "\n")+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}

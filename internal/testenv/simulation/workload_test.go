@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -9,9 +8,17 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// What is in the cluster, and what is done to it behind ebb's back.
+// workload creates the cluster's nodes and jobs, and changes them without telling ebb.
+type workload struct {
+	*world
+	nodes, services []string
+	// kubernetes is set if the cluster acts like Kubernetes. ownJobs is then the probability that a service is a part of ebb.
+	kubernetes bool
+	ownJobs    float64
+	budgets    []sim.Budget
+}
 
-func (w *world) populate() {
+func (w *workload) populate() {
 	for range 3 + w.IntN(3) {
 		w.addNode()
 	}
@@ -40,18 +47,16 @@ func (w *world) populate() {
 	}
 }
 
-func (w *world) addNode() {
-	w.ids++
-	name := fmt.Sprint("n", w.ids)
+func (w *workload) addNode() {
+	name := w.newName("n")
 	w.nodes = append(w.nodes, name)
 	w.checker.NodeUp(name, true)
 	w.cluster.AddNodes(name)
 }
 
-func (w *world) addService() {
-	w.ids++
+func (w *workload) addService() {
 	job := sim.Job{
-		Name: fmt.Sprint("web", w.ids), Class: ebbv1.Class_CLASS_SERVICE, MaxParallel: pick(&w.engine, 1, 1, 1, 2),
+		Name: w.newName("web"), Class: ebbv1.Class_CLASS_SERVICE, MaxParallel: pick(&w.engine, 1, 1, 1, 2),
 		Order: pick[int32](&w.engine, 0, 0, 0, 10), FailsChecks: w.chance(0.08), IgnoresCordon: w.chance(0.04), OnePerNode: w.chance(0.1),
 	}
 	if w.chance(0.35) {
@@ -79,7 +84,7 @@ func (w *world) addService() {
 	}
 }
 
-func (w *world) addJob(job sim.Job, nodes []string) {
+func (w *workload) addJob(job sim.Job, nodes []string) {
 	job.Count, job.MaxParallel = len(nodes), max(job.MaxParallel, 1)
 	job.StartDelay, job.StopDelay = w.between(0, 4*time.Second), w.between(0, 3*time.Second)
 	if job.Grace = job.StopDelay + time.Second; w.chance(0.02) {
@@ -90,7 +95,7 @@ func (w *world) addJob(job sim.Job, nodes []string) {
 	w.cluster.Run(job, nodes...)
 }
 
-func (w *world) edit(name string, edit func(*sim.Job)) {
+func (w *workload) edit(name string, edit func(*sim.Job)) {
 	if slices.Contains(w.services, name) {
 		w.cluster.Edit(name, func(job *sim.Job) {
 			edit(job)
@@ -100,12 +105,12 @@ func (w *world) edit(name string, edit func(*sim.Job)) {
 	}
 }
 
-func (w *world) someService() string { return pick(&w.engine, w.services...) }
+func (w *workload) someService() string { return pick(&w.engine, w.services...) }
 
-func (w *world) scale() { w.edit(w.someService(), func(job *sim.Job) { job.Count = w.IntN(6) }) }
+func (w *workload) scale() { w.edit(w.someService(), func(job *sim.Job) { job.Count = w.IntN(6) }) }
 
-// redeploy replaces a job's copies one after another, whatever ebb has stopped.
-func (w *world) redeploy() {
+// redeploy replaces a job's copies one after another, regardless of what ebb has stopped.
+func (w *workload) redeploy() {
 	name := w.someService()
 	w.edit(name, func(job *sim.Job) { job.RollingOut, job.FailsChecks = true, w.chance(0.2) })
 	var wait time.Duration
@@ -120,7 +125,7 @@ func (w *world) redeploy() {
 	w.later(wait+time.Second, func() { w.edit(name, func(job *sim.Job) { job.RollingOut = false }) })
 }
 
-func (w *world) purge() {
+func (w *workload) purge() {
 	if len(w.services) > 1 {
 		name := w.someService()
 		w.note("%s is purged", name)
@@ -130,7 +135,7 @@ func (w *world) purge() {
 	}
 }
 
-func (w *world) sicken() {
+func (w *workload) changeHealth() {
 	if ids := w.checker.Running(w.someService()); len(ids) > 0 && w.chance(0.25) {
 		w.cluster.Misjudge(pick(&w.engine, ids...))
 	} else if len(ids) > 0 {
@@ -139,9 +144,9 @@ func (w *world) sicken() {
 	}
 }
 
-func (w *world) killNode() {
+func (w *workload) killNode() {
 	name := w.someNodes()[0]
-	// The first node stays, for a bridge to know its cluster by.
+	// The first node is never deleted, because a bridge recognizes its cluster by the nodes.
 	if name != w.nodes[0] && w.chance(0.3) {
 		w.deleteNode(name)
 		return
@@ -158,14 +163,14 @@ func (w *world) killNode() {
 	})
 }
 
-func (w *world) deleteNode(name string) {
+func (w *workload) deleteNode(name string) {
 	w.note("%s is deleted", name)
 	w.nodes = slices.DeleteFunc(w.nodes, func(other string) bool { return other == name })
 	w.checker.NodeDeleted(name)
 	w.cluster.Delete(name)
 }
 
-func (w *world) uncordon() {
+func (w *workload) uncordon() {
 	name := w.someNodes()[0]
 	if w.cluster.Cordon(name, false); w.chance(0.3) {
 		w.later(w.between(0, 2*time.Second), func() {
@@ -176,15 +181,13 @@ func (w *world) uncordon() {
 	}
 }
 
-func (w *world) cordon() { w.cluster.Cordon(w.someNodes()[0], true) }
+func (w *workload) cordon() { w.cluster.Cordon(w.someNodes()[0], true) }
 
-// later does something that may touch the cluster.
-func (w *world) later(d time.Duration, do func()) {
-	w.plans++
-	w.after(d, func() {
-		w.plans--
-		w.spreadNews()
-		do()
-		w.spreadNews()
-	})
+// someNodes picks one or more nodes. It favours the first few, so that requests often overlap.
+func (w *workload) someNodes() []string {
+	nodes := []string{w.nodes[min(w.IntN(len(w.nodes)), w.IntN(len(w.nodes)))]}
+	for w.chance(0.3) {
+		nodes = append(nodes, pick(&w.engine, w.nodes...))
+	}
+	return nodes
 }

@@ -22,52 +22,49 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// world is one run.
+// world is one run: ebb's processes, NATS, the cluster, and the parts that act on them.
 type world struct {
 	engine
 	checker   *checker.Checker
 	processes []*process
+	workload  *workload
+	users     *users
+	injector  *injector
 
 	mirror, log *stream
 	requests    []coordinator.Request
 	natsBackAt  time.Duration
-	// commitSize is small in some runs, so that a step's work spans commits as it does in a large cluster.
+	// commitSize is small in some runs, so that the work of one step spans several commits, as it does in a large cluster.
 	commitSize int
 	// policy is what every coordinator is started with. It may be nil.
 	policy *ebbv1.Policy
 
-	cluster         *sim.Cluster
-	nodes, services []string
-	// surgers is the services that have opted in to surge.
-	surgers []string
-	// kubernetes is set in the runs that have budgets, and ownJobs is then the chance that a service is a part of ebb.
-	kubernetes    bool
-	ownJobs       float64
-	budgets       []sim.Budget
+	cluster *sim.Cluster
+	// surgers holds the services that have opted in to surge.
+	surgers       []string
 	watches       []*clusterWatch
 	nextNews      time.Time
 	clusterBackAt time.Duration
 
 	weather    weather
-	faults     []func()
 	clocksJump bool
-	// meddling is the chance, while the storm lasts, that a call that concerns a surge meets a cancel or a crash.
-	meddling float64
-	// ids is the last number given out for a name, and plans how much has yet to be done to the cluster.
-	ids, plans int
-	// terms is how often a bridge has begun to lead.
+	// names counts the calls of newName, and pendingChanges the actions that later has scheduled and not yet run.
+	names, pendingChanges int
+	// terms counts how often a bridge has become the leader.
 	terms int
 }
 
-// recovery is how long ebb has to come to rest, once the faults have stopped. A surge's waits are longer, and so is Retry-After.
+// recovery is how long ebb has to settle after the faults stop. Runs with surges or Retry-After have longer waits, and get
+// surgeRecovery.
 const (
 	recovery      = 5 * time.Minute
 	surgeRecovery = 30 * time.Minute
 )
 
-// run plays a seed, and returns what went wrong, if anything, and what it came across.
+// run runs one seed. It returns the situations that occurred, and the first broken promise, if any.
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(1), log: newStream(1)}
+	w.workload, w.users, w.injector = &workload{world: w}, &users{w}, &injector{world: w}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic at %s: %v\n%s", w.elapsed, cause, debug.Stack())
@@ -75,19 +72,25 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	}()
 	w.setUp()
 	w.pass(3*time.Second, w.failed)
-	w.storm()
-	w.calm()
-	w.awaitRest(w.checker.Unrest)
+	w.runWithFaults()
+	w.injector.stopFaults()
+	w.awaitSettled(w.checker.WhyUnsettled)
 	w.watchOffers()
-	w.cleanUp()
-	w.awaitRest(w.checker.Untidy)
+	w.users.cleanUp()
+	w.awaitSettled(w.checker.WhyNotCleanedUp)
 	return w.checker.Tally, w.checker.Err()
 }
 
 func (w *world) failed() bool { return w.checker.Err() != nil }
 
+// newName returns a name that nothing else in the run has.
+func (w *world) newName(prefix string) string {
+	w.names++
+	return fmt.Sprint(prefix, w.names)
+}
+
 func (w *world) setUp() {
-	// Times that take several commits to move may come out late, if never early.
+	// A clock jump that takes several commits to correct may delay a deadline, so runs with jumps use large commits.
 	if w.clocksJump, w.commitSize = w.chance(0.15), 800; !w.clocksJump && w.chance(0.5) {
 		w.commitSize = pick(&w.engine, 1, 4)
 	}
@@ -104,10 +107,10 @@ func (w *world) setUp() {
 		}
 		w.checker.Change(c)
 	})
-	w.checker.HasRoom = func(name string, surge bool) bool {
+	w.checker.HasCapacity = func(name string, surge bool) bool {
 		return w.cluster.CheckCapacity(context.Background(), driver.Placement{Job: &ebbv1.Job{Id: name}, Surge: surge}) == nil
 	}
-	w.populate()
+	w.workload.populate()
 	w.heartbeat()
 
 	all := func(*ebbv1.MirrorRecord) bool { return true }
@@ -125,7 +128,7 @@ func (w *world) setUp() {
 	})
 }
 
-// spawn starts a service, and with some chance a second.
+// spawn starts one process of a service, and a second one with the given probability.
 func (w *world) spawn(name string, twice float64, newService func(*process) service) {
 	for i := 1; i == 1 || i == 2 && w.chance(twice); i++ {
 		p := &process{world: w, name: fmt.Sprint(name, i)}
@@ -135,51 +138,53 @@ func (w *world) spawn(name string, twice float64, newService func(*process) serv
 	}
 }
 
-// storm is the time in which things are asked for, and go wrong.
-func (w *world) storm() {
-	w.drawWeather()
+// runWithFaults runs the phase in which requests are sent, the cluster changes and faults are injected.
+func (w *world) runWithFaults() {
+	w.injector.chooseFaults()
 	length := w.between(10*time.Second, 40*time.Second)
-	deeds := []func(){w.drain, w.drain}
-	for _, deed := range []func(){
-		w.drain, w.cancel, w.changeMind, w.restore, w.pause, w.uncordon, w.cordon, w.scale, w.redeploy, w.purge, w.sicken, w.killNode, w.addNode,
+	u, load := w.users, w.workload
+	actions := []func(){u.drain, u.drain}
+	for _, action := range []func(){
+		u.drain, u.cancel, u.cancelLate, u.restore, u.pause,
+		load.uncordon, load.cordon, load.scale, load.redeploy, load.purge, load.changeHealth, load.killNode, load.addNode,
 	} {
 		if w.chance(0.5) {
-			deeds = append(deeds, deed)
+			actions = append(actions, action)
 		}
 	}
-	if w.kubernetes && w.chance(0.5) {
-		deeds = append(deeds, w.changeBudget)
+	if w.workload.kubernetes && w.chance(0.5) {
+		actions = append(actions, w.workload.changeBudget)
 	}
-	if w.kubernetes && w.chance(0.4) {
-		w.later(0, func() { w.autoscale(40) })
+	if w.workload.kubernetes && w.chance(0.4) {
+		w.later(0, func() { w.workload.autoscale(40) })
 	}
-	w.later(0, w.drain)
+	w.later(0, w.users.drain)
 	for range 2 + w.IntN(14) {
-		w.later(w.between(0, length), pick(&w.engine, deeds...))
+		w.later(w.between(0, length), pick(&w.engine, actions...))
 	}
-	for range w.IntN(2*len(w.faults) + 1) {
-		w.later(w.between(0, length), pick(&w.engine, w.faults...))
+	for range w.IntN(2*len(w.injector.faults) + 1) {
+		w.later(w.between(0, length), pick(&w.engine, w.injector.faults...))
 	}
 	for range 6 {
 		w.after(w.between(0, length+longestOutage), w.ask)
 	}
-	w.meddling = pick(&w.engine, 0, 0.1, 0.3)
+	w.injector.surgeFaults = pick(&w.engine, 0, 0.1, 0.3)
 	w.pass(length, w.failed)
-	w.meddling = 0
+	w.injector.surgeFaults = 0
 }
 
-// awaitRest lets time pass until the checker has nothing to object to in ebb's status.
-func (w *world) awaitRest(objection func(*ebbv1.StatusReply) string) {
+// awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
+func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", recovery
-	if len(w.surgers) > 0 || w.kubernetes {
+	if len(w.surgers) > 0 || w.workload.kubernetes {
 		allowed = surgeRecovery
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
 		w.pass(w.between(time.Second, 2*time.Second), w.failed)
-		quiet := w.plans == 0 && (w.nextNews.IsZero() || w.nextNews.Sub(w.now()) > recovery)
+		quiet := w.pendingChanges == 0 && (w.nextNews.IsZero() || w.nextNews.Sub(w.now()) > recovery)
 		for _, c := range w.leaders() {
 			if quiet && c.answers() {
-				if last = objection(c.status()); last == "" {
+				if last = whyNot(c.status()); last == "" {
 					w.ask()
 					return
 				}
@@ -189,8 +194,42 @@ func (w *world) awaitRest(objection func(*ebbv1.StatusReply) string) {
 	w.checker.Fail(7, "%s after the faults stopped, %s", allowed, last)
 }
 
-// describe is a message on one line. The spacing of prototext varies between builds on purpose.
+// describe formats a message on one line. It normalizes the spacing, which prototext varies between builds on purpose.
 func describe(m proto.Message) string {
 	text := prototext.MarshalOptions{}.Format(m)
 	return string(m.ProtoReflect().Descriptor().Name()) + " " + strings.Join(strings.Fields(text), " ")
+}
+
+// later schedules an action that may change the cluster, and reports its changes to the watches.
+func (w *world) later(d time.Duration, do func()) {
+	w.pendingChanges++
+	w.after(d, func() {
+		w.pendingChanges--
+		w.spreadNews()
+		do()
+		w.spreadNews()
+	})
+}
+
+// watchOffers lets the cluster refuse a few more evictions after ebb has settled, to check that drain.blocked does not flap.
+func (w *world) watchOffers() {
+	if w.checker.HasRefusedStops() && !w.failed() {
+		// First the last faults must end, and the calls with unknown outcomes must expire.
+		w.pass(longestOutage+75*time.Second, w.failed)
+		w.checker.WatchBlocked()
+		w.pass(40*time.Second, w.failed)
+		w.awaitSettled(w.checker.WhyUnsettled)
+	}
+}
+
+// ask sends status and check queries to every coordinator that would answer, and has the checker judge the replies.
+func (w *world) ask() {
+	for _, c := range w.leaders() {
+		if c.answers() {
+			w.checker.Status(c.status())
+			for _, node := range w.workload.nodes {
+				w.checker.Checked(node, c.check(node))
+			}
+		}
+	}
 }

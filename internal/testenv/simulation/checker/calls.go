@@ -1,8 +1,10 @@
 package checker
 
 import (
-	"math"
+	"slices"
 	"time"
+
+	"github.com/ebb/ebb/internal/driver"
 
 	"github.com/ebb/ebb/internal/driver/sim"
 )
@@ -20,209 +22,166 @@ const (
 	Undo     Kind = "unsurge"
 )
 
-// Call is a call on the cluster.
+// Call is a call that a bridge makes on the cluster.
 type Call struct {
 	Kind                   Kind
 	Node, DrainID, AllocID string
 	Forced, CheckRoom      bool
-	// Job and DrainIDs are those of a surge.
+	// Job and DrainIDs are set for the calls of a surge.
 	Job      string
 	DrainIDs []string
-	// Void is set when its caller will be told for certain that it had no effect.
+	// Void is set if the call will fail, and the bridge will know that it had no effect.
 	Void bool
-	// KnownAt is the time up to which its caller had been told everything, or zero if its watch was broken.
+	// KnownAt is the time up to which the bridge had received every change, or zero if its watch was broken.
 	KnownAt time.Time
-	// Late is set if its caller froze between clearing it and making it.
+	// Late is set if the bridge froze between deciding on the call and making it.
 	Late bool
-	// Term tells one bridge's time as the leader from all others.
+	// Term is different for each period in which a bridge is the leader.
 	Term int
 }
 
-// doubt is how long a stop that has not landed still may.
-const doubt = 55 * time.Second
+// callLog records the calls that ebb has made on the cluster, and their outcomes.
+type callLog struct {
+	*run
+	history  *history
+	requests *requestLog
+	stops    map[string]*stop   // by alloc id
+	refusals map[string]refusal // by alloc id
+	surges   map[string]surge   // by job
+	// landing is the call that last took effect.
+	landing Call
+	// lateCordons holds the nodes that a frozen bridge has cordoned or uncordoned late.
+	lateCordons map[string]bool
+}
 
-// stop is ebb's attempts on one alloc.
+// stopInDoubt is how long a stop with an unknown outcome may still take effect.
+const stopInDoubt = 55 * time.Second
+
+// stop records ebb's attempts to stop one alloc.
 type stop struct {
 	alloc sim.Change
-	// triedAt is the last that could land, and triedBefore the one before that.
+	// triedAt is the time of the last attempt that may take effect, and triedBefore that of the attempt before it.
 	triedAt, triedBefore time.Time
-	// landed is set if it was ebb that stopped the alloc, and forced if that was by force.
+	// landed is set if one of ebb's attempts stopped the alloc, and forced if that attempt was forced.
 	landed, forced bool
 }
 
-// Cleared judges a call as it leaves the bridge.
-func (c *Checker) Cleared(call Call) {
-	if call.Kind == Read {
-		return
-	}
-	c.Tally[string(call.Kind)]++
-	if c.now().Sub(call.KnownAt) > callAge {
-		c.Fail(5, "a %s was made with no news of the cluster for over %s", call.Kind, callAge)
-		return
-	}
-	if call.Kind != Uncordon && call.Kind != Undo && c.pausedSince(c.now().Add(-logAge)) {
-		c.Fail(5, "a %s was made long into a pause", call.Kind)
-	}
-	switch call.Kind {
-	case Cordon:
-		if d := c.drains[call.DrainID]; d != nil && d.overruled {
-			c.Fail(6, "%s was cordoned again after a person had put it back in service", call.Node)
-		}
-	case Uncordon:
-		c.judgeUncordon(call)
-		c.judgeSecondRun(call)
-	case Add:
-		c.judgeAdd(call)
-	case Undo:
-		c.judgeUndo(call)
-	default:
-		c.judgeStop(call)
-	}
-}
-
-// NoRoom notes that the caller will be told that a call found no room, and so had no effect.
-func (c *Checker) NoRoom(call Call) {
-	if s := c.stops[call.AllocID]; s != nil {
-		c.Tally["stop with no room"]++
+// NoRoom records that a stop was refused for lack of capacity, and that the bridge will receive that answer.
+func (l *callLog) NoRoom(call Call) {
+	if s := l.stops[call.AllocID]; s != nil {
+		l.Tally["stop with no capacity"]++
 		s.triedAt = s.triedBefore
 	}
 }
 
-// Landed is called just before a call takes effect.
-func (c *Checker) Landed(call Call) {
-	// The exception to the promises: to ebb, a call that a frozen bridge has held up is like a person's.
+// Landed records that a call is about to take effect.
+func (l *callLog) Landed(call Call) {
+	// The promises make an exception for a call that a frozen bridge makes late. To ebb, it looks like a person's action.
 	if (call.Kind == Cordon || call.Kind == Uncordon) && call.Late {
-		c.touched[call.Node], c.strayed[call.Node] = true, true
+		l.history.changedByHand[call.Node], l.lateCordons[call.Node] = true, true
 	}
-	c.landing = call
+	l.landing = call
 }
 
-func (c *Checker) judgeUncordon(call Call) {
-	// A cluster that does not say whose a cordon is leaves ebb to guess, once a person has had a hand in it.
-	mayBeOwn := func(m moment) bool {
-		n := m.nodes[call.Node]
-		return n.cordoned && n.byEbb || !c.Signed && !n.fromTheStart
-	}
-	if !c.sometime(call.KnownAt, c.now(), mayBeOwn) {
-		c.Fail(6, "ebb lifted a cordon on %s that it had not placed", call.Node)
+// refusal is the last time that the cluster refused to stop an alloc and asked for a later retry.
+type refusal struct {
+	driver.LaterError
+	call Call
+	at   time.Time
+	// heard is set if the bridge received the answer.
+	heard bool
+}
+
+// Refused records that the cluster refused a stop for now. heard says whether the bridge will receive that answer.
+func (l *callLog) Refused(call Call, answer driver.LaterError, heard bool) {
+	l.Tally[map[bool]string{true: "stop refused by a webhook", false: "stop refused by a budget"}[answer.ByWebhook]]++
+	l.refusals[call.AllocID] = refusal{answer, call, l.now(), heard}
+	if s := l.stops[call.AllocID]; heard {
+		s.triedAt = s.triedBefore
 	}
 }
 
-func (c *Checker) judgeStop(call Call) {
-	var a sim.Change
-	lately := func(held func(moment) bool) bool { return c.sometime(call.KnownAt, c.now(), held) }
-	if !lately(func(m moment) (live bool) { a, live = m.alloc(call.AllocID); return live }) {
-		c.Fail(5, "alloc %.8s was stopped, though ebb had been told that it was gone", call.AllocID)
-		return
-	}
-	drains := c.lateDrains(a.Node)
-	if len(drains) == 0 {
-		c.Fail(5, "%s was stopped on %s, which has no drain", a.Job, a.Node)
-		return
-	}
-	if !lately(func(m moment) bool { return m.nodes[a.Node].cordoned }) {
-		c.Fail(5, "%s was stopped on %s, which is not cordoned", a.Job, a.Node)
-	}
-	some := func(allows func(*drain) bool) bool {
-		for _, d := range drains {
-			if allows(d) {
-				return true
-			}
+// surge records a job's latest surge.
+type surge struct {
+	// late is set once a late call of a frozen bridge has added copies.
+	late bool
+	// stops holds the stops of healthy copies that ebb has made since the surge began.
+	stops []*stop
+}
+
+// Extra records how many copies a job has beyond its own count.
+func (l *callLog) Extra(name string, n int) {
+	if j := l.history.present().jobs[name]; j.extra != n {
+		if n > j.Surge && !l.surges[name].late {
+			l.Fail(1, "%s has %d extra copies, and allows %d", name, n, j.Surge)
 		}
-		return false
+		l.history.editJob(name, func(j *job) { j.extra = n })
 	}
-	if !some(func(d *drain) bool { return lately(func(m moment) bool { return c.inTurn(m, d, a) }) }) {
-		c.Fail(2, "%s was stopped on %s before what has to leave first had exited", a.Job, a.Node)
+}
+
+// Added records that a call has raised its job's number of extra copies to n.
+func (l *callLog) Added(call Call, n int) {
+	l.Tally["extra copies"]++
+	s := l.surges[call.Job]
+	if s.late = s.late || call.Late; l.history.present().jobs[call.Job].extra == 0 {
+		s.stops = nil
 	}
-	switch class := c.present().jobs[a.Job].Class; {
-	case call.Forced:
-		c.Tally["forced stop"]++
-		if !some(func(d *drain) bool { return c.mayForce(d, c.now()) }) {
-			c.Fail(1, "%s was forced off %s before its time", a.Job, a.Node)
-		} else if !some(func(d *drain) bool { return c.mayForce(d, c.now()) && !c.calledOff(d) }) {
-			c.Fail(5, "%s was forced off %s, though a cancel or pause was stored before the deadline", a.Job, a.Node)
+	l.surges[call.Job] = s
+	l.Extra(call.Job, n)
+	for _, id := range call.DrainIDs {
+		l.requests.drains[id].surgedAt[call.Job] = len(l.history.moments) - 1
+	}
+}
+
+func (l *callLog) mayHaveStopped(a sim.Change) bool {
+	s := l.stops[a.Alloc]
+	return s != nil && (s.landed || l.now().Sub(s.triedAt) < stopInDoubt)
+}
+
+// copyCounts is a count of copies by health. stopped counts those that ebb may have stopped, even if the cluster does not show it yet, and
+// terminating those that someone else stopped.
+type copyCounts struct{ healthy, stopped, starting, terminating int }
+
+// untraceable reports whether d may stop waiting for an alloc of a purged job. That is so once the alloc's grace period is over, or if
+// the alloc may have come and gone between two watches.
+func (l *callLog) untraceable(d *drain, a sim.Change, at time.Time) bool {
+	j := l.history.present().jobs[a.Job]
+	graceOver := !at.Before(sooner(a.At, j.purgedAt).Add(j.Grace))
+	missed := !l.history.relistedAt.Before(j.purgedAt) && !slices.Contains(d.stops, l.stops[a.Alloc])
+	return !j.purgedAt.IsZero() && (graceOver || missed)
+}
+
+// refusedRecently reports whether a's stop was refused so recently that the retry need not have been sent yet.
+func (l *callLog) refusedRecently(a sim.Change) bool {
+	r, refused := l.refusals[a.Alloc]
+	return refused && l.now().Sub(r.at) <= max(longestBackOff, min(r.After, retryAfterLimit))+stallBeforeOffer
+}
+
+// awaitsOperator reports whether ebb is retrying a stop of a that an operator's webhook refuses.
+func (l *callLog) awaitsOperator(a sim.Change) bool {
+	return a.State == healthy && l.refusals[a.Alloc].ByWebhook && l.refusedRecently(a) && l.requests.open(a.Node) != nil
+}
+
+func (l *callLog) serves(a sim.Change) bool { return a.State == healthy && !l.awaitsOperator(a) }
+
+// HasRefusedStops reports whether the cluster has recently refused a stop for an open drain.
+func (l *callLog) HasRefusedStops() bool {
+	return l.history.present().count(func(a sim.Change) bool { return l.refusedRecently(a) && l.requests.open(a.Node) != nil }) > 0
+}
+
+func (l *callLog) countCopies(m moment, match func(sim.Change) bool) (n copyCounts) {
+	for _, a := range m.allocs {
+		switch {
+		case !match(a) || a.State == stopping && l.now().Sub(a.At) > m.jobs[a.Job].Grace+30*time.Second-l.Slack:
+		case l.mayHaveStopped(a):
+			n.stopped++
+		case a.State == healthy:
+			n.healthy++
+		case a.State == stopping && m.jobs[a.Job].purgedAt.IsZero():
+			n.terminating++
+		case a.State == unready && !l.history.mayBeBad(m, a):
+			n.starting++
 		}
-	case class == batch && !some(func(d *drain) bool { return d.stopBatch }):
-		c.Fail(2, "the batch work %s was stopped on %s before the deadline", a.Job, a.Node)
-	case class == service && !lately(func(m moment) bool { return c.withinBudget(m, a.Alloc, drains) }):
-		j := c.present().jobs[a.Job]
-		c.Fail(1, "%s %d/%d could not spare %.8s on %s", a.Job, j.Count, j.MaxParallel, a.Alloc, a.Node)
-	case class == service:
-		c.judgeRoom(call, a, drains)
-		c.judgeServing(call)
-		c.judgeLastCopy(call)
-		c.judgeBackOff(call)
-		if c.present().jobs[a.Job].PartOfEbb {
-			c.judgeOwnJobs(call)
-		}
 	}
-	c.judgePinned(call, drains)
-
-	if c.stops[a.Alloc] == nil {
-		c.stops[a.Alloc] = &stop{alloc: a}
-	}
-	if s := c.stops[a.Alloc]; !call.Void {
-		s.triedAt, s.triedBefore = c.now(), s.triedAt
-	}
-	if s := c.surges[a.Job]; !call.Forced && !lately(func(m moment) bool { was, _ := m.alloc(a.Alloc); return was.State != healthy }) {
-		s.stops = append(s.stops, c.stops[a.Alloc])
-		c.surges[a.Job] = s
-	}
-	if len(drains) == 1 {
-		drains[0].stops = append(drains[0].stops, c.stops[a.Alloc])
-	}
-}
-
-// rank orders a node's allocs.
-func rank(j job) int {
-	switch {
-	case j.StoragePlugin:
-		return math.MaxInt
-	case j.Class == system:
-		return math.MaxInt - 1
-	case j.Class == batch:
-		return math.MaxInt - 3
-	case j.PartOfEbb:
-		return math.MaxInt - 2
-	default:
-		return int(j.Order)
-	}
-}
-
-func (c *Checker) inTurn(m moment, d *drain, a sim.Change) bool {
-	jobs := c.present().jobs
-	return jobs[a.Job].Class == batch || m.count(func(other sim.Change) bool {
-		return other.Node == a.Node && rank(jobs[other.Job]) < rank(jobs[a.Job]) && !c.untraceable(d, other, c.now()) &&
-			(jobs[a.Job].Class == system || !c.mayReturn(d, other))
-	}) == 0
-}
-
-// withinBudget counts every stop that ebb has made or may have, whether or not the cluster showed it at that moment.
-func (c *Checker) withinBudget(m moment, id string, drains []*drain) bool {
-	target, live := m.alloc(id)
-	j := m.jobs[target.Job]
-	if !live || j.RollingOut {
-		return false
-	}
-	if b, budgeted := m.budgetOf(target); budgeted {
-		return c.withinClusterBudget(m, b, target, drains)
-	}
-	others := c.census(m, func(a sim.Change) bool { return a.Job == target.Job && a.Alloc != id })
-	left, leaving := others.healthy, others.leaving
-	floor := left >= j.Count-j.MaxParallel
-	if mustSurge(j, drains) {
-		floor = left >= j.Count
-	}
-	switch {
-	case j.Count == 0:
-		return true
-	case target.State == stopping:
-		return false
-	case target.State == healthy || target.State != bad && j.Surge > 0 && left >= j.Count:
-		return floor
-	case target.State == bad:
-		return leaving < j.MaxParallel
-	default:
-		return leaving < j.MaxParallel && (floor || c.mayBeBad(m, target))
-	}
+	return n
 }

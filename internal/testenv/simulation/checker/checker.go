@@ -1,12 +1,13 @@
-// Package checker holds a simulated run to promises 1 to 7. It knows what really happened in the cluster,
-// what ebb was asked, and what ebb said and did in public. It shares no code with ebb's rules.
+// Package checker checks a simulated run against docs/promises.md. It knows what really happened in the cluster,
+// the requests that ebb received, and ebb's events, replies and calls. It shares no code with ebb's rules.
 //
-// Nobody can act on what they have yet to be told. So an act passes if it was right at some moment since
-// the last news that ebb had, provided that the news was recent, and with all of ebb's own acts counted.
+// ebb sees the cluster with a delay. So an action passes if it was correct at some moment since the last update that
+// ebb received, provided that this update was recent. All of ebb's own earlier actions count, seen or not.
 package checker
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ebb/ebb/internal/driver/sim"
@@ -14,73 +15,77 @@ import (
 )
 
 const (
-	// callAge is the oldest news that a call may rest on: it has lagged, waited for a frozen bridge, and been followed by silence.
+	// callAge is the oldest cluster state that a call may be based on. It allows for a lagging watch, a frozen bridge, and the time that
+	// the bridge takes to notice a silent watch.
 	callAge = 14 * time.Second
-	// wordAge is the same for what the coordinator says, whose mirror may lag and be silent too.
-	wordAge = callAge + 8*time.Second
-	// logAge is how long the bridge may take to hear what the coordinator has stored.
+	// eventAge is the same limit for the coordinator's events and replies. Its mirror may lag or be silent too.
+	eventAge = callAge + 8*time.Second
+	// logAge is how long the bridge may take to read what the coordinator has stored.
 	logAge = 20 * time.Second
-	// overtaking is how far the news of nodes may be ahead of the news of allocs.
-	overtaking = 4 * time.Second
+	// maxNodeLead is how far node updates may be ahead of alloc updates.
+	maxNodeLead = 4 * time.Second
 )
 
-// Tally counts what a run came across.
+// Tally counts the situations that occurred in a run.
 type Tally map[string]int
 
-// Checker watches one run. Its first complaint stands.
-type Checker struct {
+// run holds the settings and the result of one run. Every part of the checker shares it.
+type run struct {
+	// Signed is set if the cluster records who placed a cordon.
+	Signed bool
+	// Nomad is set if an uncordon would make the cluster restart terminating batch work.
+	Nomad bool
+	// Slack is how far a wait may be off, in a run whose clocks jump.
+	Slack time.Duration
+	// HasCapacity reports whether the nodes now have the capacity to move a copy of a job, with or without a surge.
+	HasCapacity func(jobName string, surge bool) bool
+
 	Tally Tally
 	now   func() time.Time
 	began time.Time
 	err   error
-	// Signed is set when the cluster says who placed a cordon.
-	Signed bool
-	// Nomad is set when the cluster would start exiting batch work again at an uncordon.
-	Nomad bool
-	// Slack is how far a wait may be moved, in a run whose clocks jump.
-	Slack time.Duration
-	// HasRoom reports whether the cluster now has the room to move a copy of a job, with or without a surge.
-	HasRoom func(jobName string, surge bool) bool
-
-	moments []moment
-	// relistedAt is when a bridge last read the cluster afresh, and so may have missed what came and went.
-	relistedAt time.Time
-	// knownAt is the latest time up to which any bridge has been told everything, and mirroredAt has stored it.
-	knownAt, mirroredAt time.Time
-
-	requests map[string]*request
-	stored   []*request
-	drains   map[string]*drain
-	ordered  []*drain
-	pauses   []pause
-	stops    map[string]*stop
-	surges   map[string]surge
-	refusals map[string]refusal
-	// landings has the first change of each alloc that was placed after the start.
-	landings []sim.Change
-	// landing is the call that is taking effect, and restedAt when all was last found at rest with offers going on.
-	landing  Call
-	restedAt time.Time
-	// touched is the nodes whose cordon a person has changed since the start, and strayed those that a late call has reached.
-	touched, strayed map[string]bool
 }
 
-// New returns a checker on the true clock.
+// records is what a judge bases its checks on.
+type records struct {
+	*run
+	history  *history
+	requests *requestLog
+	calls    *callLog
+}
+
+// Checker checks one run. Three of its parts record what happens, and three judges compare ebb's behaviour with those records.
+type Checker struct {
+	*run
+	*history
+	*requestLog
+	*callLog
+	*callJudge
+	*eventJudge
+	*statusJudge
+}
+
+// New returns a checker. now must return the true time, which never jumps.
 func New(now func() time.Time) *Checker {
-	return &Checker{
-		Tally: Tally{}, now: now, began: now(), moments: []moment{{jobs: map[string]job{}, nodes: map[string]node{}, budgets: map[string]budget{}}},
-		surges: map[string]surge{}, refusals: map[string]refusal{},
-		requests: map[string]*request{}, drains: map[string]*drain{}, stops: map[string]*stop{}, touched: map[string]bool{}, strayed: map[string]bool{},
+	r := &run{Tally: Tally{}, now: now, began: now()}
+	empty := moment{jobs: map[string]job{}, nodes: map[string]node{}, budgets: map[string]budget{}}
+	h := &history{run: r, moments: []moment{empty}, changedByHand: map[string]bool{}}
+	requests := &requestLog{run: r, history: h, byID: map[string]*request{}, drains: map[string]*drain{}}
+	calls := &callLog{
+		run: r, history: h, requests: requests,
+		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{},
 	}
+	all := records{r, h, requests, calls}
+	return &Checker{r, h, requests, calls, &callJudge{all}, &eventJudge{records: all}, &statusJudge{all}}
 }
 
-// Err is the first promise that was broken, or nil.
-func (c *Checker) Err() error { return c.err }
+// Err returns the first promise that was broken, or nil.
+func (r *run) Err() error { return r.err }
 
-// Fail notes that a promise was broken.
-func (c *Checker) Fail(promise int, format string, args ...any) {
-	if c.err == nil {
-		c.err = fmt.Errorf("promise %d, at %s: %s", promise, c.now().Sub(c.began), fmt.Sprintf(format, args...))
+// Fail records that a promise was broken. Only the first failure is kept.
+func (r *run) Fail(promise int, format string, args ...any) {
+	if r.err == nil {
+		r.err = fmt.Errorf("promise %d, at %s: %s", promise, r.now().Sub(r.began), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -94,3 +99,32 @@ const (
 	batch   = ebbv1.Class_CLASS_BATCH
 	system  = ebbv1.Class_CLASS_SYSTEM
 )
+
+// Change records a change to an alloc or to a node's cordon.
+func (c *Checker) Change(change sim.Change) {
+	if change.Alloc == "" {
+		atStart := c.now().Equal(c.began)
+		c.editNode(change.Node, func(n *node) { n.cordoned, n.byEbb, n.fromTheStart = change.Cordoned, change.Called, atStart })
+		c.changedByHand[change.Node] = c.changedByHand[change.Node] || !change.Called && !atStart
+		if d := c.open(change.Node); d != nil && !change.Called && !change.Cordoned && len(d.stops) > 0 {
+			d.uncordonedByHand = true
+		}
+		return
+	}
+	if change.Preempted && change.State == stopping {
+		c.judgePreemption(change)
+	}
+	if was, known := c.present().alloc(change.Alloc); !known && c.now().After(c.began) {
+		c.placements = append(c.placements, change)
+	} else if s := c.stops[change.Alloc]; change.Called {
+		s.alloc, s.landed, s.forced = was, true, c.landing.Forced
+	} else if change.State == stopping && c.refusals[change.Alloc].ByWebhook && c.open(change.Node) != nil {
+		c.open(change.Node).operated = true
+	}
+	c.record(func(m *moment) {
+		m.allocs = slices.DeleteFunc(slices.Clone(m.allocs), func(a sim.Change) bool { return a.Alloc == change.Alloc })
+		if change.State != ebbv1.AllocState_ALLOC_STATE_EXITED && change.State != ebbv1.AllocState_ALLOC_STATE_VANISHED {
+			m.allocs = append(m.allocs, change)
+		}
+	})
+}

@@ -10,42 +10,41 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Event judges an event as it is stored, by when it was decided. It passes over all other messages.
-func (c *Checker) Event(event proto.Message, at time.Time) {
+// eventJudge checks the events that ebb publishes.
+type eventJudge struct {
+	records
+	// settledAt is when WatchBlocked was last called.
+	settledAt time.Time
+}
+
+// Event checks an event when it is stored. at is when the coordinator decided it. Messages that are not events are ignored.
+func (c *eventJudge) Event(event proto.Message, at time.Time) {
 	switch m := event.(type) {
 	case *ebbv1.Accepted:
-		c.accepted(m, at)
+		c.requests.accepted(m, at)
 	case *ebbv1.Rejected:
-		c.answered(m.RequestId, at)
+		c.requests.answered(m.RequestId, at)
 	case *ebbv1.DrainStarted:
-		d := c.unended(m.DrainId)
+		d := c.requests.openByID(m.DrainId)
 		if !d.startedAt.IsZero() {
 			c.Fail(4, "the drain of %s started twice", d.node)
 		}
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:
-		c.judgeBlocked(c.unended(m.DrainId), m)
+		c.judgeBlocked(c.requests.openByID(m.DrainId), m)
 	case *ebbv1.DrainEnded:
-		c.ended(c.unended(m.DrainId), m, at)
+		c.ended(c.requests.openByID(m.DrainId), m, at)
 	case *ebbv1.DrainRevoked:
 		c.Tally["revocation"]++
-		if d := c.drains[m.DrainId]; d == nil || d.revoked || d.ending.GetPhase() != ebbv1.Phase_PHASE_COMPLETE {
-			c.Fail(4, "drain %s was revoked, and had no completion that stood", m.DrainId)
+		if d := c.requests.drains[m.DrainId]; !d.complete() {
+			c.Fail(4, "drain %s was revoked, and had no valid completion", m.DrainId)
 		} else {
 			d.revoked = true
 		}
 	}
 }
 
-func (c *Checker) unended(id string) *drain {
-	if d := c.drains[id]; d != nil && d.ending == nil {
-		return d
-	}
-	c.Fail(4, "there is news of drain %s, which has ended or was never accepted", id)
-	return &drain{first: &request{}}
-}
-
-func (c *Checker) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
+func (c *eventJudge) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 	c.Tally[ending.Reason.String()]++
 	d.ending, d.endedAt = ending, c.now()
 	for _, id := range d.requestIDs {
@@ -54,13 +53,13 @@ func (c *Checker) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 		}
 	}
 	ever := func(held func(node) bool) bool {
-		return c.sometime(c.began, at, func(m moment) bool { n, known := m.nodes[d.node]; return known && held(n) })
+		return c.history.sometime(c.began, at, func(m moment) bool { n, known := m.nodes[d.node]; return known && held(n) })
 	}
 	switch ending.Reason {
 	case ebbv1.EndReason_END_REASON_EMPTY:
 		c.judgeCompletion(d, at)
 	case ebbv1.EndReason_END_REASON_DEADLINE:
-		if !c.due(d, at, false) {
+		if !c.requests.due(d, at, false) {
 			c.Fail(8, "the drain of %s failed before its deadline", d.node)
 		}
 	case ebbv1.EndReason_END_REASON_NODE_DOWN, ebbv1.EndReason_END_REASON_NODE_DELETED:
@@ -73,7 +72,7 @@ func (c *Checker) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 	case ebbv1.EndReason_END_REASON_JOB_RETURNS:
 		c.judgeReturn(d, at)
 	case ebbv1.EndReason_END_REASON_UNCORDONED:
-		if !c.touched[d.node] {
+		if !c.history.changedByHand[d.node] {
 			c.Fail(6, "someone is said to have put %s back in service, and nobody has", d.node)
 		}
 	default:
@@ -84,37 +83,38 @@ func lists(refs []*ebbv1.AllocRef, id string) bool {
 	return slices.ContainsFunc(refs, func(ref *ebbv1.AllocRef) bool { return ref.Id == id })
 }
 
-// empty reports whether, lately, d's node was up, cordoned and had no alloc but those that are listed as exempt, and may be.
-func (c *Checker) empty(d *drain, exempt []*ebbv1.AllocRef, at time.Time) bool {
-	lately := func(held func(moment) bool) bool { return c.sometime(at.Add(-wordAge), at, held) }
-	return lately(func(m moment) bool { return m.nodes[d.node].cordoned }) && lately(func(m moment) bool {
+// empty reports whether d's node was cordoned and empty shortly before at. System allocs may remain if d ignores them and exempt lists
+// them.
+func (c *eventJudge) empty(d *drain, exempt []*ebbv1.AllocRef, at time.Time) bool {
+	recently := func(held func(moment) bool) bool { return c.history.sometime(at.Add(-eventAge), at, held) }
+	return recently(func(m moment) bool { return m.nodes[d.node].cordoned }) && recently(func(m moment) bool {
 		return m.count(func(a sim.Change) bool {
 			stays := d.ignoreSystem && m.jobs[a.Job].Class == system && lists(exempt, a.Alloc)
-			return a.Node == d.node && !stays && !c.untraceable(d, a, at)
+			return a.Node == d.node && !stays && !c.calls.untraceable(d, a, at)
 		}) == 0
 	})
 }
 
-func (c *Checker) judgeWord(d *drain, at time.Time) {
-	if at.Sub(c.knownAt) > wordAge {
-		c.Fail(5, "%s is said to be empty, with no news of the cluster for over %s", d.node, wordAge)
+func (c *eventJudge) judgeFreshness(d *drain, at time.Time) {
+	if at.Sub(c.history.knownAt) > eventAge {
+		c.Fail(5, "%s is said to be empty, with no update from the cluster for over %s", d.node, eventAge)
 	}
 }
 
-// judgeEmptiness holds the completion of a node that still exists to its being empty, with no extra copies left.
-func (c *Checker) judgeEmptiness(d *drain, at time.Time) {
-	c.judgeLeftovers(d)
+// judgeEmptiness checks the completion of a node that still exists: the node is up and empty, and no extra copies are left.
+func (c *eventJudge) judgeEmptiness(d *drain, at time.Time) {
+	c.judgeSurgeRemoved(d)
 	if !c.empty(d, d.ending.Exempt, at) {
 		c.Fail(3, "%s is complete, and is not cordoned and empty", d.node)
 	}
-	if !c.sometime(at.Add(-wordAge), at, func(m moment) bool { return m.nodes[d.node].up }) {
+	if !c.history.sometime(at.Add(-eventAge), at, func(m moment) bool { return m.nodes[d.node].up }) {
 		c.Fail(3, "%s is complete, and is down", d.node)
 	}
 }
 
-func (c *Checker) judgeCompletion(d *drain, at time.Time) {
-	c.judgeWord(d, at)
-	if deletedAt := c.present().nodes[d.node].deletedAt; deletedAt.IsZero() {
+func (c *eventJudge) judgeCompletion(d *drain, at time.Time) {
+	c.judgeFreshness(d, at)
+	if deletedAt := c.history.present().nodes[d.node].deletedAt; deletedAt.IsZero() {
 		c.judgeEmptiness(d, at)
 	} else {
 		c.judgeDeletedEmpty(d, deletedAt)
@@ -123,8 +123,8 @@ func (c *Checker) judgeCompletion(d *drain, at time.Time) {
 		c.Tally["completion after an operator's move"]++
 	}
 	for _, s := range d.stops {
-		j := c.present().jobs[s.alloc.Job]
-		if _, live := c.present().alloc(s.alloc.Alloc); live && !c.untraceable(d, s.alloc, c.now()) && j.purgedAt.IsZero() && j.Class != system {
+		j := c.history.present().jobs[s.alloc.Job]
+		if _, live := c.history.present().alloc(s.alloc.Alloc); live && !c.calls.untraceable(d, s.alloc, c.now()) && j.purgedAt.IsZero() && j.Class != system {
 			c.Fail(3, "%s is complete, and %s has not exited", d.node, j.Name)
 		}
 		if s.forced && j.Class != system && !lists(d.ending.Forced, s.alloc.Alloc) {
@@ -136,38 +136,38 @@ func (c *Checker) judgeCompletion(d *drain, at time.Time) {
 	}
 }
 
-// judgeReplacement holds a completion to waiting for a healthy copy's replacement, or else naming its job.
-func (c *Checker) judgeReplacement(d *drain, old sim.Change, at time.Time) {
+// judgeReplacement checks that a completion waited for the replacement of a healthy copy, or else lists the job as short.
+func (c *eventJudge) judgeReplacement(d *drain, old sim.Change, at time.Time) {
 	whole := func(m moment) bool {
 		if a, _ := m.alloc(old.Alloc); a.State == healthy {
 			return false
 		}
 		return m.healthy(old.Job) >= m.jobs[old.Job].Count || m.count(func(a sim.Change) bool { return a.Replaces == old.Alloc && a.State == healthy }) > 0
 	}
-	if c.sometime(at.Add(-wordAge), at, whole) {
+	if c.history.sometime(at.Add(-eventAge), at, whole) {
 		return
 	}
 	if !slices.ContainsFunc(d.ending.Short, func(short *ebbv1.ShortJob) bool { return short.Job == old.Job }) {
 		c.Fail(3, "%s is complete, and does not name %s as short", d.node, old.Job)
 	}
-	hadBad := c.sometime(c.began, at, func(m moment) bool {
+	hadBad := c.history.sometime(c.began, at, func(m moment) bool {
 		return m.count(func(a sim.Change) bool { return a.Job == old.Job && a.State == bad }) > 0
 	})
-	tooSoon := c.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
-	if tooSoon && !hadBad && c.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack && !c.due(d, at, false) && d.terminatesAt.IsZero() {
+	tooSoon := c.history.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
+	if tooSoon && !hadBad && c.history.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack && !c.requests.due(d, at, false) && d.terminatesAt.IsZero() {
 		c.Fail(3, "%s is complete, and did not wait for the replacement of %s", d.node, old.Job)
 	}
 }
 
-// Checked judges a reply to drain.check.
-func (c *Checker) Checked(nodeName string, reply *ebbv1.CheckReply) {
+// Checked checks a reply to drain.check.
+func (c *eventJudge) Checked(nodeName string, reply *ebbv1.CheckReply) {
 	if !reply.GetSafe() {
 		return
 	}
 	c.Tally["safe check"]++
-	if d := c.drains[reply.DrainId]; d == nil || d.revoked || d.ending.GetPhase() != ebbv1.Phase_PHASE_COMPLETE || !c.empty(d, reply.Exempt, c.now()) {
+	if d := c.requests.drains[reply.DrainId]; !d.complete() || !c.empty(d, reply.Exempt, c.now()) {
 		c.Fail(3, "%s is said to be safe, and is not drained, cordoned and empty", nodeName)
 	} else {
-		c.judgeWord(d, c.now())
+		c.judgeFreshness(d, c.now())
 	}
 }

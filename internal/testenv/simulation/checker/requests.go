@@ -10,23 +10,35 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// requestLog records the requests that ebb has received, and the drains and pauses that resulted.
+type requestLog struct {
+	*run
+	history *history
+	// stored and ordered hold the same requests and drains as byID and drains, oldest first.
+	byID    map[string]*request
+	drains  map[string]*drain
+	stored  []*request
+	ordered []*drain
+	pauses  []pause
+}
+
 // Request is a request of any kind.
 type Request interface {
 	proto.Message
 	GetId() string
 }
 
-// request took effect at some time from storedAt to answeredAt.
+// request is a stored request. It took effect at some time between storedAt and answeredAt.
 type request struct {
 	Request
 	position             int
 	storedAt, answeredAt time.Time
 }
 
-// pause lasts from one request to another, which is nil until there is one.
+// pause lasts from a pause request to a resume request. to is nil while the pause lasts.
 type pause struct{ from, to *request }
 
-// drain is what its requests have asked for.
+// drain is what the checker knows about one drain, from its requests, events and calls.
 type drain struct {
 	id, node           string
 	first              *request
@@ -36,29 +48,34 @@ type drain struct {
 	revoked            bool
 	blocked            *ebbv1.DrainBlocked
 
-	// The first of its deadlines to come is the one that counts.
+	// The earliest of the deadlines applies.
 	deadlines    []deadline
 	forces       bool
 	terminatesAt time.Time
-	// couldForce is set when terms that have since been replaced had come to force it.
+	// couldForce is set if the drain could already be forced when a later request changed its options.
 	couldForce              bool
 	ignoreSystem, stopBatch bool
 	settle                  time.Duration
 
-	// surges is set if it has asked for that from the start.
+	// surges is set if the drain's first request asked for a surge.
 	surges bool
-	// waivesRoom is set once a request with no_room_check is known to have counted.
-	waivesRoom bool
-	// surgedAt has, by job, the moment at which extra copies were last added for it.
+	// skipsCapacity is set once no_room_check is certain to apply.
+	skipsCapacity bool
+	// surgedAt maps a job to the index of the moment at which extra copies were last added for this drain.
 	surgedAt map[string]int
 
 	stops []*stop
-	// overruled is set when a person has lifted a cordon that it had acted on.
-	overruled bool
-	// seenEmpty is set if its node was deleted after ebb had seen it emptied, and operated if an operator has moved a copy for it.
+	// uncordonedByHand is set if a person uncordoned the node after the drain had stopped something.
+	uncordonedByHand bool
+	// seenEmpty is set if the node was deleted after ebb saw it empty. operated is set if an operator moved a copy off the node.
 	seenEmpty, operated bool
-	// said is what drain.blocked has said since all came to rest.
-	said []string
+	// reported holds what drain.blocked has reported since ebb settled.
+	reported []string
+}
+
+// complete reports whether d has a completion that has not been revoked. d may be nil.
+func (d *drain) complete() bool {
+	return d != nil && d.ending.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.revoked
 }
 
 // deadline counts from its request, or from the start of the drain if that is later.
@@ -67,54 +84,54 @@ type deadline struct {
 	allowed time.Duration
 }
 
-// Stored notes that a request has been acknowledged.
-func (c *Checker) Stored(m Request) {
-	r := &request{Request: m, position: len(c.stored), storedAt: c.now()}
-	c.requests[m.GetId()], c.stored = r, append(c.stored, r)
+// Stored records that NATS has acknowledged a request.
+func (l *requestLog) Stored(m Request) {
+	r := &request{Request: m, position: len(l.stored), storedAt: l.now()}
+	l.byID[m.GetId()], l.stored = r, append(l.stored, r)
 }
 
-func (c *Checker) answered(id string, at time.Time) *request {
-	r := c.requests[id]
+func (l *requestLog) answered(id string, at time.Time) *request {
+	r := l.byID[id]
 	if r == nil || !r.answeredAt.IsZero() {
-		c.Fail(4, "request %s was answered twice, or never made", id)
+		l.Fail(4, "request %s was answered twice, or never made", id)
 		return &request{}
 	}
 	r.answeredAt = at
 	return r
 }
 
-func (c *Checker) accepted(answer *ebbv1.Accepted, at time.Time) {
-	r := c.answered(answer.RequestId, at)
+func (l *requestLog) accepted(answer *ebbv1.Accepted, at time.Time) {
+	r := l.answered(answer.RequestId, at)
 	switch m := r.Request.(type) {
 	case *ebbv1.PauseRequest:
-		if !c.paused() {
-			c.pauses = append(c.pauses, pause{from: r})
+		if !l.paused() {
+			l.pauses = append(l.pauses, pause{from: r})
 		}
 	case *ebbv1.ResumeRequest:
-		if c.paused() {
-			c.pauses[len(c.pauses)-1].to = r
+		if l.paused() {
+			l.pauses[len(l.pauses)-1].to = r
 		}
 	case *ebbv1.DrainRequest:
 		for _, n := range answer.Nodes {
-			if c.drains[n.DrainId] == nil {
-				c.schedule(n, r, m)
+			if l.drains[n.DrainId] == nil {
+				l.schedule(n, r, m)
 			}
-			c.join(c.drains[n.DrainId], r, m)
+			l.join(l.drains[n.DrainId], r, m)
 		}
 	}
 }
 
-func (c *Checker) schedule(n *ebbv1.AcceptedNode, r *request, m *ebbv1.DrainRequest) {
-	if c.open(n.Node.Name) != nil {
-		c.Fail(4, "%s has two drains at once", n.Node.Name)
+func (l *requestLog) schedule(n *ebbv1.AcceptedNode, r *request, m *ebbv1.DrainRequest) {
+	if l.open(n.Node.Name) != nil {
+		l.Fail(4, "%s has two drains at once", n.Node.Name)
 	}
 	d := &drain{id: n.DrainId, node: n.Node.Name, first: r, forces: true, settle: m.Settle.AsDuration(), surges: m.GetSurge(), surgedAt: map[string]int{}}
-	c.drains[d.id], c.ordered = d, append(c.ordered, d)
+	l.drains[d.id], l.ordered = d, append(l.ordered, d)
 }
 
-func (c *Checker) join(d *drain, r *request, m *ebbv1.DrainRequest) {
+func (l *requestLog) join(d *drain, r *request, m *ebbv1.DrainRequest) {
 	replaces := m.Update || r == d.first
-	d.requestIDs, d.couldForce = append(d.requestIDs, m.Id), c.mayForce(d, r.answeredAt)
+	d.requestIDs, d.couldForce = append(d.requestIDs, m.Id), l.mayForce(d, r.answeredAt)
 	if replaces && (m.Now || m.NoDeadline || m.Deadline != nil) {
 		d.deadlines = nil
 	}
@@ -129,21 +146,27 @@ func (c *Checker) join(d *drain, r *request, m *ebbv1.DrainRequest) {
 	}
 	if replaces {
 		d.ignoreSystem, d.stopBatch = d.ignoreSystem || m.GetIgnoreSystem(), d.stopBatch || m.GetStopBatch()
-		d.waivesRoom = d.waivesRoom || m.GetNoRoomCheck()
+		d.skipsCapacity = d.skipsCapacity || m.GetNoRoomCheck()
 		d.settle = min(d.settle, m.Settle.AsDuration())
 	}
 }
 
-// mayHave reports whether a request that sets some field can have counted for d. One for many nodes acts before it is answered.
-func (c *Checker) mayHave(d *drain, field func(*ebbv1.DrainRequest) bool) bool {
-	return slices.ContainsFunc(c.stored[d.first.position:], func(r *request) bool {
+// mayHaveOption reports whether a request that sets the given field may apply to d. Unanswered requests count too, because a request for
+// many nodes takes effect before it is answered.
+func (l *requestLog) mayHaveOption(d *drain, field func(*ebbv1.DrainRequest) bool) bool {
+	return slices.ContainsFunc(l.stored[d.first.position:], func(r *request) bool {
 		m, ok := r.Request.(*ebbv1.DrainRequest)
 		return ok && field(m) && slices.Contains(m.Nodes, d.node) && (m.Update || r == d.first)
 	})
 }
 
-func (c *Checker) open(nodeName string) *drain {
-	for _, d := range c.ordered {
+// maySkipCapacity reports whether no_room_check may apply to d.
+func (l *requestLog) maySkipCapacity(d *drain) bool {
+	return l.mayHaveOption(d, (*ebbv1.DrainRequest).GetNoRoomCheck)
+}
+
+func (l *requestLog) open(nodeName string) *drain {
+	for _, d := range l.ordered {
 		if d.node == nodeName && d.ending == nil {
 			return d
 		}
@@ -151,36 +174,37 @@ func (c *Checker) open(nodeName string) *drain {
 	return nil
 }
 
-// lateDrains is the drains of a node that a bridge may take to be under way.
-func (c *Checker) lateDrains(nodeName string) (drains []*drain) {
-	for _, d := range c.ordered {
-		if d.node == nodeName && !d.startedAt.IsZero() && (d.ending == nil || c.now().Sub(d.endedAt) < logAge) {
+// recentDrains returns the drains of a node that a bridge may believe to be running, which includes those that ended recently.
+func (l *requestLog) recentDrains(nodeName string) (drains []*drain) {
+	for _, d := range l.ordered {
+		if d.node == nodeName && !d.startedAt.IsZero() && (d.ending == nil || l.now().Sub(d.endedAt) < logAge) {
 			drains = append(drains, d)
 		}
 	}
 	return drains
 }
 
-func (c *Checker) paused() bool { return len(c.pauses) > 0 && c.pauses[len(c.pauses)-1].to == nil }
+func (l *requestLog) paused() bool { return len(l.pauses) > 0 && l.pauses[len(l.pauses)-1].to == nil }
 
-func (c *Checker) pausedSince(t time.Time) bool {
-	return c.paused() && c.pauses[len(c.pauses)-1].from.answeredAt.Before(t) &&
-		!slices.ContainsFunc(c.stored, func(r *request) bool { return r.answeredAt.IsZero() })
+func (l *requestLog) pausedSince(t time.Time) bool {
+	return l.paused() && l.pauses[len(l.pauses)-1].from.answeredAt.Before(t) &&
+		!slices.ContainsFunc(l.stored, func(r *request) bool { return r.answeredAt.IsZero() })
 }
 
 func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 func sooner(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
 
-// due reports whether a deadline of d has come at some time: for certain, or else possibly. Time stands still in a pause.
-func (c *Checker) due(d *drain, at time.Time, certainly bool) bool {
+// due reports whether a deadline of d has passed at the given time, not counting pauses. The moment at which a request took effect is
+// not known exactly, so the caller chooses between "certainly" and "possibly".
+func (l *requestLog) due(d *drain, at time.Time, certainly bool) bool {
 	return !d.startedAt.IsZero() && slices.ContainsFunc(d.deadlines, func(limit deadline) bool {
-		from, slack := later(limit.of.storedAt, d.startedAt), c.Slack
+		from, slack := later(limit.of.storedAt, d.startedAt), l.Slack
 		if certainly {
-			from, slack = later(limit.of.answeredAt, d.startedAt), -c.Slack
+			from, slack = later(limit.of.answeredAt, d.startedAt), -l.Slack
 		}
 		run := at.Sub(from)
-		for _, p := range c.pauses {
+		for _, p := range l.pauses {
 			resume := cmp.Or(p.to, &request{storedAt: at, answeredAt: at})
 			begin, end := p.from.answeredAt, resume.storedAt
 			if certainly {
@@ -192,32 +216,40 @@ func (c *Checker) due(d *drain, at time.Time, certainly bool) bool {
 	})
 }
 
-func (c *Checker) mayForce(d *drain, at time.Time) bool {
+func (l *requestLog) mayForce(d *drain, at time.Time) bool {
 	if d.couldForce || d.terminatesAt.IsZero() {
-		return d.couldForce || d.forces && c.due(d, at, false)
+		return d.couldForce || d.forces && l.due(d, at, false)
 	}
-	// Each job may need its grace period before the machine goes, one after another.
-	lastCall := d.terminatesAt
-	for _, j := range c.present().jobs {
-		lastCall = lastCall.Add(-j.Grace - 2*time.Second)
+	// The jobs may each need their grace period, one after another, before the machine terminates.
+	forceFrom := d.terminatesAt
+	for _, j := range l.history.present().jobs {
+		forceFrom = forceFrom.Add(-j.Grace - 2*time.Second)
 	}
-	return !at.Before(lastCall) || c.due(d, at, false)
+	return !at.Before(forceFrom) || l.due(d, at, false)
 }
 
-// calledOff reports whether a cancel of d, or a pause that still stands, was stored before d could be forced.
-func (c *Checker) calledOff(d *drain) bool {
+// cancelledInTime reports whether a cancel of d, or a pause that is still in effect, was stored before d could be forced.
+func (l *requestLog) cancelledInTime(d *drain) bool {
 	paused := false
-	for _, r := range c.stored[d.first.position:] {
+	for _, r := range l.stored[d.first.position:] {
 		switch m := r.Request.(type) {
 		case *ebbv1.CancelRequest:
-			if (m.All || m.Nodes[0] == d.node) && !c.mayForce(d, r.storedAt) {
+			if (m.All || m.Nodes[0] == d.node) && !l.mayForce(d, r.storedAt) {
 				return true
 			}
 		case *ebbv1.PauseRequest:
-			paused = paused || !c.mayForce(d, r.storedAt)
+			paused = paused || !l.mayForce(d, r.storedAt)
 		case *ebbv1.ResumeRequest:
 			paused = false
 		}
 	}
 	return paused
+}
+
+func (l *requestLog) openByID(id string) *drain {
+	if d := l.drains[id]; d != nil && d.ending == nil {
+		return d
+	}
+	l.Fail(4, "there is an event for drain %s, which has ended or was never accepted", id)
+	return &drain{first: &request{}}
 }

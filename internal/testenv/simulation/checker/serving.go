@@ -2,69 +2,62 @@ package checker
 
 import (
 	"slices"
-	"time"
 
 	"github.com/ebb/ebb/internal/driver/sim"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These rules go by what a copy really does, and not by what the cluster says of it.
+// The checks in this file use what a copy really does, and not the health that the cluster reports for it.
 
-// judgeServing holds the stop of a copy that serves to leaving enough that serve. Nobody outside a copy can tell one
-// that serves under an old verdict from one that runs and fails, so for the stop of the first kind both count.
-func (c *Checker) judgeServing(call Call) {
+// judgeServing checks that the stop of a copy that serves, although it was judged bad, leaves enough copies running. From outside,
+// such a copy looks like one that runs and fails, so both kinds count.
+func (c *callJudge) judgeServing(call Call) {
 	spared := func(m moment) bool {
 		target, live := m.alloc(call.AllocID)
 		if !live || !target.Serving || target.State == healthy {
 			return live
 		}
 		c.Tally["stop of a misjudged copy"]++
-		j := m.jobs[target.Job]
-		floor, counted := j.Count-j.MaxParallel, func(a sim.Change) bool { return a.Job == target.Job }
-		if b, budgeted := m.budgetOf(target); budgeted {
-			floor, counted = b.count-b.slots(), b.selects
-		}
+		count, slots := m.limitOf(target)
 		return m.count(func(a sim.Change) bool {
-			return a.Alloc != target.Alloc && counted(a) && a.Running && !c.mayHaveStopped(a)
-		}) >= floor
+			return a.Alloc != target.Alloc && m.sameBudget(target, a) && a.Running && !c.calls.mayHaveStopped(a)
+		}) >= count-slots
 	}
-	if !c.sometime(call.KnownAt, c.now(), spared) {
+	if !c.history.since(call.KnownAt, spared) {
 		c.Fail(1, "%.8s serves although it was judged bad, and too few others run to spare it", call.AllocID)
 	}
 }
 
-func (c *Checker) mayHaveStopped(a sim.Change) bool {
-	s := c.stops[a.Alloc]
-	return s != nil && (s.landed || c.now().Sub(s.triedAt) < doubt)
-}
-
-// judgePreemption holds ebb to stopping nothing whose replacement takes another copy's place. A stop that
-// did not ask for room, or asked apart from the stop, is excused if it could not have known.
-func (c *Checker) judgePreemption(victim sim.Change) {
+// judgePreemption checks that ebb stops no copy whose replacement preempts another. A stop is excused if it was forced, if
+// no_room_check applies, or if the job recently had its full count of healthy copies besides.
+func (c *callJudge) judgePreemption(victim sim.Change) {
 	c.Tally["preemption"]++
-	call := c.landing
-	target, live := c.present().alloc(call.AllocID)
+	call := c.calls.landing
+	target, live := c.history.present().alloc(call.AllocID)
 	if call.Kind != Stop || !live || !target.At.Equal(victim.At) || target.State != stopping || call.Forced {
 		return
 	}
-	waived := slices.ContainsFunc(c.ordered, func(d *drain) bool {
-		return d.node == target.Node && c.mayHave(d, (*ebbv1.DrainRequest).GetNoRoomCheck)
-	})
+	waived := slices.ContainsFunc(c.requests.ordered, func(d *drain) bool { return d.node == target.Node && c.requests.maySkipCapacity(d) })
 	surplus := func(m moment) bool { return m.healthy(target.Job) >= m.jobs[target.Job].Count }
-	if !waived && !c.sometime(call.KnownAt, c.now(), surplus) {
+	if !waived && !c.history.since(call.KnownAt, surplus) {
 		c.Fail(1, "the replacement of %s displaced %s", target.Job, victim.Job)
 	}
 }
 
-// judgeSecondRun holds an uncordon to waiting for the batch work that ebb has stopped on the node, for its grace period at least.
-func (c *Checker) judgeSecondRun(call Call) {
-	exited := func(m moment) bool {
-		return m.count(func(a sim.Change) bool {
-			j := m.jobs[a.Job]
-			return a.Node == call.Node && j.Class == batch && a.State == stopping && c.now().Sub(a.At) < j.Grace+30*time.Second-c.Slack
-		}) == 0
+// judgeCapacityCheck checks that an unforced stop asks for a capacity check if the copy serves and will be replaced.
+func (c *callJudge) judgeCapacityCheck(call Call, a sim.Change, drains []*drain) {
+	excused := func(m moment) bool {
+		j, wanted := m.jobs[a.Job], m.jobs[a.Job].Count
+		if !j.Releases {
+			wanted += j.extra
+		}
+		target, _ := m.alloc(a.Alloc)
+		others := m.count(func(other sim.Change) bool {
+			return other.Job == a.Job && other.Alloc != a.Alloc && other.State == healthy
+		})
+		return !target.Serving || j.Count == 0 || others >= wanted
 	}
-	if c.Nomad && !c.touched[call.Node] && !c.sometime(call.KnownAt, c.now(), exited) {
-		c.Fail(2, "%s was uncordoned while batch work was still exiting, which would run twice at once", call.Node)
+	waived := slices.ContainsFunc(drains, c.requests.maySkipCapacity)
+	if !call.CheckRoom && !waived && !c.history.since(call.KnownAt, excused) {
+		c.Fail(1, "%s was stopped on %s with no check for capacity", a.Job, a.Node)
 	}
 }
