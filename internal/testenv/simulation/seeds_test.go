@@ -77,6 +77,9 @@ func TestSeeds(t *testing.T) {
 		"END_REASON_JOB_RETURNS", "END_REASON_NODE_DELETED", "completion of a deleted node", "stop of ebb's own copy",
 		"stop of a misjudged copy", "preemption", "status of an open drain", "cordon", "surge", "unsurge", "stop with no capacity",
 		"END_REASON_NODE_DOWN", "settled with extra copies", "settled with BLOCK_REASON_BUDGET", "settled with BLOCK_REASON_QUEUED",
+		"settled with BLOCK_REASON_LIMIT", "urgent start beyond max_draining", "start spaced by a policy", "start in a window",
+		"drain by a trigger", "dry run of a trigger", "retry by a trigger", "start spaced by a trigger", "wait for max_cordoned",
+		"cancel by a trigger", "node given back by a trigger",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)

@@ -54,11 +54,11 @@ type world struct {
 	terms int
 }
 
-// recovery is how long ebb has to settle after the faults stop. Runs with surges or Retry-After have longer waits, and get
-// surgeRecovery.
+// recovery is how long ebb has to settle after the faults stop. Runs with surges, Retry-After or triggers have longer waits, and get
+// longRecovery.
 const (
-	recovery      = 5 * time.Minute
-	surgeRecovery = 30 * time.Minute
+	recovery     = 5 * time.Minute
+	longRecovery = 50 * time.Minute
 )
 
 // run runs one seed. It returns the situations that occurred, and the first broken promise, if any.
@@ -76,6 +76,7 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w.injector.stopFaults()
 	w.awaitSettled(w.checker.WhyUnsettled)
 	w.watchOffers()
+	w.workload.clearConditions()
 	w.users.cleanUp()
 	w.awaitSettled(w.checker.WhyNotCleanedUp)
 	return w.checker.Tally, w.checker.Err()
@@ -109,6 +110,10 @@ func (w *world) setUp() {
 	})
 	w.checker.HasCapacity = func(name string, surge bool) bool {
 		return w.cluster.CheckCapacity(context.Background(), driver.Placement{Job: &ebbv1.Job{Id: name}, Surge: surge}) == nil
+	}
+	w.policy = choosePolicy(&w.engine, w.clocksJump)
+	if w.checker.Policy = w.policy; w.policy != nil {
+		w.note("the coordinators have the %s", describe(w.policy))
 	}
 	w.workload.populate()
 	w.heartbeat()
@@ -165,6 +170,9 @@ func (w *world) runWithFaults() {
 	for range w.IntN(2*len(w.injector.faults) + 1) {
 		w.later(w.between(0, length), pick(&w.engine, w.injector.faults...))
 	}
+	for range len(w.policy.GetTriggers()) * (1 + w.IntN(4)) {
+		w.later(w.between(0, length), load.raiseCondition)
+	}
 	for range 6 {
 		w.after(w.between(0, length+longestOutage), w.ask)
 	}
@@ -176,8 +184,8 @@ func (w *world) runWithFaults() {
 // awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
 func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", recovery
-	if len(w.surgers) > 0 || w.workload.kubernetes {
-		allowed = surgeRecovery
+	if len(w.surgers) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
+		allowed = longRecovery
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
 		w.pass(w.between(time.Second, 2*time.Second), w.failed)

@@ -171,13 +171,15 @@ func (l *callLog) HasRefusedStops() bool {
 
 func (l *callLog) countCopies(m moment, match func(sim.Change) bool) (n copyCounts) {
 	for _, a := range m.allocs {
-		switch {
-		case !match(a) || a.State == stopping && l.now().Sub(a.At) > m.jobs[a.Job].Grace+30*time.Second-l.Slack:
+		switch j := m.jobs[a.Job]; {
+		case !match(a) || a.State == stopping && l.now().Sub(a.At) > j.Grace+30*time.Second-l.Slack:
+		case a.State == stopping && !j.purgedAt.IsZero() && l.now().Sub(j.purgedAt) >= j.Grace:
+			// ebb cannot see the copies of a purged job, and takes them for gone after their grace period.
 		case l.mayHaveStopped(a):
 			n.stopped++
 		case a.State == healthy:
 			n.healthy++
-		case a.State == stopping && m.jobs[a.Job].purgedAt.IsZero():
+		case a.State == stopping && j.purgedAt.IsZero():
 			n.terminating++
 		case a.State == unready && !l.history.mayBeBad(m, a):
 			n.starting++

@@ -1,4 +1,4 @@
-// Package checker checks a simulated run against docs/promises.md. It knows what really happened in the cluster,
+// Package checker checks a simulated run against docs/promises.md and docs/fleet.md. It knows what really happened in the cluster,
 // the requests that ebb received, and ebb's events, replies and calls. It shares no code with ebb's rules.
 //
 // ebb sees the cluster with a delay. So an action passes if it was correct at some moment since the last update that
@@ -37,6 +37,8 @@ type run struct {
 	Nomad bool
 	// Slack is how far a wait may be off, in a run whose clocks jump.
 	Slack time.Duration
+	// Policy is the coordinators' policy. It may be nil.
+	Policy *ebbv1.Policy
 	// HasCapacity reports whether the nodes now have the capacity to move a copy of a job, with or without a surge.
 	HasCapacity func(jobName string, surge bool) bool
 
@@ -54,7 +56,7 @@ type records struct {
 	calls    *callLog
 }
 
-// Checker checks one run. Three of its parts record what happens, and three judges compare ebb's behaviour with those records.
+// Checker checks one run. Three of its parts record what happens, and its judges compare ebb's behaviour with those records.
 type Checker struct {
 	*run
 	*history
@@ -76,16 +78,22 @@ func New(now func() time.Time) *Checker {
 		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{},
 	}
 	all := records{r, h, requests, calls}
-	return &Checker{r, h, requests, calls, &callJudge{all}, &eventJudge{records: all}, &statusJudge{all}}
+	fleet := &fleetJudge{records: all, firings: map[string][]firing{}}
+	return &Checker{r, h, requests, calls, &callJudge{all}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}}
 }
 
 // Err returns the first promise that was broken, or nil.
 func (r *run) Err() error { return r.err }
 
-// Fail records that a promise was broken. Only the first failure is kept.
-func (r *run) Fail(promise int, format string, args ...any) {
+// Fail records that a numbered promise of docs/promises.md was broken. Only the first failure is kept.
+func (r *run) Fail(promise int, format string, args ...any) { r.fail(promise, format, args...) }
+
+// failFleet is Fail for a promise of docs/fleet.md.
+func (r *run) failFleet(format string, args ...any) { r.fail("of fleet.md", format, args...) }
+
+func (r *run) fail(promise any, format string, args ...any) {
 	if r.err == nil {
-		r.err = fmt.Errorf("promise %d, at %s: %s", promise, r.now().Sub(r.began), fmt.Sprintf(format, args...))
+		r.err = fmt.Errorf("promise %v, at %s: %s", promise, r.now().Sub(r.began), fmt.Sprintf(format, args...))
 	}
 }
 

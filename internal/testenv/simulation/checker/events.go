@@ -13,15 +13,25 @@ import (
 // eventJudge checks the events that ebb publishes.
 type eventJudge struct {
 	records
+	fleet *fleetJudge
 	// settledAt is when WatchBlocked was last called.
 	settledAt time.Time
 }
 
 // Event checks an event when it is stored. at is when the coordinator decided it. Messages that are not events are ignored.
 func (c *eventJudge) Event(event proto.Message, at time.Time) {
+	if _, fired := event.(*ebbv1.NodeTriggered); !fired && c.fleet.unclaimed != nil {
+		c.Fail(4, "request %s was answered, and neither a person nor a trigger made it", c.fleet.unclaimed.RequestId)
+	}
 	switch m := event.(type) {
 	case *ebbv1.Accepted:
-		c.requests.accepted(m, at)
+		if c.requests.byID[m.RequestId] == nil && len(c.Policy.GetTriggers()) > 0 {
+			c.fleet.unclaimed = m
+		} else {
+			c.requests.accepted(m, at)
+		}
+	case *ebbv1.NodeTriggered:
+		c.fleet.judgeFiring(m, at)
 	case *ebbv1.Rejected:
 		c.requests.answered(m.RequestId, at)
 	case *ebbv1.DrainStarted:
@@ -29,6 +39,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		if !d.startedAt.IsZero() {
 			c.Fail(4, "the drain of %s started twice", d.node)
 		}
+		c.fleet.judgeStart(d, m, at)
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:
 		c.judgeBlocked(c.requests.openByID(m.DrainId), m)
@@ -69,6 +80,8 @@ func (c *eventJudge) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 		if d.seenEmpty {
 			c.Fail(3, "%s was deleted after ebb had seen it emptied, and its drain failed", d.node)
 		}
+	case ebbv1.EndReason_END_REASON_CANCELLED:
+		c.fleet.judgeCancelled(d)
 	case ebbv1.EndReason_END_REASON_JOB_RETURNS:
 		c.judgeReturn(d, at)
 	case ebbv1.EndReason_END_REASON_UNCORDONED:

@@ -45,6 +45,9 @@ type node struct {
 	// fromTheStart is set for a cordon that existed before the run began.
 	fromTheStart bool
 	deletedAt    time.Time
+	// condition is the type of the one condition that is true on the node, or "".
+	condition      string
+	conditionSince time.Time
 }
 
 func (h *history) present() moment { return h.moments[len(h.moments)-1] }
@@ -101,6 +104,13 @@ func (h *history) Purged(name string) {
 
 // NodeUp records that a node has come up or gone down.
 func (h *history) NodeUp(name string, up bool) { h.editNode(name, func(n *node) { n.up = up }) }
+
+// Condition records which condition is true on a node. "" means that none is.
+func (h *history) Condition(name, condition string) {
+	if h.present().nodes[name].condition != condition {
+		h.editNode(name, func(n *node) { n.condition, n.conditionSince = condition, h.now() })
+	}
+}
 
 // Relisted records that a bridge has listed the cluster and begun a new watch.
 func (h *history) Relisted() { h.relistedAt = h.now() }

@@ -48,6 +48,9 @@ type drain struct {
 	revoked            bool
 	blocked            *ebbv1.DrainBlocked
 
+	// trigger is the trigger that requested the drain, or nil.
+	trigger *ebbv1.Trigger
+
 	// The earliest of the deadlines applies.
 	deadlines    []deadline
 	forces       bool
@@ -77,6 +80,9 @@ type drain struct {
 func (d *drain) complete() bool {
 	return d != nil && d.ending.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.revoked
 }
+
+// running reports whether d has started and not ended. d may be nil.
+func (d *drain) running() bool { return d != nil && !d.startedAt.IsZero() && d.ending == nil }
 
 // deadline counts from its request, or from the start of the drain if that is later.
 type deadline struct {
@@ -121,11 +127,22 @@ func (l *requestLog) accepted(answer *ebbv1.Accepted, at time.Time) {
 	}
 }
 
+// acceptedFromTrigger records a trigger's request and its answer. Stored requests that have no answer yet take effect after it.
+func (l *requestLog) acceptedFromTrigger(answer *ebbv1.Accepted, at time.Time, m *ebbv1.DrainRequest) {
+	position := len(l.stored)
+	for position > 0 && l.stored[position-1].answeredAt.IsZero() {
+		position--
+	}
+	l.byID[m.Id] = &request{Request: m, position: position, storedAt: at}
+	l.accepted(answer, at)
+}
+
 func (l *requestLog) schedule(n *ebbv1.AcceptedNode, r *request, m *ebbv1.DrainRequest) {
 	if l.open(n.Node.Name) != nil {
 		l.Fail(4, "%s has two drains at once", n.Node.Name)
 	}
 	d := &drain{id: n.DrainId, node: n.Node.Name, first: r, forces: true, settle: m.Settle.AsDuration(), surges: m.GetSurge(), surgedAt: map[string]int{}}
+	d.skipsCapacity = l.Policy.GetNoRoomCheck()
 	l.drains[d.id], l.ordered = d, append(l.ordered, d)
 }
 
@@ -162,14 +179,31 @@ func (l *requestLog) mayHaveOption(d *drain, field func(*ebbv1.DrainRequest) boo
 
 // maySkipCapacity reports whether no_room_check may apply to d.
 func (l *requestLog) maySkipCapacity(d *drain) bool {
-	return l.mayHaveOption(d, (*ebbv1.DrainRequest).GetNoRoomCheck)
+	return d.skipsCapacity || l.mayHaveOption(d, (*ebbv1.DrainRequest).GetNoRoomCheck)
+}
+
+// cancelledOrRestored reports whether a cancel or a restore of d's node may have taken effect after d was requested.
+func (l *requestLog) cancelledOrRestored(d *drain) bool {
+	return slices.ContainsFunc(l.stored[d.first.position:], func(r *request) bool {
+		cancel, _ := r.Request.(*ebbv1.CancelRequest)
+		restore, _ := r.Request.(*ebbv1.RestoreRequest)
+		return cancel.GetAll() || slices.Contains(cancel.GetNodes(), d.node) || slices.Contains(restore.GetNodes(), d.node)
+	})
+}
+
+// latest returns a node's most recent drain, or nil.
+func (l *requestLog) latest(nodeName string) *drain {
+	for _, d := range slices.Backward(l.ordered) {
+		if d.node == nodeName {
+			return d
+		}
+	}
+	return nil
 }
 
 func (l *requestLog) open(nodeName string) *drain {
-	for _, d := range l.ordered {
-		if d.node == nodeName && d.ending == nil {
-			return d
-		}
+	if d := l.latest(nodeName); d != nil && d.ending == nil {
+		return d
 	}
 	return nil
 }

@@ -12,7 +12,10 @@ import (
 )
 
 // statusJudge checks ebb's status, and decides whether ebb has settled after the faults.
-type statusJudge struct{ records }
+type statusJudge struct {
+	records
+	fleet *fleetJudge
+}
 
 // Status checks a reply to drain.status. It may be called at any time.
 func (c *statusJudge) Status(reply *ebbv1.StatusReply) {
@@ -57,7 +60,7 @@ func (c *statusJudge) WhyUnsettled(reply *ebbv1.StatusReply) string {
 			return fmt.Sprintf("the drain of %s %s: %v", d.node, why, reply.Drains[i].Blockers)
 		}
 	}
-	return c.unneededCopies(reply)
+	return cmp.Or(c.unneededCopies(reply), c.fleet.whyTriggersUnsettled())
 }
 
 func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) string {
@@ -72,6 +75,8 @@ func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) str
 	case started && !c.requests.paused() && (len(d.deadlines) > 0 || !d.terminatesAt.IsZero()):
 		c.judgeDeadlineKept(d, status)
 		return "has a deadline to come, or has passed it"
+	case status.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_WINDOW:
+		return "waits for a window, which must open soon, since a request that fits in none is rejected"
 	case slices.ContainsFunc(status.Blockers, func(b *ebbv1.Blocker) bool { return !c.isReal(d, b, status) }):
 		return "names a blocker that is not real"
 	case missing != "":
@@ -114,6 +119,8 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 		return sibling(func(other *drain) bool {
 			return other.ending == nil && (!other.startedAt.IsZero() || c.requests.paused())
 		})
+	case ebbv1.BlockReason_BLOCK_REASON_LIMIT:
+		return !d.running() && c.fleet.mayBeAtLimit(d)
 	case ebbv1.BlockReason_BLOCK_REASON_FAILURES:
 		return sibling(func(other *drain) bool {
 			return other.ending.GetPhase() == ebbv1.Phase_PHASE_FAILED || len(other.ending.GetForced()) > 0
