@@ -32,8 +32,8 @@ func AlertFor(snap state.Snapshot, nodeID string) Alert {
 	switch other := firing(snap, node); {
 	case dry && other.Trigger != nil && !other.Trigger.DryRun:
 		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED}
-	case node.Down || state.Started(d) && d.Id == alarm.DrainId:
-		// A node that is down reports no conditions, and a drain that has started runs to its end.
+	case node.Down || (state.Started(d) || state.Open(d) && ShuttingDown(d)) && d.Id == alarm.DrainId:
+		// A node that is down reports no conditions, and a drain that has started, or whose machine is shutting down, runs to its end.
 		return Alert{}
 	case t.ConditionOn(node) == nil:
 		return Alert{Change: ebbv1.NodeChange_NODE_CHANGE_CLEARED, Trigger: t}

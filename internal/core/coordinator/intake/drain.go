@@ -44,8 +44,8 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	schedule := h.queues.OpenSchedule(r, ref.Id)
 	for _, node := range nodes {
 		d := h.State.Drain(node.Id)
-		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) {
-			h.drains.EndIfOver(d, r)
+		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) && h.drains.Over(d, r) {
+			h.drains.EndOver(d)
 		}
 		if !state.Open(d) {
 			d = h.newDrain(node, r, ref, schedule.Id)

@@ -95,7 +95,10 @@ func checkZones(nodes []*ebbv1.Node, label string) error {
 }
 
 func (h *Handler) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error {
-	toStart := slices.ContainsFunc(nodes, func(node *ebbv1.Node) bool { return !state.Started(h.State.Drain(node.Id)) })
+	toStart := slices.ContainsFunc(nodes, func(node *ebbv1.Node) bool {
+		d := h.State.Drain(node.Id)
+		return !state.Started(d) || h.drains.Over(d, r)
+	})
 	allowed, what := cmp.Or(r.Deadline, durationpb.New(rules.DefaultDeadline)), "a deadline of "
 	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {
 		allowed, what = nil, "a drain with no deadline"

@@ -116,13 +116,17 @@ func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why s
 	return why
 }
 
-// EndIfOver ends a drain that only awaits a watcher's report of its end, so that a new request does not join it.
-func (ds *Drains) EndIfOver(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	switch change := rules.NodeChange(ds.Snapshot, d.Node.Id); {
-	case !ds.Mirror.Fresh(ds.Now):
-	case change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED:
+// Over reports whether a started drain only awaits a watcher's report of its end. The new request r must then not join it.
+func (ds *Drains) Over(d *ebbv1.Drain, r *ebbv1.DrainRequest) bool {
+	fails := !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && ds.atDeadline(d)
+	return ds.Mirror.Fresh(ds.Now) && (fails || rules.NodeChange(ds.Snapshot, d.Node.Id) == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED)
+}
+
+// EndOver ends a drain for which Over is true.
+func (ds *Drains) EndOver(d *ebbv1.Drain) {
+	if change := rules.NodeChange(ds.Snapshot, d.Node.Id); change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED {
 		ds.NodeChanged(d.Node.Id, change)
-	case !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && ds.atDeadline(d):
+	} else {
 		ds.deadlineReached(d)
 	}
 }
