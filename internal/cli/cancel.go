@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/rules"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -29,7 +30,9 @@ Allocs that have moved stay where they are.`,
 			if err := checked(r, rules.CheckCancelRequest(r)); err != nil {
 				return err
 			}
-			return t.use(cmd, func(ctx context.Context, c *client) error { return c.release(ctx, r, "drain cancelled; ") })
+			return t.use(cmd, func(ctx context.Context, c *connection) error {
+				return release(ctx, c, c.ebb.Cancel, r, "drain cancelled; ")
+			})
 		}),
 	}
 	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel every drain of the request with this `ID`")
@@ -41,11 +44,11 @@ Allocs that have moved stay where they are.`,
 }
 
 // release submits a cancel or a restore, and waits until the cluster shows the cordons lifted.
-func (c *client) release(ctx context.Context, r request, done string) error {
+func release[R request](ctx context.Context, c *connection, send sender[R], r R, prefix string) error {
 	// With no jobwatcher, no other drain in this process's state moves anything.
-	answer, _, err := c.submit(ctx, r, nodewatcherProcess, coordinatorProcess)
+	answer, err := submit(ctx, c, send, r, func() error { return c.local.start(ctx, nodewatcherProcess, coordinatorProcess) })
 	if err == nil {
-		err = c.runLocally(ctx, bridgeProcess)
+		err = c.local.start(ctx, bridgeProcess)
 	}
 	if err != nil {
 		return err
@@ -79,7 +82,7 @@ func (c *client) release(ctx context.Context, r request, done string) error {
 		if time.Since(start) >= quietTime {
 			c.wait(problem)
 		}
-		if !pause(ctx, pollInterval/4) {
+		if !retry.Sleep(ctx, pollInterval/4) {
 			return gaveUp(ctx, "the request was accepted, and the cordon will be lifted when ebb can; "+problem)
 		}
 	}
@@ -90,8 +93,8 @@ func (c *client) release(ctx context.Context, r request, done string) error {
 		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"
 		}
-		c.result("%s: %s%s", node.Node.Name, done, state)
+		c.result("%s: %s%s", node.Node.Name, prefix, state)
 	}
-	c.finishLocally(ctx, query)
+	c.local.finish(ctx, query)
 	return nil
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,7 @@ import (
 func newCheck() *cobra.Command {
 	var t target
 	var asJSON bool
-	query := &ebbv1.CheckQuery{}
+	var drainID string
 	cmd := &cobra.Command{
 		Use:   "check NODE",
 		Short: "Say whether a drained node is safe to switch off now",
@@ -23,46 +22,35 @@ shows it still cordoned and empty. It exits 0 only then.`,
 		Example: `  ebb check client1 && ssh client1 poweroff`,
 		Args:    cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			query.Node, query.DrainId = words.Clip(args[0], 1<<10), words.Clip(query.DrainId, 1<<10)
-			return t.use(cmd, func(ctx context.Context, c *client) error {
-				reply, err := c.check(ctx, query)
+			node := words.Clip(args[0], 1<<10)
+			return t.use(cmd, func(ctx context.Context, c *connection) error {
+				if err := c.local.start(ctx, bridgeProcess, coordinatorProcess); err != nil {
+					return err
+				}
+				reply, err := c.ebb.Check(ctx, node, words.Clip(drainID, 1<<10))
 				if err != nil {
 					return err
 				}
-				return c.printCheck(reply, query.Node, asJSON)
+				return c.printCheck(reply, node, asJSON)
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&query.DrainId, "drain", "", "the completion of the drain with this `ID` must still stand")
+	cmd.Flags().StringVar(&drainID, "drain", "", "the completion of the drain with this `ID` must still stand")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a CheckReply in protobuf JSON")
 	t.add(cmd, 30*time.Second, "give up after this long")
 	return cmd
 }
 
-func (c *client) check(ctx context.Context, query *ebbv1.CheckQuery) (reply *ebbv1.CheckReply, err error) {
-	if err := c.runLocally(ctx, bridgeProcess, coordinatorProcess); err != nil {
-		return nil, err
-	}
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		// An ebb that lives in this process has only just begun to read the cluster.
-		if reply, err = c.bus.Check(ctx, query); err == nil && reply.Stale && c.kind != "" {
-			return errors.New(reply.Reason)
-		}
-		return err
-	})
-	return reply, err
-}
-
-func (c *client) printCheck(reply *ebbv1.CheckReply, node string, asJSON bool) error {
+func (s *screen) printCheck(reply *ebbv1.CheckReply, node string, asJSON bool) error {
 	switch {
 	case asJSON:
-		if err := c.printJSON(reply); err != nil {
+		if err := s.printJSON(reply); err != nil {
 			return err
 		}
 	case reply.GetSafe():
-		c.result("%s is safe to switch off: %s", node, reply.Reason)
+		s.result("%s is safe to switch off: %s", node, reply.Reason)
 	case reply.Node != nil || reply.Stale:
-		c.result("%s is not safe to switch off: %s", node, reply.Reason)
+		s.result("%s is not safe to switch off: %s", node, reply.Reason)
 	}
 	switch {
 	case reply.GetSafe():

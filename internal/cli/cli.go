@@ -63,15 +63,21 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return exit.code
 }
 
-// action adapts a command's work to cobra, and gives an error with no exit code that of a failure.
-func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if _, coded := errors.AsType[*exitError](err); err == nil || coded {
-			return err
-		}
-		return &exitError{exitFailed, err.Error()}
+// withExitCode gives err an exit code, unless err is nil or already has one.
+func withExitCode(code int, err error) error {
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit
+	} else if err != nil {
+		return &exitError{code, err.Error()}
 	}
+	return nil
+}
+
+func usageError(err error) error { return withExitCode(exitUsage, err) }
+
+// action adapts a command's work to cobra. An error that has no exit code gets exitFailed.
+func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error { return withExitCode(exitFailed, run(cmd, args)) }
 }
 
 func newRoot() *cobra.Command {

@@ -50,42 +50,38 @@ func (f *clusterFlags) addSim(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated alloc takes to be healthy")
 }
 
-func (f *clusterFlags) open() (bridge.Cluster, error) {
+// open returns the cluster that the flags name. Every error is a usage error.
+func (f *clusterFlags) open() (c bridge.Cluster, err error) {
 	if f.apiRate <= 0 || math.IsNaN(f.apiRate) {
-		return bridge.Cluster{}, exitf(exitUsage, "--api-rate must be more than 0")
+		return c, exitf(exitUsage, "--api-rate must be more than 0")
 	}
 	f.apiRate = min(f.apiRate, math.MaxFloat64)
 	if f.kind != "kubernetes" && f.kubernetes.Kubeconfig+f.kubernetes.Context != "" {
-		return bridge.Cluster{}, exitf(exitUsage, "--kubeconfig and --context go with --cluster kubernetes")
-	}
-	usable := func(c bridge.Cluster, err error) (bridge.Cluster, error) {
-		if err != nil {
-			return c, exitf(exitUsage, "%v", err)
-		}
-		return c, nil
+		return c, exitf(exitUsage, "--kubeconfig and --context go with --cluster kubernetes")
 	}
 	switch f.kind {
 	case "nomad":
-		return usable(bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate}))
+		c, err = bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate})
 	case "kubernetes":
 		// Whatever client-go would log comes back to the bridge as an error.
 		klog.SetLogger(logr.Discard())
 		f.kubernetes.APIRate, f.kubernetes.PodUID = f.apiRate, os.Getenv("EBB_POD_UID")
-		return usable(bridge.Kubernetes(f.kubernetes))
+		c, err = bridge.Kubernetes(f.kubernetes)
 	case "sim":
 		if f.sim.Nodes < 1 || f.sim.AllocsPerNode < 0 || f.sim.StartDelay < 0 {
-			return bridge.Cluster{}, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
+			return c, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
 		}
 		if max(f.sim.AllocsPerNode, 1) > maxSimAllocs/f.sim.Nodes {
-			return bridge.Cluster{}, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
+			return c, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
 		}
 		f.sim.APIRate = f.apiRate
-		return usable(f.simulator())
+		c, err = f.simulator()
 	case "":
-		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
+		return c, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
 	default:
-		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
+		return c, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
 	}
+	return c, usageError(err)
 }
 
 func (f *clusterFlags) simulator() (bridge.Cluster, error) {

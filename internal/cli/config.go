@@ -21,22 +21,14 @@ func newConfig() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use: "check FILE", Short: "Say what is wrong with a policy file, or what it means", Example: example, Args: cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			policy, err := loadPolicy(args[0])
+			policy, err := config.Load(args[0])
 			if err == nil {
 				describePolicy(newScreen(cmd), policy)
 			}
-			return err
+			return usageError(err)
 		}),
 	})
 	return cmd
-}
-
-func loadPolicy(path string) (*ebbv1.Policy, error) {
-	policy, err := config.Load(path)
-	if err != nil {
-		return nil, exitf(exitUsage, "%v", err)
-	}
-	return policy, nil
 }
 
 func describePolicy(s *screen, p *ebbv1.Policy) {

@@ -2,9 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -16,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb/internal/natsd"
-	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
@@ -113,7 +110,7 @@ func (s *stack) connect(name string) (*nats.Conn, error) {
 	} else if strings.HasPrefix(address, "http") {
 		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
 	} else if security, err := s.nats.security(s.log); err != nil {
-		return nil, exitf(exitUsage, "%v", err)
+		return nil, usageError(err)
 	} else {
 		options = append(options, security...)
 	}
@@ -125,16 +122,4 @@ func (s *stack) connect(name string) (*nats.Conn, error) {
 		return nil, exitf(exitUsage, "connect to NATS: %v", err)
 	}
 	return nc, nil
-}
-
-// disconnected says why a command's connection is down, with an exit code if trying again cannot help.
-func disconnected(nc *nats.Conn) error {
-	err := service.Unreachable(nc)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, nats.ErrAuthorization) {
-		return exitf(exitFailed, "%v", err)
-	}
-	if service.Address(nc) == nats.DefaultURL {
-		return fmt.Errorf("%w (with nothing deployed, give --cluster)", err)
-	}
-	return err
 }

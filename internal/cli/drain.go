@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/explain"
@@ -17,13 +16,11 @@ import (
 
 type drainFlags struct {
 	target
-	deadline, settle                                                   time.Duration
-	noDeadline, now, ignoreSystem, update, detach, force, dryRun, json bool
-	onDeadline, message, requestedBy                                   string
-	podSelector                                                        string
-	meta                                                               []string
-	schedule                                                           scheduleFlags
-	pods                                                               podFlags
+	deadline, settle                                     time.Duration
+	noDeadline, now, update, detach, force, dryRun, json bool
+	message, requestedBy, podSelector                    string
+	meta                                                 []string
+	schedule                                             scheduleFlags
 }
 
 func newDrain() *cobra.Command {
@@ -49,7 +46,7 @@ the drain, and the same command resumes it.`,
 			if err = cmp.Or(refuseWith(cmd, "a real drain; see --dry-run and 'ebb events --json'", "json"), err); err != nil {
 				return err
 			}
-			return f.use(cmd, func(ctx context.Context, c *client) error { return c.drain(ctx, request, f.detach) })
+			return f.use(cmd, func(ctx context.Context, c *connection) error { return c.drain(ctx, request, f.detach) })
 		}),
 	}
 	f.addTo(cmd, "stop following after this long")
@@ -64,9 +61,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
 	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
-	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
-	f.pods.add(flags)
+	addStopFlags(flags)
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
 	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "the longest wait for replacements once a node is empty")
@@ -107,13 +102,10 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	if given("settle") {
 		r.Settle = durationpb.New(f.settle)
 	}
-	if given("ignore-system") {
-		r.IgnoreSystem = &f.ignoreSystem
-	}
 	if given("pod-selector") {
 		r.PodSelector = &f.podSelector
 	}
-	if err := cmp.Or(f.schedule.apply(cmd.Flags(), r), f.pods.apply(cmd.Flags(), r), setOnDeadline(cmd.Flags(), f.onDeadline, r)); err != nil {
+	if err := cmp.Or(f.schedule.apply(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r), applyOnDeadline(cmd.Flags(), r)); err != nil {
 		return nil, err
 	}
 	for _, pair := range f.meta {
@@ -124,13 +116,4 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		r.Meta[key] = value
 	}
 	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
-}
-
-const onDeadlineUsage = "force or fail (default: force for Nomad nodes that are named, and otherwise fail)"
-
-func setOnDeadline(flags *pflag.FlagSet, value string, r *ebbv1.DrainRequest) error {
-	if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(value)]); r.OnDeadline == 0 && flags.Changed("on-deadline") {
-		return exitf(exitUsage, "--on-deadline %q is neither force nor fail", value)
-	}
-	return nil
 }

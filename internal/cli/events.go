@@ -11,6 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -26,12 +29,12 @@ func newEvents() *cobra.Command {
   ebb events --all --no-follow --json`,
 		Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) error {
-			return t.use(cmd, func(ctx context.Context, c *client) error {
+			return t.use(cmd, func(ctx context.Context, c *connection) error {
 				write := c.printEvent
 				if asJSON {
 					write = c.printEventJSON
 				}
-				if noFollow || c.kind != "" {
+				if noFollow || c.local != nil {
 					return c.history(ctx, write)
 				}
 				return c.tail(ctx, all, write)
@@ -45,28 +48,51 @@ func newEvents() *cobra.Command {
 	return cmd
 }
 
-func (c *client) history(ctx context.Context, write func(bus.Event) error) error {
+// history writes the stored events. After an error it continues from the last event that it wrote.
+func (c *connection) history(ctx context.Context, write func(bus.Event) error) error {
 	var after uint64
-	return c.retry(ctx, func(context.Context) error {
+	_, err := retry.Do(ctx, func(context.Context) (any, error) {
 		for event, err := range c.bus.History(ctx, after) {
 			if err != nil {
-				return err
+				return nil, err
 			}
 			if err := write(event); err != nil {
-				return exitf(exitFailed, "%v", err)
+				return nil, retry.Permanent(err)
 			}
 			after = event.Sequence
 		}
-		return nil
+		return nil, nil
 	})
+	return err
+}
+
+// events sends the events that follow a sequence until ctx ends, going on where it was after any break.
+func (c *connection) events(ctx context.Context, after uint64) <-chan bus.Event {
+	events := make(chan bus.Event, 64)
+	c.background.Go(func() {
+		for {
+			for event, err := range c.bus.Events(ctx, after) {
+				if err != nil || store.Send(ctx, events, event) != nil {
+					break
+				}
+				after = event.Sequence
+			}
+			if !c.nc.IsConnected() {
+				c.wait(service.Unreachable(c.nc).Error())
+			}
+			if !retry.Sleep(ctx, pollInterval) {
+				return
+			}
+		}
+	})
+	return events
 }
 
 // tail prints events until it is interrupted or its time is up, which is how it is meant to end.
-func (c *client) tail(ctx context.Context, all bool, write func(bus.Event) error) error {
+func (c *connection) tail(ctx context.Context, all bool, write func(bus.Event) error) (err error) {
 	var after uint64
 	if !all {
-		var err error
-		if after, err = c.sequence(ctx); err != nil {
+		if after, err = retry.Do(ctx, c.bus.Sequence); err != nil {
 			return err
 		}
 	}
@@ -82,21 +108,21 @@ func (c *client) tail(ctx context.Context, all bool, write func(bus.Event) error
 	}
 }
 
-func (c *client) printEventJSON(event bus.Event) error {
+func (s *screen) printEventJSON(event bus.Event) error {
 	data, err := compactJSON(event.Message)
 	if err != nil {
 		return err
 	}
-	return json.NewEncoder(c.stdout).Encode(struct {
+	return json.NewEncoder(s.stdout).Encode(struct {
 		Subject  bus.Subject     `json:"subject"`
 		Sequence uint64          `json:"sequence"`
 		Event    json.RawMessage `json:"event"`
 	}{event.Subject, event.Sequence, data})
 }
 
-func (c *client) printEvent(event bus.Event) error {
+func (s *screen) printEvent(event bus.Event) error {
 	at, text := eventWords(event.Message)
-	c.result("%s  %-16s  %s", at.AsTime().Local().Format(time.DateTime), event.Subject, text)
+	s.result("%s  %-16s  %s", at.AsTime().Local().Format(time.DateTime), event.Subject, text)
 	return nil
 }
 

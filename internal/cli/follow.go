@@ -4,20 +4,75 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/words"
-	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// drain submits a request, and follows it unless it is to detach.
+func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+	if err := c.local.prepare(ctx, r); err != nil {
+		return err
+	}
+	if !strings.HasPrefix(r.Id, randomID) {
+		// A repeat would get no answer.
+		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
+			return err
+		} else if earlier.GetAccepted() != nil {
+			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
+		}
+	}
+	before, err := retry.Do(ctx, c.bus.Sequence)
+	if err != nil {
+		return err
+	}
+	// Local services start after the request is stored, and the deadline service last of all.
+	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
+	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
+	if err == nil {
+		err = c.local.start(ctx, deadlineProcess)
+	}
+	if err != nil {
+		return err
+	}
+	say := c.note
+	if detach {
+		say = c.result
+	}
+	for _, node := range answer.Nodes {
+		say("%s", acceptedLine(node, answer))
+	}
+	if err := c.noteJoined(ctx, answer); err != nil || detach {
+		return err
+	}
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.follow(ctx, answer, before)
+}
+
+// noteJoined says where a drain that was joined stands, since its start will not be heard.
+func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
+	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
+		return nil
+	}
+	open, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId, OpenOnly: true})
+	for _, d := range open.GetDrains() {
+		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
+			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
+		}
+	}
+	return err
+}
+
 // follow shows a request's drains until all have ended. Endings come from the log, so
 // none is missed. Progress comes from asking, and may skip steps.
-func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-chan bus.Event) error {
+func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64) error {
 	defer c.show(nil)
-	statuses, progress := c.poll(ctx, answer.RequestId), newProgress(c.screen)
+	events, statuses, progress := c.events(ctx, before), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
 	ended, complete := map[string]bool{}, 0
 	for len(ended) < int(answer.Total) {
@@ -35,18 +90,13 @@ func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-ch
 						complete++
 					}
 					c.show(nil)
-					for _, line := range endingLines(m) {
-						c.result("%s", line)
-					}
+					c.results(endingLines(m))
 				}
 			}
 		case reply := <-statuses:
 			open = slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return ended[d.DrainId] })
 			progress.update(open, time.Now())
-			halted := func(d *ebbv1.DrainStatus) bool {
-				return d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES
-			}
-			if len(open) > 0 && len(open)+len(ended) == int(answer.Total) && !slices.ContainsFunc(open, func(d *ebbv1.DrainStatus) bool { return !halted(d) }) {
+			if len(open) > 0 && len(open)+len(ended) == int(answer.Total) && !slices.ContainsFunc(open, canProceed) {
 				c.show(nil)
 				return exitf(exitFailed, "%d of %d nodes drained, and %d wait: %s", complete, answer.Total, len(open), open[0].Blockers[0].Message)
 			}
@@ -63,16 +113,21 @@ func (c *client) follow(ctx context.Context, answer *ebbv1.Accepted, events <-ch
 	return nil
 }
 
+// canProceed reports whether a drain is not paused by the --max-failures of its request.
+func canProceed(d *ebbv1.DrainStatus) bool {
+	return d.Blockers[0].Reason != ebbv1.BlockReason_BLOCK_REASON_FAILURES
+}
+
 // poll sends the status of a request's open drains, again and again.
-func (c *client) poll(ctx context.Context, requestID string) <-chan *ebbv1.StatusReply {
+func (c *connection) poll(ctx context.Context, requestID string) <-chan *ebbv1.StatusReply {
 	statuses := make(chan *ebbv1.StatusReply)
-	c.helpers.Go(func() {
+	c.background.Go(func() {
 		for {
 			start := time.Now()
 			reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: requestID, OpenOnly: true})
 			// A request for thousands of nodes takes the coordinator a while to report on, so it is asked less often.
 			rest := min(max(pollInterval, 10*time.Since(start)), 25*pollInterval)
-			if err != nil || store.Send(ctx, statuses, reply) != nil || !pause(ctx, rest) {
+			if err != nil || store.Send(ctx, statuses, reply) != nil || !retry.Sleep(ctx, rest) {
 				return
 			}
 		}
@@ -80,7 +135,7 @@ func (c *client) poll(ctx context.Context, requestID string) <-chan *ebbv1.Statu
 	return statuses
 }
 
-func (c *client) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepted, open []*ebbv1.DrainStatus) error {
+func (c *connection) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepted, open []*ebbv1.DrainStatus) error {
 	c.show(nil)
 	for _, d := range open {
 		if d.Phase != ebbv1.Phase_PHASE_SCHEDULED || len(open) == 1 {
@@ -88,7 +143,7 @@ func (c *client) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepted, o
 		}
 	}
 	cancel := "--request " + answer.RequestId
-	if c.kind != "" {
+	if c.local != nil {
 		return gaveUp(ctx, fmt.Sprintf("the drain is suspended, with its cordon in place and its deadline running. "+
 			"Run this command again to resume it, or end it with 'ebb cancel %s' and the same --cluster and --data", cancel))
 	}

@@ -2,13 +2,10 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
-
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func newPlan() *cobra.Command {
@@ -57,46 +54,25 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 		}
 		defer func() { _ = os.RemoveAll(f.scratch) }()
 	}
-	return f.use(cmd, func(ctx context.Context, c *client) error {
-		plan, err := c.plan(ctx, request)
-		switch {
-		case err != nil:
-		case f.json:
+	return f.use(cmd, func(ctx context.Context, c *connection) error {
+		if err := c.local.syncMirror(ctx, bridgeProcess, coordinatorProcess); err != nil {
+			return err
+		}
+		plan, err := c.ebb.Plan(ctx, request)
+		if err != nil {
+			return err
+		}
+		for _, node := range plan.Nodes {
+			c.addTargetFlags(node.Blockers, nil)
+		}
+		if f.json {
 			err = c.printJSON(plan)
-		default:
-			for _, line := range planLines(plan) {
-				c.result("%s", line)
-			}
+		} else {
+			c.results(planLines(plan))
 		}
 		if err == nil && plan.Blocked {
 			return &exitError{code: exitFailed}
 		}
 		return err
 	})
-}
-
-func (c *client) plan(ctx context.Context, request *ebbv1.DrainRequest) (plan *ebbv1.PlanReply, err error) {
-	if err := c.runLocally(ctx, bridgeProcess, coordinatorProcess); err != nil {
-		return nil, err
-	}
-	if c.kind != "" {
-		if err := c.awaitCluster(ctx); err != nil {
-			return nil, err
-		}
-	}
-	// A plan may take longer than a try is given.
-	err = c.retry(ctx, func(context.Context) (err error) {
-		switch plan, err = c.bus.Plan(ctx, request); {
-		case plan.GetRetry():
-			return errors.New(plan.Error)
-		case plan.GetError() != "":
-			return exitf(exitUsage, "%s", plan.Error)
-		default:
-			return err
-		}
-	})
-	for _, node := range plan.GetNodes() {
-		c.aim(node.Blockers, nil)
-	}
-	return plan, err
 }

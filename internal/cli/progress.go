@@ -17,8 +17,6 @@ type progress struct {
 	seen map[string]time.Time
 }
 
-func newProgress(s *screen) *progress { return &progress{screen: s} }
-
 func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 	var shown []*ebbv1.DrainStatus
 	queued, told := 0, map[ebbv1.BlockReason]bool{}
@@ -78,17 +76,13 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 			}
 		}
 		for _, blocker := range d.Blockers {
-			if blocker.WaitingHelps {
-				say(d, blocker.Message, quietTime)
-			} else {
-				say(d, blocker.Message+"; waiting will not help", 0)
+			message, messageDelay, remedyDelay := blocker.Message, quietTime, longWait
+			if !blocker.WaitingHelps {
+				message, messageDelay, remedyDelay = message+"; waiting will not help", 0, 0
 			}
+			say(d, message, messageDelay)
 			for _, line := range wayLines("  ", blocker) {
-				if blocker.WaitingHelps {
-					say(d, line, longWait)
-				} else {
-					say(d, line, 0)
-				}
+				say(d, line, remedyDelay)
 			}
 		}
 	}

@@ -36,7 +36,7 @@ A cordon that someone else placed is left alone.`,
 			if err := checked(r, rules.CheckRestoreRequest(r)); err != nil {
 				return err
 			}
-			return t.use(cmd, func(ctx context.Context, c *client) error { return c.restore(ctx, r) })
+			return t.use(cmd, func(ctx context.Context, c *connection) error { return c.restore(ctx, r) })
 		}),
 	}
 	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb do it when the node has restarted and is ready")
@@ -45,17 +45,14 @@ A cordon that someone else placed is left alone.`,
 	return cmd
 }
 
-func (c *client) restore(ctx context.Context, r *ebbv1.RestoreRequest) error {
-	if err := c.runLocally(ctx, bridgeProcess); err != nil {
-		return err
-	}
-	if err := c.awaitCluster(ctx); err != nil {
+func (c *connection) restore(ctx context.Context, r *ebbv1.RestoreRequest) error {
+	if err := c.local.syncMirror(ctx, bridgeProcess); err != nil {
 		return err
 	}
 	if !r.AfterReboot {
-		return c.release(ctx, r, "")
+		return release(ctx, c, c.ebb.Restore, r, "")
 	}
-	answer, _, err := c.submit(ctx, r)
+	answer, err := submit(ctx, c, c.ebb.Restore, r, nil)
 	for _, node := range answer.GetNodes() {
 		c.result("%s: will be restored when it has restarted", node.Node.Name)
 	}

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +12,8 @@ import (
 	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/words"
 )
@@ -37,6 +41,12 @@ func isTerminal(w io.Writer) bool {
 }
 
 func (s *screen) result(format string, args ...any) { s.line(s.stdout, fmt.Sprintf(format, args...)) }
+
+func (s *screen) results(lines []string) {
+	for _, line := range lines {
+		s.line(s.stdout, line)
+	}
+}
 
 func (s *screen) note(format string, args ...any) { s.line(s.stderr, fmt.Sprintf(format, args...)) }
 
@@ -108,4 +118,23 @@ func (s *screen) draw() {
 	if len(s.live) > 0 {
 		_, _ = fmt.Fprintln(s.stderr, strings.Join(s.live, "\n"))
 	}
+}
+
+// compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.
+func compactJSON(m proto.Message) (json.RawMessage, error) {
+	data, err := protojson.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	var compact bytes.Buffer
+	err = json.Compact(&compact, data)
+	return words.PrintableJSON(compact.Bytes()), err
+}
+
+func (s *screen) printJSON(m proto.Message) error {
+	data, err := compactJSON(m)
+	if err == nil {
+		_, err = fmt.Fprintf(s.stdout, "%s\n", data)
+	}
+	return err
 }

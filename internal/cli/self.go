@@ -16,6 +16,7 @@ import (
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/nomad"
 	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -30,10 +31,8 @@ const (
 type selfFlags struct {
 	nats                      natsFlags
 	fallback                  clusterFlags
-	node, onDeadline          string
+	node                      string
 	deadline, within, timeout time.Duration
-	ignoreSystem              bool
-	pods                      podFlags
 }
 
 func newSelfDrain() *cobra.Command {
@@ -54,9 +53,7 @@ After the next boot, 'ebb restore --self' puts it back in service.`,
 	flags.StringVar(&f.node, "node", "", "this machine's node")
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long the drain may take")
 	flags.DurationVar(&f.within, "within", 0, "the machine goes away in this long, whatever ebb does")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
-	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
-	f.pods.add(flags)
+	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
 	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes, to be asked directly if ebb is lost once the request is stored")
 	f.fallback.addKubernetes(flags)
@@ -94,10 +91,7 @@ func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit ti
 	default:
 		r.Deadline = durationpb.New(f.deadline)
 	}
-	if given("ignore-system") {
-		r.IgnoreSystem = &f.ignoreSystem
-	}
-	if err := cmp.Or(setOnDeadline(cmd.Flags(), f.onDeadline, r), f.pods.apply(cmd.Flags(), r)); err != nil {
+	if err := cmp.Or(applyOnDeadline(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r)); err != nil {
 		return nil, 0, err
 	}
 	node, err := ownNode(cmd.Context(), f.node)
@@ -133,19 +127,21 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 
 	cmd.SetContext(ctx)
 	stored := false
-	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *client) error {
-		before, err := c.store(ctx, r)
+	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *connection) error {
+		before, err := retry.Do(ctx, c.bus.Sequence)
 		if err != nil {
 			return err
 		}
-		if stored = true; unstored.Stop() && drv != nil {
-			c.helpers.Go(func() { c.fallBack(ctx, drv, r, end) })
-		}
-		answer, events, err := c.answer(ctx, r, before)
+		answer, err := submit(ctx, c, c.ebb.Drain, r, func() error {
+			if stored = true; unstored.Stop() && drv != nil {
+				c.background.Go(func() { c.fallBack(ctx, drv, r, end) })
+			}
+			return nil
+		})
 		if err != nil {
 			return err
 		}
-		return c.follow(ctx, answer, events)
+		return c.follow(ctx, answer, before)
 	})
 	if exit, ok := errors.AsType[*exitError](err); ok && !stored && exit.code == exitFailed {
 		exit.code = exitNoAnswer
@@ -159,8 +155,8 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 var errEmptied = errors.New("the cluster says that the node is empty")
 
 // fallBack asks the cluster itself for as long as ebb does not answer, and calls end when nothing is left on the node.
-func (c *client) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
-	for pause(ctx, fallbackPoll) {
+func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
+	for retry.Sleep(ctx, fallbackPoll) {
 		if c.try(ctx, func(ctx context.Context) error {
 			_, err := c.bus.Status(ctx, &ebbv1.StatusQuery{AnswerOnly: true})
 			return err

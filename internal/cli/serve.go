@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/internal/natsd"
 )
 
@@ -128,16 +130,14 @@ func readEnv(flags *pflag.FlagSet, only ...string) (err error) {
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) {
-	if f.batchInterval <= 0 || f.batchInterval > maxBatchInterval {
+	switch {
+	case f.batchInterval <= 0 || f.batchInterval > maxBatchInterval:
 		return exitf(exitUsage, "--batch-interval must be more than 0 and at most %s", maxBatchInterval)
-	}
-	if f.replicas < 0 || f.replicas > 5 {
+	case f.replicas < 0 || f.replicas > 5:
 		return exitf(exitUsage, "--replicas must be from 1 to 5")
-	}
-	if f.pprof && f.http == "" {
+	case f.pprof && f.http == "":
 		return exitf(exitUsage, "--pprof needs --http")
-	}
-	if len(f.pageHosts) > 0 && f.http == "" {
+	case len(f.pageHosts) > 0 && f.http == "":
 		return exitf(exitUsage, "--page-hosts needs --http")
 	}
 	for _, host := range f.pageHosts {
@@ -155,8 +155,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 		return err
 	}
 	if f.config != "" {
-		if s.policy, err = loadPolicy(f.config); err != nil {
-			return err
+		if s.policy, err = config.Load(f.config); err != nil {
+			return usageError(err)
 		}
 	}
 	kind, address := "nats", ""
@@ -168,11 +168,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	}
 
 	ctx := s.begin(cmd.Context())
-	defer func() {
-		if stopped := s.stop(); err == nil {
-			err = stopped
-		}
-	}()
+	defer func() { err = cmp.Or(err, s.stop()) }()
 	services := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return p == natsProcess })
 	// The health checks come first, to say why the server waits. So that they are not ready too soon, all are listed now.
 	embedded := processes[0] == natsProcess && f.nats.url == ""

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/store/streams"
 )
@@ -36,7 +37,7 @@ func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 		return c, exitf(exitUsage, "--creds is for a NATS server of your own, with --nats; the embedded one takes --secrets")
 	}
 	if c.Password, err = login.readPassword(); err != nil {
-		return c, exitf(exitUsage, "%v", err)
+		return c, usageError(err)
 	}
 	if c.Listen, err = natsd.ParseListen(f.listen); err != nil {
 		return c, exitf(exitUsage, "--listen: %v", err)
@@ -67,21 +68,21 @@ func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string)
 	}
 	log, report := s.serverLog()
 	for s.server, err = natsd.Start(config, log); natsd.NoRoom(err); s.server, err = natsd.Start(config, log) {
-		if report(err); !pause(ctx, time.Second) {
+		if report(err); !retry.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
 	if errors.Is(err, natsd.ErrConfig) {
-		return exitf(exitUsage, "%v", err)
+		return usageError(err)
 	} else if err != nil {
 		return err
 	}
 	log.Info().Str("url", s.server.URL()).Str("data", config.Dir).Msg("listening")
-	return s.tend(ctx, report)
+	return s.supervise(ctx, report)
 }
 
 // tend looks after the server until ctx ends.
-func (s *stack) tend(ctx context.Context, report func(error)) error {
+func (s *stack) supervise(ctx context.Context, report func(error)) error {
 	nc, err := s.connect(string(natsProcess))
 	if err != nil {
 		return err

@@ -1,18 +1,14 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/words"
@@ -41,12 +37,12 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 			} else if watch && !cmd.Flags().Changed("timeout") {
 				t.timeout = 0
 			}
-			return t.use(cmd, func(ctx context.Context, c *client) error {
+			return t.use(cmd, func(ctx context.Context, c *connection) error {
 				if watch {
 					return c.watch(ctx, query, asJSON)
 				}
 				// Without a bridge, looking changes nothing in the cluster.
-				if err := c.runLocally(ctx, coordinatorProcess); err != nil {
+				if err := c.local.start(ctx, coordinatorProcess); err != nil {
 					return err
 				}
 				reply, err := c.status(ctx, query)
@@ -69,8 +65,8 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 }
 
 // addTroubles adds what the leading coordinator cannot know, such as why a standby would be of no use.
-func (c *client) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
-	if c.kind != "" {
+func (c *connection) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
+	if c.local != nil {
 		return
 	}
 	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
@@ -82,43 +78,20 @@ func (c *client) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
 	}
 }
 
-// compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.
-func compactJSON(m proto.Message) (json.RawMessage, error) {
-	data, err := protojson.Marshal(m)
-	if err != nil {
-		return nil, err
-	}
-	var compact bytes.Buffer
-	err = json.Compact(&compact, data)
-	return words.PrintableJSON(compact.Bytes()), err
-}
-
-func (c *client) printJSON(m proto.Message) error {
-	data, err := compactJSON(m)
-	if err == nil {
-		_, err = fmt.Fprintf(c.stdout, "%s\n", data)
-	}
-	return err
-}
-
-func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
-	if c.kind != "" {
-		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which says what holds them.", c.kind)
+func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
+	if c.local != nil {
+		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which says what holds them.", c.local.kind)
 		for _, d := range reply.Drains {
 			d.Blockers = nil
 		}
 	} else if reply.MirrorProblem != "" {
 		c.note("warning: the mirror of the cluster is stale: %s", reply.MirrorProblem)
 	}
-	for _, note := range reply.Notes {
-		c.result("%s", note)
-	}
-	if c.kind == "" && reply.BridgeLacks != "" {
+	c.results(reply.Notes)
+	if c.local == nil && reply.BridgeLacks != "" {
 		c.note("warning: %s", reply.BridgeLacks)
 	}
-	for _, line := range drainLines(reply, node, now) {
-		c.result("%s", line)
-	}
+	c.results(drainLines(reply, node, now))
 }
 
 func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {

@@ -1,13 +1,19 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
+	"os"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/pkg/bus"
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -16,84 +22,70 @@ type request interface {
 	GetId() string
 }
 
-// submit stores a request and waits for it to be accepted. It returns the answer, and the events
-// that follow it. Services that are to live in this process start once the request is stored,
-// so that it is read before any deadline that passed while they were away.
-func (c *client) submit(ctx context.Context, r request, services ...process) (*ebbv1.Accepted, <-chan bus.Event, error) {
-	before, err := c.store(ctx, r)
-	if err == nil {
-		err = c.runLocally(ctx, services...)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return c.answer(ctx, r, before)
-}
+// sender is a method of client.Client that stores a request and waits for its answer.
+type sender[R request] func(context.Context, R) (*ebbv1.Accepted, error)
 
-// store stores a request, and returns a sequence that its answer will come after.
-func (c *client) store(ctx context.Context, r request) (before uint64, err error) {
-	if before, err = c.sequence(ctx); err != nil {
-		return 0, err
-	}
-	return before, c.retry(ctx, func(ctx context.Context) (err error) {
-		c.stored, err = c.bus.Publish(ctx, r)
-		return err
-	})
-}
-
-func (c *client) answer(ctx context.Context, r request, before uint64) (*ebbv1.Accepted, <-chan bus.Event, error) {
-	events, slow := c.events(ctx, before), time.NewTicker(quietTime)
-	defer slow.Stop()
-	for {
-		select {
-		case event := <-events:
-			if rejected, ok := event.Message.(*ebbv1.Rejected); ok && rejected.RequestId == r.GetId() {
-				return nil, nil, exitf(exitUsage, "rejected: %s", rejected.Cause)
-			}
-			if accepted, ok := event.Message.(*ebbv1.Accepted); ok && accepted.RequestId == r.GetId() {
-				for _, warning := range accepted.Warnings {
-					c.note("warning: %s", warning)
-				}
-				return accepted, events, nil
-			}
-		case <-slow.C:
-			if err := c.explainSilence(ctx, r.GetId()); err != nil {
-				return nil, nil, err
-			}
-		case <-ctx.Done():
-			return nil, nil, gaveUp(ctx, "request "+r.GetId()+" is stored, and will be carried out when ebb gets to it")
+// submit sends a request and prints the warnings in its answer. It calls stored, if that is not nil,
+// after the request has been stored and before the wait for the answer.
+func submit[R request](ctx context.Context, c *connection, send sender[R], r R, stored func() error) (*ebbv1.Accepted, error) {
+	hooks := retry.HooksOf(ctx)
+	hooks.Stored = func() (_ context.Context, err error) {
+		if stored != nil {
+			err = stored()
 		}
+		return retry.WithHooks(ctx, retry.Hooks{NewObserver: func() retry.Observer { return answerReporter{c, r.GetId(), time.Now()} }}), err
 	}
+	answer, err := send(retry.WithHooks(ctx, hooks), r)
+	for _, warning := range answer.GetWarnings() {
+		c.note("warning: %s", warning)
+	}
+	return answer, usageError(err)
 }
 
-// explainSilence says why a stored request has no answer yet, where that can be told.
-// It is an error if there will be none, the same request having been rejected before.
-func (c *client) explainSilence(ctx context.Context, requestID string) error {
-	var reply *ebbv1.StatusReply
-	err := c.try(ctx, func(ctx context.Context) (err error) {
-		reply, err = c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: requestID, AnswerOnly: true})
-		return err
-	})
+// answerReporter observes the wait for the answer to a stored request, and prints why there is none yet.
+type answerReporter struct {
+	*connection
+	requestID string
+	start     time.Time
+}
+
+func (r answerReporter) Attempt(ctx context.Context, try func(context.Context) error) error {
+	err := try(ctx)
+	unanswered, ok := errors.AsType[*retry.UnansweredError](err)
 	switch {
-	case err != nil:
-		if !errors.Is(err, ctx.Err()) {
-			c.wait("the request is stored, but " + err.Error())
-		}
-	case reply.AnsweredThrough >= c.stored && reply.GetRejected() != nil:
-		return exitf(exitUsage, "rejected: %s", reply.GetRejected().Cause)
-	case reply.MirrorProblem != "":
-		c.wait("the request is stored, but the mirror of the cluster is stale: " + reply.MirrorProblem)
+	case !ok:
+		return err
+	case time.Since(r.start) < quietTime || ctx.Err() != nil:
+	case !r.nc.IsConnected():
+		r.wait("the request is stored, but " + disconnected(r.nc).Error())
+	case unanswered.Err != nil:
+		r.wait("the request is stored, but " + r.describe(unanswered.Err).Error())
+	case unanswered.MirrorProblem != "":
+		r.wait("the request is stored, but the mirror of the cluster is stale: " + unanswered.MirrorProblem)
 	}
-	return nil
+	// No error is permanent now. The request will be carried out, so the command must not exit as if it had been refused.
+	return errors.New("no answer yet")
 }
 
-// checked makes a usage error of what is wrong with a request, or of text in it that is not UTF-8.
+func (r answerReporter) GaveUp(ctx context.Context) error {
+	return gaveUp(ctx, "request "+r.requestID+" is stored, and will be carried out when ebb gets to it")
+}
+
+// checked returns a usage error if problem is not nil, or if the request has text that is not UTF-8.
 func checked(r request, problem error) error {
-	if problem != nil {
-		return exitf(exitUsage, "%v", problem)
-	}
-	if _, err := proto.Marshal(r); err != nil {
+	if _, err := proto.Marshal(r); problem == nil && err != nil {
 		return exitf(exitUsage, "names, messages and meta must be UTF-8")
 	}
-	return nil
+	return usageError(problem)
 }
+
+// whoAmI is as much of the user and the host as is known.
+func whoAmI() string {
+	host, _ := os.Hostname()
+	name := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"))
+	return words.Clip(strings.Trim(name+"@"+host, "@"), limits.MaxIDBytes-10)
+}
+
+const randomID = "cli-"
+
+func newRequestID() string { return randomID + strings.ToLower(rand.Text()[:12]) }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -43,7 +46,7 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage str
 var errTimeout = errors.New("timed out")
 
 // use calls work with a client of the target, and a context that ends with the timeout.
-func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) error) error {
+func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection) error) error {
 	if t.timeout < 0 {
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
@@ -59,16 +62,13 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 }
 
 // dial is use for flags that have been read and checked.
-func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
+func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
-	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind, aimedBy: aimingFlags(cmd)}
+	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd)}
 	ctx := s.begin(cmd.Context())
-	defer func() {
-		if stopped := s.stop(); stopped != nil {
-			err = stopped
-		}
-	}()
+	defer func() { err = cmp.Or(s.stop(), err) }()
 	if t.kind != "" {
+		c.local = &localEbb{connection: c, stack: s, kind: t.kind}
 		if err := t.startLocal(cmd, s); err != nil {
 			return err
 		}
@@ -78,22 +78,26 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) er
 	}
 	defer c.nc.Close()
 
-	var cancel context.CancelFunc
+	defer c.background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	if t.timeout > 0 {
 		ctx, cancel = context.WithTimeoutCause(ctx, t.timeout, fmt.Errorf("%w after %s", errTimeout, words.Duration(t.timeout)))
-	} else {
-		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
 	}
-	defer c.helpers.Wait()
-	defer cancel()
-	if err := c.open(ctx); err != nil {
+	if s.server != nil {
+		if err := s.supervise(ctx, func(error) {}); err != nil {
+			return err
+		}
+	}
+	if ctx, err = c.open(ctx); err != nil {
 		return err
 	}
 	return work(ctx, c)
 }
 
-// aimingFlags leaves out logins and the address of NATS, which may hold secrets.
-func aimingFlags(cmd *cobra.Command) (flags string) {
+// targetFlags leaves out logins and the address of NATS, which may hold secrets.
+func targetFlags(cmd *cobra.Command) (flags string) {
 	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
 		if cmd.Flags().Changed(name) {
 			flags += " --" + name + " " + words.Quote(cmd.Flags().Lookup(name).Value.String())
@@ -103,17 +107,17 @@ func aimingFlags(cmd *cobra.Command) (flags string) {
 }
 
 // aim points the blockers' ways out at this command's ebb. risks are their drain's.
-func (c *client) aim(blockers []*ebbv1.Blocker, risks []string) {
+func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
 		for _, way := range b.WaysOut {
 			if way.Command == "" {
 				continue
 			}
-			if c.kind != "" {
+			if c.local != nil {
 				way.What += " (Ctrl-C first)"
 				way.Command += repeatedFlags(way, risks)
 			}
-			way.Command += c.aimedBy
+			way.Command += c.targetFlags
 		}
 	}
 }
@@ -134,4 +138,17 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 		return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, interrupt it first", err)
 	}
 	return err
+}
+
+// repeatedFlags is what a way out has to give again, since it resumes a suspended drain.
+func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
+	if way.Flags == "" {
+		return ""
+	}
+	for _, risk := range rules.UnconfirmedRisks(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
+		if flag := explain.FlagName(risk); !strings.Contains(way.Flags, flag) {
+			flags += " " + flag
+		}
+	}
+	return flags
 }

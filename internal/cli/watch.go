@@ -7,11 +7,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/retry"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // watch shows status again whenever it changes: on a terminal in place. It ends with its context, or with the drain of the node that it names.
-func (c *client) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
+func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
 	defer c.show(nil)
 	var shown *ebbv1.StatusReply
 	for {
@@ -37,7 +38,7 @@ func (c *client) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON boo
 			c.printStatus(reply, query.Node, time.Now())
 			shown = gist
 		}
-		if err != nil || over || !pause(ctx, max(2*pollInterval, 10*time.Since(start))) {
+		if err != nil || over || !retry.Sleep(ctx, max(2*pollInterval, 10*time.Since(start))) {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package words
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -100,4 +101,22 @@ func ShortID(id string) string {
 		return string(runes[:8])
 	}
 	return id
+}
+
+// Shift is a change to a clock: "2h forward".
+func Shift(d time.Duration) string {
+	if d < 0 {
+		return Duration(-d) + " back"
+	}
+	return Duration(d) + " forward"
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:=,@-]+$`)
+
+// Quote makes one word of text for a POSIX shell.
+func Quote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -8,13 +8,11 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -27,9 +25,12 @@ type Client struct {
 
 // New returns a client on nc, once ebb has set up its streams there.
 func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
-	b, err := retry(ctx, func() (*bus.Bus, error) { return bus.Open(ctx, nc) })
+	b, err := retry.Do(ctx, func(ctx context.Context) (*bus.Bus, error) { return bus.Open(ctx, nc) })
 	if err != nil {
 		return nil, err
+	}
+	if opened := retry.HooksOf(ctx).Opened; opened != nil {
+		opened(b)
 	}
 	return &Client{nc: nc, bus: b}, nil
 }
@@ -42,9 +43,9 @@ func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckR
 	if err := encodable(query); err != nil {
 		return nil, err
 	}
-	return retry(ctx, func() (*ebbv1.CheckReply, error) {
+	return retry.Do(ctx, func(ctx context.Context) (*ebbv1.CheckReply, error) {
 		reply, err := c.bus.Check(ctx, query)
-		if reply.GetStale() {
+		if reply.GetStale() && !retry.HooksOf(ctx).AllowStale {
 			return nil, errors.New(reply.Reason)
 		}
 		return reply, err
@@ -56,12 +57,13 @@ func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanRe
 	if err := encodable(r); err != nil {
 		return nil, err
 	}
-	return retry(ctx, func() (*ebbv1.PlanReply, error) {
+	// A plan may take longer than the timeout of one attempt, so it uses the outer context.
+	return retry.Do(ctx, func(context.Context) (*ebbv1.PlanReply, error) {
 		switch reply, err := c.bus.Plan(ctx, r); {
 		case reply.GetRetry():
 			return nil, errors.New(reply.Error)
 		case reply.GetError() != "":
-			return nil, final{&RejectedError{reply.Error}}
+			return nil, retry.Permanent(&RejectedError{reply.Error})
 		default:
 			return reply, err
 		}
@@ -75,7 +77,7 @@ func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	}
 	next, all := &ebbv1.StatusQuery{}, &ebbv1.StatusReply{}
 	for proto.Merge(next, query); ; {
-		page, err := retry(ctx, func() (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
+		page, err := retry.Do(ctx, func(ctx context.Context) (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
 		if err != nil {
 			return nil, err
 		}
@@ -93,34 +95,4 @@ func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 func encodable(m proto.Message) error {
 	_, err := proto.Marshal(m)
 	return err
-}
-
-var hopeless = []error{
-	nats.ErrPermissionViolation, nats.ErrAuthorization, nats.ErrConnectionClosed, nats.ErrMaxPayload, bus.ErrFull,
-	jetstream.ErrJetStreamNotEnabled, jetstream.ErrJetStreamNotEnabledForAccount, jetstream.ErrInvalidConsumerName,
-}
-
-// final is an error that ends the trying.
-type final struct{ error }
-
-func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
-		result, err := try()
-		if end, ok := errors.AsType[final](err); ok {
-			return result, end.error
-		}
-		for _, cause := range hopeless {
-			if err == nil || errors.Is(err, cause) {
-				return result, err
-			}
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			if !errors.Is(err, ctx.Err()) {
-				err = fmt.Errorf("%w: %w", ctx.Err(), err)
-			}
-			return result, err
-		}
-	}
 }

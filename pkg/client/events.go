@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
@@ -21,7 +23,7 @@ import (
 // Only one whose Phase is complete means that the node was empty.
 func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, error) {
 	var after uint64
-	return retry(ctx, func() (*ebbv1.DrainEnded, error) {
+	return retry.Do(ctx, func(context.Context) (*ebbv1.DrainEnded, error) {
 		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
 			if err != nil {
 				return nil, fmt.Errorf("no drain with the id %q has been seen to end: %w", drainID, err)
@@ -60,12 +62,12 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 		}
 		config.FilterSubjects = append(config.FilterSubjects, string(subject))
 	}
-	_, err = retry(ctx, func() (none struct{}, err error) {
+	_, err = retry.Do(ctx, func(context.Context) (none struct{}, err error) {
 		creating, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
 		defer cancel()
 		consumer, err := js.CreateOrUpdateConsumer(creating, bus.EventStream, config)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.Code == 400 || strings.Contains(refusal.Description, "can not be updated")) {
-			return none, final{err}
+			return none, retry.Permanent(err)
 		}
 		for err == nil {
 			err = next(ctx, consumer, handle)
@@ -95,7 +97,7 @@ func next(ctx context.Context, consumer jetstream.Consumer, handle func(context.
 	}
 	if err != nil {
 		_ = msg.Nak()
-		return final{err}
+		return retry.Permanent(err)
 	}
 	// A handler may well end the context as its last act.
 	acking, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackWait/2)
@@ -105,16 +107,15 @@ func next(ctx context.Context, consumer jetstream.Consumer, handle func(context.
 
 // holdOn keeps msg from being given out again, until stop is called.
 func holdOn(msg jetstream.Msg) (stop func()) {
-	done := make(chan struct{})
-	go func() {
-		for {
-			select {
-			case <-time.After(ackWait / 3):
-				_ = msg.InProgress()
-			case <-done:
-				return
-			}
+	ctx, cancel := context.WithCancel(context.Background())
+	var extending sync.WaitGroup
+	extending.Go(func() {
+		for retry.Sleep(ctx, ackWait/3) {
+			_ = msg.InProgress()
 		}
-	}()
-	return func() { done <- struct{}{} }
+	})
+	return func() {
+		cancel()
+		extending.Wait()
+	}
 }

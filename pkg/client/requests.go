@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/retry"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -77,21 +78,22 @@ func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind 
 	if err := encodable(r); err != nil {
 		return nil, err
 	}
-	sequence, err := retry(ctx, func() (uint64, error) { return c.bus.Publish(ctx, r) })
+	sequence, err := retry.Do(ctx, func(ctx context.Context) (uint64, error) { return c.bus.Publish(ctx, r) })
+	if stored := retry.HooksOf(ctx).Stored; err == nil && stored != nil {
+		ctx, err = stored()
+	}
 	if err != nil {
 		return nil, err
 	}
-	return retry(ctx, func() (*ebbv1.Accepted, error) {
+	return retry.Do(ctx, func(ctx context.Context) (*ebbv1.Accepted, error) {
 		reply, err := c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: *id, AnswerOnly: true})
 		switch {
-		case err != nil:
-			return nil, fmt.Errorf("request %s is stored, but %w", *id, err)
-		case reply.AnsweredThrough < sequence:
-			return nil, fmt.Errorf("request %s is stored, and has no answer yet", *id)
+		case err != nil || reply.AnsweredThrough < sequence:
+			return nil, &retry.UnansweredError{RequestID: *id, Err: err, MirrorProblem: reply.GetMirrorProblem()}
 		case reply.GetRejected() != nil:
-			return nil, final{&RejectedError{reply.GetRejected().Cause}}
+			return nil, retry.Permanent(&RejectedError{reply.GetRejected().Cause})
 		case reply.GetAccepted().GetKind() != kind:
-			return nil, final{&RejectedError{"another kind of request has had the id " + *id}}
+			return nil, retry.Permanent(&RejectedError{"another kind of request has had the id " + *id})
 		default:
 			return reply.GetAccepted(), nil
 		}

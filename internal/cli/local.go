@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ebb/ebb/internal/core/bridge"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/service/health"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// localEbb is an ebb that runs in the command's own process, with --cluster.
+// It is nil when the command talks to a deployed ebb, and start, syncMirror, prepare and finish then do nothing.
+type localEbb struct {
+	*connection
+	stack *stack
+	// kind is the value of --cluster.
+	kind string
+}
+
+func (l *localEbb) start(ctx context.Context, services ...process) error {
+	if l == nil {
+		return nil
+	}
+	return l.stack.start(ctx, services...)
+}
+
+// syncMirror starts services, which must include the bridge, and waits until the bridge has read the cluster.
+func (l *localEbb) syncMirror(ctx context.Context, services ...process) error {
+	if err := l.start(ctx, services...); l == nil || err != nil {
+		return err
+	}
+	_, err := retry.Do(ctx, func(context.Context) (any, error) {
+		switch err := l.stack.board.Problem(string(bridgeProcess)); {
+		case errors.Is(err, bridge.ErrOtherCluster):
+			return nil, retry.Permanent(usageError(err))
+		case errors.Is(err, driver.ErrRefused):
+			return nil, retry.Permanent(err)
+		case errors.Is(err, bridge.ErrLacks):
+			return nil, nil // The answer to the request will name the missing permissions.
+		case errors.Is(err, health.ErrStarting) || errors.Is(err, service.ErrCatchingUp):
+			return nil, errors.New("reading the cluster")
+		default:
+			return nil, err
+		}
+	})
+	return err
+}
+
+// prepare waits for the cluster, and checks that it is safe to resume the suspended drains. It runs before the request
+// is stored, because a request left behind by a command that seemed to do nothing would drain its nodes on a later run.
+func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
+	if err := l.syncMirror(ctx, bridgeProcess, coordinatorProcess); l == nil || err != nil {
+		return err
+	}
+	suspended, err := l.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	if err != nil || len(suspended.Drains) == 0 {
+		return err
+	}
+	named, err := l.nodesOf(ctx, r)
+	if err != nil {
+		return err
+	}
+	for _, d := range suspended.Drains {
+		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
+		switch {
+		case named.Has(d.Node.Id):
+			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
+				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))
+			}
+		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
+			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
+		default:
+			l.note("warning: the unfinished drain of %s also goes on while this command runs (%s)", d.Node.Name, deadlineWords(d, time.Now()))
+		}
+	}
+	return nil
+}
+
+// nodesOf is the nodes that a request names or selects. A name that fits none is left for the coordinator to reject.
+func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.IDs, error) {
+	mirror, err := l.readNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ids := state.IDs{}
+	for _, name := range r.Nodes {
+		if node, err := mirror.Resolve(name); err == nil {
+			ids.Add(node.Id)
+		}
+	}
+	if len(r.Nodes) > 0 {
+		return ids, nil
+	}
+	selector, err := state.ParseSelector(r.Selector)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range mirror.NodeIDs() {
+		if selector.Matches(labels.Set(mirror.Node(id).Labels)) {
+			ids.Add(id)
+		}
+	}
+	return ids, nil
+}
+
+// readNodes reads the mirror's nodes once, since status does not have their labels.
+func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
+	js, err := jetstream.New(l.nc)
+	if err != nil {
+		return nil, err
+	}
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	updates, ended := make(chan state.MirrorUpdate), make(chan error, 1)
+	l.background.Go(func() { ended <- store.FollowMirror(following, js, wire.MirrorNodes, updates) })
+	select {
+	case u := <-updates:
+		mirror := state.NewMirror()
+		mirror.Apply(u, time.Now(), func(string, string) {})
+		return mirror, nil
+	case err := <-ended:
+		if ctx.Err() != nil {
+			err = gaveUp(ctx, "reading the cluster")
+		}
+		return nil, err
+	}
+}
+
+// noticeTimeout bounds the wait for the cluster to be told of an ending.
+const noticeTimeout = 10 * time.Second
+
+// finish keeps an ebb that lives in this process going until it has done what follows these drains' endings.
+func (l *localEbb) finish(ctx context.Context, query *ebbv1.StatusQuery) {
+	if l != nil {
+		l.awaitSurgeRollback(ctx, query)
+		l.awaitNotices(ctx, query)
+	}
+}
+
+func (l *localEbb) awaitSurgeRollback(ctx context.Context, query *ebbv1.StatusQuery) {
+	for start := time.Now(); ctx.Err() == nil; {
+		reply, _ := l.status(ctx, query)
+		i := slices.IndexFunc(reply.GetDrains(), func(d *ebbv1.DrainStatus) bool { return d.Surging && d.Ending != nil })
+		if i < 0 {
+			return
+		}
+		name, blocker := reply.Drains[i].Node.Name, reply.Drains[i].Blockers[0]
+		if time.Since(start) >= quietTime {
+			l.wait(name + ": " + blocker.Message)
+		}
+		if !blocker.WaitingHelps || !retry.Sleep(ctx, pollInterval) {
+			l.note("%s: extra copies are left: %s. The next drain, cancel or restore with the same --cluster and --data takes them back", name, blocker.Message)
+			return
+		}
+	}
+}
+
+func (l *localEbb) awaitNotices(ctx context.Context, query *ebbv1.StatusQuery) {
+	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
+	defer cancel()
+	for ctx.Err() == nil {
+		reply, err := l.status(ctx, query)
+		if err != nil || !slices.ContainsFunc(reply.Drains, (*ebbv1.DrainStatus).GetNoticePending) {
+			return
+		}
+		retry.Sleep(ctx, pollInterval/10)
+	}
+}
