@@ -2,7 +2,7 @@
 #
 #   docker compose -f deploy/compose.yaml -f deploy/compose.ha.yaml up --build --wait
 #
-# Its streams are on volumes of their own, since a single server's cannot join a cluster.
+# This setup uses separate volumes, because the streams of a single server cannot be moved into a NATS cluster.
 x-client: &client
   NATS_URL: nats://nats:4222,nats://nats-2:4222,nats://nats-3:4222
 

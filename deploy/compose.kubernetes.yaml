@@ -2,7 +2,7 @@
 # certificates and token: the container has neither other files nor credential plugins.
 services:
   bridge:
-    # The file's owner, in the group that may read ebb's secrets.
+    # The bridge runs as the kubeconfig's owner, and in the group that may read ebb's secrets.
     user: "${KUBECONFIG_UID:?set KUBECONFIG_UID to the user id that owns the kubeconfig}:65532"
     environment:
       EBB_CLUSTER: kubernetes

@@ -1,7 +1,7 @@
 # Drains a Nomad cluster that asks for client certificates. The variables are those of nomad itself, with absolute paths.
 services:
   bridge:
-    # The key's owner, in the group that may read ebb's secrets.
+    # The bridge runs as the key's owner, and in the group that may read ebb's secrets.
     user: "${NOMAD_KEY_UID:?set NOMAD_KEY_UID to the user id that owns the key}:65532"
     environment:
       EBB_CLUSTER: nomad

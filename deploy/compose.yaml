@@ -1,10 +1,10 @@
-# ebb's processes, each in a container. Until told otherwise, they drain a simulated cluster.
+# This file runs each of ebb's processes in a container. By default they drain a simulated cluster.
 #
 #   docker compose -f deploy/compose.yaml up --build --wait
 #   docker compose -f deploy/compose.yaml run --rm cli drain node-1
 #
 # The live page is at http://localhost:8080.
-# docs/deploy.md has the variables, and the files that go on top of this one.
+# docs/deploy.md has the variables, and the override files.
 name: ebb
 
 x-container: &container
@@ -29,7 +29,7 @@ x-process: &process
     test: [CMD, /ebb, ready]
     interval: 2s
     start_period: 1m
-    # Long enough for NATS to elect another server.
+    # This is long enough for NATS to elect another server.
     retries: 15
   logging:
     driver: json-file
@@ -37,7 +37,7 @@ x-process: &process
 
 x-service: &service
   <<: *process
-  # Not for starting, which works in any order, but so that they stop first and hand over their leases.
+  # The services can start in any order. The dependency makes them stop before NATS, so that they can release their leases.
   depends_on: [nats]
 
 services:
@@ -51,7 +51,7 @@ services:
     command: [serve, nats, --listen, ":4222", --data, /data]
     environment:
       <<: *environment
-      # Any process can serve the live page. There is only ever one of this.
+      # Any process can serve the live page. This one does, because it never has a second copy to compete for the port.
       EBB_PAGE_HOSTS: localhost,127.0.0.1
     ports: ["127.0.0.1:${EBB_PORT:-4222}:4222", "127.0.0.1:${EBB_PAGE_PORT:-8080}:8080"]
     volumes: ["data:/data", "secrets:/secrets"]
@@ -88,7 +88,7 @@ services:
     <<: *service
     command: [serve, coordinator]
 
-  # The command line, as the operator.
+  # This service runs the command line, logged in as the operator.
   cli:
     <<: *container
     profiles: [cli]

@@ -10,7 +10,7 @@ spec:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
 ---
-# ebb in one pod. Its state is on a volume, so a drain of its own node goes on when it has moved.
+# ebb runs in one pod. Its state is on a volume, so a drain of its own node continues after the pod has moved.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -27,9 +27,9 @@ spec:
         app.kubernetes.io/part-of: ebb # A pod with this label leaves a node last.
     spec:
       serviceAccountName: ebb
-      # Else a Service named ebb would set variables that pass for ebb's flags.
+      # Otherwise a Service named ebb would set EBB_ variables, which ebb would read as flags.
       enableServiceLinks: false
-      # If the other nodes are full, something else makes room: nobody else would finish the drain.
+      # If the other nodes are full, this pod preempts another, because only ebb can finish the drain of its own node.
       priorityClassName: system-cluster-critical
       terminationGracePeriodSeconds: 10
       securityContext:
@@ -83,7 +83,7 @@ metadata:
   namespace: ebb
 spec:
   selector: {app: ebb}
-  # Requests can be stored, and status can say what is wrong, while ebb is not ready.
+  # The Service stays reachable while ebb is not ready, so that requests can be stored and status can say what is wrong.
   publishNotReadyAddresses: true
   ports:
     - {name: nats, port: 4222}

@@ -1,4 +1,4 @@
-# All that ebb needs of Kubernetes.
+# This file grants all the permissions that ebb needs in Kubernetes.
 apiVersion: v1
 kind: Namespace
 metadata:

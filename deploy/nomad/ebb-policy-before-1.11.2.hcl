@@ -1,4 +1,4 @@
-# All that ebb needs of a Nomad older than 1.11.2, which does not know the capabilities of ebb-policy.hcl.
+# This policy is for Nomad before 1.11.2, which lacks some of the capabilities in ebb-policy.hcl.
 #
 #   nomad acl policy apply ebb ebb-policy-before-1.11.2.hcl
 #   nomad acl token create -name ebb -policy ebb

@@ -1,4 +1,4 @@
-# All that ebb needs of Nomad.
+# This policy grants all the permissions that ebb needs in Nomad.
 #
 #   nomad acl policy apply ebb ebb-policy.hcl
 #   nomad acl token create -name ebb -policy ebb
@@ -8,8 +8,8 @@ node {
   policy = "write"
 }
 
-# Every namespace: Nomad hides what a token may not read, and a node would look empty.
-# plan-job is to ask for room. scale-job and fail-deployment are for jobs with ebb.surge alone.
+# ebb must read every namespace. Nomad hides the allocs that a token may not read, so a node could look empty.
+# plan-job lets ebb check for capacity. scale-job and fail-deployment are needed only for jobs with ebb.surge.
 namespace "*" {
   capabilities = ["list-jobs", "read-job", "alloc-lifecycle", "plan-job", "scale-job", "fail-deployment"]
 }

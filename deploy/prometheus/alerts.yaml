@@ -8,8 +8,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No {{ $labels.service }} of ebb leads, so no drain advances.
-      # Any one counts: a standby that could not take over, or one NATS server of three with a full disk.
+          summary: The ebb {{ $labels.service }} has no leader, so no drain advances.
+      # One unready process is enough to alert, such as a standby that could not take over, or one of three NATS servers with a full disk.
       - alert: EbbIsNotReady
         expr: >-
           min by (service) (ebb_ready) == 0 or absent(ebb_ready{service="nodewatcher"})
@@ -23,13 +23,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: ebb cannot read the cluster, and stops and completes nothing.
+          summary: ebb cannot read the cluster, so it stops no alloc and completes no drain.
       - alert: EbbDrainIsBlocked
         expr: sum by (reason) (ebb_drains_blocked{reason!~"batch|order|queued"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Drains have stood still for 15m ({{ $labels.reason }}). See ebb status.
+          summary: Drains have been blocked for 15m ({{ $labels.reason }}). See ebb status.
       - alert: EbbDrainFailed
         expr: sum(increase(ebb_drains_ended_total{result="failed"}[15m])) > 0
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-// Autoscaler is an example of a service that gives machines back once ebb has emptied them.
+// Autoscaler is an example of a service that terminates machines once ebb has emptied them.
 //
 //	NATS_URL=nats://127.0.0.1:4222 NATS_USER=requester NATS_PASSWORD=... autoscaler [NODE...]
 //
@@ -20,7 +20,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// name marks its requests, and is that of its subscription.
+// name identifies the autoscaler in the meta of its requests, and names its subscription.
 const name = "autoscaler"
 
 func main() {
@@ -55,11 +55,11 @@ func run(ctx context.Context, nodes []string) error {
 }
 
 func terminate(ctx context.Context, ebb *client.Client, drained *ebbv1.DrainEnded) error {
-	// Others drain nodes too, to reboot them.
+	// Skip drains that other services requested, for example for a reboot.
 	if !slices.ContainsFunc(drained.Requests, func(r *ebbv1.RequestRef) bool { return r.Meta["owner"] == name }) {
 		return nil
 	}
-	// The completion may be days old, and the node back in service.
+	// The event may be days old, and the node may be back in service by now.
 	check, err := ebb.Check(ctx, drained.Node.Id, drained.DrainId)
 	if err != nil {
 		return err

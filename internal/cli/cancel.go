@@ -13,7 +13,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const releaseTimeout = 30 * time.Second
+const requestTimeout = 30 * time.Second
 
 func newCancel() *cobra.Command {
 	var t target
@@ -22,7 +22,7 @@ func newCancel() *cobra.Command {
 		Use:   "cancel NODE... | --request ID | --all",
 		Short: "End drains, and put their nodes back in service",
 		Long: `End drains, and lift the cordons that ebb placed for them.
-Allocs that have moved stay where they are.`,
+Allocs that have already moved are not moved back.`,
 		Example: `  ebb cancel client1
   ebb cancel --all --keep-cordon -m "wrong rack"`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
@@ -31,21 +31,21 @@ Allocs that have moved stay where they are.`,
 				return err
 			}
 			return t.use(cmd, func(ctx context.Context, c *connection) error {
-				return release(ctx, c, c.ebb.Cancel, r, "drain cancelled; ")
+				return submitAndAwaitUncordon(ctx, c, c.ebb.Cancel, r, "drain cancelled; ")
 			})
 		}),
 	}
 	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel every drain of the request with this `ID`")
 	cmd.Flags().BoolVar(&r.All, "all", false, "cancel every drain")
 	cmd.Flags().BoolVar(&r.KeepCordon, "keep-cordon", false, "leave the nodes cordoned")
-	cmd.Flags().StringVarP(&r.Message, "message", "m", "", "why, for whoever looks")
-	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
+	t.add(cmd, requestTimeout, timeoutUsage)
 	return cmd
 }
 
-// release submits a cancel or a restore, and waits until the cluster shows the cordons lifted.
-func release[R request](ctx context.Context, c *connection, send sender[R], r R, prefix string) error {
-	// With no jobwatcher, no other drain in this process's state moves anything.
+// submitAndAwaitUncordon submits a cancel or a restore, and waits until the cluster shows that the cordons are lifted.
+func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send sender[R], r R, prefix string) error {
+	// The jobwatcher is not started, so that no other drain in the local state moves an alloc.
 	answer, err := submit(ctx, c, send, r, func() error { return c.local.start(ctx, nodewatcherProcess, coordinatorProcess) })
 	if err == nil {
 		err = c.local.start(ctx, bridgeProcess)
@@ -88,7 +88,7 @@ func release[R request](ctx context.Context, c *connection, send sender[R], r R,
 	}
 	for _, node := range answer.Nodes {
 		state := "in service"
-		// Status has nothing on a node with no drain, so there the answer tells.
+		// The status leaves out a node that has no drain. For such a node, the answer warns if it stays cordoned.
 		stays := func(warning string) bool { return strings.HasPrefix(warning, node.Node.Name+" stays cordoned") }
 		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"

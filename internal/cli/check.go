@@ -18,7 +18,7 @@ func newCheck() *cobra.Command {
 		Use:   "check NODE",
 		Short: "Say whether a drained node is safe to switch off now",
 		Long: `Say whether a drained node is safe to switch off now: its drain completed, and the cluster
-shows it still cordoned and empty. It exits 0 only then.`,
+shows it still cordoned and empty. The command exits 0 only if the node is safe.`,
 		Example: `  ebb check client1 && ssh client1 poweroff`,
 		Args:    cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
@@ -35,9 +35,9 @@ shows it still cordoned and empty. It exits 0 only then.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&drainID, "drain", "", "the completion of the drain with this `ID` must still stand")
+	cmd.Flags().StringVar(&drainID, "drain", "", "require that the drain with this `ID` is the one that completed, and that it has not been revoked")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a CheckReply in protobuf JSON")
-	t.add(cmd, 30*time.Second, "give up after this long")
+	t.add(cmd, 30*time.Second, timeoutUsage)
 	return cmd
 }
 

@@ -25,7 +25,7 @@ const (
 	exitNoAnswer = 3
 )
 
-// exitError is an error with its exit code. One with no message has been reported already.
+// exitError is an error with an exit code. If its message is empty, the failure has already been printed.
 type exitError struct {
 	code    int
 	message string
@@ -41,7 +41,7 @@ func exitf(code int, format string, args ...any) error {
 func Main(args []string, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// A second signal ends the process the hard way.
+	// Restore the default handling after the first signal, so that a second one kills the process.
 	context.AfterFunc(ctx, stop)
 
 	root := newRoot()
@@ -114,7 +114,7 @@ func newVersion() *cobra.Command {
 	}
 }
 
-// refuseWith is an error if any of the flags is set, and names it and what it cannot go with.
+// refuseWith returns a usage error if any of the flags is set. The error says that the flag conflicts with what.
 func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
 	for _, flag := range flags {
 		if cmd.Flags().Changed(flag) {
@@ -124,7 +124,7 @@ func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
 	return nil
 }
 
-// completeFlag has shells offer these values for a flag.
+// completeFlag makes shell completion offer these values for a flag.
 func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -33,8 +33,8 @@ type clusterFlags struct {
 
 func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
 	flags.StringVar(&f.kind, "cluster", "", usage)
-	flags.Float64Var(&f.apiRate, "api-rate", 100, "the most calls a second on the cluster's API")
-	flags.BoolVar(&f.adopt, "adopt-cluster", false, "take over stored state that seems to be another cluster's")
+	flags.Float64Var(&f.apiRate, "api-rate", 100, "the maximum number of calls per second to the cluster's API")
+	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")
 	f.addKubernetes(flags)
 	f.addSim(flags)
 }
@@ -46,7 +46,7 @@ func (f *clusterFlags) addKubernetes(flags *pflag.FlagSet) {
 
 func (f *clusterFlags) addSim(flags *pflag.FlagSet) {
 	flags.IntVar(&f.sim.Nodes, "sim-nodes", 5, "nodes in a new simulated cluster")
-	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each of them")
+	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each node of a new simulated cluster")
 	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated alloc takes to be healthy")
 }
 
@@ -63,7 +63,7 @@ func (f *clusterFlags) open() (c bridge.Cluster, err error) {
 	case "nomad":
 		c, err = bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate})
 	case "kubernetes":
-		// Whatever client-go would log comes back to the bridge as an error.
+		// client-go's log is discarded, because the same problems reach the bridge as errors.
 		klog.SetLogger(logr.Discard())
 		f.kubernetes.APIRate, f.kubernetes.PodUID = f.apiRate, os.Getenv("EBB_POD_UID")
 		c, err = bridge.Kubernetes(f.kubernetes)
@@ -101,8 +101,8 @@ const dataUsage = "directory for ebb's state (default: one for each cluster, und
 
 var notInFileNames = regexp.MustCompile(`^\w+://|[^\w.]+`)
 
-// dataDir is the directory given, or else the user's own for that kind of cluster at that address.
-// So two ebbs for one cluster meet at its lock, and two clusters never share state.
+// dataDir returns the given directory, or else a default that is named for the cluster's kind and address.
+// Two ebbs for one cluster therefore contend for one lock, and two clusters never share state.
 func dataDir(given, kind, address string) (string, error) {
 	if given != "" {
 		return given, nil
@@ -111,7 +111,7 @@ func dataDir(given, kind, address string) (string, error) {
 	if state == "" {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("find a place for ebb's state; give one with --data: %w", err)
+			return "", fmt.Errorf("find a directory for ebb's state; give one with --data: %w", err)
 		}
 		state = filepath.Join(home, ".local", "state")
 	}

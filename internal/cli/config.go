@@ -19,7 +19,7 @@ func newConfig() *cobra.Command {
 	cmd := &cobra.Command{Use: "config", Short: "Work with the policy file", Example: example, Args: cobra.NoArgs}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(&cobra.Command{
-		Use: "check FILE", Short: "Say what is wrong with a policy file, or what it means", Example: example, Args: cobra.ExactArgs(1),
+		Use: "check FILE", Short: "Validate a policy file, and describe the policy", Example: example, Args: cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			policy, err := config.Load(args[0])
 			if err == nil {
@@ -48,7 +48,7 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		s.result("starts at least %s apart", words.Duration(p.Spacing.AsDuration()))
 	}
 	if p.NoRoomCheck {
-		s.result("copies move whether or not their replacements have room")
+		s.result("copies move whether or not there is capacity for their replacements")
 	}
 	if p.ExcludeFromLoadBalancers {
 		s.result("draining nodes are excluded from external load balancers")

@@ -19,10 +19,10 @@ import (
 
 const natsUsage = "URL of the NATS server, or several with commas (default $NATS_URL, then " + nats.DefaultURL + ")"
 
-// natsFlags say how to reach NATS, and as whom. For an embedded server they say what it asks of clients.
+// natsFlags say how to connect and log in to NATS. For an embedded server, they say what it requires of its clients.
 type natsFlags struct {
 	url, creds, user, password, passwordFile, secrets, ca, cert, key string
-	// role is the user whose password is taken from secrets, unless another is named.
+	// role is the default user. Its password is read from the secrets directory.
 	role string
 }
 
@@ -36,16 +36,16 @@ func (f *natsFlags) add(flags *pflag.FlagSet, urlUsage string) {
 
 func (f *natsFlags) addForServer(flags *pflag.FlagSet) {
 	flags.StringVar(&f.user, "user", "", "NATS user")
-	flags.StringVar(&f.password, "password", "", "its password; EBB_PASSWORD keeps it out of the list of processes")
-	flags.StringVar(&f.passwordFile, "password-file", "", "`FILE` with its password")
-	flags.StringVar(&f.secrets, "secrets", "", "`DIR` with a password for each user; the embedded server makes them, and then asks for them")
-	flags.StringVar(&f.ca, "tls-ca", "", "`FILE` with the CA that has signed the other side's NATS certificate")
-	flags.StringVar(&f.cert, "tls-cert", "", "`FILE` with this side's NATS certificate")
-	flags.StringVar(&f.key, "tls-key", "", "`FILE` with its key")
+	flags.StringVar(&f.password, "password", "", "the NATS user's password; set EBB_PASSWORD instead to keep it out of the process list")
+	flags.StringVar(&f.passwordFile, "password-file", "", "`FILE` with the NATS user's password")
+	flags.StringVar(&f.secrets, "secrets", "", "`DIR` with a password for each user; the embedded server generates missing ones, and requires clients to log in")
+	flags.StringVar(&f.ca, "tls-ca", "", "`FILE` with the CA certificate that verifies the other end of a NATS connection")
+	flags.StringVar(&f.cert, "tls-cert", "", "`FILE` with this process's certificate for NATS connections")
+	flags.StringVar(&f.key, "tls-key", "", "`FILE` with the private key of --tls-cert")
 }
 
-// security is the options for a connection to a server that is not embedded. What neither a flag nor
-// an EBB_ variable says is taken from the variables of the nats command.
+// security returns the login and TLS options for a server that is not embedded. A setting that has
+// no flag and no EBB_ variable falls back to the NATS_ variable that the nats command reads.
 func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 	if f.secrets != "" && f.passwordFile == "" {
 		f.user = cmp.Or(f.user, os.Getenv("NATS_USER"), f.role)
@@ -58,7 +58,7 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
 	password, err := f.readPassword()
 	if errors.Is(err, fs.ErrNotExist) && f.secrets != "" && f.user == natsd.OwnUser {
-		// The server may have yet to start and make it. Until then the password is not taken.
+		// The embedded server may not have generated the password yet. Logins fail with this placeholder until it has.
 		log.Warn().Err(err).Msg("there is no password yet")
 		password, err = "none", nil
 	}
@@ -89,7 +89,7 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 	return options, nil
 }
 
-// readPassword lets a password count over a file, so that one can be given where the other is a default.
+// readPassword prefers --password to --password-file, so that it can override a file that is set by default.
 func (f natsFlags) readPassword() (string, error) {
 	if f.password != "" || f.passwordFile == "" {
 		return f.password, nil
@@ -97,11 +97,11 @@ func (f natsFlags) readPassword() (string, error) {
 	return natsd.ReadPassword(f.passwordFile)
 }
 
-// connect returns at once, with a connection that keeps trying for as long as it takes.
+// connect returns immediately. The connection keeps trying to reach NATS in the background.
 func (s *stack) connect(name string) (*nats.Conn, error) {
 	address := cmp.Or(s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
 	options := append(streams.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		if !errors.Is(err, nats.ErrAuthorization) { // Readiness says that once.
+		if !errors.Is(err, nats.ErrAuthorization) { // The readiness check already reports a refused login.
 			s.log.Warn().Err(err).Msg("NATS error")
 		}
 	}))

@@ -144,7 +144,7 @@ func (r *retryReporter) Attempt(ctx context.Context, try func(context.Context) e
 
 func (r *retryReporter) GaveUp(ctx context.Context) error { return gaveUp(ctx, r.problem) }
 
-// gaveUp is the error of a command whose context has ended while it waited.
+// gaveUp returns the error of a command that was interrupted or timed out while it waited.
 func gaveUp(ctx context.Context, detail string) error {
 	cause := context.Cause(ctx)
 	if exit, ok := errors.AsType[*exitError](cause); ok {

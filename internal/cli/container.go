@@ -16,7 +16,7 @@ import (
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
-// These commands stand in for curl and cat, which ebb's image does not have.
+// These commands replace curl and cat, which ebb's container image does not have.
 
 func newReady() *cobra.Command {
 	var address string
@@ -79,7 +79,7 @@ func newPassword() *cobra.Command {
 				return exitf(exitUsage, "give the server's --secrets directory")
 			}
 			if reset {
-				defer newScreen(cmd).note("the server makes a new password when it next starts, and takes the old one until then")
+				defer newScreen(cmd).note("the server makes a new password when it next starts, and accepts the old one until then")
 				return os.Remove(filepath.Join(dir, args[0]))
 			}
 			password, err := natsd.ReadPassword(filepath.Join(dir, args[0]))
@@ -89,7 +89,7 @@ func newPassword() *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&reset, "reset", false, "delete it instead")
+	cmd.Flags().BoolVar(&reset, "reset", false, "delete the password instead of printing it")
 	cmd.Flags().StringVar(&dir, "secrets", "", "the server's own --secrets `DIR` (default $EBB_SECRETS)")
 	return cmd
 }

@@ -24,10 +24,10 @@ func newDemo() *cobra.Command {
 	var address string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Drain a node of a simulated cluster, and show it happen",
-		Long: `Drain a node of a simulated cluster through ebb's real services, and show it happen.
-It needs nothing and leaves nothing behind. With --web it keeps a small fleet
-rolling, and serves the live page; otherwise it opens no port.`,
+		Short: "Drain a node of a simulated cluster, and show the progress",
+		Long: `Drain a node of a simulated cluster through ebb's real services, and show the progress.
+The demo needs no setup and leaves no files behind. With --web it drains and restores a small fleet
+in a loop, and serves the live page; otherwise it opens no port.`,
 		Example: `  ebb demo
   ebb demo --web
   ebb demo --sim-allocs-per-node 12 --sim-start-delay 3s`,
@@ -47,7 +47,7 @@ rolling, and serves the live page; otherwise it opens no port.`,
 			defer func() { _ = os.RemoveAll(t.data) }()
 			err = t.use(cmd, func(ctx context.Context, c *connection) error {
 				if web {
-					return c.keepRolling(ctx, address)
+					return c.patchForever(ctx, address)
 				}
 				c.note("A simulated cluster has %s with %s each. Draining node-1, one copy of each service at a time.",
 					words.Count(t.sim.Nodes, "node"), words.Count(t.sim.AllocsPerNode, "alloc"))
@@ -61,7 +61,7 @@ rolling, and serves the live page; otherwise it opens no port.`,
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&web, "web", false, "keep a fleet rolling until Ctrl-C, and serve the live page")
+	cmd.Flags().BoolVar(&web, "web", false, "drain and restore a fleet in a loop until Ctrl-C, and serve the live page")
 	cmd.Flags().StringVar(&address, "http", "127.0.0.1:0", "with --web: the loopback `HOST:PORT` for the page; port 0 is any free one")
 	t.addSim(cmd.Flags())
 	return cmd
@@ -80,8 +80,8 @@ func sizeForWeb(flags *pflag.FlagSet, sim *bridge.SimulatorConfig) {
 	}
 }
 
-// keepRolling serves the page, and patches the fleet again and again until ctx ends.
-func (c *connection) keepRolling(ctx context.Context, address string) error {
+// patchForever serves the page, and patches the fleet again and again until ctx ends.
+func (c *connection) patchForever(ctx context.Context, address string) error {
 	hosts := pageHosts(address, nil)
 	if len(hosts) == 0 {
 		return exitf(exitUsage, "--http %q is not a loopback HOST:PORT, such as 127.0.0.1:8080", address)
@@ -102,7 +102,7 @@ func (c *connection) keepRolling(ctx context.Context, address string) error {
 		if err != nil {
 			return err
 		}
-		requests, busy := patched(status.Drains)
+		requests, busy := dueRestores(status.Drains)
 		if !busy {
 			round++
 			requests = append(requests, &ebbv1.DrainRequest{
@@ -121,8 +121,9 @@ func (c *connection) keepRolling(ctx context.Context, address string) error {
 	}
 }
 
-// patched restores the nodes that have been out for long enough, and reports whether the round goes on.
-func patched(drains []*ebbv1.DrainStatus) (restores []proto.Message, busy bool) {
+// dueRestores returns a request for each node that has been out of service for patchTime.
+// busy reports whether any node is still draining or cordoned.
+func dueRestores(drains []*ebbv1.DrainStatus) (restores []proto.Message, busy bool) {
 	for _, d := range drains {
 		busy = busy || d.Ending == nil || d.Cordoned
 		if d.Ending != nil && d.Cordoned && time.Since(d.Ending.EndedAt.AsTime()) >= patchTime {

@@ -27,11 +27,11 @@ func newDrain() *cobra.Command {
 	f := &drainFlags{}
 	cmd := &cobra.Command{
 		Use:   "drain NODE... | -l SELECTOR",
-		Short: "Empty nodes, and follow them to the end",
-		Long: `Empty nodes, and follow them to the end. A node goes by its name, its id or a
-unique prefix of its id. A node that already has a drain keeps it, and the request joins it.
+		Short: "Drain nodes, and show the progress until the drains end",
+		Long: `Drain nodes, and show the progress until the drains end. Give each node's name, its id or a
+unique prefix of its id. If a node already has a drain, the request joins that drain.
 
-Ctrl-C and --timeout stop the following, not the drain. With --cluster they suspend
+Ctrl-C and --timeout end the command, but the drain continues. With --cluster they suspend
 the drain, and the same command resumes it.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
@@ -49,27 +49,27 @@ the drain, and the same command resumes it.`,
 			return f.use(cmd, func(ctx context.Context, c *connection) error { return c.drain(ctx, request, f.detach) })
 		}),
 	}
-	f.addTo(cmd, "stop following after this long")
+	f.addTo(cmd, "stop showing progress and exit after this long")
 	cmd.Flags().Var((*dryRun)(&f.dryRun), "dry-run", "change nothing, and show the plan as 'ebb plan' does")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "true"
 	return cmd
 }
 
-func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
+func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
-	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
-	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
+	flags.BoolVar(&f.noDeadline, "no-deadline", false, "let each node's drain take as long as it needs")
+	flags.BoolVar(&f.now, "now", false, "skip the queue and stop every alloc in the usual order, ignoring disruption budgets")
 	addStopFlags(flags)
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
-	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "the longest wait for replacements once a node is empty")
-	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
+	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "how long to wait for replacements to be healthy once a node is empty")
+	flags.BoolVar(&f.update, "update", false, "if a node already has a drain, replace its options with the flags given here")
 	f.schedule.add(flags)
-	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
-	flags.StringVar(&f.requestedBy, "requested-by", "", "`WHO` asks, for whoever looks (default: your user and host)")
-	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
+	flags.StringVarP(&f.message, "message", "m", "", messageUsage)
+	flags.StringVar(&f.requestedBy, "requested-by", "", "`WHO` is requesting the drain, as shown in status and events (default: your user and host)")
+	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to include in the event that ends the drain; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
 	flags.BoolVar(&f.force, "force", false, "")
 	flags.Bool("disable-eviction", false, "")
@@ -77,10 +77,11 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	completeFlag(cmd, "hold-until", "drained", "restored")
 	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
-	f.add(cmd, 0, timeoutUsage)
+	f.add(cmd, 0, timeoutHelp)
 }
 
-// request sets only the fields whose flags were given, since only those count when it joins a drain.
+// request builds the request. It leaves an option unset unless its flag was given,
+// because only the options that are set count when the request joins an existing drain.
 func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
 	switch {
 	case f.force:
@@ -111,7 +112,7 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	for _, pair := range f.meta {
 		key, value, ok := strings.Cut(pair, "=")
 		if _, repeated := r.Meta[key]; !ok || repeated {
-			return nil, exitf(exitUsage, "--meta %q must be KEY=VALUE, with a key of its own", pair)
+			return nil, exitf(exitUsage, "--meta %q must be KEY=VALUE, and no key may be repeated", pair)
 		}
 		r.Meta[key] = value
 	}

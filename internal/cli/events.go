@@ -43,7 +43,7 @@ func newEvents() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "start with the stored events")
 	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "print the stored events, and exit")
-	cmd.Flags().BoolVar(&asJSON, "json", false, `print one {"subject", "sequence", "event"} object a line`)
+	cmd.Flags().BoolVar(&asJSON, "json", false, `print one {"subject", "sequence", "event"} object per line`)
 	t.add(cmd, 0, "stop after this long")
 	return cmd
 }
@@ -66,7 +66,7 @@ func (c *connection) history(ctx context.Context, write func(bus.Event) error) e
 	return err
 }
 
-// events sends the events that follow a sequence until ctx ends, going on where it was after any break.
+// events sends the events after a sequence number until ctx ends. After an error it continues from the last one sent.
 func (c *connection) events(ctx context.Context, after uint64) <-chan bus.Event {
 	events := make(chan bus.Event, 64)
 	c.background.Go(func() {
@@ -88,7 +88,7 @@ func (c *connection) events(ctx context.Context, after uint64) <-chan bus.Event 
 	return events
 }
 
-// tail prints events until it is interrupted or its time is up, which is how it is meant to end.
+// tail writes events as they happen. It returns nil on Ctrl-C or a timeout, since that is its normal end.
 func (c *connection) tail(ctx context.Context, all bool, write func(bus.Event) error) (err error) {
 	var after uint64
 	if !all {

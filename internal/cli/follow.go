@@ -14,13 +14,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// drain submits a request, and follows it unless it is to detach.
+// drain submits a request and, unless detach is set, shows the progress of its drains.
 func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
 	if err := c.local.prepare(ctx, r); err != nil {
 		return err
 	}
-	if !strings.HasPrefix(r.Id, randomID) {
-		// A repeat would get no answer.
+	if !strings.HasPrefix(r.Id, randomIDPrefix) {
+		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
 		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
 			return err
 		} else if earlier.GetAccepted() != nil {
@@ -54,7 +54,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bo
 	return c.follow(ctx, answer, before)
 }
 
-// noteJoined says where a drain that was joined stands, since its start will not be heard.
+// noteJoined prints the state of each existing drain that the request has joined, since its start event is in the past.
 func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
 	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
 		return nil
@@ -68,8 +68,8 @@ func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) err
 	return err
 }
 
-// follow shows a request's drains until all have ended. Endings come from the log, so
-// none is missed. Progress comes from asking, and may skip steps.
+// follow shows a request's drains until all have ended. It reads endings from the events after the sequence number
+// before, so it misses none. It polls the status for progress, and so may skip intermediate steps.
 func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64) error {
 	defer c.show(nil)
 	events, statuses, progress := c.events(ctx, before), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
@@ -118,7 +118,7 @@ func canProceed(d *ebbv1.DrainStatus) bool {
 	return d.Blockers[0].Reason != ebbv1.BlockReason_BLOCK_REASON_FAILURES
 }
 
-// poll sends the status of a request's open drains, again and again.
+// poll sends the status of a request's open drains at intervals, until ctx ends.
 func (c *connection) poll(ctx context.Context, requestID string) <-chan *ebbv1.StatusReply {
 	statuses := make(chan *ebbv1.StatusReply)
 	c.background.Go(func() {

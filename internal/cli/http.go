@@ -19,10 +19,11 @@ import (
 	"github.com/ebb/ebb/pkg/bus"
 )
 
-// loopbackNames is how a browser reaches its own machine.
+// loopbackNames are the host names by which a browser reaches its own machine.
 var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
 
-// pageHosts is the names under which the page is served. It has no login, so beyond loopback that is none unless they are given.
+// pageHosts returns the host names under which the page is served.
+// The page has no login, so on an address other than loopback only the given names are allowed.
 func pageHosts(address string, given []string) []string {
 	if host, _, _ := net.SplitHostPort(address); host == "localhost" || net.ParseIP(host).IsLoopback() {
 		return slices.Concat(given, loopbackNames, []string{host})
@@ -44,7 +45,7 @@ func (s *stack) askOverview(ctx context.Context, filter string) ([]byte, error) 
 	return reply.Data, nil
 }
 
-// connectPage lets the page ask, once this process knows where NATS is.
+// connectPage opens the page's connection to NATS. An embedded server must have been started first.
 func (s *stack) connectPage(ctx context.Context) error {
 	nc, err := s.connect("page")
 	if err == nil {
@@ -61,7 +62,7 @@ func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, profiles bool
 	mux.Handle("/readyz", s.board.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	if profiles {
-		// The command line is left out, since it may have a password.
+		// /debug/pprof/cmdline is left out, since the command line may contain a password.
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)

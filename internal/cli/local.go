@@ -90,7 +90,7 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 	return nil
 }
 
-// nodesOf is the nodes that a request names or selects. A name that fits none is left for the coordinator to reject.
+// nodesOf returns the nodes that a request names or selects. It skips unknown names, which the coordinator will reject.
 func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.IDs, error) {
 	mirror, err := l.readNodes(ctx)
 	if err != nil {
@@ -117,7 +117,7 @@ func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.ID
 	return ids, nil
 }
 
-// readNodes reads the mirror's nodes once, since status does not have their labels.
+// readNodes reads the nodes from the mirror, since a status reply does not have their labels.
 func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
 	js, err := jetstream.New(l.nc)
 	if err != nil {
@@ -140,10 +140,11 @@ func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
 	}
 }
 
-// noticeTimeout bounds the wait for the cluster to be told of an ending.
+// noticeTimeout limits the wait for the bridge to record a drain's ending on its node.
 const noticeTimeout = 10 * time.Second
 
-// finish keeps an ebb that lives in this process going until it has done what follows these drains' endings.
+// finish keeps the services running until they have cleaned up after the ended drains that match query:
+// extra copies from a surge are removed, and each ending is recorded in the cluster.
 func (l *localEbb) finish(ctx context.Context, query *ebbv1.StatusQuery) {
 	if l != nil {
 		l.awaitSurgeRollback(ctx, query)
@@ -163,7 +164,7 @@ func (l *localEbb) awaitSurgeRollback(ctx context.Context, query *ebbv1.StatusQu
 			l.wait(name + ": " + blocker.Message)
 		}
 		if !blocker.WaitingHelps || !retry.Sleep(ctx, pollInterval) {
-			l.note("%s: extra copies are left: %s. The next drain, cancel or restore with the same --cluster and --data takes them back", name, blocker.Message)
+			l.note("%s: extra copies are left: %s. The next drain, cancel or restore with the same --cluster and --data removes them", name, blocker.Message)
 			return
 		}
 	}

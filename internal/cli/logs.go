@@ -35,7 +35,8 @@ func (f *logFlags) logger(w io.Writer) (zerolog.Logger, error) {
 	return zerolog.New(zerolog.SyncWriter(w)).Level(level).With().Timestamp().Logger(), nil
 }
 
-// escapeMessage is for the lines of the embedded NATS server. The console writer quotes fields, and not the message.
+// escapeMessage makes a log message printable. The console writer quotes fields but not the message,
+// and the embedded NATS server puts text from its clients there.
 func escapeMessage(line map[string]any) error {
 	if message, ok := line[zerolog.MessageFieldName].(string); ok {
 		line[zerolog.MessageFieldName] = words.Printable(message)

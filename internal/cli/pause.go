@@ -15,13 +15,13 @@ func newPause() *cobra.Command {
 	r := &ebbv1.PauseRequest{Id: newRequestID()}
 	cmd := pauseCommand(r, &r.RequestId, rules.CheckPauseRequest, (*client.Client).Pause, "paused", &cobra.Command{
 		Use:   "pause",
-		Short: "Halt every cordon, stop and forcing, until resumed",
-		Long: `Halt every cordon, stop and forcing, until resumed. Allocs that were told to stop go on stopping.
-Requests are still accepted, and wait. The clocks of deadlines stand still.`,
+		Short: "Pause drains until 'ebb resume'",
+		Long: `Pause drains until 'ebb resume'. While they are paused, ebb cordons no node and stops no alloc, even by force.
+Allocs that are already stopping continue to stop. New requests are accepted and wait. Deadlines do not count down.`,
 		Example: `  ebb pause -m "incident 4711"
   ebb pause --request patch-run`,
 	})
-	cmd.Flags().StringVarP(&r.Message, "message", "m", "", "why, for whoever looks")
+	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
 	return cmd
 }
 
@@ -29,7 +29,7 @@ func newResume() *cobra.Command {
 	r := &ebbv1.ResumeRequest{Id: newRequestID()}
 	return pauseCommand(r, &r.RequestId, rules.CheckResumeRequest, (*client.Client).Resume, "resumed", &cobra.Command{
 		Use:   "resume",
-		Short: "Go on after a pause, or after a request's failures",
+		Short: "Resume drains that were paused by 'ebb pause' or by --max-failures",
 		Example: `  ebb resume
   ebb resume --request patch-run`,
 	})
@@ -57,7 +57,7 @@ func pauseCommand[R request](r R, requestID *string, check func(R) error,
 			return err
 		})
 	})
-	cmd.Flags().StringVar(requestID, "request", "", "only the drains of the request with this `ID`")
-	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	cmd.Flags().StringVar(requestID, "request", "", "apply only to the drains of the request with this `ID`")
+	t.add(cmd, requestTimeout, timeoutUsage)
 	return cmd
 }

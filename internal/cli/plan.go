@@ -14,19 +14,19 @@ func newPlan() *cobra.Command {
 		Use:   "plan NODE... | -l SELECTOR",
 		Short: "Show what a drain would do, and change nothing",
 		Long: `Show what 'ebb drain' would do with the same arguments, and change nothing.
-It exits 1 if a node would not drain by itself before its deadline.
+It exits 1 if a node would not finish draining before its deadline without intervention.
 
-A plan takes each replacement to find room and to start as its job's last copies did.`,
+A plan assumes that there is capacity for each replacement, and that it starts as quickly as its job's latest copies did.`,
 		Example: `  ebb plan client1
   ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by zone
   ebb plan --cluster kubernetes node-1 --surge`,
 		RunE: action(f.plan),
 	}
-	f.addTo(cmd, "give up after this long")
+	f.addTo(cmd, timeoutUsage)
 	return cmd
 }
 
-// dryRun is a switch that also takes kubectl's values.
+// dryRun is a boolean flag that also accepts kubectl's values: client, server and none.
 type dryRun bool
 
 func (d *dryRun) Set(value string) error {
@@ -48,7 +48,7 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 		return err
 	}
 	if f.kind != "" {
-		// On state of its own, no suspended drain goes on.
+		// The plan uses empty, temporary state, so that it does not resume any suspended drain.
 		if f.scratch, err = os.MkdirTemp("", "ebb-plan-"); err != nil {
 			return err
 		}

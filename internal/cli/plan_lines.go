@@ -12,7 +12,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// A plan of few nodes shows each in full. One of more has a table, and shows in full only the first that need a look.
+// A plan of up to fewNodes shows each node in full. A larger plan shows a table,
+// and then up to maxInFull of the nodes that are blocked, are forced or cause an outage.
 const fewNodes, maxInFull = 5, 20
 
 func planLines(plan *ebbv1.PlanReply) (lines []string) {
@@ -52,10 +53,10 @@ func orUnknown(d *durationpb.Duration) string {
 }
 
 func outcomeWords(node *ebbv1.NodePlan) string {
-	outcome := "would wait for good"
+	outcome := "would wait indefinitely"
 	switch {
 	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE && node.Blocked:
-		outcome = "would be held until it is forced"
+		outcome = "would be blocked until it is forced"
 	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE:
 		outcome = "would complete"
 	case node.Outcome == ebbv1.Phase_PHASE_SCHEDULED:

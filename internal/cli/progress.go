@@ -12,23 +12,23 @@ import (
 // progress shows open drains: on a terminal as a live block, and otherwise as a line for each change.
 type progress struct {
 	*screen
-	// said has the lines that hold now and have been written, and seen when each of the others was first true.
-	said map[string]bool
-	seen map[string]time.Time
+	// printed has the current lines that have been written. firstSeen has the time at which each current line first appeared.
+	printed   map[string]bool
+	firstSeen map[string]time.Time
 }
 
 func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 	var shown []*ebbv1.DrainStatus
-	queued, told := 0, map[ebbv1.BlockReason]bool{}
-	slices.SortStableFunc(drains, inTurn)
+	queued, reasonShown := 0, map[ebbv1.BlockReason]bool{}
+	slices.SortStableFunc(drains, byProgress)
 	started := len(drains) > 0 && drains[0].StartedAt != nil
 	for _, d := range drains {
-		// Nodes in the queue mostly wait for the same thing, which one of them shows.
+		// Queued nodes mostly wait for the same reason, so only one is shown for each reason.
 		reason := d.Blockers[0].Reason
-		if d.StartedAt == nil && (told[reason] || reason == ebbv1.BlockReason_BLOCK_REASON_QUEUED && started) {
+		if d.StartedAt == nil && (reasonShown[reason] || reason == ebbv1.BlockReason_BLOCK_REASON_QUEUED && started) {
 			queued++
 		} else {
-			shown, told[reason] = append(shown, d), d.StartedAt == nil
+			shown, reasonShown[reason] = append(shown, d), d.StartedAt == nil
 		}
 	}
 	if !p.terminal {
@@ -46,33 +46,33 @@ func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 }
 
 func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
-	said, seen := map[string]bool{}, map[string]time.Time{}
-	say := func(d *ebbv1.DrainStatus, text string, after time.Duration) {
+	printed, firstSeen := map[string]bool{}, map[string]time.Time{}
+	write := func(d *ebbv1.DrainStatus, text string, after time.Duration) {
 		line := d.Node.Name + ": " + text
-		// One way out often serves many blockers.
-		if said[line] {
+		// Several blockers often have the same remedy.
+		if printed[line] {
 			return
 		}
-		if seen[line] = p.seen[line]; seen[line].IsZero() {
-			seen[line] = now
+		if firstSeen[line] = p.firstSeen[line]; firstSeen[line].IsZero() {
+			firstSeen[line] = now
 		}
-		if said[line] = now.Sub(seen[line]) >= after; said[line] && !p.said[line] {
+		if printed[line] = now.Sub(firstSeen[line]) >= after; printed[line] && !p.printed[line] {
 			p.note("%s", line)
 		}
 	}
 	for _, d := range drains {
 		if d.Phase > ebbv1.Phase_PHASE_CORDONING {
-			say(d, phaseWords(d.Phase), 0)
+			write(d, phaseWords(d.Phase), 0)
 		}
 		if d.Forced {
-			say(d, "the deadline has passed; forcing", 0)
+			write(d, "the deadline has passed; forcing", 0)
 		}
 		for _, warning := range d.Warnings {
-			say(d, "warning: "+warning, 0)
+			write(d, "warning: "+warning, 0)
 		}
 		for _, job := range d.Jobs {
 			if job.AllocsLeft > 0 {
-				say(d, fmt.Sprintf("%s: %d of %d gone", job.Job, job.AllocsLeft, job.Allocs), 0)
+				write(d, fmt.Sprintf("%s: %d of %d gone", job.Job, job.AllocsLeft, job.Allocs), 0)
 			}
 		}
 		for _, blocker := range d.Blockers {
@@ -80,11 +80,11 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 			if !blocker.WaitingHelps {
 				message, messageDelay, remedyDelay = message+"; waiting will not help", 0, 0
 			}
-			say(d, message, messageDelay)
-			for _, line := range wayLines("  ", blocker) {
-				say(d, line, remedyDelay)
+			write(d, message, messageDelay)
+			for _, line := range remedyLines("  ", blocker) {
+				write(d, line, remedyDelay)
 			}
 		}
 	}
-	p.said, p.seen = said, seen
+	p.printed, p.firstSeen = printed, firstSeen
 }

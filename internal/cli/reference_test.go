@@ -15,6 +15,9 @@ func read(t *testing.T, patterns ...string) (text string) {
 	t.Helper()
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(filepath.Join("..", "..", pattern))
+		if len(paths) == 0 {
+			t.Fatalf("no file matches %s", pattern)
+		}
 		for _, path := range paths {
 			data, err := os.ReadFile(path)
 			if err != nil {
@@ -38,8 +41,8 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
-// parses fails unless a command line names a command, and only flags that it has.
-func parses(t *testing.T, line string) {
+// checkCommandLine fails the test unless line names an existing command and uses only flags that the command has.
+func checkCommandLine(t *testing.T, line string) {
 	t.Helper()
 	var args []string
 	for _, word := range strings.Fields(line)[1:] {
@@ -61,13 +64,16 @@ func parses(t *testing.T, line string) {
 
 func TestEveryCommandHasAnExampleAndEveryFlagIsInTheManual(t *testing.T) {
 	docs := manual(t)
+	if commands := newRoot().Commands(); len(commands) < 10 {
+		t.Fatalf("only %d commands were found", len(commands))
+	}
 	walk(newRoot(), func(cmd *cobra.Command) {
 		if !strings.Contains(cmd.Example, cmd.CommandPath()) || !strings.Contains(docs, cmd.CommandPath()) {
 			t.Errorf("%s lacks an example, or is not in the manual", cmd.CommandPath())
 		}
 		for line := range strings.Lines(cmd.Example) {
 			if _, command, found := strings.Cut(line, " ebb "); found {
-				parses(t, "ebb "+command)
+				checkCommandLine(t, "ebb "+command)
 			}
 		}
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -88,7 +94,7 @@ func TestTheManualsCommandsExist(t *testing.T) {
 		t.Fatalf("only %d commands were found", len(lines))
 	}
 	for _, line := range lines {
-		parses(t, line[1])
+		checkCommandLine(t, line[1])
 	}
 }
 

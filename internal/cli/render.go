@@ -43,7 +43,7 @@ func table(indent string, rows [][]string) []string {
 	return lines
 }
 
-// statusLines is an open drain, with its jobs and what it waits for.
+// statusLines describes an open drain, with its jobs and what it is waiting for.
 func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	headline := d.Node.Name + ": " + phaseWords(d.Phase)
 	if d.StartedAt != nil {
@@ -71,13 +71,13 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	return append(lines, blockerLines(d.Blockers, now)...)
 }
 
-// expectedWords is empty unless the drain is scheduled, and has a time.
+// expectedWords says when a queued drain is expected to start. It is empty if that is unknown.
 func expectedWords(d *ebbv1.DrainStatus, now time.Time) string {
 	switch {
 	case d.ExpectedStart == nil:
 		return ""
 	case d.ExpectedStart.AsTime().Before(now.Add(time.Second)):
-		return "expected to start when there is a place; "
+		return "expected to start when a slot is free; "
 	default:
 		return "expected to start at " + words.Time(d.ExpectedStart.AsTime().Local()) + "; "
 	}
@@ -92,9 +92,9 @@ func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 	case d.Deadline == nil:
 		return "no deadline"
 	case len(d.Blockers) > 0 && d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:
-		return "its clock stands still"
+		return "its deadline is paused"
 	case now.After(d.Deadline.AsTime()):
-		return "past its deadline, at which it is to " + words.Enum(d.OnDeadline)
+		return "past its deadline, so it will " + words.Enum(d.OnDeadline)
 	default:
 		return fmt.Sprintf("will %s in %s", words.Enum(d.OnDeadline), words.Duration(d.Deadline.AsTime().Sub(now)))
 	}
@@ -104,10 +104,10 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 	var lines []string
 	for _, b := range blockers {
 		lines = append(lines, "  - "+blockerWords(b, now))
-		// An ordinary wait needs no way out until it has lasted.
+		// Remedies are shown at once if waiting will not help, and otherwise only after a long wait.
 		if !b.WaitingHelps || now.Sub(b.Since.AsTime()) >= longWait {
-			// One way out often serves many jobs.
-			lines = append(lines, slices.DeleteFunc(wayLines("      ", b), func(way string) bool { return slices.Contains(lines, way) })...)
+			// Several jobs often have the same remedy.
+			lines = append(lines, slices.DeleteFunc(remedyLines("      ", b), func(remedy string) bool { return slices.Contains(lines, remedy) })...)
 		}
 	}
 	return lines
@@ -115,14 +115,14 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 
 const longWait = 30 * time.Second
 
-func wayLines(indent string, b *ebbv1.Blocker) (lines []string) {
-	for _, way := range b.WaysOut {
-		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, way.What, cmp.Or(way.Command, "add "+way.Flags)))
+func remedyLines(indent string, b *ebbv1.Blocker) (lines []string) {
+	for _, remedy := range b.WaysOut {
+		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, remedy.What, cmp.Or(remedy.Command, "add "+remedy.Flags)))
 	}
 	return lines
 }
 
-func momentLine(m *ebbv1.Moment, now time.Time) string {
+func timelineLine(m *ebbv1.Moment, now time.Time) string {
 	at, layout := m.At.AsTime().Local(), time.TimeOnly
 	if at.Format(time.DateOnly) != now.Format(time.DateOnly) {
 		layout = time.DateTime
@@ -131,14 +131,14 @@ func momentLine(m *ebbv1.Moment, now time.Time) string {
 }
 
 func blockerWords(b *ebbv1.Blocker, now time.Time) string {
-	hope := ""
+	suffix := ""
 	if !b.WaitingHelps {
-		hope = "; waiting will not help"
+		suffix = "; waiting will not help"
 	}
 	if b.Since == nil {
-		return b.Message + hope
+		return b.Message + suffix
 	}
-	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), hope)
+	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), suffix)
 }
 
 func endingWords(e *ebbv1.DrainEnded) string {
@@ -152,7 +152,7 @@ func endingWords(e *ebbv1.DrainEnded) string {
 	}
 }
 
-// endingLines is an ending, with all that whoever switches the node off should know.
+// endingLines describes how a drain ended, and lists anything that matters before the node is switched off.
 func endingLines(e *ebbv1.DrainEnded) []string {
 	lines := []string{e.Node.Name + ": " + endingWords(e)}
 	list := func(label string, allocs []*ebbv1.AllocRef) {

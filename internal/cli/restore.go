@@ -31,7 +31,7 @@ A cordon that someone else placed is left alone.`,
 			case len(r.Nodes) == 0:
 				return exitf(exitUsage, "name at least one node")
 			case r.AfterReboot && (t.kind != "" || r.StartingUp):
-				return exitf(exitUsage, "--after-reboot needs an ebb that goes on running, and goes with neither --cluster nor --self")
+				return exitf(exitUsage, "--after-reboot needs a deployed ebb, and does not go with --cluster or --self")
 			}
 			if err := checked(r, rules.CheckRestoreRequest(r)); err != nil {
 				return err
@@ -39,9 +39,9 @@ A cordon that someone else placed is left alone.`,
 			return t.use(cmd, func(ctx context.Context, c *connection) error { return c.restore(ctx, r) })
 		}),
 	}
-	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb do it when the node has restarted and is ready")
-	cmd.Flags().BoolVar(&r.StartingUp, "self", false, "after a boot: restore this machine, if it is cordoned for its self-drain alone")
-	t.add(cmd, releaseTimeout, "give up waiting after this long")
+	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb restore each node when it has restarted and is ready")
+	cmd.Flags().BoolVar(&r.StartingUp, "self", false, "restore this machine after it boots, but only if its self-drain is the sole reason for the cordon")
+	t.add(cmd, requestTimeout, timeoutUsage)
 	return cmd
 }
 
@@ -50,7 +50,7 @@ func (c *connection) restore(ctx context.Context, r *ebbv1.RestoreRequest) error
 		return err
 	}
 	if !r.AfterReboot {
-		return release(ctx, c, c.ebb.Restore, r, "")
+		return submitAndAwaitUncordon(ctx, c, c.ebb.Restore, r, "")
 	}
 	answer, err := submit(ctx, c, c.ebb.Restore, r, nil)
 	for _, node := range answer.GetNodes() {

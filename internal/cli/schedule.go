@@ -11,7 +11,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// scheduleFlags say which nodes a request has, and how they take turns.
+// scheduleFlags say which nodes a request selects, and when each of them may start.
 type scheduleFlags struct {
 	id, selector, zoneLabel, holdUntil string
 	concurrency                        int
@@ -21,14 +21,14 @@ type scheduleFlags struct {
 }
 
 func (f *scheduleFlags) add(flags *pflag.FlagSet) {
-	flags.StringVarP(&f.selector, "selector", "l", "", "in place of names: drain the nodes that match this label `SELECTOR`")
+	flags.StringVarP(&f.selector, "selector", "l", "", "drain the nodes that match this label `SELECTOR`, instead of naming them")
 	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
-	flags.DurationVar(&f.spacing, "spacing", 0, "the least time between their starts")
+	flags.DurationVar(&f.spacing, "spacing", 0, "the minimum time between the starts of two nodes' drains")
 	flags.StringVar(&f.zoneLabel, "one-at-a-time-by", "", "never drain nodes with different values of this `LABEL` at the same time")
-	flags.BoolVar(&f.cordonFirst, "cordon-first", false, "cordon all the nodes at the outset, so that each alloc moves once")
-	flags.StringVar(&f.holdUntil, "hold-until", "drained", "when a node gives its place to the next: drained, or restored")
-	flags.DurationVar(&f.returnTimeout, "return-timeout", rules.DefaultReturnTimeout, "how long a node that is held until restored has to be back")
-	flags.Uint32Var(&f.maxFailures, "max-failures", 1, "pause after this many nodes have failed, been forced or not come back; 0 for never")
+	flags.BoolVar(&f.cordonFirst, "cordon-first", false, "cordon all the nodes at the start, so that each alloc moves once")
+	flags.StringVar(&f.holdUntil, "hold-until", "drained", "when a node frees its --concurrency slot for the next node: drained or restored")
+	flags.DurationVar(&f.returnTimeout, "return-timeout", rules.DefaultReturnTimeout, "with --hold-until restored: how long to wait for a node to return; a node that takes longer counts as failed")
+	flags.Uint32Var(&f.maxFailures, "max-failures", 1, "pause after this many nodes have failed, been forced or not returned; 0 never pauses")
 	flags.StringVar(&f.id, "id", "", "the request's `ID`, for pause, resume and cancel (default: a random one)")
 }
 

@@ -26,7 +26,7 @@ type screen struct {
 
 	mu   sync.Mutex
 	live []string
-	// lastWait is what wait last said.
+	// lastWait is the problem that was last passed to wait.
 	lastWait string
 }
 
@@ -50,7 +50,7 @@ func (s *screen) results(lines []string) {
 
 func (s *screen) note(format string, args ...any) { s.line(s.stderr, fmt.Sprintf(format, args...)) }
 
-// wait says what the command is waiting for, unless that is what it said last.
+// wait prints what the command is waiting for, unless it has just printed the same. An empty problem only resets that.
 func (s *screen) wait(problem string) {
 	s.mu.Lock()
 	same := problem == s.lastWait
@@ -84,8 +84,8 @@ func (s *screen) show(lines []string) {
 	for _, line := range lines {
 		fitted = append(fitted, wrap(words.Printable(line), width-1)...)
 	}
-	if room := height - 2; len(fitted) > room {
-		fitted = append(fitted[:room], fmt.Sprintf("... and %s", words.Count(len(fitted)-room, "more line")))
+	if limit := height - 2; len(fitted) > limit {
+		fitted = append(fitted[:limit], fmt.Sprintf("... and %s", words.Count(len(fitted)-limit, "more line")))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,7 +94,7 @@ func (s *screen) show(lines []string) {
 	s.draw()
 }
 
-// wrap breaks a line at spaces, and indents what runs on.
+// wrap breaks a line at spaces, and indents the continuation lines.
 func wrap(line string, width int) []string {
 	var lines []string
 	for runewidth.StringWidth(line) > width {
@@ -120,7 +120,7 @@ func (s *screen) draw() {
 	}
 }
 
-// compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.
+// compactJSON returns m in protobuf JSON, without the spaces that protojson adds at random.
 func compactJSON(m proto.Message) (json.RawMessage, error) {
 	data, err := protojson.Marshal(m)
 	if err != nil {

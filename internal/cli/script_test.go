@@ -26,14 +26,14 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func TestTheCommandLineDoesAsItsScriptsSay(t *testing.T) {
+func TestCommandLineScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", Setup: setUp,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "unquote-env": unquoteEnv},
 	})
 }
 
-// setUp keeps a script from any real state, NATS or Nomad. Nothing listens at $CLOSED.
+// setUp isolates a script from any real state, NATS or Nomad. Nothing listens at $CLOSED.
 func setUp(env *testscript.Env) error {
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -48,7 +48,7 @@ func setUp(env *testscript.Env) error {
 	return listener.Close()
 }
 
-// exits runs ebb and wants exactly this exit code. With -interrupt, it presses
+// exits runs ebb and requires exactly this exit code. With -interrupt, it presses
 // Ctrl-C at the first line of stderr that matches.
 //
 //	exits CODE [-interrupt REGEXP] ebb ARG...

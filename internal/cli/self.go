@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// selfDrainSlack is how long after its deadline a self-drain gives up.
-	selfDrainSlack = 5 * time.Second
+	// selfDrainGrace is how long after its deadline a self-drain gives up.
+	selfDrainGrace = 5 * time.Second
 	fallbackPoll   = time.Second
 )
 
@@ -39,9 +39,9 @@ func newSelfDrain() *cobra.Command {
 	f := &selfFlags{nats: natsFlags{role: "requester"}, fallback: clusterFlags{apiRate: 100}}
 	cmd := &cobra.Command{
 		Use:   "self-drain",
-		Short: "Drain the machine that this runs on, as it shuts down",
-		Long: `Drain the machine that this runs on, as it shuts down, and wait. The drain skips queues,
-limits and windows, and keeps budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
+		Short: "Drain this machine as it shuts down",
+		Long: `Drain this machine as it shuts down, and wait for the drain to end. The drain skips queues,
+limits and windows, but respects disruption budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
 After the next boot, 'ebb restore --self' puts it back in service.`,
 		Example: `  ebb self-drain --deadline 10m --cluster nomad
   ebb self-drain --within 2m`,
@@ -52,16 +52,16 @@ After the next boot, 'ebb restore --self' puts it back in service.`,
 	flags.SortFlags = false
 	flags.StringVar(&f.node, "node", "", "this machine's node")
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long the drain may take")
-	flags.DurationVar(&f.within, "within", 0, "the machine goes away in this long, whatever ebb does")
+	flags.DurationVar(&f.within, "within", 0, "the time left until the machine is terminated, whether or not the drain has ended")
 	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
-	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes, to be asked directly if ebb is lost once the request is stored")
+	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes: the cluster to poll directly if ebb becomes unreachable after the request is stored")
 	f.fallback.addKubernetes(flags)
 	f.nats.add(flags, natsUsage)
 	return cmd
 }
 
-// ownNode finds the node that this machine is.
+// ownNode returns the name or id of this machine's node.
 func ownNode(ctx context.Context, given string) (string, error) {
 	if name := cmp.Or(given, os.Getenv("NODE_NAME")); name != "" {
 		return name, nil
@@ -75,7 +75,7 @@ func ownNode(ctx context.Context, given string) (string, error) {
 			return id, nil
 		}
 	}
-	return "", exitf(exitUsage, "which node is this? Give --node or NODE_NAME, since no Nomad agent says: %v", err)
+	return "", exitf(exitUsage, "which node is this? Give --node or NODE_NAME, since the local Nomad agent could not be asked: %v", err)
 }
 
 func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit time.Duration, err error) {
@@ -119,11 +119,11 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	}
 	ctx, end := context.WithCancelCause(cmd.Context())
 	defer end(nil)
-	defer time.AfterFunc(limit+selfDrainSlack, func() { end(exitf(exitNoAnswer, "self-drain exceeded deadline")) }).Stop()
-	unstored := time.AfterFunc(f.timeout, func() {
+	defer time.AfterFunc(limit+selfDrainGrace, func() { end(exitf(exitNoAnswer, "self-drain exceeded deadline")) }).Stop()
+	storeTimer := time.AfterFunc(f.timeout, func() {
 		end(fmt.Errorf("%w after %s, with the request not stored", errTimeout, words.Duration(f.timeout)))
 	})
-	defer unstored.Stop()
+	defer storeTimer.Stop()
 
 	cmd.SetContext(ctx)
 	stored := false
@@ -133,7 +133,7 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 			return err
 		}
 		answer, err := submit(ctx, c, c.ebb.Drain, r, func() error {
-			if stored = true; unstored.Stop() && drv != nil {
+			if stored = true; storeTimer.Stop() && drv != nil {
 				c.background.Go(func() { c.fallBack(ctx, drv, r, end) })
 			}
 			return nil
@@ -146,15 +146,15 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	if exit, ok := errors.AsType[*exitError](err); ok && !stored && exit.code == exitFailed {
 		exit.code = exitNoAnswer
 	}
-	if errors.Is(context.Cause(ctx), errEmptied) {
+	if errors.Is(context.Cause(ctx), errNodeEmpty) {
 		return nil
 	}
 	return err
 }
 
-var errEmptied = errors.New("the cluster says that the node is empty")
+var errNodeEmpty = errors.New("the cluster says that the node is empty")
 
-// fallBack asks the cluster itself for as long as ebb does not answer, and calls end when nothing is left on the node.
+// fallBack polls the cluster directly whenever ebb does not answer, and calls end when nothing is left on the node.
 func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
 	for retry.Sleep(ctx, fallbackPoll) {
 		if c.try(ctx, func(ctx context.Context) error {
@@ -163,23 +163,23 @@ func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.D
 		}) == nil {
 			continue
 		}
-		left, err := leftOn(ctx, drv, r)
+		left, err := countRemaining(ctx, drv, r)
 		switch {
 		case err != nil:
 			c.wait("ebb is out of reach, and so is the cluster: " + err.Error())
 		case left == 0:
-			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errEmptied)
-			end(errEmptied)
+			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errNodeEmpty)
+			end(errNodeEmpty)
 		default:
 			c.wait("ebb is out of reach; the cluster has " + words.Count(left, "alloc") + " left on the node")
 		}
 	}
 }
 
-func leftOn(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest) (int, error) {
+func countRemaining(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest) (int, error) {
 	finder, ok := drv.(driver.Finder)
 	if !ok {
-		return 0, errors.New("it cannot be asked from another process")
+		return 0, errors.New("this kind of cluster cannot be queried from another process")
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

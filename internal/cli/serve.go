@@ -17,10 +17,10 @@ import (
 	"github.com/ebb/ebb/internal/natsd"
 )
 
-// maxBatchInterval is far more than anyone gains by, since each step of a drain waits it out.
+// maxBatchInterval is far above any useful value, since every step of a drain waits for one interval.
 const maxBatchInterval = 10 * time.Second
 
-// gcPercent is how far the heap may outgrow the views of a cluster, which are most of it. Go would let it double.
+// gcPercent replaces Go's default of 100. The heap is mostly long-lived copies of the mirror, so letting it double wastes memory.
 const gcPercent = 40
 
 type serveFlags struct {
@@ -40,9 +40,9 @@ func newServe() *cobra.Command {
 		Use:   "serve",
 		Short: "Run ebb: everything in one process, or one of its processes",
 		Long: `Run everything in one process, on embedded NATS unless --nats is given.
-Each subcommand runs one process. They start in any order, and all but nats may run twice.
+Each subcommand runs one process. They can start in any order, and all but nats can run a second copy for failover.
 
-Every flag has a variable: --batch-interval is EBB_BATCH_INTERVAL.`,
+Every flag has an environment variable: --batch-interval is EBB_BATCH_INTERVAL.`,
 		Example: `  ebb serve --cluster nomad --data /var/lib/ebb --http 127.0.0.1:8080
   ebb serve --cluster sim --nats nats://127.0.0.1:4222`,
 	})
@@ -50,11 +50,11 @@ Every flag has a variable: --batch-interval is EBB_BATCH_INTERVAL.`,
 		name           process
 		short, example string
 	}{
-		{natsProcess, "Run the NATS server that the other processes meet on", " --data /var/lib/ebb"},
+		{natsProcess, "Run the NATS server that the other processes connect to", " --data /var/lib/ebb"},
 		{bridgeProcess, "Mirror the cluster, and carry out the coordinator's decisions", " --cluster nomad"},
-		{nodewatcherProcess, "Report what happens to nodes under a drain", ""},
+		{nodewatcherProcess, "Report changes to nodes that are being drained", ""},
 		{jobwatcherProcess, "Propose allocs to move, and report those that have left", ""},
-		{deadlineProcess, "Announce drains whose time is up", ""},
+		{deadlineProcess, "Report drains that have reached their deadline", ""},
 		{coordinatorProcess, "Answer requests, commit moves and end drains", " --batch-interval 20ms"},
 	} {
 		cmd.AddCommand(serveCommand([]process{p.name}, &cobra.Command{
@@ -79,22 +79,22 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 		f.nats.add(flags, natsUsage)
 	}
 	if processes[len(processes)-1] != natsProcess {
-		flags.IntVar(&f.replicas, "replicas", 0, "how many NATS servers keep each stream, up to 5 (default: as they are, or 1)")
+		flags.IntVar(&f.replicas, "replicas", 0, "how many NATS servers keep each stream, up to 5 (default: unchanged, or 1 for a new stream)")
 	}
 	if slices.Contains(processes, bridgeProcess) {
 		f.clusterFlags.add(flags, "the cluster to drive: nomad, kubernetes or sim")
 		completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
-		// It is for the benchmarks, and no promise.
+		// This flag is for the benchmarks, and may change without notice.
 		flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
 		flags.Lookup("sim-journal").Hidden = true
 	}
 	if slices.Contains(processes, coordinatorProcess) {
-		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the least time between the coordinator's commits")
+		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the minimum time between the coordinator's commits")
 		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits and triggers")
 	}
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`, and on loopback the live page")
 	flags.StringSliceVar(&f.pageHosts, "page-hosts", nil, "serve the page beyond loopback too, with no login, to browsers that use these host `NAMES`")
-	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
+	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles on the --http address, under /debug/pprof/")
 	f.logFlags.add(flags)
 
 	cmd.Args = cobra.NoArgs
@@ -142,7 +142,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	}
 	for _, host := range f.pageHosts {
 		if strings.ContainsAny(host, "/* ") || strings.Count(host, ":") == 1 {
-			return exitf(exitUsage, "--page-hosts takes bare names such as ebb.example.org, and %q is none", host)
+			return exitf(exitUsage, "--page-hosts takes bare names such as ebb.example.org, and %q is not one", host)
 		}
 	}
 	if os.Getenv("GOGC") == "" {
@@ -170,7 +170,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	ctx := s.begin(cmd.Context())
 	defer func() { err = cmp.Or(err, s.stop()) }()
 	services := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return p == natsProcess })
-	// The health checks come first, to say why the server waits. So that they are not ready too soon, all are listed now.
+	// The health checks start before NATS, so that they can report why it is not ready.
+	// Every process is registered now, or /readyz would succeed before all of them have started.
 	embedded := processes[0] == natsProcess && f.nats.url == ""
 	for _, name := range processes {
 		if name != natsProcess || embedded {

@@ -15,7 +15,7 @@ import (
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
-// serverFlags are those of the embedded NATS server.
+// serverFlags configure the embedded NATS server.
 type serverFlags struct {
 	listen, data, name, peerListen string
 	peers                          []string
@@ -34,7 +34,7 @@ func (f *serverFlags) add(flags *pflag.FlagSet) {
 func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 	c = natsd.Config{Secrets: login.secrets, Name: f.name, User: login.user, Cert: login.cert, Key: login.key, CA: login.ca}
 	if login.creds != "" {
-		return c, exitf(exitUsage, "--creds is for a NATS server of your own, with --nats; the embedded one takes --secrets")
+		return c, exitf(exitUsage, "--creds is for an external NATS server, with --nats; the embedded one takes --secrets")
 	}
 	if c.Password, err = login.readPassword(); err != nil {
 		return c, usageError(err)
@@ -57,7 +57,7 @@ func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 	return c, nil
 }
 
-// start starts the server for a cluster of this kind and address. On a full disk it waits for room.
+// start starts the server for a cluster of this kind and address. If the disk is full, it waits for free space.
 func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string) error {
 	config, err := f.config(s.nats)
 	if err != nil {
@@ -67,7 +67,7 @@ func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string)
 		return err
 	}
 	log, report := s.serverLog()
-	for s.server, err = natsd.Start(config, log); natsd.NoRoom(err); s.server, err = natsd.Start(config, log) {
+	for s.server, err = natsd.Start(config, log); natsd.DiskFull(err); s.server, err = natsd.Start(config, log) {
 		if report(err); !retry.Sleep(ctx, time.Second) {
 			return err
 		}
@@ -81,7 +81,7 @@ func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string)
 	return s.supervise(ctx, report)
 }
 
-// tend looks after the server until ctx ends.
+// supervise monitors the embedded server in the background until ctx ends, and publishes why it is not ready.
 func (s *stack) supervise(ctx context.Context, report func(error)) error {
 	nc, err := s.connect(string(natsProcess))
 	if err != nil {
@@ -89,9 +89,9 @@ func (s *stack) supervise(ctx context.Context, report func(error)) error {
 	}
 	s.group.Go(func() error {
 		defer nc.Close()
-		complaint := streams.NewUnreadyResponder(nc, string(natsProcess))
-		s.server.Tend(ctx, func(problem error) {
-			complaint.Set(problem)
+		responder := streams.NewUnreadyResponder(nc, string(natsProcess))
+		s.server.Supervise(ctx, func(problem error) {
+			responder.Set(problem)
 			report(problem)
 		})
 		return nil
@@ -99,7 +99,7 @@ func (s *stack) supervise(ctx context.Context, report func(error)) error {
 	return nil
 }
 
-// serverLog returns the server's logger, and what it reports its readiness by. That logs each change, as the services do.
+// serverLog returns the server's logger, and a function that reports its readiness and logs each change.
 func (s *stack) serverLog() (zerolog.Logger, func(error)) {
 	log := s.log.With().Str("service", string(natsProcess)).Logger()
 	ready, last := s.board.Add(string(natsProcess)), health.ErrStarting.Error()

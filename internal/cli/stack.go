@@ -36,11 +36,11 @@ const (
 
 var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess}
 
-// stack is the parts of ebb that run in this process.
+// stack runs the services, and perhaps the NATS server, that live in this process.
 type stack struct {
 	log   zerolog.Logger
 	board health.Board
-	// nats is used unless server is set.
+	// nats says how to reach an external server. It is unused if server, the embedded one, is set.
 	nats   natsFlags
 	server *natsd.Server
 
@@ -51,7 +51,7 @@ type stack struct {
 	replicas      int
 	metrics       prometheus.Registerer
 
-	// pageConn is nil until the page can ask.
+	// pageConn is the live page's connection to NATS. It is nil until connectPage has run.
 	pageConn atomic.Pointer[nats.Conn]
 
 	running []process
@@ -76,7 +76,7 @@ func (s *stack) stop() error {
 	return err
 }
 
-// start runs those of the services that are not running yet, each on a connection of its own as if it were a process.
+// start runs the services that are not running yet. Each gets its own connection, as it would in its own process.
 func (s *stack) start(ctx context.Context, services ...process) error {
 	for _, name := range services {
 		if slices.Contains(s.running, name) {

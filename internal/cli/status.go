@@ -22,7 +22,7 @@ func newStatus() *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Show each node's latest drain, and what it is waiting for",
 		Long: `Show each node's latest drain, and what it is waiting for. For one node it also
-shows the ways out, the drain's timeline, and who asked and why.`,
+shows commands that would unblock the drain, its timeline, and who asked and why.`,
 		Example: `  ebb status
   ebb status client1 --watch
   ebb status client1 --json`,
@@ -41,7 +41,7 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 				if watch {
 					return c.watch(ctx, query, asJSON)
 				}
-				// Without a bridge, looking changes nothing in the cluster.
+				// The bridge is not started, so that a status changes nothing in the cluster.
 				if err := c.local.start(ctx, coordinatorProcess); err != nil {
 					return err
 				}
@@ -49,7 +49,7 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 				if err != nil {
 					return err
 				}
-				c.addTroubles(ctx, reply)
+				c.addUnreadyReasons(ctx, reply)
 				if asJSON {
 					return c.printJSON(reply)
 				}
@@ -59,28 +59,28 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing what changes, with no timeout; for one node, until its drain has ended")
-	t.add(cmd, 10*time.Second, "give up after this long")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node is given, exit when its drain ends")
+	t.add(cmd, 10*time.Second, timeoutUsage)
 	return cmd
 }
 
-// addTroubles adds what the leading coordinator cannot know, such as why a standby would be of no use.
-func (c *connection) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
+// addUnreadyReasons notes why any process is not ready. The leading coordinator cannot know that of, say, a standby.
+func (c *connection) addUnreadyReasons(ctx context.Context, reply *ebbv1.StatusReply) {
 	if c.local != nil {
 		return
 	}
 	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
-		trouble := streams.UnreadyReason(ctx, c.nc, string(name))
-		repeats := func(said string) bool { return said != "" && strings.Contains(trouble, said) }
-		if trouble != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
-			reply.Notes = append(reply.Notes, trouble)
+		reason := streams.UnreadyReason(ctx, c.nc, string(name))
+		repeats := func(known string) bool { return known != "" && strings.Contains(reason, known) }
+		if reason != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
+			reply.Notes = append(reply.Notes, reason)
 		}
 	}
 }
 
 func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
 	if c.local != nil {
-		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which says what holds them.", c.local.kind)
+		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which shows what blocks them.", c.local.kind)
 		for _, d := range reply.Drains {
 			d.Blockers = nil
 		}
@@ -110,8 +110,8 @@ func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []s
 	return lines
 }
 
-// inTurn puts the drains that are under way first, then those to come, then the rest.
-func inTurn(a, b *ebbv1.DrainStatus) int {
+// byProgress sorts started drains first, then queued ones, then ended ones.
+func byProgress(a, b *ebbv1.DrainStatus) int {
 	rank := func(d *ebbv1.DrainStatus) int {
 		switch {
 		case d.Ending != nil:
@@ -125,9 +125,9 @@ func inTurn(a, b *ebbv1.DrainStatus) int {
 	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
 }
 
-// overview has a row for each drain.
+// overview returns a table with a row for each drain.
 func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
-	slices.SortFunc(drains, inTurn)
+	slices.SortFunc(drains, byProgress)
 	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
 	for _, d := range drains {
 		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
@@ -176,7 +176,7 @@ func detail(d *ebbv1.DrainStatus, now time.Time) []string {
 	}
 	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
 	for _, moment := range d.Timeline {
-		lines = append(lines, "    "+momentLine(moment, now))
+		lines = append(lines, "    "+timelineLine(moment, now))
 	}
 	return lines
 }

@@ -79,13 +79,13 @@ func checked(r request, problem error) error {
 	return usageError(problem)
 }
 
-// whoAmI is as much of the user and the host as is known.
+// whoAmI returns "user@host", or whichever part is known.
 func whoAmI() string {
 	host, _ := os.Hostname()
 	name := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"))
 	return words.Clip(strings.Trim(name+"@"+host, "@"), limits.MaxIDBytes-10)
 }
 
-const randomID = "cli-"
+const randomIDPrefix = "cli-"
 
-func newRequestID() string { return randomID + strings.ToLower(rand.Text()[:12]) }
+func newRequestID() string { return randomIDPrefix + strings.ToLower(rand.Text()[:12]) }

@@ -25,27 +25,32 @@ type target struct {
 	nats    natsFlags
 	data    string
 	timeout time.Duration
-	// scratch stands in for data, where nothing is to be kept.
+	// scratch is a temporary directory that replaces data when no state is to be kept.
 	scratch string
 }
 
-func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
+func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp string) {
 	flags := cmd.Flags()
 	t.nats.role = "operator"
 	t.nats.add(flags, natsUsage)
-	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad, kubernetes or sim")
+	t.clusterFlags.add(flags, "run ebb in this process instead of using a deployed one, for this kind of cluster: nomad, kubernetes or sim")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
-	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
+	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
 	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
-		flags.Lookup(rare).Hidden = true
+	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
+		flags.Lookup(name).Hidden = true
 	}
 }
 
+const (
+	timeoutUsage = "give up after this long"
+	messageUsage = "the reason for the request, for other operators to see"
+)
+
 var errTimeout = errors.New("timed out")
 
-// use calls work with a client of the target, and a context that ends with the timeout.
+// use validates the flags, and calls work with a connection to the target and a context that ends at the timeout.
 func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection) error) error {
 	if t.timeout < 0 {
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
@@ -61,7 +66,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 	return t.dial(cmd, work)
 }
 
-// dial is use for flags that have been read and checked.
+// dial does the same as use, for flags that have already been read and validated.
 func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
 	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd)}
@@ -96,7 +101,7 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 	return work(ctx, c)
 }
 
-// targetFlags leaves out logins and the address of NATS, which may hold secrets.
+// targetFlags returns the flags that select this command's ebb. It leaves out logins and the address of NATS, which may hold secrets.
 func targetFlags(cmd *cobra.Command) (flags string) {
 	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
 		if cmd.Flags().Changed(name) {
@@ -106,18 +111,19 @@ func targetFlags(cmd *cobra.Command) (flags string) {
 	return flags
 }
 
-// aim points the blockers' ways out at this command's ebb. risks are their drain's.
+// addTargetFlags completes the commands in the blockers' remedies, so that they reach this command's ebb.
+// risks are the risky options of the blockers' drain.
 func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
-		for _, way := range b.WaysOut {
-			if way.Command == "" {
+		for _, remedy := range b.WaysOut {
+			if remedy.Command == "" {
 				continue
 			}
 			if c.local != nil {
-				way.What += " (Ctrl-C first)"
-				way.Command += repeatedFlags(way, risks)
+				remedy.What += " (Ctrl-C first)"
+				remedy.Command += repeatedFlags(remedy, risks)
 			}
-			way.Command += c.targetFlags
+			remedy.Command += c.targetFlags
 		}
 	}
 }
@@ -140,13 +146,13 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	return err
 }
 
-// repeatedFlags is what a way out has to give again, since it resumes a suspended drain.
-func repeatedFlags(way *ebbv1.WayOut, risks []string) (flags string) {
-	if way.Flags == "" {
+// repeatedFlags returns the risky flags that a remedy's command must repeat in order to resume a suspended drain.
+func repeatedFlags(remedy *ebbv1.WayOut, risks []string) (flags string) {
+	if remedy.Flags == "" {
 		return ""
 	}
-	for _, risk := range rules.UnconfirmedRisks(risks, &ebbv1.DrainRequest{Now: way.Flags == "--now"}) {
-		if flag := explain.FlagName(risk); !strings.Contains(way.Flags, flag) {
+	for _, risk := range rules.UnconfirmedRisks(risks, &ebbv1.DrainRequest{Now: remedy.Flags == "--now"}) {
+		if flag := explain.FlagName(risk); !strings.Contains(remedy.Flags, flag) {
 			flags += " " + flag
 		}
 	}

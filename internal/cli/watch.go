@@ -11,7 +11,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// watch shows status again whenever it changes: on a terminal in place. It ends with its context, or with the drain of the node that it names.
+// watch prints the status whenever it changes, and on a terminal redraws it in place.
+// It returns when ctx ends or, if the query names a node, when that node's drain ends.
 func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
 	defer c.show(nil)
 	var shown *ebbv1.StatusReply
@@ -24,19 +25,19 @@ func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON
 			return err
 		}
 		over := query.Node != "" && len(reply.Drains) > 0 && !slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil })
-		switch gist := gistOf(reply); {
+		switch stable := stablePart(reply); {
 		case c.terminal && !asJSON && !over:
 			c.show(liveLines(reply, query.Node))
-			shown = gist
-		case proto.Equal(gist, shown):
+			shown = stable
+		case proto.Equal(stable, shown):
 		case asJSON:
-			shown, err = gist, c.printJSON(reply)
+			shown, err = stable, c.printJSON(reply)
 		default:
 			if c.show(nil); shown != nil && !c.terminal {
 				c.result("")
 			}
 			c.printStatus(reply, query.Node, time.Now())
-			shown = gist
+			shown = stable
 		}
 		if err != nil || over || !retry.Sleep(ctx, max(2*pollInterval, 10*time.Since(start))) {
 			return err
@@ -52,12 +53,12 @@ func liveLines(reply *ebbv1.StatusReply, node string) []string {
 	return append(lines, drainLines(reply, node, time.Now())...)
 }
 
-// gistOf is a reply without what changes with the time alone.
-func gistOf(reply *ebbv1.StatusReply) *ebbv1.StatusReply {
-	gist := proto.CloneOf(reply)
-	gist.AnsweredThrough, gist.Notes = 0, gist.Notes[:0]
-	for _, d := range gist.Drains {
+// stablePart returns a copy of reply without the fields that change only because time passes.
+func stablePart(reply *ebbv1.StatusReply) *ebbv1.StatusReply {
+	stable := proto.CloneOf(reply)
+	stable.AnsweredThrough, stable.Notes = 0, stable.Notes[:0]
+	for _, d := range stable.Drains {
 		d.ExpectedStart = nil
 	}
-	return gist
+	return stable
 }

@@ -22,7 +22,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These keep the policy well within one record. The file's size alone would not, since an alias repeats any part of it.
+// These limits keep the policy small enough for one stored record. A limit on the file's size is not enough,
+// because a YAML alias can repeat any part of the file.
 const (
 	maxBytes      = 256 << 10
 	maxItems      = 200
@@ -67,7 +68,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 		return nil, err
 	}
 	if err := decoder.Decode(&another); err == nil && another.Content[0].Tag != nullTag {
-		return nil, at(&another, "a second document begins here, and there may be only one")
+		return nil, errorAt(&another, "a second document begins here, and there may be only one")
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -94,7 +95,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 	compiled, err := state.CompilePolicy(policy)
 	for i, t := range policy.Triggers {
 		if !t.DryRun && compiled.Opening(time.Now(), t.Deadline).IsZero() {
-			return nil, at(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
+			return nil, errorAt(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
 		}
 	}
 	return policy, err
@@ -102,12 +103,12 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 
 func readProtection(n *yaml.Node, policy *ebbv1.Policy) error {
 	if n.Tag == nullTag {
-		return at(n, "protecting_annotations is empty; leave it out for the default, or write [] for none")
+		return errorAt(n, "protecting_annotations is empty; leave it out for the default, or write [] for none")
 	}
 	policy.Protection = &ebbv1.Protection{}
 	return each(func(n *yaml.Node) error {
 		if resolve(n).Kind == yaml.MappingNode {
-			return at(n, "write a protecting annotation as KEY=VALUE, or as KEY for any value")
+			return errorAt(n, "write a protecting annotation as KEY=VALUE, or as KEY for any value")
 		}
 		var annotation string
 		err := into(&annotation, parseAnnotation)(n)
@@ -132,11 +133,11 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 				return err
 			})(n)
 			if err == nil && len(w.Days) == 0 {
-				return at(n, "days is empty; leave it out for every day")
+				return errorAt(n, "days is empty; leave it out for every day")
 			}
 			return err
 		},
-		"from": into(&w.From, parseClock), "to": into(&w.To, parseClock), "timezone": into(&w.Timezone, parseZone),
+		"from": into(&w.From, parseTimeOfDay), "to": into(&w.To, parseTimeOfDay), "timezone": into(&w.Timezone, parseZone),
 	}, "from", "to")
 }
 
@@ -146,8 +147,8 @@ func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
 	err := readMap(n, fields{
 		"condition": into(&c, parseCondition), "selector": into(&t.Selector, parseSelector),
 		"spacing": into(&t.Spacing, parseDuration), "max_cordoned": into(&t.MaxCordoned, parseShare),
-		"deadline": into(&t.Deadline, parseSomeTime), "on_deadline": into(&t.OnDeadline, parseOnDeadline),
-		"retries": into(&t.Retries, parseCount), "backoff": into(&t.Backoff, parseSomeTime), "dry_run": flag(&t.DryRun),
+		"deadline": into(&t.Deadline, parsePositiveDuration), "on_deadline": into(&t.OnDeadline, parseOnDeadline),
+		"retries": into(&t.Retries, parseCount), "backoff": into(&t.Backoff, parsePositiveDuration), "dry_run": flag(&t.DryRun),
 		"delete_emptydir_data": flag(&t.DeleteEmptydirData), "evict_unmanaged": flag(&t.EvictUnmanaged),
 		"evict_protected": flag(&t.EvictProtected), "stop_batch": flag(&t.StopBatch),
 	}, "condition")
@@ -158,7 +159,7 @@ func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
 	t.Deadline = cmp.Or(t.Deadline, durationpb.New(rules.DefaultDeadline))
 	for _, other := range policy.Triggers {
 		if state.TriggerName(other) == state.TriggerName(t) {
-			return at(n, "there is a trigger for %s already", state.TriggerName(t))
+			return errorAt(n, "there is a trigger for %s already", state.TriggerName(t))
 		}
 	}
 	policy.Triggers = append(policy.Triggers, t)

@@ -32,7 +32,7 @@ func load(t *testing.T, text string) (*ebbv1.Policy, error) {
 	return Load(path)
 }
 
-func TestTheFileAsPeopleSaveItMeansTheSame(t *testing.T) {
+func TestEquivalentSpellingsGiveTheSamePolicy(t *testing.T) {
 	want, err := load(t, sample)
 	if err != nil || want.Windows[0].To != 360 || want.Triggers[0].Lasted.Seconds != 300 || want.Triggers[0].Spacing.Seconds != 600 || want.Triggers[0].MaxCordoned.Amount != 10 {
 		t.Fatalf("got %v, %v", want, err)
@@ -59,7 +59,7 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 	for change, want := range map[[2]string]string{
 		{"spacing: 30s", "spaceing: 30s"}:    `:3: unknown key "spaceing"`,
 		{"30s", "30"}:                        `:3: "30" is not a duration`,
-		{"30s", ""}:                          `:3: one value belongs here`,
+		{"30s", ""}:                          `:3: expected a single value`,
 		{"10%", "0"}:                         `:2: "0" is neither a count`,
 		{"wed", "wen"}:                       `:5: "wen" is not a day`,
 		{"Berlin", "Bonn"}:                   `:5: "Europe/Bonn" is not a time zone`,
@@ -68,7 +68,7 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 		{`"06:00"`, "6am"}:                   `:5: "6am" is not a time of day`,
 		{`from: "22:00", `, ""}:              `:5: from is missing`,
 		{"=True", "=Yes"}:                    `:7: "KernelDeadlock=Yes,5m" is not Type`,
-		{",5m", ",soon"}:                     `:7: "KernelDeadlock=True,soon" ends in what is not a duration`,
+		{",5m", ",soon"}:                     `:7: "KernelDeadlock=True,soon" has a last part that is not a duration`,
 		{"deadline: 30m", "deadline: 9h"}:    `:7: no window is long enough`,
 		{"pool=gpu", "pool in gpu"}:          `:8: "pool in gpu" is not a selector`,
 		{"deadline: 30m", "selector: a"}:     `:9: selector is given twice`,
@@ -83,7 +83,7 @@ func TestAMistakeIsNamedWithItsFileAndLine(t *testing.T) {
 	}
 }
 
-func TestProtectingAnnotationsAreReadAsPeopleWriteThem(t *testing.T) {
+func TestProtectingAnnotationsAreParsedOrExplained(t *testing.T) {
 	for text, want := range map[string]string{
 		`[example.com/keep, a.io/b = "false"]`: "[example.com/keep a.io/b=false]",
 		"example.com/Keep=yes":                 "[example.com/Keep=yes]",
@@ -97,7 +97,8 @@ func TestProtectingAnnotationsAreReadAsPeopleWriteThem(t *testing.T) {
 		if err == nil {
 			got = fmt.Sprint(policy.Protection.Annotations)
 		}
-		if !strings.Contains(got, want) {
+		// A list of annotations must match exactly. The error for an empty value also contains "[]".
+		if wantList := strings.HasPrefix(want, "["); wantList && got != want || !wantList && (err == nil || !strings.Contains(got, want)) {
 			t.Errorf("with %q: got %s, want %s", text, got, want)
 		}
 	}

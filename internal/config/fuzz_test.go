@@ -37,7 +37,7 @@ func FuzzPolicy(f *testing.F) {
 	})
 }
 
-// checkUsable fails for a policy that a coordinator could not store, or its successors not read.
+// checkUsable fails the test if a coordinator could not store the policy, or could not read it back.
 func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 	t.Helper()
 	data, err := proto.Marshal(policy)
@@ -55,7 +55,7 @@ func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 		}
 	}
 	for _, trigger := range stored.Triggers {
-		// Its name is the message of each request that it makes.
+		// A trigger's name goes into each request that the trigger makes.
 		name := state.TriggerName(trigger)
 		request := &ebbv1.DrainRequest{Nodes: []string{"n1"}, Deadline: trigger.Deadline, OnDeadline: trigger.OnDeadline, Meta: map[string]string{"trigger": name}}
 		if err := rules.CheckDrainRequest(request, rules.FieldName); err != nil || compiled.TriggerOf("trigger:"+name) == nil {
@@ -64,7 +64,16 @@ func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 	}
 }
 
-func TestAFileWithinItsLimitCannotGrowPastThatOfARecord(t *testing.T) {
+// The fuzz targets pass on any input that is rejected, so this test checks that the main seeds are accepted.
+func TestThePolicyWithEveryKeyIsAccepted(t *testing.T) {
+	policy, err := load(t, everyKey)
+	if err != nil || len(policy.Windows) != 3 || len(policy.Triggers) != 2 {
+		t.Fatalf("got %v, %v; want 3 windows and 2 triggers", policy, err)
+	}
+	checkUsable(t, policy)
+}
+
+func TestAliasesCannotExpandAPolicyPastTheRecordLimit(t *testing.T) {
 	repeat := func(item string, n int) string { return strings.Repeat(item+",", n) }
 	var triggers string
 	for i := range 150 {
@@ -78,7 +87,7 @@ func TestAFileWithinItsLimitCannotGrowPastThatOfARecord(t *testing.T) {
 	} {
 		if policy, err := load(t, text); err == nil {
 			checkUsable(t, policy)
-		} else if !strings.Contains(err.Error(), "policy.yaml:1: ") || !strings.Contains(err.Error(), "limit") {
+		} else if !strings.Contains(err.Error(), "policy.yaml:1: ") || !strings.Contains(err.Error(), "the limit is") {
 			t.Errorf("%.60s gives %.200v, want the line and the limit", text, err)
 		}
 	}

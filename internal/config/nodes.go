@@ -12,7 +12,7 @@ import (
 	"github.com/ebb/ebb/internal/words"
 )
 
-// The file is walked by hand, so that every error has a line and speaks of keys rather than Go types.
+// The YAML tree is walked directly, so that every error has a line number and names keys rather than Go types.
 
 const nullTag = "!!null"
 
@@ -21,7 +21,7 @@ type (
 	fields map[string]reader
 )
 
-func at(n *yaml.Node, format string, args ...any) error {
+func errorAt(n *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
 }
 
@@ -30,16 +30,16 @@ func resolve(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }
 func readMap(n *yaml.Node, known fields, required ...string) error {
 	keys := strings.Join(slices.Sorted(maps.Keys(known)), ", ")
 	if n = resolve(n); n.Kind != yaml.MappingNode && n.Tag != nullTag {
-		return at(n, "this must have keys, from: %s", keys)
+		return errorAt(n, "expected a mapping; its keys may be %s", keys)
 	}
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		key := pair[0].Value
 		switch {
 		case known[key] == nil:
-			return at(pair[0], "unknown key %q; the keys here are %s", words.Clip(key, 60), keys)
+			return errorAt(pair[0], "unknown key %q; the keys here are %s", words.Clip(key, 60), keys)
 		case seen[key]:
-			return at(pair[0], "%s is given twice", key)
+			return errorAt(pair[0], "%s is given twice", key)
 		}
 		if err := known[key](resolve(pair[1])); err != nil {
 			return err
@@ -48,20 +48,20 @@ func readMap(n *yaml.Node, known fields, required ...string) error {
 	}
 	for _, key := range required {
 		if !seen[key] {
-			return at(n, "%s is missing", key)
+			return errorAt(n, "%s is missing", key)
 		}
 	}
 	return nil
 }
 
-// each reads the items of a list. One item may stand without its list.
+// each returns a reader for the items of a list. A single item may be written without the list.
 func each(item reader) reader {
 	return func(n *yaml.Node) error {
 		if n.Kind != yaml.SequenceNode && n.Tag != nullTag {
 			return item(n)
 		}
 		if len(n.Content) > maxItems {
-			return at(n, "this list has %d items, and the limit is %d", len(n.Content), maxItems)
+			return errorAt(n, "this list has %d items, and the limit is %d", len(n.Content), maxItems)
 		}
 		for _, child := range n.Content {
 			if err := item(resolve(child)); err != nil {
@@ -72,17 +72,17 @@ func each(item reader) reader {
 	}
 }
 
-// into reads a single value. parse says what the text should have been.
+// into returns a reader for a single value. An error from parse must say what the text should have been.
 func into[T any](to *T, parse func(text string) (T, error)) reader {
 	return func(n *yaml.Node) (err error) {
 		if n.Kind != yaml.ScalarNode || n.Tag == nullTag {
-			return at(n, "one value belongs here")
+			return errorAt(n, "expected a single value")
 		}
 		if len(n.Value) > maxValueBytes {
-			return at(n, "this value is %d bytes long, and the limit is %d", len(n.Value), maxValueBytes)
+			return errorAt(n, "this value is %d bytes long, and the limit is %d", len(n.Value), maxValueBytes)
 		}
 		if *to, err = parse(strings.TrimSpace(n.Value)); err != nil {
-			return at(n, "%q %v", words.Clip(n.Value, 60), err)
+			return errorAt(n, "%q %v", words.Clip(n.Value, 60), err)
 		}
 		return nil
 	}
@@ -91,7 +91,7 @@ func into[T any](to *T, parse func(text string) (T, error)) reader {
 func flag(to *bool) reader {
 	return func(n *yaml.Node) error {
 		if n.Tag == nullTag || n.Decode(to) != nil {
-			return at(n, "%q is neither true nor false", words.Clip(n.Value, 60))
+			return errorAt(n, "%q is neither true nor false", words.Clip(n.Value, 60))
 		}
 		return nil
 	}

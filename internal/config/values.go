@@ -16,7 +16,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Each error here follows the text that it is about.
+// Each error in this file is printed after the text that it is about, so it reads as the rest of that sentence.
 
 func parseDuration(text string) (*durationpb.Duration, error) {
 	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
@@ -26,7 +26,7 @@ func parseDuration(text string) (*durationpb.Duration, error) {
 	return durationpb.New(d), nil
 }
 
-func parseSomeTime(text string) (*durationpb.Duration, error) {
+func parsePositiveDuration(text string) (*durationpb.Duration, error) {
 	d, err := parseDuration(text)
 	if err == nil && d.AsDuration() == 0 {
 		return nil, errors.New("must be more than 0")
@@ -79,7 +79,7 @@ func weekday(text string) time.Weekday {
 	return -1
 }
 
-func parseClock(text string) (minutes uint32, err error) {
+func parseTimeOfDay(text string) (minutes uint32, err error) {
 	if text == "24:00" {
 		return 0, nil
 	}
@@ -91,7 +91,7 @@ func parseClock(text string) (minutes uint32, err error) {
 }
 
 func parseZone(text string) (string, error) {
-	// The machine's own zone would be another on each machine that leads.
+	// The local time zone is refused, because it could change when a coordinator on another machine becomes the leader.
 	if _, err := time.LoadLocation(text); err != nil || text == "Local" || text == "localtime" {
 		return "", errors.New("is not a time zone such as Europe/Berlin or UTC")
 	}
@@ -130,7 +130,7 @@ func parseCondition(text string) (c condition, err error) {
 	}
 	if strings.Contains(text, ",") {
 		if c.lasted, err = parseDuration(parts[3]); err != nil {
-			return c, fmt.Errorf("ends in what %w", err)
+			return c, fmt.Errorf("has a last part that %w", err)
 		}
 	}
 	return c, nil

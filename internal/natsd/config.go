@@ -18,19 +18,19 @@ import (
 //go:embed accounts.conf
 var accounts string
 
-// OwnUser is the user of ebb's own processes, and peerUser that of the other servers.
+// OwnUser is the NATS user of ebb's own processes. peerUser is the user of the other servers in a NATS cluster.
 const (
 	OwnUser  = "ebb"
 	peerUser = "peer"
-	// ownAccount is that of OwnUser.
+	// ownAccount is the account of OwnUser.
 	ownAccount = "EBB"
 )
 
-// noStoreLimit leaves it to the disk. NATS's own limit is a share of what was free when it
-// started, and would go on refusing writes after room had been made.
+// noStoreLimit lets JetStream use the whole disk. NATS's default limit is a share of the space that was free
+// when it started, so it would keep refusing writes after space had been freed.
 const noStoreLimit = 1 << 60
 
-// ErrConfig is wrapped by the errors of a Config that makes no sense.
+// ErrConfig is wrapped by the errors for an invalid Config.
 var ErrConfig = errors.New("bad settings for NATS")
 
 // Config says how to run a server. Only Dir is required.
@@ -39,18 +39,18 @@ type Config struct {
 	Listen Listen
 	// Secrets is a directory with the passwords of ebb's accounts, which are made if they are missing.
 	Secrets string
-	// User and Password, in place of Secrets, are of the one user of a server with one account.
+	// User and Password are an alternative to Secrets. They give the server one account with one user.
 	User, Password string
 	// Cert and Key turn TLS on. With CA, clients and peers must have certificates that it signed.
 	Cert, Key, CA string
 
-	// PeerListen and Peers make it one of a cluster, in which it has this name.
+	// PeerListen and Peers make the server a member of a NATS cluster. Name identifies it among its peers.
 	Name       string
 	PeerListen Listen
 	Peers      []Listen
 }
 
-// Listen is an address to listen on. The zero Listen is none: only this process connects.
+// Listen is an address to listen on. With the zero Listen, the server opens no port and only this process can connect.
 type Listen struct {
 	host string
 	port int
@@ -120,7 +120,7 @@ func (c Config) options() (*server.Options, error) {
 }
 
 func (c Config) addAccounts(o *server.Options) error {
-	// The passwords are put in afterwards, so that none is ever read as syntax.
+	// The file is parsed with placeholders and the passwords are set afterwards, so that no password is parsed as syntax.
 	variables := "EBB_PASSWORD: unset\n"
 	for _, role := range streams.Roles {
 		variables += "EBB_" + strings.ToUpper(role) + "_PASSWORD: unset\n"
@@ -140,7 +140,7 @@ func (c Config) addAccounts(o *server.Options) error {
 func (c Config) addPeers(o *server.Options) error {
 	password, err := makePassword(c.Secrets, peerUser)
 	o.ServerName = c.Name
-	// The addresses that the servers have for each other may mean nothing to a client.
+	// NoAdvertise is set because clients may be unable to reach the addresses that the servers use for each other.
 	o.Cluster = server.ClusterOpts{Name: OwnUser, Host: c.PeerListen.host, Port: c.PeerListen.port, Username: peerUser, Password: password, NoAdvertise: true}
 	if o.TLSConfig != nil {
 		o.Cluster.TLSConfig = o.TLSConfig.Clone()

@@ -11,13 +11,13 @@ import (
 type logger struct {
 	log   zerolog.Logger
 	fatal chan error
-	// ranOut is set once a write has failed for want of room. For a consumer's, the log is the only sign.
-	ranOut atomic.Bool
+	// diskFull is set once a write has failed for lack of space. When a consumer's write fails, the log is the only sign.
+	diskFull atomic.Bool
 }
 
 func (l *logger) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
-func (l *logger) Warnf(format string, v ...any)   { l.trouble(l.log.Warn(), format, v) }
-func (l *logger) Errorf(format string, v ...any)  { l.trouble(l.log.Error(), format, v) }
+func (l *logger) Warnf(format string, v ...any)   { l.logProblem(l.log.Warn(), format, v) }
+func (l *logger) Errorf(format string, v ...any)  { l.logProblem(l.log.Error(), format, v) }
 func (*logger) Debugf(string, ...any)             {}
 func (*logger) Tracef(string, ...any)             {}
 
@@ -29,11 +29,11 @@ func (l *logger) Fatalf(format string, v ...any) {
 	}
 }
 
-// trouble goes by the errors and not by the text, which can have a client's words in it.
-func (l *logger) trouble(line *zerolog.Event, format string, v []any) {
+// logProblem logs a line and notices a full disk. It inspects the error values and not the text, which a client can influence.
+func (l *logger) logProblem(line *zerolog.Event, format string, v []any) {
 	for _, value := range v {
-		if err, ok := value.(error); ok && NoRoom(err) {
-			l.ranOut.Store(true)
+		if err, ok := value.(error); ok && DiskFull(err) {
+			l.diskFull.Store(true)
 		}
 	}
 	line.Msgf(format, v...)

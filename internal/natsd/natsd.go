@@ -16,7 +16,7 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// ErrInUse means that another process has the data directory.
+// ErrInUse means that another process has locked the data directory.
 var ErrInUse = errors.New("another ebb is using it")
 
 // Server is a running NATS server with JetStream.
@@ -24,18 +24,18 @@ type Server struct {
 	config Config
 	log    zerolog.Logger
 	lock   *flock.Flock
-	// current is replaced when Tend restarts NATS.
+	// current is replaced when Supervise restarts NATS.
 	current atomic.Pointer[instance]
 }
 
-// instance is one start of NATS.
+// instance is one run of the NATS server, from its start to its stop.
 type instance struct {
 	*server.Server
 	user, password string
 	logs           *logger
 }
 
-// Start returns once the server takes connections.
+// Start starts the server, and returns once it accepts connections.
 func Start(c Config, log zerolog.Logger) (*Server, error) {
 	if err := c.check(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
@@ -60,9 +60,10 @@ func Start(c Config, log zerolog.Logger) (*Server, error) {
 	return s, nil
 }
 
-// launch needs room, since NATS finishes a commit that was cut short only once, as it starts.
+// launch starts a new instance. It first checks for free space, because NATS tries to finish
+// an interrupted commit only once, as it starts.
 func (s *Server) launch() error {
-	if err := tryWrite(s.config.Dir, roomToStart); err != nil {
+	if err := tryWrite(s.config.Dir, spaceToStart); err != nil {
 		return err
 	}
 	options, err := s.config.options()
@@ -94,7 +95,7 @@ func (i *instance) stop() {
 	i.WaitForShutdown()
 }
 
-// moveStreams gives ebb's streams to the account that it will use, if authentication has been turned on or off.
+// moveStreams moves ebb's streams to the account that ebb will use, if authentication has been turned on or off.
 func (c Config) moveStreams() error {
 	from, to := filepath.Join(c.Dir, "jetstream", server.DEFAULT_GLOBAL_ACCOUNT), filepath.Join(c.Dir, "jetstream", ownAccount)
 	if c.Secrets == "" {
@@ -106,7 +107,7 @@ func (c Config) moveStreams() error {
 	return os.Rename(from, to)
 }
 
-// URL is where a server that listens is reached.
+// URL returns the address for clients, if the server listens on one.
 func (s *Server) URL() string { return s.current.Load().ClientURL() }
 
 // InProcess connects a client to the server without a socket, as ebb's own user.
@@ -121,7 +122,7 @@ func (s *Server) InProcess() nats.Option {
 // InProcessConn implements nats.InProcessConnProvider.
 func (s *Server) InProcessConn() (net.Conn, error) { return s.current.Load().InProcessConn() }
 
-// Stop returns once everything is on disk and the directory is free. Tend must have returned.
+// Stop returns once everything is on disk and the directory is free. Supervise must have returned.
 func (s *Server) Stop() {
 	s.current.Load().stop()
 	_ = s.lock.Unlock()

@@ -87,7 +87,7 @@ func TestADirectoryServesOneServerAtATime(t *testing.T) {
 	start(t, dir, Listen{})
 }
 
-func TestWhatWasStoredSurvivesARestart(t *testing.T) {
+func TestStoredMessagesSurviveARestart(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	dir := filepath.Join(t.TempDir(), "not", "made", "yet")

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// ReadPassword reads a file that has a password, and perhaps a line's end.
+// ReadPassword reads a password from a file, without the white space around it.
 func ReadPassword(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	password := strings.TrimSpace(string(data))
@@ -23,8 +23,8 @@ func ReadPassword(path string) (string, error) {
 	return password, nil
 }
 
-// makePassword returns a user's password, which is in the file of that name. If several
-// servers make one at once, all get the same.
+// makePassword returns a user's password from the file with the user's name, and generates it if it is missing.
+// If several servers generate it at once, all get the same password.
 func makePassword(dir, user string) (string, error) {
 	path := filepath.Join(dir, user)
 	if password, err := ReadPassword(path); !errors.Is(err, fs.ErrNotExist) {
@@ -45,7 +45,7 @@ func makePassword(dir, user string) (string, error) {
 	return ReadPassword(path)
 }
 
-// writeSynced lets the group read the file, for a bridge that runs as the owner of its kubeconfig.
+// writeSynced writes a new file durably. The group may read it, because the bridge may run as the owner of its kubeconfig.
 func writeSynced(path, content string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_SYNC, 0o640)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator"
 )
 
-// listingBytes is how much each of an overview's three listings may take of a message.
+// listingBytes is the most bytes that each of an overview's three listings may use in one message.
 const listingBytes = 300 << 10
 
-// snapshot is an overview as the page's script reads it. It is no promise to anyone else.
+// snapshot is the JSON that the page's script reads. It is not a public API.
 type snapshot struct {
 	Now      time.Time                                `json:"now"`
 	Cluster  string                                   `json:"cluster"`
@@ -28,7 +28,7 @@ type listing struct {
 	Total  int               `json:"total"`
 }
 
-// Encode is an overview on one line.
+// Encode returns an overview as one line of JSON.
 func Encode(o coordinator.Overview, now time.Time) ([]byte, error) {
 	return json.Marshal(snapshot{
 		Now: now, Cluster: o.Cluster, Warnings: o.Warnings, Zones: o.Zones,
@@ -36,17 +36,17 @@ func Encode(o coordinator.Overview, now time.Time) ([]byte, error) {
 	})
 }
 
-// fit leaves out the drains that there is no room for. They still count in the total.
+// fit encodes the drains that fit in listingBytes. Those that are left out still count in the total.
 func fit(l coordinator.Listing) listing {
-	fitted, room := listing{Drains: []json.RawMessage{}, Total: l.Total}, listingBytes
+	fitted, space := listing{Drains: []json.RawMessage{}, Total: l.Total}, listingBytes
 	for _, d := range l.Drains {
 		data, err := protojson.Marshal(d)
 		if err == nil {
-			// This escapes more, and so shows the size that it will have.
+			// encoding/json escapes more characters than protojson, so this gives the final size.
 			data, err = json.Marshal(json.RawMessage(data))
 		}
-		if err == nil && len(data) <= room {
-			fitted.Drains, room = append(fitted.Drains, data), room-len(data)
+		if err == nil && len(data) <= space {
+			fitted.Drains, space = append(fitted.Drains, data), space-len(data)
 		}
 	}
 	return fitted

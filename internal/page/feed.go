@@ -13,7 +13,7 @@ import (
 
 const (
 	interval = time.Second
-	// maxViewers and maxFilter bound what browsers can cost the coordinator.
+	// maxViewers and maxFilter limit the load that browsers can put on the coordinator.
 	maxViewers = 32
 	maxFilter  = 256
 )
@@ -21,7 +21,7 @@ const (
 // Ask gets an encoded overview from the coordinator.
 type Ask func(ctx context.Context, filter string) ([]byte, error)
 
-// feed asks once an interval for all viewers that have the same filter.
+// feed streams overviews to browsers. Viewers with the same filter share one query to the coordinator per interval.
 type feed struct {
 	ask     Ask
 	viewers chan struct{}

@@ -13,11 +13,11 @@ import (
 //go:embed static
 var static embed.FS
 
-// policy lets the page load nothing from elsewhere, and run no script but its own file.
+// policy is the Content-Security-Policy. The page may load only its own files, and may run no inline script.
 const policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-// Handler serves the page to browsers that reach it under one of these host names. Any other name
-// may be one that a stranger's site has pointed at this address, in order to read it.
+// Handler serves the page to browsers that use one of these host names.
+// It refuses any other name, to keep another site from reading the page through DNS rebinding.
 func Handler(hosts []string, ask Ask) http.Handler {
 	files, _ := fs.Sub(static, "static")
 	mux := http.NewServeMux()

@@ -1,5 +1,5 @@
-// Rootfs lays out, in the directory that it is given, all of ebb's image but the binary.
-// It is a program so that the build needs no shell, and the builder no certificates.
+// Rootfs writes every file of ebb's container image, except the binary, into the given directory.
+// It is a Go program so that the build needs no shell, and the builder image needs no CA certificates.
 package main
 
 import (
@@ -27,7 +27,7 @@ func main() {
 func layOut(root string) error {
 	var roots []byte
 	for ca := range bundle.Roots() {
-		// A file of certificates cannot say that one is trusted only in part.
+		// A PEM file cannot express a constraint on a CA, so constrained CAs are left out.
 		if ca.Constraint == nil {
 			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate})...)
 		}

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-func drivesATerminal(text string) bool {
+func hasControlCharacters(text string) bool {
 	return !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) })
 }
 
@@ -17,7 +17,7 @@ func FuzzTextFromOutside(f *testing.F) {
 		f.Add(text, uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, text string, limit uint8) {
-		if shown := Printable(text); drivesATerminal(shown) || Printable(shown) != shown {
+		if shown := Printable(text); hasControlCharacters(shown) || Printable(shown) != shown {
 			t.Errorf("it is shown as %q", shown)
 		}
 		if clipped := Clip(text, int(limit)); !utf8.ValidString(clipped) || len(clipped) > 2*int(limit)+4 {
@@ -26,7 +26,7 @@ func FuzzTextFromOutside(f *testing.F) {
 		var want, got string
 		data, _ := json.Marshal(text)
 		shown := PrintableJSON(data)
-		if json.Unmarshal(data, &want) != nil || json.Unmarshal(shown, &got) != nil || got != want || drivesATerminal(string(shown)) {
+		if json.Unmarshal(data, &want) != nil || json.Unmarshal(shown, &got) != nil || got != want || hasControlCharacters(string(shown)) {
 			t.Errorf("in JSON it is shown as %q", shown)
 		}
 	})

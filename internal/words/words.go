@@ -1,4 +1,4 @@
-// Package words puts ebb's values into the operator's words.
+// Package words formats values for people to read.
 package words
 
 import (
@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Count is n with its noun: "1 alloc", "2 allocs", "3 copies".
+// Count formats n with its noun: "1 alloc", "2 allocs", "3 copies".
 func Count[N ~int | ~uint32](n N, noun string) string {
 	switch {
 	case n == 1:
@@ -35,7 +35,7 @@ func List(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// Duration is d to a precision that suits its size: "0.4s", "12s", "5m", "1h30m".
+// Duration formats d with a precision that suits its size: "0.4s", "12s", "5m", "1h30m".
 func Duration(d time.Duration) string {
 	if d < 10*time.Second {
 		return strconv.FormatFloat(max(d, 0).Round(100*time.Millisecond).Seconds(), 'f', -1, 64) + "s"
@@ -45,10 +45,10 @@ func Duration(d time.Duration) string {
 	return strings.Replace(text, "h0m", "h", 1)
 }
 
-// Time is t to the second, in the zone that it has.
+// Time formats t to the second, in its own time zone.
 func Time(t time.Time) string { return t.Format("Mon 2006-01-02 15:04:05 MST") }
 
-// Enum is a value's name without its type's prefix: "stopping_system".
+// Enum returns a value's name in lower case, without its type's prefix: "stopping_system".
 func Enum(e protoreflect.Enum) string {
 	values := e.Descriptor().Values()
 	value := values.ByNumber(e.Number())
@@ -59,7 +59,7 @@ func Enum(e protoreflect.Enum) string {
 	return strings.ToLower(strings.TrimPrefix(string(value.Name()), prefix))
 }
 
-// Clip shortens text from outside to about limit bytes of valid UTF-8.
+// Clip shortens untrusted text to about limit bytes of valid UTF-8.
 func Clip(text string, limit int) string {
 	if len(text) > limit {
 		text = text[:limit] + "..."
@@ -67,7 +67,7 @@ func Clip(text string, limit int) string {
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
 
-// Printable escapes whatever in text could drive a terminal or start a new line.
+// Printable escapes the characters that could control a terminal or start a new line.
 func Printable(text string) string {
 	var b strings.Builder
 	for _, r := range text {
@@ -80,7 +80,8 @@ func Printable(text string) string {
 	return b.String()
 }
 
-// PrintableJSON is [Printable] for one line of JSON, whose meaning it keeps. JSON itself escapes only the controls of ASCII.
+// PrintableJSON does what [Printable] does for one line of JSON, without changing the value that it encodes.
+// JSON encoders escape only the ASCII control characters.
 func PrintableJSON(line []byte) []byte {
 	escaped := make([]byte, 0, len(line))
 	for _, r := range string(line) {
@@ -95,7 +96,7 @@ func PrintableJSON(line []byte) []byte {
 	return escaped
 }
 
-// ShortID is the start of a long id, as Nomad and git show theirs.
+// ShortID abbreviates a long id, as Nomad and git do.
 func ShortID(id string) string {
 	if runes := []rune(id); len(runes) > 12 {
 		return string(runes[:8])
@@ -103,7 +104,7 @@ func ShortID(id string) string {
 	return id
 }
 
-// Shift is a change to a clock: "2h forward".
+// Shift describes a jump of a clock: "2h forward".
 func Shift(d time.Duration) string {
 	if d < 0 {
 		return Duration(-d) + " back"
@@ -113,7 +114,7 @@ func Shift(d time.Duration) string {
 
 var plainWord = regexp.MustCompile(`^[\w./:=,@-]+$`)
 
-// Quote makes one word of text for a POSIX shell.
+// Quote quotes text so that a POSIX shell reads it as one word.
 func Quote(text string) string {
 	if plainWord.MatchString(text) {
 		return text

@@ -66,7 +66,7 @@ func TestClippedTextIsValidUTF8(t *testing.T) {
 	}.check(t)
 }
 
-func TestPrintableEscapesWhatDrivesATerminalAndNothingElse(t *testing.T) {
+func TestPrintableEscapesOnlyControlCharacters(t *testing.T) {
 	cases{
 		{Printable(`nœud 節点 'a' "b" \n`), `nœud 節点 'a' "b" \n`},
 		{Printable("a\r\nb\tc"), `a\r\nb\tc`},

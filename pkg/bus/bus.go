@@ -1,6 +1,6 @@
 // Package bus speaks to ebb over NATS JetStream in typed messages: it stores
 // requests, asks for status, and reads events. The messages are in package ebbv1.
-// It tries each thing once; package client, which most programs want, keeps trying.
+// Each call makes one attempt. Most programs want package client, which retries.
 package bus
 
 import (
@@ -19,10 +19,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Bus is ebb's streams on one NATS connection. It is safe for concurrent use.
+// Bus gives access to ebb's streams over one NATS connection. It is safe for concurrent use.
 type Bus struct {
 	js jetstream.JetStream
-	// events is the log in ebb's own account, and its copy in any other.
+	// events is the stream to read events from: the log in ebb's own account, and a copy of its events in any other.
 	events wire.Stream
 }
 
@@ -47,7 +47,7 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	return &Bus{js: js, events: wire.Log}, nil
 }
 
-// ErrFull means that NATS has no room for a request, and has not stored it.
+// ErrFull means that NATS has no space for a request, and has not stored it.
 var ErrFull = errors.New("the stream is full")
 
 // Publish stores one of the coordinator's inputs on its subject: a DrainRequest,
@@ -82,20 +82,21 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 // ErrNoCoordinator means that no coordinator is leading at the moment. An error that wraps it gives the cause.
 var ErrNoCoordinator = errors.New("no coordinator is answering")
 
-// noCoordinator asks the server first, since its trouble is the cause of a coordinator's.
+// noCoordinator returns ErrNoCoordinator with its cause, if that is known.
+// It asks the NATS server first, because a problem there would also explain the coordinator's.
 func noCoordinator(ctx context.Context, nc *nats.Conn) error {
 	for _, process := range []string{"nats", "coordinator"} {
-		if trouble := streams.UnreadyReason(ctx, nc, process); trouble != "" {
-			return fmt.Errorf("%w (%s)", ErrNoCoordinator, trouble)
+		if reason := streams.UnreadyReason(ctx, nc, process); reason != "" {
+			return fmt.Errorf("%w (%s)", ErrNoCoordinator, reason)
 		}
 	}
 	return ErrNoCoordinator
 }
 
-// queryTimeout bounds a query. A coordinator that has frozen, or died a moment ago, is still subscribed.
+// queryTimeout limits a query. It is needed because a coordinator that has frozen, or has just died, is still subscribed.
 const queryTimeout = 2 * time.Second
 
-// Status asks the leading coordinator where drains stand. It returns one page.
+// Status asks the leading coordinator for the status of drains. It returns one page.
 func (b *Bus) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
 	return ask(ctx, b.js.Conn(), DrainStatus, queryTimeout, query, &ebbv1.StatusReply{})
 }

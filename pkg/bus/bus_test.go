@@ -21,8 +21,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// rig is a bus on a NATS server of the test's own, with no ebb behind it.
-type rig struct {
+// fixture is a bus on a private NATS server, with no ebb services behind it.
+type fixture struct {
 	*testing.T
 	// ctx ends a test that would otherwise wait for ever.
 	ctx    context.Context
@@ -31,41 +31,41 @@ type rig struct {
 	serial uint64
 }
 
-func newRig(t *testing.T) *rig {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	r := &rig{T: t, ctx: ctx}
+	f := &fixture{T: t, ctx: ctx}
 	server, err := natsd.Start(natsd.Config{Dir: t.TempDir()}, zerolog.Nop())
-	r.must(err)
+	f.must(err)
 	t.Cleanup(server.Stop)
 	nc, err := nats.Connect("", server.InProcess())
-	r.must(err)
+	f.must(err)
 	t.Cleanup(nc.Close)
-	r.bus, err = bus.Open(ctx, nc)
-	r.must(err)
-	r.js, err = jetstream.New(nc)
-	r.must(err)
-	return r
+	f.bus, err = bus.Open(ctx, nc)
+	f.must(err)
+	f.js, err = jetstream.New(nc)
+	f.must(err)
+	return f
 }
 
-func (r *rig) must(err error) {
-	r.Helper()
+func (f *fixture) must(err error) {
+	f.Helper()
 	if err != nil {
-		r.Fatal(err)
+		f.Fatal(err)
 	}
 }
 
-// emit stores the ending of a drain and then a head, as a coordinator does.
-func (r *rig) emit(subject bus.Subject, drainID string) {
-	r.Helper()
+// emit stores the ending of a drain and then the head record that closes a commit, as the coordinator does.
+func (f *fixture) emit(subject bus.Subject, drainID string) {
+	f.Helper()
 	data, err := proto.Marshal(&ebbv1.DrainEnded{DrainId: drainID})
-	r.must(err)
-	r.serial++
-	_, err = r.js.Publish(r.ctx, wire.EventSubject(string(subject), r.serial), data)
-	r.must(err)
-	_, err = r.js.Publish(r.ctx, wire.LogSubject(&ebbv1.LogRecord{}), nil)
-	r.must(err)
+	f.must(err)
+	f.serial++
+	_, err = f.js.Publish(f.ctx, wire.EventSubject(string(subject), f.serial), data)
+	f.must(err)
+	_, err = f.js.Publish(f.ctx, wire.LogSubject(&ebbv1.LogRecord{}), nil)
+	f.must(err)
 }
 
 func describe(event bus.Event, err error) string {
@@ -76,19 +76,19 @@ func describe(event bus.Event, err error) string {
 	return fmt.Sprintf("%d %s %s", event.Sequence, event.Subject, ending.GetDrainId())
 }
 
-func (r *rig) wantHistory(after uint64, want ...string) {
-	r.Helper()
+func (f *fixture) wantHistory(after uint64, want ...string) {
+	f.Helper()
 	var got []string
-	for event, err := range r.bus.History(r.ctx, after) {
+	for event, err := range f.bus.History(f.ctx, after) {
 		got = append(got, describe(event, err))
 	}
 	if !slices.Equal(got, want) {
-		r.Errorf("the history after %d is %q, want %q", after, got, want)
+		f.Errorf("the history after %d is %q, want %q", after, got, want)
 	}
 }
 
-func TestEachInputIsStoredOnItsSubjectAndOutlastsAnotherOpen(t *testing.T) {
-	r := newRig(t)
+func TestEachInputIsStoredOnItsSubjectAndSurvivesAnotherOpen(t *testing.T) {
+	f := newFixture(t)
 	for _, c := range []struct {
 		input           proto.Message
 		stream, subject string
@@ -101,15 +101,15 @@ func TestEachInputIsStoredOnItsSubjectAndOutlastsAnotherOpen(t *testing.T) {
 		{&ebbv1.NodesChanged{}, "EBB_NODES", "node.changed"},
 		{&ebbv1.NodesDue{NodeIds: []string{"n1"}}, "EBB_NODES", "node.deadline"},
 	} {
-		_, err := r.bus.Publish(r.ctx, c.input)
-		r.must(err)
-		_, err = bus.Open(r.ctx, r.js.Conn())
-		r.must(err)
+		_, err := f.bus.Publish(f.ctx, c.input)
+		f.must(err)
+		_, err = bus.Open(f.ctx, f.js.Conn())
+		f.must(err)
 
-		stream, err := r.js.Stream(r.ctx, c.stream)
-		r.must(err)
-		msg, err := stream.GetLastMsgForSubject(r.ctx, c.subject)
-		r.must(err)
+		stream, err := f.js.Stream(f.ctx, c.stream)
+		f.must(err)
+		msg, err := stream.GetLastMsgForSubject(f.ctx, c.subject)
+		f.must(err)
 		stored := c.input.ProtoReflect().New().Interface()
 		if err := proto.Unmarshal(msg.Data, stored); err != nil || !proto.Equal(stored, c.input) {
 			t.Errorf("%s has {%v}, %v; want {%v}", c.subject, stored, err, c.input)
@@ -118,24 +118,24 @@ func TestEachInputIsStoredOnItsSubjectAndOutlastsAnotherOpen(t *testing.T) {
 }
 
 func TestPublishSaysWhenNothingWasStored(t *testing.T) {
-	r := newRig(t)
-	if _, err := r.bus.Publish(r.ctx, &ebbv1.DrainEnded{}); err == nil || !strings.Contains(err.Error(), "DrainEnded") {
+	f := newFixture(t)
+	if _, err := f.bus.Publish(f.ctx, &ebbv1.DrainEnded{}); err == nil || !strings.Contains(err.Error(), "DrainEnded") {
 		t.Errorf("publishing an event gives %v", err)
 	}
-	r.must(r.js.DeleteStream(r.ctx, string(wire.Requests)))
-	if _, err := r.bus.Publish(r.ctx, &ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), "drain.request") {
+	f.must(f.js.DeleteStream(f.ctx, string(wire.Requests)))
+	if _, err := f.bus.Publish(f.ctx, &ebbv1.DrainRequest{}); err == nil || !strings.Contains(err.Error(), "drain.request") {
 		t.Errorf("publishing with no stream gives %v", err)
 	}
 }
 
 func TestStatusIsTheCoordinatorsReplyOrSaysThatThereIsNone(t *testing.T) {
-	r := newRig(t)
+	f := newFixture(t)
 	query := &ebbv1.StatusQuery{Node: "n1"}
-	if _, err := r.bus.Status(r.ctx, query); !errors.Is(err, bus.ErrNoCoordinator) {
+	if _, err := f.bus.Status(f.ctx, query); !errors.Is(err, bus.ErrNoCoordinator) {
 		t.Errorf("with nobody to answer, Status gives %v", err)
 	}
 
-	_, err := r.js.Conn().Subscribe("drain.status", func(msg *nats.Msg) {
+	_, err := f.js.Conn().Subscribe("drain.status", func(msg *nats.Msg) {
 		asked := &ebbv1.StatusQuery{}
 		decoding := proto.Unmarshal(msg.Data, asked)
 		data, encoding := proto.Marshal(&ebbv1.StatusReply{NextPage: "after " + asked.Node})
@@ -143,35 +143,35 @@ func TestStatusIsTheCoordinatorsReplyOrSaysThatThereIsNone(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	r.must(err)
-	if reply, err := r.bus.Status(r.ctx, query); err != nil || reply.NextPage != "after n1" {
+	f.must(err)
+	if reply, err := f.bus.Status(f.ctx, query); err != nil || reply.NextPage != "after n1" {
 		t.Errorf("Status gives {%v}, %v", reply, err)
 	}
 }
 
 func TestHistoryIsTheKnownEventsAfterASequenceAndThenEnds(t *testing.T) {
-	r := newRig(t)
-	r.wantHistory(0)
-	r.emit(bus.DrainComplete, "d1")
-	between, err := r.bus.Sequence(r.ctx)
-	r.must(err)
-	r.wantHistory(between)
+	f := newFixture(t)
+	f.wantHistory(0)
+	f.emit(bus.DrainComplete, "d1")
+	between, err := f.bus.Sequence(f.ctx)
+	f.must(err)
+	f.wantHistory(between)
 
-	r.emit(bus.DrainFailed, "d2")
-	r.emit("drain.novelty", "d3")
-	r.wantHistory(0, "1 drain.complete d1", "3 drain.failed d2")
-	r.wantHistory(1, "3 drain.failed d2")
-	r.wantHistory(between, "3 drain.failed d2")
+	f.emit(bus.DrainFailed, "d2")
+	f.emit("drain.novelty", "d3")
+	f.wantHistory(0, "1 drain.complete d1", "3 drain.failed d2")
+	f.wantHistory(1, "3 drain.failed d2")
+	f.wantHistory(between, "3 drain.failed d2")
 }
 
 func TestEventsCatchesUpThenWaitsForMoreUntilItsContextEnds(t *testing.T) {
-	r := newRig(t)
-	ctx, cancel := context.WithCancel(r.ctx)
+	f := newFixture(t)
+	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
-	next, stop := iter.Pull2(r.bus.Events(ctx, 0))
+	next, stop := iter.Pull2(f.bus.Events(ctx, 0))
 	defer stop()
 	for i, want := range []string{"1 drain.cancelled d0", "3 drain.cancelled d1"} {
-		r.emit(bus.DrainCancelled, fmt.Sprint("d", i))
+		f.emit(bus.DrainCancelled, fmt.Sprint("d", i))
 		if event, err, _ := next(); describe(event, err) != want {
 			t.Fatalf("got %q, want %q", describe(event, err), want)
 		}

@@ -13,14 +13,14 @@ import (
 // Event is one of the coordinator's events, as the log stored it.
 type Event struct {
 	Subject Subject
-	// Sequence is its place in the stream that it was read from. It rises, with gaps.
+	// Sequence is the event's position in the stream that it was read from. It rises, with gaps.
 	Sequence uint64
-	// Message has the type that the Subject constants give.
+	// Message has the type that is noted beside the constant for its Subject.
 	Message proto.Message
 }
 
-// Sequence is the end of the events now. Take it before publishing a request, and
-// the answer is among the events after it.
+// Sequence returns the latest sequence number of the event stream. If you call it before
+// you publish a request, the request's answer is among the events after it.
 func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
 	info, err := streams.Info(ctx, b.js, b.events)
 	if err != nil {

@@ -13,7 +13,7 @@ type Subject string
 // EventStream is the stream in which each account has seven days of events, under their own subjects.
 const EventStream = string(wire.Events)
 
-// What other services send.
+// Other services send requests and queries on these subjects.
 const (
 	DrainRequest Subject = wire.DrainRequest // DrainRequest
 	DrainCancel  Subject = wire.DrainCancel  // CancelRequest
@@ -25,7 +25,7 @@ const (
 	DrainPlan    Subject = wire.DrainPlan    // DrainRequest, answered by a PlanReply
 )
 
-// What the watchers send.
+// The watchers publish on these subjects.
 const (
 	AllocProposal Subject = wire.AllocProposal // AllocProposal
 	AllocMigrated Subject = wire.AllocMigrated // AllocsMigrated
@@ -33,7 +33,7 @@ const (
 	NodeDeadline  Subject = wire.NodeDeadline  // NodesDue
 )
 
-// The coordinator's events. A plain subscription can miss one; [Bus.Events] cannot.
+// The coordinator publishes its events on these subjects. A plain subscription can miss an event; [Bus.Events] cannot.
 const (
 	DrainAccepted   Subject = wire.DrainAccepted   // Accepted
 	DrainRejected   Subject = wire.DrainRejected   // Rejected

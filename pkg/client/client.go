@@ -1,8 +1,8 @@
-// Package client is ebb for other Go services: request a drain, wait for its ending,
+// Package client lets other Go services use ebb: request a drain, wait for it to end,
 // and check that the node is safe before switching it off.
 //
-// Every call keeps trying while NATS or ebb's coordinator is away, until its context ends.
-// It gives up at once on what trying cannot mend, such as a missing permission or a full stream.
+// Every call retries while NATS or ebb's coordinator is unavailable, until its context ends.
+// It returns at once on an error that a retry cannot fix, such as a missing permission or a full stream.
 package client
 
 import (
@@ -35,9 +35,9 @@ func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
 	return &Client{nc: nc, bus: b}, nil
 }
 
-// Check says whether a drained node is safe to switch off now. Ask just before doing so:
-// a completion says how things stood when it was written. drainID may be empty.
-// It waits while ebb cannot tell, so "not safe" is never for want of news.
+// Check says whether a drained node is safe to switch off now. Call it just before switching the node off,
+// because the node may have changed since its drain completed. drainID may be empty.
+// Check waits while ebb's view of the cluster is stale, so "not safe" never means "unknown".
 func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
 	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
 	if err := encodable(query); err != nil {
@@ -52,7 +52,7 @@ func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckR
 	})
 }
 
-// Plan says what a request would do now, and changes nothing. One that would be rejected gives a [*RejectedError].
+// Plan says what a request would do now, and changes nothing. A request that would be rejected gives a [*RejectedError].
 func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
 	if err := encodable(r); err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanRe
 	})
 }
 
-// Status says where drains stand, with all pages in one reply. A nil query asks for each node's latest drain.
+// Status returns the status of drains, with all pages in one reply. A nil query asks for each node's latest drain.
 func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
 	if err := encodable(query); err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	}
 }
 
-// encodable refuses text that is not UTF-8, which no retry would mend.
+// encodable returns an error if m has text that is not UTF-8, which no retry would fix.
 func encodable(m proto.Message) error {
 	_, err := proto.Marshal(m)
 	return err

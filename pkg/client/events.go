@@ -19,8 +19,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Wait returns a drain's ending, which may have come up to seven days ago.
-// Only one whose Phase is complete means that the node was empty.
+// Wait waits for a drain to end, and returns its final event. That event may be up to seven days old.
+// The node was empty only if the event's Phase is complete.
 func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, error) {
 	var after uint64
 	return retry.Do(ctx, func(context.Context) (*ebbv1.DrainEnded, error) {
@@ -37,16 +37,16 @@ func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, e
 	})
 }
 
-// ackWait is how long after a subscriber has died its event is given out again.
+// ackWait is how long NATS waits before it redelivers an event whose subscriber has died.
 const ackWait = 10 * time.Second
 
 // Subscribe calls handle with each event on these subjects, or on all if none is given, one at a time and
-// in order. NATS remembers under the name how far it has come, so a subscriber that was away misses nothing;
-// a new name starts with the last seven days, and a subject that is added later starts where the name is.
-// Processes that use one name share its events.
+// in order. NATS stores the subscription's position under its name, so a subscriber that restarts misses nothing.
+// A new name starts with the last seven days. A subject that is added later starts at the stored position.
+// Processes that use the same name share its events.
 //
-// An event may come twice. Subscribe returns when ctx ends or handle returns an error,
-// and that event is then the next to be given out.
+// An event may be delivered twice. Subscribe returns when ctx ends or handle returns an error.
+// An event for which handle failed is the next to be delivered.
 func (c *Client) Subscribe(ctx context.Context, name string, handle func(context.Context, bus.Event) error, subjects ...bus.Subject) error {
 	js, err := jetstream.New(c.nc)
 	if err != nil {
@@ -70,15 +70,15 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 			return none, retry.Permanent(err)
 		}
 		for err == nil {
-			err = next(ctx, consumer, handle)
+			err = handleNext(ctx, consumer, handle)
 		}
 		return none, err
 	})
 	return err
 }
 
-// next handles one event, if one comes soon.
-func next(ctx context.Context, consumer jetstream.Consumer, handle func(context.Context, bus.Event) error) error {
+// handleNext waits a short time for one event, and handles it.
+func handleNext(ctx context.Context, consumer jetstream.Consumer, handle func(context.Context, bus.Event) error) error {
 	waiting, cancel := context.WithTimeout(ctx, ackWait/2)
 	defer cancel()
 	msg, err := consumer.Next(jetstream.FetchContext(waiting))
@@ -91,7 +91,7 @@ func next(ctx context.Context, consumer jetstream.Consumer, handle func(context.
 	}
 	subject, message, err := wire.DecodeEvent(msg.Subject(), msg.Data())
 	if err == nil && message != nil {
-		stop := holdOn(msg)
+		stop := extendAckWait(msg)
 		err = handle(ctx, bus.Event{Subject: bus.Subject(subject), Sequence: meta.Sequence.Stream, Message: message})
 		stop()
 	}
@@ -99,14 +99,14 @@ func next(ctx context.Context, consumer jetstream.Consumer, handle func(context.
 		_ = msg.Nak()
 		return retry.Permanent(err)
 	}
-	// A handler may well end the context as its last act.
+	// The event is acknowledged even if the handler has just cancelled ctx.
 	acking, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackWait/2)
 	defer cancel()
 	return cmp.Or(msg.DoubleAck(acking), ctx.Err())
 }
 
-// holdOn keeps msg from being given out again, until stop is called.
-func holdOn(msg jetstream.Msg) (stop func()) {
+// extendAckWait keeps NATS from redelivering msg until stop is called.
+func extendAckWait(msg jetstream.Msg) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var extending sync.WaitGroup
 	extending.Go(func() {

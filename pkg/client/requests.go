@@ -14,7 +14,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// RejectedError is the answer to a request that changed nothing.
+// RejectedError means that ebb refused a request, and changed nothing.
 type RejectedError struct {
 	Cause string
 }
@@ -23,18 +23,19 @@ func (e *RejectedError) Error() string { return "rejected: " + e.Cause }
 
 // Drain requests drains and returns the answer, or a [*RejectedError].
 //
-// A request with no id is given one, in place. If the context ends first the request may still be
-// carried out; sent again with the same id, it changes nothing and gets the first answer.
+// If r has no id, Drain sets one in r. If ctx ends before the answer, the request may still be carried out.
+// Sending it again with the same id changes nothing, and returns the first answer.
 func (c *Client) Drain(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
 	answer, err := c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
-	if err == nil && !answers(answer, r.Nodes) {
+	if err == nil && !matchesNodes(answer, r.Nodes) {
 		return nil, &RejectedError{"a request for other nodes has had the id " + r.Id}
 	}
 	return answer, err
 }
 
-// answers reports whether an answer is about these nodes, as far as it lists them. With none it goes by a selector.
-func answers(answer *ebbv1.Accepted, names []string) bool {
+// matchesNodes reports whether an answer is about the named nodes. It returns true when it cannot tell,
+// which is when the request used a selector or the answer lists only some of its nodes.
+func matchesNodes(answer *ebbv1.Accepted, names []string) bool {
 	if len(names) == 0 || len(answer.Nodes) < int(answer.Total) {
 		return true
 	}
@@ -47,27 +48,27 @@ func answers(answer *ebbv1.Accepted, names []string) bool {
 	})
 }
 
-// Cancel ends drains. It is answered as [Client.Drain] is.
+// Cancel ends drains. Its id and result work as in [Client.Drain].
 func (c *Client) Cancel(ctx context.Context, r *ebbv1.CancelRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_CANCEL)
 }
 
-// Restore has ebb lift its cordon from nodes whose drains have ended. It is answered as [Client.Drain] is.
+// Restore has ebb lift its cordon from nodes whose drains have ended. Its id and result work as in [Client.Drain].
 func (c *Client) Restore(ctx context.Context, r *ebbv1.RestoreRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESTORE)
 }
 
-// Pause halts every cordon, stop and forcing. It is answered as [Client.Drain] is.
+// Pause keeps ebb from cordoning nodes and stopping allocs, even by force. Its id and result work as in [Client.Drain].
 func (c *Client) Pause(ctx context.Context, r *ebbv1.PauseRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_PAUSE)
 }
 
-// Resume undoes a pause. It is answered as [Client.Drain] is.
+// Resume undoes a pause. Its id and result work as in [Client.Drain].
 func (c *Client) Resume(ctx context.Context, r *ebbv1.ResumeRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESUME)
 }
 
-// request asks for the answer rather than listen for it, since a repeat gets no second event.
+// request stores a request and polls for its answer. It does not wait for an event, because a repeated request gets none.
 func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind ebbv1.RequestKind) (*ebbv1.Accepted, error) {
 	if *id == "" {
 		*id = rand.Text()

@@ -1,4 +1,4 @@
-// Elements are made and updated here alone. Text only ever becomes text nodes, so no name is taken for markup.
+// Only this module creates and updates elements. It puts text only in text nodes, so no name is parsed as markup.
 
 // h makes an element. Children may be nested in arrays, and those that are false, empty or missing are left out.
 export function h(tag, attributes, ...children) {
@@ -13,7 +13,7 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
-// sync gives parent these children by changing as little as it can, which keeps the focus, the selection and what is unfolded.
+// sync gives parent these children with as few changes as it can. That preserves the focus, the selection and open details.
 export function sync(parent, wanted) {
   const keyOf = (node) => node.dataset?.key;
   const keyed = new Map([...parent.childNodes].filter(keyOf).map((node) => [keyOf(node), node]));

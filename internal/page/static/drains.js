@@ -1,11 +1,11 @@
-// Drains: under way, queued and ended.
+// This module shows the started, queued and ended drains.
 import { h } from "./dom.js";
 import { badge } from "./fleet.js";
 import { clock, count, duration, enumWords, number } from "./words.js";
 
 const ms = Date.parse;
-// unfolded is the most jobs that a drain shows before it is asked to.
-const unfolded = 8;
+// A drain's list of jobs starts collapsed if it is longer than maxExpandedJobs.
+const maxExpandedJobs = 8;
 
 function section(key, title, listing, empty, body) {
   const more = listing.total - listing.drains.length;
@@ -15,10 +15,10 @@ function section(key, title, listing, empty, body) {
     more > 0 && h("p.empty", null, `And ${number(more)} more. Find one by its node's name.`));
 }
 
-const hopeless = (drain) => (drain.blockers ?? []).some((b) => !b.waitingHelps);
+const needsAction = (drain) => (drain.blockers ?? []).some((b) => !b.waitingHelps);
 
 export function started(listing, now) {
-  const drains = listing.drains.toSorted((a, b) => hopeless(b) - hopeless(a));
+  const drains = listing.drains.toSorted((a, b) => needsAction(b) - needsAction(a));
   return section("started", "Under way", listing, "No drain is under way.", h("div.cards", null, drains.map((d) => card(d, now))));
 }
 
@@ -26,7 +26,7 @@ function deadlineWords(d, now) {
   if (d.forced) return "forced";
   if (d.phase === "PHASE_SETTLING") return "nothing is left to stop";
   if (!d.deadline) return "no deadline";
-  if (d.blockers?.[0].reason === "BLOCK_REASON_PAUSED") return "its clock stands still";
+  if (d.blockers?.[0].reason === "BLOCK_REASON_PAUSED") return "its deadline is paused";
   return ms(d.deadline) < now ? "past its deadline" : `will ${enumWords(d.onDeadline)} in ${duration(ms(d.deadline) - now)}`;
 }
 
@@ -35,15 +35,15 @@ function card(d, now) {
   const total = (field) => jobs.reduce((n, job) => n + (job[field] ?? 0), 0);
   const asked = d.requests[0];
   const who = [asked.requestedBy && `Asked by ${asked.requestedBy}`, asked.message && `“${asked.message}”`].filter(Boolean).join(": ");
-  return h("article.panel", { "data-key": d.drainId, "data-blocked": hopeless(d) || undefined },
+  return h("article.panel", { "data-key": d.drainId, "data-blocked": needsAction(d) || undefined },
     h("div.headline", null,
       h("h3", null, d.node.name),
-      hopeless(d) ? badge("blocked") : badge("draining", enumWords(d.phase)),
+      needsAction(d) ? badge("blocked") : badge("draining", enumWords(d.phase)),
       h("span.facts", null, `${total("allocsLeft")} of ${count(total("allocs"), "alloc")} gone · ${duration(now - ms(d.startedAt))} in · ${deadlineWords(d, now)}`)),
     h("p.who", null, who),
     blockers(d, now),
     h("ul.warnings", null, (d.warnings ?? []).map((warning) => h("li", null, `Warning: ${warning}`))),
-    jobs.length > 0 && h("details", { "data-key": "jobs", open: jobs.length <= unfolded ? "" : undefined },
+    jobs.length > 0 && h("details", { "data-key": "jobs", open: jobs.length <= maxExpandedJobs ? "" : undefined },
       h("summary", null, count(jobs.length, "job")), jobTable(d, now)),
     timeline(d, now));
 }
@@ -51,14 +51,14 @@ function card(d, now) {
 function blockers(d, now) {
   return h("ul.blockers", null, (d.blockers ?? []).map((b) => {
     const age = now - ms(b.since);
-    return h("li", { "data-hopeless": !b.waitingHelps || undefined },
+    return h("li", { "data-needs-action": !b.waitingHelps || undefined },
       b.message, h("span.since", null, ` (for ${duration(age)}${b.waitingHelps ? "" : "; waiting will not help"})`),
-      // An ordinary wait needs no way out until it has lasted.
-      (!b.waitingHelps || age > 30_000) && h("ul.ways", null, (b.waysOut ?? []).map((way) =>
+      // Remedies are shown at once if waiting will not help, and otherwise only after a long wait.
+      (!b.waitingHelps || age > 30_000) && h("ul.remedies", null, (b.waysOut ?? []).map((remedy) =>
         h("li", null,
-          h("code", null, way.command),
-          h("button", { type: "button", "data-copy": way.command, "aria-label": `Copy the command to ${way.what}` }, "Copy"),
-          h("span", null, `to ${way.what}`)))));
+          h("code", null, remedy.command),
+          h("button", { type: "button", "data-copy": remedy.command, "aria-label": `Copy the command to ${remedy.what}` }, "Copy"),
+          h("span", null, `to ${remedy.what}`)))));
   }));
 }
 
@@ -86,7 +86,7 @@ function jobTable(d, now) {
         h("td.wide", null, h("ul.allocs", null, (allocsOf[job.job] ?? []).toSorted((a, b) => a.alloc.name.localeCompare(b.alloc.name)).map(track)))))));
 }
 
-// health draws the healthy copies against the fewest that a stop may leave.
+// health draws the number of healthy copies, with a mark at the minimum that the budget requires.
 function health({ healthy = 0, count: wanted = 0, floor = 0, budget }) {
   const share = (n) => `${(100 * n) / Math.max(wanted, healthy, 1)}%`;
   return h("div.health", null,
@@ -105,7 +105,7 @@ function timeline(d, now) {
 export function queue(listing, now) {
   const start = (d) => {
     if (!d.expectedStart) return "when someone acts";
-    return ms(d.expectedStart) < now + 1000 ? "when there is a place" : `${clock(d.expectedStart, now)}, in ${duration(ms(d.expectedStart) - now)}`;
+    return ms(d.expectedStart) < now + 1000 ? "when a slot is free" : `${clock(d.expectedStart, now)}, in ${duration(ms(d.expectedStart) - now)}`;
   };
   const rows = listing.drains.map((d, i) => {
     const same = i > 0 && d.blockers[0].message === listing.drains[i - 1].blockers[0].message;

@@ -1,4 +1,4 @@
-// The fleet, by zone and state.
+// This module shows the nodes by zone and state.
 import { h } from "./dom.js";
 import { count, number } from "./words.js";
 

@@ -1,10 +1,10 @@
-// Follows the server's events, and says when they stop.
+// This module follows the server's events, and shows a warning when they stop.
 import { h, sync } from "./dom.js";
 import { ended, queue, started } from "./drains.js";
 import { fleet } from "./fleet.js";
 import { clock } from "./words.js";
 
-// The server speaks each second, if only to say that it cannot reach the coordinator.
+// The server sends an event every second, even when it cannot reach the coordinator.
 const silenceLimit = 5000;
 const [main, alerts, contact, filter] = ["main", "alerts", "contact", "filter"].map((id) => document.getElementById(id));
 let source, silence, shownAt;
@@ -49,7 +49,7 @@ function show(snapshot) {
   document.getElementById("cluster").textContent = snapshot.cluster;
   say("live", snapshot.warnings ?? []);
   sync(main, [fleet(snapshot.zones), started(snapshot.started, now), h("div.side", null, queue(snapshot.queue, now), ended(snapshot.ended, now))]);
-  // An element loses the focus when it changes places.
+  // An element loses the focus when it is moved in the DOM.
   if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
 }
 

@@ -1,4 +1,4 @@
-// Numbers and times, as the command line words them.
+// This module formats numbers and times as the command line does.
 
 export const number = (n) => (n ?? 0).toLocaleString("en");
 
@@ -14,7 +14,7 @@ export function duration(ms) {
   return pair(Math.floor(s / 3600), "h", Math.floor(s / 60) % 60, "m");
 }
 
-// clock has the day too, unless that is today.
+// clock formats a time of day, with the date if that is not today.
 export function clock(at, now) {
   const date = new Date(at);
   const time = date.toLocaleTimeString([], { hourCycle: "h23" });

@@ -17,13 +17,13 @@ import (
 // ErrStarting is the state of a service that has not reported yet.
 var ErrStarting = errors.New("starting")
 
-// Board has the readiness of each service. The zero Board is empty.
+// Board records the readiness of each service. The zero Board is empty.
 type Board struct {
 	mu       sync.Mutex
 	problems map[string]error
 }
 
-// Add puts a service on the board, not ready, and returns what it reports by.
+// Add registers a service as not ready. It returns a function that the service calls with its problem, or with nil when it is ready.
 func (b *Board) Add(service string) func(error) {
 	report := func(problem error) {
 		b.mu.Lock()
@@ -37,7 +37,7 @@ func (b *Board) Add(service string) func(error) {
 	return report
 }
 
-// Problem is why a service is not ready, or nil.
+// Problem returns why a service is not ready, or nil.
 func (b *Board) Problem(service string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -62,8 +62,8 @@ func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-// Handler answers /healthz with 200 while the process runs, and /readyz with a line
-// for each service, and 200 if all are ready or else 503.
+// Handler serves /healthz, which is always 200, and /readyz, which has a line for each service.
+// The status of /readyz is 200 if every service is ready, and otherwise 503.
 func (b *Board) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok\n") })

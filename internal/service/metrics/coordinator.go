@@ -10,9 +10,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Coordinator is the coordinator's metrics. A standby's are 0, so that they can be summed.
+// Coordinator holds the coordinator's metrics. A standby reports 0, so that the values can be summed across processes.
 type Coordinator struct {
-	writer
+	leaderMetrics
 	*MirrorAge
 	drains, blocked, lag *prometheus.GaugeVec
 	answers, ended       *prometheus.CounterVec
@@ -21,14 +21,14 @@ type Coordinator struct {
 	batch                prometheus.Histogram
 }
 
-// NewCoordinator registers them.
+// NewCoordinator registers the coordinator's metrics.
 func NewCoordinator(r prometheus.Registerer) *Coordinator {
 	auto := promauto.With(r)
 	gauge := func(name, help, label string) *prometheus.GaugeVec {
 		return auto.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{label})
 	}
 	c := &Coordinator{
-		writer: newWriter(r, "coordinator"), MirrorAge: NewMirrorAge(r, "coordinator"),
+		leaderMetrics: newLeaderMetrics(r, "coordinator"), MirrorAge: NewMirrorAge(r, "coordinator"),
 		drains:  gauge("ebb_drains", "Drains that have not ended, by phase.", "phase"),
 		blocked: gauge("ebb_drains_blocked", "Drains that stand still, by each reason that they have.", "reason"),
 		lag:     gauge("ebb_input_lag_messages", "Messages that wait for the coordinator.", "stream"),
@@ -42,30 +42,30 @@ func NewCoordinator(r prometheus.Registerer) *Coordinator {
 		}, []string{"result"}),
 		batch: auto.NewHistogram(prometheus.HistogramOpts{Name: "ebb_transition_allocs", Help: "Allocs in each alloc.transition.", Buckets: sizeBuckets}),
 	}
-	// A counter that first appears at 1 shows no increase.
+	// Each series is created at 0, because Prometheus sees no increase in a counter that first appears at 1.
 	for phase := ebbv1.Phase_PHASE_COMPLETE; phase <= ebbv1.Phase_PHASE_CANCELLED; phase++ {
 		c.ended.WithLabelValues(words.Enum(phase))
 		c.duration.WithLabelValues(words.Enum(phase))
 	}
 	c.answers.WithLabelValues("accepted")
 	c.answers.WithLabelValues("rejected")
-	c.standBy()
+	c.resetGauges()
 	return c
 }
 
-func (c *Coordinator) standBy() {
+func (c *Coordinator) resetGauges() {
 	c.Tally(nil, nil)
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes} {
 		c.Lag(stream, 0)
 	}
 }
 
-// Lead notes the start of a term, and returns what notes its end.
+// Lead records that this process has become the leader. Call end when it stops being the leader.
 func (c *Coordinator) Lead() (end func()) {
-	resign := c.writer.Lead()
+	endLeadership := c.leaderMetrics.Lead()
 	return func() {
-		resign()
-		c.standBy()
+		endLeadership()
+		c.resetGauges()
 	}
 }
 

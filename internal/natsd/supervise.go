@@ -10,25 +10,25 @@ import (
 )
 
 const (
-	tendInterval = time.Second
-	// restartInterval spares clients where a restart does not help.
+	checkInterval = time.Second
+	// restartInterval keeps clients from being disconnected constantly when a restart does not help.
 	restartInterval = 5 * time.Second
 )
 
-// Tend reports the server's readiness until ctx ends. After one failed write NATS takes no more on
-// that stream, or turns JetStream off, so Tend restarts it once the disk takes writes again.
-// Until then it is left running, for what is stored can still be read.
-func (s *Server) Tend(ctx context.Context, report func(error)) {
-	tick := time.NewTicker(tendInterval)
+// Supervise reports the server's readiness until ctx ends. After one failed write, NATS refuses further writes to
+// that stream or turns JetStream off, so Supervise restarts it once the disk accepts writes again.
+// Until then the server keeps running, because stored messages can still be read.
+func (s *Server) Supervise(ctx context.Context, report func(error)) {
+	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	var restarted time.Time
 	for {
-		failed, problem := s.current.Load().examine()
-		room := roomToRun
+		failed, problem := s.current.Load().checkHealth()
+		space := spaceToRun
 		if failed {
-			room = roomToStart
+			space = spaceToStart
 		}
-		if err := tryWrite(s.config.Dir, room); err != nil {
+		if err := tryWrite(s.config.Dir, space); err != nil {
 			problem = err
 		} else if failed && time.Since(restarted) >= restartInterval {
 			report(problem)
@@ -47,10 +47,10 @@ func (s *Server) Tend(ctx context.Context, report func(error)) {
 	}
 }
 
-// examine says why NATS is not ready, and whether that will last until it is restarted.
-func (i *instance) examine() (failed bool, problem error) {
+// checkHealth returns why NATS is not ready, and whether only a restart can fix that.
+func (i *instance) checkHealth() (failed bool, problem error) {
 	switch {
-	case i.logs.ranOut.Load():
+	case i.logs.diskFull.Load():
 		return true, errors.New("a write has failed on a full disk")
 	case !i.Running() || !i.JetStreamEnabled():
 		return true, errors.New("JetStream has stopped")
