@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
@@ -31,8 +32,10 @@ type clusterFlags struct {
 	journal    string
 }
 
-func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
-	flags.StringVar(&f.kind, "cluster", "", usage)
+func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.kind, "cluster", "", usage+": nomad, kubernetes or sim")
+	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
 	flags.Float64Var(&f.apiRate, "api-rate", 100, "the maximum number of calls per second to the cluster's API")
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")
 	f.addKubernetes(flags)

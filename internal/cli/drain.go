@@ -3,25 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/explain"
-	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
-
-type drainFlags struct {
-	target
-	deadline, settle                                     time.Duration
-	noDeadline, now, update, detach, force, dryRun, json bool
-	message, requestedBy, podSelector                    string
-	meta                                                 []string
-	schedule                                             scheduleFlags
-}
 
 func newDrain() *cobra.Command {
 	f := &drainFlags{}
@@ -55,66 +46,56 @@ the drain, and the same command resumes it.`,
 	return cmd
 }
 
-func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
-	flags.BoolVar(&f.noDeadline, "no-deadline", false, "let each node's drain take as long as it needs")
-	flags.BoolVar(&f.now, "now", false, "skip the queue and stop every alloc in the usual order, ignoring disruption budgets")
-	addStopFlags(flags)
-	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
-	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
-	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "how long to wait for replacements to be healthy once a node is empty")
-	flags.BoolVar(&f.update, "update", false, "if a node already has a drain, replace its options with the flags given here")
-	f.schedule.add(flags)
-	flags.StringVarP(&f.message, "message", "m", "", messageUsage)
-	flags.StringVar(&f.requestedBy, "requested-by", "", "`WHO` is requesting the drain, as shown in status and events (default: your user and host)")
-	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to include in the event that ends the drain; may be repeated")
-	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
-	flags.BoolVar(&f.force, "force", false, "")
-	flags.Bool("disable-eviction", false, "")
-	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
-	completeFlag(cmd, "on-deadline", "force", "fail")
-	completeFlag(cmd, "hold-until", "drained", "restored")
-	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
-	f.add(cmd, 0, timeoutHelp)
+// drain submits a request and, unless detach is set, shows the progress of its drains.
+func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+	if err := c.local.prepare(ctx, r); err != nil {
+		return err
+	}
+	if !strings.HasPrefix(r.Id, randomIDPrefix) {
+		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
+		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
+			return err
+		} else if earlier.GetAccepted() != nil {
+			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
+		}
+	}
+	before, err := retry.Do(ctx, c.bus.Sequence)
+	if err != nil {
+		return err
+	}
+	// Local services start after the request is stored, and the deadline service last of all.
+	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
+	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
+	if err == nil {
+		err = c.local.start(ctx, deadlineProcess)
+	}
+	if err != nil {
+		return err
+	}
+	say := c.note
+	if detach {
+		say = c.result
+	}
+	for _, node := range answer.Nodes {
+		say("%s", acceptedLine(node, answer))
+	}
+	if err := c.noteJoined(ctx, answer); err != nil || detach {
+		return err
+	}
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.follow(ctx, answer, before)
 }
 
-// request builds the request. It leaves an option unset unless its flag was given,
-// because only the options that are set count when the request joins an existing drain.
-func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
-	switch {
-	case f.force:
-		return nil, exitf(exitUsage, "--force means opposite things in Nomad and kubectl. For Nomad's, which stops everything at once, use --now; "+
-			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
-	case cmd.Flags().Changed("disable-eviction"):
-		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
-	case f.detach && f.kind != "" && !f.dryRun:
-		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
+// noteJoined prints the state of each existing drain that the request has joined, since its start event is in the past.
+func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
+	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
+		return nil
 	}
-	r := &ebbv1.DrainRequest{
-		Id: newRequestID(), Nodes: nodes, NoDeadline: f.noDeadline, Now: f.now, Update: f.update,
-		Message: f.message, RequestedBy: cmp.Or(f.requestedBy, whoAmI()), Meta: map[string]string{},
-	}
-	given := cmd.Flags().Changed
-	if given("deadline") {
-		r.Deadline = durationpb.New(f.deadline)
-	}
-	if given("settle") {
-		r.Settle = durationpb.New(f.settle)
-	}
-	if given("pod-selector") {
-		r.PodSelector = &f.podSelector
-	}
-	if err := cmp.Or(f.schedule.apply(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r), applyOnDeadline(cmd.Flags(), r)); err != nil {
-		return nil, err
-	}
-	for _, pair := range f.meta {
-		key, value, ok := strings.Cut(pair, "=")
-		if _, repeated := r.Meta[key]; !ok || repeated {
-			return nil, exitf(exitUsage, "--meta %q must be KEY=VALUE, and no key may be repeated", pair)
+	open, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId, OpenOnly: true})
+	for _, d := range open.GetDrains() {
+		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
+			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
 		}
-		r.Meta[key] = value
 	}
-	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
+	return err
 }

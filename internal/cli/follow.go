@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ebb/ebb/internal/retry"
@@ -13,60 +12,6 @@ import (
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
-
-// drain submits a request and, unless detach is set, shows the progress of its drains.
-func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
-	if err := c.local.prepare(ctx, r); err != nil {
-		return err
-	}
-	if !strings.HasPrefix(r.Id, randomIDPrefix) {
-		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
-		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
-			return err
-		} else if earlier.GetAccepted() != nil {
-			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
-		}
-	}
-	before, err := retry.Do(ctx, c.bus.Sequence)
-	if err != nil {
-		return err
-	}
-	// Local services start after the request is stored, and the deadline service last of all.
-	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
-	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
-	if err == nil {
-		err = c.local.start(ctx, deadlineProcess)
-	}
-	if err != nil {
-		return err
-	}
-	say := c.note
-	if detach {
-		say = c.result
-	}
-	for _, node := range answer.Nodes {
-		say("%s", acceptedLine(node, answer))
-	}
-	if err := c.noteJoined(ctx, answer); err != nil || detach {
-		return err
-	}
-	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
-	return c.follow(ctx, answer, before)
-}
-
-// noteJoined prints the state of each existing drain that the request has joined, since its start event is in the past.
-func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
-	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
-		return nil
-	}
-	open, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId, OpenOnly: true})
-	for _, d := range open.GetDrains() {
-		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
-			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
-		}
-	}
-	return err
-}
 
 // follow shows a request's drains until all have ended. It reads endings from the events after the sequence number
 // before, so it misses none. It polls the status for progress, and so may skip intermediate steps.

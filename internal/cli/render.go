@@ -176,3 +176,90 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 	}
 	return lines
 }
+
+func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
+	switch {
+	case len(reply.Drains) == 0 && node != "":
+		lines = []string{node + " has no drain"}
+	case len(reply.Drains) == 0:
+		lines = []string{"no drains"}
+	case node == "":
+		lines = overview(reply.Drains, now)
+	default:
+		for _, d := range reply.Drains {
+			lines = append(lines, detail(d, now)...)
+		}
+	}
+	return lines
+}
+
+// byProgress sorts started drains first, then queued ones, then ended ones.
+func byProgress(a, b *ebbv1.DrainStatus) int {
+	rank := func(d *ebbv1.DrainStatus) int {
+		switch {
+		case d.Ending != nil:
+			return 2
+		case d.StartedAt == nil:
+			return 1
+		default:
+			return 0
+		}
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
+}
+
+// overview returns a table with a row for each drain.
+func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
+	slices.SortFunc(drains, byProgress)
+	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
+	for _, d := range drains {
+		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
+		for _, job := range d.Jobs {
+			gone, all = gone+job.AllocsLeft, all+job.Allocs
+		}
+		about := ""
+		if len(d.Blockers) > 0 {
+			if d.StartedAt == nil && d.Ending == nil && d.Cordoned {
+				about = "cordoned; "
+			}
+			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
+		} else if d.Ending != nil {
+			about = d.Ending.Message + "; " + cordonWords(d)
+		}
+		rows = append(rows, []string{
+			d.Node.Name, words.Enum(d.Phase), fmt.Sprintf("%d/%d", gone, all), words.Duration(now.Sub(d.RequestedAt.AsTime())), about,
+		})
+	}
+	return table("", rows)
+}
+
+func cordonWords(d *ebbv1.DrainStatus) string {
+	switch {
+	case d.Restoring:
+		return "going back into service"
+	case d.Revoked:
+		return "since put back in service"
+	case d.Cordoned && d.RestoreAfterReboot:
+		return "cordoned until it has restarted"
+	case d.ReturnBy != nil:
+		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
+	case d.Cordoned:
+		return "cordoned"
+	default:
+		return "not cordoned"
+	}
+}
+
+func detail(d *ebbv1.DrainStatus, now time.Time) []string {
+	lines := statusLines(d, now)
+	if d.Ending != nil {
+		lines = endingLines(d.Ending)
+		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
+		lines = append(lines, blockerLines(d.Blockers, now)...)
+	}
+	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
+	for _, moment := range d.Timeline {
+		lines = append(lines, "    "+timelineLine(moment, now))
+	}
+	return lines
+}

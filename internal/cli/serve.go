@@ -82,8 +82,7 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 		flags.IntVar(&f.replicas, "replicas", 0, "how many NATS servers keep each stream, up to 5 (default: unchanged, or 1 for a new stream)")
 	}
 	if slices.Contains(processes, bridgeProcess) {
-		f.clusterFlags.add(flags, "the cluster to drive: nomad, kubernetes or sim")
-		completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
+		f.clusterFlags.add(cmd, "the cluster to drive")
 		// This flag is for the benchmarks, and may change without notice.
 		flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
 		flags.Lookup("sim-journal").Hidden = true

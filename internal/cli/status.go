@@ -1,15 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -94,89 +94,54 @@ func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time
 	c.results(drainLines(reply, node, now))
 }
 
-func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
-	switch {
-	case len(reply.Drains) == 0 && node != "":
-		lines = []string{node + " has no drain"}
-	case len(reply.Drains) == 0:
-		lines = []string{"no drains"}
-	case node == "":
-		lines = overview(reply.Drains, now)
-	default:
-		for _, d := range reply.Drains {
-			lines = append(lines, detail(d, now)...)
+// watch prints the status whenever it changes, and on a terminal redraws it in place.
+// It returns when ctx ends or, if the query names a node, when that node's drain ends.
+func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
+	defer c.show(nil)
+	var shown *ebbv1.StatusReply
+	for {
+		start := time.Now()
+		reply, err := c.status(ctx, query)
+		if ctx.Err() != nil && shown != nil {
+			return nil
+		} else if err != nil {
+			return err
 		}
-	}
-	return lines
-}
-
-// byProgress sorts started drains first, then queued ones, then ended ones.
-func byProgress(a, b *ebbv1.DrainStatus) int {
-	rank := func(d *ebbv1.DrainStatus) int {
-		switch {
-		case d.Ending != nil:
-			return 2
-		case d.StartedAt == nil:
-			return 1
+		over := query.Node != "" && len(reply.Drains) > 0 && !slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil })
+		switch stable := stablePart(reply); {
+		case c.terminal && !asJSON && !over:
+			c.show(liveLines(reply, query.Node))
+			shown = stable
+		case proto.Equal(stable, shown):
+		case asJSON:
+			shown, err = stable, c.printJSON(reply)
 		default:
-			return 0
-		}
-	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
-}
-
-// overview returns a table with a row for each drain.
-func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
-	slices.SortFunc(drains, byProgress)
-	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
-	for _, d := range drains {
-		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
-		for _, job := range d.Jobs {
-			gone, all = gone+job.AllocsLeft, all+job.Allocs
-		}
-		about := ""
-		if len(d.Blockers) > 0 {
-			if d.StartedAt == nil && d.Ending == nil && d.Cordoned {
-				about = "cordoned; "
+			if c.show(nil); shown != nil && !c.terminal {
+				c.result("")
 			}
-			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
-		} else if d.Ending != nil {
-			about = d.Ending.Message + "; " + cordonWords(d)
+			c.printStatus(reply, query.Node, time.Now())
+			shown = stable
 		}
-		rows = append(rows, []string{
-			d.Node.Name, words.Enum(d.Phase), fmt.Sprintf("%d/%d", gone, all), words.Duration(now.Sub(d.RequestedAt.AsTime())), about,
-		})
-	}
-	return table("", rows)
-}
-
-func cordonWords(d *ebbv1.DrainStatus) string {
-	switch {
-	case d.Restoring:
-		return "going back into service"
-	case d.Revoked:
-		return "since put back in service"
-	case d.Cordoned && d.RestoreAfterReboot:
-		return "cordoned until it has restarted"
-	case d.ReturnBy != nil:
-		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
-	case d.Cordoned:
-		return "cordoned"
-	default:
-		return "not cordoned"
+		if err != nil || over || !retry.Sleep(ctx, max(2*pollInterval, 10*time.Since(start))) {
+			return err
+		}
 	}
 }
 
-func detail(d *ebbv1.DrainStatus, now time.Time) []string {
-	lines := statusLines(d, now)
-	if d.Ending != nil {
-		lines = endingLines(d.Ending)
-		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
-		lines = append(lines, blockerLines(d.Blockers, now)...)
+func liveLines(reply *ebbv1.StatusReply, node string) []string {
+	lines := slices.Clone(reply.Notes)
+	if reply.MirrorProblem != "" {
+		lines = append(lines, "warning: the mirror of the cluster is stale: "+reply.MirrorProblem)
 	}
-	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
-	for _, moment := range d.Timeline {
-		lines = append(lines, "    "+timelineLine(moment, now))
+	return append(lines, drainLines(reply, node, time.Now())...)
+}
+
+// stablePart returns a copy of reply without the fields that change only because time passes.
+func stablePart(reply *ebbv1.StatusReply) *ebbv1.StatusReply {
+	stable := proto.CloneOf(reply)
+	stable.AnsweredThrough, stable.Notes = 0, stable.Notes[:0]
+	for _, d := range stable.Drains {
+		d.ExpectedStart = nil
 	}
-	return lines
+	return stable
 }

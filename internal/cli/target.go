@@ -33,10 +33,9 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	flags := cmd.Flags()
 	t.nats.role = "operator"
 	t.nats.add(flags, natsUsage)
-	t.clusterFlags.add(flags, "run ebb in this process instead of using a deployed one, for this kind of cluster: nomad, kubernetes or sim")
+	t.clusterFlags.add(cmd, "run ebb in this process instead of using a deployed one, for this kind of cluster")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
-	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
 		flags.Lookup(name).Hidden = true

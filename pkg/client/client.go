@@ -40,10 +40,7 @@ func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
 // Check waits while ebb's view of the cluster is stale, so "not safe" never means "unknown".
 func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
 	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
-	if err := encodable(query); err != nil {
-		return nil, err
-	}
-	return retry.Do(ctx, func(ctx context.Context) (*ebbv1.CheckReply, error) {
+	return send(ctx, query, func(ctx context.Context) (*ebbv1.CheckReply, error) {
 		reply, err := c.bus.Check(ctx, query)
 		if reply.GetStale() && !retry.HooksOf(ctx).AllowStale {
 			return nil, errors.New(reply.Reason)
@@ -54,11 +51,8 @@ func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckR
 
 // Plan says what a request would do now, and changes nothing. A request that would be rejected gives a [*RejectedError].
 func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
-	if err := encodable(r); err != nil {
-		return nil, err
-	}
 	// A plan may take longer than the timeout of one attempt, so it uses the outer context.
-	return retry.Do(ctx, func(context.Context) (*ebbv1.PlanReply, error) {
+	return send(ctx, r, func(context.Context) (*ebbv1.PlanReply, error) {
 		switch reply, err := c.bus.Plan(ctx, r); {
 		case reply.GetRetry():
 			return nil, errors.New(reply.Error)
@@ -72,12 +66,9 @@ func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanRe
 
 // Status returns the status of drains, with all pages in one reply. A nil query asks for each node's latest drain.
 func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
-	if err := encodable(query); err != nil {
-		return nil, err
-	}
 	next, all := &ebbv1.StatusQuery{}, &ebbv1.StatusReply{}
 	for proto.Merge(next, query); ; {
-		page, err := retry.Do(ctx, func(ctx context.Context) (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
+		page, err := send(ctx, next, func(ctx context.Context) (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
 		if err != nil {
 			return nil, err
 		}
@@ -91,8 +82,10 @@ func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	}
 }
 
-// encodable returns an error if m has text that is not UTF-8, which no retry would fix.
-func encodable(m proto.Message) error {
-	_, err := proto.Marshal(m)
-	return err
+// send retries a call that sends m. It fails at once if m has text that is not UTF-8, which no retry would fix.
+func send[T any](ctx context.Context, m proto.Message, try func(context.Context) (T, error)) (none T, err error) {
+	if _, err := proto.Marshal(m); err != nil {
+		return none, err
+	}
+	return retry.Do(ctx, try)
 }

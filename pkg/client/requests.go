@@ -76,10 +76,7 @@ func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind 
 	if len(*id) > limits.MaxIDBytes {
 		return nil, &RejectedError{fmt.Sprintf("the id is over %d bytes long", limits.MaxIDBytes)}
 	}
-	if err := encodable(r); err != nil {
-		return nil, err
-	}
-	sequence, err := retry.Do(ctx, func(ctx context.Context) (uint64, error) { return c.bus.Publish(ctx, r) })
+	sequence, err := send(ctx, r, func(ctx context.Context) (uint64, error) { return c.bus.Publish(ctx, r) })
 	if stored := retry.HooksOf(ctx).Stored; err == nil && stored != nil {
 		ctx, err = stored()
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -65,8 +66,9 @@ func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 // Handler serves /healthz, which is always 200, and /readyz, which has a line for each service.
 // The status of /readyz is 200 if every service is ready, and otherwise 503.
 func (b *Board) Handler() http.Handler {
+	// http.Error writes one plain-text body with a final newline, whatever the status.
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok\n") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "ok", http.StatusOK) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		b.mu.Lock()
 		problems := maps.Clone(b.problems)
@@ -79,14 +81,7 @@ func (b *Board) Handler() http.Handler {
 			}
 			body += fmt.Sprintf("%s: %s\n", service, state)
 		}
-		reply(w, status, body)
+		http.Error(w, strings.TrimSuffix(body, "\n"), status)
 	})
 	return mux
-}
-
-func reply(w http.ResponseWriter, status int, body string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_, _ = w.Write([]byte(body))
 }
