@@ -25,7 +25,7 @@ const (
 	exitNoAnswer = 3
 )
 
-// exitError is an error with its exit code. One with no message has been reported already.
+// exitError is an error with an exit code. If its message is empty, the failure has already been printed.
 type exitError struct {
 	code    int
 	message string
@@ -41,7 +41,7 @@ func exitf(code int, format string, args ...any) error {
 func Main(args []string, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// A second signal ends the process the hard way.
+	// Restore the default handling after the first signal, so that a second one kills the process.
 	context.AfterFunc(ctx, stop)
 
 	root := newRoot()
@@ -63,15 +63,21 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return exit.code
 }
 
-// action adapts a command's work to cobra, and gives an error with no exit code that of a failure.
-func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if _, coded := errors.AsType[*exitError](err); err == nil || coded {
-			return err
-		}
-		return &exitError{exitFailed, err.Error()}
+// withExitCode gives err an exit code, unless err is nil or already has one.
+func withExitCode(code int, err error) error {
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit
+	} else if err != nil {
+		return &exitError{code, err.Error()}
 	}
+	return nil
+}
+
+func usageError(err error) error { return withExitCode(exitUsage, err) }
+
+// action adapts a command's work to cobra. An error that has no exit code gets exitFailed.
+func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error { return withExitCode(exitFailed, run(cmd, args)) }
 }
 
 func newRoot() *cobra.Command {
@@ -108,7 +114,7 @@ func newVersion() *cobra.Command {
 	}
 }
 
-// refuseWith is an error if any of the flags is set, and names it and what it cannot go with.
+// refuseWith returns a usage error if any of the flags is set. The error says that the flag conflicts with what.
 func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
 	for _, flag := range flags {
 		if cmd.Flags().Changed(flag) {
@@ -118,7 +124,7 @@ func refuseWith(cmd *cobra.Command, what string, flags ...string) error {
 	return nil
 }
 
-// completeFlag has shells offer these values for a flag.
+// completeFlag makes shell completion offer these values for a flag.
 func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
@@ -31,10 +32,12 @@ type clusterFlags struct {
 	journal    string
 }
 
-func (f *clusterFlags) add(flags *pflag.FlagSet, usage string) {
-	flags.StringVar(&f.kind, "cluster", "", usage)
-	flags.Float64Var(&f.apiRate, "api-rate", 100, "the most calls a second on the cluster's API")
-	flags.BoolVar(&f.adopt, "adopt-cluster", false, "take over stored state that seems to be another cluster's")
+func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.kind, "cluster", "", usage+": nomad, kubernetes or sim")
+	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
+	flags.Float64Var(&f.apiRate, "api-rate", 100, "the maximum number of calls per second to the cluster's API")
+	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")
 	f.addKubernetes(flags)
 	f.addSim(flags)
 }
@@ -46,46 +49,42 @@ func (f *clusterFlags) addKubernetes(flags *pflag.FlagSet) {
 
 func (f *clusterFlags) addSim(flags *pflag.FlagSet) {
 	flags.IntVar(&f.sim.Nodes, "sim-nodes", 5, "nodes in a new simulated cluster")
-	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each of them")
+	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each node of a new simulated cluster")
 	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated alloc takes to be healthy")
 }
 
-func (f *clusterFlags) open() (bridge.Cluster, error) {
+// open returns the cluster that the flags name. Every error is a usage error.
+func (f *clusterFlags) open() (c bridge.Cluster, err error) {
 	if f.apiRate <= 0 || math.IsNaN(f.apiRate) {
-		return bridge.Cluster{}, exitf(exitUsage, "--api-rate must be more than 0")
+		return c, exitf(exitUsage, "--api-rate must be more than 0")
 	}
 	f.apiRate = min(f.apiRate, math.MaxFloat64)
 	if f.kind != "kubernetes" && f.kubernetes.Kubeconfig+f.kubernetes.Context != "" {
-		return bridge.Cluster{}, exitf(exitUsage, "--kubeconfig and --context go with --cluster kubernetes")
-	}
-	usable := func(c bridge.Cluster, err error) (bridge.Cluster, error) {
-		if err != nil {
-			return c, exitf(exitUsage, "%v", err)
-		}
-		return c, nil
+		return c, exitf(exitUsage, "--kubeconfig and --context go with --cluster kubernetes")
 	}
 	switch f.kind {
 	case "nomad":
-		return usable(bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate}))
+		c, err = bridge.Nomad(bridge.NomadConfig{APIRate: f.apiRate})
 	case "kubernetes":
-		// Whatever client-go would log comes back to the bridge as an error.
+		// client-go's log is discarded, because the same problems reach the bridge as errors.
 		klog.SetLogger(logr.Discard())
 		f.kubernetes.APIRate, f.kubernetes.PodUID = f.apiRate, os.Getenv("EBB_POD_UID")
-		return usable(bridge.Kubernetes(f.kubernetes))
+		c, err = bridge.Kubernetes(f.kubernetes)
 	case "sim":
 		if f.sim.Nodes < 1 || f.sim.AllocsPerNode < 0 || f.sim.StartDelay < 0 {
-			return bridge.Cluster{}, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
+			return c, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
 		}
 		if max(f.sim.AllocsPerNode, 1) > maxSimAllocs/f.sim.Nodes {
-			return bridge.Cluster{}, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
+			return c, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
 		}
 		f.sim.APIRate = f.apiRate
-		return usable(f.simulator())
+		c, err = f.simulator()
 	case "":
-		return bridge.Cluster{}, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
+		return c, exitf(exitUsage, "say which cluster to drive: --cluster nomad, kubernetes or sim")
 	default:
-		return bridge.Cluster{}, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
+		return c, exitf(exitUsage, "--cluster %q is not nomad, kubernetes or sim", f.kind)
 	}
+	return c, usageError(err)
 }
 
 func (f *clusterFlags) simulator() (bridge.Cluster, error) {
@@ -105,8 +104,8 @@ const dataUsage = "directory for ebb's state (default: one for each cluster, und
 
 var notInFileNames = regexp.MustCompile(`^\w+://|[^\w.]+`)
 
-// dataDir is the directory given, or else the user's own for that kind of cluster at that address.
-// So two ebbs for one cluster meet at its lock, and two clusters never share state.
+// dataDir returns the given directory, or else a default that is named for the cluster's kind and address.
+// Two ebbs for one cluster therefore contend for one lock, and two clusters never share state.
 func dataDir(given, kind, address string) (string, error) {
 	if given != "" {
 		return given, nil
@@ -115,7 +114,7 @@ func dataDir(given, kind, address string) (string, error) {
 	if state == "" {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("find a place for ebb's state; give one with --data: %w", err)
+			return "", fmt.Errorf("find a directory for ebb's state; give one with --data: %w", err)
 		}
 		state = filepath.Join(home, ".local", "state")
 	}

@@ -3,38 +3,26 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/explain"
-	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
-
-type drainFlags struct {
-	target
-	deadline, settle                                                   time.Duration
-	noDeadline, now, ignoreSystem, update, detach, force, dryRun, json bool
-	onDeadline, message, requestedBy                                   string
-	podSelector                                                        string
-	meta                                                               []string
-	schedule                                                           scheduleFlags
-	pods                                                               podFlags
-}
 
 func newDrain() *cobra.Command {
 	f := &drainFlags{}
 	cmd := &cobra.Command{
 		Use:   "drain NODE... | -l SELECTOR",
-		Short: "Empty nodes, and follow them to the end",
-		Long: `Empty nodes, and follow them to the end. A node goes by its name, its id or a
-unique prefix of its id. A node that already has a drain keeps it, and the request joins it.
+		Short: "Drain nodes, and show the progress until the drains end",
+		Long: `Drain nodes, and show the progress until the drains end. Give each node's name, its id or a
+unique prefix of its id. If a node already has a drain, the request joins that drain.
 
-Ctrl-C and --timeout stop the following, not the drain. With --cluster they suspend
+Ctrl-C and --timeout end the command, but the drain continues. With --cluster they suspend
 the drain, and the same command resumes it.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
@@ -49,88 +37,65 @@ the drain, and the same command resumes it.`,
 			if err = cmp.Or(refuseWith(cmd, "a real drain; see --dry-run and 'ebb events --json'", "json"), err); err != nil {
 				return err
 			}
-			return f.use(cmd, func(ctx context.Context, c *client) error { return c.drain(ctx, request, f.detach) })
+			return f.use(cmd, func(ctx context.Context, c *connection) error { return c.drain(ctx, request, f.detach) })
 		}),
 	}
-	f.addTo(cmd, "stop following after this long")
+	f.addTo(cmd, "stop showing progress and exit after this long")
 	cmd.Flags().Var((*dryRun)(&f.dryRun), "dry-run", "change nothing, and show the plan as 'ebb plan' does")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "true"
 	return cmd
 }
 
-func (f *drainFlags) addTo(cmd *cobra.Command, timeoutUsage string) {
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
-	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait as long as it takes")
-	flags.BoolVar(&f.now, "now", false, "skip the queue and stop everything, in order, whatever the budgets say")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
-	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
-	f.pods.add(flags)
-	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
-	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
-	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "the longest wait for replacements once a node is empty")
-	flags.BoolVar(&f.update, "update", false, "let the flags given replace those of a drain that is joined")
-	f.schedule.add(flags)
-	flags.StringVarP(&f.message, "message", "m", "", "why, for whoever looks")
-	flags.StringVar(&f.requestedBy, "requested-by", "", "`WHO` asks, for whoever looks (default: your user and host)")
-	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to be returned with the ending; may be repeated")
-	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
-	flags.BoolVar(&f.force, "force", false, "")
-	flags.Bool("disable-eviction", false, "")
-	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
-	completeFlag(cmd, "on-deadline", "force", "fail")
-	completeFlag(cmd, "hold-until", "drained", "restored")
-	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
-	f.add(cmd, 0, timeoutUsage)
-}
-
-// request sets only the fields whose flags were given, since only those count when it joins a drain.
-func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
-	switch {
-	case f.force:
-		return nil, exitf(exitUsage, "--force means opposite things in Nomad and kubectl. For Nomad's, which stops everything at once, use --now; "+
-			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
-	case cmd.Flags().Changed("disable-eviction"):
-		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
-	case f.detach && f.kind != "" && !f.dryRun:
-		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
+// drain submits a request and, unless detach is set, shows the progress of its drains.
+func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+	if err := c.local.prepare(ctx, r); err != nil {
+		return err
 	}
-	r := &ebbv1.DrainRequest{
-		Id: newRequestID(), Nodes: nodes, NoDeadline: f.noDeadline, Now: f.now, Update: f.update,
-		Message: f.message, RequestedBy: cmp.Or(f.requestedBy, whoAmI()), Meta: map[string]string{},
-	}
-	given := cmd.Flags().Changed
-	if given("deadline") {
-		r.Deadline = durationpb.New(f.deadline)
-	}
-	if given("settle") {
-		r.Settle = durationpb.New(f.settle)
-	}
-	if given("ignore-system") {
-		r.IgnoreSystem = &f.ignoreSystem
-	}
-	if given("pod-selector") {
-		r.PodSelector = &f.podSelector
-	}
-	if err := cmp.Or(f.schedule.apply(cmd.Flags(), r), f.pods.apply(cmd.Flags(), r), setOnDeadline(cmd.Flags(), f.onDeadline, r)); err != nil {
-		return nil, err
-	}
-	for _, pair := range f.meta {
-		key, value, ok := strings.Cut(pair, "=")
-		if _, repeated := r.Meta[key]; !ok || repeated {
-			return nil, exitf(exitUsage, "--meta %q must be KEY=VALUE, with a key of its own", pair)
+	if !strings.HasPrefix(r.Id, randomIDPrefix) {
+		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
+		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
+			return err
+		} else if earlier.GetAccepted() != nil {
+			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
 		}
-		r.Meta[key] = value
 	}
-	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
+	before, err := retry.Do(ctx, c.bus.Sequence)
+	if err != nil {
+		return err
+	}
+	// Local services start after the request is stored, and the deadline service last of all.
+	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
+	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
+	if err == nil {
+		err = c.local.start(ctx, deadlineProcess)
+	}
+	if err != nil {
+		return err
+	}
+	say := c.note
+	if detach {
+		say = c.result
+	}
+	for _, node := range answer.Nodes {
+		say("%s", acceptedLine(node, answer))
+	}
+	if err := c.noteJoined(ctx, answer); err != nil || detach {
+		return err
+	}
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.follow(ctx, answer, before)
 }
 
-const onDeadlineUsage = "force or fail (default: force for Nomad nodes that are named, and otherwise fail)"
-
-func setOnDeadline(flags *pflag.FlagSet, value string, r *ebbv1.DrainRequest) error {
-	if r.OnDeadline = ebbv1.OnDeadline(ebbv1.OnDeadline_value["ON_DEADLINE_"+strings.ToUpper(value)]); r.OnDeadline == 0 && flags.Changed("on-deadline") {
-		return exitf(exitUsage, "--on-deadline %q is neither force nor fail", value)
+// noteJoined prints the state of each existing drain that the request has joined, since its start event is in the past.
+func (c *connection) noteJoined(ctx context.Context, answer *ebbv1.Accepted) error {
+	if !slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
+		return nil
 	}
-	return nil
+	open, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId, OpenOnly: true})
+	for _, d := range open.GetDrains() {
+		if d.StartedAt != nil && d.Requests[0].Id != answer.RequestId {
+			c.note("%s: under way for %s; %s", d.Node.Name, words.Duration(time.Since(d.StartedAt.AsTime())), deadlineWords(d, time.Now()))
+		}
+	}
+	return err
 }

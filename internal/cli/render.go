@@ -43,7 +43,7 @@ func table(indent string, rows [][]string) []string {
 	return lines
 }
 
-// statusLines is an open drain, with its jobs and what it waits for.
+// statusLines describes an open drain, with its jobs and what it is waiting for.
 func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	headline := d.Node.Name + ": " + phaseWords(d.Phase)
 	if d.StartedAt != nil {
@@ -71,13 +71,13 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 	return append(lines, blockerLines(d.Blockers, now)...)
 }
 
-// expectedWords is empty unless the drain is scheduled, and has a time.
+// expectedWords says when a queued drain is expected to start. It is empty if that is unknown.
 func expectedWords(d *ebbv1.DrainStatus, now time.Time) string {
 	switch {
 	case d.ExpectedStart == nil:
 		return ""
 	case d.ExpectedStart.AsTime().Before(now.Add(time.Second)):
-		return "expected to start when there is a place; "
+		return "expected to start when a slot is free; "
 	default:
 		return "expected to start at " + words.Time(d.ExpectedStart.AsTime().Local()) + "; "
 	}
@@ -92,9 +92,9 @@ func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 	case d.Deadline == nil:
 		return "no deadline"
 	case len(d.Blockers) > 0 && d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:
-		return "its clock stands still"
+		return "its deadline is paused"
 	case now.After(d.Deadline.AsTime()):
-		return "past its deadline, at which it is to " + words.Enum(d.OnDeadline)
+		return "past its deadline, so it will " + words.Enum(d.OnDeadline)
 	default:
 		return fmt.Sprintf("will %s in %s", words.Enum(d.OnDeadline), words.Duration(d.Deadline.AsTime().Sub(now)))
 	}
@@ -104,10 +104,10 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 	var lines []string
 	for _, b := range blockers {
 		lines = append(lines, "  - "+blockerWords(b, now))
-		// An ordinary wait needs no way out until it has lasted.
+		// Remedies are shown at once if waiting will not help, and otherwise only after a long wait.
 		if !b.WaitingHelps || now.Sub(b.Since.AsTime()) >= longWait {
-			// One way out often serves many jobs.
-			lines = append(lines, slices.DeleteFunc(wayLines("      ", b), func(way string) bool { return slices.Contains(lines, way) })...)
+			// Several jobs often have the same remedy.
+			lines = append(lines, slices.DeleteFunc(remedyLines("      ", b), func(remedy string) bool { return slices.Contains(lines, remedy) })...)
 		}
 	}
 	return lines
@@ -115,14 +115,14 @@ func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 
 const longWait = 30 * time.Second
 
-func wayLines(indent string, b *ebbv1.Blocker) (lines []string) {
-	for _, way := range b.WaysOut {
-		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, way.What, cmp.Or(way.Command, "add "+way.Flags)))
+func remedyLines(indent string, b *ebbv1.Blocker) (lines []string) {
+	for _, remedy := range b.WaysOut {
+		lines = append(lines, fmt.Sprintf("%sto %s:  %s", indent, remedy.What, cmp.Or(remedy.Command, "add "+remedy.Flags)))
 	}
 	return lines
 }
 
-func momentLine(m *ebbv1.Moment, now time.Time) string {
+func timelineLine(m *ebbv1.Moment, now time.Time) string {
 	at, layout := m.At.AsTime().Local(), time.TimeOnly
 	if at.Format(time.DateOnly) != now.Format(time.DateOnly) {
 		layout = time.DateTime
@@ -131,14 +131,14 @@ func momentLine(m *ebbv1.Moment, now time.Time) string {
 }
 
 func blockerWords(b *ebbv1.Blocker, now time.Time) string {
-	hope := ""
+	suffix := ""
 	if !b.WaitingHelps {
-		hope = "; waiting will not help"
+		suffix = "; waiting will not help"
 	}
 	if b.Since == nil {
-		return b.Message + hope
+		return b.Message + suffix
 	}
-	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), hope)
+	return fmt.Sprintf("%s (for %s%s)", b.Message, words.Duration(now.Sub(b.Since.AsTime())), suffix)
 }
 
 func endingWords(e *ebbv1.DrainEnded) string {
@@ -152,7 +152,7 @@ func endingWords(e *ebbv1.DrainEnded) string {
 	}
 }
 
-// endingLines is an ending, with all that whoever switches the node off should know.
+// endingLines describes how a drain ended, and lists anything that matters before the node is switched off.
 func endingLines(e *ebbv1.DrainEnded) []string {
 	lines := []string{e.Node.Name + ": " + endingWords(e)}
 	list := func(label string, allocs []*ebbv1.AllocRef) {
@@ -173,6 +173,93 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 	}
 	for _, job := range e.Short {
 		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", job.Job, job.Healthy, job.Count))
+	}
+	return lines
+}
+
+func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
+	switch {
+	case len(reply.Drains) == 0 && node != "":
+		lines = []string{node + " has no drain"}
+	case len(reply.Drains) == 0:
+		lines = []string{"no drains"}
+	case node == "":
+		lines = overview(reply.Drains, now)
+	default:
+		for _, d := range reply.Drains {
+			lines = append(lines, detail(d, now)...)
+		}
+	}
+	return lines
+}
+
+// byProgress sorts started drains first, then queued ones, then ended ones.
+func byProgress(a, b *ebbv1.DrainStatus) int {
+	rank := func(d *ebbv1.DrainStatus) int {
+		switch {
+		case d.Ending != nil:
+			return 2
+		case d.StartedAt == nil:
+			return 1
+		default:
+			return 0
+		}
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
+}
+
+// overview returns a table with a row for each drain.
+func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
+	slices.SortFunc(drains, byProgress)
+	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
+	for _, d := range drains {
+		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
+		for _, job := range d.Jobs {
+			gone, all = gone+job.AllocsLeft, all+job.Allocs
+		}
+		about := ""
+		if len(d.Blockers) > 0 {
+			if d.StartedAt == nil && d.Ending == nil && d.Cordoned {
+				about = "cordoned; "
+			}
+			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
+		} else if d.Ending != nil {
+			about = d.Ending.Message + "; " + cordonWords(d)
+		}
+		rows = append(rows, []string{
+			d.Node.Name, words.Enum(d.Phase), fmt.Sprintf("%d/%d", gone, all), words.Duration(now.Sub(d.RequestedAt.AsTime())), about,
+		})
+	}
+	return table("", rows)
+}
+
+func cordonWords(d *ebbv1.DrainStatus) string {
+	switch {
+	case d.Restoring:
+		return "going back into service"
+	case d.Revoked:
+		return "since put back in service"
+	case d.Cordoned && d.RestoreAfterReboot:
+		return "cordoned until it has restarted"
+	case d.ReturnBy != nil:
+		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
+	case d.Cordoned:
+		return "cordoned"
+	default:
+		return "not cordoned"
+	}
+}
+
+func detail(d *ebbv1.DrainStatus, now time.Time) []string {
+	lines := statusLines(d, now)
+	if d.Ending != nil {
+		lines = endingLines(d.Ending)
+		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
+		lines = append(lines, blockerLines(d.Blockers, now)...)
+	}
+	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
+	for _, moment := range d.Timeline {
+		lines = append(lines, "    "+timelineLine(moment, now))
 	}
 	return lines
 }

@@ -16,33 +16,32 @@ import (
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/nomad"
 	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 const (
-	// selfDrainSlack is how long after its deadline a self-drain gives up.
-	selfDrainSlack = 5 * time.Second
+	// selfDrainGrace is how long after its deadline a self-drain gives up.
+	selfDrainGrace = 5 * time.Second
 	fallbackPoll   = time.Second
 )
 
 type selfFlags struct {
 	nats                      natsFlags
 	fallback                  clusterFlags
-	node, onDeadline          string
+	node                      string
 	deadline, within, timeout time.Duration
-	ignoreSystem              bool
-	pods                      podFlags
 }
 
 func newSelfDrain() *cobra.Command {
 	f := &selfFlags{nats: natsFlags{role: "requester"}, fallback: clusterFlags{apiRate: 100}}
 	cmd := &cobra.Command{
 		Use:   "self-drain",
-		Short: "Drain the machine that this runs on, as it shuts down",
-		Long: `Drain the machine that this runs on, as it shuts down, and wait. The drain skips queues,
-limits and windows, and keeps budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
+		Short: "Drain this machine as it shuts down",
+		Long: `Drain this machine as it shuts down, and wait for the drain to end. The drain skips queues,
+limits and windows, but respects disruption budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
 After the next boot, 'ebb restore --self' puts it back in service.`,
 		Example: `  ebb self-drain --deadline 10m --cluster nomad
   ebb self-drain --within 2m`,
@@ -53,18 +52,16 @@ After the next boot, 'ebb restore --self' puts it back in service.`,
 	flags.SortFlags = false
 	flags.StringVar(&f.node, "node", "", "this machine's node")
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long the drain may take")
-	flags.DurationVar(&f.within, "within", 0, "the machine goes away in this long, whatever ebb does")
-	flags.StringVar(&f.onDeadline, "on-deadline", "", onDeadlineUsage)
-	flags.BoolVar(&f.ignoreSystem, "ignore-system", false, "leave system allocs running")
-	f.pods.add(flags)
+	flags.DurationVar(&f.within, "within", 0, "the time left until the machine is terminated, whether or not the drain has ended")
+	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
-	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes, to be asked directly if ebb is lost once the request is stored")
+	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes: the cluster to poll directly if ebb becomes unreachable after the request is stored")
 	f.fallback.addKubernetes(flags)
 	f.nats.add(flags, natsUsage)
 	return cmd
 }
 
-// ownNode finds the node that this machine is.
+// ownNode returns the name or id of this machine's node.
 func ownNode(ctx context.Context, given string) (string, error) {
 	if name := cmp.Or(given, os.Getenv("NODE_NAME")); name != "" {
 		return name, nil
@@ -78,7 +75,7 @@ func ownNode(ctx context.Context, given string) (string, error) {
 			return id, nil
 		}
 	}
-	return "", exitf(exitUsage, "which node is this? Give --node or NODE_NAME, since no Nomad agent says: %v", err)
+	return "", exitf(exitUsage, "which node is this? Give --node or NODE_NAME, since the local Nomad agent could not be asked: %v", err)
 }
 
 func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit time.Duration, err error) {
@@ -94,10 +91,7 @@ func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit ti
 	default:
 		r.Deadline = durationpb.New(f.deadline)
 	}
-	if given("ignore-system") {
-		r.IgnoreSystem = &f.ignoreSystem
-	}
-	if err := cmp.Or(setOnDeadline(cmd.Flags(), f.onDeadline, r), f.pods.apply(cmd.Flags(), r)); err != nil {
+	if err := cmp.Or(applyOnDeadline(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r)); err != nil {
 		return nil, 0, err
 	}
 	node, err := ownNode(cmd.Context(), f.node)
@@ -125,65 +119,67 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	}
 	ctx, end := context.WithCancelCause(cmd.Context())
 	defer end(nil)
-	defer time.AfterFunc(limit+selfDrainSlack, func() { end(exitf(exitNoAnswer, "self-drain exceeded deadline")) }).Stop()
-	unstored := time.AfterFunc(f.timeout, func() {
+	defer time.AfterFunc(limit+selfDrainGrace, func() { end(exitf(exitNoAnswer, "self-drain exceeded deadline")) }).Stop()
+	storeTimer := time.AfterFunc(f.timeout, func() {
 		end(fmt.Errorf("%w after %s, with the request not stored", errTimeout, words.Duration(f.timeout)))
 	})
-	defer unstored.Stop()
+	defer storeTimer.Stop()
 
 	cmd.SetContext(ctx)
 	stored := false
-	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *client) error {
-		before, err := c.store(ctx, r)
+	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *connection) error {
+		before, err := retry.Do(ctx, c.bus.Sequence)
 		if err != nil {
 			return err
 		}
-		if stored = true; unstored.Stop() && drv != nil {
-			c.helpers.Go(func() { c.fallBack(ctx, drv, r, end) })
-		}
-		answer, events, err := c.answer(ctx, r, before)
+		answer, err := submit(ctx, c, c.ebb.Drain, r, func() error {
+			if stored = true; storeTimer.Stop() && drv != nil {
+				c.background.Go(func() { c.fallBack(ctx, drv, r, end) })
+			}
+			return nil
+		})
 		if err != nil {
 			return err
 		}
-		return c.follow(ctx, answer, events)
+		return c.follow(ctx, answer, before)
 	})
 	if exit, ok := errors.AsType[*exitError](err); ok && !stored && exit.code == exitFailed {
 		exit.code = exitNoAnswer
 	}
-	if errors.Is(context.Cause(ctx), errEmptied) {
+	if errors.Is(context.Cause(ctx), errNodeEmpty) {
 		return nil
 	}
 	return err
 }
 
-var errEmptied = errors.New("the cluster says that the node is empty")
+var errNodeEmpty = errors.New("the cluster says that the node is empty")
 
-// fallBack asks the cluster itself for as long as ebb does not answer, and calls end when nothing is left on the node.
-func (c *client) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
-	for pause(ctx, fallbackPoll) {
+// fallBack polls the cluster directly whenever ebb does not answer, and calls end when nothing is left on the node.
+func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
+	for retry.Sleep(ctx, fallbackPoll) {
 		if c.try(ctx, func(ctx context.Context) error {
 			_, err := c.bus.Status(ctx, &ebbv1.StatusQuery{AnswerOnly: true})
 			return err
 		}) == nil {
 			continue
 		}
-		left, err := leftOn(ctx, drv, r)
+		left, err := countRemaining(ctx, drv, r)
 		switch {
 		case err != nil:
 			c.wait("ebb is out of reach, and so is the cluster: " + err.Error())
 		case left == 0:
-			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errEmptied)
-			end(errEmptied)
+			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errNodeEmpty)
+			end(errNodeEmpty)
 		default:
 			c.wait("ebb is out of reach; the cluster has " + words.Count(left, "alloc") + " left on the node")
 		}
 	}
 }
 
-func leftOn(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest) (int, error) {
+func countRemaining(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest) (int, error) {
 	finder, ok := drv.(driver.Finder)
 	if !ok {
-		return 0, errors.New("it cannot be asked from another process")
+		return 0, errors.New("this kind of cluster cannot be queried from another process")
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -10,11 +10,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
-// serverFlags are those of the embedded NATS server.
+// serverFlags configure the embedded NATS server.
 type serverFlags struct {
 	listen, data, name, peerListen string
 	peers                          []string
@@ -33,10 +34,10 @@ func (f *serverFlags) add(flags *pflag.FlagSet) {
 func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 	c = natsd.Config{Secrets: login.secrets, Name: f.name, User: login.user, Cert: login.cert, Key: login.key, CA: login.ca}
 	if login.creds != "" {
-		return c, exitf(exitUsage, "--creds is for a NATS server of your own, with --nats; the embedded one takes --secrets")
+		return c, exitf(exitUsage, "--creds is for an external NATS server, with --nats; the embedded one takes --secrets")
 	}
 	if c.Password, err = login.readPassword(); err != nil {
-		return c, exitf(exitUsage, "%v", err)
+		return c, usageError(err)
 	}
 	if c.Listen, err = natsd.ParseListen(f.listen); err != nil {
 		return c, exitf(exitUsage, "--listen: %v", err)
@@ -56,7 +57,7 @@ func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
 	return c, nil
 }
 
-// start starts the server for a cluster of this kind and address. On a full disk it waits for room.
+// start starts the server for a cluster of this kind and address. If the disk is full, it waits for free space.
 func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string) error {
 	config, err := f.config(s.nats)
 	if err != nil {
@@ -66,31 +67,31 @@ func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string)
 		return err
 	}
 	log, report := s.serverLog()
-	for s.server, err = natsd.Start(config, log); natsd.NoRoom(err); s.server, err = natsd.Start(config, log) {
-		if report(err); !pause(ctx, time.Second) {
+	for s.server, err = natsd.Start(config, log); natsd.DiskFull(err); s.server, err = natsd.Start(config, log) {
+		if report(err); !retry.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
 	if errors.Is(err, natsd.ErrConfig) {
-		return exitf(exitUsage, "%v", err)
+		return usageError(err)
 	} else if err != nil {
 		return err
 	}
 	log.Info().Str("url", s.server.URL()).Str("data", config.Dir).Msg("listening")
-	return s.tend(ctx, report)
+	return s.supervise(ctx, report)
 }
 
-// tend looks after the server until ctx ends.
-func (s *stack) tend(ctx context.Context, report func(error)) error {
+// supervise monitors the embedded server in the background until ctx ends, and publishes why it is not ready.
+func (s *stack) supervise(ctx context.Context, report func(error)) error {
 	nc, err := s.connect(string(natsProcess))
 	if err != nil {
 		return err
 	}
 	s.group.Go(func() error {
 		defer nc.Close()
-		complaint := streams.NewUnreadyResponder(nc, string(natsProcess))
-		s.server.Tend(ctx, func(problem error) {
-			complaint.Set(problem)
+		responder := streams.NewUnreadyResponder(nc, string(natsProcess))
+		s.server.Supervise(ctx, func(problem error) {
+			responder.Set(problem)
 			report(problem)
 		})
 		return nil
@@ -98,7 +99,7 @@ func (s *stack) tend(ctx context.Context, report func(error)) error {
 	return nil
 }
 
-// serverLog returns the server's logger, and what it reports its readiness by. That logs each change, as the services do.
+// serverLog returns the server's logger, and a function that reports its readiness and logs each change.
 func (s *stack) serverLog() (zerolog.Logger, func(error)) {
 	log := s.log.With().Str("service", string(natsProcess)).Logger()
 	ready, last := s.board.Add(string(natsProcess)), health.ErrStarting.Error()

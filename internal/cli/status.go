@@ -1,19 +1,15 @@
 package cli
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -26,7 +22,7 @@ func newStatus() *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Show each node's latest drain, and what it is waiting for",
 		Long: `Show each node's latest drain, and what it is waiting for. For one node it also
-shows the ways out, the drain's timeline, and who asked and why.`,
+shows commands that would unblock the drain, its timeline, and who asked and why.`,
 		Example: `  ebb status
   ebb status client1 --watch
   ebb status client1 --json`,
@@ -41,19 +37,19 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 			} else if watch && !cmd.Flags().Changed("timeout") {
 				t.timeout = 0
 			}
-			return t.use(cmd, func(ctx context.Context, c *client) error {
+			return t.use(cmd, func(ctx context.Context, c *connection) error {
 				if watch {
 					return c.watch(ctx, query, asJSON)
 				}
-				// Without a bridge, looking changes nothing in the cluster.
-				if err := c.runLocally(ctx, coordinatorProcess); err != nil {
+				// The bridge is not started, so that a status changes nothing in the cluster.
+				if err := c.local.start(ctx, coordinatorProcess); err != nil {
 					return err
 				}
 				reply, err := c.status(ctx, query)
 				if err != nil {
 					return err
 				}
-				c.addTroubles(ctx, reply)
+				c.addUnreadyReasons(ctx, reply)
 				if asJSON {
 					return c.printJSON(reply)
 				}
@@ -63,147 +59,89 @@ shows the ways out, the drain's timeline, and who asked and why.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing what changes, with no timeout; for one node, until its drain has ended")
-	t.add(cmd, 10*time.Second, "give up after this long")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node is given, exit when its drain ends")
+	t.add(cmd, 10*time.Second, timeoutUsage)
 	return cmd
 }
 
-// addTroubles adds what the leading coordinator cannot know, such as why a standby would be of no use.
-func (c *client) addTroubles(ctx context.Context, reply *ebbv1.StatusReply) {
-	if c.kind != "" {
+// addUnreadyReasons notes why any process is not ready. The leading coordinator cannot know that of, say, a standby.
+func (c *connection) addUnreadyReasons(ctx context.Context, reply *ebbv1.StatusReply) {
+	if c.local != nil {
 		return
 	}
 	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
-		trouble := streams.UnreadyReason(ctx, c.nc, string(name))
-		repeats := func(said string) bool { return said != "" && strings.Contains(trouble, said) }
-		if trouble != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
-			reply.Notes = append(reply.Notes, trouble)
+		reason := streams.UnreadyReason(ctx, c.nc, string(name))
+		repeats := func(known string) bool { return known != "" && strings.Contains(reason, known) }
+		if reason != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
+			reply.Notes = append(reply.Notes, reason)
 		}
 	}
 }
 
-// compactJSON is m in protobuf JSON, without the spaces that protojson adds at random.
-func compactJSON(m proto.Message) (json.RawMessage, error) {
-	data, err := protojson.Marshal(m)
-	if err != nil {
-		return nil, err
-	}
-	var compact bytes.Buffer
-	err = json.Compact(&compact, data)
-	return words.PrintableJSON(compact.Bytes()), err
-}
-
-func (c *client) printJSON(m proto.Message) error {
-	data, err := compactJSON(m)
-	if err == nil {
-		_, err = fmt.Fprintf(c.stdout, "%s\n", data)
-	}
-	return err
-}
-
-func (c *client) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
-	if c.kind != "" {
-		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which says what holds them.", c.kind)
+func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
+	if c.local != nil {
+		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which shows what blocks them.", c.local.kind)
 		for _, d := range reply.Drains {
 			d.Blockers = nil
 		}
 	} else if reply.MirrorProblem != "" {
 		c.note("warning: the mirror of the cluster is stale: %s", reply.MirrorProblem)
 	}
-	for _, note := range reply.Notes {
-		c.result("%s", note)
-	}
-	if c.kind == "" && reply.BridgeLacks != "" {
+	c.results(reply.Notes)
+	if c.local == nil && reply.BridgeLacks != "" {
 		c.note("warning: %s", reply.BridgeLacks)
 	}
-	for _, line := range drainLines(reply, node, now) {
-		c.result("%s", line)
-	}
+	c.results(drainLines(reply, node, now))
 }
 
-func drainLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
-	switch {
-	case len(reply.Drains) == 0 && node != "":
-		lines = []string{node + " has no drain"}
-	case len(reply.Drains) == 0:
-		lines = []string{"no drains"}
-	case node == "":
-		lines = overview(reply.Drains, now)
-	default:
-		for _, d := range reply.Drains {
-			lines = append(lines, detail(d, now)...)
+// watch prints the status whenever it changes, and on a terminal redraws it in place.
+// It returns when ctx ends or, if the query names a node, when that node's drain ends.
+func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
+	defer c.show(nil)
+	var shown *ebbv1.StatusReply
+	for {
+		start := time.Now()
+		reply, err := c.status(ctx, query)
+		if ctx.Err() != nil && shown != nil {
+			return nil
+		} else if err != nil {
+			return err
 		}
-	}
-	return lines
-}
-
-// inTurn puts the drains that are under way first, then those to come, then the rest.
-func inTurn(a, b *ebbv1.DrainStatus) int {
-	rank := func(d *ebbv1.DrainStatus) int {
-		switch {
-		case d.Ending != nil:
-			return 2
-		case d.StartedAt == nil:
-			return 1
+		over := query.Node != "" && len(reply.Drains) > 0 && !slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil })
+		switch stable := stablePart(reply); {
+		case c.terminal && !asJSON && !over:
+			c.show(liveLines(reply, query.Node))
+			shown = stable
+		case proto.Equal(stable, shown):
+		case asJSON:
+			shown, err = stable, c.printJSON(reply)
 		default:
-			return 0
-		}
-	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ExpectedStart.AsTime().Compare(b.ExpectedStart.AsTime()), cmp.Compare(a.Node.Name, b.Node.Name))
-}
-
-// overview has a row for each drain.
-func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
-	slices.SortFunc(drains, inTurn)
-	rows := [][]string{{"NODE", "PHASE", "GONE", "AGE", "DETAIL"}}
-	for _, d := range drains {
-		gone, all := d.Ending.GetAllocsLeft(), d.Ending.GetAllocsLeft()+uint32(len(d.Ending.GetRemaining()))
-		for _, job := range d.Jobs {
-			gone, all = gone+job.AllocsLeft, all+job.Allocs
-		}
-		about := ""
-		if len(d.Blockers) > 0 {
-			if d.StartedAt == nil && d.Ending == nil && d.Cordoned {
-				about = "cordoned; "
+			if c.show(nil); shown != nil && !c.terminal {
+				c.result("")
 			}
-			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
-		} else if d.Ending != nil {
-			about = d.Ending.Message + "; " + cordonWords(d)
+			c.printStatus(reply, query.Node, time.Now())
+			shown = stable
 		}
-		rows = append(rows, []string{
-			d.Node.Name, words.Enum(d.Phase), fmt.Sprintf("%d/%d", gone, all), words.Duration(now.Sub(d.RequestedAt.AsTime())), about,
-		})
-	}
-	return table("", rows)
-}
-
-func cordonWords(d *ebbv1.DrainStatus) string {
-	switch {
-	case d.Restoring:
-		return "going back into service"
-	case d.Revoked:
-		return "since put back in service"
-	case d.Cordoned && d.RestoreAfterReboot:
-		return "cordoned until it has restarted"
-	case d.ReturnBy != nil:
-		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
-	case d.Cordoned:
-		return "cordoned"
-	default:
-		return "not cordoned"
+		if err != nil || over || !retry.Sleep(ctx, max(2*pollInterval, 10*time.Since(start))) {
+			return err
+		}
 	}
 }
 
-func detail(d *ebbv1.DrainStatus, now time.Time) []string {
-	lines := statusLines(d, now)
-	if d.Ending != nil {
-		lines = endingLines(d.Ending)
-		lines = append(lines, fmt.Sprintf("  ended %s ago; %s", words.Duration(now.Sub(d.Ending.EndedAt.AsTime())), cordonWords(d)))
-		lines = append(lines, blockerLines(d.Blockers, now)...)
+func liveLines(reply *ebbv1.StatusReply, node string) []string {
+	lines := slices.Clone(reply.Notes)
+	if reply.MirrorProblem != "" {
+		lines = append(lines, "warning: the mirror of the cluster is stale: "+reply.MirrorProblem)
 	}
-	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
-	for _, moment := range d.Timeline {
-		lines = append(lines, "    "+momentLine(moment, now))
+	return append(lines, drainLines(reply, node, time.Now())...)
+}
+
+// stablePart returns a copy of reply without the fields that change only because time passes.
+func stablePart(reply *ebbv1.StatusReply) *ebbv1.StatusReply {
+	stable := proto.CloneOf(reply)
+	stable.AnsweredThrough, stable.Notes = 0, stable.Notes[:0]
+	for _, d := range stable.Drains {
+		d.ExpectedStart = nil
 	}
-	return lines
+	return stable
 }

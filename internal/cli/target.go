@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -22,28 +25,32 @@ type target struct {
 	nats    natsFlags
 	data    string
 	timeout time.Duration
-	// scratch stands in for data, where nothing is to be kept.
+	// scratch is a temporary directory that replaces data when no state is to be kept.
 	scratch string
 }
 
-func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutUsage string) {
+func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp string) {
 	flags := cmd.Flags()
 	t.nats.role = "operator"
 	t.nats.add(flags, natsUsage)
-	t.clusterFlags.add(flags, "with nothing deployed, run ebb in this process for this cluster: nomad, kubernetes or sim")
+	t.clusterFlags.add(cmd, "run ebb in this process instead of using a deployed one, for this kind of cluster")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
-	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutUsage)
-	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
+	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	for _, rare := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
-		flags.Lookup(rare).Hidden = true
+	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
+		flags.Lookup(name).Hidden = true
 	}
 }
 
+const (
+	timeoutUsage = "give up after this long"
+	messageUsage = "the reason for the request, for other operators to see"
+)
+
 var errTimeout = errors.New("timed out")
 
-// use calls work with a client of the target, and a context that ends with the timeout.
-func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) error) error {
+// use validates the flags, and calls work with a connection to the target and a context that ends at the timeout.
+func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection) error) error {
 	if t.timeout < 0 {
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
@@ -58,17 +65,14 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *client) err
 	return t.dial(cmd, work)
 }
 
-// dial is use for flags that have been read and checked.
-func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) error) (err error) {
+// dial does the same as use, for flags that have already been read and validated.
+func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
-	c := &client{screen: newScreen(cmd), stack: s, kind: t.kind, aimedBy: aimingFlags(cmd)}
+	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd)}
 	ctx := s.begin(cmd.Context())
-	defer func() {
-		if stopped := s.stop(); stopped != nil {
-			err = stopped
-		}
-	}()
+	defer func() { err = cmp.Or(s.stop(), err) }()
 	if t.kind != "" {
+		c.local = &localEbb{connection: c, stack: s, kind: t.kind}
 		if err := t.startLocal(cmd, s); err != nil {
 			return err
 		}
@@ -78,22 +82,26 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *client) er
 	}
 	defer c.nc.Close()
 
-	var cancel context.CancelFunc
+	defer c.background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	if t.timeout > 0 {
 		ctx, cancel = context.WithTimeoutCause(ctx, t.timeout, fmt.Errorf("%w after %s", errTimeout, words.Duration(t.timeout)))
-	} else {
-		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
 	}
-	defer c.helpers.Wait()
-	defer cancel()
-	if err := c.open(ctx); err != nil {
+	if s.server != nil {
+		if err := s.supervise(ctx, func(error) {}); err != nil {
+			return err
+		}
+	}
+	if ctx, err = c.open(ctx); err != nil {
 		return err
 	}
 	return work(ctx, c)
 }
 
-// aimingFlags leaves out logins and the address of NATS, which may hold secrets.
-func aimingFlags(cmd *cobra.Command) (flags string) {
+// targetFlags returns the flags that select this command's ebb. It leaves out logins and the address of NATS, which may hold secrets.
+func targetFlags(cmd *cobra.Command) (flags string) {
 	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
 		if cmd.Flags().Changed(name) {
 			flags += " --" + name + " " + words.Quote(cmd.Flags().Lookup(name).Value.String())
@@ -102,18 +110,19 @@ func aimingFlags(cmd *cobra.Command) (flags string) {
 	return flags
 }
 
-// aim points the blockers' ways out at this command's ebb. risks are their drain's.
-func (c *client) aim(blockers []*ebbv1.Blocker, risks []string) {
+// addTargetFlags completes the commands in the blockers' remedies, so that they reach this command's ebb.
+// risks are the risky options of the blockers' drain.
+func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
-		for _, way := range b.WaysOut {
-			if way.Command == "" {
+		for _, remedy := range b.WaysOut {
+			if remedy.Command == "" {
 				continue
 			}
-			if c.kind != "" {
-				way.What += " (Ctrl-C first)"
-				way.Command += repeatedFlags(way, risks)
+			if c.local != nil {
+				remedy.What += " (Ctrl-C first)"
+				remedy.Command += repeatedFlags(remedy, risks)
 			}
-			way.Command += c.aimedBy
+			remedy.Command += c.targetFlags
 		}
 	}
 }
@@ -134,4 +143,17 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 		return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, interrupt it first", err)
 	}
 	return err
+}
+
+// repeatedFlags returns the risky flags that a remedy's command must repeat in order to resume a suspended drain.
+func repeatedFlags(remedy *ebbv1.WayOut, risks []string) (flags string) {
+	if remedy.Flags == "" {
+		return ""
+	}
+	for _, risk := range rules.UnconfirmedRisks(risks, &ebbv1.DrainRequest{Now: remedy.Flags == "--now"}) {
+		if flag := explain.FlagName(risk); !strings.Contains(remedy.Flags, flag) {
+			flags += " " + flag
+		}
+	}
+	return flags
 }

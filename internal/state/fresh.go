@@ -33,6 +33,9 @@ func (m *Mirror) noteHead(head *ebbv1.MirrorHead, now time.Time) {
 // Await keeps the mirror stale until it has been read up to a sequence.
 func (m *Mirror) Await(sequence uint64) { m.awaited = sequence }
 
+// Behind reports whether the mirror has yet to be read up to the sequence that was given to Await.
+func (m *Mirror) Behind() bool { return m.Sequence < m.awaited }
+
 // Problem returns why the mirror cannot be trusted at now, or "".
 func (m *Mirror) Problem(now time.Time) string {
 	switch {
@@ -47,7 +50,7 @@ func (m *Mirror) Problem(now time.Time) string {
 
 // Fresh reports whether decisions may rely on the mirror at now.
 func (m *Mirror) Fresh(now time.Time) bool {
-	return m.Problem(now) == "" && !m.Head.Partial && m.Sequence >= m.awaited
+	return m.Problem(now) == "" && !m.Head.Partial && !m.Behind()
 }
 
 // FreshSince returns when the mirror's last problem ended.

@@ -1,20 +1,18 @@
-// Package client is ebb for other Go services: request a drain, wait for its ending,
+// Package client lets other Go services use ebb: request a drain, wait for it to end,
 // and check that the node is safe before switching it off.
 //
-// Every call keeps trying while NATS or ebb's coordinator is away, until its context ends.
-// It gives up at once on what trying cannot mend, such as a missing permission or a full stream.
+// Every call retries while NATS or ebb's coordinator is unavailable, until its context ends.
+// It returns at once on an error that a retry cannot fix, such as a missing permission or a full stream.
 package client
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -27,55 +25,50 @@ type Client struct {
 
 // New returns a client on nc, once ebb has set up its streams there.
 func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
-	b, err := retry(ctx, func() (*bus.Bus, error) { return bus.Open(ctx, nc) })
+	b, err := retry.Do(ctx, func(ctx context.Context) (*bus.Bus, error) { return bus.Open(ctx, nc) })
 	if err != nil {
 		return nil, err
+	}
+	if opened := retry.HooksOf(ctx).Opened; opened != nil {
+		opened(b)
 	}
 	return &Client{nc: nc, bus: b}, nil
 }
 
-// Check says whether a drained node is safe to switch off now. Ask just before doing so:
-// a completion says how things stood when it was written. drainID may be empty.
-// It waits while ebb cannot tell, so "not safe" is never for want of news.
+// Check says whether a drained node is safe to switch off now. Call it just before switching the node off,
+// because the node may have changed since its drain completed. drainID may be empty.
+// Check waits while ebb's view of the cluster is stale, so "not safe" never means "unknown".
 func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
 	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
-	if err := encodable(query); err != nil {
-		return nil, err
-	}
-	return retry(ctx, func() (*ebbv1.CheckReply, error) {
+	return send(ctx, query, func(ctx context.Context) (*ebbv1.CheckReply, error) {
 		reply, err := c.bus.Check(ctx, query)
-		if reply.GetStale() {
+		if reply.GetStale() && !retry.HooksOf(ctx).AllowStale {
 			return nil, errors.New(reply.Reason)
 		}
 		return reply, err
 	})
 }
 
-// Plan says what a request would do now, and changes nothing. One that would be rejected gives a [*RejectedError].
+// Plan says what a request would do now, and changes nothing. A request that would be rejected gives a [*RejectedError].
 func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
-	if err := encodable(r); err != nil {
-		return nil, err
-	}
-	return retry(ctx, func() (*ebbv1.PlanReply, error) {
+	// A plan may take longer than the timeout of one attempt, so it uses the outer context.
+	return send(ctx, r, func(context.Context) (*ebbv1.PlanReply, error) {
 		switch reply, err := c.bus.Plan(ctx, r); {
 		case reply.GetRetry():
 			return nil, errors.New(reply.Error)
 		case reply.GetError() != "":
-			return nil, final{&RejectedError{reply.Error}}
+			return nil, retry.Permanent(&RejectedError{reply.Error})
 		default:
 			return reply, err
 		}
 	})
 }
 
-// Status says where drains stand, with all pages in one reply. A nil query asks for each node's latest drain.
+// Status returns the status of drains, with all pages in one reply. A nil query asks for each node's latest drain.
 func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
-	if err := encodable(query); err != nil {
-		return nil, err
-	}
 	next, all := &ebbv1.StatusQuery{}, &ebbv1.StatusReply{}
 	for proto.Merge(next, query); ; {
-		page, err := retry(ctx, func() (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
+		page, err := send(ctx, next, func(ctx context.Context) (*ebbv1.StatusReply, error) { return c.bus.Status(ctx, next) })
 		if err != nil {
 			return nil, err
 		}
@@ -89,38 +82,10 @@ func (c *Client) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.S
 	}
 }
 
-// encodable refuses text that is not UTF-8, which no retry would mend.
-func encodable(m proto.Message) error {
-	_, err := proto.Marshal(m)
-	return err
-}
-
-var hopeless = []error{
-	nats.ErrPermissionViolation, nats.ErrAuthorization, nats.ErrConnectionClosed, nats.ErrMaxPayload, bus.ErrFull,
-	jetstream.ErrJetStreamNotEnabled, jetstream.ErrJetStreamNotEnabledForAccount, jetstream.ErrInvalidConsumerName,
-}
-
-// final is an error that ends the trying.
-type final struct{ error }
-
-func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
-		result, err := try()
-		if end, ok := errors.AsType[final](err); ok {
-			return result, end.error
-		}
-		for _, cause := range hopeless {
-			if err == nil || errors.Is(err, cause) {
-				return result, err
-			}
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			if !errors.Is(err, ctx.Err()) {
-				err = fmt.Errorf("%w: %w", ctx.Err(), err)
-			}
-			return result, err
-		}
+// send retries a call that sends m. It fails at once if m has text that is not UTF-8, which no retry would fix.
+func send[T any](ctx context.Context, m proto.Message, try func(context.Context) (T, error)) (none T, err error) {
+	if _, err := proto.Marshal(m); err != nil {
+		return none, err
 	}
+	return retry.Do(ctx, try)
 }

@@ -126,3 +126,16 @@ func TestALeaderThatStopsReleasesItsLease(t *testing.T) {
 	out = p.send(coordinator.Stored{Sequence: 9})
 	p.want("a clean exit", out.Exit && out.Err == nil, out)
 }
+
+func TestACancelIsNotRejectedForAMirrorThatIsStoredButNotYetRead(t *testing.T) {
+	p := standby(t)
+	p.now = p.now.Add(lease.Duration)
+	p.send(coordinator.InputsOpened{RequestsCreatedAt: streamCreated, MirrorEnd: 3})
+	p.send(coordinator.Stored{Sequence: 8})
+	p.send(coordinator.RequestRead{Subject: wire.DrainCancel, Sequence: 6, Body: wire.BodyOf("", []byte(`{"nodes":["n1"]}`))})
+	out := p.send(coordinator.CaughtUp{})
+	p.want("no answer yet", out.Commit == nil, out)
+	p.send(coordinator.MirrorRead{Sequence: 3})
+	out = p.send(coordinator.CaughtUp{})
+	p.want("an answer", out.Commit != nil, out)
+}

@@ -41,6 +41,8 @@ func (c *capacityChecker) CheckCapacity(ctx context.Context, p driver.Placement)
 	switch {
 	case err != nil:
 		return err
+	case *s.job.Type == api.JobTypeSysbatch:
+		// The work of a sysbatch alloc is not run again on another node.
 	case p.Surge:
 		_, err = c.surgeCapacity(ctx, s, 1, 0)
 	default:
@@ -179,6 +181,12 @@ func (c *capacityChecker) checkReplacement(ctx context.Context, s spec, old *ebb
 	replacement, canaryFirst, err := c.replacementSpec(ctx, s, old, copies)
 	if err != nil {
 		return err
+	}
+	// The mirror's pin goes by the job's latest version, and the replacement may get an earlier one.
+	for _, volume := range replacement.group.Volumes {
+		if volume.Sticky {
+			return driver.NoCapacity(fmt.Sprintf("its replacement would run version %d of the job, which has a sticky host volume; promote a version without one", *replacement.job.Version))
+		}
 	}
 	others := slices.DeleteFunc(copies, func(a *alloc) bool { return a.ID == old.Id })
 	try := func(s spec) error {

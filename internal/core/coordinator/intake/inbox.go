@@ -174,6 +174,12 @@ func (in *Inbox) answerable(r waitingRequest, awaitMirror bool) bool {
 	if needsMirror && (!in.Mirror.Populated() || awaitMirror) {
 		return false
 	}
+	// A new leader may not have read the stored mirror yet. A cancel waits for that only if the state alone cannot resolve its nodes.
+	if cancel, ok := r.message.(*ebbv1.CancelRequest); ok && r.err == nil && len(cancel.Nodes) > 0 && in.Mirror.Behind() {
+		if _, err := in.handler.toCancel(cancel); err != nil {
+			return false
+		}
+	}
 	return !slices.ContainsFunc(r.concerns, func(id string) bool { return !in.Knows(id) })
 }
 

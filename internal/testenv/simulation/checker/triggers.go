@@ -109,7 +109,9 @@ func (c *fleetJudge) atMaxCordoned(d *drain, at time.Time) bool {
 	kept := 0
 	for name, n := range c.history.present().nodes {
 		f := c.lastFiring(name)
-		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (f.drain.running() || c.hasOwnCordon(name) && c.neverCleared(name, f)) {
+		// A drain that a person has joined is that person's alone, once the condition has cleared.
+		draining := f.drain.running() && (len(f.drain.requestIDs) == 1 || c.neverCleared(name, f))
+		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || c.hasOwnCordon(name) && c.neverCleared(name, f)) {
 			kept++
 		}
 	}
