@@ -28,11 +28,11 @@ type Class int32
 
 const (
 	Class_CLASS_UNSPECIFIED Class = 0
-	// Moved, within the job's budget.
+	// The allocs are stopped and replaced, within the job's budget.
 	Class_CLASS_SERVICE Class = 1
-	// Left to finish until the deadline.
+	// The allocs may run to completion, until the drain's deadline.
 	Class_CLASS_BATCH Class = 2
-	// Stopped once the rest has exited.
+	// The allocs are stopped after the service and batch allocs have exited.
 	Class_CLASS_SYSTEM Class = 3
 )
 
@@ -84,11 +84,11 @@ type GuardKind int32
 
 const (
 	GuardKind_GUARD_KIND_UNSPECIFIED GuardKind = 0
-	// Nothing would replace it: evict_unmanaged.
+	// No controller would replace the alloc. evict_unmanaged waives this guard.
 	GuardKind_GUARD_KIND_UNMANAGED GuardKind = 1
-	// It has data on the node: delete_emptydir_data.
+	// The alloc has data on the node. delete_emptydir_data waives this guard.
 	GuardKind_GUARD_KIND_LOCAL_DATA GuardKind = 2
-	// Its owner has asked for it to be left alone: evict_protected.
+	// The alloc has a protecting annotation. evict_protected waives this guard.
 	GuardKind_GUARD_KIND_PROTECTED GuardKind = 3
 )
 
@@ -135,22 +135,22 @@ func (GuardKind) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
-// AllocState is where an alloc is in its life.
+// AllocState is an alloc's lifecycle state and health.
 type AllocState int32
 
 const (
 	AllocState_ALLOC_STATE_UNSPECIFIED AllocState = 0
-	// Starting, restarting, or running and not yet judged.
+	// The alloc is starting, restarting, or running with no health result yet.
 	AllocState_ALLOC_STATE_UNREADY AllocState = 1
-	// Running, judged good and not told to stop.
+	// The alloc is running, is healthy, and has not been told to stop.
 	AllocState_ALLOC_STATE_HEALTHY AllocState = 2
-	// Judged bad.
+	// The alloc has been found unhealthy.
 	AllocState_ALLOC_STATE_BAD AllocState = 3
-	// Told to stop, and still there.
+	// The alloc is terminating: it has been told to stop and has not exited.
 	AllocState_ALLOC_STATE_STOPPING AllocState = 4
-	// The cluster lost track of it. It may run on for its job's grace period.
+	// The cluster lost track of the alloc. It may keep running for its job's grace period.
 	AllocState_ALLOC_STATE_VANISHED AllocState = 5
-	// Seen to exit. Such an alloc is removed from the mirror.
+	// The alloc was seen to exit. Such an alloc is removed from the mirror.
 	AllocState_ALLOC_STATE_EXITED AllocState = 6
 )
 
@@ -203,45 +203,49 @@ func (AllocState) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
-// Node is a machine. The bridge writes it to the mirror; a repeat replaces the last.
+// Node is a machine. The bridge writes it to the mirror, which is ebb's copy of the cluster's state. A newer record
+// replaces the previous one.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The machine's id at its cloud provider, where the cluster knows one.
+	// The machine's id at its cloud provider, if the cluster knows it.
 	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// The cluster has lost contact with it.
+	// The cluster has lost contact with the node.
 	Down bool `protobuf:"varint,4,opt,name=down,proto3" json:"down,omitempty"`
-	// No new work lands on it.
+	// The scheduler places no new work on the node.
 	Cordoned bool `protobuf:"varint,5,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
-	// The cluster's own drainer is at work on it.
+	// The cluster's own drainer is draining the node.
 	ClusterDraining bool `protobuf:"varint,6,opt,name=cluster_draining,json=clusterDraining,proto3" json:"cluster_draining,omitempty"`
-	// How often the bridge has seen a cordon lifted. It tells a reader that
-	// missed an uncordon that today's cordon is a different one.
+	// How many times the bridge has seen the node uncordoned. A reader that missed an uncordon can tell from this count
+	// that the current cordon is a new one.
 	Uncordons uint64 `protobuf:"varint,7,opt,name=uncordons,proto3" json:"uncordons,omitempty"`
 	// The cluster records who placed the cordon, and it was not ebb.
 	ForeignCordon bool              `protobuf:"varint,8,opt,name=foreign_cordon,json=foreignCordon,proto3" json:"foreign_cordon,omitempty"`
 	Labels        map[string]string `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Conditions    []*Condition      `protobuf:"bytes,10,rep,name=conditions,proto3" json:"conditions,omitempty"`
-	// Volumes that are still attached to it, though no alloc on it uses them.
+	// Volumes that are still attached to the node, although no alloc there uses them.
 	DetachingVolumes []string `protobuf:"bytes,11,rep,name=detaching_volumes,json=detachingVolumes,proto3" json:"detaching_volumes,omitempty"`
 	// The cluster records who placed the cordon, and it was ebb.
 	OwnCordon bool `protobuf:"varint,12,opt,name=own_cordon,json=ownCordon,proto3" json:"own_cordon,omitempty"`
-	// It is not down, and cannot take work yet.
+	// The node is not down, but it cannot take work yet.
 	Unready bool `protobuf:"varint,13,opt,name=unready,proto3" json:"unready,omitempty"`
-	// Changes each time that the machine starts, where the cluster knows.
+	// An id that changes each time the machine boots. Empty if the cluster does not report one.
 	BootId string `protobuf:"bytes,14,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
-	// How often the bridge has seen its boot id change, or with none, seen it become ready again.
+	// How many times the bridge has seen the boot id change. For a node with no boot id, how many times the node became
+	// ready again.
 	Restarts uint64 `protobuf:"varint,15,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	// The cluster's own, by which the bridge knows that it need not read the node again.
+	// The cluster's version of the node object. The bridge does not read the node again while this is unchanged.
 	Version string `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
-	// It has the label that takes it out of external load balancers; and ebb set that label.
+	// The node has the label that excludes it from external load balancers. own_exclusion says that ebb set the label.
 	ExcludedFromLoadBalancers bool `protobuf:"varint,17,opt,name=excluded_from_load_balancers,json=excludedFromLoadBalancers,proto3" json:"excluded_from_load_balancers,omitempty"`
 	OwnExclusion              bool `protobuf:"varint,18,opt,name=own_exclusion,json=ownExclusion,proto3" json:"own_exclusion,omitempty"`
-	// The last drain that was recorded on it, and when, in a cluster where recording a drain also cordons the node.
+	// The id and time of the last drain that was recorded on the node. They are set only in a cluster where recording a
+	// drain also cordons the node.
 	MarkedDrainId string                 `protobuf:"bytes,19,opt,name=marked_drain_id,json=markedDrainId,proto3" json:"marked_drain_id,omitempty"`
 	MarkedAt      *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=marked_at,json=markedAt,proto3" json:"marked_at,omitempty"`
-	// Its cordon came from such a record, which landed after the node was back in service. The bridge sets it.
+	// The cordon was caused by such a drain record, which took effect after the node was back in service. The bridge sets
+	// this field.
 	LateCordon    bool `protobuf:"varint,21,opt,name=late_cordon,json=lateCordon,proto3" json:"late_cordon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -424,7 +428,7 @@ func (x *Node) GetLateCordon() bool {
 	return false
 }
 
-// Condition is something that the cluster says of a node's state.
+// Condition is one aspect of a node's state, like a Kubernetes node condition.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "Ready".
@@ -487,12 +491,12 @@ func (x *Condition) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
-// Job is a set of interchangeable copies: on Nomad a task group, on Kubernetes a controller.
-// The bridge writes it to the mirror; a repeat replaces the last.
+// Job is a set of interchangeable copies: a task group on Nomad, a controller on Kubernetes. The bridge writes it to
+// the mirror. A newer record replaces the previous one.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// With its namespace, for people.
+	// The display name, including the namespace.
 	Name  string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Class Class  `protobuf:"varint,3,opt,name=class,proto3,enum=ebb.v1.Class" json:"class,omitempty"`
 	// How many copies are wanted. 0 for a job that was stopped.
@@ -501,41 +505,45 @@ type Job struct {
 	MaxParallel uint32 `protobuf:"varint,5,opt,name=max_parallel,json=maxParallel,proto3" json:"max_parallel,omitempty"`
 	// On one node, jobs with a lower order leave first.
 	Order int32 `protobuf:"varint,6,opt,name=order,proto3" json:"order,omitempty"`
-	// Other allocs need it to release their volumes, so it leaves last.
+	// Other allocs need this job in order to release their volumes, so it leaves a node last.
 	StoragePlugin bool `protobuf:"varint,7,opt,name=storage_plugin,json=storagePlugin,proto3" json:"storage_plugin,omitempty"`
 	// The longest that a copy may take to exit.
 	Grace *durationpb.Duration `protobuf:"bytes,8,opt,name=grace,proto3" json:"grace,omitempty"`
-	// Settings that could not be read, and what stands in for them.
+	// Messages that name each setting that could not be parsed, and the value used instead.
 	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// Its allocs belong to their nodes, and stay through every drain.
+	// The job's allocs belong to their nodes, and no drain stops them.
 	Exempt bool `protobuf:"varint,10,opt,name=exempt,proto3" json:"exempt,omitempty"`
-	// The cluster is replacing its copies, at a pace that takes no account of ebb's stops.
-	// None is moved meanwhile, short of force.
+	// The cluster is rolling out a new version, and does not count ebb's stops when it paces the rollout. Until the
+	// rollout ends, only a forced drain moves the job's allocs.
 	RollingOut bool `protobuf:"varint,11,opt,name=rolling_out,json=rollingOut,proto3" json:"rolling_out,omitempty"`
-	// How many extra copies a drain may run, so that none of the count is ever missing. 0 for no surge.
+	// How many extra copies a drain may start, so that the job never has fewer healthy copies than its count. 0 turns
+	// surge off.
 	Surge uint32 `protobuf:"varint,12,opt,name=surge,proto3" json:"surge,omitempty"`
-	// It surges only for a request that asks.
+	// The job surges only if the drain request sets surge.
 	SurgeOnRequest bool `protobuf:"varint,13,opt,name=surge_on_request,json=surgeOnRequest,proto3" json:"surge_on_request,omitempty"`
-	// Why it cannot surge, for people: "it is a StatefulSet".
+	// Why the job cannot surge, as display text: "it is a StatefulSet".
 	SurgeRefusal string `protobuf:"bytes,14,opt,name=surge_refusal,json=surgeRefusal,proto3" json:"surge_refusal,omitempty"`
-	// Changes when it is scaled or deployed. Needed only for a job that surges.
+	// A value that changes when the job is scaled or deployed. Only a job that surges needs it.
 	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
-	// Jobs that share one are scaled and deployed as a whole, and so surge one at a time. Empty for its own id.
+	// Jobs with the same spec_id are scaled and deployed together, so they surge one at a time. If it is empty, the job's
+	// own id is used.
 	SpecId string `protobuf:"bytes,16,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
-	// A surge raises its count, so that what is stopped is replaced once more. Plans go by it.
+	// A surge works by raising the job's count, so the scheduler also replaces each stopped alloc. Plans take this into
+	// account.
 	SurgeRaisesCount bool `protobuf:"varint,17,opt,name=surge_raises_count,json=surgeRaisesCount,proto3" json:"surge_raises_count,omitempty"`
-	// Why the cluster would refuse an extra copy now, for people: "the ResourceQuota shop/pods is full".
+	// Why the cluster would refuse an extra copy now, as display text: "the ResourceQuota shop/pods is full".
 	SurgeObstacle string `protobuf:"bytes,18,opt,name=surge_obstacle,json=surgeObstacle,proto3" json:"surge_obstacle,omitempty"`
-	// How long a surge waits for an extra copy to be healthy, even one that looks bad meanwhile.
-	// When unset, the surge gives up on a bad copy at once.
+	// How long a surge waits for an extra copy to become healthy, even if the copy is reported bad in the meantime. When
+	// unset, the surge gives up on a bad copy at once.
 	SurgeWait *durationpb.Duration `protobuf:"bytes,19,opt,name=surge_wait,json=surgeWait,proto3" json:"surge_wait,omitempty"`
-	// It is a part of ebb. Such jobs leave a node after the other work, one copy at a time.
+	// The job is one of ebb's own processes. Such jobs leave a node after the other work, one copy at a time.
 	PartOfEbb bool `protobuf:"varint,20,opt,name=part_of_ebb,json=partOfEbb,proto3" json:"part_of_ebb,omitempty"`
-	// Its last healthy copy may be stopped under a budget that it shares with other jobs.
+	// The job's last healthy copy may be stopped under a budget that the job shares with other jobs.
 	SparesLastCopy bool `protobuf:"varint,21,opt,name=spares_last_copy,json=sparesLastCopy,proto3" json:"spares_last_copy,omitempty"`
-	// Why ebb cannot tell whether a replacement could run, for people.
+	// Why ebb cannot tell whether the cluster has capacity for a replacement, as display text.
 	RoomUnknown []string `protobuf:"bytes,22,rep,name=room_unknown,json=roomUnknown,proto3" json:"room_unknown,omitempty"`
-	// How long after its grace period a copy is still waited for, because it runs cleanup tasks that have no time limit.
+	// How long ebb keeps waiting for a copy after its grace period, because the copy runs cleanup tasks that have no time
+	// limit.
 	Cleanup       *durationpb.Duration `protobuf:"bytes,23,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -732,24 +740,24 @@ func (x *Job) GetCleanup() *durationpb.Duration {
 	return nil
 }
 
-// Budget is a limit that the cluster itself puts on stops. For the allocs that name it,
-// which may be of several jobs, it stands in place of their jobs' max_parallel.
-// The bridge writes it to the mirror; a repeat replaces the last.
+// Budget is a limit that the cluster itself puts on stops, such as a PodDisruptionBudget. It applies to the allocs
+// that name it, which may belong to several jobs, and replaces their jobs' max_parallel. The bridge writes it to the
+// mirror. A newer record replaces the previous one.
 type Budget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// With its namespace, for people.
+	// The display name, including the namespace.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// How many allocs it should have, and the fewest healthy ones that a stop may leave.
+	// How many allocs the budget expects, and how many of them must stay healthy after a stop.
 	Count      uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	MinHealthy uint32 `protobuf:"varint,4,opt,name=min_healthy,json=minHealthy,proto3" json:"min_healthy,omitempty"`
-	// By the cluster's own reckoning, a healthy alloc may be stopped now.
+	// The cluster reports that a healthy alloc may be stopped now. Otherwise the budget is called closed.
 	Open bool `protobuf:"varint,5,opt,name=open,proto3" json:"open,omitempty"`
-	// Why it will not open until someone acts.
+	// Why the budget will allow no stop until someone intervenes.
 	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
-	// Changes whenever the cluster reckons again.
+	// A value that changes whenever the cluster recomputes the budget's status.
 	Version string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
-	// min_healthy rises with count, so one more copy does not open it.
+	// min_healthy rises with count, so adding a copy does not allow another stop.
 	Relative      bool `protobuf:"varint,8,opt,name=relative,proto3" json:"relative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -841,53 +849,58 @@ func (x *Budget) GetRelative() bool {
 	return false
 }
 
-// Alloc is one copy of a job. The bridge writes it to the mirror, and removes
-// it when it has exited; a repeat replaces the last.
+// Alloc is one copy of a job: an allocation on Nomad, a pod on Kubernetes. The bridge writes it to the mirror, and
+// removes it when it has exited. A newer record replaces the previous one.
 type Alloc struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Never reused.
+	// An id that is never reused.
 	Id     string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name   string     `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	NodeId string     `protobuf:"bytes,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	JobId  string     `protobuf:"bytes,4,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	State  AllocState `protobuf:"varint,5,opt,name=state,proto3,enum=ebb.v1.AllocState" json:"state,omitempty"`
-	// When it entered this state. Unset for a healthy alloc.
+	// When the alloc entered this state. Unset for a healthy alloc.
 	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
-	// On trial in a deployment, and no part of the job's count.
+	// The alloc is a canary of a deployment, and does not count towards the job's count.
 	Canary bool `protobuf:"varint,7,opt,name=canary,proto3" json:"canary,omitempty"`
-	// The id of the alloc that it replaces, where the cluster says.
+	// The id of the alloc that this one replaces, if the cluster reports it.
 	Replaces string `protobuf:"bytes,8,opt,name=replaces,proto3" json:"replaces,omitempty"`
-	// The budgets that count it. The first rules on its stop.
+	// The budgets that cover the alloc. The first one decides whether it may be stopped.
 	BudgetIds []string `protobuf:"bytes,9,rep,name=budget_ids,json=budgetIds,proto3" json:"budget_ids,omitempty"`
-	// Each keeps it from being stopped, even by force, unless the request waives it.
+	// Each guard prevents the alloc from being stopped, even by force, unless the request waives that guard.
 	Guards []*Guard `protobuf:"bytes,10,rep,name=guards,proto3" json:"guards,omitempty"`
-	// Why the cluster will not stop it short of force, or, once it is stopping, will not let it go.
+	// Why the cluster will not stop the alloc unless it is forced. For a terminating alloc, why the cluster will not
+	// remove it.
 	Obstacle string `protobuf:"bytes,11,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
-	// The longest that it may take to exit, if that is not its job's.
+	// The longest that the alloc may take to exit, if that differs from its job's grace period.
 	Grace *durationpb.Duration `protobuf:"bytes,12,opt,name=grace,proto3" json:"grace,omitempty"`
-	// Needed only while its node is cordoned.
+	// The alloc's labels. They are needed only while its node is cordoned.
 	Labels map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// It is not ready, and the cluster lets it go whatever its budget says.
+	// The alloc is not ready, and the cluster allows it to be stopped regardless of its budget.
 	Expendable bool `protobuf:"varint,14,opt,name=expendable,proto3" json:"expendable,omitempty"`
-	// Why a replacement could not be placed, when a drain last asked. The bridge keeps asking, and clears it.
+	// Why the cluster had no capacity for a replacement at the last check. The bridge repeats the check, and clears this
+	// field when it passes.
 	NoRoom string `protobuf:"bytes,15,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
-	// How long it took from being placed to being healthy, where the cluster shows that. Plans go by it.
+	// How long the alloc took from being placed to being healthy, if the cluster reports that. Plans use it to estimate
+	// durations.
 	StartUpMillis uint32 `protobuf:"varint,16,opt,name=start_up_millis,json=startUpMillis,proto3" json:"start_up_millis,omitempty"`
-	// With no_room: the replacement would not even be created, because its controller or admission would refuse.
+	// Set with no_room if the replacement would not even be created, because its controller or admission control would
+	// refuse.
 	NotRecreated bool `protobuf:"varint,17,opt,name=not_recreated,json=notRecreated,proto3" json:"not_recreated,omitempty"`
-	// What ties it to its node, for people: "its node affinity". Its replacement could run on no other node.
+	// What ties the alloc to its node, as display text: "its node affinity". Its replacement could run on no other node.
 	PinnedBy string `protobuf:"bytes,18,opt,name=pinned_by,json=pinnedBy,proto3" json:"pinned_by,omitempty"`
-	// The cordon would not keep its replacement off its node.
+	// The scheduler could place the alloc's replacement on the same node despite a cordon.
 	IgnoresCordon bool `protobuf:"varint,19,opt,name=ignores_cordon,json=ignoresCordon,proto3" json:"ignores_cordon,omitempty"`
-	// Set if its job has versions that serve apart, such as blue and green: the id of its version.
+	// The id of the alloc's version, if its job has versions that serve separately, such as blue and green.
 	VersionId string `protobuf:"bytes,20,opt,name=version_id,json=versionId,proto3" json:"version_id,omitempty"`
-	// How long it may be unready before it counts as bad. It counts only if it is longer than the usual 5m.
+	// How long the alloc may be unready before it counts as bad. A value below the default of 5m is ignored.
 	UnreadyLimit *durationpb.Duration `protobuf:"bytes,21,opt,name=unready_limit,json=unreadyLimit,proto3" json:"unready_limit,omitempty"`
-	// The cluster's answer when it was last offered a stop under a closed budget. The bridge sets it.
+	// The cluster's answer when ebb last tried to stop the alloc while its budget allowed no stop. The bridge sets this
+	// field.
 	Refusal *Refusal `protobuf:"bytes,22,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	// It is not healthy, but its main process runs, so it may be serving.
+	// The alloc is not healthy, but its main process runs, so it may be serving.
 	Running bool `protobuf:"varint,23,opt,name=running,proto3" json:"running,omitempty"`
-	// With pinned_by, for people: how to unpin it, as a sentence with no full stop.
+	// Set with pinned_by: how to unpin the alloc, as a sentence with no full stop.
 	Unpin         string `protobuf:"bytes,24,opt,name=unpin,proto3" json:"unpin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1094,11 +1107,11 @@ func (x *Alloc) GetUnpin() string {
 // Refusal is the cluster's answer to a stop that it did not carry out.
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The words of the API server or of a webhook.
+	// The message from the API server or from a webhook.
 	Message string `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
-	// A webhook gave the answer, so an operator has heard of the stop and may move the alloc itself.
+	// A webhook gave the answer, so a Kubernetes operator has seen the eviction and may move the alloc itself.
 	ByWebhook bool `protobuf:"varint,2,opt,name=by_webhook,json=byWebhook,proto3" json:"by_webhook,omitempty"`
-	// How many stops in a row were refused, and when the next one may be offered.
+	// How many stops in a row were refused, and when ebb may try again.
 	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	RetryAt       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1163,13 +1176,13 @@ func (x *Refusal) GetRetryAt() *timestamppb.Timestamp {
 	return nil
 }
 
-// Guard is something that would be lost with an alloc.
+// Guard is a reason not to stop an alloc, such as data that would be lost with it.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  GuardKind              `protobuf:"varint,1,opt,name=kind,proto3,enum=ebb.v1.GuardKind" json:"kind,omitempty"`
-	// For people, to follow the alloc's name: "has no controller".
+	// Display text that follows the alloc's name: "has no controller".
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	// When it ends by itself, if it does. The bridge removes it then.
+	// When the guard expires, if it does. The bridge removes it then.
 	Until         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -86,28 +86,29 @@ type EndReason int32
 
 const (
 	EndReason_END_REASON_UNSPECIFIED EndReason = 0
-	// Complete.
+	// The drain is complete.
 	EndReason_END_REASON_EMPTY EndReason = 1
-	// Cancelled by a request.
+	// A request cancelled the drain.
 	EndReason_END_REASON_CANCELLED EndReason = 2
-	// Cancelled, because someone put the node back in service.
+	// The drain was cancelled because someone put the node back in service.
 	EndReason_END_REASON_UNCORDONED EndReason = 3
-	// Failed, as are all that follow.
+	// The deadline passed. This reason and all later ones mean that the drain failed.
 	EndReason_END_REASON_DEADLINE     EndReason = 4
 	EndReason_END_REASON_NODE_DOWN    EndReason = 5
 	EndReason_END_REASON_NODE_DELETED EndReason = 6
-	// An alloc outlasted its forced wait.
+	// An alloc that was stopped by force did not exit in time.
 	EndReason_END_REASON_ALLOC_STUCK EndReason = 7
-	// All that is left is a job that landed on the cordoned node a third time, or is certain to come back.
+	// The only allocs left belong to a job that was placed on the cordoned node a third time, or that is certain to be
+	// placed there again.
 	EndReason_END_REASON_JOB_RETURNS    EndReason = 8
 	EndReason_END_REASON_CORDON_REFUSED EndReason = 9
 	// The node has more allocs than a drain's record can list.
 	EndReason_END_REASON_TOO_MANY_ALLOCS EndReason = 10
-	// The drain was forced, and what is left has a guard that the request does not waive.
+	// The drain was forced, and the remaining allocs have a guard that the request does not waive.
 	EndReason_END_REASON_GUARDED EndReason = 11
-	// The node could not be marked as scheduled.
+	// ebb could not record on the node that its drain is scheduled.
 	EndReason_END_REASON_NOT_MARKED EndReason = 12
-	// The node is empty, and extra copies could not be taken back. ebb goes on trying.
+	// The node is empty, but the extra copies of a surge could not be removed. ebb keeps trying.
 	EndReason_END_REASON_SURGE_LEFT EndReason = 13
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	EndReason_END_REASON_NODE_NEEDED EndReason = 14
@@ -253,9 +254,9 @@ const (
 	BlockReason_BLOCK_REASON_UNSPECIFIED BlockReason = 0
 	// Other nodes of the request go first.
 	BlockReason_BLOCK_REASON_QUEUED BlockReason = 1
-	// What ebb knows of the cluster is old or partial.
+	// The mirror, which is ebb's copy of the cluster's state, is out of date or incomplete.
 	BlockReason_BLOCK_REASON_MIRROR_STALE BlockReason = 2
-	// The cluster has yet to show the effect of a call, or the call fails.
+	// A call to the cluster is failing, or the cluster does not show its effect yet.
 	BlockReason_BLOCK_REASON_CLUSTER_CALL BlockReason = 3
 	// The job has no healthy copy to spare.
 	BlockReason_BLOCK_REASON_BUDGET BlockReason = 4
@@ -265,37 +266,37 @@ const (
 	BlockReason_BLOCK_REASON_BATCH BlockReason = 6
 	// Allocs were told to stop and have not exited.
 	BlockReason_BLOCK_REASON_EXIT BlockReason = 7
-	// The grace period of a vanished alloc is being waited out.
+	// The cluster lost track of an alloc, and ebb is waiting for its grace period to pass.
 	BlockReason_BLOCK_REASON_UNCONFIRMED BlockReason = 8
 	// The node is empty, and replacements are not healthy yet.
 	BlockReason_BLOCK_REASON_REPLACEMENT BlockReason = 9
 	// The cluster's own drainer is emptying the node.
 	BlockReason_BLOCK_REASON_CLUSTER_DRAIN BlockReason = 10
-	// The next step is up to one of ebb's watchers.
+	// The coordinator is waiting for a message from one of ebb's watchers.
 	BlockReason_BLOCK_REASON_WATCHER BlockReason = 11
-	// Something would be lost with an alloc, and the request does not allow that.
+	// An alloc has a guard that the request does not waive.
 	BlockReason_BLOCK_REASON_GUARDED BlockReason = 12
 	// The node is empty, and volumes have yet to detach from it.
 	BlockReason_BLOCK_REASON_VOLUME BlockReason = 13
 	// The job is being deployed.
 	BlockReason_BLOCK_REASON_ROLLOUT BlockReason = 14
-	// Someone has paused it.
+	// Someone has paused the drain.
 	BlockReason_BLOCK_REASON_PAUSED BlockReason = 15
-	// Too many nodes of its request have failed.
+	// Too many nodes of the drain's request have failed.
 	BlockReason_BLOCK_REASON_FAILURES BlockReason = 16
-	// As many nodes are out as the policy or its trigger allows.
+	// The limit of the policy or of the drain's trigger has no free slot for another node.
 	BlockReason_BLOCK_REASON_LIMIT BlockReason = 17
-	// No window is open that its deadline fits in.
+	// No maintenance window is open that lasts until the drain's deadline.
 	BlockReason_BLOCK_REASON_WINDOW BlockReason = 18
-	// A replacement could not be placed.
+	// The cluster has no capacity for a replacement.
 	BlockReason_BLOCK_REASON_NO_ROOM BlockReason = 19
-	// Extra copies are being added, awaited or taken back, or did not turn healthy.
+	// Extra copies are being added, awaited or removed, or they did not become healthy.
 	BlockReason_BLOCK_REASON_SURGE BlockReason = 20
 	// An alloc is pinned to the node, so its replacement could run nowhere else.
 	BlockReason_BLOCK_REASON_PINNED BlockReason = 21
-	// An alloc comes back to the cordoned node. The drain fails when the rest has left.
+	// An alloc keeps being placed on the cordoned node. The drain fails when the other allocs have left.
 	BlockReason_BLOCK_REASON_RETURNS BlockReason = 22
-	// A webhook has answered a stop with "not yet", and its operator may be moving the alloc.
+	// A webhook has refused an eviction for now, and its Kubernetes operator may be moving the alloc.
 	BlockReason_BLOCK_REASON_OPERATOR BlockReason = 23
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	BlockReason_BLOCK_REASON_NODE_NEEDED BlockReason = 24
@@ -386,15 +387,15 @@ func (BlockReason) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_events_proto_rawDescGZIP(), []int{3}
 }
 
-// Accepted answers a request that took effect. The coordinator stores it once
-// and publishes it on drain.accepted; a repeat is a redelivery.
+// Accepted answers a request that took effect. The coordinator stores it once and publishes it on drain.accepted. A
+// duplicate is a redelivery.
 type Accepted struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Kind      RequestKind            `protobuf:"varint,2,opt,name=kind,proto3,enum=ebb.v1.RequestKind" json:"kind,omitempty"`
 	At        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
-	// In the request's order. Cut short if it would not fit in a message;
-	// drain.status then has the rest.
+	// The nodes, in the request's order. The list is truncated if it would not fit in a message; drain.status then has the
+	// rest.
 	Nodes []*AcceptedNode `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// How many nodes the request took effect on.
 	Total         uint32   `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
@@ -480,9 +481,10 @@ type AcceptedNode struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Node    *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	DrainId string                 `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
-	// The node had a drain, which the request joined.
+	// The node already had a drain, and the request joined it.
 	AlreadyScheduled bool `protobuf:"varint,3,opt,name=already_scheduled,json=alreadyScheduled,proto3" json:"already_scheduled,omitempty"`
-	// When it started, or the soonest that it is likely to. Unset if that is up to a person.
+	// When the drain started, or the earliest that it is likely to start. Unset if the start depends on someone
+	// intervening.
 	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -546,9 +548,8 @@ func (x *AcceptedNode) GetExpectedStart() *timestamppb.Timestamp {
 	return nil
 }
 
-// Rejected answers a request that changed nothing. The coordinator stores it
-// once and publishes it on drain.rejected; a repeat is a redelivery.
-// A corrected request may use the same id.
+// Rejected answers a request that changed nothing. The coordinator stores it once and publishes it on drain.rejected.
+// A duplicate is a redelivery. A corrected request may use the same id.
 type Rejected struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -617,8 +618,8 @@ func (x *Rejected) GetCause() string {
 	return ""
 }
 
-// DrainStarted says that a drain has left the queue. The coordinator stores it
-// once and publishes it on drain.started; a repeat is a redelivery.
+// DrainStarted says that a drain has left the queue. The coordinator stores it once and publishes it on drain.started.
+// A duplicate is a redelivery.
 type DrainStarted struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	DrainId  string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -704,8 +705,8 @@ func (x *DrainStarted) GetOnDeadline() OnDeadline {
 	return OnDeadline_ON_DEADLINE_UNSPECIFIED
 }
 
-// DrainBlocked says what holds a drain that is not advancing. The coordinator
-// publishes it on drain.blocked when the reasons change; each replaces the last.
+// DrainBlocked says why a drain is not advancing. The coordinator publishes it on drain.blocked when the reasons
+// change. Each message replaces the previous one.
 type DrainBlocked struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DrainId       string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -774,9 +775,8 @@ func (x *DrainBlocked) GetBlockers() []*Blocker {
 	return nil
 }
 
-// DrainEnded is a drain's one ending. The coordinator stores it once and publishes
-// it on drain.complete, drain.failed or drain.cancelled; a repeat of drain_id is
-// a redelivery.
+// DrainEnded says how a drain ended. Every drain has exactly one. The coordinator stores it once and publishes it on
+// drain.complete, drain.failed or drain.cancelled. A second message with the same drain_id is a redelivery.
 type DrainEnded struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	DrainId string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -785,13 +785,13 @@ type DrainEnded struct {
 	Phase       Phase                  `protobuf:"varint,3,opt,name=phase,proto3,enum=ebb.v1.Phase" json:"phase,omitempty"`
 	Requests    []*RequestRef          `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty"`
 	RequestedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=requested_at,json=requestedAt,proto3" json:"requested_at,omitempty"`
-	// Unset if it never left the queue.
+	// Unset if the drain never left the queue.
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	// The deadline came while there was work left.
+	// The deadline passed while allocs still had to leave.
 	DeadlineReached bool      `protobuf:"varint,8,opt,name=deadline_reached,json=deadlineReached,proto3" json:"deadline_reached,omitempty"`
 	Reason          EndReason `protobuf:"varint,9,opt,name=reason,proto3,enum=ebb.v1.EndReason" json:"reason,omitempty"`
-	// The reason, for people.
+	// The reason, as display text.
 	Message string `protobuf:"bytes,10,opt,name=message,proto3" json:"message,omitempty"`
 	// How many allocs left the node.
 	AllocsLeft uint32 `protobuf:"varint,11,opt,name=allocs_left,json=allocsLeft,proto3" json:"allocs_left,omitempty"`
@@ -799,12 +799,11 @@ type DrainEnded struct {
 	Forced []*AllocRef `protobuf:"bytes,12,rep,name=forced,proto3" json:"forced,omitempty"`
 	// Allocs that were meant to stay, and still run on the node.
 	Exempt []*AllocRef `protobuf:"bytes,13,rep,name=exempt,proto3" json:"exempt,omitempty"`
-	// Allocs that were not seen to exit: the cluster lost track of them, and
-	// their grace period was waited out.
+	// Allocs that were not seen to exit. The cluster lost track of them, and ebb waited for their grace period to pass.
 	Unconfirmed []*AllocRef `protobuf:"bytes,14,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
-	// Jobs that had copies on the node and are still short of healthy ones.
+	// Jobs that had copies on the node and still have fewer healthy copies than their count.
 	Short []*ShortJob `protobuf:"bytes,15,rep,name=short,proto3" json:"short,omitempty"`
-	// Allocs that had to leave and had not. Empty in a completion.
+	// Allocs that had to leave and are still on the node. Empty for a complete drain.
 	Remaining []*AllocRef `protobuf:"bytes,16,rep,name=remaining,proto3" json:"remaining,omitempty"`
 	// Volumes that no alloc on the node uses, and that had not detached from it.
 	AttachedVolumes []string `protobuf:"bytes,17,rep,name=attached_volumes,json=attachedVolumes,proto3" json:"attached_volumes,omitempty"`
@@ -961,9 +960,8 @@ func (x *DrainEnded) GetAttachedVolumes() []string {
 	return nil
 }
 
-// DrainRevoked withdraws a completion: the node is going back into service.
-// The coordinator stores it once and publishes it on drain.revoked; a repeat of
-// drain_id is a redelivery.
+// DrainRevoked withdraws a completion, because the node is going back into service. The coordinator stores it once and
+// publishes it on drain.revoked. A second message with the same drain_id is a redelivery.
 type DrainRevoked struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DrainId       string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -1032,8 +1030,9 @@ func (x *DrainRevoked) GetMessage() string {
 	return ""
 }
 
-// NodeTriggered says that a condition has lasted on a node. The coordinator stores it once, with
-// the Accepted of the request that it makes, and publishes it on node.triggered; a repeat is a redelivery.
+// NodeTriggered says that a node has had a trigger's condition for the required time. The coordinator stores it once,
+// together with the Accepted of the resulting drain request, and publishes it on node.triggered. A duplicate is a
+// redelivery.
 type NodeTriggered struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -1108,19 +1107,20 @@ func (x *NodeTriggered) GetDrainId() string {
 type Blocker struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reason BlockReason            `protobuf:"varint,1,opt,name=reason,proto3,enum=ebb.v1.BlockReason" json:"reason,omitempty"`
-	// The whole story, for people.
+	// The full explanation, as display text.
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	Since   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
-	// False when someone has to act, or the deadline to come.
+	// False if the drain will not advance until someone intervenes or the deadline passes.
 	WaitingHelps bool `protobuf:"varint,4,opt,name=waiting_helps,json=waitingHelps,proto3" json:"waiting_helps,omitempty"`
 	// The name of the job concerned, if any.
 	Job string `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
 	// The first few allocs concerned: for a budget, the copies that are not healthy.
 	Allocs []*AllocRef `protobuf:"bytes,6,rep,name=allocs,proto3" json:"allocs,omitempty"`
-	// For a budget or a replacement: the job's healthy copies, and how many it takes to go on.
+	// For a budget or a replacement: how many healthy copies the job has, and how many the drain needs in order to
+	// continue.
 	Healthy uint32 `protobuf:"varint,7,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Needed  uint32 `protobuf:"varint,8,opt,name=needed,proto3" json:"needed,omitempty"`
-	// What an operator can do about it, the gentlest first.
+	// The remedies that an operator can apply, the least disruptive first.
 	WaysOut       []*WayOut `protobuf:"bytes,9,rep,name=ways_out,json=waysOut,proto3" json:"ways_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1219,14 +1219,14 @@ func (x *Blocker) GetWaysOut() []*WayOut {
 	return nil
 }
 
-// WayOut is a command that would end a wait.
+// WayOut is a remedy: a command that would unblock a drain.
 type WayOut struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What it does, for people, to follow "to": "stop the batch work".
+	// What the remedy does, as display text that follows "to": "stop the batch work".
 	What string `protobuf:"bytes,1,opt,name=what,proto3" json:"what,omitempty"`
-	// For a POSIX shell. A plan has none where it has flags.
+	// The command, for a POSIX shell. In a plan it is empty if flags is set.
 	Command string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
-	// If the way out is a drain on other terms: the flags of ebb drain that set them.
+	// If the remedy is to drain with other options: the flags of ebb drain that set those options.
 	Flags         string `protobuf:"bytes,3,opt,name=flags,proto3" json:"flags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1420,7 +1420,7 @@ type RequestRef struct {
 	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	Meta    map[string]string      `protobuf:"bytes,3,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// In the request's own words, which nobody has verified.
+	// Who the request says that it came from. ebb does not verify this.
 	RequestedBy   string                 `protobuf:"bytes,4,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields

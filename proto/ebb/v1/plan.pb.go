@@ -27,15 +27,15 @@ type Treatment int32
 
 const (
 	Treatment_TREATMENT_UNSPECIFIED Treatment = 0
-	// Stopped within the budget, and replaced.
+	// The allocs are stopped within the budget, and then replaced.
 	Treatment_TREATMENT_MOVE Treatment = 1
-	// Replaced first, and then stopped.
+	// The allocs are replaced first, and then stopped.
 	Treatment_TREATMENT_SURGE Treatment = 2
-	// Left to finish until the deadline.
+	// The allocs may run to completion, until the deadline.
 	Treatment_TREATMENT_WAIT Treatment = 3
-	// Stopped, and not replaced.
+	// The allocs are stopped, and not replaced.
 	Treatment_TREATMENT_STOP Treatment = 4
-	// Left running.
+	// The allocs are left running.
 	Treatment_TREATMENT_EXEMPT Treatment = 5
 )
 
@@ -86,21 +86,21 @@ func (Treatment) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_plan_proto_rawDescGZIP(), []int{0}
 }
 
-// PlanReply says what a DrainRequest would do now. Anyone sends that on drain.plan, by request
-// and reply, and the leading coordinator replies. It changes nothing, so it may be repeated.
+// PlanReply says what a DrainRequest would do now. Any client can send the DrainRequest on drain.plan, as a NATS
+// request, and the leading coordinator replies. Planning changes nothing, so it may be repeated.
 type PlanReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Why there is no plan: the cause for which the request would be rejected, or a limit.
+	// Why there is no plan: the request would be rejected, or it exceeds a limit on plans.
 	Error string `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
-	// The error will pass: the mirror is stale, or another plan is being made.
+	// The error is temporary: the mirror is stale, or another plan is being made.
 	Retry bool `protobuf:"varint,2,opt,name=retry,proto3" json:"retry,omitempty"`
-	// In the order in which they would start.
+	// The nodes, in the order in which their drains would start.
 	Nodes []*NodePlan `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Some node would not drain by itself before its deadline.
+	// At least one node would not finish draining before its deadline without intervention.
 	Blocked bool `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
-	// From now until the last drain has ended. Unset if that is unknown.
+	// The time from now until the last drain ends. Unset if that is unknown.
 	Expected *durationpb.Duration `protobuf:"bytes,5,opt,name=expected,proto3" json:"expected,omitempty"`
-	// Why it is unknown, for people.
+	// Why the expected time is unknown, as display text.
 	Unknown       string   `protobuf:"bytes,6,opt,name=unknown,proto3" json:"unknown,omitempty"`
 	Warnings      []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -190,9 +190,9 @@ func (x *PlanReply) GetWarnings() []string {
 type NodePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// Complete or failed; or the phase in which it would stand still for good.
+	// Complete or failed, or the phase in which the drain would stay blocked indefinitely.
 	Outcome Phase `protobuf:"varint,2,opt,name=outcome,proto3,enum=ebb.v1.Phase" json:"outcome,omitempty"`
-	// From now to its start, and from there to its end. Each is unset if it is unknown.
+	// The time until the drain starts, and how long it then takes. Each is unset if it is unknown.
 	StartsIn *durationpb.Duration `protobuf:"bytes,3,opt,name=starts_in,json=startsIn,proto3" json:"starts_in,omitempty"`
 	Takes    *durationpb.Duration `protobuf:"bytes,4,opt,name=takes,proto3" json:"takes,omitempty"`
 	// How many allocs have to leave, and how many of those would be forced.
@@ -202,9 +202,9 @@ type NodePlan struct {
 	Gaps    uint32     `protobuf:"varint,7,opt,name=gaps,proto3" json:"gaps,omitempty"`
 	Blocked bool       `protobuf:"varint,8,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	Jobs    []*JobPlan `protobuf:"bytes,9,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	// What would hold it at its deadline, or for good.
+	// What would be blocking the drain at its deadline, or indefinitely.
 	Blockers []*Blocker `protobuf:"bytes,10,rep,name=blockers,proto3" json:"blockers,omitempty"`
-	// Its jobs and blockers did not fit in the message. A plan of fewer nodes has them.
+	// The node's jobs and blockers did not fit in the message. Plan fewer nodes to see them.
 	Abridged      bool `protobuf:"varint,11,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -324,18 +324,18 @@ type JobPlan struct {
 	Job       string    `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Class     Class     `protobuf:"varint,2,opt,name=class,proto3,enum=ebb.v1.Class" json:"class,omitempty"`
 	Treatment Treatment `protobuf:"varint,3,opt,name=treatment,proto3,enum=ebb.v1.Treatment" json:"treatment,omitempty"`
-	// Its allocs on the node; those that would be forced; and those that would not leave, though they have to.
+	// How many allocs the job has on the node, how many of them would be forced, and how many would fail to leave.
 	Allocs uint32 `protobuf:"varint,4,opt,name=allocs,proto3" json:"allocs,omitempty"`
 	Forced uint32 `protobuf:"varint,5,opt,name=forced,proto3" json:"forced,omitempty"`
 	Stuck  uint32 `protobuf:"varint,6,opt,name=stuck,proto3" json:"stuck,omitempty"`
-	// In how many goes they would be stopped.
+	// How many rounds of stops it would take to move the allocs.
 	Steps uint32 `protobuf:"varint,7,opt,name=steps,proto3" json:"steps,omitempty"`
 	// For a service: its count, and the fewest healthy copies that this node's stops would leave it.
 	Count  uint32 `protobuf:"varint,8,opt,name=count,proto3" json:"count,omitempty"`
 	Fewest uint32 `protobuf:"varint,9,opt,name=fewest,proto3" json:"fewest,omitempty"`
-	// One of those stops would take its last healthy copy.
+	// One of those stops would leave the service with no healthy copy.
 	Gap bool `protobuf:"varint,10,opt,name=gap,proto3" json:"gap,omitempty"`
-	// How long its copies have taken to be healthy. Unset if the mirror does not show that.
+	// How long the job's copies have taken to become healthy. Unset if the mirror does not show that.
 	StartUp       *durationpb.Duration `protobuf:"bytes,11,opt,name=start_up,json=startUp,proto3" json:"start_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

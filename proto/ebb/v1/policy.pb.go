@@ -22,20 +22,20 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Policy is the limits over all requests, and the triggers. The coordinator that
-// takes the lead stores its own in the log, in place of the last.
+// Policy holds the limits that apply across all requests, and the triggers. A coordinator that becomes leader stores
+// its own policy in the log, replacing the previous one.
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most nodes that drain, or are held until restored, at a time. Unset for no limit.
+	// The most nodes that may be draining, or waiting to be restored, at a time. Unset for no limit.
 	MaxDraining *Share `protobuf:"bytes,1,opt,name=max_draining,json=maxDraining,proto3" json:"max_draining,omitempty"`
-	// The least time between any two starts.
+	// The least time between the starts of any two drains.
 	Spacing *durationpb.Duration `protobuf:"bytes,2,opt,name=spacing,proto3" json:"spacing,omitempty"`
-	// If there are any, a drain starts only in one, and only if its deadline is in it too.
+	// Maintenance windows. If there are any, a drain starts only during a window that lasts until the drain's deadline.
 	Windows  []*Window  `protobuf:"bytes,3,rep,name=windows,proto3" json:"windows,omitempty"`
 	Triggers []*Trigger `protobuf:"bytes,4,rep,name=triggers,proto3" json:"triggers,omitempty"`
-	// As if every request had no_room_check.
+	// Treat every request as if it had no_room_check.
 	NoRoomCheck bool `protobuf:"varint,5,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
-	// As if every request had exclude_from_load_balancers. It counts only on Kubernetes.
+	// Treat every request as if it had exclude_from_load_balancers. Kubernetes only.
 	ExcludeFromLoadBalancers bool `protobuf:"varint,6,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
 	// When unset, the annotations of Karpenter and of the cluster autoscaler protect a pod.
 	Protection    *Protection `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
@@ -222,12 +222,13 @@ func (x *Share) GetPercent() bool {
 	return false
 }
 
-// Window is a time of the week. Windows that touch or overlap count as one.
+// Window is a weekly maintenance window. Windows that touch or overlap count as one.
 type Window struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The days on which it opens, with 0 for Sunday. Empty for all.
+	// The days on which the window opens, with 0 for Sunday. Empty for every day.
 	Days []uint32 `protobuf:"varint,1,rep,packed,name=days,proto3" json:"days,omitempty"`
-	// Minutes after midnight, by the local clock. It runs into the next day unless to is later than from.
+	// When the window opens and closes, in minutes after local midnight. It closes on the next day unless to is later than
+	// from.
 	From uint32 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	To   uint32 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
 	// An IANA name. Empty for UTC.
@@ -294,7 +295,7 @@ func (x *Window) GetTimezone() string {
 	return ""
 }
 
-// Trigger drains the nodes on which a condition has lasted.
+// Trigger drains each node that has had a condition for at least the duration in lasted.
 type Trigger struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	ConditionType   string                 `protobuf:"bytes,1,opt,name=condition_type,json=conditionType,proto3" json:"condition_type,omitempty"`
@@ -303,13 +304,13 @@ type Trigger struct {
 	// A label selector. Empty for all nodes.
 	Selector string               `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
 	Spacing  *durationpb.Duration `protobuf:"bytes,5,opt,name=spacing,proto3" json:"spacing,omitempty"`
-	// The most nodes, of those that the selector matches, that it keeps cordoned.
+	// The most nodes that the trigger keeps cordoned, out of those that the selector matches.
 	MaxCordoned *Share               `protobuf:"bytes,6,opt,name=max_cordoned,json=maxCordoned,proto3" json:"max_cordoned,omitempty"`
 	Deadline    *durationpb.Duration `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	OnDeadline  OnDeadline           `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
-	// Only say which nodes it would drain.
+	// Only report which nodes the trigger would drain.
 	DryRun bool `protobuf:"varint,9,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// How often a failed drain is tried again, and the wait before the first time. Each wait is twice the last.
+	// How many times a failed drain is retried, and the wait before the first retry. Each later wait is twice as long.
 	Retries            uint32               `protobuf:"varint,10,opt,name=retries,proto3" json:"retries,omitempty"`
 	Backoff            *durationpb.Duration `protobuf:"bytes,11,opt,name=backoff,proto3" json:"backoff,omitempty"`
 	DeleteEmptydirData bool                 `protobuf:"varint,12,opt,name=delete_emptydir_data,json=deleteEmptydirData,proto3" json:"delete_emptydir_data,omitempty"`

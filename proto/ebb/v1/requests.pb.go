@@ -23,14 +23,14 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// HoldUntil says when a node gives its place to the next.
+// HoldUntil says when a node frees its slot in the concurrency limit, so that the next node can start.
 type HoldUntil int32
 
 const (
-	// When its drain ends.
+	// The default is the same as HOLD_UNTIL_DRAINED: the slot is freed when the drain ends.
 	HoldUntil_HOLD_UNTIL_UNSPECIFIED HoldUntil = 0
 	HoldUntil_HOLD_UNTIL_DRAINED     HoldUntil = 1
-	// When it is back in service, or deleted.
+	// The slot is freed when the node is back in service, or deleted.
 	HoldUntil_HOLD_UNTIL_RESTORED HoldUntil = 2
 )
 
@@ -80,9 +80,9 @@ type OnDeadline int32
 
 const (
 	OnDeadline_ON_DEADLINE_UNSPECIFIED OnDeadline = 0
-	// Stop them, in order, whatever their budgets say.
+	// Stop the allocs in their usual order, regardless of their budgets.
 	OnDeadline_ON_DEADLINE_FORCE OnDeadline = 1
-	// Leave them, and fail the drain.
+	// Leave the allocs running, and fail the drain.
 	OnDeadline_ON_DEADLINE_FAIL OnDeadline = 2
 )
 
@@ -127,38 +127,36 @@ func (OnDeadline) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{1}
 }
 
-// DrainRequest asks for nodes to be emptied. Other services send it on
-// drain.request, and the answer is an Accepted or a Rejected with the same id.
-// A repeat of an id changes nothing and gets no second answer.
+// DrainRequest asks for nodes to be emptied. Other services send it on drain.request, and the answer is an Accepted or
+// a Rejected with the same id. A request that reuses an accepted id changes nothing and gets no second answer.
 type DrainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Chosen by the sender and remembered for 7 days. When empty it becomes
-	// "auto-N", where N is the sequence in the publish acknowledgement.
+	// The sender chooses the id, and ebb remembers it for 7 days. An empty id becomes "auto-N", where N is the sequence in
+	// the publish acknowledgement.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Each a node's id, its name or a unique prefix of its id. They start in this order.
+	// Each entry is a node's id, its name or a unique prefix of its id. The drains start in this order.
 	Nodes []string `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Counts from the drain's start, or from now when the request joins a drain
-	// that has started. 1h when unset.
+	// The time that each drain is allowed. It counts from the drain's start, or from now if the request joins a drain that
+	// has started. 1h when unset.
 	Deadline *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Wait as long as it takes.
 	NoDeadline bool `protobuf:"varint,4,opt,name=no_deadline,json=noDeadline,proto3" json:"no_deadline,omitempty"`
 	// Skip the queue and force at once.
 	Now bool `protobuf:"varint,5,opt,name=now,proto3" json:"now,omitempty"`
-	// When unset, force for Nomad nodes that are named, and otherwise fail.
+	// When unset, the default is force for Nomad nodes that are listed in nodes, and fail otherwise.
 	OnDeadline OnDeadline `protobuf:"varint,6,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
 	// Leave system allocs running.
 	IgnoreSystem *bool `protobuf:"varint,7,opt,name=ignore_system,json=ignoreSystem,proto3,oneof" json:"ignore_system,omitempty"`
 	// The longest wait for replacements once the node is empty. 5m when unset.
 	Settle *durationpb.Duration `protobuf:"bytes,8,opt,name=settle,proto3" json:"settle,omitempty"`
-	// Let the fields that are set replace those of a drain that the request
-	// joins. Without it, joining can only bring the deadline forward.
-	// It also has surges that failed tried again.
+	// If the request joins an existing drain, replace that drain's options with the fields that are set here, and retry
+	// its failed surges. Without update, joining can only bring the deadline forward.
 	Update bool `protobuf:"varint,9,opt,name=update,proto3" json:"update,omitempty"`
 	// How many of this request's nodes drain at a time. 1 when unset.
 	Concurrency uint32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
-	// Why, for people.
+	// The reason for the drain, as display text.
 	Message string `protobuf:"bytes,11,opt,name=message,proto3" json:"message,omitempty"`
-	// Returned with the drain's ending.
+	// Arbitrary data, which is returned in DrainEnded.
 	Meta map[string]string `protobuf:"bytes,12,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Stop batch work rather than let it finish.
 	StopBatch *bool `protobuf:"varint,13,opt,name=stop_batch,json=stopBatch,proto3,oneof" json:"stop_batch,omitempty"`
@@ -168,35 +166,38 @@ type DrainRequest struct {
 	DeleteEmptydirData *bool `protobuf:"varint,15,opt,name=delete_emptydir_data,json=deleteEmptydirData,proto3,oneof" json:"delete_emptydir_data,omitempty"`
 	// Stop pods that have one of the policy's protecting annotations.
 	EvictProtected *bool `protobuf:"varint,16,opt,name=evict_protected,json=evictProtected,proto3,oneof" json:"evict_protected,omitempty"`
-	// The time that each pod is given to exit, in place of its own. Kubernetes only.
+	// The time that each pod is given to exit, instead of its own grace period. Kubernetes only.
 	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
-	// A label selector. Pods that do not match stay, and are listed as exempt. Kubernetes only.
-	// A request that has none widens the drain that it joins to every pod.
+	// A label selector. Pods that do not match stay, and are listed as exempt. If a request with no pod selector joins the
+	// drain, the drain then covers every pod. Kubernetes only.
 	PodSelector *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
-	// In place of nodes: a label selector. The nodes that match it now, and are up, start in order of name.
+	// A label selector, as an alternative to nodes. The nodes that match it now, and are up, start in order of name.
 	Selector string `protobuf:"bytes,19,opt,name=selector,proto3" json:"selector,omitempty"`
-	// The least time between the starts of its nodes.
+	// The least time between the starts of this request's drains.
 	Spacing *durationpb.Duration `protobuf:"bytes,20,opt,name=spacing,proto3" json:"spacing,omitempty"`
-	// A label, such as the zone's. Nodes with different values of it never drain at the same time.
+	// A label key, such as the zone label. Nodes with different values for it never drain at the same time.
 	OneAtATimeBy string `protobuf:"bytes,21,opt,name=one_at_a_time_by,json=oneAtATimeBy,proto3" json:"one_at_a_time_by,omitempty"`
-	// Cordon all its nodes before the first starts, so that no alloc moves twice.
+	// Cordon all of the request's nodes before the first drain starts, so that no alloc moves twice.
 	CordonFirst bool      `protobuf:"varint,22,opt,name=cordon_first,json=cordonFirst,proto3" json:"cordon_first,omitempty"`
 	HoldUntil   HoldUntil `protobuf:"varint,23,opt,name=hold_until,json=holdUntil,proto3,enum=ebb.v1.HoldUntil" json:"hold_until,omitempty"`
-	// How long after its drain a node that is held until restored has to be back. 30m when unset.
+	// With HOLD_UNTIL_RESTORED: how long after its drain to wait for a node to return. A node that takes longer counts as
+	// failed. 30m when unset.
 	ReturnTimeout *durationpb.Duration `protobuf:"bytes,24,opt,name=return_timeout,json=returnTimeout,proto3" json:"return_timeout,omitempty"`
-	// No more of its nodes start, until it is resumed, once this many have failed, been forced
-	// or not come back. 1 when unset, and 0 for no limit.
+	// Once this many nodes have failed, been forced or not returned, no more of the request's drains start until it is
+	// resumed. 1 when unset, and 0 for no limit.
 	MaxFailures *uint32 `protobuf:"varint,25,opt,name=max_failures,json=maxFailures,proto3,oneof" json:"max_failures,omitempty"`
-	// The node itself asks, as it shuts down. The drain skips queues, limits and windows, and keeps budgets.
+	// The request comes from the node itself, which is shutting down. The drain skips queues, limits and windows, but
+	// respects budgets.
 	ShuttingDown bool `protobuf:"varint,26,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
-	// In place of a deadline: the machine goes away then, whatever ebb does. The drain skips
-	// queues, limits and windows, and each alloc is forced in time to keep its grace period.
+	// The time at which the machine will be terminated regardless of ebb, as an alternative to deadline. The drain skips
+	// queues, limits and windows, and each alloc is forced early enough to get its full grace period.
 	TerminatesAt *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
 	// Start replacements first for the Deployments whose own strategy allows it, up to their maxSurge. Kubernetes only.
 	Surge *bool `protobuf:"varint,28,opt,name=surge,proto3,oneof" json:"surge,omitempty"`
-	// Move within the budget even when a replacement has nowhere to go, as a cluster autoscaler needs.
+	// Stop allocs within their budgets even if the cluster has no capacity for a replacement. A cluster autoscaler needs
+	// this, because it adds nodes only for pending work.
 	NoRoomCheck *bool `protobuf:"varint,29,opt,name=no_room_check,json=noRoomCheck,proto3,oneof" json:"no_room_check,omitempty"`
-	// Who asks, for people. It is shown as it is given, and proves nothing.
+	// Who is asking, as display text. ebb does not verify it.
 	RequestedBy string `protobuf:"bytes,30,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	// Set the label node.kubernetes.io/exclude-from-external-load-balancers before any pod is evicted.
 	// If ebb set it, ebb removes it when the node is uncordoned. Kubernetes only.
@@ -452,13 +453,13 @@ func (x *DrainRequest) GetExcludeFromLoadBalancers() bool {
 	return false
 }
 
-// CancelRequest ends drains. Other services send it on drain.cancel, with one of
-// nodes, request_id and all. It is answered, and a repeat treated, as a DrainRequest is.
+// CancelRequest ends drains. Other services send it on drain.cancel, with one of nodes, request_id and all. Answers
+// and duplicates work as for a DrainRequest.
 type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Every drain that this DrainRequest started or joined.
+	// Cancel every drain that the DrainRequest with this id started or joined.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	All       bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	// Leave the nodes cordoned.
@@ -540,16 +541,16 @@ func (x *CancelRequest) GetMessage() string {
 	return ""
 }
 
-// RestoreRequest lifts the cordon that ebb placed on nodes whose drains have ended.
-// Other services send it on node.restore. It is answered, and a repeat treated,
-// as a DrainRequest is.
+// RestoreRequest lifts the cordon that ebb placed on nodes whose drains have ended. Other services send it on
+// node.restore. Answers and duplicates work as for a DrainRequest.
 type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Lift it once the node has next restarted, and is ready.
+	// Lift the cordon only after the node has next restarted and is ready.
 	AfterReboot bool `protobuf:"varint,3,opt,name=after_reboot,json=afterReboot,proto3" json:"after_reboot,omitempty"`
-	// The node itself asks, as it starts. Only a cordon that is there for its shutdown alone is lifted.
+	// The request comes from the node itself, which is starting up. The cordon is lifted only if the node's shutdown was
+	// the sole reason for it.
 	StartingUp    bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -613,12 +614,12 @@ func (x *RestoreRequest) GetStartingUp() bool {
 	return false
 }
 
-// PauseRequest halts every cordon, stop and forcing. Other services send it on drain.pause.
-// It is answered, and a repeat treated, as a DrainRequest is.
+// PauseRequest keeps ebb from cordoning nodes and from stopping allocs, even by force. Other services send it on
+// drain.pause. Answers and duplicates work as for a DrainRequest.
 type PauseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Only the drains that this DrainRequest started or joined.
+	// Pause only the drains that the DrainRequest with this id started or joined.
 	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -676,9 +677,9 @@ func (x *PauseRequest) GetMessage() string {
 	return ""
 }
 
-// ResumeRequest undoes a PauseRequest with the same request_id, and moves deadlines on by the time lost.
-// It also lets a request go on that its failures have halted. Other services send it on drain.resume.
-// It is answered, and a repeat treated, as a DrainRequest is.
+// ResumeRequest undoes a PauseRequest with the same request_id, and extends deadlines by the length of the pause. It
+// also resumes a request that has reached max_failures. Other services send it on drain.resume. Answers and duplicates
+// work as for a DrainRequest.
 type ResumeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`

@@ -22,9 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// StatusQuery asks where drains stand. Anyone sends it on drain.status, by request
-// and reply. It changes nothing, so it may be repeated. With no field set it asks
-// for every node's latest drain.
+// StatusQuery asks for the status of drains. Any client can send it on drain.status, as a NATS request. It changes
+// nothing, so it may be repeated. With no field set, it asks for every node's latest drain.
 type StatusQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this node: its id, its name or a unique prefix of its id.
@@ -35,7 +34,7 @@ type StatusQuery struct {
 	OpenOnly bool `protobuf:"varint,3,opt,name=open_only,json=openOnly,proto3" json:"open_only,omitempty"`
 	// The next_page of the previous reply.
 	Page string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
-	// With request_id: the whole answer to that request, and no drains.
+	// With request_id: return the complete answer to that request, and no drains.
 	AnswerOnly    bool `protobuf:"varint,5,opt,name=answer_only,json=answerOnly,proto3" json:"answer_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -123,13 +122,15 @@ type StatusReply struct {
 	//	*StatusReply_Accepted
 	//	*StatusReply_Rejected
 	Answer isStatusReply_Answer `protobuf_oneof:"answer"`
-	// What the bridge is not permitted to do to the cluster.
+	// The permissions on the cluster that the bridge needs and does not have.
 	BridgeLacks string `protobuf:"bytes,7,opt,name=bridge_lacks,json=bridgeLacks,proto3" json:"bridge_lacks,omitempty"`
-	// Every request has been answered whose publish acknowledgement has this sequence or a lower one.
+	// The coordinator has answered every request up to and including this sequence. Compare it with the sequence in a
+	// publish acknowledgement.
 	AnsweredThrough uint64 `protobuf:"varint,8,opt,name=answered_through,json=answeredThrough,proto3" json:"answered_through,omitempty"`
 	// How many of the nodes asked about have a cordon that ebb is lifting, whether or not they have a drain.
 	Restoring uint32 `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
-	// What else an operator should know, on the first page: a pause, and what dry runs would drain.
+	// Other facts for the operator, on the first page: whether drains are paused, and which nodes dry-run triggers would
+	// drain.
 	Notes         []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -273,7 +274,7 @@ type DrainStatus struct {
 	StartedAt   *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	Deadline    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	OnDeadline  OnDeadline             `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
-	// The deadline has passed, and budgets no longer hold it.
+	// The deadline has passed, and the drain no longer respects budgets.
 	Forced   bool           `protobuf:"varint,9,opt,name=forced,proto3" json:"forced,omitempty"`
 	Jobs     []*JobProgress `protobuf:"bytes,10,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	Blockers []*Blocker     `protobuf:"bytes,11,rep,name=blockers,proto3" json:"blockers,omitempty"`
@@ -282,21 +283,22 @@ type DrainStatus struct {
 	Ending *DrainEnded `protobuf:"bytes,13,opt,name=ending,proto3" json:"ending,omitempty"`
 	// Whether the mirror shows the node cordoned.
 	Cordoned bool `protobuf:"varint,14,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
-	// ebb is lifting its cordon, and the cluster has yet to show it.
+	// ebb is lifting the node's cordon, and the cluster does not show that yet.
 	Restoring bool `protobuf:"varint,15,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// The drain completed, and the node has since gone back into service.
 	Revoked bool `protobuf:"varint,16,opt,name=revoked,proto3" json:"revoked,omitempty"`
-	// The bridge has yet to show in the cluster where the drain stands.
+	// The bridge has not yet recorded the drain's current phase on the node in the cluster.
 	NoticePending bool `protobuf:"varint,17,opt,name=notice_pending,json=noticePending,proto3" json:"notice_pending,omitempty"`
-	// The fields of its requests by which it may do harm that a plain request could not.
+	// The names of the request fields that allow this drain to do more damage than the defaults would.
 	Risks []string `protobuf:"bytes,18,rep,name=risks,proto3" json:"risks,omitempty"`
-	// While it is scheduled: the soonest that it is likely to start. Unset if that is up to a person.
+	// For a scheduled drain: the earliest that it is likely to start. Unset if the start depends on someone intervening.
 	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
-	// It has ended, and its node keeps its place until it is back in service, or until then.
+	// Set if the drain has ended but the node still holds its concurrency slot. The slot is freed when the node is back in
+	// service, or at this time.
 	ReturnBy *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=return_by,json=returnBy,proto3" json:"return_by,omitempty"`
-	// Its cordon will be lifted when the node has restarted.
+	// The node's cordon will be lifted when the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
-	// Extra copies that were started for its node have yet to be taken back.
+	// Extra copies that were started for this drain have not been removed yet.
 	Surging bool `protobuf:"varint,22,opt,name=surging,proto3" json:"surging,omitempty"`
 	// These two are set only for a query that names the node, and have 200 entries at most.
 	Timeline      []*Moment        `protobuf:"bytes,23,rep,name=timeline,proto3" json:"timeline,omitempty"`
@@ -503,11 +505,11 @@ func (x *DrainStatus) GetAllocs() []*AllocProgress {
 	return nil
 }
 
-// Moment is something that has happened to a drain.
+// Moment is one entry in a drain's timeline.
 type Moment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	At    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
-	// For people.
+	// What happened, as display text.
 	What          string `protobuf:"bytes,2,opt,name=what,proto3" json:"what,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -561,7 +563,7 @@ func (x *Moment) GetWhat() string {
 type AllocProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Alloc *AllocRef              `protobuf:"bytes,1,opt,name=alloc,proto3" json:"alloc,omitempty"`
-	// When ebb decided to stop it, and when it was seen to have gone.
+	// When ebb decided to stop the alloc, and when ebb saw that it had left.
 	MovedAt       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=moved_at,json=movedAt,proto3" json:"moved_at,omitempty"`
 	LeftAt        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
 	Forced        bool                   `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
@@ -632,13 +634,14 @@ type JobProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Class Class                  `protobuf:"varint,2,opt,name=class,proto3,enum=ebb.v1.Class" json:"class,omitempty"`
-	// Its allocs that have to leave the node, and how many of them have.
+	// How many of the job's allocs have to leave the node, and how many of those have left.
 	Allocs     uint32 `protobuf:"varint,3,opt,name=allocs,proto3" json:"allocs,omitempty"`
 	AllocsLeft uint32 `protobuf:"varint,4,opt,name=allocs_left,json=allocsLeft,proto3" json:"allocs_left,omitempty"`
-	// For a service: its healthy copies in the whole cluster, and its count.
+	// For a service: how many healthy copies it has in the whole cluster, and how many it should have.
 	Healthy uint32 `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Count   uint32 `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
-	// The fewest healthy copies that a stop may leave: of the job, or if one is named, of the cluster's own budget.
+	// How many copies must stay healthy after a stop. If budget is set, it names the cluster's budget that this number
+	// comes from.
 	Floor         uint32 `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
 	Budget        string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -731,13 +734,13 @@ func (x *JobProgress) GetBudget() string {
 	return ""
 }
 
-// CheckQuery asks whether a drained node is safe to switch off now. Anyone sends it on
-// drain.check, by request and reply. It changes nothing, so it may be repeated.
+// CheckQuery asks whether a drained node is safe to switch off now. Any client can send it on drain.check, as a NATS
+// request. It changes nothing, so it may be repeated.
 type CheckQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its id, its name or a unique prefix of its id.
+	// The node's id, its name or a unique prefix of its id.
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// If set, the completion of this drain must still stand.
+	// If set, the node is safe only if this drain completed and has not been revoked.
 	DrainId       string `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -790,9 +793,9 @@ func (x *CheckQuery) GetDrainId() string {
 // CheckReply is the leading coordinator's reply to a CheckQuery. No reply means not safe.
 type CheckReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its drain completed, and a fresh mirror shows it still cordoned and empty.
+	// The node's drain completed, and an up-to-date mirror shows that the node is still cordoned and empty.
 	Safe *bool `protobuf:"varint,1,opt,name=safe,proto3,oneof" json:"safe,omitempty"`
-	// Why or why not, for people.
+	// Why the node is safe or not, as display text.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Unset if the query is bad, or names no node.
 	Node *NodeRef `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
@@ -800,7 +803,7 @@ type CheckReply struct {
 	DrainId string `protobuf:"bytes,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// The mirror is stale, so asking again later may give another reply.
 	Stale bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
-	// System allocs that were meant to stay, and still run on it.
+	// System allocs that were meant to stay, and still run on the node.
 	Exempt        []*AllocRef `protobuf:"bytes,6,rep,name=exempt,proto3" json:"exempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

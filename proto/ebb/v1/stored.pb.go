@@ -28,17 +28,18 @@ type Feature int32
 
 const (
 	Feature_FEATURE_UNSPECIFIED Feature = 0
-	// Its allocs have labels to select by.
+	// Allocs have labels that a pod selector can match.
 	Feature_FEATURE_ALLOC_LABELS Feature = 1
 	// A stop can set an alloc's grace period.
 	Feature_FEATURE_GRACE_PERIOD Feature = 2
 	// The bridge shows each drain's progress in the cluster.
 	Feature_FEATURE_NOTICES Feature = 3
-	// Its jobs can say that they surge for a request that asks.
+	// Jobs can be marked to surge only when the request sets surge.
 	Feature_FEATURE_SURGE_ON_REQUEST Feature = 4
 	// A node can be taken out of external load balancers.
 	Feature_FEATURE_LOAD_BALANCER_EXCLUSION Feature = 5
-	// The cluster itself refuses a stop under a closed budget, and the bridge records that on the alloc. Only then are offers made.
+	// The cluster itself refuses a stop that would violate a budget, and the bridge records the refusal on the alloc.
+	// Move.offer is used only with this feature.
 	Feature_FEATURE_ENFORCED_BUDGETS Feature = 6
 	// Lifting a cordon makes the scheduler start the node's stopped allocs again, even while they are still exiting.
 	Feature_FEATURE_RESTART_ON_UNCORDON Feature = 7
@@ -95,20 +96,20 @@ func (Feature) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{0}
 }
 
-// Lease is the part of a head record that says who may write its stream.
-// The holder renews it by writing the head again.
+// Lease says which process is the leader, and so may write a stream. It is part of the stream's head record, which
+// ends every commit. The leader renews the lease by writing the head again.
 type Lease struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The version of the stream's format. A reader refuses one that it does not know.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// Rises with each takeover.
+	// A number that increases with each change of leader.
 	Epoch uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Unique to one start of one process. Empty once it has handed over, and "vacant"
-	// while a bridge that cannot read its cluster offers the lease to one that can.
+	// An id that is unique to one run of the leader's process. It is empty after the leader has released the lease. It is
+	// "vacant" while a bridge that cannot read its cluster offers the lease to one that can.
 	Holder string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
-	// When the head was written, by the clock that the stream's times go by.
+	// When the head was written, by the same clock as the other timestamps in the stream.
 	WrittenAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=written_at,json=writtenAt,proto3" json:"written_at,omitempty"`
-	// The sum of all that those times have been moved by, to follow a clock that had jumped.
+	// The total by which the stream's timestamps have been shifted to compensate for clock jumps.
 	ClockShift    *durationpb.Duration `protobuf:"bytes,5,opt,name=clock_shift,json=clockShift,proto3" json:"clock_shift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -179,8 +180,8 @@ func (x *Lease) GetClockShift() *durationpb.Duration {
 	return nil
 }
 
-// MirrorRecord is one message of the mirror. The leading bridge writes it;
-// a repeat replaces the last record on its subject.
+// MirrorRecord is one message of the mirror, the stream that holds ebb's copy of the cluster's state. The leading
+// bridge writes it. Each record replaces the previous one on its subject.
 type MirrorRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Record:
@@ -192,7 +193,7 @@ type MirrorRecord struct {
 	//	*MirrorRecord_Result
 	//	*MirrorRecord_Budget
 	Record isMirrorRecord_Record `protobuf_oneof:"record"`
-	// The thing is gone, and only its id or serial need be set.
+	// The record is a tombstone. Only the id or serial of the removed object needs to be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -340,22 +341,22 @@ func (*MirrorRecord_Budget) isMirrorRecord_Record() {}
 type MirrorHead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lease *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
-	// The kind of cluster that the mirror is of, such as "nomad". Empty until it was first read whole.
+	// The kind of cluster that is mirrored, such as "nomad". Empty until the bridge has first read the whole cluster.
 	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// When the bridge last knew that it had missed nothing.
+	// When the bridge last confirmed that the mirror was up to date.
 	VerifiedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=verified_at,json=verifiedAt,proto3" json:"verified_at,omitempty"`
 	// Why the mirror cannot be trusted now. Empty when it can.
 	Problem string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
-	// The change goes on in the next commit, and readers decide nothing until then.
+	// The update continues in the next commit. Readers make no decisions until it is complete.
 	Partial bool `protobuf:"varint,5,opt,name=partial,proto3" json:"partial,omitempty"`
 	// What a deadline does on this cluster when the request does not say.
 	DefaultOnDeadline OnDeadline `protobuf:"varint,6,opt,name=default_on_deadline,json=defaultOnDeadline,proto3,enum=ebb.v1.OnDeadline" json:"default_on_deadline,omitempty"`
 	Features          []Feature  `protobuf:"varint,7,rep,packed,name=features,proto3,enum=ebb.v1.Feature" json:"features,omitempty"`
-	// What the bridge is not permitted to do to the cluster, though it can read it whole.
+	// The permissions that the bridge needs and does not have, other than those to read the cluster.
 	Lacks string `protobuf:"bytes,8,opt,name=lacks,proto3" json:"lacks,omitempty"`
-	// The bridge has shut down, and no call that it made on a node or for a surge may yet take effect.
+	// The bridge has shut down, and none of its calls to change a node or a surge can still take effect.
 	Quiet bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
-	// What the check for room leaves out, because the bridge lacks a permission.
+	// What the capacity check cannot take into account, because the bridge lacks a permission.
 	Unchecked     string `protobuf:"bytes,10,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -461,8 +462,8 @@ func (x *MirrorHead) GetUnchecked() string {
 	return ""
 }
 
-// LogRecord is one state message of the log. The leading coordinator writes it;
-// a repeat replaces the last record on its subject.
+// LogRecord is one message of the log, the stream that holds the coordinator's state. The leading coordinator writes
+// it. Each record replaces the previous one on its subject.
 type LogRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Record:
@@ -479,7 +480,7 @@ type LogRecord struct {
 	//	*LogRecord_Rejection
 	//	*LogRecord_Surge
 	Record isLogRecord_Record `protobuf_oneof:"record"`
-	// The thing is gone, and only its key need be set.
+	// The record is a tombstone. Only the key of the removed object needs to be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -777,10 +778,10 @@ type Drain struct {
 	Node     *NodeRef               `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	Phase    Phase                  `protobuf:"varint,3,opt,name=phase,proto3,enum=ebb.v1.Phase" json:"phase,omitempty"`
 	Requests []*RequestRef          `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty"`
-	// The Schedule whose queue it waits in, and its place there.
+	// The Schedule in whose queue the drain waits, and the drain's position in that queue.
 	ScheduleId string `protobuf:"bytes,6,opt,name=schedule_id,json=scheduleId,proto3" json:"schedule_id,omitempty"`
 	Position   uint64 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
-	// From start to deadline. Unset for none, and 0 for now.
+	// The time from the start to the deadline. Unset means no deadline, and 0 means force at once.
 	TimeAllowed  *durationpb.Duration   `protobuf:"bytes,7,opt,name=time_allowed,json=timeAllowed,proto3" json:"time_allowed,omitempty"`
 	OnDeadline   OnDeadline             `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
 	IgnoreSystem bool                   `protobuf:"varint,9,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
@@ -788,54 +789,57 @@ type Drain struct {
 	RequestedAt  *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=requested_at,json=requestedAt,proto3" json:"requested_at,omitempty"`
 	StartedAt    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	Deadline     *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// Set while budgets do not hold it.
+	// When the drain began to ignore budgets. Unset while it respects them.
 	ForcedAt *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=forced_at,json=forcedAt,proto3" json:"forced_at,omitempty"`
-	// Set while it is settling.
+	// When the node became empty. Set while the drain is settling, which means waiting for replacements.
 	EmptiedAt *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=emptied_at,json=emptiedAt,proto3" json:"emptied_at,omitempty"`
-	// When it last got anywhere.
+	// When the drain last made progress.
 	AdvancedAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=advanced_at,json=advancedAt,proto3" json:"advanced_at,omitempty"`
-	// When the deadline service is to announce it next.
+	// When the deadline service should next report the drain as due.
 	DueAt           *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=due_at,json=dueAt,proto3" json:"due_at,omitempty"`
 	DeadlineReached bool                   `protobuf:"varint,18,opt,name=deadline_reached,json=deadlineReached,proto3" json:"deadline_reached,omitempty"`
 	// The latest stage whose allocs may be stopped.
 	Stage Stage `protobuf:"varint,19,opt,name=stage,proto3,enum=ebb.v1.Stage" json:"stage,omitempty"`
-	// Emptied when the drain ends.
+	// The allocs that have to leave. The list is cleared when the drain ends.
 	Departures []*Departure `protobuf:"bytes,20,rep,name=departures,proto3" json:"departures,omitempty"`
 	// A digest of the blockers last published.
 	BlockedDigest uint64      `protobuf:"varint,21,opt,name=blocked_digest,json=blockedDigest,proto3" json:"blocked_digest,omitempty"`
 	Ending        *DrainEnded `protobuf:"bytes,22,opt,name=ending,proto3" json:"ending,omitempty"`
 	Revoked       bool        `protobuf:"varint,23,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	StopBatch     bool        `protobuf:"varint,24,opt,name=stop_batch,json=stopBatch,proto3" json:"stop_batch,omitempty"`
-	// The kinds of guard that do not hold it.
+	// The kinds of guard that the drain's requests have waived.
 	Waived      []GuardKind          `protobuf:"varint,25,rep,packed,name=waived,proto3,enum=ebb.v1.GuardKind" json:"waived,omitempty"`
 	GracePeriod *durationpb.Duration `protobuf:"bytes,26,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
 	PodSelector string               `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
-	// A new serial when it is scheduled, starts, ends or is revoked. A bridge that
-	// gives notices shows the drain in the cluster, and writes a Result for it. It does not start
-	// without one, and fails if that is a refusal, unless it skips the queue.
+	// The serial of the latest notice, which asks the bridge to record the drain's phase in the cluster. It changes when
+	// the drain is scheduled, starts, ends or is revoked. A bridge with FEATURE_NOTICES writes a Result for each notice.
+	// Unless the drain skips the queue, it does not start without that Result, and fails if the Result is a refusal.
 	Notice uint64 `protobuf:"varint,28,opt,name=notice,proto3" json:"notice,omitempty"`
-	// Jobs that it left short, or while it is open, that the last drain under the same cordon did.
+	// Jobs that the drain left with too few healthy copies. While the drain is open, these are the jobs of the previous
+	// drain under the same cordon.
 	ShortJobIds []string `protobuf:"bytes,29,rep,name=short_job_ids,json=shortJobIds,proto3" json:"short_job_ids,omitempty"`
-	// Volumes that were attached and unused before any alloc was moved. It does not wait for them.
+	// Volumes that were attached and unused before any alloc was moved. The drain does not wait for them to detach.
 	IdleVolumes []string `protobuf:"bytes,30,rep,name=idle_volumes,json=idleVolumes,proto3" json:"idle_volumes,omitempty"`
-	// It follows another drain under the same cordon.
+	// The drain follows an earlier drain under the same cordon.
 	Repeat bool `protobuf:"varint,31,opt,name=repeat,proto3" json:"repeat,omitempty"`
-	// Its value of the label that its schedule goes by.
+	// The node's value for the label in the request's one_at_a_time_by.
 	Zone string `protobuf:"bytes,32,opt,name=zone,proto3" json:"zone,omitempty"`
-	// Its node was cordoned ahead of its start.
+	// The node was cordoned before the drain started.
 	CordonedAhead bool `protobuf:"varint,33,opt,name=cordoned_ahead,json=cordonedAhead,proto3" json:"cordoned_ahead,omitempty"`
-	// Set while it is paused, once it has started.
+	// When the drain was paused. Set only while a drain that has started is paused.
 	PausedAt     *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=paused_at,json=pausedAt,proto3" json:"paused_at,omitempty"`
 	TerminatesAt *timestamppb.Timestamp `protobuf:"bytes,35,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
-	// One of its requests says that the node is shutting down; and all of them do.
+	// At least one of the drain's requests says that the node is shutting down. only_shutting_down says that all of them
+	// do.
 	ShuttingDown     bool `protobuf:"varint,36,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	OnlyShuttingDown bool `protobuf:"varint,37,opt,name=only_shutting_down,json=onlyShuttingDown,proto3" json:"only_shutting_down,omitempty"`
-	// The deadline that it had before a shutdown joined it, for when the machine is back.
+	// The deadline options that the drain had before a shutdown request joined it. They apply again when the machine is
+	// back.
 	BeforeShutdown *DrainRequest `protobuf:"bytes,38,opt,name=before_shutdown,json=beforeShutdown,proto3" json:"before_shutdown,omitempty"`
 	Surge          bool          `protobuf:"varint,39,opt,name=surge,proto3" json:"surge,omitempty"`
 	NoRoomCheck    bool          `protobuf:"varint,40,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
 	Setbacks       []*Setback    `protobuf:"bytes,41,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
-	// When it saw its cordon.
+	// When the drain first saw the node cordoned.
 	CordonedAt               *timestamppb.Timestamp `protobuf:"bytes,42,opt,name=cordoned_at,json=cordonedAt,proto3" json:"cordoned_at,omitempty"`
 	ExcludeFromLoadBalancers bool                   `protobuf:"varint,43,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
 	unknownFields            protoimpl.UnknownFields
@@ -1173,13 +1177,13 @@ func (x *Drain) GetExcludeFromLoadBalancers() bool {
 	return false
 }
 
-// Setback is a job whose surges for a drain have come to nothing.
+// Setback records that a job's surge failed during a drain.
 type Setback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// How many more are tried.
+	// How many more surges will be tried.
 	TriesLeft uint32 `protobuf:"varint,2,opt,name=tries_left,json=triesLeft,proto3" json:"tries_left,omitempty"`
-	// What became of the last, for people.
+	// Why the last surge failed, as display text.
 	Message       string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1249,23 +1253,24 @@ type Departure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Alloc *AllocRef              `protobuf:"bytes,1,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	JobId string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// When its move was committed.
+	// When the Move for the alloc was committed.
 	MovedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=moved_at,json=movedAt,proto3" json:"moved_at,omitempty"`
 	Forced      bool                   `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
 	Left        bool                   `protobuf:"varint,5,opt,name=left,proto3" json:"left,omitempty"`
 	Unconfirmed bool                   `protobuf:"varint,6,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
-	// It was a service copy and not a bad one, so the drain waits for its replacement.
+	// The alloc belongs to a service and was not bad, so the drain waits for its replacement.
 	AwaitsReplacement bool `protobuf:"varint,7,opt,name=awaits_replacement,json=awaitsReplacement,proto3" json:"awaits_replacement,omitempty"`
-	// How many of the job's copies were bad already. The drain does not wait for those to mend.
+	// How many of the job's copies were bad already. The drain does not wait for those to recover.
 	BadCopies uint32 `protobuf:"varint,8,opt,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
-	// 0 if it was there at the cordon; else which of the job's landings brought it.
+	// 0 if the alloc was on the node when it was cordoned. Otherwise n, where this is the nth time that the job was placed
+	// on the cordoned node.
 	Landing uint32 `protobuf:"varint,9,opt,name=landing,proto3" json:"landing,omitempty"`
-	// It has to be stopped now, to have exited when the machine goes away.
+	// The alloc has to be stopped now in order to exit before the machine is terminated.
 	Overdue bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
-	// The longest that it may take to exit, for a bridge that has lost its mirror.
+	// The longest that the alloc may take to exit. A bridge that has lost the mirror reads it from here.
 	Grace  *durationpb.Duration   `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
 	LeftAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
-	// The cordon does not keep its replacement off the node.
+	// The scheduler could place the alloc's replacement on the same node despite the cordon.
 	IgnoresCordon bool `protobuf:"varint,13,opt,name=ignores_cordon,json=ignoresCordon,proto3" json:"ignores_cordon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1401,16 +1406,16 @@ type Hold struct {
 	Owned bool `protobuf:"varint,2,opt,name=owned,proto3" json:"owned,omitempty"`
 	// The cluster has shown the cordon.
 	Seen bool `protobuf:"varint,3,opt,name=seen,proto3" json:"seen,omitempty"`
-	// Node.uncordons when the hold began.
+	// The value of Node.uncordons when the hold began.
 	Uncordons uint64 `protobuf:"varint,4,opt,name=uncordons,proto3" json:"uncordons,omitempty"`
 	Step      *Step  `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
-	// Drains that completed under this cordon, to be revoked when it is lifted.
+	// Drains that completed under this cordon. They are revoked when the cordon is lifted.
 	CompletedDrainIds []string `protobuf:"bytes,6,rep,name=completed_drain_ids,json=completedDrainIds,proto3" json:"completed_drain_ids,omitempty"`
-	// Node.restarts when restore_after_reboot was set.
+	// The value of Node.restarts when restore_after_reboot was set.
 	Restarts uint64 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	// The cordon is to be lifted when the node has restarted since.
+	// The cordon is lifted once the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,8,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
-	// It is there for the node's own shutdown alone.
+	// The node's own shutdown is the only reason for the cordon.
 	ForShutdown   bool `protobuf:"varint,9,opt,name=for_shutdown,json=forShutdown,proto3" json:"for_shutdown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1509,7 +1514,8 @@ func (x *Hold) GetForShutdown() bool {
 	return false
 }
 
-// Schedule is the log's record of how the drains of a request, or of a trigger, take turns.
+// Schedule is the log's record of the queue of one request or trigger. It determines when each of their drains may
+// start.
 type Schedule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "request:" and the request's id, or "trigger:" and the trigger's name.
@@ -1520,18 +1526,18 @@ type Schedule struct {
 	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
 	// The zone of the last drain to start.
 	Zone string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
-	// Set until its nodes have been given their cordons.
+	// Set until all of the schedule's nodes have been cordoned.
 	CordonFirst bool `protobuf:"varint,6,opt,name=cordon_first,json=cordonFirst,proto3" json:"cordon_first,omitempty"`
-	// Set if nodes are held until restored.
+	// Set if nodes keep their concurrency slots until they are restored.
 	ReturnTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=return_timeout,json=returnTimeout,proto3" json:"return_timeout,omitempty"`
-	// The nodes that are, by id, and when each has to be back.
+	// The drained nodes that still hold a slot, by id, and the time by which each has to return.
 	Away        map[string]*timestamppb.Timestamp `protobuf:"bytes,8,rep,name=away,proto3" json:"away,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	MaxFailures uint32                            `protobuf:"varint,9,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
-	// Since it was made or resumed; and the last of them, for people.
+	// How many nodes have failed since the schedule was created or resumed, and the last failure as display text.
 	Failures    uint32 `protobuf:"varint,10,opt,name=failures,proto3" json:"failures,omitempty"`
 	LastFailure string `protobuf:"bytes,11,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
 	Pause       *Pause `protobuf:"bytes,12,opt,name=pause,proto3" json:"pause,omitempty"`
-	// How long a node has lately kept its place.
+	// How long recent nodes have held their slots. It is used to estimate start times.
 	Typical       *durationpb.Duration `protobuf:"bytes,13,opt,name=typical,proto3" json:"typical,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1658,7 +1664,7 @@ func (x *Schedule) GetTypical() *durationpb.Duration {
 	return nil
 }
 
-// Pause is a PauseRequest that stands.
+// Pause is a PauseRequest that is in effect.
 type Pause struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
@@ -1711,13 +1717,13 @@ func (x *Pause) GetMessage() string {
 	return ""
 }
 
-// Fleet is the log's record of what holds for all drains.
+// Fleet is the log's record of the state that applies to all drains.
 type Fleet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pause *Pause                 `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
-	// Kept only while the policy has a spacing.
+	// When any drain last started. It is stored only while the policy has a spacing.
 	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
-	// When the log's times were last moved to follow the coordinator's clock, and by how much.
+	// When the log's timestamps were last shifted to compensate for a jump of the coordinator's clock, and by how much.
 	ShiftedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=shifted_at,json=shiftedAt,proto3" json:"shifted_at,omitempty"`
 	ShiftedBy     *durationpb.Duration   `protobuf:"bytes,4,opt,name=shifted_by,json=shiftedBy,proto3" json:"shifted_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1782,13 +1788,13 @@ func (x *Fleet) GetShiftedBy() *durationpb.Duration {
 	return nil
 }
 
-// Alarm is the log's record of a trigger that has fired for a node. It stands, and keeps
-// the triggers quiet for that node, until the condition clears.
+// Alarm is the log's record of a trigger that has fired for a node. No trigger fires for that node again until the
+// condition clears and the record is removed.
 type Alarm struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	NodeId  string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	Trigger string                 `protobuf:"bytes,2,opt,name=trigger,proto3" json:"trigger,omitempty"`
-	// Its latest drain. Empty for a dry run.
+	// The latest drain that the trigger started for the node. Empty for a dry run.
 	DrainId string `protobuf:"bytes,3,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	Retries uint32 `protobuf:"varint,4,opt,name=retries,proto3" json:"retries,omitempty"`
 	// Set when a drain that failed is to be tried again.
@@ -1862,8 +1868,8 @@ func (x *Alarm) GetRetryAt() *timestamppb.Timestamp {
 	return nil
 }
 
-// Answer is the log's record of an accepted request whose drains go on, by which a repeat is known.
-// When they are over it is removed, and the same commit stores the Accepted outside the state.
+// Answer is the log's record of an accepted request that still has open drains. It is used to detect duplicates. When
+// the drains have ended it is removed, and the same commit archives the Accepted on a subject outside the state.
 type Answer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -1919,9 +1925,9 @@ func (x *Answer) GetAccepted() *Accepted {
 // Rejection is the log's record of one of the latest requests to be rejected.
 type Rejection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the rejections. It replaces the one whose number is 10,000 less.
+	// The running count of rejections. This record replaces the one whose number is 10,000 lower.
 	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// Of the request's bytes, by which a repeat is told from a correction.
+	// A digest of the request's bytes, which distinguishes a duplicate from a corrected request.
 	Digest        uint64    `protobuf:"varint,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	Rejected      *Rejected `protobuf:"bytes,3,opt,name=rejected,proto3" json:"rejected,omitempty"`
 	unknownFields protoimpl.UnknownFields

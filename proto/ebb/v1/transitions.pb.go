@@ -27,13 +27,13 @@ type SurgePhase int32
 
 const (
 	SurgePhase_SURGE_PHASE_UNSPECIFIED SurgePhase = 0
-	// The bridge is to see that each covered alloc has a copy.
+	// The bridge must start an extra copy for each covered alloc.
 	SurgePhase_SURGE_PHASE_ADDING SurgePhase = 1
-	// The covered allocs move as their copies turn healthy. Another round may follow.
+	// The covered allocs are stopped as their extra copies become healthy. Another round may follow.
 	SurgePhase_SURGE_PHASE_ADDED SurgePhase = 2
-	// The bridge is to take back whatever was added and is still ebb's.
+	// The bridge must remove the extra copies, unless someone else has since changed the job and taken them over.
 	SurgePhase_SURGE_PHASE_UNDOING SurgePhase = 3
-	// What was extra has yet to exit.
+	// The extra copies have been removed, and have not exited yet.
 	SurgePhase_SURGE_PHASE_UNDONE SurgePhase = 4
 )
 
@@ -142,7 +142,8 @@ func (StepKind) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{1}
 }
 
-// Stage orders the allocs of a node. Each stage waits for the one before to exit.
+// Stage orders the allocs of a node. The allocs of a stage are stopped only after those of the previous stage have
+// exited.
 type Stage int32
 
 const (
@@ -206,11 +207,11 @@ type Outcome int32
 const (
 	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
 	Outcome_OUTCOME_DONE        Outcome = 1
-	// Not yet; the bridge keeps trying.
+	// The action has not succeeded yet. The bridge keeps trying.
 	Outcome_OUTCOME_RETRYING Outcome = 2
-	// The cluster said no. The bridge keeps trying while the log asks for it.
+	// The cluster refused the action. The bridge keeps trying while the log asks for it.
 	Outcome_OUTCOME_REFUSED Outcome = 3
-	// The move did not happen and will not; or the surge can go no further.
+	// The move did not happen and will not happen, or the surge cannot continue.
 	Outcome_OUTCOME_WITHDRAWN Outcome = 4
 )
 
@@ -259,9 +260,8 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_transitions_proto_rawDescGZIP(), []int{3}
 }
 
-// AllocTransition announces the moves of one commit. The coordinator publishes it
-// on alloc.transition. The bridge acts on the Move records of the same commit,
-// so a repeat causes nothing.
+// AllocTransition announces the moves of one commit. The coordinator publishes it on alloc.transition. The bridge acts
+// on the Move records of the same commit and not on this message, so a duplicate has no effect.
 type AllocTransition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
@@ -381,17 +381,18 @@ func (x *JobMoves) GetJob() string {
 // the bridge has withdrawn it. The bridge may carry it out more than once.
 type Move struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique among moves and steps.
+	// A number that is unique among moves and steps.
 	Serial  uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	AllocId string `protobuf:"bytes,2,opt,name=alloc_id,json=allocId,proto3" json:"alloc_id,omitempty"`
 	JobId   string `protobuf:"bytes,3,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	NodeId  string `protobuf:"bytes,4,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	DrainId string `protobuf:"bytes,5,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
-	// Decided without regard to the budget, after the deadline.
+	// The move was decided after the deadline, regardless of the budget.
 	Forced bool                   `protobuf:"varint,6,opt,name=forced,proto3" json:"forced,omitempty"`
 	At     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=at,proto3" json:"at,omitempty"`
-	// The cluster's own budget is closed, so the cluster is expected to refuse. The stop is sent so that the
-	// alloc's operator hears of it. Such a move is announced on alloc.transition only once its alloc stops.
+	// The cluster's own budget allows no stop, so the cluster is expected to refuse. ebb still sends the eviction, so that
+	// a Kubernetes operator that manages the alloc sees it. Such a move is announced on alloc.transition only once its
+	// alloc stops.
 	Offer         bool `protobuf:"varint,8,opt,name=offer,proto3" json:"offer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -483,34 +484,35 @@ func (x *Move) GetOffer() bool {
 	return false
 }
 
-// Surge is the decision to run extra copies of a job, and all that it takes to undo that. The coordinator
-// commits it before any is added, and keeps it in the log until none is left, whatever becomes of its drains.
-// A job has one at a time. The bridge may carry out each phase more than once.
+// Surge is the decision to run extra copies of a job, with the state that is needed to remove them again. The
+// coordinator commits it before any copy is added, and keeps it in the log until no extra copy is left, even if its
+// drains end first. A job has at most one surge at a time. The bridge may carry out each phase more than once.
 type Surge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The serial that it began with.
+	// The first serial that the surge had.
 	Id     uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	JobId  string `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	SpecId string `protobuf:"bytes,3,opt,name=spec_id,json=specId,proto3" json:"spec_id,omitempty"`
 	// The job's own count, and the most copies that may be added to it.
 	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
-	// The job's version before the surge, or once copies were added, after that. Any other is someone else's doing.
+	// The job's version before the surge, or after the last copies were added. Any other version means that someone else
+	// has changed the job.
 	JobVersion string     `protobuf:"bytes,6,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
 	Phase      SurgePhase `protobuf:"varint,7,opt,name=phase,proto3,enum=ebb.v1.SurgePhase" json:"phase,omitempty"`
-	// New with each phase that the bridge has to carry out.
+	// A serial that changes with each phase that the bridge has to carry out.
 	Serial uint64 `protobuf:"varint,8,opt,name=serial,proto3" json:"serial,omitempty"`
-	// When it last got anywhere.
+	// When the surge last made progress.
 	At *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=at,proto3" json:"at,omitempty"`
-	// The drains that it serves, by node id.
+	// The drains that the surge is for, by node id.
 	DrainIds map[string]string `protobuf:"bytes,10,rep,name=drain_ids,json=drainIds,proto3" json:"drain_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The allocs that a copy has been asked for, and that were still running at the start of this round.
+	// The allocs for which an extra copy has been requested, and that were still running at the start of this round.
 	Allocs []*SurgedAlloc `protobuf:"bytes,11,rep,name=allocs,proto3" json:"allocs,omitempty"`
-	// The job's allocs that ebb has moved since it began.
+	// The job's allocs that ebb has moved since the surge began.
 	MovedIds []string `protobuf:"bytes,12,rep,name=moved_ids,json=movedIds,proto3" json:"moved_ids,omitempty"`
 	// The job's count in the mirror, if that includes the extra copies. The scheduler then replaces what is stopped.
 	RaisedTo uint32 `protobuf:"varint,13,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
-	// The job's allocs that were not healthy when it began, and are no fault of its own.
+	// The job's allocs that were already unhealthy when the surge began. They do not make the surge fail.
 	UnwellIds     []string `protobuf:"bytes,14,rep,name=unwell_ids,json=unwellIds,proto3" json:"unwell_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -650,7 +652,7 @@ type SurgedAlloc struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name   string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	NodeId string                 `protobuf:"bytes,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	// It is to have a copy in this round, or has one.
+	// The alloc has an extra copy, or gets one in this round.
 	Covered       bool `protobuf:"varint,4,opt,name=covered,proto3" json:"covered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -714,9 +716,8 @@ func (x *SurgedAlloc) GetCovered() bool {
 	return false
 }
 
-// NodeTransition announces the steps of one commit. The coordinator publishes it
-// on node.transition. The bridge acts on the Hold records of the same commit, so
-// a repeat causes nothing.
+// NodeTransition announces the steps of one commit. The coordinator publishes it on node.transition. The bridge acts
+// on the Hold records of the same commit and not on this message, so a duplicate has no effect.
 type NodeTransition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
@@ -769,11 +770,11 @@ func (x *NodeTransition) GetSteps() []*Step {
 	return nil
 }
 
-// Step is something that the bridge is to do to a node. A node has one at a time,
+// Step is an action that the bridge must carry out on a node. A node has at most one step at a time, which is stored
 // in its Hold. The bridge may carry it out more than once.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique among moves and steps.
+	// A number that is unique among moves and steps.
 	Serial  uint64   `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	NodeId  string   `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	DrainId string   `protobuf:"bytes,3,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -865,9 +866,9 @@ func (x *Step) GetNodeName() string {
 	return ""
 }
 
-// Result is what became of a Move, a Step, a Surge or a notice. The bridge writes it to the mirror, after
-// the changes that bear it out, and removes it when the log no longer has that serial.
-// A repeat replaces the last. A move that works has no result: its alloc shows it.
+// Result is the outcome of a Move, a Step, a Surge or a notice (see Drain.notice). The bridge writes it to the mirror
+// after the cluster changes that confirm it, and removes it when the log no longer has that serial. A newer record
+// replaces the previous one. A successful move has no Result, because the alloc's state shows it.
 type Result struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Serial uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -880,14 +881,14 @@ type Result struct {
 	Since  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
 	// For a cordon: someone else placed it first.
 	FoundCordoned bool `protobuf:"varint,7,opt,name=found_cordoned,json=foundCordoned,proto3" json:"found_cordoned,omitempty"`
-	// For a surge: its job; and once copies were added, what the Surge is to say of them.
+	// For a surge: the job's id and, once copies were added, the values that the coordinator copies into the Surge.
 	JobId      string   `protobuf:"bytes,8,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobVersion string   `protobuf:"bytes,9,opt,name=job_version,json=jobVersion,proto3" json:"job_version,omitempty"`
 	CoveredIds []string `protobuf:"bytes,10,rep,name=covered_ids,json=coveredIds,proto3" json:"covered_ids,omitempty"`
 	RaisedTo   uint32   `protobuf:"varint,11,opt,name=raised_to,json=raisedTo,proto3" json:"raised_to,omitempty"`
 	// For a notice: the node was deleted after every alloc that had to leave was seen to exit.
 	DeletedEmpty bool `protobuf:"varint,12,opt,name=deleted_empty,json=deletedEmpty,proto3" json:"deleted_empty,omitempty"`
-	// For a verify or a mark: the allocs have exited, and the cluster still needs the node for what detail says.
+	// For a verify or mark step: the allocs have exited, but the cluster still needs the node. detail says why.
 	NodeNeeded    bool `protobuf:"varint,13,opt,name=node_needed,json=nodeNeeded,proto3" json:"node_needed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

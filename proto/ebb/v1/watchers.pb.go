@@ -32,9 +32,9 @@ const (
 	NodeChange_NODE_CHANGE_UNCORDONED NodeChange = 2
 	NodeChange_NODE_CHANGE_DOWN       NodeChange = 3
 	NodeChange_NODE_CHANGE_DELETED    NodeChange = 4
-	// A trigger's condition has lasted on it, or a failed drain is due to be tried again.
+	// The node has had a trigger's condition for the required time, or a failed drain is due to be retried.
 	NodeChange_NODE_CHANGE_TRIGGERED NodeChange = 5
-	// That condition has cleared.
+	// The trigger's condition has cleared.
 	NodeChange_NODE_CHANGE_CLEARED NodeChange = 6
 )
 
@@ -88,13 +88,13 @@ func (NodeChange) EnumDescriptor() ([]byte, []int) {
 }
 
 // AllocProposal names allocs that may be stopped, or given extra copies, now. The jobwatcher sends it on
-// drain.request.allocs until the log shows that. The coordinator checks
-// each against its own view, so a repeat changes nothing.
+// drain.request.allocs until the log shows a decision for them. The coordinator checks each alloc against its own
+// state, so a duplicate changes nothing.
 type AllocProposal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The mirror sequence that it was derived from.
+	// The sequence of the mirror that the proposal was computed from.
 	MirrorSequence uint64 `protobuf:"varint,1,opt,name=mirror_sequence,json=mirrorSequence,proto3" json:"mirror_sequence,omitempty"`
-	// The most urgent first.
+	// The allocs, the most urgent first.
 	AllocIds      []string `protobuf:"bytes,2,rep,name=alloc_ids,json=allocIds,proto3" json:"alloc_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -144,8 +144,8 @@ func (x *AllocProposal) GetAllocIds() []string {
 	return nil
 }
 
-// AllocsMigrated names allocs that have left draining nodes. The jobwatcher sends
-// it on alloc.migrated until the log shows them gone. A repeat changes nothing.
+// AllocsMigrated names allocs that have left draining nodes. The jobwatcher sends it on alloc.migrated until the log
+// shows that they have left. A duplicate changes nothing.
 type AllocsMigrated struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	MirrorSequence uint64                 `protobuf:"varint,1,opt,name=mirror_sequence,json=mirrorSequence,proto3" json:"mirror_sequence,omitempty"`
@@ -251,9 +251,9 @@ func (x *MigratedAlloc) GetNodeId() string {
 	return ""
 }
 
-// NodesChanged says what has happened to nodes that ebb drains, keeps cordoned or has a trigger for.
-// The nodewatcher sends it on node.changed until the log reflects it. The
-// coordinator checks each change against its own view, so a repeat changes nothing.
+// NodesChanged says what has happened to nodes that ebb drains, keeps cordoned or has a trigger for. The nodewatcher
+// sends it on node.changed until the log reflects the changes. The coordinator checks each change against its own
+// state, so a duplicate changes nothing.
 type NodesChanged struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	MirrorSequence uint64                 `protobuf:"varint,1,opt,name=mirror_sequence,json=mirrorSequence,proto3" json:"mirror_sequence,omitempty"`
@@ -359,9 +359,9 @@ func (x *ChangedNode) GetChange() NodeChange {
 	return NodeChange_NODE_CHANGE_UNSPECIFIED
 }
 
-// NodesDue names nodes whose drains have reached a deadline or the end of a wait.
-// The deadline service sends it on node.deadline until the log shows another due
-// time. The coordinator checks its own clock, so a repeat changes nothing.
+// NodesDue names nodes whose drains have reached a deadline or the end of a wait. The deadline service sends it on
+// node.deadline until the log shows another due time. The coordinator checks its own clock, so a duplicate changes
+// nothing.
 type NodesDue struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NodeIds       []string               `protobuf:"bytes,1,rep,name=node_ids,json=nodeIds,proto3" json:"node_ids,omitempty"`
