@@ -16,13 +16,13 @@ func TestPackagingABackupOfTheComposeVolume(t *testing.T) {
 		root := t.TempDir()
 		testenv.Go(t, testenv.Source("."), nil, "run", "./internal/rootfs", root)
 		docker.Run(nil, "bash", "-o", "pipefail", "-ec", `cp "$1" "$0/ebb"; chmod 755 "$0"; tar -c -C "$0" . |
-			docker import -c 'USER 65532:65532' -c 'ENV PATH=/' -c 'ENTRYPOINT ["/ebb"]' - ebb`, root, testenv.Binary()).Builds()
+			docker import -c 'USER 65532:65532' -c 'ENV PATH=/' -c 'ENTRYPOINT ["/ebb"]' - ebb`, root, testenv.Binary()).AwaitBuild()
 
 		file, err := filepath.Abs(testenv.Source("deploy/compose.yaml"))
 		testenv.Check(t, err)
 		run := func(steps string) *testenv.Process {
 			const plugin = `docker() { if [ "$1" = compose ]; then shift; docker-compose "$@"; else command docker "$@"; fi; }; `
-			return docker.Run([]string{"COMPOSE_FILE=" + file, "EBB_SIM_START_DELAY=1h"}, "sh", "-ec", plugin+steps).Builds()
+			return docker.Run([]string{"COMPOSE_FILE=" + file, "EBB_SIM_START_DELAY=1h"}, "sh", "-ec", plugin+steps).AwaitBuild()
 		}
 		const cli = "docker compose run --rm cli "
 		run("docker compose up --wait; " + cli + "drain node-1 --detach -m before")

@@ -8,10 +8,10 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-// The server stays up throughout, as one that others use must. So the roles' copies of the events outlive the log.
+// The server stays up throughout, as a shared server must. So the copies of the events in the roles' accounts are not restored with the log.
 func TestABackupOfTheStreams(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).ready()
+	s := newStack(t).ready()
 	run := func(comment string) func() {
 		return func() {
 			testenv.Start(t, s.Path(""), append(s.login("ebb"), "HOME="+s.Path("")), "sh", "-ec", documented(t, comment)).Exits(0)

@@ -10,7 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// documented is the block of commands in docs/deploy.md that starts with this comment.
+// documented returns the block of commands in docs/deploy.md that starts with this comment.
 func documented(t testing.TB, comment string) string {
 	t.Helper()
 	page, err := os.ReadFile(testenv.Source("docs/deploy.md"))
@@ -25,9 +25,9 @@ func documented(t testing.TB, comment string) string {
 
 // restoreAnOlderBackup backs up with a drain open, lets that and another complete, and restores.
 // backUp and restore are called with the services stopped, and leave NATS running.
-func restoreAnOlderBackup(site *site, backUp, restore func()) {
-	cluster := testenv.NewSim(site)
-	s := &stage{site: site, cluster: cluster, history: cluster.History()}
+func restoreAnOlderBackup(base *stack, backUp, restore func()) {
+	cluster := testenv.NewSim(base)
+	s := &clusterStack{stack: base, cluster: cluster, history: cluster.History()}
 	var stopBridge func()
 	start := func(services ...string) {
 		s.start(services...)
@@ -39,17 +39,17 @@ func restoreAnOlderBackup(site *site, backUp, restore func()) {
 		s.terminate(watchersAndCoordinator...)
 	}
 	start(watchersAndCoordinator...)
-	s.stall().Kill()
+	s.startBlockedDrain().Kill()
 	stop()
-	s.join("unanswered")
+	s.joinDrain("unanswered")
 	backUp()
 
 	start(watchersAndCoordinator...)
-	s.joined("unanswered")
-	first := s.unstall()
+	s.awaitJoined("unanswered")
+	first := s.unblockDrain()
 	s.ebb("drain n2").Exits(0)
 	s.completion()
-	s.take(2, bus.DrainComplete)
+	s.receiveDurably(2, bus.DrainComplete)
 	stops := len(s.history.Stops("web"))
 	stop()
 	restore()
@@ -68,7 +68,7 @@ func restoreAnOlderBackup(site *site, backUp, restore func()) {
 	again := s.completion()
 	s.ebb("restore n2").Exits(2).Says("ebb did not cordon n2")
 	var replayed []string
-	for _, event := range s.take(2, bus.DrainComplete) {
+	for _, event := range s.receiveDurably(2, bus.DrainComplete) {
 		replayed = append(replayed, event.Message.(*ebbv1.DrainEnded).DrainId)
 	}
 	equal(s, "what a durable subscriber gets after the restore", replayed, []string{first.DrainId, again.DrainId})
@@ -76,7 +76,7 @@ func restoreAnOlderBackup(site *site, backUp, restore func()) {
 
 func TestABackupOfTheDataDirectory(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).ready()
+	s := newStack(t).ready()
 	whileStopped := func(comment string) func() {
 		return func() {
 			s.terminate("nats")

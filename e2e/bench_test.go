@@ -13,12 +13,12 @@ import (
 func BenchmarkNextStop(b *testing.B) {
 	var pauses []time.Duration
 	for b.Loop() {
-		s := newStage(b, testenv.NewSim(b))
+		s := newClusterStack(b, testenv.NewSim(b))
 		s.cluster.Run(testenv.Workload{Name: "web"}, slices.Repeat([]string{"n1"}, 101)...)
 		s.ebb("drain n1 --detach").Exits(0)
 		s.completion()
 		for _, stop := range s.history.Stops("web")[1:] {
-			pauses = append(pauses, stop.Pause)
+			pauses = append(pauses, stop.SinceHealthy)
 		}
 	}
 	slices.Sort(pauses)

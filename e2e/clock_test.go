@@ -19,15 +19,15 @@ import (
 	"github.com/ebb/ebb/services/coordinator"
 )
 
-// skewed is a coordinator in the test's process, with a clock that can be set.
-type skewed struct {
+// skewedCoordinator is a coordinator in the test's process, with a clock that can be set.
+type skewedCoordinator struct {
 	ahead    atomic.Int64
 	board    health.Board
 	registry *prometheus.Registry
 }
 
-func (s *site) startSkewed() *skewed {
-	k := &skewed{registry: prometheus.NewRegistry()}
+func (s *stack) startSkewedCoordinator() *skewedCoordinator {
+	k := &skewedCoordinator{registry: prometheus.NewRegistry()}
 	ctx := service.WithWallClock(s.Context(), func() time.Time { return time.Now().Add(time.Duration(k.ahead.Load())) })
 	config := coordinator.Config{NATS: s.Connect(s.As("ebb")), Ready: k.board.Add("coordinator"), Metrics: k.registry}
 	var running sync.WaitGroup
@@ -43,7 +43,7 @@ func (s *site) startSkewed() *skewed {
 	return k
 }
 
-func (s *site) pageSays(pages http.Handler, path, text string) {
+func (s *stack) pageSays(pages http.Handler, path, text string) {
 	s.Helper()
 	testenv.Await(s, path+" to say "+text, func() bool {
 		page := httptest.NewRecorder()
@@ -55,11 +55,11 @@ func (s *site) pageSays(pages http.Handler, path, text string) {
 func TestAClockThatJumpsPastADeadlineForcesNothing(t *testing.T) {
 	t.Parallel()
 	c := testenv.NewSim(t)
-	s := &stage{site: newSite(t, "nodewatcher", "jobwatcher", "deadline"), cluster: c, history: c.History()}
-	k := s.startSkewed()
+	s := &clusterStack{stack: newStack(t, "nodewatcher", "jobwatcher", "deadline"), cluster: c, history: c.History()}
+	k := s.startSkewedCoordinator()
 	c.StartBridge(s.Ebb)
 	s.ready()
-	drain := s.stall()
+	drain := s.startBlockedDrain()
 	deadline := func() time.Time {
 		var status struct {
 			Drains []struct{ Deadline time.Time }

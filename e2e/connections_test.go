@@ -52,7 +52,7 @@ func ownNATS(t *testing.T, e *testenv.Ebb, config string) {
 	testenv.Check(t, err)
 	ns.Start()
 	t.Cleanup(ns.Shutdown)
-	if !ns.ReadyForConnections(testenv.Patience) {
+	if !ns.ReadyForConnections(testenv.Timeout) {
 		t.Fatal("NATS did not start")
 	}
 }
@@ -139,7 +139,7 @@ func TestAServerWithNoJetStreamIsNamed(t *testing.T) {
 
 func TestARequestThatDoesNotFitIsVisiblyRefused(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	js, err := jetstream.New(s.connectAs("ebb"))
 	testenv.Check(t, err)
 	stream, err := js.Stream(t.Context(), "EBB_REQUESTS")

@@ -12,7 +12,7 @@ import (
 )
 
 // breakAStream has NATS fail a write, after which it takes no more on that stream. A commit seldom gets that far.
-func (s *site) breakAStream(server *testenv.Service) {
+func (s *stack) breakAStream(server *testenv.Service) {
 	s.Helper()
 	server.Await("a failed write", func() bool {
 		testenv.Check(s, s.nc.Publish(string(bus.DrainRequest), []byte(strings.Repeat("junk", 16<<10))))
@@ -22,31 +22,31 @@ func (s *site) breakAStream(server *testenv.Service) {
 
 func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	disk, cluster, site := testenv.NewDisk(t), testenv.NewSim(t), newSite(t).ready()
-	site.terminate("nats")
-	site.start(append(watchersAndCoordinator, "nats --data "+disk.Dir)...)
-	cluster.StartBridge(site.Ebb)
-	s := &stage{site: site.ready(), cluster: cluster, history: cluster.History()}
-	drain := s.stall()
+	disk, cluster, base := testenv.NewDisk(t), testenv.NewSim(t), newStack(t).ready()
+	base.terminate("nats")
+	base.start(append(watchersAndCoordinator, "nats --data "+disk.Dir)...)
+	cluster.StartBridge(base.Ebb)
+	s := &clusterStack{stack: base.ready(), cluster: cluster, history: cluster.History()}
+	drain := s.startBlockedDrain()
 	s.terminate("coordinator")
-	s.join("before")
+	s.joinDrain("before")
 
 	disk.Fill(func() {
 		s.breakAStream(s.services["nats"])
 		s.start("coordinator")
-		s.troubled("nats", "the disk of "+disk.Dir+" is full")
-		s.troubled("coordinator", "commit to EBB_LOG")
-		s.statusTells("no coordinator is answering", "the disk of "+disk.Dir+" is full")
+		s.reportsNotReady("nats", "the disk of "+disk.Dir+" is full")
+		s.reportsNotReady("coordinator", "commit to EBB_LOG")
+		s.statusOutputSays("no coordinator is answering", "the disk of "+disk.Dir+" is full")
 	})
 	s.services["nats"].Says("restarting NATS")
-	s.ready().joined("before")
-	s.unstall()
+	s.ready().awaitJoined("before")
+	s.unblockDrain()
 	drain.Exits(0)
 }
 
-func TestPackagingEverythingInOneProcessWaitsForRoom(t *testing.T) {
+func TestPackagingEverythingInOneProcessWaitsForSpace(t *testing.T) {
 	t.Parallel()
-	disk, s := testenv.NewDisk(t), &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	disk, s := testenv.NewDisk(t), &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
 	serve := func() *testenv.Service {
 		s.services["nats"] = s.Serve(nil, append(quickSim, "--data", disk.Dir)...)
 		return s.services["nats"]
@@ -56,7 +56,7 @@ func TestPackagingEverythingInOneProcessWaitsForRoom(t *testing.T) {
 	s.ebb("drain node-1").Exits(0)
 	disk.Fill(func() {
 		s.breakAStream(first)
-		s.troubled("nats", "is full")
+		s.reportsNotReady("nats", "is full")
 	})
 	first.Says("restarting NATS")
 	first.Ready()
@@ -66,7 +66,7 @@ func TestPackagingEverythingInOneProcessWaitsForRoom(t *testing.T) {
 	disk.Fill(func() {
 		s.ebb("drain node-3 --cluster sim --data " + disk.Dir).Exits(1).Says("is full")
 		serve()
-		s.troubled("nats", "is full")
+		s.reportsNotReady("nats", "is full")
 	})
 	s.ready()
 	s.ebb("drain node-3").Exits(0)

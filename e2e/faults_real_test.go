@@ -10,7 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-// It does not run beside other tests: each cluster, with thirteen processes of ebb, is most of a small machine.
+// This test does not run in parallel with others, because each cluster with its thirteen ebb processes uses most of a small machine.
 func TestFaultsOnRealClusters(t *testing.T) {
 	for _, kind := range clusterKinds {
 		if kind.name == "sim" {
@@ -18,41 +18,41 @@ func TestFaultsOnRealClusters(t *testing.T) {
 		}
 		t.Run(kind.name, func(t *testing.T) {
 			t.Parallel()
-			o := newOrdeal(t, kind.start(t), [][]string{{"n1", "n2"}}, web)
+			o := newFaultRun(t, kind.start(t), [][]string{{"n1", "n2"}}, web)
 			for _, f := range []fault{{kill, leader, "coordinator"}, {freeze, leader, "bridge"}, {silence, leader, "coordinator"}, {kill, leader, "nats"}} {
-				o.suffer(f)
+				o.inject(f)
 			}
 			o.restartServerInMidDrain()
-			o.judge()
+			o.verify()
 		})
 	}
 }
 
-// restartServerInMidDrain holds a drain after its first move, and takes away both the cluster's server and the leading bridge.
-func (o *ordeal) restartServerInMidDrain() {
-	o.stopRotating()
-	history, copies := o.cluster.History(), o.counts[web.Name]
+// restartServerInMidDrain blocks a drain after its first move, and then kills both the cluster's server and the leading bridge.
+func (fr *faultRun) restartServerInMidDrain() {
+	fr.stopRotating()
+	history, copies := fr.cluster.History(), fr.counts[web.Name]
 	history.AwaitHealthy(web.Name, copies)
 	// The node that was drained last has no copy, so the other has them all.
 	node := "n1"
-	if _, live := o.cluster.Inspect(node); !slices.Contains(live, web.Name) {
+	if _, live := fr.cluster.Inspect(node); !slices.Contains(live, web.Name) {
 		node = "n2"
 	}
-	o.cluster.Break(web.Name, true)
-	ctx, cancel := context.WithTimeout(o.Context(), 3*testenv.Patience)
+	fr.cluster.Break(web.Name, true)
+	ctx, cancel := context.WithTimeout(fr.Context(), 3*testenv.Timeout)
 	defer cancel()
-	drainID, err := o.drain(ctx, node)
-	testenv.Check(o, err)
+	drainID, err := fr.drain(ctx, node)
+	testenv.Check(fr, err)
 	history.AwaitLive(web.Name, node, copies-1)
 
-	bridge := o.leader("bridge")
-	o.cluster.Outage(func() {
+	bridge := fr.leader("bridge")
+	fr.cluster.Outage(func() {
 		bridge.Kill()
 		bridge.Start()
 	})
-	if ending := o.ledger.ending(drainID); ending != nil {
-		o.Fatalf("the drain has ended with copies left to move: %v", ending)
+	if ending := fr.recorder.ending(drainID); ending != nil {
+		fr.Fatalf("the drain has ended with copies left to move: %v", ending)
 	}
-	o.cluster.Break(web.Name, false)
-	testenv.Check(o, o.completion(ctx, drainID))
+	fr.cluster.Break(web.Name, false)
+	testenv.Check(fr, fr.completion(ctx, drainID))
 }

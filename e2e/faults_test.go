@@ -15,7 +15,7 @@ var (
 	faultSeed  = flag.Uint64("fault-seed", 1, "chooses the faults after the first few, and the requests; it cannot repeat their timing")
 )
 
-// firstFaults has each harm, and each kind of process.
+// firstFaults covers each kind of fault and each kind of process.
 var firstFaults = []fault{
 	{kill, leader, "coordinator"},
 	{freeze, leader, "bridge"},
@@ -25,14 +25,14 @@ var firstFaults = []fault{
 	{reset, leader, "coordinator"},
 	{freeze, anyOne, "deadline"},
 	{silence, leader, "bridge"},
-	{stutter, anyOne, "nodewatcher"},
+	{briefFreeze, anyOne, "nodewatcher"},
 	{kill, leader, "bridge"},
 	{freeze, leader, "nats"},
 }
 
-// everyFault is each harm to each service, and more of them to those that have a leader.
+// everyFault returns each kind of fault for each service, with more weight on the services that have a leader.
 func everyFault() (faults []fault) {
-	for _, h := range []harm{kill, freeze, reset, silence} {
+	for _, h := range []faultKind{kill, freeze, reset, silence} {
 		for _, service := range []string{"coordinator", "bridge"} {
 			faults = append(faults, fault{h, leader, service}, fault{h, leader, service})
 		}
@@ -41,18 +41,18 @@ func everyFault() (faults []fault) {
 		}
 	}
 	for _, service := range []string{"coordinator", "bridge", "nats"} {
-		faults = append(faults, fault{stutter, leader, service}, fault{kill, anyOne, service}, fault{freeze, anyOne, service})
+		faults = append(faults, fault{briefFreeze, leader, service}, fault{kill, anyOne, service}, fault{freeze, anyOne, service})
 	}
 	for _, service := range []string{"coordinator", "bridge", "nodewatcher", "jobwatcher", "deadline", "nats"} {
 		faults = append(faults, fault{kill, all, service})
 	}
-	for _, w := range []whom{leader, mirrorLeader, requestsLeader} {
+	for _, w := range []faultTarget{leader, mirrorLeader, requestsLeader} {
 		faults = append(faults, fault{kill, w, "nats"}, fault{freeze, w, "nats"})
 	}
 	return faults
 }
 
-func deal(n int, random *rand.Rand) []fault {
+func chooseFaults(n int, random *rand.Rand) []fault {
 	faults := slices.Clone(firstFaults)
 	for len(faults) < n {
 		more := everyFault()
@@ -67,10 +67,10 @@ func TestFaultsOfProcesses(t *testing.T) {
 	sim := testenv.NewSharedSim(t)
 	sim.AddNodes("n4", "n5")
 	// Two nodes drain at a time, and share each budget.
-	o := newOrdeal(t, sim, [][]string{{"n1", "n2"}, {"n4", "n5"}},
+	o := newFaultRun(t, sim, [][]string{{"n1", "n2"}, {"n4", "n5"}},
 		testenv.Workload{Name: "web", StopDelay: 50 * time.Millisecond}, testenv.Workload{Name: "api", StopDelay: 100 * time.Millisecond})
-	for _, f := range deal(*faultCount, o.random) {
-		o.suffer(f)
+	for _, f := range chooseFaults(*faultCount, o.random) {
+		o.inject(f)
 	}
-	o.wantEmptyWhenDecided(o.judge().completions)
+	o.wantEmptyWhenDecided(o.verify().completions)
 }

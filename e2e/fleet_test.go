@@ -11,7 +11,7 @@ import (
 )
 
 // configure restarts the coordinator with a policy file.
-func (s *site) configure(policy string) {
+func (s *stack) configure(policy string) {
 	s.Helper()
 	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(policy), 0o600))
 	s.services["coordinator"].Signal(syscall.SIGTERM).Exits(0)
@@ -20,13 +20,13 @@ func (s *site) configure(policy string) {
 }
 
 func TestATriggerDrainsASickNodeAndASelfDrainSkipsTheWindow(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(web, "n1", "n2")
 		s.configure("triggers:\n  - condition: Sick=True,1s\n")
 		s.cluster.SetSick("n1", true)
 		equal(s, "the request", s.completion().Requests[0].Message, "Sick=True")
 		s.cluster.SetSick("n1", false)
-		s.hear(bus.DrainRevoked, &ebbv1.DrainRevoked{})
+		s.receive(bus.DrainRevoked, &ebbv1.DrainRevoked{})
 		s.statusSays("n1", "since put back in service")
 		s.wantNode("n1", false)
 
@@ -43,7 +43,7 @@ func TestATriggerDrainsASickNodeAndASelfDrainSkipsTheWindow(t *testing.T) {
 
 func TestASelfDrainGivesUpAndSaysWhy(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("pause -m incident").Exits(0)
 	s.ebb("status").Exits(0).Says("all drains are paused (incident)")
@@ -58,7 +58,7 @@ func TestASelfDrainGivesUpAndSaysWhy(t *testing.T) {
 
 func TestARequestThatItsFailuresPauseEndsTheCommand(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("drain n1 n2 --id patch --deadline 1s").Exits(1).Says("1 of 2 nodes drained, and 1 wait", "n1 was forced", "ebb resume --request patch")
 	s.ebb("drain n3 --id patch").Exits(2).Says("an earlier request has had the id patch")
@@ -66,9 +66,9 @@ func TestARequestThatItsFailuresPauseEndsTheCommand(t *testing.T) {
 	s.statusSays("n2", "n2: complete")
 }
 
-func TestASelectorsNodesAreToldTheirStarts(t *testing.T) {
+func TestASelectorsNodesHaveExpectedStartTimes(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	s.ebb("drain -l zone=x").Exits(2).Says("no node that is up matches")
 	s.ebb("drain -l zone=a --spacing 30m --detach").Exits(0).Says("node-1: scheduled", "node-4: scheduled", ", to start at ")
 	s.ebb("drain node-4 --detach").Exits(0).Says("already scheduled", ", to start at ")

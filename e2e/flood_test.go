@@ -18,19 +18,19 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// crowd is a requester that sends as fast as NATS stores, and counts the events that it hears.
-type crowd struct {
-	*site
+// bulkRequester sends requests as fast as NATS stores them, and counts the events that it receives.
+type bulkRequester struct {
+	*stack
 	js                  jetstream.JetStream
 	junkSent            int
 	rejected, completed atomic.Int64
 }
 
-// newCrowd stops the site from keeping the events on these subjects, of which there will be many.
-func newCrowd(s *site, unheard ...bus.Subject) *crowd {
-	c := &crowd{site: s}
-	for _, subject := range unheard {
-		testenv.Check(s, s.heard[subject].Unsubscribe())
+// newBulkRequester also ends the stack's own subscriptions to the given subjects, which would otherwise buffer many events.
+func newBulkRequester(s *stack, ignored ...bus.Subject) *bulkRequester {
+	c := &bulkRequester{stack: s}
+	for _, subject := range ignored {
+		testenv.Check(s, s.subscriptions[subject].Unsubscribe())
 	}
 	for subject, count := range map[bus.Subject]*atomic.Int64{bus.DrainRejected: &c.rejected, bus.DrainComplete: &c.completed} {
 		_, err := s.nc.Subscribe(string(subject), func(*nats.Msg) { count.Add(1) })
@@ -43,7 +43,7 @@ func newCrowd(s *site, unheard ...bus.Subject) *crowd {
 }
 
 // request returns once n drain requests are stored.
-func (c *crowd) request(n int, body func(i int) string) {
+func (c *bulkRequester) request(n int, body func(i int) string) {
 	c.Helper()
 	const window = 500
 	for first := 0; first < n; first += window {
@@ -65,21 +65,21 @@ func (c *crowd) request(n int, body func(i int) string) {
 }
 
 // junk stores n requests, no two alike: noise, JSON with an unknown field, and requests for unknown nodes.
-func (c *crowd) junk(n int) {
+func (c *bulkRequester) junk(n int) {
 	c.Helper()
 	kinds := []string{"\xff noise %d", `{"id":"junk-%d","nods":["node-1"]}`, `{"id":"junk-%d","nodes":["nowhere"]}`}
 	c.request(n, func(i int) string { return fmt.Sprintf(kinds[i%len(kinds)], c.junkSent+i) })
 	c.junkSent += n
 }
 
-func (c *crowd) awaitRejections() {
+func (c *bulkRequester) awaitRejections() {
 	c.Helper()
 	testenv.Await(c, "an answer to all the junk", func() bool { return c.rejected.Load() >= int64(c.junkSent) })
 	equal(c, "rejections", c.rejected.Load(), int64(c.junkSent))
 }
 
 // stored counts the messages of a stream of ebb's own account on the subjects that match a filter.
-func (s *site) stored(name wire.Stream, filter string) (messages int) {
+func (s *stack) stored(name wire.Stream, filter string) (messages int) {
 	s.Helper()
 	nc := s.Connect(s.As("ebb"))
 	defer nc.Close()
@@ -91,16 +91,16 @@ func (s *site) stored(name wire.Stream, filter string) (messages int) {
 	return int(reader.Backlog)
 }
 
-func (s *site) stop(service string) {
+func (s *stack) stop(service string) {
 	s.Helper()
 	s.services[service].Signal(syscall.SIGTERM).Exits(0)
 }
 
 func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	t.Parallel()
-	// With no nodewatcher, the drain stands still. This coordinator needs over 40 steps for the junk.
-	s := newSite(t, simBridge, "coordinator --batch-interval 1s").ready()
-	c := newCrowd(s, bus.DrainRejected)
+	// With no nodewatcher, the drain makes no progress. This coordinator needs over 40 batches for the junk.
+	s := newStack(t, simBridge, "coordinator --batch-interval 1s").ready()
+	c := newBulkRequester(s, bus.DrainRejected)
 	s.ebb("drain node-1 --deadline 1s --on-deadline fail --detach").Exits(0)
 	c.junk(limits.MaxRejections + 500)
 	s.start("deadline")
@@ -131,17 +131,17 @@ func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 
 func TestASuccessorKnowsAnIDThatHasLeftTheState(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge+" --sim-allocs-per-node 0")...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge+" --sim-allocs-per-node 0")...).ready()
 	s.ebb("drain node-1 --id a").Exits(0)
-	s.hear(bus.DrainAccepted, &ebbv1.Accepted{})
+	s.receive(bus.DrainAccepted, &ebbv1.Accepted{})
 	testenv.Await(t, "the answer to be archived", func() bool { return s.stored(wire.Log, wire.AnswerSubject("a")) == 1 })
 	s.stop("coordinator")
 	s.start("coordinator")
 
 	s.ebb("drain node-2 --id a").Exits(2).Says("an earlier request has had the id a")
-	newCrowd(s).request(2, func(i int) string { return fmt.Sprintf(`{"id":"%c","nodes":["node-2"]}`, 'a'+i) })
+	newBulkRequester(s).request(2, func(i int) string { return fmt.Sprintf(`{"id":"%c","nodes":["node-2"]}`, 'a'+i) })
 	next := &ebbv1.Accepted{}
-	s.hear(bus.DrainAccepted, next)
+	s.receive(bus.DrainAccepted, next)
 	equal(t, "the next to be accepted", next.RequestId, "b")
 	s.ebb("cancel --request a").Exits(0)
 }

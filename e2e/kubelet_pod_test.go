@@ -84,7 +84,7 @@ func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *testenv.GuestCluster) 
 	wantNode("n2", true)
 	wantNode("n1", false, "ebb", "web", "web")
 	equal(t, "the containers on n2", runningContainers(c.Guests[1]), 0)
-	equal(t, "what was beside ebb when it was evicted", history.Stops("ebb")[0].Beside, nil)
+	equal(t, "what was beside ebb when it was evicted", history.Stops("ebb")[0].OthersOnNode, nil)
 
 	fewest, _ := history.Extremes("web", 2)
 	equal(t, "the fewest healthy pods of web", fewest, 1)

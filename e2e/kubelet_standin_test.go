@@ -21,7 +21,7 @@ type kubeletCase struct {
 	// The pod has a readiness probe only if probed is set. edit makes any other change.
 	probed bool
 	edit   func(*corev1.Pod)
-	// prepare tells the stand-in what the real container does by itself.
+	// prepare tells the stand-in to imitate what the real container does by itself.
 	prepare func(standIn *testenv.Kubernetes, workload string)
 	// from is the state to wait for, if not running and Ready.
 	from podView
@@ -40,7 +40,7 @@ var (
 	isKilled     = podOutcome{Phase: corev1.PodFailed, ReadyWhileTerminating: true, DeletedBy: byKubelet}
 )
 
-// The times in a case are more than lateMargin away from those of each plausible other behaviour.
+// The times in a case differ by more than lateMargin from the times that any plausible wrong behaviour would give.
 var kubeletCases = []kubeletCase{
 	{
 		name:     "a pod that exits on SIGTERM succeeds, and without a probe is Ready until then",

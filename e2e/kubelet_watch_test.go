@@ -53,7 +53,7 @@ func readyCondition(p *corev1.Pod) corev1.PodCondition {
 
 // podOutcome is what happened to a pod from its eviction on.
 type podOutcome struct {
-	// Phase is the last that it had.
+	// Phase is the pod's last phase.
 	Phase                                      corev1.PodPhase
 	ReadyWhileTerminating, UnreadyWhileRunning bool
 	// DeletedBy is empty if the eviction alone removed it.
@@ -93,7 +93,7 @@ func (p *watchedPod) last() *corev1.Pod { return p.versions[len(p.versions)-1] }
 // await reads one version at a time, so it misses no state, however brief.
 func (p *watchedPod) await(what string, done func() bool) {
 	p.t.Helper()
-	for limit := time.After(testenv.Patience); !done(); {
+	for limit := time.After(testenv.Timeout); !done(); {
 		select {
 		case event := <-p.events:
 			pod, ok := event.Object.(*corev1.Pod)

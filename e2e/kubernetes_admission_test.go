@@ -29,7 +29,7 @@ func TestKubernetesAnOrderedStatefulSetKeepsAPodThatItWouldNotRecreate(t *testin
 
 func setQuota(k *testenv.Kubernetes, pods, used string) {
 	k.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {pods: "` + pods + `"}}}`)
-	k.Kubectl("wait", "quota/team", "--for=jsonpath={.status.hard.pods}="+pods, "--for=jsonpath={.status.used.pods}="+used, "--timeout", testenv.Patience.String())
+	k.Kubectl("wait", "quota/team", "--for=jsonpath={.status.hard.pods}="+pods, "--for=jsonpath={.status.used.pods}="+used, "--timeout", testenv.Timeout.String())
 }
 
 func TestKubernetesALoweredQuotaHoldsAMoveAndAFullOneOnlyASurge(t *testing.T) {
@@ -68,7 +68,7 @@ func TestKubernetesNoPodIsEvictedWhoseReplacementAdmissionWouldRefuse(t *testing
 
 	drain := s.ebb("drain n1 --settle 0s")
 	const refused = ` would not be recreated: the API server refuses a pod like it: violates PodSecurity "restricted:latest"`
-	testenv.Await(t, "three refusals", func() bool { return strings.Count(s.ebb("status n1").Exits(0).Forget().Stdout(), refused) == 3 })
+	testenv.Await(t, "three refusals", func() bool { return strings.Count(s.ebb("status n1").Exits(0).HideOutput().Stdout(), refused) == 3 })
 	equal(t, "what was asked of pods", podRequests(k), nil)
 	k.Kubectl("label", "namespace/default", "pod-security.kubernetes.io/enforce-")
 	drain.Exits(0)
@@ -105,7 +105,7 @@ func TestKubernetesAPodStaysIfItsReplacementWouldAskAQuotaForMore(t *testing.T) 
 		d.Kind, d.Spec.Template.Spec.Containers[0].Resources.Requests = "StatefulSet", corev1.ResourceList{"cpu": resource.MustParse("500m")}
 	}, "n1")
 	k.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.cpu: "1"}}}`)
-	k.Kubectl("wait", "quota/team", `--for=jsonpath={.status.used.requests\.cpu}=500m`, "--timeout", testenv.Patience.String())
+	k.Kubectl("wait", "quota/team", `--for=jsonpath={.status.used.requests\.cpu}=500m`, "--timeout", testenv.Timeout.String())
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}`)
 	k.Kubectl("set", "resources", "statefulset/db", "--requests", "cpu=2")
 
@@ -128,7 +128,7 @@ func TestKubernetesAPodThatIsUnreadyForAMomentStaysIfItWouldNotBeRecreated(t *te
 	equal(t, "what was asked of pods", podRequests(k), nil)
 }
 
-func TestKubernetesTheWayOutOfASurgeUnderAFullQuotaWorksWithNothingDeployed(t *testing.T) {
+func TestKubernetesTheRemedyOfASurgeUnderAFullQuotaWorksWithNothingDeployed(t *testing.T) {
 	t.Parallel()
 	k, e := testenv.NewKubernetes(t, testenv.KubernetesOptions{}), testenv.NewEbb(t)
 	k.Run(web, "n1")

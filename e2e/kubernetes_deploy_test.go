@@ -106,7 +106,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 // deployEbb applies the manifests, with a volume that can be used on these nodes, and has the pod land on n1.
 func deployEbb(k *testenv.Kubernetes, volumeNodes string) {
 	k.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: state}, spec: {
-		capacity: {storage: 2Gi}, accessModes: [ReadWriteOnce], csi: {driver: lab, volumeHandle: state},
+		capacity: {storage: 2Gi}, accessModes: [ReadWriteOnce], csi: {driver: testenv, volumeHandle: state},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [` + volumeNodes + `]}]}]}}}}`)
 	k.Cordon("n2", true)
 	k.Cordon("n3", true)
@@ -141,7 +141,7 @@ func TestKubernetesADrainOfEbbsOwnNodeGoesOnWhenEbbHasMoved(t *testing.T) {
 	drain := e.Run("drain", "n1", "--secrets", "volume/secrets")
 	testenv.Await(t, "ebb's eviction", func() bool { return len(k.History().Stops("ebb")) > 0 || drain.Exited() })
 	first.Kill()
-	equal(t, "what was beside ebb when it was evicted", k.History().Stops("ebb")[0].Beside, nil)
+	equal(t, "what was beside ebb when it was evicted", k.History().Stops("ebb")[0].OthersOnNode, nil)
 
 	k.History().AwaitLive("ebb", "n2", 1)
 	runEbbPod(t, k, e)

@@ -93,7 +93,8 @@ func TestKubernetesA429FromPriorityAndFairnessEndsNoWatch(t *testing.T) {
 	busy, release := context.WithCancel(t.Context())
 	defer release()
 	testenv.Await(t, "two of ebb's requests to be rejected", func() bool {
-		// A request whose body never comes keeps the seat. Each may be too early for the new level, or be rejected itself.
+		// A request whose body never arrives occupies the level's only seat. It is repeated, since it may be sent before the level exists or be
+		// rejected itself.
 		body, writer := io.Pipe()
 		context.AfterFunc(busy, func() { _ = writer.Close() })
 		go k.API.RESTClient().Post().Namespace("default").Resource("events").SetHeader("Impersonate-User", "system:serviceaccount:ebb:ebb").Body(body).Do(busy)
@@ -127,7 +128,7 @@ func TestKubernetesACredentialPluginRunsOncePerToken(t *testing.T) {
 		file := filepath.Join(k.Dir(), strings.Fields(name)[0])
 		config, err := clientcmd.LoadFromFile(filepath.Join(k.Dir(), "ebb.json"))
 		testenv.Check(t, err)
-		config.AuthInfos["lab"] = &api.AuthInfo{Exec: &api.ExecConfig{
+		config.AuthInfos["testenv"] = &api.AuthInfo{Exec: &api.ExecConfig{
 			APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: api.NeverExecInteractiveMode,
 			Command: "sh", Args: []string{"-c", fmt.Sprintf("echo >>%s.runs; %s", file, c.script)},
 		}}

@@ -28,7 +28,7 @@ func ownedBy(owner metav1.OwnerReference, edits ...func(*corev1.Pod)) func(*core
 
 func neverRestarts(p *corev1.Pod) { p.Spec.RestartPolicy = corev1.RestartPolicyNever }
 
-func (s *stage) statusOmits(node string, texts ...string) {
+func (s *clusterStack) statusOmits(node string, texts ...string) {
 	s.Helper()
 	status := s.ebb("status " + node).Exits(0).Stdout()
 	for _, text := range texts {

@@ -42,15 +42,15 @@ func afterFirstReport(ctx context.Context, drv *kubernetes.Driver, do func()) er
 	return err
 }
 
-// filterCase has a pod on n1, which is cordoned, and n2 as the only other node. Each text is YAML.
+// filterCase has a pod on n1, which is cordoned, and n2 as the only other node. Each string is YAML.
 type filterCase struct {
 	name string
-	// spec is a part of the pod's spec, and container of its container.
+	// spec is a fragment of the pod's spec, and container is a fragment of its container.
 	spec, container string
-	// tenants is a part of the spec of each pod on n2. They have the label app=tenant unless labels says otherwise.
+	// tenants has a fragment of the spec of each pod on n2. These pods have the label app=tenant unless labels says otherwise.
 	tenants                 []string
 	labels, tenantNamespace string
-	// taints is those of n2, and objects what else there is. NS stands for the case's namespace.
+	// taints has the taints of n2, and objects has any other objects to create. NS stands for the case's namespace.
 	taints  string
 	objects []string
 	// says is a part of ebb's objection, or empty if the replacement fits.
@@ -147,14 +147,14 @@ func filterCases() []filterCase {
 }
 
 // The test asks ebb's check about a pod, and then creates the replacement to see what the real scheduler does with it.
-func TestKubernetesTheCheckForRoomAgreesWithTheSchedulerFilterByFilter(t *testing.T) {
+func TestKubernetesTheCapacityCheckAgreesWithTheSchedulerFilterByFilter(t *testing.T) {
 	t.Parallel()
 	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{Nodes: 2})
 	k.Kubectl("label", "node/n1", "topology.kubernetes.io/zone=a", "rack=1")
 	k.Kubectl("label", "node/n2", "topology.kubernetes.io/zone=b")
 	k.Kubectl("patch", "node/n2", "--subresource", "status", "-p", `{"status": {"allocatable": {"pods": "3"}}}`)
 	k.Cordon("n1", true)
-	k.Apply(`{apiVersion: v1, kind: Namespace, metadata: {name: blue, labels: {team: blue}}}`, `{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: blue, name: lab}}`,
+	k.Apply(`{apiVersion: v1, kind: Namespace, metadata: {name: blue, labels: {team: blue}}}`, `{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: blue, name: testenv}}`,
 		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: placeholder}, value: -10}`,
 		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: polite}, value: 10, preemptionPolicy: Never}`,
 		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 10}`,
@@ -196,7 +196,7 @@ func TestKubernetesTheCheckForRoomAgreesWithTheSchedulerFilterByFilter(t *testin
 
 func (c filterCase) subject(namespace, name, node string) string {
 	return fmt.Sprintf(`{metadata: {namespace: %s, name: %s, labels: {app: subject, pod: subject}},
-		spec: {serviceAccountName: lab, nodeName: %q, containers: [{name: main, image: none, %s}], %s}}`, namespace, name, node, c.container, c.spec)
+		spec: {serviceAccountName: testenv, nodeName: %q, containers: [{name: main, image: none, %s}], %s}}`, namespace, name, node, c.container, c.spec)
 }
 
 // setUp returns the pod on n1. The objects come after it, so that a LimitRange changes only its replacement.
@@ -204,20 +204,20 @@ func (c filterCase) setUp(t *testing.T, k *testenv.Kubernetes, namespace string)
 	t.Helper()
 	_, err := k.API.Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 	testenv.Check(t, err)
-	_, err = k.API.ServiceAccounts(namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "lab"}}, metav1.CreateOptions{})
+	_, err = k.API.ServiceAccounts(namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "testenv"}}, metav1.CreateOptions{})
 	testenv.Check(t, err)
 	_, err = k.API.Nodes().Patch(t.Context(), "n2", types.MergePatchType, []byte(`{"spec": {"taints": [`+c.taints+`]}}`), metav1.PatchOptions{})
 	testenv.Check(t, err)
 	old := createPod(t, k, c.subject(namespace, "old", "n1"))
 	for i, spec := range c.tenants {
-		createPod(t, k, fmt.Sprintf(`{metadata: {namespace: %s, name: tenant-%d, labels: {%s}}, spec: {serviceAccountName: lab, nodeName: n2, %s}}`,
+		createPod(t, k, fmt.Sprintf(`{metadata: {namespace: %s, name: tenant-%d, labels: {%s}}, spec: {serviceAccountName: testenv, nodeName: n2, %s}}`,
 			cmp.Or(c.tenantNamespace, namespace), i, cmp.Or(c.labels, "app: tenant"), spec))
 	}
 	if len(c.objects) > 0 {
 		k.Apply(strings.ReplaceAll(strings.Join(c.objects, "\n---\n"), "NS", namespace))
 	}
 	if strings.Contains(c.spec, "claimName") {
-		k.Kubectl("wait", "pvc", "--all", "-n", namespace, "--for=jsonpath={.status.phase}=Bound", "--timeout", testenv.Patience.String())
+		k.Kubectl("wait", "pvc", "--all", "-n", namespace, "--for=jsonpath={.status.phase}=Bound", "--timeout", testenv.Timeout.String())
 	}
 	return old
 }

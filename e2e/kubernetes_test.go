@@ -23,14 +23,14 @@ func init() {
 	clusterKinds = append(clusterKinds, clusterKind{"kubernetes", func(tb testing.TB) testenv.Cluster { return testenv.NewKubernetes(tb, testenv.KubernetesOptions{}) }})
 }
 
-func onKubernetes(t *testing.T) (*stage, *testenv.Kubernetes) {
+func onKubernetes(t *testing.T) (*clusterStack, *testenv.Kubernetes) {
 	t.Helper()
 	t.Parallel()
 	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
-	return newStage(t, k), k
+	return newClusterStack(t, k), k
 }
 
-// podRequests counts what ebb asked to have done to pods, by the API server's answer: "eviction 201".
+// podRequests counts ebb's writes to pods, by their kind and the API server's status code: "eviction 201".
 func podRequests(k *testenv.Kubernetes) map[string]int {
 	counts := map[string]int{}
 	for _, r := range k.Requests() {
@@ -41,7 +41,7 @@ func podRequests(k *testenv.Kubernetes) map[string]int {
 	return counts
 }
 
-func (s *stage) blockers(node string) []*ebbv1.Blocker {
+func (s *clusterStack) blockers(node string) []*ebbv1.Blocker {
 	s.Helper()
 	var status ebbv1.StatusReply
 	testenv.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).Stdout()), &status))
@@ -104,7 +104,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "default/web allows no disruption: it wants 1 of 1 healthy", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
 	for _, b := range s.blockers("n1") {
-		offered := slices.ContainsFunc(b.WaysOut, func(way *ebbv1.WayOut) bool { return way.Flags == "--surge" })
+		offered := slices.ContainsFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.Flags == "--surge" })
 		equal(t, "whether a surge is offered for "+b.Job, offered, strings.HasSuffix(b.Job, "web"))
 	}
 	s.ebb("drain n1 --deadline 1s").Exits(1).Says("the deadline passed with 2 allocs left")
@@ -146,7 +146,7 @@ func TestKubernetesNoDataIsLostWithoutItsFlag(t *testing.T) {
 	k.RunEdited(testenv.Workload{Name: "cache"}, func(d *appsv1.Deployment) {
 		d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	}, "n1")
-	k.RunEdited(testenv.Workload{Name: "dear"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "protected"}, func(d *appsv1.Deployment) {
 		d.Spec.Template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
 	}, "n1")
 
@@ -156,11 +156,11 @@ func TestKubernetesNoDataIsLostWithoutItsFlag(t *testing.T) {
 		"default/bare has no controller to replace it; to allow that, drain with --update --evict-unmanaged",
 		"would lose its emptyDir scratch; to allow that, drain with --update --delete-emptydir-data",
 		"safe-to-evict=false; to allow that, drain with --update --evict-protected")
-	s.wantNode("n1", true, "bare", "cache", "dear", "shipper", "static")
+	s.wantNode("n1", true, "bare", "cache", "protected", "shipper", "static")
 
 	s.ebb("drain n1 --detach --update --delete-emptydir-data").Exits(0)
 	s.history.AwaitLive("cache", "n1", 0)
-	s.wantNode("n1", true, "bare", "dear", "shipper", "static")
+	s.wantNode("n1", true, "bare", "protected", "shipper", "static")
 	s.request(bus.DrainRequest, `{"nodes":["n1"],"update":true,"evict_unmanaged":true,"evict_protected":true}`)
 	equal(t, "what stays", jobsOf(s.completion().Exempt), []string{"shipper", "static"})
 	drain.Exits(0).Says("left running: default/")
@@ -180,7 +180,7 @@ func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 
 	s.ebb("check n1").Exits(1).Says("it runs default/web")
 
-	// A request for the whole node widens a drain of a part, which a finalizer holds open.
+	// A request for the whole node widens a drain that has a pod selector. A finalizer keeps that drain open.
 	k.Break("web", true)
 	k.RunPod(testenv.Workload{Name: "held"}, "held", "n1", func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} })
 	s.ebb("drain n1 --detach --pod-selector app=held --evict-unmanaged").Exits(0)
@@ -194,7 +194,7 @@ func TestKubernetesReplacementsCountOnlyPastMinReadySeconds(t *testing.T) {
 	s.ebb("drain n1").Exits(0)
 	s.wantStops("web", 1, 1)
 	// The API has times in whole seconds.
-	if pause := s.history.Stops("web")[1].Pause; pause < time.Second {
+	if pause := s.history.Stops("web")[1].SinceHealthy; pause < time.Second {
 		t.Errorf("the second pod was evicted %s after the first replacement was Ready", pause)
 	}
 }
@@ -216,7 +216,8 @@ func TestKubernetesADeploymentInMidRolloutIsOneJob(t *testing.T) {
 
 func TestKubernetesACustomControllersPodsGoOneAtATime(t *testing.T) {
 	s, k := onKubernetes(t)
-	// The test plays the controller. Its kind is one that ebb does not read, and that keeps pods from the garbage collector.
+	// The test acts as the controller. The owner is a ConfigMap: ebb does not read that kind, and a real owner keeps the garbage collector from
+	// deleting the pods.
 	k.Kubectl("create", "configmap", "operator")
 	owner, err := k.API.ConfigMaps("default").Get(t.Context(), "operator", metav1.GetOptions{})
 	testenv.Check(t, err)
@@ -246,13 +247,13 @@ func TestKubernetesCompletionWaitsForFinalizersAndVolumes(t *testing.T) {
 	s, k := onKubernetes(t)
 	withVolume := func(name string) func(*appsv1.Deployment) {
 		k.Apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s},
-			spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], csi: {driver: lab, volumeHandle: %[1]s}}}
+			spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], csi: {driver: testenv, volumeHandle: %[1]s}}}
 ---
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %[1]s},
 			spec: {volumeName: %[1]s, accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}
 ---
 {apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: %[1]s},
-			spec: {attacher: lab, nodeName: n1, source: {persistentVolumeName: %[1]s}}}`, name))
+			spec: {attacher: testenv, nodeName: n1, source: {persistentVolumeName: %[1]s}}}`, name))
 		return func(d *appsv1.Deployment) {
 			claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}
 			d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}

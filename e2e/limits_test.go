@@ -12,7 +12,7 @@ import (
 )
 
 // editStream changes a stream's settings, as an operator might.
-func (s *site) editStream(name string, edit func(*jetstream.StreamInfo)) {
+func (s *stack) editStream(name string, edit func(*jetstream.StreamInfo)) {
 	s.Helper()
 	js, err := jetstream.New(s.connectAs("ebb"))
 	testenv.Check(s, err)
@@ -30,8 +30,8 @@ func (s *site) editStream(name string, edit func(*jetstream.StreamInfo)) {
 func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 	t.Parallel()
 	// Until a bridge has read the cluster, no request for a drain is answered.
-	s := newSite(t, watchersAndCoordinator...)
-	s.statusTells("no drains")
+	s := newStack(t, watchersAndCoordinator...)
+	s.statusOutputSays("no drains")
 	s.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 16 << 10 })
 	send := func(i int) string {
 		return s.request(bus.DrainRequest, fmt.Sprintf(`{"id":"r%d","nodes":["node-1"],"message":"%s"}`, i, strings.Repeat("x", 900)))
@@ -40,8 +40,8 @@ func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 	for !strings.Contains(send(stored), "maximum bytes exceeded") {
 		stored++
 	}
-	s.troubled("coordinator", "the stream EBB_REQUESTS is full")
-	s.statusTells("the stream EBB_REQUESTS is full")
+	s.reportsNotReady("coordinator", "the stream EBB_REQUESTS is full")
+	s.statusOutputSays("the stream EBB_REQUESTS is full")
 	s.metricsSay("coordinator", fmt.Sprintf(`ebb_input_lag_messages{stream="EBB_REQUESTS"} %d`, stored))
 
 	s.start(simBridge)
@@ -52,36 +52,36 @@ func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 
 func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
-	drain := s.stall()
+	s := newClusterStack(t, testenv.NewSim(t))
+	drain := s.startBlockedDrain()
 	limit := func(stream string, bytes int32) {
 		s.editStream(stream, func(info *jetstream.StreamInfo) { info.Config.MaxMsgSize = bytes })
 	}
 	standby := s.Serve(nil, "coordinator").Ready()
 
 	limit("EBB_LOG", 1)
-	s.troubled("coordinator", "commit to EBB_LOG")
+	s.reportsNotReady("coordinator", "commit to EBB_LOG")
 	s.metricsSay("coordinator", `ebb_leader{service="coordinator"} 0`)
 	standby.Says("commit to EBB_LOG").Kill()
-	s.statusTells("no coordinator is answering", "commit to EBB_LOG", "exceeds maximum")
-	s.join("meanwhile")
-	// The Go client waits it out.
+	s.statusOutputSays("no coordinator is answering", "commit to EBB_LOG", "exceeds maximum")
+	s.joinDrain("meanwhile")
+	// The Go client retries until a coordinator answers.
 	c, ctx := s.client("observer")
 	answered := make(chan error, 1)
 	go func() {
 		_, err := c.Status(ctx, nil)
 		answered <- err
 	}()
-	s.statusTells("commit to EBB_LOG")
+	s.statusOutputSays("commit to EBB_LOG")
 	limit("EBB_LOG", -1)
 	testenv.Check(t, <-answered)
-	s.joined("meanwhile")
+	s.awaitJoined("meanwhile")
 
 	limit("EBB_MIRROR", 1)
-	s.troubled("coordinator", "the mirror of the cluster is stale")
-	s.statusTells("bridge is not ready: commit to EBB_MIRROR", "exceeds maximum")
+	s.reportsNotReady("coordinator", "the mirror of the cluster is stale")
+	s.statusOutputSays("bridge is not ready: commit to EBB_MIRROR", "exceeds maximum")
 	s.mirrorAgeExceeds(2)
 	limit("EBB_MIRROR", -1)
-	s.unstall()
+	s.unblockDrain()
 	drain.Exits(0)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-func (s *site) metricsSay(service string, samples ...string) (page string) {
+func (s *stack) metricsSay(service string, samples ...string) (page string) {
 	s.Helper()
 	for _, sample := range samples {
 		testenv.Await(s, "the metric "+sample, func() bool {
@@ -22,8 +22,8 @@ func (s *site) metricsSay(service string, samples ...string) (page string) {
 
 func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
-	s.stall()
+	s := newClusterStack(t, testenv.NewSim(t))
+	s.startBlockedDrain()
 	s.metricsSay("coordinator", `ebb_drains{phase="draining"} 1`, `ebb_drains_blocked{reason="budget"} 1`, `ebb_allocs_moved_total 1`,
 		`ebb_leader{service="coordinator"} 1`, `ebb_ready{service="coordinator"} 1`)
 	s.ebb("drain n1 --now").Exits(0)
@@ -45,7 +45,7 @@ func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 
 func TestMetricsShowRequestsThatWaitForABridge(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "coordinator")
+	s := newStack(t, "coordinator")
 	s.ebb("drain node-1").Says("the request is stored, but the mirror")
 	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 1`, `ebb_ready{service="coordinator"} 0`)
 	s.start(simBridge, "nodewatcher")
@@ -55,7 +55,7 @@ func TestMetricsShowRequestsThatWaitForABridge(t *testing.T) {
 
 func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "deadline --pprof").ready()
+	s := newStack(t, "deadline --pprof").ready()
 	status := func(service, path string) int {
 		code, _ := s.services[service].Get(path)
 		return code

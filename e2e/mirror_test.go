@@ -9,9 +9,9 @@ import (
 	"github.com/ebb/ebb/internal/wire"
 )
 
-func TestADrainOutlastsTheDeletionOfTheMirror(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+func TestADrainSurvivesTheDeletionOfTheMirror(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		js, err := jetstream.New(s.Connect(s.As("ebb")))
 		testenv.Check(s, err)
 		testenv.Check(s, js.DeleteStream(s.Context(), string(wire.Mirror)))

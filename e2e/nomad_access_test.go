@@ -83,7 +83,7 @@ func TestNomadATokenFileIsReadAgainWhileTheOldTokenStillWorks(t *testing.T) {
 	use := func(token string) { testenv.Check(t, os.WriteFile(file, []byte(token), 0o600)) }
 	use(nomad.Token("first", nomad.Policy()))
 	nomad.Env = append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file)
-	s := newStage(t, nomad)
+	s := newClusterStack(t, nomad)
 	use(nomad.Token("weak", `namespace "*" { policy = "write" }`))
 	s.notReady("bridge", "lacks node:write")
 	use(nomad.Token("third", nomad.Policy()))

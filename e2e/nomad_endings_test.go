@@ -67,7 +67,7 @@ func TestNomadACancelKeepsTheCordonUntilStoppedBatchWorkHasExited(t *testing.T) 
 	const why = "waiting for report.main[0] to exit, since the scheduler would otherwise start a second run"
 	equal(t, "how often the wait is printed", strings.Count(s.ebb("cancel n1").Exits(0).Stderr(), why), 1)
 	want := []int{1, 0, 1}
-	if nomad.Before("1.11.0") {
+	if nomad.OlderThan("1.11.0") {
 		// This Nomad takes stopped batch work for finished once it has exited.
 		want = want[:2]
 	}
@@ -81,7 +81,7 @@ func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
 	mark := &api.DrainOptions{DrainSpec: &api.DrainSpec{IgnoreSystemJobs: true}, Meta: nomad.Node("n1").LastDrain.Meta}
 	s.ebb("restore n1").Exits(0)
 	landsLate := func() {
-		// Nomad dates a drain in whole seconds.
+		// Nomad records a drain's start in whole seconds.
 		first := nomad.Node("n1").LastDrain.StartedAt
 		testenv.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
 		_, err := nomad.API.Nodes().UpdateDrainOpts(nomad.NodeID("n1"), mark, nil)
@@ -90,12 +90,12 @@ func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
 	}
 	landsLate()
 
-	// With this on the node, Nomad's drainer does not end by itself.
+	// With this job on the node, Nomad's own drain never ends.
 	nomad.RunJob(web, func(job *api.Job) { job.TaskGroups[0].Migrate.MaxParallel = new(0) }, "n1")
 	landsLate()
 	s.wantNode("n1", false, "web")
 
-	// A person's cordon on a node that was marked earlier stays theirs.
+	// If a person cordons a node that ebb marked earlier, ebb does not treat the cordon as its own.
 	nomad.Cordon("n1", true)
 	s.ebb("drain n1 --now").Exits(0)
 	s.ebb("restore n1").Exits(2).Says("ebb did not cordon n1")
@@ -112,7 +112,7 @@ func TestNomadBatchWorkThatWaitsToBeRescheduledCanBeForced(t *testing.T) {
 	}
 	a := nomad.Allocs(report.Name, meantToRun)[0]
 	testenv.Await(t, "the report to be older than its delay", func() bool { return time.Since(time.Unix(0, a.ModifyTime)) > delay+time.Second })
-	// The nomad command sends this for batch work. With no room, Nomad 1.11 then keeps the alloc running.
+	// The nomad command sends this for batch work. If the cluster has no capacity, Nomad 1.11 then keeps the alloc running.
 	_, err := nomad.API.Allocations().Stop(&api.Allocation{ID: a.ID}, &api.QueryOptions{Params: map[string]string{"reschedule": "true"}})
 	testenv.Check(t, err)
 

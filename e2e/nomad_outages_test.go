@@ -20,7 +20,7 @@ func judgedUnhealthy(a *api.AllocationListStub) bool {
 
 func meantToRun(a *api.AllocationListStub) bool { return a.DesiredStatus == api.AllocDesiredStatusRun }
 
-// withMemory has a job's copies take so much of a node's 4096 MB.
+// withMemory sets the memory of each copy of a job. A node has 4096 MB.
 func withMemory(mb int) func(*api.Job) {
 	return func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = &mb }
 }
@@ -38,7 +38,7 @@ func TestNomadCopiesThatServeThoughJudgedUnhealthyMoveOneAtATime(t *testing.T) {
 	s, nomad := onNomad(t)
 	serving, job := testenv.NewServingLog(t), nomad.NewJob(testenv.Workload{Name: "web", StartDelay: 4 * time.Second})
 	serving.Write(job, 2*time.Second)
-	// ebb does not check a copy again whose health is a person's to judge, so these stay unhealthy.
+	// ebb does not recheck an alloc whose health check is manual, so these allocs stay unhealthy.
 	job.TaskGroups[0].Count, job.TaskGroups[0].Update.HealthCheck = new(3), new("manual")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
@@ -88,7 +88,7 @@ func TestNomadNoSurgeIsMadeOffANodeThatTheJobNoLongerFits(t *testing.T) {
 	t.Parallel()
 	role := `client { meta { role = "web" } }`
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: map[string]string{"n1": role, "n2": role}})
-	s, serving := newStage(t, nomad), testenv.NewServingLog(t)
+	s, serving := newClusterStack(t, nomad), testenv.NewServingLog(t)
 	nomad.RunJob(testenv.Workload{Name: "web", Surge: "1", StartDelay: time.Second}, func(job *api.Job) {
 		serving.Write(job, 0)
 		job.TaskGroups[0].Update.MinHealthyTime = new(time.Second)
@@ -155,7 +155,7 @@ func TestNomadAMoveThatWouldPreemptAnotherServiceIsHeld(t *testing.T) {
 
 func TestNomadACopyWithAStickyHostVolumeStaysAndIsNamed(t *testing.T) {
 	s, nomad := onNomad(t)
-	if nomad.Before("1.10") {
+	if nomad.OlderThan("1.10") {
 		t.Skip("this Nomad has no sticky volumes")
 	}
 	for _, node := range []string{"n1", "n2"} {

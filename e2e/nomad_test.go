@@ -19,11 +19,11 @@ func init() {
 	clusterKinds = append(clusterKinds, clusterKind{"nomad", func(tb testing.TB) testenv.Cluster { return testenv.NewNomad(tb, testenv.NomadOptions{ACLs: true}) }})
 }
 
-func onNomad(t *testing.T) (*stage, *testenv.Nomad) {
+func onNomad(t *testing.T) (*clusterStack, *testenv.Nomad) {
 	t.Helper()
 	t.Parallel()
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
-	return newStage(t, nomad), nomad
+	return newClusterStack(t, nomad), nomad
 }
 
 func TestNomadWithNothingDeployedOverTLS(t *testing.T) {
@@ -81,7 +81,7 @@ func TestNomadJobsInANewNamespaceLeaveInTheirOrder(t *testing.T) {
 	stops := s.history.Stops(store.Name)
 	equal(t, "the stops of the store", len(stops), 3)
 	for i, stop := range stops {
-		if stop.HealthyLeft < 1 || len(stop.Beside) > 0 {
+		if stop.HealthyLeft < 1 || len(stop.OthersOnNode) > 0 {
 			t.Errorf("stop %d of the store: %+v", i, stop)
 		}
 	}
@@ -129,10 +129,10 @@ func TestNomadAPurgedJobIsWaitedOutAndNamed(t *testing.T) {
 
 func TestNomadsOwnDrainCountsAgainstBudgetsAndIsLeftToIt(t *testing.T) {
 	s, nomad := onNomad(t)
-	// An earlier drain of ebb's must not make Nomad's pass for ebb's.
+	// ebb must not mistake Nomad's drain for its own, even after an earlier drain of the same node.
 	s.ebb("drain n2").Exits(0)
 	s.ebb("restore n2").Exits(0)
-	// By this, Nomad moves no copy and ebb one at a time.
+	// With these settings, Nomad's drainer moves no copy and ebb moves one at a time.
 	nomad.RunJob(web, func(job *api.Job) {
 		job.TaskGroups[0].Migrate.MaxParallel, job.Meta = new(0), map[string]string{"ebb.max-parallel": "1"}
 	}, "n1", "n2")
@@ -188,7 +188,7 @@ func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	})
 	s.ebb("drain n1 --now").Exits(0)
 	s.wantNode("n1", true)
-	if nomad.Before("1.11.0") {
+	if nomad.OlderThan("1.11.0") {
 		// This Nomad takes stopped batch work for finished unless it is replaced at once, also under its own drainer.
 		return
 	}

@@ -12,14 +12,14 @@ import (
 
 func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1", "n2")
 	s.ebb("drain n1 n2 --concurrency 2 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
 	s.statusSays("n2", "batch work")
 
 	s.cluster.Outage(func() {
-		s.troubled("coordinator", "cannot reach")
+		s.reportsNotReady("coordinator", "cannot reach")
 		s.ebb("drain n1 --update --deadline 1s --on-deadline force --detach").Exits(0)
 		s.ebb("drain n2 --update --deadline 1s --on-deadline fail --detach").Exits(0)
 		failed := s.ending(bus.DrainFailed)
@@ -41,17 +41,17 @@ func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
 
 func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	old := s.Password("ebb")
 	s.ebb("drain node-1").Exits(0)
 
-	// The services' copy of the password is behind the server's, as when each has its own.
+	// The services still have the old password, as happens when each has its own copy of the secret.
 	s.terminate("nats")
 	testenv.Start(t, s.Path(""), nil, "cp", "-r", testenv.Secrets, "new").Exits(0)
 	write(t, s.Path("new/ebb"), []byte("ch4nged"))
 	s.start("nats --secrets new")
-	s.troubled("coordinator", "does not take the user and password")
-	s.statusTells("no coordinator is answering")
+	s.reportsNotReady("coordinator", "does not take the user and password")
+	s.statusOutputSays("no coordinator is answering")
 	drain := s.ebb("drain node-2").Says("the request is stored")
 
 	write(t, s.Path(testenv.Secrets+"/ebb"), []byte("ch4nged"))
@@ -66,7 +66,7 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 
 func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	t.Parallel()
-	s := &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	s := &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
 	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	var peers []string
 	for range 3 {
@@ -78,7 +78,7 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 		return s.Serve(nil, "nats", "--listen", listens[i], "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
 	}
 	s.services["nats"] = serve(0)
-	s.troubled("nats", "no quorum")
+	s.reportsNotReady("nats", "no quorum")
 	others := []*testenv.Service{serve(1), serve(2)}
 	s.ready()
 	for _, other := range others {
@@ -87,6 +87,6 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	for _, other := range others {
 		other.Kill()
 	}
-	s.troubled("nats", "no quorum")
-	s.statusTells("no quorum")
+	s.reportsNotReady("nats", "no quorum")
+	s.statusOutputSays("no quorum")
 }

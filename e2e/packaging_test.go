@@ -38,14 +38,14 @@ func TestPackagingGoInstallFromGitAndTheReleaseArchive(t *testing.T) {
 	}, "install", module+"/cmd/ebb@"+commit)
 	runsOutsideTheCheckout(t, filepath.Join(out, "ebb"))
 
-	archive := strings.TrimSpace(testenv.Start(t, source, os.Environ(), "deploy/release", "v1.2.3", out).Builds().Stdout())
+	archive := strings.TrimSpace(testenv.Start(t, source, os.Environ(), "deploy/release", "v1.2.3", out).AwaitBuild().Stdout())
 	testenv.Start(t, out, nil, "tar", "-xzf", archive).Exits(0)
 	binary := filepath.Join(strings.TrimSuffix(archive, ".tar.gz"), "ebb")
 	runsOutsideTheCheckout(t, binary)
 	testenv.Start(t, out, nil, binary, "version").Exits(0).Says("ebb v1.2.3")
 }
 
-// project is the compose files in an engine.
+// project is a Docker Compose project: a set of compose files, and the engine that runs them.
 type project struct {
 	*testing.T
 	docker *testenv.Docker
@@ -65,7 +65,7 @@ func (p project) compose(line string) *testenv.Process {
 }
 
 func (p project) completions() int {
-	return strings.Count(p.compose("run --rm cli events --no-follow --json").Exits(0).Forget().Stdout(), `"subject":"drain.complete"`)
+	return strings.Count(p.compose("run --rm cli events --no-follow --json").Exits(0).HideOutput().Stdout(), `"subject":"drain.complete"`)
 }
 
 func TestPackagingCompose(t *testing.T) {
@@ -78,24 +78,24 @@ func TestPackagingCompose(t *testing.T) {
 }
 
 func (p project) single() {
-	p.compose("up --build --wait").Builds()
+	p.compose("up --build --wait").AwaitBuild()
 	p.compose("run --rm cli drain node-1").Exits(0).Says("node-1: complete")
 	p.docker.Run(nil, "bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /events HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; grep -m1 data: <&3`).
 		Exits(0).Says(`"drained":1`)
 	p.isLockedDown()
-	p.outlastsAKill("node-2", "coordinator", "bridge", "nats")
+	p.survivesAKill("node-2", "coordinator", "bridge", "nats")
 	p.compose("down").Exits(0)
 	p.compose("up --wait").Exits(0)
 	p.compose("run --rm cli check node-1").Exits(0)
 	testenv.Await(p, "the history", func() bool { return p.completions() == 2 })
-	p.reachesForRealClusters()
+	p.triesRealClusters()
 	p.compose("down --volumes").Exits(0)
 }
 
 func (p project) replicated() {
-	p.compose("up --wait").Builds()
+	p.compose("up --wait").AwaitBuild()
 	equal(p, "the containers", len(strings.Fields(p.compose("ps -q").Exits(0).Stdout())), 13)
-	// Each server is the one that is missing once, so one of them has led each stream.
+	// Each server is killed once, so the leader of each stream is killed at least once.
 	for node, server := range map[string]string{"node-1": "nats", "node-2": "nats-2", "node-3": "nats-3"} {
 		drain := p.compose("run --rm cli drain " + node).Says(node + ": started")
 		p.compose("kill " + server).Exits(0)
@@ -105,7 +105,7 @@ func (p project) replicated() {
 	testenv.Await(p, "the history", func() bool { return p.completions() == 3 })
 }
 
-func (p project) outlastsAKill(node string, containers ...string) {
+func (p project) survivesAKill(node string, containers ...string) {
 	drain := p.compose("run --rm cli drain " + node).Says(node + ": started")
 	p.compose("kill " + strings.Join(containers, " ")).Exits(0)
 	p.compose("up --wait").Exits(0)
@@ -123,7 +123,7 @@ func (p project) isLockedDown() {
 		}
 	}
 	ids := strings.Fields(p.compose("ps -q").Exits(0).Stdout())
-	testenv.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).Forget().Stdout()), &containers))
+	testenv.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).HideOutput().Stdout()), &containers))
 	equal(p, "the containers", len(containers), 6)
 	for _, c := range containers {
 		if c.Config.User != "65532:65532" || !c.HostConfig.ReadonlyRootfs || c.HostConfig.RestartPolicy.Name != "unless-stopped" {
@@ -133,18 +133,19 @@ func (p project) isLockedDown() {
 			equal(p, "the address of a port of "+c.Name, bindings[0].HostIP, "127.0.0.1")
 		}
 	}
-	p.docker.Run(nil, "sh", "-c", "docker export $0 | tar -xO etc/ssl/certs/ca-certificates.crt", ids[0]).Exits(0).Says("BEGIN CERTIFICATE").Forget()
+	p.docker.Run(nil, "sh", "-c", "docker export $0 | tar -xO etc/ssl/certs/ca-certificates.crt", ids[0]).Exits(0).Says("BEGIN CERTIFICATE").HideOutput()
 
 	password := strings.TrimSpace(p.compose("exec nats ebb password observer").Exits(0).Stdout())
 	p.docker.Run(nil, testenv.Binary(), "status").Exits(1).Says("does not take the user and password")
 	p.docker.Run([]string{"NATS_USER=observer", "NATS_PASSWORD=" + password}, testenv.Binary(), "check", "node-1").Exits(0)
-	if strings.Contains(p.compose("logs").Exits(0).Forget().Stdout(), password) {
+	if strings.Contains(p.compose("logs").Exits(0).HideOutput().Stdout(), password) {
 		p.Error("a password is in the logs")
 	}
 }
 
-// reachesForRealClusters shows that the bridge gets as far as the address. It is the container's own loopback, where nothing listens.
-func (p project) reachesForRealClusters() {
+// triesRealClusters checks that the bridge tries to connect to the configured address. That is the container's own loopback, where nothing
+// listens.
+func (p project) triesRealClusters() {
 	kubeconfig := filepath.Join(p.TempDir(), "config")
 	testenv.Check(p, os.WriteFile(kubeconfig, []byte(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
 		"clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:6443"}}]}`), 0o600))

@@ -22,7 +22,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "the directory in which TestPageShowsAFleet leaves its screenshots")
 
-func (s *site) open(service string) *testenv.Browser {
+func (s *stack) open(service string) *testenv.Browser {
 	b := testenv.NewBrowser(s)
 	b.Do(chromedp.Navigate(s.services[service].URL()))
 	b.Shows("#contact", "Live")
@@ -61,7 +61,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	run("shop/cache", sim.Job{StartDelay: time.Second, StopDelay: time.Second}, "node-03", "node-03", "node-14")
 	fleet.Edit("billing/ledger", func(job *sim.Job) { job.MaxParallel = 0 })
 	fleet.Kill("node-23")
-	s := newStage(t, c)
+	s := newClusterStack(t, c)
 	b := s.open("nats")
 	b.Shows("main", "24 nodes", "No drain is under way")
 
@@ -76,15 +76,15 @@ func TestPageShowsAFleet(t *testing.T) {
 	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
 	s.statusSays("node-03", words, "ebb drain node-03 --now")
 
-	grounds := map[string]bool{}
+	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"dark", "light"} {
 		prefer(t, b, scheme)
-		grounds[b.Eval("getComputedStyle(document.body).backgroundColor")] = true
+		backgrounds[b.Eval("getComputedStyle(document.body).backgroundColor")] = true
 		if *screenshots != "" {
 			b.Screenshot(filepath.Join(*screenshots, scheme+".png"))
 		}
 	}
-	equal(t, "the backgrounds", len(grounds), 2)
+	equal(t, "the backgrounds", len(backgrounds), 2)
 	equal(t, "what was fetched from elsewhere", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(origin))`), "")
 	b.Do(chromedp.EmulateViewport(400, 800))
 	equal(t, "whether it overflows a phone", b.Eval("document.documentElement.scrollWidth > innerWidth"), "false")
@@ -101,7 +101,7 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 	c.Simulator().AddNodes(markup)
 	c.Simulator().Label(markup, "zone", markup)
 	c.Run(testenv.Workload{Name: markup, Class: ebbv1.Class_CLASS_BATCH}, markup, "n1")
-	s := newStage(t, c)
+	s := newClusterStack(t, c)
 	s.Run("drain", markup, "n1", "--concurrency", "2", "-m", markup, "--meta", markup, "--requested-by", markup, "--detach").Exits(0)
 	b := s.open("coordinator")
 	b.Shows("#started", markup+" is batch work", "Asked by "+markup, "n1")
@@ -124,7 +124,7 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 
 func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	b := s.open("deadline")
 	s.cluster.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
 
@@ -142,8 +142,8 @@ func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 
 func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge+" --sim-nodes 10000 --sim-allocs-per-node 2 --sim-start-delay 1h")...).ready()
-	s.ebb("drain -l pool --concurrency 200 --detach").Exits(0).Forget()
+	s := newStack(t, append(watchersAndCoordinator, simBridge+" --sim-nodes 10000 --sim-allocs-per-node 2 --sim-start-delay 1h")...).ready()
+	s.ebb("drain -l pool --concurrency 200 --detach").Exits(0).HideOutput()
 	b := s.open("nats")
 	b.Shows("main", "10,000 nodes", "Queue 9,800", "And 176 more")
 	equal(t, "whether it has few elements", b.Eval(`document.querySelectorAll("*").length < 5000`), "true")

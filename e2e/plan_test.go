@@ -9,13 +9,13 @@ import (
 )
 
 func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(web, "n1", "n1", "n2")
 		s.cluster.Run(testenv.Workload{Name: "db"}, "n1")
 		s.cluster.Run(single, "n1")
 		var plan *testenv.Process
 		testenv.Await(s, "a plan of all that runs", func() bool {
-			plan = s.ebb("drain n1 --dry-run").Exits(0).Forget()
+			plan = s.ebb("drain n1 --dry-run").Exits(0).HideOutput()
 			return strings.Contains(plan.Stdout(), "replaced first") && strings.Contains(plan.Stdout(), "at least 1 of 1 healthy")
 		})
 		plan.Says("n1: would complete; 1 service down for a while; takes about", "moved in 2 steps", "at least 2 of 3 healthy", "GAP: 0 of 1 healthy for about")
@@ -36,10 +36,10 @@ func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
 
 func TestAnObserverMayPlanInJSON(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	nc := s.Connect(s.As("observer"))
 	for query, want := range map[string]string{`{"nodes":["node-1"]}`: "TREATMENT_MOVE", `{"node":"node-1"}`: "error", "{": "error"} {
-		reply, err := nc.Request("drain.plan", []byte(query), testenv.Patience)
+		reply, err := nc.Request("drain.plan", []byte(query), testenv.Timeout)
 		if testenv.Check(t, err); !strings.Contains(string(reply.Data), want) {
 			t.Errorf("%s: got %s", query, reply.Data)
 		}
@@ -48,7 +48,7 @@ func TestAnObserverMayPlanInJSON(t *testing.T) {
 
 func TestThePageIsReadOnlyAndKeepsToLoopback(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "deadline --page-hosts ebb.example.org").ready()
+	s := newStack(t, "deadline --page-hosts ebb.example.org").ready()
 	for request, want := range map[string]int{
 		"GET localhost": http.StatusOK, "GET ebb.example.org": http.StatusOK, "GET other.example.org": http.StatusForbidden, "POST localhost": http.StatusMethodNotAllowed,
 	} {

@@ -14,23 +14,23 @@ import (
 
 const simBridge = "bridge --cluster sim --sim-start-delay 100ms"
 
-func (s *site) request(subject bus.Subject, body string) string {
+func (s *stack) request(subject bus.Subject, body string) string {
 	s.Helper()
-	reply, err := s.nc.Request(string(subject), []byte(body), testenv.Patience)
+	reply, err := s.nc.Request(string(subject), []byte(body), testenv.Timeout)
 	testenv.Check(s, err)
 	return string(reply.Data)
 }
 
 func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	for body, cause := range map[string]string{
 		``: "empty", `junk`: "neither protobuf nor", `{"node":"node-1"}`: `unknown field "node"`,
 		`{"nodes":["node-1","node-9"]}`: `unknown node "node-9"`, `{"nodes":["node-1"],"deadline":"-5s"}`: "deadline is negative",
 	} {
 		s.request(bus.DrainRequest, body)
 		rejected := &ebbv1.Rejected{}
-		if s.hear(bus.DrainRejected, rejected); !strings.Contains(rejected.Cause, cause) {
+		if s.receive(bus.DrainRejected, rejected); !strings.Contains(rejected.Cause, cause) {
 			t.Errorf("%q was rejected with %q, want %q", body, rejected.Cause, cause)
 		}
 	}
@@ -40,7 +40,7 @@ func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 	s.request(bus.DrainRequest, body)
 	s.request(bus.DrainRequest, body)
 	accepted := &ebbv1.Accepted{}
-	s.hear(bus.DrainAccepted, accepted)
+	s.receive(bus.DrainAccepted, accepted)
 	ending := s.ending(bus.DrainComplete)
 	equal(t, "the drain", ending.DrainId, accepted.Nodes[0].DrainId)
 	equal(t, "the machine", ending.Node.ProviderId, "sim://node-1")
@@ -52,7 +52,7 @@ func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 	equal(t, "the status", status.Drains, []struct{ Phase string }{{"PHASE_COMPLETE"}})
 }
 
-func (s *site) notReady(service, why string) {
+func (s *stack) notReady(service, why string) {
 	s.Helper()
 	s.services[service].Await("a /readyz that says "+why, func() bool {
 		status, body := s.services[service].Get("/readyz")
@@ -64,7 +64,7 @@ func (s *site) notReady(service, why string) {
 
 func TestReadinessSaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "coordinator")
+	s := newStack(t, "coordinator")
 	s.notReady("coordinator", "no word from the bridge")
 	s.start(simBridge)
 	s.ready()
@@ -84,7 +84,7 @@ func TestReadinessSaysWhatIsMissing(t *testing.T) {
 
 func TestALeaderThatIsTerminatedHandsOver(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	for _, service := range []string{"coordinator", simBridge} {
 		name := strings.Fields(service)[0]
 		leader := s.services[name].Says(`"leading"`)
@@ -98,10 +98,10 @@ func TestALeaderThatIsTerminatedHandsOver(t *testing.T) {
 	s.noMoreEndings()
 }
 
-func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
+func TestADrainSurvivesTheDeathOfEachProcess(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
-	drain := s.stall()
+	s := newClusterStack(t, testenv.NewSim(t))
+	drain := s.startBlockedDrain()
 	deadline := func() string {
 		var status struct{ Drains []struct{ Deadline string } }
 		testenv.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
@@ -127,8 +127,8 @@ func TestADrainOutlastsTheDeathOfEachProcess(t *testing.T) {
 
 func TestAFrozenLeaderIsReplacedAndEndsNothingTwice(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
-	drain := s.stall()
+	s := newClusterStack(t, testenv.NewSim(t))
+	drain := s.startBlockedDrain()
 	frozen := s.services["coordinator"].Signal(syscall.SIGSTOP)
 	s.start("coordinator")
 	s.cluster.Break("web", false)
@@ -170,7 +170,7 @@ func TestADrainWithNothingDeployedDoesNotForceAnotherThatWasSuspended(t *testing
 	}
 	ebb("drain node-1 --deadline 3s").Says("scheduled as", "started").Signal(syscall.SIGINT).Exits(3)
 	testenv.Await(t, "the deadline", func() bool {
-		status := ebb("status node-1").Exits(0).Forget().Stdout()
+		status := ebb("status node-1").Exits(0).HideOutput().Stdout()
 		return strings.Contains(status, "past its deadline") || strings.Contains(status, "forced")
 	})
 	ebb("drain node-2").Exits(2).Says("the suspended drain of node-1 is past its deadline")
@@ -185,7 +185,7 @@ func TestADrainWithNothingDeployedIsResumedWhenRunAgain(t *testing.T) {
 	e.Run("drain", "--cluster", "sim", "--sim-start-delay", "20ms", "node-1", "--stop-batch").Exits(0).Says("already scheduled", "node-1: complete")
 }
 
-func TestAWayOutWithNothingDeployedWorksAsPasted(t *testing.T) {
+func TestARemedyWithNothingDeployedWorksAsPasted(t *testing.T) {
 	t.Parallel()
 	e := testenv.NewEbb(t)
 	first := e.Run("drain", "--cluster", "sim", "--sim-nodes", "1", "node-1", "--stop-batch").Says("(Ctrl-C first)")

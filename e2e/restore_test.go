@@ -6,8 +6,8 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-func TestRestoringANodeThatWasNeverDrainedSaysWhereItStands(t *testing.T) {
-	s, c := newSite(t, "coordinator"), testenv.NewSim(t)
+func TestRestoringANodeThatWasNeverDrainedReportsItsCordon(t *testing.T) {
+	s, c := newStack(t, "coordinator"), testenv.NewSim(t)
 	c.Cordon("n1", true)
 	c.StartBridge(s.Ebb)
 	equal(t, "for a person's cordon", s.ebb("restore --self n1").Exits(0).Stdout(), "n1: still cordoned\n")

@@ -11,11 +11,11 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-// lockedOut checks that the drain of stall says why it stands still, and moves nothing.
-func (s *stage) lockedOut(why string) {
+// wantAccessDenied checks that the drain of startBlockedDrain says why it cannot advance, and moves nothing.
+func (s *clusterStack) wantAccessDenied(why string) {
 	s.Helper()
-	s.troubled("bridge", why)
-	s.troubled("coordinator", why)
+	s.reportsNotReady("bridge", why)
+	s.reportsNotReady("coordinator", why)
 	s.statusSays("n1", "the mirror of the cluster is stale", why)
 	s.mirrorAgeExceeds(2)
 	s.wantNode("n1", true, "report", "shipper", "web")
@@ -27,11 +27,11 @@ func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 	file, first := t.TempDir()+"/token", nomad.Token("ebb", nomad.Policy())
 	write(t, file, []byte(first+"\n"))
 	nomad.Env = append(nomad.Env, "NOMAD_TOKEN=", "EBB_NOMAD_TOKEN_FILE="+file)
-	s := newStage(t, nomad)
-	drain := s.stall()
+	s := newClusterStack(t, nomad)
+	drain := s.startBlockedDrain()
 
 	nomad.Token("ebb", `node { policy = "write" }`)
-	s.lockedOut("lacks list-jobs, read-job, alloc-lifecycle")
+	s.wantAccessDenied("lacks list-jobs, read-job, alloc-lifecycle")
 	second := nomad.Token("ebb", nomad.Policy())
 	s.ready()
 
@@ -39,11 +39,11 @@ func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 	testenv.Check(t, err)
 	_, err = nomad.API.ACLTokens().Delete(token.AccessorID, nil)
 	testenv.Check(t, err)
-	s.lockedOut(file)
-	s.join("meanwhile")
+	s.wantAccessDenied(file)
+	s.joinDrain("meanwhile")
 	write(t, file, []byte(second))
-	s.joined("meanwhile")
-	s.unstall()
+	s.awaitJoined("meanwhile")
+	s.unblockDrain()
 	drain.Exits(0)
 	if logs := s.services["bridge"].Stderr(); strings.Contains(logs, first) || strings.Contains(logs, second) {
 		t.Error("a token is logged")
@@ -52,19 +52,19 @@ func TestNomadATokenThatIsRevokedInMidDrain(t *testing.T) {
 
 func TestKubernetesCredentialsThatAreRevokedInMidDrain(t *testing.T) {
 	s, k := onKubernetes(t)
-	drain := s.stall()
+	drain := s.startBlockedDrain()
 
 	k.Kubectl("delete", "clusterrolebinding", "ebb")
-	s.lockedOut("does not permit ebb to list and watch nodes")
-	k.Grant()
+	s.wantAccessDenied("does not permit ebb to list and watch nodes")
+	k.ApplyRBAC()
 	s.ready()
 
 	k.Kubectl("-n", "ebb", "delete", "serviceaccount", "ebb")
-	s.lockedOut("refused the credentials")
-	s.join("meanwhile")
-	k.Grant()
+	s.wantAccessDenied("refused the credentials")
+	s.joinDrain("meanwhile")
+	k.ApplyRBAC()
 	k.IssueToken()
-	s.joined("meanwhile")
-	s.unstall()
+	s.awaitJoined("meanwhile")
+	s.unblockDrain()
 	drain.Exits(0)
 }

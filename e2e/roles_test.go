@@ -17,14 +17,14 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// mayPublish is what each role may do that the one before may not.
+// mayPublish has, for each of streams.Roles, the subjects that the role adds to those of the previous role.
 var mayPublish = [][]string{
 	{"drain.status", "drain.check"},
 	{"drain.request"},
 	{"drain.cancel", "drain.pause", "drain.resume", "node.restore"},
 }
 
-var forEbbAlone = []string{
+var internalSubjects = []string{
 	"drain.complete", "drain.accepted", "drain.revoked", "alloc.transition", "node.transition",
 	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline",
 	"ebb.mirror.head", "ebb.mirror.node.x", "ebb.log.state.head", "ebb.log.event.drain.complete.1",
@@ -32,16 +32,16 @@ var forEbbAlone = []string{
 	"$JS.EBB.API.CONSUMER.CREATE.EBB_LOG.x", "$JS.EBB.COPY.observer.x",
 }
 
-func (s *site) connectAs(role string) *nats.Conn {
+func (s *stack) connectAs(role string) *nats.Conn {
 	return s.Connect(s.As(role), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 }
 
-func TestEachRoleMayPublishWhatIsItsAndNoMore(t *testing.T) {
+func TestEachRoleMayPublishOnlyItsOwnSubjects(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "coordinator")
+	s := newStack(t, "coordinator")
 	for i, role := range streams.Roles {
 		allowed := slices.Concat(mayPublish[:i+1]...)
-		for _, subject := range slices.Concat(slices.Concat(mayPublish...), forEbbAlone) {
+		for _, subject := range slices.Concat(slices.Concat(mayPublish...), internalSubjects) {
 			nc := s.connectAs(role)
 			testenv.Check(t, errors.Join(nc.Publish(subject, []byte("{}")), nc.Flush()))
 			equal(t, "whether the "+role+" may publish "+subject, !errors.Is(nc.LastError(), nats.ErrPermissionViolation), slices.Contains(allowed, subject))
@@ -55,7 +55,7 @@ func TestEachRoleMayPublishWhatIsItsAndNoMore(t *testing.T) {
 // A permission does not cover the subject that a user names for a reply, or for a consumer's deliveries.
 func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	s.ebb("drain node-1").Exits(0)
 	s.ending(bus.DrainComplete)
 	subscribe := func(nc *nats.Conn, subject string) *nats.Subscription {
@@ -70,10 +70,10 @@ func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 	}
 
 	for i, role := range streams.Roles {
-		nc, targets := s.connectAs(role), slices.Concat(slices.Concat(mayPublish[i+1:]...), forEbbAlone)
+		nc, targets := s.connectAs(role), slices.Concat(slices.Concat(mayPublish[i+1:]...), internalSubjects)
 		js, err := jetstream.New(nc)
 		testenv.Check(t, err)
-		// Not even its own account hears a reply as an event.
+		// A reply must not be delivered as an event, even within the role's own account.
 		sameRole := []*nats.Subscription{subscribe(nc, "drain.complete"), subscribe(nc, "alloc.transition")}
 		for _, target := range targets {
 			for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
@@ -81,7 +81,7 @@ func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 			}
 		}
 		for _, subject := range []string{"drain.status", "$JS.API.INFO"} {
-			_, err = nc.Request(subject, nil, testenv.Patience)
+			_, err = nc.Request(subject, nil, testenv.Timeout)
 			testenv.Check(t, err)
 		}
 		wantSilent(t, nc, sameRole)
@@ -104,7 +104,7 @@ func replayTo(t *testing.T, js jetstream.JetStream, target *nats.Subscription) {
 		DeliverSubject: target.Subject, FilterSubject: "drain.complete", AckPolicy: jetstream.AckNonePolicy,
 	})
 	testenv.Check(t, err)
-	_, err = target.NextMsg(testenv.Patience)
+	_, err = target.NextMsg(testenv.Timeout)
 	testenv.Check(t, errors.Join(err, target.Unsubscribe()))
 }
 
@@ -120,7 +120,7 @@ func wantSilent(t *testing.T, nc *nats.Conn, subs []*nats.Subscription) {
 
 func TestAnyClientReplaysTheEventsFromTheStream(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	s.ebb("drain node-1").Exits(0)
 	s.services["nats"].Kill()
 	s.start("nats")
@@ -128,7 +128,7 @@ func TestAnyClientReplaysTheEventsFromTheStream(t *testing.T) {
 	for _, user := range append([]string{"ebb"}, streams.Roles...) {
 		js, err := jetstream.New(s.connectAs(user))
 		testenv.Check(t, err)
-		ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 		defer cancel()
 		consumer, err := js.CreateConsumer(ctx, "EBB_EVENTS", jetstream.ConsumerConfig{Durable: "late", FilterSubject: "drain.complete"})
 		testenv.Check(t, err)

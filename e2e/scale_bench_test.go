@@ -11,7 +11,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These build their cluster once, and are meant for -benchtime 1x.
+// These benchmarks build their cluster once, and are meant for -benchtime 1x.
 
 const fleetNodes, fleetAllocs = 10_000, 30
 
@@ -20,10 +20,10 @@ func BenchmarkScaleMassDrain(b *testing.B) {
 	const drained = 1000
 	for b.Loop() {
 		start := time.Now()
-		g := newGiant(b, oneProcess, fleetNodes, fleetAllocs)
+		g := newLargeStack(b, oneProcess, fleetNodes, fleetAllocs)
 		b.ReportMetric(time.Since(start).Seconds(), "first-read-s")
 		took := g.drain(1, drained)
-		g.judge(drained * fleetAllocs)
+		g.verifyBudgets(drained * fleetAllocs)
 		b.ReportMetric(took.Seconds(), "drain-s")
 		b.ReportMetric(drained*fleetAllocs/took.Seconds(), "allocs/s")
 		b.ReportMetric(g.services["all"].PeakMiB(), "peak-MiB")
@@ -37,10 +37,10 @@ func BenchmarkScaleNextStop(b *testing.B) {
 	for _, startDelay := range []time.Duration{0, 3 * time.Second} {
 		b.Run("start delay "+startDelay.String(), func(b *testing.B) {
 			for b.Loop() {
-				g := newGiant(b, sixProcesses, fleetNodes, fleetAllocs, "--sim-start-delay", startDelay.String())
+				g := newLargeStack(b, sixProcesses, fleetNodes, fleetAllocs, "--sim-start-delay", startDelay.String())
 				request := &ebbv1.DrainRequest{Concurrency: atOnce, Spacing: durationpb.New(2 * startDelay / atOnce)}
-				took := g.drainBy(request, fleetNodes-drained+1, drained)
-				pauses := g.judge(drained * fleetAllocs)
+				took := g.drainWith(request, fleetNodes-drained+1, drained)
+				pauses := g.verifyBudgets(drained * fleetAllocs)
 				b.ReportMetric(milliseconds(percentile(pauses, 50)), "p50-ms")
 				b.ReportMetric(milliseconds(percentile(pauses, 99)), "p99-ms")
 				b.ReportMetric(drained*fleetAllocs/took.Seconds(), "allocs/s")
@@ -52,11 +52,11 @@ func BenchmarkScaleNextStop(b *testing.B) {
 // BenchmarkScaleOneNode compares the median of 31 drains of one node, at 10,000 nodes and at 1,000.
 func BenchmarkScaleOneNode(b *testing.B) {
 	median := func(nodes int) time.Duration {
-		g := newGiant(b, sixProcesses, nodes, fleetAllocs)
+		g := newLargeStack(b, sixProcesses, nodes, fleetAllocs)
 		var times []time.Duration
 		for i := range 31 {
 			times = append(times, g.drain(nodes-2*i, 1))
-			g.judge(fleetAllocs)
+			g.verifyBudgets(fleetAllocs)
 		}
 		for _, service := range g.services {
 			service.Kill()
@@ -77,16 +77,16 @@ func BenchmarkScaleOneNode(b *testing.B) {
 func BenchmarkScaleIdle(b *testing.B) {
 	const watched = 2 * time.Minute
 	for b.Loop() {
-		g := newGiant(b, sixProcesses, fleetNodes, fleetAllocs)
+		g := newLargeStack(b, sixProcesses, fleetNodes, fleetAllocs)
 		use := func() (cpu, disk float64) {
 			for name := range g.services {
 				cpu += g.metric(name, "process_cpu_seconds_total")
 			}
 			return cpu, g.diskUse()["all"]
 		}
-		pause(b.Context(), watched+15*time.Second)
+		sleep(b.Context(), watched+15*time.Second)
 		cpuBefore, diskBefore := use()
-		pause(b.Context(), watched)
+		sleep(b.Context(), watched)
 		cpu, disk := use()
 		b.ReportMetric(100*(cpu-cpuBefore)/watched.Seconds(), "%-of-a-core")
 		b.ReportMetric((disk-diskBefore)*1024, "disk-growth-KiB")
@@ -98,23 +98,23 @@ var restartable = append([]string{"bridge"}, watchersAndCoordinator...)
 // BenchmarkScaleRestart restarts each service at 300,000 allocs.
 func BenchmarkScaleRestart(b *testing.B) {
 	for b.Loop() {
-		g := newGiant(b, sixProcesses, fleetNodes, fleetAllocs)
+		g := newLargeStack(b, sixProcesses, fleetNodes, fleetAllocs)
 		for _, name := range restartable {
 			b.ReportMetric(g.restart(name).Seconds(), name+"-s")
 		}
 	}
 }
 
-// BenchmarkScaleTwoMillion drains 10 of 6,100 nodes with 2,000,800 allocs, and restarts each service.
-// A service's peak is the higher of its two lives. The bridge's has the simulator in it.
+// BenchmarkScaleTwoMillion drains 10 of 6,100 nodes with 2,000,800 allocs, and restarts each service. A service's peak memory is the higher of
+// its peaks before and after the restart. The bridge's includes the simulator.
 func BenchmarkScaleTwoMillion(b *testing.B) {
 	const nodes, allocsPerNode, drained = 6100, 328, 10
 	for b.Loop() {
 		start := time.Now()
-		g := newGiant(b, sixProcesses, nodes, allocsPerNode)
+		g := newLargeStack(b, sixProcesses, nodes, allocsPerNode)
 		b.ReportMetric(time.Since(start).Seconds(), "first-read-s")
 		b.ReportMetric(g.drain(1, drained).Seconds(), "drain-s")
-		g.judge(drained * allocsPerNode)
+		g.verifyBudgets(drained * allocsPerNode)
 		if log := g.services["bridge"].Stderr(); strings.Count(log, "leading") != 1 {
 			b.Errorf("the bridge did not lead throughout:\n%s", log)
 		}

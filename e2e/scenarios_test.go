@@ -11,14 +11,14 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The scenarios here run on every kind of cluster, which holds the simulator to the real ones.
+// The scenarios here run on every kind of cluster, which checks that the simulator behaves like the real ones.
 
 type clusterKind struct {
 	name  string
 	start func(testing.TB) testenv.Cluster
 }
 
-// clusterKinds has the real ones too, under the build tag.
+// clusterKinds also has Nomad and Kubernetes under the build tag realcluster.
 var clusterKinds = []clusterKind{{"sim", func(tb testing.TB) testenv.Cluster { return testenv.NewSim(tb) }}}
 
 var (
@@ -27,60 +27,60 @@ var (
 	shipper = testenv.Workload{Name: "shipper", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: 300 * time.Millisecond}
 )
 
-// stage is a site whose bridge drives a cluster.
-type stage struct {
-	*site
+// clusterStack is a stack whose bridge drives a cluster.
+type clusterStack struct {
+	*stack
 	cluster testenv.Cluster
 	history *testenv.History
 }
 
-func newStage(t testing.TB, c testenv.Cluster) *stage {
+func newClusterStack(t testing.TB, c testenv.Cluster) *clusterStack {
 	t.Helper()
-	s := newSite(t, watchersAndCoordinator...)
+	s := newStack(t, watchersAndCoordinator...)
 	if bridge := c.StartBridge(s.Ebb); bridge != nil {
 		s.services["bridge"] = bridge
 	}
-	return &stage{site: s.ready(), cluster: c, history: c.History()}
+	return &clusterStack{stack: s.ready(), cluster: c, history: c.History()}
 }
 
-func onEveryCluster(t *testing.T, scenario func(s *stage)) {
+func onEveryCluster(t *testing.T, scenario func(s *clusterStack)) {
 	t.Helper()
 	t.Parallel()
 	for _, kind := range clusterKinds {
 		t.Run(kind.name, func(t *testing.T) {
 			t.Parallel()
-			scenario(newStage(t, kind.start(t)))
+			scenario(newClusterStack(t, kind.start(t)))
 		})
 	}
 }
 
-// crowd puts a service, batch work and a system job on n1.
-func (s *stage) crowd() {
+// runMixedWorkloads puts a service, batch work and a system job on n1.
+func (s *clusterStack) runMixedWorkloads() {
 	s.cluster.Run(web, "n1", "n1", "n2")
 	s.cluster.Run(report, "n1")
 	s.cluster.Run(shipper)
 }
 
-// awaitInService waits until ebb has seen the end of a cordon that was not its own. A drain that starts sooner takes
-// the cordon over, and is cancelled by its lifting. A restore is refused until then, and afterwards changes nothing.
-func (s *stage) awaitInService(node string) {
+// awaitInService waits until ebb has seen that someone else's cordon was lifted. A drain that started sooner would adopt that cordon, and be
+// cancelled when ebb saw it lifted. It polls with restore, which is refused until then and afterwards changes nothing.
+func (s *clusterStack) awaitInService(node string) {
 	s.Helper()
 	testenv.Await(s, "ebb to see "+node+" in service", func() bool {
-		restore := s.ebb("restore " + node).Forget()
+		restore := s.ebb("restore " + node).HideOutput()
 		testenv.Await(s, "ebb restore to exit", restore.Exited)
 		return strings.Contains(restore.Stdout()+restore.Stderr(), "is in service already")
 	})
 }
 
-func (s *stage) wantNode(node string, cordoned bool, workloads ...string) {
+func (s *clusterStack) wantNode(node string, cordoned bool, workloads ...string) {
 	s.Helper()
 	isCordoned, live := s.cluster.Inspect(node)
 	equal(s, "whether "+node+" is cordoned", isCordoned, cordoned)
 	equal(s, "what runs on "+node, live, workloads)
 }
 
-// completion waits for one, and asks the cluster at that moment what a subscriber would be switching off.
-func (s *stage) completion() *ebbv1.DrainEnded {
+// completion waits for a drain to complete, and checks in the cluster that the node is then safe to switch off.
+func (s *clusterStack) completion() *ebbv1.DrainEnded {
 	s.Helper()
 	ending := s.ending(bus.DrainComplete)
 	s.wantNode(ending.Node.Name, true, jobsOf(ending.Exempt)...)
@@ -88,7 +88,7 @@ func (s *stage) completion() *ebbv1.DrainEnded {
 }
 
 // wantStops compares how many healthy copies each stop of a workload left.
-func (s *stage) wantStops(workload string, healthyLeft ...int) {
+func (s *clusterStack) wantStops(workload string, healthyLeft ...int) {
 	s.Helper()
 	testenv.Await(s, "the cluster's events", func() bool { return len(s.history.Stops(workload)) >= len(healthyLeft) })
 	var got []int
@@ -102,19 +102,19 @@ func (s *stage) wantStops(workload string, healthyLeft ...int) {
 }
 
 // wantShipperLast checks that the system job was stopped on an otherwise empty node, or else is named as staying.
-func (s *stage) wantShipperLast(ending *ebbv1.DrainEnded) {
+func (s *clusterStack) wantShipperLast(ending *ebbv1.DrainEnded) {
 	s.Helper()
 	if slices.Contains(jobsOf(ending.Exempt), "shipper") {
 		s.wantStops("shipper")
 		return
 	}
 	s.wantStops("shipper", 2)
-	equal(s, "what was beside the shipper when it was stopped", s.history.Stops("shipper")[0].Beside, nil)
+	equal(s, "what was beside the shipper when it was stopped", s.history.Stops("shipper")[0].OthersOnNode, nil)
 }
 
 func TestANormalDrain(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		s.crowd()
+	onEveryCluster(t, func(s *clusterStack) {
+		s.runMixedWorkloads()
 		drain := s.ebb("drain n1 --meta ticket=OPS-7")
 		s.history.AwaitLive("web", "n1", 0)
 		s.statusSays("n1", "report is batch work, and may finish")
@@ -133,17 +133,17 @@ func TestANormalDrain(t *testing.T) {
 
 		s.ebb("restore n1").Exits(0).Says("n1: in service")
 		revoked := &ebbv1.DrainRevoked{}
-		s.hear(bus.DrainRevoked, revoked)
+		s.receive(bus.DrainRevoked, revoked)
 		equal(s, "the drain revoked", revoked.DrainId, ending.DrainId)
 		s.history.AwaitLive("shipper", "n1", 1)
 		s.noMoreEndings()
 	})
 }
 
-// stall starts a drain of n1 that moves one copy of web, and waits for a replacement that does not start.
-func (s *stage) stall() *testenv.Process {
+// startBlockedDrain starts a drain of n1 that moves one copy of web, and waits for a replacement that does not start.
+func (s *clusterStack) startBlockedDrain() *testenv.Process {
 	s.Helper()
-	s.crowd()
+	s.runMixedWorkloads()
 	s.cluster.Break("web", true)
 	drain := s.ebb("drain n1")
 	s.history.AwaitLive("web", "n1", 1)
@@ -152,8 +152,8 @@ func (s *stage) stall() *testenv.Process {
 }
 
 func TestADeadlineThatForces(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		s.ebb("drain n1 --update --deadline 1s --on-deadline force --detach").Exits(0).Says("already scheduled")
 		ending := s.completion()
 		drain.Exits(0).Says("forced:", "web has 1 of 3 healthy")
@@ -166,8 +166,8 @@ func TestADeadlineThatForces(t *testing.T) {
 }
 
 func TestADeadlineThatFails(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		s.ebb("drain n1 --update --deadline 1s --on-deadline fail").Exits(1)
 		equal(s, "the reason", s.ending(bus.DrainFailed).Reason, ebbv1.EndReason_END_REASON_DEADLINE)
 		drain.Exits(1).Says("the deadline passed")
@@ -178,8 +178,8 @@ func TestADeadlineThatFails(t *testing.T) {
 }
 
 func TestACancelledDrain(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		s.ebb("cancel n1").Exits(0).Says("n1: drain cancelled; in service")
 		equal(s, "the reason", s.ending(bus.DrainCancelled).Reason, ebbv1.EndReason_END_REASON_CANCELLED)
 		drain.Exits(1)
@@ -191,15 +191,15 @@ func TestACancelledDrain(t *testing.T) {
 	})
 }
 
-func TestAPersonWhoUncordonsWins(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+func TestAManualUncordonCancelsTheDrain(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		s.cluster.Cordon("n1", false)
 		equal(s, "the reason", s.ending(bus.DrainCancelled).Reason, ebbv1.EndReason_END_REASON_UNCORDONED)
 		drain.Exits(1)
 		s.wantNode("n1", false, "report", "shipper", "web")
 
-		// Their own cordon is theirs to lift.
+		// ebb does not lift a cordon that a person placed.
 		s.cluster.Cordon("n3", true)
 		s.ebb("drain n3 --now").Exits(0)
 		s.ebb("restore n3").Exits(2).Says("ebb did not cordon n3")
@@ -207,7 +207,7 @@ func TestAPersonWhoUncordonsWins(t *testing.T) {
 }
 
 func TestBatchWorkIsStoppedOnRequest(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(report, "n1")
 		s.ebb("drain n1 --stop-batch").Exits(0)
 		equal(s, "what was forced", jobsOf(s.completion().Forced), nil)
@@ -216,9 +216,9 @@ func TestBatchWorkIsStoppedOnRequest(t *testing.T) {
 }
 
 func TestTwoNodesShareOneBudget(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(web, "n1", "n2")
-		// Else the first replacement may land on the second node before its cordon.
+		// Without these cordons, the first replacement could be placed on the second node before ebb cordons it.
 		s.cluster.Cordon("n1", true)
 		s.cluster.Cordon("n2", true)
 		drain := s.ebb("drain n1 n2 --concurrency 2")
@@ -230,9 +230,9 @@ func TestTwoNodesShareOneBudget(t *testing.T) {
 	})
 }
 
-func TestADrainOutlastsARestartOfTheClustersServer(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
-		drain := s.stall()
+func TestADrainSurvivesARestartOfTheClustersServer(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
+		drain := s.startBlockedDrain()
 		s.cluster.Outage(func() { s.statusSays("n1", "the mirror of the cluster is stale", "cannot reach") })
 		s.cluster.Break("web", false)
 		s.cluster.Finish("report")

@@ -10,7 +10,7 @@ import (
 
 func TestTheShellExampleIsOfflineWhenItsDrainCompletes(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	scaleIn := func(args ...string) *testenv.Process {
 		return testenv.Start(t, t.TempDir(), append(s.login("requester"), "HOME="+t.TempDir()), testenv.Source("examples/shell/scale-in"), args...)
 	}

@@ -45,7 +45,7 @@ func recordIfAsked(t *testing.T) {
 		t.Fatalf("%s exists, and later releases are held to it; if no release has had it, say -record-state=replace", currentState)
 	}
 	recorded := t.Run("record", func(t *testing.T) {
-		s := newSite(t, "nodewatcher", "jobwatcher", "deadline")
+		s := newStack(t, "nodewatcher", "jobwatcher", "deadline")
 		s.startCoordinator()
 		s.leaveDrainsInEveryPhase()
 		testenv.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
@@ -56,13 +56,13 @@ func recordIfAsked(t *testing.T) {
 	}
 }
 
-func (s *site) startCoordinator() {
+func (s *stack) startCoordinator() {
 	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(storedPolicy), 0o600))
 	s.start("coordinator --config policy.yaml")
 }
 
 // drive runs a bridge on a cluster in the test's own process, until it is stopped or the test ends.
-func (s *site) drive(drv driver.Driver, config bridge.Config) (stop func()) {
+func (s *stack) drive(drv driver.Driver, config bridge.Config) (stop func()) {
 	config.NATS, config.Cluster = s.Connect(s.As("ebb")), bridge.Cluster(driver.NewLink(drv, rate.NewLimiter(100, 100)))
 	ctx, cancel := context.WithCancel(s.Context())
 	var running sync.WaitGroup
@@ -82,16 +82,16 @@ func (s *site) drive(drv driver.Driver, config bridge.Config) (stop func()) {
 }
 
 // store stores a request in JSON.
-func (s *site) store(subject bus.Subject, body string) {
+func (s *stack) store(subject bus.Subject, body string) {
 	s.Helper()
 	_, err := s.jetStream().Publish(s.Context(), string(subject), []byte(body))
 	testenv.Check(s, err)
 }
 
-// leaveDrainsInEveryPhase stops ebb in mid-work, as for an upgrade. Each node is named for where it is left.
-func (s *site) leaveDrainsInEveryPhase() {
+// leaveDrainsInEveryPhase stops ebb while it is working, as an upgrade would. Each node is named for the state in which it is left.
+func (s *stack) leaveDrainsInEveryPhase() {
 	c := sim.New(time.Now)
-	// Replacements go to the first nodes that take work.
+	// Replacements go to the first schedulable nodes.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
 		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging")
 	c.Run(sim.Job{Name: "quick"}, "complete", "spare-1")
@@ -145,7 +145,7 @@ func (s *site) leaveDrainsInEveryPhase() {
 	s.store(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
 }
 
-// kindsOf is the kinds of record in a state, with each drain as its phase.
+// kindsOf returns the kinds of record in a state. For a drain it gives the phase instead.
 func kindsOf(records []*ebbv1.LogRecord) (kinds []string) {
 	for _, r := range records {
 		kind := string(r.ProtoReflect().WhichOneof(r.ProtoReflect().Descriptor().Oneofs().ByName("record")).Name())

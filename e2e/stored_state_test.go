@@ -32,11 +32,12 @@ type storedLine struct {
 	Data    []byte      `json:"data,omitempty"`
 }
 
-// durableStreams is those whose messages outlast a restart and are no copy. The log comes after the requests that it points into.
+// durableStreams has the streams that survive a restart and are not copies of another. The log comes last, because it points into the
+// requests.
 var durableStreams = []wire.Stream{wire.Requests, wire.Mirror, wire.Log}
 
-// jetStream is ebb's own account.
-func (s *site) jetStream() jetstream.JetStream {
+// jetStream connects to ebb's own account.
+func (s *stack) jetStream() jetstream.JetStream {
 	s.Helper()
 	js, err := jetstream.New(s.Connect(s.As("ebb")))
 	testenv.Check(s, err)
@@ -44,7 +45,7 @@ func (s *site) jetStream() jetstream.JetStream {
 }
 
 // dumpState returns what is stored. Nothing may be writing.
-func (s *site) dumpState() []byte {
+func (s *stack) dumpState() []byte {
 	s.Helper()
 	var out bytes.Buffer
 	js, encoder := s.jetStream(), json.NewEncoder(&out)
@@ -58,7 +59,7 @@ func (s *site) dumpState() []byte {
 		for range reader.Backlog {
 			msg, err := reader.Next(s.Context())
 			testenv.Check(s, err)
-			// These were about the write, and would fail another.
+			// These headers applied to the original write, and would make a new write fail.
 			maps.DeleteFunc(msg.Header, func(name string, _ []string) bool {
 				return strings.HasPrefix(name, "Nats-Batch-") || strings.HasPrefix(name, "Nats-Expected-")
 			})
@@ -69,12 +70,12 @@ func (s *site) dumpState() []byte {
 	return out.Bytes()
 }
 
-// downtime is how long ago a state that is loaded seems to have been taken.
+// downtime is how old a loaded state appears to be.
 const downtime = 10 * time.Minute
 
 // loadState fills an empty NATS from a file. Every time in it is moved up to the present, so that no deadline and no
 // retention depends on the year in which this runs. edit, if any, may change each record.
-func (s *site) loadState(path string, edit func(proto.Message)) {
+func (s *stack) loadState(path string, edit func(proto.Message)) {
 	s.Helper()
 	data, err := os.ReadFile(path)
 	testenv.Check(s, err)
@@ -109,7 +110,7 @@ func (s *site) loadState(path string, edit func(proto.Message)) {
 }
 
 // decodeStored is nil for a request, whose bytes stay as they are.
-func (s *site) decodeStored(line storedLine) (m proto.Message) {
+func (s *stack) decodeStored(line storedLine) (m proto.Message) {
 	s.Helper()
 	var err error
 	switch {

@@ -34,7 +34,7 @@ func TestStoredStateOfEveryFormatIsOpenedAndFinished(t *testing.T) {
 }
 
 func finishStoredState(t *testing.T, path string) {
-	s := newSite(t)
+	s := newStack(t)
 	var records []*ebbv1.LogRecord
 	s.loadState(path, func(m proto.Message) {
 		if r, ok := m.(*ebbv1.LogRecord); ok {
@@ -43,10 +43,10 @@ func finishStoredState(t *testing.T, path string) {
 	})
 	equal(t, "the kinds of record", kindsOf(records), strings.Fields("alarm answer head hold move phase_cancelled phase_complete phase_cordoning "+
 		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule surge"))
-	old := s.story()
+	old := s.events()
 	equal(t, "the old endings", old.endings(), []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"})
 
-	// The simulator goes on from the mirror. It has no node with the condition that raised the alarm.
+	// The simulator rebuilds its cluster from the mirror. None of its nodes has the condition that raised the alarm.
 	fleet := sim.NewFleet(0, 0, 20*time.Millisecond)
 	pausedStops := watchStops(t, fleet)
 	s.start("nodewatcher", "jobwatcher", "deadline")
@@ -62,25 +62,25 @@ func finishStoredState(t *testing.T, path string) {
 	s.awaitSafe("complete")
 	s.statusSays("scheduled", "request roll ticket=OPS-2")
 
-	before := s.story()
+	before := s.events()
 	s.store(bus.DrainRequest, `{"id":"first","nodes":["spare-1"],"now":true}`)
 	s.store(bus.DrainRequest, `{"id":"roll","nodes":["spare-2"],"now":true}`)
 	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["nowhere"]}`)
 	s.store(bus.DrainRequest, rejectedRequest)
 	s.ebb("restore failed").Exits(0).Says("failed: in service")
-	after := s.story()
+	after := s.events()
 	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", "restore"})
 	equal(t, "the endings", after.endings(), before.endings())
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
 
 	// Another service reads the copy in its own account.
 	testenv.Await(t, "the events to be copied", func() bool {
-		return strings.Count(s.ebb("events --no-follow").Exits(0).Forget().Stdout(), "\n") >= len(after)
+		return strings.Count(s.ebb("events --no-follow").Exits(0).HideOutput().Stdout(), "\n") >= len(after)
 	})
 	s.ebb("events --no-follow --json").Exits(0).Says(`"meta":{"ticket":"OPS-1"}`, `"requestId":"rejected"`)
 }
 
-// watchStops holds web to its budget of one copy at a time, and counts the stops on the paused node.
+// watchStops checks that web never lacks more than one copy, and counts the stops on the paused node.
 func watchStops(t *testing.T, fleet *sim.Fleet) (onPausedNode *atomic.Int32) {
 	onPausedNode, short, starting := &atomic.Int32{}, 0, map[string]bool{}
 	fleet.Witness(func(c sim.Change) {
@@ -101,10 +101,10 @@ func watchStops(t *testing.T, fleet *sim.Fleet) (onPausedNode *atomic.Int32) {
 	return onPausedNode
 }
 
-// story is the events in the log.
-type story []bus.Event
+// eventLog is a list of the events in the log.
+type eventLog []bus.Event
 
-func (s *site) story() (events story) {
+func (s *stack) events() (events eventLog) {
 	s.Helper()
 	nc := s.Connect(s.As("ebb"))
 	defer nc.Close()
@@ -117,7 +117,7 @@ func (s *site) story() (events story) {
 	return events
 }
 
-func (events story) endings() (endings []string) {
+func (events eventLog) endings() (endings []string) {
 	for _, event := range events {
 		if e, ok := event.Message.(*ebbv1.DrainEnded); ok && len(e.Forced) > 0 {
 			endings = append(endings, e.Node.Name+": "+words.Enum(e.Reason)+", by force")
@@ -129,7 +129,7 @@ func (events story) endings() (endings []string) {
 	return endings
 }
 
-func (events story) answers() (kinds []string) {
+func (events eventLog) answers() (kinds []string) {
 	for _, event := range events {
 		switch m := event.Message.(type) {
 		case *ebbv1.Accepted:
@@ -141,12 +141,12 @@ func (events story) answers() (kinds []string) {
 	return kinds
 }
 
-func (s *site) awaitEndings(old story, want ...string) {
+func (s *stack) awaitEndings(old eventLog, want ...string) {
 	s.Helper()
 	var got []string
 	defer func() { equal(s, "the new endings", got, want) }()
 	testenv.Await(s, "the open drains to end", func() bool {
-		got = s.story()[len(old):].endings()
+		got = s.events()[len(old):].endings()
 		return len(got) >= len(want)
 	})
 }
@@ -157,7 +157,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 		wire.Mirror: {"bridge --cluster sim", "nodewatcher", "jobwatcher", "deadline", "coordinator"},
 	} {
 		t.Run(string(stream), func(t *testing.T) {
-			s := newSite(t)
+			s := newStack(t)
 			s.loadState(currentState, func(m proto.Message) {
 				if r, ok := m.(*ebbv1.LogRecord); ok && r.GetHead() != nil && stream == wire.Log {
 					r.GetHead().Lease.Format++
@@ -175,7 +175,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 	}
 }
 
-func (s *site) streamEnds() map[wire.Stream]uint64 {
+func (s *stack) streamEnds() map[wire.Stream]uint64 {
 	s.Helper()
 	js, err := streams.Open(s.Context(), s.jetStream().Conn(), 0)
 	testenv.Check(s, err)

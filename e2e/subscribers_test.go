@@ -15,21 +15,21 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func (s *site) client(role string) (*client.Client, context.Context) {
+func (s *stack) client(role string) (*client.Client, context.Context) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), testenv.Patience)
+	ctx, cancel := context.WithTimeout(s.Context(), testenv.Timeout)
 	s.Cleanup(cancel)
 	c, err := client.New(ctx, s.connectAs(role))
 	testenv.Check(s, err)
 	return c, ctx
 }
 
-func (s *site) login(role string) []string {
+func (s *stack) login(role string) []string {
 	return []string{"NATS_URL=nats://" + s.Listen, "NATS_USER=" + role, "NATS_PASSWORD=" + s.Password(role)}
 }
 
-// take has a durable subscriber come back for n events, and go away again.
-func (s *site) take(n int, subjects ...bus.Subject) (events []bus.Event) {
+// receiveDurably connects a durable subscriber, receives n events, and disconnects.
+func (s *stack) receiveDurably(n int, subjects ...bus.Subject) (events []bus.Event) {
 	s.Helper()
 	c, ctx := s.client("observer")
 	ctx, leave := context.WithCancel(ctx)
@@ -48,7 +48,7 @@ func (s *site) take(n int, subjects ...bus.Subject) (events []bus.Event) {
 
 func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	c, ctx := s.client("operator")
 	_, err := c.Drain(ctx, &ebbv1.DrainRequest{Id: "r1", Nodes: []string{"n9"}})
@@ -89,12 +89,12 @@ func TestTheClientRequestsWaitsAndCancels(t *testing.T) {
 
 func TestASubscriberThatWasAwayWhenEbbWasKilledGetsOneCompletion(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	s.cluster.Run(report, "n1")
 	s.ebb("drain n1 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
 	accepted := &ebbv1.Accepted{}
-	s.hear(bus.DrainAccepted, accepted)
+	s.receive(bus.DrainAccepted, accepted)
 
 	for _, service := range []string{"coordinator", "nats"} {
 		s.services[service].Kill()
@@ -104,13 +104,13 @@ func TestASubscriberThatWasAwayWhenEbbWasKilledGetsOneCompletion(t *testing.T) {
 	s.statusSays("n1", "complete")
 	s.ebb("drain n2").Exits(0)
 
-	// It comes back for each, and goes on from where it was.
-	equal(t, "the drain that completed", s.take(1, bus.DrainComplete)[0].Message.(*ebbv1.DrainEnded).DrainId, accepted.Nodes[0].DrainId)
-	equal(t, "the node that follows it", s.take(1, bus.DrainComplete)[0].Message.(*ebbv1.DrainEnded).Node.Name, "n2")
+	// The subscriber reconnects for each event, and continues from where it stopped.
+	equal(t, "the drain that completed", s.receiveDurably(1, bus.DrainComplete)[0].Message.(*ebbv1.DrainEnded).DrainId, accepted.Nodes[0].DrainId)
+	equal(t, "the node that follows it", s.receiveDurably(1, bus.DrainComplete)[0].Message.(*ebbv1.DrainEnded).Node.Name, "n2")
 }
 
-func TestACompletionThatIsReplayedTooLateDoesNotCheck(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+func TestACompletionThatIsReplayedTooLateFailsTheCheck(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.ebb("check n1").Exits(1).Says("it has not been drained")
 		s.ebb("check n9").Exits(2).Says("unknown node")
 		s.ebb("drain n1").Exits(0)
@@ -118,7 +118,7 @@ func TestACompletionThatIsReplayedTooLateDoesNotCheck(t *testing.T) {
 		s.cluster.Run(web, "n1")
 		s.cluster.Cordon("n1", false)
 
-		events := s.take(2, bus.DrainComplete, bus.DrainRevoked)
+		events := s.receiveDurably(2, bus.DrainComplete, bus.DrainRevoked)
 		equal(s, "the events", []bus.Subject{events[0].Subject, events[1].Subject}, []bus.Subject{bus.DrainComplete, bus.DrainRevoked})
 		old := events[0].Message.(*ebbv1.DrainEnded).DrainId
 		if reply := s.request(bus.DrainCheck, `{"node":"n1"}`); !regexp.MustCompile(`"safe": *false.*back in service`).MatchString(reply) {
@@ -132,7 +132,7 @@ func TestACompletionThatIsReplayedTooLateDoesNotCheck(t *testing.T) {
 
 func TestTheAutoscalerExampleIsOfflineWhenItsDrainsComplete(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, testenv.NewSim(t))
+	s := newClusterStack(t, testenv.NewSim(t))
 	program := filepath.Join(t.TempDir(), "autoscaler")
 	testenv.Go(t, testenv.Source("."), nil, "build", "-o", program, "./examples/autoscaler")
 	s.cluster.Run(report, "n1")

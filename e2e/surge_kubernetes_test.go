@@ -67,7 +67,7 @@ func TestKubernetesAReleasedPodLoosensNoBudgetAndGoesWithARollout(t *testing.T) 
 	equal(t, "the fewest healthy copies", fewest, 1)
 }
 
-func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
+func TestKubernetesTheLastCapacityGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 	s, k := onKubernetes(t)
 	asking := func(cpu string) func(*appsv1.Deployment) {
 		return func(d *appsv1.Deployment) {
@@ -90,7 +90,7 @@ func TestKubernetesTheLastPlaceGoesToOnePodAndWhatIsShortIsNamed(t *testing.T) {
 	drain.Exits(0)
 }
 
-func TestKubernetesASurgeOutlastsImagePullBackOffUntilTheProgressDeadline(t *testing.T) {
+func TestKubernetesASurgeSurvivesImagePullBackOffUntilTheProgressDeadline(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(testenv.Workload{Name: "api"}, "n1")
 	k.RunEdited(testenv.Workload{Name: "hasty"}, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(2)) }, "n1")

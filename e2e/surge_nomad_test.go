@@ -70,7 +70,7 @@ func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 	}
 }
 
-func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
+func TestNomadTheLastCapacityGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	s, nomad := onNomad(t)
 	for _, name := range []string{"big1", "big2"} {
 		nomad.RunJob(testenv.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
@@ -89,7 +89,7 @@ func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 
 	drain := s.ebb("drain n1")
 	s.history.AwaitLive("pair", "n1", 0)
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	s.statusSays("n1", "there is no room to replace big", "memory is short on 1 node")
 	equal(t, "the stops of the big jobs", len(s.history.Stops("big1"))+len(s.history.Stops("big2")), 1)
 	nomad.Cordon("n3", false)
@@ -114,7 +114,7 @@ func TestNomadScalingAnotherGroupLeavesTheRaisedCountEbbs(t *testing.T) {
 		_, _, err := nomad.API.Jobs().Scale("api", "other", new(1), "", false, nil, nil)
 		return err == nil
 	})
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	equal(t, "the counts", []int{nomad.Count("api"), *nomad.Job("api").TaskGroups[1].Count}, []int{1, 1})
 }
 
@@ -130,7 +130,7 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	s.ebb("drain n1 --detach").Exits(0)
 	s.awaitCount("api", 2)
 
-	// The same count as the surge's is now theirs.
+	// A person registers the job with the raised count, so ebb must leave that count alone.
 	job := nomad.Job("api")
 	job.TaskGroups[0].Meta = map[string]string{}
 	_, _, err := nomad.API.Jobs().Register(job, nil)
@@ -138,7 +138,7 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	s.statusSays("n1", "the surge of default/sick was undone")
 	s.ebb("cancel n1").Exits(0)
 	s.ending(bus.DrainCancelled)
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	equal(t, "the counts of api and sick", []int{nomad.Count("api"), nomad.Count("sick")}, []int{2, 1})
 	s.wantExtremes("sick", 1, 1, 2)
 }

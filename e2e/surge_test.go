@@ -12,27 +12,27 @@ import (
 var single = testenv.Workload{Name: "api", Surge: "1", StopDelay: web.StopDelay, Breakable: true}
 
 // wantExtremes compares the fewest healthy copies that a workload of this count has had, and the most that ran at once.
-func (s *stage) wantExtremes(workload string, count, fewest, most int) {
+func (s *clusterStack) wantExtremes(workload string, count, fewest, most int) {
 	s.Helper()
 	gotFewest, gotMost := s.history.Extremes(workload, count)
 	equal(s, "the fewest healthy and the most running copies of "+workload, []int{gotFewest, gotMost}, []int{fewest, most})
 }
 
-func (s *stage) awaitCount(workload string, count int) {
+func (s *clusterStack) awaitCount(workload string, count int) {
 	s.Helper()
 	testenv.Await(s, "the count of "+workload, func() bool { return s.cluster.Count(workload) == count })
 }
 
-// awaitUndoing waits until no surge for a node is left.
-func (s *stage) awaitUndoing(node string) {
+// awaitSurgeEnd waits until no surge for a node is left.
+func (s *clusterStack) awaitSurgeEnd(node string) {
 	s.Helper()
 	testenv.Await(s, "the end of the surge", func() bool {
-		return !strings.Contains(s.ebb("status --json "+node).Exits(0).Forget().Stdout(), "surging")
+		return !strings.Contains(s.ebb("status --json "+node).Exits(0).HideOutput().Stdout(), "surging")
 	})
 }
 
 func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(single, "n1")
 		s.cluster.Run(testenv.Workload{Name: "db", Surge: "yes"}, "n1")
 		s.cluster.Break("api", true)
@@ -41,7 +41,7 @@ func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T)
 		equal(s, "the count", s.cluster.Count("api"), 2)
 		s.ebb("cancel n1").Exits(0)
 		s.ending(bus.DrainCancelled)
-		s.awaitUndoing("n1")
+		s.awaitSurgeEnd("n1")
 		equal(s, "the count", s.cluster.Count("api"), 1)
 
 		drain := s.ebb("drain n1")
@@ -62,8 +62,8 @@ func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T)
 	})
 }
 
-func TestNothingStopsUntilThereIsRoomAndThenEachCopyMovesOnce(t *testing.T) {
-	onEveryCluster(t, func(s *stage) {
+func TestNothingStopsUntilThereIsCapacityAndThenEachCopyMovesOnce(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(testenv.Workload{Name: "apart", OnePerNode: true}, "n1", "n2")
 		s.cluster.Cordon("n3", true)
 		drain := s.ebb("drain n1")

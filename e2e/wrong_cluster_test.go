@@ -36,27 +36,27 @@ func emptyNomad(t *testing.T) string {
 func TestABridgeOnTheWrongClusterSaysSoAndGivesWay(t *testing.T) {
 	t.Parallel()
 	const why = "the stored state was made for another cluster: sim, and this is nomad"
-	address, cluster, site := emptyNomad(t), testenv.NewSim(t), newSite(t, watchersAndCoordinator...)
-	stopRight := cluster.Stint(site.Ebb)
-	s := &stage{site: site.ready(), cluster: cluster, history: cluster.History()}
-	drain := s.stall()
+	address, cluster, base := emptyNomad(t), testenv.NewSim(t), newStack(t, watchersAndCoordinator...)
+	stopRight := cluster.Stint(base.Ebb)
+	s := &clusterStack{stack: base.ready(), cluster: cluster, history: cluster.History()}
+	drain := s.startBlockedDrain()
 
-	// As a standby, it is found out before it is needed.
+	// The misconfigured bridge reports the problem while it is still a standby.
 	s.services["bridge"] = s.Serve([]string{"NOMAD_ADDR=" + address}, "bridge", "--cluster", "nomad")
-	s.troubled("bridge", why)
-	s.statusTells("bridge is not ready: "+why, "report is batch work")
+	s.reportsNotReady("bridge", why)
+	s.statusOutputSays("bridge is not ready: "+why, "report is batch work")
 
-	// Alone, it leads so as to say what is wrong.
+	// When it is the only bridge, it becomes leader so that it can report the problem.
 	stopRight()
 	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`)
-	s.troubled("coordinator", why)
+	s.reportsNotReady("coordinator", why)
 	s.statusSays("n1", "the mirror of the cluster is stale", why)
 	s.mirrorAgeExceeds(2)
 
 	cluster.Stint(s.Ebb)
 	s.metricsSay("bridge", `ebb_leader{service="bridge"} 0`)
-	s.troubled("bridge", why)
+	s.reportsNotReady("bridge", why)
 	delete(s.services, "bridge")
-	s.unstall()
+	s.unblockDrain()
 	drain.Exits(0)
 }

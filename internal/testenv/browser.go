@@ -12,7 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// Browser is one tab of a headless Chromium that can reach loopback alone.
+// Browser is one tab of a headless Chromium that can reach only loopback.
 type Browser struct {
 	tb testing.TB
 	// Tab is the context for chromedp's own calls.
@@ -48,7 +48,7 @@ func (b *Browser) Eval(expression string) string {
 	return value
 }
 
-// Shows waits until the visible text of the element that a selector picks has all of these.
+// Shows waits until the visible text of the element that matches the selector contains all of the texts.
 func (b *Browser) Shows(selector string, texts ...string) {
 	b.tb.Helper()
 	var shown string

@@ -7,36 +7,36 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Nodes is the names of every lab cluster's nodes.
+// Nodes has the names of the nodes of every test cluster.
 var Nodes = []string{"n1", "n2", "n3"}
 
 // Cluster is what a scenario needs of a cluster, so that it is written once and run on each kind.
 type Cluster interface {
-	// StartBridge starts a bridge for the cluster, with no more than the documented permissions.
-	// It returns nil for one that is no process.
+	// StartBridge starts a bridge for the cluster, with no more than the documented permissions. It returns nil if the bridge runs inside the
+	// test's process.
 	StartBridge(e *Ebb) *Service
 	// Run adds a workload with a copy on each node named, and waits until all are healthy.
 	// A system workload runs on every node.
 	Run(w Workload, nodes ...string)
 	// Break keeps new copies of a Breakable workload from starting, until it is called with false.
 	Break(workload string, broken bool)
-	// Finish has batch work come to its end.
+	// Finish makes a batch workload run to completion.
 	Finish(workload string)
 	// Cordon places or lifts a cordon, as a person would.
 	Cordon(node string, cordoned bool)
 	// SetSick sets a node's condition Sick.
 	SetSick(node string, sick bool)
-	// Outage takes the cluster's server away while during runs, and then restarts it.
+	// Outage kills the cluster's server, calls during, and then restarts the server.
 	Outage(during func())
 	// Inspect asks the cluster itself whether a node is cordoned, and for the workload of each live alloc there.
 	Inspect(node string) (cordoned bool, workloads []string)
-	// Count asks the cluster itself how many copies of a service it is keeping up, with any that a surge has added.
+	// Count asks the cluster itself how many copies of a service it maintains, including any that a surge has added.
 	Count(workload string) int
 	// History is what the cluster's own events have shown.
 	History() *History
 }
 
-// Workload is a job, in the terms that all clusters share. It declares no budget.
+// Workload describes a job in a form that every kind of cluster can run. It declares no budget.
 type Workload struct {
 	Name  string
 	Class ebbv1.Class
@@ -45,11 +45,11 @@ type Workload struct {
 	Breakable             bool
 	// Surge, if set, is its ebb.surge.
 	Surge string
-	// OnePerNode keeps its copies apart.
+	// OnePerNode keeps two copies from running on the same node.
 	OnePerNode bool
 }
 
-// placeCopies has scale add the copies for one node at a time, while that node alone takes work.
+// placeCopies puts copies on the given nodes. For each node in turn, it cordons the others and calls scale with the new total.
 func placeCopies(c Cluster, w Workload, nodes []string, scale func(count int)) {
 	if w.Class == ebbv1.Class_CLASS_SYSTEM {
 		scale(1)

@@ -22,7 +22,7 @@ type Disk struct {
 
 const diskBytes = 24 << 20
 
-// NewDisk mounts one until the test ends.
+// NewDisk mounts a disk, and unmounts it when the test ends.
 func NewDisk(tb testing.TB) *Disk {
 	tb.Helper()
 	d := &Disk{tb: tb, Dir: shortDir(tb)}
@@ -31,7 +31,7 @@ func NewDisk(tb testing.TB) *Disk {
 	return d
 }
 
-// Fill keeps the disk full while during runs, taking whatever others give back.
+// Fill keeps the disk full while during runs. It fills any space that other processes free.
 func (d *Disk) Fill(during func()) {
 	d.tb.Helper()
 	file, err := os.Create(filepath.Join(d.Dir, "filler"))

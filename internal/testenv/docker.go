@@ -11,14 +11,14 @@ import (
 	"testing"
 )
 
-// Docker is a private engine in a network namespace with no way out. It needs root.
+// Docker is a private engine in a network namespace with no outside connectivity. It needs root.
 type Docker struct {
 	tb     testing.TB
 	dir    string
 	engine *Process
 }
 
-// GoImage is this machine's Go, with no shell. It stands in for the builder that cannot be pulled.
+// GoImage is an image of the host's Go installation, with no shell. It replaces the builder image, which the engine cannot pull.
 const GoImage = "local-go"
 
 // WithDocker calls use with an engine that has GoImage.
@@ -32,7 +32,7 @@ func WithDocker(tb testing.TB, use func(*Docker)) {
 
 	root := strings.TrimSpace(Go(tb, d.dir, nil, "env", "GOROOT").Stdout())
 	Check(tb, os.MkdirAll(filepath.Join(d.dir, "empty", "tmp"), 0o777))
-	d.Run(nil, "bash", "-o", "pipefail", "-c", `tar -c -C / "${0#/}" -C "$PWD/empty" tmp | docker import -c "ENV PATH=$0/bin HOME=/tmp" - `+GoImage, root).Builds()
+	d.Run(nil, "bash", "-o", "pipefail", "-c", `tar -c -C / "${0#/}" -C "$PWD/empty" tmp | docker import -c "ENV PATH=$0/bin HOME=/tmp" - `+GoImage, root).AwaitBuild()
 	use(d)
 }
 
@@ -43,10 +43,10 @@ func (d *Docker) Run(env []string, program string, args ...string) *Process {
 	return Start(d.tb, d.dir, env, "nsenter", append([]string{"--net", "--target", strconv.Itoa(d.engine.PID()), program}, args...)...)
 }
 
-// stop removes the containers and ends the engine, which a kill would leave mounted.
+// stop removes the containers and shuts the engine down. Killing the engine would leave its mounts behind.
 func (d *Docker) stop() {
 	d.tb.Helper()
-	d.Run(nil, "sh", "-c", "docker ps -aq | xargs -r docker rm -f").Exits(0).Forget()
+	d.Run(nil, "sh", "-c", "docker ps -aq | xargs -r docker rm -f").Exits(0).HideOutput()
 	d.engine.Signal(syscall.SIGTERM).Exits(0)
 	// The engine leaves its namespace mounted.
 	_ = syscall.Unmount(filepath.Join(d.dir, "exec", "netns", "default"), 0)

@@ -19,7 +19,7 @@ import (
 var binary string
 
 // WebVariable turns a test's own program into a web server on this address, for a cluster to run.
-const WebVariable = "LAB_WEB"
+const WebVariable = "TESTENV_WEB"
 
 // Main builds ebb, and runs a package's tests. In a process that a SharedSim has started, it runs a bridge instead.
 func Main(m *testing.M) error {
@@ -42,13 +42,13 @@ func Main(m *testing.M) error {
 	return nil
 }
 
-// Ebb is one installation of ebb, with a NATS address and a home of its own. Nothing runs at first.
+// Ebb is one installation of ebb, with its own NATS address and home directory. Nothing runs at first.
 type Ebb struct {
 	tb   testing.TB
 	home string
-	// Listen is the HOST:PORT of its NATS server.
+	// Listen is the HOST:PORT of the installation's NATS server.
 	Listen string
-	// Env is variables for all its processes and commands.
+	// Env has environment variables for all of the installation's processes and commands.
 	Env []string
 }
 
@@ -58,7 +58,7 @@ func NewEbb(tb testing.TB) *Ebb {
 	return &Ebb{tb: tb, home: tb.TempDir(), Listen: loopback(FreePort(tb))}
 }
 
-// Path is that of a file in its home, where its commands run.
+// Path returns the path of a file in the home directory, which is where commands run.
 func (e *Ebb) Path(name string) string { return filepath.Join(e.home, name) }
 
 // Binary is the path of ebb.
@@ -67,7 +67,7 @@ func Binary() string { return binary }
 // Go runs the go command in dir, with the test's own environment and these variables.
 func Go(tb testing.TB, dir string, env []string, args ...string) *Process {
 	tb.Helper()
-	return Start(tb, dir, append(os.Environ(), env...), "go", args...).Builds()
+	return Start(tb, dir, append(os.Environ(), env...), "go", args...).AwaitBuild()
 }
 
 // Run starts a command.
@@ -76,7 +76,7 @@ func (e *Ebb) Run(args ...string) *Process {
 	return e.RunWith(nil, args...)
 }
 
-// RunWith starts a command with more variables, such as those that lead to a cluster.
+// RunWith starts a command with extra environment variables, such as a cluster's address.
 func (e *Ebb) RunWith(env []string, args ...string) *Process {
 	e.tb.Helper()
 	return e.start(binary, env, args...)
@@ -87,7 +87,7 @@ func (e *Ebb) start(program string, env []string, args ...string) *Process {
 	return Start(e.tb, e.home, slices.Concat([]string{"HOME=" + e.home, "NATS_URL=nats://" + e.Listen, "EBB_LISTEN=" + e.Listen}, e.Env, env), program, args...)
 }
 
-// With is the same installation, with more variables for what is started through it.
+// With returns a view of the same installation that gives extra environment variables to the processes it starts.
 func (e *Ebb) With(env ...string) *Ebb {
 	with := *e
 	with.Env = slices.Concat(e.Env, env)
@@ -112,10 +112,10 @@ func (e *Ebb) serve(program string, env []string, args ...string) *Service {
 	return &Service{e.start(program, append([]string{"EBB_HTTP=" + address}, env...), append([]string{"serve"}, args...)...), address}
 }
 
-// URL is where it serves HTTP.
+// URL is the base URL of the service's HTTP server.
 func (s *Service) URL() string { return "http://" + s.address }
 
-// Get is the status and body of one of its pages, or 0 if it does not answer.
+// Get returns the status and body of a page. The status is 0 if the service does not answer.
 func (s *Service) Get(path string) (status int, body string) {
 	s.tb.Helper()
 	request, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, s.URL()+path, nil)
@@ -129,7 +129,7 @@ func (s *Service) Get(path string) (status int, body string) {
 	return response.StatusCode, string(data)
 }
 
-// Ready waits until /readyz says so.
+// Ready waits until /readyz reports that the service is ready.
 func (s *Service) Ready() *Service {
 	s.tb.Helper()
 	s.Await("readiness", func() bool {
@@ -139,10 +139,10 @@ func (s *Service) Ready() *Service {
 	return s
 }
 
-// Secrets is the directory, within its home, for its passwords.
+// Secrets is the directory for passwords, relative to the home directory.
 const Secrets = "secrets"
 
-// Password is a user's, once its NATS server has made it.
+// Password waits until the NATS server has generated a user's password, and returns it.
 func (e *Ebb) Password(user string) string {
 	e.tb.Helper()
 	var password []byte
@@ -161,7 +161,7 @@ func (e *Ebb) As(user string) nats.Option {
 	return nats.UserInfo(user, e.Password(user))
 }
 
-// Connect returns a connection to its NATS server, once there is one.
+// Connect waits for the installation's NATS server, and returns a connection to it.
 func (e *Ebb) Connect(options ...nats.Option) (nc *nats.Conn) {
 	e.tb.Helper()
 	Await(e.tb, "NATS", func() bool {

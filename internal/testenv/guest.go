@@ -12,10 +12,10 @@ import (
 )
 
 // guestImageVariable names the directory that e2e/guest/build has filled.
-const guestImageVariable = "LAB_GUEST_IMAGE"
+const guestImageVariable = "TESTENV_GUEST_IMAGE"
 
 // SharedMount is where every guest mounts the same directory of the host.
-const SharedMount = "/mnt/lab"
+const SharedMount = "/mnt/testenv"
 
 // The flags on the second line make emulation faster. With fixed addresses, QEMU translates a program's code once, and not for each process.
 const kernelFlags = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 " +
@@ -27,9 +27,9 @@ type Guest struct {
 	tb   testing.TB
 	dir  string
 	qemu *Process
-	// Name is its host name, and the name of its node.
+	// Name is the guest's host name, and the name of its node.
 	Name string
-	// Address is its IP address, which the test can reach.
+	// Address is the guest's IP address, which the test can reach.
 	Address string
 }
 
@@ -42,16 +42,16 @@ func startGuest(tb testing.TB, dir, name string, number int) *Guest {
 	}
 	g := &Guest{tb: tb, dir: dir, Name: name, Address: guestAddress(number)}
 	disk := name + ".qcow2"
-	Start(tb, dir, nil, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(image, "disk"), disk).Exits(0).Forget()
+	Start(tb, dir, nil, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(image, "disk"), disk).Exits(0).HideOutput()
 	g.qemu = Start(tb, dir, nil, "nice", "qemu-system-x86_64", "-name", name,
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-accel", "tcg", "-smp", "1", "-m", "1G",
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-append", kernelFlags+" systemd.hostname="+name,
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+disk,
 		"-device", "virtio-rng-pci",
-		"-virtfs", "local,mount_tag=lab,security_model=none,path="+mountDir,
-		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapName(number),
-		"-device", fmt.Sprintf("virtio-net-pci,netdev=lab,romfile=,mac=52:54:00:00:00:%02x", number))
+		"-virtfs", "local,mount_tag=testenv,security_model=none,path="+mountDir,
+		"-netdev", "tap,id=testenv,script=no,downscript=no,ifname="+tapName(number),
+		"-device", fmt.Sprintf("virtio-net-pci,netdev=testenv,romfile=,mac=52:54:00:00:00:%02x", number))
 	return g
 }
 
@@ -68,7 +68,7 @@ func (g *Guest) Start(command string) *Process {
 // Run runs a shell command in the guest, which must succeed, and returns its output without the last newline.
 func (g *Guest) Run(command string) string {
 	g.tb.Helper()
-	return strings.TrimSuffix(g.Start(command).Exits(0).Forget().Stdout(), "\n")
+	return strings.TrimSuffix(g.Start(command).Exits(0).HideOutput().Stdout(), "\n")
 }
 
 const printBootID = "cat /proc/sys/kernel/random/boot_id"
@@ -98,15 +98,15 @@ func (g *Guest) AwaitBoot(previous string) {
 	})
 	startup := g.Start("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
 	g.await("its services", startup.Exited)
-	startup.Exits(0).Forget()
+	startup.Exits(0).HideOutput()
 }
 
-// bootPatience takes the place of Patience during a boot, which takes minutes under emulation on a busy machine.
-const bootPatience = 10 * time.Minute
+// bootTimeout replaces Timeout during a boot, which takes minutes under emulation on a busy machine.
+const bootTimeout = 10 * time.Minute
 
 func (g *Guest) await(what string, done func() bool) {
 	g.tb.Helper()
-	tick, limit := time.NewTicker(time.Second), time.After(bootPatience)
+	tick, limit := time.NewTicker(time.Second), time.After(bootTimeout)
 	defer tick.Stop()
 	for !done() {
 		select {
@@ -121,7 +121,7 @@ func (g *Guest) await(what string, done func() bool) {
 
 // tryBootID is empty if the guest does not answer.
 func (g *Guest) tryBootID() string {
-	ssh := g.Start(printBootID).Forget()
+	ssh := g.Start(printBootID).HideOutput()
 	Await(g.tb, "ssh to return", ssh.Exited)
 	return strings.TrimSpace(ssh.Stdout())
 }

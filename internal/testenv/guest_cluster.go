@@ -28,8 +28,8 @@ type GuestCluster struct {
 	Guests []*Guest
 }
 
-// NewGuestCluster returns once every node takes work. It has two nodes unless the options say otherwise.
-// A process can have one such cluster at a time.
+// NewGuestCluster returns once every node is schedulable. The cluster has two nodes unless the options say otherwise. A process can have one
+// such cluster at a time.
 func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 	tb.Helper()
 	options.Nodes = cmp.Or(options.Nodes, 2)
@@ -46,7 +46,7 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 	c := &GuestCluster{Kubernetes: startControlPlane(tb, options, controlPlaneOptions{host: bridgeAddress, users: users})}
 	c.recordHistory(func(*corev1.Pod) {})
 
-	Start(tb, c.dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).Forget()
+	Start(tb, c.dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).HideOutput()
 	c.copyToMount(sshKey + ".pub")
 	c.copyToMount("certs/apiserver.crt")
 	for i, name := range c.Nodes {
@@ -107,7 +107,7 @@ func (c *GuestCluster) Import(images ...Image) {
 			imports = append(imports, g.Start("ctr --namespace k8s.io images import "+filepath.Join(SharedMount, file)))
 		}
 		for _, p := range imports {
-			p.Exits(0).Forget()
+			p.Exits(0).HideOutput()
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 // The guests and the control plane share a bridge. Guest i has the address 198.18.0.i, and its pods have 198.18.i.0/24.
 const (
-	bridgeName    = "lab"
+	bridgeName    = "testenv"
 	bridgeAddress = "198.18.0.254"
 )
 
@@ -48,7 +48,7 @@ func createBridge(tb testing.TB, guests int) {
 		commands = append(commands, "route add "+podSubnet(number)+" via "+guestAddress(number))
 	}
 	for _, command := range commands {
-		Start(tb, "", nil, "ip", strings.Fields(command)...).Exits(0).Forget()
+		Start(tb, "", nil, "ip", strings.Fields(command)...).Exits(0).HideOutput()
 	}
 	tb.Cleanup(func() {
 		for _, device := range devices {
@@ -58,7 +58,7 @@ func createBridge(tb testing.TB, guests int) {
 	})
 }
 
-// guestRoutes is the input of ip -batch in one of so many guests.
+// guestRoutes returns the input for ip -batch that sets up the network of one guest.
 func guestRoutes(number, guests int) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "link set eth0 up\naddress add %s/24 dev eth0\nroute add default via %s\n", guestAddress(number), bridgeAddress)
@@ -72,6 +72,6 @@ func guestRoutes(number, guests int) string {
 
 // cniConfig gives a guest's pods addresses from its subnet. A reboot clears /run, and so frees them.
 func cniConfig(number int) string {
-	return fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true, "hairpinMode": true,
+	return fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "testenv", "plugins": [{"type": "bridge", "isDefaultGateway": true, "hairpinMode": true,
  "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": %q}}]}`, podSubnet(number))
 }

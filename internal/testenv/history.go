@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// State is where an alloc or node stands, in the words of a test.
+// State is the state of an alloc or a node, simplified so that it is the same for every kind of cluster.
 type State string
 
 // The states of an alloc, then those of a node.
@@ -23,19 +23,19 @@ const (
 	InService State = "in service"
 )
 
-// Change is one event of a cluster. Workload and Alloc are empty for a node's.
+// Change is one event of a cluster. Workload and Alloc are empty for an event about a node.
 type Change struct {
 	// Index is the cluster's own order of writes.
 	Index                 uint64
 	Node, Workload, Alloc string
-	// Name is a pod's.
+	// Name is the pod's name, on Kubernetes.
 	Name  string
 	State State
-	// At is when the test heard of it.
+	// At is when the test received the event.
 	At time.Time
 }
 
-// History is a cluster's own account of itself. It shares no code with ebb's drivers.
+// History records a cluster's own events. It shares no code with ebb's drivers, so it is an independent check on them.
 type History struct {
 	tb      testing.TB
 	mu      sync.Mutex
@@ -88,7 +88,7 @@ func (s snapshot) healthy(workload string) int {
 	return s.count(func(c Change) bool { return c.Workload == workload && c.State == Healthy })
 }
 
-// replay shows each change of state with all that stood before it, and returns what stands at the end.
+// replay calls visit with each change of state and the snapshot before that change. It returns the final snapshot.
 func (h *History) replay(visit func(c Change, before snapshot)) snapshot {
 	h.mu.Lock()
 	changes := slices.Clone(h.changes)
@@ -115,7 +115,7 @@ func (h *History) AwaitHealthy(workload string, n int) {
 	Await(h.tb, fmt.Sprintf("%d healthy copies of %s", n, workload), func() bool { return h.Healthy(workload) == n })
 }
 
-// AwaitLive waits until exactly n copies of a workload have yet to exit from a node.
+// AwaitLive waits until a node has exactly n copies of a workload that have not exited.
 func (h *History) AwaitLive(workload, node string, n int) {
 	h.tb.Helper()
 	Await(h.tb, fmt.Sprintf("%d copies of %s on %s", n, workload, node), func() bool {
@@ -123,11 +123,12 @@ func (h *History) AwaitLive(workload, node string, n int) {
 	})
 }
 
-// Extremes is the fewest healthy copies that a workload has had since it first had count, and the most that were not told to stop.
+// Extremes returns the fewest healthy copies that a workload has had, and the most copies that were starting or healthy at once. Both are
+// measured from the time when it first had count healthy copies. The test fails if that never happened.
 func (h *History) Extremes(workload string, count int) (fewest, most int) {
-	fewest, whole := count, false
+	fewest, reached := count, false
 	look := func(s snapshot) {
-		if whole = whole || s.healthy(workload) >= count; whole {
+		if reached = reached || s.healthy(workload) >= count; reached {
 			fewest = min(fewest, s.healthy(workload))
 			most = max(most, s.count(func(c Change) bool { return c.Workload == workload && (c.State == Starting || c.State == Healthy) }))
 		}
@@ -136,39 +137,39 @@ func (h *History) Extremes(workload string, count int) (fewest, most int) {
 	return fewest, most
 }
 
-// Stay is the time from when the test first heard of an alloc to when it heard of its exit, which is zero if it has not.
-type Stay struct {
+// Lifetime is the time from an alloc's first event to its exit. Until is zero if the alloc has not exited.
+type Lifetime struct {
 	Workload, Node string
 	From, Until    time.Time
 }
 
-// Stays has the stay of every alloc, by its id.
-func (h *History) Stays() map[string]Stay {
-	stays := map[string]Stay{}
+// Lifetimes returns the lifetime of every alloc, by its id.
+func (h *History) Lifetimes() map[string]Lifetime {
+	lifetimes := map[string]Lifetime{}
 	h.replay(func(c Change, _ snapshot) {
 		if c.Alloc == "" {
 			return
 		}
-		stay := cmp.Or(stays[c.Alloc], Stay{Workload: c.Workload, Node: c.Node, From: c.At})
+		lifetime := cmp.Or(lifetimes[c.Alloc], Lifetime{Workload: c.Workload, Node: c.Node, From: c.At})
 		if c.State == Exited {
-			stay.Until = c.At
+			lifetime.Until = c.At
 		}
-		stays[c.Alloc] = stay
+		lifetimes[c.Alloc] = lifetime
 	})
-	return stays
+	return lifetimes
 }
 
-// Stop is an alloc that was told to stop, with how things stood at that moment.
+// Stop describes the moment at which an alloc was told to stop.
 type Stop struct {
 	Workload, Node string
 	At             time.Time
 	Cordoned       bool
-	// HealthyLeft is the workload's healthy copies, this one aside.
+	// HealthyLeft counts the workload's other healthy copies.
 	HealthyLeft int
-	// Beside is the other workloads that had yet to exit from the node.
-	Beside []string
-	// Pause is the time since a copy last became healthy.
-	Pause time.Duration
+	// OthersOnNode names the other workloads that were still on the node.
+	OthersOnNode []string
+	// SinceHealthy is the time since a copy of the workload last became healthy.
+	SinceHealthy time.Duration
 }
 
 // Stops lists the stops of a workload, in order.
@@ -188,10 +189,10 @@ func (h *History) Stops(workload string) []Stop {
 		}
 		for _, other := range before {
 			if other.Alloc != "" && other.Node == c.Node && other.Workload != workload && other.State != Exited {
-				stop.Beside = append(stop.Beside, other.Workload)
+				stop.OthersOnNode = append(stop.OthersOnNode, other.Workload)
 			}
 		}
-		stop.Beside, stop.Pause = slices.Compact(sorted(stop.Beside)), c.At.Sub(healthyAt)
+		stop.OthersOnNode, stop.SinceHealthy = slices.Compact(sorted(stop.OthersOnNode)), c.At.Sub(healthyAt)
 		stops = append(stops, stop)
 	})
 	return stops

@@ -33,7 +33,7 @@ type imageConfig struct {
 func programImage(tb testing.TB, name string) Image {
 	tb.Helper()
 	root := tb.TempDir()
-	Go(tb, Source(""), []string{"CGO_ENABLED=0"}, "build", "-ldflags=-s -w", "-o", root, "./internal/testenv/images/"+name).Forget()
+	Go(tb, Source(""), []string{"CGO_ENABLED=0"}, "build", "-ldflags=-s -w", "-o", root, "./internal/testenv/images/"+name).HideOutput()
 	return Image{Name: name, root: root, config: imageConfig{Entrypoint: []string{"/" + name}}}
 }
 

@@ -26,7 +26,7 @@ func EbbImage(tb testing.TB) Image {
 		case line == "FROM scratch":
 			apply = b.finalInstruction
 		case !apply(instruction, rest):
-			tb.Fatalf("the lab cannot follow this line of deploy/Dockerfile: %s", line)
+			tb.Fatalf("the test cannot follow this line of deploy/Dockerfile: %s", line)
 		}
 	}
 	return b.image
@@ -56,7 +56,7 @@ func (b *dockerBuild) builderInstruction(instruction, rest string) (known bool) 
 				command[i] = b.builderRoot + word
 			}
 		}
-		Start(b.tb, Source(""), append(os.Environ(), b.builderEnv...), command[0], command[1:]...).Builds().Forget()
+		Start(b.tb, Source(""), append(os.Environ(), b.builderEnv...), command[0], command[1:]...).AwaitBuild().HideOutput()
 	default:
 		return false
 	}
@@ -70,7 +70,7 @@ func (b *dockerBuild) finalInstruction(instruction, rest string) (known bool) {
 			return false
 		}
 		// A copy from another stage keeps owners and modes.
-		Start(b.tb, "", nil, "cp", "--archive", "--no-target-directory", b.builderRoot+words[1], b.image.root+words[2]).Exits(0).Forget()
+		Start(b.tb, "", nil, "cp", "--archive", "--no-target-directory", b.builderRoot+words[1], b.image.root+words[2]).Exits(0).HideOutput()
 	case "USER":
 		b.image.config.User = rest
 	case "ENV":

@@ -19,16 +19,16 @@ import (
 
 const (
 	// These annotations have the milliseconds that a pod takes to be ready, and to exit with code 0 after SIGTERM.
-	startDelayKey, stopDelayKey = "lab/start-ms", "lab/stop-ms"
-	leastStartDelay             = 200 * time.Millisecond
-	// leastGrace is the least time between SIGTERM and SIGKILL.
-	leastGrace = 2 * time.Second
-	// workers is how many pods are seen to at once.
+	startDelayKey, stopDelayKey = "testenv/start-ms", "testenv/stop-ms"
+	minStartDelay               = 200 * time.Millisecond
+	// minGrace is the least time between SIGTERM and SIGKILL.
+	minGrace = 2 * time.Second
+	// workers is how many pods are synced at once.
 	workers = 8
 )
 
-// kubelet plays the kubelets of all nodes through the API. Like a real one, it gives a pod
-// that has exited a final phase, and then deletes it. e2e/real-kubelet compares the two.
+// kubelet is a stand-in for the kubelets of all nodes, which works only through the API. Like a real kubelet, it gives a pod that has exited a
+// final phase, and then deletes it. e2e/real-kubelet compares the two.
 type kubelet struct {
 	api   *client.CoreV1Client
 	pods  cache.Store
@@ -39,10 +39,10 @@ type kubelet struct {
 	// waiting has the reason that the containers of a workload wait for.
 	waiting map[string]string
 	// seen has when each pod, by UID, was first seen in each state.
-	seen map[[2]string]sighting
+	seen map[[2]string]firstSeen
 }
 
-type sighting struct {
+type firstSeen struct {
 	at time.Time
 	// graceSeconds is the grace period that a terminating pod had then.
 	graceSeconds *int64
@@ -55,14 +55,14 @@ func startKubelet(cluster *Kubernetes) *kubelet {
 	tb, api := cluster.tb, client.NewForConfigOrDie(config)
 	k := &kubelet{
 		api: api, queue: workqueue.NewTypedDelayingQueue[string](),
-		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]sighting{},
+		broken: map[string]bool{}, finished: map[string]bool{}, waiting: map[string]string{}, seen: map[[2]string]firstSeen{},
 	}
-	room := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
+	capacity := corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("256Gi"), "pods": resource.MustParse("250")}
 	for _, name := range cluster.Nodes {
 		_, err := api.Nodes().Create(tb.Context(), &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
-			Spec:       corev1.NodeSpec{ProviderID: "lab://" + name},
-			Status: corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{
+			Spec:       corev1.NodeSpec{ProviderID: "testenv://" + name},
+			Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{
 				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()},
 			}},
 		}, metav1.CreateOptions{})
@@ -91,7 +91,7 @@ func (k *Kubernetes) SetWaiting(workload, reason string) {
 	k.kubelet.change(func() { k.kubelet.waiting[workload] = reason })
 }
 
-// change edits the settings of workloads, and has every pod looked at again.
+// change edits the settings of workloads, and queues every pod to be synced again.
 func (k *kubelet) change(edit func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -116,27 +116,27 @@ func (k *kubelet) work(ctx context.Context) {
 	}
 }
 
-// sync takes a pod one step further, or says how long that has to wait.
+// sync moves a pod to its next state, or returns how long to wait before that is due.
 func (k *kubelet) sync(ctx context.Context, p *corev1.Pod) (wait time.Duration, err error) {
 	state, workload := podState(p), p.Labels[workloadLabel]
 	k.mu.Lock()
 	key := [2]string{string(p.UID), string(state)}
 	if _, known := k.seen[key]; !known {
-		k.seen[key] = sighting{time.Now(), p.DeletionGracePeriodSeconds}
+		k.seen[key] = firstSeen{time.Now(), p.DeletionGracePeriodSeconds}
 	}
 	first, broken, finished := k.seen[key], k.broken[workload], k.finished[workload]
 	reason, reasonSet := k.waiting[workload]
 	k.mu.Unlock()
 
-	age, startDelay := time.Since(first.at), max(delay(p, startDelayKey), leastStartDelay)
+	age, startDelay := time.Since(first.at), max(delay(p, startDelayKey), minStartDelay)
 	switch {
 	case p.Spec.NodeName == "":
 	case state == Starting && reason != "":
 		if reason != waitingReason(p) {
 			err = k.report(ctx, p, waitingStatus(p, reason))
 		}
-	case state == Starting && age < leastStartDelay:
-		return leastStartDelay - age, nil
+	case state == Starting && age < minStartDelay:
+		return minStartDelay - age, nil
 	case state == Starting && age >= startDelay && !broken:
 		err = k.report(ctx, p, runningStatus(true))
 	case state == Starting && (p.Status.Phase == corev1.PodPending || reasonSet && waitingReason(p) != ""):
@@ -163,7 +163,7 @@ func (k *kubelet) stop(ctx context.Context, p *corev1.Pod, age, grace time.Durat
 	container := p.Spec.Containers[0]
 	sigterm := min(preStopSleep(container), grace)
 	exit, code := sigterm+delay(p, stopDelayKey), int32(0)
-	if sigkill := max(grace, sigterm+leastGrace); exit > sigkill {
+	if sigkill := max(grace, sigterm+minGrace); exit > sigkill {
 		exit, code = sigkill, killedCode
 	}
 	if age >= exit {

@@ -29,11 +29,11 @@ import (
 type Kubernetes struct {
 	tb  testing.TB
 	dir string
-	// API is an admin's.
+	// API is a client with admin rights.
 	API *corev1.CoreV1Client
-	// Policy is the same for budgets and evictions.
+	// Policy is an admin client for budgets and evictions.
 	Policy *policyv1.PolicyV1Client
-	// Env leads ebb to the cluster, as the service account of deploy/kubernetes.
+	// Env has the variables with which ebb connects to the cluster, as the service account of deploy/kubernetes.
 	Env []string
 	// Nodes is the names of its nodes.
 	Nodes []string
@@ -47,10 +47,10 @@ type Kubernetes struct {
 	history             *History
 }
 
-const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "lab",
- "clusters": [{"name": "lab", "cluster": {"server": "https://%s:%d", "certificate-authority": "certs/apiserver.crt"}}],
- "users": [{"name": "lab", "user": {"token": %q}}],
- "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]}`
+const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "testenv",
+ "clusters": [{"name": "testenv", "cluster": {"server": "https://%s:%d", "certificate-authority": "certs/apiserver.crt"}}],
+ "users": [{"name": "testenv", "user": {"token": %q}}],
+ "contexts": [{"name": "testenv", "context": {"cluster": "testenv", "user": "testenv"}}]}`
 
 // Each of ebb's requests is recorded with its answer, and in full if it changes a pod or a node.
 const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
@@ -62,21 +62,21 @@ const auditPodDeletions = `, {"level": "Metadata", "verbs": ["delete"], "resourc
 
 // KubernetesOptions sizes a control plane.
 type KubernetesOptions struct {
-	// Nodes is how many there are, from n1 on, if not those of Nodes.
+	// Nodes is the number of nodes, which are named from n1 on. The default is len(Nodes).
 	Nodes int
-	// StockRates leaves the scheduler and the controllers the limits on calls that they come with.
-	StockRates bool
+	// DefaultRateLimits leaves the scheduler and the controllers with their default limits on API calls.
+	DefaultRateLimits bool
 	// ServerFlags are appended to the flags of kube-apiserver, which runs in Dir.
 	ServerFlags []string
-	// AuditPodDeletions adds everyone's deletions of pods to the audit log, for PodDeleters. AllRequests then has them too.
+	// AuditPodDeletions adds every client's pod deletions to the audit log, for AuditLog.PodDeleters. AuditLog.Requests then includes them too.
 	AuditPodDeletions bool
 }
 
-// NewKubernetes starts a control plane on loopback, and returns once every node takes work.
-// A stand-in kubelet plays each node, and runs no containers.
+// NewKubernetes starts a control plane on loopback, and returns once every node is schedulable. A stand-in kubelet acts for each node, and
+// runs no containers.
 func NewKubernetes(tb testing.TB, options KubernetesOptions) *Kubernetes {
 	tb.Helper()
-	// The stand-in sends no heartbeats, so that a busy machine takes no node down.
+	// The stand-in sends no heartbeats. The long grace period keeps the controller from marking its nodes as down.
 	k := startControlPlane(tb, options, controlPlaneOptions{host: "127.0.0.1", controllerFlags: "--node-monitor-grace-period 24h"})
 	k.kubelet = startKubelet(k)
 	k.awaitNodes()
@@ -123,13 +123,13 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s", client, peer).Says("ready to serve client requests")
 	k.startServer()
 	flags := "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
-	if !options.StockRates {
+	if !options.DefaultRateLimits {
 		flags += " --kube-api-qps 200 --kube-api-burst 200"
 	}
 	k.start("kube-scheduler %s", flags)
 	k.controllers = k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
 		"--flex-volume-plugin-dir flex %s", flags, plane.controllerFlags)
-	k.Grant()
+	k.ApplyRBAC()
 	k.IssueToken()
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
 	return k
@@ -139,14 +139,14 @@ func nodeName(index int) string { return fmt.Sprint("n", index+1) }
 
 func (k *Kubernetes) awaitNodes() {
 	k.tb.Helper()
-	k.controllers.Await("nodes that take work", k.takesWork)
+	k.controllers.Await("nodes that take work", k.schedulable)
 }
 
 // Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
 func (k *Kubernetes) Dir() string { return k.dir }
 
-// Grant makes ebb's service account, and gives it the documented permissions.
-func (k *Kubernetes) Grant() { k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml")) }
+// ApplyRBAC makes ebb's service account, and gives it the documented permissions.
+func (k *Kubernetes) ApplyRBAC() { k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml")) }
 
 // IssueToken writes ebb's kubeconfig, with a new token.
 func (k *Kubernetes) IssueToken() {
@@ -191,7 +191,7 @@ func (k *Kubernetes) adminConfig() *rest.Config {
 	return config
 }
 
-func (k *Kubernetes) takesWork() bool {
+func (k *Kubernetes) schedulable() bool {
 	for _, name := range k.Nodes {
 		if n, err := k.API.Nodes().Get(k.tb.Context(), name, metav1.GetOptions{}); err != nil || len(n.Spec.Taints) > 0 {
 			return false
@@ -204,7 +204,7 @@ func (k *Kubernetes) takesWork() bool {
 // Kubectl runs kubectl as an admin, and returns its output.
 func (k *Kubernetes) Kubectl(args ...string) string {
 	k.tb.Helper()
-	return k.StartKubectl(args...).Exits(0).Forget().Stdout()
+	return k.StartKubectl(args...).Exits(0).HideOutput().Stdout()
 }
 
 // StartKubectl starts kubectl as an admin.
@@ -225,7 +225,7 @@ func (k *Kubernetes) StartBridge(e *Ebb) *Service {
 	return e.Serve(k.Env, "bridge", "--cluster", "kubernetes")
 }
 
-// Cordon implements Cluster. It returns once the cordon's taint agrees, as the scheduler needs.
+// Cordon implements Cluster. It returns once the node's unschedulable taint matches, because the scheduler goes by the taint.
 func (k *Kubernetes) Cordon(node string, cordoned bool) {
 	k.tb.Helper()
 	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, cordoned)

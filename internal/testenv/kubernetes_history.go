@@ -25,7 +25,7 @@ func init() { klog.SetLogger(logr.Discard()) }
 func (k *Kubernetes) recordHistory(changed func(*corev1.Pod)) cache.Store {
 	var running sync.WaitGroup
 	k.tb.Cleanup(running.Wait)
-	// A resource version is the order of writes, in the one etcd of a lab.
+	// A test cluster has a single etcd, so resource versions give the order of writes.
 	index := func(o metav1.Object) uint64 {
 		version, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64)
 		return version

@@ -46,7 +46,8 @@ func deployment(w Workload) *appsv1.Deployment {
 	return d
 }
 
-// Submit adds Deployments of so many copies, wherever the scheduler puts them. Each has a budget of its name, with maxUnavailable 1.
+// Submit adds Deployments with the given number of copies, wherever the scheduler puts them. Each gets a PodDisruptionBudget of the same name,
+// with maxUnavailable 1.
 func (k *Kubernetes) Submit(copies int, workloads ...Workload) {
 	k.tb.Helper()
 	var objects []string
@@ -64,8 +65,8 @@ func (k *Kubernetes) Run(w Workload, nodes ...string) {
 	k.RunEdited(w, func(*appsv1.Deployment) {}, nodes...)
 }
 
-// RunEdited is Run for a workload that edit has changed first. Whatever its class, it is shown as a Deployment,
-// and a service whose Kind is changed becomes one of those.
+// RunEdited is like Run, but lets edit change the workload first. edit is given a Deployment, whatever the workload's class. For a service,
+// edit may set Kind to StatefulSet or ReplicaSet.
 func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes ...string) {
 	k.tb.Helper()
 	d := deployment(w)
@@ -121,7 +122,7 @@ func (k *Kubernetes) RunPod(w Workload, name, node string, edit func(*corev1.Pod
 func (k *Kubernetes) Budget(name, rule string, workloads ...string) {
 	k.tb.Helper()
 	k.Apply(budget(name, rule, workloads...))
-	k.Kubectl("wait", "pdb/"+name, "--for=jsonpath={.status.observedGeneration}", "--timeout", Patience.String())
+	k.Kubectl("wait", "pdb/"+name, "--for=jsonpath={.status.observedGeneration}", "--timeout", Timeout.String())
 }
 
 func budget(name, rule string, workloads ...string) string {

@@ -18,7 +18,7 @@ type Nomad struct {
 	dir string
 	// API has a management token.
 	API *api.Client
-	// Env leads ebb to the cluster, with the documented policy if ACLs are on.
+	// Env has the variables with which ebb connects to the cluster. If ACLs are on, its token has the documented policy.
 	Env []string
 
 	agents  map[string]*Process
@@ -27,10 +27,11 @@ type Nomad struct {
 	rpc     int
 }
 
-// NomadOptions says how a Nomad is secured.
+// NomadOptions configures a Nomad cluster.
 type NomadOptions struct {
 	ACLs, TLS bool
-	// Timed has the history hear each event once and at once. It then misses namespaces that are made later.
+	// Timed keeps one event stream open, so that the history gets each event once and without delay. The history then misses namespaces that are
+	// created later.
 	Timed bool
 	// Config has more HCL for the agents of some of Nodes, which overrides the usual.
 	Config map[string]string
@@ -86,11 +87,11 @@ tls {
 `
 )
 
-// NewNomad returns once every client takes work.
+// NewNomad starts a cluster, and returns once every client is ready.
 func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	tb.Helper()
 	n := &Nomad{tb: tb, dir: shortDir(tb), agents: map[string]*Process{}, nodeIDs: map[string]string{}, history: newHistory(tb), rpc: FreePort(tb)}
-	tb.Cleanup(func() { sweepNomad(tb, n.dir) })
+	tb.Cleanup(func() { cleanUpNomad(tb, n.dir) })
 	port, acl, server := FreePort(tb), fmt.Sprintf("acl { enabled = %t }\n", options.ACLs), serverConfig
 	config := &api.Config{Address: "http://" + loopback(port), TLSConfig: &api.TLSConfig{}}
 	if options.TLS {
@@ -163,8 +164,8 @@ func (n *Nomad) ready(name string) bool {
 	return false
 }
 
-// Before reports whether the server is older than a version.
-func (n *Nomad) Before(text string) bool {
+// OlderThan reports whether the server is older than a version.
+func (n *Nomad) OlderThan(text string) bool {
 	n.tb.Helper()
 	servers, err := n.API.Agent().Members()
 	Check(n.tb, err)
@@ -175,7 +176,7 @@ func (n *Nomad) Before(text string) bool {
 func (n *Nomad) Policy() string {
 	n.tb.Helper()
 	file := "ebb-policy.hcl"
-	if n.Before("1.11.2") {
+	if n.OlderThan("1.11.2") {
 		file = "ebb-policy-before-1.11.2.hcl"
 	}
 	rules, err := os.ReadFile(Source("deploy/nomad/" + file))
@@ -204,10 +205,10 @@ func (n *Nomad) Node(name string) *api.Node {
 	return node
 }
 
-// KillNode ends a node's agent with no warning.
+// Kill ends an agent with SIGKILL.
 func (n *Nomad) KillNode(name string) { n.agents[name].Kill() }
 
-// Freeze stops a node's agent while during runs. That must be over within 10s, or the node may be taken for dead.
+// Freeze suspends a node's agent while during runs. during must return within 10s, or Nomad may mark the node as down.
 func (n *Nomad) Freeze(name string, during func()) {
 	n.agents[name].Signal(syscall.SIGSTOP)
 	defer n.agents[name].Signal(syscall.SIGCONT)
@@ -244,8 +245,8 @@ func (n *Nomad) SetSick(node string, sick bool) {
 	Check(n.tb, err)
 }
 
-// Agent is the address of a node's own agent.
-func (n *Nomad) Agent(node string) string { return "http://" + n.Node(node).HTTPAddr }
+// AgentAddress is the address of a node's own agent.
+func (n *Nomad) AgentAddress(node string) string { return "http://" + n.Node(node).HTTPAddr }
 
 // Restart restarts a node's agent.
 func (n *Nomad) Restart(node string) {

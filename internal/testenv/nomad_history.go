@@ -40,19 +40,19 @@ func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed b
 	if err != nil {
 		return
 	}
-	proven := map[string]bool{}
+	wasHealthy := map[string]bool{}
 	for frame := range frames {
 		if frame.Err != nil {
 			return
 		}
 		for _, event := range frame.Events {
 			if a, _ := event.Allocation(); a != nil {
-				// Scaling has every copy judged again, while it goes on serving.
+				// Scaling resets the health of every alloc, but the allocs keep serving.
 				state := nomadState(a)
-				if state == Starting && proven[a.ID] && a.ClientStatus == api.AllocClientStatusRunning {
+				if state == Starting && wasHealthy[a.ID] && a.ClientStatus == api.AllocClientStatusRunning {
 					state = Healthy
 				}
-				proven[a.ID] = state == Healthy
+				wasHealthy[a.ID] = state == Healthy
 				n.history.add(Change{Index: event.Index, Node: names[a.NodeID], Workload: a.JobID, Alloc: a.ID, State: state})
 			}
 			if node, _ := event.Node(); node != nil {

@@ -18,7 +18,7 @@ func (n *Nomad) Run(w Workload, nodes ...string) {
 	n.RunJob(w, func(*api.Job) {}, nodes...)
 }
 
-// RunJob is Run for a job that edit has changed first.
+// RunJob is like Run, but lets edit change the job first.
 func (n *Nomad) RunJob(w Workload, edit func(*api.Job), nodes ...string) {
 	n.tb.Helper()
 	job := n.NewJob(w)
@@ -32,7 +32,7 @@ func (n *Nomad) RunJob(w Workload, edit func(*api.Job), nodes ...string) {
 	})
 }
 
-// Submit adds workloads of so many copies, wherever the scheduler puts them, and waits for the deployments of services.
+// Submit adds workloads with the given number of copies, wherever the scheduler puts them, and waits for the deployments of services.
 func (n *Nomad) Submit(copies int, workloads ...Workload) {
 	n.tb.Helper()
 	for _, w := range workloads {
@@ -60,7 +60,7 @@ func (n *Nomad) Allocs(workload string, match func(*api.AllocationListStub) bool
 	return slices.DeleteFunc(allocs, func(a *api.AllocationListStub) bool { return !match(a) })
 }
 
-// AwaitDeployment waits until a job's latest deployment has succeeded, with so many copies.
+// AwaitDeployment waits until a job's latest deployment has succeeded with count copies.
 func (n *Nomad) AwaitDeployment(job *api.Job, count int) {
 	Await(n.tb, "the deployment of "+*job.ID, func() bool {
 		d, _, _ := n.API.Jobs().LatestDeployment(*job.ID, &api.QueryOptions{Namespace: *job.Namespace})
@@ -81,21 +81,21 @@ func ShellTask(name, script string) *api.Task {
 	}
 }
 
-// NewJob is the job of a workload, which has yet to be given a count and registered.
+// NewJob returns the job for a workload. The caller gives it a count and registers it.
 func (n *Nomad) NewJob(w Workload) *api.Job {
 	task := ShellTask("main", "exec sleep 3600")
 	group := &api.TaskGroup{Name: new("main"), Tasks: []*api.Task{task}}
 	job := &api.Job{ID: &w.Name, Namespace: new(api.DefaultNamespace), TaskGroups: []*api.TaskGroup{group}}
-	promptly := &api.UpdateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Duration(0))}
+	noDelay := &api.UpdateStrategy{HealthCheck: new("task_states"), MinHealthyTime: new(time.Duration(0))}
 	switch w.Class {
 	case ebbv1.Class_CLASS_BATCH:
 		job.Type = new(api.JobTypeBatch)
 		group.ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0)}
 		*task = *ShellTask("main", fmt.Sprintf("until [ -e %s ]; do sleep 0.2; done", n.marker(w.Name, "finished")))
 	case ebbv1.Class_CLASS_SYSTEM:
-		job.Type, group.Update = new(api.JobTypeSystem), promptly
+		job.Type, group.Update = new(api.JobTypeSystem), noDelay
 	default:
-		job.Type, group.Update = new(api.JobTypeService), promptly
+		job.Type, group.Update = new(api.JobTypeService), noDelay
 		group.Migrate = &api.MigrateStrategy{HealthCheck: new("task_states"), MinHealthyTime: &w.StartDelay}
 	}
 	task.ShutdownDelay = w.StopDelay

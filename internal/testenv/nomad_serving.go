@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// ServingLog is a file in which tasks themselves note when they begin to serve and when they end. It owes nothing to Nomad's verdicts.
+// ServingLog is a file in which tasks themselves record when they start and stop serving. It does not depend on Nomad's health checks.
 type ServingLog struct {
 	tb   testing.TB
 	path string
@@ -47,7 +47,7 @@ func (l ServingLog) Counts() (counts []int) {
 	return counts
 }
 
-// Await waits until the log has so many changes.
+// Await waits until the log has at least this many changes.
 func (l ServingLog) Await(changes int) {
 	l.tb.Helper()
 	Await(l.tb, fmt.Sprint(changes, " changes in what serves"), func() bool { return len(l.Counts()) >= changes })

@@ -21,7 +21,7 @@ type Process struct {
 	cmd            *exec.Cmd
 	stdout, stderr buffer
 	exited         chan struct{}
-	forgotten      bool
+	hidden         bool
 }
 
 type buffer struct {
@@ -65,7 +65,7 @@ func Start(tb testing.TB, dir string, env []string, program string, args ...stri
 			report, _, _ = strings.Cut(report, "==================")
 			tb.Errorf("%s has a data race:%s", p.name, report)
 		}
-		if tb.Failed() && !p.forgotten {
+		if tb.Failed() && !p.hidden {
 			lines := strings.Split(strings.TrimSpace(p.Stdout()+p.Stderr()), "\n")
 			tb.Logf("--- %s\n%s", p.name, strings.Join(lines[max(len(lines)-15, 0):], "\n"))
 		}
@@ -73,22 +73,22 @@ func Start(tb testing.TB, dir string, env []string, program string, args ...stri
 	return p
 }
 
-// Stdout is what it has written there so far.
+// Stdout returns the standard output so far.
 func (p *Process) Stdout() string { return p.stdout.String() }
 
-// Stderr is what it has written there so far.
+// Stderr returns the standard error so far.
 func (p *Process) Stderr() string { return p.stderr.String() }
 
-// Forget keeps its output out of the log of a test that fails.
-func (p *Process) Forget() *Process {
-	p.forgotten = true
+// HideOutput keeps the process's output out of the log of a test that fails.
+func (p *Process) HideOutput() *Process {
+	p.hidden = true
 	return p
 }
 
-// PID is its process id.
+// PID returns the process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// PeakMiB is the most memory that it has had resident, on Linux.
+// PeakMiB returns the process's peak resident memory. It needs Linux.
 func (p *Process) PeakMiB() float64 {
 	p.tb.Helper()
 	proc, err := procfs.NewProc(p.PID())
@@ -98,7 +98,7 @@ func (p *Process) PeakMiB() float64 {
 	return float64(status.VmHWM) / (1 << 20)
 }
 
-// Exited reports whether it has.
+// Exited reports whether the process has exited.
 func (p *Process) Exited() bool {
 	select {
 	case <-p.exited:
@@ -108,7 +108,7 @@ func (p *Process) Exited() bool {
 	}
 }
 
-// Await is the package's Await for something that cannot happen once the process has exited.
+// Await is like the package's Await, but fails at once if the process exits first.
 func (p *Process) Await(what string, done func() bool) {
 	p.tb.Helper()
 	Await(p.tb, what+" from "+p.name, func() bool {
@@ -123,7 +123,7 @@ func (p *Process) Await(what string, done func() bool) {
 	})
 }
 
-// Says waits until it has written each text, to either output.
+// Says waits until the process has written each text to stdout or stderr.
 func (p *Process) Says(texts ...string) *Process {
 	p.tb.Helper()
 	for _, text := range texts {
@@ -132,7 +132,7 @@ func (p *Process) Says(texts ...string) *Process {
 	return p
 }
 
-// Exits waits for it to exit, which must be with this code.
+// Exits waits for the process to exit, and checks its exit code.
 func (p *Process) Exits(code int) *Process {
 	p.tb.Helper()
 	Await(p.tb, p.name+" to exit", p.Exited)
@@ -142,21 +142,21 @@ func (p *Process) Exits(code int) *Process {
 	return p
 }
 
-// Builds is Exits(0) for a program that compiles, and has only the test's own time limit.
-func (p *Process) Builds() *Process {
+// AwaitBuild is like Exits(0), but waits up to the test's own time limit, because compiling can take longer than Timeout.
+func (p *Process) AwaitBuild() *Process {
 	p.tb.Helper()
 	<-p.exited
 	return p.Exits(0)
 }
 
-// Signal sends it a signal.
+// Signal sends the process a signal.
 func (p *Process) Signal(signal syscall.Signal) *Process {
 	p.tb.Helper()
 	Check(p.tb, p.cmd.Process.Signal(signal))
 	return p
 }
 
-// Kill ends it with no warning.
+// Kill ends the process with SIGKILL, and waits for it to exit.
 func (p *Process) Kill() {
 	p.tb.Helper()
 	p.Signal(syscall.SIGKILL).Exits(-1)

@@ -10,7 +10,7 @@ import (
 
 // Proxy is the network between one client and its servers, which a test can cut.
 type Proxy struct {
-	// Addresses has the HOST:PORT that leads to each server.
+	// Addresses has the proxy's HOST:PORT for each server.
 	Addresses []string
 
 	running sync.WaitGroup
@@ -44,7 +44,7 @@ func NewProxy(tb testing.TB, servers ...string) *Proxy {
 		p.Addresses = append(p.Addresses, listener.Addr().String())
 		p.running.Go(func() {
 			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-				p.running.Go(func() { p.carry(tb.Context(), client.(*net.TCPConn), server) })
+				p.running.Go(func() { p.forward(tb.Context(), client.(*net.TCPConn), server) })
 			}
 		})
 	}
@@ -54,11 +54,11 @@ func NewProxy(tb testing.TB, servers ...string) *Proxy {
 // Reset breaks every connection, and each new one, with a TCP reset.
 func (p *Proxy) Reset() { p.set(linkReset) }
 
-// Silence carries nothing more, and tells neither side. As with TCP, what was sent arrives once it is mended.
+// Silence stops forwarding data without closing any connection. As with TCP, the data arrives after Restore.
 func (p *Proxy) Silence() { p.set(linkSilent) }
 
-// Mend undoes Reset and Silence.
-func (p *Proxy) Mend() { p.set(linkUp) }
+// Restore undoes Reset and Silence.
+func (p *Proxy) Restore() { p.set(linkUp) }
 
 func (p *Proxy) set(state linkState) {
 	p.mu.Lock()
@@ -77,8 +77,8 @@ func reset(client *net.TCPConn) {
 	_ = client.Close()
 }
 
-// passable waits out a silence, and reports whether the link is up.
-func (p *Proxy) passable() bool {
+// awaitLink blocks while the proxy is silenced, and then reports whether the link is up.
+func (p *Proxy) awaitLink() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.state == linkSilent {
@@ -87,7 +87,7 @@ func (p *Proxy) passable() bool {
 	return p.state == linkUp
 }
 
-func (p *Proxy) carry(ctx context.Context, client *net.TCPConn, address string) {
+func (p *Proxy) forward(ctx context.Context, client *net.TCPConn, address string) {
 	p.mu.Lock()
 	p.clients[client] = true
 	p.mu.Unlock()
@@ -97,7 +97,7 @@ func (p *Proxy) carry(ctx context.Context, client *net.TCPConn, address string) 
 		defer p.mu.Unlock()
 		delete(p.clients, client)
 	}()
-	if !p.passable() {
+	if !p.awaitLink() {
 		return
 	}
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -107,7 +107,7 @@ func (p *Proxy) carry(ctx context.Context, client *net.TCPConn, address string) 
 	defer func() { _ = server.Close() }()
 	p.running.Go(func() {
 		p.copy(client, server)
-		// A server that has gone is heard of through the client's side. What that has sent is still carried.
+		// Closing the read side ends the other copy, which then resets the client. Data that the client has already sent is still forwarded.
 		_ = client.CloseRead()
 	})
 	p.copy(server, client)
@@ -116,7 +116,7 @@ func (p *Proxy) carry(ctx context.Context, client *net.TCPConn, address string) 
 func (p *Proxy) copy(to io.Writer, from io.Reader) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
-		if !p.passable() {
+		if !p.awaitLink() {
 			return
 		}
 		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {

@@ -35,12 +35,12 @@ type Replicated struct {
 type Member struct {
 	*Service
 	Name string
-	// Link is a service's way to NATS.
+	// Link is the proxy between a service and NATS.
 	Link  *Proxy
 	start func() *Service
 }
 
-// NewReplicated starts an installation for a cluster, and returns once it is whole.
+// NewReplicated starts an installation for a cluster, and returns once every process is ready.
 func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	tb.Helper()
 	r := &Replicated{Ebb: NewEbb(tb), Members: map[string][]*Member{}}
@@ -72,7 +72,7 @@ func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	var err error
 	r.js, err = jetstream.New(r.Connect(natsd.OwnUser))
 	Check(tb, err)
-	r.AwaitWhole()
+	r.AwaitHealthy()
 	return r
 }
 
@@ -82,10 +82,10 @@ func (r *Replicated) add(service string, link *Proxy, start func() *Service) {
 	m.Start()
 }
 
-// Start starts it, or starts it again. Its log is kept among the test's artifacts.
+// Start starts or restarts the member. Its log is kept among the test's artifacts.
 func (m *Member) Start() {
 	if m.Service != nil {
-		m.Forget()
+		m.HideOutput()
 	}
 	s := m.start()
 	m.Service = s
@@ -93,12 +93,12 @@ func (m *Member) Start() {
 	s.tb.Cleanup(func() { Check(s.tb, os.WriteFile(path, []byte(s.Stderr()), 0o600)) })
 }
 
-// Holds reports whether it is the holder that a lease names.
-func (m *Member) Holds(holder string) bool {
+// HoldsLease reports whether the member is the holder that a lease names.
+func (m *Member) HoldsLease(holder string) bool {
 	return strings.Contains(holder, fmt.Sprint("/", m.PID(), "/"))
 }
 
-// Connect returns a user's connection to whichever server answers, with the options that ebb's own have.
+// Connect connects a user to whichever server answers, with the same options as ebb's own connections.
 func (r *Replicated) Connect(user string) *nats.Conn {
 	r.tb.Helper()
 	servers := strings.Join(r.servers, ",")
@@ -132,8 +132,8 @@ func (r *Replicated) StreamLeader(stream wire.Stream) *Member {
 	return servers[slices.IndexFunc(servers, func(m *Member) bool { return m.Name == info.Leader })]
 }
 
-// AwaitWhole waits until every stream is on every server, and every process is ready.
-func (r *Replicated) AwaitWhole() {
+// AwaitHealthy waits until every stream is on every server, and every process is ready.
+func (r *Replicated) AwaitHealthy() {
 	r.tb.Helper()
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes, wire.Mirror, wire.Log, wire.Events} {
 		r.StreamLeader(stream)

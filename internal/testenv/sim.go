@@ -43,7 +43,7 @@ func NewSim(tb testing.TB) *Sim {
 	return s
 }
 
-// Simulator is the cluster itself, for what no real one is asked to do.
+// Simulator returns the underlying simulator, for operations that Cluster does not have.
 func (s *Sim) Simulator() *sim.Cluster { return s.cluster }
 
 // StartBridge implements Cluster.

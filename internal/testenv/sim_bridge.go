@@ -21,7 +21,7 @@ import (
 )
 
 // simVariable has the URL of a SharedSim, in a process that is to be its bridge.
-const simVariable = "LAB_SHARED_SIM"
+const simVariable = "TESTENV_SHARED_SIM"
 
 // serveBridge is ebb serve bridge for a SharedSim, which ebb itself has no driver for. It runs until it is killed.
 func serveBridge(url string) error {

@@ -13,10 +13,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// simDriver is a cluster.Driver for the SharedSim at this URL.
+// simDriver is a driver.Driver for the SharedSim at this URL.
 type simDriver string
 
-// errNoSurge stands for the calls that only scarce room and surges lead to. A SharedSim has neither.
+// errNoSurge is returned by the calls for capacity checks and surges, which a SharedSim does not support.
 var errNoSurge = errors.New("a shared simulator does not plan or surge")
 
 func (simDriver) CheckCapacity(context.Context, driver.Placement) error { return errNoSurge }

@@ -49,7 +49,7 @@ func NewSharedSim(tb testing.TB) *SharedSim {
 	return s
 }
 
-// AddNodes adds nodes beside Nodes.
+// AddNodes adds more nodes to those in Nodes.
 func (s *SharedSim) AddNodes(names ...string) { s.cluster.AddNodes(names...) }
 
 // StartBridge implements Cluster. The process is the test's own program, which Main turns into a bridge.
@@ -62,7 +62,7 @@ func (s *SharedSim) StartBridge(e *Ebb) *Service {
 
 func (s *SharedSim) watch(ctx context.Context) {
 	for ctx.Err() == nil {
-		_ = s.cluster.Watch(ctx, s.pass)
+		_ = s.cluster.Watch(ctx, s.broadcast)
 		s.mu.Lock()
 		s.identity = nil
 		for watch := range s.watches {
@@ -81,8 +81,8 @@ func (s *SharedSim) end(watch chan driver.Report) {
 	delete(s.watches, watch)
 }
 
-// pass keeps no account of deletions, since a Sim deletes no nodes or jobs.
-func (s *SharedSim) pass(r driver.Report) {
+// broadcast applies a report to the cached state and sends it to every watch. It ignores deletions, since a Sim deletes no nodes or jobs.
+func (s *SharedSim) broadcast(r driver.Report) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.Full != nil {
@@ -108,7 +108,7 @@ func (s *SharedSim) pass(r driver.Report) {
 	}
 }
 
-// subscribe returns a watch that starts with a whole report, or nil in an outage.
+// subscribe returns a watch that starts with a full report, or nil during an outage.
 func (s *SharedSim) subscribe() chan driver.Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,4 +1,4 @@
-// Pause is the sandbox container of the pods in the lab's guests. It holds a pod's namespaces until it is told to stop.
+// Pause is the sandbox container of the pods in the QEMU guests. It holds a pod's namespaces until it is told to stop.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Web is the workload of the pods in the lab's guests. It answers every request on port 8080 with its host name.
+// Web is the workload of the pods in the QEMU guests. It answers every request on port 8080 with its host name.
 //
 // On SIGTERM it closes its port at once, as most servers do, so it depends on a preStop hook to lose no requests.
 package main

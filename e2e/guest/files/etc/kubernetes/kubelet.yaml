@@ -2,7 +2,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 cgroupDriver: systemd
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-# Only the lab's own network namespace can reach the kubelet.
+# Only the test's own network namespace can reach the kubelet.
 authentication:
   anonymous: {enabled: true}
   webhook: {enabled: false}

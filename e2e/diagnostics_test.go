@@ -11,17 +11,17 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These are the places where an operator looks on a bad day.
+// These helpers check what an operator sees when something is wrong.
 
-// troubled waits until a process's /readyz and its metrics both say that a service is not ready.
-func (s *site) troubled(service, why string) {
+// reportsNotReady waits until a process's /readyz and its metrics both say that a service is not ready.
+func (s *stack) reportsNotReady(service, why string) {
 	s.Helper()
 	s.notReady(service, why)
 	s.metricsSay(service, `ebb_ready{service="`+service+`"} 0`)
 }
 
-// statusTells waits until ebb status says all of this, whether or not it gets an answer.
-func (s *site) statusTells(texts ...string) {
+// statusOutputSays waits until the output of ebb status contains all of the texts, whether or not the command gets an answer.
+func (s *stack) statusOutputSays(texts ...string) {
 	s.Helper()
 	var output string
 	defer func() {
@@ -30,15 +30,15 @@ func (s *site) statusTells(texts ...string) {
 		}
 	}()
 	testenv.Await(s, "ebb status to say "+strings.Join(texts, " and "), func() bool {
-		status := s.ebb("status --timeout 3s").Forget()
+		status := s.ebb("status --timeout 3s").HideOutput()
 		testenv.Await(s, "ebb status to exit", status.Exited)
 		output = status.Stdout() + status.Stderr()
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) })
 	})
 }
 
-// mirrorAgeExceeds waits for the metric that the alert on a stale mirror goes by.
-func (s *site) mirrorAgeExceeds(seconds float64) {
+// mirrorAgeExceeds waits until the metric behind the stale mirror alert exceeds a value.
+func (s *stack) mirrorAgeExceeds(seconds float64) {
 	s.Helper()
 	testenv.Await(s, "the mirror to age", func() bool {
 		_, page := s.services["coordinator"].Get("/metrics")
@@ -50,7 +50,7 @@ func (s *site) mirrorAgeExceeds(seconds float64) {
 }
 
 // terminate stops services as an operator would.
-func (s *site) terminate(services ...string) {
+func (s *stack) terminate(services ...string) {
 	s.Helper()
 	for _, name := range services {
 		s.services[name].Signal(syscall.SIGTERM)
@@ -61,8 +61,8 @@ func (s *site) terminate(services ...string) {
 	}
 }
 
-// unstall lets the drain of stall go on, and checks that it ends once, as on any other day.
-func (s *stage) unstall() *ebbv1.DrainEnded {
+// unblockDrain lets the drain of startBlockedDrain continue, and checks that it ends exactly once.
+func (s *clusterStack) unblockDrain() *ebbv1.DrainEnded {
 	s.Helper()
 	s.ready()
 	testenv.Await(s, "the subscriber to reconnect", func() bool { return s.nc.Flush() == nil })
@@ -74,20 +74,20 @@ func (s *stage) unstall() *ebbv1.DrainEnded {
 	return ending
 }
 
-// join stores a request that joins the drain of n1, and so is named in its ending.
-func (s *site) join(id string) {
+// joinDrain stores a request that joins the drain of n1, and so is named in its ending.
+func (s *stack) joinDrain(id string) {
 	s.Helper()
 	if reply := s.request(bus.DrainRequest, `{"id":"`+id+`","nodes":["n1"]}`); strings.Contains(reply, "error") {
 		s.Fatalf("the request was not stored: %s", reply)
 	}
 }
 
-// joined waits until the drain of n1 has these requests.
-func (s *site) joined(ids ...string) {
+// awaitJoined waits until the drain of n1 has these requests.
+func (s *stack) awaitJoined(ids ...string) {
 	s.Helper()
 	for _, id := range ids {
 		testenv.Await(s, "the request "+id, func() bool {
-			return strings.Contains(s.ebb("status n1 --timeout 2m").Exits(0).Forget().Stdout(), "request "+id+"\n")
+			return strings.Contains(s.ebb("status n1 --timeout 2m").Exits(0).HideOutput().Stdout(), "request "+id+"\n")
 		})
 	}
 }

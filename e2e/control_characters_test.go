@@ -21,7 +21,7 @@ import (
 	"github.com/ebb/ebb/services/bridge"
 )
 
-// controls has ESC, CSI, DEL, bidi overrides, and a line of its own. An argument cannot hold NUL, and protobuf only UTF-8.
+// controls has ESC, CSI, DEL, bidi overrides, and a forged line. An argument cannot hold NUL, and a protobuf string holds only UTF-8.
 const (
 	controls     = "\x1b[2J\u009b\x7f\u202e\u2066\u200f\u2028\r\nFORGED"
 	inMessages   = controls + "\x00"
@@ -30,8 +30,8 @@ const (
 	controlsMark = "FORGED"
 )
 
-// checkHarmless wants an output that has shown the controls, and all of them escaped.
-func checkHarmless(t testing.TB, what, output string) {
+// checkEscaped checks that the output includes the text of controls, with every control character escaped.
+func checkEscaped(t testing.TB, what, output string) {
 	t.Helper()
 	if !strings.Contains(output, controlsMark) {
 		t.Errorf("%s does not show the text at all: %q", what, output)
@@ -46,17 +46,17 @@ func checkHarmless(t testing.TB, what, output string) {
 	}
 }
 
-func (s *site) runsHarmlessly(code int, args ...string) {
+func (s *stack) wantEscapedOutput(code int, args ...string) {
 	s.Helper()
-	p := s.Run(args...).Exits(code).Forget()
-	checkHarmless(s, fmt.Sprintf("ebb %q", args), p.Stdout()+p.Stderr())
+	p := s.Run(args...).Exits(code).HideOutput()
+	checkEscaped(s, fmt.Sprintf("ebb %q", args), p.Stdout()+p.Stderr())
 }
 
-// awaitSafe returns what ebb check says once it finds a node safe, which it does not while the mirror is late.
-func (s *site) awaitSafe(args ...string) (says string) {
+// awaitSafe returns the output of ebb check once that finds a node safe. It retries, because no node is safe while the mirror is stale.
+func (s *stack) awaitSafe(args ...string) (says string) {
 	s.Helper()
 	testenv.Await(s, "a safe node", func() bool {
-		check := s.Run(append([]string{"check"}, args...)...).Forget()
+		check := s.Run(append([]string{"check"}, args...)...).HideOutput()
 		testenv.Await(s, "ebb check to exit", check.Exited)
 		says = check.Stdout()
 		return strings.Contains(says, "it is cordoned and empty")
@@ -65,7 +65,7 @@ func (s *site) awaitSafe(args ...string) (says string) {
 }
 
 func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
-	s := newSite(t)
+	s := newStack(t)
 	logs := map[string]*testenv.Service{"console": s.Serve(nil, "coordinator", "--log-format", "console", "--log-level", "debug")}
 	s.start("nodewatcher", "jobwatcher --log-format console", "deadline")
 	c, node, job := sim.New(time.Now), "n1"+controls, "web"+inMessages
@@ -77,26 +77,26 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 	logs["console"].Ready()
 
 	id, text := "r1"+controls, "m"+controls
-	s.runsHarmlessly(0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
-	s.runsHarmlessly(2, "drain", node, "--id", id)
+	s.wantEscapedOutput(0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
+	s.wantEscapedOutput(2, "drain", node, "--id", id)
 	request, err := json.Marshal(map[string]any{"id": inMessages, "nodes": []string{node}, "message": inMessages, "meta": map[string]string{inMessages: inMessages}})
 	testenv.Check(t, err)
 	s.store(bus.DrainRequest, string(request))
 	s.store(bus.DrainRequest, `{"id":"`+inErrors+`","`+inErrors+`":1}`)
 	follower := s.Run("drain", node).Says("no stop")
 	s.Run("pause", "--request", id, "-m", text).Exits(0)
-	s.runsHarmlessly(0, "status", node)
-	s.runsHarmlessly(0, "status")
-	s.runsHarmlessly(1, "check", node)
+	s.wantEscapedOutput(0, "status", node)
+	s.wantEscapedOutput(0, "status")
+	s.wantEscapedOutput(1, "check", node)
 
 	logs["console"].Signal(syscall.SIGTERM).Exits(0)
 	logs["json"] = s.Serve(nil, "coordinator", "--log-format", "json", "--log-level", "debug")
 	c.Fail(sim.Stop, sim.Fault{})
 	s.Run("resume", "--request", id).Exits(0)
 	follower.Exits(0)
-	checkHarmless(t, "ebb drain", follower.Stdout()+follower.Stderr())
-	checkHarmless(t, "ebb check", s.awaitSafe(node))
-	checkHarmless(t, "ebb check --json", s.awaitSafe(node, "--json"))
+	checkEscaped(t, "ebb drain", follower.Stdout()+follower.Stderr())
+	checkEscaped(t, "ebb check", s.awaitSafe(node))
+	checkEscaped(t, "ebb check --json", s.awaitSafe(node, "--json"))
 	for _, args := range [][]string{
 		{"status", node},
 		{"status", "--json"},
@@ -106,13 +106,13 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 		{"events", "--no-follow"},
 		{"events", "--no-follow", "--json"},
 	} {
-		s.runsHarmlessly(0, args...)
+		s.wantEscapedOutput(0, args...)
 	}
 	s.Run("pause", "-m", text).Exits(0)
 	s.Run("drain", node, "--detach").Exits(0)
-	s.runsHarmlessly(0, "cancel", node, "-m", text)
+	s.wantEscapedOutput(0, "cancel", node, "-m", text)
 	for _, args := range [][]string{{"cancel", "--request", text}, {"resume", "--request", text}, {"status", inArguments}, {"check", inArguments}, {"drain", text}} {
-		s.runsHarmlessly(2, args...)
+		s.wantEscapedOutput(2, args...)
 	}
 
 	c.Fail(sim.Watch, sim.Fault{Err: errors.New("no watch" + inErrors)})
@@ -123,18 +123,18 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 			_, page = service.Get("/readyz")
 			return strings.Contains(page, "no watch")
 		})
-		checkHarmless(t, "/readyz", page)
+		checkEscaped(t, "/readyz", page)
 	}
 	logs["json"].Signal(syscall.SIGTERM).Exits(0)
 	jobwatcher.Signal(syscall.SIGTERM).Exits(0)
-	checkHarmless(t, "the jobwatcher's log", jobwatcher.Stderr())
+	checkEscaped(t, "the jobwatcher's log", jobwatcher.Stderr())
 	for format, service := range logs {
-		checkHarmless(t, "the coordinator's "+format+" log", service.Stderr())
+		checkEscaped(t, "the coordinator's "+format+" log", service.Stderr())
 	}
 }
 
 func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
-	s := &site{TB: t, Ebb: testenv.NewEbb(t)}
+	s := &stack{TB: t, Ebb: testenv.NewEbb(t)}
 	testenv.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
 	for _, args := range [][]string{
 		{inArguments},
@@ -146,21 +146,21 @@ func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
 		{"serve", "--cluster", inArguments},
 		{"ready", "--http", inArguments},
 	} {
-		s.runsHarmlessly(2, args...)
+		s.wantEscapedOutput(2, args...)
 	}
 }
 
-// The server's own lines are not of ebb's making, and quote whoever knocks.
-func TestAStrangerCannotForgeALineInTheLogOfNATS(t *testing.T) {
+// The NATS server writes its own log lines, and they quote the name of any client that tries to log in.
+func TestAnUnknownClientCannotForgeALineInTheLogOfNATS(t *testing.T) {
 	for _, format := range []string{"console", "json"} {
 		e := testenv.NewEbb(t)
 		e.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 		server := e.Serve(nil, "nats", "--log-format", format).Ready()
 		if nc, err := nats.Connect("nats://"+e.Listen, nats.UserInfo(inMessages, "wrong"), nats.Name(inMessages)); err == nil {
 			nc.Close()
-			t.Fatal("a stranger has logged in")
+			t.Fatal("an unknown client has logged in")
 		}
 		server.Says(controlsMark).Signal(syscall.SIGTERM).Exits(0)
-		checkHarmless(t, "the "+format+" log", server.Stderr())
+		checkEscaped(t, "the "+format+" log", server.Stderr())
 	}
 }

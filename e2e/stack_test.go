@@ -15,27 +15,27 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// site is a deployed ebb, and another service that subscribes to it as any NATS client would.
-type site struct {
+// stack is a running ebb, with a subscriber that listens to it as any NATS client would.
+type stack struct {
 	testing.TB
 	*testenv.Ebb
-	services map[string]*testenv.Service
-	nc       *nats.Conn
-	heard    map[bus.Subject]*nats.Subscription
+	services      map[string]*testenv.Service
+	nc            *nats.Conn
+	subscriptions map[bus.Subject]*nats.Subscription
 }
 
 var watchersAndCoordinator = []string{"nodewatcher", "jobwatcher", "deadline", "coordinator"}
 
-// newSite starts NATS and the services named, each as a process. Commands run as the operator, and the subscriber is the requester.
-func newSite(t testing.TB, services ...string) *site {
+// newStack starts NATS and the services named, each as a process. Commands run as the operator, and the subscriber is the requester.
+func newStack(t testing.TB, services ...string) *stack {
 	t.Helper()
-	s := &site{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}, heard: map[bus.Subject]*nats.Subscription{}}
+	s := &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}, subscriptions: map[bus.Subject]*nats.Subscription{}}
 	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	s.start(append(slices.Clone(services), "nats")...)
 	s.nc = s.Connect(s.As("requester"))
 	for _, subject := range []bus.Subject{bus.DrainAccepted, bus.DrainRejected, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled, bus.DrainRevoked} {
 		var err error
-		s.heard[subject], err = s.nc.SubscribeSync(string(subject))
+		s.subscriptions[subject], err = s.nc.SubscribeSync(string(subject))
 		testenv.Check(t, err)
 	}
 	testenv.Check(t, s.nc.Flush())
@@ -43,14 +43,14 @@ func newSite(t testing.TB, services ...string) *site {
 }
 
 // start starts services, each given as its name and any flags.
-func (s *site) start(services ...string) {
+func (s *stack) start(services ...string) {
 	for _, service := range services {
 		args := strings.Fields(service)
 		s.services[args[0]] = s.Serve(nil, args...)
 	}
 }
 
-func (s *site) ready() *site {
+func (s *stack) ready() *stack {
 	s.Helper()
 	for _, service := range s.services {
 		service.Ready()
@@ -59,42 +59,42 @@ func (s *site) ready() *site {
 }
 
 // ebb starts a command, given as one line.
-func (s *site) ebb(line string) *testenv.Process {
+func (s *stack) ebb(line string) *testenv.Process {
 	s.Helper()
 	return s.Run(strings.Fields(line)...)
 }
 
-func (s *site) hear(subject bus.Subject, m proto.Message) {
+func (s *stack) receive(subject bus.Subject, m proto.Message) {
 	s.Helper()
-	msg, err := s.heard[subject].NextMsg(testenv.Patience)
+	msg, err := s.subscriptions[subject].NextMsg(testenv.Timeout)
 	if err != nil {
 		s.Fatalf("wait for %s: %v\n%s", subject, err, s.ebb("events --no-follow").Exits(0).Stdout())
 	}
 	testenv.Check(s, proto.Unmarshal(msg.Data, m))
 }
 
-func (s *site) ending(subject bus.Subject) *ebbv1.DrainEnded {
+func (s *stack) ending(subject bus.Subject) *ebbv1.DrainEnded {
 	s.Helper()
 	ending := &ebbv1.DrainEnded{}
-	s.hear(subject, ending)
+	s.receive(subject, ending)
 	return ending
 }
 
-// noMoreEndings makes sure that the subscriber has no ending that the test has not taken.
-// It first has the coordinator answer a request, which comes after anything decided so far.
-func (s *site) noMoreEndings() {
+// noMoreEndings checks that the subscriber has received no ending that the test has not read. It first waits for the coordinator to answer a
+// request, because that answer comes after every earlier decision.
+func (s *stack) noMoreEndings() {
 	s.Helper()
 	s.ebb("cancel --request none").Exits(2)
 	testenv.Check(s, s.nc.Flush())
 	for _, subject := range []bus.Subject{bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled} {
-		if n, _, _ := s.heard[subject].Pending(); n > 0 {
+		if n, _, _ := s.subscriptions[subject].Pending(); n > 0 {
 			s.Fatalf("%s was heard %d more times: %v", subject, n, s.ending(subject))
 		}
 	}
 }
 
-// statusSays waits until ebb status says all of this of a node.
-func (s *site) statusSays(node string, texts ...string) {
+// statusSays waits until the status of a node contains all of the texts.
+func (s *stack) statusSays(node string, texts ...string) {
 	s.Helper()
 	var status string
 	defer func() {
@@ -103,7 +103,7 @@ func (s *site) statusSays(node string, texts ...string) {
 		}
 	}()
 	testenv.Await(s, "the status of "+node+" to say "+strings.Join(texts, " and "), func() bool {
-		status = s.ebb("status " + node).Exits(0).Forget().Stdout()
+		status = s.ebb("status " + node).Exits(0).HideOutput().Stdout()
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(status, text) })
 	})
 }

@@ -18,22 +18,22 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// giant is ebb on a large simulated cluster, with no limit on calls and, unless flags give one, no start delay.
-type giant struct {
-	*site
-	// commands has how each process is started.
+// largeStack is ebb on a large simulated cluster, with no limit on calls and, unless flags give one, no start delay.
+type largeStack struct {
+	*stack
+	// commands has the arguments of each process.
 	commands map[string]string
-	// judged is how much of the simulator's journal has been read.
-	judged int
+	// verified is how many bytes of the simulator's journal have been checked.
+	verified int
 }
 
 type layout bool
 
 const oneProcess, sixProcesses layout = true, false
 
-func newGiant(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...string) *giant {
+func newLargeStack(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...string) *largeStack {
 	tb.Helper()
-	g := &giant{site: bareSite(tb), commands: map[string]string{}}
+	g := &largeStack{stack: bareStack(tb), commands: map[string]string{}}
 	fleet := fmt.Sprintf("--cluster sim --sim-nodes %d --sim-allocs-per-node %d --sim-start-delay 0 --api-rate 1e9 --sim-journal journal %s",
 		nodes, allocsPerNode, strings.Join(flags, " "))
 	if l == oneProcess {
@@ -48,7 +48,7 @@ func newGiant(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...string
 		g.launch(name)
 	}
 	g.nc = g.Connect()
-	// The first read may take longer than a wait is given, so each step of it is waited for.
+	// The first read of the cluster may take longer than testenv.Timeout, so the wait is split into steps.
 	if bridge := g.services["bridge"]; bridge != nil {
 		bridge.Says("leading")
 		for stored := 0.0; stored < float64(nodes*allocsPerNode); stored += 100_000 {
@@ -60,12 +60,12 @@ func newGiant(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...string
 	return g
 }
 
-func (g *giant) launch(name string) {
+func (g *largeStack) launch(name string) {
 	g.services[name] = g.Serve(nil, append(strings.Fields(g.commands[name]), "--pprof")...)
 }
 
 // restart is the time from starting a service again, after a clean stop, until it is ready.
-func (g *giant) restart(name string) time.Duration {
+func (g *largeStack) restart(name string) time.Duration {
 	g.Helper()
 	g.stop(name)
 	start := time.Now()
@@ -76,13 +76,13 @@ func (g *giant) restart(name string) time.Duration {
 }
 
 // drain empties count nodes from node-first on, all at once. It returns the time from the request until the last completion is heard.
-func (g *giant) drain(first, count int) time.Duration {
+func (g *largeStack) drain(first, count int) time.Duration {
 	g.Helper()
-	return g.drainBy(&ebbv1.DrainRequest{Concurrency: uint32(count)}, first, count)
+	return g.drainWith(&ebbv1.DrainRequest{Concurrency: uint32(count)}, first, count)
 }
 
-// drainBy is drain on a request's terms.
-func (g *giant) drainBy(request *ebbv1.DrainRequest, first, count int) time.Duration {
+// drainWith is like drain, with the options of the given request.
+func (g *largeStack) drainWith(request *ebbv1.DrainRequest, first, count int) time.Duration {
 	g.Helper()
 	for i := range count {
 		request.Nodes = append(request.Nodes, fmt.Sprint("node-", first+i))
@@ -92,29 +92,29 @@ func (g *giant) drainBy(request *ebbv1.DrainRequest, first, count int) time.Dura
 	completions, err := g.nc.SubscribeSync(string(bus.DrainComplete))
 	testenv.Check(g, err)
 	start := time.Now()
-	_, err = g.nc.Request(string(bus.DrainRequest), data, testenv.Patience)
+	_, err = g.nc.Request(string(bus.DrainRequest), data, testenv.Timeout)
 	testenv.Check(g, err)
 	for range count {
-		_, err := completions.NextMsg(testenv.Patience)
+		_, err := completions.NextMsg(testenv.Timeout)
 		testenv.Check(g, err)
 	}
 	defer func() { testenv.Check(g, completions.Unsubscribe()) }()
 	return time.Since(start)
 }
 
-// judge holds what the simulator has seen since the last call to the budget, once at least so many allocs have exited. Each of
-// its services can spare one copy. It returns the sorted times from a replacement turning healthy to a stop that had waited for that.
-func (g *giant) judge(exits int) (pauses []time.Duration) {
+// verifyBudgets waits until the given number of allocs have exited since the last call, and checks that no service ever lacked more than one
+// copy. It returns the sorted times from a replacement becoming healthy to the stop that was waiting for it.
+func (g *largeStack) verifyBudgets(exits int) (pauses []time.Duration) {
 	g.Helper()
 	var journal []byte
 	testenv.Await(g, "the simulator's journal", func() bool {
 		var err error
 		journal, err = os.ReadFile(g.Path("journal"))
 		testenv.Check(g, err)
-		journal = journal[g.judged : bytes.LastIndexByte(journal, '\n')+1]
+		journal = journal[g.verified : bytes.LastIndexByte(journal, '\n')+1]
 		return bytes.Count(journal, fmt.Appendf(nil, `"State":%d`, ebbv1.AllocState_ALLOC_STATE_EXITED)) >= exits
 	})
-	g.judged += len(journal)
+	g.verified += len(journal)
 	short, healthyAt, cordonedAt := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
 	starting := map[string]bool{}
 	for line := range bytes.Lines(journal) {
@@ -128,7 +128,7 @@ func (g *giant) judge(exits int) (pauses []time.Duration) {
 			starting[c.Alloc] = true
 		case c.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY:
 			starting[c.Alloc], short[c.Job], healthyAt[c.Job] = false, false, c.At
-		// A replacement that lands on a node whose turn is next may be moved on before it serves.
+		// A replacement that is placed on the next node to be drained may be moved again before it serves.
 		case c.State == ebbv1.AllocState_ALLOC_STATE_STOPPING && !starting[c.Alloc]:
 			if short[c.Job] {
 				g.Fatalf("the budget of %s is broken: %+v", c.Job, c)

@@ -36,7 +36,7 @@ func TestKubernetesPodsThatComeBackFailTheDrainOnlyWhenTheRestHasLeft(t *testing
 	k.RunEdited(testenv.Workload{Name: "named"}, func(d *appsv1.Deployment) { d.Spec.Template.Spec.NodeName = "n1" }, "n1")
 	k.RunEdited(testenv.Workload{Name: "pinned"}, func(d *appsv1.Deployment) { toleratesCordon(d); requiresN1(d) }, "n1")
 	// The scheduler could place this one elsewhere, and prefers not to.
-	k.RunEdited(testenv.Workload{Name: "fond"}, func(d *appsv1.Deployment) {
+	k.RunEdited(testenv.Workload{Name: "biased"}, func(d *appsv1.Deployment) {
 		toleratesCordon(d)
 		d.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: onN1}},
@@ -46,15 +46,15 @@ func TestKubernetesPodsThatComeBackFailTheDrainOnlyWhenTheRestHasLeft(t *testing
 
 	k.Break("web", true)
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "default/fond has landed on the cordoned node 3 times", "remove its toleration of the cordon",
+	s.statusSays("n1", "default/biased has landed on the cordoned node 3 times", "remove its toleration of the cordon",
 		"is pinned to n1 by the nodeName of its template", "is pinned to n1 by its node affinity", "The drain fails when the rest has left")
 	s.history.AwaitLive("web", "n1", 1)
 	s.noMoreEndings()
 	k.Break("web", false)
 	ending := s.ending(bus.DrainFailed)
 	equal(t, "the reason", ending.Reason, ebbv1.EndReason_END_REASON_JOB_RETURNS)
-	equal(t, "what remains", jobsOf(ending.Remaining), []string{"fond", "named", "pinned"})
-	drain.Exits(1).Says("default/named-", "default/pinned-", "default/fond-")
+	equal(t, "what remains", jobsOf(ending.Remaining), []string{"biased", "named", "pinned"})
+	drain.Exits(1).Says("default/named-", "default/pinned-", "default/biased-")
 	s.wantStops("web", 2, 2)
 	s.wantStops("named")
 	s.wantStops("pinned")
@@ -114,7 +114,7 @@ func TestKubernetesEbbsOwnPodsLeaveLastAndOneAtATime(t *testing.T) {
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "ebb moves its own pods one at a time", "to have all its copies healthy")
 	testenv.Await(t, "the first to stop", func() bool { return len(stops()) > 0 })
-	if first := stops(); len(first) != 1 || strings.Contains(strings.Join(first[0].Beside, " "), "web") {
+	if first := stops(); len(first) != 1 || strings.Contains(strings.Join(first[0].OthersOnNode, " "), "web") {
 		t.Errorf("the stops of ebb's pods are %+v", first)
 	}
 	for _, name := range parts {
@@ -140,7 +140,7 @@ func TestKubernetesAPodWhoseTemplateNowNamesAnotherNodeMovesThere(t *testing.T) 
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"spec": {
 		"nodeSelector": {"kubernetes.io/hostname": "n1"}, "tolerations": [{"operator": "Exists"}]}}}}`)
 	pinned := func() bool {
-		plan := s.ebb("plan n1").Forget()
+		plan := s.ebb("plan n1").HideOutput()
 		testenv.Await(t, "the plan", plan.Exited)
 		return strings.Contains(plan.Stdout(), "is pinned to n1")
 	}

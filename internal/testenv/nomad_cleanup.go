@@ -10,9 +10,9 @@ import (
 	"testing"
 )
 
-// sweepNomad ends what outlives a Nomad's agents: executors and tasks, which are the processes
-// that work under its directory, and their mounts and cgroups. It needs Linux.
-func sweepNomad(tb testing.TB, dir string) {
+// cleanUpNomad removes what outlives Nomad's agents: the executors and tasks, which are the processes whose working directory is under dir,
+// and their mounts and cgroups. It needs Linux.
+func cleanUpNomad(tb testing.TB, dir string) {
 	Await(tb, "Nomad's tasks to end", func() bool {
 		links, _ := filepath.Glob("/proc/[0-9]*/cwd")
 		none := true

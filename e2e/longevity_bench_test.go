@@ -26,18 +26,18 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These print tables as they go, since a benchmark's own log is cut short.
+// These benchmarks print tables to stdout, since go test truncates a benchmark's log.
 
 const mebibyte = 1 << 20
 
-// BenchmarkFlood sends 100,000 junk requests twice over, while a deadline falls every half second.
-// Lateness is from the deadline until a subscriber hears drain.failed.
+// BenchmarkFlood sends 100,000 junk requests, twice, while a deadline passes every half second. Lateness is the time from the deadline until a
+// subscriber receives drain.failed.
 func BenchmarkFlood(b *testing.B) {
 	const flood, drains = 100_000, 60
 	for b.Loop() {
-		// With no nodewatcher, each drain stands still until its deadline.
-		s := newSite(b, "jobwatcher", "deadline", "coordinator", fmt.Sprint("bridge --cluster sim --sim-nodes ", 4*drains)).ready()
-		c := newCrowd(s, bus.DrainAccepted, bus.DrainRejected, bus.DrainFailed)
+		// With no nodewatcher, each drain makes no progress until its deadline.
+		s := newStack(b, "jobwatcher", "deadline", "coordinator", fmt.Sprint("bridge --cluster sim --sim-nodes ", 4*drains)).ready()
+		c := newBulkRequester(s, bus.DrainAccepted, bus.DrainRejected, bus.DrainFailed)
 		for round, junk := range []int{0, flood, flood} {
 			var mu sync.Mutex
 			var late []time.Duration
@@ -96,14 +96,14 @@ func BenchmarkLongLife(b *testing.B) {
 func longLife(b *testing.B, allocsPerNode int) {
 	b.Helper()
 	const half = 250
-	s := bareSite(b)
+	s := bareStack(b)
 	s.start(append(watchersAndCoordinator, "nats",
 		fmt.Sprintf("bridge --cluster sim --sim-nodes %d --sim-allocs-per-node %d --sim-start-delay 0 --api-rate 1e6", 2*half, allocsPerNode))...)
 	s.nc = s.ready().Connect()
-	c := newCrowd(s)
+	c := newBulkRequester(s)
 	operator, err := client.New(b.Context(), s.nc)
 	testenv.Check(b, err)
-	start, done, twins := time.Now(), 0, map[int]*site{}
+	start, done, copies := time.Now(), 0, map[int]*stack{}
 	for _, goal := range []int{10_000, 50_000, 100_000} {
 		for ; done < goal; done += half {
 			var nodes []string
@@ -117,24 +117,24 @@ func longLife(b *testing.B, allocsPerNode int) {
 		}
 		fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
 		s.printFootprint()
-		twins[done] = s.twin()
+		copies[done] = s.copyData()
 	}
 	for name := range s.services {
 		s.services[name].Kill()
 	}
-	for _, drains := range slices.Sorted(maps.Keys(twins)) {
+	for _, drains := range slices.Sorted(maps.Keys(copies)) {
 		fmt.Printf("restarted after %d drains\n", drains)
-		twins[drains].printStartUp()
+		copies[drains].printStartUp()
 	}
 }
 
-// bareSite has no passwords, and so one copy of the events. Nothing runs at first.
-func bareSite(tb testing.TB) *site {
+// bareStack returns a stack with nothing running. It has no passwords, and so only one copy of the events.
+func bareStack(tb testing.TB) *stack {
 	tb.Helper()
-	return &site{TB: tb, Ebb: testenv.NewEbb(tb), services: map[string]*testenv.Service{}}
+	return &stack{TB: tb, Ebb: testenv.NewEbb(tb), services: map[string]*testenv.Service{}}
 }
 
-func (s *site) metric(service, name string) float64 {
+func (s *stack) metric(service, name string) float64 {
 	s.Helper()
 	_, page := s.services[service].Get("/metrics")
 	found := regexp.MustCompile(`\n` + name + ` (.+)`).FindStringSubmatch(page)
@@ -146,7 +146,7 @@ func (s *site) metric(service, name string) float64 {
 	return value
 }
 
-func (s *site) printFootprint() {
+func (s *stack) printFootprint() {
 	s.Helper()
 	for _, name := range slices.Sorted(maps.Keys(s.services)) {
 		// Go aims its next collection at twice what the last one left.
@@ -168,9 +168,9 @@ func (s *site) printFootprint() {
 }
 
 // diskUse is the MiB that each stream takes in all accounts together, their sum, and the number of files.
-func (s *site) diskUse() map[string]float64 {
+func (s *stack) diskUse() map[string]float64 {
 	use, stream := map[string]float64{}, regexp.MustCompile(`/streams/(\w+)/`)
-	// NATS removes files meanwhile, and those count for nothing.
+	// NATS may remove files during the walk. Those are skipped.
 	_ = filepath.Walk(s.Path("."), func(path string, info fs.FileInfo, err error) error {
 		if name := stream.FindStringSubmatch(path); err == nil && name != nil && !info.IsDir() {
 			size := float64(info.Size()) / mebibyte
@@ -181,18 +181,18 @@ func (s *site) diskUse() map[string]float64 {
 	return use
 }
 
-// twin has a copy of the site's data, on which to time restarts. On the site itself, they would hide a leak.
-func (s *site) twin() *site {
+// copyData returns a new stack with a copy of the data, on which to time restarts. Restarting the original would hide a leak.
+func (s *stack) copyData() *stack {
 	s.Helper()
-	twin := bareSite(s.TB)
+	copied := bareStack(s.TB)
 	testenv.Await(s, "a copy of the data during which no file was removed", func() bool {
-		testenv.Check(s, os.RemoveAll(twin.Path(".")))
-		return os.CopyFS(twin.Path("."), os.DirFS(s.Path("."))) == nil
+		testenv.Check(s, os.RemoveAll(copied.Path(".")))
+		return os.CopyFS(copied.Path("."), os.DirFS(s.Path("."))) == nil
 	})
-	return twin
+	return copied
 }
 
-func (s *site) printStartUp() {
+func (s *stack) printStartUp() {
 	s.Helper()
 	s.printRestart("nats", "is ready", func(p *testenv.Service) { p.Ready() })
 	s.printRestart("coordinator", "leads", func(p *testenv.Service) { p.Says("leading") })
@@ -202,7 +202,7 @@ func (s *site) printStartUp() {
 }
 
 // printRestart leaves the service running. Its first start, which follows what looks like a crash, does not count.
-func (s *site) printRestart(service, what string, await func(*testenv.Service)) {
+func (s *stack) printRestart(service, what string, await func(*testenv.Service)) {
 	s.Helper()
 	s.start(service)
 	await(s.services[service])

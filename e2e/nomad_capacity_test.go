@@ -14,19 +14,19 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// roomCase is a job with a copy on n1, and perhaps more on other nodes. fits says whether the first can be replaced.
-type roomCase struct {
+// capacityCase is a job with a copy on n1, and perhaps more on other nodes. fits says whether the copy on n1 can be replaced.
+type capacityCase struct {
 	name   string
 	edit   func(*api.Job)
 	others []string
 	fits   bool
 }
 
-// reservedPort is kept from jobs on n2 and n3. Nothing listens on it.
+// reservedPort is reserved on n2 and n3, so no job can use it there. Nothing listens on it.
 const reservedPort = 9000
 
-// roomNodes has a large n1. n2 shares its rack and datacenter, and n3 has its own, and its own pool.
-func roomNodes(volumes string) map[string]string {
+// capacityNodes configures a large n1. n2 is in the same rack and datacenter. n3 has its own rack, datacenter and pool.
+func capacityNodes(volumes string) map[string]string {
 	volume := func(names ...string) (hcl string) {
 		for _, name := range names {
 			hcl += fmt.Sprintf("host_volume %q { path = %q }\n", name, volumes)
@@ -45,7 +45,7 @@ func roomNodes(volumes string) map[string]string {
 	}
 }
 
-func roomCases() []roomCase {
+func capacityCases() []capacityCase {
 	constraint := func(left, operand, right string) func(*api.Job) {
 		return func(job *api.Job) { job.TaskGroups[0].Constrain(api.NewConstraint(left, operand, right)) }
 	}
@@ -70,7 +70,7 @@ func roomCases() []roomCase {
 	}
 	hosts, racks := constraint("", api.ConstraintDistinctHosts, ""), constraint("${meta.rack}", api.ConstraintDistinctProperty, "")
 	n2, n3, n2n3 := []string{"n2"}, []string{"n3"}, []string{"n2", "n3"}
-	return []roomCase{
+	return []capacityCase{
 		{"equal", constraint("${meta.rack}", "=", "a"), nil, true},
 		{"equal-no", constraint("${node.class}", "=", "large"), nil, false},
 		{"unequal-no", constraint("${meta.version}", "!=", "1.0.0"), nil, false},
@@ -113,8 +113,8 @@ func roomCases() []roomCase {
 	}
 }
 
-// runRoomCases places the copies of all the cases one node at a time.
-func runRoomCases(nomad *testenv.Nomad, cases []roomCase) {
+// runCapacityCases places the copies of all the cases one node at a time.
+func runCapacityCases(nomad *testenv.Nomad, cases []capacityCase) {
 	jobs := map[string]*api.Job{}
 	for _, c := range cases {
 		jobs[c.name] = nomad.NewJob(testenv.Workload{Name: c.name})
@@ -146,12 +146,12 @@ func runRoomCases(nomad *testenv.Nomad, cases []roomCase) {
 	}
 }
 
-func TestNomadTheCheckForRoomAgreesWithTheSchedulerConstraintByConstraint(t *testing.T) {
+func TestNomadTheCapacityCheckAgreesWithTheSchedulerConstraintByConstraint(t *testing.T) {
 	t.Parallel()
-	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: roomNodes(t.TempDir())})
-	cases := roomCases()
-	runRoomCases(nomad, cases)
-	s := newStage(t, nomad)
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: capacityNodes(t.TempDir())})
+	cases := capacityCases()
+	runCapacityCases(nomad, cases)
+	s := newClusterStack(t, nomad)
 	s.ebb("drain n1 --detach").Exits(0)
 
 	held := map[string]string{}
@@ -176,7 +176,7 @@ func TestNomadTheCheckForRoomAgreesWithTheSchedulerConstraintByConstraint(t *tes
 	for _, c := range cases {
 		copies := nomad.Allocs(c.name, func(a *api.AllocationListStub) bool { return meantToRun(a) && a.TaskGroup == "main" })
 		if placed := len(copies) == 1+len(c.others); placed != c.fits || placed == (held[c.name] != "") {
-			t.Errorf("%s: want room=%t; the scheduler placed it=%t; ebb said %q", c.name, c.fits, placed, held[c.name])
+			t.Errorf("%s: want fits=%t; the scheduler placed it=%t; ebb said %q", c.name, c.fits, placed, held[c.name])
 		}
 	}
 }
@@ -189,8 +189,8 @@ func TestNomadTheRunningVersionMovesAfterACanaryThatCouldNotBePlaced(t *testing.
 	equal(t, "what is short", s.completion().Short, nil)
 }
 
-// wantNoRoom checks that ebb holds web, and that the scheduler indeed does not replace it.
-func (s *stage) wantNoRoom(nomad *testenv.Nomad, why string) {
+// wantNoCapacity checks that ebb does not move web, and that the scheduler indeed cannot replace it.
+func (s *clusterStack) wantNoCapacity(nomad *testenv.Nomad, why string) {
 	s.Helper()
 	s.ebb("drain n1 --detach").Exits(0)
 	s.statusSays("n1", "there is no room to replace web.main[0]", why)
@@ -200,7 +200,7 @@ func (s *stage) wantNoRoom(nomad *testenv.Nomad, why string) {
 	equal(s, "the copies of the old version", len(old), 0)
 }
 
-func TestNomadACanaryKeepsTheRoomThatItHolds(t *testing.T) {
+func TestNomadACanaryKeepsTheCapacityThatItHolds(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.RunJob(testenv.Workload{Name: "web"}, withMemory(3000), "n1")
 	nomad.Cordon("n1", true)
@@ -211,7 +211,7 @@ func TestNomadACanaryKeepsTheRoomThatItHolds(t *testing.T) {
 	withMemory(1500)(job)
 	nomad.Register(job)
 	s.history.AwaitHealthy("web", 2)
-	s.wantNoRoom(nomad, "memory is short")
+	s.wantNoCapacity(nomad, "memory is short")
 }
 
 func TestNomadACanaryThatWouldBeTriedAgainHoldsTheRunningVersion(t *testing.T) {
@@ -219,5 +219,5 @@ func TestNomadACanaryThatWouldBeTriedAgainHoldsTheRunningVersion(t *testing.T) {
 	nomad.Run(testenv.Workload{Name: "web"}, "n1")
 	failCanary(t, nomad, withMemory(100_000))
 	collectFailedDeployment(t, nomad)
-	s.wantNoRoom(nomad, "would first try a canary")
+	s.wantNoCapacity(nomad, "would first try a canary")
 }

@@ -16,16 +16,16 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-type nomadCourse struct {
+type nomadBench struct {
 	*testenv.Nomad
 	tb testing.TB
 }
 
-func newNomadCourse(tb testing.TB) course {
-	return nomadCourse{testenv.NewNomad(tb, testenv.NomadOptions{Timed: true}), tb}
+func newNomadBench(tb testing.TB) benchCluster {
+	return nomadBench{testenv.NewNomad(tb, testenv.NomadOptions{Timed: true}), tb}
 }
 
-func (n nomadCourse) peer(r *ebbv1.DrainRequest) func() {
+func (n nomadBench) peer(r *ebbv1.DrainRequest) func() {
 	node := r.Nodes[0]
 	_, err := n.API.Nodes().UpdateDrain(n.NodeID(node), &api.DrainSpec{Deadline: r.Deadline.AsDuration()}, false, nil)
 	testenv.Check(n.tb, err)
@@ -34,33 +34,33 @@ func (n nomadCourse) peer(r *ebbv1.DrainRequest) func() {
 	}
 }
 
-func (n nomadCourse) shut(node string) { n.Cordon(node, true) }
+func (n nomadBench) cordonNow(node string) { n.Cordon(node, true) }
 
-func (n nomadCourse) stop(alloc testenv.Change) error {
+func (n nomadBench) stop(alloc testenv.Change) error {
 	_, err := n.API.Allocations().Stop(&api.Allocation{ID: alloc.Alloc}, nil)
 	return err
 }
 
-type kubernetesCourse struct {
+type kubernetesBench struct {
 	*testenv.Kubernetes
 	tb testing.TB
 }
 
-func newKubernetesCourse(tb testing.TB) course {
-	return kubernetesCourse{testenv.NewKubernetes(tb, testenv.KubernetesOptions{StockRates: true}), tb}
+func newKubernetesBench(tb testing.TB) benchCluster {
+	return kubernetesBench{testenv.NewKubernetes(tb, testenv.KubernetesOptions{DefaultRateLimits: true}), tb}
 }
 
-func (k kubernetesCourse) peer(r *ebbv1.DrainRequest) func() {
+func (k kubernetesBench) peer(r *ebbv1.DrainRequest) func() {
 	kubectl := k.StartKubectl(append([]string{"drain", "--ignore-daemonsets"}, r.Nodes...)...)
 	return func() { kubectl.Exits(0) }
 }
 
-func (k kubernetesCourse) shut(node string) {
+func (k kubernetesBench) cordonNow(node string) {
 	_, err := k.API.Nodes().Patch(k.tb.Context(), node, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	testenv.Check(k.tb, err)
 }
 
-func (k kubernetesCourse) stop(pod testenv.Change) error {
+func (k kubernetesBench) stop(pod testenv.Change) error {
 	ctx := k.tb.Context()
 	budget, err := k.Policy.PodDisruptionBudgets(metav1.NamespaceDefault).Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: pod.Workload, ResourceVersion: "0"}))
 	if err != nil {

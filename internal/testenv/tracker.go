@@ -4,23 +4,23 @@ import (
 	"time"
 )
 
-// Census follows a history as it is made, for a benchmark that has to answer each event at once.
-// A history may have one.
-type Census struct {
+// AllocTracker reads a history one change at a time, for a benchmark that has to react to each event at once. A history can have only one
+// tracker.
+type AllocTracker struct {
 	history *History
 	read    int
-	// Allocs has the last change of each that has yet to exit, and Healthy the number of such copies of each workload.
+	// Allocs has the last change of each alloc that has not exited. Healthy counts the healthy allocs of each workload.
 	Allocs  map[string]Change
 	Healthy map[string]int
 }
 
-// Census starts at the history's beginning.
-func (h *History) Census() *Census {
-	return &Census{history: h, Allocs: map[string]Change{}, Healthy: map[string]int{}}
+// Tracker returns a tracker that starts at the beginning of the history.
+func (h *History) Tracker() *AllocTracker {
+	return &AllocTracker{history: h, Allocs: map[string]Change{}, Healthy: map[string]int{}}
 }
 
 // Next waits for a change of an alloc, counts it and returns it.
-func (c *Census) Next() Change {
+func (c *AllocTracker) Next() Change {
 	c.history.tb.Helper()
 	for {
 		if change, ok := c.take(); ok {
@@ -28,20 +28,20 @@ func (c *Census) Next() Change {
 		}
 		select {
 		case <-c.history.added:
-		case <-time.After(Patience):
+		case <-time.After(Timeout):
 			c.history.tb.Fatal("gave up waiting for an event of the cluster")
 		}
 	}
 }
 
-// CatchUp counts all that has been heard.
-func (c *Census) CatchUp() {
+// CatchUp counts every change that has been recorded so far.
+func (c *AllocTracker) CatchUp() {
 	for _, ok := c.take(); ok; {
 		_, ok = c.take()
 	}
 }
 
-func (c *Census) take() (Change, bool) {
+func (c *AllocTracker) take() (Change, bool) {
 	c.history.mu.Lock()
 	defer c.history.mu.Unlock()
 	for c.read < len(c.history.changes) {

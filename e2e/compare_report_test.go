@@ -12,7 +12,7 @@ import (
 	"github.com/go-analyze/charts"
 )
 
-// row is how each of the drainers did at the same work. copies is 0 where there is no budget.
+// row has each drainer's results for the same work. copies is 0 if there is no budget.
 type row struct {
 	work    string
 	copies  int
@@ -36,7 +36,7 @@ func (r row) add(drainer int, took time.Duration, fewest int) {
 
 func (r result) seconds(p int) float64 { return percentile(r.times, p).Seconds() }
 
-// table is Markdown.
+// table formats rows as Markdown.
 func table(rows []row) string {
 	var t strings.Builder
 	t.WriteString("| Work | Peer | Floor | ebb | Peer / ebb | ebb over the floor | Fewest healthy |\n|---|---|---|---|---|---|---|\n")

@@ -13,15 +13,15 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is there to end a test that hangs, not to time one.
-const Patience = 2 * time.Minute
+// Timeout bounds every wait. It is there to end a test that hangs, not to measure speed.
+const Timeout = 2 * time.Minute
 
 const pollInterval = 20 * time.Millisecond
 
-// Await returns once done does.
+// Await polls done until it returns true, and fails the test after Timeout.
 func Await(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	tick, limit := time.NewTicker(pollInterval), time.After(Patience)
+	tick, limit := time.NewTicker(pollInterval), time.After(Timeout)
 	defer tick.Stop()
 	for !done() {
 		select {
@@ -40,7 +40,7 @@ func Check(tb testing.TB, err error) {
 	}
 }
 
-// Ports come from below the range that the kernel hands out, so no connection takes one before its server does.
+// Ports are taken from below the kernel's ephemeral range, so that no outgoing connection takes a port before its server listens.
 var nextPort = func() *atomic.Int32 {
 	var port atomic.Int32
 	port.Store(20000 + 500*rand.Int32N(20))
@@ -61,7 +61,7 @@ func FreePort(tb testing.TB) int {
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
-// Source is the path of a file in this repository, for a test that runs in a directory at its top.
+// Source returns the absolute path of a file in this repository.
 func Source(path string) string {
 	dir, _ := os.Getwd()
 	return filepath.Join(dir, "..", path)
@@ -73,10 +73,10 @@ func writeFile(tb testing.TB, path, content string) {
 	Check(tb, os.WriteFile(path, []byte(content), 0o600))
 }
 
-// shortDir is like TempDir, with a path that leaves room for a Unix socket's.
+// shortDir is like TempDir, but its path is short enough to hold a Unix socket.
 func shortDir(tb testing.TB) string {
 	tb.Helper()
-	dir, err := os.MkdirTemp("", "ebb-lab-") //nolint:usetesting // Its path has the test's name.
+	dir, err := os.MkdirTemp("", "ebb-e2e-") //nolint:usetesting // Its path has the test's name.
 	Check(tb, err)
 	tb.Cleanup(func() { Check(tb, os.RemoveAll(dir)) })
 	return dir

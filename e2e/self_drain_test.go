@@ -12,8 +12,8 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-// losesTheBus has a self-drain wait for batch work, and then takes NATS away.
-func (s *stage) losesTheBus(env []string, args ...string) {
+// selfDrainWithoutNATS starts a self-drain that waits for batch work, kills NATS, and checks that the drain still finishes.
+func (s *clusterStack) selfDrainWithoutNATS(env []string, args ...string) {
 	s.Helper()
 	s.cluster.Run(report, "n1")
 	s.cluster.Run(shipper)
@@ -28,18 +28,18 @@ func (s *stage) losesTheBus(env []string, args ...string) {
 func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	t.Parallel()
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{})
-	s := newStage(t, nomad)
+	s := newClusterStack(t, nomad)
 	s.ebb("drain -l datacenter=dc1,pool=default --one-at-a-time-by class").Exits(2).Says("is missing from n1, n2, n3")
 	s.ebb("drain n3").Exits(0)
 	s.ebb("restore n3 --after-reboot").Exits(0)
 	s.statusSays("n3", "cordoned until it has restarted")
-	// Starts that are under a second apart pass for one.
+	// ebb cannot tell apart two starts of an agent that are less than a second apart.
 	started := nomad.Node("n3").Drivers["raw_exec"].UpdateTime
 	testenv.Await(t, "a second to have passed", func() bool { return time.Since(started) > time.Second })
 	nomad.Restart("n3")
 	s.statusSays("n3", "since put back in service")
 
-	s.losesTheBus([]string{"NOMAD_ADDR=" + nomad.Agent("n1")}, "--cluster", "nomad")
+	s.selfDrainWithoutNATS([]string{"NOMAD_ADDR=" + nomad.AgentAddress("n1")}, "--cluster", "nomad")
 }
 
 func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
@@ -54,10 +54,10 @@ func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
 	boot("second")
 	s.statusSays("n3", "since put back in service")
 
-	s.losesTheBus(append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
+	s.selfDrainWithoutNATS(append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
 }
 
-func TestTheSystemdUnitIsSound(t *testing.T) {
+func TestTheSystemdUnitIsValid(t *testing.T) {
 	t.Parallel()
 	unit, err := os.ReadFile(testenv.Source("deploy/systemd/ebb-self-drain.service"))
 	testenv.Check(t, err)
