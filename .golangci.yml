@@ -21,14 +21,14 @@ linters:
     - zerologlint
   settings:
     gocritic:
-      # Extending a slice into another variable is how the rules build on a record.
+      # The rules often append to a slice and assign the result to another variable, on purpose.
       disabled-checks: [appendAssign]
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     rules:
-      # A story names its node, even where every story so far names the same one.
+      # A test helper may take a node name even if every caller so far passes the same one.
       - path: _test\.go
         linters: [unparam]
 formatters:

@@ -27,11 +27,11 @@ func documented(t testing.TB, comment string) string {
 // backUp and restore are called with the services stopped, and leave NATS running.
 func restoreAnOlderBackup(base *stack, backUp, restore func()) {
 	cluster := testenv.NewSim(base)
-	s := &clusterStack{stack: base, cluster: cluster, history: cluster.History()}
+	s := base.on(cluster)
 	var stopBridge func()
 	start := func(services ...string) {
 		s.start(services...)
-		stopBridge = cluster.Stint(s.Ebb)
+		stopBridge = s.RunBridge(cluster.Simulator())
 		s.ready()
 	}
 	stop := func() {

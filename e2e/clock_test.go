@@ -1,15 +1,15 @@
 package e2e
 
 import (
-	"encoding/json"
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -26,24 +26,17 @@ type skewedCoordinator struct {
 	registry *prometheus.Registry
 }
 
-func (s *stack) startSkewedCoordinator() *skewedCoordinator {
+func startSkewedCoordinator(s *stack) *skewedCoordinator {
 	k := &skewedCoordinator{registry: prometheus.NewRegistry()}
-	ctx := service.WithWallClock(s.Context(), func() time.Time { return time.Now().Add(time.Duration(k.ahead.Load())) })
-	config := coordinator.Config{NATS: s.Connect(s.As("ebb")), Ready: k.board.Add("coordinator"), Metrics: k.registry}
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := coordinator.Run(ctx, config); err != nil {
-			s.Error(err)
-		}
-	})
-	s.Cleanup(func() {
-		config.NATS.Close()
-		running.Wait()
+	ready := k.board.Add("coordinator")
+	s.RunInProcess(func(ctx context.Context, nc *nats.Conn) error {
+		ctx = service.WithWallClock(ctx, func() time.Time { return time.Now().Add(time.Duration(k.ahead.Load())) })
+		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Ready: ready, Metrics: k.registry})
 	})
 	return k
 }
 
-func (s *stack) pageSays(pages http.Handler, path, text string) {
+func pageSays(s *stack, pages http.Handler, path, text string) {
 	s.Helper()
 	testenv.Await(s, path+" to say "+text, func() bool {
 		page := httptest.NewRecorder()
@@ -55,32 +48,25 @@ func (s *stack) pageSays(pages http.Handler, path, text string) {
 func TestAClockThatJumpsPastADeadlineForcesNothing(t *testing.T) {
 	t.Parallel()
 	c := testenv.NewSim(t)
-	s := &clusterStack{stack: newStack(t, "nodewatcher", "jobwatcher", "deadline"), cluster: c, history: c.History()}
-	k := s.startSkewedCoordinator()
+	s := newStack(t, "nodewatcher", "jobwatcher", "deadline").on(c)
+	k := startSkewedCoordinator(s.stack)
 	c.StartBridge(s.Ebb)
 	s.ready()
 	drain := s.startBlockedDrain()
-	deadline := func() time.Time {
-		var status struct {
-			Drains []struct{ Deadline time.Time }
-		}
-		testenv.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
-		return status.Drains[0].Deadline
-	}
+	deadline := func() time.Time { return s.drainStatus("n1").Deadline.AsTime() }
 	before := deadline()
 
 	k.ahead.Store(int64(48 * time.Hour))
-	s.pageSays(promhttp.HandlerFor(k.registry, promhttp.HandlerOpts{}), "/metrics", `ebb_clock_jumps_total{service="coordinator"} 1`)
-	s.pageSays(k.board.Handler(), "/readyz", "the bridge's clock is over 5s from this one")
+	pageSays(s.stack, promhttp.HandlerFor(k.registry, promhttp.HandlerOpts{}), "/metrics", `ebb_clock_jumps_total{service="coordinator"} 1`)
+	pageSays(s.stack, k.board.Handler(), "/readyz", "the bridge's clock is over 5s from this one")
 	s.statusSays("n1", "the coordinator's clock went 48h forward", "the bridge's clock")
 	equal(t, "how far the deadline has moved", deadline().Sub(before).Round(time.Minute), 48*time.Hour)
 
 	k.ahead.Store(0)
 	s.statusSays("n1", "the coordinator's clock went 48h back")
-	s.pageSays(k.board.Handler(), "/readyz", "coordinator: ready")
+	pageSays(s.stack, k.board.Handler(), "/readyz", "coordinator: ready")
 	equal(t, "how far the deadline has moved in all", deadline().Sub(before).Round(time.Minute), 0)
-	s.cluster.Break("web", false)
-	s.cluster.Finish("report")
+	s.releaseWorkloads()
 	equal(t, "what was forced", jobsOf(s.completion().Forced), nil)
 	drain.Exits(0)
 	s.wantStops("web", 2, 2)

@@ -70,7 +70,7 @@ func BenchmarkSideBySide(b *testing.B) {
 	})
 	fmt.Print(table(results))
 	if *chartFile != "" {
-		testenv.Check(b, drawChart(*chartFile, charted))
+		drawChart(b, *chartFile, charted)
 	}
 }
 
@@ -136,9 +136,9 @@ func BenchmarkCrowded(b *testing.B) {
 				r, k, request := setUp(b)
 				request.Concurrency = concurrency
 				s := newClusterStack(b, k)
-				before := len(k.AllRequests())
+				before := len(k.Audit.Requests())
 				report(b, r.time(s.prepareDrain(request), request.Nodes...))
-				b.ReportMetric(float64(len(k.AllRequests())-before)/float64(podRequests(k)["eviction 201"]), "calls/eviction")
+				b.ReportMetric(float64(len(k.Audit.Requests())-before)/float64(podRequests(k)["eviction 201"]), "calls/eviction")
 				total := 0.0
 				for _, service := range s.services {
 					total += service.PeakMiB()

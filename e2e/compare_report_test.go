@@ -3,13 +3,16 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
-	"github.com/go-analyze/charts"
+	"github.com/ebb/ebb/internal/testenv"
 )
 
 // row has each drainer's results for the same work. copies is 0 if there is no budget.
@@ -54,32 +57,33 @@ func table(rows []row) string {
 	return t.String()
 }
 
-func drawChart(path string, rows []row) error {
+// drawChart runs the chart program, which is in another module.
+func drawChart(tb testing.TB, path string, rows []row) {
 	medians, labels := make([][]float64, len(drainers)), []string{}
 	// The first category is drawn lowest.
 	for _, r := range slices.Backward(rows) {
-		// The padding leaves room for a viewer's wider font.
+		// The padding allows for a viewer's wider font.
 		labels = append(labels, r.work+strings.Repeat("\u00a0", 6))
 		for i, result := range r.results {
 			medians[i] = append(medians[i], result.seconds(50))
 		}
 	}
-	chart := charts.NewBarChartOptionWithData(medians)
-	chart.Horizontal, chart.CategoryAxis.Labels = true, labels
-	chart.Theme = charts.GetDefaultTheme().WithSeriesColors([]charts.Color{charts.ParseColor("#e69f00"), charts.ParseColor("#bbbbbb"), charts.ParseColor("#0072b2")})
-	chart.Title.Text, chart.Title.Subtext = "Seconds to drain a node", "Medians, by services x copies and start-up time"
-	chart.Legend.SeriesNames, chart.Legend.Offset = []string{"Nomad or kubectl", "floor", "ebb"}, charts.OffsetRight
-	chart.ValueAxis = []charts.ValueAxisOption{{Min: new(0.0), Unit: 5}}
-	for i := range chart.SeriesList {
-		chart.SeriesList[i].Label = charts.SeriesLabel{Show: new(true), ValueFormatter: func(v float64) string { return fmt.Sprintf("%.1f", v) }}
+	results, err := json.Marshal(map[string]any{"Labels": labels, "Medians": medians})
+	testenv.Check(tb, err)
+	path, err = filepath.Abs(path)
+	testenv.Check(tb, err)
+	testenv.Go(tb, testenv.Source("e2e/visual"), nil, "run", "./chart", path, string(results))
+}
+
+// The benchmark takes over half an hour, so the link to the chart program has a test of its own.
+func TestTheBenchmarksChartIsDrawn(t *testing.T) {
+	t.Parallel()
+	r, path := newRow("some work", 1), filepath.Join(t.TempDir(), "chart.svg")
+	for i := range drainers {
+		r.add(i, 12300*time.Millisecond, 1)
 	}
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: 800, Height: 680})
-	if err := painter.BarChart(chart); err != nil {
-		return err
-	}
-	svg, err := painter.Bytes()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, svg, 0o600)
+	drawChart(t, path, []row{r})
+	svg, err := os.ReadFile(path)
+	testenv.Check(t, err)
+	equal(t, "the bars in the chart", strings.Count(string(svg), ">12.3<"), len(drainers))
 }

@@ -140,14 +140,7 @@ func TestAServerWithNoJetStreamIsNamed(t *testing.T) {
 func TestARequestThatDoesNotFitIsVisiblyRefused(t *testing.T) {
 	t.Parallel()
 	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
-	js, err := jetstream.New(s.connectAs("ebb"))
-	testenv.Check(t, err)
-	stream, err := js.Stream(t.Context(), "EBB_REQUESTS")
-	testenv.Check(t, err)
-	config := stream.CachedInfo().Config
-	config.MaxBytes = 1
-	_, err = js.UpdateStream(t.Context(), config)
-	testenv.Check(t, err)
+	s.storage.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 1 })
 
 	s.ebb("drain node-1").Exits(1).Says("the request was not stored", "the stream is full")
 	if reply := s.request("drain.request", `{"nodes":["node-1"]}`); !strings.Contains(reply, "maximum bytes exceeded") {

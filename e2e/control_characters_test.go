@@ -18,7 +18,6 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-	"github.com/ebb/ebb/services/bridge"
 )
 
 // controls has ESC, CSI, DEL, bidi overrides, and a forged line. An argument cannot hold NUL, and a protobuf string holds only UTF-8.
@@ -46,7 +45,7 @@ func checkEscaped(t testing.TB, what, output string) {
 	}
 }
 
-func (s *stack) wantEscapedOutput(code int, args ...string) {
+func wantEscapedOutput(s *stack, code int, args ...string) {
 	s.Helper()
 	p := s.Run(args...).Exits(code).HideOutput()
 	checkEscaped(s, fmt.Sprintf("ebb %q", args), p.Stdout()+p.Stderr())
@@ -73,21 +72,21 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 	c.Run(sim.Job{Name: job}, node, "spare"+inMessages)
 	c.Run(sim.Job{Name: "logs" + inMessages, Class: ebbv1.Class_CLASS_SYSTEM}, node)
 	c.Fail(sim.Stop, sim.Fault{Err: errors.New("no stop" + inErrors)})
-	s.drive(c, bridge.Config{})
+	s.RunBridge(c)
 	logs["console"].Ready()
 
 	id, text := "r1"+controls, "m"+controls
-	s.wantEscapedOutput(0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
-	s.wantEscapedOutput(2, "drain", node, "--id", id)
+	wantEscapedOutput(s, 0, "drain", node, "--detach", "--id", id, "-m", text, "--meta", text+"="+text, "--ignore-system")
+	wantEscapedOutput(s, 2, "drain", node, "--id", id)
 	request, err := json.Marshal(map[string]any{"id": inMessages, "nodes": []string{node}, "message": inMessages, "meta": map[string]string{inMessages: inMessages}})
 	testenv.Check(t, err)
-	s.store(bus.DrainRequest, string(request))
-	s.store(bus.DrainRequest, `{"id":"`+inErrors+`","`+inErrors+`":1}`)
+	s.storage.publish(bus.DrainRequest, string(request))
+	s.storage.publish(bus.DrainRequest, `{"id":"`+inErrors+`","`+inErrors+`":1}`)
 	follower := s.Run("drain", node).Says("no stop")
 	s.Run("pause", "--request", id, "-m", text).Exits(0)
-	s.wantEscapedOutput(0, "status", node)
-	s.wantEscapedOutput(0, "status")
-	s.wantEscapedOutput(1, "check", node)
+	wantEscapedOutput(s, 0, "status", node)
+	wantEscapedOutput(s, 0, "status")
+	wantEscapedOutput(s, 1, "check", node)
 
 	logs["console"].Signal(syscall.SIGTERM).Exits(0)
 	logs["json"] = s.Serve(nil, "coordinator", "--log-format", "json", "--log-level", "debug")
@@ -106,13 +105,13 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 		{"events", "--no-follow"},
 		{"events", "--no-follow", "--json"},
 	} {
-		s.wantEscapedOutput(0, args...)
+		wantEscapedOutput(s, 0, args...)
 	}
 	s.Run("pause", "-m", text).Exits(0)
 	s.Run("drain", node, "--detach").Exits(0)
-	s.wantEscapedOutput(0, "cancel", node, "-m", text)
+	wantEscapedOutput(s, 0, "cancel", node, "-m", text)
 	for _, args := range [][]string{{"cancel", "--request", text}, {"resume", "--request", text}, {"status", inArguments}, {"check", inArguments}, {"drain", text}} {
-		s.wantEscapedOutput(2, args...)
+		wantEscapedOutput(s, 2, args...)
 	}
 
 	c.Fail(sim.Watch, sim.Fault{Err: errors.New("no watch" + inErrors)})
@@ -134,7 +133,7 @@ func TestControlCharactersReachNoTerminalAndForgeNoLogLine(t *testing.T) {
 }
 
 func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
-	s := &stack{TB: t, Ebb: testenv.NewEbb(t)}
+	s := bareStack(t)
 	testenv.Check(t, os.WriteFile(s.Path("policy.yaml"), fmt.Appendf(nil, "%+q: 1", inMessages), 0o600))
 	for _, args := range [][]string{
 		{inArguments},
@@ -146,7 +145,7 @@ func TestControlCharactersInArgumentsAreEscaped(t *testing.T) {
 		{"serve", "--cluster", inArguments},
 		{"ready", "--http", inArguments},
 	} {
-		s.wantEscapedOutput(2, args...)
+		wantEscapedOutput(s, 2, args...)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // breakAStream has NATS fail a write, after which it takes no more on that stream. A commit seldom gets that far.
-func (s *stack) breakAStream(server *testenv.Service) {
+func breakAStream(s *stack, server *testenv.Service) {
 	s.Helper()
 	server.Await("a failed write", func() bool {
 		testenv.Check(s, s.nc.Publish(string(bus.DrainRequest), []byte(strings.Repeat("junk", 16<<10))))
@@ -26,16 +26,16 @@ func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 	base.terminate("nats")
 	base.start(append(watchersAndCoordinator, "nats --data "+disk.Dir)...)
 	cluster.StartBridge(base.Ebb)
-	s := &clusterStack{stack: base.ready(), cluster: cluster, history: cluster.History()}
+	s := base.ready().on(cluster)
 	drain := s.startBlockedDrain()
 	s.terminate("coordinator")
 	s.joinDrain("before")
 
 	disk.Fill(func() {
-		s.breakAStream(s.services["nats"])
+		breakAStream(s.stack, s.services["nats"])
 		s.start("coordinator")
-		s.reportsNotReady("nats", "the disk of "+disk.Dir+" is full")
-		s.reportsNotReady("coordinator", "commit to EBB_LOG")
+		s.monitor.reportsNotReady("nats", "the disk of "+disk.Dir+" is full")
+		s.monitor.reportsNotReady("coordinator", "commit to EBB_LOG")
 		s.statusOutputSays("no coordinator is answering", "the disk of "+disk.Dir+" is full")
 	})
 	s.services["nats"].Says("restarting NATS")
@@ -46,7 +46,7 @@ func TestPackagingAFullDiskHoldsADrainUpAndLosesNothing(t *testing.T) {
 
 func TestPackagingEverythingInOneProcessWaitsForSpace(t *testing.T) {
 	t.Parallel()
-	disk, s := testenv.NewDisk(t), &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	disk, s := testenv.NewDisk(t), bareStack(t)
 	serve := func() *testenv.Service {
 		s.services["nats"] = s.Serve(nil, append(quickSim, "--data", disk.Dir)...)
 		return s.services["nats"]
@@ -55,8 +55,8 @@ func TestPackagingEverythingInOneProcessWaitsForSpace(t *testing.T) {
 	s.nc = s.Connect()
 	s.ebb("drain node-1").Exits(0)
 	disk.Fill(func() {
-		s.breakAStream(first)
-		s.reportsNotReady("nats", "is full")
+		breakAStream(s, first)
+		s.monitor.reportsNotReady("nats", "is full")
 	})
 	first.Says("restarting NATS")
 	first.Ready()
@@ -66,7 +66,7 @@ func TestPackagingEverythingInOneProcessWaitsForSpace(t *testing.T) {
 	disk.Fill(func() {
 		s.ebb("drain node-3 --cluster sim --data " + disk.Dir).Exits(1).Says("is full")
 		serve()
-		s.reportsNotReady("nats", "is full")
+		s.monitor.reportsNotReady("nats", "is full")
 	})
 	s.ready()
 	s.ebb("drain node-3").Exits(0)

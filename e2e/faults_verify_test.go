@@ -114,7 +114,7 @@ func (fr *faultRun) lastDrain() string {
 
 func (fr *faultRun) wantOneAnswerAndEnding(where string, t eventCounts) {
 	fr.Helper()
-	for _, id := range fr.acknowledged {
+	for _, id := range nonEmpty(fr, "acknowledged requests", fr.acknowledged) {
 		if t.answers[id] == 0 {
 			fr.Errorf("%s has no answer to %s, which was acknowledged", where, id)
 		}
@@ -136,6 +136,9 @@ func (fr *faultRun) wantNoEventLost(stored eventCounts) {
 	fr.Helper()
 	fr.recorder.mu.Lock()
 	defer fr.recorder.mu.Unlock()
+	if len(fr.recorder.events) == 0 {
+		fr.Error("the recorder has read no events")
+	}
 	for sequence, event := range fr.recorder.events {
 		if !proto.Equal(event, stored.events[sequence]) {
 			fr.Errorf("event %d was {%v}, and is now {%v}", sequence, event, stored.events[sequence])
@@ -150,10 +153,7 @@ func (fr *faultRun) wantBudgetsKept() (checked int) {
 	history := fr.cluster.History()
 	for workload, count := range fr.counts {
 		history.AwaitHealthy(workload, count)
-		stops := history.Stops(workload)
-		if len(stops) == 0 {
-			fr.Errorf("%s was never stopped", workload)
-		}
+		stops := nonEmpty(fr, "stops of "+workload, history.Stops(workload))
 		for _, stop := range stops {
 			if stop.HealthyLeft < count-1 || !stop.Cordoned && !fr.hitByLateCall[stop.Node] {
 				fr.Errorf("%s has %d copies, and was stopped so: %+v", workload, count, stop)
@@ -170,7 +170,7 @@ func (fr *faultRun) wantBudgetsKept() (checked int) {
 func (fr *faultRun) wantEmptyWhenDecided(completions []*ebbv1.DrainEnded) {
 	fr.Helper()
 	lifetimes := fr.cluster.History().Lifetimes()
-	for _, ending := range completions {
+	for _, ending := range nonEmpty(fr, "completions", completions) {
 		at := ending.EndedAt.AsTime()
 		for _, lifetime := range lifetimes {
 			if lifetime.Node == ending.Node.Name && lifetime.From.Before(at) && (lifetime.Until.IsZero() || lifetime.Until.After(at)) && !fr.hitByLateCall[ending.Node.Name] {

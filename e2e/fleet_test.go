@@ -35,7 +35,7 @@ func TestATriggerDrainsASickNodeAndASelfDrainSkipsTheWindow(t *testing.T) {
 		s.RunWith([]string{"NODE_NAME=n2"}, "self-drain", "--deadline", "5m").Exits(0)
 		equal(s, "the request", s.completion().Requests[0].Message, "shutting down")
 		s.RunWith([]string{"NODE_NAME=n2"}, "restore", "--self").Exits(0).Says("n2: in service")
-		for _, stop := range s.history.Stops("web") {
+		for _, stop := range nonEmpty(s, "stops of web", s.history.Stops("web")) {
 			equal(s, "the healthy copies left", stop.HealthyLeft, 1)
 		}
 	})

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/limits"
-	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
@@ -78,24 +76,6 @@ func (c *bulkRequester) awaitRejections() {
 	equal(c, "rejections", c.rejected.Load(), int64(c.junkSent))
 }
 
-// stored counts the messages of a stream of ebb's own account on the subjects that match a filter.
-func (s *stack) stored(name wire.Stream, filter string) (messages int) {
-	s.Helper()
-	nc := s.Connect(s.As("ebb"))
-	defer nc.Close()
-	js, err := jetstream.New(nc)
-	testenv.Check(s, err)
-	reader, err := streams.Read(s.Context(), js, name, 0, filter)
-	testenv.Check(s, err)
-	defer reader.Close()
-	return int(reader.Backlog)
-}
-
-func (s *stack) stop(service string) {
-	s.Helper()
-	s.services[service].Signal(syscall.SIGTERM).Exits(0)
-}
-
 func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	t.Parallel()
 	// With no nodewatcher, the drain makes no progress. This coordinator needs over 40 batches for the junk.
@@ -106,7 +86,7 @@ func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	s.start("deadline")
 	equal(t, "the reason", s.ending(bus.DrainFailed).Reason, ebbv1.EndReason_END_REASON_DEADLINE)
 	slow := s.services["coordinator"]
-	s.stop("coordinator")
+	s.terminate("coordinator")
 	s.start("coordinator")
 	c.awaitRejections()
 
@@ -119,9 +99,9 @@ func TestAFloodNeitherHoldsUpADeadlineNorFillsTheLog(t *testing.T) {
 	}
 	equal(t, "what came last, of the ending and the junk that was stored before it", last, bus.DrainRejected)
 
-	equal(t, "rejections among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainRejected)), limits.MaxRejections)
-	equal(t, "endings among the events", s.stored(wire.Log, wire.EventFilter(wire.DrainFailed)), 1)
-	if n := s.stored(wire.Log, "ebb.log.>"); n > 2*limits.MaxRejections+20 {
+	equal(t, "rejections among the events", s.storage.count(wire.Log, wire.EventFilter(wire.DrainRejected)), limits.MaxRejections)
+	equal(t, "endings among the events", s.storage.count(wire.Log, wire.EventFilter(wire.DrainFailed)), 1)
+	if n := s.storage.count(wire.Log, "ebb.log.>"); n > 2*limits.MaxRejections+20 {
 		t.Errorf("the log has %d messages, which is more than its two rings and one drain", n)
 	}
 	if n := strings.Count(slow.Stderr()+s.services["coordinator"].Stderr(), wire.DrainRejected); n == 0 || n > 200 {
@@ -134,8 +114,8 @@ func TestASuccessorKnowsAnIDThatHasLeftTheState(t *testing.T) {
 	s := newStack(t, append(watchersAndCoordinator, simBridge+" --sim-allocs-per-node 0")...).ready()
 	s.ebb("drain node-1 --id a").Exits(0)
 	s.receive(bus.DrainAccepted, &ebbv1.Accepted{})
-	testenv.Await(t, "the answer to be archived", func() bool { return s.stored(wire.Log, wire.AnswerSubject("a")) == 1 })
-	s.stop("coordinator")
+	testenv.Await(t, "the answer to be archived", func() bool { return s.storage.count(wire.Log, wire.AnswerSubject("a")) == 1 })
+	s.terminate("coordinator")
 	s.start("coordinator")
 
 	s.ebb("drain node-2 --id a").Exits(2).Says("an earlier request has had the id a")

@@ -28,7 +28,7 @@ func runningContainers(g *testenv.Guest) int {
 }
 
 func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *testenv.GuestCluster) {
-	history, earlier := c.History(), len(c.AllRequests())
+	history, earlier := c.History(), len(c.Audit.Requests())
 	ebb := func(args ...string) *testenv.Process {
 		return c.StartKubectl(append([]string{"-n", "ebb", "exec", "ebb-0", "--", "ebb"}, args...)...)
 	}
@@ -90,7 +90,7 @@ func ebbInAPodDrainsAnotherNodeAndItsOwn(t *testing.T, c *testenv.GuestCluster) 
 	equal(t, "the fewest healthy pods of web", fewest, 1)
 	equal(t, "the restarts of ebb's container", c.Kubectl("-n", "ebb", "get", "pod/ebb-0", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"), "0")
 	evicted := map[string]bool{}
-	for _, r := range c.AllRequests()[earlier:] {
+	for _, r := range c.Audit.Requests()[earlier:] {
 		if r.ObjectRef.Subresource == "eviction" && r.ResponseStatus.Code == http.StatusCreated {
 			evicted[r.ObjectRef.Name] = true
 		}

@@ -137,9 +137,9 @@ func (p *watchedPod) awaitOutcome() podOutcome {
 	}
 	// The API server logs a request after its watchers have heard of the change. Only a deletion ends a grace period early.
 	if *p.firstTerminating().DeletionGracePeriodSeconds > 0 {
-		testenv.Await(p.t, "the deletion in the audit log", func() bool { return len(p.cluster.PodDeleters(p.last().Name)) > 0 })
+		testenv.Await(p.t, "the deletion in the audit log", func() bool { return len(p.cluster.Audit.PodDeleters(p.last().Name)) > 0 })
 	}
-	outcome.DeletedBy = p.cluster.PodDeleters(p.last().Name)
+	outcome.DeletedBy = p.cluster.Audit.PodDeleters(p.last().Name)
 	return outcome
 }
 

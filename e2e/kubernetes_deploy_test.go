@@ -36,7 +36,7 @@ func TestKubernetesWithNothingDeployedShowsTheDrainOnTheNode(t *testing.T) {
 	k.Kubectl("wait", "node/n1", "--for=condition=DrainScheduled")
 	wantNode(condition, "True Draino Drain activity scheduled "+when)
 	wantNode(owner, "[0-9a-f]{16}")
-	if patch := string(k.Requests()[0].RequestObject); !strings.Contains(patch, "ebb.cordon") || !strings.Contains(patch, `"unschedulable":true`) {
+	if patch := string(k.Audit.Writes()[0].RequestObject); !strings.Contains(patch, "ebb.cordon") || !strings.Contains(patch, `"unschedulable":true`) {
 		t.Errorf("the cordon and its owner are not in one patch: %s", patch)
 	}
 	first.Signal(syscall.SIGINT).Exits(3)
@@ -84,7 +84,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	}
 
 	without("nodes", "patch")
-	s.notReady("bridge", "does not permit ebb to patch nodes")
+	s.monitor.notReady("bridge", "does not permit ebb to patch nodes")
 	s.ebb("drain n1").Exits(1).Says("warning: Kubernetes at", "does not permit ebb to patch nodes", "n1: failed: patch the node", "forbidden")
 	equal(t, "what was asked of pods", podRequests(k), nil)
 
@@ -92,7 +92,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	s.ebb("drain n1").Exits(1).Says("n1: failed: the node could not be marked as scheduled", "forbidden")
 
 	without("poddisruptionbudgets", "list")
-	s.notReady("bridge", "does not permit ebb to list poddisruptionbudgets.policy")
+	s.monitor.notReady("bridge", "does not permit ebb to list poddisruptionbudgets.policy")
 	drain := s.ebb("drain n1").Says("does not permit ebb to list poddisruptionbudgets.policy")
 	s.wantNode("n1", false, "web")
 

@@ -56,10 +56,10 @@ func TestKubernetesANodeIsOutOfLoadBalancersWhileCordonedAndOnlyEbbsLabelIsRemov
 
 	s.ebb("drain n1 n2 --exclude-from-load-balancers").Exits(0)
 	equal(t, "the excluded nodes", excluded(), "node/n1 node/n2")
-	first := slices.IndexFunc(k.Requests(), func(r testenv.Request) bool {
+	first := slices.IndexFunc(k.Audit.Writes(), func(r testenv.Request) bool {
 		return r.ObjectRef.Subresource == "eviction" || strings.Contains(string(r.RequestObject), label)
 	})
-	equal(t, "what was changed first", k.Requests()[first].ObjectRef.Resource, "nodes")
+	equal(t, "what was changed first", k.Audit.Writes()[first].ObjectRef.Resource, "nodes")
 	s.ebb("restore n1 n2").Exits(0)
 	equal(t, "the excluded nodes", excluded(), "node/n2")
 
@@ -76,7 +76,7 @@ func TestKubernetesA429FromPriorityAndFairnessEndsNoWatch(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.Run(web, "n1", "n2")
 	count := func(match func(testenv.Request) bool) int {
-		return len(slices.DeleteFunc(k.AllRequests(), func(r testenv.Request) bool { return !match(r) }))
+		return len(slices.DeleteFunc(k.Audit.Requests(), func(r testenv.Request) bool { return !match(r) }))
 	}
 	listsPods := func(r testenv.Request) bool {
 		return r.Verb == "list" && r.ObjectRef.Resource == "pods" && !strings.Contains(r.RequestURI, "fieldSelector")
@@ -125,8 +125,8 @@ func TestKubernetesACredentialPluginRunsOncePerToken(t *testing.T) {
 		// client-go fetches the next token as soon as one is refused.
 		"refused": {script: prints(`"token": "wrong"`), says: "refused the credentials", runs: 2},
 	} {
-		file := filepath.Join(k.Dir(), strings.Fields(name)[0])
-		config, err := clientcmd.LoadFromFile(filepath.Join(k.Dir(), "ebb.json"))
+		file := filepath.Join(k.Dir, strings.Fields(name)[0])
+		config, err := clientcmd.LoadFromFile(filepath.Join(k.Dir, "ebb.json"))
 		testenv.Check(t, err)
 		config.AuthInfos["testenv"] = &api.AuthInfo{Exec: &api.ExecConfig{
 			APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: api.NeverExecInteractiveMode,

@@ -139,11 +139,7 @@ func TestKubernetesAPodWhoseTemplateNowNamesAnotherNodeMovesThere(t *testing.T) 
 	k.RunEdited(testenv.Workload{Name: "db"}, func(d *appsv1.Deployment) { d.Kind = "StatefulSet" }, "n1")
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"spec": {
 		"nodeSelector": {"kubernetes.io/hostname": "n1"}, "tolerations": [{"operator": "Exists"}]}}}}`)
-	pinned := func() bool {
-		plan := s.ebb("plan n1").HideOutput()
-		testenv.Await(t, "the plan", plan.Exited)
-		return strings.Contains(plan.Stdout(), "is pinned to n1")
-	}
+	pinned := func() bool { return strings.Contains(s.output("plan n1"), "is pinned to n1") }
 	testenv.Await(t, "the pin to show", pinned)
 	k.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}}}`)
 	testenv.Await(t, "the pin to go", func() bool { return !pinned() })

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,19 +32,12 @@ func onKubernetes(t *testing.T) (*clusterStack, *testenv.Kubernetes) {
 // podRequests counts ebb's writes to pods, by their kind and the API server's status code: "eviction 201".
 func podRequests(k *testenv.Kubernetes) map[string]int {
 	counts := map[string]int{}
-	for _, r := range k.Requests() {
+	for _, r := range k.Audit.Writes() {
 		if r.ObjectRef.Resource == "pods" {
 			counts[fmt.Sprint(strings.Replace(r.Verb, "create", r.ObjectRef.Subresource, 1), " ", r.ResponseStatus.Code)]++
 		}
 	}
 	return counts
-}
-
-func (s *clusterStack) blockers(node string) []*ebbv1.Blocker {
-	s.Helper()
-	var status ebbv1.StatusReply
-	testenv.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).Stdout()), &status))
-	return status.Drains[0].Blockers
 }
 
 func unchanged(*corev1.Pod) {}
@@ -74,7 +66,7 @@ func TestKubernetesABudgetThatSpansControllersIsSharedByThem(t *testing.T) {
 	requests := podRequests(k)
 	equal(t, "the evictions", requests["eviction 201"], 8)
 	equal(t, "the deletions", requests["delete 200"], 0)
-	for _, r := range k.Requests() {
+	for _, r := range k.Audit.Writes() {
 		if r.ObjectRef.Subresource == "eviction" && !strings.Contains(string(r.RequestObject), `"preconditions":{"uid":"`) {
 			t.Errorf("an eviction has no UID precondition: %s", r.RequestObject)
 		}
@@ -103,7 +95,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "default/web allows no disruption: it wants 1 of 1 healthy", "drain with --update --surge", "is under 2 PodDisruptionBudgets (one, two)", "waiting will not help")
-	for _, b := range s.blockers("n1") {
+	for _, b := range nonEmpty(t, "blockers", s.drainStatus("n1").Blockers) {
 		offered := slices.ContainsFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.Flags == "--surge" })
 		equal(t, "whether a surge is offered for "+b.Job, offered, strings.HasSuffix(b.Job, "web"))
 	}
@@ -174,7 +166,7 @@ func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 
 	s.ebb("drain node/n1 --pod-selector app!=web --grace-period 1").Exits(0)
 	equal(t, "what stays", jobsOf(s.completion().Exempt), []string{"web", "web"})
-	if r := k.Requests(); !strings.Contains(string(r[len(r)-1].RequestObject), `"gracePeriodSeconds":1`) {
+	if r := k.Audit.Writes(); !strings.Contains(string(r[len(r)-1].RequestObject), `"gracePeriodSeconds":1`) {
 		t.Errorf("the eviction has no grace period: %s", r[len(r)-1].RequestObject)
 	}
 
@@ -285,7 +277,7 @@ func TestKubernetesANodeThatDiesOrIsDeletedFailsItsDrain(t *testing.T) {
 	k.Kubectl("patch", "node/n1", "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
 	k.Kubectl("delete", "node/n2")
 	drain.Exits(1).Says("n1: failed: the node went down", "n2: failed: the node was deleted")
-	if slices.ContainsFunc(k.Requests(), func(r testenv.Request) bool { return r.ObjectRef.Resource == "pods" }) {
+	if slices.ContainsFunc(k.Audit.Writes(), func(r testenv.Request) bool { return r.ObjectRef.Resource == "pods" }) {
 		t.Error("a pod was evicted")
 	}
 }

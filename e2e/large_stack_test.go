@@ -52,7 +52,7 @@ func newLargeStack(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...s
 	if bridge := g.services["bridge"]; bridge != nil {
 		bridge.Says("leading")
 		for stored := 0.0; stored < float64(nodes*allocsPerNode); stored += 100_000 {
-			bridge.Await("more of the mirror", func() bool { return g.metric("bridge", `ebb_commit_messages_sum\{service="bridge"\}`) >= stored })
+			bridge.Await("more of the mirror", func() bool { return g.monitor.metric("bridge", `ebb_commit_messages_sum{service="bridge"}`) >= stored })
 		}
 	}
 	// One service may have been ready before another had caught up.
@@ -67,7 +67,7 @@ func (g *largeStack) launch(name string) {
 // restart is the time from starting a service again, after a clean stop, until it is ready.
 func (g *largeStack) restart(name string) time.Duration {
 	g.Helper()
-	g.stop(name)
+	g.terminate(name)
 	start := time.Now()
 	g.launch(name)
 	g.services[name].Ready()

@@ -11,28 +11,12 @@ import (
 	"github.com/ebb/ebb/pkg/bus"
 )
 
-// editStream changes a stream's settings, as an operator might.
-func (s *stack) editStream(name string, edit func(*jetstream.StreamInfo)) {
-	s.Helper()
-	js, err := jetstream.New(s.connectAs("ebb"))
-	testenv.Check(s, err)
-	testenv.Await(s, "a change to "+name, func() bool {
-		stream, err := js.Stream(s.Context(), name)
-		if err == nil {
-			info := stream.CachedInfo()
-			edit(info)
-			_, err = js.UpdateStream(s.Context(), info.Config)
-		}
-		return err == nil
-	})
-}
-
 func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 	t.Parallel()
 	// Until a bridge has read the cluster, no request for a drain is answered.
 	s := newStack(t, watchersAndCoordinator...)
 	s.statusOutputSays("no drains")
-	s.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 16 << 10 })
+	s.storage.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 16 << 10 })
 	send := func(i int) string {
 		return s.request(bus.DrainRequest, fmt.Sprintf(`{"id":"r%d","nodes":["node-1"],"message":"%s"}`, i, strings.Repeat("x", 900)))
 	}
@@ -40,9 +24,9 @@ func TestAFullStreamOfRequestsRefusesMoreAndEmptiesItself(t *testing.T) {
 	for !strings.Contains(send(stored), "maximum bytes exceeded") {
 		stored++
 	}
-	s.reportsNotReady("coordinator", "the stream EBB_REQUESTS is full")
+	s.monitor.reportsNotReady("coordinator", "the stream EBB_REQUESTS is full")
 	s.statusOutputSays("the stream EBB_REQUESTS is full")
-	s.metricsSay("coordinator", fmt.Sprintf(`ebb_input_lag_messages{stream="EBB_REQUESTS"} %d`, stored))
+	s.monitor.metricsSay("coordinator", fmt.Sprintf(`ebb_input_lag_messages{stream="EBB_REQUESTS"} %d`, stored))
 
 	s.start(simBridge)
 	equal(t, "the requests in the ending", len(s.ending(bus.DrainComplete).Requests), stored)
@@ -55,13 +39,13 @@ func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	s := newClusterStack(t, testenv.NewSim(t))
 	drain := s.startBlockedDrain()
 	limit := func(stream string, bytes int32) {
-		s.editStream(stream, func(info *jetstream.StreamInfo) { info.Config.MaxMsgSize = bytes })
+		s.storage.editStream(stream, func(info *jetstream.StreamInfo) { info.Config.MaxMsgSize = bytes })
 	}
 	standby := s.Serve(nil, "coordinator").Ready()
 
 	limit("EBB_LOG", 1)
-	s.reportsNotReady("coordinator", "commit to EBB_LOG")
-	s.metricsSay("coordinator", `ebb_leader{service="coordinator"} 0`)
+	s.monitor.reportsNotReady("coordinator", "commit to EBB_LOG")
+	s.monitor.metricsSay("coordinator", `ebb_leader{service="coordinator"} 0`)
 	standby.Says("commit to EBB_LOG").Kill()
 	s.statusOutputSays("no coordinator is answering", "commit to EBB_LOG", "exceeds maximum")
 	s.joinDrain("meanwhile")
@@ -78,9 +62,9 @@ func TestALimitThatStopsCommitsIsNamedAndLosesNothing(t *testing.T) {
 	s.awaitJoined("meanwhile")
 
 	limit("EBB_MIRROR", 1)
-	s.reportsNotReady("coordinator", "the mirror of the cluster is stale")
+	s.monitor.reportsNotReady("coordinator", "the mirror of the cluster is stale")
 	s.statusOutputSays("bridge is not ready: commit to EBB_MIRROR", "exceeds maximum")
-	s.mirrorAgeExceeds(2)
+	s.monitor.mirrorAgeExceeds(2)
 	limit("EBB_MIRROR", -1)
 	s.unblockDrain()
 	drain.Exits(0)

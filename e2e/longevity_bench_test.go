@@ -8,14 +8,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/store/streams"
@@ -75,7 +73,7 @@ func BenchmarkFlood(b *testing.B) {
 			}
 			fmt.Printf("after %d junk requests, the last %d in %.0fs: %d deadlines late by %s median, %s at worst\n",
 				c.junkSent, junk, took.Seconds(), len(late), late[len(late)/2].Round(time.Millisecond), late[len(late)-1].Round(time.Millisecond))
-			s.printFootprint()
+			printFootprint(s)
 		}
 	}
 }
@@ -116,59 +114,39 @@ func longLife(b *testing.B, allocsPerNode int) {
 			testenv.Check(b, err)
 		}
 		fmt.Printf("after %d drains, in %.0fs\n", done, time.Since(start).Seconds())
-		s.printFootprint()
-		copies[done] = s.copyData()
+		printFootprint(s)
+		copies[done] = copyData(s)
 	}
 	for name := range s.services {
 		s.services[name].Kill()
 	}
 	for _, drains := range slices.Sorted(maps.Keys(copies)) {
 		fmt.Printf("restarted after %d drains\n", drains)
-		copies[drains].printStartUp()
+		printStartUp(copies[drains])
 	}
 }
 
-// bareStack returns a stack with nothing running. It has no passwords, and so only one copy of the events.
-func bareStack(tb testing.TB) *stack {
-	tb.Helper()
-	return &stack{TB: tb, Ebb: testenv.NewEbb(tb), services: map[string]*testenv.Service{}}
-}
-
-func (s *stack) metric(service, name string) float64 {
-	s.Helper()
-	_, page := s.services[service].Get("/metrics")
-	found := regexp.MustCompile(`\n` + name + ` (.+)`).FindStringSubmatch(page)
-	if found == nil {
-		s.Fatalf("%s has no metric %s", service, name)
-	}
-	value, err := strconv.ParseFloat(found[1], 64)
-	testenv.Check(s, err)
-	return value
-}
-
-func (s *stack) printFootprint() {
+func printFootprint(s *stack) {
 	s.Helper()
 	for _, name := range slices.Sorted(maps.Keys(s.services)) {
 		// Go aims its next collection at twice what the last one left.
 		fmt.Printf("  %-12s heap %6.1f MiB  resident %6.1f MiB  goroutines %3.0f  unready %d times\n", name,
-			s.metric(name, "go_memstats_next_gc_bytes")/2/mebibyte, s.metric(name, "process_resident_memory_bytes")/mebibyte,
-			s.metric(name, "go_goroutines"), strings.Count(s.services[name].Stderr(), "not ready"))
+			s.monitor.metric(name, "go_memstats_next_gc_bytes")/2/mebibyte, s.monitor.metric(name, "process_resident_memory_bytes")/mebibyte,
+			s.monitor.metric(name, "go_goroutines"), strings.Count(s.services[name].Stderr(), "not ready"))
 	}
-	nc := s.Connect(s.As("ebb"))
-	defer nc.Close()
-	js, err := jetstream.New(nc)
-	testenv.Check(s, err)
-	disk := s.diskUse()
+	js := s.storage.jetStream()
+	defer js.Conn().Close()
+	disk := diskUse(s)
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes, wire.Mirror, wire.Log, wire.Events} {
 		info, err := streams.Info(s.Context(), js, stream)
 		testenv.Check(s, err)
 		fmt.Printf("  %-12s disk %6.1f MiB  messages %7d  consumers %d\n", stream, disk[string(stream)], info.State.Msgs, info.State.Consumers)
 	}
-	fmt.Printf("  %-12s disk %6.1f MiB  files %.0f  state records and tombstones %d\n", "all", disk["all"], disk["files"], s.stored(wire.Log, wire.LogState[0]))
+	fmt.Printf("  %-12s disk %6.1f MiB  files %.0f  state records and tombstones %d\n", "all", disk["all"], disk["files"], s.storage.count(wire.Log, wire.LogState[0]))
 }
 
 // diskUse is the MiB that each stream takes in all accounts together, their sum, and the number of files.
-func (s *stack) diskUse() map[string]float64 {
+func diskUse(s *stack) map[string]float64 {
 	use, stream := map[string]float64{}, regexp.MustCompile(`/streams/(\w+)/`)
 	// NATS may remove files during the walk. Those are skipped.
 	_ = filepath.Walk(s.Path("."), func(path string, info fs.FileInfo, err error) error {
@@ -182,7 +160,7 @@ func (s *stack) diskUse() map[string]float64 {
 }
 
 // copyData returns a new stack with a copy of the data, on which to time restarts. Restarting the original would hide a leak.
-func (s *stack) copyData() *stack {
+func copyData(s *stack) *stack {
 	s.Helper()
 	copied := bareStack(s.TB)
 	testenv.Await(s, "a copy of the data during which no file was removed", func() bool {
@@ -192,27 +170,27 @@ func (s *stack) copyData() *stack {
 	return copied
 }
 
-func (s *stack) printStartUp() {
+func printStartUp(s *stack) {
 	s.Helper()
-	s.printRestart("nats", "is ready", func(p *testenv.Service) { p.Ready() })
-	s.printRestart("coordinator", "leads", func(p *testenv.Service) { p.Says("leading") })
-	s.printFootprint()
-	s.stop("coordinator")
-	s.stop("nats")
+	printRestart(s, "nats", "is ready", func(p *testenv.Service) { p.Ready() })
+	printRestart(s, "coordinator", "leads", func(p *testenv.Service) { p.Says("leading") })
+	printFootprint(s)
+	s.terminate("coordinator")
+	s.terminate("nats")
 }
 
 // printRestart leaves the service running. Its first start, which follows what looks like a crash, does not count.
-func (s *stack) printRestart(service, what string, await func(*testenv.Service)) {
+func printRestart(s *stack, service, what string, await func(*testenv.Service)) {
 	s.Helper()
 	s.start(service)
 	await(s.services[service])
 	var took []time.Duration
 	for range 3 {
-		s.stop(service)
+		s.terminate(service)
 		start := time.Now()
 		s.start(service)
 		await(s.services[service])
 		took = append(took, time.Since(start).Round(10*time.Millisecond))
 	}
-	fmt.Printf("  %-12s %s in %v, having used %.2fs of CPU\n", service, what, took, s.metric(service, "process_cpu_seconds_total"))
+	fmt.Printf("  %-12s %s in %v, having used %.2fs of CPU\n", service, what, took, s.monitor.metric(service, "process_cpu_seconds_total"))
 }

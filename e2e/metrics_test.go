@@ -9,25 +9,14 @@ import (
 	"github.com/ebb/ebb/internal/testenv"
 )
 
-func (s *stack) metricsSay(service string, samples ...string) (page string) {
-	s.Helper()
-	for _, sample := range samples {
-		testenv.Await(s, "the metric "+sample, func() bool {
-			_, page = s.services[service].Get("/metrics")
-			return strings.Contains(page, "\n"+sample+"\n")
-		})
-	}
-	return page
-}
-
 func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 	t.Parallel()
 	s := newClusterStack(t, testenv.NewSim(t))
 	s.startBlockedDrain()
-	s.metricsSay("coordinator", `ebb_drains{phase="draining"} 1`, `ebb_drains_blocked{reason="budget"} 1`, `ebb_allocs_moved_total 1`,
+	s.monitor.metricsSay("coordinator", `ebb_drains{phase="draining"} 1`, `ebb_drains_blocked{reason="budget"} 1`, `ebb_allocs_moved_total 1`,
 		`ebb_leader{service="coordinator"} 1`, `ebb_ready{service="coordinator"} 1`)
 	s.ebb("drain n1 --now").Exits(0)
-	page := s.metricsSay("coordinator", `ebb_drains{phase="draining"} 0`, `ebb_drains_blocked{reason="budget"} 0`,
+	page := s.monitor.metricsSay("coordinator", `ebb_drains{phase="draining"} 0`, `ebb_drains_blocked{reason="budget"} 0`,
 		`ebb_drains_ended_total{result="complete"} 1`, `ebb_drain_duration_seconds_count{result="complete"} 1`,
 		`ebb_allocs_moved_total 4`, `ebb_allocs_forced_total 2`, `ebb_transition_allocs_sum 4`)
 	if strings.Contains(page, `"n1"`) {
@@ -36,7 +25,7 @@ func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 
 	rules, err := os.ReadFile(testenv.Source("deploy/prometheus/alerts.yaml"))
 	testenv.Check(t, err)
-	for _, name := range regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1) {
+	for _, name := range nonEmpty(t, "metrics in the alerts", regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1)) {
 		if !strings.Contains(page, "# TYPE "+name+" ") {
 			t.Errorf("an alert uses %s, which is no metric", name)
 		}
@@ -47,10 +36,10 @@ func TestMetricsShowRequestsThatWaitForABridge(t *testing.T) {
 	t.Parallel()
 	s := newStack(t, "coordinator")
 	s.ebb("drain node-1").Says("the request is stored, but the mirror")
-	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 1`, `ebb_ready{service="coordinator"} 0`)
+	s.monitor.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 1`, `ebb_ready{service="coordinator"} 0`)
 	s.start(simBridge, "nodewatcher")
-	s.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 0`)
-	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`, `ebb_cluster_calls_total{call="cordon",result="ok"} 1`)
+	s.monitor.metricsSay("coordinator", `ebb_input_lag_messages{stream="EBB_REQUESTS"} 0`)
+	s.monitor.metricsSay("bridge", `ebb_leader{service="bridge"} 1`, `ebb_cluster_calls_total{call="cordon",result="ok"} 1`)
 }
 
 func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {

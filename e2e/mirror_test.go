@@ -3,8 +3,6 @@ package e2e
 import (
 	"testing"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 )
@@ -12,16 +10,14 @@ import (
 func TestADrainSurvivesTheDeletionOfTheMirror(t *testing.T) {
 	onEveryCluster(t, func(s *clusterStack) {
 		drain := s.startBlockedDrain()
-		js, err := jetstream.New(s.Connect(s.As("ebb")))
-		testenv.Check(s, err)
+		js := s.storage.jetStream()
 		testenv.Check(s, js.DeleteStream(s.Context(), string(wire.Mirror)))
 		s.services["coordinator"].Says("not ready", `"epoch":2`)
 		if bridge := s.services["bridge"]; bridge != nil {
 			bridge.Says("the mirror was lost")
 		}
 
-		s.cluster.Break("web", false)
-		s.cluster.Finish("report")
+		s.releaseWorkloads()
 		s.wantShipperLast(s.completion())
 		drain.Exits(0)
 		s.wantStops("web", 2, 2)

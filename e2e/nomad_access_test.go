@@ -42,7 +42,7 @@ func TestNomadALargeClusterIsReadWholeWhateverItsNamesAndIndexes(t *testing.T) {
 	group.Count, group.EphemeralDisk = new(2100), &api.EphemeralDisk{SizeMB: new(10)}
 	group.Tasks[0].Resources, group.Tasks[0].LogConfig = &api.Resources{CPU: new(1), MemoryMB: new(10)}, &api.LogConfig{MaxFiles: new(1), MaxFileSizeMB: new(1)}
 	many.Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
-	nomad.KillNode("n3")
+	nomad.Agents.Kill("n3")
 	nomad.Register(many)
 	testenv.Await(t, "the allocs", func() bool {
 		return len(nomad.Allocs("many", func(*api.AllocationListStub) bool { return true })) >= 2100
@@ -59,7 +59,7 @@ func TestNomadAWorkloadIdentityIsAcceptedWithThePolicyOfItsJob(t *testing.T) {
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
 	nomad.RunJob(testenv.Workload{Name: "ebb"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{File: true} }, "n3")
 	nomad.Run(web, "n1", "n1")
-	file := filepath.Join(nomad.AllocDir(nomad.Allocs("ebb", meantToRun)[0]), "main/secrets/nomad_token")
+	file := filepath.Join(nomad.Agents.AllocDir(nomad.Allocs("ebb", meantToRun)[0]), "main/secrets/nomad_token")
 	drain := func() *testenv.Process {
 		return testenv.NewEbb(t).RunWith(append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file), "drain", "--cluster", "nomad", "n1")
 	}
@@ -85,7 +85,7 @@ func TestNomadATokenFileIsReadAgainWhileTheOldTokenStillWorks(t *testing.T) {
 	nomad.Env = append(nomad.Env, "EBB_NOMAD_TOKEN_FILE="+file)
 	s := newClusterStack(t, nomad)
 	use(nomad.Token("weak", `namespace "*" { policy = "write" }`))
-	s.notReady("bridge", "lacks node:write")
+	s.monitor.notReady("bridge", "lacks node:write")
 	use(nomad.Token("third", nomad.Policy()))
 	s.ebb("drain n1").Exits(0)
 }

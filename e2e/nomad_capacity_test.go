@@ -157,7 +157,7 @@ func TestNomadTheCapacityCheckAgreesWithTheSchedulerConstraintByConstraint(t *te
 	held := map[string]string{}
 	testenv.Await(t, "every job to have moved or to be held", func() bool {
 		clear(held)
-		for _, b := range s.blockers("n1") {
+		for _, b := range s.drainStatus("n1").Blockers {
 			if b.Reason == ebbv1.BlockReason_BLOCK_REASON_NO_ROOM {
 				held[strings.TrimSuffix(strings.TrimPrefix(b.Job, "default/"), ".main")] = b.Message
 			}

@@ -22,17 +22,17 @@ func TestNomadADrainIsNotCompleteUntilTheDiskHasBeenCopied(t *testing.T) {
 	}, "n1")
 	const size = 200 << 20
 	file := func(node string) string {
-		return filepath.Join(nomad.AllocDir(nomad.Allocs("cache", func(a *api.AllocationListStub) bool { return a.NodeName == node })[0]), "alloc/data/large")
+		return filepath.Join(nomad.Agents.AllocDir(nomad.Allocs("cache", func(a *api.AllocationListStub) bool { return a.NodeName == node })[0]), "alloc/data/large")
 	}
 	testenv.Check(t, os.WriteFile(file("n1"), make([]byte, size), 0o600))
 	nomad.Cordon("n3", true)
 
-	nomad.Freeze("n2", func() {
+	nomad.Agents.Freeze("n2", func() {
 		s.ebb("drain n1 --now --detach").Exits(0)
 		s.statusSays("n1", "the replacement of cache.main[0] has yet to copy its ephemeral disk")
 	})
 	s.completion()
-	nomad.KillNode("n1")
+	nomad.Agents.Kill("n1")
 	copied, err := os.Stat(file("n2"))
 	testenv.Check(t, err)
 	equal(t, "the size of the copy", copied.Size(), int64(size))

@@ -91,14 +91,12 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.Run(web, "n1", "n1")
 	nomad.Break("web", true)
-	job, _, err := nomad.API.Jobs().Info("web", nil)
-	testenv.Check(t, err)
+	job := nomad.Job("web")
 	job.TaskGroups[0].Tasks[0].Env = map[string]string{"VERSION": "2"}
 	// Both the old copy and the one that is not yet healthy are then on the node.
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
-	_, _, err = nomad.API.Jobs().Register(job, nil)
-	testenv.Check(t, err)
+	nomad.Register(job)
 	s.history.AwaitHealthy("web", 1)
 	nomad.Cordon("n2", false)
 
@@ -107,7 +105,7 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	nomad.Break("web", false)
 	drain.Exits(0)
 	s.history.AwaitLive("web", "n1", 0)
-	for _, stop := range s.history.Stops("web") {
+	for _, stop := range nonEmpty(s, "stops of web", s.history.Stops("web")) {
 		equal(t, "the healthy copies left by a stop", stop.HealthyLeft, 1)
 	}
 	testenv.Await(t, "the deployment to succeed", func() bool {
@@ -157,8 +155,8 @@ func TestNomadANodeThatDiesOrIsPurgedFailsItsDrain(t *testing.T) {
 	s.ebb("drain n1 n2 --concurrency 2 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
 	s.statusSays("n2", "batch work")
-	nomad.KillNode("n1")
-	nomad.KillNode("n2")
+	nomad.Agents.Kill("n1")
+	nomad.Agents.Kill("n2")
 	_, _, err := nomad.API.Nodes().Purge(nomad.NodeID("n2"), nil)
 	testenv.Check(t, err)
 

@@ -19,7 +19,7 @@ func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
 	s.statusSays("n2", "batch work")
 
 	s.cluster.Outage(func() {
-		s.reportsNotReady("coordinator", "cannot reach")
+		s.monitor.reportsNotReady("coordinator", "cannot reach")
 		s.ebb("drain n1 --update --deadline 1s --on-deadline force --detach").Exits(0)
 		s.ebb("drain n2 --update --deadline 1s --on-deadline fail --detach").Exits(0)
 		failed := s.ending(bus.DrainFailed)
@@ -28,8 +28,8 @@ func TestDeadlinesThatPassWhileTheClusterIsOutOfReach(t *testing.T) {
 			s.Errorf("the failure does not give the cause: %s", failed.Message)
 		}
 		s.statusSays("n1", "forced", "the mirror of the cluster is stale", "cannot reach")
-		s.mirrorAgeExceeds(5)
-		s.metricsSay("coordinator", `ebb_drains_blocked{reason="mirror_stale"} 1`, `ebb_allocs_moved_total 0`)
+		s.monitor.mirrorAgeExceeds(5)
+		s.monitor.metricsSay("coordinator", `ebb_drains_blocked{reason="mirror_stale"} 1`, `ebb_allocs_moved_total 0`)
 		s.noMoreEndings()
 		s.wantStops("report")
 	})
@@ -50,7 +50,7 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 	testenv.Start(t, s.Path(""), nil, "cp", "-r", testenv.Secrets, "new").Exits(0)
 	write(t, s.Path("new/ebb"), []byte("ch4nged"))
 	s.start("nats --secrets new")
-	s.reportsNotReady("coordinator", "does not take the user and password")
+	s.monitor.reportsNotReady("coordinator", "does not take the user and password")
 	s.statusOutputSays("no coordinator is answering")
 	drain := s.ebb("drain node-2").Says("the request is stored")
 
@@ -66,7 +66,7 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 
 func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	t.Parallel()
-	s := &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}}
+	s := bareStack(t)
 	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	var peers []string
 	for range 3 {
@@ -78,7 +78,7 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 		return s.Serve(nil, "nats", "--listen", listens[i], "--data", name, "--name", name, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
 	}
 	s.services["nats"] = serve(0)
-	s.reportsNotReady("nats", "no quorum")
+	s.monitor.reportsNotReady("nats", "no quorum")
 	others := []*testenv.Service{serve(1), serve(2)}
 	s.ready()
 	for _, other := range others {
@@ -87,6 +87,6 @@ func TestAServerWithNoQuorumIsNotReady(t *testing.T) {
 	for _, other := range others {
 		other.Kill()
 	}
-	s.reportsNotReady("nats", "no quorum")
+	s.monitor.reportsNotReady("nats", "no quorum")
 	s.statusOutputSays("no quorum")
 }

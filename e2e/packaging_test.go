@@ -125,14 +125,16 @@ func (p project) isLockedDown() {
 	ids := strings.Fields(p.compose("ps -q").Exits(0).Stdout())
 	testenv.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).HideOutput().Stdout()), &containers))
 	equal(p, "the containers", len(containers), 6)
+	var addresses []string
 	for _, c := range containers {
 		if c.Config.User != "65532:65532" || !c.HostConfig.ReadonlyRootfs || c.HostConfig.RestartPolicy.Name != "unless-stopped" {
 			p.Errorf("%+v", c)
 		}
 		for _, bindings := range c.HostConfig.PortBindings {
-			equal(p, "the address of a port of "+c.Name, bindings[0].HostIP, "127.0.0.1")
+			addresses = append(addresses, bindings[0].HostIP)
 		}
 	}
+	equal(p, "the addresses of the published ports", slices.Compact(addresses), []string{"127.0.0.1"})
 	p.docker.Run(nil, "sh", "-c", "docker export $0 | tar -xO etc/ssl/certs/ca-certificates.crt", ids[0]).Exits(0).Says("BEGIN CERTIFICATE").HideOutput()
 
 	password := strings.TrimSpace(p.compose("exec nats ebb password observer").Exits(0).Stdout())

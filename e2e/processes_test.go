@@ -2,10 +2,11 @@ package e2e
 
 import (
 	"encoding/json"
-	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
@@ -52,32 +53,24 @@ func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 	equal(t, "the status", status.Drains, []struct{ Phase string }{{"PHASE_COMPLETE"}})
 }
 
-func (s *stack) notReady(service, why string) {
-	s.Helper()
-	s.services[service].Await("a /readyz that says "+why, func() bool {
-		status, body := s.services[service].Get("/readyz")
-		return status == http.StatusServiceUnavailable && strings.Contains(body, why)
-	})
-	status, _ := s.services[service].Get("/healthz")
-	equal(s, "/healthz", status, http.StatusOK)
-}
-
 func TestReadinessSaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	s := newStack(t, "coordinator")
-	s.notReady("coordinator", "no word from the bridge")
+	s.monitor.notReady("coordinator", "no word from the bridge")
 	s.start(simBridge)
 	s.ready()
 	s.services["nats"].Signal(syscall.SIGTERM).Exits(0)
-	s.notReady("coordinator", "cannot reach NATS at nats://"+s.Listen)
+	s.monitor.notReady("coordinator", "cannot reach NATS at nats://"+s.Listen)
 	s.start("nats")
 	s.ready()
 
+	var lines []string
 	for _, service := range s.services {
-		for line := range strings.Lines(service.Stderr()) {
-			if !json.Valid([]byte(line)) {
-				t.Errorf("a line of the log is not JSON: %s", line)
-			}
+		lines = slices.AppendSeq(lines, strings.Lines(service.Stderr()))
+	}
+	for _, line := range nonEmpty(t, "log lines", lines) {
+		if !json.Valid([]byte(line)) {
+			t.Errorf("a line of the log is not JSON: %s", line)
 		}
 	}
 }
@@ -102,11 +95,7 @@ func TestADrainSurvivesTheDeathOfEachProcess(t *testing.T) {
 	t.Parallel()
 	s := newClusterStack(t, testenv.NewSim(t))
 	drain := s.startBlockedDrain()
-	deadline := func() string {
-		var status struct{ Drains []struct{ Deadline string } }
-		testenv.Check(t, json.Unmarshal([]byte(s.ebb("status n1 --json").Exits(0).Stdout()), &status))
-		return status.Drains[0].Deadline
-	}
+	deadline := func() time.Time { return s.drainStatus("n1").Deadline.AsTime() }
 	before := deadline()
 	for _, service := range append(watchersAndCoordinator, "nats") {
 		s.services[service].Kill()
@@ -117,8 +106,7 @@ func TestADrainSurvivesTheDeathOfEachProcess(t *testing.T) {
 	s.noMoreEndings()
 	equal(t, "the deadline", deadline(), before)
 
-	s.cluster.Break("web", false)
-	s.cluster.Finish("report")
+	s.releaseWorkloads()
 	s.completion()
 	drain.Exits(0)
 	s.wantStops("web", 2, 2)
@@ -131,8 +119,7 @@ func TestAFrozenLeaderIsReplacedAndEndsNothingTwice(t *testing.T) {
 	drain := s.startBlockedDrain()
 	frozen := s.services["coordinator"].Signal(syscall.SIGSTOP)
 	s.start("coordinator")
-	s.cluster.Break("web", false)
-	s.cluster.Finish("report")
+	s.releaseWorkloads()
 	s.completion()
 	drain.Exits(0)
 

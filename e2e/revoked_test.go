@@ -14,10 +14,10 @@ import (
 // wantAccessDenied checks that the drain of startBlockedDrain says why it cannot advance, and moves nothing.
 func (s *clusterStack) wantAccessDenied(why string) {
 	s.Helper()
-	s.reportsNotReady("bridge", why)
-	s.reportsNotReady("coordinator", why)
+	s.monitor.reportsNotReady("bridge", why)
+	s.monitor.reportsNotReady("coordinator", why)
 	s.statusSays("n1", "the mirror of the cluster is stale", why)
-	s.mirrorAgeExceeds(2)
+	s.monitor.mirrorAgeExceeds(2)
 	s.wantNode("n1", true, "report", "shipper", "web")
 }
 

@@ -38,6 +38,7 @@ func (s *stack) connectAs(role string) *nats.Conn {
 
 func TestEachRoleMayPublishOnlyItsOwnSubjects(t *testing.T) {
 	t.Parallel()
+	equal(t, "the roles", streams.Roles, []string{"observer", "requester", "operator"})
 	s := newStack(t, "coordinator")
 	for i, role := range streams.Roles {
 		allowed := slices.Concat(mayPublish[:i+1]...)
@@ -112,8 +113,8 @@ func wantSilent(t *testing.T, nc *nats.Conn, subs []*nats.Subscription) {
 	t.Helper()
 	testenv.Check(t, nc.Flush())
 	for _, sub := range subs {
-		if n, _, _ := sub.Pending(); n > 0 {
-			t.Errorf("%s was heard %d times", sub.Subject, n)
+		if n, _, err := sub.Pending(); n != 0 {
+			t.Errorf("%s was received %d times (error: %v)", sub.Subject, n, err)
 		}
 	}
 }

@@ -80,9 +80,9 @@ func BenchmarkScaleIdle(b *testing.B) {
 		g := newLargeStack(b, sixProcesses, fleetNodes, fleetAllocs)
 		use := func() (cpu, disk float64) {
 			for name := range g.services {
-				cpu += g.metric(name, "process_cpu_seconds_total")
+				cpu += g.monitor.metric(name, "process_cpu_seconds_total")
 			}
-			return cpu, g.diskUse()["all"]
+			return cpu, diskUse(g.stack)["all"]
 		}
 		sleep(b.Context(), watched+15*time.Second)
 		cpuBefore, diskBefore := use()

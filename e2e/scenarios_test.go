@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -34,13 +33,18 @@ type clusterStack struct {
 	history *testenv.History
 }
 
+// on pairs the stack with a cluster. The caller starts the bridge.
+func (s *stack) on(c testenv.Cluster) *clusterStack {
+	return &clusterStack{stack: s, cluster: c, history: c.History()}
+}
+
 func newClusterStack(t testing.TB, c testenv.Cluster) *clusterStack {
 	t.Helper()
 	s := newStack(t, watchersAndCoordinator...)
 	if bridge := c.StartBridge(s.Ebb); bridge != nil {
 		s.services["bridge"] = bridge
 	}
-	return &clusterStack{stack: s.ready(), cluster: c, history: c.History()}
+	return s.ready().on(c)
 }
 
 func onEveryCluster(t *testing.T, scenario func(s *clusterStack)) {
@@ -65,11 +69,7 @@ func (s *clusterStack) runMixedWorkloads() {
 // cancelled when ebb saw it lifted. It polls with restore, which is refused until then and afterwards changes nothing.
 func (s *clusterStack) awaitInService(node string) {
 	s.Helper()
-	testenv.Await(s, "ebb to see "+node+" in service", func() bool {
-		restore := s.ebb("restore " + node).HideOutput()
-		testenv.Await(s, "ebb restore to exit", restore.Exited)
-		return strings.Contains(restore.Stdout()+restore.Stderr(), "is in service already")
-	})
+	s.awaitOutput("ebb restore", []string{"is in service already"}, func() string { return s.output("restore " + node) })
 }
 
 func (s *clusterStack) wantNode(node string, cordoned bool, workloads ...string) {
@@ -90,7 +90,7 @@ func (s *clusterStack) completion() *ebbv1.DrainEnded {
 // wantStops compares how many healthy copies each stop of a workload left.
 func (s *clusterStack) wantStops(workload string, healthyLeft ...int) {
 	s.Helper()
-	testenv.Await(s, "the cluster's events", func() bool { return len(s.history.Stops(workload)) >= len(healthyLeft) })
+	testenv.Await(s, "the cluster's events about "+workload, func() bool { return s.history.Knows(workload) && len(s.history.Stops(workload)) >= len(healthyLeft) })
 	var got []int
 	for _, stop := range s.history.Stops(workload) {
 		got = append(got, stop.HealthyLeft)
@@ -138,17 +138,6 @@ func TestANormalDrain(t *testing.T) {
 		s.history.AwaitLive("shipper", "n1", 1)
 		s.noMoreEndings()
 	})
-}
-
-// startBlockedDrain starts a drain of n1 that moves one copy of web, and waits for a replacement that does not start.
-func (s *clusterStack) startBlockedDrain() *testenv.Process {
-	s.Helper()
-	s.runMixedWorkloads()
-	s.cluster.Break("web", true)
-	drain := s.ebb("drain n1")
-	s.history.AwaitLive("web", "n1", 1)
-	s.statusSays("n1", "web needs 3 healthy to spare one, has 2")
-	return drain
 }
 
 func TestADeadlineThatForces(t *testing.T) {
@@ -234,8 +223,7 @@ func TestADrainSurvivesARestartOfTheClustersServer(t *testing.T) {
 	onEveryCluster(t, func(s *clusterStack) {
 		drain := s.startBlockedDrain()
 		s.cluster.Outage(func() { s.statusSays("n1", "the mirror of the cluster is stale", "cannot reach") })
-		s.cluster.Break("web", false)
-		s.cluster.Finish("report")
+		s.releaseWorkloads()
 		s.wantShipperLast(s.completion())
 		drain.Exits(0)
 		s.wantStops("web", 2, 2)

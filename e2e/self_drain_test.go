@@ -36,7 +36,7 @@ func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	// ebb cannot tell apart two starts of an agent that are less than a second apart.
 	started := nomad.Node("n3").Drivers["raw_exec"].UpdateTime
 	testenv.Await(t, "a second to have passed", func() bool { return time.Since(started) > time.Second })
-	nomad.Restart("n3")
+	nomad.Agents.Restart("n3")
 	s.statusSays("n3", "since put back in service")
 
 	s.selfDrainWithoutNATS([]string{"NOMAD_ADDR=" + nomad.AgentAddress("n1")}, "--cluster", "nomad")

@@ -3,11 +3,13 @@ package e2e
 import (
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/testenv"
@@ -22,14 +24,24 @@ type stack struct {
 	services      map[string]*testenv.Service
 	nc            *nats.Conn
 	subscriptions map[bus.Subject]*nats.Subscription
+	storage       storage
+	monitor       monitor
 }
 
 var watchersAndCoordinator = []string{"nodewatcher", "jobwatcher", "deadline", "coordinator"}
 
+// bareStack returns a stack with nothing running. It has no passwords, and so only one copy of the events.
+func bareStack(tb testing.TB) *stack {
+	tb.Helper()
+	e, services := testenv.NewEbb(tb), map[string]*testenv.Service{}
+	return &stack{TB: tb, Ebb: e, services: services, storage: storage{tb, e}, monitor: monitor{tb, services}}
+}
+
 // newStack starts NATS and the services named, each as a process. Commands run as the operator, and the subscriber is the requester.
 func newStack(t testing.TB, services ...string) *stack {
 	t.Helper()
-	s := &stack{TB: t, Ebb: testenv.NewEbb(t), services: map[string]*testenv.Service{}, subscriptions: map[bus.Subject]*nats.Subscription{}}
+	s := bareStack(t)
+	s.subscriptions = map[bus.Subject]*nats.Subscription{}
 	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	s.start(append(slices.Clone(services), "nats")...)
 	s.nc = s.Connect(s.As("requester"))
@@ -56,6 +68,18 @@ func (s *stack) ready() *stack {
 		service.Ready()
 	}
 	return s
+}
+
+// terminate stops services as an operator would.
+func (s *stack) terminate(services ...string) {
+	s.Helper()
+	for _, name := range services {
+		s.services[name].Signal(syscall.SIGTERM)
+	}
+	for _, name := range services {
+		s.services[name].Exits(0)
+		delete(s.services, name)
+	}
 }
 
 // ebb starts a command, given as one line.
@@ -87,7 +111,7 @@ func (s *stack) noMoreEndings() {
 	s.ebb("cancel --request none").Exits(2)
 	testenv.Check(s, s.nc.Flush())
 	for _, subject := range []bus.Subject{bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled} {
-		if n, _, _ := s.subscriptions[subject].Pending(); n > 0 {
+		if n, _, _ := s.subscriptions[subject].Pending(); n != 0 {
 			s.Fatalf("%s was heard %d more times: %v", subject, n, s.ending(subject))
 		}
 	}
@@ -96,16 +120,52 @@ func (s *stack) noMoreEndings() {
 // statusSays waits until the status of a node contains all of the texts.
 func (s *stack) statusSays(node string, texts ...string) {
 	s.Helper()
-	var status string
+	s.awaitOutput("the status of "+node, texts, func() string { return s.ebb("status " + node).Exits(0).HideOutput().Stdout() })
+}
+
+// statusOutputSays waits until the output of ebb status contains all of the texts, whether or not the command gets an answer.
+func (s *stack) statusOutputSays(texts ...string) {
+	s.Helper()
+	s.awaitOutput("ebb status", texts, func() string { return s.output("status --timeout 3s") })
+}
+
+// output runs a command, and returns its stdout and stderr regardless of its exit code.
+func (s *stack) output(line string) string {
+	s.Helper()
+	command := s.ebb(line).HideOutput()
+	testenv.Await(s, "ebb "+line+" to exit", command.Exited)
+	return command.Stdout() + command.Stderr()
+}
+
+func (s *stack) awaitOutput(what string, texts []string, read func() string) {
+	s.Helper()
+	var output string
 	defer func() {
 		if s.Failed() {
-			s.Log(status)
+			s.Log(output)
 		}
 	}()
-	testenv.Await(s, "the status of "+node+" to say "+strings.Join(texts, " and "), func() bool {
-		status = s.ebb("status " + node).Exits(0).HideOutput().Stdout()
-		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(status, text) })
+	testenv.Await(s, what+" to say "+strings.Join(texts, " and "), func() bool {
+		output = read()
+		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) })
 	})
+}
+
+// drainStatus returns the status of a node's latest drain.
+func (s *stack) drainStatus(node string) *ebbv1.DrainStatus {
+	s.Helper()
+	var status ebbv1.StatusReply
+	testenv.Check(s, protojson.Unmarshal([]byte(s.ebb("status --json "+node).Exits(0).HideOutput().Stdout()), &status))
+	return status.Drains[0]
+}
+
+// nonEmpty fails the test if a list is empty, so that a loop over the list cannot pass without checking anything.
+func nonEmpty[T any](t testing.TB, what string, list []T) []T {
+	t.Helper()
+	if len(list) == 0 {
+		t.Fatalf("there are no %s", what)
+	}
+	return list
 }
 
 func equal[T any](t testing.TB, what string, got, want T) {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -9,20 +8,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-	"github.com/ebb/ebb/services/bridge"
 )
 
 var recordState = flag.String("record-state", "", "record the stored state of the current format first: new, or replace for one that has not been released")
@@ -47,9 +41,9 @@ func recordIfAsked(t *testing.T) {
 	recorded := t.Run("record", func(t *testing.T) {
 		s := newStack(t, "nodewatcher", "jobwatcher", "deadline")
 		s.startCoordinator()
-		s.leaveDrainsInEveryPhase()
+		leaveDrainsInEveryPhase(s)
 		testenv.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
-		testenv.Check(t, os.WriteFile(currentState, s.dumpState(), 0o644))
+		testenv.Check(t, os.WriteFile(currentState, s.storage.dumpState(), 0o644))
 	})
 	if !recorded {
 		t.FailNow()
@@ -61,35 +55,8 @@ func (s *stack) startCoordinator() {
 	s.start("coordinator --config policy.yaml")
 }
 
-// drive runs a bridge on a cluster in the test's own process, until it is stopped or the test ends.
-func (s *stack) drive(drv driver.Driver, config bridge.Config) (stop func()) {
-	config.NATS, config.Cluster = s.Connect(s.As("ebb")), bridge.Cluster(driver.NewLink(drv, rate.NewLimiter(100, 100)))
-	ctx, cancel := context.WithCancel(s.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := bridge.Run(ctx, config); err != nil {
-			s.Error(err)
-		}
-	})
-	s.Cleanup(func() {
-		config.NATS.Close()
-		running.Wait()
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
-}
-
-// store stores a request in JSON.
-func (s *stack) store(subject bus.Subject, body string) {
-	s.Helper()
-	_, err := s.jetStream().Publish(s.Context(), string(subject), []byte(body))
-	testenv.Check(s, err)
-}
-
 // leaveDrainsInEveryPhase stops ebb while it is working, as an upgrade would. Each node is named for the state in which it is left.
-func (s *stack) leaveDrainsInEveryPhase() {
+func leaveDrainsInEveryPhase(s *stack) {
 	c := sim.New(time.Now)
 	// Replacements go to the first schedulable nodes.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
@@ -101,14 +68,14 @@ func (s *stack) leaveDrainsInEveryPhase() {
 	c.Run(sim.Job{Name: "web"}, "draining", "draining", "scheduled", "cordoning", "unanswered")
 	c.Run(sim.Job{Name: "api"}, "paused", "spare-2")
 	c.Run(sim.Job{Name: "single", Surge: 1}, "surging")
-	stopBridge := s.drive(c, bridge.Config{})
+	stopBridge := s.RunBridge(c)
 	s.ready()
 
 	// Only the two deadlines of 5m pass in the downtime.
 	drain := func(id, flags string) { s.ebb("drain --detach --settle 24h --id " + id + " " + flags).Exits(0) }
 	s.ebb("drain complete --id first --meta ticket=OPS-1").Exits(0)
 	s.ebb("drain failed --deadline 100ms --on-deadline fail").Exits(1)
-	s.store(bus.DrainRequest, rejectedRequest)
+	s.storage.publish(bus.DrainRequest, rejectedRequest)
 	for _, node := range []string{"cancelled", "to-cancel", "settling", "stopping-system"} {
 		drain(node, node+" --deadline 24h")
 	}
@@ -121,7 +88,7 @@ func (s *stack) leaveDrainsInEveryPhase() {
 	} {
 		s.statusSays(node, says)
 	}
-	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
+	s.storage.publish(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
 	s.statusSays("cancelled", "not cordoned")
 
 	c.Fail(sim.Surge, sim.Fault{Err: errors.New("the scaling timed out")})
@@ -141,8 +108,8 @@ func (s *stack) leaveDrainsInEveryPhase() {
 		s.services[name].Signal(syscall.SIGTERM).Exits(0)
 	}
 	stopBridge()
-	s.store(bus.DrainRequest, `{"id":"unanswered","nodes":["unanswered"]}`)
-	s.store(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
+	s.storage.publish(bus.DrainRequest, `{"id":"unanswered","nodes":["unanswered"]}`)
+	s.storage.publish(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
 }
 
 // kindsOf returns the kinds of record in a state. For a drain it gives the phase instead.

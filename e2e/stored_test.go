@@ -13,13 +13,11 @@ import (
 
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
-	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-	"github.com/ebb/ebb/services/bridge"
 )
 
 func TestStoredStateOfEveryFormatIsOpenedAndFinished(t *testing.T) {
@@ -36,14 +34,14 @@ func TestStoredStateOfEveryFormatIsOpenedAndFinished(t *testing.T) {
 func finishStoredState(t *testing.T, path string) {
 	s := newStack(t)
 	var records []*ebbv1.LogRecord
-	s.loadState(path, func(m proto.Message) {
+	s.storage.loadState(path, func(m proto.Message) {
 		if r, ok := m.(*ebbv1.LogRecord); ok {
 			records = append(records, r)
 		}
 	})
 	equal(t, "the kinds of record", kindsOf(records), strings.Fields("alarm answer head hold move phase_cancelled phase_complete phase_cordoning "+
 		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule surge"))
-	old := s.events()
+	old := s.storage.events()
 	equal(t, "the old endings", old.endings(), []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"})
 
 	// The simulator rebuilds its cluster from the mirror. None of its nodes has the condition that raised the alarm.
@@ -51,8 +49,8 @@ func finishStoredState(t *testing.T, path string) {
 	pausedStops := watchStops(t, fleet)
 	s.start("nodewatcher", "jobwatcher", "deadline")
 	s.startCoordinator()
-	s.drive(fleet, bridge.Config{})
-	s.awaitEndings(old, "cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
+	s.RunBridge(fleet)
+	awaitEndings(s, old, "cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
 		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty")
 	s.statusSays("alarmed", "since put back in service")
 	s.statusSays("paused", "the request is paused")
@@ -62,13 +60,13 @@ func finishStoredState(t *testing.T, path string) {
 	s.awaitSafe("complete")
 	s.statusSays("scheduled", "request roll ticket=OPS-2")
 
-	before := s.events()
-	s.store(bus.DrainRequest, `{"id":"first","nodes":["spare-1"],"now":true}`)
-	s.store(bus.DrainRequest, `{"id":"roll","nodes":["spare-2"],"now":true}`)
-	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["nowhere"]}`)
-	s.store(bus.DrainRequest, rejectedRequest)
+	before := s.storage.events()
+	s.storage.publish(bus.DrainRequest, `{"id":"first","nodes":["spare-1"],"now":true}`)
+	s.storage.publish(bus.DrainRequest, `{"id":"roll","nodes":["spare-2"],"now":true}`)
+	s.storage.publish(bus.DrainCancel, `{"id":"archived-cancel","nodes":["nowhere"]}`)
+	s.storage.publish(bus.DrainRequest, rejectedRequest)
 	s.ebb("restore failed").Exits(0).Says("failed: in service")
-	after := s.events()
+	after := s.storage.events()
 	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", "restore"})
 	equal(t, "the endings", after.endings(), before.endings())
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
@@ -104,19 +102,6 @@ func watchStops(t *testing.T, fleet *sim.Fleet) (onPausedNode *atomic.Int32) {
 // eventLog is a list of the events in the log.
 type eventLog []bus.Event
 
-func (s *stack) events() (events eventLog) {
-	s.Helper()
-	nc := s.Connect(s.As("ebb"))
-	defer nc.Close()
-	b, err := bus.Open(s.Context(), nc)
-	testenv.Check(s, err)
-	for event, err := range b.History(s.Context(), 0) {
-		testenv.Check(s, err)
-		events = append(events, event)
-	}
-	return events
-}
-
 func (events eventLog) endings() (endings []string) {
 	for _, event := range events {
 		if e, ok := event.Message.(*ebbv1.DrainEnded); ok && len(e.Forced) > 0 {
@@ -141,12 +126,12 @@ func (events eventLog) answers() (kinds []string) {
 	return kinds
 }
 
-func (s *stack) awaitEndings(old eventLog, want ...string) {
+func awaitEndings(s *stack, old eventLog, want ...string) {
 	s.Helper()
 	var got []string
 	defer func() { equal(s, "the new endings", got, want) }()
 	testenv.Await(s, "the open drains to end", func() bool {
-		got = s.events()[len(old):].endings()
+		got = s.storage.events()[len(old):].endings()
 		return len(got) >= len(want)
 	})
 }
@@ -158,7 +143,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 	} {
 		t.Run(string(stream), func(t *testing.T) {
 			s := newStack(t)
-			s.loadState(currentState, func(m proto.Message) {
+			s.storage.loadState(currentState, func(m proto.Message) {
 				if r, ok := m.(*ebbv1.LogRecord); ok && r.GetHead() != nil && stream == wire.Log {
 					r.GetHead().Lease.Format++
 				} else if r, ok := m.(*ebbv1.MirrorRecord); ok && r.GetHead() != nil && stream == wire.Mirror {
@@ -166,24 +151,11 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 				}
 			})
 			for _, service := range readers {
-				before := s.streamEnds()
+				before := s.storage.streamEnds()
 				s.ebb("serve " + strings.Replace(service, "--nats", "--nats nats://"+s.Listen, 1)).Exits(1).Says(fmt.Sprintf(
 					"open %s: it was written by a newer ebb: its format is %d, and this release reads up to %d", stream, lease.Format+1, lease.Format))
-				equal(t, "the ends of the streams after "+service, s.streamEnds(), before)
+				equal(t, "the ends of the streams after "+service, s.storage.streamEnds(), before)
 			}
 		})
 	}
-}
-
-func (s *stack) streamEnds() map[wire.Stream]uint64 {
-	s.Helper()
-	js, err := streams.Open(s.Context(), s.jetStream().Conn(), 0)
-	testenv.Check(s, err)
-	ends := map[wire.Stream]uint64{}
-	for _, stream := range append([]wire.Stream{wire.Allocs, wire.Nodes}, durableStreams...) {
-		info, err := streams.Info(s.Context(), js, stream)
-		testenv.Check(s, err)
-		ends[stream] = info.State.LastSeq
-	}
-	return ends
 }

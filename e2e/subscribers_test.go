@@ -147,7 +147,7 @@ func TestTheAutoscalerExampleIsOfflineWhenItsDrainsComplete(t *testing.T) {
 
 func TestTheClientNeedsNeitherAClusterNorAServer(t *testing.T) {
 	t.Parallel()
-	for dependency := range strings.Lines(testenv.Go(t, testenv.Source("."), nil, "list", "-deps", "./pkg/client").Stdout()) {
+	for _, dependency := range nonEmpty(t, "dependencies", strings.Fields(testenv.Go(t, testenv.Source("."), nil, "list", "-deps", "./pkg/client").Stdout())) {
 		if regexp.MustCompile(`k8s\.io|nats-server|hashicorp|prometheus`).MatchString(dependency) {
 			t.Errorf("it depends on %s", dependency)
 		}

@@ -73,17 +73,16 @@ func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 func TestNomadTheLastCapacityGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	s, nomad := onNomad(t)
 	for _, name := range []string{"big1", "big2"} {
-		nomad.RunJob(testenv.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
+		nomad.RunJob(testenv.Workload{Name: name}, withMemory(1500), "n1")
 	}
-	nomad.RunJob(testenv.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
+	nomad.RunJob(testenv.Workload{Name: "ballast"}, withMemory(1500), "n2")
 	nomad.Run(testenv.Workload{Name: "pair", Surge: "1"}, "n1")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
 	job := nomad.Job("pair")
 	second := *job.TaskGroups[0]
 	second.Name = new("second")
-	_, _, err := nomad.API.Jobs().Register(job.AddTaskGroup(&second), nil)
-	testenv.Check(t, err)
+	nomad.Register(job.AddTaskGroup(&second))
 	s.history.AwaitHealthy("pair", 2)
 	nomad.Cordon("n2", false)
 
@@ -133,8 +132,7 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	// A person registers the job with the raised count, so ebb must leave that count alone.
 	job := nomad.Job("api")
 	job.TaskGroups[0].Meta = map[string]string{}
-	_, _, err := nomad.API.Jobs().Register(job, nil)
-	testenv.Check(t, err)
+	nomad.Register(job)
 	s.statusSays("n1", "the surge of default/sick was undone")
 	s.ebb("cancel n1").Exits(0)
 	s.ending(bus.DrainCancelled)

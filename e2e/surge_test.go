@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/ebb/ebb/internal/testenv"
@@ -26,9 +25,7 @@ func (s *clusterStack) awaitCount(workload string, count int) {
 // awaitSurgeEnd waits until no surge for a node is left.
 func (s *clusterStack) awaitSurgeEnd(node string) {
 	s.Helper()
-	testenv.Await(s, "the end of the surge", func() bool {
-		return !strings.Contains(s.ebb("status --json "+node).Exits(0).HideOutput().Stdout(), "surging")
-	})
+	testenv.Await(s, "the end of the surge", func() bool { return !s.drainStatus(node).Surging })
 }
 
 func TestASingleCopyIsReplacedBeforeItStopsThroughACancelAndACrash(t *testing.T) {

@@ -37,25 +37,25 @@ func TestABridgeOnTheWrongClusterSaysSoAndGivesWay(t *testing.T) {
 	t.Parallel()
 	const why = "the stored state was made for another cluster: sim, and this is nomad"
 	address, cluster, base := emptyNomad(t), testenv.NewSim(t), newStack(t, watchersAndCoordinator...)
-	stopRight := cluster.Stint(base.Ebb)
-	s := &clusterStack{stack: base.ready(), cluster: cluster, history: cluster.History()}
+	stopRight := base.RunBridge(cluster.Simulator())
+	s := base.ready().on(cluster)
 	drain := s.startBlockedDrain()
 
 	// The misconfigured bridge reports the problem while it is still a standby.
 	s.services["bridge"] = s.Serve([]string{"NOMAD_ADDR=" + address}, "bridge", "--cluster", "nomad")
-	s.reportsNotReady("bridge", why)
+	s.monitor.reportsNotReady("bridge", why)
 	s.statusOutputSays("bridge is not ready: "+why, "report is batch work")
 
 	// When it is the only bridge, it becomes leader so that it can report the problem.
 	stopRight()
-	s.metricsSay("bridge", `ebb_leader{service="bridge"} 1`)
-	s.reportsNotReady("coordinator", why)
+	s.monitor.metricsSay("bridge", `ebb_leader{service="bridge"} 1`)
+	s.monitor.reportsNotReady("coordinator", why)
 	s.statusSays("n1", "the mirror of the cluster is stale", why)
-	s.mirrorAgeExceeds(2)
+	s.monitor.mirrorAgeExceeds(2)
 
-	cluster.Stint(s.Ebb)
-	s.metricsSay("bridge", `ebb_leader{service="bridge"} 0`)
-	s.reportsNotReady("bridge", why)
+	s.RunBridge(cluster.Simulator())
+	s.monitor.metricsSay("bridge", `ebb_leader{service="bridge"} 0`)
+	s.monitor.reportsNotReady("bridge", why)
 	delete(s.services, "bridge")
 	s.unblockDrain()
 	drain.Exits(0)

@@ -16,7 +16,7 @@ import (
 // Disk is a small file system in memory, for a test to fill. It needs root.
 type Disk struct {
 	tb testing.TB
-	// Dir is where it is mounted.
+	// Dir is the mount point.
 	Dir string
 }
 

@@ -10,9 +10,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/services/bridge"
 )
 
 // binary is the ebb that Main has built.
@@ -35,7 +40,8 @@ func Main(m *testing.M) error {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary = filepath.Join(dir, "ebb")
-	if out, err := exec.CommandContext(context.Background(), "go", "build", "-o", binary, Source("cmd/ebb")).CombinedOutput(); err != nil {
+	build := exec.CommandContext(context.Background(), "go", "build", "-C", Source(""), "-o", binary, "./cmd/ebb")
+	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build ebb: %w\n%s", err, out)
 	}
 	m.Run()
@@ -171,4 +177,32 @@ func (e *Ebb) Connect(options ...nats.Option) (nc *nats.Conn) {
 	})
 	e.tb.Cleanup(nc.Close)
 	return nc
+}
+
+// RunInProcess runs a service in the test's own process, until stop is called or the test ends.
+// stop shuts the service down cleanly, so a leader releases its lease.
+func (e *Ebb) RunInProcess(service func(context.Context, *nats.Conn) error) (stop func()) {
+	nc := e.Connect(e.As("ebb"))
+	ctx, cancel := context.WithCancel(e.tb.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := service(ctx, nc); err != nil {
+			e.tb.Error(err)
+		}
+	})
+	e.tb.Cleanup(func() {
+		nc.Close()
+		running.Wait()
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// RunBridge is RunInProcess for a bridge with this driver.
+func (e *Ebb) RunBridge(drv driver.Driver) (stop func()) {
+	return e.RunInProcess(func(ctx context.Context, nc *nats.Conn) error {
+		return bridge.Run(ctx, bridge.Config{NATS: nc, Cluster: bridge.Cluster(driver.NewLink(drv, rate.NewLimiter(100, 100)))})
+	})
 }

@@ -46,13 +46,13 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 	c := &GuestCluster{Kubernetes: startControlPlane(tb, options, controlPlaneOptions{host: bridgeAddress, users: users})}
 	c.recordHistory(func(*corev1.Pod) {})
 
-	Start(tb, c.dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).HideOutput()
+	Start(tb, c.Dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).HideOutput()
 	c.copyToMount(sshKey + ".pub")
 	c.copyToMount("certs/apiserver.crt")
 	for i, name := range c.Nodes {
-		c.write(filepath.Join(mountDir, name+"-network"), guestRoutes(i+1, len(c.Nodes)))
-		c.write(filepath.Join(mountDir, name+"-cni.json"), cniConfig(i+1))
-		c.Guests = append(c.Guests, startGuest(tb, c.dir, name, i+1))
+		c.plane.write(filepath.Join(mountDir, name+"-network"), guestRoutes(i+1, len(c.Nodes)))
+		c.plane.write(filepath.Join(mountDir, name+"-cni.json"), cniConfig(i+1))
+		c.Guests = append(c.Guests, startGuest(tb, c.Dir, name, i+1))
 	}
 	images := []Image{programImage(tb, "pause"), programImage(tb, webImage)}
 	for _, g := range c.Guests {
@@ -71,7 +71,7 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 func (c *GuestCluster) For(tb testing.TB) *GuestCluster {
 	tb.Helper()
 	k := *c.Kubernetes
-	k.tb, k.history = tb, newHistory(tb)
+	k.tb, k.plane.tb, k.Audit.tb, k.history = tb, tb, tb, newHistory(tb)
 	sub := &GuestCluster{Kubernetes: &k}
 	for _, g := range c.Guests {
 		guest := *g
@@ -91,9 +91,9 @@ func (c *GuestCluster) For(tb testing.TB) *GuestCluster {
 }
 
 func (c *GuestCluster) copyToMount(name string) {
-	content, err := os.ReadFile(filepath.Join(c.dir, name))
+	content, err := os.ReadFile(filepath.Join(c.Dir, name))
 	Check(c.tb, err)
-	c.write(filepath.Join(mountDir, name), string(content))
+	c.plane.write(filepath.Join(mountDir, name), string(content))
 }
 
 // Import adds images to the containerd of every guest.
@@ -101,7 +101,7 @@ func (c *GuestCluster) Import(images ...Image) {
 	c.tb.Helper()
 	for _, image := range images {
 		file := image.Name + ".tar"
-		c.write(filepath.Join(mountDir, file), string(image.archive(c.tb)))
+		c.plane.write(filepath.Join(mountDir, file), string(image.archive(c.tb)))
 		var imports []*Process
 		for _, g := range c.Guests {
 			imports = append(imports, g.Start("ctr --namespace k8s.io images import "+filepath.Join(SharedMount, file)))
@@ -115,7 +115,7 @@ func (c *GuestCluster) Import(images ...Image) {
 // AddVolume adds a PersistentVolume of 2Gi that every node can mount. It is a directory of the host.
 func (c *GuestCluster) AddVolume(name string) {
 	c.tb.Helper()
-	Check(c.tb, os.Mkdir(filepath.Join(c.dir, mountDir, name), 0o755))
+	Check(c.tb, os.Mkdir(filepath.Join(c.Dir, mountDir, name), 0o755))
 	c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {
 		capacity: {storage: 2Gi}, accessModes: [ReadWriteOnce], local: {path: %s},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}}}`,

@@ -109,6 +109,11 @@ func (h *History) now() snapshot { return h.replay(func(Change, snapshot) {}) }
 // Healthy is how many healthy copies a workload has now.
 func (h *History) Healthy(workload string) int { return h.now().healthy(workload) }
 
+// Knows reports whether the history has any alloc of a workload.
+func (h *History) Knows(workload string) bool {
+	return h.now().count(func(c Change) bool { return c.Workload == workload }) > 0
+}
+
 // AwaitHealthy waits until a workload has exactly n healthy copies.
 func (h *History) AwaitHealthy(workload string, n int) {
 	h.tb.Helper()
@@ -134,6 +139,9 @@ func (h *History) Extremes(workload string, count int) (fewest, most int) {
 		}
 	}
 	look(h.replay(func(_ Change, before snapshot) { look(before) }))
+	if !reached {
+		h.tb.Fatalf("%s never had %d healthy copies", workload, count)
+	}
 	return fewest, most
 }
 

@@ -50,7 +50,7 @@ type firstSeen struct {
 
 func startKubelet(cluster *Kubernetes) *kubelet {
 	// The audit log tells clients apart by their user agents.
-	config := cluster.adminConfig()
+	config := cluster.plane.adminConfig()
 	config.UserAgent = "kubelet/stand-in"
 	tb, api := cluster.tb, client.NewForConfigOrDie(config)
 	k := &kubelet{

@@ -7,13 +7,9 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
-	"net/http"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -21,14 +17,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 // Kubernetes is a real control plane.
 type Kubernetes struct {
-	tb  testing.TB
-	dir string
+	tb testing.TB
+	// Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
+	Dir string
+	// Audit shows what ebb asked the API server for.
+	Audit AuditLog
 	// API is a client with admin rights.
 	API *corev1.CoreV1Client
 	// Policy is an admin client for budgets and evictions.
@@ -38,27 +35,10 @@ type Kubernetes struct {
 	// Nodes is the names of its nodes.
 	Nodes []string
 
-	// host is the address that the API server listens on.
-	host                string
-	port, etcdPort      int
-	serverFlags         []string
-	server, controllers *Process
-	kubelet             *kubelet
-	history             *History
+	plane   controlPlane
+	kubelet *kubelet
+	history *History
 }
-
-const kubeconfigFormat = `{"apiVersion": "v1", "kind": "Config", "current-context": "testenv",
- "clusters": [{"name": "testenv", "cluster": {"server": "https://%s:%d", "certificate-authority": "certs/apiserver.crt"}}],
- "users": [{"name": "testenv", "user": {"token": %q}}],
- "contexts": [{"name": "testenv", "context": {"cluster": "testenv", "user": "testenv"}}]}`
-
-// Each of ebb's requests is recorded with its answer, and in full if it changes a pod or a node.
-const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
- "rules": [{"level": "Request", "users": ["system:serviceaccount:ebb:ebb"], "verbs": ["create", "patch", "delete"],
-            "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}]},
-           {"level": "Metadata", "users": ["system:serviceaccount:ebb:ebb"]}%s]}`
-
-const auditPodDeletions = `, {"level": "Metadata", "verbs": ["delete"], "resources": [{"group": "", "resources": ["pods"]}]}`
 
 // KubernetesOptions sizes a control plane.
 type KubernetesOptions struct {
@@ -95,43 +75,45 @@ type user struct{ name, group, kubeconfig string }
 // startControlPlane returns a cluster that has no nodes yet.
 func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPlaneOptions) *Kubernetes {
 	tb.Helper()
+	dir := shortDir(tb)
 	k := &Kubernetes{
-		tb: tb, dir: shortDir(tb), history: newHistory(tb),
-		host: plane.host, port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags,
+		tb: tb, Dir: dir, Audit: AuditLog{tb, filepath.Join(dir, "audit.log")}, history: newHistory(tb),
+		plane: controlPlane{tb: tb, dir: dir, host: plane.host, port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags},
 	}
 	for i := range cmp.Or(options.Nodes, len(Nodes)) {
 		k.Nodes = append(k.Nodes, nodeName(i))
 	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	Check(tb, err)
-	k.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	k.plane.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	var tokens strings.Builder
 	for _, u := range append(plane.users, user{"admin", "system:masters", "admin.json"}) {
 		token := rand.Text()
 		fmt.Fprintf(&tokens, "%s,%s,%[2]s,%s\n", token, u.name, u.group)
-		k.writeKubeconfig(u.kubeconfig, token)
+		k.plane.writeKubeconfig(u.kubeconfig, token)
 	}
-	k.write("tokens.csv", tokens.String())
+	k.plane.write("tokens.csv", tokens.String())
 	var moreRules string
 	if options.AuditPodDeletions {
 		moreRules = auditPodDeletions
 	}
-	k.write("audit.json", fmt.Sprintf(auditPolicy, moreRules))
+	k.plane.write("audit.json", fmt.Sprintf(auditPolicy, moreRules))
 
-	client, peer := "http://"+loopback(k.etcdPort), "http://"+loopback(FreePort(tb))
-	k.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
+	client, peer := "http://"+loopback(k.plane.etcdPort), "http://"+loopback(FreePort(tb))
+	k.plane.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
 		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s", client, peer).Says("ready to serve client requests")
-	k.startServer()
+	k.plane.startServer()
+	k.API, k.Policy = corev1.NewForConfigOrDie(k.plane.adminConfig()), policyv1.NewForConfigOrDie(k.plane.adminConfig())
 	flags := "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
 	if !options.DefaultRateLimits {
 		flags += " --kube-api-qps 200 --kube-api-burst 200"
 	}
-	k.start("kube-scheduler %s", flags)
-	k.controllers = k.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
+	k.plane.start("kube-scheduler %s", flags)
+	k.plane.controllers = k.plane.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
 		"--flex-volume-plugin-dir flex %s", flags, plane.controllerFlags)
 	k.ApplyRBAC()
 	k.IssueToken()
-	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.dir, "ebb.json")}
+	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.Dir, "ebb.json")}
 	return k
 }
 
@@ -139,56 +121,15 @@ func nodeName(index int) string { return fmt.Sprint("n", index+1) }
 
 func (k *Kubernetes) awaitNodes() {
 	k.tb.Helper()
-	k.controllers.Await("nodes that take work", k.schedulable)
+	k.plane.controllers.Await("nodes that take work", k.schedulable)
 }
-
-// Dir is the directory that the control plane runs in. It has the kubeconfigs admin.json and ebb.json.
-func (k *Kubernetes) Dir() string { return k.dir }
 
 // ApplyRBAC makes ebb's service account, and gives it the documented permissions.
 func (k *Kubernetes) ApplyRBAC() { k.Kubectl("apply", "-f", Source("deploy/kubernetes/rbac.yaml")) }
 
 // IssueToken writes ebb's kubeconfig, with a new token.
 func (k *Kubernetes) IssueToken() {
-	k.writeKubeconfig("ebb.json", strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb")))
-}
-
-func (k *Kubernetes) writeKubeconfig(name, token string) {
-	k.write(name, fmt.Sprintf(kubeconfigFormat, k.host, k.port, token))
-}
-
-func (k *Kubernetes) write(name, content string) {
-	writeFile(k.tb, filepath.Join(k.dir, name), content)
-}
-
-func (k *Kubernetes) start(format string, args ...any) *Process {
-	command := strings.Fields(fmt.Sprintf(format, args...))
-	return Start(k.tb, k.dir, nil, command[0], command[1:]...)
-}
-
-func (k *Kubernetes) startServer() {
-	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address %s --advertise-address %[2]s --secure-port %d "+
-		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
-		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
-		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
-		loopback(k.etcdPort), k.host, k.port))
-	k.server = Start(k.tb, k.dir, nil, "kube-apiserver", append(flags, k.serverFlags...)...)
-	k.server.Await("readiness", func() bool {
-		if _, err := os.Stat(filepath.Join(k.dir, "certs", "apiserver.key")); err != nil {
-			return false
-		}
-		if config := k.adminConfig(); k.API == nil {
-			k.API, k.Policy = corev1.NewForConfigOrDie(config), policyv1.NewForConfigOrDie(config)
-		}
-		return k.API.RESTClient().Get().AbsPath("/readyz").Do(k.tb.Context()).Error() == nil
-	})
-}
-
-func (k *Kubernetes) adminConfig() *rest.Config {
-	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(k.dir, "admin.json"))
-	Check(k.tb, err)
-	config.QPS = -1
-	return config
+	k.plane.writeKubeconfig("ebb.json", strings.TrimSpace(k.Kubectl("-n", "ebb", "create", "token", "ebb")))
 }
 
 func (k *Kubernetes) schedulable() bool {
@@ -210,13 +151,13 @@ func (k *Kubernetes) Kubectl(args ...string) string {
 // StartKubectl starts kubectl as an admin.
 func (k *Kubernetes) StartKubectl(args ...string) *Process {
 	k.tb.Helper()
-	return Start(k.tb, k.dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.dir}, "kubectl", args...)
+	return Start(k.tb, k.Dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.Dir}, "kubectl", args...)
 }
 
 // Apply applies objects, each in YAML or JSON.
 func (k *Kubernetes) Apply(objects ...string) {
 	k.tb.Helper()
-	k.write("objects.yaml", "---\n"+strings.ReplaceAll(strings.Join(objects, "\n---\n"), "\t", " "))
+	k.plane.write("objects.yaml", "---\n"+strings.ReplaceAll(strings.Join(objects, "\n---\n"), "\t", " "))
 	k.Kubectl("apply", "--validate=false", "-f", "objects.yaml")
 }
 
@@ -246,9 +187,9 @@ func (k *Kubernetes) SetSick(node string, sick bool) {
 // Outage implements Cluster.
 func (k *Kubernetes) Outage(during func()) {
 	k.tb.Helper()
-	k.server.Kill()
+	k.plane.server.Kill()
 	during()
-	k.startServer()
+	k.plane.startServer()
 }
 
 // Inspect implements Cluster.
@@ -264,25 +205,6 @@ func (k *Kubernetes) Inspect(node string) (cordoned bool, workloads []string) {
 	n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})
 	Check(k.tb, err)
 	return n.Spec.Unschedulable, sorted(workloads)
-}
-
-// PodDeleters names the programs that have deleted a pod of this name, by their user agents. An eviction is not a deletion.
-// It needs AuditPodDeletions.
-func (k *Kubernetes) PodDeleters(name string) (programs []string) {
-	k.tb.Helper()
-	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
-	Check(k.tb, err)
-	for line := range strings.Lines(string(log)) {
-		var r struct {
-			Request
-			UserAgent string
-		}
-		if json.Unmarshal([]byte(line), &r) == nil && r.Verb == "delete" && r.ObjectRef.Name == name && r.ResponseStatus.Code == http.StatusOK {
-			program, _, _ := strings.Cut(r.UserAgent, "/")
-			programs = append(programs, program)
-		}
-	}
-	return slices.Compact(programs)
 }
 
 // History implements Cluster.

@@ -5,10 +5,8 @@ package testenv
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
+	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -54,7 +52,7 @@ func (k *Kubernetes) Submit(copies int, workloads ...Workload) {
 	for _, w := range workloads {
 		d := deployment(w)
 		d.Spec.Replicas = new(int32(copies))
-		objects = append(objects, k.encode(d), budget(w.Name, "maxUnavailable: 1", w.Name))
+		objects = append(objects, encode(k.tb, d), budget(w.Name, "maxUnavailable: 1", w.Name))
 	}
 	k.Apply(objects...)
 }
@@ -97,13 +95,7 @@ func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes 
 // ApplyObject applies a typed object, which has its apiVersion and kind.
 func (k *Kubernetes) ApplyObject(object metav1.Object) {
 	k.tb.Helper()
-	k.Apply(k.encode(object))
-}
-
-func (k *Kubernetes) encode(object metav1.Object) string {
-	data, err := json.Marshal(object)
-	Check(k.tb, err)
-	return string(data)
+	k.Apply(encode(k.tb, object))
 }
 
 // RunPod puts a pod of the workload on a node, with no controller unless edit gives it one.
@@ -151,34 +143,6 @@ func (k *Kubernetes) Break(workload string, broken bool) {
 // Finish implements Cluster.
 func (k *Kubernetes) Finish(workload string) { k.kubelet.set(k.kubelet.finished, workload, true) }
 
-// Request is something that ebb asked for, as the API server's audit log has it.
-type Request struct {
-	Level, Verb, RequestURI string
-	ObjectRef               struct{ Resource, Subresource, Name string }
-	ResponseStatus          struct{ Code int }
-	RequestObject           json.RawMessage
-}
-
-// Requests is ebb's evictions, deletions of pods, and patches of pods and nodes. It leaves out dry runs.
-func (k *Kubernetes) Requests() []Request {
-	k.tb.Helper()
-	return slices.DeleteFunc(k.AllRequests(), func(r Request) bool { return r.Level != "Request" || strings.Contains(r.RequestURI, "dryRun=All") })
-}
-
-// AllRequests has ebb's other requests too.
-func (k *Kubernetes) AllRequests() (requests []Request) {
-	k.tb.Helper()
-	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
-	Check(k.tb, err)
-	for line := range strings.Lines(string(log)) {
-		var r Request
-		if json.Unmarshal([]byte(line), &r) == nil {
-			requests = append(requests, r)
-		}
-	}
-	return requests
-}
-
 // SetUnready makes a pod of a workload unready, until Break is called with false. New pods do not start meanwhile.
 func (k *Kubernetes) SetUnready(workload, pod string) {
 	k.tb.Helper()
@@ -186,4 +150,10 @@ func (k *Kubernetes) SetUnready(workload, pod string) {
 	k.Break(workload, true)
 	k.Kubectl("patch", "pod/"+pod, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
 	Await(k.tb, pod+" to be unready", func() bool { return k.history.Healthy(workload) < before })
+}
+
+func encode(tb testing.TB, object metav1.Object) string {
+	data, err := json.Marshal(object)
+	Check(tb, err)
+	return string(data)
 }

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
@@ -20,11 +19,11 @@ type Nomad struct {
 	API *api.Client
 	// Env has the variables with which ebb connects to the cluster. If ACLs are on, its token has the documented policy.
 	Env []string
+	// Agents controls the processes of the server and the clients.
+	Agents *NomadAgents
 
-	agents  map[string]*Process
 	nodeIDs map[string]string
 	history *History
-	rpc     int
 }
 
 // NomadOptions configures a Nomad cluster.
@@ -37,60 +36,11 @@ type NomadOptions struct {
 	Config map[string]string
 }
 
-// Left to its defaults, an agent calls cloud metadata addresses, Consul, Docker and an update service.
-const (
-	agentConfig = `
-name                 = %[1]q
-data_dir             = "%[2]s/%[1]s/data"
-bind_addr            = "127.0.0.1"
-disable_update_check = true
-ports { http = %[3]d, rpc = %[4]d, serf = %[5]d }
-advertise { http = "127.0.0.1", rpc = "127.0.0.1", serf = "127.0.0.1" }
-consul {
-  address          = "unix://%[2]s/none.sock"
-  auto_advertise   = false
-  server_auto_join = false
-  client_auto_join = false
-}
-`
-	serverConfig = `
-server {
-  enabled           = true
-  bootstrap_expect  = 1
-  event_buffer_size = 10000
-}
-`
-	clientConfig = `
-plugin "raw_exec" { config { enabled = true } }
-client {
-  enabled                  = true
-  servers                  = ["127.0.0.1:%d"]
-  network_interface        = "lo"
-  preferred_address_family = "ipv4"
-  cpu_total_compute        = 4000
-  memory_total_mb          = 4096
-  gc_disk_usage_threshold  = 99
-  options {
-    "driver.allowlist"     = "raw_exec"
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
-  }
-}
-`
-	tlsConfig = `
-tls {
-  http                = true
-  verify_https_client = true
-  ca_file             = "../nomad-agent-ca.pem"
-  cert_file           = "../global-server-nomad.pem"
-  key_file            = "../global-server-nomad-key.pem"
-}
-`
-)
-
 // NewNomad starts a cluster, and returns once every client is ready.
 func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	tb.Helper()
-	n := &Nomad{tb: tb, dir: shortDir(tb), agents: map[string]*Process{}, nodeIDs: map[string]string{}, history: newHistory(tb), rpc: FreePort(tb)}
+	n := &Nomad{tb: tb, dir: shortDir(tb), nodeIDs: map[string]string{}, history: newHistory(tb)}
+	n.Agents = &NomadAgents{tb: tb, dir: n.dir, rpc: FreePort(tb), processes: map[string]*Process{}}
 	tb.Cleanup(func() { cleanUpNomad(tb, n.dir) })
 	port, acl, server := FreePort(tb), fmt.Sprintf("acl { enabled = %t }\n", options.ACLs), serverConfig
 	config := &api.Config{Address: "http://" + loopback(port), TLSConfig: &api.TLSConfig{}}
@@ -103,7 +53,7 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	n.API, err = api.NewClient(config)
 	Check(tb, err)
 
-	n.configure("server", port, server+acl)
+	n.Agents.configure("server", port, server+acl)
 	n.startServer()
 	if options.ACLs {
 		root, _, err := n.API.ACLTokens().Bootstrap(nil)
@@ -112,12 +62,12 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", n.Policy()))
 	}
 	for _, name := range Nodes {
-		n.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.rpc)+acl)
+		n.Agents.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.Agents.rpc)+acl)
 		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
-		n.start(name)
+		n.Agents.start(name)
 	}
 	for _, name := range Nodes {
-		n.agents[name].Await("a ready node", func() bool { return n.ready(name) })
+		n.Agents.processes[name].Await("a ready node", func() bool { return n.ready(name) })
 	}
 	n.record(options.Timed)
 	return n
@@ -135,19 +85,9 @@ func (n *Nomad) useTLS(config *api.Config) {
 	n.Env = append(n.Env, "NOMAD_CACERT="+tls.CACert, "NOMAD_CLIENT_CERT="+tls.ClientCert, "NOMAD_CLIENT_KEY="+tls.ClientKey)
 }
 
-func (n *Nomad) configure(name string, port int, role string) {
-	writeFile(n.tb, filepath.Join(n.dir, name, "agent.hcl"), fmt.Sprintf(agentConfig, name, n.dir, port, n.rpc, FreePort(n.tb))+role)
-}
-
-func (n *Nomad) start(name string) {
-	// The Docker plugin dials its socket even when it is not allowed.
-	env := []string{"DOCKER_HOST=unix://" + n.dir + "/none.sock"}
-	n.agents[name] = Start(n.tb, filepath.Join(n.dir, name), env, "nomad", "agent", "-config", ".")
-}
-
 func (n *Nomad) startServer() {
-	n.start("server")
-	n.agents["server"].Await("a leader", func() bool {
+	n.Agents.start("server")
+	n.Agents.processes["server"].Await("a leader", func() bool {
 		leader, _ := n.API.Status().Leader()
 		return leader != ""
 	})
@@ -205,21 +145,6 @@ func (n *Nomad) Node(name string) *api.Node {
 	return node
 }
 
-// Kill ends an agent with SIGKILL.
-func (n *Nomad) KillNode(name string) { n.agents[name].Kill() }
-
-// Freeze suspends a node's agent while during runs. during must return within 10s, or Nomad may mark the node as down.
-func (n *Nomad) Freeze(name string, during func()) {
-	n.agents[name].Signal(syscall.SIGSTOP)
-	defer n.agents[name].Signal(syscall.SIGCONT)
-	during()
-}
-
-// AllocDir is the directory of an alloc on its node.
-func (n *Nomad) AllocDir(a *api.AllocationListStub) string {
-	return filepath.Join(n.dir, a.NodeName, "data", "alloc", a.ID)
-}
-
 // SetMeta sets a key of a node's meta, and returns once the server has it.
 func (n *Nomad) SetMeta(node, key, value string) {
 	n.tb.Helper()
@@ -241,23 +166,16 @@ func (n *Nomad) Cordon(node string, cordoned bool) {
 // SetSick implements Cluster.
 func (n *Nomad) SetSick(node string, sick bool) {
 	n.tb.Helper()
-	_, err := n.API.Nodes().Meta().Apply(&api.NodeMetaApplyRequest{NodeID: n.nodeIDs[node], Meta: map[string]*string{"ebb.condition.Sick": new(status(sick))}}, nil)
-	Check(n.tb, err)
+	n.SetMeta(node, "ebb.condition.Sick", status(sick))
 }
 
 // AgentAddress is the address of a node's own agent.
 func (n *Nomad) AgentAddress(node string) string { return "http://" + n.Node(node).HTTPAddr }
 
-// Restart restarts a node's agent.
-func (n *Nomad) Restart(node string) {
-	n.KillNode(node)
-	n.start(node)
-}
-
 // Outage implements Cluster.
 func (n *Nomad) Outage(during func()) {
 	n.tb.Helper()
-	n.agents["server"].Kill()
+	n.Agents.Kill("server")
 	during()
 	n.startServer()
 }

@@ -19,7 +19,7 @@ func (n *Nomad) record(timed bool) {
 	n.tb.Cleanup(running.Wait)
 	running.Go(func() {
 		for ctx := n.tb.Context(); ctx.Err() == nil; {
-			n.readEvents(ctx, names, timed)
+			readNomadEvents(ctx, n.API, n.history, names, timed)
 			select {
 			case <-ctx.Done():
 			case <-time.After(pollInterval):
@@ -28,7 +28,7 @@ func (n *Nomad) record(timed bool) {
 	})
 }
 
-func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed bool) {
+func readNomadEvents(ctx context.Context, client *api.Client, history *History, names map[string]string, timed bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if !timed {
@@ -36,7 +36,7 @@ func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed b
 		defer time.AfterFunc(5*time.Second, cancel).Stop()
 	}
 	topics := map[api.Topic][]string{api.TopicAllocation: {"*"}, api.TopicNode: {"*"}}
-	frames, err := n.API.EventStream().Stream(ctx, topics, 0, &api.QueryOptions{Namespace: api.AllNamespacesNamespace})
+	frames, err := client.EventStream().Stream(ctx, topics, 0, &api.QueryOptions{Namespace: api.AllNamespacesNamespace})
 	if err != nil {
 		return
 	}
@@ -53,10 +53,10 @@ func (n *Nomad) readEvents(ctx context.Context, names map[string]string, timed b
 					state = Healthy
 				}
 				wasHealthy[a.ID] = state == Healthy
-				n.history.add(Change{Index: event.Index, Node: names[a.NodeID], Workload: a.JobID, Alloc: a.ID, State: state})
+				history.add(Change{Index: event.Index, Node: names[a.NodeID], Workload: a.JobID, Alloc: a.ID, State: state})
 			}
 			if node, _ := event.Node(); node != nil {
-				n.history.add(Change{Index: event.Index, Node: node.Name, State: cordonState(node.SchedulingEligibility != api.NodeSchedulingEligible)})
+				history.add(Change{Index: event.Index, Node: node.Name, State: cordonState(node.SchedulingEligibility != api.NodeSchedulingEligible)})
 			}
 		}
 	}

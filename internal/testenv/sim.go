@@ -3,16 +3,11 @@ package testenv
 import (
 	"errors"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-	"github.com/ebb/ebb/services/bridge"
 )
 
 // Sim is the simulator as a Cluster. It lives in the test's process, and so does its bridge.
@@ -48,17 +43,7 @@ func (s *Sim) Simulator() *sim.Cluster { return s.cluster }
 
 // StartBridge implements Cluster.
 func (s *Sim) StartBridge(e *Ebb) *Service {
-	config := bridge.Config{NATS: e.Connect(e.As("ebb")), Cluster: bridge.Cluster(driver.NewLink(s.cluster, rate.NewLimiter(100, 100)))}
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := bridge.Run(s.tb.Context(), config); err != nil {
-			s.tb.Error(err)
-		}
-	})
-	s.tb.Cleanup(func() {
-		config.NATS.Close()
-		running.Wait()
-	})
+	e.RunBridge(s.cluster)
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -61,10 +62,11 @@ func FreePort(tb testing.TB) int {
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
-// Source returns the absolute path of a file in this repository.
+// Source returns the absolute path of a file in this repository, for a test in or below e2e.
 func Source(path string) string {
 	dir, _ := os.Getwd()
-	return filepath.Join(dir, "..", path)
+	root := dir[:strings.LastIndex(dir+"/", "/e2e/")]
+	return filepath.Join(root, path)
 }
 
 func writeFile(tb testing.TB, path, content string) {

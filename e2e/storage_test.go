@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,8 +20,15 @@ import (
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
+
+// storage reads and writes a stack's streams directly, through ebb's own NATS account.
+type storage struct {
+	testing.TB
+	ebb *testenv.Ebb
+}
 
 // storedLine is one line of a stored state: a stream's settings, or one of its messages.
 type storedLine struct {
@@ -36,16 +44,78 @@ type storedLine struct {
 // requests.
 var durableStreams = []wire.Stream{wire.Requests, wire.Mirror, wire.Log}
 
+// downtime is how old a loaded state appears to be.
+const downtime = 10 * time.Minute
+
 // jetStream connects to ebb's own account.
-func (s *stack) jetStream() jetstream.JetStream {
+func (s storage) jetStream() jetstream.JetStream {
 	s.Helper()
-	js, err := jetstream.New(s.Connect(s.As("ebb")))
+	js, err := jetstream.New(s.ebb.Connect(s.ebb.As("ebb")))
 	testenv.Check(s, err)
 	return js
 }
 
+// publish stores a request in JSON.
+func (s storage) publish(subject bus.Subject, body string) {
+	s.Helper()
+	_, err := s.jetStream().Publish(s.Context(), string(subject), []byte(body))
+	testenv.Check(s, err)
+}
+
+// count counts the messages of a stream of ebb's own account on the subjects that match a filter.
+func (s storage) count(name wire.Stream, filter string) (messages int) {
+	s.Helper()
+	js := s.jetStream()
+	defer js.Conn().Close()
+	reader, err := streams.Read(s.Context(), js, name, 0, filter)
+	testenv.Check(s, err)
+	defer reader.Close()
+	return int(reader.Backlog)
+}
+
+func (s storage) events() (events eventLog) {
+	s.Helper()
+	nc := s.ebb.Connect(s.ebb.As("ebb"))
+	defer nc.Close()
+	b, err := bus.Open(s.Context(), nc)
+	testenv.Check(s, err)
+	for event, err := range b.History(s.Context(), 0) {
+		testenv.Check(s, err)
+		events = append(events, event)
+	}
+	return events
+}
+
+// editStream changes a stream's settings, as an operator might.
+func (s storage) editStream(name string, edit func(*jetstream.StreamInfo)) {
+	s.Helper()
+	js := s.jetStream()
+	testenv.Await(s, "a change to "+name, func() bool {
+		stream, err := js.Stream(s.Context(), name)
+		if err == nil {
+			info := stream.CachedInfo()
+			edit(info)
+			_, err = js.UpdateStream(s.Context(), info.Config)
+		}
+		return err == nil
+	})
+}
+
+func (s storage) streamEnds() map[wire.Stream]uint64 {
+	s.Helper()
+	js, err := streams.Open(s.Context(), s.jetStream().Conn(), 0)
+	testenv.Check(s, err)
+	ends := map[wire.Stream]uint64{}
+	for _, stream := range append([]wire.Stream{wire.Allocs, wire.Nodes}, durableStreams...) {
+		info, err := streams.Info(s.Context(), js, stream)
+		testenv.Check(s, err)
+		ends[stream] = info.State.LastSeq
+	}
+	return ends
+}
+
 // dumpState returns what is stored. Nothing may be writing.
-func (s *stack) dumpState() []byte {
+func (s storage) dumpState() []byte {
 	s.Helper()
 	var out bytes.Buffer
 	js, encoder := s.jetStream(), json.NewEncoder(&out)
@@ -70,12 +140,9 @@ func (s *stack) dumpState() []byte {
 	return out.Bytes()
 }
 
-// downtime is how old a loaded state appears to be.
-const downtime = 10 * time.Minute
-
 // loadState fills an empty NATS from a file. Every time in it is moved up to the present, so that no deadline and no
 // retention depends on the year in which this runs. edit, if any, may change each record.
-func (s *stack) loadState(path string, edit func(proto.Message)) {
+func (s storage) loadState(path string, edit func(proto.Message)) {
 	s.Helper()
 	data, err := os.ReadFile(path)
 	testenv.Check(s, err)
@@ -110,7 +177,7 @@ func (s *stack) loadState(path string, edit func(proto.Message)) {
 }
 
 // decodeStored is nil for a request, whose bytes stay as they are.
-func (s *stack) decodeStored(line storedLine) (m proto.Message) {
+func (s storage) decodeStored(line storedLine) (m proto.Message) {
 	s.Helper()
 	var err error
 	switch {

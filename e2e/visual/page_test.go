@@ -1,12 +1,13 @@
 //go:build browser
 
-package e2e
+package visual
 
 import (
 	"flag"
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,14 +23,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "the directory in which TestPageShowsAFleet leaves its screenshots")
 
-func (s *stack) open(service string) *testenv.Browser {
-	b := testenv.NewBrowser(s)
-	b.Do(chromedp.Navigate(s.services[service].URL()))
-	b.Shows("#contact", "Live")
-	return b
-}
-
-func prefer(t *testing.T, b *testenv.Browser, scheme string) {
+func prefer(t *testing.T, b *browser, scheme string) {
 	t.Helper()
 	_, err := chromedp.Call(b.Tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
@@ -61,7 +55,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	run("shop/cache", sim.Job{StartDelay: time.Second, StopDelay: time.Second}, "node-03", "node-03", "node-14")
 	fleet.Edit("billing/ledger", func(job *sim.Job) { job.MaxParallel = 0 })
 	fleet.Kill("node-23")
-	s := newClusterStack(t, c)
+	s := newStack(t, c.StartBridge)
 	b := s.open("nats")
 	b.Shows("main", "24 nodes", "No drain is under way")
 
@@ -74,7 +68,10 @@ func TestPageShowsAFleet(t *testing.T) {
 	b.Shows("#ended", "node-01", "complete")
 	equal(t, "the first zone", b.Eval(`[...document.querySelector("tbody tr").cells].map((cell) => cell.innerText)`), "eu-west-1a,,1,1,0,1,0,5")
 	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
-	s.statusSays("node-03", words, "ebb drain node-03 --now")
+	testenv.Await(t, "ebb status to say what the page says", func() bool {
+		status := s.ebb("status node-03").Exits(0).Stdout()
+		return words != "" && strings.Contains(status, words) && strings.Contains(status, "ebb drain node-03 --now")
+	})
 
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"dark", "light"} {
@@ -101,7 +98,7 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 	c.Simulator().AddNodes(markup)
 	c.Simulator().Label(markup, "zone", markup)
 	c.Run(testenv.Workload{Name: markup, Class: ebbv1.Class_CLASS_BATCH}, markup, "n1")
-	s := newClusterStack(t, c)
+	s := newStack(t, c.StartBridge)
 	s.Run("drain", markup, "n1", "--concurrency", "2", "-m", markup, "--meta", markup, "--requested-by", markup, "--detach").Exits(0)
 	b := s.open("coordinator")
 	b.Shows("#started", markup+" is batch work", "Asked by "+markup, "n1")
@@ -124,9 +121,10 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 
 func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	t.Parallel()
-	s := newClusterStack(t, testenv.NewSim(t))
+	c := testenv.NewSim(t)
+	s := newStack(t, c.StartBridge)
 	b := s.open("deadline")
-	s.cluster.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
+	c.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
 
 	s.services["coordinator"].Kill()
 	b.Shows("#alerts", "Lost contact: no coordinator is answering", "What is shown is from")
@@ -142,7 +140,9 @@ func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 
 func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 	t.Parallel()
-	s := newStack(t, append(watchersAndCoordinator, simBridge+" --sim-nodes 10000 --sim-allocs-per-node 2 --sim-start-delay 1h")...).ready()
+	s := newStack(t, func(e *testenv.Ebb) *testenv.Service {
+		return e.Serve(nil, strings.Fields("bridge --cluster sim --sim-nodes 10000 --sim-allocs-per-node 2 --sim-start-delay 1h")...).Ready()
+	})
 	s.ebb("drain -l pool --concurrency 200 --detach").Exits(0).HideOutput()
 	b := s.open("nats")
 	b.Shows("main", "10,000 nodes", "Queue 9,800", "And 176 more")
@@ -154,8 +154,7 @@ func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 func TestPageOfTheDemoKeepsRolling(t *testing.T) {
 	t.Parallel()
 	demo := testenv.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
-	b := testenv.NewBrowser(t)
-	b.Do(chromedp.Navigate(regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout())))
+	b := newBrowser(t, regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout()))
 	b.Shows("#ended", "node-1", "back in service")
 	testenv.Await(t, "a second round", func() bool { return b.Eval(`document.body.textContent.includes("patch-2")`) == "true" })
 	demo.Signal(syscall.SIGINT).Exits(0)

@@ -1,6 +1,6 @@
 //go:build browser
 
-package testenv
+package visual
 
 import (
 	"context"
@@ -10,20 +10,22 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/ebb/ebb/internal/testenv"
 )
 
-// Browser is one tab of a headless Chromium that can reach only loopback.
-type Browser struct {
+// browser is one tab of a headless Chromium that can reach only loopback.
+type browser struct {
 	tb testing.TB
 	// Tab is the context for chromedp's own calls.
 	Tab context.Context
 }
 
-// NewBrowser needs chromium on PATH.
-func NewBrowser(tb testing.TB) *Browser {
+// newBrowser opens a tab at the URL. It needs chromium on PATH.
+func newBrowser(tb testing.TB, url string) *browser {
 	tb.Helper()
 	program, err := exec.LookPath("chromium")
-	Check(tb, err)
+	testenv.Check(tb, err)
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.WindowSize(1440, 900),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
@@ -31,25 +33,27 @@ func NewBrowser(tb testing.TB) *Browser {
 	tb.Cleanup(stop)
 	tab, closeTab := chromedp.NewContext(allocator)
 	tb.Cleanup(closeTab)
-	return &Browser{tb, tab}
+	b := &browser{tb, tab}
+	b.Do(chromedp.Navigate(url))
+	return b
 }
 
 // Do carries out actions.
-func (b *Browser) Do(actions ...chromedp.Action[chromedp.Void]) {
+func (b *browser) Do(actions ...chromedp.Action[chromedp.Void]) {
 	b.tb.Helper()
-	Check(b.tb, chromedp.Do(b.Tab, actions...))
+	testenv.Check(b.tb, chromedp.Do(b.Tab, actions...))
 }
 
 // Eval is the value of a JavaScript expression, as a string.
-func (b *Browser) Eval(expression string) string {
+func (b *browser) Eval(expression string) string {
 	b.tb.Helper()
 	value, err := chromedp.Run(b.Tab, chromedp.Evaluate[string]("String("+expression+")"))
-	Check(b.tb, err)
+	testenv.Check(b.tb, err)
 	return value
 }
 
 // Shows waits until the visible text of the element that matches the selector contains all of the texts.
-func (b *Browser) Shows(selector string, texts ...string) {
+func (b *browser) Shows(selector string, texts ...string) {
 	b.tb.Helper()
 	var shown string
 	defer func() {
@@ -58,7 +62,7 @@ func (b *Browser) Shows(selector string, texts ...string) {
 		}
 	}()
 	for _, text := range texts {
-		Await(b.tb, selector+" to show "+text, func() bool {
+		testenv.Await(b.tb, selector+" to show "+text, func() bool {
 			shown = b.Eval("document.querySelector('" + selector + "')?.innerText")
 			return strings.Contains(shown, text)
 		})
@@ -66,9 +70,9 @@ func (b *Browser) Shows(selector string, texts ...string) {
 }
 
 // Screenshot writes the whole page as a PNG.
-func (b *Browser) Screenshot(path string) {
+func (b *browser) Screenshot(path string) {
 	b.tb.Helper()
 	image, err := chromedp.Run(b.Tab, chromedp.FullScreenshot(100))
-	Check(b.tb, err)
-	Check(b.tb, os.WriteFile(path, image, 0o600))
+	testenv.Check(b.tb, err)
+	testenv.Check(b.tb, os.WriteFile(path, image, 0o600))
 }
