@@ -52,7 +52,7 @@ func ownNATS(t *testing.T, e *testenv.Ebb, config string) {
 	testenv.Check(t, err)
 	ns.Start()
 	t.Cleanup(ns.Shutdown)
-	if !ns.ReadyForConnections(testenv.Patience) {
+	if !ns.ReadyForConnections(testenv.Timeout) {
 		t.Fatal("NATS did not start")
 	}
 }
@@ -139,15 +139,8 @@ func TestAServerWithNoJetStreamIsNamed(t *testing.T) {
 
 func TestARequestThatDoesNotFitIsVisiblyRefused(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, append(watchersAndCoordinator, simBridge)...).ready()
-	js, err := jetstream.New(s.connectAs("ebb"))
-	testenv.Check(t, err)
-	stream, err := js.Stream(t.Context(), "EBB_REQUESTS")
-	testenv.Check(t, err)
-	config := stream.CachedInfo().Config
-	config.MaxBytes = 1
-	_, err = js.UpdateStream(t.Context(), config)
-	testenv.Check(t, err)
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s.storage.editStream("EBB_REQUESTS", func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 1 })
 
 	s.ebb("drain node-1").Exits(1).Says("the request was not stored", "the stream is full")
 	if reply := s.request("drain.request", `{"nodes":["node-1"]}`); !strings.Contains(reply, "maximum bytes exceeded") {

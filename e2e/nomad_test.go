@@ -19,11 +19,11 @@ func init() {
 	clusterKinds = append(clusterKinds, clusterKind{"nomad", func(tb testing.TB) testenv.Cluster { return testenv.NewNomad(tb, testenv.NomadOptions{ACLs: true}) }})
 }
 
-func onNomad(t *testing.T) (*stage, *testenv.Nomad) {
+func onNomad(t *testing.T) (*clusterStack, *testenv.Nomad) {
 	t.Helper()
 	t.Parallel()
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
-	return newStage(t, nomad), nomad
+	return newClusterStack(t, nomad), nomad
 }
 
 func TestNomadWithNothingDeployedOverTLS(t *testing.T) {
@@ -81,7 +81,7 @@ func TestNomadJobsInANewNamespaceLeaveInTheirOrder(t *testing.T) {
 	stops := s.history.Stops(store.Name)
 	equal(t, "the stops of the store", len(stops), 3)
 	for i, stop := range stops {
-		if stop.HealthyLeft < 1 || len(stop.Beside) > 0 {
+		if stop.HealthyLeft < 1 || len(stop.OthersOnNode) > 0 {
 			t.Errorf("stop %d of the store: %+v", i, stop)
 		}
 	}
@@ -91,14 +91,12 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	s, nomad := onNomad(t)
 	nomad.Run(web, "n1", "n1")
 	nomad.Break("web", true)
-	job, _, err := nomad.API.Jobs().Info("web", nil)
-	testenv.Check(t, err)
+	job := nomad.Job("web")
 	job.TaskGroups[0].Tasks[0].Env = map[string]string{"VERSION": "2"}
 	// Both the old copy and the one that is not yet healthy are then on the node.
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
-	_, _, err = nomad.API.Jobs().Register(job, nil)
-	testenv.Check(t, err)
+	nomad.Register(job)
 	s.history.AwaitHealthy("web", 1)
 	nomad.Cordon("n2", false)
 
@@ -107,7 +105,7 @@ func TestNomadAJobInMidDeploymentMovesWhenThatHasEnded(t *testing.T) {
 	nomad.Break("web", false)
 	drain.Exits(0)
 	s.history.AwaitLive("web", "n1", 0)
-	for _, stop := range s.history.Stops("web") {
+	for _, stop := range nonEmpty(s, "stops of web", s.history.Stops("web")) {
 		equal(t, "the healthy copies left by a stop", stop.HealthyLeft, 1)
 	}
 	testenv.Await(t, "the deployment to succeed", func() bool {
@@ -129,10 +127,10 @@ func TestNomadAPurgedJobIsWaitedOutAndNamed(t *testing.T) {
 
 func TestNomadsOwnDrainCountsAgainstBudgetsAndIsLeftToIt(t *testing.T) {
 	s, nomad := onNomad(t)
-	// An earlier drain of ebb's must not make Nomad's pass for ebb's.
+	// ebb must not mistake Nomad's drain for its own, even after an earlier drain of the same node.
 	s.ebb("drain n2").Exits(0)
 	s.ebb("restore n2").Exits(0)
-	// By this, Nomad moves no copy and ebb one at a time.
+	// With these settings, Nomad's drainer moves no copy and ebb moves one at a time.
 	nomad.RunJob(web, func(job *api.Job) {
 		job.TaskGroups[0].Migrate.MaxParallel, job.Meta = new(0), map[string]string{"ebb.max-parallel": "1"}
 	}, "n1", "n2")
@@ -157,8 +155,8 @@ func TestNomadANodeThatDiesOrIsPurgedFailsItsDrain(t *testing.T) {
 	s.ebb("drain n1 n2 --concurrency 2 --detach").Exits(0)
 	s.statusSays("n1", "batch work")
 	s.statusSays("n2", "batch work")
-	nomad.KillNode("n1")
-	nomad.KillNode("n2")
+	nomad.Agents.Kill("n1")
+	nomad.Agents.Kill("n2")
 	_, _, err := nomad.API.Nodes().Purge(nomad.NodeID("n2"), nil)
 	testenv.Check(t, err)
 
@@ -188,7 +186,7 @@ func TestNomadBatchWorkWithNowhereToGoIsStoppedAndRunAgainLater(t *testing.T) {
 	})
 	s.ebb("drain n1 --now").Exits(0)
 	s.wantNode("n1", true)
-	if nomad.Before("1.11.0") {
+	if nomad.OlderThan("1.11.0") {
 		// This Nomad takes stopped batch work for finished unless it is replaced at once, also under its own drainer.
 		return
 	}

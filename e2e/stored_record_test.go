@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -9,20 +8,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-	"github.com/ebb/ebb/services/bridge"
 )
 
 var recordState = flag.String("record-state", "", "record the stored state of the current format first: new, or replace for one that has not been released")
@@ -45,53 +39,26 @@ func recordIfAsked(t *testing.T) {
 		t.Fatalf("%s exists, and later releases are held to it; if no release has had it, say -record-state=replace", currentState)
 	}
 	recorded := t.Run("record", func(t *testing.T) {
-		s := newSite(t, "nodewatcher", "jobwatcher", "deadline")
+		s := newStack(t, "nodewatcher", "jobwatcher", "deadline")
 		s.startCoordinator()
-		s.leaveDrainsInEveryPhase()
+		leaveDrainsInEveryPhase(s)
 		testenv.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
-		testenv.Check(t, os.WriteFile(currentState, s.dumpState(), 0o644))
+		testenv.Check(t, os.WriteFile(currentState, s.storage.dumpState(), 0o644))
 	})
 	if !recorded {
 		t.FailNow()
 	}
 }
 
-func (s *site) startCoordinator() {
+func (s *stack) startCoordinator() {
 	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(storedPolicy), 0o600))
 	s.start("coordinator --config policy.yaml")
 }
 
-// drive runs a bridge on a cluster in the test's own process, until it is stopped or the test ends.
-func (s *site) drive(drv driver.Driver, config bridge.Config) (stop func()) {
-	config.NATS, config.Cluster = s.Connect(s.As("ebb")), bridge.Cluster(driver.NewLink(drv, rate.NewLimiter(100, 100)))
-	ctx, cancel := context.WithCancel(s.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := bridge.Run(ctx, config); err != nil {
-			s.Error(err)
-		}
-	})
-	s.Cleanup(func() {
-		config.NATS.Close()
-		running.Wait()
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
-}
-
-// store stores a request in JSON.
-func (s *site) store(subject bus.Subject, body string) {
-	s.Helper()
-	_, err := s.jetStream().Publish(s.Context(), string(subject), []byte(body))
-	testenv.Check(s, err)
-}
-
-// leaveDrainsInEveryPhase stops ebb in mid-work, as for an upgrade. Each node is named for where it is left.
-func (s *site) leaveDrainsInEveryPhase() {
+// leaveDrainsInEveryPhase stops ebb while it is working, as an upgrade would. Each node is named for the state in which it is left.
+func leaveDrainsInEveryPhase(s *stack) {
 	c := sim.New(time.Now)
-	// Replacements go to the first nodes that take work.
+	// Replacements go to the first schedulable nodes.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
 		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging")
 	c.Run(sim.Job{Name: "quick"}, "complete", "spare-1")
@@ -101,14 +68,14 @@ func (s *site) leaveDrainsInEveryPhase() {
 	c.Run(sim.Job{Name: "web"}, "draining", "draining", "scheduled", "cordoning", "unanswered")
 	c.Run(sim.Job{Name: "api"}, "paused", "spare-2")
 	c.Run(sim.Job{Name: "single", Surge: 1}, "surging")
-	stopBridge := s.drive(c, bridge.Config{})
+	stopBridge := s.RunBridge(c)
 	s.ready()
 
 	// Only the two deadlines of 5m pass in the downtime.
 	drain := func(id, flags string) { s.ebb("drain --detach --settle 24h --id " + id + " " + flags).Exits(0) }
 	s.ebb("drain complete --id first --meta ticket=OPS-1").Exits(0)
 	s.ebb("drain failed --deadline 100ms --on-deadline fail").Exits(1)
-	s.store(bus.DrainRequest, rejectedRequest)
+	s.storage.publish(bus.DrainRequest, rejectedRequest)
 	for _, node := range []string{"cancelled", "to-cancel", "settling", "stopping-system"} {
 		drain(node, node+" --deadline 24h")
 	}
@@ -121,7 +88,7 @@ func (s *site) leaveDrainsInEveryPhase() {
 	} {
 		s.statusSays(node, says)
 	}
-	s.store(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
+	s.storage.publish(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
 	s.statusSays("cancelled", "not cordoned")
 
 	c.Fail(sim.Surge, sim.Fault{Err: errors.New("the scaling timed out")})
@@ -141,11 +108,11 @@ func (s *site) leaveDrainsInEveryPhase() {
 		s.services[name].Signal(syscall.SIGTERM).Exits(0)
 	}
 	stopBridge()
-	s.store(bus.DrainRequest, `{"id":"unanswered","nodes":["unanswered"]}`)
-	s.store(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
+	s.storage.publish(bus.DrainRequest, `{"id":"unanswered","nodes":["unanswered"]}`)
+	s.storage.publish(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
 }
 
-// kindsOf is the kinds of record in a state, with each drain as its phase.
+// kindsOf returns the kinds of record in a state. For a drain it gives the phase instead.
 func kindsOf(records []*ebbv1.LogRecord) (kinds []string) {
 	for _, r := range records {
 		kind := string(r.ProtoReflect().WhichOneof(r.ProtoReflect().Descriptor().Oneofs().ByName("record")).Name())

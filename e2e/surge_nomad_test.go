@@ -70,26 +70,25 @@ func TestNomadAClientOfASingleCopySeesNoFailureUnlessNomadDrains(t *testing.T) {
 	}
 }
 
-func TestNomadTheLastPlaceGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
+func TestNomadTheLastCapacityGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	s, nomad := onNomad(t)
 	for _, name := range []string{"big1", "big2"} {
-		nomad.RunJob(testenv.Workload{Name: name}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n1")
+		nomad.RunJob(testenv.Workload{Name: name}, withMemory(1500), "n1")
 	}
-	nomad.RunJob(testenv.Workload{Name: "ballast"}, func(job *api.Job) { job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(1500) }, "n2")
+	nomad.RunJob(testenv.Workload{Name: "ballast"}, withMemory(1500), "n2")
 	nomad.Run(testenv.Workload{Name: "pair", Surge: "1"}, "n1")
 	nomad.Cordon("n2", true)
 	nomad.Cordon("n3", true)
 	job := nomad.Job("pair")
 	second := *job.TaskGroups[0]
 	second.Name = new("second")
-	_, _, err := nomad.API.Jobs().Register(job.AddTaskGroup(&second), nil)
-	testenv.Check(t, err)
+	nomad.Register(job.AddTaskGroup(&second))
 	s.history.AwaitHealthy("pair", 2)
 	nomad.Cordon("n2", false)
 
 	drain := s.ebb("drain n1")
 	s.history.AwaitLive("pair", "n1", 0)
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	s.statusSays("n1", "there is no room to replace big", "memory is short on 1 node")
 	equal(t, "the stops of the big jobs", len(s.history.Stops("big1"))+len(s.history.Stops("big2")), 1)
 	nomad.Cordon("n3", false)
@@ -114,7 +113,7 @@ func TestNomadScalingAnotherGroupLeavesTheRaisedCountEbbs(t *testing.T) {
 		_, _, err := nomad.API.Jobs().Scale("api", "other", new(1), "", false, nil, nil)
 		return err == nil
 	})
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	equal(t, "the counts", []int{nomad.Count("api"), *nomad.Job("api").TaskGroups[1].Count}, []int{1, 1})
 }
 
@@ -130,15 +129,14 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	s.ebb("drain n1 --detach").Exits(0)
 	s.awaitCount("api", 2)
 
-	// The same count as the surge's is now theirs.
+	// A person registers the job with the raised count, so ebb must leave that count alone.
 	job := nomad.Job("api")
 	job.TaskGroups[0].Meta = map[string]string{}
-	_, _, err := nomad.API.Jobs().Register(job, nil)
-	testenv.Check(t, err)
+	nomad.Register(job)
 	s.statusSays("n1", "the surge of default/sick was undone")
 	s.ebb("cancel n1").Exits(0)
 	s.ending(bus.DrainCancelled)
-	s.awaitUndoing("n1")
+	s.awaitSurgeEnd("n1")
 	equal(t, "the counts of api and sick", []int{nomad.Count("api"), nomad.Count("sick")}, []int{2, 1})
 	s.wantExtremes("sick", 1, 1, 2)
 }

@@ -5,10 +5,8 @@ package testenv
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
+	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -46,14 +44,15 @@ func deployment(w Workload) *appsv1.Deployment {
 	return d
 }
 
-// Submit adds Deployments of so many copies, wherever the scheduler puts them. Each has a budget of its name, with maxUnavailable 1.
+// Submit adds Deployments with the given number of copies, wherever the scheduler puts them. Each gets a PodDisruptionBudget of the same name,
+// with maxUnavailable 1.
 func (k *Kubernetes) Submit(copies int, workloads ...Workload) {
 	k.tb.Helper()
 	var objects []string
 	for _, w := range workloads {
 		d := deployment(w)
 		d.Spec.Replicas = new(int32(copies))
-		objects = append(objects, k.encode(d), budget(w.Name, "maxUnavailable: 1", w.Name))
+		objects = append(objects, encode(k.tb, d), budget(w.Name, "maxUnavailable: 1", w.Name))
 	}
 	k.Apply(objects...)
 }
@@ -64,8 +63,8 @@ func (k *Kubernetes) Run(w Workload, nodes ...string) {
 	k.RunEdited(w, func(*appsv1.Deployment) {}, nodes...)
 }
 
-// RunEdited is Run for a workload that edit has changed first. Whatever its class, it is shown as a Deployment,
-// and a service whose Kind is changed becomes one of those.
+// RunEdited is like Run, but lets edit change the workload first. edit is given a Deployment, whatever the workload's class. For a service,
+// edit may set Kind to StatefulSet or ReplicaSet.
 func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes ...string) {
 	k.tb.Helper()
 	d := deployment(w)
@@ -96,13 +95,7 @@ func (k *Kubernetes) RunEdited(w Workload, edit func(*appsv1.Deployment), nodes 
 // ApplyObject applies a typed object, which has its apiVersion and kind.
 func (k *Kubernetes) ApplyObject(object metav1.Object) {
 	k.tb.Helper()
-	k.Apply(k.encode(object))
-}
-
-func (k *Kubernetes) encode(object metav1.Object) string {
-	data, err := json.Marshal(object)
-	Check(k.tb, err)
-	return string(data)
+	k.Apply(encode(k.tb, object))
 }
 
 // RunPod puts a pod of the workload on a node, with no controller unless edit gives it one.
@@ -121,7 +114,7 @@ func (k *Kubernetes) RunPod(w Workload, name, node string, edit func(*corev1.Pod
 func (k *Kubernetes) Budget(name, rule string, workloads ...string) {
 	k.tb.Helper()
 	k.Apply(budget(name, rule, workloads...))
-	k.Kubectl("wait", "pdb/"+name, "--for=jsonpath={.status.observedGeneration}", "--timeout", Patience.String())
+	k.Kubectl("wait", "pdb/"+name, "--for=jsonpath={.status.observedGeneration}", "--timeout", Timeout.String())
 }
 
 func budget(name, rule string, workloads ...string) string {
@@ -150,34 +143,6 @@ func (k *Kubernetes) Break(workload string, broken bool) {
 // Finish implements Cluster.
 func (k *Kubernetes) Finish(workload string) { k.kubelet.set(k.kubelet.finished, workload, true) }
 
-// Request is something that ebb asked for, as the API server's audit log has it.
-type Request struct {
-	Level, Verb, RequestURI string
-	ObjectRef               struct{ Resource, Subresource, Name string }
-	ResponseStatus          struct{ Code int }
-	RequestObject           json.RawMessage
-}
-
-// Requests is ebb's evictions, deletions of pods, and patches of pods and nodes. It leaves out dry runs.
-func (k *Kubernetes) Requests() []Request {
-	k.tb.Helper()
-	return slices.DeleteFunc(k.AllRequests(), func(r Request) bool { return r.Level != "Request" || strings.Contains(r.RequestURI, "dryRun=All") })
-}
-
-// AllRequests has ebb's other requests too.
-func (k *Kubernetes) AllRequests() (requests []Request) {
-	k.tb.Helper()
-	log, err := os.ReadFile(filepath.Join(k.dir, "audit.log"))
-	Check(k.tb, err)
-	for line := range strings.Lines(string(log)) {
-		var r Request
-		if json.Unmarshal([]byte(line), &r) == nil {
-			requests = append(requests, r)
-		}
-	}
-	return requests
-}
-
 // SetUnready makes a pod of a workload unready, until Break is called with false. New pods do not start meanwhile.
 func (k *Kubernetes) SetUnready(workload, pod string) {
 	k.tb.Helper()
@@ -185,4 +150,10 @@ func (k *Kubernetes) SetUnready(workload, pod string) {
 	k.Break(workload, true)
 	k.Kubectl("patch", "pod/"+pod, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
 	Await(k.tb, pod+" to be unready", func() bool { return k.history.Healthy(workload) < before })
+}
+
+func encode(tb testing.TB, object metav1.Object) string {
+	data, err := json.Marshal(object)
+	Check(tb, err)
+	return string(data)
 }
