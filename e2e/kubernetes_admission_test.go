@@ -138,3 +138,19 @@ func TestKubernetesTheRemedyOfASurgeUnderAFullQuotaWorksWithNothingDeployed(t *t
 	drain.Kill()
 	e.RunWith(k.Env, strings.Fields(way)...).Exits(0)
 }
+
+func TestKubernetesBatchWorkWhoseRerunWouldPreemptAServiceIsHeld(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.Apply(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 10}`)
+	k.Run(testenv.Workload{Name: "mail"}, "n2")
+	k.RunEdited(report, func(d *appsv1.Deployment) { d.Spec.Template.Spec.PriorityClassName = "high" }, "n1")
+	k.Kubectl("patch", "node/n2", "--subresource", "status", "-p", `{"status": {"allocatable": {"pods": "1"}}}`)
+	k.Cordon("n3", true)
+
+	drain := s.ebb("drain n1 --stop-batch")
+	s.statusSays("n1", "it would displace default/mail-")
+	s.wantStops("report")
+	k.Cordon("n3", false)
+	drain.Exits(0)
+	s.wantStops("mail")
+}

@@ -178,9 +178,38 @@ func TestNomadACopyWithAStickyHostVolumeStaysAndIsNamed(t *testing.T) {
 	s.statusSays("n1", pin, "take sticky off the volume")
 	s.wantStops("db")
 
+	// Until the version without the pin is promoted, a replacement would get the sticky volume.
+	s.ebb("pause").Exits(0)
 	job := nomad.Job("db")
-	job.TaskGroups[0].Volumes["data"].Sticky = false
+	job.TaskGroups[0].Volumes["data"].Sticky, job.TaskGroups[0].Update.Canary = false, new(1)
+	nomad.Register(job)
+	s.history.AwaitLive("db", "n2", 1)
+	deployment, _, err := nomad.API.Jobs().LatestDeployment("db", nil)
+	testenv.Check(t, err)
+	_, _, err = nomad.API.Deployments().Fail(deployment.ID, nil)
+	testenv.Check(t, err)
+	s.ebb("resume").Exits(0)
+	s.statusSays("n1", "would run version 0 of the job, which has a sticky host volume")
+	s.history.AwaitLive("db", "n1", 1)
+
+	job.TaskGroups[0].Update.Canary = new(0)
 	nomad.Register(job)
 	drain.Exits(0)
 	s.history.AwaitLive("db", "n2", 1)
+}
+
+func TestNomadBatchWorkWhoseRerunWouldPreemptAServiceIsHeld(t *testing.T) {
+	s, nomad := onNomad(t)
+	_, _, err := nomad.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{PreemptionConfig: api.PreemptionConfig{BatchSchedulerEnabled: true}}, nil)
+	testenv.Check(t, err)
+	nomad.RunJob(testenv.Workload{Name: "mail"}, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(10) }, "n2")
+	nomad.RunJob(report, func(job *api.Job) { withMemory(3000)(job); job.Priority = new(90) }, "n1")
+	nomad.Cordon("n3", true)
+
+	drain := s.ebb("drain n1 --stop-batch")
+	s.statusSays("n1", "by its priority it would displace default/mail on n2")
+	s.wantStops("report")
+	nomad.Cordon("n3", false)
+	drain.Exits(0)
+	s.wantStops("mail")
 }

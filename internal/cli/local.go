@@ -14,7 +14,6 @@ import (
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/rules"
-	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
@@ -51,7 +50,7 @@ func (l *localEbb) syncMirror(ctx context.Context, services ...process) error {
 			return nil, retry.Permanent(err)
 		case errors.Is(err, bridge.ErrLacks):
 			return nil, nil // The answer to the request will name the missing permissions.
-		case errors.Is(err, health.ErrStarting) || errors.Is(err, service.ErrCatchingUp):
+		case errors.Is(err, health.ErrStarting) || errors.Is(err, state.ErrCatchingUp):
 			return nil, errors.New("reading the cluster")
 		default:
 			return nil, err
@@ -77,7 +76,7 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 	for _, d := range suspended.Drains {
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
-		case named.Has(d.Node.Id):
+		case named[d.Node.Id]:
 			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
 				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))
 			}
@@ -91,15 +90,15 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 }
 
 // nodesOf returns the nodes that a request names or selects. It skips unknown names, which the coordinator will reject.
-func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.IDs, error) {
+func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (map[string]bool, error) {
 	mirror, err := l.readNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ids := state.IDs{}
+	ids := map[string]bool{}
 	for _, name := range r.Nodes {
 		if node, err := mirror.Resolve(name); err == nil {
-			ids.Add(node.Id)
+			ids[node.Id] = true
 		}
 	}
 	if len(r.Nodes) > 0 {
@@ -111,7 +110,7 @@ func (l *localEbb) nodesOf(ctx context.Context, r *ebbv1.DrainRequest) (state.ID
 	}
 	for _, id := range mirror.NodeIDs() {
 		if selector.Matches(labels.Set(mirror.Node(id).Labels)) {
-			ids.Add(id)
+			ids[id] = true
 		}
 	}
 	return ids, nil

@@ -18,11 +18,12 @@ func checksCapacityFor(snap state.Snapshot, a *ebbv1.Alloc) bool {
 // AsksCapacity reports whether the cluster is asked about an alloc's replacement before the alloc is stopped.
 func AsksCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	job := snap.Mirror.Job(a.JobId)
-	return checksCapacityFor(snap, a) && job.Class != ebbv1.Class_CLASS_SYSTEM && job.Count > 0 && HealthOf(snap, a) < Stopping
+	replaced := job.Class == ebbv1.Class_CLASS_BATCH || job.Class == ebbv1.Class_CLASS_SERVICE && job.Count > 0
+	return replaced && checksCapacityFor(snap, a) && HealthOf(snap, a) < Stopping
 }
 
-// NeedsCapacity reports whether an alloc stays unless its replacement can be placed. Any other alloc for which AsksCapacity is true is not serving,
-// and stays only if its replacement would preempt another job.
+// NeedsCapacity reports whether an alloc stays unless its replacement can be placed. Any other alloc for which AsksCapacity is true is batch work
+// or is not serving, and stays only if its replacement would preempt another job.
 func NeedsCapacity(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return AsksCapacity(snap, a) && snap.Mirror.Job(a.JobId).Class == ebbv1.Class_CLASS_SERVICE && !a.Canary && MayServe(snap, a)
 }

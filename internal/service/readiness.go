@@ -65,6 +65,3 @@ func (s *Session) Report(err error) {
 		s.Ready(err)
 	}
 }
-
-// ErrCatchingUp is state.ErrCatchingUp.
-var ErrCatchingUp = state.ErrCatchingUp

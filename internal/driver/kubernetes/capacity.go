@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -42,6 +44,9 @@ func (c *capacityChecker) CheckCapacity(ctx context.Context, placement driver.Pl
 	p, err := c.client.pod(ctx, placement.Alloc.Name, placement.Alloc.Id)
 	if err != nil {
 		return err
+	}
+	if placement.Job.Class == ebbv1.Class_CLASS_BATCH && metav1.GetControllerOf(p) == nil {
+		return nil // Nothing runs a bare pod again.
 	}
 	defer c.cancelReservation(placement.Alloc.Id)
 	return c.reserve(ctx, p, placement.Job.Id, placement.Surge)
