@@ -77,7 +77,7 @@ func TestKubernetesAPinnedPodIsNamedInThePlanAndInStatusAndStays(t *testing.T) {
 	s.ebb("drain n1 --detach").Exits(0).Says(pins...)
 	s.statusSays("n1", pins...)
 	s.history.AwaitLive("web", "n1", 0)
-	s.statusOmits("n1", "there is no room", "--surge")
+	s.statusOmits("n1", "there is no capacity", "--surge")
 	s.wantNode("n1", true, "affine", "db")
 	s.ebb("drain n1 --update --no-room-check --settle 0s").Exits(0)
 }

@@ -72,7 +72,7 @@ func TestNomadAWorkloadIdentityIsAcceptedWithThePolicyOfItsJob(t *testing.T) {
 	attach(`node { policy = "write" }` + "\n" + `namespace "default" { policy = "write" }`)
 	drain().Exits(1).Says("read-job", `in namespace "*"`)
 	attach(nomad.Policy())
-	drain().Exits(0).Says("ebb does not check for room")
+	drain().Exits(0).Says("ebb does not check capacity")
 	_, live := nomad.Inspect("n1")
 	equal(t, "what runs on n1", live, nil)
 }

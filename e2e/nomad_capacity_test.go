@@ -193,7 +193,7 @@ func TestNomadTheRunningVersionMovesAfterACanaryThatCouldNotBePlaced(t *testing.
 func (s *clusterStack) wantNoCapacity(nomad *testenv.Nomad, why string) {
 	s.Helper()
 	s.ebb("drain n1 --detach").Exits(0)
-	s.statusSays("n1", "there is no room to replace web.main[0]", why)
+	s.statusSays("n1", "there is no capacity to replace web.main[0]", why)
 	s.wantStops("web")
 	s.ebb("drain n1 --update --no-room-check --settle 0s").Exits(0)
 	old := nomad.Allocs("web", func(a *api.AllocationListStub) bool { return meantToRun(a) && a.JobVersion == 0 })

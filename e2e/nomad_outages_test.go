@@ -73,7 +73,7 @@ func TestNomadACopyThatWasJudgedUnhealthyCountsAgainOnceItsChecksPass(t *testing
 	testenv.Await(t, "two verdicts", func() bool { return len(nomad.Allocs("web", judgedUnhealthy)) == 2 })
 	awaitDeploymentStatus(t, nomad, api.DeploymentStatusFailed)
 	s.ebb("drain n1 --detach").Exits(0)
-	s.statusSays("n1", "0 of 2 healthy", "there is no room to replace web.main")
+	s.statusSays("n1", "0 of 2 healthy", "there is no capacity to replace web.main")
 
 	// The test answers the checks of every copy.
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))

@@ -56,7 +56,7 @@ func TestAnotherServiceRequestsInJSONAndHearsOneCompletion(t *testing.T) {
 func TestReadinessSaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	s := newStack(t, "coordinator")
-	s.monitor.notReady("coordinator", "no word from the bridge")
+	s.monitor.notReady("coordinator", "no heartbeat from the bridge")
 	s.start(simBridge)
 	s.ready()
 	s.services["nats"].Signal(syscall.SIGTERM).Exits(0)

@@ -80,7 +80,7 @@ func TestKubernetesTheLastCapacityGoesToOnePodAndWhatIsShortIsNamed(t *testing.T
 	k.Kubectl("taint", "node", "n3", "gpu=only:NoSchedule")
 
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "there is no room to replace default/big", "cpu is short on 1 node", "the taint gpu rules out 1 node")
+	s.statusSays("n1", "there is no capacity to replace default/big", "cpu is short on 1 node", "the taint gpu rules out 1 node")
 	testenv.Await(t, "one to have moved", func() bool {
 		_, live := k.Inspect("n2")
 		return slices.ContainsFunc(live, func(workload string) bool { return strings.HasPrefix(workload, "big") })

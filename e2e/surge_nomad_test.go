@@ -89,7 +89,7 @@ func TestNomadTheLastCapacityGoesToOneJobAndGroupsSurgeInTurn(t *testing.T) {
 	drain := s.ebb("drain n1")
 	s.history.AwaitLive("pair", "n1", 0)
 	s.awaitSurgeEnd("n1")
-	s.statusSays("n1", "there is no room to replace big", "memory is short on 1 node")
+	s.statusSays("n1", "there is no capacity to replace big", "memory is short on 1 node")
 	equal(t, "the stops of the big jobs", len(s.history.Stops("big1"))+len(s.history.Stops("big2")), 1)
 	nomad.Cordon("n3", false)
 	drain.Exits(0)

@@ -48,7 +48,7 @@ func (l *localEbb) syncMirror(ctx context.Context, services ...process) error {
 			return nil, retry.Permanent(usageError(err))
 		case errors.Is(err, driver.ErrRefused):
 			return nil, retry.Permanent(err)
-		case errors.Is(err, bridge.ErrLacks):
+		case errors.Is(err, bridge.ErrMissingPermission):
 			return nil, nil // The answer to the request will name the missing permissions.
 		case errors.Is(err, health.ErrStarting) || errors.Is(err, state.ErrCatchingUp):
 			return nil, errors.New("reading the cluster")

@@ -29,7 +29,7 @@ func planLines(plan *ebbv1.PlanReply) (lines []string) {
 		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
 	}
 	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
-		lines = append(lines, "The cluster was not asked: a drain also waits for any replacement that has no room or would be refused.")
+		lines = append(lines, "The cluster was not asked: a drain also waits for any replacement that has no capacity or would be refused.")
 	}
 	for _, warning := range plan.Warnings {
 		lines = append(lines, "warning: "+warning)

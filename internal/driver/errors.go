@@ -15,7 +15,7 @@ var (
 	// ErrHeld means that a stop is unlikely to succeed until the alloc or its budget changes.
 	ErrHeld = errors.New("held")
 	// ErrNoCapacity means that a replacement would not fit. The text of the error names the resource or constraint that prevents it.
-	ErrNoCapacity = errors.New("no room")
+	ErrNoCapacity = errors.New("no capacity")
 	ErrJobChanged = errors.New("someone has scaled or deployed the job")
 )
 

@@ -36,7 +36,7 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 		return Pause(rules.PauseOf(snap, d))
 	case rules.TooManyFailures:
 		b.Reason, b.WaitingHelps = ebbv1.BlockReason_BLOCK_REASON_FAILURES, false
-		b.Message = fmt.Sprintf("the request is paused after %s (%s); 'ebb resume --request %s' goes on", words.Count(s.Failures, "failure"), s.LastFailure, d.Requests[0].Id)
+		b.Message = fmt.Sprintf("the request is paused after %s (%s); 'ebb resume --request %s' continues", words.Count(s.Failures, "failure"), s.LastFailure, d.Requests[0].Id)
 	case rules.ConcurrencyReached:
 		if b.Message = "waiting its turn: the request drains " + words.Count(s.Concurrency, "node") + " at a time"; len(s.Away) > 0 {
 			b.Message = "waiting its turn: " + words.Count(c.Out-int(s.Concurrency)+1, "node") + " of the request must be back in service first"
@@ -62,9 +62,9 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 
 // Pause returns the blocker for a pause.
 func Pause(p *rules.Pause) *ebbv1.Blocker {
-	message := fmt.Sprintf("all drains are paused (%s); 'ebb resume' goes on", p.Message)
+	message := fmt.Sprintf("all drains are paused (%s); 'ebb resume' continues", p.Message)
 	if p.RequestID != "" {
-		message = fmt.Sprintf("the request is paused (%s); 'ebb resume --request %s' goes on", p.Message, p.RequestID)
+		message = fmt.Sprintf("the request is paused (%s); 'ebb resume --request %s' continues", p.Message, p.RequestID)
 	}
 	return &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PAUSED, Since: p.At, Message: strings.Replace(message, " ()", "", 1)}
 }

@@ -57,7 +57,7 @@ func sharedBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Times
 	case b.Healthy < needed:
 		blocker.Message += fmt.Sprintf(" needs %d healthy to spare one, has %d", needed, b.Healthy)
 	case !b.Shared.Open:
-		blocker.Message += " has no room by the cluster's own count"
+		blocker.Message += " allows no disruption by the cluster's own count"
 	case eval.LastCopy(a):
 		return lastCopyBlocker(snap, a, eval.OwnerBudget(a), since)
 	default:

@@ -60,7 +60,7 @@ func PinWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
 }
 
 func capacityBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	format := "there is no room to replace %s: %s. It moves when there is"
+	format := "there is no capacity to replace %s: %s. It moves when there is"
 	if a.NotRecreated {
 		format = "%s would not be recreated: %s. It moves when that changes"
 	}

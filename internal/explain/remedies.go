@@ -54,11 +54,11 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
 		if !job.GetPartOfEbb() {
-			again("move all of the node's work without asking for room, as an autoscaler may need", "--update", "--no-room-check")
+			again("move all of the node's work without the capacity check, as an autoscaler may need", "--update", "--no-room-check")
 		}
 	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
 		if !job.GetPartOfEbb() {
-			again("stop it, and move all of the node's work without asking for room", "--update", "--no-room-check")
+			again("stop it, and move all of the node's work without the capacity check", "--update", "--no-room-check")
 		}
 	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
 		again("allow that for every pod on the node", append([]string{"--update"}, waiverFlags(d, remainingOf(snap, d, job))...)...)
@@ -80,7 +80,7 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_PAUSED, ebbv1.BlockReason_BLOCK_REASON_FAILURES:
-		remedies = append(remedies, &ebbv1.WayOut{What: "go on", Command: "ebb resume" + pausedRequest(snap, d)})
+		remedies = append(remedies, &ebbv1.WayOut{What: "continue", Command: "ebb resume" + pausedRequest(snap, d)})
 	default:
 	}
 	return remedies

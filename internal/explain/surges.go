@@ -83,7 +83,7 @@ func surgeProgress(snap state.Snapshot, s *ebbv1.Surge) *ebbv1.Blocker {
 		blocker := waitForSurge(s.At, "%s goes back from %d to %d when the replacements of its moved copies are healthy", job.Name, job.Count, s.Count)
 		return explainShortage(snap, blocker, copies, int(job.Count), healthy, int(job.Count))
 	default:
-		return callBlocker(snap, s.Serial, s.At, "taking back the extra copies of "+job.Name)
+		return callBlocker(snap, s.Serial, s.At, "removing the extra copies of "+job.Name)
 	}
 }
 

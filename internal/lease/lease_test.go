@@ -28,7 +28,7 @@ func TestWhenAStandbyTakesOver(t *testing.T) {
 		if s.Due(at(time.Hour)) {
 			t.Fatal("it is due before it has read the stream")
 		}
-		// An earlier head counts for nothing once there is a later one.
+		// An earlier head no longer counts once there is a later one.
 		s.Saw(1, c.lease, at(-time.Hour))
 		s.Saw(2, c.lease, at(0))
 		if got := s.Due(at(c.after)); got != c.want {

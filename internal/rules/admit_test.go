@@ -42,7 +42,7 @@ func newAdmission(r trial) admission {
 	return a
 }
 
-// passes names a limit that a start at this time of the day would pass, or is empty.
+// passes returns a limit that a start at this time of day would break, or "".
 func (a admission) passes(at time.Time) string {
 	s, share, allowed := a.Schedule, a.policy.MaxDraining, a.Drain.TimeAllowed
 	minute := func(m uint32) time.Time { return at.Truncate(24 * time.Hour).Add(time.Duration(m) * time.Minute) }
@@ -76,25 +76,25 @@ func (a admission) passes(at time.Time) string {
 
 func TestADrainIsAdmittedExactlyWhenItPassesNoLimit(t *testing.T) {
 	forSeeds(t, 5000, func(r trial) {
-		a, w := newAdmission(r), emptyWorld(&ebbv1.MirrorHead{})
+		a, snap := newAdmission(r), emptyWorld(&ebbv1.MirrorHead{})
 		for i := range a.nodes {
-			w.Mirror.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: fmt.Sprint(i)}}})
+			snap.Mirror.Put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: &ebbv1.Node{Id: fmt.Sprint(i)}}})
 		}
-		w.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: a.policy}})
-		w.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Fleet{Fleet: a.fleet}})
-		w.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: a.Schedule}})
-		// It may wait for a spacing and then for a window. Each wait is to be over when it says.
+		snap.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: a.policy}})
+		snap.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Fleet{Fleet: a.fleet}})
+		snap.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: a.Schedule}})
+		// The drain may wait for a spacing and then for a window. Each wait must be over at the time that it gives.
 		for waits := 0; ; waits++ {
-			wait, passed := rules.Admit(w, a.Candidate), a.passes(w.Now)
-			r.Require(wait != nil || passed == "", "at %s it may start, in spite of %s: %v", w.Now, passed, a)
-			r.Require(wait == nil || passed != "", "at %s it waits for nothing: %v", w.Now, wait)
+			wait, passed := rules.Admit(snap, a.Candidate), a.passes(snap.Now)
+			r.Require(wait != nil || passed == "", "at %s it may start, in spite of %s: %v", snap.Now, passed, a)
+			r.Require(wait == nil || passed != "", "at %s it waits for nothing: %v", snap.Now, wait)
 			r.Meet(passed, true)
 			r.Meet("a start after two waits", wait == nil && waits == 2)
 			if wait == nil || wait.Until.IsZero() {
 				return
 			}
-			r.Require(waits < 2 && a.passes(wait.Until.Add(-time.Second)) != "", "at %s it is told to wait until %s: %v", w.Now, wait.Until, a)
-			w.Now = wait.Until
+			r.Require(waits < 2 && a.passes(wait.Until.Add(-time.Second)) != "", "at %s it is told to wait until %s: %v", snap.Now, wait.Until, a)
+			snap.Now = wait.Until
 		}
 	}, "a pause", "max_failures", "concurrency", "one zone at a time", "max_cordoned", "max_draining", "max_draining in percent",
 		"the request's spacing", "the policy's spacing", "the window", "a start after two waits")

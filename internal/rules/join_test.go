@@ -32,7 +32,7 @@ func validRequest(r trial, at time.Time) *ebbv1.DrainRequest {
 	}
 }
 
-// timeLeft returns how long d has by its own clock, which stands until it starts and while it is paused.
+// timeLeft returns how long d has until its deadline. That time does not run before the start, or during a pause.
 func timeLeft(d *ebbv1.Drain, at time.Time) time.Duration {
 	left := 1000 * time.Hour
 	switch {
@@ -51,18 +51,18 @@ func timeLeft(d *ebbv1.Drain, at time.Time) time.Duration {
 
 func TestAJoinWithoutUpdateOnlyEverBringsTheDeadlineForward(t *testing.T) {
 	forSeeds(t, 4000, func(r trial) {
-		w, d := emptyWorld(&ebbv1.MirrorHead{DefaultOnDeadline: pick(r, force, fail)}), &ebbv1.Drain{Phase: ebbv1.Phase_PHASE_SCHEDULED}
-		rules.SetOptions(w, d, validRequest(r, w.Now))
+		snap, d := emptyWorld(&ebbv1.MirrorHead{DefaultOnDeadline: pick(r, force, fail)}), &ebbv1.Drain{Phase: ebbv1.Phase_PHASE_SCHEDULED}
+		rules.SetOptions(snap, d, validRequest(r, snap.Now))
 		for range 6 {
-			if w.Now = w.Now.Add(someMinutes(r) / 8); d.StartedAt == nil && r.OneIn(2) {
-				d.Phase, d.StartedAt = ebbv1.Phase_PHASE_DRAINING, timestamppb.New(w.Now)
-				rules.StartClock(w, d)
+			if snap.Now = snap.Now.Add(someMinutes(r) / 8); d.StartedAt == nil && r.OneIn(2) {
+				d.Phase, d.StartedAt = ebbv1.Phase_PHASE_DRAINING, timestamppb.New(snap.Now)
+				rules.StartClock(snap, d)
 			} else if d.StartedAt != nil && d.PausedAt == nil && r.OneIn(8) {
-				d.PausedAt = timestamppb.New(w.Now)
+				d.PausedAt = timestamppb.New(snap.Now)
 			}
-			before, request := proto.CloneOf(d), validRequest(r, w.Now)
-			if rules.JoinOptions(w, d, request); !request.Update {
-				checkJoin(r, before, d, request, w.Now)
+			before, request := proto.CloneOf(d), validRequest(r, snap.Now)
+			if rules.JoinOptions(snap, d, request); !request.Update {
+				checkJoin(r, before, d, request, snap.Now)
 			}
 		}
 	}, "sooner", "a later one is ignored", "a termination takes the place of a failure", "paused")
@@ -73,7 +73,7 @@ func checkJoin(r trial, before, after *ebbv1.Drain, request *ebbv1.DrainRequest,
 		r.Require(holds, "%s: at %s, {%v} made {%v} of {%v}", what, at, request, after, before)
 	}
 	had, has := timeLeft(before, at), timeLeft(after, at)
-	// The one exception: the machine's end forces, and a deadline that was to fail the drain must not force it sooner.
+	// There is one exception: a termination forces, and a deadline that was meant to fail the drain must not force it sooner.
 	if request.TerminatesAt != nil && before.OnDeadline == fail {
 		r.Meet("a termination takes the place of a failure", has > had)
 		require(has == request.TerminatesAt.AsTime().Sub(at), "the deadline is not the machine's end")

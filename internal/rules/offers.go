@@ -22,17 +22,17 @@ const (
 // Offer reports whether a may be offered a stop now, and if so counts it as stopped. The budget may open before
 // the cluster answers, so every rule that the cluster does not enforce must allow the stop.
 func (e *Evaluator) Offer(a *ebbv1.Alloc) bool {
-	w := e.snap
-	if !w.Mirror.Has(ebbv1.Feature_FEATURE_ENFORCED_BUDGETS) || state.Terminating(a) || e.inFlight(a.Id) {
+	snap := e.snap
+	if !snap.Mirror.Has(ebbv1.Feature_FEATURE_ENFORCED_BUDGETS) || state.Terminating(a) || e.inFlight(a.Id) {
 		return false
 	}
-	if shared := w.Mirror.BudgetOf(a); shared == nil || shared.Open || backsOff(w, a) || HealthOf(w, a) != Healthy || e.Verdict(a) != withinBudget {
+	if shared := snap.Mirror.BudgetOf(a); shared == nil || shared.Open || backsOff(snap, a) || HealthOf(snap, a) != Healthy || e.Verdict(a) != withinBudget {
 		return false
 	}
 	b := e.SharedBudget(a.BudgetIds[0])
 	// While copies start or stop, the budget is about to open, and the cluster may count a new copy sooner than ebb does.
-	stalled := b.Stopping+b.Unproven == 0 && w.Now.Sub(w.State.Drain(a.NodeId).AdvancedAt.AsTime()) >= offerWait
-	surging := b.surged > 0 || WillSurge(w, a) || w.State.Surges.Of(a.JobId) != nil
+	stalled := b.Stopping+b.Unproven == 0 && snap.Now.Sub(snap.State.Drain(a.NodeId).AdvancedAt.AsTime()) >= offerWait
+	surging := b.surged > 0 || WillSurge(snap, a) || snap.State.Surges.Of(a.JobId) != nil
 	if surging || !stalled && !e.neverOpens(b) || e.obstacles(a) != 0 || e.LastCopy(a) {
 		return false
 	}

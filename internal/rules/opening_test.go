@@ -25,8 +25,8 @@ var clockChanges = map[string][]string{
 	"Asia/Kathmandu":      {"2040-12-31"},
 }
 
-// openQuarters reads the wall clock each quarter of an hour from start, and says whether a window is open.
-// An hour that comes twice opens and closes nothing the second time.
+// openQuarters reads the wall clock each quarter of an hour from start, and says whether a window is open. When an hour is repeated, no window opens
+// or closes the second time.
 func openQuarters(windows []*ebbv1.Window, zone *time.Location, start time.Time, length time.Duration) (open []bool) {
 	var clock time.Time
 	for at := start.Add(-8 * quarter); at.Before(start.Add(length)); at = at.Add(quarter) {
@@ -35,12 +35,12 @@ func openQuarters(windows []*ebbv1.Window, zone *time.Location, start time.Time,
 			clock = wall
 		}
 		minute, today := uint32(clock.Hour()*60+clock.Minute()), uint32(clock.Weekday())
-		open = append(open, slices.ContainsFunc(windows, func(w *ebbv1.Window) bool {
-			on := func(weekday uint32) bool { return len(w.Days) == 0 || slices.Contains(w.Days, weekday) }
-			if w.From < w.To {
-				return on(today) && w.From <= minute && minute < w.To
+		open = append(open, slices.ContainsFunc(windows, func(snap *ebbv1.Window) bool {
+			on := func(weekday uint32) bool { return len(snap.Days) == 0 || slices.Contains(snap.Days, weekday) }
+			if snap.From < snap.To {
+				return on(today) && snap.From <= minute && minute < snap.To
 			}
-			return on(today) && minute >= w.From || on((today+6)%7) && minute < w.To
+			return on(today) && minute >= snap.From || on((today+6)%7) && minute < snap.To
 		}))
 	}
 	return open[8:]
@@ -50,15 +50,15 @@ func randomWindows(r trial, zone string) (windows []*ebbv1.Window) {
 	// Most times are in the small hours, when clocks change.
 	clock := func() uint32 { return 15 * r.Uint32N(pick[uint32](r, 16, 16, 96)) }
 	if r.OneIn(10) {
-		// All the week but the hour that many clocks skip.
+		// This window covers the whole week, except the hour that many clocks skip.
 		return []*ebbv1.Window{{Days: []uint32{0, 1, 2, 3, 4, 5}, From: 180, To: 180, Timezone: zone}, {Days: []uint32{6}, From: 180, To: 120, Timezone: zone}}
 	}
 	for range 1 + r.IntN(3) {
-		w := &ebbv1.Window{From: clock(), To: clock(), Timezone: zone}
+		snap := &ebbv1.Window{From: clock(), To: clock(), Timezone: zone}
 		for range r.IntN(4) {
-			w.Days = append(w.Days, pick(r, 0, 6, r.Uint32N(7)))
+			snap.Days = append(snap.Days, pick(r, 0, 6, r.Uint32N(7)))
 		}
-		windows = append(windows, w)
+		windows = append(windows, snap)
 	}
 	return windows
 }
@@ -74,7 +74,7 @@ func TestAnOpeningIsOpenUntilTheDeadlineAndNoneComesSooner(t *testing.T) {
 		policy, err := state.CompilePolicy(&ebbv1.Policy{Windows: windows})
 		r.Require(err == nil, "%v", err)
 
-		// With no deadline, it needs a window that never closes.
+		// A drain with no deadline needs a window that never closes.
 		open, needed, allowed := openQuarters(windows, zone, start, 35*day), 16*96, (*durationpb.Duration)(nil)
 		if !r.OneIn(8) {
 			needed = 1 + r.IntN(pick(r, 4, 16, 200))
@@ -87,7 +87,7 @@ func TestAnOpeningIsOpenUntilTheDeadlineAndNoneComesSooner(t *testing.T) {
 			}
 		}
 		got := policy.Opening(start, allowed)
-		// It looks a little more than two weeks ahead.
+		// Opening looks a little more than two weeks ahead.
 		if i := int(got.Sub(start) / quarter); want.IsZero() && i >= 15*96 && !slices.Contains(open[i:i+needed], false) {
 			want = got
 		}

@@ -31,11 +31,11 @@ func (e *Evaluator) OwnerBudget(a *ebbv1.Alloc) *Budget {
 // LastCopy reports whether a is the last healthy copy of its owner, under a budget that does not count exactly that
 // owner's copies. Such a budget can be open because of other pods, while this owner goes down.
 func (e *Evaluator) LastCopy(a *ebbv1.Alloc) bool {
-	w, job := e.snap, e.snap.Mirror.Job(a.JobId)
+	snap, job := e.snap, e.snap.Mirror.Job(a.JobId)
 	if len(a.BudgetIds) == 0 || job.Class != ebbv1.Class_CLASS_SERVICE || job.Count == 0 || job.SparesLastCopy || e.OwnerBudget(a).Healthy > 1 {
 		return false
 	}
-	return !countsOwner(w, e.SharedBudget(a.BudgetIds[0]), a)
+	return !countsOwner(snap, e.SharedBudget(a.BudgetIds[0]), a)
 }
 
 // countsOwner reports whether one of the cluster's budgets counts exactly the copies of a's owner.

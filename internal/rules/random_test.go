@@ -28,7 +28,7 @@ type trial struct {
 	met  map[string]bool
 }
 
-// forSeeds tries a property on the seeds from 1 to n. Each of cases must be met, so that it cannot hold for want of them.
+// forSeeds tests a property on the seeds from 1 to n. Each of cases must occur, so that the property cannot hold only because they never did.
 func forSeeds(t *testing.T, n uint64, property func(trial), cases ...string) {
 	first, last, met := uint64(1), n**seedFactor, map[string]bool{}
 	if *onlySeed != 0 {
@@ -89,7 +89,7 @@ const (
 	grace = time.Minute
 )
 
-// scene is a small cluster in mid-drain, as plain records. The oracles read these, and never the rules' own view.
+// scene is a small cluster in mid-drain, as plain records. The oracles read these records, and never the snapshot that the rules use.
 type scene struct {
 	nodes   map[string]*ebbv1.Node
 	jobs    map[string]*ebbv1.Job
@@ -108,12 +108,12 @@ var (
 )
 
 func emptyWorld(head *ebbv1.MirrorHead) state.Snapshot {
-	w := state.Snapshot{Mirror: state.NewMirror(), State: state.New(), Now: now}
-	// A view is fresh from its second head.
+	snap := state.Snapshot{Mirror: state.NewMirror(), State: state.New(), Now: now}
+	// A mirror is fresh from its second head.
 	for range 2 {
-		w.Mirror.Apply(state.MirrorUpdate{Records: []*ebbv1.MirrorRecord{{Record: &ebbv1.MirrorRecord_Head{Head: head}}}}, now, func(string, string) {})
+		snap.Mirror.Apply(state.MirrorUpdate{Records: []*ebbv1.MirrorRecord{{Record: &ebbv1.MirrorRecord_Head{Head: head}}}}, now, func(string, string) {})
 	}
-	return w
+	return snap
 }
 
 func newScene(r trial) *scene {
@@ -179,7 +179,7 @@ func (s *scene) addAlloc(r trial, a *ebbv1.Alloc) {
 	}
 }
 
-// addBudget may leave out a budget that allocs name, as a mirror does that has yet to hear of it.
+// addBudget sometimes leaves out a budget that allocs name, like a mirror that has not received it yet.
 func (s *scene) addBudget(r trial, id string) {
 	if r.OneIn(10) {
 		return

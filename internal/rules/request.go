@@ -46,7 +46,7 @@ func CheckDrainRequest(r *ebbv1.DrainRequest, spell func(field string) string) e
 	case r.NoDeadline && r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED:
 		return contradict("no_deadline", "on_deadline")
 	case r.TerminatesAt != nil && (r.Now || r.NoDeadline || r.Deadline != nil || r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL):
-		return fmt.Errorf("%s is the deadline, and forces; it goes with no other", spell("terminates_at"))
+		return fmt.Errorf("%s is a forcing deadline, and cannot be combined with another deadline", spell("terminates_at"))
 	case r.TerminatesAt != nil && !r.TerminatesAt.IsValid():
 		return fmt.Errorf("%s is not a time", spell("terminates_at"))
 	case !knownAction:
@@ -75,11 +75,11 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 	case !knownHold:
 		return fmt.Errorf("%s %d is neither drained nor restored", spell("hold_until"), r.HoldUntil)
 	case r.ReturnTimeout != nil && (!holds || r.ReturnTimeout.AsDuration() == 0):
-		return fmt.Errorf("%s must be more than 0, and goes with %s restored", spell("return_timeout"), spell("hold_until"))
+		return fmt.Errorf("%s must be more than 0, and requires %s restored", spell("return_timeout"), spell("hold_until"))
 	case holds && r.Concurrency > maxHeld:
 		return fmt.Errorf("at most %d nodes can be held until restored at a time", maxHeld)
 	case paced && (r.Now || IsShutdown(r)):
-		return fmt.Errorf("%s, a shutdown and a termination skip the queue, so none of %s, %s, %s and %s goes with them",
+		return fmt.Errorf("%s, a shutdown and a termination skip the queue, so they cannot be combined with %s, %s, %s or %s",
 			spell("now"), spell("spacing"), spell("one_at_a_time_by"), spell("cordon_first"), spell("hold_until"))
 	case !selects:
 		if err := checkNodes(r.Nodes); err != nil {

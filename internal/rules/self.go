@@ -38,23 +38,23 @@ func unsettledPartsOfEbb(snap state.Snapshot) []string {
 
 // MovingPartOfEbb returns one of ebb's own jobs whose last move is not over, if the alloc also belongs to ebb. Otherwise it returns nil.
 func (e *Evaluator) MovingPartOfEbb(a *ebbv1.Alloc) *ebbv1.Job {
-	w := e.snap
-	if !w.Mirror.Job(a.JobId).PartOfEbb {
+	snap := e.snap
+	if !snap.Mirror.Job(a.JobId).PartOfEbb {
 		return nil
 	}
 	if e.ownJobs == nil {
-		e.ownJobs = unsettledPartsOfEbb(w)
+		e.ownJobs = unsettledPartsOfEbb(snap)
 	}
 	for _, jobID := range e.ownJobs {
 		// A copy that is not ready on a draining node is waiting for its turn, and is no replacement.
 		b, waiting := e.jobBudget(jobID), 0
-		for _, other := range w.Mirror.OfJob(jobID) {
-			if HealthOf(w, other) == Unproven && state.Cordoned(w.State.Drain(other.NodeId)) {
+		for _, other := range snap.Mirror.OfJob(jobID) {
+			if HealthOf(snap, other) == Unproven && state.Cordoned(snap.State.Drain(other.NodeId)) {
 				waiting++
 			}
 		}
 		if b.Stopping > 0 || b.Healthy+b.Bad+waiting < b.Count {
-			return w.Mirror.Job(jobID)
+			return snap.Mirror.Job(jobID)
 		}
 	}
 	return nil

@@ -77,13 +77,13 @@ func SurgeAbandoned(d *ebbv1.Drain, jobID string) bool {
 
 // ToSurge returns the allocs for which a job may begin a surge now. The job needs all its copies healthy, or the extra copies would allow no stop.
 func (e *Evaluator) ToSurge(jobID string) []*ebbv1.Alloc {
-	w := e.snap
-	job := w.Mirror.Job(jobID)
-	if job.Surge == 0 || w.State.Surges.Beside(job) != nil {
+	snap := e.snap
+	job := snap.Mirror.Job(jobID)
+	if job.Surge == 0 || snap.State.Surges.Beside(job) != nil {
 		return nil
 	}
-	chosen := e.pick(jobID, job.Surge, func(a *ebbv1.Alloc) bool { return WillSurge(w, a) })
-	if len(chosen) == 0 || JobBudget(w, jobID, e.inFlight).Healthy < int(job.Count) {
+	chosen := e.pick(jobID, job.Surge, func(a *ebbv1.Alloc) bool { return WillSurge(snap, a) })
+	if len(chosen) == 0 || JobBudget(snap, jobID, e.inFlight).Healthy < int(job.Count) {
 		return nil
 	}
 	return chosen
@@ -91,20 +91,20 @@ func (e *Evaluator) ToSurge(jobID string) []*ebbv1.Alloc {
 
 // pick chooses healthy copies whose turn it is, those of the oldest drain first.
 func (e *Evaluator) pick(jobID string, limit uint32, eligible func(*ebbv1.Alloc) bool) (chosen []*ebbv1.Alloc) {
-	w := e.snap
-	for _, a := range w.Mirror.OfJob(jobID) {
-		d := w.State.Drain(a.NodeId)
-		if !state.Cordoned(d) || !eligible(a) || SurgeAbandoned(d, jobID) || e.inFlight(a.Id) || HealthOf(w, a) != Healthy {
+	snap := e.snap
+	for _, a := range snap.Mirror.OfJob(jobID) {
+		d := snap.State.Drain(a.NodeId)
+		if !state.Cordoned(d) || !eligible(a) || SurgeAbandoned(d, jobID) || e.inFlight(a.Id) || HealthOf(snap, a) != Healthy {
 			continue
 		}
 		// An extra copy is useless if the old one could not be stopped afterwards, or if the extra one cannot be placed.
-		stuck := e.obstacles(a) != 0 || w.Mirror.BudgetOf(a).GetProblem() != "" || w.Mirror.Job(jobID).SurgeObstacle != ""
+		stuck := e.obstacles(a) != 0 || snap.Mirror.BudgetOf(a).GetProblem() != "" || snap.Mirror.Job(jobID).SurgeObstacle != ""
 		if !stuck && e.Verdict(a) == withinBudget {
 			chosen = append(chosen, a)
 		}
 	}
 	slices.SortStableFunc(chosen, func(a, b *ebbv1.Alloc) int {
-		return cmp.Or(w.State.Drain(a.NodeId).StartedAt.AsTime().Compare(w.State.Drain(b.NodeId).StartedAt.AsTime()), strings.Compare(a.NodeId, b.NodeId))
+		return cmp.Or(snap.State.Drain(a.NodeId).StartedAt.AsTime().Compare(snap.State.Drain(b.NodeId).StartedAt.AsTime()), strings.Compare(a.NodeId, b.NodeId))
 	})
 	return chosen[:min(len(chosen), int(limit), maxSurge)]
 }

@@ -40,9 +40,9 @@ func (m *Mirror) Behind() bool { return m.Sequence < m.awaited }
 func (m *Mirror) Problem(now time.Time) string {
 	switch {
 	case m.headAt.IsZero() || now.Sub(m.headAt) > silenceLimit:
-		return "no word from the bridge: is it running?"
+		return "no heartbeat from the bridge: is it running?"
 	case m.age.Abs() > ageLimit:
-		return "the bridge's clock is over " + words.Duration(ageLimit) + " from this one, or its word takes that long to arrive"
+		return "the bridge's clock is over " + words.Duration(ageLimit) + " from this one, or its heartbeats take that long to arrive"
 	default:
 		return m.Head.Problem
 	}

@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func TestAViewIsFreshOnlyWhileALiveBridgeVouchesForAllOfIt(t *testing.T) {
+func TestAMirrorIsFreshOnlyWhileALiveBridgeHasStoredAllOfIt(t *testing.T) {
 	v, now := NewMirror(), time.Unix(1e9, 0)
 	dated := func(d time.Duration) *ebbv1.MirrorHead {
 		return &ebbv1.MirrorHead{Lease: &ebbv1.Lease{WrittenAt: timestamppb.New(time.Unix(1e9, 0).Add(time.Second + silenceLimit + 1 + d))}}

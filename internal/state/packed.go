@@ -132,7 +132,7 @@ func (s *packedStore) all() iter.Seq[*ebbv1.MirrorRecord] {
 func (s *slot) decode() *ebbv1.MirrorRecord {
 	r := &ebbv1.MirrorRecord{}
 	if err := proto.Unmarshal([]byte(s.encoded), r); err != nil {
-		panic("a shelved record does not decode: " + err.Error())
+		panic("a packed record does not decode: " + err.Error())
 	}
 	return r
 }

@@ -19,7 +19,7 @@ func allocRecord(a *ebbv1.Alloc) *ebbv1.MirrorRecord {
 
 func same[M proto.Message](a, b M) bool { return proto.Equal(a, b) }
 
-// keyPool has two keys with one hash, so that chains have strangers in them.
+// keyPool has two keys with the same hash, so that a chain includes records with other keys.
 func keyPool() []string {
 	seen := map[uint32]string{}
 	for i := 0; ; i++ {
@@ -31,7 +31,7 @@ func keyPool() []string {
 	}
 }
 
-func TestShelvesAnswerAsPlainMapsWould(t *testing.T) {
+func TestPackedStoresAnswerAsPlainMapsWould(t *testing.T) {
 	pool := keyPool()
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -95,7 +95,7 @@ func manyAllocs(n int) (records []*ebbv1.MirrorRecord) {
 	return records
 }
 
-func TestWhatWasAskedForGoesBackOnTheShelvesInTime(t *testing.T) {
+func TestUnpackedRecordsArePackedAgainInTime(t *testing.T) {
 	w, records, now := NewWorkloads(), manyAllocs(repackAbove), time.Now()
 	for _, r := range records {
 		w.Load(r, nil)
@@ -113,7 +113,7 @@ func TestWhatWasAskedForGoesBackOnTheShelvesInTime(t *testing.T) {
 	}
 }
 
-// BenchmarkLoad returns a service's first read of 300,000 allocs, once they are decoded.
+// BenchmarkLoad measures a service's first read of 300,000 allocs, once they are decoded.
 func BenchmarkLoad(b *testing.B) {
 	records := manyAllocs(300_000)
 	b.ReportAllocs()

@@ -28,7 +28,7 @@ func (r *rig) mirrored() uint64 {
 	return info.State.Msgs
 }
 
-// limitedRig returns on a server with its data in dir, whose account can be given a limit.
+// limitedRig returns a rig on a server with its data in dir, whose account can be given a limit.
 func limitedRig(t *testing.T, dir string) (r *rig, limit func(bytes int64), stop func()) {
 	t.Helper()
 	r = &rig{T: t, ctx: t.Context()}

@@ -65,8 +65,8 @@ func TestDifferentIDsNeverShareASubject(t *testing.T) {
 	}
 }
 
-// kindredTexts returns texts that are easily confused: each is an earlier one with a small change, or its token.
-func kindredTexts(seed uint64) []string {
+// similarTexts returns texts that are easily confused: each is an earlier one with a small change, or that one's token.
+func similarTexts(seed uint64) []string {
 	r := rand.New(rand.NewPCG(seed, 0))
 	pieces := []string{".", "*", ">", " ", "\t", "\r\n", "\x00", "\x02", "=", "~", "2E", "=2E", "=2e", "a", "A", "é", "\xc3", "\xff"}
 	texts := []string{strings.Repeat(pieces[r.IntN(len(pieces))], []int{0, 1, maxToken / 3, maxToken - 1}[r.IntN(4)])}
@@ -81,7 +81,7 @@ func kindredTexts(seed uint64) []string {
 func TestKindredIDsHaveValidBoundedSubjectsOfTheirOwn(t *testing.T) {
 	for seed := range uint64(200) {
 		owners := map[string]string{}
-		for _, id := range kindredTexts(seed) {
+		for _, id := range similarTexts(seed) {
 			for prefix, subject := range subjectsOf(id) {
 				last, ok := strings.CutPrefix(subject, prefix)
 				if !ok || strings.Contains(last, ".") || len(last) > maxToken || !server.IsValidPublishSubject(subject) {

@@ -126,7 +126,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *s
 		}
 		report := coordinator.Report{Message: kind.ProtoReflect().New().Interface(), At: s.Now()}
 		if err := proto.Unmarshal(msg.Data, report.Message); err != nil {
-			s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("passed over a message that does not decode")
+			s.Log.Warn().Err(err).Str("subject", msg.Subject).Msg("skipped a message that does not decode")
 			continue
 		}
 		if msg.Subject == wire.NodeDeadline {
@@ -176,7 +176,7 @@ func (in *inputs) maintain(ctx context.Context, s *service.Session) error {
 			}
 		case <-tidy.C:
 			if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
-				s.Log.Warn().Err(err).Msg("could not see to the events of other accounts")
+				s.Log.Warn().Err(err).Msg("could not set up the event streams of other accounts")
 			}
 		case <-ctx.Done():
 			return ctx.Err()

@@ -132,7 +132,7 @@ func (e WatchEnded) handle(l *Loop) {
 type WatchOutdated struct{}
 
 func (WatchOutdated) handle(l *Loop) {
-	l.restartWatch(errors.New("the policy has changed, and the bridge is reading the cluster afresh"), 0)
+	l.restartWatch(errors.New("the policy has changed, and the bridge is reading the whole cluster again"), 0)
 }
 
 // CallReturned answers Effects.Call.

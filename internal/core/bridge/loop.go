@@ -23,8 +23,8 @@ const (
 	gatherTime = 15 * time.Millisecond
 )
 
-// ErrLacks is the readiness of a bridge that can read its cluster, but is missing a permission.
-var ErrLacks = errors.New("a permission is missing")
+// ErrMissingPermission is the readiness of a bridge that can read its cluster, but is missing a permission.
+var ErrMissingPermission = errors.New("a permission is missing")
 
 // Config is the settings of a Loop.
 type Config struct {
@@ -144,7 +144,7 @@ func (l *Loop) Readiness(now lease.Now) error {
 	case problem != "":
 		return fmt.Errorf("%w: %s", state.ErrStale, problem)
 	case l.core.missingPermissions != "":
-		return driver.Because(errors.New(l.core.missingPermissions), ErrLacks)
+		return driver.Because(errors.New(l.core.missingPermissions), ErrMissingPermission)
 	default:
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// moving returns a bridge with a move for each alloc. An alloc's budget is the first letter of its id, and has room for all.
+// moving returns a bridge with a move for each alloc. An alloc's budget is the first letter of its id, and allows every stop.
 func moving(t *testing.T, allocIDs ...string) *Bridge {
 	t.Helper()
 	stored := state.New()
@@ -59,7 +59,7 @@ func TestStopsGoInSeriesWithinABudgetAndInParallelAcrossThem(t *testing.T) {
 }
 
 func TestAStopThatIsHeldBacksOffUntilItsBudgetChanges(t *testing.T) {
-	b, held := moving(t, "a1"), driver.Because(errors.New("no room"), driver.ErrHeld)
+	b, held := moving(t, "a1"), driver.Because(errors.New("no capacity"), driver.ErrHeld)
 	var tries []int
 	later := now
 	for second := range 100 {

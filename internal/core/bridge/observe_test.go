@@ -41,7 +41,7 @@ func TestAFullReportIsStoredAsItIsReadAndTrustedOnlyAtItsEnd(t *testing.T) {
 	}
 }
 
-// BenchmarkRelist returns a whole report of 300,000 allocs that changes nothing.
+// BenchmarkRelist measures a full report of 300,000 allocs that changes nothing.
 func BenchmarkRelist(b *testing.B) {
 	bridge, r := newBridge(state.NewMirror(), state.New(), false, now), fullReport(300_000)
 	observe(b, bridge, r, now)

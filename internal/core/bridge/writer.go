@@ -63,7 +63,7 @@ func newMirrorWriter(snap state.Snapshot) *mirrorWriter {
 		w.verifiedAt = at.AsTime()
 	}
 	if !snap.Mirror.Populated() && len(snap.State.Drains()) > 0 {
-		w.problem = "the mirror was lost, and the bridge is reading the cluster afresh"
+		w.problem = "the mirror was lost, and the bridge is reading the whole cluster again"
 	}
 	return w
 }

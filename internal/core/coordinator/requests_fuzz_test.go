@@ -29,8 +29,8 @@ import (
 
 var requestSubjects = []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume}
 
-// desk is a coordinator of three nodes, with the request "old" draining n1 and then n2.
-type desk struct {
+// fixture is a coordinator of three nodes, with the request "old" draining n1 and then n2.
+type fixture struct {
 	*testing.T
 	core     *coordinator.Coordinator
 	now      time.Time
@@ -41,8 +41,8 @@ type desk struct {
 // answer is an Accepted or a Rejected.
 type answer interface{ GetRequestId() string }
 
-func newDesk(t *testing.T) *desk {
-	d := &desk{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), archive: map[string]*ebbv1.Accepted{}}
+func newFixture(t *testing.T) *fixture {
+	d := &fixture{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), archive: map[string]*ebbv1.Accepted{}}
 	d.core = coordinator.New(state.NewMirror(), state.New(), 0, d.now)
 	var records []*ebbv1.MirrorRecord
 	for _, name := range []string{"n1", "n2", "n3"} {
@@ -55,7 +55,7 @@ func newDesk(t *testing.T) *desk {
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: &ebbv1.MirrorHead{
 		Cluster: "test", Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_ALLOC_LABELS, ebbv1.Feature_FEATURE_GRACE_PERIOD},
 	}}}
-	// A view is fresh from its second head.
+	// A mirror is fresh from its second head.
 	d.core.ApplyMirror(state.MirrorUpdate{Sequence: 1, Records: append(records, head, head)}, d.now)
 	if answers, changes := d.send(wire.DrainRequest, wire.BodyOf("", []byte(`{"id":"old","nodes":["n1","n2"]}`))); changes == 0 {
 		t.Fatalf("a plain request is answered with %v", answers)
@@ -64,7 +64,7 @@ func newDesk(t *testing.T) *desk {
 }
 
 // send returns the answers to a request, and how many records it changed other than a rejection. All that is committed must be fit to store.
-func (d *desk) send(subject string, body wire.Body) (answers []answer, changes int) {
+func (d *fixture) send(subject string, body wire.Body) (answers []answer, changes int) {
 	d.sequence++
 	d.core.Inbox.Add(intake.Request{Subject: subject, Sequence: d.sequence, Body: body})
 	for _, id := range d.core.Inbox.Wanted() {
@@ -96,13 +96,13 @@ func (d *desk) send(subject string, body wire.Body) (answers []answer, changes i
 	return answers, changes
 }
 
-// checkStorable fails for what would fail a commit, and then each successor's, or could not be shown in JSON.
-func (d *desk) checkStorable(subject string, m proto.Message) {
+// checkStorable fails the test for a message that could not be committed, or could not be shown in JSON.
+func (d *fixture) checkStorable(subject string, m proto.Message) {
 	data, err := proto.Marshal(m)
 	if err == nil {
 		_, err = protojson.Marshal(m)
 	}
-	// A drain has to have room for as many requests as it can list.
+	// A drain's record must have space for as many requests as it can list.
 	if err != nil || len(data) > limits.MaxPayload/rules.MaxRequests || !server.IsValidPublishSubject(subject) {
 		d.Fatalf("%d bytes cannot be stored on %q: %v", len(data), subject, err)
 	}
@@ -144,7 +144,7 @@ func FuzzRequest(f *testing.F) {
 	overfull, _ := proto.Marshal(&ebbv1.DrainRequest{Nodes: []string{"n3"}, Settle: &durationpb.Duration{Nanos: 2e9}})
 	f.Add(uint8(0), false, overfull)
 	f.Fuzz(func(t *testing.T, kind uint8, saysJSON bool, data []byte) {
-		d, subject, header := newDesk(t), requestSubjects[int(kind)%len(requestSubjects)], nats.Header{}
+		d, subject, header := newFixture(t), requestSubjects[int(kind)%len(requestSubjects)], nats.Header{}
 		if saysJSON {
 			header.Set("Content-Type", "application/json")
 		}
@@ -176,7 +176,7 @@ func FuzzQuery(f *testing.F) {
 		f.Add([]byte(body))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		d, body := newDesk(t), wire.BodyOf("", data)
+		d, body := newFixture(t), wire.BodyOf("", data)
 		status, check := &ebbv1.StatusQuery{}, &ebbv1.CheckQuery{}
 		for query, reply := range map[proto.Message]func() proto.Message{
 			status: func() proto.Message { return d.core.Reporter.Status(status, d.now) },
@@ -195,7 +195,7 @@ func FuzzQuery(f *testing.F) {
 	})
 }
 
-// The drain would have it twice, as its deadline too, and so no commit would fit in a message again.
+// The drain would store the padded time twice, since it is also the deadline, and no commit would fit in a message again.
 func TestNothingCanBeSmuggledIntoARecordInsideATimeOrADuration(t *testing.T) {
 	padding := protowire.AppendBytes(protowire.AppendTag(nil, 9, protowire.BytesType), make([]byte, 600<<10))
 	end, settle := timestamppb.New(time.Date(2031, 1, 1, 0, 0, 0, 0, time.UTC)), durationpb.New(time.Minute)
@@ -206,7 +206,7 @@ func TestNothingCanBeSmuggledIntoARecordInsideATimeOrADuration(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		answers, _ := newDesk(t).send(wire.DrainRequest, wire.BodyOf("", data))
+		answers, _ := newFixture(t).send(wire.DrainRequest, wire.BodyOf("", data))
 		if rejected, _ := answers[0].(*ebbv1.Rejected); !strings.Contains(rejected.GetCause(), "field 9") {
 			t.Errorf("the answer is %v", answers[0])
 		}

@@ -22,7 +22,7 @@ func check(tb testing.TB, err error) {
 	}
 }
 
-// fleet returns a coordinator's view of a simulated cluster with 30 allocs on each node.
+// fleet returns a coordinator of a simulated cluster with 30 allocs on each node.
 func fleet(tb testing.TB, nodes int, now time.Time) *coordinator.Coordinator {
 	tb.Helper()
 	simulator := sim.NewFleet(nodes, 30, time.Second)
@@ -85,7 +85,7 @@ func BenchmarkPlan(b *testing.B) {
 	}
 }
 
-// BenchmarkOverview returns what the page costs the coordinator each second, with 10,000 nodes in one request.
+// BenchmarkOverview measures what the page costs the coordinator each second, with 10,000 nodes in one request.
 func BenchmarkOverview(b *testing.B) {
 	now := time.Now()
 	c := fleet(b, 10_000, now)

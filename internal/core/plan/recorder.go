@@ -185,7 +185,7 @@ func (r *recorder) noteStop(a *ebbv1.Alloc, forced bool) {
 func (r *recorder) noteUnplaced(a *ebbv1.Alloc) {
 	if e := r.entries[a.NodeId]; e != nil && e.jobs[a.JobId] != nil {
 		e.jobs[a.JobId].StartUp = nil
-		r.warn("there would be no room for the replacements from " + e.Node.Name + ", so its services would stay short until there is")
+		r.warn("there would be no capacity for the replacements from " + e.Node.Name + ", so its services would stay short until there is")
 	}
 }
 
@@ -204,7 +204,7 @@ func (r *recorder) noteStuck(d *ebbv1.Drain) {
 	e := r.entries[d.Node.Id]
 	r.block(e, r.BlockersAt(d, r.Now))
 	e.Outcome = d.Phase
-	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait for good")
+	r.reply.Unknown = cmp.Or(r.reply.Unknown, d.Node.Name+" would wait indefinitely")
 }
 
 func (r *recorder) block(e *entry, blockers []*ebbv1.Blocker) {

@@ -40,7 +40,7 @@ func (r *recorder) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	slices.SortStableFunc(r.reply.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(place(a), place(b)) })
 	r.warnOfPauses()
 	if r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED && len(r.reply.Nodes) > int(max(r.request.Concurrency, 1)) {
-		r.reply.Unknown = cmp.Or(r.reply.Unknown, "each node keeps its place until it is restored, which the nodes' times leave out")
+		r.reply.Unknown = cmp.Or(r.reply.Unknown, "each node keeps its slot until it is restored, and the plan cannot know when that will be")
 	}
 	if r.reply.Unknown == "" {
 		r.reply.Expected = durationpb.New(r.endedAt.Sub(r.began))

@@ -64,7 +64,7 @@ func (c *capacityChecker) reserve(ctx context.Context, old *corev1.Pod, jobID st
 		c.client.limiter.Reserve()
 		volume, err := c.client.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
-			return driver.Because(c.client.explain("read its volume, to see whether there is room", err), driver.ErrUnreachable)
+			return driver.Because(c.client.explain("read its volume, to check capacity", err), driver.ErrUnreachable)
 		}
 		n.volumes = append(n.volumes, volume)
 	}
@@ -84,7 +84,7 @@ func (c *capacityChecker) reserve(ctx context.Context, old *corev1.Pod, jobID st
 		c.reservations = append(c.reservations, reservation{n.pod, jobID, now})
 	} else if n.surging = false; surging {
 		if _, plain := c.watched.model.fit(n, expected); plain == nil {
-			return driver.NoCapacity(err.Error() + ", only because a surge keeps the old pod; without surge it has room, and moves if its budget allows")
+			return driver.NoCapacity(err.Error() + ", only because a surge keeps the old pod; without surge it fits, and moves if its budget allows")
 		}
 	}
 	return err

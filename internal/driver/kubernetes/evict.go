@@ -112,7 +112,7 @@ func (c *client) explainEviction(a *ebbv1.Alloc, action string, err error) error
 func explainBudget(a *ebbv1.Alloc, cause string, answer driver.LaterError) error {
 	answer.Answer += " " + cause
 	if a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
-		return driver.Because(fmt.Errorf("its budget has no room (%s)", cause), driver.ErrHeld, answer)
+		return driver.Because(fmt.Errorf("its budget allows no disruption (%s)", cause), driver.ErrHeld, answer)
 	}
 	held := fmt.Errorf("its budget keeps even an unready pod (%s); set unhealthyPodEvictionPolicy to AlwaysAllow, or force", cause)
 	if a.State == ebbv1.AllocState_ALLOC_STATE_BAD {

@@ -53,7 +53,7 @@ func TestEachAnswerToAnEvictionIsToldApartAndNoneIsRetriedWithinTheCall(t *testi
 		status, says  string
 		held, refused bool
 	}{
-		{429, `"reason":"TooManyRequests","details":{"causes":[{"reason":"DisruptionBudget","message":"needs 2"}]}`, "its budget has no room (needs 2)", true, false},
+		{429, `"reason":"TooManyRequests","details":{"causes":[{"reason":"DisruptionBudget","message":"needs 2"}]}`, "its budget allows no disruption (needs 2)", true, false},
 		{429, `"reason":"TooManyRequests","message":"migrating"`, "told to try again later: migrating", false, false},
 		{404, `"reason":"NotFound"`, "gone already", false, false},
 		{409, `"reason":"Conflict","message":"Precondition failed: UID in precondition"`, "another pod has taken its name", false, false},

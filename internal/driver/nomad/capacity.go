@@ -67,7 +67,7 @@ func (c *capacityChecker) uncheckedReason(ctx context.Context) string {
 	group := api.NewTaskGroup("none", 0).AddTask(api.NewTask("none", "exec"))
 	job := &api.Job{ID: new("ebb-trial"), Namespace: new(api.DefaultNamespace), TaskGroups: []*api.TaskGroup{group}}
 	if _, err := c.client.plan(ctx, spec{job, group}); errors.Is(err, errIdentityCannotPlan) {
-		return "ebb does not check for room or preemption, since this version of Nomad plans jobs only for an ACL token, and not for a workload identity"
+		return "ebb does not check capacity or preemption, since this version of Nomad plans jobs only for an ACL token, and not for a workload identity"
 	}
 	return ""
 }
@@ -90,7 +90,7 @@ func (c *client) plan(ctx context.Context, s spec) (*api.JobPlanResponse, error)
 	} else if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok && response.StatusCode() != http.StatusForbidden && invalid(response) {
 		return nil, fmt.Errorf("%w: %s", errPlanInconclusive, strings.Join(strings.Fields(response.Body()), " "))
 	} else if err != nil {
-		return nil, c.explain("plan the job, to see whether there is room", err)
+		return nil, c.explain("plan the job, to check capacity", err)
 	}
 	plan.Annotations = cmp.Or(plan.Annotations, &api.PlanAnnotations{})
 	return plan, nil
@@ -104,7 +104,7 @@ func (c *capacityChecker) surgeCapacity(ctx context.Context, s spec, allocs, res
 		return 0, err
 	}
 	failed, preempted := plan.FailedTGAllocs[*s.group.Name], plan.Annotations.PreemptedAllocs
-	const twice = " (a surge on Nomad needs room for two copies)"
+	const twice = " (a surge on Nomad needs capacity for two copies)"
 	switch {
 	case len(preempted) > 0 && allocs > 1:
 		return c.surgeCapacity(ctx, s, allocs/2, reserved)
@@ -246,7 +246,7 @@ func (c *capacityChecker) replacementSpec(ctx context.Context, latest spec, old 
 func (c *capacityChecker) reserveReplacement(ctx context.Context, old *ebbv1.Alloc) error {
 	s, err := c.client.readSpec(ctx, old.JobId)
 	if err != nil {
-		return fmt.Errorf("see whether there is room: %w", err)
+		return fmt.Errorf("check capacity: %w", err)
 	}
 	_, err = c.reserve(old.Id, s, 1, 1, func(reserved int) (int, error) { return 1, c.checkReplacement(ctx, s, old, reserved) })
 	return err

@@ -21,7 +21,7 @@ const (
 	maxReservedCopies = 200
 )
 
-var errCapacityContended = driver.Because(errors.New("room is scarce, and other replacements are being placed"), driver.ErrUnreachable)
+var errCapacityContended = driver.Because(errors.New("capacity is scarce, and other replacements are being placed"), driver.ErrUnreachable)
 
 // reservations tracks the placements that ebb has caused and the scheduler has not made yet. A Nomad plan reserves nothing, so
 // without this two jobs that asked at the same time would both be promised the last free capacity.

@@ -139,7 +139,7 @@ func (c *budgetController) checkStop(a *alloc) error {
 	case len(budgets) == 0 || a.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY || c.status(budgets[0]).Open:
 		return nil
 	default:
-		answer := fmt.Sprintf("the budget %s has no room", budgets[0].Name)
+		answer := fmt.Sprintf("the budget %s allows no disruption", budgets[0].Name)
 		return driver.Because(errors.New(answer), driver.ErrHeld, driver.LaterError{Answer: answer, After: a.job.RetryAfter})
 	}
 }

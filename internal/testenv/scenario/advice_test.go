@@ -30,7 +30,7 @@ func TestABudgetThatCanNeverBeMetIsSaidBeforeItsTurn(t *testing.T) {
 	r.equal("what was announced", []any{announced.Message, commands(announced)}, []any{blocker.Message, commands(blocker)})
 }
 
-func TestAWayOutIsSafeToPaste(t *testing.T) {
+func TestARemedyIsSafeToPaste(t *testing.T) {
 	r := newRig(t, "a; reboot", "--all")
 	r.run(sim.Job{Name: "report", Class: batch}, "a; reboot", "--all")
 	r.request(`{"id":"it's $HOME","nodes":["a; reboot","--all"],"concurrency":2}`)

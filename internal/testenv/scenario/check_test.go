@@ -37,7 +37,7 @@ func TestANodeIsSafeOnlyWhileCordonedAndEmptyOnAFreshMirror(t *testing.T) {
 	r.pass(time.Minute)
 	r.wantCheck("n1", true, "cordoned and empty")
 
-	// The mirror is enough, before any watcher has spoken.
+	// The check answers from the mirror, before any watcher has reported.
 	r.crash(nodewatcherProcess)
 	r.Cordon("n1", false)
 	r.pass(tick)

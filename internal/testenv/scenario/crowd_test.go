@@ -10,10 +10,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// crowd is more nodes than get their turn in three seconds.
+// crowd is more nodes than the resync reaches in three seconds.
 const crowd = 700
 
-// crowdedRig has a crowd of nodes, each with a job of its own like this one, and returns a request to drain them at once.
+// crowdedRig has crowd nodes, each with its own copy of this job, and returns a request to drain them all at once.
 func crowdedRig(t *testing.T, like sim.Job) (r *rig, request string) {
 	var nodes []string
 	for i := range crowd {

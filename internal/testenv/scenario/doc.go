@@ -1,5 +1,3 @@
-// Package scenario tests the decision code of all the services together, against the
-// simulator, on a fake clock. It has only tests.
-//
-// Each test tells a story. Throughout, a witness checks the promises from the cluster's side.
+// Package scenario tests the loops of all the services together, against the simulator, on a fake clock. It has only tests. In every test, a witness
+// checks the promises by what the cluster saw.
 package scenario

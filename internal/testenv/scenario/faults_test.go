@@ -79,7 +79,7 @@ func TestNothingCompletesWithoutABridge(t *testing.T) {
 	r.pass(5 * time.Second)
 	r.crash(bridgeProcess)
 	r.pass(time.Minute)
-	r.wantBlocker("n1", byStale, "no word from the bridge")
+	r.wantBlocker("n1", byStale, "no heartbeat from the bridge")
 	r.start(bridgeProcess)
 	r.awaitComplete("n1")
 }
@@ -120,7 +120,7 @@ func TestAStopThatTimedOutStaysInFlightAndIsRetried(t *testing.T) {
 	r.wantBlocker("n1", byCall, "stopping web", "timed out")
 	r.wantBlocker("n2", byBudget)
 
-	// The cancelled drain makes no more calls, but the last may yet land, so n2 waits that out.
+	// The cancelled drain makes no more calls, but its last call may still take effect, so n2 waits for that.
 	r.Fail(sim.Stop, sim.Fault{})
 	r.cancel("n1")
 	r.awaitComplete("n2")

@@ -63,7 +63,7 @@ func (r *rig) cordoned() (nodes []string) {
 	return nodes
 }
 
-// starts is when each drain started.
+// starts returns when each drain started.
 func (r *rig) starts() (starts []time.Duration) {
 	for _, started := range eventsOf[*ebbv1.DrainStarted](r) {
 		starts = append(starts, started.At.AsTime().Sub(r.began))

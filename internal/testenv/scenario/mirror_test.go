@@ -10,7 +10,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// loseMirror deletes the stream, and leaves the bridge away.
+// loseMirror stops the bridge and deletes the mirror's stream.
 func (r *rig) loseMirror() {
 	r.crash(bridgeProcess)
 	r.mirror = stream[*ebbv1.MirrorRecord]{}

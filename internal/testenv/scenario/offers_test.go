@@ -43,7 +43,7 @@ func TestOffersBackOffAndLeaveDrainBlockedAlone(t *testing.T) {
 	r.drain("n1")
 	r.pass(2 * time.Minute)
 	r.wantSent("0s 1s 3s 7s 15s 31s 1m1s 1m31s")
-	r.wantBlocker("n1", byBudget, "pdb allows no disruption", "was answered: the budget pdb has no room")
+	r.wantBlocker("n1", byBudget, "pdb allows no disruption", "was answered: the budget pdb allows no disruption")
 	r.equal("how often drain.blocked spoke", len(eventsOf[*ebbv1.DrainBlocked](r)), 1)
 
 	// The next offer is held up in the bridge, so status is read with an offer in flight.
@@ -91,7 +91,7 @@ func TestNoOfferIsMadeWhileARuleOfEbbsOwnHolds(t *testing.T) {
 	}
 }
 
-func TestAnOperatorHearsNothingWhileItsCopyHasNoRoom(t *testing.T) {
+func TestAnOperatorHearsNothingWhileItsCopyHasNoCapacity(t *testing.T) {
 	r := newOperatedRig(t, sim.Job{})
 	r.Cordon("n2", true)
 	r.drain("n1")
@@ -147,13 +147,13 @@ func TestABridgeThatTakesOverCountsAnOfferInDoubtAndThenLetsItGo(t *testing.T) {
 	r.Fail(sim.Stop, sim.Fault{})
 	r.start(bridgeProcess)
 	r.pass(59 * time.Second)
-	r.wantBlocker("n1", byCall, "the budget pdb has no room")
+	r.wantBlocker("n1", byCall, "the budget pdb allows no disruption")
 	r.equal("whether the offer is in flight", r.coordinator.State.InFlight(ids[0]), true)
 
 	// The first call can no longer land, so the offer does not hold the budget for the rest of Retry-After.
 	r.pass(2 * time.Second)
 	r.equal("whether the offer is in flight", r.coordinator.State.InFlight(ids[0]), false)
-	r.wantBlocker("n1", byBudget, "was answered: the budget pdb has no room")
+	r.wantBlocker("n1", byBudget, "was answered: the budget pdb allows no disruption")
 	r.stride = time.Second
 	r.pass(250 * time.Second)
 	r.wantSent("0s 0s 5m0s")

@@ -14,7 +14,7 @@ const (
 	byReturn = ebbv1.BlockReason_BLOCK_REASON_RETURNS
 )
 
-func TestAPinnedCopyStaysUntilTheCheckForRoomIsWaived(t *testing.T) {
+func TestAPinnedCopyStaysUntilTheCapacityCheckIsWaived(t *testing.T) {
 	t.Parallel()
 	for name, surge := range map[string]int{"plain": 0, "with a surge, which cannot help": 1} {
 		t.Run(name, func(t *testing.T) {

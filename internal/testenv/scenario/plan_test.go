@@ -17,7 +17,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// plan also makes sure that planning has changed nothing.
+// plan returns a plan, and checks that planning has changed nothing.
 func (r *rig) plan(body string) *ebbv1.PlanReply {
 	r.Helper()
 	request := &ebbv1.DrainRequest{}
@@ -42,7 +42,7 @@ func (r *rig) plan(body string) *ebbv1.PlanReply {
 	return plan
 }
 
-// seen is what the cluster saw of one job on one node, in a plan's terms.
+// seen returns what the cluster saw of one job on one node, in the form of a plan.
 func (r *rig) seen(node string, job *sim.Job) (steps, fewest uint32) {
 	var last time.Time
 	states := map[string]ebbv1.AllocState{}
@@ -73,7 +73,7 @@ func TestDrainsGoAsTheyWerePlanned(t *testing.T) {
 			random, nodes := rand.New(rand.NewPCG(seed, 0)), []string{"n1", "n2", "n3"}
 			r := newRig(t, "n1", "n2", "n3", "n4")
 			for i := range 1 + random.IntN(4) {
-				// Plans take a stop to be over at once, so in these it is.
+				// A plan assumes that allocs exit at once, so they do in these tests.
 				job := sim.Job{
 					Name: fmt.Sprint("web", i), MaxParallel: 1 + random.IntN(2), Order: int32(random.IntN(2)),
 					StartDelay: time.Duration(1+random.IntN(20)) * time.Second, Surge: random.IntN(5) / 3 * 2, Releases: random.IntN(2) == 0,
@@ -166,7 +166,7 @@ func TestAPlanCountsTheDrainsUnderWayAndAPause(t *testing.T) {
 	r.equal("the outcome", []any{node.Outcome, node.Blockers[0].Reason}, []any{ebbv1.Phase_PHASE_SCHEDULED, ebbv1.BlockReason_BLOCK_REASON_PAUSED})
 }
 
-func TestAPlanThatJoinsADrainGoesByTheNewTerms(t *testing.T) {
+func TestAPlanThatJoinsADrainGoesByTheNewOptions(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "report", Class: batch, RunTime: time.Hour}, "n1")
 	r.drain("n1")
@@ -175,7 +175,7 @@ func TestAPlanThatJoinsADrainGoesByTheNewTerms(t *testing.T) {
 	r.equal("what becomes of the batch work", []any{job.Treatment, job.Forced}, []any{ebbv1.Treatment_TREATMENT_STOP, uint32(1)})
 }
 
-func TestAPlanDoesNotWishAwayOtherRequests(t *testing.T) {
+func TestAPlanDoesNotIgnoreOtherRequests(t *testing.T) {
 	behind := func(t *testing.T, limit int, job sim.Job, edit func(*sim.Job)) (*rig, *ebbv1.PlanReply) {
 		r := newRig(t, "n1", "n2", "n3")
 		r.configure(fmt.Sprintf("limits:\n  max_draining: %d\n", limit))

@@ -227,7 +227,7 @@ func TestOldRecordsAreForgottenButNotACordon(t *testing.T) {
 
 func TestWhatTheClusterCannotDoIsRejected(t *testing.T) {
 	r := newRig(t, "n1")
-	// Allocs with no labels match nothing, and the node would pass for empty.
+	// Allocs with no labels would match nothing, and the node would seem empty.
 	r.drain("n1", `"pod_selector":"app=web"`)
 	r.wantText(last[*ebbv1.Rejected](r).Cause, "a pod selector does not work on sim")
 	r.drain("n1", `"grace_period":"5s"`)

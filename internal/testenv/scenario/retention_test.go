@@ -15,8 +15,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// leap lets a long time pass in which nothing happens.
-func (r *rig) leap(d time.Duration) {
+// skip lets a long time pass in which nothing happens.
+func (r *rig) skip(d time.Duration) {
 	r.Helper()
 	r.pass(2 * time.Second)
 	r.now = r.now.Add(d)
@@ -59,7 +59,7 @@ func TestRequestsThatAreOverLeaveNothingToHold(t *testing.T) {
 	r.wantAnswers(40, 0)
 	r.equal("the state", r.state(), map[string]int{"drain": 2})
 	r.equal("the sizes of the mirror", slices.Compact(mirrored[1:]), mirrored[1:2])
-	r.leap(limits.Retention)
+	r.skip(limits.Retention)
 	r.equal("the state after a week", r.state(), map[string]int{})
 }
 
@@ -69,7 +69,7 @@ func TestARepeatChangesNothingForAWeekAndAcrossTakeovers(t *testing.T) {
 	r.request(request)
 	first := r.awaitComplete("n1")
 	r.send(wire.NodeRestore, restore, restore)
-	r.leap(limits.Retention - time.Minute)
+	r.skip(limits.Retention - time.Minute)
 	r.start(coordinatorProcess)
 	r.request(request, `{"id":"a","nods":[]}`, restore)
 	r.pass(time.Second)
@@ -82,7 +82,7 @@ func TestARepeatChangesNothingForAWeekAndAcrossTakeovers(t *testing.T) {
 	}
 	r.wantAnswers(5, 0)
 
-	r.leap(time.Minute)
+	r.skip(time.Minute)
 	r.request(request)
 	r.wantAnswers(6, 0)
 }
@@ -92,14 +92,14 @@ func TestAnIDOutlastsTheWeekWhileItsDrainIsOpen(t *testing.T) {
 	r := newRig(t, "n1")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
 	r.request(request)
-	r.leap(0)
-	r.leap(2 * limits.Retention)
+	r.skip(0)
+	r.skip(2 * limits.Retention)
 	r.start(coordinatorProcess)
 	r.request(request)
 	r.wantAnswers(1, 0)
 	r.send(wire.DrainCancel, `{"request_id":"a"}`)
 	r.await("n1", cancelled)
-	r.leap(limits.Retention - time.Minute)
+	r.skip(limits.Retention - time.Minute)
 	r.request(request)
 	r.wantAnswers(2, 0)
 }
@@ -156,12 +156,12 @@ func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
 		r.wantText(r.answerTo(fmt.Sprint("junk-", extra)).GetRejected().GetCause(), "nowhere")
 		r.start(coordinatorProcess)
 	}
-	// A successor goes on round the ring from where it was.
+	// The next leader continues in the ring buffer where the last one stopped.
 	r.request(request, junk(extra), junk(-1))
 	r.pass(time.Second)
 	r.wantAnswers(1, limits.MaxRejections+extra+1)
 	r.equal("the oldest is pushed out", r.answerTo(fmt.Sprint("junk-", extra)).Answer == nil, true)
-	r.leap(limits.Retention + time.Hour)
+	r.skip(limits.Retention + time.Hour)
 	r.equal("the state after a week", r.state(), map[string]int{"drain": 1, "hold": 1})
 }
 

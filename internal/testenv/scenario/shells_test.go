@@ -13,7 +13,7 @@ import (
 )
 
 // runBridge sends the reports that have arrived, lets the bridge act, and reports whether it made a call.
-func (r *rig) runBridge() (called bool) {
+func (r *deployment) runBridge() (called bool) {
 	for r.bridge != nil && len(r.inFlight) > 0 && !r.inFlight[0].at.After(r.now) {
 		report := r.inFlight[0].Report
 		r.inFlight = r.inFlight[1:]
@@ -23,7 +23,7 @@ func (r *rig) runBridge() (called bool) {
 }
 
 // toBridge sends an event to the bridge, if it runs, and carries out the effects at once.
-func (r *rig) toBridge(e bridge.Event) (called bool) {
+func (r *deployment) toBridge(e bridge.Event) (called bool) {
 	for r.bridge != nil {
 		out := r.bridge.Handle(e, r.clock())
 		if out.StopWatch {
@@ -51,12 +51,12 @@ func (r *rig) toBridge(e bridge.Event) (called bool) {
 	return called
 }
 
-func (r *rig) bridgeMirror() *state.Mirror {
+func (r *deployment) bridgeMirror() *state.Mirror {
 	_, mirror := r.bridge.Mirror()
 	return mirror
 }
 
-func (r *rig) storeMirror(b *lease.Batch) (sequence uint64) {
+func (r *deployment) storeMirror(b *lease.Batch) (sequence uint64) {
 	records := bodies[*ebbv1.MirrorRecord](r, b)
 	u := state.MirrorUpdate{Records: r.mirror.commit(records[:len(records)-1], records[len(records)-1], wire.MirrorSubject)}
 	u.Sequence = r.mirror.sequence
@@ -67,10 +67,10 @@ func (r *rig) storeMirror(b *lease.Batch) (sequence uint64) {
 	return u.Sequence
 }
 
-func (r *rig) runCoordinator() { r.toCoordinator(coordinator.StepDue{}) }
+func (r *deployment) runCoordinator() { r.toCoordinator(coordinator.StepDue{}) }
 
 // toCoordinator sends an event to the coordinator, if it runs, and carries out the effects at once.
-func (r *rig) toCoordinator(e coordinator.Event) {
+func (r *deployment) toCoordinator(e coordinator.Event) {
 	for r.coordinatorLoop != nil {
 		out := r.coordinatorLoop.Handle(e, r.clock())
 		r.noteCommits(out.Committed)
@@ -97,7 +97,7 @@ func (r *rig) toCoordinator(e coordinator.Event) {
 }
 
 // lookUp reads the archive, whose answers expire as they do in JetStream.
-func (r *rig) lookUp(ids ...string) map[string]*ebbv1.Accepted {
+func (r *deployment) lookUp(ids ...string) map[string]*ebbv1.Accepted {
 	found := map[string]*ebbv1.Accepted{}
 	for _, id := range ids {
 		if r.now.Sub(r.archive[id].at) >= limits.Retention {
@@ -108,7 +108,7 @@ func (r *rig) lookUp(ids ...string) map[string]*ebbv1.Accepted {
 	return found
 }
 
-func (r *rig) storeLog(b *lease.Batch) (sequence uint64) {
+func (r *deployment) storeLog(b *lease.Batch) (sequence uint64) {
 	records := bodies[*ebbv1.LogRecord](r, b)
 	u := state.LogUpdate{Records: r.log.commit(records[:len(records)-1], records[len(records)-1], wire.LogSubject)}
 	u.Sequence = r.log.sequence
@@ -119,7 +119,7 @@ func (r *rig) storeLog(b *lease.Batch) (sequence uint64) {
 	return u.Sequence
 }
 
-func (r *rig) noteCommits(commits []state.LogCommit) {
+func (r *deployment) noteCommits(commits []state.LogCommit) {
 	for _, c := range commits {
 		for _, accepted := range c.Archived {
 			r.archive[accepted.RequestId] = archived{proto.CloneOf(accepted), r.now}
@@ -132,7 +132,7 @@ func (r *rig) noteCommits(commits []state.LogCommit) {
 }
 
 // bodies returns a batch's messages of one type. It fails the test for a batch that JetStream would refuse.
-func bodies[M proto.Message](r *rig, b *lease.Batch) (found []M) {
+func bodies[M proto.Message](r *deployment, b *lease.Batch) (found []M) {
 	r.Helper()
 	for _, m := range b.Messages {
 		if size := proto.Size(m.Body); len(b.Messages) > 1000 || size > limits.MaxPayload {

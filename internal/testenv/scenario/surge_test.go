@@ -14,7 +14,8 @@ import (
 
 const bySurge = ebbv1.BlockReason_BLOCK_REASON_SURGE
 
-// bothWays tells a story of a job whose count is raised, and of one that releases its allocs. Each takes a minute to be healthy.
+// bothWays runs a test twice: for a job that surges by raising its count, and for one that releases its allocs. Each copy takes a minute to be
+// healthy.
 func bothWays(t *testing.T, story func(r *rig, api sim.Job)) {
 	t.Helper()
 	t.Parallel()
@@ -25,7 +26,7 @@ func bothWays(t *testing.T, story func(r *rig, api sim.Job)) {
 	}
 }
 
-// extremes is the fewest healthy copies that a job has had since it was first whole, and the most that were not stopping.
+// extremes returns the fewest healthy copies that a job has had since it first had its full count, and the most copies that were not stopping.
 func (r *rig) extremes(job string) (fewest, most int) {
 	states, whole := map[string]ebbv1.AllocState{}, false
 	fewest = r.witness.jobs[job].Count
@@ -50,8 +51,8 @@ func (r *rig) extremes(job string) (fewest, most int) {
 	return fewest, most
 }
 
-// wantWholeThroughout also wants nothing extra left.
-func (r *rig) wantWholeThroughout(job string, extra int) {
+// wantFullCountThroughout requires that a job always had its full count, and that no extra copy is left.
+func (r *rig) wantFullCountThroughout(job string, extra int) {
 	r.Helper()
 	count := r.witness.jobs[job].Count
 	fewest, most := r.extremes(job)
@@ -79,7 +80,7 @@ func TestTheNewCopyIsHealthyBeforeTheOldOneStops(t *testing.T) {
 		r.wantBlocker("n1", bySurge, "waiting for an extra copy of api to be healthy")
 		r.awaitComplete("n1")
 		r.wantCalls("0s cordon n1", "1m0s stop api n1")
-		r.wantWholeThroughout("api", 1)
+		r.wantFullCountThroughout("api", 1)
 	})
 }
 
@@ -90,7 +91,7 @@ func TestAllCopiesMoveInOneStartUpTime(t *testing.T) {
 		r.drain("n1")
 		r.awaitComplete("n1")
 		r.wantCalls(append(slices.Repeat([]string{"1m0s stop api n1"}, 4), "0s cordon n1")...)
-		r.wantWholeThroughout("api", 4)
+		r.wantFullCountThroughout("api", 4)
 	})
 }
 
@@ -101,7 +102,7 @@ func TestASurgeIsSharedByNodesAndKeptToItsSize(t *testing.T) {
 		r.request(`{"nodes":["n1","n2"],"concurrency":2}`)
 		r.awaitComplete("n1")
 		r.awaitComplete("n2")
-		r.wantWholeThroughout("api", 2)
+		r.wantFullCountThroughout("api", 2)
 	})
 }
 
@@ -111,7 +112,7 @@ func TestACountIsRaisedOnceForAllOfANodesCopies(t *testing.T) {
 	r.drain("n1")
 	r.awaitComplete("n1")
 	r.equal("how often the job was changed", r.coordinator.Mirror.Job("api").Version, "2")
-	r.wantWholeThroughout("api", 1)
+	r.wantFullCountThroughout("api", 1)
 }
 
 func TestASurgeIsUndoneWheneverItsDrainIsCancelledAndWhateverCrashes(t *testing.T) {
@@ -127,7 +128,7 @@ func TestASurgeIsUndoneWheneverItsDrainIsCancelledAndWhateverCrashes(t *testing.
 					r.pass(5 * time.Second)
 					r.start(victim)
 					r.pass(2 * time.Minute)
-					r.wantWholeThroughout("api", 1)
+					r.wantFullCountThroughout("api", 1)
 				})
 			})
 		}
@@ -140,7 +141,7 @@ func TestASurgeIsUndoneWhenItsDrainFails(t *testing.T) {
 		r.drain("n1", `"deadline":"30s"`, `"on_deadline":"fail"`)
 		r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
 		r.pass(5 * time.Second)
-		r.wantWholeThroughout("api", 1)
+		r.wantFullCountThroughout("api", 1)
 	})
 }
 
@@ -151,13 +152,13 @@ func TestASurgeThatDoesNotTurnHealthyIsUndoneAndNamed(t *testing.T) {
 		r.drain("n1")
 		r.pass(20 * time.Minute)
 		r.equal("whether waiting helps", r.wantBlocker("n1", bySurge, "was undone", "is unhealthy", "--update").WaitingHelps, false)
-		r.wantWholeThroughout("api", 1)
+		r.wantFullCountThroughout("api", 1)
 		r.wantCalls("0s cordon n1")
 
 		r.edit("api", func(job *sim.Job) { job.FailsChecks = false })
 		r.request(`{"nodes":["n1"],"update":true}`)
 		r.awaitComplete("n1")
-		r.wantWholeThroughout("api", 1)
+		r.wantFullCountThroughout("api", 1)
 	})
 }
 
@@ -183,7 +184,7 @@ func TestASurgeDoesNotFightForTheCount(t *testing.T) {
 	}
 	r.pass(10 * time.Second)
 	r.wantBlocker("n1", bySurge, "scaled or deployed each time")
-	r.wantWholeThroughout("api", 1)
+	r.wantFullCountThroughout("api", 1)
 }
 
 func TestTheOnlyHealthyCopyIsNotScaledAway(t *testing.T) {
@@ -204,10 +205,10 @@ func TestTheOnlyHealthyCopyIsNotScaledAway(t *testing.T) {
 
 	r.SetHealth(replacement, healthy)
 	r.pass(5 * time.Second)
-	r.wantWholeThroughout("api", 1)
+	r.wantFullCountThroughout("api", 1)
 }
 
-func TestASurgeTakesTheRoomThatThereIs(t *testing.T) {
+func TestASurgeTakesTheCapacityThatThereIs(t *testing.T) {
 	bothWays(t, func(r *rig, api sim.Job) {
 		api.Surge = 3
 		r.run(api, "n1", "n1", "n1")
@@ -243,7 +244,7 @@ func TestAPausedDrainGivesUpItsPartInASurge(t *testing.T) {
 		r.request(`{"nodes":["n2"]}`)
 		r.send(wire.DrainPause, `{"request_id":"first"}`)
 		r.awaitComplete("n2")
-		r.wantWholeThroughout("api", 1)
+		r.wantFullCountThroughout("api", 1)
 	})
 }
 

@@ -110,7 +110,7 @@ func TestADryRunOnlyReports(t *testing.T) {
 	r.configure("triggers: [{condition: Sick}]")
 	r.pass(time.Second)
 	r.awaitComplete("n1")
-	// With no trigger, nothing says that the node has mended.
+	// Without its trigger, nothing shows that the node has recovered.
 	r.configure("")
 	r.pass(time.Minute)
 	r.equal("the nodes cordoned", r.cordoned(), []string{"n1"})

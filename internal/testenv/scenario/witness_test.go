@@ -29,7 +29,7 @@ type witness struct {
 	cordoned map[string]bool
 	history  []sim.Change
 	endings  map[string]bool
-	// forcedFrom is when a story's drains may start to break budgets. Zero is never.
+	// forcedFrom is when a test's drains may start to break budgets. Zero means never.
 	forcedFrom time.Time
 }
 

@@ -15,8 +15,8 @@ type bridgeShell struct {
 	loop                                              *bridge.Loop
 	watch                                             *clusterWatch
 	fromMirror, fromLog, probe, calls, results, timer *lane
-	// term is a number that is unique to this time as the leader.
-	term int
+	// leaderID is a number that is unique to this time as the leader.
+	leaderID int
 	// then runs when the loop has finished with the present event, which may take several commits. It is nil between events.
 	then func()
 }
@@ -61,7 +61,7 @@ func (b *bridgeShell) idle() {
 func (b *bridgeShell) handle(e bridge.Event) {
 	out := b.loop.Handle(e, b.clock())
 	if b.start(out); out.Call != nil {
-		if b.tempt(decisiveRisk); b.dead {
+		if b.maybeFail(decisiveRisk); b.dead {
 			return
 		}
 	}
@@ -91,13 +91,13 @@ func (b *bridgeShell) start(out bridge.Effects) {
 	if out.Probe {
 		b.probe.close()
 		b.probe = b.lane()
-		b.probe.post(b.hop(), b.finishProbe)
+		b.probe.post(b.latency(), b.finishProbe)
 	}
 	if out.Lead != 0 {
 		b.note("%s leads", b.name)
-		b.terms++
-		b.term, b.calls, b.results, b.timer = b.terms, b.lane(), b.lane(), b.lane()
-		b.calls.aside = true
+		b.leaderCount++
+		b.leaderID, b.calls, b.results, b.timer = b.leaderCount, b.lane(), b.lane(), b.lane()
+		b.calls.background = true
 	}
 	if out.StopWatch {
 		b.note("%s loses its watch: %v", b.name, b.loop.Readiness(b.clock()))
@@ -119,7 +119,7 @@ func (b *bridgeShell) start(out bridge.Effects) {
 func (b *bridgeShell) finishProbe() {
 	probed := bridge.Probed{Err: errUnreachable}
 	if b.elapsed >= b.clusterBackAt {
-		b.spreadNews()
+		b.publishChanges()
 		probed.Report, probed.Err = b.cluster.Snapshot()
 	}
 	b.input(probed)

@@ -13,10 +13,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// clusterWatch is a driver's watch. News of nodes and of allocs come apart, and each may lag.
+// clusterWatch is a driver's watch. Reports of nodes and of allocs come on separate lanes, and each may lag.
 type clusterWatch struct {
 	lanes [2]*lane
-	// asOf is, for each, when the cluster was as it has last been reported.
+	// asOf has, for each lane, the time of the cluster state that it last reported.
 	asOf    [2]time.Time
 	observe func(driver.Report)
 	lose    func(error)
@@ -30,11 +30,11 @@ func (w *world) watch(p *process, observe func(driver.Report), lose func(error))
 		cw.fail()
 		return cw
 	}
-	w.spreadNews()
+	w.publishChanges()
 	whole, _ := w.cluster.Snapshot()
 	w.checker.Relisted()
 	at := w.now()
-	// Nothing overtakes the first report, so it comes by whichever lane is quicker.
+	// The full report must arrive before any other, so it comes by whichever lane is quicker.
 	listed := false
 	for _, l := range cw.lanes {
 		l.post(0, func() {
@@ -69,7 +69,7 @@ func (cw *clusterWatch) send(i int, r driver.Report) {
 	})
 }
 
-// knownAt is the time up to which it has reported everything, or zero if it has broken.
+// knownAt returns the time up to which the watch has reported everything, or zero if it has broken.
 func (cw *clusterWatch) knownAt() time.Time {
 	if cw == nil {
 		return time.Time{}
@@ -77,8 +77,8 @@ func (cw *clusterWatch) knownAt() time.Time {
 	return slices.MinFunc(cw.asOf[:], time.Time.Compare)
 }
 
-// spreadNews lets the cluster catch up with the clock, and tells the watches. It follows whatever is done to the cluster.
-func (w *world) spreadNews() {
+// publishChanges advances the cluster to the present, and sends its changes to the watches. It is called after every action on the cluster.
+func (w *world) publishChanges() {
 	news, next, _ := w.cluster.News()
 	for _, name := range w.surgers {
 		w.checker.Extra(name, w.cluster.Extra(name))
@@ -92,14 +92,14 @@ func (w *world) spreadNews() {
 			cw.send(min(len(r.Jobs)+len(r.Allocs)+len(r.Budgets)+len(r.DeletedJobs), 1), r)
 		}
 	}
-	if !next.IsZero() && !next.Equal(w.nextNews) {
-		w.after(next.Sub(w.now()), w.spreadNews)
+	if !next.IsZero() && !next.Equal(w.nextChange) {
+		w.after(next.Sub(w.now()), w.publishChanges)
 	}
-	w.nextNews = next
+	w.nextChange = next
 }
 
 func (w *world) heartbeat() {
-	w.spreadNews()
+	w.publishChanges()
 	for _, cw := range w.watches {
 		cw.send(0, driver.Report{})
 		cw.send(1, driver.Report{})
@@ -107,7 +107,7 @@ func (w *world) heartbeat() {
 	w.after(2*time.Second, w.heartbeat)
 }
 
-// listener is a driver that only takes down what a call asks for.
+// listener is a driver that only records what a call asks for.
 type listener struct {
 	driver.Driver
 	checker.Call
@@ -131,7 +131,7 @@ func (l *listener) SetCordon(_ context.Context, node *ebbv1.Node, drainID string
 }
 
 func (l *listener) Stop(_ context.Context, stop driver.Stop) error {
-	l.Call = checker.Call{Kind: checker.Stop, AllocID: stop.Alloc.Id, Forced: stop.Forced, CheckRoom: stop.CheckCapacity}
+	l.Call = checker.Call{Kind: checker.Stop, AllocID: stop.Alloc.Id, Forced: stop.Forced, CheckCapacity: stop.CheckCapacity}
 	return nil
 }
 
@@ -150,7 +150,7 @@ func (l *listener) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 	return nil
 }
 
-// call takes a call that has been cleared to the cluster, and tells finish how it went and how soon that is known.
+// call delivers a call to the cluster, and tells finish the result and how long that takes to arrive.
 func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error)) {
 	asked := &listener{}
 	_ = call.Do(context.Background(), asked)
@@ -160,13 +160,13 @@ func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error))
 	} else if b.chance(b.weather.failedCalls / 4) {
 		certain = driver.ErrRefused
 	}
-	asked.KnownAt, asked.Void, asked.Term = b.watch.knownAt(), certain != nil, b.term
+	asked.KnownAt, asked.NoEffect, asked.LeaderID = b.watch.knownAt(), certain != nil, b.leaderID
 	b.note("%s clears %+v", b.name, asked.Call)
 	b.checker.Cleared(asked.Call)
 
 	land := func(heard bool) error {
-		b.spreadNews()
-		defer b.spreadNews()
+		b.publishChanges()
+		defer b.publishChanges()
 		b.checker.Landed(asked.Call)
 		before := b.cluster.Extra(asked.Job)
 		err := call.Do(context.Background(), b.cluster)
@@ -191,13 +191,13 @@ func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error))
 	b.calls.post(0, func() {
 		switch asked.Late = b.elapsed > clearedAt; {
 		case certain != nil:
-			finish(b.hop(), certain)
+			finish(b.latency(), certain)
 		case !b.chance(b.weather.timedOutCalls):
-			b.after(b.hop(), func() { finish(b.hop(), answer()) })
+			b.after(b.latency(), func() { finish(b.latency(), answer()) })
 		case b.chance(0.3):
 			b.after(b.between(0, 4*time.Second), func() { finish(b.between(0, 4*time.Second), answer()) })
 		default:
-			// It has landed, or never will; a stop may also land well after its caller gave up.
+			// The call times out. It may have taken effect or not, and a stop may also take effect long after its caller gave up.
 			timeout := pick(&b.engine, 50*ms, bridge.CallTimeout)
 			finish(timeout, errTimeout)
 			if asked.Kind == checker.Stop {

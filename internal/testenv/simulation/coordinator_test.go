@@ -81,7 +81,7 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 func (c *coordinatorShell) leads() bool { return c.timer != nil && !c.timer.closed }
 
 func (c *coordinatorShell) request(r intake.Request) {
-	c.requests.post(c.hop(), func() { c.handle(coordinator.RequestRead(r)) })
+	c.requests.post(c.latency(), func() { c.handle(coordinator.RequestRead(r)) })
 }
 
 // report is called when a watcher's message is read, which may be long before the loop gets it.

@@ -62,7 +62,7 @@ func (e *engine) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(e.Int64N(int64((most-least)/ms)+1))*ms
 }
 
-// hop returns the time that a message takes when there are no faults.
-func (e *engine) hop() time.Duration { return e.between(0, 4*ms) }
+// latency returns the time that a message takes when there are no faults.
+func (e *engine) latency() time.Duration { return e.between(0, 4*ms) }
 
 func pick[T any](e *engine, from ...T) T { return from[e.IntN(len(from))] }

@@ -18,8 +18,8 @@ const (
 	longestBusLag   = 8 * time.Second
 )
 
-// weather holds the probability of each fault that can occur at any step. The zero value injects no faults.
-type weather struct {
+// faultRates holds the probability of each fault that can occur at any step. The zero value injects no faults.
+type faultRates struct {
 	crashes, freezes                          float64
 	lostCommits, slowCommits                  float64
 	lostReports, lateReports, repeatedReports float64
@@ -38,7 +38,7 @@ type injector struct {
 // chooseFaults chooses the faults of this run. It leaves some kinds out, so that the run makes progress under the others.
 func (f *injector) chooseFaults() {
 	some := func(most float64) float64 { return pick(&f.engine, 0, most*f.Float64()) }
-	f.weather = weather{
+	f.weather = faultRates{
 		crashes: some(0.0015), freezes: some(0.0015), lostCommits: some(0.001), slowCommits: some(0.001),
 		lostReports: some(0.5), lateReports: some(0.5), repeatedReports: some(0.5),
 		failedCalls: some(0.3), timedOutCalls: some(0.6), throttling: some(0.9),
@@ -119,7 +119,7 @@ func (f *injector) loseNATS() {
 	}
 	for _, p := range f.processes {
 		if killed {
-			p.interrupt(f.hop())
+			p.interrupt(f.latency())
 		}
 	}
 }
@@ -163,7 +163,7 @@ func (f *injector) setClock(p *process, skew time.Duration) {
 // stopFaults stops injecting faults. Freezes and outages that have begun last until their planned end.
 func (f *injector) stopFaults() {
 	f.note("the faults stop")
-	f.weather = weather{}
+	f.weather = faultRates{}
 	for _, p := range f.processes {
 		f.setClock(p, f.processes[0].skew)
 		for _, l := range p.lanes {

@@ -24,11 +24,11 @@ type process struct {
 	starts     int
 
 	lanes []*lane
-	// io has the steps of a commit, and signals whatever ends a session.
+	// io delivers the steps of a commit. signals delivers whatever ends a session.
 	io, signals *lane
-	// busy is set while it waits for a commit.
+	// busy is set while the process waits for a commit.
 	busy, frozen, dead bool
-	// skew is how far its wall clock is ahead, and sessionSkew what that was when the session began.
+	// skew is how far the process's wall clock is ahead. sessionSkew is what that was when the session began.
 	skew, sessionSkew time.Duration
 }
 
@@ -36,9 +36,9 @@ type process struct {
 type lane struct {
 	p     *process
 	steps []step
-	// aside is set for a goroutine's, which goes on while the service's loop waits.
-	aside, closed bool
-	lag           time.Duration
+	// background is set for a lane that stands for a goroutine, and so runs while the service's loop is blocked.
+	background, closed bool
+	lag                time.Duration
 	// clearAt is when the last step will have arrived, or a stall will have ended.
 	clearAt time.Duration
 }
@@ -63,13 +63,13 @@ func (l *lane) post(delay time.Duration, do func()) {
 	l.p.after(l.clearAt-l.p.elapsed, l.p.run)
 }
 
-// stall holds up what is on its way, and what follows.
+// stall delays the steps that have yet to arrive, and all later ones.
 func (l *lane) stall(d time.Duration) {
-	l.holdUp(slices.IndexFunc(l.steps, func(s step) bool { return s.at > l.p.elapsed }), d)
+	l.delayFrom(slices.IndexFunc(l.steps, func(s step) bool { return s.at > l.p.elapsed }), d)
 }
 
-// holdUp is stall from some step on, or for none that it has if that is negative.
-func (l *lane) holdUp(from int, d time.Duration) {
+// delayFrom delays the steps from this index on. With a negative index it delays only future steps.
+func (l *lane) delayFrom(from int, d time.Duration) {
 	until := l.p.elapsed + d
 	for i := from; i >= 0 && i < len(l.steps); i++ {
 		l.steps[i].at = max(l.steps[i].at, until)
@@ -103,7 +103,7 @@ func (p *process) run() {
 		var next *lane
 		candidates := 0
 		for _, l := range p.lanes {
-			if l.ready() && (!p.busy || l.aside) {
+			if l.ready() && (!p.busy || l.background) {
 				if candidates++; candidates == 1 || p.IntN(candidates) == 0 {
 					next = l
 				}
@@ -113,7 +113,7 @@ func (p *process) run() {
 			return
 		}
 		next.take()
-		p.tempt(idleRisk)
+		p.maybeFail(idleRisk)
 	}
 }
 
@@ -140,7 +140,7 @@ func (p *process) closeLanes() {
 	}
 	p.lanes, p.busy = nil, false
 	p.io, p.signals = p.lane(), p.lane()
-	p.io.aside = true
+	p.io.background = true
 }
 
 // restart drops all that the session knew, and begins the next once NATS is there.
@@ -190,20 +190,20 @@ func (p *process) freeze() {
 		}
 		p.note("%s thaws", p.name)
 		p.frozen = false
-		// What has gathered in its sockets does not reach it all at once.
+		// The data that has gathered in the process's sockets does not reach it all at once.
 		for _, l := range slices.Clone(p.lanes) {
-			l.holdUp(0, p.between(0, 50*ms))
+			l.delayFrom(0, p.between(0, 50*ms))
 		}
 	})
 }
 
-// How much likelier a process is to die or freeze at some steps than at others.
+// These say how much likelier a process is to die or freeze at some steps than at others.
 const (
 	idleRisk     = 1
 	decisiveRisk = 40
 )
 
-func (p *process) tempt(risk float64) {
+func (p *process) maybeFail(risk float64) {
 	if p.chance(risk * p.weather.crashes) {
 		p.crash()
 	} else if p.chance(risk * p.weather.freezes) {

@@ -39,7 +39,7 @@ func (s *stream) follow(p *process, deliver func(sequence uint64, messages []mes
 	r := &reader{lane: p.lane(), deliver: deliver}
 	s.readers = append(slices.DeleteFunc(s.readers, func(r *reader) bool { return r.closed }), r)
 	last, all := s.head, slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
-	r.post(p.hop(), func() { deliver(last, all) })
+	r.post(p.latency(), func() { deliver(last, all) })
 	return r.lane
 }
 
@@ -71,7 +71,7 @@ func (s *stream) append(b lease.Batch) (head uint64, err error) {
 	for _, r := range s.readers {
 		if !r.closed {
 			r.waiting = append(r.waiting, messages)
-			r.post(r.p.hop(), r.read)
+			r.post(r.p.latency(), r.read)
 		}
 	}
 	s.head = s.last
@@ -111,7 +111,7 @@ func (p *process) commit(b lease.Batch, decidedAt time.Time, then func(head uint
 	}
 	p.busy = true
 	io.post(0, func() {
-		travel, lost := max(p.hop(), p.natsBackAt-p.elapsed), p.chance(risk*p.weather.lostCommits)
+		travel, lost := max(p.latency(), p.natsBackAt-p.elapsed), p.chance(risk*p.weather.lostCommits)
 		if p.chance(risk * p.weather.slowCommits) {
 			travel = p.between(0, 2*commitTimeout)
 		}
@@ -123,11 +123,11 @@ func (p *process) commit(b lease.Batch, decidedAt time.Time, then func(head uint
 		}
 		p.after(travel, func() {
 			head, err := p.store(p.name, b, decidedAt)
-			answer(p.hop(), head, err)
-			p.tempt(risk)
+			answer(p.latency(), head, err)
+			p.maybeFail(risk)
 		})
 	})
-	p.tempt(risk)
+	p.maybeFail(risk)
 }
 
 func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint64, err error) {

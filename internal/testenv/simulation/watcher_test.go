@@ -11,11 +11,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// watcherShell plays service.RunWatcher.
+// watcherShell simulates service.RunWatcher.
 type watcherShell struct {
 	*process
 	newCore func() watcher.Watcher
-	// reads picks its part of the mirror. It is nil for none.
+	// reads picks the watcher's part of the mirror. It is nil if the watcher reads none.
 	reads func(*ebbv1.MirrorRecord) bool
 
 	core                watcher.Watcher
@@ -59,13 +59,13 @@ func (w *watcherShell) poll() {
 
 func (w *watcherShell) stop() { w.restart() }
 
-// publish loses, repeats, delays and so reorders what watchers say.
+// publish sends a watcher's message. It may lose, repeat or delay the message, and so reorder it.
 func (w *watcherShell) publish(m proto.Message) {
 	if w.trace != nil {
 		w.note("%s says %s", w.name, describe(m))
 	}
 	for copies := 1; copies > 0; copies-- {
-		delay := max(w.hop(), w.natsBackAt-w.elapsed)
+		delay := max(w.latency(), w.natsBackAt-w.elapsed)
 		if w.chance(w.weather.lateReports) {
 			delay += w.between(0, 10*time.Second)
 		}

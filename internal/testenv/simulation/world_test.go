@@ -43,15 +43,15 @@ type world struct {
 	// surgers holds the services that have opted in to surge.
 	surgers       []string
 	watches       []*clusterWatch
-	nextNews      time.Time
+	nextChange    time.Time
 	clusterBackAt time.Duration
 
-	weather    weather
+	weather    faultRates
 	clocksJump bool
 	// names counts the calls of newName, and pendingChanges the actions that later has scheduled and not yet run.
 	names, pendingChanges int
-	// terms counts how often a bridge has become the leader.
-	terms int
+	// leaderCount counts how often a bridge has become the leader.
+	leaderCount int
 }
 
 // recovery is how long ebb has to settle after the faults stop. Runs with surges, Retry-After or triggers have longer waits, and get
@@ -189,7 +189,7 @@ func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
 		w.pass(w.between(time.Second, 2*time.Second), w.failed)
-		quiet := w.pendingChanges == 0 && (w.nextNews.IsZero() || w.nextNews.Sub(w.now()) > recovery)
+		quiet := w.pendingChanges == 0 && (w.nextChange.IsZero() || w.nextChange.Sub(w.now()) > recovery)
 		for _, c := range w.leaders() {
 			if quiet && c.answers() {
 				if last = whyNot(c.status()); last == "" {
@@ -213,9 +213,9 @@ func (w *world) later(d time.Duration, do func()) {
 	w.pendingChanges++
 	w.after(d, func() {
 		w.pendingChanges--
-		w.spreadNews()
+		w.publishChanges()
 		do()
-		w.spreadNews()
+		w.publishChanges()
 	})
 }
 

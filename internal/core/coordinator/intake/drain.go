@@ -37,7 +37,7 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 		case len(d.Requests) >= rules.MaxRequests:
 			return fmt.Errorf("the drain of %s has been joined by %d requests, which is the limit", node.Name, len(d.Requests))
 		case !r.Update && d.PodSelector != "" && r.GetPodSelector() != "" && r.GetPodSelector() != d.PodSelector:
-			return fmt.Errorf("%s has a drain of the pods that match %s; wait for it, or say update", node.Name, d.PodSelector)
+			return fmt.Errorf("%s has a drain of the pods that match %s; wait for it, or set update", node.Name, d.PodSelector)
 		}
 	}
 

@@ -25,7 +25,7 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes [
 	}
 	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), h.checkWindows(r, nodes))
 	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
-		err = errors.New("to cordon first would cordon every node, and leave allocs nowhere to go")
+		err = errors.New("cordon_first would cordon every node, and leave allocs nowhere to go")
 	}
 	// If an earlier leader has already created some of the drains, it is too late to reject the request.
 	if err != nil {
@@ -68,7 +68,7 @@ func (h *Handler) selected(text string, answer *ebbv1.Accepted) (nodes []*ebbv1.
 	}
 	if len(down) > 0 {
 		slices.Sort(down)
-		answer.Warnings = append(answer.Warnings, "left out, being down: "+words.List(down))
+		answer.Warnings = append(answer.Warnings, "left out because they are down: "+words.List(down))
 	}
 	slices.SortStableFunc(nodes, func(a, b *ebbv1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	switch {
@@ -89,7 +89,7 @@ func checkZones(nodes []*ebbv1.Node, label string) error {
 		}
 	}
 	if len(lacking) > 0 {
-		return fmt.Errorf("the label %q, to go one at a time by, is missing from %s", label, words.List(lacking))
+		return fmt.Errorf("the label %q of one_at_a_time_by is missing from %s", label, words.List(lacking))
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 		}
 	}
 	if h.State.Fleet.Pause != nil {
-		answer.Warnings = append(answer.Warnings, "all drains are still paused; resume with no request to go on")
+		answer.Warnings = append(answer.Warnings, "all drains are still paused; resume with no request id to continue")
 	} else if len(still) > 0 && r.RequestId == "" {
 		answer.Warnings = append(answer.Warnings, "these requests are paused by themselves, and are resumed by their ids: "+words.List(still))
 	}

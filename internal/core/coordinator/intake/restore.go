@@ -57,7 +57,7 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warnin
 	}
 	hold := h.State.Hold(node.Id)
 	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || h.checkRestore(node) != nil) {
-		return "stays cordoned: that is not for its shutdown alone"
+		return "stays cordoned: it was not cordoned only for its shutdown"
 	}
 	if node.OwnCordon && !hold.GetOwned() {
 		// The cordon was placed by an ebb with other stored state.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/driver"
-
 	"github.com/ebb/ebb/internal/driver/sim"
 )
 
@@ -26,18 +25,18 @@ const (
 type Call struct {
 	Kind                   Kind
 	Node, DrainID, AllocID string
-	Forced, CheckRoom      bool
+	Forced, CheckCapacity  bool
 	// Job and DrainIDs are set for the calls of a surge.
 	Job      string
 	DrainIDs []string
-	// Void is set if the call will fail, and the bridge will know that it had no effect.
-	Void bool
+	// NoEffect is set if the call will fail, and the bridge will know that it had no effect.
+	NoEffect bool
 	// KnownAt is the time up to which the bridge had received every change, or zero if its watch was broken.
 	KnownAt time.Time
 	// Late is set if the bridge froze between deciding on the call and making it.
 	Late bool
-	// Term is different for each period in which a bridge is the leader.
-	Term int
+	// LeaderID is different for each period in which a bridge is the leader.
+	LeaderID int
 }
 
 // callLog records the calls that ebb has made on the cluster, and their outcomes.

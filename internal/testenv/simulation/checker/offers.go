@@ -28,7 +28,7 @@ func (c *callJudge) mayOffer(m moment, b budget, others copyCounts, drains []*dr
 func (c *callJudge) judgeBackOff(call Call) {
 	r := c.calls.refusals[call.AllocID]
 	// When its clock jumps, a bridge may cut a wait short in the moment before it stops being the leader.
-	if !r.heard || r.call.Term != call.Term || c.Slack > 0 {
+	if !r.heard || r.call.LeaderID != call.LeaderID || c.Slack > 0 {
 		return
 	}
 	c.Tally["stop sent again"]++

@@ -57,7 +57,7 @@ func (c *callJudge) judgeCapacityCheck(call Call, a sim.Change, drains []*drain)
 		return !target.Serving || j.Count == 0 || others >= wanted
 	}
 	waived := slices.ContainsFunc(drains, c.requests.maySkipCapacity)
-	if !call.CheckRoom && !waived && !c.history.since(call.KnownAt, excused) {
+	if !call.CheckCapacity && !waived && !c.history.since(call.KnownAt, excused) {
 		c.Fail(1, "%s was stopped on %s with no check for capacity", a.Job, a.Node)
 	}
 }

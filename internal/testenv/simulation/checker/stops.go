@@ -110,7 +110,7 @@ func (c *callJudge) judgeStop(call Call) {
 	if c.calls.stops[a.Alloc] == nil {
 		c.calls.stops[a.Alloc] = &stop{alloc: a}
 	}
-	if s := c.calls.stops[a.Alloc]; !call.Void {
+	if s := c.calls.stops[a.Alloc]; !call.NoEffect {
 		s.triedAt, s.triedBefore = c.now(), s.triedAt
 	}
 	if s := c.calls.surges[a.Job]; !call.Forced && !recently(func(m moment) bool { was, _ := m.alloc(a.Alloc); return was.State != healthy }) {

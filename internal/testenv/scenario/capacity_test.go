@@ -10,12 +10,12 @@ import (
 
 const byRoom = ebbv1.BlockReason_BLOCK_REASON_NO_ROOM
 
-func TestNothingStopsUntilThereIsRoom(t *testing.T) {
+func TestNothingStopsUntilThereIsCapacity(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "web", OnePerNode: true}, "n1", "n2")
 	r.drain("n1")
 	r.pass(time.Second)
-	r.equal("whether waiting helps", r.wantBlocker("n1", byRoom, "no room to replace web[0]", "--no-room-check").WaitingHelps, false)
+	r.equal("whether waiting helps", r.wantBlocker("n1", byRoom, "no capacity to replace web[0]", "--no-room-check").WaitingHelps, false)
 	r.equal("what was announced", last[*ebbv1.DrainBlocked](r).Blockers[0].Reason, byRoom)
 	r.start(bridgeProcess)
 	r.pass(10*time.Minute - time.Second)
@@ -37,7 +37,7 @@ func (r *rig) liveOn(node string) (n int) {
 	return n
 }
 
-func TestTheLastPlaceGoesToOneCopy(t *testing.T) {
+func TestTheLastCapacityGoesToOneCopy(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.LimitNodes(1)
 	r.run(sim.Job{Name: "api"}, "n1")
@@ -49,7 +49,7 @@ func TestTheLastPlaceGoesToOneCopy(t *testing.T) {
 	r.equal("the copies on n1", r.liveOn("n1"), 1)
 }
 
-func TestACopyWithNoRoomHoldsNoBudget(t *testing.T) {
+func TestACopyWithNoCapacityHoldsNoBudget(t *testing.T) {
 	r := newRig(t, "n1")
 	ids := r.run(sim.Job{Name: "web"}, "n1", "n1")
 	r.drain("n1")
@@ -83,11 +83,11 @@ func TestWithNoRoomCheckOnlyTheBudgetIsSpent(t *testing.T) {
 	}
 }
 
-func TestADeadlineEndsTheWaitForRoom(t *testing.T) {
+func TestADeadlineEndsTheWaitForCapacity(t *testing.T) {
 	r := newRig(t, "n1")
 	r.run(sim.Job{Name: "web"}, "n1")
 	r.drain("n1", `"deadline":"1m"`, `"on_deadline":"fail"`)
-	r.wantText(r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE).Message, "no room")
+	r.wantText(r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE).Message, "no capacity")
 	r.wantCalls("0s cordon n1")
 
 	r.drain("n1", `"deadline":"1m"`, `"on_deadline":"force"`)

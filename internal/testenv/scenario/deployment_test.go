@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/lease"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/bridge"
@@ -19,6 +17,7 @@ import (
 	"github.com/ebb/ebb/internal/core/watcher"
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -39,8 +38,8 @@ const (
 
 var services = []service{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess}
 
-// rig runs the real loops and watchers, joined by streams in memory. Messages take no time.
-type rig struct {
+// deployment runs the real loops and watchers, joined by streams in memory. Messages take no time.
+type deployment struct {
 	*testing.T
 	*sim.Cluster
 	now, began time.Time
@@ -61,12 +60,12 @@ type rig struct {
 	events   []state.Event
 	archive  map[string]archived
 
-	// stride is how far the clock moves at a time. Stories that last for hours take longer steps.
+	// stride is how far the clock moves at a time. Tests that cover hours take longer steps.
 	stride time.Duration
 	policy *ebbv1.Policy
 	// adopt lets a bridge that starts accept the state of another cluster.
 	adopt bool
-	// lag is how late the cluster's news reaches the bridge.
+	// lag is how late the cluster's reports reach the bridge.
 	lag      time.Duration
 	inFlight []lateReport
 	// watching is set once a watch has sent its full report.
@@ -75,9 +74,9 @@ type rig struct {
 	undeclared ebbv1.Feature
 	// holdCalls keeps the bridge from making calls, as its rate limit may.
 	holdCalls bool
-	// sent is when each stop was sent to the cluster, whatever came of it.
+	// sent has the time at which each stop was sent to the cluster, whatever the answer was.
 	sent []time.Time
-	// loseProposals keeps them from the coordinator.
+	// loseProposals keeps the jobwatcher's proposals from reaching the coordinator.
 	loseProposals bool
 	// commitsLeft, unless negative, is how many more commits the coordinator stores before it dies.
 	commitsLeft int
@@ -131,7 +130,8 @@ func (s *stream[R]) replay() []R {
 func newRig(t *testing.T, nodes ...string) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watcher.Watcher{}, commitsLeft: -1, stride: tick}
+	d := &deployment{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), watchers: map[service]watcher.Watcher{}, commitsLeft: -1, stride: tick}
+	r := &rig{assertions{d}}
 	r.archive = map[string]archived{}
 	r.began, r.Cluster = r.now, sim.New(func() time.Time { return r.now })
 	r.witness = newWitness(r)
@@ -141,22 +141,22 @@ func newRig(t *testing.T, nodes ...string) *rig {
 	return r
 }
 
-func (r *rig) mirrorSoFar() state.MirrorUpdate {
+func (r *deployment) mirrorSoFar() state.MirrorUpdate {
 	return state.MirrorUpdate{Sequence: r.mirror.sequence, Records: r.mirror.replay()}
 }
 
-func (r *rig) logSoFar() state.LogUpdate {
+func (r *deployment) logSoFar() state.LogUpdate {
 	return state.LogUpdate{Sequence: r.log.sequence, Records: r.log.replay()}
 }
 
-// clock returns the rig's time. Its monotonic clock moves by one renewal interval in each step,
-// however long that is, so that a story can take long steps without a lease lapsing.
-func (r *rig) clock() lease.Now {
+// clock returns the present. The monotonic clock moves by one renewal interval in each step, however long that is, so that a test can take long
+// steps without a lease lapsing.
+func (r *deployment) clock() lease.Now {
 	return lease.Now{Monotonic: time.Unix(1<<30, 0).Add(time.Duration(r.steps) * lease.RenewInterval), Wall: r.now}
 }
 
 // start starts services from what is stored, in place of any that are running.
-func (r *rig) start(names ...service) {
+func (r *deployment) start(names ...service) {
 	// A new process has already watched the last leader's head for as long as a lease lasts, so it takes over at once.
 	earlier := lease.Now{Monotonic: r.clock().Monotonic.Add(-lease.Duration), Wall: r.now}
 	for _, name := range names {
@@ -182,13 +182,13 @@ func (r *rig) start(names ...service) {
 	}
 }
 
-func (r *rig) startWatcher(name service, w watcher.Watcher) {
+func (r *deployment) startWatcher(name service, w watcher.Watcher) {
 	w.ApplyMirror(r.mirrorSoFar(), r.now)
 	w.ApplyLog(r.logSoFar())
 	r.watchers[name] = w
 }
 
-func (r *rig) crash(names ...service) {
+func (r *deployment) crash(names ...service) {
 	for _, name := range names {
 		delete(r.watchers, name)
 		if name == bridgeProcess {
@@ -201,7 +201,7 @@ func (r *rig) crash(names ...service) {
 }
 
 // pass lets time pass.
-func (r *rig) pass(d time.Duration) {
+func (r *deployment) pass(d time.Duration) {
 	r.Helper()
 	r.quiesce()
 	for end := r.now.Add(d); r.now.Before(end); {
@@ -218,7 +218,7 @@ func (r *rig) pass(d time.Duration) {
 }
 
 // quiesce runs everything until nothing more happens at this instant.
-func (r *rig) quiesce() {
+func (r *deployment) quiesce() {
 	r.Helper()
 	for range 1000 {
 		before := r.mirror.sequence + r.log.sequence
@@ -233,7 +233,7 @@ func (r *rig) quiesce() {
 	r.Fatal("the services never come to rest")
 }
 
-func (r *rig) readCluster() {
+func (r *deployment) readCluster() {
 	news, _, err := r.News()
 	if r.bridge != nil && err == nil && !r.watching {
 		var whole driver.Report
@@ -252,7 +252,7 @@ func (r *rig) readCluster() {
 	}
 }
 
-func (r *rig) runWatchers() {
+func (r *deployment) runWatchers() {
 	for _, name := range services {
 		if w := r.watchers[name]; w != nil {
 			messages, _ := w.Poll(r.now)
@@ -264,7 +264,7 @@ func (r *rig) runWatchers() {
 }
 
 // report hands the coordinator a watcher's message.
-func (r *rig) report(m proto.Message) {
+func (r *deployment) report(m proto.Message) {
 	report := coordinator.Report{Message: m, At: r.now}
 	for _, request := range r.requests {
 		if request.Subject == wire.DrainCancel || request.Subject == wire.DrainPause {

@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
-
 	gocmp "github.com/google/go-cmp/cmp"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/wire"
@@ -18,7 +17,13 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The words that stories are told in.
+// This file has the actions and assertions that the tests are written in.
+
+// rig acts on a deployment as its users do.
+type rig struct{ assertions }
+
+// assertions checks what a deployment reports, and what its cluster saw.
+type assertions struct{ *deployment }
 
 // run adds a job with a healthy copy on each node named. Unless it says otherwise,
 // it moves one at a time, starts in 10s and exits in 1s.
@@ -63,7 +68,7 @@ func (r *rig) request(bodies ...string) {
 	r.send(wire.DrainRequest, bodies...)
 }
 
-// drain requests one node, with more fields if any, and has the story's times count from now.
+// drain requests one node, with more fields if any. The test's times count from this moment.
 func (r *rig) drain(node string, fields ...string) {
 	r.Helper()
 	r.began = r.now
@@ -77,7 +82,7 @@ func (r *rig) restore(node string) { r.send(wire.NodeRestore, fmt.Sprintf(`{"nod
 // mayForceAfter lets drains break budgets from then on.
 func (r *rig) mayForceAfter(d time.Duration) { r.witness.forcedFrom = r.now.Add(d) }
 
-func (r *rig) status(node string) *ebbv1.DrainStatus {
+func (r *assertions) status(node string) *ebbv1.DrainStatus {
 	r.Helper()
 	reply := r.coordinator.Reporter.Status(&ebbv1.StatusQuery{Node: node}, r.now)
 	if len(reply.Drains) != 1 {
@@ -86,7 +91,7 @@ func (r *rig) status(node string) *ebbv1.DrainStatus {
 	return reply.Drains[0]
 }
 
-func (r *rig) wantPhase(node string, phase ebbv1.Phase) {
+func (r *assertions) wantPhase(node string, phase ebbv1.Phase) {
 	r.Helper()
 	if status := r.status(node); status.Phase != phase {
 		r.Fatalf("%s is %s, want %s: %v", node, status.Phase, phase, status)
@@ -94,7 +99,7 @@ func (r *rig) wantPhase(node string, phase ebbv1.Phase) {
 }
 
 // wantBlocker returns a node's first blocker, which must have this reason and say these things.
-func (r *rig) wantBlocker(node string, reason ebbv1.BlockReason, says ...string) *ebbv1.Blocker {
+func (r *assertions) wantBlocker(node string, reason ebbv1.BlockReason, says ...string) *ebbv1.Blocker {
 	r.Helper()
 	status := r.status(node)
 	if len(status.Blockers) == 0 || status.Blockers[0].Reason != reason || status.Blockers[0].Since == nil {
@@ -104,7 +109,7 @@ func (r *rig) wantBlocker(node string, reason ebbv1.BlockReason, says ...string)
 	return status.Blockers[0]
 }
 
-func (r *rig) wantText(text string, says ...string) {
+func (r *assertions) wantText(text string, says ...string) {
 	r.Helper()
 	for _, part := range says {
 		if !strings.Contains(text, part) {
@@ -114,7 +119,7 @@ func (r *rig) wantText(text string, says ...string) {
 }
 
 // await lets time pass until a node's drain has ended, which must be for this reason.
-func (r *rig) await(node string, reason ebbv1.EndReason) *ebbv1.DrainEnded {
+func (r *assertions) await(node string, reason ebbv1.EndReason) *ebbv1.DrainEnded {
 	r.Helper()
 	for limit := r.now.Add(3 * time.Hour); r.status(node).Ending == nil; r.pass(tick) {
 		if r.now.After(limit) {
@@ -128,18 +133,18 @@ func (r *rig) await(node string, reason ebbv1.EndReason) *ebbv1.DrainEnded {
 	return ending
 }
 
-func (r *rig) awaitComplete(node string) *ebbv1.DrainEnded {
+func (r *assertions) awaitComplete(node string) *ebbv1.DrainEnded {
 	r.Helper()
 	return r.await(node, ebbv1.EndReason_END_REASON_EMPTY)
 }
 
-func (r *rig) wantEndedAt(ending *ebbv1.DrainEnded, want time.Duration) {
+func (r *assertions) wantEndedAt(ending *ebbv1.DrainEnded, want time.Duration) {
 	r.Helper()
 	r.equal("the time of the ending", ending.EndedAt.AsTime().Sub(r.began), want)
 }
 
 // wantCalls compares all that ebb has done to the cluster, a line each: "10s stop web n1".
-func (r *rig) wantCalls(want ...string) {
+func (r *assertions) wantCalls(want ...string) {
 	r.Helper()
 	var got []string
 	for _, c := range r.witness.history {
@@ -166,7 +171,7 @@ func (r *rig) wantCalls(want ...string) {
 
 // wantSent compares the times of all stops that were sent, including those that the cluster refused.
 // It goes by whole seconds, since the jobwatcher looks once a second for what time alone has changed.
-func (r *rig) wantSent(want string) {
+func (r *assertions) wantSent(want string) {
 	r.Helper()
 	var got []string
 	for _, at := range r.sent {
@@ -175,7 +180,7 @@ func (r *rig) wantSent(want string) {
 	r.equal("when stops were sent", strings.Join(got, " "), want)
 }
 
-func (r *rig) equal(what string, got, want any) {
+func (r *assertions) equal(what string, got, want any) {
 	r.Helper()
 	if diff := gocmp.Diff(want, got); diff != "" {
 		r.Errorf("%s (-want +got):\n%s", what, diff)

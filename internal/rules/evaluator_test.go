@@ -28,7 +28,7 @@ func (s *scene) bad(a *ebbv1.Alloc) bool {
 	return a.State == bad || a.State == unready && s.old(a)
 }
 
-// going returns a copy that takes one of the max_parallel places.
+// going reports whether a copy takes one of the max_parallel slots.
 func (s *scene) going(a *ebbv1.Alloc) bool {
 	return !s.nodes[a.NodeId].Down && (a.State == stopping && !s.old(a) || s.running(a) && s.told[a.Id])
 }
@@ -41,7 +41,7 @@ func (s *scene) forced(a *ebbv1.Alloc) bool {
 func (s *scene) mustLeave(a *ebbv1.Alloc) bool {
 	d, job := s.drains[a.NodeId], s.jobs[a.JobId]
 	meantToStay := job.Exempt || job.Class == system && d.IgnoreSystem || d.PodSelector != "" && a.Labels["tier"] != "front"
-	// One that the drain has stopped is waited for, whatever its terms say now.
+	// The drain waits for an alloc that it has stopped, whatever its options say now.
 	stopped := !s.running(a) && slices.ContainsFunc(d.Departures, func(x *ebbv1.Departure) bool { return x.MovedAt != nil && x.Alloc.Id == a.Id })
 	return (!meantToStay || stopped) && (a.State != vanished || !s.old(a))
 }
@@ -107,7 +107,7 @@ func (s *scene) heldByNode(a *ebbv1.Alloc) string {
 	}
 }
 
-// limit is a budget in the terms of the first promise.
+// limit is a budget as the first promise describes it.
 type limit struct {
 	kind                 string
 	copies               []*ebbv1.Alloc
@@ -152,7 +152,7 @@ func countsOnly(l *limit, job *ebbv1.Job) bool {
 	return foreign == 0 && l.count == int(job.Count)+count(l.copies, func(a *ebbv1.Alloc) bool { return a.State == stopping })
 }
 
-// heldByBudget says which limit a stop of a would pass, or is empty.
+// heldByBudget returns the limit that the alloc's stop would break, or "".
 func (s *scene) heldByBudget(a *ebbv1.Alloc) string {
 	l, job := s.limitOf(a), s.jobs[a.JobId]
 	if l == nil {
@@ -173,7 +173,7 @@ func (s *scene) heldByBudget(a *ebbv1.Alloc) string {
 	case !s.healthy(a):
 		return ""
 	case l.shut:
-		return "shared: the cluster has no room"
+		return "shared: the cluster allows no disruption"
 	case fit-1 < l.floor:
 		return l.kind + ": too few would be healthy"
 	case shown > l.count && full:
@@ -208,7 +208,7 @@ func TestAStopIsGrantedExactlyWhenOrderGuardsAndBudgetsAllowIt(t *testing.T) {
 		"batch work may finish", "its job is rolling out", "the cluster's drainer has it", "the cluster would not stop it",
 		"own: too many at a time", "own: it may be serving, and the rest are too few", "own: too few would be healthy", "own: the surplus is the scheduler's",
 		"shared: too many at a time", "shared: it may be serving, and the rest are too few", "shared: too few would be healthy",
-		"shared: the cluster has no room", "shared: it is its job's last", "force overrules a rollout", "a shared budget spares a healthy copy")
+		"shared: the cluster allows no disruption", "shared: it is its job's last", "force overrules a rollout", "a shared budget spares a healthy copy")
 }
 
 // A forced stop that was counted last would spend a copy that the budget had relied on.
@@ -221,7 +221,7 @@ func TestWhatIsChosenTogetherKeepsEveryBudgetEvenAfterItsForcedStops(t *testing.
 			r.Require(s.heldByNode(a) == "", "%s was chosen, though %s", a.Id, s.heldByNode(a))
 			l := s.limitOf(a)
 			if l != nil && s.healthy(a) && l.shut {
-				// It is an offer, which the cluster refuses. No drain here has stood still for long enough to make one otherwise.
+				// This is an offer, which the cluster refuses. No drain here has been stalled long enough to make one for another reason.
 				r.Require(l.count <= l.floor, "%s was offered a stop under a budget that could open", a.Id)
 				r.Meet("an offer", true)
 				continue
