@@ -21,6 +21,8 @@ func emptyNomad(t *testing.T) string {
 		switch r.URL.Path {
 		case "/v1/acl/token/self":
 			_, _ = io.WriteString(w, `{"AccessorID":"acls-disabled"}`)
+		case "/v1/agent/members":
+			_, _ = io.WriteString(w, `{"Members":[{"Status":"alive","Tags":{"build":"1.11.3"}}]}`)
 		case "/v1/event/stream":
 			_, _ = io.WriteString(w, "{}\n")
 			_ = http.NewResponseController(w).Flush()
