@@ -32,7 +32,7 @@ func BenchmarkSideBySide(b *testing.B) {
 	var results []row
 	for _, work := range []struct {
 		cluster           string
-		course            func(testing.TB) benchCluster
+		newCluster        func(testing.TB) benchCluster
 		workloads, copies int
 		start, stop       time.Duration
 		surge             string
@@ -52,7 +52,7 @@ func BenchmarkSideBySide(b *testing.B) {
 		}
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				c := work.course(b)
+				c := work.newCluster(b)
 				c.Cordon("n2", true)
 				c.Cordon("n3", true)
 				r := newComparison(b, c, work.workloads, work.copies, testenv.Workload{StartDelay: work.start, StopDelay: work.stop, Surge: work.surge})

@@ -113,8 +113,10 @@ func filterCases() []filterCase {
 		{name: "the number of pods", tenants: []string{plain, plain}},
 		{name: "host ports", container: port, tenants: []string{main + ", " + port + "}]"}, says: "host port 80"},
 		{name: "host ports", container: port, tenants: []string{main + ", ports: [{containerPort: 80, hostPort: 80, protocol: UDP}]}]"}},
-		{name: "a sidecar's host port", container: port, says: "host port 80",
-			tenants: []string{plain + ", initContainers: [{name: side, image: none, restartPolicy: Always, " + port + "}]"}},
+		{
+			name: "a sidecar's host port", container: port, says: "host port 80",
+			tenants: []string{plain + ", initContainers: [{name: side, image: none, restartPolicy: Always, " + port + "}]"},
+		},
 		{name: "taints", taints: `{"key": "gpu", "effect": "NoSchedule"}`, says: "the taint gpu"},
 		{name: "taints", taints: `{"key": "gpu", "effect": "NoSchedule"}`, spec: "tolerations: [{key: gpu, operator: Exists}]"},
 		{name: "node affinity", spec: nodeAffinity("a"), says: "node selector or affinity"},

@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// OnEviction registers a validating admission webhook on loopback, as operators do. judge is given the pod of each
+// OnEviction registers a validating admission webhook on loopback, as operators do. decide is given the pod of each
 // eviction that is not a dry run, and returns the denial, or nil. It returns once the API server calls the webhook.
-func (k *Kubernetes) OnEviction(judge func(pod string) *metav1.Status) {
+func (k *Kubernetes) OnEviction(decide func(pod string) *metav1.Status) {
 	k.tb.Helper()
 	var called atomic.Bool
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -30,7 +30,7 @@ func (k *Kubernetes) OnEviction(judge func(pod string) *metav1.Status) {
 		called.Store(true)
 		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID}
 		if !*review.Request.DryRun {
-			review.Response.Result = judge(review.Request.Name)
+			review.Response.Result = decide(review.Request.Name)
 		}
 		review.Response.Allowed = review.Response.Result == nil
 		w.Header().Set("Content-Type", "application/json")
