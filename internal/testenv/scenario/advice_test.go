@@ -25,7 +25,7 @@ func TestABudgetThatCanNeverBeMetIsSaidBeforeItsTurn(t *testing.T) {
 	r.drain("n1")
 	r.pass(time.Second)
 	blocker := r.wantBlocker("n1", byBudget, "store has max_parallel 0")
-	r.equal("the ways out", commands(blocker), []string{"ebb drain n1 --now", "ebb cancel n1"})
+	r.equal("the remedies", commands(blocker), []string{"ebb drain n1 --now", "ebb cancel n1"})
 	announced := last[*ebbv1.DrainBlocked](r).Blockers[0]
 	r.equal("what was announced", []any{announced.Message, commands(announced)}, []any{blocker.Message, commands(blocker)})
 }
@@ -36,10 +36,10 @@ func TestARemedyIsSafeToPaste(t *testing.T) {
 	r.request(`{"id":"it's $HOME","nodes":["a; reboot","--all"],"concurrency":2}`)
 	for _, name := range []string{"a; reboot", "--all"} {
 		status := r.status(name)
-		r.equal("the way out", commands(status.Blockers[0]), []string{"ebb drain " + status.Node.Id + " --update --stop-batch"})
+		r.equal("the remedy", commands(status.Blockers[0]), []string{"ebb drain " + status.Node.Id + " --update --stop-batch"})
 	}
 	r.send(wire.DrainPause, `{"request_id":"it's $HOME"}`)
-	r.equal("the way out", commands(r.status("--all").Blockers[0]), []string{`ebb resume --request 'it'\''s $HOME'`})
+	r.equal("the remedy", commands(r.status("--all").Blockers[0]), []string{`ebb resume --request 'it'\''s $HOME'`})
 }
 
 func TestATimelineSaysWhoAskedAndWhatHappened(t *testing.T) {

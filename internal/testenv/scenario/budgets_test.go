@@ -103,7 +103,7 @@ func TestABudgetThatSelectsOnlyThePrimaryIsNamedAsAllowingNoDisruption(t *testin
 			for _, wrong := range []string{"not placed", "add a copy", "surge"} {
 				r.equal("whether it says "+wrong, strings.Contains(blocker.Message, wrong), false)
 			}
-			r.equal("the ways out", commands(blocker), []string{"ebb drain n1 --now", "ebb cancel n1"})
+			r.equal("the remedies", commands(blocker), []string{"ebb drain n1 --now", "ebb cancel n1"})
 			r.wantSent("0s")
 		})
 	}

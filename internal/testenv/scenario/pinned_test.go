@@ -30,7 +30,7 @@ func TestAPinnedCopyStaysUntilTheCapacityCheckIsWaived(t *testing.T) {
 			r.wantText(strings.Join(last[*ebbv1.Accepted](r).Warnings, "\n"), "db[0]", pinned)
 			r.pass(time.Minute)
 			blocker := r.wantBlocker("n1", byPin, "db[0]", pinned)
-			r.equal("the ways out", commands(blocker), []string{"ebb drain n1 --update --no-room-check", "ebb cancel n1"})
+			r.equal("the remedies", commands(blocker), []string{"ebb drain n1 --update --no-room-check", "ebb cancel n1"})
 			r.request(`{"nodes":["n1"],"update":true,"no_room_check":true,"settle":"0s"}`)
 			r.equal("what is short", shortOf(r.awaitComplete("n1")), "db 0/1")
 			r.wantCalls("0s cordon n1", "0s stop web n1", "1m0s stop db n1")

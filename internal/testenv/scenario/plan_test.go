@@ -146,7 +146,7 @@ func TestAPlanNamesWhatWouldBlockEachNodeInTheDrainsOwnWords(t *testing.T) {
 				r.equal("the outcome", []any{node.Outcome, node.Blocked, plan.Blocked}, []any{outcome, true, true})
 				r.equal("the blocker", node.Blockers[0].Message, blocker.Message)
 			}
-			r.equal("the way out", plan.Nodes[0].Blockers[0].WaysOut[0].Flags, "--now")
+			r.equal("the remedy", plan.Nodes[0].Blockers[0].WaysOut[0].Flags, "--now")
 			r.equal("its command, which would start a drain", plan.Nodes[0].Blockers[0].WaysOut[0].Command, "")
 		})
 	}

@@ -61,7 +61,7 @@ func TestNoSurgeIsTriedWhileItHasAnObstacle(t *testing.T) {
 	r.drain("n1", `"surge":true`)
 	r.pass(time.Minute)
 	blocker := r.wantBlocker("n1", bySurge, "api cannot surge, since the ResourceQuota shop/pods is full")
-	r.equal("the first way out", commands(blocker)[0], "ebb drain n1 --update --surge=false")
+	r.equal("the first remedy", commands(blocker)[0], "ebb drain n1 --update --surge=false")
 	_, most := r.extremes("api")
 	r.equal("the most copies", most, 2)
 
