@@ -188,7 +188,10 @@ func TestNomadACopyWithAStickyHostVolumeStaysAndIsNamed(t *testing.T) {
 	testenv.Check(t, err)
 	_, _, err = nomad.API.Deployments().Fail(deployment.ID, nil)
 	testenv.Check(t, err)
-	s.ebb("resume").Exits(0)
+	// A new bridge lists the allocs again, and takes their pins from the job's latest version.
+	s.terminate("bridge")
+	s.services["bridge"] = nomad.StartBridge(s.Ebb)
+	s.ready().ebb("resume").Exits(0)
 	s.statusSays("n1", "would run version 0 of the job, which has a sticky host volume")
 	s.history.AwaitLive("db", "n1", 1)
 

@@ -45,7 +45,7 @@ func SetOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	if r.TerminatesAt != nil {
 		d.TimeAllowed = nil
 	}
-	noteShutdown(snap, d, r)
+	noteShutdown(d, r)
 }
 
 // JoinOptions applies a request to the drain that it joins, and returns the fields that did not count.
@@ -53,7 +53,7 @@ func JoinOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ig
 	if IsShutdown(r) && !ShuttingDown(d) {
 		d.BeforeShutdown = &ebbv1.DrainRequest{Deadline: d.TimeAllowed, NoDeadline: d.TimeAllowed == nil, OnDeadline: d.OnDeadline}
 	}
-	defer noteShutdown(snap, d, r)
+	defer noteShutdown(d, r)
 	d.ExcludeFromLoadBalancers = d.ExcludeFromLoadBalancers || r.ExcludeFromLoadBalancers
 	// A request for the whole node must not complete when only some of its pods have left.
 	if r.GetPodSelector() == "" {
@@ -111,7 +111,7 @@ func RemoveShutdown(snap state.Snapshot, d *ebbv1.Drain) {
 }
 
 // noteShutdown records what a request says about the machine's shutdown. No other request can overrule that.
-func noteShutdown(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
+func noteShutdown(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
 	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && IsShutdown(r)
 	if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.Update || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
 		if d.TerminatesAt = r.TerminatesAt; d.TimeAllowed == nil {

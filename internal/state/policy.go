@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // The image of ebb has no zone files.
 
 	"k8s.io/apimachinery/pkg/labels"
 

@@ -26,7 +26,7 @@ func (b *bridgeShell) begin() {
 	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
 		b.input(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
-	b.fromLog = b.world.log.follow(b.process, func(sequence uint64, messages []message) {
+	b.fromLog = b.log.follow(b.process, func(sequence uint64, messages []message) {
 		if e := (bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}); b.then == nil {
 			b.input(e)
 		} else {
@@ -70,7 +70,7 @@ func (b *bridgeShell) handle(e bridge.Event) {
 		b.handle(bridge.Permit(!b.chance(b.weather.throttling)))
 	case out.AskLogEnd:
 		b.fromMirror.close()
-		b.handle(bridge.LogEnd(b.world.log.last))
+		b.handle(bridge.LogEnd(b.log.last))
 	case out.Yield:
 		b.fromLog.takeAll()
 		b.handle(bridge.Resume{})

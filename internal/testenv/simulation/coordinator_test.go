@@ -28,7 +28,7 @@ func (c *coordinatorShell) begin() {
 	c.fromMirror = c.mirror.follow(c.process, func(sequence uint64, messages []message) {
 		c.handle(coordinator.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
-	c.fromLog = c.world.log.follow(c.process, func(sequence uint64, messages []message) {
+	c.fromLog = c.log.follow(c.process, func(sequence uint64, messages []message) {
 		records := recordsOf[*ebbv1.LogRecord](messages)
 		// The coordinator changes records in place, so it needs its own copies.
 		for i, r := range records {
@@ -60,7 +60,7 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 	case out.CatchUp:
 		archived := map[string]*ebbv1.Accepted{}
 		for _, id := range out.Lookup {
-			archived[id], _ = c.world.log.kept[wire.AnswerSubject(id)].Body.(*ebbv1.Accepted)
+			archived[id], _ = c.log.kept[wire.AnswerSubject(id)].Body.(*ebbv1.Accepted)
 		}
 		c.fromMirror.takeAll()
 		c.handle(coordinator.CaughtUp{Archived: archived})
