@@ -51,7 +51,7 @@ in a loop, and serves the live page; otherwise it opens no port.`,
 				}
 				c.note("A simulated cluster has %s with %s each. Draining node-1, one copy of each service at a time.",
 					words.Count(t.sim.Nodes, "node"), words.Count(t.sim.AllocsPerNode, "alloc"))
-				return c.drain(ctx, &ebbv1.DrainRequest{Id: "demo", Nodes: []string{"node-1"}}, false)
+				return c.drain(ctx, &ebbv1.DrainRequest{Id: "demo", Nodes: []string{"node-1"}}, true, false)
 			})
 			if web && cmd.Context().Err() != nil {
 				return nil

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +36,9 @@ the drain, and the same command resumes it.`,
 			if err = cmp.Or(refuseWith(cmd, "a real drain; see --dry-run and 'ebb events --json'", "json"), err); err != nil {
 				return err
 			}
-			return f.use(cmd, func(ctx context.Context, c *connection) error { return c.drain(ctx, request, f.detach) })
+			return f.use(cmd, func(ctx context.Context, c *connection) error {
+				return c.drain(ctx, request, cmd.Flags().Changed("id"), f.detach)
+			})
 		}),
 	}
 	f.addTo(cmd, "stop showing progress and exit after this long")
@@ -46,12 +47,12 @@ the drain, and the same command resumes it.`,
 	return cmd
 }
 
-// drain submits a request and, unless detach is set, shows the progress of its drains.
-func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, detach bool) error {
+// drain submits a request and, unless detach is set, shows the progress of its drains. chosenID is set if its id is not random.
+func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID, detach bool) error {
 	if err := c.local.prepare(ctx, r); err != nil {
 		return err
 	}
-	if !strings.HasPrefix(r.Id, randomIDPrefix) {
+	if chosenID {
 		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
 		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
 			return err

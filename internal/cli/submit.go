@@ -31,7 +31,7 @@ func submit[R request](ctx context.Context, c *connection, send sender[R], r R, 
 	hooks := retry.HooksOf(ctx)
 	hooks.Stored = func() (_ context.Context, err error) {
 		if stored != nil {
-			err = stored()
+			err = withExitCode(exitFailed, stored())
 		}
 		return retry.WithHooks(ctx, retry.Hooks{NewObserver: func() retry.Observer { return answerReporter{c, r.GetId(), time.Now()} }}), err
 	}
@@ -86,6 +86,4 @@ func whoAmI() string {
 	return words.Clip(strings.Trim(name+"@"+host, "@"), limits.MaxIDBytes-10)
 }
 
-const randomIDPrefix = "cli-"
-
-func newRequestID() string { return randomIDPrefix + strings.ToLower(rand.Text()[:12]) }
+func newRequestID() string { return "cli-" + strings.ToLower(rand.Text()[:12]) }

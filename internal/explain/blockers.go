@@ -212,7 +212,7 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 		return capacityBlocker(snap, allocs[first(rules.NoCapacity)], since)
 	case first(rules.RollingOut) >= 0:
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
-	case denials[0].Has(rules.EbbMoving):
+	case denials[0].Has(rules.OwnCopyMoving):
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ORDER, since,
 			fmt.Sprintf("ebb moves its own pods one at a time, and waits for %s to have all its copies healthy", eval.MovingPartOfEbb(allocs[0]).Name))
 	case denials[0].Has(rules.Obstructed):

@@ -133,7 +133,7 @@ func replacementBlocker(snap state.Snapshot, d *ebbv1.Drain, s rules.Shortfall) 
 
 // explainShortage adds to a blocker the copies that are missing or unhealthy.
 func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv1.Alloc, count, healthy, needed int) *ebbv1.Blocker {
-	var unwell []*ebbv1.Alloc
+	var unhealthy []*ebbv1.Alloc
 	placed, bad := 0, 0
 	for _, a := range copies {
 		health := rules.HealthOf(snap, a)
@@ -144,13 +144,13 @@ func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv
 			bad++
 		}
 		if health != rules.Healthy || snap.State.Stopping(a.Id) {
-			unwell = append(unwell, a)
+			unhealthy = append(unhealthy, a)
 		}
 	}
-	slices.SortStableFunc(unwell, func(a, b *ebbv1.Alloc) int { return cmp.Compare(rules.HealthOf(snap, a), rules.HealthOf(snap, b)) })
+	slices.SortStableFunc(unhealthy, func(a, b *ebbv1.Alloc) int { return cmp.Compare(rules.HealthOf(snap, a), rules.HealthOf(snap, b)) })
 
 	var causes []string
-	for _, a := range unwell {
+	for _, a := range unhealthy {
 		causes = append(causes, describeCopy(snap, a))
 	}
 	if missing := count - placed; missing > 0 {
@@ -162,7 +162,7 @@ func explainShortage(snap state.Snapshot, blocker *ebbv1.Blocker, copies []*ebbv
 	blocker.Healthy, blocker.Needed = uint32(healthy), uint32(needed)
 	// Bad copies do not recover by themselves. All other copies may.
 	blocker.WaitingHelps = max(count, placed)-bad >= needed
-	return withAllocs(snap, blocker, unwell...)
+	return withAllocs(snap, blocker, unhealthy...)
 }
 
 func describeCopy(snap state.Snapshot, a *ebbv1.Alloc) string {

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // Check answers the query whether a node is safe to switch off now.

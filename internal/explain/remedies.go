@@ -12,8 +12,22 @@ import (
 
 const giveUp = "give up"
 
-// IsCancel reports whether a remedy is to cancel the drain.
-func IsCancel(remedy *ebbv1.WayOut) bool { return remedy.What == giveUp }
+// ForPlan adapts a blocker to a drain that does not exist yet, and so has not waited and cannot be cancelled. A remedy's command would
+// start a drain with other options than the plan's, so only its flags are kept. needsUpdate is set if they count only with --update.
+func ForPlan(b *ebbv1.Blocker, needsUpdate bool) {
+	b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.What == giveUp })
+	for _, remedy := range b.WaysOut {
+		if remedy.Flags == "" {
+			continue
+		}
+		if remedy.Command = ""; needsUpdate && remedy.Flags != "--now" {
+			remedy.Flags = "--update " + remedy.Flags
+		}
+	}
+}
+
+// OtherClusterRemedy says what to do about stored state that is of another cluster.
+const OtherClusterRemedy = "use other state, or --adopt-cluster if it is the same one"
 
 // AddRemedies adds to each of a drain's blockers the commands that would end it.
 func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocker {

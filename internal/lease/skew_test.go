@@ -4,10 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/state"
-
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 

@@ -68,6 +68,9 @@ type Batch struct {
 	Messages []Message
 	// Replaces is the fence: the sequence that the stream's head must still have.
 	Replaces uint64
+	// SentAt is the monotonic time from which a stored batch renews the lease. It starts as the time of the event that led to the batch.
+	// The sender moves it to just before the sending, so that a slow decision does not shorten the lease.
+	SentAt time.Time
 
 	lease  *ebbv1.Lease
 	madeAt time.Time
@@ -88,7 +91,7 @@ func (w *Writer) batch(stream wire.Stream, now Now) Batch {
 	if w.shift != 0 {
 		lease.ClockShift = durationpb.New(w.shift)
 	}
-	return Batch{Stream: stream, Replaces: w.head, lease: lease, madeAt: now.Monotonic}
+	return Batch{Stream: stream, Replaces: w.head, lease: lease, madeAt: now.Monotonic, SentAt: now.Monotonic}
 }
 
 func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
@@ -128,7 +131,7 @@ func (w *Writer) Mirror(c state.MirrorCommit, now Now) Batch {
 // Stored notes that the stream has acknowledged a batch, whose head has this sequence.
 func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 	w.head = sequence
-	w.renewed(b.madeAt, now)
+	w.renewed(b.SentAt, now)
 	w.clock.observe(b.lease, b.madeAt, b.madeAt)
 }
 

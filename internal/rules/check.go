@@ -3,9 +3,8 @@ package rules
 import (
 	"slices"
 
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-
 	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // Safety says whether a node may be switched off, or why not.

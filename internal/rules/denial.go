@@ -21,8 +21,8 @@ const (
 	NoCapacity
 	// PinnedToNode: its replacement could run on no other node.
 	PinnedToNode
-	// EbbMoving: it is one of ebb's own copies, and another of those is still moving.
-	EbbMoving
+	// OwnCopyMoving: it is one of ebb's own copies, and another of those is still moving.
+	OwnCopyMoving
 	// OverBudget: its budget has no copy to spare, or it is its owner's last healthy copy.
 	OverBudget
 	// NoSlotForRunning: it is a bad copy that still runs, and its budget has no free slot.

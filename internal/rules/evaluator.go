@@ -113,7 +113,7 @@ func (e *Evaluator) countStop(a *ebbv1.Alloc) {
 // obstacles returns the reasons, other than a gate or a budget, that keep a on its node until the drain is forced.
 func (e *Evaluator) obstacles(a *ebbv1.Alloc) Denial {
 	return Obstructed.unless(a.Obstacle == "") | NoCapacity.unless(!Unplaceable(e.snap, a)) |
-		PinnedToNode.unless(!Pinned(e.snap, a)) | EbbMoving.unless(e.MovingPartOfEbb(a) == nil)
+		PinnedToNode.unless(!Pinned(e.snap, a)) | OwnCopyMoving.unless(e.MovingPartOfEbb(a) == nil)
 }
 
 func (e *Evaluator) checkBudgets(a *ebbv1.Alloc) Denial {

@@ -36,8 +36,8 @@ func (s *Session) Report(err error) {
 	if s.stuck = s.stuck && catchingUp; s.stuck {
 		return
 	}
-	if caveat := s.warning.Load(); caveat != nil && *caveat != nil && (err == nil || errors.Is(err, state.ErrStale)) {
-		err = *caveat
+	if warning := s.warning.Load(); warning != nil && *warning != nil && (err == nil || errors.Is(err, state.ErrStale)) {
+		err = *warning
 	}
 	problem := ""
 	if err != nil {

@@ -26,11 +26,12 @@ type Committer struct {
 
 // Commit stores a batch and returns the sequence of its head. It is not cut short when ctx ends,
 // so that a process that is shutting down can still resign.
-func (c *Committer) Commit(ctx context.Context, b lease.Batch) (sequence uint64, err error) {
+func (c *Committer) Commit(ctx context.Context, b *lease.Batch) (sequence uint64, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
-	if err = c.checkSpace(ctx, b); err == nil {
-		sequence, err = publish(ctx, c.JS, b)
+	if err = c.checkSpace(ctx, *b); err == nil {
+		b.SentAt = time.Now()
+		sequence, err = publish(ctx, c.JS, *b)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("commit to %s: %w", b.Stream, err)

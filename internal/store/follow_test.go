@@ -8,13 +8,12 @@ import (
 	"testing"
 	"time"
 
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {

@@ -142,7 +142,7 @@ func (r *rig) commitMirror(ctx context.Context, w *lease.Writer, c state.MirrorC
 
 func (r *rig) commit(ctx context.Context, w *lease.Writer, b lease.Batch) error {
 	committer, _ := r.committers.LoadOrStore(w, &Committer{JS: r.js})
-	sequence, err := committer.(*Committer).Commit(ctx, b)
+	sequence, err := committer.(*Committer).Commit(ctx, &b)
 	if err == nil {
 		w.Stored(b, sequence, time.Now())
 	}

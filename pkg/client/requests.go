@@ -27,7 +27,8 @@ func (e *RejectedError) Error() string { return "rejected: " + e.Cause }
 // Sending it again with the same id changes nothing, and returns the first answer.
 func (c *Client) Drain(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
 	answer, err := c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
-	if err == nil && !matchesNodes(answer, r.Nodes) {
+	// The command line checks for a repeated id before it sends a request.
+	if err == nil && retry.HooksOf(ctx).Stored == nil && !matchesNodes(answer, r.Nodes) {
 		return nil, &RejectedError{"a request for other nodes has had the id " + r.Id}
 	}
 	return answer, err

@@ -58,7 +58,10 @@ func (s *shell) run(ctx context.Context) (err error) {
 	s.returned, s.rewatch, s.wakeUp, s.stopLeading = make(chan bridge.CallReturned, bridge.MaxCalls), service.StoppedTimer(), service.StoppedTimer(), func() {}
 	defer func() { s.stopLeading() }()
 	for tick := time.Tick(tickInterval); err == nil; {
-		s.Report(s.loop.Readiness(s.Clock()))
+		// A process is not ready until what it has read is stored.
+		if !s.loop.Gathering() {
+			s.Report(s.loop.Readiness(s.Clock()))
+		}
 		select {
 		case u := <-s.mirror:
 			err = s.send(ctx, bridge.MirrorRead(u))
@@ -126,7 +129,7 @@ func (s *shell) send(ctx context.Context, e bridge.Event) error {
 			if !s.loop.Leading() {
 				s.endProbe()
 			}
-			sequence, err := s.Commit(ctx, *out.Commit)
+			sequence, err := s.Commit(ctx, out.Commit)
 			if e = (bridge.Stored{Sequence: sequence, Err: err}); err == nil && s.loop.Leading() {
 				s.meters.Committed(len(out.Commit.Messages) - 1)
 			}

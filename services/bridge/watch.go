@@ -38,9 +38,13 @@ func (s *shell) watchEnded(ctx context.Context, cause error) error {
 	if s.loop.Leading() {
 		return s.send(ctx, bridge.WatchEnded{Err: cause})
 	}
+	probed := bridge.Probed{Err: cause}
+	if len(s.watch.reports) > 0 {
+		probed = bridge.Probed{Report: <-s.watch.reports}
+	}
 	s.watch.stop()
 	s.watch = watch{}
-	return s.send(ctx, bridge.Probed{Err: cause})
+	return s.send(ctx, probed)
 }
 
 // endProbe stops a standby's watch and waits for it, since a driver has one watch at a time.

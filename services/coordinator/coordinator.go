@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
-
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"

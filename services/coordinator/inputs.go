@@ -37,8 +37,8 @@ type inputs struct {
 	meters   *metrics.Coordinator
 }
 
-// open subscribes to the watchers' streams. The caller closes the inputs, also after an error.
-func (in *inputs) open(ctx context.Context, js jetstream.JetStream) (opened coordinator.InputsOpened, err error) {
+// open creates the readers. The caller closes the inputs, also after an error.
+func (in *inputs) open(ctx context.Context, js jetstream.JetStream, loop *coordinator.Loop) (opened coordinator.InputsOpened, err error) {
 	mirror, err := streams.Info(ctx, js, wire.Mirror)
 	if err != nil {
 		return opened, err
@@ -52,6 +52,10 @@ func (in *inputs) open(ctx context.Context, js jetstream.JetStream) (opened coor
 	requests := in.stream.CachedInfo()
 	if opened.MirrorEnd, opened.RequestsCreatedAt = mirror.State.LastSeq, requests.Created; requests.State.Msgs > 0 {
 		opened.LastRequest = requests.State.LastSeq
+	}
+	in.answered.Store(loop.RequestCursor(requests.Created))
+	if in.requests, err = streams.Read(ctx, js, wire.Requests, in.answered.Load()); err != nil {
+		return opened, err
 	}
 	for _, stream := range []wire.Stream{wire.Allocs, wire.Nodes} {
 		info, err := streams.Info(ctx, js, stream)
@@ -79,18 +83,15 @@ func (in *inputs) close() {
 	}
 }
 
-// start begins to read the reports, and the requests that follow the cursor.
-func (in *inputs) start(ctx context.Context, s *service.Session, cursor uint64) (_ <-chan coordinator.RequestRead, _ <-chan coordinator.Report, err error) {
-	if in.requests, err = streams.Read(ctx, s.JS, wire.Requests, cursor); err != nil {
-		return nil, nil, err
-	}
+// start begins to deliver requests and reports.
+func (in *inputs) start(ctx context.Context, s *service.Session) (<-chan coordinator.RequestRead, <-chan coordinator.Report) {
 	requests, reports := make(chan coordinator.RequestRead, 16), make(chan coordinator.Report, 256)
 	s.Go(func() error { return in.readRequests(ctx, requests) })
 	for _, reader := range in.watchers {
 		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
 	}
 	s.Go(func() error { return in.maintain(ctx, s) })
-	return requests, reports, nil
+	return requests, reports
 }
 
 func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.RequestRead) error {

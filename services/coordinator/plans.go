@@ -4,11 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebb/ebb/internal/explain"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/ebb/ebb/internal/core/plan"
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
@@ -28,7 +27,7 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 	start := time.Now()
 	r, err := s.newPlanner(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
 	// The coordinator was blocked while the state was copied. It gets at least as much time before the next plan.
-	rested := time.After(time.Since(start))
+	cooldown := time.After(time.Since(start))
 	s.planning.Store(true)
 	s.Go(func() error {
 		reply := &ebbv1.PlanReply{}
@@ -39,7 +38,7 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 			defer cancel()
 			reply = r.Run(ctx)
 		}
-		<-rested
+		<-cooldown
 		s.planning.Store(false)
 		s.respond(msg, reply)
 		return nil

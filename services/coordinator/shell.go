@@ -109,11 +109,11 @@ func (s *shell) send(ctx context.Context, e coordinator.Event) (err error) {
 		switch {
 		case out.OpenInputs:
 			s.inputs = &inputs{meters: s.meters}
-			e, err = s.inputs.open(ctx, s.JS)
+			e, err = s.inputs.open(ctx, s.JS, s.loop)
 		case out.CatchUp:
 			e, err = s.catchUp(ctx, out.Lookup)
 		case out.Commit != nil:
-			sequence, err := s.Commit(ctx, *out.Commit)
+			sequence, err := s.Commit(ctx, out.Commit)
 			e = coordinator.Stored{Sequence: sequence, Err: err}
 		default:
 			return out.Err
@@ -138,7 +138,7 @@ func (s *shell) catchUp(ctx context.Context, requestIDs []string) (coordinator.C
 	return coordinator.CaughtUp{Archived: archived}, err
 }
 
-func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) (err error) {
+func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) error {
 	s.stopLog()
 	s.Log.Info().Uint64("epoch", leadership.Epoch).Msg("leading")
 	// Queries beyond the buffer are dropped, and their senders ask again.
@@ -150,14 +150,14 @@ func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) (e
 		}
 		s.cleanups = append(s.cleanups, func() { _ = subscription.Unsubscribe() })
 	}
-	s.requests, s.reports, err = s.inputs.start(ctx, s.Session, leadership.RequestCursor)
-	return err
+	s.requests, s.reports = s.inputs.start(ctx, s.Session)
+	return nil
 }
 
 // committed logs and counts what has been stored. A commit that only renews the lease is not counted.
 func (s *shell) committed(commits []state.LogCommit) {
 	for _, commit := range commits {
-		if answered := s.inputs.answered.Swap(commit.Head.RequestCursor); s.queries != nil && (commit.Size() > 0 || answered != commit.Head.RequestCursor) {
+		if answered := s.inputs.answered.Swap(commit.Head.RequestCursor); commit.Size() > 0 || answered != commit.Head.RequestCursor {
 			s.meters.Committed(commit.Size())
 		}
 		for _, event := range commit.Events {

@@ -68,7 +68,7 @@ func (b *Bridge) tick(now time.Time) {
 	}
 }
 
-// next returns a call that all that is known at now allows, or nil.
+// next returns the next call that the rules allow at now, or nil.
 func (b *Bridge) next(now time.Time) *Call {
 	if b.advance(now); b.Problem(now) != "" {
 		return nil
@@ -111,8 +111,7 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 	}
 }
 
-// inherit takes up the transitions that the log has at the start of a term.
-// An earlier bridge may have been making any of their calls.
+// inherit tracks the transitions that the log has when this leader begins. An earlier leader may have been making any of their calls.
 func (b *Bridge) inherit() {
 	wanted := map[uint64]bool{}
 	for _, move := range b.State.Moves() {

@@ -57,7 +57,7 @@ type Loop struct {
 	running int
 	// offered is set while the stored head lets a standby take over.
 	offered bool
-	// reportsWaiting is as the last Idle gave it. gathering is set if the flush after it was put off.
+	// reportsWaiting is the value from the last Idle. gathering is set if the flush after that Idle was postponed.
 	reportsWaiting, gathering bool
 	flushedAt                 time.Time
 	// reading is set while a full report is read in parts.
@@ -120,6 +120,9 @@ func (l *Loop) Close() {
 // Leading reports whether the loop has begun to lead.
 func (l *Loop) Leading() bool { return l.core != nil }
 
+// Gathering reports whether a commit has been put off.
+func (l *Loop) Gathering() bool { return l.gathering }
+
 // Policy returns the stored policy, which may be nil.
 func (l *Loop) Policy() *ebbv1.Policy { return l.stored.Policy.Policy }
 
@@ -157,7 +160,7 @@ func (l *Loop) standBy(mirrorWaiting bool) {
 		l.probe.running, l.writer = false, l.standby.Writer(l.now)
 		l.store([]state.MirrorCommit{takeoverCommit(l.mirror)}, func() { l.out.AskLogEnd = true })
 	} else if l.logRead && l.heads > 1 && l.probe.due(now, l.standby.Offered()) {
-		// A second head shows a live leader, and not what this process stored in its last session.
+		// The first head may be what this process stored in its last session. Only a newer one shows that a leader is running.
 		l.probe.running, l.out.Probe = true, true
 	}
 }

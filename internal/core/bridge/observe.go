@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/explain"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -96,13 +98,12 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 // recognise returns an error if a full report is not of the mirror's cluster. It compares the kind and the nodes, since neither kind of cluster has
 // an id that every token may read.
 func recognise(mirror *state.Mirror, kind string, r driver.Report) error {
-	const remedy = "use other state, or --adopt-cluster if it is the same one"
 	if kind != "" && kind != r.Full.Name {
-		return fmt.Errorf("%w: %s, and this is %s; %s", ErrOtherCluster, kind, r.Full.Name, remedy)
+		return fmt.Errorf("%w: %s, and this is %s; %s", ErrOtherCluster, kind, r.Full.Name, explain.OtherClusterRemedy)
 	}
 	known := func(node *ebbv1.Node) bool { return mirror.Node(node.Id) != nil }
 	if len(mirror.NodeIDs()) > 0 && !slices.ContainsFunc(r.Nodes, known) {
-		return fmt.Errorf("%w: this one has none of its %d nodes; %s", ErrOtherCluster, len(mirror.NodeIDs()), remedy)
+		return fmt.Errorf("%w: this one has none of its %d nodes; %s", ErrOtherCluster, len(mirror.NodeIDs()), explain.OtherClusterRemedy)
 	}
 	return nil
 }

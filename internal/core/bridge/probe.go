@@ -9,8 +9,8 @@ import (
 const (
 	// reprobeDelay is the wait after a probe that failed. Each probe lists a whole cluster, which may be someone else's.
 	reprobeDelay = 5 * time.Second
-	// passLife is how long after a probe has passed the standby may accept an offer of the lease.
-	passLife = 2 * time.Second
+	// probeValidity is how long after a probe has passed the standby may accept an offer of the lease.
+	probeValidity = 2 * time.Second
 )
 
 // probe is how a standby finds out whether it could lead: it reads its cluster once, and compares that with the mirror.
@@ -32,7 +32,9 @@ func (p *probe) due(now time.Time, offered bool) bool {
 	}
 }
 
-func (p *probe) justPassed(now time.Time) bool { return p.err == nil && now.Sub(p.endedAt) < passLife }
+func (p *probe) justPassed(now time.Time) bool {
+	return p.err == nil && now.Sub(p.endedAt) < probeValidity
+}
 
 func (p *probe) readiness() error {
 	if p.endedAt.IsZero() {

@@ -56,7 +56,8 @@ type Effects struct {
 
 	// At most one of the remaining effects is set. The shell sends nothing else before its answer, except where stated.
 
-	// OpenInputs asks the shell to subscribe to the watchers' streams, and to answer with InputsOpened.
+	// OpenInputs asks the shell to open its readers of requests and reports, and to answer with InputsOpened.
+	// That can be slow, so it is done before the lease is taken.
 	OpenInputs bool
 	// CatchUp asks the shell to look up Lookup in the archive, to send the mirror updates that are waiting, and to answer with CaughtUp.
 	CatchUp bool
@@ -97,20 +98,28 @@ func (l *Loop) MayAct(now lease.Now) bool {
 
 // Readiness returns why the process is not ready, or nil.
 func (l *Loop) Readiness(now lease.Now) error {
-	// Only a second head shows that the log takes commits, and that there is a leader to stand by for.
+	// The first head may be old. Only a newer one shows that the log takes commits, and that a leader is running.
 	if l.core == nil && l.heads < 2 {
 		return state.ErrCatchingUp
 	}
 	return state.MirrorReadiness(l.mirror.Problem(now.Wall), now.Monotonic.Sub(l.began))
 }
 
+// RequestCursor returns the last answered request in the stream of requests that was created at this time.
+// A stored cursor into an earlier stream means nothing in that one.
+func (l *Loop) RequestCursor(created time.Time) uint64 {
+	if !l.stored.Head.GetRequestsCreatedAt().AsTime().Equal(created) {
+		return 0
+	}
+	return l.stored.Head.GetRequestCursor()
+}
+
 // takeOver tries to store the first head of a new epoch. If another standby was quicker, the loop goes on standing by.
 func (l *Loop) takeOver(inputs InputsOpened) {
 	// The last leader may have read more of the mirror than this process has yet.
 	l.mirror.Await(inputs.MirrorEnd)
-	// A cursor into an earlier stream of requests means nothing in this one.
-	if head := l.stored.Head; head == nil || !head.RequestsCreatedAt.AsTime().Equal(inputs.RequestsCreatedAt) {
-		l.stored.Head = &ebbv1.LogHead{Serial: head.GetSerial(), RequestsCreatedAt: timestamppb.New(inputs.RequestsCreatedAt)}
+	l.stored.Head = &ebbv1.LogHead{
+		Serial: l.stored.Head.GetSerial(), RequestCursor: l.RequestCursor(inputs.RequestsCreatedAt), RequestsCreatedAt: timestamppb.New(inputs.RequestsCreatedAt),
 	}
 	core := New(l.mirror, l.stored, inputs.LastRequest, l.now.Wall)
 	core.CommitSize, l.writer = cmp.Or(l.config.CommitSize, core.CommitSize), l.standby.Writer(l.now)

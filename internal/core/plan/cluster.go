@@ -6,12 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/jobwatcher"
-
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"

@@ -59,15 +59,15 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 			moved = append(moved, departure.JobId)
 		}
 	}
-	view := c.Mirror.Subset(all, moved, maxAllocs)
-	if view == nil {
+	mirror := c.Mirror.Subset(all, moved, maxAllocs)
+	if mirror == nil {
 		return nil, fmt.Errorf("a plan is limited to %d allocs, counting all copies of the nodes' jobs; plan fewer nodes", maxAllocs)
 	}
-	view.Head = proto.CloneOf(view.Head)
-	view.Head.Features = slices.DeleteFunc(view.Head.Features, func(f ebbv1.Feature) bool { return f == ebbv1.Feature_FEATURE_NOTICES })
+	mirror.Head = proto.CloneOf(mirror.Head)
+	mirror.Head.Features = slices.DeleteFunc(mirror.Head.Features, func(f ebbv1.Feature) bool { return f == ebbv1.Feature_FEATURE_NOTICES })
 
 	r := &Planner{
-		DryRun: coordinator.NewDryRun(view, copyState(c.State, all), now), request: proto.CloneOf(request),
+		DryRun: coordinator.NewDryRun(mirror, copyState(c.State, all), now), request: proto.CloneOf(request),
 		deadlines: deadline.New(),
 	}
 	r.jobs, r.record = jobwatcher.NewShared(r.Snapshot), newRecorder(r.DryRun, r.request, nodes)

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/coordinator"
-
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -210,17 +209,7 @@ func (r *recorder) noteStuck(d *ebbv1.Drain) {
 func (r *recorder) block(e *entry, blockers []*ebbv1.Blocker) {
 	e.Blocked, e.Blockers, r.reply.Blocked = true, blockers, true
 	for _, b := range blockers {
-		// The drain does not exist yet, so it has not waited and cannot be cancelled. A remedy's command would start a drain with other options than
-		// the plan's, so only its flags are kept.
-		b.Since, b.WaysOut = nil, slices.DeleteFunc(b.WaysOut, explain.IsCancel)
-		for _, remedy := range b.WaysOut {
-			if remedy.Flags == "" {
-				continue
-			}
-			if remedy.Command = ""; e.joins && !r.request.Update && remedy.Flags != "--now" {
-				remedy.Flags = "--update " + remedy.Flags
-			}
-		}
+		explain.ForPlan(b, e.joins && !r.request.Update)
 	}
 }
 

@@ -8,12 +8,11 @@ import (
 	"slices"
 	"time"
 
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebb/ebb/internal/driver"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 const (

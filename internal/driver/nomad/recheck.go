@@ -37,7 +37,7 @@ type recheckState struct {
 // recheckResult is the result of one recheck.
 type recheckResult struct {
 	allocID string
-	// passing is set if the alloc's health depends on Consul checks, or is set manually.
+	// passing is set if the alloc's checks pass. uncheckable is set if its health depends on Consul checks, or is set manually.
 	passing, uncheckable bool
 	minHealthyTime       time.Duration
 }

@@ -4,9 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/explain"
-
 	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/explain"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/core/bridge"
-
 	"github.com/ebb/ebb/internal/driver/sim"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
-	"github.com/ebb/ebb/internal/core/coordinator/txn"
-
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"

@@ -20,8 +20,8 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	if err := rules.CheckFeatures(h.Snapshot, r); err != nil {
 		return err
 	}
-	if lacks := h.Mirror.Head.GetLacks(); lacks != "" {
-		answer.Warnings = append(answer.Warnings, lacks)
+	if missing := h.Mirror.Head.GetLacks(); missing != "" {
+		answer.Warnings = append(answer.Warnings, missing)
 	}
 	if unchecked := h.Mirror.Head.GetUnchecked(); unchecked != "" && !r.GetNoRoomCheck() && !h.State.Policy.GetNoRoomCheck() {
 		answer.Warnings = append(answer.Warnings, unchecked)
@@ -44,8 +44,8 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	schedule := h.queues.OpenSchedule(r, ref.Id)
 	for _, node := range nodes {
 		d := h.State.Drain(node.Id)
-		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) && h.drains.Over(d, r) {
-			h.drains.EndOver(d)
+		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) && h.drains.AboutToEnd(d, r) {
+			h.drains.EndNow(d)
 		}
 		if !state.Open(d) {
 			d = h.newDrain(node, r, ref, schedule.Id)

@@ -8,12 +8,11 @@ import (
 	"hash/fnv"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
-
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/wire"

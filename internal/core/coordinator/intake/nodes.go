@@ -97,7 +97,7 @@ func checkZones(nodes []*ebbv1.Node, label string) error {
 func (h *Handler) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error {
 	toStart := slices.ContainsFunc(nodes, func(node *ebbv1.Node) bool {
 		d := h.State.Drain(node.Id)
-		return !state.Started(d) || h.drains.Over(d, r)
+		return !state.Started(d) || h.drains.AboutToEnd(d, r)
 	})
 	allowed, what := cmp.Or(r.Deadline, durationpb.New(rules.DefaultDeadline)), "a deadline of "
 	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {

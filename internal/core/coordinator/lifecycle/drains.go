@@ -7,11 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ebb/ebb/internal/core/coordinator/surge"
-	"github.com/ebb/ebb/internal/core/coordinator/txn"
-
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/core/coordinator/surge"
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -41,7 +40,7 @@ type Drains struct {
 	settling map[string]map[string]bool
 }
 
-// New returns the three types of this part, set to resume all that the state has under way.
+// New returns the Drains, Cordons and Moves of a new leader. Their first calls resume the drains and moves that the state has.
 func New(t *txn.Txn, surges *surge.Surges, queues Scheduler) (*Drains, *Cordons, *Moves) {
 	ds := &Drains{Txn: t, surges: surges, queues: queues, dirty: map[string]bool{}, settling: map[string]map[string]bool{}}
 	ds.cordons = &Cordons{t, ds}

@@ -116,14 +116,14 @@ func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why s
 	return why
 }
 
-// Over reports whether a started drain only awaits a watcher's report of its end. The new request r must then not join it.
-func (ds *Drains) Over(d *ebbv1.Drain, r *ebbv1.DrainRequest) bool {
+// AboutToEnd reports whether a started drain only awaits a watcher's report of its end. The new request r must then not join it.
+func (ds *Drains) AboutToEnd(d *ebbv1.Drain, r *ebbv1.DrainRequest) bool {
 	fails := !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && ds.atDeadline(d)
 	return ds.Mirror.Fresh(ds.Now) && (fails || rules.NodeChange(ds.Snapshot, d.Node.Id) == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED)
 }
 
-// EndOver ends a drain for which Over is true.
-func (ds *Drains) EndOver(d *ebbv1.Drain) {
+// EndNow ends a drain for which AboutToEnd is true.
+func (ds *Drains) EndNow(d *ebbv1.Drain) {
 	if change := rules.NodeChange(ds.Snapshot, d.Node.Id); change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED {
 		ds.NodeChanged(d.Node.Id, change)
 	} else {

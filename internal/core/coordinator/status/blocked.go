@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/state"
-
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )

@@ -57,8 +57,8 @@ type Listing struct {
 func (rp *Reporter) Overview(filter string, now time.Time) Overview {
 	rp.SetTime(now)
 	o := Overview{Cluster: rp.Mirror.Head.GetCluster(), Warnings: rp.notes(), Zones: rp.zones()}
-	if lacks := rp.Mirror.Head.GetLacks(); lacks != "" {
-		o.Warnings = slices.Insert(o.Warnings, 0, lacks)
+	if missing := rp.Mirror.Head.GetLacks(); missing != "" {
+		o.Warnings = slices.Insert(o.Warnings, 0, missing)
 	}
 	if problem := rp.Mirror.Problem(now); problem != "" {
 		o.Warnings = slices.Insert(o.Warnings, 0, "the mirror of the cluster is stale, and nothing is stopped or completed meanwhile: "+problem)

@@ -9,12 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebb/ebb/internal/core/coordinator/intake"
-	"github.com/ebb/ebb/internal/core/coordinator/txn"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -25,7 +24,7 @@ import (
 // Reporter answers status queries, and announces the drains that are blocked.
 type Reporter struct {
 	*txn.Txn
-	// Counts is as of the last Count.
+	// Counts has the numbers that the last call of Count found.
 	Counts Counts
 
 	inbox  *intake.Inbox

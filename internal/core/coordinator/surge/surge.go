@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
-
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
