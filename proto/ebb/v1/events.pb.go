@@ -398,8 +398,11 @@ type Accepted struct {
 	// rest.
 	Nodes []*AcceptedNode `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// How many nodes the request took effect on.
-	Total         uint32   `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
-	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Total    uint32   `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// For a drain request: a digest of its nodes and options, by which a sender can tell that an id was used for the same
+	// request. It is 0 in answers from earlier releases.
+	Digest        uint64 `protobuf:"varint,7,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +479,13 @@ func (x *Accepted) GetWarnings() []string {
 	return nil
 }
 
+func (x *Accepted) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
+}
+
 // AcceptedNode is one node of an Accepted.
 type AcceptedNode struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -549,7 +559,7 @@ func (x *AcceptedNode) GetExpectedStart() *timestamppb.Timestamp {
 }
 
 // Rejected answers a request that changed nothing. The coordinator stores it once and publishes it on drain.rejected.
-// A duplicate is a redelivery. A corrected request may use the same id.
+// A duplicate is a redelivery. The request may be sent again with the same id, and is then judged again.
 type Rejected struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -777,6 +787,9 @@ func (x *DrainBlocked) GetBlockers() []*Blocker {
 
 // DrainEnded says how a drain ended. Every drain has exactly one. The coordinator stores it once and publishes it on
 // drain.complete, drain.failed or drain.cancelled. A second message with the same drain_id is a redelivery.
+//
+// Requests that end while their drain goes on for others get a DrainEnded of their own, which has shared_drain_id. So a
+// request is listed in exactly one DrainEnded for each of its nodes.
 type DrainEnded struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	DrainId string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
@@ -807,8 +820,11 @@ type DrainEnded struct {
 	Remaining []*AllocRef `protobuf:"bytes,16,rep,name=remaining,proto3" json:"remaining,omitempty"`
 	// Volumes that no alloc on the node uses, and that had not detached from it.
 	AttachedVolumes []string `protobuf:"bytes,17,rep,name=attached_volumes,json=attachedVolumes,proto3" json:"attached_volumes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set if only the listed requests have ended. It is the id of the drain, which goes on for other requests. drain_id is
+	// then a new id that stands for this ending alone.
+	SharedDrainId string `protobuf:"bytes,18,opt,name=shared_drain_id,json=sharedDrainId,proto3" json:"shared_drain_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DrainEnded) Reset() {
@@ -958,6 +974,13 @@ func (x *DrainEnded) GetAttachedVolumes() []string {
 		return x.AttachedVolumes
 	}
 	return nil
+}
+
+func (x *DrainEnded) GetSharedDrainId() string {
+	if x != nil {
+		return x.SharedDrainId
+	}
+	return ""
 }
 
 // DrainRevoked withdraws a completion, because the node is going back into service. The coordinator stores it once and
@@ -1557,7 +1580,7 @@ var File_ebb_v1_events_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdc\x01\n" +
+	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x01\n" +
 	"\bAccepted\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -1565,7 +1588,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12*\n" +
 	"\x05nodes\x18\x04 \x03(\v2\x14.ebb.v1.AcceptedNodeR\x05nodes\x12\x14\n" +
 	"\x05total\x18\x05 \x01(\rR\x05total\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\xbe\x01\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x16\n" +
+	"\x06digest\x18\a \x01(\x04R\x06digest\"\xbe\x01\n" +
 	"\fAcceptedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x02 \x01(\tR\adrainId\x12+\n" +
@@ -1589,7 +1613,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\xee\x05\n" +
+	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\x96\x06\n" +
 	"\n" +
 	"DrainEnded\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1611,7 +1635,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\vunconfirmed\x18\x0e \x03(\v2\x10.ebb.v1.AllocRefR\vunconfirmed\x12&\n" +
 	"\x05short\x18\x0f \x03(\v2\x10.ebb.v1.ShortJobR\x05short\x12.\n" +
 	"\tremaining\x18\x10 \x03(\v2\x10.ebb.v1.AllocRefR\tremaining\x12)\n" +
-	"\x10attached_volumes\x18\x11 \x03(\tR\x0fattachedVolumes\"\x94\x01\n" +
+	"\x10attached_volumes\x18\x11 \x03(\tR\x0fattachedVolumes\x12&\n" +
+	"\x0fshared_drain_id\x18\x12 \x01(\tR\rsharedDrainId\"\x94\x01\n" +
 	"\fDrainRevoked\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +

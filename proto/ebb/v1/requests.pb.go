@@ -149,8 +149,9 @@ type DrainRequest struct {
 	IgnoreSystem *bool `protobuf:"varint,7,opt,name=ignore_system,json=ignoreSystem,proto3,oneof" json:"ignore_system,omitempty"`
 	// The longest wait for replacements once the node is empty. 5m when unset.
 	Settle *durationpb.Duration `protobuf:"bytes,8,opt,name=settle,proto3" json:"settle,omitempty"`
-	// If the request joins an existing drain, replace that drain's options with the fields that are set here, and retry
-	// its failed surges. Without update, joining can only bring the deadline forward.
+	// If the request joins an existing drain, the fields that are set here replace those of the earlier requests for as
+	// long as this request is on the drain, and failed surges are retried. Without update, each request keeps its own
+	// options, and a joining request cannot waive a safeguard.
 	Update bool `protobuf:"varint,9,opt,name=update,proto3" json:"update,omitempty"`
 	// How many of this request's nodes drain at a time. 1 when unset.
 	Concurrency uint32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
@@ -168,8 +169,8 @@ type DrainRequest struct {
 	EvictProtected *bool `protobuf:"varint,16,opt,name=evict_protected,json=evictProtected,proto3,oneof" json:"evict_protected,omitempty"`
 	// The time that each pod is given to exit, instead of its own grace period. Kubernetes only.
 	GracePeriod *durationpb.Duration `protobuf:"bytes,17,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
-	// A label selector. Pods that do not match stay, and are listed as exempt. If a request with no pod selector joins the
-	// drain, the drain then covers every pod. Kubernetes only.
+	// A label selector. Pods that do not match stay, and are listed as exempt, unless another request on the drain wants
+	// them moved. Kubernetes only.
 	PodSelector *string `protobuf:"bytes,18,opt,name=pod_selector,json=podSelector,proto3,oneof" json:"pod_selector,omitempty"`
 	// A label selector, as an alternative to nodes. The nodes that match it now, and are up, start in order of name.
 	Selector string `protobuf:"bytes,19,opt,name=selector,proto3" json:"selector,omitempty"`
@@ -181,7 +182,7 @@ type DrainRequest struct {
 	CordonFirst bool      `protobuf:"varint,22,opt,name=cordon_first,json=cordonFirst,proto3" json:"cordon_first,omitempty"`
 	HoldUntil   HoldUntil `protobuf:"varint,23,opt,name=hold_until,json=holdUntil,proto3,enum=ebb.v1.HoldUntil" json:"hold_until,omitempty"`
 	// With HOLD_UNTIL_RESTORED: how long after its drain to wait for a node to return. A node that takes longer counts as
-	// failed. 30m when unset.
+	// failed, and keeps its slot. 30m when unset.
 	ReturnTimeout *durationpb.Duration `protobuf:"bytes,24,opt,name=return_timeout,json=returnTimeout,proto3" json:"return_timeout,omitempty"`
 	// Once this many nodes have failed, been forced or not returned, no more of the request's drains start until it is
 	// resumed. 1 when unset, and 0 for no limit.
@@ -190,7 +191,8 @@ type DrainRequest struct {
 	// respects budgets.
 	ShuttingDown bool `protobuf:"varint,26,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	// The time at which the machine will be terminated regardless of ebb, as an alternative to deadline. The drain skips
-	// queues, limits and windows, and each alloc is forced early enough to get its full grace period.
+	// queues, limits, windows and pauses, and each alloc is forced early enough to get its full grace period.
+	// delete_emptydir_data is true unless it is set.
 	TerminatesAt *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=terminates_at,json=terminatesAt,proto3" json:"terminates_at,omitempty"`
 	// Start replacements first for the Deployments whose own strategy allows it, up to their maxSurge. Kubernetes only.
 	Surge *bool `protobuf:"varint,28,opt,name=surge,proto3,oneof" json:"surge,omitempty"`
@@ -459,7 +461,7 @@ type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Cancel every drain that the DrainRequest with this id started or joined.
+	// Cancel the DrainRequest with this id on each of its nodes. A drain that other requests share goes on for them.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	All       bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	// Leave the nodes cordoned.
@@ -614,14 +616,18 @@ func (x *RestoreRequest) GetStartingUp() bool {
 	return false
 }
 
-// PauseRequest keeps ebb from cordoning nodes and from stopping allocs, even by force. Other services send it on
-// drain.pause. Answers and duplicates work as for a DrainRequest.
+// PauseRequest keeps ebb from cordoning nodes and from stopping allocs, even by force. It does not hold a drain that has
+// terminates_at. Other services send it on drain.pause. Answers and duplicates work as for a DrainRequest.
 type PauseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Pause only the drains that the DrainRequest with this id started or joined.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Message   string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The name of the pause. Only a ResumeRequest with the same name lifts it. Empty for the unnamed pause.
+	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	// Who is asking, as display text. ebb does not verify it.
+	RequestedBy   string `protobuf:"bytes,5,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -677,13 +683,28 @@ func (x *PauseRequest) GetMessage() string {
 	return ""
 }
 
-// ResumeRequest undoes a PauseRequest with the same request_id, and extends deadlines by the length of the pause. It
-// also resumes a request that has reached max_failures. Other services send it on drain.resume. Answers and duplicates
-// work as for a DrainRequest.
+func (x *PauseRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
+// ResumeRequest lifts the pause that has the same request_id and name. A drain goes on when its last pause is lifted,
+// and its deadlines move by the time that it was paused. With a request_id and no name, it also resumes a request that
+// has reached max_failures. Other services send it on drain.resume. Answers and duplicates work as for a DrainRequest.
 type ResumeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -728,6 +749,13 @@ func (x *ResumeRequest) GetId() string {
 func (x *ResumeRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ResumeRequest) GetName() string {
+	if x != nil {
+		return x.Name
 	}
 	return ""
 }
@@ -800,16 +828,19 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12!\n" +
 	"\fafter_reboot\x18\x03 \x01(\bR\vafterReboot\x12\x1f\n" +
 	"\vstarting_up\x18\x04 \x01(\bR\n" +
-	"startingUp\"W\n" +
+	"startingUp\"\x8e\x01\n" +
 	"\fPauseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\">\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12!\n" +
+	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"R\n" +
 	"\rResumeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId*X\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name*X\n" +
 	"\tHoldUntil\x12\x1a\n" +
 	"\x16HOLD_UNTIL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12HOLD_UNTIL_DRAINED\x10\x01\x12\x17\n" +

@@ -28,7 +28,7 @@ type StatusQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this node: its id, its name or a unique prefix of its id.
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// Only the drains that this request started or joined.
+	// Only the drains that this request started or joined, with this request's own deadlines and endings.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Leave out drains that have ended.
 	OpenOnly bool `protobuf:"varint,3,opt,name=open_only,json=openOnly,proto3" json:"open_only,omitempty"`
@@ -131,7 +131,9 @@ type StatusReply struct {
 	Restoring uint32 `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// Other facts for the operator, on the first page: whether drains are paused, and which nodes dry-run triggers would
 	// drain.
-	Notes         []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
+	// The pauses of all drains, on the first page.
+	Pauses        []*Pause `protobuf:"bytes,11,rep,name=pauses,proto3" json:"pauses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -247,6 +249,13 @@ func (x *StatusReply) GetNotes() []string {
 	return nil
 }
 
+func (x *StatusReply) GetPauses() []*Pause {
+	if x != nil {
+		return x.Pauses
+	}
+	return nil
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -294,7 +303,7 @@ type DrainStatus struct {
 	// For a scheduled drain: the earliest that it is likely to start. Unset if the start depends on someone intervening.
 	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
 	// Set if the drain has ended but the node still holds its concurrency slot. The slot is freed when the node is back in
-	// service, or at this time.
+	// service. At this time, a node that is not back counts as failed.
 	ReturnBy *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=return_by,json=returnBy,proto3" json:"return_by,omitempty"`
 	// The node's cordon will be lifted when the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
@@ -804,7 +813,10 @@ type CheckReply struct {
 	// The mirror is stale, so asking again later may give another reply.
 	Stale bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
 	// System allocs that were meant to stay, and still run on the node.
-	Exempt        []*AllocRef `protobuf:"bytes,6,rep,name=exempt,proto3" json:"exempt,omitempty"`
+	Exempt []*AllocRef `protobuf:"bytes,6,rep,name=exempt,proto3" json:"exempt,omitempty"`
+	// The pauses of all drains, and of the requests of the node's drain. They do not make the node unsafe, but whoever set
+	// them may not want it switched off now.
+	Pauses        []*Pause `protobuf:"bytes,7,rep,name=pauses,proto3" json:"pauses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -881,11 +893,18 @@ func (x *CheckReply) GetExempt() []*AllocRef {
 	return nil
 }
 
+func (x *CheckReply) GetPauses() []*Pause {
+	if x != nil {
+		return x.Pauses
+	}
+	return nil
+}
+
 var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -893,7 +912,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\x80\x03\n" +
+	"answerOnly\"\xa7\x03\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -905,7 +924,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x10answered_through\x18\b \x01(\x04R\x0fansweredThrough\x12\x1c\n" +
 	"\trestoring\x18\t \x01(\rR\trestoring\x12\x14\n" +
 	"\x05notes\x18\n" +
-	" \x03(\tR\x05notesB\b\n" +
+	" \x03(\tR\x05notes\x12%\n" +
+	"\x06pauses\x18\v \x03(\v2\r.ebb.v1.PauseR\x06pausesB\b\n" +
 	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -956,7 +976,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"CheckQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x19\n" +
-	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\xc6\x01\n" +
+	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\xed\x01\n" +
 	"\n" +
 	"CheckReply\x12\x17\n" +
 	"\x04safe\x18\x01 \x01(\bH\x00R\x04safe\x88\x01\x01\x12\x16\n" +
@@ -964,7 +984,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x04node\x18\x03 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x14\n" +
 	"\x05stale\x18\x05 \x01(\bR\x05stale\x12(\n" +
-	"\x06exempt\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06exemptB\a\n" +
+	"\x06exempt\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06exempt\x12%\n" +
+	"\x06pauses\x18\a \x03(\v2\r.ebb.v1.PauseR\x06pausesB\a\n" +
 	"\x05_safeB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
@@ -991,46 +1012,49 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(*CheckReply)(nil),            // 7: ebb.v1.CheckReply
 	(*Accepted)(nil),              // 8: ebb.v1.Accepted
 	(*Rejected)(nil),              // 9: ebb.v1.Rejected
-	(*NodeRef)(nil),               // 10: ebb.v1.NodeRef
-	(Phase)(0),                    // 11: ebb.v1.Phase
-	(*RequestRef)(nil),            // 12: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 14: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 15: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 16: ebb.v1.DrainEnded
-	(*AllocRef)(nil),              // 17: ebb.v1.AllocRef
-	(Class)(0),                    // 18: ebb.v1.Class
+	(*Pause)(nil),                 // 10: ebb.v1.Pause
+	(*NodeRef)(nil),               // 11: ebb.v1.NodeRef
+	(Phase)(0),                    // 12: ebb.v1.Phase
+	(*RequestRef)(nil),            // 13: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 15: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 16: ebb.v1.Blocker
+	(*DrainEnded)(nil),            // 17: ebb.v1.DrainEnded
+	(*AllocRef)(nil),              // 18: ebb.v1.AllocRef
+	(Class)(0),                    // 19: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
 	8,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
 	9,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
-	10, // 3: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	11, // 4: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	12, // 5: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	13, // 6: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	13, // 7: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	13, // 8: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	14, // 9: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 10: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	15, // 11: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	16, // 12: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	13, // 13: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	13, // 14: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	3,  // 15: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	4,  // 16: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	13, // 17: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	17, // 18: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	13, // 19: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	13, // 20: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	18, // 21: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	10, // 22: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	17, // 23: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	10, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
+	11, // 4: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	12, // 5: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	13, // 6: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	14, // 7: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	14, // 8: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	14, // 9: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	15, // 10: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 11: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	16, // 12: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	17, // 13: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	14, // 14: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	14, // 15: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	3,  // 16: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	4,  // 17: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	14, // 18: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	18, // 19: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	14, // 20: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	14, // 21: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	19, // 22: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	11, // 23: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	18, // 24: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	10, // 25: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -1041,6 +1065,7 @@ func file_ebb_v1_status_proto_init() {
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
 	file_ebb_v1_requests_proto_init()
+	file_ebb_v1_stored_proto_init()
 	file_ebb_v1_status_proto_msgTypes[1].OneofWrappers = []any{
 		(*StatusReply_Accepted)(nil),
 		(*StatusReply_Rejected)(nil),

@@ -479,6 +479,7 @@ type LogRecord struct {
 	//	*LogRecord_Alarm
 	//	*LogRecord_Rejection
 	//	*LogRecord_Surge
+	//	*LogRecord_Refresh
 	Record isLogRecord_Record `protobuf_oneof:"record"`
 	// The record is a tombstone. Only the key of the removed object needs to be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -622,6 +623,15 @@ func (x *LogRecord) GetSurge() *Surge {
 	return nil
 }
 
+func (x *LogRecord) GetRefresh() *Refresh {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Refresh); ok {
+			return x.Refresh
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -677,6 +687,10 @@ type LogRecord_Surge struct {
 	Surge *Surge `protobuf:"bytes,12,opt,name=surge,proto3,oneof"`
 }
 
+type LogRecord_Refresh struct {
+	Refresh *Refresh `protobuf:"bytes,13,opt,name=refresh,proto3,oneof"`
+}
+
 func (*LogRecord_Head) isLogRecord_Record() {}
 
 func (*LogRecord_Drain) isLogRecord_Record() {}
@@ -698,6 +712,8 @@ func (*LogRecord_Alarm) isLogRecord_Record() {}
 func (*LogRecord_Rejection) isLogRecord_Record() {}
 
 func (*LogRecord_Surge) isLogRecord_Record() {}
+
+func (*LogRecord_Refresh) isLogRecord_Record() {}
 
 // LogHead ends each commit to the log.
 type LogHead struct {
@@ -781,7 +797,12 @@ type Drain struct {
 	// The Schedule in whose queue the drain waits, and the drain's position in that queue.
 	ScheduleId string `protobuf:"bytes,6,opt,name=schedule_id,json=scheduleId,proto3" json:"schedule_id,omitempty"`
 	Position   uint64 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
-	// The time from the start to the deadline. Unset means no deadline, and 0 means force at once.
+	// Each request's own options, in the order of requests. The list is cleared when the drain ends.
+	Members []*Member `protobuf:"bytes,44,rep,name=members,proto3" json:"members,omitempty"`
+	// The latest endings of requests that have left the drain, without their lists of allocs.
+	Left []*DrainEnded `protobuf:"bytes,45,rep,name=left,proto3" json:"left,omitempty"`
+	// The drain's options, deadline, forced_at and paused_at are computed from its members whenever those change.
+	// time_allowed is the time from the start to the deadline. Unset means no deadline, and 0 means force at once.
 	TimeAllowed  *durationpb.Duration   `protobuf:"bytes,7,opt,name=time_allowed,json=timeAllowed,proto3" json:"time_allowed,omitempty"`
 	OnDeadline   OnDeadline             `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
 	IgnoreSystem bool                   `protobuf:"varint,9,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
@@ -810,7 +831,9 @@ type Drain struct {
 	// The kinds of guard that the drain's requests have waived.
 	Waived      []GuardKind          `protobuf:"varint,25,rep,packed,name=waived,proto3,enum=ebb.v1.GuardKind" json:"waived,omitempty"`
 	GracePeriod *durationpb.Duration `protobuf:"bytes,26,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
-	PodSelector string               `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
+	// Only format 1 has pod_selector. A pod has to leave if it matches any of pod_selectors, or if there are none.
+	PodSelector  string   `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
+	PodSelectors []string `protobuf:"bytes,46,rep,name=pod_selectors,json=podSelectors,proto3" json:"pod_selectors,omitempty"`
 	// The serial of the latest notice, which asks the bridge to record the drain's phase in the cluster. It changes when
 	// the drain is scheduled, starts, ends or is revoked. A bridge with FEATURE_NOTICES writes a Result for each notice.
 	// Unless the drain skips the queue, it does not start without that Result, and fails if the Result is a refusal.
@@ -833,8 +856,7 @@ type Drain struct {
 	// do.
 	ShuttingDown     bool `protobuf:"varint,36,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	OnlyShuttingDown bool `protobuf:"varint,37,opt,name=only_shutting_down,json=onlyShuttingDown,proto3" json:"only_shutting_down,omitempty"`
-	// The deadline options that the drain had before a shutdown request joined it. They apply again when the machine is
-	// back.
+	// Only format 1 has this: the deadline options that the drain had before a shutdown request joined it.
 	BeforeShutdown *DrainRequest `protobuf:"bytes,38,opt,name=before_shutdown,json=beforeShutdown,proto3" json:"before_shutdown,omitempty"`
 	Surge          bool          `protobuf:"varint,39,opt,name=surge,proto3" json:"surge,omitempty"`
 	NoRoomCheck    bool          `protobuf:"varint,40,opt,name=no_room_check,json=noRoomCheck,proto3" json:"no_room_check,omitempty"`
@@ -916,6 +938,20 @@ func (x *Drain) GetPosition() uint64 {
 		return x.Position
 	}
 	return 0
+}
+
+func (x *Drain) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Drain) GetLeft() []*DrainEnded {
+	if x != nil {
+		return x.Left
+	}
+	return nil
 }
 
 func (x *Drain) GetTimeAllowed() *durationpb.Duration {
@@ -1065,6 +1101,13 @@ func (x *Drain) GetPodSelector() string {
 	return ""
 }
 
+func (x *Drain) GetPodSelectors() []string {
+	if x != nil {
+		return x.PodSelectors
+	}
+	return nil
+}
+
 func (x *Drain) GetNotice() uint64 {
 	if x != nil {
 		return x.Notice
@@ -1177,6 +1220,173 @@ func (x *Drain) GetExcludeFromLoadBalancers() bool {
 	return false
 }
 
+// Member is one request's part in a drain.
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request's id and options, as far as they count. The fields that only choose and schedule its nodes are cleared.
+	Request *DrainRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// The request's deadline and what happens then, with the defaults filled in. See the same fields of Drain.
+	TimeAllowed *durationpb.Duration   `protobuf:"bytes,2,opt,name=time_allowed,json=timeAllowed,proto3" json:"time_allowed,omitempty"`
+	OnDeadline  OnDeadline             `protobuf:"varint,3,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
+	Deadline    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	ForcedAt    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=forced_at,json=forcedAt,proto3" json:"forced_at,omitempty"`
+	PausedAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=paused_at,json=pausedAt,proto3" json:"paused_at,omitempty"`
+	// When the allocs that the request wants moved had left, if the drain is shared.
+	EmptiedAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=emptied_at,json=emptiedAt,proto3" json:"emptied_at,omitempty"`
+	// The drain takes this position and zone in the request's own queue, if the earlier requests leave before it starts.
+	Position      uint64 `protobuf:"varint,8,opt,name=position,proto3" json:"position,omitempty"`
+	Zone          string `protobuf:"bytes,9,opt,name=zone,proto3" json:"zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Member) GetRequest() *DrainRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Member) GetTimeAllowed() *durationpb.Duration {
+	if x != nil {
+		return x.TimeAllowed
+	}
+	return nil
+}
+
+func (x *Member) GetOnDeadline() OnDeadline {
+	if x != nil {
+		return x.OnDeadline
+	}
+	return OnDeadline_ON_DEADLINE_UNSPECIFIED
+}
+
+func (x *Member) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Member) GetForcedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ForcedAt
+	}
+	return nil
+}
+
+func (x *Member) GetPausedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedAt
+	}
+	return nil
+}
+
+func (x *Member) GetEmptiedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EmptiedAt
+	}
+	return nil
+}
+
+func (x *Member) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Member) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+// Refresh asks the bridge to make sure that the mirror shows whether some nodes are cordoned. The bridge reads each
+// from the cluster, and writes a Result once the mirror agrees. The log has at most one.
+type Refresh struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Serial        uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	NodeIds       []string               `protobuf:"bytes,2,rep,name=node_ids,json=nodeIds,proto3" json:"node_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refresh) Reset() {
+	*x = Refresh{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refresh) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refresh) ProtoMessage() {}
+
+func (x *Refresh) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
+func (*Refresh) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Refresh) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Refresh) GetNodeIds() []string {
+	if x != nil {
+		return x.NodeIds
+	}
+	return nil
+}
+
 // Setback records that a job's surge failed during a drain.
 type Setback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1192,7 +1402,7 @@ type Setback struct {
 
 func (x *Setback) Reset() {
 	*x = Setback{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1414,7 @@ func (x *Setback) String() string {
 func (*Setback) ProtoMessage() {}
 
 func (x *Setback) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1427,7 @@ func (x *Setback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setback.ProtoReflect.Descriptor instead.
 func (*Setback) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Setback) GetJobId() string {
@@ -1265,7 +1475,8 @@ type Departure struct {
 	// 0 if the alloc was on the node when it was cordoned. Otherwise n, where this is the nth time that the job was placed
 	// on the cordoned node.
 	Landing uint32 `protobuf:"varint,9,opt,name=landing,proto3" json:"landing,omitempty"`
-	// The alloc has to be stopped now in order to exit before the machine is terminated.
+	// The alloc is forced, although the drain as a whole is not. Either it has to be stopped now in order to exit before
+	// the machine is terminated, or it matches the pod selector of a request that has reached a forcing deadline.
 	Overdue bool `protobuf:"varint,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	// The longest that the alloc may take to exit. A bridge that has lost the mirror reads it from here.
 	Grace  *durationpb.Duration   `protobuf:"bytes,11,opt,name=grace,proto3" json:"grace,omitempty"`
@@ -1278,7 +1489,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1501,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1514,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Departure) GetAlloc() *AllocRef {
@@ -1423,7 +1634,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1646,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1659,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Hold) GetNodeId() string {
@@ -1536,16 +1747,20 @@ type Schedule struct {
 	// How many nodes have failed since the schedule was created or resumed, and the last failure as display text.
 	Failures    uint32 `protobuf:"varint,10,opt,name=failures,proto3" json:"failures,omitempty"`
 	LastFailure string `protobuf:"bytes,11,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
-	Pause       *Pause `protobuf:"bytes,12,opt,name=pause,proto3" json:"pause,omitempty"`
+	// The request's unnamed pause, and its named ones.
+	Pause       *Pause   `protobuf:"bytes,12,opt,name=pause,proto3" json:"pause,omitempty"`
+	NamedPauses []*Pause `protobuf:"bytes,14,rep,name=named_pauses,json=namedPauses,proto3" json:"named_pauses,omitempty"`
 	// How long recent nodes have held their slots. It is used to estimate start times.
-	Typical       *durationpb.Duration `protobuf:"bytes,13,opt,name=typical,proto3" json:"typical,omitempty"`
+	Typical *durationpb.Duration `protobuf:"bytes,13,opt,name=typical,proto3" json:"typical,omitempty"`
+	// The nodes in away that have not returned in time, and have been counted as failed.
+	OverdueIds    []string `protobuf:"bytes,15,rep,name=overdue_ids,json=overdueIds,proto3" json:"overdue_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1772,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1785,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Schedule) GetId() string {
@@ -1657,6 +1872,13 @@ func (x *Schedule) GetPause() *Pause {
 	return nil
 }
 
+func (x *Schedule) GetNamedPauses() []*Pause {
+	if x != nil {
+		return x.NamedPauses
+	}
+	return nil
+}
+
 func (x *Schedule) GetTypical() *durationpb.Duration {
 	if x != nil {
 		return x.Typical
@@ -1664,18 +1886,29 @@ func (x *Schedule) GetTypical() *durationpb.Duration {
 	return nil
 }
 
+func (x *Schedule) GetOverdueIds() []string {
+	if x != nil {
+		return x.OverdueIds
+	}
+	return nil
+}
+
 // Pause is a PauseRequest that is in effect.
 type Pause struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	At          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	Message     string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Name        string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	RequestedBy string                 `protobuf:"bytes,4,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	// The drain request that is paused. Empty if all drains are.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1920,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1933,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pause) GetAt() *timestamppb.Timestamp {
@@ -1717,10 +1950,33 @@ func (x *Pause) GetMessage() string {
 	return ""
 }
 
+func (x *Pause) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Pause) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
+func (x *Pause) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // Fleet is the log's record of the state that applies to all drains.
 type Fleet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Pause *Pause                 `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
+	// The unnamed pause, and the named ones.
+	Pause       *Pause   `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
+	NamedPauses []*Pause `protobuf:"bytes,5,rep,name=named_pauses,json=namedPauses,proto3" json:"named_pauses,omitempty"`
 	// When any drain last started. It is stored only while the policy has a spacing.
 	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
 	// When the log's timestamps were last shifted to compensate for a jump of the coordinator's clock, and by how much.
@@ -1732,7 +1988,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +2000,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,12 +2013,19 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Fleet) GetPause() *Pause {
 	if x != nil {
 		return x.Pause
+	}
+	return nil
+}
+
+func (x *Fleet) GetNamedPauses() []*Pause {
+	if x != nil {
+		return x.NamedPauses
 	}
 	return nil
 }
@@ -1805,7 +2068,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +2080,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +2093,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -1880,7 +2143,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2155,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2168,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -1936,7 +2199,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2211,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +2224,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -2020,7 +2283,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
 	"\x05quiet\x18\t \x01(\bR\x05quiet\x12\x1c\n" +
 	"\tunchecked\x18\n" +
-	" \x01(\tR\tunchecked\"\xf1\x03\n" +
+	" \x01(\tR\tunchecked\"\x9e\x04\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2033,14 +2296,15 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05alarm\x18\n" +
 	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x121\n" +
 	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12%\n" +
-	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12\x18\n" +
+	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12+\n" +
+	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
 	"\x06record\"\xb9\x01\n" +
 	"\aLogHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xeb\x0e\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xe2\x0f\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -2048,7 +2312,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\brequests\x18\x04 \x03(\v2\x12.ebb.v1.RequestRefR\brequests\x12\x1f\n" +
 	"\vschedule_id\x18\x06 \x01(\tR\n" +
 	"scheduleId\x12\x1a\n" +
-	"\bposition\x18\x05 \x01(\x04R\bposition\x12<\n" +
+	"\bposition\x18\x05 \x01(\x04R\bposition\x12(\n" +
+	"\amembers\x18, \x03(\v2\x0e.ebb.v1.MemberR\amembers\x12&\n" +
+	"\x04left\x18- \x03(\v2\x12.ebb.v1.DrainEndedR\x04left\x12<\n" +
 	"\ftime_allowed\x18\a \x01(\v2\x19.google.protobuf.DurationR\vtimeAllowed\x123\n" +
 	"\von_deadline\x18\b \x01(\x0e2\x12.ebb.v1.OnDeadlineR\n" +
 	"onDeadline\x12#\n" +
@@ -2077,7 +2343,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"stop_batch\x18\x18 \x01(\bR\tstopBatch\x12)\n" +
 	"\x06waived\x18\x19 \x03(\x0e2\x11.ebb.v1.GuardKindR\x06waived\x12<\n" +
 	"\fgrace_period\x18\x1a \x01(\v2\x19.google.protobuf.DurationR\vgracePeriod\x12!\n" +
-	"\fpod_selector\x18\x1b \x01(\tR\vpodSelector\x12\x16\n" +
+	"\fpod_selector\x18\x1b \x01(\tR\vpodSelector\x12#\n" +
+	"\rpod_selectors\x18. \x03(\tR\fpodSelectors\x12\x16\n" +
 	"\x06notice\x18\x1c \x01(\x04R\x06notice\x12\"\n" +
 	"\rshort_job_ids\x18\x1d \x03(\tR\vshortJobIds\x12!\n" +
 	"\fidle_volumes\x18\x1e \x03(\tR\vidleVolumes\x12\x16\n" +
@@ -2094,7 +2361,22 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\x12;\n" +
 	"\vcordoned_at\x18* \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"cordonedAt\x12=\n" +
-	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\"\x85\x01\n" +
+	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\"\xc0\x03\n" +
+	"\x06Member\x12.\n" +
+	"\arequest\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\arequest\x12<\n" +
+	"\ftime_allowed\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vtimeAllowed\x123\n" +
+	"\von_deadline\x18\x03 \x01(\x0e2\x12.ebb.v1.OnDeadlineR\n" +
+	"onDeadline\x126\n" +
+	"\bdeadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x127\n" +
+	"\tforced_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bforcedAt\x127\n" +
+	"\tpaused_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bpausedAt\x129\n" +
+	"\n" +
+	"emptied_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\temptiedAt\x12\x1a\n" +
+	"\bposition\x18\b \x01(\x04R\bposition\x12\x12\n" +
+	"\x04zone\x18\t \x01(\tR\x04zone\"<\n" +
+	"\aRefresh\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x19\n" +
+	"\bnode_ids\x18\x02 \x03(\tR\anodeIds\"\x85\x01\n" +
 	"\aSetback\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x1d\n" +
 	"\n" +
@@ -2126,7 +2408,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\x04R\brestarts\x120\n" +
 	"\x14restore_after_reboot\x18\b \x01(\bR\x12restoreAfterReboot\x12!\n" +
-	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xef\x04\n" +
+	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xc2\x05\n" +
 	"\bSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x123\n" +
@@ -2140,16 +2422,24 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\bfailures\x18\n" +
 	" \x01(\rR\bfailures\x12!\n" +
 	"\flast_failure\x18\v \x01(\tR\vlastFailure\x12#\n" +
-	"\x05pause\x18\f \x01(\v2\r.ebb.v1.PauseR\x05pause\x123\n" +
-	"\atypical\x18\r \x01(\v2\x19.google.protobuf.DurationR\atypical\x1aS\n" +
+	"\x05pause\x18\f \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
+	"\fnamed_pauses\x18\x0e \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x123\n" +
+	"\atypical\x18\r \x01(\v2\x19.google.protobuf.DurationR\atypical\x12\x1f\n" +
+	"\voverdue_ids\x18\x0f \x03(\tR\n" +
+	"overdueIds\x1aS\n" +
 	"\tAwayEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"M\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\xa3\x01\n" +
 	"\x05Pause\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xe5\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12!\n" +
+	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\"\x97\x02\n" +
 	"\x05Fleet\x12#\n" +
-	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x12B\n" +
+	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
+	"\fnamed_pauses\x18\x05 \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x12B\n" +
 	"\x0flast_started_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\rlastStartedAt\x129\n" +
 	"\n" +
 	"shifted_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tshiftedAt\x128\n" +
@@ -2192,7 +2482,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -2201,114 +2491,128 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*LogRecord)(nil),             // 4: ebb.v1.LogRecord
 	(*LogHead)(nil),               // 5: ebb.v1.LogHead
 	(*Drain)(nil),                 // 6: ebb.v1.Drain
-	(*Setback)(nil),               // 7: ebb.v1.Setback
-	(*Departure)(nil),             // 8: ebb.v1.Departure
-	(*Hold)(nil),                  // 9: ebb.v1.Hold
-	(*Schedule)(nil),              // 10: ebb.v1.Schedule
-	(*Pause)(nil),                 // 11: ebb.v1.Pause
-	(*Fleet)(nil),                 // 12: ebb.v1.Fleet
-	(*Alarm)(nil),                 // 13: ebb.v1.Alarm
-	(*Answer)(nil),                // 14: ebb.v1.Answer
-	(*Rejection)(nil),             // 15: ebb.v1.Rejection
-	nil,                           // 16: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*Node)(nil),                  // 19: ebb.v1.Node
-	(*Job)(nil),                   // 20: ebb.v1.Job
-	(*Alloc)(nil),                 // 21: ebb.v1.Alloc
-	(*Result)(nil),                // 22: ebb.v1.Result
-	(*Budget)(nil),                // 23: ebb.v1.Budget
-	(OnDeadline)(0),               // 24: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 25: ebb.v1.Move
-	(*Policy)(nil),                // 26: ebb.v1.Policy
-	(*Surge)(nil),                 // 27: ebb.v1.Surge
-	(*NodeRef)(nil),               // 28: ebb.v1.NodeRef
-	(Phase)(0),                    // 29: ebb.v1.Phase
-	(*RequestRef)(nil),            // 30: ebb.v1.RequestRef
-	(Stage)(0),                    // 31: ebb.v1.Stage
-	(*DrainEnded)(nil),            // 32: ebb.v1.DrainEnded
-	(GuardKind)(0),                // 33: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 34: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 35: ebb.v1.AllocRef
-	(*Step)(nil),                  // 36: ebb.v1.Step
-	(*Accepted)(nil),              // 37: ebb.v1.Accepted
-	(*Rejected)(nil),              // 38: ebb.v1.Rejected
+	(*Member)(nil),                // 7: ebb.v1.Member
+	(*Refresh)(nil),               // 8: ebb.v1.Refresh
+	(*Setback)(nil),               // 9: ebb.v1.Setback
+	(*Departure)(nil),             // 10: ebb.v1.Departure
+	(*Hold)(nil),                  // 11: ebb.v1.Hold
+	(*Schedule)(nil),              // 12: ebb.v1.Schedule
+	(*Pause)(nil),                 // 13: ebb.v1.Pause
+	(*Fleet)(nil),                 // 14: ebb.v1.Fleet
+	(*Alarm)(nil),                 // 15: ebb.v1.Alarm
+	(*Answer)(nil),                // 16: ebb.v1.Answer
+	(*Rejection)(nil),             // 17: ebb.v1.Rejection
+	nil,                           // 18: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*Node)(nil),                  // 21: ebb.v1.Node
+	(*Job)(nil),                   // 22: ebb.v1.Job
+	(*Alloc)(nil),                 // 23: ebb.v1.Alloc
+	(*Result)(nil),                // 24: ebb.v1.Result
+	(*Budget)(nil),                // 25: ebb.v1.Budget
+	(OnDeadline)(0),               // 26: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 27: ebb.v1.Move
+	(*Policy)(nil),                // 28: ebb.v1.Policy
+	(*Surge)(nil),                 // 29: ebb.v1.Surge
+	(*NodeRef)(nil),               // 30: ebb.v1.NodeRef
+	(Phase)(0),                    // 31: ebb.v1.Phase
+	(*RequestRef)(nil),            // 32: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 33: ebb.v1.DrainEnded
+	(Stage)(0),                    // 34: ebb.v1.Stage
+	(GuardKind)(0),                // 35: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 36: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 37: ebb.v1.AllocRef
+	(*Step)(nil),                  // 38: ebb.v1.Step
+	(*Accepted)(nil),              // 39: ebb.v1.Accepted
+	(*Rejected)(nil),              // 40: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	17, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	18, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	19, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	20, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
 	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	19, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	20, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	21, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	22, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	23, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	21, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	22, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	23, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	24, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	25, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	17, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	24, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	19, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	26, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	9,  // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	25, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	14, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	10, // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
-	12, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	26, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	13, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	15, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	27, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
-	1,  // 23: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	17, // 24: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	28, // 25: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	29, // 26: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	30, // 27: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	18, // 28: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	24, // 29: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	18, // 30: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	17, // 31: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	17, // 32: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	17, // 33: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	17, // 34: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	17, // 35: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	17, // 36: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	17, // 37: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	31, // 38: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	8,  // 39: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	32, // 40: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	33, // 41: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	18, // 42: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	17, // 43: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	17, // 44: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	34, // 45: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	7,  // 46: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	17, // 47: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	17, // 48: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	35, // 49: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	17, // 50: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	18, // 51: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	17, // 52: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	36, // 53: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	18, // 54: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	17, // 55: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	18, // 56: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	16, // 57: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	11, // 58: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	18, // 59: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	17, // 60: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	11, // 61: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	17, // 62: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	17, // 63: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	18, // 64: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	17, // 65: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	37, // 66: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	38, // 67: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	17, // 68: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	11, // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	27, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	16, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	12, // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	14, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	28, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	15, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	17, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	29, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
+	1,  // 24: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	19, // 25: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	30, // 26: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	31, // 27: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	32, // 28: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	7,  // 29: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	33, // 30: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	20, // 31: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	26, // 32: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 33: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	19, // 34: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 35: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	19, // 36: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	19, // 37: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 38: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	19, // 39: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	19, // 40: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	34, // 41: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	10, // 42: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	33, // 43: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	35, // 44: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	20, // 45: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	19, // 46: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 47: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	36, // 48: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	9,  // 49: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	19, // 50: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	36, // 51: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	20, // 52: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	26, // 53: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	19, // 54: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	19, // 55: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 56: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 57: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	19, // 58: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	37, // 59: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	19, // 60: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	20, // 61: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	19, // 62: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	38, // 63: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	20, // 64: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	19, // 65: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 66: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	18, // 67: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 68: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 69: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	20, // 70: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	19, // 71: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	13, // 72: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 73: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	19, // 74: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	19, // 75: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	20, // 76: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	19, // 77: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	39, // 78: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	40, // 79: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	19, // 80: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	81, // [81:81] is the sub-list for method output_type
+	81, // [81:81] is the sub-list for method input_type
+	81, // [81:81] is the sub-list for extension type_name
+	81, // [81:81] is the sub-list for extension extendee
+	0,  // [0:81] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2341,6 +2645,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Alarm)(nil),
 		(*LogRecord_Rejection)(nil),
 		(*LogRecord_Surge)(nil),
+		(*LogRecord_Refresh)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2348,7 +2653,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

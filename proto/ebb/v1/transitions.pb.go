@@ -780,9 +780,11 @@ type Step struct {
 	DrainId string   `protobuf:"bytes,3,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	Kind    StepKind `protobuf:"varint,4,opt,name=kind,proto3,enum=ebb.v1.StepKind" json:"kind,omitempty"`
 	// For a verification: the stage that is about to begin.
-	Stage         Stage                  `protobuf:"varint,5,opt,name=stage,proto3,enum=ebb.v1.Stage" json:"stage,omitempty"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
-	NodeName      string                 `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Stage    Stage                  `protobuf:"varint,5,opt,name=stage,proto3,enum=ebb.v1.Stage" json:"stage,omitempty"`
+	At       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	NodeName string                 `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// For a verification: if set, only the allocs that this request wants moved have to be gone.
+	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +864,13 @@ func (x *Step) GetAt() *timestamppb.Timestamp {
 func (x *Step) GetNodeName() string {
 	if x != nil {
 		return x.NodeName
+	}
+	return ""
+}
+
+func (x *Step) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -1064,7 +1073,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\acovered\x18\x04 \x01(\bR\acovered\"`\n" +
 	"\x0eNodeTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\"\n" +
-	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\xe6\x01\n" +
+	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\x85\x02\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1072,7 +1081,9 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\x0e2\x10.ebb.v1.StepKindR\x04kind\x12#\n" +
 	"\x05stage\x18\x05 \x01(\x0e2\r.ebb.v1.StageR\x05stage\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xac\x03\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\b \x01(\tR\trequestId\"\xac\x03\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
