@@ -22,7 +22,8 @@ func newCancel() *cobra.Command {
 		Use:   "cancel NODE... | --request ID | --all",
 		Short: "End drains, and put their nodes back in service",
 		Long: `End drains, and lift the cordons that ebb placed for them.
-Allocs that have already moved are not moved back.`,
+Allocs that have already moved are not moved back. With --request, a drain that other
+requests share goes on for them, and keeps its cordon.`,
 		Example: `  ebb cancel client1
   ebb cancel --all --keep-cordon -m "wrong rack"`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
@@ -35,7 +36,7 @@ Allocs that have already moved are not moved back.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel every drain of the request with this `ID`")
+	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel the request with this `ID` on all its nodes")
 	cmd.Flags().BoolVar(&r.All, "all", false, "cancel every drain")
 	cmd.Flags().BoolVar(&r.KeepCordon, "keep-cordon", false, "leave the nodes cordoned")
 	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
@@ -93,7 +94,11 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"
 		}
-		c.result("%s: %s%s", node.Node.Name, prefix, state)
+		if d := drains[node.Node.Id]; prefix != "" && d.GetDrainId() == node.DrainId && d.Ending == nil {
+			c.result("%s: request cancelled; the drain goes on for other requests", node.Node.Name)
+		} else {
+			c.result("%s: %s%s", node.Node.Name, prefix, state)
+		}
 	}
 	c.local.finish(ctx, query)
 	return nil

@@ -48,7 +48,11 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, rest, _ := root.Find(args)
+	err := checkSpelling(cmd, rest)
+	if err == nil {
+		cmd, err = root.ExecuteContextC(ctx)
+	}
 	if err == nil {
 		return 0
 	}
@@ -93,7 +97,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
+	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
 		newPause(), newResume(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }

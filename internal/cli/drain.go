@@ -19,10 +19,12 @@ func newDrain() *cobra.Command {
 		Use:   "drain NODE... | -l SELECTOR",
 		Short: "Drain nodes, and show the progress until the drains end",
 		Long: `Drain nodes, and show the progress until the drains end. Give each node's name, its id or a
-unique prefix of its id. If a node already has a drain, the request joins that drain.
+unique prefix of its id. If a node already has a drain, the request joins that drain,
+and keeps its own options and deadline.
 
 Ctrl-C and --timeout end the command, but the drain continues. With --cluster they suspend
-the drain, and the same command resumes it.`,
+the drain, and the same command resumes it. The same command with the same --id sends nothing
+new, and follows the earlier request.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
   ebb drain -l pool=gpu --concurrency 5 --one-at-a-time-by zone --hold-until restored --detach
@@ -53,11 +55,10 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 		return err
 	}
 	if chosenID {
-		// The coordinator ignores a repeated id, so the command would wait for drains that this request never started.
-		if earlier, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true}); err != nil {
+		if earlier, err := c.earlierAnswer(ctx, r); err != nil {
 			return err
-		} else if earlier.GetAccepted() != nil {
-			return exitf(exitUsage, "an earlier request has had the id %s; choose another, or leave --id out", r.Id)
+		} else if earlier != nil {
+			return c.attach(ctx, r, earlier, detach)
 		}
 	}
 	before, err := retry.Do(ctx, c.bus.Sequence)
@@ -73,18 +74,36 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 	if err != nil {
 		return err
 	}
-	say := c.note
+	c.printAccepted(answer, detach)
+	if err := c.noteJoined(ctx, answer); err != nil || detach {
+		return err
+	}
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.follow(ctx, answer, before, nil)
+}
+
+// attach continues with a request that an earlier run of the same command has sent.
+func (c *connection) attach(ctx context.Context, r *ebbv1.DrainRequest, answer *ebbv1.Accepted, detach bool) error {
+	c.note("request %s was accepted %s ago, and is not sent again", answer.RequestId, words.Duration(time.Since(answer.At.AsTime())))
+	if err := c.local.start(ctx, nodewatcherProcess, jobwatcherProcess, deadlineProcess); err != nil {
+		return err
+	}
 	if detach {
+		c.printAccepted(answer, detach)
+		return nil
+	}
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId})
+	return c.followEarlier(ctx, answer, r.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED)
+}
+
+func (c *connection) printAccepted(answer *ebbv1.Accepted, asResult bool) {
+	say := c.note
+	if asResult {
 		say = c.result
 	}
 	for _, node := range answer.Nodes {
 		say("%s", acceptedLine(node, answer))
 	}
-	if err := c.noteJoined(ctx, answer); err != nil || detach {
-		return err
-	}
-	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
-	return c.follow(ctx, answer, before)
 }
 
 // noteJoined prints the state of each existing drain that the request has joined, since its start event is in the past.

@@ -21,7 +21,7 @@ type drainFlags struct {
 	// r receives the flags that need no conversion.
 	r                                        ebbv1.DrainRequest
 	deadline, settle, spacing, returnTimeout time.Duration
-	detach, force, dryRun, json              bool
+	detach, dryRun, json                     bool
 	podSelector, holdUntil                   string
 	meta                                     []string
 	concurrency                              int
@@ -37,7 +37,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
 	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "how long to wait for replacements to be healthy once a node is empty")
-	flags.BoolVar(&r.Update, "update", false, "if a node already has a drain, replace its options with the flags given here")
+	flags.BoolVar(&r.Update, "update", false, "if a node already has a drain, apply the flags given here to its other requests too")
 
 	flags.StringVarP(&r.Selector, "selector", "l", "", "drain the nodes that match this label `SELECTOR`, instead of naming them")
 	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
@@ -49,14 +49,14 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 		"with --hold-until restored: how long to wait for a node to return; a node that takes longer counts as failed")
 	r.MaxFailures = flags.Uint32("max-failures", 1, "pause after this many nodes have failed, been forced or not returned; 0 never pauses")
 
-	flags.StringVar(&r.Id, "id", "", "the request's `ID`, for pause, resume and cancel (default: a random one)")
+	flags.StringVar(&r.Id, "id", "", "the request's `ID`, for wait, pause, resume and cancel (default: a random one)")
 	flags.StringVarP(&r.Message, "message", "m", "", messageUsage)
 	flags.StringVar(&r.RequestedBy, "requested-by", "", "`WHO` is requesting the drain, as shown in status and events (default: your user and host)")
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to include in the event that ends the drain; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
-	flags.BoolVar(&f.force, "force", false, "")
-	flags.Bool("disable-eviction", false, "")
-	flags.Lookup("force").Hidden, flags.Lookup("disable-eviction").Hidden = true, true
+	// Only --force=false gets this far. checkSpelling refuses any other use.
+	flags.Bool("force", false, "")
+	flags.Lookup("force").Hidden = true
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	completeFlag(cmd, "hold-until", "drained", "restored")
 	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
@@ -77,11 +77,6 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 	flags, r := cmd.Flags(), &f.r
 	r.HoldUntil = ebbv1.HoldUntil(ebbv1.HoldUntil_value["HOLD_UNTIL_"+strings.ToUpper(f.holdUntil)])
 	switch {
-	case f.force:
-		return nil, exitf(exitUsage, "--force means opposite things in Nomad and kubectl. For Nomad's, which stops everything at once, use --now; "+
-			"kubectl's, which evicts pods that have no controller, is --evict-unmanaged on Kubernetes")
-	case flags.Changed("disable-eviction"):
-		return nil, exitf(exitUsage, "for kubectl's --disable-eviction, use --now, or --on-deadline force to try within the budgets first")
 	case f.detach && f.kind != "" && !f.dryRun:
 		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
 	case f.concurrency < 1:

@@ -48,11 +48,11 @@ func newEvents() *cobra.Command {
 	return cmd
 }
 
-// history writes the stored events. After an error it continues from the last event that it wrote.
-func (c *connection) history(ctx context.Context, write func(bus.Event) error) error {
+// history writes the stored events, on these subjects or on all. After an error it continues from the last event that it wrote.
+func (c *connection) history(ctx context.Context, write func(bus.Event) error, subjects ...bus.Subject) error {
 	var after uint64
 	_, err := retry.Do(ctx, func(context.Context) (any, error) {
-		for event, err := range c.bus.History(ctx, after) {
+		for event, err := range c.bus.History(ctx, after, subjects...) {
 			if err != nil {
 				return nil, err
 			}
@@ -66,12 +66,12 @@ func (c *connection) history(ctx context.Context, write func(bus.Event) error) e
 	return err
 }
 
-// events sends the events after a sequence number until ctx ends. After an error it continues from the last one sent.
-func (c *connection) events(ctx context.Context, after uint64) <-chan bus.Event {
+// events sends the events after a sequence number, on these subjects or on all, until ctx ends. After an error it continues from the last one sent.
+func (c *connection) events(ctx context.Context, after uint64, subjects ...bus.Subject) <-chan bus.Event {
 	events := make(chan bus.Event, 64)
 	c.background.Go(func() {
 		for {
-			for event, err := range c.bus.Events(ctx, after) {
+			for event, err := range c.bus.Events(ctx, after, subjects...) {
 				if err != nil || store.Send(ctx, events, event) != nil {
 					break
 				}

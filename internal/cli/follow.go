@@ -10,37 +10,51 @@ import (
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// endingWait is how long to wait for the events of a request that has ended on all its nodes. They may have expired or been lost.
+const endingWait = time.Minute
+
+var followed = []bus.Subject{bus.DrainStarted, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled}
+
 // follow shows a request's drains until all have ended. It reads endings from the events after the sequence number
 // before, so it misses none. It polls the status for progress, and so may skip intermediate steps.
-func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64) error {
+// counts, unless nil, says whether a completion counts as a success.
+func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64, counts func(*ebbv1.DrainEnded) bool) error {
 	defer c.show(nil)
-	events, statuses, progress := c.events(ctx, before), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
+	events, statuses, progress := c.events(ctx, before, followed...), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
 	ended, complete := map[string]bool{}, 0
+	// heardAt is when there last was an event, or a drain of the request was open.
+	heardAt := time.Now()
 	for len(ended) < int(answer.Total) {
 		select {
 		case event := <-events:
+			heardAt = time.Now()
 			switch m := event.Message.(type) {
 			case *ebbv1.DrainStarted:
 				if state.HasRequest(m.Requests, answer.RequestId) && !c.terminal {
 					c.note("%s: %s", m.Node.Name, startedWords(m))
 				}
 			case *ebbv1.DrainEnded:
-				if state.HasRequest(m.Requests, answer.RequestId) {
-					ended[m.DrainId] = true
-					if m.Phase == ebbv1.Phase_PHASE_COMPLETE {
-						complete++
-					}
+				if state.HasRequest(m.Requests, answer.RequestId) && !ended[m.Node.Id] {
+					ended[m.Node.Id] = true
 					c.show(nil)
 					c.results(endingLines(m))
+					if m.Phase == ebbv1.Phase_PHASE_COMPLETE && (counts == nil || counts(m)) {
+						complete++
+					}
 				}
 			}
 		case reply := <-statuses:
-			open = slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return ended[d.DrainId] })
-			progress.update(open, time.Now())
+			open = slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return ended[d.Node.Id] })
+			if progress.update(open, time.Now()); len(open) > 0 {
+				heardAt = time.Now()
+			} else if time.Since(heardAt) > endingWait {
+				return exitf(exitFailed, "%d of %d nodes drained, and ebb no longer has the endings of %d; see 'ebb check'", complete, answer.Total, int(answer.Total)-len(ended))
+			}
 			if len(open) > 0 && len(open)+len(ended) == int(answer.Total) && !slices.ContainsFunc(open, canProceed) {
 				c.show(nil)
 				return exitf(exitFailed, "%d of %d nodes drained, and %d wait: %s", complete, answer.Total, len(open), open[0].Blockers[0].Message)
@@ -87,12 +101,16 @@ func (c *connection) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepte
 			c.note("%s still %s: %s", d.Node.Name, phaseWords(d.Phase), d.Blockers[0].Message)
 		}
 	}
-	cancel := "--request " + answer.RequestId
-	if c.local != nil {
-		return gaveUp(ctx, fmt.Sprintf("the drain is suspended, with its cordon in place and its deadline running. "+
-			"Run this command again to resume it, or end it with 'ebb cancel %s' and the same --cluster and --data", cancel))
+	cancel := words.InSentence(words.Command("ebb", "cancel", "--request", answer.RequestId))
+	if c.local == nil {
+		return gaveUp(ctx, fmt.Sprintf("no longer following, but the drain goes on. See 'ebb status' or %s, or end it with %s", words.InSentence(waitCommand(answer.RequestId)), cancel))
 	}
-	return gaveUp(ctx, fmt.Sprintf("no longer following, but the drain goes on. See 'ebb status', or end it with 'ebb cancel %s'", cancel))
+	// An earlier run of the command has left a request of its own on the drain.
+	if slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
+		cancel = "'ebb cancel NODE'"
+	}
+	return gaveUp(ctx, fmt.Sprintf("the drain is suspended, with its cordon in place and its deadline running. "+
+		"Run this command again to resume it, or end it with %s and the same --cluster and --data", cancel))
 }
 
 func acceptedLine(node *ebbv1.AcceptedNode, answer *ebbv1.Accepted) string {

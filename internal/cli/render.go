@@ -155,6 +155,9 @@ func endingWords(e *ebbv1.DrainEnded) string {
 // endingLines describes how a drain ended, and lists anything that matters before the node is switched off.
 func endingLines(e *ebbv1.DrainEnded) []string {
 	lines := []string{e.Node.Name + ": " + endingWords(e)}
+	if e.SharedDrainId != "" {
+		lines = append(lines, fmt.Sprintf("  only request %s has ended; drain %s goes on for other requests", e.Requests[0].Id, e.SharedDrainId))
+	}
 	list := func(label string, allocs []*ebbv1.AllocRef) {
 		var names []string
 		for _, a := range allocs {
@@ -241,6 +244,8 @@ func cordonWords(d *ebbv1.DrainStatus) string {
 		return "since put back in service"
 	case d.Cordoned && d.RestoreAfterReboot:
 		return "cordoned until it has restarted"
+	case d.ReturnBy != nil && time.Now().After(d.ReturnBy.AsTime()):
+		return "not back in service in time, and keeps its slot"
 	case d.ReturnBy != nil:
 		return "to be back in service by " + words.Time(d.ReturnBy.AsTime().Local())
 	case d.Cordoned:

@@ -41,7 +41,8 @@ func newSelfDrain() *cobra.Command {
 		Use:   "self-drain",
 		Short: "Drain this machine as it shuts down",
 		Long: `Drain this machine as it shuts down, and wait for the drain to end. The drain skips queues,
-limits and windows, but respects disruption budgets. The node is --node, or NODE_NAME, or that of the local Nomad agent.
+limits and windows, but respects disruption budgets. With --within it also skips pauses, and moves
+pods that have an emptyDir. The node is --node, or NODE_NAME, or that of the local Nomad agent.
 After the next boot, 'ebb restore --self' puts it back in service.`,
 		Example: `  ebb self-drain --deadline 10m --cluster nomad
   ebb self-drain --within 2m`,
@@ -141,7 +142,7 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 		if err != nil {
 			return err
 		}
-		return c.follow(ctx, answer, before)
+		return c.follow(ctx, answer, before, nil)
 	})
 	if exit, ok := errors.AsType[*exitError](err); ok && !stored && exit.code == exitFailed {
 		exit.code = exitNoAnswer

@@ -104,7 +104,7 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 func targetFlags(cmd *cobra.Command) (flags string) {
 	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
 		if cmd.Flags().Changed(name) {
-			flags += " --" + name + " " + words.Quote(cmd.Flags().Lookup(name).Value.String())
+			flags += " " + words.Command("--"+name, cmd.Flags().Lookup(name).Value.String())
 		}
 	}
 	return flags

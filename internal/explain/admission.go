@@ -1,7 +1,9 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/rules"
@@ -33,10 +35,11 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 	b := waitFor(ebbv1.BlockReason_BLOCK_REASON_QUEUED, d.RequestedAt, "")
 	switch wait.Reason {
 	case rules.Paused:
-		return Pause(rules.PauseOf(snap, d))
+		return Pause(rules.PausesOf(snap, d))
 	case rules.TooManyFailures:
 		b.Reason, b.WaitingHelps = ebbv1.BlockReason_BLOCK_REASON_FAILURES, false
-		b.Message = fmt.Sprintf("the request is paused after %s (%s); 'ebb resume --request %s' continues", words.Count(s.Failures, "failure"), s.LastFailure, d.Requests[0].Id)
+		b.Message = fmt.Sprintf("the request is paused after %s (%s); %s continues",
+			words.Count(s.Failures, "failure"), s.LastFailure, words.InSentence(resumeCommand(d.Requests[0].Id, "")))
 	case rules.ConcurrencyReached:
 		if b.Message = "waiting its turn: the request drains " + words.Count(s.Concurrency, "node") + " at a time"; len(s.Away) > 0 {
 			b.Message = "waiting its turn: " + words.Count(c.Out-int(s.Concurrency)+1, "node") + " of the request must be back in service first"
@@ -57,19 +60,49 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 	case rules.NodeNotMarked:
 		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL, "marking the node as scheduled"
 	}
+	if (wait.Reason == rules.ConcurrencyReached || wait.Reason == rules.OtherZoneFirst) && len(s.FailedIds) > 0 {
+		var names []string
+		for _, nodeID := range s.FailedIds {
+			names = append(names, snap.Mirror.Node(nodeID).GetName())
+		}
+		b.Message += "; these have failed or not returned, and keep their slots until they are back in service or deleted: " + words.List(names)
+		b.WaitingHelps = c.Out > len(s.FailedIds)
+	}
 	return b
 }
 
-// Pause returns the blocker for a pause.
-func Pause(p *rules.Pause) *ebbv1.Blocker {
-	message := fmt.Sprintf("all drains are paused (%s); 'ebb resume' continues", p.Message)
-	if p.RequestID != "" {
-		message = fmt.Sprintf("the request is paused (%s); 'ebb resume --request %s' continues", p.Message, p.RequestID)
+// JoinWarnings says where a request that has joined the drain of a node gets less than it would alone.
+func JoinWarnings(node string, joined rules.Joined) (warnings []string) {
+	if len(joined.Ignored) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node, strings.Join(joined.Ignored, ", ")))
 	}
-	return &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PAUSED, Since: p.At, Message: strings.Replace(message, " ()", "", 1)}
+	if joined.CutShort {
+		warnings = append(warnings, node+" already has a drain, and this request fails at that drain's deadline, since its own is outside the window")
+	} else if joined.FailsInstead {
+		warnings = append(warnings, node+" already has a drain that fails at its deadline, so this request does too, unless it sets on_deadline (--on-deadline) to force")
+	}
+	return warnings
 }
 
-// IgnoredOptions returns the warning for a request that joined a drain, and whose options did not count.
-func IgnoredOptions(node string, ignored []string) string {
-	return fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node, strings.Join(ignored, ", "))
+// GoesOn says for whom a drain goes on, after one of its requests was cancelled.
+func GoesOn(d *ebbv1.Drain) string {
+	var ids []string
+	for _, r := range d.Requests {
+		ids = append(ids, r.Id)
+	}
+	if rules.ShuttingDown(d) {
+		return d.Node.Name + " is shutting down, so its drain goes on; cancel it by name to end it"
+	}
+	return fmt.Sprintf("the drain of %s goes on for other requests (%s); cancel it by name to end them all", d.Node.Name, words.List(ids))
+}
+
+// NoLongerWaiting names the drained nodes of a cancelled request, which it has waited for until now.
+func NoLongerWaiting(snap state.Snapshot, s *ebbv1.Schedule) string {
+	var names []string
+	for nodeID := range s.Away {
+		names = append(names, cmp.Or(snap.Mirror.Node(nodeID).GetName(), nodeID))
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("request %s is no longer waiting for %s to be restored, and the cancel leaves them as they are: %s",
+		state.RequestOf(s.Id), words.Count(len(names), "drained node"), words.List(names))
 }

@@ -39,8 +39,8 @@ func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE, since, "the mirror of the cluster is stale: "+problem)
 	case change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED:
 		return waitForWatcher(d.AdvancedAt, "waiting for the nodewatcher to report the node "+words.Enum(change))
-	case state.Open(d) && d.Phase != ebbv1.Phase_PHASE_SETTLING && rules.PauseOf(snap, d) != nil:
-		return Pause(rules.PauseOf(snap, d))
+	case state.Open(d) && d.Phase != ebbv1.Phase_PHASE_SETTLING && rules.IsPaused(snap, d):
+		return Pause(rules.PausesOf(snap, d))
 	case snap.Reached(d.DueAt):
 		return waitForWatcher(d.DueAt, "time is up; waiting for the deadline service to announce it")
 	case snap.Mirror.Result(step.GetSerial()).GetNodeNeeded():

@@ -42,6 +42,11 @@ func Check(snap state.Snapshot, q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 		if safety == rules.Safe && len(exempt) > 0 {
 			reply.Reason += ", but for " + words.Count(len(exempt), "exempt alloc")
 		}
+		reply.Pauses = append(state.Pauses(snap.State.Fleet), rules.RequestPauses(snap, d)...)
+		reply.Pauses = reply.Pauses[:min(len(reply.Pauses), maxBlockers)]
+		if len(reply.Pauses) > 0 {
+			reply.Reason += ". Note that " + Pause(reply.Pauses).Message
+		}
 	}
 	return reply
 }

@@ -48,7 +48,7 @@ func pinBlocker(snap state.Snapshot, d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebb
 // PinWarnings names the pinned allocs on the node of a drain that may not have started yet.
 func PinWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
 	// ebb knows which allocs match a pod selector only once the node is cordoned.
-	if d.PodSelector != "" {
+	if len(d.PodSelectors) > 0 {
 		return nil
 	}
 	for _, a := range snap.Mirror.OnNode(d.Node.Id) {

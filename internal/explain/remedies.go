@@ -36,7 +36,7 @@ func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker)
 	}
 	for _, b := range blockers {
 		if b.WaysOut = remediesFor(snap, d, b); !b.WaitingHelps && b.Reason != ebbv1.BlockReason_BLOCK_REASON_PAUSED {
-			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: "ebb cancel " + argument(snap, d.Node)})
+			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: words.Command("ebb", "cancel", argument(snap, d.Node))})
 		}
 		// A command with characters that are escaped for display would not work when pasted.
 		b.WaysOut = slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return words.Printable(remedy.Command) != remedy.Command })
@@ -47,13 +47,16 @@ func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker)
 // remediesFor returns the remedies for a blocker, the least disruptive first.
 func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedies []*ebbv1.WayOut) {
 	again := func(what string, flags ...string) {
-		command := append([]string{"ebb drain", argument(snap, d.Node)}, flags...)
-		// A request with no selector would widen the drain to every pod.
-		if d.PodSelector != "" {
-			command = append(command, "--pod-selector", words.Quote(d.PodSelector))
+		command := append([]string{"ebb", "drain", argument(snap, d.Node)}, flags...)
+		// Without these flags, the request would widen the drain.
+		if len(d.PodSelectors) > 0 {
+			command = append(command, "--pod-selector", d.PodSelectors[0])
+		}
+		if d.IgnoreSystem && !slices.Contains(flags, "--update") {
+			command = append(command, "--ignore-system")
 		}
 		options := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
-		remedies = append(remedies, &ebbv1.WayOut{What: what, Command: strings.Join(command, " "), Flags: strings.Join(options, " ")})
+		remedies = append(remedies, &ebbv1.WayOut{What: what, Command: words.Command(command...), Flags: strings.Join(options, " ")})
 	}
 	force := func() {
 		if d.ForcedAt == nil {
@@ -93,8 +96,22 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")
-	case ebbv1.BlockReason_BLOCK_REASON_PAUSED, ebbv1.BlockReason_BLOCK_REASON_FAILURES:
-		remedies = append(remedies, &ebbv1.WayOut{What: "continue", Command: "ebb resume" + pausedRequest(snap, d)})
+	case ebbv1.BlockReason_BLOCK_REASON_PAUSED:
+		pauses := rules.PausesOf(snap, d)
+		for _, p := range pauses[:min(len(pauses), maxNamed)] {
+			what := "continue"
+			if len(pauses) > 1 {
+				what = "lift " + DescribePause(p)
+			}
+			remedies = append(remedies, &ebbv1.WayOut{What: what, Command: resumeCommand(p.RequestId, p.Name)})
+		}
+	case ebbv1.BlockReason_BLOCK_REASON_FAILURES:
+		remedies = append(remedies, &ebbv1.WayOut{What: "continue", Command: resumeCommand(d.Requests[0].Id, "")})
+	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
+		if failed := snap.State.Schedule(d.ScheduleId).GetFailedIds(); !b.WaitingHelps && snap.Mirror.Node(failed[0]) != nil {
+			node := state.NodeRef(snap.Mirror.Node(failed[0]))
+			remedies = append(remedies, &ebbv1.WayOut{What: "put " + node.Name + " back in service", Command: words.Command("ebb", "restore", argument(snap, node))})
+		}
 	default:
 	}
 	return remedies
@@ -113,19 +130,10 @@ func remainingOf(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job) []*ebbv1.A
 	return slices.DeleteFunc(rules.Remaining(snap, d), func(a *ebbv1.Alloc) bool { return a.JobId != job.GetId() })
 }
 
-// pausedRequest returns the flag that names the paused request of d, or nothing if all drains are paused.
-func pausedRequest(snap state.Snapshot, d *ebbv1.Drain) string {
-	if snap.State.Fleet.Pause != nil {
-		return ""
-	}
-	paused := slices.IndexFunc(d.Requests, func(r *ebbv1.RequestRef) bool { return snap.State.Schedule(state.ScheduleOf(r.Id)).GetPause() != nil })
-	return " --request " + words.Quote(d.Requests[max(paused, 0)].Id)
-}
-
 // argument returns a node's name for a command line, or its id if the name is ambiguous or would need quoting.
 func argument(snap state.Snapshot, node *ebbv1.NodeRef) string {
-	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.Quote(node.Name) == node.Name && node.Name[0] != '-' {
+	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.Command(node.Name) == node.Name && node.Name[0] != '-' {
 		return node.Name
 	}
-	return words.Quote(node.Id)
+	return node.Id
 }

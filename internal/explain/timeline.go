@@ -27,6 +27,9 @@ func Timeline(d *ebbv1.Drain) (moments []*ebbv1.Moment) {
 	for i, r := range requests {
 		add(cmp.Or(r.At, d.RequestedAt), describeRequest(r, i > 0))
 	}
+	for _, left := range d.Left {
+		add(left.EndedAt, fmt.Sprintf("request %s left the drain, as %s", left.Requests[0].Id, words.Enum(left.Phase)))
+	}
 	add(d.StartedAt, "started")
 	add(d.CordonedAt, "cordoned")
 	add(d.ForcedAt, "the deadline passed; forcing")

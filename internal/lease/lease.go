@@ -82,7 +82,7 @@ func (t *validity) RenewalDue(now time.Time) bool { return now.Sub(t.renewedAt) 
 var ErrDeposed = errors.New("another process has taken over")
 
 // Format is the version of what this release stores.
-const Format = 1
+const Format = 2
 
 // vacant is the holder of a lease that is on offer. A process's own name has a "/" in it.
 const vacant = "vacant"

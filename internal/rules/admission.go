@@ -47,7 +47,7 @@ type Wait struct {
 func Admit(snap state.Snapshot, c Candidate) *Wait {
 	d, s, policy := c.Drain, c.Schedule, snap.State.Policy
 	switch spaced := nextSpacedStart(snap, s); {
-	case PauseOf(snap, d) != nil:
+	case IsPaused(snap, d):
 		return &Wait{Reason: Paused}
 	case Urgent(d):
 		return nil
@@ -100,29 +100,6 @@ func later(a, b time.Time) time.Time {
 // Halted reports whether a schedule has had too many failures to start more drains.
 func Halted(s *ebbv1.Schedule) bool { return s.GetMaxFailures() > 0 && s.Failures >= s.MaxFailures }
 
-// Pause is a pause that holds a drain. RequestID is empty if all drains are paused.
-type Pause struct {
-	*ebbv1.Pause
-	RequestID string
-}
-
-// PauseOf returns the pause that holds d, or nil. With a nil drain it returns the pause of all drains.
-func PauseOf(snap state.Snapshot, d *ebbv1.Drain) *Pause {
-	if pause := snap.State.Fleet.Pause; pause != nil {
-		return &Pause{Pause: pause}
-	}
-	// A machine that is shutting down does not wait for someone else's request.
-	if ShuttingDown(d) && !d.OnlyShuttingDown {
-		return nil
-	}
-	for _, r := range d.GetRequests() {
-		if pause := snap.State.Schedule(state.ScheduleOf(r.Id)).GetPause(); pause != nil {
-			return &Pause{pause, r.Id}
-		}
-	}
-	return nil
-}
-
 // ExpectedStarts estimates the earliest start of each drain in a queue. An entry is nil if the start depends on a person. The estimate uses the
 // spacings, the windows, and how long the schedule's nodes have taken so far.
 func ExpectedStarts(snap state.Snapshot, s *ebbv1.Schedule, queue []*ebbv1.Drain, out int) []*timestamppb.Timestamp {
@@ -135,7 +112,7 @@ func ExpectedStarts(snap state.Snapshot, s *ebbv1.Schedule, queue []*ebbv1.Drain
 	}
 	next := later(snap.Now, nextSpacedStart(snap, s))
 	for i, d := range queue {
-		if PauseOf(snap, d) != nil || Halted(s) && !Urgent(d) {
+		if IsPaused(snap, d) || Halted(s) && !Urgent(d) {
 			continue
 		}
 		if Urgent(d) {

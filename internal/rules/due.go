@@ -51,10 +51,13 @@ func DueAt(snap state.Snapshot, d *ebbv1.Drain) *timestamppb.Timestamp {
 	if !state.Started(d) {
 		return nil
 	}
-	if due := nextDue(snap, d); !due.IsZero() {
-		return timestamppb.New(due)
+	var first *timestamppb.Timestamp
+	for _, v := range Views(snap, d) {
+		if due := nextDue(snap, v); !due.IsZero() && (first == nil || due.Before(first.AsTime())) {
+			first = timestamppb.New(due)
+		}
 	}
-	return nil
+	return first
 }
 
 func nextDue(snap state.Snapshot, d *ebbv1.Drain) time.Time {
@@ -118,6 +121,6 @@ func timeToExit(snap state.Snapshot, a *ebbv1.Alloc, longest map[Rank]time.Durat
 
 // Forced reports whether d may stop an alloc regardless of its budget.
 func Forced(d *ebbv1.Drain, allocID string) bool {
-	return d.ForcedAt != nil || d.TerminatesAt != nil &&
+	return d.ForcedAt != nil || (d.TerminatesAt != nil || len(d.Members) > 1) &&
 		slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return departure.Overdue && departure.Alloc.Id == allocID })
 }

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"math"
+	"strings"
 
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -75,14 +76,15 @@ type Gate struct {
 	surge, checksCapacity bool
 	selector              string
 	// waived has a bit for each kind of guard.
-	waived  uint
-	overdue int
+	waived uint
+	// overdue has the ids of the allocs that are forced one by one.
+	overdue string
 }
 
 // GateOf returns a node's gate now.
 func GateOf(snap state.Snapshot, nodeID string) Gate {
 	d := snap.State.Drain(nodeID)
-	if !state.Cordoned(d) || PauseOf(snap, d) != nil || NodeChange(snap, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
+	if !state.Cordoned(d) || IsPaused(snap, d) || NodeChange(snap, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 		return Gate{}
 	}
 	// After its deadline, a drain stops nothing until the coordinator has forced or failed it.
@@ -91,16 +93,16 @@ func GateOf(snap state.Snapshot, nodeID string) Gate {
 	if current.Stage > d.Stage || !forced && snap.Reached(d.Deadline) {
 		return Gate{}
 	}
-	overdue := 0
+	var overdue strings.Builder
 	for _, departure := range d.Departures {
 		if departure.Overdue {
-			overdue++
+			overdue.WriteString(departure.Alloc.Id)
 		}
 	}
 	return Gate{
 		open: true, rank: current, forced: forced,
 		ignoreSystem: d.IgnoreSystem, clusterDraining: snap.Mirror.Node(nodeID).ClusterDraining,
-		stopBatch: d.StopBatch, selector: d.PodSelector, waived: waivedBits(d), overdue: overdue,
+		stopBatch: d.StopBatch, selector: strings.Join(d.PodSelectors, "\n"), waived: waivedBits(d), overdue: overdue.String(),
 		surge: d.Surge, checksCapacity: ChecksCapacity(snap, d),
 	}
 }

@@ -11,29 +11,40 @@ import (
 
 // Exempt returns a test for the allocs that are meant to stay through d.
 func Exempt(snap state.Snapshot, d *ebbv1.Drain) func(*ebbv1.Alloc) bool {
-	selector := labels.Everything()
-	// The selector was validated with its request. The mirror has the labels of pods only on cordoned nodes.
-	if d.PodSelector != "" && snap.Mirror.Node(d.Node.Id).GetCordoned() {
-		if parsed, err := labels.Parse(d.PodSelector); err == nil {
-			selector = parsed
+	var selectors []labels.Selector
+	for _, text := range d.PodSelectors {
+		// The selector was validated with its request. The mirror has the labels of pods only on cordoned nodes.
+		if parsed, err := labels.Parse(text); err == nil && snap.Mirror.Node(d.Node.Id).GetCordoned() {
+			selectors = append(selectors, parsed)
 		}
 	}
 	return func(a *ebbv1.Alloc) bool {
 		job := snap.Mirror.Job(a.JobId)
-		return job.Exempt || d.IgnoreSystem && job.Class == ebbv1.Class_CLASS_SYSTEM || !selector.Matches(labels.Set(a.Labels))
+		selected := len(selectors) == 0 || slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.Matches(labels.Set(a.Labels)) })
+		return job.Exempt || d.IgnoreSystem && job.Class == ebbv1.Class_CLASS_SYSTEM || !selected
 	}
 }
 
-// Waivers has the field of a request that waives each kind of guard.
-var Waivers = []struct {
+// Waiver is a field of a request that waives a safeguard.
+type Waiver struct {
+	// Kind is set if the safeguard is a guard.
 	Kind  ebbv1.GuardKind
 	Field string
-	of    func(*ebbv1.DrainRequest) *bool
-}{
-	{ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "evict_unmanaged", func(r *ebbv1.DrainRequest) *bool { return r.EvictUnmanaged }},
-	{ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "delete_emptydir_data", func(r *ebbv1.DrainRequest) *bool { return r.DeleteEmptydirData }},
-	{ebbv1.GuardKind_GUARD_KIND_PROTECTED, "evict_protected", func(r *ebbv1.DrainRequest) *bool { return r.EvictProtected }},
+	of    func(*ebbv1.DrainRequest) **bool
 }
+
+// Waivers has the waiver of each kind of guard.
+var Waivers = []Waiver{
+	{ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "evict_unmanaged", func(r *ebbv1.DrainRequest) **bool { return &r.EvictUnmanaged }},
+	{ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "delete_emptydir_data", func(r *ebbv1.DrainRequest) **bool { return &r.DeleteEmptydirData }},
+	{ebbv1.GuardKind_GUARD_KIND_PROTECTED, "evict_protected", func(r *ebbv1.DrainRequest) **bool { return &r.EvictProtected }},
+}
+
+// safeguards has all waivers.
+var safeguards = append([]Waiver{
+	{Field: "stop_batch", of: func(r *ebbv1.DrainRequest) **bool { return &r.StopBatch }},
+	{Field: "no_room_check", of: func(r *ebbv1.DrainRequest) **bool { return &r.NoRoomCheck }},
+}, Waivers...)
 
 // Risks returns the request fields by which d may do harm that a request with default options could not.
 func Risks(snap state.Snapshot, d *ebbv1.Drain) (fields []string) {
@@ -51,7 +62,8 @@ func Risks(snap state.Snapshot, d *ebbv1.Drain) (fields []string) {
 	if d.NoRoomCheck {
 		fields = append(fields, "no_room_check")
 	}
-	if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && snap.Mirror.Head.GetDefaultOnDeadline() != d.OnDeadline && d.TerminatesAt == nil {
+	forcing := d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE || slices.ContainsFunc(inEffect(d), forces)
+	if forcing && snap.Mirror.Head.GetDefaultOnDeadline() != ebbv1.OnDeadline_ON_DEADLINE_FORCE && d.TerminatesAt == nil {
 		fields = append(fields, forceField)
 	}
 	return fields
@@ -61,12 +73,9 @@ const forceField = "on_deadline force"
 
 // UnconfirmedRisks returns those of a drain's risks that a request neither sets nor clears.
 func UnconfirmedRisks(risks []string, r *ebbv1.DrainRequest) []string {
-	said := map[string]bool{
-		"stop_batch": r.StopBatch != nil, "surge": r.Surge != nil, "no_room_check": r.NoRoomCheck != nil,
-		forceField: r.Now || r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED,
-	}
-	for _, waiver := range Waivers {
-		said[waiver.Field] = waiver.of(r) != nil
+	said := map[string]bool{"surge": r.Surge != nil, forceField: setsOnDeadline(r)}
+	for _, waiver := range safeguards {
+		said[waiver.Field] = *waiver.of(r) != nil
 	}
 	return slices.DeleteFunc(slices.Clone(risks), func(field string) bool { return said[field] })
 }

@@ -7,92 +7,160 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// These are the defaults for options that a request does not set.
-const (
-	DefaultDeadline      = time.Hour
-	DefaultSettle        = 5 * time.Minute
-	DefaultReturnTimeout = 30 * time.Minute
-)
-
-// timeAllowed returns the duration of a request's deadline, or nil for none, and whether the request sets that at all.
-func timeAllowed(r *ebbv1.DrainRequest) (allowed *durationpb.Duration, set bool) {
-	if r.Now {
-		return durationpb.New(0), true
+// Combine computes what d does now from the requests that are on it. It has to be called after every change to d's members.
+func Combine(snap state.Snapshot, d *ebbv1.Drain) {
+	members := inEffect(d)
+	for i, m := range members {
+		// A request with update can end the forcing of a drain, by joining it or by leaving it.
+		if m.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE || !snap.Reached(m.Deadline) {
+			m.ForcedAt, d.Members[i].ForcedAt = nil, nil
+		}
 	}
-	return r.Deadline, r.Deadline != nil || r.NoDeadline
+	setScope(d, members)
+	setDeadline(snap, d, members)
+	setWaivers(d, members)
+	MarkForced(snap, d)
+}
+
+// setScope sets the options in which requests can differ without harm. The widest scope and the longest wait win.
+func setScope(d *ebbv1.Drain, members []*ebbv1.Member) {
+	d.IgnoreSystem, d.OnlyShuttingDown = true, true
+	d.ShuttingDown, d.TerminatesAt, d.Settle, d.PodSelectors = false, nil, nil, nil
+	for _, m := range members {
+		r := m.Request
+		d.IgnoreSystem, d.OnlyShuttingDown = d.IgnoreSystem && r.GetIgnoreSystem(), d.OnlyShuttingDown && IsShutdown(r)
+		d.ShuttingDown = d.ShuttingDown || r.ShuttingDown
+		if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
+			d.TerminatesAt = r.TerminatesAt
+		}
+		if settle := cmp.Or(r.Settle, durationpb.New(DefaultSettle)); settle.AsDuration() >= d.Settle.AsDuration() {
+			d.Settle = settle
+		}
+		if !slices.Contains(d.PodSelectors, r.GetPodSelector()) {
+			d.PodSelectors = append(d.PodSelectors, r.GetPodSelector())
+		}
+	}
+	if slices.Contains(d.PodSelectors, "") {
+		d.PodSelectors = nil
+	}
+}
+
+// setWaivers sets the options that one request turns on for the whole drain. Join has removed those that do not count.
+func setWaivers(d *ebbv1.Drain, members []*ebbv1.Member) {
+	asked := func(option func(*ebbv1.DrainRequest) bool) bool {
+		return slices.ContainsFunc(members, func(m *ebbv1.Member) bool { return option(m.Request) })
+	}
+	d.StopBatch, d.NoRoomCheck = asked((*ebbv1.DrainRequest).GetStopBatch), asked((*ebbv1.DrainRequest).GetNoRoomCheck)
+	d.Surge, d.ExcludeFromLoadBalancers = asked((*ebbv1.DrainRequest).GetSurge), asked((*ebbv1.DrainRequest).GetExcludeFromLoadBalancers)
+	d.Waived, d.GracePeriod = nil, nil
+	for _, waiver := range Waivers {
+		if asked(func(r *ebbv1.DrainRequest) bool { return isTrue(*waiver.of(r)) }) {
+			d.Waived = append(d.Waived, waiver.Kind)
+		}
+	}
+	for _, m := range members {
+		d.GracePeriod = cmp.Or(d.GracePeriod, m.Request.GracePeriod)
+	}
+}
+
+func isTrue(option *bool) bool { return option != nil && *option }
+
+// setDeadline gives d the deadline at which it changes as a whole: the first that forces all of it, or else the last.
+func setDeadline(snap state.Snapshot, d *ebbv1.Drain, members []*ebbv1.Member) {
+	// The deadlines of paused requests do not apply to a drain that goes on for a shutdown.
+	if running := filter(members, func(m *ebbv1.Member) bool { return m.PausedAt == nil }); len(running) > 0 {
+		members = running
+	}
+	byTimeLeft := func(a, b *ebbv1.Member) int { return cmp.Compare(timeLeft(snap, a), timeLeft(snap, b)) }
+	forcing := filter(members, forces)
+	decides := slices.MaxFunc(members, byTimeLeft)
+	if whole := filter(forcing, func(m *ebbv1.Member) bool { return covers(m, d) }); len(whole) > 0 {
+		decides = slices.MinFunc(whole, byTimeLeft)
+	} else if len(forcing) > 0 {
+		// A request that forces only its own pods stays on the drain after its deadline, so the drain's deadline must not hold them.
+		decides = &ebbv1.Member{TimeAllowed: decides.TimeAllowed, OnDeadline: decides.OnDeadline, PausedAt: decides.PausedAt}
+	}
+	d.TimeAllowed, d.OnDeadline, d.Deadline, d.ForcedAt, d.PausedAt = decides.TimeAllowed, decides.OnDeadline, decides.Deadline, decides.ForcedAt, decides.PausedAt
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+// forces reports whether a request has a deadline at which it forces.
+func forces(m *ebbv1.Member) bool {
+	return m.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && (m.TimeAllowed != nil || m.Request.TerminatesAt != nil)
+}
+
+// covers reports whether a request's deadline concerns every pod that d moves.
+func covers(m *ebbv1.Member, d *ebbv1.Drain) bool {
+	return m.Request.GetPodSelector() == "" || len(d.PodSelectors) == 1 || m.Request.TerminatesAt != nil
+}
+
+// MarkForced marks the departures that are forced by a request which covers only part of d, and unmarks those that no longer are.
+func MarkForced(snap state.Snapshot, d *ebbv1.Drain) {
+	var selectors []string
+	for _, m := range inEffect(d) {
+		if m.ForcedAt != nil && m.PausedAt == nil && !covers(m, d) {
+			selectors = append(selectors, m.Request.GetPodSelector())
+		}
+	}
+	exempt := Exempt(snap, &ebbv1.Drain{Node: d.Node, PodSelectors: selectors})
+	for _, departure := range d.Departures {
+		departure.Overdue = departure.Overdue && d.TerminatesAt != nil
+		if a := snap.Mirror.Alloc(departure.Alloc.Id); len(selectors) > 0 && a != nil && !exempt(a) {
+			departure.Overdue = true
+		}
+	}
+}
+
+// inEffect returns d's members, with the options of each request that has update in place of those of the requests before it.
+func inEffect(d *ebbv1.Drain) []*ebbv1.Member {
+	members := d.Members
+	for i, update := range d.Members {
+		if !update.Request.Update || i == 0 {
+			continue
+		}
+		members = slices.Clone(members)
+		for j, earlier := range members[:i] {
+			members[j] = updated(earlier, update)
+		}
+	}
+	return members
+}
+
+func updated(earlier, update *ebbv1.Member) *ebbv1.Member {
+	m, u := proto.CloneOf(earlier), update.Request
+	r := m.Request
+	r.IgnoreSystem, r.PodSelector, r.Surge = cmp.Or(u.IgnoreSystem, r.IgnoreSystem), cmp.Or(u.PodSelector, r.PodSelector), cmp.Or(u.Surge, r.Surge)
+	r.Settle, r.GracePeriod = cmp.Or(u.Settle, r.Settle), cmp.Or(u.GracePeriod, r.GracePeriod)
+	for _, waiver := range safeguards {
+		*waiver.of(r) = cmp.Or(*waiver.of(u), *waiver.of(r))
+	}
+	// Only a newer time of termination can move the deadline of a machine that will be terminated.
+	if r.TerminatesAt != nil {
+		if u.TerminatesAt != nil {
+			r.TerminatesAt, m.Deadline = u.TerminatesAt, update.Deadline
+		}
+		return m
+	}
+	if setsDeadline(u) {
+		m.TimeAllowed, m.Deadline = update.TimeAllowed, update.Deadline
+	}
+	if setsOnDeadline(u) {
+		m.OnDeadline, r.OnDeadline = update.OnDeadline, update.OnDeadline
+	}
+	return m
 }
 
 // Urgent reports whether d skips queues, limits and windows.
 func Urgent(d *ebbv1.Drain) bool {
-	return ShuttingDown(d) || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
-}
-
-// SetOptions gives a new drain the options of its request.
-func SetOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	d.TimeAllowed, d.Settle = durationpb.New(DefaultDeadline), durationpb.New(DefaultSettle)
-	d.OnDeadline = cmp.Or(snap.Mirror.Head.GetDefaultOnDeadline(), ebbv1.OnDeadline_ON_DEADLINE_FAIL)
-	if r.Selector != "" {
-		d.OnDeadline = ebbv1.OnDeadline_ON_DEADLINE_FAIL
-	}
-	d.OnlyShuttingDown, d.ExcludeFromLoadBalancers = true, r.ExcludeFromLoadBalancers
-	updateOptions(snap, d, r)
-	if r.TerminatesAt != nil {
-		d.TimeAllowed = nil
-	}
-	noteShutdown(d, r)
-}
-
-// JoinOptions applies a request to the drain that it joins, and returns the fields that did not count.
-func JoinOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
-	if IsShutdown(r) && !ShuttingDown(d) {
-		d.BeforeShutdown = &ebbv1.DrainRequest{Deadline: d.TimeAllowed, NoDeadline: d.TimeAllowed == nil, OnDeadline: d.OnDeadline}
-	}
-	defer noteShutdown(d, r)
-	d.ExcludeFromLoadBalancers = d.ExcludeFromLoadBalancers || r.ExcludeFromLoadBalancers
-	// A request for the whole node must not complete when only some of its pods have left.
-	if r.GetPodSelector() == "" {
-		d.PodSelector = ""
-	}
-	if r.Update {
-		updateOptions(snap, d, r)
-		return nil
-	}
-	if allowed, set := timeAllowed(r); sooner(snap, d, allowed) || r.Now {
-		setDeadline(snap, d, r)
-	} else if set && !proto.Equal(allowed, d.TimeAllowed) {
-		ignored = append(ignored, "the later deadline")
-	}
-	if r.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED && r.OnDeadline != d.OnDeadline {
-		ignored = append(ignored, "on_deadline")
-	}
-	differs := func(field string, asked *bool, has bool) {
-		if asked != nil && *asked != has {
-			ignored = append(ignored, field)
-		}
-	}
-	differs("ignore_system", r.IgnoreSystem, d.IgnoreSystem)
-	differs("stop_batch", r.StopBatch, d.StopBatch)
-	differs("surge", r.Surge, d.Surge)
-	differs("no_room_check", r.NoRoomCheck, d.NoRoomCheck)
-	for _, waiver := range Waivers {
-		differs(waiver.Field, waiver.of(r), slices.Contains(d.Waived, waiver.Kind))
-	}
-	if r.Settle != nil && !proto.Equal(r.Settle, d.Settle) {
-		ignored = append(ignored, "settle")
-	}
-	if r.GracePeriod != nil && !proto.Equal(r.GracePeriod, d.GracePeriod) {
-		ignored = append(ignored, "grace_period")
-	}
-	if r.GetPodSelector() != d.PodSelector {
-		ignored = append(ignored, "pod_selector")
-	}
-	return ignored
+	return ShuttingDown(d) || slices.ContainsFunc(inEffect(d), func(m *ebbv1.Member) bool { return m.TimeAllowed != nil && m.TimeAllowed.AsDuration() == 0 })
 }
 
 // IsShutdown reports whether a request says that its machine is going down.
@@ -101,100 +169,9 @@ func IsShutdown(r *ebbv1.DrainRequest) bool { return r.ShuttingDown || r.Termina
 // ShuttingDown reports whether one of d's requests says that the machine is going down.
 func ShuttingDown(d *ebbv1.Drain) bool { return d.GetShuttingDown() || d.GetTerminatesAt() != nil }
 
-// RemoveShutdown removes a finished shutdown request from a drain that other requests still use.
-func RemoveShutdown(snap state.Snapshot, d *ebbv1.Drain) {
-	d.ShuttingDown, d.TerminatesAt, d.ForcedAt = false, nil, nil
-	for _, departure := range d.Departures {
-		departure.Overdue = false
-	}
-	updateOptions(snap, d, cmp.Or(d.BeforeShutdown, &ebbv1.DrainRequest{Deadline: durationpb.New(DefaultDeadline), OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL}))
-}
-
-// noteShutdown records what a request says about the machine's shutdown. No other request can overrule that.
-func noteShutdown(d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	d.ShuttingDown, d.OnlyShuttingDown = d.ShuttingDown || r.ShuttingDown, d.OnlyShuttingDown && IsShutdown(r)
-	if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.Update || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
-		if d.TerminatesAt = r.TerminatesAt; d.TimeAllowed == nil {
-			d.Deadline = nil
-		}
-	}
-	if d.TerminatesAt == nil {
-		return
-	}
-	// A deadline that was meant to fail the drain must not force it before the machine's termination does.
-	if d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
-		d.OnDeadline, d.TimeAllowed, d.Deadline = ebbv1.OnDeadline_ON_DEADLINE_FORCE, nil, nil
-	}
-	if state.Started(d) {
-		CapDeadline(d)
-	}
-}
-
-// CapDeadline moves d's deadline to the termination of its machine, if that is sooner.
-func CapDeadline(d *ebbv1.Drain) {
-	if d.TerminatesAt != nil && (d.Deadline == nil || d.TerminatesAt.AsTime().Before(d.Deadline.AsTime())) {
-		d.Deadline = d.TerminatesAt
-	}
-}
-
-func sooner(snap state.Snapshot, d *ebbv1.Drain, allowed *durationpb.Duration) bool {
-	switch {
-	case allowed == nil || d.TimeAllowed == nil:
-		return allowed != nil
-	case state.Started(d):
-		return drainTime(snap, d).Add(allowed.AsDuration()).Before(d.Deadline.AsTime())
-	default:
-		return allowed.AsDuration() < d.TimeAllowed.AsDuration()
-	}
-}
-
-func updateOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	d.OnDeadline = cmp.Or(r.OnDeadline, d.OnDeadline)
-	d.Settle = cmp.Or(r.Settle, d.Settle)
-	d.GracePeriod, d.PodSelector = cmp.Or(r.GracePeriod, d.GracePeriod), *cmp.Or(r.PodSelector, &d.PodSelector)
-	d.IgnoreSystem, d.StopBatch = *cmp.Or(r.IgnoreSystem, &d.IgnoreSystem), *cmp.Or(r.StopBatch, &d.StopBatch)
-	d.Surge, d.NoRoomCheck, d.Setbacks = *cmp.Or(r.Surge, &d.Surge), *cmp.Or(r.NoRoomCheck, &d.NoRoomCheck), nil
-	var waived []ebbv1.GuardKind
-	for _, waiver := range Waivers {
-		if *cmp.Or(waiver.of(r), new(slices.Contains(d.Waived, waiver.Kind))) {
-			waived = append(waived, waiver.Kind)
-		}
-	}
-	d.Waived = waived
-	if _, set := timeAllowed(r); set {
-		setDeadline(snap, d, r)
-	}
-	// New options can end the forcing of a drain. Its deadline is then reached again later.
-	if !snap.Reached(d.Deadline) || d.OnDeadline != ebbv1.OnDeadline_ON_DEADLINE_FORCE {
-		d.ForcedAt = nil
-	}
-}
-
-// setDeadline counts from now for a drain that has started. Counted from its start,
-// "10m" for a drain that is half an hour old would force it at once.
-func setDeadline(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) {
-	d.TimeAllowed, _ = timeAllowed(r)
-	if r.Now {
-		d.OnDeadline = ebbv1.OnDeadline_ON_DEADLINE_FORCE
-	}
-	if state.Started(d) {
-		StartClock(snap, d)
-	}
-}
-
-// StartClock sets d's deadline, counting from now.
-func StartClock(snap state.Snapshot, d *ebbv1.Drain) {
-	d.Deadline = nil
-	if d.TimeAllowed != nil {
-		d.Deadline = timestamppb.New(drainTime(snap, d).Add(d.TimeAllowed.AsDuration()))
-	}
-	CapDeadline(d)
-}
-
-// drainTime returns the present for d's deadline. That time stands still while d is paused.
-func drainTime(snap state.Snapshot, d *ebbv1.Drain) time.Time {
-	if d.PausedAt != nil {
-		return d.PausedAt.AsTime()
-	}
-	return snap.Now
-}
+// These are the defaults for options that a request does not set.
+const (
+	DefaultDeadline      = time.Hour
+	DefaultSettle        = 5 * time.Minute
+	DefaultReturnTimeout = 30 * time.Minute
+)

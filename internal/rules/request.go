@@ -92,12 +92,13 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 
 // CheckPauseRequest returns what makes a request invalid on any cluster.
 func CheckPauseRequest(r *ebbv1.PauseRequest) error {
-	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
+	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes),
+		checkSize("the name", len(r.Name), limits.MaxIDBytes), checkSize("requested_by", len(r.RequestedBy), limits.MaxIDBytes))
 }
 
 // CheckResumeRequest returns what makes a request invalid on any cluster.
 func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
-	return cmp.Or(checkID(r.Id), checkID(r.RequestId))
+	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the name", len(r.Name), limits.MaxIDBytes))
 }
 
 // CheckFeatures returns an error if a request needs a feature that the cluster does not have.

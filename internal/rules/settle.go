@@ -72,13 +72,9 @@ func Shortfalls(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 
 // SettleEnd returns when a drain that is settling stops waiting for replacements.
 func SettleEnd(d *ebbv1.Drain) time.Time {
-	end, deadline := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration()), d.Deadline
-	// A pause suspends the deadline, but not the machine's termination.
-	if d.PausedAt != nil && d.PausedAt.AsTime().Before(deadline.AsTime()) {
-		deadline = d.TerminatesAt
-	}
-	if deadline != nil && deadline.AsTime().Before(end) {
-		return deadline.AsTime()
+	end, deadline := d.EmptiedAt.AsTime().Add(d.Settle.AsDuration()), d.Deadline.AsTime()
+	if suspended := d.PausedAt != nil && d.PausedAt.AsTime().Before(deadline); d.Deadline != nil && !suspended && deadline.Before(end) {
+		return deadline
 	}
 	return end
 }

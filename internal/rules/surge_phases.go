@@ -93,7 +93,7 @@ func surgeWanted(snap state.Snapshot, s *ebbv1.Surge) bool {
 			return false
 		}
 	}
-	paused := func(a *ebbv1.Alloc) bool { return PauseOf(snap, snap.State.Drain(a.NodeId)) != nil }
+	paused := func(a *ebbv1.Alloc) bool { return IsPaused(snap, snap.State.Drain(a.NodeId)) }
 	waiting := func(a *ebbv1.Alloc) bool {
 		return state.Cordoned(snap.State.Drain(a.NodeId)) && !state.Terminating(a) && !paused(a)
 	}

@@ -23,6 +23,8 @@ type State struct {
 	Surges  Surges
 	// Rejections has the latest rejections.
 	Rejections Rejections
+	// Refresh is nil unless requests wait for the bridge to ask the cluster about some cordons.
+	Refresh *ebbv1.Refresh
 
 	// Fleet and Policy are never nil.
 	Fleet     *ebbv1.Fleet
@@ -62,7 +64,9 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 	case *ebbv1.LogRecord_Head:
 		s.Head = record.Head
 	case *ebbv1.LogRecord_Drain:
-		nodeID = record.Drain.Node.GetId()
+		if nodeID = record.Drain.Node.GetId(); !r.Removed {
+			migrateDrain(record.Drain)
+		}
 		put(s.drains, nodeID, record.Drain, !r.Removed)
 		put(s.started, nodeID, true, !r.Removed && Started(record.Drain))
 	case *ebbv1.LogRecord_Hold:
@@ -79,10 +83,15 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 	case *ebbv1.LogRecord_Rejection:
 		s.Rejections.put(record.Rejection, !r.Removed)
 	case *ebbv1.LogRecord_Schedule:
+		migrateSchedule(record.Schedule)
 		put(s.schedules, record.Schedule.Id, record.Schedule, !r.Removed)
 	case *ebbv1.LogRecord_Alarm:
 		nodeID = record.Alarm.NodeId
 		put(s.alarms, nodeID, record.Alarm, !r.Removed)
+	case *ebbv1.LogRecord_Refresh:
+		if s.Refresh = nil; !r.Removed {
+			s.Refresh = record.Refresh
+		}
 	case *ebbv1.LogRecord_Fleet:
 		s.Fleet = record.Fleet
 	case *ebbv1.LogRecord_Policy:

@@ -90,6 +90,8 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return StatePrefix + "schedule." + token(r.Schedule.Id)
 	case *ebbv1.LogRecord_Alarm:
 		return StatePrefix + "alarm." + token(r.Alarm.NodeId)
+	case *ebbv1.LogRecord_Refresh:
+		return StatePrefix + "refresh"
 	case *ebbv1.LogRecord_Fleet:
 		return StatePrefix + "fleet"
 	case *ebbv1.LogRecord_Policy:

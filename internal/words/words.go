@@ -114,10 +114,22 @@ func Shift(d time.Duration) string {
 
 var plainWord = regexp.MustCompile(`^[\w./:=,@-]+$`)
 
-// Quote quotes text so that a POSIX shell reads it as one word.
-func Quote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
+// Command returns a command line that a POSIX shell reads as exactly these arguments. Every command that ebb offers is made here.
+func Command(args ...string) string {
+	quoted := make([]string, len(args))
+	for i, arg := range args {
+		if quoted[i] = arg; !plainWord.MatchString(arg) {
+			quoted[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
 	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	return strings.Join(quoted, " ")
+}
+
+// InSentence sets a command apart from the text around it. It puts no quotes around a command that has its own,
+// since a shell would take the two kinds for pairs if they were copied together.
+func InSentence(command string) string {
+	if strings.Contains(command, "'") {
+		return "the command  " + command + " "
+	}
+	return "'" + command + "'"
 }

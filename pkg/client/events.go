@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +21,7 @@ import (
 )
 
 // Wait waits for a drain to end, and returns its final event. That event may be up to seven days old.
-// The node was empty only if the event's Phase is complete.
+// The node was empty only if the event's Phase is complete. A request that shares the drain with others can end before it: see [Client.WaitRequest].
 func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, error) {
 	var after uint64
 	return retry.Do(ctx, func(context.Context) (*ebbv1.DrainEnded, error) {
@@ -32,6 +33,29 @@ func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, e
 				return ending, nil
 			}
 			after = event.Sequence
+		}
+		return nil, errors.New("the events have ended")
+	})
+}
+
+// WaitRequest waits for an accepted drain request to end on all its nodes, and returns its ending on each, in the order in which they came.
+// Unlike [Client.Wait], it also returns when the request fails or is cancelled while other requests keep a drain going.
+func (c *Client) WaitRequest(ctx context.Context, answer *ebbv1.Accepted) ([]*ebbv1.DrainEnded, error) {
+	var after uint64
+	var endings []*ebbv1.DrainEnded
+	ended := map[string]bool{}
+	isOurs := func(r *ebbv1.RequestRef) bool { return r.Id == answer.RequestId }
+	return retry.Do(ctx, func(context.Context) ([]*ebbv1.DrainEnded, error) {
+		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
+			if err != nil {
+				return nil, fmt.Errorf("request %q has been seen to end on %d of its %d nodes: %w", answer.RequestId, len(endings), answer.Total, err)
+			}
+			if ending, ok := event.Message.(*ebbv1.DrainEnded); ok && !ended[ending.Node.Id] && slices.ContainsFunc(ending.Requests, isOurs) {
+				endings, ended[ending.Node.Id] = append(endings, ending), true
+			}
+			if after = event.Sequence; len(endings) == int(answer.Total) {
+				return endings, nil
+			}
 		}
 		return nil, errors.New("the events have ended")
 	})

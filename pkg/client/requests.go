@@ -4,8 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"slices"
-	"strings"
+
+	"github.com/ebb/ebb/internal/wire"
 
 	"google.golang.org/protobuf/proto"
 
@@ -28,25 +28,10 @@ func (e *RejectedError) Error() string { return "rejected: " + e.Cause }
 func (c *Client) Drain(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.Accepted, error) {
 	answer, err := c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_DRAIN)
 	// The command line checks for a repeated id before it sends a request.
-	if err == nil && retry.HooksOf(ctx).Stored == nil && !matchesNodes(answer, r.Nodes) {
+	if err == nil && retry.HooksOf(ctx).Stored == nil && !wire.MatchesNodes(answer, r.Nodes) {
 		return nil, &RejectedError{"a request for other nodes has had the id " + r.Id}
 	}
 	return answer, err
-}
-
-// matchesNodes reports whether an answer is about the named nodes. It returns true when it cannot tell,
-// which is when the request used a selector or the answer lists only some of its nodes.
-func matchesNodes(answer *ebbv1.Accepted, names []string) bool {
-	if len(names) == 0 || len(answer.Nodes) < int(answer.Total) {
-		return true
-	}
-	listed := map[string]bool{}
-	for _, n := range answer.Nodes {
-		listed[n.Node.Name], listed["node/"+n.Node.Name], listed[n.Node.Id] = true, true, true
-	}
-	return len(answer.Nodes) <= len(names) && !slices.ContainsFunc(names, func(name string) bool {
-		return !listed[name] && !slices.ContainsFunc(answer.Nodes, func(n *ebbv1.AcceptedNode) bool { return strings.HasPrefix(n.Node.Id, name) })
-	})
 }
 
 // Cancel ends drains. Its id and result work as in [Client.Drain].
@@ -64,7 +49,7 @@ func (c *Client) Pause(ctx context.Context, r *ebbv1.PauseRequest) (*ebbv1.Accep
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_PAUSE)
 }
 
-// Resume undoes a pause. Its id and result work as in [Client.Drain].
+// Resume lifts the pause that has the same name and request id. Its id and result work as in [Client.Drain].
 func (c *Client) Resume(ctx context.Context, r *ebbv1.ResumeRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESUME)
 }

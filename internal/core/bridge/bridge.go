@@ -20,7 +20,8 @@ type Bridge struct {
 	moves      *moves
 	surges     *surges
 	notices    *notices
-	// workers is in order of priority. Node steps go first, since they are few and a whole drain waits for each.
+	refresh    *refresh
+	// workers is in order of priority. A refresh and node steps go first, since they are few and a whole request or drain waits for each.
 	workers []worker
 }
 
@@ -43,7 +44,8 @@ func newBridge(mirror *state.Mirror, stored *state.State, adopt bool, now time.T
 	b.moves.capacity = &capacity{mirrorWriter: w, moves: b.moves}
 	b.steps = &steps{mirrorWriter: w, moves: b.moves, exclusions: b.exclusions, tasks: map[string]*stepTask{}}
 	b.surges = &surges{mirrorWriter: w, capacity: b.moves.capacity, tasks: map[string]*surgeTask{}}
-	b.workers = []worker{b.steps, b.exclusions, b.moves, b.surges, b.notices, b.moves.capacity}
+	b.refresh = &refresh{mirrorWriter: w}
+	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.moves.capacity}
 	b.observer = &observer{
 		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges,
 		adopt: adopt, vanished: map[string]bool{}, deleted: map[string]bool{},
@@ -97,6 +99,7 @@ func (b *Bridge) finalCommit() state.MirrorCommit {
 // applyLog takes in an update of the log.
 func (b *Bridge) applyLog(u state.LogUpdate) {
 	b.State.Apply(u, nil)
+	b.refresh.track()
 	for _, r := range u.Records {
 		if hold := r.GetHold(); hold != nil {
 			b.steps.track(hold.NodeId)
@@ -113,7 +116,8 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 
 // inherit tracks the transitions that the log has when this leader begins. An earlier leader may have been making any of their calls.
 func (b *Bridge) inherit() {
-	wanted := map[uint64]bool{}
+	b.refresh.track()
+	wanted := map[uint64]bool{b.State.Refresh.GetSerial(): true}
 	for _, move := range b.State.Moves() {
 		b.moves.inherit(move.AllocId)
 		wanted[move.Serial] = true

@@ -131,7 +131,7 @@ func (s *steps) cordon(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 			s.finishStep(hold, node.ForeignCordon || !node.LateCordon && !task.mayHaveCordoned && task.uncertainUntil.IsZero() && !hold.Seen)
 			return nil
 		})
-	case hold.Owned && rules.PauseOf(s.Snapshot, s.State.Drain(node.Id)) == nil:
+	case hold.Owned && !rules.IsPaused(s.Snapshot, s.State.Drain(node.Id)):
 		do := func(ctx context.Context, drv driver.Driver) error {
 			return drv.SetCordon(ctx, node, hold.Step.DrainId, true)
 		}
@@ -181,7 +181,7 @@ func (s *steps) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 		})
 	}
 	return s.inspect(task, hold, func(found driver.Inspection) error {
-		if early := s.tooEarly(d, hold.Step.Stage, found.Allocs); len(early) > 0 {
+		if early := s.tooEarly(rules.ViewOf(s.Snapshot, d, hold.Step.RequestId), hold.Step.Stage, found.Allocs); len(early) > 0 {
 			return fmt.Errorf("the cluster still has %s on the node", words.List(early))
 		}
 		if needs := found.NeededBefore(hold.Step.Stage); len(needs) > 0 {

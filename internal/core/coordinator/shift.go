@@ -29,11 +29,13 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 	}
 	for _, nodeID := range c.State.StartedNodes() {
 		d := c.State.Drain(nodeID)
-		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.ForcedAt, &d.EmptiedAt, &d.AdvancedAt, &d.PausedAt)
-		if !proto.Equal(d.Deadline, d.TerminatesAt) {
-			shift(&d.Deadline)
-			rules.CapDeadline(d)
+		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.EmptiedAt, &d.AdvancedAt)
+		for _, m := range d.Members {
+			if shift(&m.ForcedAt, &m.PausedAt, &m.EmptiedAt); m.Request.TerminatesAt == nil {
+				shift(&m.Deadline)
+			}
 		}
+		rules.Combine(c.Snapshot, d)
 		for _, departure := range d.Departures {
 			shift(&departure.MovedAt, &departure.LeftAt)
 		}

@@ -148,9 +148,12 @@ func (p *Planner) Run(ctx context.Context) *ebbv1.PlanReply {
 // dropSelectors makes a drain take every pod, if the mirror has no pod labels for its node.
 func (p *Planner) dropSelectors() {
 	for _, id := range p.cluster.nodeIDs {
-		if d := p.State.Drain(id); d.GetPodSelector() != "" && !p.Mirror.Node(id).GetCordoned() {
-			p.record.warn("the plan takes every pod to match " + d.PodSelector + ", since ebb has the labels of pods only on nodes that are cordoned")
-			d.PodSelector = ""
+		if d := p.State.Drain(id); len(d.GetPodSelectors()) > 0 && !p.Mirror.Node(id).GetCordoned() {
+			p.record.warn("the plan takes every pod to match " + words.List(d.PodSelectors) + ", since ebb has the labels of pods only on nodes that are cordoned")
+			for _, m := range d.Members {
+				m.Request.PodSelector = nil
+			}
+			d.PodSelectors = nil
 		}
 	}
 }

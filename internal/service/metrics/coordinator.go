@@ -101,6 +101,10 @@ func (c *Coordinator) Stored(event proto.Message) {
 		c.moved.Add(float64(moves))
 		c.batch.Observe(float64(moves))
 	case *ebbv1.DrainEnded:
+		// The drain that a request has left is counted when it ends itself.
+		if m.SharedDrainId != "" {
+			return
+		}
 		c.ended.WithLabelValues(words.Enum(m.Phase)).Inc()
 		c.forced.Add(float64(len(m.Forced)))
 		if m.StartedAt != nil {

@@ -7,13 +7,14 @@
 package ebbv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -1752,8 +1753,8 @@ type Schedule struct {
 	NamedPauses []*Pause `protobuf:"bytes,14,rep,name=named_pauses,json=namedPauses,proto3" json:"named_pauses,omitempty"`
 	// How long recent nodes have held their slots. It is used to estimate start times.
 	Typical *durationpb.Duration `protobuf:"bytes,13,opt,name=typical,proto3" json:"typical,omitempty"`
-	// The nodes in away that have not returned in time, and have been counted as failed.
-	OverdueIds    []string `protobuf:"bytes,15,rep,name=overdue_ids,json=overdueIds,proto3" json:"overdue_ids,omitempty"`
+	// The nodes in away that have been counted as failed, because their drains failed or they have not returned in time.
+	FailedIds     []string `protobuf:"bytes,15,rep,name=failed_ids,json=failedIds,proto3" json:"failed_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1886,9 +1887,9 @@ func (x *Schedule) GetTypical() *durationpb.Duration {
 	return nil
 }
 
-func (x *Schedule) GetOverdueIds() []string {
+func (x *Schedule) GetFailedIds() []string {
 	if x != nil {
-		return x.OverdueIds
+		return x.FailedIds
 	}
 	return nil
 }
@@ -2408,7 +2409,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\x04R\brestarts\x120\n" +
 	"\x14restore_after_reboot\x18\b \x01(\bR\x12restoreAfterReboot\x12!\n" +
-	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xc2\x05\n" +
+	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xc0\x05\n" +
 	"\bSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x123\n" +
@@ -2424,9 +2425,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\flast_failure\x18\v \x01(\tR\vlastFailure\x12#\n" +
 	"\x05pause\x18\f \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
 	"\fnamed_pauses\x18\x0e \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x123\n" +
-	"\atypical\x18\r \x01(\v2\x19.google.protobuf.DurationR\atypical\x12\x1f\n" +
-	"\voverdue_ids\x18\x0f \x03(\tR\n" +
-	"overdueIds\x1aS\n" +
+	"\atypical\x18\r \x01(\v2\x19.google.protobuf.DurationR\atypical\x12\x1d\n" +
+	"\n" +
+	"failed_ids\x18\x0f \x03(\tR\tfailedIds\x1aS\n" +
 	"\tAwayEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
 	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\xa3\x01\n" +

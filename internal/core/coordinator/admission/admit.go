@@ -13,7 +13,7 @@ import (
 // Admit starts the drains whose turn has come.
 func (q *Queues) Admit() {
 	for _, nodeID := range state.TakeSorted(&q.urgent) {
-		if d := q.State.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.PauseOf(q.Snapshot, d) != nil || !q.drains.Start(d)) {
+		if d := q.State.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !q.drains.Start(d)) {
 			q.urgent[nodeID] = true
 		}
 	}
@@ -83,7 +83,7 @@ func (q *Queues) cordonAhead(s *ebbv1.Schedule) bool {
 
 // Started takes the slots of a drain that has just started, and records the time and the zone for the next start.
 func (q *Queues) Started(d *ebbv1.Drain) {
-	q.occupy(d, 1)
+	q.occupy(SchedulesOf(d), 1)
 	if s := q.State.Schedule(d.ScheduleId); s != nil {
 		// A drain that has skipped the queue does not change the request's current zone.
 		if s.LastStartedAt = d.StartedAt; !rules.Urgent(d) {

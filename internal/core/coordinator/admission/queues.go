@@ -29,6 +29,8 @@ type Queues struct {
 	cordoning map[string][]string
 	// holding has the schedules whose drained nodes keep their slots, and dirty those to look at in the next Admit.
 	holding, dirty map[string]bool
+	// unsorted has the schedules that have taken over drains from other queues, and whose queues are out of order.
+	unsorted map[string]bool
 
 	// urgent has the nodes whose drains skip the queue.
 	urgent map[string]bool
@@ -41,7 +43,7 @@ type Queues struct {
 func New(t *txn.Txn) *Queues {
 	return &Queues{
 		Txn: t, queues: map[string][]string{}, running: map[string]int{}, cordoning: map[string][]string{},
-		holding: map[string]bool{}, dirty: map[string]bool{}, urgent: map[string]bool{},
+		holding: map[string]bool{}, dirty: map[string]bool{}, urgent: map[string]bool{}, unsorted: map[string]bool{},
 	}
 }
 
@@ -52,7 +54,7 @@ func (q *Queues) Load(ds *lifecycle.Drains, cordons *lifecycle.Cordons) {
 	slices.SortStableFunc(drains, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, d := range drains {
 		if state.Started(d) {
-			q.occupy(d, 1)
+			q.occupy(SchedulesOf(d), 1)
 		} else if state.Open(d) {
 			q.Enqueue(d)
 			q.drains.Touch(d.Node.Id)
@@ -117,9 +119,9 @@ func SchedulesOf(d *ebbv1.Drain) []string {
 	return ids
 }
 
-// occupy takes a slot (n = 1) or frees one (n = -1) in every schedule that a started drain serves.
-func (q *Queues) occupy(d *ebbv1.Drain, n int) {
-	for _, id := range SchedulesOf(d) {
+// occupy takes a slot (n = 1) or frees one (n = -1) in each of these schedules.
+func (q *Queues) occupy(scheduleIDs []string, n int) {
+	for _, id := range scheduleIDs {
 		if q.running[id] += n; q.running[id] == 0 {
 			delete(q.running, id)
 		}
@@ -136,6 +138,12 @@ func queuedIn(d *ebbv1.Drain, scheduleID string) bool {
 
 // Next returns the drain at the head of a queue, or nil. Drains leave a queue only here, once they are no longer scheduled.
 func (q *Queues) Next(scheduleID string) *ebbv1.Drain {
+	if q.unsorted[scheduleID] {
+		delete(q.unsorted, scheduleID)
+		slices.SortStableFunc(q.queues[scheduleID], func(a, b string) int {
+			return cmp.Compare(q.State.Drain(a).GetPosition(), q.State.Drain(b).GetPosition())
+		})
+	}
 	for queue := q.queues[scheduleID]; len(queue) > 0; queue = queue[1:] {
 		if d := q.State.Drain(queue[0]); queuedIn(d, scheduleID) {
 			q.queues[scheduleID] = queue

@@ -4,7 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/explain"
+
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -20,12 +21,11 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 		message += ": " + r.Message
 	}
 	for _, d := range drains {
-		if r.RequestId != "" && rules.ShuttingDown(d) && !d.OnlyShuttingDown {
-			answer.Warnings = append(answer.Warnings, d.Node.Name+" is shutting down, so its drain goes on; cancel it by name to end it")
-			continue
-		}
 		if !state.Open(d) {
 			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))
+		} else if r.RequestId != "" && len(d.Requests) > 1 {
+			h.drains.CancelRequests(d, func(other *ebbv1.DrainRequest) bool { return other.Id == r.RequestId }, message)
+			answer.Warnings = append(answer.Warnings, explain.GoesOn(d))
 		} else if why := h.drains.Cancel(d, message, r.KeepCordon); why != "" {
 			answer.Warnings = append(answer.Warnings, fmt.Sprintf("%s stays cordoned: %s", d.Node.Name, why))
 		}
@@ -33,9 +33,9 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 		h.Checkpoint()
 	}
 	for _, id := range h.queues.Holding() {
-		if s := h.State.Schedule(id); r.All || id == state.ScheduleOf(r.RequestId) {
-			answer.Warnings = append(answer.Warnings, "no longer waiting for "+words.Count(len(s.Away), "drained node")+" to be restored")
-			s.Away = nil
+		if s := h.State.Schedule(id); len(s.GetAway()) > 0 && (r.All || id == state.ScheduleOf(r.RequestId)) {
+			answer.Warnings = append(answer.Warnings, explain.NoLongerWaiting(h.Snapshot, s))
+			s.Away, s.FailedIds = nil, nil
 			h.SaveSchedule(s)
 			h.Checkpoint()
 		}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ebb/ebb/internal/wire"
+
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -32,12 +34,8 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 		return err
 	}
 	for _, node := range nodes {
-		switch d := h.State.Drain(node.Id); {
-		case !state.Open(d) || state.HasRequest(d.Requests, ref.Id):
-		case len(d.Requests) >= rules.MaxRequests:
+		if d := h.State.Drain(node.Id); state.Open(d) && !state.HasRequest(d.Requests, ref.Id) && len(d.Requests) >= rules.MaxRequests {
 			return fmt.Errorf("the drain of %s has been joined by %d requests, which is the limit", node.Name, len(d.Requests))
-		case !r.Update && d.PodSelector != "" && r.GetPodSelector() != "" && r.GetPodSelector() != d.PodSelector:
-			return fmt.Errorf("%s has a drain of the pods that match %s; wait for it, or set update", node.Name, d.PodSelector)
 		}
 	}
 
@@ -56,9 +54,7 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 			if risks := rules.UnconfirmedRisks(rules.Risks(h.Snapshot, d), r); len(risks) > 0 {
 				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
 			}
-			if ignored := h.join(d, r, ref); len(ignored) > 0 {
-				answer.Warnings = append(answer.Warnings, explain.IgnoredOptions(node.Name, ignored))
-			}
+			answer.Warnings = append(answer.Warnings, explain.JoinWarnings(node.Name, h.join(d, node, r, ref))...)
 		}
 		h.queues.Expedite(d)
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{
@@ -74,9 +70,10 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 		d := h.State.Drain(node.Node.Id)
 		node.ExpectedStart = cmp.Or(d.StartedAt, h.queues.ExpectedStart(d))
 	}
-	if pause := h.State.Fleet.Pause; pause != nil {
-		answer.Warnings = append(answer.Warnings, "all drains are paused, until someone resumes them")
+	for _, pause := range rules.PausesOf(h.Snapshot, &ebbv1.Drain{TerminatesAt: r.TerminatesAt}) {
+		answer.Warnings = append(answer.Warnings, explain.PauseNote(pause))
 	}
+	answer.Digest = wire.Digest(r)
 	return nil
 }
 
@@ -84,7 +81,7 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", h.Serial(), node.Id))
 	d := &ebbv1.Drain{
 		Id: fmt.Sprintf("%x", id[:8]), Node: state.NodeRef(node), Phase: ebbv1.Phase_PHASE_SCHEDULED,
-		Requests: []*ebbv1.RequestRef{ref}, ScheduleId: scheduleID, Position: h.Serial(), Zone: node.Labels[r.OneAtATimeBy],
+		ScheduleId: scheduleID, Position: h.Serial(), Zone: node.Labels[r.OneAtATimeBy],
 		RequestedAt: h.Stamp(), AdvancedAt: h.Stamp(),
 		Notice: h.Serial(),
 	}
@@ -100,24 +97,23 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 		}
 		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
 	}
-	rules.SetOptions(h.Snapshot, d, r)
+	rules.Join(h.Snapshot, d, r, ref, &ebbv1.Member{})
 	h.SaveDrain(d)
 	h.queues.Enqueue(d)
 	return d
 }
 
-func (h *Handler) join(d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) (ignored []string) {
-	d.Requests = append(d.Requests, ref)
+func (h *Handler) join(d *ebbv1.Drain, node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) rules.Joined {
 	if state.Started(d) {
 		h.queues.Joined(state.ScheduleOf(ref.Id))
 		h.drains.Touch(d.Node.Id)
 	}
-	ignored = rules.JoinOptions(h.Snapshot, d, r)
+	joined := rules.Join(h.Snapshot, d, r, ref, &ebbv1.Member{Position: h.Serial(), Zone: node.Labels[r.OneAtATimeBy]})
 	if hold := h.State.Hold(d.Node.Id); hold.GetForShutdown() && !d.OnlyShuttingDown {
 		hold.ForShutdown = false
 		h.SaveHold(hold)
 	}
 	h.drains.SyncPause(d)
 	h.SaveDrain(d)
-	return ignored
+	return joined
 }

@@ -28,6 +28,7 @@ type Inbox struct {
 	requests []waitingRequest
 	// recalled has, by request id, what the archive has. A nil value means that it has nothing.
 	recalled map[string]*ebbv1.Accepted
+	refresh  refresh
 }
 
 // Handler carries out requests, including those that triggers make.
@@ -179,13 +180,17 @@ func (in *Inbox) answerable(r waitingRequest, awaitMirror bool) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(r.concerns, func(id string) bool { return !in.Knows(id) })
+	if slices.ContainsFunc(r.concerns, func(id string) bool { return !in.Knows(id) }) {
+		return false
+	}
+	return r.err != nil || r.kind != ebbv1.RequestKind_REQUEST_KIND_DRAIN || in.Accepted(r.id) != nil || in.refreshed()
 }
 
 // answerOne carries out a request and answers it, unless it is a repeat. A request for many nodes spans several commits, with its answer in the
 // last. So every kind of request must be safe to carry out again after a partial run.
 func (in *Inbox) answerOne(r waitingRequest) {
-	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || old != nil && old.Digest == r.digest {
+	// An invalid request stays invalid. Any other cause of a rejection may have passed, so such a request is judged again.
+	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || r.err != nil && old != nil && old.Digest == r.digest {
 		return
 	}
 	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", r.sequence)), Kind: r.kind, At: in.Stamp()}

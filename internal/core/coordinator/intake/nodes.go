@@ -17,12 +17,8 @@ import (
 )
 
 // choose returns the nodes of a request, in the order in which they are to start.
-func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
-	if len(r.Nodes) > 0 {
-		nodes, err = h.resolve(r.Nodes)
-	} else {
-		nodes, err = h.selected(r.Selector, answer)
-	}
+func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) ([]*ebbv1.Node, error) {
+	nodes, err := h.find(r, answer)
 	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), h.checkWindows(r, nodes))
 	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
 		err = errors.New("cordon_first would cordon every node, and leave allocs nowhere to go")
@@ -41,6 +37,14 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) (nodes [
 		}
 	}
 	return slices.Concat(state.GroupBy(nodes, func(node *ebbv1.Node) string { return node.Labels[r.OneAtATimeBy] })...), nil
+}
+
+// find returns the nodes that a request names or selects.
+func (h *Handler) find(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) ([]*ebbv1.Node, error) {
+	if len(r.Nodes) > 0 {
+		return h.resolve(r.Nodes)
+	}
+	return h.selected(r.Selector, answer)
 }
 
 // drainsWithoutAnswer returns the open drains that list a request which has no answer yet.

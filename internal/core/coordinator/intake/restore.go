@@ -47,13 +47,12 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 }
 
 func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warning string) {
+	const back = "cancelled: the node is back from its shutdown"
 	// The shutdown is over, whether or not the cluster noticed it, so its deadline must not force anything later.
 	if d := h.State.Drain(node.Id); state.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
-		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: the node is back from its shutdown")
-	} else if state.Open(d) && rules.ShuttingDown(d) && r.StartingUp {
-		rules.RemoveShutdown(h.Snapshot, d)
-		h.drains.SyncPause(d)
-		h.drains.SaveProgress(d)
+		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, back)
+	} else if state.Open(d) && rules.ShuttingDown(d) && !d.OnlyShuttingDown && r.StartingUp {
+		h.drains.CancelRequests(d, rules.IsShutdown, back)
 	}
 	hold := h.State.Hold(node.Id)
 	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || h.checkRestore(node) != nil) {

@@ -3,6 +3,7 @@ package intake
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -73,7 +74,10 @@ func (h *Handler) cleared(nodeID string, t *state.Trigger) {
 	}
 }
 
-// triggersAlone reports whether no person has joined or cancelled a trigger's drain. A person who cancels may keep the cordon on purpose.
+// triggersAlone reports whether no person has a part in a trigger's drain, or has cancelled it. A person who cancels may keep the cordon on purpose.
 func triggersAlone(d *ebbv1.Drain) bool {
-	return d.OnlyShuttingDown || len(d.Requests) == 1 && d.Phase != ebbv1.Phase_PHASE_CANCELLED
+	if slices.ContainsFunc(d.Left, func(e *ebbv1.DrainEnded) bool { return e.Phase == ebbv1.Phase_PHASE_COMPLETE }) {
+		return false
+	}
+	return d.OnlyShuttingDown || len(d.Requests) == 1 && state.RequestOf(d.ScheduleId) == "" && d.Phase != ebbv1.Phase_PHASE_CANCELLED
 }

@@ -1,6 +1,8 @@
 package lifecycle
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -30,20 +32,18 @@ func (c *Cordons) liftLateCordon(nodeID string) {
 	}
 }
 
-// order gives the node a new step, which replaces any other.
-func (c *Cordons) order(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) {
-	hold.Step = &ebbv1.Step{
-		Serial: c.Serial(), NodeId: hold.NodeId, NodeName: c.Mirror.Node(hold.NodeId).GetName(),
-		DrainId: drainID, Kind: kind, Stage: stage, At: c.Stamp(),
-	}
-	c.EmitStep(hold.Step)
+// order gives the node a new step, which replaces any other. It fills in the step's serial, node and time.
+func (c *Cordons) order(hold *ebbv1.Hold, step *ebbv1.Step) {
+	step.Serial, step.NodeId, step.NodeName, step.At = c.Serial(), hold.NodeId, c.Mirror.Node(hold.NodeId).GetName(), c.Stamp()
+	hold.Step = step
+	c.EmitStep(step)
 	c.SaveHold(hold)
 }
 
 // require orders a step unless the node has it already, and reports whether it is done.
-func (c *Cordons) require(hold *ebbv1.Hold, drainID string, kind ebbv1.StepKind, stage ebbv1.Stage) bool {
-	if hold.Step.GetKind() != kind || hold.Step.Stage != stage {
-		c.order(hold, drainID, kind, stage)
+func (c *Cordons) require(hold *ebbv1.Hold, step *ebbv1.Step) bool {
+	if hold.Step.GetKind() != step.Kind || hold.Step.Stage != step.Stage || hold.Step.RequestId != step.RequestId {
+		c.order(hold, step)
 	}
 	return c.Done(hold.Step)
 }
@@ -56,7 +56,7 @@ func (c *Cordons) clearStep(hold *ebbv1.Hold) {
 }
 
 func (c *Cordons) release(hold *ebbv1.Hold, drainID string) {
-	c.order(hold, drainID, ebbv1.StepKind_STEP_KIND_RELEASE, ebbv1.Stage_STAGE_UNSPECIFIED)
+	c.order(hold, &ebbv1.Step{DrainId: drainID, Kind: ebbv1.StepKind_STEP_KIND_RELEASE})
 }
 
 // usesCordon reports whether d is open and has asked for the node's cordon.
@@ -88,9 +88,8 @@ func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	switch {
 	case state.Releasing(hold):
 	case d.Phase == ebbv1.Phase_PHASE_COMPLETE:
-		ids := append(hold.CompletedDrainIds, d.Id)
-		hold.CompletedDrainIds, hold.Step = ids[max(len(ids)-maxCompletions, 0):], nil
-		c.SaveHold(hold)
+		hold.Step = nil
+		c.noteCompletion(hold, d.Id)
 	case !hold.Owned && len(hold.CompletedDrainIds) == 0:
 		c.drop(hold.NodeId)
 	case hold.Seen:
@@ -98,6 +97,22 @@ func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	case d.Phase == ebbv1.Phase_PHASE_FAILED:
 		// The cordon may never be placed. If the hold stayed, ebb would take someone else's later cordon for its own.
 		c.release(hold, d.Id)
+	}
+}
+
+func (c *Cordons) noteCompletion(hold *ebbv1.Hold, drainID string) {
+	hold.CompletedDrainIds = append(hold.CompletedDrainIds[max(len(hold.CompletedDrainIds)+1-maxCompletions, 0):], drainID)
+	c.SaveHold(hold)
+}
+
+// requestLeft updates the hold of a drain that goes on after one of its requests has ended.
+func (c *Cordons) requestLeft(d *ebbv1.Drain, hold *ebbv1.Hold, ending *ebbv1.DrainEnded) {
+	notCancelled := func(e *ebbv1.DrainEnded) bool { return e.Phase != ebbv1.Phase_PHASE_CANCELLED }
+	if ending.Phase == ebbv1.Phase_PHASE_COMPLETE {
+		c.noteCompletion(hold, ending.DrainId)
+	} else if d.OnlyShuttingDown && !d.Repeat && !slices.ContainsFunc(d.Left, notCancelled) {
+		hold.ForShutdown = true
+		c.SaveHold(hold)
 	}
 }
 
@@ -125,5 +140,5 @@ func (c *Cordons) Place(d *ebbv1.Drain) {
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true}
 	}
 	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
-	c.order(hold, d.Id, ebbv1.StepKind_STEP_KIND_CORDON, ebbv1.Stage_STAGE_UNSPECIFIED)
+	c.order(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_CORDON})
 }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/surge"
@@ -15,7 +17,6 @@ import (
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
-	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -24,6 +25,8 @@ type Scheduler interface {
 	Started(d *ebbv1.Drain)
 	// Ended is called once d has its ending.
 	Ended(d *ebbv1.Drain)
+	// Left is called once the request of an ending has been taken off d, which goes on. wasFirst is set if d was in that request's queue.
+	Left(d *ebbv1.Drain, ending *ebbv1.DrainEnded, wasFirst bool)
 	// Wake has the schedule's queue looked at again.
 	Wake(scheduleID string)
 }
@@ -82,6 +85,8 @@ func (ds *Drains) Advance() {
 		if result := ds.Mirror.Result(d.GetNotice()); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && !rules.Urgent(d) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED {
 			ds.End(d, ebbv1.EndReason_END_REASON_NOT_MARKED, "the node could not be marked as scheduled: "+result.Detail)
 		}
+		// The stored clocks may be those of a release in which a pause held every drain.
+		ds.SyncPause(d)
 		// A node that is down or back in service waits for the nodewatcher's report.
 		if state.Cordoned(d) && rules.NodeChange(ds.Snapshot, nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			ds.advance(d, ds.State.Hold(nodeID))
@@ -108,27 +113,19 @@ func (ds *Drains) begin(d *ebbv1.Drain) {
 }
 
 func (ds *Drains) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
+	members := len(d.Members)
 	if !ds.syncDepartures(d) {
 		return
 	}
-	if a, end := rules.ForcedWait(ds.Snapshot, d); a != nil && !ds.Now.Before(end) {
-		why := cmp.Or(a.Obstacle, "did not exit within its grace period")
-		if refusal := ds.Mirror.Result(ds.State.Move(a.Id).GetSerial()).GetDetail(); refusal != "" {
-			why = "could not be stopped: " + refusal
-		}
-		ds.End(d, ebbv1.EndReason_END_REASON_ALLOC_STUCK, fmt.Sprintf("%s (%s) was forced, and %s", a.Name, words.ShortID(a.Id), why))
+	if ds.endRequests(d, func(v *ebbv1.Drain) (ebbv1.EndReason, string) { return failure(ds.Snapshot, v) }); !state.Open(d) {
 		return
 	}
-	if returning := rules.OnlyReturning(ds.Snapshot, d); len(returning) > 0 && len(rules.Unreported(ds.Snapshot, d)) == 0 {
-		ds.End(d, ebbv1.EndReason_END_REASON_JOB_RETURNS, explain.OnlyReturning(ds.Snapshot, returning))
-		return
+	early := len(d.Members) > 1 && !readyToMark(ds.Snapshot, d) && ds.completeEarly(d, hold)
+	if len(d.Members) < members {
+		// The drain has other options without the requests that have left.
+		ds.advance(d, hold)
 	}
-	if why := rules.NeededTooLong(ds.Snapshot, d); why != "" {
-		ds.End(d, ebbv1.EndReason_END_REASON_NODE_NEEDED, why)
-		return
-	}
-	if guarded := rules.OnlyGuarded(ds.Snapshot, d); len(guarded) > 0 {
-		ds.End(d, ebbv1.EndReason_END_REASON_GUARDED, explain.OnlyGuarded(d, guarded))
+	if early || len(d.Members) < members {
 		return
 	}
 
@@ -139,7 +136,7 @@ func (ds *Drains) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	switch {
 	case stage == ebbv1.Stage_STAGE_EMPTY:
 		ds.settle(d, hold)
-	case stage <= d.Stage || ds.cordons.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_VERIFY, stage):
+	case stage <= d.Stage || ds.cordons.require(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_VERIFY, Stage: stage}):
 		// Returning to an earlier stage, because an alloc has landed, needs no verification.
 		ds.cordons.clearStep(hold)
 		ds.enter(d, stage)
@@ -182,15 +179,20 @@ func (ds *Drains) settle(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	switch surges := explain.SurgeBlockers(ds.Snapshot, d.Node.Id); {
 	case len(surges) > 0 && ds.Now.Sub(d.EmptiedAt.AsTime()) >= rules.SurgeWait:
 		ds.End(d, ebbv1.EndReason_END_REASON_SURGE_LEFT, "the node is empty, and extra copies are left: "+surges[0].Message)
-	case len(surges)+len(rules.AwaitedReplacements(ds.Snapshot, d))+len(rules.AwaitedVolumes(ds.Snapshot, d))+len(rules.AwaitedLandings(ds.Snapshot, d)) > 0:
+	case len(surges) > 0 || !rules.Settled(ds.Snapshot, d):
 		ds.cordons.clearStep(hold)
-	case ds.cordons.require(hold, d.Id, ebbv1.StepKind_STEP_KIND_MARK, ebbv1.Stage_STAGE_EMPTY):
-		message := "the node is empty"
-		if d.PodSelector != "" {
-			message = "the node has no pod that matches " + d.PodSelector
-		}
-		ds.End(d, ebbv1.EndReason_END_REASON_EMPTY, message)
+	case ds.cordons.require(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_MARK, Stage: ebbv1.Stage_STAGE_EMPTY}):
+		ds.End(d, ebbv1.EndReason_END_REASON_EMPTY, emptyMessage(d))
 	}
+}
+
+// readyToMark reports whether d as a whole waits for nothing but the last inspection of its node.
+func readyToMark(snap state.Snapshot, d *ebbv1.Drain) bool {
+	settling := &ebbv1.Drain{
+		Node: d.Node, Departures: d.Departures, IdleVolumes: d.IdleVolumes, Settle: d.Settle, Deadline: d.Deadline, PausedAt: d.PausedAt,
+		EmptiedAt: cmp.Or(d.EmptiedAt, timestamppb.New(snap.Now)),
+	}
+	return rules.Emptied(snap, d) && rules.Settled(snap, settling) && len(snap.State.Surges.On(d.Node.Id)) == 0
 }
 
 // syncDepartures updates d's departures from the node's allocs. It returns false if it had to fail the drain.
@@ -211,6 +213,7 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 		return false
 	}
 	d.Departures = departures
+	rules.MarkForced(ds.Snapshot, d)
 	ds.SaveProgress(d)
 	return true
 }
@@ -232,7 +235,8 @@ func (ds *Drains) Start(d *ebbv1.Drain) bool {
 		return true
 	}
 	d.Phase, d.StartedAt, d.Notice = ebbv1.Phase_PHASE_CORDONING, ds.Stamp(), ds.Serial()
-	rules.StartClock(ds.Snapshot, d)
+	rules.StartClocks(ds.Snapshot, d)
+	rules.SyncClocks(ds.Snapshot, d)
 	ds.queues.Started(d)
 	ds.cordons.Place(d)
 	ds.SaveProgress(d)

@@ -1,7 +1,12 @@
 package lifecycle
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/words"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -14,8 +19,36 @@ import (
 // maxListed bounds the lists of an ending that do not come from its departures.
 const maxListed = 1000
 
-// End ends a drain, and emits its one ending event.
-func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
+// failure returns why the request of a view has to fail for a reason other than its deadline, or goesOn.
+func failure(snap state.Snapshot, v *ebbv1.Drain) (ebbv1.EndReason, string) {
+	if a, end := rules.ForcedWait(snap, v); a != nil && !snap.Now.Before(end) {
+		why := cmp.Or(a.Obstacle, "did not exit within its grace period")
+		if refusal := snap.Mirror.Result(snap.State.Move(a.Id).GetSerial()).GetDetail(); refusal != "" {
+			why = "could not be stopped: " + refusal
+		}
+		return ebbv1.EndReason_END_REASON_ALLOC_STUCK, fmt.Sprintf("%s (%s) was forced, and %s", a.Name, words.ShortID(a.Id), why)
+	}
+	if returning := rules.OnlyReturning(snap, v); len(returning) > 0 && len(rules.Unreported(snap, v)) == 0 {
+		return ebbv1.EndReason_END_REASON_JOB_RETURNS, explain.OnlyReturning(snap, returning)
+	}
+	if why := rules.NeededTooLong(snap, v); why != "" {
+		return ebbv1.EndReason_END_REASON_NODE_NEEDED, why
+	}
+	if guarded := rules.OnlyGuarded(snap, v); len(guarded) > 0 {
+		return ebbv1.EndReason_END_REASON_GUARDED, explain.OnlyGuarded(v, guarded)
+	}
+	return goesOn, ""
+}
+
+func emptyMessage(d *ebbv1.Drain) string {
+	if len(d.PodSelectors) > 0 {
+		return "the node has no pod that matches " + words.List(d.PodSelectors)
+	}
+	return "the node is empty"
+}
+
+// newEnding returns the ending of a drain or of a view, and the subject of its event.
+func newEnding(snap state.Snapshot, d *ebbv1.Drain, reason ebbv1.EndReason, message string) (*ebbv1.DrainEnded, string) {
 	phase, subject := ebbv1.Phase_PHASE_FAILED, wire.DrainFailed
 	switch reason {
 	case ebbv1.EndReason_END_REASON_EMPTY:
@@ -26,11 +59,16 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	}
 	ending := &ebbv1.DrainEnded{
 		DrainId: d.Id, Node: d.Node, Phase: phase, Requests: d.Requests,
-		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: ds.Stamp(),
-		DeadlineReached: d.DeadlineReached, Reason: reason, Message: message,
+		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: timestamppb.New(snap.Now),
+		DeadlineReached: d.DeadlineReached || reason == ebbv1.EndReason_END_REASON_DEADLINE, Reason: reason, Message: message,
 	}
-	ds.summarize(d, ending)
+	summarize(snap, d, ending)
+	return ending, subject
+}
 
+// End ends a drain with all of its requests, and emits its one ending event.
+func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
+	ending, subject := newEnding(ds.Snapshot, d, reason, message)
 	started := state.Started(d)
 	for _, departure := range d.Departures {
 		if delete(ds.settling[departure.JobId], d.Node.Id); len(ds.settling[departure.JobId]) == 0 {
@@ -39,8 +77,8 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	}
 	ds.surges.Touch(ds.State.Surges.On(d.Node.Id)...)
 	// The ending has the details now. Two copies of them might not fit in a message.
-	d.Phase, d.Ending, d.Departures, d.Requests = phase, ending, nil, requestIDs(d.Requests)
-	d.Notice, d.PausedAt, d.Setbacks = ds.Serial(), nil, nil
+	d.Phase, d.Ending, d.Departures, d.Requests = ending.Phase, ending, nil, requestIDs(d.Requests)
+	d.Notice, d.PausedAt, d.Setbacks, d.Members = ds.Serial(), nil, nil, nil
 	ds.SaveDrain(d)
 	if hold := ds.State.Hold(d.Node.Id); (started || d.CordonedAhead) && hold != nil {
 		ds.cordons.drainEnded(d, hold)
@@ -59,7 +97,7 @@ func requestIDs(requests []*ebbv1.RequestRef) []*ebbv1.RequestRef {
 }
 
 // summarize records in the ending what happened to the node's allocs and their jobs.
-func (ds *Drains) summarize(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
+func summarize(snap state.Snapshot, d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 	for _, departure := range d.Departures {
 		if departure.Left {
 			ending.AllocsLeft++
@@ -73,30 +111,30 @@ func (ds *Drains) summarize(d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 			ending.Unconfirmed = append(ending.Unconfirmed, departure.Alloc)
 		}
 	}
-	exempt := rules.Exempt(ds.Snapshot, d)
-	for _, a := range ds.Mirror.OnNode(d.Node.Id) {
+	exempt := rules.Exempt(snap, d)
+	for _, a := range snap.Mirror.OnNode(d.Node.Id) {
 		switch {
-		case !ds.Present(a) || len(ending.Exempt)+len(ending.Remaining) >= maxListed:
+		case !snap.Present(a) || len(ending.Exempt)+len(ending.Remaining) >= maxListed:
 		case exempt(a):
-			ending.Exempt = append(ending.Exempt, ds.Ref(a))
+			ending.Exempt = append(ending.Exempt, snap.Ref(a))
 		case departureOf(d, a.Id) == nil:
-			ending.Remaining = append(ending.Remaining, ds.Ref(a))
+			ending.Remaining = append(ending.Remaining, snap.Ref(a))
 		}
 	}
-	ending.AttachedVolumes = rules.Detaching(ds.Snapshot, d)
+	ending.AttachedVolumes = rules.Detaching(snap, d)
 	var short []string
-	for _, s := range rules.Shortfalls(ds.Snapshot, d) {
+	for _, s := range rules.Shortfalls(snap, d) {
 		short = append(short, s.Job.Id)
 	}
 	for _, id := range d.ShortJobIds {
-		if rules.Serving(ds.Snapshot, id) < int(ds.Mirror.Job(id).Count) && !slices.Contains(short, id) {
+		if rules.Serving(snap, id) < int(snap.Mirror.Job(id).Count) && !slices.Contains(short, id) {
 			short = append(short, id)
 		}
 	}
 	d.ShortJobIds = short[:min(len(short), maxListed)]
 	for _, id := range short {
-		job := ds.Mirror.Job(id)
-		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(rules.Serving(ds.Snapshot, id)), Count: job.Count})
+		job := snap.Mirror.Job(id)
+		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(rules.Serving(snap, id)), Count: job.Count})
 	}
 }
 
@@ -114,21 +152,6 @@ func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why s
 	}
 	ds.End(d, ebbv1.EndReason_END_REASON_CANCELLED, message)
 	return why
-}
-
-// AboutToEnd reports whether a started drain only awaits a watcher's report of its end. The new request r must then not join it.
-func (ds *Drains) AboutToEnd(d *ebbv1.Drain, r *ebbv1.DrainRequest) bool {
-	fails := !r.Update && !r.Now && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && ds.atDeadline(d)
-	return ds.Mirror.Fresh(ds.Now) && (fails || rules.NodeChange(ds.Snapshot, d.Node.Id) == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED)
-}
-
-// EndNow ends a drain for which AboutToEnd is true.
-func (ds *Drains) EndNow(d *ebbv1.Drain) {
-	if change := rules.NodeChange(ds.Snapshot, d.Node.Id); change == ebbv1.NodeChange_NODE_CHANGE_UNCORDONED {
-		ds.NodeChanged(d.Node.Id, change)
-	} else {
-		ds.deadlineReached(d)
-	}
 }
 
 // maxDoublings limits the growth of a trigger's backoff.

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -49,8 +50,8 @@ func (ds *Drains) endDeleted(d *ebbv1.Drain) {
 		departure.Left = true
 	}
 	message := "the node was emptied, and then deleted from the cluster"
-	if d.PodSelector != "" {
-		message = "the node had no pod that matches " + d.PodSelector + ", and was then deleted from the cluster"
+	if len(d.PodSelectors) > 0 {
+		message = "the node had no pod that matches " + words.List(d.PodSelectors) + ", and was then deleted from the cluster"
 	}
 	ds.End(d, ebbv1.EndReason_END_REASON_EMPTY, message)
 }

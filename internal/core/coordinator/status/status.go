@@ -62,17 +62,20 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 		reply.Answer = &ebbv1.StatusReply_Rejected{Rejected: rejection.Rejected}
 	}
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
-		reply.Restoring, reply.Notes = rp.restoring(q.Node), rp.notes()
+		reply.Restoring, reply.Notes, reply.Pauses = rp.restoring(q.Node), rp.notes(), state.Pauses(rp.State.Fleet)
 	}
 	size, describe := 0, rp.summary
 	if q.Node != "" {
 		describe = rp.detail
 	}
 	for _, d := range drains {
-		if d.Node.Id < q.Page || q.OpenOnly && !state.Open(d) || q.RequestId != "" && !state.HasRequest(d.Requests, q.RequestId) {
+		if d.Node.Id < q.Page || q.OpenOnly && !state.Open(d) {
 			continue
 		}
-		status := describe(d)
+		status := rp.forRequest(d, q.RequestId, describe)
+		if status == nil || q.OpenOnly && status.Ending != nil {
+			continue
+		}
 		if size += proto.Size(status); size > pageBytes && len(reply.Drains) > 0 {
 			reply.NextPage = d.Node.Id
 			break
@@ -190,8 +193,8 @@ func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 
 func (rp *Reporter) notes() (notes []string) {
 	notes = rp.shiftNotes()
-	if pause := rules.PauseOf(rp.Snapshot, nil); pause != nil {
-		notes = append(notes, explain.Pause(pause).Message)
+	for _, pause := range state.Pauses(rp.State.Fleet) {
+		notes = append(notes, explain.PauseNote(pause))
 	}
 	if unchecked := rp.Mirror.Head.GetUnchecked(); unchecked != "" && !rp.State.Policy.GetNoRoomCheck() {
 		notes = append(notes, unchecked)

@@ -1,0 +1,77 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// maxPauseText keeps the blockers of a drain with many pauses short.
+const maxPauseText = 200
+
+// Pause returns the blocker for the pauses that hold a drain.
+func Pause(pauses []*ebbv1.Pause) *ebbv1.Blocker {
+	var sentences []string
+	for _, p := range pauses[:min(len(pauses), maxNamed)] {
+		sentences = append(sentences, PauseNote(p))
+	}
+	if more := len(pauses) - maxNamed; more > 0 {
+		sentences = append(sentences, "it has "+words.Count(more, "more pause"))
+	}
+	return &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_PAUSED, Since: pauses[0].At, Message: strings.Join(sentences, " | ")}
+}
+
+// PauseNote says what a pause holds, who set it and why, and how to lift it.
+func PauseNote(p *ebbv1.Pause) string { return pauseSentence(p, "paused") }
+
+// StillPaused is PauseNote for a pause that a resume has not lifted.
+func StillPaused(p *ebbv1.Pause) string { return pauseSentence(p, StillPausedWords) }
+
+// StillPausedWords is in every sentence that StillPaused returns.
+const StillPausedWords = "still paused"
+
+func pauseSentence(p *ebbv1.Pause, paused string) string {
+	subject := "all drains are "
+	if p.RequestId != "" {
+		subject = "the request is "
+	}
+	if p.Name != "" {
+		paused += fmt.Sprintf(" under the name %q", p.Name)
+	}
+	return subject + paused + whoAndWhy(p) + "; " + words.InSentence(resumeCommand(p.RequestId, p.Name)) + " continues"
+}
+
+// DescribePause names a pause, who set it and why.
+func DescribePause(p *ebbv1.Pause) string {
+	text := "the unnamed pause"
+	if p.Name != "" {
+		text = fmt.Sprintf("the pause %q", p.Name)
+	}
+	if p.RequestId != "" {
+		text += fmt.Sprintf(" of request %q", p.RequestId)
+	}
+	return text + whoAndWhy(p)
+}
+
+func whoAndWhy(p *ebbv1.Pause) (text string) {
+	if p.Message != "" {
+		text = " (" + words.Clip(p.Message, maxPauseText) + ")"
+	}
+	if p.RequestedBy != "" {
+		text += " by " + p.RequestedBy
+	}
+	return text
+}
+
+func resumeCommand(requestID, name string) string {
+	command := []string{"ebb", "resume"}
+	if requestID != "" {
+		command = append(command, "--request", requestID)
+	}
+	if name != "" {
+		command = append(command, "--name", name)
+	}
+	return words.Command(command...)
+}

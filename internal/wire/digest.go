@@ -1,0 +1,36 @@
+package wire
+
+import (
+	"hash/fnv"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Digest returns Accepted.digest for a request. It leaves out the id and the text, which do not change what the request does.
+func Digest(r *ebbv1.DrainRequest) uint64 {
+	r = proto.CloneOf(r)
+	r.Id, r.Message, r.Meta, r.RequestedBy = "", "", nil, ""
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r)
+	digest := fnv.New64a()
+	_, _ = digest.Write(data)
+	return digest.Sum64()
+}
+
+// MatchesNodes reports whether an answer is about the named nodes. It returns true when it cannot tell,
+// which is when the request used a selector or the answer lists only some of its nodes.
+func MatchesNodes(answer *ebbv1.Accepted, names []string) bool {
+	if len(names) == 0 || len(answer.Nodes) < int(answer.Total) {
+		return true
+	}
+	listed := map[string]bool{}
+	for _, n := range answer.Nodes {
+		listed[n.Node.Name], listed["node/"+n.Node.Name], listed[n.Node.Id] = true, true, true
+	}
+	return len(answer.Nodes) <= len(names) && !slices.ContainsFunc(names, func(name string) bool {
+		return !listed[name] && !slices.ContainsFunc(answer.Nodes, func(n *ebbv1.AcceptedNode) bool { return strings.HasPrefix(n.Node.Id, name) })
+	})
+}
