@@ -65,7 +65,7 @@ var mutants = map[string][]edit{
 	"ebb's own rules in an offer":                   {{"rules/offers.go", " || e.obstacles(a) != 0 ||", " ||"}},
 	"the withdrawal of a refused offer":             {{"core/bridge/moves.go", "if offer && !now.forced &&", "if false &&"}},
 	"the back-off after a refusal": {
-		{"rules/offers.go", " || backsOff(w, a) ||", " ||"}, {"core/bridge/moves.go", "last.waits(now, m.Now) {", "false {"},
+		{"rules/offers.go", " || backsOff(snap, a) ||", " ||"}, {"core/bridge/moves.go", "last.waits(now, m.Now) {", "false {"},
 	},
 	"the honouring of Retry-After":            {{"core/bridge/refusals.go", "min(asked, rules.MaxRetryAfter)", "min(0, rules.MaxRetryAfter)"}},
 	"the memory of a refusal after its move":  {{"core/bridge/moves.go", "delete(m.tasks, allocID)", "delete(m.tasks, allocID); delete(m.refused, allocID)"}},
@@ -86,7 +86,7 @@ var mutants = map[string][]edit{
 	"the failure of a node that was deleted early":              {{"core/coordinator/lifecycle/nodes.go", "if !rules.DeletedEmpty(ds.Snapshot, d) {", "if false && !rules.DeletedEmpty(ds.Snapshot, d) {"}},
 	"the position of ebb's own jobs in the order":               {{"rules/gate.go", "case job.PartOfEbb:", "case false:"}},
 	"the moving of ebb's own copies one at a time":              {{"rules/evaluator.go", "e.MovingPartOfEbb(a) == nil", "true"}},
-	"the wait for an own copy whose drain has ended":            {{"rules/self.go", "e.ownJobs = unsettledPartsOfEbb(w)", "e.ownJobs = PartsOfEbb(w)"}},
+	"the wait for an own copy whose drain has ended":            {{"rules/self.go", "e.ownJobs = unsettledPartsOfEbb(snap)", "e.ownJobs = PartsOfEbb(snap)"}},
 	"the slot of a bad copy that runs":                          {{"rules/evaluator.go", "budgets[0].allowsRunning()", "budgets[0].Allows(Bad)"}},
 	"the capacity for a bad copy that runs":                     {{"rules/budget.go", "(health != Bad || a.Running)", "health != Bad"}},
 	"the pin of a bad copy that runs":                           {{"rules/pinned.go", "(HealthOf(snap, a) != Bad || a.Running)", "HealthOf(snap, a) != Bad"}},
@@ -106,7 +106,7 @@ var mutants = map[string][]edit{
 	"the limit on a trigger's retries":                          {{"core/coordinator/lifecycle/ending.go", " && alarm.Retries < t.Retries", ""}},
 	"the restore after a condition has cleared":                 {{"core/coordinator/intake/triggers.go", "h.cordons.Restore(hold, why)", ""}},
 	"the keeping of a shutdown's drain when a condition clears": {{"rules/triggers.go", " || state.Open(d) && ShuttingDown(d)", ""}},
-	"the obstacle to a surge":                                   {{"rules/surge.go", ` || w.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
+	"the obstacle to a surge":                                   {{"rules/surge.go", ` || snap.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
 }
 
 type edit struct{ file, old, replacement string }
