@@ -20,6 +20,8 @@ type admission struct {
 	fleet  *ebbv1.Fleet
 }
 
+func someMinutes(r trial) time.Duration { return time.Duration(1+r.IntN(120)) * time.Minute }
+
 func newAdmission(r trial) admission {
 	minutes := func(oneIn int) *durationpb.Duration {
 		return maybe(r, oneIn, durationpb.New(someMinutes(r)))
@@ -37,6 +39,7 @@ func newAdmission(r trial) admission {
 		Requests: []*ebbv1.RequestRef{{Id: "r1"}}, RequestedAt: ago(time.Hour), Zone: pick(r, "a", "a", "b"),
 		TimeAllowed: pick(r, durationpb.New(someMinutes(r)), durationpb.New(time.Hour), minutes(2), maybe(r, 2, durationpb.New(0))),
 	}
+	a.Drain.Members = []*ebbv1.Member{{Request: &ebbv1.DrainRequest{Id: "r1"}, TimeAllowed: a.Drain.TimeAllowed}}
 	a.Out = r.IntN(3)
 	a.FleetOut, a.Cordoned, a.MaxCordoned = a.Out+r.IntN(3), r.IntN(3), maybe(r, 3, 1+r.IntN(3))
 	return a

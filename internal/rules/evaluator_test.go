@@ -40,7 +40,7 @@ func (s *scene) forced(a *ebbv1.Alloc) bool {
 
 func (s *scene) mustLeave(a *ebbv1.Alloc) bool {
 	d, job := s.drains[a.NodeId], s.jobs[a.JobId]
-	meantToStay := job.Exempt || job.Class == system && d.IgnoreSystem || d.PodSelector != "" && a.Labels["tier"] != "front"
+	meantToStay := job.Exempt || job.Class == system && d.IgnoreSystem || len(d.PodSelectors) > 0 && a.Labels["tier"] != "front"
 	// The drain waits for an alloc that it has stopped, whatever its options say now.
 	stopped := !s.running(a) && slices.ContainsFunc(d.Departures, func(x *ebbv1.Departure) bool { return x.MovedAt != nil && x.Alloc.Id == a.Id })
 	return (!meantToStay || stopped) && (a.State != vanished || !s.old(a))
@@ -82,7 +82,7 @@ func (s *scene) heldByNode(a *ebbv1.Alloc) string {
 		return "no drain has seen its cordon"
 	case node.Down || !node.Cordoned:
 		return "its node is down or back in service"
-	case s.paused[a.NodeId]:
+	case s.paused[a.NodeId] && d.TerminatesAt == nil:
 		return "its drain is paused"
 	case d.ForcedAt == nil && d.Deadline != nil && !d.Deadline.AsTime().After(now):
 		return "its deadline awaits a ruling"

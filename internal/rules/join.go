@@ -95,7 +95,10 @@ func besideOthers(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member) (joined 
 	if len(others) > 0 && r.TerminatesAt == nil {
 		longest := timeLeft(snap, slices.MaxFunc(others, func(a, b *ebbv1.Member) int { return cmp.Compare(timeLeft(snap, a), timeLeft(snap, b)) }))
 		switch {
-		case !setsDeadline(r) && !setsOnDeadline(r) && longest > DefaultDeadline, !setsDeadline(r) && r.Update && longest > DefaultDeadline:
+		case !setsDeadline(r) && r.Update:
+			// The request only amends the others, so it ends with them and does not force by itself.
+			m.TimeAllowed, m.OnDeadline = allowing(longest), cmp.Or(r.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL)
+		case !setsDeadline(r) && !setsOnDeadline(r) && longest > DefaultDeadline:
 			m.TimeAllowed = allowing(longest)
 		case timeLeft(snap, m) > longest && state.Started(d) && !r.Update && !IsShutdown(r) && !snap.State.Policy.Opening(snap.Now, m.TimeAllowed).Equal(snap.Now):
 			m.TimeAllowed, m.OnDeadline, r.OnDeadline = allowing(longest), ebbv1.OnDeadline_ON_DEADLINE_FAIL, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED

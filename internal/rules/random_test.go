@@ -204,7 +204,7 @@ func (s *scene) addNode(r trial, id string) {
 		Phase: ebbv1.Phase_PHASE_DRAINING, Stage: ebbv1.Stage_STAGE_WORK, Settle: durationpb.New(time.Minute),
 		RequestedAt: ago(time.Hour), StartedAt: ago(time.Duration(r.IntN(60)) * time.Minute), AdvancedAt: ago(time.Second),
 		Deadline:     pick(r, nil, ago(-time.Hour), ago(-time.Hour), ago(-time.Hour), ago(-time.Hour), ago(0)),
-		IgnoreSystem: r.OneIn(5), StopBatch: r.OneIn(3), PodSelector: maybe(r, 8, "tier=front"),
+		IgnoreSystem: r.OneIn(5), StopBatch: r.OneIn(3), PodSelectors: maybe(r, 8, []string{"tier=front"}),
 		Waived: maybe(r, 2, []ebbv1.GuardKind{ebbv1.GuardKind(1 + r.IntN(3))}),
 	}
 	setPhase(r, d)

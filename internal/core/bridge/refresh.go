@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/ebb/ebb/internal/driver"
@@ -21,7 +20,7 @@ type refreshTask struct {
 	attempt
 	// node is the mirror's record from when the task began.
 	node *ebbv1.Node
-	// lifted is set once the cluster has said that the node is not cordoned, and confirmed once it has said anything else.
+	// lifted is set once the cluster has said that the node is not cordoned, and confirmed once it has said that it is.
 	lifted, confirmed bool
 }
 
@@ -69,9 +68,7 @@ func (r *refresh) inspect(task *refreshTask) *Call {
 		},
 		done: func(err error) {
 			finish(err)
-			task.lifted = err == nil && !found.Cordoned && !found.Down
-			// A refusal would only be repeated.
-			task.confirmed = err == nil && !task.lifted || errors.Is(err, driver.ErrRefused)
+			task.lifted, task.confirmed = err == nil && !found.Cordoned, err == nil && found.Cordoned
 		},
 	}
 }

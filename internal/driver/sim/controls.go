@@ -17,6 +17,7 @@ type controls struct {
 	scheduler *scheduler
 	// likeNomad is set by ActLikeNomad.
 	likeNomad bool
+	features  []ebbv1.Feature
 }
 
 // AddNodes adds schedulable nodes.
@@ -188,7 +189,13 @@ func (c *controls) Witness(f func(Change)) { c.feed.witness = f }
 func (c *controls) SignCordons() { c.scheduler.signsCordons = true }
 
 // ActLikeNomad makes Mark cordon its node, and makes full reports declare that an uncordon restarts exiting allocs.
-func (c *controls) ActLikeNomad() { c.likeNomad = true }
+func (c *controls) ActLikeNomad() {
+	c.likeNomad = true
+	c.Declare(ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
+}
+
+// Declare makes full reports declare another feature.
+func (c *controls) Declare(feature ebbv1.Feature) { c.features = append(c.features, feature) }
 
 // LimitNodes sets how many service allocs each node can hold from now on.
 func (c *controls) LimitNodes(slots int) { c.scheduler.placer.slots = slots }

@@ -66,9 +66,7 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 		c.scheduler.timers.advance()
 		c.scheduler.budgets.publishChanges()
 		r.Full, c.feed.reports = new(identity), nil
-		if c.likeNomad {
-			r.Full.Features = append(slices.Clone(identity.Features), ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)
-		}
+		r.Full.Features = slices.Concat(identity.Features, c.features)
 		for _, b := range c.scheduler.budgets.all {
 			r.Budgets = append(r.Budgets, b.record())
 		}

@@ -75,6 +75,7 @@ func (a *alloc) record() *ebbv1.Alloc {
 	record := &ebbv1.Alloc{
 		Id: a.id, Name: a.name, NodeId: a.node.id, JobId: a.job.Name, State: a.state, Replaces: a.replaces,
 		PinnedBy: a.job.PinnedBy, IgnoresCordon: a.job.IgnoresCordon, UnreadyLimit: optional(a.job.UnreadyLimit), Running: a.running,
+		Labels: a.job.Labels, Guards: a.job.Guards,
 	}
 	if a.job.Versions > 1 {
 		record.VersionId = fmt.Sprintf("%s/v%d", a.job.Name, a.number%a.job.Versions)

@@ -49,6 +49,9 @@ type Job struct {
 	Cleanup, CopyDelay time.Duration
 	// IgnoresCordon puts each replacement on the node of the alloc that it replaces.
 	IgnoresCordon bool
+	// Labels and Guards are reported on each alloc.
+	Labels map[string]string
+	Guards []*ebbv1.Guard
 	// DetachDelay, if set, gives each alloc a volume that stays on its node this long after it has exited.
 	DetachDelay time.Duration
 	// Operated gives the job an operator, whose webhook refuses every unforced stop of a healthy copy. The operator

@@ -150,7 +150,18 @@ func TestWhenTheRebootScriptDiesOnlyItsNodesAreOutAndTheRequestPauses(t *testing
 	r.wantBlocker("n008", byFailures, "was not back within 10m", "ebb resume --request patch")
 	r.equal("what drain.blocked says", last[*ebbv1.DrainBlocked](r).Blockers[0].Reason, byFailures)
 	r.send(wire.DrainResume, `{"request_id":"patch"}`)
-	r.equal("the nodes out", len(r.cordoned()), 10)
+	r.pass(time.Hour)
+	r.equal("the nodes out after a resume", r.cordoned(), out)
+	blocker := r.wantBlocker("n008", byQueue, "keep their slots", "n002")
+	r.equal("whether waiting helps", blocker.WaitingHelps, false)
+	r.wantText(blocker.WaysOut[0].Command, "ebb restore n00")
+
+	// A node is counted as failed only once, so the request goes on with the slot that is freed.
+	r.restore("n004")
+	r.pass(time.Minute)
+	r.equal("the nodes out", r.cordoned(), []string{"n002", "n005", "n006", "n007", "n008"})
+	r.send(wire.DrainCancel, `{"all":true}`)
+	r.wantText(r.warnings(), "request patch is no longer waiting for 5 drained nodes", "n002, n005, n006, n007, n008")
 }
 
 func TestAFailedOrForcedDrainPausesItsRequest(t *testing.T) {

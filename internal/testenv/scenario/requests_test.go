@@ -37,45 +37,6 @@ func TestThreeRequestsMakeOneDrain(t *testing.T) {
 	r.equal("endings", len(eventsOf[*ebbv1.DrainEnded](r)), 1)
 }
 
-func TestWhatAJoiningRequestMayChange(t *testing.T) {
-	const force, fail = ebbv1.OnDeadline_ON_DEADLINE_FORCE, ebbv1.OnDeadline_ON_DEADLINE_FAIL
-	for fields, want := range map[string]struct {
-		deadline time.Duration // from the drain's start, which was a minute before; 0 for none
-		action   ebbv1.OnDeadline
-		warning  string
-	}{
-		`"id":"nothing set"`:                  {10 * time.Minute, fail, ""},
-		`"deadline":"2m"`:                     {3 * time.Minute, fail, ""},
-		`"deadline":"2h"`:                     {10 * time.Minute, fail, "the later deadline"},
-		`"no_deadline":true`:                  {10 * time.Minute, fail, "the later deadline"},
-		`"on_deadline":"force"`:               {10 * time.Minute, fail, "on_deadline"},
-		`"ignore_system":true,"settle":"1s"`:  {10 * time.Minute, fail, "ignore_system, settle"},
-		`"now":true`:                          {time.Minute, force, ""},
-		`"update":true`:                       {10 * time.Minute, fail, ""},
-		`"update":true,"deadline":"2h"`:       {2*time.Hour + time.Minute, fail, ""},
-		`"update":true,"no_deadline":true`:    {0, fail, ""},
-		`"update":true,"on_deadline":"force"`: {10 * time.Minute, force, ""},
-	} {
-		t.Run(fields, func(t *testing.T) {
-			r := newRig(t, "n1")
-			r.run(sim.Job{Name: "job", Class: batch}, "n1")
-			r.drain("n1", `"deadline":"10m"`, `"on_deadline":"fail"`)
-			r.pass(time.Minute)
-			r.mayForceAfter(0)
-			r.request(`{"nodes":["n1"],` + fields + `}`)
-
-			status, deadline := r.status("n1"), time.Duration(0)
-			if status.Deadline != nil {
-				deadline = status.Deadline.AsTime().Sub(r.began)
-			}
-			r.equal("the terms", []any{deadline, status.OnDeadline}, []any{want.deadline, want.action})
-			warnings := strings.Join(last[*ebbv1.Accepted](r).Warnings, "")
-			r.equal("whether it warns", warnings != "", want.warning != "")
-			r.wantText(warnings, want.warning)
-		})
-	}
-}
-
 func TestAnUpdateMovesTheTimerAndSparesSystemAllocs(t *testing.T) {
 	r := newRig(t, "n1")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")

@@ -157,7 +157,7 @@ func TestJunkPushesOutOnlyOlderJunk(t *testing.T) {
 		r.start(coordinatorProcess)
 	}
 	// The next leader continues in the ring buffer where the last one stopped.
-	r.request(request, junk(extra), junk(-1))
+	r.request(request, junk(-1))
 	r.pass(time.Second)
 	r.wantAnswers(1, limits.MaxRejections+extra+1)
 	r.equal("the oldest is pushed out", r.answerTo(fmt.Sprint("junk-", extra)).Answer == nil, true)

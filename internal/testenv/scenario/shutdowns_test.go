@@ -78,13 +78,25 @@ func TestAGracePeriodThatWillNotFitIsForcedAtOnceWithAWarning(t *testing.T) {
 func TestAShutdownThatJoinedADrainLeavesItAsItWas(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
-	r.drain("n1", `"id":"r1"`, `"on_deadline":"fail"`)
-	r.request(`{"nodes":["n1"],` + r.endsIn(15*time.Second) + `}`)
-	r.send(wire.DrainCancel, `{"request_id":"r1"}`)
+	r.drain("n1", `"id":"a"`, `"on_deadline":"fail"`)
+	r.join("shutdown", r.endsIn(15*time.Second))
 	r.pass(10 * time.Second)
 	r.startUp("n1")
-	r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
+	r.wantEndedAt(r.await("n1", byDeadline), time.Hour)
+	r.wantEndings("10s shutdown cancelled early", "1h0m0s a failed")
 	r.wantCalls("0s cordon n1")
+}
+
+func TestAShutdownIsTheOnlyReasonForItsCordonOnceTheOthersAreCancelled(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "job", Class: batch}, "n1")
+	r.drain("n1", `"id":"a"`)
+	r.join("shutdown", r.endsIn(15*time.Second))
+	r.cancelRequest("a")
+	r.wantText(r.warnings(), "n1 is shutting down")
+	r.pass(10 * time.Second)
+	r.startUp("n1")
+	r.wantCalls("0s cordon n1", "10s uncordon n1")
 }
 
 func TestASelfDrainIsPartOfTheRebootThatANodeIsOutFor(t *testing.T) {

@@ -52,7 +52,7 @@ var mutants = map[string][]edit{
 	"the wait before scaling back":                  {{"rules/surge.go", "if job.Count != s.RaisedTo ||", "if true ||"}},
 	"the undoing of a surge":                        {{"core/bridge/surges.go", "return drv.UndoSurge(ctx, s)", "return drv.UndoSurge(ctx, &ebbv1.Surge{JobId: s.JobId, Id: 1})"}},
 	"the wait for an unanswered call to add copies": {{"core/bridge/surges.go", "!sg.Now.Before(task.addMayLand)", "true"}},
-	"the wait for a surge to be gone":               {{"core/coordinator/lifecycle/drains.go", "case len(surges)+", "case "}},
+	"the wait for a surge to be gone":               {{"core/coordinator/lifecycle/drains.go", "case len(surges) > 0 || ", "case "}},
 	"the capacity check":                            {{"core/bridge/moves.go", "stop.CheckCapacity = asks &&", "stop.CheckCapacity = false &&"}},
 	"the shift after a clock's jump":                {{"lease/skew.go", "return own.Sub(r.least)", "return 0"}},
 
@@ -106,6 +106,17 @@ var mutants = map[string][]edit{
 	"the limit on a trigger's retries":                          {{"core/coordinator/lifecycle/ending.go", " && alarm.Retries < t.Retries", ""}},
 	"the restore after a condition has cleared":                 {{"core/coordinator/intake/triggers.go", "h.cordons.Restore(hold, why)", ""}},
 	"the keeping of a shutdown's drain when a condition clears": {{"rules/triggers.go", " || state.Open(d) && ShuttingDown(d)", ""}},
+	"each request's own deadline":                               {{"core/coordinator/lifecycle/requests.go", "if len(ending) == len(views) {", "if len(ending) > 0 {"}},
+	"each request's own action at its deadline":                 {{"rules/views.go", "OnDeadline: m.OnDeadline, Deadline: m.Deadline,", "OnDeadline: d.Members[0].OnDeadline, Deadline: m.Deadline,"}},
+	"a joiner's default beside a request that fails":            {{"rules/join.go", " && slices.ContainsFunc(others, fails) {", " && slices.ContainsFunc(others, fails) && false {"}},
+	"the cancel of one request":                                 {{"core/coordinator/intake/cancel.go", "len(d.Requests) > 1 {", "false {"}},
+	"the widest scope":                                          {{"rules/options.go", "d.IgnoreSystem && r.GetIgnoreSystem()", "members[0].Request.GetIgnoreSystem()"}},
+	"the removal of a joiner's waivers":                         {{"rules/join.go", "append(joined.Ignored, waiver.Field), nil", "append(joined.Ignored, waiver.Field), *asked"}},
+	"the second judging of a rejected request":                  {{"core/coordinator/intake/inbox.go", "|| r.err != nil && old != nil", "|| old != nil"}},
+	"the wait for a refresh":                                    {{"core/bridge/refresh.go", "return task.confirmed ||", "return true ||"}},
+	"the names of pauses":                                       {{"core/coordinator/intake/pause.go", "return p.Name == name", "return true"}},
+	"the draining of a terminating machine in a pause":          {{"rules/pauses.go", "if d.GetTerminatesAt() != nil {", "if false {"}},
+	"the mention of a pause in a check":                         {{"explain/check.go", "if len(reply.Pauses) > 0 {", "if false {"}},
 	"the obstacle to a surge":                                   {{"rules/surge.go", ` || snap.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
 }
 

@@ -80,6 +80,8 @@ func TestSeeds(t *testing.T) {
 		"settled with BLOCK_REASON_LIMIT", "urgent start beyond max_draining", "start spaced by a policy", "start in a window",
 		"drain by a trigger", "dry run of a trigger", "retry by a trigger", "start spaced by a trigger", "wait for max_cordoned",
 		"cancel by a trigger", "node given back by a trigger",
+		"request that left with END_REASON_CANCELLED", "request that left with END_REASON_DEADLINE", "request that left with END_REASON_EMPTY",
+		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)

@@ -15,7 +15,11 @@ import (
 )
 
 // users sends requests to ebb.
-type users struct{ *world }
+type users struct {
+	*world
+	// drains holds the drain requests that have been sent.
+	drains []*ebbv1.DrainRequest
+}
 
 func (u *users) nextID() string { return u.newName("r") }
 
@@ -28,6 +32,7 @@ func (u *users) send(subject string, m checker.Request) {
 	store := func() {
 		r := intake.Request{Subject: subject, Sequence: uint64(len(u.requests) + 1), Body: wire.BodyOf("", data)}
 		u.requests = append(u.requests, r)
+		u.checker.Stored(m)
 		for _, c := range u.leaders() {
 			c.request(r)
 		}
@@ -35,15 +40,45 @@ func (u *users) send(subject string, m checker.Request) {
 	if u.trace != nil {
 		u.note("someone sends %s", describe(m))
 	}
-	u.checker.Stored(m)
 	if store(); u.chance(u.weather.repeatedReports) {
 		u.after(u.between(0, 10*time.Second), store)
 	}
 }
 
-func (u *users) drain() {
+func (u *users) drain() { u.drainNodes(u.workload.someNodes()) }
+
+// join sends a few more requests for a node that has just been asked for, and cancels some of them.
+func (u *users) join() {
+	nodes := u.workload.someNodes()[:1]
+	for range 2 + u.IntN(2) {
+		u.later(u.between(0, 4*time.Second), func() { u.drainNodes(nodes) })
+	}
+	u.later(u.between(0, 15*time.Second), u.cancelRequest)
+}
+
+// uncordonAndDrain uncordons a node by hand, and at once asks for its drain.
+func (u *users) uncordonAndDrain() {
+	nodes := u.workload.someNodes()[:1]
+	if len(u.drains) > 0 {
+		nodes = pick(&u.engine, u.drains...).Nodes[:1]
+	}
+	if u.checker.Cordoned(nodes[0]) {
+		u.note("someone uncordons %s", nodes[0])
+		u.cluster.Cordon(nodes[0], false)
+		u.checker.Tally["drain just after an uncordon"]++
+		u.drainNodes(nodes)
+	}
+}
+
+func (u *users) cancelRequest() {
+	if recent := u.drains[max(len(u.drains)-3, 0):]; len(recent) > 0 {
+		u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), RequestId: pick(&u.engine, recent...).Id})
+	}
+}
+
+func (u *users) drainNodes(nodes []string) {
 	r := &ebbv1.DrainRequest{
-		Id: u.nextID(), Nodes: u.workload.someNodes(), Concurrency: u.Uint32N(3), Update: u.chance(0.15),
+		Id: u.nextID(), Nodes: nodes, Concurrency: u.Uint32N(3), Update: u.chance(0.15),
 		Settle: durationpb.New(u.between(0, 8*time.Second)), MaxFailures: new(u.Uint32N(2)),
 	}
 	switch n := u.IntN(20); {
@@ -59,7 +94,7 @@ func (u *users) drain() {
 	default:
 		r.CordonFirst = u.chance(0.3)
 	}
-	if u.chance(0.1) {
+	if u.chance(0.2) {
 		r.IgnoreSystem = new(true)
 	}
 	if u.chance(0.2) {
@@ -71,6 +106,7 @@ func (u *users) drain() {
 	if u.chance(0.15) {
 		r.NoRoomCheck = new(true)
 	}
+	u.drains = append(u.drains, r)
 	u.send(wire.DrainRequest, r)
 }
 
@@ -98,18 +134,28 @@ func (u *users) restore() {
 	u.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: u.nextID(), Nodes: u.workload.someNodes()[:1]})
 }
 
+var pauseNames = []string{"", "freeze", "incident"}
+
+// pause sets one or two pauses, and usually lifts each later.
 func (u *users) pause() {
-	u.send(wire.DrainPause, &ebbv1.PauseRequest{Id: u.nextID()})
-	if u.chance(0.9) {
-		u.after(u.between(0, 25*time.Second), u.resume)
+	for range 1 + u.IntN(2) {
+		name := pick(&u.engine, pauseNames...)
+		u.send(wire.DrainPause, &ebbv1.PauseRequest{Id: u.nextID(), Name: name})
+		if u.chance(0.93) {
+			u.after(u.between(0, 25*time.Second), func() { u.resume(name) })
+		}
 	}
 }
 
-func (u *users) resume() { u.send(wire.DrainResume, &ebbv1.ResumeRequest{Id: u.nextID()}) }
+func (u *users) resume(name string) {
+	u.send(wire.DrainResume, &ebbv1.ResumeRequest{Id: u.nextID(), Name: name})
+}
 
 // cleanUp resumes and cancels all drains, and restores every node.
 func (u *users) cleanUp() {
-	u.resume()
+	for _, name := range pauseNames {
+		u.resume(name)
+	}
 	u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), All: true})
 	for node := range slices.Chunk(u.workload.nodes, 1) {
 		u.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: u.nextID(), Nodes: node})

@@ -64,7 +64,7 @@ const (
 // run runs one seed. It returns the situations that occurred, and the first broken promise, if any.
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(1), log: newStream(1)}
-	w.workload, w.users, w.injector = &workload{world: w}, &users{w}, &injector{world: w}
+	w.workload, w.users, w.injector = &workload{world: w}, &users{world: w}, &injector{world: w}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic at %s: %v\n%s", w.elapsed, cause, debug.Stack())
@@ -150,7 +150,7 @@ func (w *world) runWithFaults() {
 	u, load := w.users, w.workload
 	actions := []func(){u.drain, u.drain}
 	for _, action := range []func(){
-		u.drain, u.cancel, u.cancelLate, u.restore, u.pause,
+		u.drain, u.join, u.uncordonAndDrain, u.cancel, u.cancelRequest, u.cancelLate, u.restore, u.pause,
 		load.uncordon, load.cordon, load.scale, load.redeploy, load.purge, load.changeHealth, load.killNode, load.addNode,
 	} {
 		if w.chance(0.5) {

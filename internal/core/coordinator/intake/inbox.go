@@ -193,7 +193,7 @@ func (in *Inbox) answerOne(r waitingRequest) {
 	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || r.err != nil && old != nil && old.Digest == r.digest {
 		return
 	}
-	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", r.sequence)), Kind: r.kind, At: in.Stamp()}
+	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", r.sequence)), Kind: r.kind, At: in.Stamp(), Warnings: in.refreshWarnings(r)}
 	err := r.err
 	if err == nil {
 		err = in.handler.carryOut(r.message, accepted)

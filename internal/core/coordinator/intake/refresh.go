@@ -22,6 +22,8 @@ type refresh struct {
 	// through is the sequence of the last request that it is for.
 	through   uint64
 	orderedAt time.Time
+	// done is set once the bridge has carried it out.
+	done bool
 }
 
 // refreshed reports whether the mirror shows every uncordon that came before the first waiting request. If not, it asks the bridge for that.
@@ -30,7 +32,7 @@ func (in *Inbox) refreshed() bool {
 		return !in.Mirror.Fresh(in.Now) || !in.orderRefresh()
 	}
 	if r := in.State.Refresh; r != nil {
-		if in.Mirror.Result(r.Serial) == nil && in.Now.Sub(in.refresh.orderedAt) < refreshWait {
+		if in.refresh.done = in.Mirror.Result(r.Serial) != nil; !in.refresh.done && in.Now.Sub(in.refresh.orderedAt) < refreshWait {
 			return false
 		}
 		in.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Refresh{Refresh: &ebbv1.Refresh{}}, Removed: true})
@@ -52,9 +54,17 @@ func (in *Inbox) orderRefresh() bool {
 		}
 		nodeIDs, through = slices.Compact(slices.Sorted(slices.Values(append(nodeIDs, in.cordonedNodes(r)...)))), r.sequence
 	}
-	in.refresh = refresh{through, in.Now}
+	in.refresh = refresh{through: through, orderedAt: in.Now}
 	in.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Refresh{Refresh: &ebbv1.Refresh{Serial: in.Serial(), NodeIds: nodeIDs}}})
 	return true
+}
+
+// refreshWarnings warns if a request is about to rely on cordons that the bridge could not ask the cluster about.
+func (in *Inbox) refreshWarnings(r waitingRequest) []string {
+	if in.refresh.done && r.sequence <= in.refresh.through && in.Mirror.Fresh(in.Now) || len(in.cordonedNodes(r)) == 0 {
+		return nil
+	}
+	return []string{"ebb could not confirm that the cordons which it knows of are still in place; if someone has just lifted one, that node's drain may be cancelled"}
 }
 
 func (in *Inbox) cordonedNodes(r waitingRequest) (ids []string) {
@@ -64,7 +74,8 @@ func (in *Inbox) cordonedNodes(r waitingRequest) (ids []string) {
 	}
 	nodes, _ := in.handler.find(m, &ebbv1.Accepted{})
 	for _, node := range nodes {
-		if node.Cordoned && len(ids) < maxRefreshed {
+		// A stale mirror may not even show a cordon that ebb has placed.
+		if (node.Cordoned || in.State.Hold(node.Id) != nil && !in.Mirror.Fresh(in.Now)) && len(ids) < maxRefreshed {
 			ids = append(ids, node.Id)
 		}
 	}

@@ -54,7 +54,8 @@ func (h *Handler) triggered(node *ebbv1.Node, t *state.Trigger) {
 func (h *Handler) cleared(nodeID string, t *state.Trigger) {
 	alarm, d := h.State.Alarm(nodeID), h.State.Drain(nodeID)
 	own := d != nil && d.Id == alarm.DrainId && triggersAlone(d)
-	if other := rules.FiringTrigger(h.Snapshot, nodeID); own && other != nil && !state.Open(d) {
+	hold := h.State.Hold(nodeID)
+	if other := rules.FiringTrigger(h.Snapshot, nodeID); own && other != nil && !state.Open(d) && hold != nil && !state.Releasing(hold) {
 		// The node stays out of service, and the other trigger now owns that.
 		h.SaveAlarm(&ebbv1.Alarm{NodeId: nodeID, Trigger: other.Name, DrainId: d.Id}, false)
 		return

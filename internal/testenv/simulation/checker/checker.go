@@ -72,7 +72,7 @@ func New(now func() time.Time) *Checker {
 	r := &run{Tally: Tally{}, now: now, began: now()}
 	empty := moment{jobs: map[string]job{}, nodes: map[string]node{}, budgets: map[string]budget{}}
 	h := &history{run: r, moments: []moment{empty}, changedByHand: map[string]bool{}}
-	requests := &requestLog{run: r, history: h, byID: map[string]*request{}, drains: map[string]*drain{}}
+	requests := &requestLog{run: r, history: h, byID: map[string]*request{}, drains: map[string]*drain{}, pausedUnder: map[string]bool{}}
 	calls := &callLog{
 		run: r, history: h, requests: requests,
 		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{},
@@ -112,7 +112,12 @@ const (
 func (c *Checker) Change(change sim.Change) {
 	if change.Alloc == "" {
 		atStart := c.now().Equal(c.began)
-		c.editNode(change.Node, func(n *node) { n.cordoned, n.byEbb, n.fromTheStart = change.Cordoned, change.Called, atStart })
+		c.editNode(change.Node, func(n *node) {
+			if n.cordoned && !change.Cordoned {
+				n.liftedAt = c.now()
+			}
+			n.cordoned, n.byEbb, n.fromTheStart = change.Cordoned, change.Called, atStart
+		})
 		c.changedByHand[change.Node] = c.changedByHand[change.Node] || !change.Called && !atStart
 		if d := c.open(change.Node); d != nil && !change.Called && !change.Cordoned && len(d.stops) > 0 {
 			d.uncordonedByHand = true

@@ -43,7 +43,7 @@ func (c *eventJudge) judgeDeletedEmpty(d *drain, deletedAt time.Time) {
 	emptied := func(m moment) bool {
 		n := m.nodes[d.node]
 		return n.up && m.count(func(a sim.Change) bool {
-			stays := d.ignoreSystem && m.jobs[a.Job].Class == system
+			stays := d.ignoredSystem && m.jobs[a.Job].Class == system
 			unseen := slices.ContainsFunc(c.history.placements, func(l sim.Change) bool { return l.Alloc == a.Alloc && deletedAt.Sub(l.At) < maxNodeLead })
 			return a.Node == d.node && !stays && !unseen && !c.calls.untraceable(d, a, deletedAt)
 		}) == 0

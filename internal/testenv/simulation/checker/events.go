@@ -2,6 +2,7 @@ package checker
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -33,7 +34,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 	case *ebbv1.NodeTriggered:
 		c.fleet.judgeFiring(m, at)
 	case *ebbv1.Rejected:
-		c.requests.answered(m.RequestId, at)
+		c.requests.answered(m.RequestId, at, nil)
 	case *ebbv1.DrainStarted:
 		d := c.requests.openByID(m.DrainId)
 		if !d.startedAt.IsZero() {
@@ -44,7 +45,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 	case *ebbv1.DrainBlocked:
 		c.judgeBlocked(c.requests.openByID(m.DrainId), m)
 	case *ebbv1.DrainEnded:
-		c.ended(c.requests.openByID(m.DrainId), m, at)
+		c.ended(m, at)
 	case *ebbv1.DrainRevoked:
 		c.Tally["revocation"]++
 		if d := c.requests.drains[m.DrainId]; !d.complete() {
@@ -55,24 +56,14 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 	}
 }
 
-func (c *eventJudge) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
-	c.Tally[ending.Reason.String()]++
-	d.ending, d.endedAt = ending, c.now()
-	for _, id := range d.requestIDs {
-		if !slices.ContainsFunc(ending.Requests, func(r *ebbv1.RequestRef) bool { return r.Id == id }) {
-			c.Fail(4, "the ending of %s does not list request %s", d.node, id)
-		}
-	}
+// judgeReason checks the reason of an ending against what happened in the cluster.
+func (c *eventJudge) judgeReason(d *drain, at time.Time) {
 	ever := func(held func(node) bool) bool {
 		return c.history.sometime(c.began, at, func(m moment) bool { n, known := m.nodes[d.node]; return known && held(n) })
 	}
-	switch ending.Reason {
+	switch d.ending.Reason {
 	case ebbv1.EndReason_END_REASON_EMPTY:
 		c.judgeCompletion(d, at)
-	case ebbv1.EndReason_END_REASON_DEADLINE:
-		if !c.requests.due(d, at, false) {
-			c.Fail(8, "the drain of %s failed before its deadline", d.node)
-		}
 	case ebbv1.EndReason_END_REASON_NODE_DOWN, ebbv1.EndReason_END_REASON_NODE_DELETED:
 		if !ever(func(n node) bool { return !n.up }) {
 			c.Fail(5, "%s is said to be down or deleted, and never was", d.node)
@@ -80,8 +71,6 @@ func (c *eventJudge) ended(d *drain, ending *ebbv1.DrainEnded, at time.Time) {
 		if d.seenEmpty {
 			c.Fail(3, "%s was deleted after ebb had seen it emptied, and its drain failed", d.node)
 		}
-	case ebbv1.EndReason_END_REASON_CANCELLED:
-		c.fleet.judgeCancelled(d)
 	case ebbv1.EndReason_END_REASON_JOB_RETURNS:
 		c.judgeReturn(d, at)
 	case ebbv1.EndReason_END_REASON_UNCORDONED:
@@ -102,7 +91,7 @@ func (c *eventJudge) empty(d *drain, exempt []*ebbv1.AllocRef, at time.Time) boo
 	recently := func(held func(moment) bool) bool { return c.history.sometime(at.Add(-eventAge), at, held) }
 	return recently(func(m moment) bool { return m.nodes[d.node].cordoned }) && recently(func(m moment) bool {
 		return m.count(func(a sim.Change) bool {
-			stays := d.ignoreSystem && m.jobs[a.Job].Class == system && lists(exempt, a.Alloc)
+			stays := d.ignoredSystem && m.jobs[a.Job].Class == system && lists(exempt, a.Alloc)
 			return a.Node == d.node && !stays && !c.calls.untraceable(d, a, at)
 		}) == 0
 	})
@@ -167,7 +156,7 @@ func (c *eventJudge) judgeReplacement(d *drain, old sim.Change, at time.Time) {
 		return m.count(func(a sim.Change) bool { return a.Job == old.Job && a.State == bad }) > 0
 	})
 	tooSoon := c.history.sometime(at.Add(c.Slack-d.settle), at, func(m moment) bool { _, live := m.alloc(old.Alloc); return live })
-	if tooSoon && !hadBad && c.history.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack && !c.requests.due(d, at, false) && d.terminatesAt.IsZero() {
+	if tooSoon && !hadBad && c.history.present().nodes[d.node].deletedAt.IsZero() && d.settle > c.Slack {
 		c.Fail(3, "%s is complete, and did not wait for the replacement of %s", d.node, old.Job)
 	}
 }
@@ -178,6 +167,11 @@ func (c *eventJudge) Checked(nodeName string, reply *ebbv1.CheckReply) {
 		return
 	}
 	c.Tally["safe check"]++
+	if c.requests.pausedSince(c.now()) {
+		if c.Tally["safe check in a pause"]++; !strings.Contains(reply.Reason, "paused") {
+			c.Fail(7, "%s is said to be safe, with no word of the pause", nodeName)
+		}
+	}
 	if d := c.requests.drains[reply.DrainId]; !d.complete() || !c.empty(d, reply.Exempt, c.now()) {
 		c.Fail(3, "%s is said to be safe, and is not drained, cordoned and empty", nodeName)
 	} else {

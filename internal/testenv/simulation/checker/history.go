@@ -44,7 +44,8 @@ type node struct {
 	up, cordoned, byEbb bool
 	// fromTheStart is set for a cordon that existed before the run began.
 	fromTheStart bool
-	deletedAt    time.Time
+	// liftedAt is when the node was last uncordoned.
+	liftedAt, deletedAt time.Time
 	// condition is the type of the one condition that is true on the node, or "".
 	condition      string
 	conditionSince time.Time
@@ -177,4 +178,9 @@ func (h *history) Mirrored(at time.Time) { h.mirroredAt = later(h.mirroredAt, at
 // mayBeBad reports whether a copy has been judged bad, or has been unready for as long as its job allows.
 func (h *history) mayBeBad(m moment, a sim.Change) bool {
 	return a.State == bad || a.State == unready && h.now().Sub(a.At) >= max(5*time.Minute, m.jobs[a.Job].UnreadyLimit)-h.Slack
+}
+
+// Cordoned reports whether a node is up and cordoned.
+func (h *history) Cordoned(nodeName string) bool {
+	return h.present().nodes[nodeName].up && h.present().nodes[nodeName].cordoned
 }

@@ -15,8 +15,8 @@ func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.T
 		}
 		return
 	}
-	if first, _ := d.first.Request.(*ebbv1.DrainRequest); d.trigger == nil {
-		siblings := c.running(func(other *drain) bool { return slices.Contains(other.requestIDs, first.GetId()) })
+	if first := d.present()[0]; d.trigger == nil {
+		siblings := c.running(func(other *drain) bool { return other.serves(first.Id) })
 		if siblings >= max(int(first.GetConcurrency()), 1) {
 			c.failFleet("%s started while its request had %d drains running, with a concurrency of %d", d.node, siblings, first.GetConcurrency())
 		}

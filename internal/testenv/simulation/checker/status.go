@@ -19,6 +19,12 @@ type statusJudge struct {
 
 // Status checks a reply to drain.status. It may be called at any time.
 func (c *statusJudge) Status(reply *ebbv1.StatusReply) {
+	for name := range c.requests.pausedUnder {
+		named := func(p *ebbv1.Pause) bool { return p.Name == name }
+		if c.requests.pausedSince(c.now()) && !slices.ContainsFunc(reply.Pauses, named) {
+			c.Fail(7, "the status does not name every pause")
+		}
+	}
 	for _, d := range reply.Drains {
 		if d.Ending == nil {
 			c.Tally["status of an open drain"]++
@@ -66,13 +72,13 @@ func (c *statusJudge) WhyUnsettled(reply *ebbv1.StatusReply) string {
 func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) string {
 	started, n := !d.startedAt.IsZero(), c.history.present().nodes[d.node]
 	var missing string
-	if started && !c.requests.paused() {
+	if started && !c.requests.heldByPause(d) {
 		missing = cmp.Or(c.missingBlocker(d, status), c.missingStop(d, status))
 	}
 	switch {
 	case started && (!n.up || !n.cordoned && status.Phase != ebbv1.Phase_PHASE_CORDONING):
 		return "goes on, though the node is down or back in service"
-	case started && !c.requests.paused() && (len(d.deadlines) > 0 || !d.terminatesAt.IsZero()):
+	case terminating(d.present()) || started && !c.requests.paused() && slices.ContainsFunc(d.present(), func(p *part) bool { return deadlineOf(p, d.present()) != nil }):
 		c.judgeDeadlineKept(d, status)
 		return "has a deadline to come, or has passed it"
 	case status.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_WINDOW:
@@ -91,7 +97,10 @@ func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) str
 
 // judgeDeadlineKept checks that crashes and takeovers have not postponed a drain's deadline.
 func (c *statusJudge) judgeDeadlineKept(d *drain, status *ebbv1.DrainStatus) {
-	if status.Deadline != nil && d.terminatesAt.IsZero() && !status.Forced && c.requests.due(d, c.now(), true) {
+	parts := d.present()
+	due := func(p *part) bool { return c.requests.passed(d, deadlineOf(p, parts), c.now(), true) }
+	// The status of a shared drain has the deadline of its last request, unless one forces.
+	if status.Deadline != nil && !status.Forced && !slices.ContainsFunc(parts, func(p *part) bool { return !due(p) }) {
 		if ahead := status.Deadline.AsTime().Sub(status.StartedAt.AsTime()) - c.now().Sub(d.startedAt); ahead > c.Slack {
 			c.Fail(8, "the deadline of %s has come, and ebb has it %s ahead", d.node, ahead)
 		}
@@ -107,26 +116,28 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 	named := func(match func(sim.Change) bool) bool {
 		return len(b.Allocs) > 0 && m.count(func(a sim.Change) bool { return a.Node == d.node && lists(b.Allocs, a.Alloc) && match(a) }) == len(b.Allocs)
 	}
+	owner := d.present()[0].Id
 	sibling := func(match func(*drain) bool) bool {
 		return slices.ContainsFunc(c.requests.ordered, func(other *drain) bool {
-			return other != d && slices.Contains(other.requestIDs, d.first.GetId()) && match(other)
+			return other != d && other.has(owner) != nil && match(other)
 		})
 	}
 	switch b.Reason {
 	case ebbv1.BlockReason_BLOCK_REASON_PAUSED:
-		return c.requests.paused()
+		return c.requests.heldByPause(d)
 	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
 		return sibling(func(other *drain) bool {
-			return other.ending == nil && (!other.startedAt.IsZero() || c.requests.paused())
+			return other.has(owner).ending == nil && (!other.startedAt.IsZero() || c.requests.paused())
 		})
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT:
 		return !d.running() && c.fleet.mayBeAtLimit(d)
 	case ebbv1.BlockReason_BLOCK_REASON_FAILURES:
 		return sibling(func(other *drain) bool {
-			return other.ending.GetPhase() == ebbv1.Phase_PHASE_FAILED || len(other.ending.GetForced()) > 0
+			ending := other.has(owner).ending
+			return ending.GetPhase() == ebbv1.Phase_PHASE_FAILED || len(ending.GetForced()) > 0
 		})
 	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
-		return !d.stopBatch && here(func(a sim.Change) bool { return a.Job == b.Job && m.jobs[a.Job].Class == batch })
+		return !d.waived((*ebbv1.DrainRequest).GetStopBatch) && here(func(a sim.Change) bool { return a.Job == b.Job && m.jobs[a.Job].Class == batch })
 	case ebbv1.BlockReason_BLOCK_REASON_EXIT:
 		return here(func(a sim.Change) bool {
 			return a.Job == b.Job && a.State == stopping && c.now().Sub(a.At) > time.Second
@@ -138,11 +149,11 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 	case ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL:
 		return named(c.calls.awaitsOperator)
 	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
-		return !d.skipsCapacity && named(func(a sim.Change) bool { return m.pinned(a) && (a.State != bad || a.Running) })
+		return !c.requests.skipsCapacity(d) && named(func(a sim.Change) bool { return m.pinned(a) && (a.State != bad || a.Running) })
 	case ebbv1.BlockReason_BLOCK_REASON_RETURNS:
 		return named(func(a sim.Change) bool { return c.history.mayReturn(d, a) })
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
-		return !d.skipsCapacity && !c.HasCapacity(b.Job, m.jobs[b.Job].Surge > 0)
+		return !c.requests.skipsCapacity(d) && !c.HasCapacity(b.Job, m.jobs[b.Job].Surge > 0)
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		return c.heldBySurge(d, b.Job)
 	case ebbv1.BlockReason_BLOCK_REASON_ORDER:

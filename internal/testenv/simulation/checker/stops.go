@@ -1,9 +1,12 @@
 package checker
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 
 	"github.com/ebb/ebb/internal/driver/sim"
 )
@@ -22,7 +25,7 @@ func (c *callJudge) Cleared(call Call) {
 		return
 	}
 	if call.Kind != Uncordon && call.Kind != Undo && c.requests.pausedSince(c.now().Add(-logAge)) {
-		c.Fail(5, "a %s was made long into a pause", call.Kind)
+		c.judgeInPause(call)
 	}
 	switch call.Kind {
 	case Cordon:
@@ -38,6 +41,23 @@ func (c *callJudge) Cleared(call Call) {
 		c.judgeUndo(call)
 	default:
 		c.judgeStop(call)
+	}
+}
+
+// judgeInPause checks that a call in a pause is for a machine that will be terminated.
+func (c *callJudge) judgeInPause(call Call) {
+	node := call.Node
+	c.history.since(call.KnownAt, func(m moment) bool {
+		a, live := m.alloc(call.AllocID)
+		node = cmp.Or(node, a.Node)
+		return live
+	})
+	drains := c.requests.recentDrains(node)
+	for _, id := range call.DrainIDs {
+		drains = append(drains, c.requests.drains[id])
+	}
+	if c.Tally["call in a pause"]++; !slices.ContainsFunc(drains, c.requests.mayIgnorePause) {
+		c.Fail(5, "a %s was made long into a pause", call.Kind)
 	}
 }
 
@@ -91,7 +111,9 @@ func (c *callJudge) judgeStop(call Call) {
 		} else if !slices.ContainsFunc(drains, func(d *drain) bool { return c.requests.mayForce(d, c.now()) && !c.requests.cancelledInTime(d) }) {
 			c.Fail(5, "%s was forced off %s, though a cancel or pause was stored before the deadline", a.Job, a.Node)
 		}
-	case class == batch && !slices.ContainsFunc(drains, func(d *drain) bool { return d.stopBatch }):
+	case class == system && !slices.ContainsFunc(drains, c.requests.mayStopSystem):
+		c.Fail(4, "the system job %s was stopped on %s, and no request on the drain asked for that", a.Job, a.Node)
+	case class == batch && !slices.ContainsFunc(drains, func(d *drain) bool { return c.requests.mayBeWaived(d, (*ebbv1.DrainRequest).GetStopBatch) }):
 		c.Fail(2, "the batch work %s was stopped on %s before the deadline", a.Job, a.Node)
 	case class == service && !recently(func(m moment) bool { return c.withinBudget(m, a.Alloc, drains) }):
 		j := c.history.present().jobs[a.Job]

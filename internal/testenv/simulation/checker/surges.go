@@ -11,7 +11,7 @@ import (
 func (c *callJudge) judgeAdd(call Call) {
 	j := c.history.present().jobs[call.Job]
 	asked := func(id string) bool {
-		return c.requests.mayHaveOption(c.requests.drains[id], (*ebbv1.DrainRequest).GetSurge)
+		return c.requests.mayHave(c.requests.drains[id], (*ebbv1.DrainRequest).GetSurge)
 	}
 	if j.Surge == 0 || j.SurgeOnRequest && slices.ContainsFunc(call.DrainIDs, func(id string) bool { return !asked(id) }) {
 		c.Fail(1, "%s was given extra copies, and had not opted in", call.Job)
@@ -42,7 +42,7 @@ func (c *callJudge) judgeUndo(call Call) {
 
 // mustSurge reports whether a job must keep its full count of healthy copies during these drains.
 func mustSurge(j job, drains []*drain) bool {
-	return j.Surge > 0 && j.PinnedBy == "" && (!j.SurgeOnRequest || !slices.ContainsFunc(drains, func(d *drain) bool { return !d.surges }))
+	return j.Surge > 0 && j.PinnedBy == "" && (!j.SurgeOnRequest || !slices.ContainsFunc(drains, func(d *drain) bool { return !d.surges() }))
 }
 
 // judgeSurgeRemoved checks that the extra copies that were added for a drain are removed before it completes.

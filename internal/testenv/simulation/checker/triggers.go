@@ -110,7 +110,7 @@ func (c *fleetJudge) atMaxCordoned(d *drain, at time.Time) bool {
 	for name, n := range c.history.present().nodes {
 		f := c.lastFiring(name)
 		// A drain that a person has joined is that person's alone, once the condition has cleared.
-		draining := f.drain.running() && (len(f.drain.requestIDs) == 1 || c.neverCleared(name, f))
+		draining := f.drain.running() && (len(f.drain.parts) == 1 || c.neverCleared(name, f))
 		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || c.hasOwnCordon(name) && c.neverCleared(name, f)) {
 			kept++
 		}
@@ -139,14 +139,20 @@ func (c *fleetJudge) mayBeAtLimit(d *drain) bool {
 	return c.atMaxDraining(c.now())
 }
 
-// judgeCancelled checks that a drain is cancelled only on request, or because its trigger's condition cleared before it started.
-func (c *fleetJudge) judgeCancelled(d *drain) {
+// judgeCancelled checks that a request is cancelled only by a cancel that concerns it, or because its trigger's condition cleared before it started.
+func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
+	concerns := func(r *request) bool {
+		cancel, _ := r.Request.(*ebbv1.CancelRequest)
+		restore, _ := r.Request.(*ebbv1.RestoreRequest)
+		return cancel.GetAll() || slices.Contains(cancel.GetNodes(), d.node) || cancel.GetRequestId() == p.Id ||
+			slices.Contains(restore.GetNodes(), d.node) && p.TerminatesAt != nil
+	}
 	switch {
-	case c.requests.cancelledOrRestored(d):
+	case slices.ContainsFunc(c.requests.stored[p.of.position:], concerns):
 	case d.trigger != nil && d.startedAt.IsZero() && !c.neverCleared(d.node, c.lastFiring(d.node)):
 		c.Tally["cancel by a trigger"]++
 	default:
-		c.failFleet("the drain of %s was cancelled, and neither a request nor a trigger called for that", d.node)
+		c.failFleet("request %s was cancelled on %s, and neither a request nor a trigger called for that", p.Id, d.node)
 	}
 }
 
@@ -164,7 +170,7 @@ func (c *fleetJudge) whyTriggersUnsettled() string {
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n, f, t := nodes[name], c.lastFiring(name), c.triggerFor(nodes[name].condition)
 		// Once a person has joined the drain, cancelled it or requested another, the trigger leaves the node alone.
-		alone := f.drain != nil && f.drain == c.requests.latest(name) && len(f.drain.requestIDs) == 1 && !c.requests.cancelledOrRestored(f.drain)
+		alone := f.drain != nil && f.drain == c.requests.latest(name) && len(f.drain.parts) == 1 && !c.requests.cancelledOrRestored(f.drain)
 		switch {
 		case !n.up:
 		case t != nil && !n.cordoned && c.requests.open(name) == nil && !c.hasHandled(t, name):
