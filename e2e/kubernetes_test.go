@@ -180,6 +180,34 @@ func TestKubernetesAPodSelectorAndAGracePeriod(t *testing.T) {
 	s.statusSays("n1", `ebb.max-parallel is "lots", which is not a count; using 1`, "needs 2 healthy to spare one, has 1")
 }
 
+func TestKubernetesARequestForSomePodsForcesAndCompletesOnItsOwn(t *testing.T) {
+	s, k := onKubernetes(t)
+	api := testenv.Workload{Name: "api", Breakable: true}
+	for _, w := range []testenv.Workload{web, api} {
+		k.Run(w, "n1", "n1")
+		k.Break(w.Name, true)
+	}
+	whole := s.ebb("drain n1 --no-deadline")
+	s.history.AwaitLive("web", "n1", 1)
+	s.ebb("drain n1 --pod-selector app=api --deadline 1s --on-deadline force").Exits(0).Says("forced:", "goes on for other requests")
+	equal(t, "what stays", jobsOf(s.completion().Exempt), []string{"web"})
+	s.ebb("check n1").Exits(1)
+	k.Break("web", false)
+	k.Break("api", false)
+	whole.Exits(0)
+	s.wantStops("web", 1, 1)
+}
+
+func TestKubernetesAMachineThatWillBeTerminatedMovesItsEmptyDirPods(t *testing.T) {
+	s, k := onKubernetes(t)
+	k.RunEdited(testenv.Workload{Name: "cache"}, func(d *appsv1.Deployment) {
+		d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}, "n1", "n2")
+	s.ebb("self-drain --node n1 --within 5m").Exits(0)
+	equal(t, "what was forced", jobsOf(s.completion().Forced), nil)
+	s.wantStops("cache", 1)
+}
+
 func TestKubernetesReplacementsCountOnlyPastMinReadySeconds(t *testing.T) {
 	s, k := onKubernetes(t)
 	k.RunEdited(web, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds = 3 }, "n1", "n1")

@@ -86,7 +86,6 @@ func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
 		testenv.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
 		_, err := nomad.API.Nodes().UpdateDrainOpts(nomad.NodeID("n1"), mark, nil)
 		testenv.Check(t, err)
-		s.awaitInService("n1")
 	}
 	landsLate()
 

@@ -65,13 +65,6 @@ func (s *clusterStack) runMixedWorkloads() {
 	s.cluster.Run(shipper)
 }
 
-// awaitInService waits until ebb has seen that someone else's cordon was lifted. A drain that started sooner would adopt that cordon, and be
-// cancelled when ebb saw it lifted. It polls with restore, which is refused until then and afterwards changes nothing.
-func (s *clusterStack) awaitInService(node string) {
-	s.Helper()
-	s.awaitOutput("ebb restore", []string{"is in service already"}, func() string { return s.output("restore " + node) })
-}
-
 func (s *clusterStack) wantNode(node string, cordoned bool, workloads ...string) {
 	s.Helper()
 	isCordoned, live := s.cluster.Inspect(node)

@@ -100,6 +100,8 @@ func leaveDrainsInEveryPhase(s *stack) {
 	s.statusSays("draining", "the stop timed out")
 	s.statusSays("paused", "the stop timed out")
 	s.ebb("pause --request held").Exits(0)
+	s.ebb("pause --request to-cancel --name freeze").Exits(0)
+	drain("joiner", "to-force --no-deadline")
 	c.Fail(sim.Cordon, sim.Fault{Err: errors.New("the cordon timed out")})
 	drain("cordoning", "cordoning --no-deadline")
 	s.statusSays("cordoning", "the cordon timed out")

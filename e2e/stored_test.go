@@ -67,7 +67,7 @@ func finishStoredState(t *testing.T, path string) {
 	s.storage.publish(bus.DrainRequest, rejectedRequest)
 	s.ebb("restore failed").Exits(0).Says("failed: in service")
 	after := s.storage.events()
-	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", "restore"})
+	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", `rejected: unknown node "nowhere"`, "restore"})
 	equal(t, "the endings", after.endings(), before.endings())
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
 

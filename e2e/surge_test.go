@@ -74,7 +74,6 @@ func TestNothingStopsUntilThereIsCapacityAndThenEachCopyMovesOnce(t *testing.T) 
 		// n2 and n3 are drained in turn, and only n1 is left. It can take one copy of apart.
 		s.ebb("restore n1").Exits(0)
 		s.cluster.Run(web, "n2", "n2", "n3")
-		s.awaitInService("n2")
 		drain = s.ebb("drain n2 n3 --cordon-first")
 		s.completion()
 		s.statusSays("n3", "there is no capacity to replace")

@@ -81,6 +81,12 @@ func JoinWarnings(node string, joined rules.Joined) (warnings []string) {
 	} else if joined.FailsInstead {
 		warnings = append(warnings, node+" already has a drain that fails at its deadline, so this request does too, unless it sets on_deadline (--on-deadline) to force")
 	}
+	if joined.ForcedByOther {
+		warnings = append(warnings, node+" already has a drain that another request forces at its deadline, unless this one sets update (--update)")
+	}
+	if joined.MovesMore {
+		warnings = append(warnings, node+" already has a drain that moves more than this request asks for")
+	}
 	return warnings
 }
 

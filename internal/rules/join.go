@@ -2,13 +2,10 @@ package rules
 
 import (
 	"cmp"
-	"math"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -22,6 +19,10 @@ type Joined struct {
 	FailsInstead bool
 	// CutShort is set if the request's deadline was brought forward, to keep the drain within its window.
 	CutShort bool
+	// ForcedByOther is set if the request asks not to force, and another will force before its deadline.
+	ForcedByOther bool
+	// MovesMore is set if another request wants allocs moved that this one leaves.
+	MovesMore bool
 }
 
 // Join adds a request to d, as its first or beside others. m has the request's place in its own queue.
@@ -29,7 +30,8 @@ func Join(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1
 	m.Request, m.TimeAllowed = optionsOf(r, ref.Id), timeAllowed(r)
 	m.OnDeadline = cmp.Or(r.OnDeadline, defaultOnDeadline(snap, r))
 	if len(d.Members) > 0 {
-		joined = besideOthers(snap, d, m)
+		limitDeadline(snap, d, m, &joined)
+		joined.Ignored = limitOptions(snap, d, m.Request)
 	}
 	if r.TerminatesAt != nil {
 		// The data is lost with the machine in any case.
@@ -43,6 +45,7 @@ func Join(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1
 	}
 	d.Requests, d.Members = append(d.Requests, ref), append(d.Members, m)
 	Combine(snap, d)
+	joined.MovesMore = r.GetIgnoreSystem() && !d.IgnoreSystem || r.GetPodSelector() != "" && len(d.PodSelectors) != 1
 	return joined
 }
 
@@ -85,88 +88,51 @@ func defaultOnDeadline(snap state.Snapshot, r *ebbv1.DrainRequest) ebbv1.OnDeadl
 	}
 }
 
-// besideOthers adapts a joining request, so that it overrules no earlier one by a default or by a waiver.
-func besideOthers(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member) (joined Joined) {
+// limitDeadline keeps the defaults of a joining request from overruling an earlier one, and its deadline from overruling the policy's windows.
+func limitDeadline(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member, joined *Joined) {
 	r, others := m.Request, filter(inEffect(d), func(other *ebbv1.Member) bool { return other.Request.TerminatesAt == nil })
+	if len(others) == 0 || r.TerminatesAt != nil {
+		return
+	}
 	fails := func(other *ebbv1.Member) bool { return other.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL }
-	if !setsOnDeadline(r) && r.TerminatesAt == nil && slices.ContainsFunc(others, fails) {
+	if !setsOnDeadline(r) && slices.ContainsFunc(others, fails) {
 		joined.FailsInstead, m.OnDeadline = forces(m) && !r.Update, ebbv1.OnDeadline_ON_DEADLINE_FAIL
 	}
-	if len(others) > 0 && r.TerminatesAt == nil {
-		longest := timeLeft(snap, slices.MaxFunc(others, func(a, b *ebbv1.Member) int { return cmp.Compare(timeLeft(snap, a), timeLeft(snap, b)) }))
-		switch {
-		case !setsDeadline(r) && r.Update:
-			// The request only amends the others, so it ends with them and does not force by itself.
-			m.TimeAllowed, m.OnDeadline = allowing(longest), cmp.Or(r.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL)
-		case !setsDeadline(r) && !setsOnDeadline(r) && longest > DefaultDeadline:
-			m.TimeAllowed = allowing(longest)
-		case timeLeft(snap, m) > longest && state.Started(d) && !r.Update && !IsShutdown(r) && !snap.State.Policy.Opening(snap.Now, m.TimeAllowed).Equal(snap.Now):
-			m.TimeAllowed, m.OnDeadline, r.OnDeadline = allowing(longest), ebbv1.OnDeadline_ON_DEADLINE_FAIL, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED
-			joined.CutShort = true
-		}
+	longest := timeLeft(snap, slices.MaxFunc(others, func(a, b *ebbv1.Member) int { return cmp.Compare(timeLeft(snap, a), timeLeft(snap, b)) }))
+	switch {
+	case !setsDeadline(r) && r.Update:
+		// The request only amends the others, so it ends with them and does not force by itself.
+		m.TimeAllowed, m.OnDeadline = allowing(longest), cmp.Or(r.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL)
+	case r.Update:
+	case !setsDeadline(r) && !setsOnDeadline(r) && longest > DefaultDeadline:
+		m.TimeAllowed = allowing(longest)
+	case timeLeft(snap, m) > longest && state.Started(d) && !r.ShuttingDown && !r.Now && !snap.State.Policy.Opening(snap.Now, m.TimeAllowed).Equal(snap.Now):
+		m.TimeAllowed, m.OnDeadline, r.OnDeadline = allowing(longest), ebbv1.OnDeadline_ON_DEADLINE_FAIL, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED
+		joined.CutShort = true
 	}
-	if r.Update {
+	forcesSooner := func(other *ebbv1.Member) bool { return forces(other) && timeLeft(snap, other) < timeLeft(snap, m) }
+	joined.ForcedByOther = !r.Update && (r.NoDeadline || r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL) && slices.ContainsFunc(others, forcesSooner)
+}
+
+// limitOptions removes the waivers that a joining request may not give, and fills in what it leaves as it is. It returns the fields that do not count.
+func limitOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
+	if r.Settle = cmp.Or(r.Settle, d.Settle); r.Update {
 		// The request means to change only what it names.
-		r.IgnoreSystem = cmp.Or(r.IgnoreSystem, onlyIf(d.IgnoreSystem))
-		return joined
+		if d.IgnoreSystem {
+			r.IgnoreSystem = cmp.Or(r.IgnoreSystem, new(true))
+		}
+		return nil
 	}
-	r.Settle = cmp.Or(r.Settle, d.Settle)
 	for _, waiver := range safeguards {
 		asked, has := waiver.of(r), slices.Contains(Risks(snap, d), waiver.Field)
 		if *asked != nil && **asked != has && (waiver.Kind != ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA || r.TerminatesAt == nil) {
-			joined.Ignored, *asked = append(joined.Ignored, waiver.Field), nil
+			ignored, *asked = append(ignored, waiver.Field), nil
 		}
 	}
 	if r.GracePeriod != nil && !proto.Equal(r.GracePeriod, d.GracePeriod) {
-		joined.Ignored, r.GracePeriod = append(joined.Ignored, "grace_period"), nil
+		ignored, r.GracePeriod = append(ignored, "grace_period"), nil
 	}
-	return joined
-}
-
-func onlyIf(set bool) *bool {
-	if set {
-		return new(true)
-	}
-	return nil
-}
-
-// never is the time left for a request that has no deadline.
-const never = time.Duration(math.MaxInt64)
-
-// timeLeft returns how long a request has until its deadline. That time stands still before the drain starts, and while the request is paused.
-func timeLeft(snap state.Snapshot, m *ebbv1.Member) time.Duration {
-	switch deadline := cmp.Or(m.Deadline, m.Request.TerminatesAt); {
-	case deadline != nil && m.PausedAt != nil:
-		return deadline.AsTime().Sub(m.PausedAt.AsTime())
-	case deadline != nil:
-		return deadline.AsTime().Sub(snap.Now)
-	case m.TimeAllowed != nil:
-		return m.TimeAllowed.AsDuration()
-	default:
-		return never
-	}
-}
-
-// allowing returns the time_allowed that leaves this much time. It is never 0, which would mean to skip the queue.
-func allowing(left time.Duration) *durationpb.Duration {
-	if left == never {
-		return nil
-	}
-	return durationpb.New(max(left, 1))
-}
-
-// StartClocks sets the deadlines of a drain that starts now.
-func StartClocks(snap state.Snapshot, d *ebbv1.Drain) {
-	for _, m := range d.Members {
-		startClock(snap, m)
-	}
-	Combine(snap, d)
-}
-
-func startClock(snap state.Snapshot, m *ebbv1.Member) {
-	if m.Deadline = m.Request.TerminatesAt; m.Deadline == nil && m.TimeAllowed != nil {
-		m.Deadline = timestamppb.New(snap.Now.Add(m.TimeAllowed.AsDuration()))
-	}
+	return ignored
 }
 
 // Leave takes a request off a drain that has others.

@@ -48,6 +48,9 @@ func setScope(d *ebbv1.Drain, members []*ebbv1.Member) {
 	if slices.Contains(d.PodSelectors, "") {
 		d.PodSelectors = nil
 	}
+	if d.PodSelector = ""; len(d.PodSelectors) == 1 {
+		d.PodSelector = d.PodSelectors[0]
+	}
 }
 
 // setWaivers sets the options that one request turns on for the whole drain. Join has removed those that do not count.

@@ -43,7 +43,7 @@ func migrateDrain(d *ebbv1.Drain) {
 	if d.PodSelector != "" {
 		d.PodSelectors = []string{d.PodSelector}
 	}
-	d.PodSelector, d.BeforeShutdown = "", nil
+	d.BeforeShutdown = nil
 }
 
 // withoutShutdown gives a request the deadline that format 1 would have given it once the machine was back.

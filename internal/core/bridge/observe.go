@@ -53,6 +53,7 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 			}
 		}
 		o.identity, o.problem, o.adopt, o.unchecked = *r.Full, "", false, words.Clip(r.Unchecked, maxDetail)
+		o.identity.Features = append(slices.Clip(o.identity.Features), ebbv1.Feature_FEATURE_SHARED_DRAINS)
 		// The rules read the cluster's features from the mirror's head, which is still that of the last leader.
 		o.Mirror.Head = proto.CloneOf(cmp.Or(o.Mirror.Head, &ebbv1.MirrorHead{}))
 		o.Mirror.Head.Features = r.Full.Features

@@ -57,6 +57,7 @@ func TestEachRequestKeepsItsOwnDeadline(t *testing.T) {
 		{never, `"message":"no options"`, nil, ""},
 		{tenForces, `"message":"no options"`, []string{"10m1s a,b complete"}, ""},
 		{tenForces, `"deadline":"2m","on_deadline":"fail"`, []string{"3m0s b failed early", "10m1s a complete"}, ""},
+		{tenForces, never, []string{"10m1s a,b complete"}, "another request forces"},
 		{`"deadline":"90m"`, `"message":"no options"`, []string{"1h30m1s a,b complete"}, ""},
 		{tenFails, `"message":"no options"`, []string{"10m0s a failed early", "1h1m0s b failed"}, "so this request does too"},
 		{tenFails, `"deadline":"2m"`, []string{"3m0s b failed early", "10m0s a failed"}, "so this request does too"},

@@ -44,6 +44,9 @@ const (
 	Feature_FEATURE_ENFORCED_BUDGETS Feature = 6
 	// Lifting a cordon makes the scheduler start the node's stopped allocs again, even while they are still exiting.
 	Feature_FEATURE_RESTART_ON_UNCORDON Feature = 7
+	// The bridge carries out Refresh records, and verifications that have a request_id. Without it, no request waits for
+	// a Refresh, and none completes before its drain.
+	Feature_FEATURE_SHARED_DRAINS Feature = 8
 )
 
 // Enum value maps for Feature.
@@ -57,6 +60,7 @@ var (
 		5: "FEATURE_LOAD_BALANCER_EXCLUSION",
 		6: "FEATURE_ENFORCED_BUDGETS",
 		7: "FEATURE_RESTART_ON_UNCORDON",
+		8: "FEATURE_SHARED_DRAINS",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED":             0,
@@ -67,6 +71,7 @@ var (
 		"FEATURE_LOAD_BALANCER_EXCLUSION": 5,
 		"FEATURE_ENFORCED_BUDGETS":        6,
 		"FEATURE_RESTART_ON_UNCORDON":     7,
+		"FEATURE_SHARED_DRAINS":           8,
 	}
 )
 
@@ -832,7 +837,7 @@ type Drain struct {
 	// The kinds of guard that the drain's requests have waived.
 	Waived      []GuardKind          `protobuf:"varint,25,rep,packed,name=waived,proto3,enum=ebb.v1.GuardKind" json:"waived,omitempty"`
 	GracePeriod *durationpb.Duration `protobuf:"bytes,26,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
-	// Only format 1 has pod_selector. A pod has to leave if it matches any of pod_selectors, or if there are none.
+	// A pod has to leave if it matches any of pod_selectors, or if there are none. pod_selector is set if there is one.
 	PodSelector  string   `protobuf:"bytes,27,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
 	PodSelectors []string `protobuf:"bytes,46,rep,name=pod_selectors,json=podSelectors,proto3" json:"pod_selectors,omitempty"`
 	// The serial of the latest notice, which asks the bridge to record the drain's phase in the cluster. It changes when
@@ -2459,7 +2464,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tRejection\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
-	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\xed\x01\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\x88\x02\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
@@ -2468,7 +2473,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x18FEATURE_SURGE_ON_REQUEST\x10\x04\x12#\n" +
 	"\x1fFEATURE_LOAD_BALANCER_EXCLUSION\x10\x05\x12\x1c\n" +
 	"\x18FEATURE_ENFORCED_BUDGETS\x10\x06\x12\x1f\n" +
-	"\x1bFEATURE_RESTART_ON_UNCORDON\x10\aB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x1bFEATURE_RESTART_ON_UNCORDON\x10\a\x12\x19\n" +
+	"\x15FEATURE_SHARED_DRAINS\x10\bB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once

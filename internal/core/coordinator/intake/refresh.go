@@ -69,7 +69,7 @@ func (in *Inbox) refreshWarnings(r waitingRequest) []string {
 
 func (in *Inbox) cordonedNodes(r waitingRequest) (ids []string) {
 	m, ok := r.message.(*ebbv1.DrainRequest)
-	if !ok || r.err != nil {
+	if !ok || r.err != nil || !in.Mirror.Has(ebbv1.Feature_FEATURE_SHARED_DRAINS) {
 		return nil
 	}
 	nodes, _ := in.handler.find(m, &ebbv1.Accepted{})

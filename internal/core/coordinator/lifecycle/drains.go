@@ -120,7 +120,7 @@ func (ds *Drains) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 	if ds.endRequests(d, func(v *ebbv1.Drain) (ebbv1.EndReason, string) { return failure(ds.Snapshot, v) }); !state.Open(d) {
 		return
 	}
-	early := len(d.Members) > 1 && !readyToMark(ds.Snapshot, d) && ds.completeEarly(d, hold)
+	early := len(d.Members) > 1 && ds.Mirror.Has(ebbv1.Feature_FEATURE_SHARED_DRAINS) && !readyToMark(ds.Snapshot, d) && ds.completeEarly(d, hold)
 	if len(d.Members) < members {
 		// The drain has other options without the requests that have left.
 		ds.advance(d, hold)
