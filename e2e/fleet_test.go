@@ -47,7 +47,7 @@ func TestASelfDrainGivesUpAndSaysWhy(t *testing.T) {
 	s.cluster.Run(report, "n1")
 	s.ebb("pause -m incident").Exits(0)
 	s.ebb("status").Exits(0).Says("all drains are paused (incident)")
-	s.ebb("self-drain --node n1 --within 0s").Exits(3).Says("self-drain exceeded deadline")
+	s.ebb("self-drain --node n1 --deadline 1ms").Exits(3).Says("self-drain exceeded deadline")
 	s.wantNode("n1", false, "report")
 	s.ebb("resume").Exits(0)
 	equal(t, "what was forced", jobsOf(s.completion().Forced), []string{"report"})
