@@ -29,7 +29,10 @@ type Joined struct {
 func Join(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, m *ebbv1.Member) (joined Joined) {
 	m.Request, m.TimeAllowed = optionsOf(r, ref.Id), timeAllowed(r)
 	m.OnDeadline = cmp.Or(r.OnDeadline, defaultOnDeadline(snap, r))
+	m.IgnoreSystem, m.Settle = r.GetIgnoreSystem(), cmp.Or(r.Settle, d.Settle, durationpb.New(DefaultSettle))
 	if len(d.Members) > 0 {
+		// An update means to change only what it names.
+		m.IgnoreSystem = m.IgnoreSystem || r.Update && r.IgnoreSystem == nil && d.IgnoreSystem
 		limitDeadline(snap, d, m, &joined)
 		joined.Ignored = limitOptions(snap, d, m.Request)
 	}
@@ -114,13 +117,9 @@ func limitDeadline(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member, joined 
 	joined.ForcedByOther = !r.Update && (r.NoDeadline || r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL) && slices.ContainsFunc(others, forcesSooner)
 }
 
-// limitOptions removes the waivers that a joining request may not give, and fills in what it leaves as it is. It returns the fields that do not count.
+// limitOptions removes the waivers that a joining request may not give, and returns their fields.
 func limitOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (ignored []string) {
-	if r.Settle = cmp.Or(r.Settle, d.Settle); r.Update {
-		// The request means to change only what it names.
-		if d.IgnoreSystem {
-			r.IgnoreSystem = cmp.Or(r.IgnoreSystem, new(true))
-		}
+	if r.Update {
 		return nil
 	}
 	for _, waiver := range safeguards {

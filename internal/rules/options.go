@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -33,13 +32,13 @@ func setScope(d *ebbv1.Drain, members []*ebbv1.Member) {
 	d.ShuttingDown, d.TerminatesAt, d.Settle, d.PodSelectors = false, nil, nil, nil
 	for _, m := range members {
 		r := m.Request
-		d.IgnoreSystem, d.OnlyShuttingDown = d.IgnoreSystem && r.GetIgnoreSystem(), d.OnlyShuttingDown && IsShutdown(r)
+		d.IgnoreSystem, d.OnlyShuttingDown = d.IgnoreSystem && m.IgnoreSystem, d.OnlyShuttingDown && IsShutdown(r)
 		d.ShuttingDown = d.ShuttingDown || r.ShuttingDown
 		if r.TerminatesAt != nil && (d.TerminatesAt == nil || r.TerminatesAt.AsTime().Before(d.TerminatesAt.AsTime())) {
 			d.TerminatesAt = r.TerminatesAt
 		}
-		if settle := cmp.Or(r.Settle, durationpb.New(DefaultSettle)); settle.AsDuration() >= d.Settle.AsDuration() {
-			d.Settle = settle
+		if m.Settle.AsDuration() >= d.Settle.AsDuration() {
+			d.Settle = m.Settle
 		}
 		if !slices.Contains(d.PodSelectors, r.GetPodSelector()) {
 			d.PodSelectors = append(d.PodSelectors, r.GetPodSelector())
@@ -140,8 +139,8 @@ func inEffect(d *ebbv1.Drain) []*ebbv1.Member {
 func updated(earlier, update *ebbv1.Member) *ebbv1.Member {
 	m, u := proto.CloneOf(earlier), update.Request
 	r := m.Request
-	r.IgnoreSystem, r.PodSelector, r.Surge = cmp.Or(u.IgnoreSystem, r.IgnoreSystem), cmp.Or(u.PodSelector, r.PodSelector), cmp.Or(u.Surge, r.Surge)
-	r.Settle, r.GracePeriod = cmp.Or(u.Settle, r.Settle), cmp.Or(u.GracePeriod, r.GracePeriod)
+	m.IgnoreSystem, m.Settle = *cmp.Or(u.IgnoreSystem, &m.IgnoreSystem), cmp.Or(u.Settle, m.Settle)
+	r.PodSelector, r.Surge, r.GracePeriod = cmp.Or(u.PodSelector, r.PodSelector), cmp.Or(u.Surge, r.Surge), cmp.Or(u.GracePeriod, r.GracePeriod)
 	for _, waiver := range safeguards {
 		*waiver.of(r) = cmp.Or(*waiver.of(u), *waiver.of(r))
 	}

@@ -25,13 +25,14 @@ func migrateDrain(d *ebbv1.Drain) {
 	waived := func(kind ebbv1.GuardKind) *bool { return new(slices.Contains(d.Waived, kind)) }
 	for i, ref := range d.Requests {
 		r := &ebbv1.DrainRequest{
-			Id: ref.Id, OnDeadline: d.OnDeadline, IgnoreSystem: new(d.IgnoreSystem), PodSelector: new(d.PodSelector), Settle: d.Settle, GracePeriod: d.GracePeriod,
+			Id: ref.Id, OnDeadline: d.OnDeadline, PodSelector: new(d.PodSelector), GracePeriod: d.GracePeriod,
 			StopBatch: new(d.StopBatch), NoRoomCheck: new(d.NoRoomCheck), Surge: new(d.Surge), ExcludeFromLoadBalancers: d.ExcludeFromLoadBalancers,
 			EvictUnmanaged: waived(ebbv1.GuardKind_GUARD_KIND_UNMANAGED), DeleteEmptydirData: waived(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA),
 			EvictProtected: waived(ebbv1.GuardKind_GUARD_KIND_PROTECTED),
 		}
 		m := &ebbv1.Member{
-			Request: r, TimeAllowed: d.TimeAllowed, OnDeadline: d.OnDeadline, Deadline: d.Deadline, ForcedAt: d.ForcedAt, PausedAt: d.PausedAt, Position: d.Position,
+			Request: r, TimeAllowed: d.TimeAllowed, OnDeadline: d.OnDeadline, Deadline: d.Deadline, ForcedAt: d.ForcedAt, PausedAt: d.PausedAt,
+			Position: d.Position, IgnoreSystem: d.IgnoreSystem, Settle: d.Settle,
 		}
 		if i == shutdown || d.OnlyShuttingDown {
 			r.ShuttingDown, r.TerminatesAt = d.ShuttingDown, d.TerminatesAt

@@ -165,6 +165,18 @@ func TestTheWidestScopeWins(t *testing.T) {
 	}
 }
 
+func TestAnUpdateDoesNotHandOnTheScopeOfAnother(t *testing.T) {
+	r := newRig(t, "n1")
+	r.run(sim.Job{Name: "job", Class: batch}, "n1")
+	r.run(sim.Job{Name: "shipper", Class: system}, "n1")
+	r.drain("n1", `"id":"a"`, `"deadline":"1m"`)
+	r.join("b", `"update":true,"ignore_system":true`)
+	r.join("c", `"update":true`)
+	r.cancelRequest("b")
+	r.mayForceAfter(time.Minute)
+	r.equal("what was left running", jobsOf(r.awaitComplete("n1").Exempt), "")
+}
+
 // newLabelledRig has a copy each of blue and of green on n1. Neither can move within its budget if it is stuck.
 func newLabelledRig(t *testing.T, stuck ...string) *rig {
 	t.Helper()
@@ -251,7 +263,12 @@ func TestARetryOfARejectedRequestIsJudgedAgain(t *testing.T) {
 
 func TestADrainJustAfterAnUncordonRuns(t *testing.T) {
 	for name, before := range map[string]func(*rig){
-		"of an open drain":     func(r *rig) { r.run(sim.Job{Name: "job", Class: batch}, "n1"); r.drain("n1") },
+		"of an open drain": func(r *rig) { r.run(sim.Job{Name: "job", Class: batch}, "n1"); r.drain("n1") },
+		"ahead of a queued drain": func(r *rig) {
+			r.AddNodes("n2", "n3")
+			r.run(sim.Job{Name: "job", Class: batch}, "n2")
+			r.request(`{"nodes":["n2","n1"],"cordon_first":true}`)
+		},
 		"of a completed drain": func(r *rig) { r.drain("n1") },
 		"of a person's cordon": func(r *rig) { r.Cordon("n1", true) },
 	} {
@@ -266,7 +283,7 @@ func TestADrainJustAfterAnUncordonRuns(t *testing.T) {
 			r.pass(30 * time.Second)
 			answer, ending := last[*ebbv1.Accepted](r), last[*ebbv1.DrainEnded](r)
 			r.equal("the ending", []any{ending.DrainId, ending.Phase, len(ending.Requests)}, []any{answer.Nodes[0].DrainId, ebbv1.Phase_PHASE_COMPLETE, 1})
-			r.equal("the nodes cordoned", r.cordoned(), []string{"n1"})
+			r.equal("whether n1 is cordoned", r.witness.cordoned["n1"], true)
 		})
 	}
 }

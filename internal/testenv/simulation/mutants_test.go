@@ -110,7 +110,7 @@ var mutants = map[string][]edit{
 	"each request's own action at its deadline":                 {{"rules/views.go", "OnDeadline: m.OnDeadline, Deadline: m.Deadline,", "OnDeadline: d.Members[0].OnDeadline, Deadline: m.Deadline,"}},
 	"a joiner's default beside a request that fails":            {{"rules/join.go", " && slices.ContainsFunc(others, fails) {", " && slices.ContainsFunc(others, fails) && false {"}},
 	"the cancel of one request":                                 {{"core/coordinator/intake/cancel.go", "len(d.Requests) > 1 {", "false {"}},
-	"the widest scope":                                          {{"rules/options.go", "d.IgnoreSystem && r.GetIgnoreSystem()", "members[0].Request.GetIgnoreSystem()"}},
+	"the widest scope":                                          {{"rules/options.go", "d.IgnoreSystem && m.IgnoreSystem", "members[0].IgnoreSystem"}},
 	"the removal of a joiner's waivers":                         {{"rules/join.go", "append(ignored, waiver.Field), nil", "append(ignored, waiver.Field), *asked"}},
 	"the second judging of a rejected request":                  {{"core/coordinator/intake/inbox.go", "|| r.err != nil && old != nil", "|| old != nil"}},
 	"the wait for a refresh":                                    {{"core/bridge/refresh.go", "return task.confirmed ||", "return true ||"}},

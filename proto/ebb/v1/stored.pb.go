@@ -1240,8 +1240,11 @@ type Member struct {
 	// When the allocs that the request wants moved had left, if the drain is shared.
 	EmptiedAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=emptied_at,json=emptiedAt,proto3" json:"emptied_at,omitempty"`
 	// The drain takes this position and zone in the request's own queue, if the earlier requests leave before it starts.
-	Position      uint64 `protobuf:"varint,8,opt,name=position,proto3" json:"position,omitempty"`
-	Zone          string `protobuf:"bytes,9,opt,name=zone,proto3" json:"zone,omitempty"`
+	Position uint64 `protobuf:"varint,8,opt,name=position,proto3" json:"position,omitempty"`
+	Zone     string `protobuf:"bytes,9,opt,name=zone,proto3" json:"zone,omitempty"`
+	// The same options of the request, or the values that it has taken from the drain because it does not set them.
+	IgnoreSystem  bool                 `protobuf:"varint,10,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
+	Settle        *durationpb.Duration `protobuf:"bytes,11,opt,name=settle,proto3" json:"settle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1337,6 +1340,20 @@ func (x *Member) GetZone() string {
 		return x.Zone
 	}
 	return ""
+}
+
+func (x *Member) GetIgnoreSystem() bool {
+	if x != nil {
+		return x.IgnoreSystem
+	}
+	return false
+}
+
+func (x *Member) GetSettle() *durationpb.Duration {
+	if x != nil {
+		return x.Settle
+	}
+	return nil
 }
 
 // Refresh asks the bridge to make sure that the mirror shows whether some nodes are cordoned. The bridge reads each
@@ -2367,7 +2384,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\bsetbacks\x18) \x03(\v2\x0f.ebb.v1.SetbackR\bsetbacks\x12;\n" +
 	"\vcordoned_at\x18* \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"cordonedAt\x12=\n" +
-	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\"\xc0\x03\n" +
+	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\"\x98\x04\n" +
 	"\x06Member\x12.\n" +
 	"\arequest\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\arequest\x12<\n" +
 	"\ftime_allowed\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vtimeAllowed\x123\n" +
@@ -2379,7 +2396,10 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"emptied_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\temptiedAt\x12\x1a\n" +
 	"\bposition\x18\b \x01(\x04R\bposition\x12\x12\n" +
-	"\x04zone\x18\t \x01(\tR\x04zone\"<\n" +
+	"\x04zone\x18\t \x01(\tR\x04zone\x12#\n" +
+	"\rignore_system\x18\n" +
+	" \x01(\bR\fignoreSystem\x121\n" +
+	"\x06settle\x18\v \x01(\v2\x19.google.protobuf.DurationR\x06settle\"<\n" +
 	"\aRefresh\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x19\n" +
 	"\bnode_ids\x18\x02 \x03(\tR\anodeIds\"\x85\x01\n" +
@@ -2592,34 +2612,35 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	19, // 55: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
 	19, // 56: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
 	19, // 57: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	19, // 58: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	37, // 59: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	19, // 60: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	20, // 61: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	19, // 62: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	38, // 63: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	20, // 64: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	19, // 65: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 66: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	18, // 67: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 68: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 69: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	20, // 70: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	19, // 71: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	13, // 72: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 73: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	19, // 74: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	19, // 75: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	20, // 76: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	19, // 77: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	39, // 78: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	40, // 79: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	19, // 80: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	81, // [81:81] is the sub-list for method output_type
-	81, // [81:81] is the sub-list for method input_type
-	81, // [81:81] is the sub-list for extension type_name
-	81, // [81:81] is the sub-list for extension extendee
-	0,  // [0:81] is the sub-list for field type_name
+	20, // 58: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	19, // 59: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	37, // 60: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	19, // 61: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	20, // 62: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	19, // 63: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	38, // 64: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	20, // 65: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	19, // 66: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 67: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	18, // 68: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 69: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 70: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	20, // 71: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	19, // 72: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	13, // 73: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 74: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	19, // 75: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	19, // 76: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	20, // 77: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	19, // 78: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	39, // 79: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	40, // 80: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	19, // 81: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	82, // [82:82] is the sub-list for method output_type
+	82, // [82:82] is the sub-list for method input_type
+	82, // [82:82] is the sub-list for extension type_name
+	82, // [82:82] is the sub-list for extension extendee
+	0,  // [0:82] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }

@@ -42,7 +42,7 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	schedule := h.queues.OpenSchedule(r, ref.Id)
 	for _, node := range nodes {
 		d := h.State.Drain(node.Id)
-		if state.Started(d) && !state.HasRequest(d.Requests, ref.Id) && h.drains.AboutToEnd(d, r) {
+		if state.Open(d) && !state.HasRequest(d.Requests, ref.Id) && h.drains.AboutToEnd(d, r) {
 			h.drains.EndNow(d)
 		}
 		if !state.Open(d) {

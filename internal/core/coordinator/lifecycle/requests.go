@@ -96,7 +96,7 @@ func (ds *Drains) completeEarly(d *ebbv1.Drain, hold *ebbv1.Hold) bool {
 	return i >= 0
 }
 
-// AboutToEnd reports whether a started drain only awaits a watcher's report of its end. The new request r must then not join it.
+// AboutToEnd reports whether an open drain only awaits a watcher's report of its end. The new request r must then not join it.
 func (ds *Drains) AboutToEnd(d *ebbv1.Drain, r *ebbv1.DrainRequest) bool {
 	stays := func(v *ebbv1.Drain) bool { return !failsAtDeadline(ds.Snapshot, v, ds.Now) }
 	fails := !r.Update && !r.Now && state.Started(d) && !slices.ContainsFunc(rules.Views(ds.Snapshot, d), stays)
