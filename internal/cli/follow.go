@@ -21,7 +21,7 @@ var followed = []bus.Subject{bus.DrainStarted, bus.DrainComplete, bus.DrainFaile
 
 // follow shows a request's drains until all have ended. It reads endings from the events after the sequence number
 // before, so it misses none. It polls the status for progress, and so may skip intermediate steps.
-// counts, unless nil, says whether a completion counts as a success.
+// counts is set for a request that was sent earlier. It says whether a completion counts as a success.
 func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64, counts func(*ebbv1.DrainEnded) bool) error {
 	defer c.show(nil)
 	events, statuses, progress := c.events(ctx, before, followed...), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
@@ -35,7 +35,8 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 			heardAt = time.Now()
 			switch m := event.Message.(type) {
 			case *ebbv1.DrainStarted:
-				if state.HasRequest(m.Requests, answer.RequestId) && !c.terminal {
+				// The event has the drain's deadline, which is the request's only if it is alone.
+				if len(m.Requests) == 1 && m.Requests[0].Id == answer.RequestId && counts == nil && !c.terminal {
 					c.note("%s: %s", m.Node.Name, startedWords(m))
 				}
 			case *ebbv1.DrainEnded:

@@ -68,8 +68,10 @@ func pauseCommand[R request](r R, requestID, name *string, check func(R) error,
 			if err != nil {
 				return err
 			}
-			if slices.ContainsFunc(answer.Warnings, func(warning string) bool { return strings.Contains(warning, explain.StillPausedWords) }) {
-				done = "still paused"
+			for _, outcome := range []string{explain.NoSuchPauseWords, explain.StillPausedWords} {
+				if slices.ContainsFunc(answer.Warnings, func(warning string) bool { return strings.Contains(warning, outcome) }) {
+					done = outcome
+				}
 			}
 			c.result("%s, with %s open", done, words.Count(answer.Total, "drain"))
 			return nil

@@ -85,7 +85,7 @@ func JoinWarnings(node string, joined rules.Joined) (warnings []string) {
 		warnings = append(warnings, node+" already has a drain that another request forces at its deadline, unless this one sets update (--update)")
 	}
 	if joined.MovesMore {
-		warnings = append(warnings, node+" already has a drain that moves more than this request asks for")
+		warnings = append(warnings, node+" already has a drain that moves more than this request asks for; only cancelling its other requests narrows it")
 	}
 	return warnings
 }

@@ -29,8 +29,16 @@ func PauseNote(p *ebbv1.Pause) string { return pauseSentence(p, "paused") }
 // StillPaused is PauseNote for a pause that a resume has not lifted.
 func StillPaused(p *ebbv1.Pause) string { return pauseSentence(p, StillPausedWords) }
 
-// StillPausedWords is in every sentence that StillPaused returns.
-const StillPausedWords = "still paused"
+// NoSuchPause is the warning for a resume whose name no pause has.
+func NoSuchPause(name string) string {
+	return fmt.Sprintf("%s: there is no pause with the name %q", NoSuchPauseWords, name)
+}
+
+// The command line looks for these words in the warnings of a resume.
+const (
+	StillPausedWords = "still paused"
+	NoSuchPauseWords = "nothing was resumed"
+)
 
 func pauseSentence(p *ebbv1.Pause, paused string) string {
 	subject := "all drains are "

@@ -12,7 +12,7 @@ func ChecksCapacity(snap state.Snapshot, d *ebbv1.Drain) bool {
 
 func checksCapacityFor(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	d := snap.State.Drain(a.NodeId)
-	return state.Cordoned(d) && ChecksCapacity(snap, d) && !Forced(d, a.Id)
+	return state.Cordoned(d) && !Forced(d, a.Id) && !snap.State.Policy.GetNoRoomCheck() && (!d.NoRoomCheck || !reaches(d, (*ebbv1.DrainRequest).GetNoRoomCheck, a))
 }
 
 // AsksCapacity reports whether the cluster is asked about an alloc's replacement before the alloc is stopped.

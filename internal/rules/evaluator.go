@@ -47,7 +47,9 @@ func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	if e.staying[a.NodeId](a) || len(Guards(d, a)) > 0 {
 		return Verdict{Denial: NotItsTurn}
 	}
-	return e.gates[a.NodeId].Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
+	gate := e.gates[a.NodeId]
+	gate.stopBatch = gate.stopBatch && reaches(d, (*ebbv1.DrainRequest).GetStopBatch, a)
+	return gate.Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
 }
 
 // SharedBudget returns one of the cluster's own budgets, less the stops that have been granted.

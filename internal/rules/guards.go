@@ -33,6 +33,8 @@ type Waiver struct {
 	of    func(*ebbv1.DrainRequest) **bool
 }
 
+func (w Waiver) givenBy(r *ebbv1.DrainRequest) bool { return *w.of(r) != nil && **w.of(r) }
+
 // Waivers has the waiver of each kind of guard.
 var Waivers = []Waiver{
 	{ebbv1.GuardKind_GUARD_KIND_UNMANAGED, "evict_unmanaged", func(r *ebbv1.DrainRequest) **bool { return &r.EvictUnmanaged }},
@@ -85,7 +87,9 @@ func Guards(d *ebbv1.Drain, a *ebbv1.Alloc) []*ebbv1.Guard {
 	if state.Terminating(a) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(a.Guards), func(g *ebbv1.Guard) bool { return slices.Contains(d.Waived, g.Kind) })
+	return slices.DeleteFunc(slices.Clone(a.Guards), func(g *ebbv1.Guard) bool {
+		return slices.Contains(d.Waived, g.Kind) && slices.ContainsFunc(Waivers, func(w Waiver) bool { return w.Kind == g.Kind && reaches(d, w.givenBy, a) })
+	})
 }
 
 // OnlyGuarded returns the allocs whose turn it is in a forced drain, if all of them are guarded. The drain then has to fail.

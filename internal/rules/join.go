@@ -97,14 +97,17 @@ func limitDeadline(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member, joined 
 	if len(others) == 0 || r.TerminatesAt != nil {
 		return
 	}
-	fails := func(other *ebbv1.Member) bool { return other.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL }
+	fails := func(other *ebbv1.Member) bool {
+		amends := other != others[0] && other.Request.Update && !setsDeadline(other.Request) && !setsOnDeadline(other.Request)
+		return other.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && !amends
+	}
 	if !setsOnDeadline(r) && slices.ContainsFunc(others, fails) {
 		joined.FailsInstead, m.OnDeadline = forces(m) && !r.Update, ebbv1.OnDeadline_ON_DEADLINE_FAIL
 	}
 	longest := timeLeft(snap, slices.MaxFunc(others, func(a, b *ebbv1.Member) int { return cmp.Compare(timeLeft(snap, a), timeLeft(snap, b)) }))
 	switch {
 	case !setsDeadline(r) && r.Update:
-		// The request only amends the others, so it ends with them and does not force by itself.
+		// The request only amends the others, so it has their deadline and does not force by itself.
 		m.TimeAllowed, m.OnDeadline = allowing(longest), cmp.Or(r.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL)
 	case r.Update:
 	case !setsDeadline(r) && !setsOnDeadline(r) && longest > DefaultDeadline:
@@ -134,10 +137,16 @@ func limitOptions(snap state.Snapshot, d *ebbv1.Drain, r *ebbv1.DrainRequest) (i
 	return ignored
 }
 
-// Leave takes a request off a drain that has others.
+// Leave takes a request off a drain that has others. The deadlines that it has postponed stay postponed, since the old ones may have passed by now.
 func Leave(snap state.Snapshot, d *ebbv1.Drain, requestID string) {
+	stays := func(m *ebbv1.Member) bool { return m.Request.Id != requestID }
+	before := filter(inEffect(d), stays)
 	// The events of this commit may share the old lists.
-	d.Requests = filter(d.Requests, func(r *ebbv1.RequestRef) bool { return r.Id != requestID })
-	d.Members = filter(d.Members, func(m *ebbv1.Member) bool { return m.Request.Id != requestID })
+	d.Requests, d.Members = filter(d.Requests, func(r *ebbv1.RequestRef) bool { return r.Id != requestID }), filter(d.Members, stays)
+	for i, after := range inEffect(d) {
+		if m := d.Members[i]; m.Request.TerminatesAt == nil && timeLeft(snap, before[i]) > timeLeft(snap, after) {
+			m.TimeAllowed, m.Deadline = before[i].TimeAllowed, before[i].Deadline
+		}
+	}
 	Combine(snap, d)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -61,7 +62,7 @@ func setWaivers(d *ebbv1.Drain, members []*ebbv1.Member) {
 	d.Surge, d.ExcludeFromLoadBalancers = asked((*ebbv1.DrainRequest).GetSurge), asked((*ebbv1.DrainRequest).GetExcludeFromLoadBalancers)
 	d.Waived, d.GracePeriod = nil, nil
 	for _, waiver := range Waivers {
-		if asked(func(r *ebbv1.DrainRequest) bool { return isTrue(*waiver.of(r)) }) {
+		if asked(waiver.givenBy) {
 			d.Waived = append(d.Waived, waiver.Kind)
 		}
 	}
@@ -70,7 +71,13 @@ func setWaivers(d *ebbv1.Drain, members []*ebbv1.Member) {
 	}
 }
 
-func isTrue(option *bool) bool { return option != nil && *option }
+// reaches reports whether a waiver that d has applies to an alloc. It does only if a request that gave it wants that alloc moved.
+func reaches(d *ebbv1.Drain, waiver func(*ebbv1.DrainRequest) bool, a *ebbv1.Alloc) bool {
+	return len(d.Members) < 2 || slices.ContainsFunc(inEffect(d), func(m *ebbv1.Member) bool {
+		selector, err := labels.Parse(m.Request.GetPodSelector())
+		return waiver(m.Request) && err == nil && selector.Matches(labels.Set(a.Labels))
+	})
+}
 
 // setDeadline gives d the deadline at which it changes as a whole: the first that forces all of it, or else the last.
 func setDeadline(snap state.Snapshot, d *ebbv1.Drain, members []*ebbv1.Member) {
@@ -105,6 +112,7 @@ func covers(m *ebbv1.Member, d *ebbv1.Drain) bool {
 }
 
 // MarkForced marks the departures that are forced by a request which covers only part of d, and unmarks those that no longer are.
+// It also records as forced the moves in flight that d now forces. They were granted within the budget, but the bridge no longer checks that.
 func MarkForced(snap state.Snapshot, d *ebbv1.Drain) {
 	var selectors []string
 	for _, m := range inEffect(d) {
@@ -117,6 +125,9 @@ func MarkForced(snap state.Snapshot, d *ebbv1.Drain) {
 		departure.Overdue = departure.Overdue && d.TerminatesAt != nil
 		if a := snap.Mirror.Alloc(departure.Alloc.Id); len(selectors) > 0 && a != nil && !exempt(a) {
 			departure.Overdue = true
+		}
+		if snap.State.InFlight(departure.Alloc.Id) && Forced(d, departure.Alloc.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM {
+			departure.Forced = true
 		}
 	}
 }
@@ -136,11 +147,11 @@ func inEffect(d *ebbv1.Drain) []*ebbv1.Member {
 	return members
 }
 
+// updated returns a request as an update changes it. Its scope stays, since its completion has to mean what it asked for.
 func updated(earlier, update *ebbv1.Member) *ebbv1.Member {
 	m, u := proto.CloneOf(earlier), update.Request
 	r := m.Request
-	m.IgnoreSystem, m.Settle = *cmp.Or(u.IgnoreSystem, &m.IgnoreSystem), cmp.Or(u.Settle, m.Settle)
-	r.PodSelector, r.Surge, r.GracePeriod = cmp.Or(u.PodSelector, r.PodSelector), cmp.Or(u.Surge, r.Surge), cmp.Or(u.GracePeriod, r.GracePeriod)
+	m.Settle, r.Surge, r.GracePeriod = cmp.Or(u.Settle, m.Settle), cmp.Or(u.Surge, r.Surge), cmp.Or(u.GracePeriod, r.GracePeriod)
 	for _, waiver := range safeguards {
 		*waiver.of(r) = cmp.Or(*waiver.of(u), *waiver.of(r))
 	}
@@ -156,6 +167,9 @@ func updated(earlier, update *ebbv1.Member) *ebbv1.Member {
 	}
 	if setsOnDeadline(u) {
 		m.OnDeadline, r.OnDeadline = update.OnDeadline, update.OnDeadline
+	} else if setsDeadline(u) && !setsOnDeadline(r) && update.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL {
+		// A request that forces only by default must not force at the deadline of one that fails.
+		m.OnDeadline = update.OnDeadline
 	}
 	return m
 }

@@ -22,8 +22,7 @@ func Views(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Drain {
 		v := &ebbv1.Drain{
 			Id: d.Id, Node: d.Node, Phase: d.Phase, Stage: d.Stage, ScheduleId: d.ScheduleId, Requests: d.Requests[i : i+1], Members: members[i : i+1],
 			RequestedAt: cmp.Or(d.Requests[i].At, d.RequestedAt), StartedAt: d.StartedAt, AdvancedAt: d.AdvancedAt, EmptiedAt: cmp.Or(m.EmptiedAt, d.EmptiedAt),
-			StopBatch: d.StopBatch, NoRoomCheck: d.NoRoomCheck, Surge: d.Surge, Waived: d.Waived, Setbacks: d.Setbacks,
-			IdleVolumes: d.IdleVolumes, ShortJobIds: d.ShortJobIds, DeadlineReached: d.DeadlineReached,
+			Setbacks: d.Setbacks, IdleVolumes: d.IdleVolumes, ShortJobIds: d.ShortJobIds, DeadlineReached: d.DeadlineReached,
 			TimeAllowed: m.TimeAllowed, OnDeadline: m.OnDeadline, Deadline: m.Deadline, ForcedAt: m.ForcedAt, PausedAt: m.PausedAt,
 		}
 		// Forcing ends the drain soon, so a request waits for that unless it has asked to fail.
@@ -31,6 +30,9 @@ func Views(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Drain {
 			v.Deadline = nil
 		}
 		setScope(v, v.Members)
+		setWaivers(v, filter(members, func(other *ebbv1.Member) bool {
+			return other.Request.GetPodSelector() == "" || other.Request.GetPodSelector() == m.Request.GetPodSelector()
+		}))
 		exempt := Exempt(snap, v)
 		v.Departures = filter(d.Departures, func(departure *ebbv1.Departure) bool {
 			a := snap.Mirror.Alloc(departure.Alloc.Id)

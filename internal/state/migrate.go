@@ -17,9 +17,10 @@ func migrateDrain(d *ebbv1.Drain) {
 	if !Open(d) || len(d.Members) > 0 {
 		return
 	}
-	// Format 1 does not say which request is a shutdown. It has before_shutdown only if the first is not.
-	shutdown := 0
-	if d.BeforeShutdown != nil {
+	// Format 1 does not say which request is a shutdown. A self-drain has this message, and before_shutdown is set only if the first is none.
+	isSelfDrain := func(r *ebbv1.RequestRef) bool { return r.Message == "shutting down" }
+	shutdown := slices.IndexFunc(d.Requests, isSelfDrain)
+	if shutdown < 0 && d.BeforeShutdown != nil {
 		shutdown = len(d.Requests) - 1
 	}
 	waived := func(kind ebbv1.GuardKind) *bool { return new(slices.Contains(d.Waived, kind)) }
@@ -34,7 +35,7 @@ func migrateDrain(d *ebbv1.Drain) {
 			Request: r, TimeAllowed: d.TimeAllowed, OnDeadline: d.OnDeadline, Deadline: d.Deadline, ForcedAt: d.ForcedAt, PausedAt: d.PausedAt,
 			Position: d.Position, IgnoreSystem: d.IgnoreSystem, Settle: d.Settle,
 		}
-		if i == shutdown || d.OnlyShuttingDown {
+		if i == max(shutdown, 0) || isSelfDrain(ref) || d.OnlyShuttingDown {
 			r.ShuttingDown, r.TerminatesAt = d.ShuttingDown, d.TerminatesAt
 		} else if d.ShuttingDown || d.TerminatesAt != nil {
 			withoutShutdown(d, m)

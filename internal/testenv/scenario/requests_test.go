@@ -37,15 +37,16 @@ func TestThreeRequestsMakeOneDrain(t *testing.T) {
 	r.equal("endings", len(eventsOf[*ebbv1.DrainEnded](r)), 1)
 }
 
-func TestAnUpdateMovesTheTimerAndSparesSystemAllocs(t *testing.T) {
+func TestAnUpdateMovesTheTimerAndDoesNotNarrowTheDrain(t *testing.T) {
 	r := newRig(t, "n1")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
 	r.run(sim.Job{Name: "shipper", Class: system}, "n1")
 	r.mayForceAfter(5 * time.Minute)
 	r.drain("n1", `"deadline":"1m"`)
 	r.request(`{"nodes":["n1"],"update":true,"deadline":"5m","ignore_system":true}`)
-	r.equal("exempt", jobsOf(r.awaitComplete("n1").Exempt), "shipper")
-	r.wantCalls("0s cordon n1", "5m0s stop job n1")
+	r.wantText(r.warnings(), "moves more than this request asks for")
+	r.equal("exempt", jobsOf(r.awaitComplete("n1").Exempt), "")
+	r.wantCalls("0s cordon n1", "5m0s stop job n1", "5m1s stop shipper n1")
 }
 
 func TestConcurrencyKeepsOrderAndEachDeadlineCountsFromItsStart(t *testing.T) {

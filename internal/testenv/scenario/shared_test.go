@@ -165,16 +165,37 @@ func TestTheWidestScopeWins(t *testing.T) {
 	}
 }
 
-func TestAnUpdateDoesNotHandOnTheScopeOfAnother(t *testing.T) {
+func TestADeadlineStaysPostponedWhenItsUpdateIsCancelled(t *testing.T) {
 	r := newRig(t, "n1")
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
-	r.run(sim.Job{Name: "shipper", Class: system}, "n1")
 	r.drain("n1", `"id":"a"`, `"deadline":"1m"`)
-	r.join("b", `"update":true,"ignore_system":true`)
-	r.join("c", `"update":true`)
+	r.join("b", `"update":true,"deadline":"10m"`)
+	r.pass(5 * time.Minute)
 	r.cancelRequest("b")
-	r.mayForceAfter(time.Minute)
-	r.equal("what was left running", jobsOf(r.awaitComplete("n1").Exempt), "")
+	r.mayForceAfter(5 * time.Minute)
+	r.awaitComplete("n1")
+	r.wantCalls("0s cordon n1", "10m0s stop job n1")
+}
+
+func TestADefaultDoesNotForceAtTheDeadlineOfAnUpdateThatFails(t *testing.T) {
+	r := newRig(t, "n1")
+	r.Label("n1", "pool", "p")
+	r.run(sim.Job{Name: "job", Class: batch}, "n1")
+	r.drain("n1", `"id":"a"`, `"no_deadline":true`)
+	r.request(`{"id":"b","selector":"pool=p","update":true,"deadline":"1m"}`)
+	r.await("n1", byDeadline)
+	r.wantCalls("0s cordon n1")
+}
+
+func TestANodeThatIsHeldAndDrainingTakesOneSlotOfTheFleet(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.configure("limits: {max_draining: 2}")
+	r.run(sim.Job{Name: "job", Class: batch}, "n1")
+	r.drain("n1", `"deadline":"1s"`, `"on_deadline":"fail"`, `"hold_until":"restored"`)
+	r.join("b", `"no_deadline":true`)
+	r.pass(time.Minute)
+	r.drain("n2")
+	r.wantEndedAt(r.awaitComplete("n2"), 0)
 }
 
 // newLabelledRig has a copy each of blue and of green on n1. Neither can move within its budget if it is stuck.
@@ -221,6 +242,21 @@ func TestARequestForcesOnlyThePodsThatItSelects(t *testing.T) {
 			r.equal("what was forced", jobsOf(last[*ebbv1.DrainEnded](r).Forced), "blue")
 		})
 	}
+}
+
+func TestAWaiverReachesOnlyThePodsThatItsRequestSelects(t *testing.T) {
+	r := newLabelledRig(t)
+	localData := []*ebbv1.Guard{{Kind: ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, Detail: "has an emptyDir"}}
+	r.run(sim.Job{Name: "cache", Labels: map[string]string{"app": "blue"}, Guards: localData}, "n1")
+	r.run(sim.Job{Name: "scratch", Guards: localData}, "n1")
+	r.run(sim.Job{Name: "report", Class: batch}, "n1")
+	r.send(wire.DrainPause, `{}`)
+	r.drain("n1", `"id":"a"`, `"pod_selector":"app=blue"`, `"delete_emptydir_data":true`, `"stop_batch":true`)
+	r.join("b")
+	r.send(wire.DrainResume, `{}`)
+	r.pass(time.Minute)
+	r.wantCalls("0s cordon n1", "0s stop blue n1", "0s stop green n1", "0s stop cache n1")
+	r.wantEndings("11s a complete early")
 }
 
 func TestAQueuedDrainMovesToTheQueueOfItsNextRequest(t *testing.T) {

@@ -7,13 +7,14 @@
 package ebbv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -149,9 +150,9 @@ type DrainRequest struct {
 	IgnoreSystem *bool `protobuf:"varint,7,opt,name=ignore_system,json=ignoreSystem,proto3,oneof" json:"ignore_system,omitempty"`
 	// The longest wait for replacements once the node is empty. 5m when unset.
 	Settle *durationpb.Duration `protobuf:"bytes,8,opt,name=settle,proto3" json:"settle,omitempty"`
-	// If the request joins an existing drain, the fields that are set here replace those of the earlier requests for as
-	// long as this request is on the drain, and failed surges are retried. Without update, each request keeps its own
-	// options, and a joining request cannot waive a safeguard.
+	// If the request joins an existing drain, the deadline, waivers, settle and surge that are set here replace those of
+	// the earlier requests for as long as this request is on the drain, and failed surges are retried. Without update,
+	// each request keeps its own options, and a joining request cannot waive a safeguard.
 	Update bool `protobuf:"varint,9,opt,name=update,proto3" json:"update,omitempty"`
 	// How many of this request's nodes drain at a time. 1 when unset.
 	Concurrency uint32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`

@@ -175,11 +175,24 @@ func (q *Queues) slotsTaken(scheduleID string) int {
 	return q.running[scheduleID] + len(q.State.Schedule(scheduleID).GetAway())
 }
 
+// nodesOut counts the nodes that are draining or held until restored. A node can be both, and can be held by several requests.
+func (q *Queues) nodesOut() int {
+	held := map[string]bool{}
+	for id := range q.holding {
+		for nodeID := range q.State.Schedule(id).GetAway() {
+			if !state.Started(q.State.Drain(nodeID)) {
+				held[nodeID] = true
+			}
+		}
+	}
+	return q.State.Started() + len(held)
+}
+
 // Candidate gathers what a drain's admission depends on.
 func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
-	t := rules.Candidate{Drain: d, Schedule: q.State.Schedule(d.ScheduleId), Out: q.slotsTaken(d.ScheduleId), FleetOut: q.State.Started()}
-	for id := range q.holding {
-		t.FleetOut += len(q.State.Schedule(id).GetAway())
+	t := rules.Candidate{Drain: d, Schedule: q.State.Schedule(d.ScheduleId), Out: q.slotsTaken(d.ScheduleId)}
+	if q.State.Policy.GetMaxDraining() != nil {
+		t.FleetOut = q.nodesOut()
 	}
 	trigger := q.State.Policy.TriggerOf(d.ScheduleId)
 	if trigger == nil {

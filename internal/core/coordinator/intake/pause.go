@@ -31,7 +31,7 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 		return err
 	}
 	if old == nil && r.Name != "" {
-		answer.Warnings = append(answer.Warnings, fmt.Sprintf("there is no pause with the name %q", r.Name))
+		answer.Warnings = append(answer.Warnings, explain.NoSuchPause(r.Name))
 	} else {
 		h.restartReturns(r.RequestId)
 	}

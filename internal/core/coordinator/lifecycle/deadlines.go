@@ -11,16 +11,6 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// forceMoves marks as forced the moves that were in flight at d's deadline. They were granted within the budget, but the bridge no longer checks
-// that.
-func forceMoves(snap state.Snapshot, d *ebbv1.Drain) {
-	for _, departure := range d.Departures {
-		if snap.State.InFlight(departure.Alloc.Id) && rules.Forced(d, departure.Alloc.Id) && departure.Alloc.Class != ebbv1.Class_CLASS_SYSTEM {
-			departure.Forced = true
-		}
-	}
-}
-
 // SyncPause stops or restarts a drain's deadlines, to match the current pauses.
 func (ds *Drains) SyncPause(d *ebbv1.Drain) {
 	if state.Started(d) && rules.SyncClocks(ds.Snapshot, d) {
@@ -59,7 +49,6 @@ func (ds *Drains) force(d *ebbv1.Drain, at time.Time) {
 	}
 	if changed {
 		rules.Combine(ds.Snapshot, d)
-		forceMoves(ds.Snapshot, d)
 		ds.SaveProgress(d)
 	}
 }

@@ -19,7 +19,7 @@ func (c *eventJudge) ended(ending *ebbv1.DrainEnded, at time.Time) {
 	} else {
 		d, parts, listed = c.left(ending)
 	}
-	d.ending, d.endedAt, d.ignoredSystem = ending, c.now(), allIgnoreSystem(listed, parts)
+	d.ending, d.endedAt, d.ignoredSystem = ending, c.now(), allIgnoreSystem(listed)
 	for _, ref := range ending.Requests {
 		if p := d.has(ref.Id); p != nil && !slices.Contains(listed, p) {
 			c.Fail(4, "request %s has a second ending on %s", ref.Id, d.node)

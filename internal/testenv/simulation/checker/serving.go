@@ -33,7 +33,7 @@ func (c *callJudge) judgePreemption(victim sim.Change) {
 	c.Tally["preemption"]++
 	call := c.calls.landing
 	target, live := c.history.present().alloc(call.AllocID)
-	if call.Kind != Stop || !live || !target.At.Equal(victim.At) || target.State != stopping || call.Forced {
+	if call.Kind != Stop || !live || !target.At.Equal(victim.At) || target.State != stopping || !target.Called || call.Forced {
 		return
 	}
 	waived := slices.ContainsFunc(c.requests.ordered, func(d *drain) bool { return d.node == target.Node && c.requests.maySkipCapacity(d) })

@@ -16,7 +16,9 @@ type part struct {
 	of *request
 	// beside holds the requests that were on the drain when this one joined it.
 	beside []*part
-	ending *ebbv1.DrainEnded
+	// postponedBy holds the updates that have left the drain while their deadline applied to this request. It is not due before they are.
+	postponedBy []*part
+	ending      *ebbv1.DrainEnded
 }
 
 // era is a period in which the same requests were on a drain. It lasts until the next one.
@@ -48,6 +50,11 @@ func (l *requestLog) join(d *drain, r *request, m *ebbv1.DrainRequest) {
 
 func (l *requestLog) leave(d *drain, p *part, ending *ebbv1.DrainEnded) {
 	p.ending = ending
+	for _, other := range d.present() {
+		if other != p && other.TerminatesAt == nil && decider(other, d.present(), givesDeadline) == p {
+			other.postponedBy = append(other.postponedBy, p)
+		}
+	}
 	d.eras = append(d.eras, era{l.now(), slices.DeleteFunc(slices.Clone(d.present()), func(other *part) bool { return other == p })})
 }
 
@@ -88,8 +95,16 @@ func saysFail(p *part, parts []*part) bool {
 	if by := decider(p, parts, givesAction); givesAction(by) {
 		return by.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL
 	}
-	amends := p.Update && !givesDeadline(p) && slices.ContainsFunc(p.beside, func(other *part) bool { return other.TerminatesAt == nil })
-	return amends || slices.ContainsFunc(p.beside, func(other *part) bool { return saysFail(other, p.beside) })
+	by := decider(p, parts, givesDeadline)
+	return amends(p) || by != p && saysFail(by, parts) ||
+		slices.ContainsFunc(p.beside, func(other *part) bool {
+			return saysFail(other, p.beside) && (!amends(other) || givesAction(decider(other, p.beside, givesAction)))
+		})
+}
+
+// amends reports whether p is an update that has no deadline of its own.
+func amends(p *part) bool {
+	return p.Update && !givesDeadline(p) && slices.ContainsFunc(p.beside, func(other *part) bool { return other.TerminatesAt == nil })
 }
 
 // deadlineOf returns the request whose deadline applies to p, or nil if none comes within a run.
@@ -98,6 +113,14 @@ func deadlineOf(p *part, parts []*part) *part {
 		return by
 	}
 	return nil
+}
+
+// certainDeadlineOf is deadlineOf, for a request whose deadline no update may have postponed.
+func certainDeadlineOf(p *part, parts []*part) *part {
+	if len(p.postponedBy) > 0 {
+		return nil
+	}
+	return deadlineOf(p, parts)
 }
 
 // passed reports whether the deadline that a request gave has passed at the given time, not counting pauses. by may be nil. The moment at which a
@@ -126,7 +149,11 @@ func (l *requestLog) passed(d *drain, by *part, at time.Time, certainly bool) bo
 // an update with no deadline, or if its own would end outside the window.
 func (l *requestLog) mayBeDue(d *drain, p *part, parts []*part, at time.Time) bool {
 	inherits := len(p.beside) > 0 && (p.Update && !givesDeadline(p) || len(l.Policy.GetWindows()) > 0)
-	return l.passed(d, deadlineOf(p, parts), at, false) ||
+	by := decider(p, parts, givesDeadline)
+	postponed := slices.ContainsFunc(p.postponedBy, func(update *part) bool {
+		return slices.Contains(update.beside, by) && !slices.Contains(parts, update) && !l.passed(d, update, at, false)
+	})
+	return l.passed(d, deadlineOf(p, parts), at, false) && !postponed ||
 		inherits && slices.ContainsFunc(d.parts[:slices.Index(d.parts, p)], func(other *part) bool { return l.passed(d, other, at, false) })
 }
 
@@ -229,17 +256,15 @@ func (d *drain) surges() bool {
 	return !slices.ContainsFunc(d.eras, func(e era) bool { return !slices.ContainsFunc(e.parts, (*part).GetSurge) })
 }
 
-// ignoresSystem reports whether system allocs may stay, as far as p is concerned. An update that does not say keeps the drain's scope.
-func ignoresSystem(p *part, parts []*part) bool {
-	return decider(p, parts, (*part).GetIgnoreSystem).GetIgnoreSystem() || p.Update && len(p.beside) > 0 && allIgnoreSystem(p.beside, p.beside)
-}
-
-func allIgnoreSystem(some, parts []*part) bool {
-	return !slices.ContainsFunc(some, func(p *part) bool { return !ignoresSystem(p, parts) })
+// allIgnoreSystem reports whether system allocs may stay, as far as these requests are concerned. An update that does not say keeps the drain's scope.
+func allIgnoreSystem(parts []*part) bool {
+	return !slices.ContainsFunc(parts, func(p *part) bool {
+		return !p.GetIgnoreSystem() && (!p.Update || len(p.beside) == 0 || !allIgnoreSystem(p.beside))
+	})
 }
 
 // mayStopSystem reports whether a request on d may want the system allocs stopped.
 func (l *requestLog) mayStopSystem(d *drain) bool {
-	return d.recently(l.now(), func(parts []*part, _ time.Time) bool { return !allIgnoreSystem(parts, parts) }) ||
+	return d.recently(l.now(), func(parts []*part, _ time.Time) bool { return !allIgnoreSystem(parts) }) ||
 		l.unanswered(d, func(m *ebbv1.DrainRequest) bool { return !m.GetIgnoreSystem() })
 }

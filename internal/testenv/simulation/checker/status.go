@@ -78,7 +78,7 @@ func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) str
 	switch {
 	case started && (!n.up || !n.cordoned && status.Phase != ebbv1.Phase_PHASE_CORDONING):
 		return "goes on, though the node is down or back in service"
-	case terminating(d.present()) || started && !c.requests.paused() && slices.ContainsFunc(d.present(), func(p *part) bool { return deadlineOf(p, d.present()) != nil }):
+	case terminating(d.present()) || started && !c.requests.paused() && slices.ContainsFunc(d.present(), func(p *part) bool { return certainDeadlineOf(p, d.present()) != nil }):
 		c.judgeDeadlineKept(d, status)
 		return "has a deadline to come, or has passed it"
 	case status.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_WINDOW:
@@ -98,7 +98,7 @@ func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) str
 // judgeDeadlineKept checks that crashes and takeovers have not postponed a drain's deadline.
 func (c *statusJudge) judgeDeadlineKept(d *drain, status *ebbv1.DrainStatus) {
 	parts := d.present()
-	due := func(p *part) bool { return c.requests.passed(d, deadlineOf(p, parts), c.now(), true) }
+	due := func(p *part) bool { return c.requests.passed(d, certainDeadlineOf(p, parts), c.now(), true) }
 	// The status of a shared drain has the deadline of its last request, unless one forces.
 	if status.Deadline != nil && !status.Forced && !slices.ContainsFunc(parts, func(p *part) bool { return !due(p) }) {
 		if ahead := status.Deadline.AsTime().Sub(status.StartedAt.AsTime()) - c.now().Sub(d.startedAt); ahead > c.Slack {
