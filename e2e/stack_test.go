@@ -41,17 +41,22 @@ func bareStack(tb testing.TB) *stack {
 func newStack(t testing.TB, services ...string) *stack {
 	t.Helper()
 	s := bareStack(t)
-	s.subscriptions = map[bus.Subject]*nats.Subscription{}
 	s.Env = []string{"EBB_SECRETS=" + testenv.Secrets}
 	s.start(append(slices.Clone(services), "nats")...)
-	s.nc = s.Connect(s.As("requester"))
+	s.subscribe()
+	return s
+}
+
+// subscribe connects the subscriber.
+func (s *stack) subscribe() {
+	s.Helper()
+	s.nc, s.subscriptions = s.Connect(s.As("requester")), map[bus.Subject]*nats.Subscription{}
 	for _, subject := range []bus.Subject{bus.DrainAccepted, bus.DrainRejected, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled, bus.DrainRevoked} {
 		var err error
 		s.subscriptions[subject], err = s.nc.SubscribeSync(string(subject))
-		testenv.Check(t, err)
+		testenv.Check(s, err)
 	}
-	testenv.Check(t, s.nc.Flush())
-	return s
+	testenv.Check(s, s.nc.Flush())
 }
 
 // start starts services, each given as its name and any flags.

@@ -94,7 +94,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
-		newPause(), newResume(), newConfig(), newReady(), newPassword(), newVersion())
+		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }
 

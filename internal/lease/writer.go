@@ -29,6 +29,8 @@ type Writer struct {
 	holder string
 	// head is the sequence of the last head, which the next batch expects to replace.
 	head uint64
+	// journaled is the head of the last batch that had a journal.
+	journaled *ebbv1.LogHead
 
 	clock *skewEstimator
 	// shift is the sum of the stream's clock corrections so far. skew is the correction that this leader has yet to add.
@@ -113,6 +115,10 @@ func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 	c.Head.Lease = b.lease
 	head := &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}
 	b.add(wire.LogSubject(head), head, 0)
+	// A head that only renews the lease needs no journal, since the last journal has the same cursor.
+	if c.Size() > 0 || w.journaled == nil || w.journaled.RequestCursor != c.Head.RequestCursor {
+		b.Messages, w.journaled = append(journal(b.Messages), b.Messages...), c.Head
+	}
 	return b
 }
 

@@ -12,13 +12,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 // permanentErrors are the errors that another attempt cannot fix.
 var permanentErrors = []error{
 	nats.ErrPermissionViolation, nats.ErrAuthorization, nats.ErrConnectionClosed, nats.ErrMaxPayload, bus.ErrFull,
-	jetstream.ErrJetStreamNotEnabled, jetstream.ErrJetStreamNotEnabledForAccount, jetstream.ErrInvalidConsumerName,
+	jetstream.ErrJetStreamNotEnabled, jetstream.ErrJetStreamNotEnabledForAccount, jetstream.ErrInvalidConsumerName, streams.ErrOldServer,
 }
 
 type permanentError struct{ error }

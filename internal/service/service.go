@@ -56,7 +56,7 @@ type Session struct {
 	readiness
 }
 
-// Run runs sessions until ctx ends, and then returns nil. Its only error is stored state that is too new.
+// Run runs sessions until ctx ends, and then returns nil. Its only errors are stored state that is too new, and a NATS server that is too old.
 func Run(ctx context.Context, name string, env Env, work func(context.Context, *Session) error) error {
 	if env.NATS == nil {
 		return errors.New("no NATS connection was given")
@@ -72,7 +72,7 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 			return nil
 		}
 		s.ended(err)
-		if errors.Is(err, store.ErrNewerFormat) {
+		if errors.Is(err, store.ErrNewerFormat) || errors.Is(err, streams.ErrOldServer) {
 			return err
 		}
 		select {

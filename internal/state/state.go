@@ -23,6 +23,8 @@ type State struct {
 	Surges  Surges
 	// Rejections has the latest rejections.
 	Rejections Rejections
+	// Damage is nil unless stored data has been lost at some time.
+	Damage *ebbv1.Damage
 
 	// Fleet and Policy are never nil.
 	Fleet     *ebbv1.Fleet
@@ -83,6 +85,8 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 	case *ebbv1.LogRecord_Alarm:
 		nodeID = record.Alarm.NodeId
 		put(s.alarms, nodeID, record.Alarm, !r.Removed)
+	case *ebbv1.LogRecord_Damage:
+		s.Damage = record.Damage
 	case *ebbv1.LogRecord_Fleet:
 		s.Fleet = record.Fleet
 	case *ebbv1.LogRecord_Policy:

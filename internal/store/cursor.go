@@ -80,7 +80,7 @@ func (c *cursor) more(ctx context.Context) bool {
 }
 
 // ErrTorn means that NATS has stored only part of a commit. No process may lead from that state, since it could have an ending without its event.
-var ErrTorn = errors.New("the rest of a commit has not come; if NATS has reached a storage limit, raise that and restart NATS")
+var ErrTorn = errors.New("the stream ends in an incomplete commit, which its writer repairs when it starts and NATS has space")
 
 // nextOf is like next, but in the middle of a commit it returns ErrTorn if the rest does not come.
 func (c *cursor) nextOf(ctx context.Context, midCommit bool) (streams.Message, error) {

@@ -18,6 +18,8 @@ import (
 // ErrNewerFormat means that a later release has written to the store.
 var ErrNewerFormat = errors.New("it was written by a newer ebb")
 
+var errEmptied = errors.New("the stream has lost messages that this process had read")
+
 // FollowMirror sends updates of the given subjects of the mirror until there is an error.
 // The first has all that is stored, which may be nothing.
 func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- state.MirrorUpdate) error {
@@ -41,8 +43,8 @@ func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string
 // FollowLog is like FollowMirror, for the state records of the log.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
 	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	none := func(*ebbv1.LogRecord, []byte) bool { return false }
-	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, none, func(sequence uint64, records []*ebbv1.LogRecord) error {
+	journal := func(r *ebbv1.LogRecord, _ []byte) bool { return r.GetJournal() != nil }
+	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, journal, func(sequence uint64, records []*ebbv1.LogRecord) error {
 		return Send(ctx, updates, state.LogUpdate{Sequence: sequence, Records: records})
 	})
 }
@@ -66,6 +68,7 @@ func follow[R any, P interface {
 		}
 	}
 	var records []P
+	var epoch uint64
 	for held := false; ; {
 		msg, err := c.nextOf(ctx, held)
 		if err != nil {
@@ -81,6 +84,13 @@ func follow[R any, P interface {
 		headLease := leaseOf(record)
 		if err := checkFormat(stream, headLease); err != nil {
 			return err
+		}
+		if headLease != nil {
+			// A reader cannot see a purge. It sees only that the epochs begin again.
+			if headLease.Epoch < epoch {
+				return fmt.Errorf("read %s: %w", stream, errEmptied)
+			}
+			epoch = headLease.Epoch
 		}
 		if headLease == nil || msg.Pending > 0 && c.more(ctx) {
 			continue

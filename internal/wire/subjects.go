@@ -92,11 +92,20 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return StatePrefix + "alarm." + token(r.Alarm.NodeId)
 	case *ebbv1.LogRecord_Fleet:
 		return StatePrefix + "fleet"
+	case *ebbv1.LogRecord_Journal:
+		return JournalSubject(r.Journal.Index)
+	case *ebbv1.LogRecord_Damage:
+		return StatePrefix + "damage"
 	case *ebbv1.LogRecord_Policy:
 		return StatePrefix + "policy"
 	default:
 		return StatePrefix + "head"
 	}
+}
+
+// JournalSubject returns where the log stores one part of the journal of its last commit.
+func JournalSubject(index uint32) string {
+	return StatePrefix + "journal." + strconv.FormatUint(uint64(index), 10)
 }
 
 // AnswerSubject returns where the log archives the answer of a request that is over. No process follows these subjects.

@@ -77,6 +77,7 @@ func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind 
 	if len(*id) > limits.MaxIDBytes {
 		return nil, &RejectedError{fmt.Sprintf("the id is over %d bytes long", limits.MaxIDBytes)}
 	}
+	reconnects := c.nc.Stats().Reconnects
 	sequence, err := send(ctx, r, func(ctx context.Context) (uint64, error) { return c.bus.Publish(ctx, r) })
 	if stored := retry.HooksOf(ctx).Stored; err == nil && stored != nil {
 		ctx, err = stored()
@@ -86,8 +87,15 @@ func (c *Client) request(ctx context.Context, r proto.Message, id *string, kind 
 	}
 	return retry.Do(ctx, func(ctx context.Context) (*ebbv1.Accepted, error) {
 		reply, err := c.bus.Status(ctx, &ebbv1.StatusQuery{RequestId: *id, AnswerOnly: true})
+		// NATS may have lost the request while it was away. A second copy changes nothing.
+		if now := c.nc.Stats().Reconnects; err == nil && reply.Answer == nil && (now != reconnects || reply.AnsweredThrough >= sequence) {
+			var again uint64
+			if again, err = c.bus.Publish(ctx, r); err == nil {
+				sequence, reconnects = again, now
+			}
+		}
 		switch {
-		case err != nil || reply.AnsweredThrough < sequence:
+		case err != nil || reply.Answer == nil || reply.AnsweredThrough < sequence:
 			return nil, &retry.UnansweredError{RequestID: *id, Err: err, MirrorProblem: reply.GetMirrorProblem()}
 		case reply.GetRejected() != nil:
 			return nil, retry.Permanent(&RejectedError{reply.GetRejected().Cause})

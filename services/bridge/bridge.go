@@ -12,6 +12,7 @@ import (
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
+	"github.com/ebb/ebb/internal/store"
 )
 
 // Config is what the service needs. NATS and Cluster are required.
@@ -37,6 +38,9 @@ func Run(ctx context.Context, c Config) error {
 	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewBridge(c.Metrics)
 	return service.Run(ctx, "bridge", env, func(ctx context.Context, s *service.Session) error {
+		if err := store.RecoverMirror(ctx, &s.Committer, s.Log); err != nil {
+			return err
+		}
 		loop := bridge.NewLoop(bridge.Config{Adopt: c.AdoptCluster}, &s.Standby)
 		defer loop.Close()
 		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), meters: meters}).run(ctx)

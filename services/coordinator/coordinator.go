@@ -14,7 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
-	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -51,7 +51,7 @@ func Run(ctx context.Context, c Config) error {
 		config := coordinator.Config{Policy: c.Policy, BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
 		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, mirror: s.FollowMirror(ctx, wire.WholeMirror)}
 		s.Report(state.ErrCatchingUp)
-		if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+		if err := store.RecoverLog(ctx, &s.Committer, s.Log); err != nil {
 			return err
 		}
 		s.Go(func() error { return watchSpace(ctx, s) })

@@ -21,7 +21,7 @@ import (
 
 const (
 	lagInterval = time.Second
-	// tidyInterval is how long answered requests stay in their stream, and how often the other accounts' event streams are checked.
+	// tidyInterval is how often the other accounts' event streams are checked.
 	tidyInterval = time.Minute
 )
 
@@ -34,6 +34,8 @@ type inputs struct {
 	watchers []*streams.Reader
 	// answered is the stored request cursor.
 	answered atomic.Uint64
+	// advanced is signalled when answered has changed.
+	advanced chan struct{}
 	meters   *metrics.Coordinator
 }
 
@@ -49,11 +51,11 @@ func (in *inputs) open(ctx context.Context, js jetstream.JetStream, loop *coordi
 	if in.log, err = js.Stream(ctx, string(wire.Log)); err != nil {
 		return opened, fmt.Errorf("look up %s: %w", wire.Log, err)
 	}
-	requests := in.stream.CachedInfo()
-	if opened.MirrorEnd, opened.RequestsCreatedAt = mirror.State.LastSeq, requests.Created; requests.State.Msgs > 0 {
-		opened.LastRequest = requests.State.LastSeq
+	opened.MirrorEnd = mirror.State.LastSeq
+	if opened.Requests, err = store.InspectRequests(ctx, js, in.stream, loop.Head().GetRequestCursor()); err != nil {
+		return opened, err
 	}
-	in.answered.Store(loop.RequestCursor(requests.Created))
+	in.answered.Store(opened.Requests.Resume(loop.Head()).RequestCursor)
 	if in.requests, err = streams.Read(ctx, js, wire.Requests, in.answered.Load()); err != nil {
 		return opened, err
 	}
@@ -91,6 +93,7 @@ func (in *inputs) start(ctx context.Context, s *service.Session) (<-chan coordin
 		s.Go(func() error { return in.readReports(ctx, s, reader, reports) })
 	}
 	s.Go(func() error { return in.maintain(ctx, s) })
+	s.Go(func() error { return in.purge(ctx) })
 	return requests, reports
 }
 
@@ -100,7 +103,7 @@ func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.
 		if err != nil {
 			return err
 		}
-		request := coordinator.RequestRead{Subject: msg.Subject, Sequence: msg.Sequence, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
+		request := coordinator.RequestRead{Subject: msg.Subject, Sequence: msg.Sequence, StoredAt: msg.StoredAt, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
 		if err := store.Send(ctx, requests, request); err != nil {
 			return err
 		}
@@ -159,24 +162,16 @@ func (in *inputs) maintain(ctx context.Context, s *service.Session) error {
 	lag, tidy := time.NewTicker(lagInterval), time.NewTicker(tidyInterval)
 	defer lag.Stop()
 	defer tidy.Stop()
-	for purged := uint64(0); ; {
+	for {
 		select {
 		case <-lag.C:
 			info, err := streams.Info(ctx, s.JS, wire.Requests)
 			if err != nil {
 				return err
 			}
-			answered := in.answered.Load()
-			in.meters.Lag(wire.Requests, info.State.LastSeq-min(answered, info.State.LastSeq))
-			// A stream that is full of answered requests must not go on refusing new ones.
-			if answered > purged && (info.State.Bytes > uint64(info.Config.MaxBytes)/2 || time.Since(info.State.FirstTime) > tidyInterval) {
-				if err := in.stream.Purge(ctx, jetstream.WithPurgeSequence(answered+1)); err != nil {
-					return fmt.Errorf("purge %s: %w", wire.Requests, err)
-				}
-				purged = answered
-			}
+			in.meters.Lag(wire.Requests, info.State.LastSeq-min(in.answered.Load(), info.State.LastSeq))
 		case <-tidy.C:
-			if err := streams.OpenRoles(ctx, s.NATS, s.Replicas); err != nil {
+			if _, err := streams.OpenCopies(ctx, s.JS); err != nil {
 				s.Log.Warn().Err(err).Msg("could not set up the event streams of other accounts")
 			}
 		case <-ctx.Done():

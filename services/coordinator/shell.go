@@ -108,7 +108,7 @@ func (s *shell) send(ctx context.Context, e coordinator.Event) (err error) {
 		}
 		switch {
 		case out.OpenInputs:
-			s.inputs = &inputs{meters: s.meters}
+			s.inputs = &inputs{meters: s.meters, advanced: make(chan struct{}, 1)}
 			e, err = s.inputs.open(ctx, s.JS, s.loop)
 		case out.CatchUp:
 			e, err = s.catchUp(ctx, out.Lookup)
@@ -157,7 +157,7 @@ func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) er
 // committed logs and counts what has been stored. A commit that only renews the lease is not counted.
 func (s *shell) committed(commits []state.LogCommit) {
 	for _, commit := range commits {
-		if answered := s.inputs.answered.Swap(commit.Head.RequestCursor); commit.Size() > 0 || answered != commit.Head.RequestCursor {
+		if s.inputs.advance(commit.Head.RequestCursor) || commit.Size() > 0 {
 			s.meters.Committed(commit.Size())
 		}
 		for _, event := range commit.Events {

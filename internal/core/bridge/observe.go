@@ -146,10 +146,6 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	old, node := o.Mirror.Node(reported.Id), proto.CloneOf(reported)
 	node.ProviderId, node.Uncordons = cmp.Or(node.ProviderId, old.GetProviderId()), old.GetUncordons()
 	node.BootId, node.Restarts = cmp.Or(node.BootId, old.GetBootId()), old.GetRestarts()
-	if hold := o.State.Hold(node.Id); old == nil {
-		// If the mirror was lost, the counts continue from those in the log, with which they are compared.
-		node.Uncordons, node.Restarts = hold.GetUncordons(), hold.GetRestarts()
-	}
 	if old.GetCordoned() && !node.Cordoned {
 		node.Uncordons++
 	}
@@ -157,6 +153,9 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	if restarted(old, node) {
 		node.Restarts++
 	}
+	// If the mirror has lost records, the counts continue from those in the log, with which they are compared.
+	hold := o.State.Hold(node.Id)
+	node.Uncordons, node.Restarts = max(node.Uncordons, hold.GetUncordons()), max(node.Restarts, hold.GetRestarts())
 	for _, c := range node.Conditions {
 		same := func(was *ebbv1.Condition) bool { return was.Type == c.Type && was.Status == c.Status }
 		if i := slices.IndexFunc(old.GetConditions(), same); i >= 0 {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/status"
@@ -102,6 +103,7 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		c.freshAt = now
 	}
 	awaitMirror := !fresh && now.Sub(c.freshAt) < mirrorWait
+	damage.Settle(c.Txn, c.drains)
 	// The requests that came while nobody led, such as a cancel or a later deadline, are answered before anything else happens.
 	if c.Inbox.Answer(awaitMirror); c.Head.RequestCursor < c.backlog {
 		return c.Take()

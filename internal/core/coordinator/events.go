@@ -1,9 +1,9 @@
 package coordinator
 
 import (
-	"time"
-
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -36,6 +36,10 @@ func (e LogRead) handle(l *Loop) {
 type RequestRead intake.Request
 
 func (e RequestRead) handle(l *Loop) {
+	if l.writer != nil && e.Sequence > l.lastRead+1 {
+		damage.Record(l.core.Txn, recovery.MissingRequests(l.lastRead, e.Sequence-1))
+	}
+	l.lastRead = e.Sequence
 	l.core.Inbox.Add(intake.Request(e))
 	l.scheduleStep()
 }
@@ -65,10 +69,9 @@ func (e Tick) handle(l *Loop) {
 
 // InputsOpened answers Effects.OpenInputs.
 type InputsOpened struct {
-	// MirrorEnd is the mirror's last sequence. LastRequest is that of the stream of requests, or 0 if it is empty.
-	MirrorEnd, LastRequest uint64
-	// RequestsCreatedAt is when the stream of requests was created.
-	RequestsCreatedAt time.Time
+	// MirrorEnd is the mirror's last sequence.
+	MirrorEnd uint64
+	Requests  recovery.Requests
 }
 
 func (e InputsOpened) handle(l *Loop) { l.takeOver(e) }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -37,6 +37,8 @@ type Loop struct {
 	core     *Coordinator
 	writer   *lease.Writer
 	nextStep time.Time
+	// lastRead is the sequence that the next request should follow.
+	lastRead uint64
 	// onStored continues after the commit that the shell is storing.
 	onStored func(Stored)
 
@@ -102,30 +104,29 @@ func (l *Loop) Readiness(now lease.Now) error {
 	if l.core == nil && l.heads < 2 {
 		return state.ErrCatchingUp
 	}
-	return state.MirrorReadiness(l.mirror.Problem(now.Wall), now.Monotonic.Sub(l.began))
+	return cmp.Or(damage.Problem(l.stored.Damage), state.MirrorReadiness(l.mirror.Problem(now.Wall), now.Monotonic.Sub(l.began)))
 }
 
-// RequestCursor returns the last answered request in the stream of requests that was created at this time.
-// A stored cursor into an earlier stream means nothing in that one.
-func (l *Loop) RequestCursor(created time.Time) uint64 {
-	if !l.stored.Head.GetRequestsCreatedAt().AsTime().Equal(created) {
-		return 0
-	}
-	return l.stored.Head.GetRequestCursor()
-}
+// Head returns the last head that the loop read while it stood by, or nil. The caller must not change it.
+func (l *Loop) Head() *ebbv1.LogHead { return l.stored.Head }
 
 // takeOver tries to store the first head of a new epoch. If another standby was quicker, the loop goes on standing by.
 func (l *Loop) takeOver(inputs InputsOpened) {
 	// The last leader may have read more of the mirror than this process has yet.
 	l.mirror.Await(inputs.MirrorEnd)
-	l.stored.Head = &ebbv1.LogHead{
-		Serial: l.stored.Head.GetSerial(), RequestCursor: l.RequestCursor(inputs.RequestsCreatedAt), RequestsCreatedAt: timestamppb.New(inputs.RequestsCreatedAt),
-	}
-	core := New(l.mirror, l.stored, inputs.LastRequest, l.now.Wall)
+	stored := l.stored.Head
+	l.stored.Head = inputs.Requests.Resume(stored)
+	// A log that has lost commits must not use their serials again. Serials rise more slowly than the clock's microseconds.
+	l.stored.Head.Serial = max(stored.GetSerial(), uint64(l.now.Wall.UnixMicro()))
+	core := New(l.mirror, l.stored, inputs.Requests.Last, l.now.Wall)
+	// If the takeover fails, the next one starts from what is stored.
+	l.stored.Head = stored
 	core.CommitSize, l.writer = cmp.Or(l.config.CommitSize, core.CommitSize), l.standby.Writer(l.now)
 	l.store(headOnly(core), func() {
 		l.core, l.out.Lead = core, &Leadership{l.writer.Epoch(), core.Head.RequestCursor}
 		core.SetPolicy(l.config.Policy)
+		damage.Inspect(core.Txn, inputs.Requests)
+		l.lastRead = core.Head.RequestCursor
 		shift := core.shift(l.writer.Skew(), l.now.Wall)
 		l.writer.Shift(len(shift))
 		l.store(shift, l.scheduleStep)

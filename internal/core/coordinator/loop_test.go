@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -41,21 +42,25 @@ func standby(t *testing.T) *process {
 	return p
 }
 
-var streamCreated = time.Unix(1000, 0)
+var (
+	streamCreated = time.Unix(1000, 0)
+	// answeredStream is the stream of requests that the head of standby points into.
+	answeredStream = recovery.Requests{CreatedAt: streamCreated, End: 5}
+)
 
 // tryTakeover lets the lease lapse, and returns with the takeover's commit unanswered.
-func (p *process) tryTakeover(created time.Time) {
+func (p *process) tryTakeover(requests recovery.Requests) {
 	p.Helper()
 	p.now = p.now.Add(lease.Duration)
 	out := p.send(coordinator.Tick{})
 	p.want("the inputs opened", out.OpenInputs, out)
-	out = p.send(coordinator.InputsOpened{RequestsCreatedAt: created})
+	out = p.send(coordinator.InputsOpened{Requests: requests})
 	p.want("a commit that replaces head 7", out.Commit != nil && out.Commit.Replaces == 7 && out.Lead == nil, out)
 }
 
 func leader(t *testing.T) *process {
 	p := standby(t)
-	p.tryTakeover(streamCreated)
+	p.tryTakeover(answeredStream)
 	out := p.send(coordinator.Stored{Sequence: 8})
 	p.want("epoch 4 from request 5", out.Lead != nil && *out.Lead == coordinator.Leadership{Epoch: 4, RequestCursor: 5}, out)
 	return p
@@ -82,14 +87,14 @@ func TestAStandbyWaitsForTheLeaseAndForTheLog(t *testing.T) {
 
 func TestAStandbyThatLosesTheTakeoverGoesOnStandingBy(t *testing.T) {
 	p := standby(t)
-	p.tryTakeover(streamCreated)
+	p.tryTakeover(answeredStream)
 	out := p.send(coordinator.Stored{Err: lease.ErrDeposed})
 	p.want("a standby", !out.Exit && out.Lead == nil && !p.MayAct(p.clock()), out)
 }
 
 func TestANewStreamOfRequestsIsReadFromItsStart(t *testing.T) {
 	p := standby(t)
-	p.tryTakeover(streamCreated.Add(time.Hour))
+	p.tryTakeover(recovery.Requests{CreatedAt: streamCreated.Add(time.Hour)})
 	out := p.send(coordinator.Stored{Sequence: 8})
 	p.want("the cursor at 0", out.Lead != nil && out.Lead.RequestCursor == 0, out)
 }
@@ -130,7 +135,7 @@ func TestALeaderThatStopsReleasesItsLease(t *testing.T) {
 func TestACancelIsNotRejectedForAMirrorThatIsStoredButNotYetRead(t *testing.T) {
 	p := standby(t)
 	p.now = p.now.Add(lease.Duration)
-	p.send(coordinator.InputsOpened{RequestsCreatedAt: streamCreated, MirrorEnd: 3})
+	p.send(coordinator.InputsOpened{Requests: answeredStream, MirrorEnd: 3})
 	p.send(coordinator.Stored{Sequence: 8})
 	p.send(coordinator.RequestRead{Subject: wire.DrainCancel, Sequence: 6, Body: wire.BodyOf("", []byte(`{"nodes":["n1"]}`))})
 	out := p.send(coordinator.CaughtUp{})

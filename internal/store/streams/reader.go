@@ -33,6 +33,7 @@ type Message struct {
 	Header   nats.Header
 	Data     []byte
 	Sequence uint64
+	StoredAt time.Time
 	// Pending is how many more messages were waiting for the reader when this one was sent.
 	Pending uint64
 }
@@ -108,7 +109,7 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 	}
 	return Message{
 		Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data(),
-		Sequence: meta.Sequence.Stream, Pending: meta.NumPending,
+		Sequence: meta.Sequence.Stream, StoredAt: meta.Timestamp, Pending: meta.NumPending,
 	}, nil
 }
 

@@ -41,7 +41,7 @@ func streamConfigs() []jetstream.StreamConfig {
 		watcher(wire.Nodes, wire.NodeChanged, wire.NodeDeadline),
 		mirror,
 		log,
-		eventsConfig(nil),
+		eventsConfig(),
 	}
 }
 
@@ -50,11 +50,11 @@ func streamConfigs() []jetstream.StreamConfig {
 func FirstSequence(now time.Time) uint64 { return uint64(max(now.UnixMicro(), 1)) }
 
 // eventsConfig has no subjects of its own, so nobody can write to it.
-func eventsConfig(logAt *jetstream.ExternalStream) jetstream.StreamConfig {
+func eventsConfig() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: string(wire.Events), MaxAge: limits.Retention, MaxMsgsPerSubject: limits.MaxCopies, DenyDelete: true, DenyPurge: true,
 		Sources: []*jetstream.StreamSource{{
-			Name: string(wire.Log), External: logAt,
+			Name: string(wire.Log),
 			SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: storedEvents, Destination: publicEvents}},
 		}},
 	}
@@ -69,6 +69,9 @@ const (
 // Open returns JetStream on nc, having created any of ebb's streams that is missing.
 // Unless replicas is 0, it also gives each stream that many.
 func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream, error) {
+	if err := checkVersion(nc.ConnectedServerVersion()); err != nil {
+		return nil, err
+	}
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return nil, err
@@ -79,8 +82,7 @@ func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream
 		switch {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
 			err = Permitted(ctx, nc, jetstream.DefaultAPIPrefix+"STREAM.CREATE."+config.Name, func(ctx context.Context) error {
-				_, err := js.CreateStream(ctx, config)
-				return err
+				return create(ctx, js, config)
 			})
 		case err != nil:
 			return nil, err

@@ -6,6 +6,7 @@ import (
 	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -82,7 +83,7 @@ func (r *deployment) toCoordinator(e coordinator.Event) {
 		}
 		switch {
 		case out.OpenInputs:
-			e = coordinator.InputsOpened{LastRequest: uint64(len(r.requests))}
+			e = coordinator.InputsOpened{Requests: recovery.Requests{End: uint64(len(r.requests)), Last: uint64(len(r.requests))}}
 		case out.CatchUp:
 			e = coordinator.CaughtUp{Archived: r.lookUp(out.Lookup...)}
 		case out.Commit != nil && r.commitsLeft == 0:

@@ -8,6 +8,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -56,7 +57,7 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 	}
 	switch _, stepped := e.(coordinator.CaughtUp); {
 	case out.OpenInputs:
-		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, LastRequest: uint64(len(c.world.requests)), RequestsCreatedAt: epoch})
+		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, Requests: recovery.Requests{End: uint64(len(c.world.requests)), Last: uint64(len(c.world.requests))}})
 	case out.CatchUp:
 		archived := map[string]*ebbv1.Accepted{}
 		for _, id := range out.Lookup {

@@ -54,11 +54,11 @@ type world struct {
 	leaderCount int
 }
 
-// recovery is how long ebb has to settle after the faults stop. Runs with surges, Retry-After or triggers have longer waits, and get
-// longRecovery.
+// settleTime is how long ebb has to settle after the faults stop. Runs with surges, Retry-After or triggers have longer waits, and get
+// longSettleTime.
 const (
-	recovery     = 5 * time.Minute
-	longRecovery = 50 * time.Minute
+	settleTime     = 5 * time.Minute
+	longSettleTime = 50 * time.Minute
 )
 
 // run runs one seed. It returns the situations that occurred, and the first broken promise, if any.
@@ -183,13 +183,13 @@ func (w *world) runWithFaults() {
 
 // awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
 func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
-	last, allowed := "no coordinator answers", recovery
+	last, allowed := "no coordinator answers", settleTime
 	if len(w.surgers) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
-		allowed = longRecovery
+		allowed = longSettleTime
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
 		w.pass(w.between(time.Second, 2*time.Second), w.failed)
-		quiet := w.pendingChanges == 0 && (w.nextChange.IsZero() || w.nextChange.Sub(w.now()) > recovery)
+		quiet := w.pendingChanges == 0 && (w.nextChange.IsZero() || w.nextChange.Sub(w.now()) > settleTime)
 		for _, c := range w.leaders() {
 			if quiet && c.answers() {
 				if last = whyNot(c.status()); last == "" {

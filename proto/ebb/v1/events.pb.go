@@ -112,6 +112,8 @@ const (
 	EndReason_END_REASON_SURGE_LEFT EndReason = 13
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	EndReason_END_REASON_NODE_NEEDED EndReason = 14
+	// Stored data was lost, so ebb cannot tell whether the drain is still wanted.
+	EndReason_END_REASON_STATE_LOST EndReason = 60
 )
 
 // Enum value maps for EndReason.
@@ -132,6 +134,7 @@ var (
 		12: "END_REASON_NOT_MARKED",
 		13: "END_REASON_SURGE_LEFT",
 		14: "END_REASON_NODE_NEEDED",
+		60: "END_REASON_STATE_LOST",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":     0,
@@ -149,6 +152,7 @@ var (
 		"END_REASON_NOT_MARKED":      12,
 		"END_REASON_SURGE_LEFT":      13,
 		"END_REASON_NODE_NEEDED":     14,
+		"END_REASON_STATE_LOST":      60,
 	}
 )
 
@@ -1691,7 +1695,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
-	"\x13REQUEST_KIND_RESUME\x10\x05*\xa3\x03\n" +
+	"\x13REQUEST_KIND_RESUME\x10\x05*\xbe\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1708,7 +1712,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12END_REASON_GUARDED\x10\v\x12\x19\n" +
 	"\x15END_REASON_NOT_MARKED\x10\f\x12\x19\n" +
 	"\x15END_REASON_SURGE_LEFT\x10\r\x12\x1a\n" +
-	"\x16END_REASON_NODE_NEEDED\x10\x0e*\xc6\x01\n" +
+	"\x16END_REASON_NODE_NEEDED\x10\x0e\x12\x19\n" +
+	"\x15END_REASON_STATE_LOST\x10<*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_SCHEDULED\x10\x01\x12\x13\n" +

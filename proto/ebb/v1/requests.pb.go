@@ -701,10 +701,12 @@ func (x *PauseRequest) GetRequestedBy() string {
 // and its deadlines move by the time that it was paused. With a request_id and no name, it also resumes a request that
 // has reached max_failures. Other services send it on drain.resume. Answers and duplicates work as for a DrainRequest.
 type ResumeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Lift no pause, and instead accept the loss of stored data that ebb has reported, so that it becomes ready again.
+	Repair        bool `protobuf:"varint,60,opt,name=repair,proto3" json:"repair,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +760,13 @@ func (x *ResumeRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *ResumeRequest) GetRepair() bool {
+	if x != nil {
+		return x.Repair
+	}
+	return false
 }
 
 var File_ebb_v1_requests_proto protoreflect.FileDescriptor
@@ -835,12 +844,13 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12!\n" +
-	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"R\n" +
+	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"j\n" +
 	"\rResumeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name*X\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06repair\x18< \x01(\bR\x06repair*X\n" +
 	"\tHoldUntil\x12\x1a\n" +
 	"\x16HOLD_UNTIL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12HOLD_UNTIL_DRAINED\x10\x01\x12\x17\n" +

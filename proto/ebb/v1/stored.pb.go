@@ -480,6 +480,8 @@ type LogRecord struct {
 	//	*LogRecord_Rejection
 	//	*LogRecord_Surge
 	//	*LogRecord_Refresh
+	//	*LogRecord_Journal
+	//	*LogRecord_Damage
 	Record isLogRecord_Record `protobuf_oneof:"record"`
 	// The record is a tombstone. Only the key of the removed object needs to be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -632,6 +634,24 @@ func (x *LogRecord) GetRefresh() *Refresh {
 	return nil
 }
 
+func (x *LogRecord) GetJournal() *JournalPart {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Journal); ok {
+			return x.Journal
+		}
+	}
+	return nil
+}
+
+func (x *LogRecord) GetDamage() *Damage {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Damage); ok {
+			return x.Damage
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -691,6 +711,14 @@ type LogRecord_Refresh struct {
 	Refresh *Refresh `protobuf:"bytes,13,opt,name=refresh,proto3,oneof"`
 }
 
+type LogRecord_Journal struct {
+	Journal *JournalPart `protobuf:"bytes,60,opt,name=journal,proto3,oneof"`
+}
+
+type LogRecord_Damage struct {
+	Damage *Damage `protobuf:"bytes,61,opt,name=damage,proto3,oneof"`
+}
+
 func (*LogRecord_Head) isLogRecord_Record() {}
 
 func (*LogRecord_Drain) isLogRecord_Record() {}
@@ -715,6 +743,10 @@ func (*LogRecord_Surge) isLogRecord_Record() {}
 
 func (*LogRecord_Refresh) isLogRecord_Record() {}
 
+func (*LogRecord_Journal) isLogRecord_Record() {}
+
+func (*LogRecord_Damage) isLogRecord_Record() {}
+
 // LogHead ends each commit to the log.
 type LogHead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -724,7 +756,12 @@ type LogHead struct {
 	// When the stream that the cursor points into was created.
 	RequestsCreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=requests_created_at,json=requestsCreatedAt,proto3" json:"requests_created_at,omitempty"`
 	// The last serial given to a move, a step or an event.
-	Serial        uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	// When NATS stored the request at the cursor, or a later time. A stream that has lost messages uses their sequences
+	// again, and this tells a new request from an answered one.
+	RequestStoredAt *timestamppb.Timestamp `protobuf:"bytes,60,opt,name=request_stored_at,json=requestStoredAt,proto3" json:"request_stored_at,omitempty"`
+	// The total by which the cursor has been moved back. Adding it to a sequence gives a number that is never reused.
+	RequestOffset uint64 `protobuf:"varint,61,opt,name=request_offset,json=requestOffset,proto3" json:"request_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +820,20 @@ func (x *LogHead) GetRequestsCreatedAt() *timestamppb.Timestamp {
 func (x *LogHead) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
+	}
+	return 0
+}
+
+func (x *LogHead) GetRequestStoredAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RequestStoredAt
+	}
+	return nil
+}
+
+func (x *LogHead) GetRequestOffset() uint64 {
+	if x != nil {
+		return x.RequestOffset
 	}
 	return 0
 }
@@ -1627,7 +1678,9 @@ type Hold struct {
 	// The cordon is lifted once the node has restarted.
 	RestoreAfterReboot bool `protobuf:"varint,8,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
 	// The node's own shutdown is the only reason for the cordon.
-	ForShutdown   bool `protobuf:"varint,9,opt,name=for_shutdown,json=forShutdown,proto3" json:"for_shutdown,omitempty"`
+	ForShutdown bool `protobuf:"varint,9,opt,name=for_shutdown,json=forShutdown,proto3" json:"for_shutdown,omitempty"`
+	// The log lost its record of this cordon, and ebb found it in the events. Only a restore lifts it.
+	Recovered     bool `protobuf:"varint,60,opt,name=recovered,proto3" json:"recovered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1721,6 +1774,13 @@ func (x *Hold) GetRestoreAfterReboot() bool {
 func (x *Hold) GetForShutdown() bool {
 	if x != nil {
 		return x.ForShutdown
+	}
+	return false
+}
+
+func (x *Hold) GetRecovered() bool {
+	if x != nil {
+		return x.Recovered
 	}
 	return false
 }
@@ -2252,7 +2312,7 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -2283,7 +2343,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
 	"\x05quiet\x18\t \x01(\bR\x05quiet\x12\x1c\n" +
 	"\tunchecked\x18\n" +
-	" \x01(\tR\tunchecked\"\x9e\x04\n" +
+	" \x01(\tR\tunchecked\"\xf9\x04\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2297,14 +2357,18 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x121\n" +
 	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12%\n" +
 	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12+\n" +
-	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12\x18\n" +
+	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12/\n" +
+	"\ajournal\x18< \x01(\v2\x13.ebb.v1.JournalPartH\x00R\ajournal\x12(\n" +
+	"\x06damage\x18= \x01(\v2\x0e.ebb.v1.DamageH\x00R\x06damage\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\xb9\x01\n" +
+	"\x06record\"\xa8\x02\n" +
 	"\aLogHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12%\n" +
 	"\x0erequest_cursor\x18\x02 \x01(\x04R\rrequestCursor\x12J\n" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xe2\x0f\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12F\n" +
+	"\x11request_stored_at\x18< \x01(\v2\x1a.google.protobuf.TimestampR\x0frequestStoredAt\x12%\n" +
+	"\x0erequest_offset\x18= \x01(\x04R\rrequestOffset\"\xe2\x0f\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -2398,7 +2462,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	" \x01(\bR\aoverdue\x12/\n" +
 	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
 	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\x12%\n" +
-	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\xaa\x02\n" +
+	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\xc8\x02\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
@@ -2408,7 +2472,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\x04R\brestarts\x120\n" +
 	"\x14restore_after_reboot\x18\b \x01(\bR\x12restoreAfterReboot\x12!\n" +
-	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\"\xc2\x05\n" +
+	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\x12\x1c\n" +
+	"\trecovered\x18< \x01(\bR\trecovered\"\xc2\x05\n" +
 	"\bSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x123\n" +
@@ -2514,17 +2579,19 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Move)(nil),                  // 27: ebb.v1.Move
 	(*Policy)(nil),                // 28: ebb.v1.Policy
 	(*Surge)(nil),                 // 29: ebb.v1.Surge
-	(*NodeRef)(nil),               // 30: ebb.v1.NodeRef
-	(Phase)(0),                    // 31: ebb.v1.Phase
-	(*RequestRef)(nil),            // 32: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 33: ebb.v1.DrainEnded
-	(Stage)(0),                    // 34: ebb.v1.Stage
-	(GuardKind)(0),                // 35: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 36: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 37: ebb.v1.AllocRef
-	(*Step)(nil),                  // 38: ebb.v1.Step
-	(*Accepted)(nil),              // 39: ebb.v1.Accepted
-	(*Rejected)(nil),              // 40: ebb.v1.Rejected
+	(*JournalPart)(nil),           // 30: ebb.v1.JournalPart
+	(*Damage)(nil),                // 31: ebb.v1.Damage
+	(*NodeRef)(nil),               // 32: ebb.v1.NodeRef
+	(Phase)(0),                    // 33: ebb.v1.Phase
+	(*RequestRef)(nil),            // 34: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 35: ebb.v1.DrainEnded
+	(Stage)(0),                    // 36: ebb.v1.Stage
+	(GuardKind)(0),                // 37: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 38: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 39: ebb.v1.AllocRef
+	(*Step)(nil),                  // 40: ebb.v1.Step
+	(*Accepted)(nil),              // 41: ebb.v1.Accepted
+	(*Rejected)(nil),              // 42: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	19, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
@@ -2551,68 +2618,71 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	17, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
 	29, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
 	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	1,  // 24: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	19, // 25: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	30, // 26: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	31, // 27: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	32, // 28: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	7,  // 29: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	33, // 30: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	20, // 31: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	26, // 32: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 33: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	19, // 34: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 35: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	19, // 36: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	19, // 37: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 38: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	19, // 39: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	19, // 40: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	34, // 41: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	10, // 42: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	33, // 43: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	35, // 44: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	20, // 45: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	19, // 46: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 47: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	36, // 48: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	9,  // 49: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	19, // 50: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	36, // 51: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	20, // 52: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	26, // 53: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	19, // 54: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	19, // 55: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 56: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 57: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	19, // 58: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	37, // 59: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	19, // 60: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	20, // 61: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	19, // 62: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	38, // 63: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	20, // 64: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	19, // 65: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 66: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	18, // 67: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 68: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 69: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	20, // 70: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	19, // 71: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	13, // 72: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 73: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	19, // 74: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	19, // 75: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	20, // 76: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	19, // 77: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	39, // 78: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	40, // 79: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	19, // 80: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	81, // [81:81] is the sub-list for method output_type
-	81, // [81:81] is the sub-list for method input_type
-	81, // [81:81] is the sub-list for extension type_name
-	81, // [81:81] is the sub-list for extension extendee
-	0,  // [0:81] is the sub-list for field type_name
+	30, // 24: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	31, // 25: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	1,  // 26: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	19, // 27: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	19, // 28: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	32, // 29: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	33, // 30: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	34, // 31: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	7,  // 32: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	35, // 33: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	20, // 34: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	26, // 35: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 36: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	19, // 37: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 38: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	19, // 39: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	19, // 40: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 41: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	19, // 42: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	19, // 43: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	36, // 44: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	10, // 45: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	35, // 46: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	37, // 47: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	20, // 48: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	19, // 49: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 50: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	38, // 51: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	9,  // 52: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	19, // 53: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	38, // 54: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	20, // 55: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	26, // 56: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	19, // 57: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	19, // 58: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 59: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 60: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	19, // 61: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	39, // 62: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	19, // 63: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	20, // 64: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	19, // 65: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	40, // 66: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	20, // 67: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	19, // 68: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 69: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	18, // 70: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 71: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 72: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	20, // 73: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	19, // 74: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	13, // 75: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 76: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	19, // 77: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	19, // 78: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	20, // 79: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	19, // 80: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	41, // 81: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	42, // 82: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	19, // 83: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	84, // [84:84] is the sub-list for method output_type
+	84, // [84:84] is the sub-list for method input_type
+	84, // [84:84] is the sub-list for extension type_name
+	84, // [84:84] is the sub-list for extension extendee
+	0,  // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2623,6 +2693,7 @@ func file_ebb_v1_stored_proto_init() {
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
 	file_ebb_v1_policy_proto_init()
+	file_ebb_v1_recovery_proto_init()
 	file_ebb_v1_requests_proto_init()
 	file_ebb_v1_transitions_proto_init()
 	file_ebb_v1_stored_proto_msgTypes[1].OneofWrappers = []any{
@@ -2646,6 +2717,8 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Rejection)(nil),
 		(*LogRecord_Surge)(nil),
 		(*LogRecord_Refresh)(nil),
+		(*LogRecord_Journal)(nil),
+		(*LogRecord_Damage)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"hash/fnv"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/limits"
@@ -60,11 +62,14 @@ type Request struct {
 	Subject  string
 	Sequence uint64
 	Body     wire.Body
+	// StoredAt is when NATS stored the request, by its own clock.
+	StoredAt time.Time
 }
 
 // waitingRequest is a request that has been read and not answered.
 type waitingRequest struct {
 	sequence, digest uint64
+	storedAt         time.Time
 	size             int
 	message          request
 	kind             ebbv1.RequestKind
@@ -80,7 +85,7 @@ type waitingRequest struct {
 func (in *Inbox) Add(r Request) {
 	digest := fnv.New64a()
 	_, _ = digest.Write(r.Body.Data)
-	w := waitingRequest{sequence: r.Sequence, digest: digest.Sum64(), size: len(r.Body.Data)}
+	w := waitingRequest{sequence: r.Sequence, storedAt: r.StoredAt, digest: digest.Sum64(), size: len(r.Body.Data)}
 	w.message, w.kind, w.err = decode(r)
 	given := w.message.GetId()
 	if w.err != nil && r.Body.JSON {
@@ -161,7 +166,7 @@ func (in *Inbox) Answer(awaitMirror bool) {
 		r := in.requests[0]
 		in.answerOne(r)
 		in.requests[0], in.requests = waitingRequest{}, in.requests[1:]
-		in.Answered(r.sequence)
+		in.Answered(r.sequence, r.storedAt)
 		in.Checkpoint()
 	}
 }
@@ -188,8 +193,8 @@ func (in *Inbox) answerOne(r waitingRequest) {
 	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || old != nil && old.Digest == r.digest {
 		return
 	}
-	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", r.sequence)), Kind: r.kind, At: in.Stamp()}
-	err := r.err
+	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence)), Kind: r.kind, At: in.Stamp()}
+	err := cmp.Or(r.err, damage.CheckReplay(in.State.Damage, r.kind, r.storedAt))
 	if err == nil {
 		err = in.handler.carryOut(r.message, accepted)
 	}
@@ -210,6 +215,9 @@ func (h *Handler) carryOut(m request, answer *ebbv1.Accepted) error {
 	case *ebbv1.PauseRequest:
 		return h.pause(m, answer)
 	case *ebbv1.ResumeRequest:
+		if m.Repair {
+			return damage.Repair(h.Txn, m, answer)
+		}
 		return h.resume(m, answer)
 	case *ebbv1.DrainRequest:
 		return h.Drain(m, answer)

@@ -3,6 +3,7 @@ package intake
 import (
 	"fmt"
 
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -33,7 +34,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	switch {
 	case state.Open(d) && !d.OnlyShuttingDown:
 		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
-	case node.Cordoned && !node.OwnCordon && (!hold.GetOwned() || rules.Lifted(hold, node)):
+	case node.Cordoned && !damage.PlacedByEbb(node, hold) && (!hold.GetOwned() || rules.Lifted(hold, node)):
 		remedy := "lift this one in the cluster"
 		if node.OwnExclusion {
 			remedy += ", and then restore the node again to put it back in its load balancers"
@@ -59,7 +60,7 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warnin
 	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || h.checkRestore(node) != nil) {
 		return "stays cordoned: it was not cordoned only for its shutdown"
 	}
-	if node.OwnCordon && !hold.GetOwned() {
+	if damage.PlacedByEbb(node, hold) && !hold.GetOwned() {
 		// The cordon was placed by an ebb with other stored state.
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
@@ -189,7 +190,7 @@ func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 }
 
 func (rp *Reporter) notes() (notes []string) {
-	notes = rp.shiftNotes()
+	notes = append(damage.Notes(rp.Snapshot), rp.shiftNotes()...)
 	if pause := rules.PauseOf(rp.Snapshot, nil); pause != nil {
 		notes = append(notes, explain.Pause(pause).Message)
 	}

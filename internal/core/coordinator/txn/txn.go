@@ -55,7 +55,8 @@ func New(snap state.Snapshot) *Txn {
 	stored := snap.State.Head
 	// A new log must not reuse serials for which an older log has left results in the mirror.
 	serial := cmp.Or(stored.GetSerial(), uint64(snap.Now.UnixMicro()))
-	head := &ebbv1.LogHead{RequestCursor: stored.GetRequestCursor(), RequestsCreatedAt: stored.GetRequestsCreatedAt(), Serial: serial}
+	head := proto.CloneOf(cmp.Or(stored, &ebbv1.LogHead{}))
+	head.Lease, head.Serial = nil, serial
 	return &Txn{Snapshot: snap, Head: head, CommitSize: defaultCommitSize, open: openCommit{index: map[string]int{}}}
 }
 
@@ -138,8 +139,12 @@ func (t *Txn) EmitStep(step *ebbv1.Step) { t.open.steps = append(t.open.steps, s
 // Archive stores an answer outside the state.
 func (t *Txn) Archive(accepted *ebbv1.Accepted) { t.open.Archived = append(t.open.Archived, accepted) }
 
-// Answered moves the request cursor to a request that has been answered.
-func (t *Txn) Answered(sequence uint64) { t.Head.RequestCursor, t.open.answered = sequence, true }
+// Answered moves the request cursor to a request that has been answered. storedAt is when NATS stored that request.
+func (t *Txn) Answered(sequence uint64, storedAt time.Time) {
+	if t.Head.RequestCursor, t.open.answered = sequence, true; storedAt.After(t.Head.RequestStoredAt.AsTime()) {
+		t.Head.RequestStoredAt = timestamppb.New(storedAt)
+	}
+}
 
 // Checkpoint marks a state from which another leader could continue. A commit may end only at a checkpoint.
 func (t *Txn) Checkpoint() {
