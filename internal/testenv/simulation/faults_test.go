@@ -54,6 +54,12 @@ func (f *injector) chooseFaults() {
 	} else if f.chance(0.2) {
 		f.faults = append(f.faults, f.deleteMirror)
 	}
+	if !f.clocksJump && f.chance(0.3) {
+		f.faults = append(f.faults, f.cutStreams, f.cutStreams)
+	}
+	if !f.clocksJump && f.chance(0.1) {
+		f.planLoss()
+	}
 }
 
 // readers returns the lanes on which processes receive from NATS.

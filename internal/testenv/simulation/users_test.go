@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/testenv/simulation/checker"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -25,13 +24,7 @@ func (u *users) send(subject string, m checker.Request) {
 	if err != nil {
 		panic(err)
 	}
-	store := func() {
-		r := intake.Request{Subject: subject, Sequence: uint64(len(u.requests) + 1), Body: wire.BodyOf("", data)}
-		u.requests = append(u.requests, r)
-		for _, c := range u.leaders() {
-			c.request(r)
-		}
-	}
+	store := func() { u.storeRequest(m.GetId(), subject, data) }
 	if u.trace != nil {
 		u.note("someone sends %s", describe(m))
 	}

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/deadline"
 	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/core/nodewatcher"
@@ -32,7 +31,7 @@ type world struct {
 	injector  *injector
 
 	mirror, log *stream
-	requests    []intake.Request
+	storage
 	natsBackAt  time.Duration
 	// commitSize is small in some runs, so that the work of one step spans several commits, as it does in a large cluster.
 	commitSize int
@@ -74,15 +73,19 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w.pass(3*time.Second, w.failed)
 	w.runWithFaults()
 	w.injector.stopFaults()
+	if w.lossy {
+		w.awaitRepaired()
+		return w.checker.Tally, w.err()
+	}
 	w.awaitSettled(w.checker.WhyUnsettled)
 	w.watchOffers()
 	w.workload.clearConditions()
 	w.users.cleanUp()
 	w.awaitSettled(w.checker.WhyNotCleanedUp)
-	return w.checker.Tally, w.checker.Err()
+	return w.checker.Tally, w.err()
 }
 
-func (w *world) failed() bool { return w.checker.Err() != nil }
+func (w *world) failed() bool { return w.err() != nil }
 
 // newName returns a name that nothing else in the run has.
 func (w *world) newName(prefix string) string {
@@ -96,6 +99,7 @@ func (w *world) setUp() {
 		w.commitSize = pick(&w.engine, 1, 4)
 	}
 	w.checker, w.cluster = checker.New(w.now), sim.New(w.now)
+	w.damage = checker.NewDamage(w.now, w.checker.Tally)
 	if w.clocksJump {
 		w.checker.Slack = 3 * time.Second
 	}
@@ -235,6 +239,7 @@ func (w *world) ask() {
 	for _, c := range w.leaders() {
 		if c.answers() {
 			w.checker.Status(c.status())
+			c.judgeReadiness()
 			for _, node := range w.workload.nodes {
 				w.checker.Checked(node, c.check(node))
 			}

@@ -32,7 +32,7 @@ const maxNamed = 200
 // cordonNotes names the cordons that ebb placed and that no drain accounts for, with the command that lifts them.
 func cordonNotes(snap state.Snapshot) []string {
 	var names []string
-	command := "ebb restore"
+	command := []string{"ebb", "restore"}
 	for node := range snap.Mirror.Nodes() {
 		hold := snap.State.Hold(node.Id)
 		if !PlacedByEbb(node, hold) || hold != nil && !hold.Recovered || node.LateCordon || state.Open(snap.State.Drain(node.Id)) {
@@ -44,11 +44,11 @@ func cordonNotes(snap state.Snapshot) []string {
 			if _, err := snap.Mirror.Resolve(name); err != nil {
 				name = node.Id
 			}
-			command += " " + words.Quote(name)
+			command = append(command, name)
 		}
 	}
 	if len(names) == 0 {
 		return nil
 	}
-	return []string{"ebb cordoned " + words.List(names) + " for a drain of which it has no record; to lift the cordon, run: " + command}
+	return []string{"ebb cordoned " + words.List(names) + " for a drain of which it has no record; to lift the cordon, run: " + words.Command(command...)}
 }
