@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -68,6 +69,9 @@ func (l *LostEvents) accepted(m *ebbv1.Accepted) {
 }
 
 func (l *LostEvents) ended(m *ebbv1.DrainEnded) {
+	if shared := l.open[m.SharedDrainId]; shared != nil {
+		shared.Requests = slices.DeleteFunc(shared.Requests, func(r *ebbv1.RequestRef) bool { return state.HasRequest(m.Requests, r.Id) })
+	}
 	if delete(l.open, m.DrainId); m.Reason == ebbv1.EndReason_END_REASON_UNCORDONED {
 		delete(l.cordoned, m.Node.GetId())
 	}

@@ -65,7 +65,6 @@ func (w *world) storeRequest(id, subject string, data []byte) {
 
 func (w *world) copyEvent(event proto.Message, sequence uint64) {
 	w.events = append(w.events, copiedEvent{recovery.Stamp{Sequence: sequence, At: w.natsTime()}, event})
-	w.damage.Event(event)
 }
 
 // purge removes the answered requests a moment later, unless the session has ended by then.

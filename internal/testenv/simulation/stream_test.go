@@ -162,14 +162,17 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 		w.note("%s is deposed", who)
 		return 0, err
 	}
+	var events []proto.Message
 	for i, m := range b.Messages[:len(b.Messages)-1] {
 		if r, ok := m.Body.(*ebbv1.LogRecord); w.trace != nil && (!ok || r.GetJournal() == nil) {
 			w.note("%s stores %s", who, describe(m.Body))
 		}
 		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) && !decidedAt.Equal(redone) {
 			w.checker.Event(m.Body, decidedAt)
+			events = append(events, m.Body)
 			w.copyEvent(m.Body, head-uint64(len(b.Messages)-1-i))
 		}
 	}
+	w.damage.Commit(events)
 	return head, nil
 }

@@ -77,9 +77,20 @@ func (d *Damage) Stored(id string, sequence uint64) {
 // AllAnswered reports whether every acknowledged request has had an answer.
 func (d *Damage) AllAnswered() bool { return len(d.waiting) == 0 }
 
-// Event checks an event when it is stored.
-func (d *Damage) Event(event proto.Message) {
-	d.events = append(d.events, event)
+// Commit checks the events of a commit when it is stored. Its endings count only afterwards, since its moves are announced last.
+func (d *Damage) Commit(events []proto.Message) {
+	d.events = append(d.events, events...)
+	for _, event := range events {
+		d.judge(event)
+	}
+	for _, event := range events {
+		if ending, ok := event.(*ebbv1.DrainEnded); ok {
+			d.ended[ending.DrainId] = true
+		}
+	}
+}
+
+func (d *Damage) judge(event proto.Message) {
 	switch m := event.(type) {
 	case *ebbv1.Accepted:
 		d.judgeAcceptance(m)
@@ -92,26 +103,12 @@ func (d *Damage) Event(event proto.Message) {
 		for _, job := range m.Jobs {
 			for _, move := range job.Moves {
 				// An offer is announced only once its alloc has stopped, which may be after the drain has ended.
-				if !move.Offer && !d.endsInLastCommit(move.DrainId) {
+				if !move.Offer {
 					d.judgeWork(move.DrainId, "stops an alloc")
 				}
 			}
 		}
-	case *ebbv1.DrainEnded:
-		d.ended[m.DrainId] = d.ended[m.DrainId] || !m.DrainGoesOn
 	}
-}
-
-// endsInLastCommit reports whether a drain's ending may be in the commit that is being stored. A commit's moves are announced after its endings.
-func (d *Damage) endsInLastCommit(drainID string) bool {
-	for _, event := range slices.Backward(d.events[:len(d.events)-1]) {
-		if _, earlier := event.(*ebbv1.AllocTransition); earlier || event == nil {
-			break
-		} else if ending, ok := event.(*ebbv1.DrainEnded); ok && ending.DrainId == drainID {
-			return true
-		}
-	}
-	return false
 }
 
 func (d *Damage) answer(id string) {
@@ -152,8 +149,7 @@ func (d *Damage) Mark() int { return len(d.events) }
 func (d *Damage) LogLost(mark int, eventsToo bool, stored []string) {
 	d.tally["loss of commits"]++
 	lost := d.events[mark:]
-	// A nil event separates the commits before the loss from those after it.
-	if d.events = append(d.events, nil); !eventsToo {
+	if !eventsToo {
 		if len(lost) > 0 {
 			d.loss = fmt.Sprint(len(lost), " events")
 		}
