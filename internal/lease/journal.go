@@ -12,8 +12,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// partSize keeps each part of a journal within NATS's limit on a message.
-const partSize = 900 << 10
+// A journal's parts are small, since a server may have a low limit on messages. They grow only so that a large commit has few of them.
+const (
+	smallPart, largePart = 32 << 10, 900 << 10
+	fewParts             = 16
+)
 
 // journal returns a copy of a commit, as messages to store ahead of it. Each record of a commit replaces an older one, so a commit whose end is lost
 // cannot be undone. With its journal it can be completed.
@@ -31,6 +34,7 @@ func journal(commit []Message) (parts []Message) {
 		j.Entries = append(j.Entries, entry)
 	}
 	data, _ := proto.Marshal(&j) // Subjects are ASCII, so this cannot fail.
+	partSize := min(max(len(data)/fewParts+1, smallPart), largePart)
 	for piece := range slices.Chunk(data, partSize) {
 		part := &ebbv1.JournalPart{Index: uint32(len(parts)), Count: uint32((len(data) + partSize - 1) / partSize), Data: piece}
 		parts = append(parts, Message{Subject: wire.JournalSubject(part.Index), Body: &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Journal{Journal: part}}})

@@ -76,13 +76,16 @@ func (f *injector) readers() (lanes []*lane) {
 }
 
 func (f *injector) stallLane() {
+	if len(f.readers()) == 0 {
+		return
+	}
 	l := pick(&f.engine, f.readers()...)
 	f.note("a reader of %s stalls", l.p.name)
 	l.stall(f.between(0, longestBusLag))
 }
 
 func (f *injector) lagLane() {
-	for range 3 {
+	for range min(3, len(f.readers())) {
 		l := pick(&f.engine, f.readers()...)
 		l.lag = f.between(0, longestBusLag)
 		f.note("a reader of %s lags by %s", l.p.name, l.lag)

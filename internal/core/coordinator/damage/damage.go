@@ -12,6 +12,7 @@ import (
 	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -39,7 +40,7 @@ func Problem(d *ebbv1.Damage) error {
 		return nil
 	}
 	return fmt.Errorf("stored state is damaged: %s. Any drains that were open have failed, and earlier requests, cancels and pauses may be lost. "+
-		"Read 'ebb status', send again what is still wanted, and run 'ebb repair'", strings.Join(d.Losses, "; "))
+		"Send again what is still wanted, and run %s", strings.Join(d.Losses, "; "), words.InSentence(words.Command("ebb", "repair")))
 }
 
 // CheckReplay refuses a request that may have been carried out in commits that are lost. A cancel, a pause or a resume is carried out again, since
