@@ -151,7 +151,7 @@ func (w *world) awaitRepaired() {
 		}
 	}
 	w.pass(longestOutage, w.failed)
-	w.users.resume()
+	w.users.resume("")
 	await("a stored request has no answer, or the mirror is stale", func(c *coordinatorShell) bool {
 		if !w.damage.AllAnswered() || c.status().MirrorProblem != "" {
 			return false

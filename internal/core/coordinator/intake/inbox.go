@@ -198,7 +198,8 @@ func (in *Inbox) answerOne(r waitingRequest) {
 	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || r.err != nil && old != nil && old.Digest == r.digest {
 		return
 	}
-	accepted := &ebbv1.Accepted{RequestId: cmp.Or(r.id, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence)), Kind: r.kind, At: in.Stamp()}
+	id := cmp.Or(r.id, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence))
+	accepted := &ebbv1.Accepted{RequestId: id, Kind: r.kind, At: in.Stamp(), Warnings: in.refreshWarnings(r)}
 	err := cmp.Or(r.err, damage.CheckReplay(in.State.Damage, r.kind, r.storedAt))
 	if err == nil {
 		err = in.handler.carryOut(r.message, accepted)
