@@ -211,12 +211,15 @@ func TestAnUnansweredRequestThatIsRemovedIsReported(t *testing.T) {
 		s.terminate("coordinator")
 		s.storage.publish(bus.DrainRequest, `{"nodes":["n1"]}`)
 		s.storage.publish(bus.DrainRequest, `{"nodes":["n2"]}`)
+		s.storage.publish(bus.DrainRequest, `{"nodes":["n3"]}`)
 		requests, err := s.storage.jetStream().Stream(s.Context(), string(wire.Requests))
 		testenv.Check(s, err)
 		testenv.Check(s, requests.DeleteMsg(s.Context(), 1))
+		testenv.Check(s, requests.DeleteMsg(s.Context(), 3))
 		s.start("coordinator")
 		equal(s, "the node that is drained", s.completion().Node.Name, "n2")
-		s.wantLossReported("no answer to request 1, which EBB_REQUESTS no longer holds")
+		s.statusOutputSays("no answer to request 1, which EBB_REQUESTS no longer holds")
+		s.wantLossReported("no answer to request 3, which EBB_REQUESTS no longer holds")
 	})
 }
 

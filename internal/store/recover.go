@@ -89,7 +89,7 @@ func inspectLog(ctx context.Context, js jetstream.JetStream, copies *streams.Cop
 	if l.Head, l.HeadSequence, l.End, l.ReadAt = head.GetHead(), l.Last.Sequence, end(stream), stream.CachedInfo().TimeStamp; err != nil || l.Whole() {
 		return l, err
 	}
-	if l.Last, err = lastMessage(ctx, stream, ">", nil); err != nil {
+	if l.Last, err = lastMessage(ctx, stream, streams.AnySubject, nil); err != nil {
 		return l, err
 	}
 	if _, err = lastMessage(ctx, stream, wire.LogSubject(damage), damage); err != nil {

@@ -17,7 +17,7 @@ func InspectRequests(ctx context.Context, js jetstream.JetStream, stream jetstre
 	if info.State.Msgs == 0 {
 		return r, nil
 	}
-	last, err := lastMessage(ctx, stream, ">", nil)
+	last, err := lastMessage(ctx, stream, streams.AnySubject, nil)
 	if r.Last = last.Sequence; err != nil || info.State.FirstSeq > cursor {
 		return r, err
 	}

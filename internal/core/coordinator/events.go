@@ -39,6 +39,10 @@ func (e RequestRead) handle(l *Loop) {
 	if l.writer != nil && e.Sequence > l.lastRead+1 {
 		damage.Record(l.core.Txn, recovery.MissingRequests(l.lastRead, e.Sequence-1))
 	}
+	// The loss of any requests after the last stored one was recorded at the takeover. The cursor passes them together with that one.
+	if e.Sequence == l.requests.Last {
+		e.Sequence = max(e.Sequence, l.requests.End)
+	}
 	l.lastRead = e.Sequence
 	l.core.Inbox.Add(intake.Request(e))
 	l.scheduleStep()

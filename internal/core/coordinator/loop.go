@@ -9,6 +9,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -37,7 +38,8 @@ type Loop struct {
 	core     *Coordinator
 	writer   *lease.Writer
 	nextStep time.Time
-	// lastRead is the sequence that the next request should follow.
+	// requests is the stream of requests as the takeover found it. lastRead is the sequence that the next request should follow.
+	requests recovery.Requests
 	lastRead uint64
 	// onStored continues after the commit that the shell is storing.
 	onStored func(Stored)
@@ -126,7 +128,7 @@ func (l *Loop) takeOver(inputs InputsOpened) {
 		l.core, l.out.Lead = core, &Leadership{l.writer.Epoch(), core.Head.RequestCursor}
 		core.SetPolicy(l.config.Policy)
 		damage.Inspect(core.Txn, inputs.Requests)
-		l.lastRead = core.Head.RequestCursor
+		l.requests, l.lastRead = inputs.Requests, core.Head.RequestCursor
 		shift := core.shift(l.writer.Skew(), l.now.Wall)
 		l.writer.Shift(len(shift))
 		l.store(shift, l.scheduleStep)

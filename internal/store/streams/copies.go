@@ -86,7 +86,7 @@ func (c *Copies) openRole(ctx context.Context, nc *nats.Conn, role string) error
 
 // Last returns the log sequence of the last event in ebb's own copy, and when the copy stored it. Both are zero if it has none.
 func (c *Copies) Last(ctx context.Context) (sequence uint64, at time.Time, err error) {
-	msg, err := LastMessage(ctx, c.own, ">")
+	msg, err := LastMessage(ctx, c.own, AnySubject)
 	if err != nil || msg == nil {
 		return 0, at, err
 	}

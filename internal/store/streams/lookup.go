@@ -19,6 +19,9 @@ func Lookup(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (je
 	return s, nil
 }
 
+// AnySubject matches all of ebb's subjects. For ">", NATS looks only at the stream's last sequence, and finds nothing if that message is lost.
+const AnySubject = "*.>"
+
 // LastMessage returns the last message on a subject, which may have wildcards, or nil if there is none.
 func LastMessage(ctx context.Context, stream jetstream.Stream, subject string) (*jetstream.RawStreamMsg, error) {
 	msg, err := retry(ctx, infoInterval, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {

@@ -54,7 +54,7 @@ func eventsConfig() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: string(wire.Events), MaxAge: limits.Retention, MaxMsgsPerSubject: limits.MaxCopies, DenyDelete: true, DenyPurge: true,
 		Sources: []*jetstream.StreamSource{{
-			Name: string(wire.Log),
+			Name:              string(wire.Log),
 			SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: storedEvents, Destination: publicEvents}},
 		}},
 	}

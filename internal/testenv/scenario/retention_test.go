@@ -29,6 +29,8 @@ func (r *rig) state() map[string]int {
 	for subject := range r.log.records {
 		kinds[strings.Split(subject, ".")[3]]++
 	}
+	// The journal is a copy of one commit, and no process holds it.
+	delete(kinds, "journal")
 	return kinds
 }
 

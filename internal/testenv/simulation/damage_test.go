@@ -96,7 +96,8 @@ func (f *injector) planLoss() {
 		f.after(f.between(0, 5*time.Second), func() {
 			f.lossy, f.errBefore = true, f.err()
 			f.powerCut()
-			if f.chance(0.2) {
+			// Only a gap above the cursor shows a loss, and an earlier cut may have left the cursor beyond the end.
+			if f.chance(0.2) && f.powerCuts == 1 {
 				f.loseRequest()
 				return
 			}

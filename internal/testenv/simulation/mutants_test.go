@@ -118,6 +118,20 @@ var mutants = map[string][]edit{
 	"the draining of a terminating machine in a pause":          {{"rules/pauses.go", "if d.GetTerminatesAt() != nil {", "if false {"}},
 	"the mention of a pause in a check":                         {{"explain/check.go", "if len(reply.Pauses) > 0 {", "if false {"}},
 	"the obstacle to a surge":                                   {{"rules/surge.go", ` || snap.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
+
+	"the journal's remainder":                {{"recovery/log.go", "slices.Clone(body[stored:])", "slices.Clone(body[stored:stored])"}},
+	"the journal of a commit with no record": {{"lease/writer.go", " || w.journaled == nil || w.journaled.RequestCursor != c.Head.RequestCursor", ""}},
+	"the cursor's limit at the stream's end": {{"recovery/requests.go", "min(stored.GetRequestCursor(), r.End)", "stored.GetRequestCursor()"}},
+	"the time of the last answered request":  {{"recovery/requests.go", "if early.At.After(answeredUntil.AsTime()) {", "if false {"}},
+	"the search for lost events":             {{"recovery/log.go", "return l.Copied.Sequence > max(", "return false && l.Copied.Sequence > max("}},
+	"the search for lost requests": {
+		{"core/coordinator/damage/damage.go", "last < requests.End {", "false {"}, {"core/coordinator/events.go", "e.Sequence > l.lastRead+1", "false"},
+	},
+	"the failing of drains after a loss": {{"core/coordinator/damage/settle.go", "if state.Open(open) {", "if state.Open(nil) {"}},
+	"the refusal to run a request again": {
+		{"core/coordinator/damage/damage.go", "acts && until != nil", "false && acts && until != nil"}, {"recovery/log.go", "lost.archive()", "lost.archive()[:0]"},
+	},
+	"the wait for a repair": {{"core/coordinator/loop.go", "damage.Problem(l.stored.Damage)", "damage.Problem(nil)"}},
 }
 
 type edit struct{ file, old, replacement string }

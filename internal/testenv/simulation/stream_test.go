@@ -40,7 +40,7 @@ type reader struct {
 	*lane
 	waiting [][]message
 	// behind is set until the reader has been given all that is stored. It waits for a head if the stream does not end in one.
-	behind bool
+	behind  bool
 	deliver func(sequence uint64, messages []message)
 }
 

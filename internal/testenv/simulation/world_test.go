@@ -32,7 +32,7 @@ type world struct {
 
 	mirror, log *stream
 	storage
-	natsBackAt  time.Duration
+	natsBackAt time.Duration
 	// commitSize is small in some runs, so that the work of one step spans several commits, as it does in a large cluster.
 	commitSize int
 	// policy is what every coordinator is started with. It may be nil.

@@ -25,9 +25,10 @@ func save(t *txn.Txn, d *ebbv1.Damage) {
 
 // Inspect records the losses that a new leader can see in its state and at the end of the stream of requests.
 func Inspect(t *txn.Txn, requests recovery.Requests) {
-	if cursor := t.Head.RequestCursor; requests.Last <= cursor && cursor < requests.End {
-		Record(t, recovery.MissingRequests(cursor, requests.End))
-		t.Answered(requests.End, requests.ReadAt)
+	if last := max(t.Head.RequestCursor, requests.Last); last < requests.End {
+		if Record(t, recovery.MissingRequests(last, requests.End)); last == t.Head.RequestCursor {
+			t.Answered(requests.End, requests.ReadAt)
+		}
 	}
 	if slices.ContainsFunc(t.State.StartedNodes(), func(nodeID string) bool { return t.State.Hold(nodeID) == nil }) {
 		Record(t, string(wire.Log)+" has lost records of open drains")
