@@ -42,17 +42,17 @@ func (l Log) LostEvents() bool {
 	return l.Copied.Sequence > max(l.Last.Sequence, l.Journal.Sequence+uint64(len(l.Commit))) && l.Copied.At.After(l.Last.At)
 }
 
-// answersPerBatch leaves space for the head in JetStream's limit of 1,000 messages.
-const answersPerBatch = 999
+// batchSize leaves space for the head in JetStream's limit of 1,000 messages.
+const batchSize = 999
 
 // Recover returns the batches that make the log whole again, and what is lost for good, or "". lost sums up the events that only EBB_EVENTS has.
 // Each batch after the first replaces the head of the one before it.
 func (l Log) Recover(lost *LostEvents) (batches []lease.Batch, loss string) {
-	b := lease.Batch{Stream: wire.Log, Replaces: l.HeadSequence}
+	var first []lease.Message
 	head := l.Head
 	switch {
 	case len(l.Commit) > 0 && l.Journal.Sequence > l.HeadSequence:
-		b.Messages, head = l.remainder(), l.Commit[len(l.Commit)-1].Body.(*ebbv1.LogRecord).GetHead()
+		first, head = l.remainder(), l.Commit[len(l.Commit)-1].Body.(*ebbv1.LogRecord).GetHead()
 	case l.Last.Sequence == 0:
 		loss = fmt.Sprintf("%s has lost all of its messages", wire.Log)
 	case head == nil || l.Last.Sequence > max(l.HeadSequence, l.Journal.Sequence):
@@ -64,13 +64,15 @@ func (l Log) Recover(lost *LostEvents) (batches []lease.Batch, loss string) {
 	if loss != "" {
 		// The record comes first, so that the loss is known even if this batch is cut short too.
 		damage := message(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Damage{Damage: lost.addTo(WithLoss(l.Damage, loss))}})
-		b.Messages = append([]lease.Message{damage}, slices.DeleteFunc(b.Messages, func(m lease.Message) bool { return m.Subject == damage.Subject })...)
+		first = append([]lease.Message{damage}, slices.DeleteFunc(first, func(m lease.Message) bool { return m.Subject == damage.Subject })...)
 	}
 	last := message(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: cmp.Or(head, &ebbv1.LogHead{Lease: newLease()})}})
-	b.Messages = append(b.Messages, last)
-	batches = append(batches, b)
-	for answers := range slices.Chunk(lost.archive(), answersPerBatch) {
-		batches = append(batches, lease.Batch{Stream: wire.Log, Messages: append(answers, last)})
+	// The first batch has all that must be stored together, and as many of the answers as fit.
+	for messages := range slices.Chunk(append(first, lost.archive()...), batchSize) {
+		batches = append(batches, lease.Batch{Stream: wire.Log, Replaces: l.HeadSequence, Messages: append(messages, last)})
+	}
+	if len(batches) == 0 {
+		batches = []lease.Batch{{Stream: wire.Log, Replaces: l.HeadSequence, Messages: []lease.Message{last}}}
 	}
 	return batches, loss
 }

@@ -131,7 +131,8 @@ func (l *Loop) takeOver(inputs InputsOpened) {
 		l.requests, l.lastRead = inputs.Requests, core.Head.RequestCursor
 		shift := core.shift(l.writer.Skew(), l.now.Wall)
 		l.writer.Shift(len(shift))
-		l.store(shift, l.scheduleStep)
+		// A renewal must not store a cursor that has passed lost requests before the record of their loss is stored.
+		l.store(append(shift, core.Take()...), l.scheduleStep)
 	})
 }
 

@@ -59,6 +59,8 @@ func (f *injector) cutStreams() {
 		return
 	}
 	f.powerCut()
+	head, _ := f.log.kept[wire.StatePrefix+"head"].Body.(*ebbv1.LogRecord)
+	unanswered := func(r storedRequest) bool { return r.StoredAt.After(head.GetHead().GetRequestStoredAt().AsTime()) }
 	journal := f.log.kept[wire.JournalSubject(0)].sequence
 	if at := slices.IndexFunc(f.log.written, func(w write) bool { return w.message.sequence == journal }); at >= 0 && f.chance(0.7) {
 		n := f.IntN(len(f.log.written) - at)
@@ -73,7 +75,7 @@ func (f *injector) cutStreams() {
 		f.checker.MirrorDeleted()
 		f.cut(f.mirror, n)
 	}
-	if f.damage.AllAnswered() && f.chance(0.7) {
+	if !slices.ContainsFunc(f.requests.stored, unanswered) && f.chance(0.7) {
 		f.cutRequests()
 	}
 }
