@@ -32,6 +32,8 @@ type damageStack struct {
 	*clusterStack
 	kind   natsKind
 	server *testenv.Process
+	// account is the NATS account whose streams are damaged.
+	account string
 }
 
 // newStackOn is like newStack, for another kind of NATS server. No service runs yet.
@@ -50,7 +52,7 @@ func newDamageStack(t testing.TB, kind natsKind) *damageStack {
 	cluster := testenv.NewSim(t)
 	s.start(watchersAndCoordinator...)
 	cluster.StartBridge(s.Ebb)
-	return &damageStack{s.ready().on(cluster), kind, server}
+	return &damageStack{s.ready().on(cluster), kind, server, "EBB"}
 }
 
 func onEveryNATS(t *testing.T, scenario func(s *damageStack)) {
@@ -75,7 +77,7 @@ func (s *damageStack) whileDown(signal syscall.Signal, change func()) {
 }
 
 func (s *damageStack) dirOf(stream wire.Stream) string {
-	return s.Path(filepath.Join(natsData, "jetstream", "EBB", "streams", string(stream)))
+	return s.Path(filepath.Join(natsData, "jetstream", s.account, "streams", string(stream)))
 }
 
 // newestBlock returns the path and the content of a stream's newest file of messages.

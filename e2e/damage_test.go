@@ -120,6 +120,36 @@ func TestRequestsInAnOlderBackupDoNotRunAgain(t *testing.T) {
 	})
 }
 
+func TestASubscriberMissesNothingAfterTheCopiesOfTheEventsAreDamaged(t *testing.T) {
+	t.Parallel()
+	for name, damage := range map[string]func(*damageStack, wire.Stream){"cut": cutBy(1000), "emptied": (*damageStack).empty} {
+		t.Run(name, func(t *testing.T) {
+			onEveryNATS(t, func(s *damageStack) {
+				s.drainIsDelivered("n1")
+				s.whileDown(syscall.SIGKILL, func() {
+					for _, s.account = range []string{"EBB_OBSERVER", "EBB"} {
+						damage(s, wire.Events)
+					}
+				})
+				s.drainIsDelivered("n2")
+				s.ready()
+			})
+		})
+	}
+}
+
+func TestALogThatIsLostTwiceDeliversEventsEachTime(t *testing.T) {
+	onEveryNATS(t, func(s *damageStack) {
+		s.drainIsDelivered("n1")
+		for _, node := range []string{"n2", "n3"} {
+			s.whileDown(syscall.SIGKILL, func() { s.empty(wire.Log) })
+			s.drainIsDelivered(node)
+		}
+		s.whileDown(syscall.SIGKILL, func() { s.remove(wire.Events) })
+		s.drainIsDelivered("n1")
+	})
+}
+
 // wantLossReported checks that ebb names a loss and its repair, and is ready only after that.
 func (s *damageStack) wantLossReported(loss string) {
 	s.Helper()
