@@ -263,3 +263,16 @@ func TestACommandSendsItsRequestAgainIfNATSLosesIt(t *testing.T) {
 		s.statusOutputSays("paused")
 	})
 }
+
+func TestACordonIsFoundAfterTheLogIsDeleted(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) {
+		s.cluster.Cordon("n2", true)
+		s.ebb("drain n1").Exits(0)
+		testenv.Await(s, "the copy of the ending", func() bool { return s.storage.count(wire.Events, wire.DrainComplete) == 1 })
+		testenv.Check(s, s.storage.jetStream().DeleteStream(s.Context(), string(wire.Log)))
+		s.statusOutputSays("ebb cordoned n1 for a drain", "run: ebb restore n1\n")
+		s.ebb("restore n2").Exits(2).Says("ebb did not cordon n2")
+		s.ebb("restore n1").Exits(0).Says("n1: in service")
+		s.wantNode("n1", false)
+	})
+}
