@@ -15,7 +15,7 @@ func (w *world) err() error {
 	if w.lossy {
 		return cmp.Or(w.errBefore, w.damage.Err())
 	}
-	return cmp.Or(w.checker.Err(), w.damage.Err())
+	return cmp.Or(w.damage.Err(), w.checker.Err())
 }
 
 // powerCut kills NATS. Commits that are on their way are lost, and no reader hears from the streams again.
