@@ -60,7 +60,9 @@ func (f *injector) cutStreams() {
 	}
 	f.powerCut()
 	head, _ := f.log.kept[wire.StatePrefix+"head"].Body.(*ebbv1.LogRecord)
-	unanswered := func(r storedRequest) bool { return r.StoredAt.After(head.GetHead().GetRequestStoredAt().AsTime()) }
+	unanswered := func(r storedRequest) bool {
+		return r.Sequence > head.GetHead().GetRequestCursor() || r.StoredAt.After(head.GetHead().GetRequestStoredAt().AsTime())
+	}
 	journal := f.log.kept[wire.JournalSubject(0)].sequence
 	if at := slices.IndexFunc(f.log.written, func(w write) bool { return w.message.sequence == journal }); at >= 0 && f.chance(0.7) {
 		n := f.IntN(len(f.log.written) - at)

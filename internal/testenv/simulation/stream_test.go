@@ -168,10 +168,7 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 			w.note("%s stores %s", who, describe(m.Body))
 		}
 		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) && !decidedAt.Equal(redone) {
-			// After a loss the checker of the other promises no longer judges, but it still has to know each drain for which a call is made.
-			if _, accepted := m.Body.(*ebbv1.Accepted); accepted || !w.lossy {
-				w.checker.Event(m.Body, decidedAt)
-			}
+			w.checker.Event(m.Body, decidedAt)
 			events = append(events, m.Body)
 			w.copyEvent(m.Body, head-uint64(len(b.Messages)-1-i))
 		}

@@ -40,7 +40,10 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		if !d.startedAt.IsZero() {
 			c.Fail(4, "the drain of %s started twice", d.node)
 		}
-		c.fleet.judgeStart(d, m, at)
+		// A drain that was not found has no requests to judge its start by.
+		if d.id != "" {
+			c.fleet.judgeStart(d, m, at)
+		}
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:
 		c.judgeBlocked(c.requests.openByID(m.DrainId), m)
