@@ -95,7 +95,7 @@ type refusal struct {
 func (l *callLog) Refused(call Call, answer driver.LaterError, heard bool) {
 	l.Tally[map[bool]string{true: "stop refused by a webhook", false: "stop refused by a budget"}[answer.ByWebhook]]++
 	l.refusals[call.AllocID] = refusal{answer, call, l.now(), heard}
-	if s := l.stops[call.AllocID]; heard {
+	if s := l.stops[call.AllocID]; heard && s != nil {
 		s.triedAt = s.triedBefore
 	}
 }

@@ -129,7 +129,7 @@ func (c *Checker) Change(change sim.Change) {
 	}
 	if was, known := c.present().alloc(change.Alloc); !known && c.now().After(c.began) {
 		c.placements = append(c.placements, change)
-	} else if s := c.stops[change.Alloc]; change.Called {
+	} else if s := c.stops[change.Alloc]; change.Called && s != nil {
 		s.alloc, s.landed, s.forced = was, true, c.landing.Forced
 	} else if change.State == stopping && c.refusals[change.Alloc].ByWebhook && c.open(change.Node) != nil {
 		c.open(change.Node).operated = true
