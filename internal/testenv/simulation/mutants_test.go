@@ -16,13 +16,12 @@ import (
 
 var (
 	mutate = flag.Bool("mutate", false, "build the code with each safeguard removed in turn, and require a failure")
-	sample = flag.Int("sample", 0, "with -mutate, try only the fence and this many other mutants, spread over the list")
+	sample = flag.Int("sample", 0, "with -mutate, try only those of package store and this many other mutants, spread over the list")
 )
 
 // mutants has, for each safeguard, the edits that remove it. If a safeguard has several layers, all are removed.
 // The paths are relative to internal/.
 var mutants = map[string][]edit{
-	// The simulation has no NATS, so the tests of package store have to catch this one, on a real server.
 	"the fence":                                {{"store/commit.go", "Header.Set(jetstream.ExpectedLastSubjSeqHeader,", `Header.Set("No-Fence",`}},
 	"the check of the lease before a call":     {{"core/bridge/loop.go", " && l.running < MaxCalls && l.writer.Valid(l.now.Monotonic)", ""}},
 	"the check of the lease before a decision": {{"core/coordinator/loop.go", " && (l.writer == nil || l.writer.Valid(now.Monotonic))", ""}},
@@ -134,6 +133,9 @@ var mutants = map[string][]edit{
 	"the wait for a repair": {{"core/coordinator/loop.go", "damage.Problem(l.stored.Damage)", "damage.Problem(nil)"}},
 }
 
+// storeTests has the mutants that the simulation does not catch, with the tests of package store that catch them on a real server.
+var storeTests = map[string]string{"the fence": "Deposed", "the journal of a commit with no record": "OnlyHeadIsLost"}
+
 type edit struct{ file, old, replacement string }
 
 // overlay writes the edited files, and returns a file for go's -overlay. So the checkout stays as it is.
@@ -175,8 +177,8 @@ func TestMutants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			switch file := overlay(t, mutants[name]); {
 			case !*mutate:
-			case name == "the fence":
-				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", "Deposed", "../../store")
+			case storeTests[name] != "":
+				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", storeTests[name], "../../store")
 			case *sample == 0 || i**sample%len(names) < *sample:
 				caught := wantFailure(t, `-seed (\d+): promise.{0,150}`, "-overlay", file, "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1")
 				seed, _ := strconv.ParseUint(caught[1], 10, 64)

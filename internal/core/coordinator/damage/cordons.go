@@ -35,7 +35,8 @@ func cordonNotes(snap state.Snapshot) []string {
 	command := []string{"ebb", "restore"}
 	for node := range snap.Mirror.Nodes() {
 		hold := snap.State.Hold(node.Id)
-		if !PlacedByEbb(node, hold) || hold != nil && !hold.Recovered || node.LateCordon || state.Open(snap.State.Drain(node.Id)) {
+		recorded := hold != nil && (!hold.Recovered || len(hold.CompletedDrainIds) > 0)
+		if !PlacedByEbb(node, hold) || recorded || node.LateCordon || state.Open(snap.State.Drain(node.Id)) {
 			continue
 		}
 		if names = append(names, node.Name); len(names) <= maxNamed {
