@@ -98,7 +98,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
-		newPause(), newResume(), newConfig(), newReady(), newPassword(), newVersion())
+		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }
 

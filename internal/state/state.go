@@ -25,6 +25,8 @@ type State struct {
 	Rejections Rejections
 	// Refresh is nil unless requests wait for the bridge to ask the cluster about some cordons.
 	Refresh *ebbv1.Refresh
+	// Damage is nil unless stored data has been lost at some time.
+	Damage *ebbv1.Damage
 
 	// Fleet and Policy are never nil.
 	Fleet     *ebbv1.Fleet
@@ -92,6 +94,8 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 		if s.Refresh = nil; !r.Removed {
 			s.Refresh = record.Refresh
 		}
+	case *ebbv1.LogRecord_Damage:
+		s.Damage = record.Damage
 	case *ebbv1.LogRecord_Fleet:
 		s.Fleet = record.Fleet
 	case *ebbv1.LogRecord_Policy:

@@ -23,6 +23,10 @@ type bridgeShell struct {
 
 func (b *bridgeShell) begin() {
 	*b = bridgeShell{process: b.process, loop: bridge.NewLoop(bridge.Config{CommitSize: b.commitSize}, &b.standby)}
+	b.recoverMirror(b.follow)
+}
+
+func (b *bridgeShell) follow() {
 	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
 		b.input(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})

@@ -22,6 +22,8 @@ type process struct {
 	newService func() service
 	standby    lease.Standby
 	starts     int
+	// connection is the number of power cuts before the session began. NATS takes nothing from a session that began before the last one.
+	connection int
 
 	lanes []*lane
 	// io delivers the steps of a commit. signals delivers whatever ends a session.
@@ -148,7 +150,7 @@ func (p *process) restart() {
 	p.closeLanes()
 	p.io.post(max(250*ms, p.natsBackAt-p.elapsed), func() {
 		p.note("%s begins a session", p.name)
-		p.sessionSkew = p.skew
+		p.sessionSkew, p.connection = p.skew, p.powerCuts
 		p.standby.Begin(p.now())
 		p.service.begin()
 	})

@@ -82,6 +82,7 @@ func TestSeeds(t *testing.T) {
 		"cancel by a trigger", "node given back by a trigger",
 		"request that left with END_REASON_CANCELLED", "request that left with END_REASON_DEADLINE", "request that left with END_REASON_EMPTY",
 		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
+		"completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {
 			t.Errorf("no run had any %s", what)

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/testenv/simulation/checker"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -30,12 +29,8 @@ func (u *users) send(subject string, m checker.Request) {
 		panic(err)
 	}
 	store := func() {
-		r := intake.Request{Subject: subject, Sequence: uint64(len(u.requests) + 1), Body: wire.BodyOf("", data)}
-		u.requests = append(u.requests, r)
 		u.checker.Stored(m)
-		for _, c := range u.leaders() {
-			c.request(r)
-		}
+		u.storeRequest(m.GetId(), subject, data)
 	}
 	if u.trace != nil {
 		u.note("someone sends %s", describe(m))
