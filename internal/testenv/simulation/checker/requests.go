@@ -138,9 +138,9 @@ func (l *requestLog) accepted(answer *ebbv1.Accepted, at time.Time) {
 
 // acceptedFromTrigger records a trigger's request and its answer. Stored requests that have no answer yet take effect after it.
 func (l *requestLog) acceptedFromTrigger(answer *ebbv1.Accepted, at time.Time, m *ebbv1.DrainRequest) {
-	position := len(l.stored)
-	for position > 0 && l.stored[position-1].answeredAt.IsZero() {
-		position--
+	position := slices.IndexFunc(l.stored, func(r *request) bool { return r.answeredAt.IsZero() })
+	if position < 0 {
+		position = len(l.stored)
 	}
 	l.byID[m.Id] = &request{Request: m, position: position, storedAt: at}
 	l.accepted(answer, at)
