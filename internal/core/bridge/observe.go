@@ -150,7 +150,7 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	if old.GetCordoned() && !node.Cordoned {
 		node.Uncordons++
 	}
-	node.LateCordon = node.Cordoned && (old.GetLateCordon() || o.cordonedByMark(old, node, live))
+	node.LateCordon = node.Cordoned && !node.ForeignCordon && (old.GetLateCordon() || o.cordonedByMark(old, node, live))
 	if restarted(old, node) {
 		node.Restarts++
 	}

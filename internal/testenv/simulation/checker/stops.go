@@ -24,6 +24,10 @@ func (c *callJudge) Cleared(call Call) {
 		c.Fail(5, "a %s was made with no update from the cluster for over %s", call.Kind, callAge)
 		return
 	}
+	if call.Kind == Add && slices.ContainsFunc(call.DrainIDs, func(id string) bool { return c.requests.drains[id] == nil }) {
+		c.Fail(5, "%s was given extra copies for a drain that was never accepted", call.Job)
+		return
+	}
 	if call.Kind != Uncordon && call.Kind != Undo && c.requests.pausedSince(c.now().Add(-logAge)) {
 		c.judgeInPause(call)
 	}
