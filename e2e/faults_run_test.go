@@ -36,6 +36,17 @@ const (
 	briefFreeze faultKind = "brief freeze"
 	reset       faultKind = "reset"
 	silence     faultKind = "silence"
+	// delay slows a process's link down, within what a lease allows. longDelay goes beyond that.
+	delay     faultKind = "delay"
+	longDelay faultKind = "long delay"
+	// split cuts a NATS server off from its peers, while its clients stay connected.
+	split faultKind = "split"
+)
+
+// These are the delays, each way, that are within and beyond what a lease allows.
+const (
+	workableDelay = 250 * time.Millisecond
+	tooLongDelay  = 500 * time.Millisecond
 )
 
 type faultTarget string
@@ -129,12 +140,24 @@ func (fr *faultRun) inject(f fault) {
 		sleep(fr.Context(), lease.Duration*3/4+time.Duration(fr.random.Int64N(int64(lease.Duration/2))))
 		undo()
 		fr.awaitProgress(time.Now())
+	case f.kind == delay:
+		fr.awaitProgress(injectedAt)
+		undo()
+	case f.kind == split:
+		fr.awaitNotReady(targets[0], "no quorum")
+		// The test's own clients may be connected to that server, so only the services have to get on without it.
+		fr.awaitServices()
+		undo()
+		fr.awaitProgress(time.Now())
 	case f.target == all:
 		undo()
 		fr.awaitProgress(time.Now())
 	default:
 		if stream, leads := leaderStreams[f.service]; leads && f.target == leader {
 			fr.recordTime(f.String()+", until the standby commits", fr.awaitTakeover(stream, targets[0], start).Sub(start))
+		}
+		if f.kind == longDelay {
+			fr.awaitNotReady(targets[0], "is too slow: a round trip takes")
 		}
 		fr.awaitProgress(injectedAt)
 		if f.service == "nats" {
@@ -181,6 +204,14 @@ func (fr *faultRun) apply(h faultKind, m *testenv.Member) {
 		m.Link.Reset()
 	case silence:
 		m.Link.Silence()
+	case delay:
+		m.Link.Delay(workableDelay)
+	case longDelay:
+		m.Link.Delay(tooLongDelay)
+	case split:
+		for _, route := range fr.ebb.Routes(m) {
+			route.Silence()
+		}
 	}
 }
 
@@ -193,8 +224,35 @@ func (fr *faultRun) undo(h faultKind, m *testenv.Member) {
 			fr.locked(func() { fr.resumedAt = time.Now() })
 		}
 		m.Signal(syscall.SIGCONT)
-	case reset, silence:
+	case reset, silence, delay, longDelay:
 		m.Link.Restore()
+	case split:
+		for _, route := range fr.ebb.Routes(m) {
+			route.Restore()
+		}
+	}
+}
+
+func (fr *faultRun) awaitNotReady(m *testenv.Member, why string) {
+	fr.Helper()
+	fr.await(m.Name+" to say "+why, func() bool {
+		_, body := m.Get("/readyz")
+		return strings.Contains(body, why)
+	})
+}
+
+// awaitServices waits until each service has a leader, if it needs one, and all of its processes are ready.
+func (fr *faultRun) awaitServices() {
+	fr.Helper()
+	for service, members := range fr.ebb.Members {
+		if _, leads := leaderStreams[service]; leads {
+			fr.leader(service)
+		}
+		for _, m := range members {
+			if service != "nats" {
+				m.Ready()
+			}
+		}
 	}
 }
 

@@ -28,11 +28,14 @@ var firstFaults = []fault{
 	{briefFreeze, anyOne, "nodewatcher"},
 	{kill, leader, "bridge"},
 	{freeze, leader, "nats"},
+	{longDelay, leader, "coordinator"},
+	{delay, leader, "bridge"},
+	{split, leader, "nats"},
 }
 
 // everyFault returns each kind of fault for each service, with more weight on the services that have a leader.
 func everyFault() (faults []fault) {
-	for _, h := range []faultKind{kill, freeze, reset, silence} {
+	for _, h := range []faultKind{kill, freeze, reset, silence, delay, longDelay} {
 		for _, service := range []string{"coordinator", "bridge"} {
 			faults = append(faults, fault{h, leader, service}, fault{h, leader, service})
 		}
@@ -47,7 +50,7 @@ func everyFault() (faults []fault) {
 		faults = append(faults, fault{kill, all, service})
 	}
 	for _, w := range []faultTarget{leader, mirrorLeader, requestsLeader} {
-		faults = append(faults, fault{kill, w, "nats"}, fault{freeze, w, "nats"})
+		faults = append(faults, fault{kill, w, "nats"}, fault{freeze, w, "nats"}, fault{split, w, "nats"})
 	}
 	return faults
 }

@@ -52,7 +52,7 @@ func TestAChangedPasswordIsTakenUpWithoutARestartOfTheServices(t *testing.T) {
 	s.start("nats --secrets new")
 	s.monitor.reportsNotReady("coordinator", "does not take the user and password")
 	s.statusOutputSays("no coordinator is answering")
-	drain := s.ebb("drain node-2").Says("the request is stored")
+	drain := s.ebb("drain node-2 --timeout 2m").Says("no process of ebb is answering")
 
 	write(t, s.Path(testenv.Secrets+"/ebb"), []byte("ch4nged"))
 	s.ready()

@@ -116,3 +116,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebb-events}
 subjects:
   - {kind: ServiceAccount, name: ebb, namespace: ebb}
+---
+# A deployed ebb records its pauses and limits in this Lease. 'ebb drain --cluster' reads them, and needs only get.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ebb-deployed
+  namespace: default
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [ebb-deployed]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ebb-deployed
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebb-deployed}
+subjects:
+  - {kind: ServiceAccount, name: ebb, namespace: ebb}

@@ -10,4 +10,11 @@ node {
 # These versions allow a plan only with submit-job, which also lets the token register and stop jobs. ebb does neither.
 namespace "*" {
   capabilities = ["list-jobs", "read-job", "alloc-lifecycle", "submit-job"]
+
+  # A deployed ebb records its pauses and limits in this variable of the default namespace, and 'ebb drain --cluster' reads them.
+  variables {
+    path "ebb/deployed" {
+      capabilities = ["read", "write", "destroy"]
+    }
+  }
 }

@@ -12,4 +12,11 @@ node {
 # plan-job lets ebb check for capacity. scale-job and fail-deployment are needed only for jobs with ebb.surge.
 namespace "*" {
   capabilities = ["list-jobs", "read-job", "alloc-lifecycle", "plan-job", "scale-job", "fail-deployment"]
+
+  # A deployed ebb records its pauses and limits in this variable of the default namespace, and 'ebb drain --cluster' reads them.
+  variables {
+    path "ebb/deployed" {
+      capabilities = ["read", "write", "destroy"]
+    }
+  }
 }

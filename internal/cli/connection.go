@@ -37,6 +37,8 @@ type connection struct {
 	bus *bus.Bus
 	// local is nil unless ebb runs in this process.
 	local *localEbb
+	// search is nil if ebb runs in this process.
+	search *search
 	// targetFlags are the flags that another command needs to reach the same ebb. Each follows a space.
 	targetFlags string
 	background  sync.WaitGroup
@@ -59,6 +61,9 @@ func (c *connection) open(ctx context.Context) (_ context.Context, err error) {
 // status returns every page of the status, with its remedies addressed to this command's ebb.
 func (c *connection) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
 	reply, err := c.ebb.Status(ctx, query)
+	if err == nil {
+		c.nameSlowLinks(ctx, reply)
+	}
 	for _, d := range reply.GetDrains() {
 		c.addTargetFlags(d.Blockers, d.Risks)
 	}
@@ -70,7 +75,7 @@ func (c *connection) try(ctx context.Context, try func(context.Context) error) e
 	if !c.nc.IsConnected() {
 		return disconnected(c.nc)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.search.callTimeout())
 	defer cancel()
 	return c.describe(try(ctx))
 }
@@ -103,9 +108,6 @@ func disconnected(nc *nats.Conn) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, nats.ErrAuthorization) {
 		return retry.Permanent(withExitCode(exitFailed, err))
 	}
-	if service.Address(nc) == nats.DefaultURL {
-		return errors.New(err.Error() + " (with nothing deployed, give --cluster)")
-	}
 	// The cause is not wrapped, because an earlier error of the connection must not end the retries.
 	return errors.New(err.Error())
 }
@@ -133,7 +135,9 @@ func (r *retryReporter) Attempt(ctx context.Context, try func(context.Context) e
 		r.problem = err.Error()
 	}
 	// When JetStream is down, calls only time out, so the server is asked for the reason.
-	if reason := streams.UnreadyReason(context.WithoutCancel(ctx), r.nc, "nats"); reason != "" && !strings.Contains(r.problem, reason) {
+	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.search.callTimeout()/6)
+	defer cancel()
+	if reason := streams.UnreadyReason(asking, r.nc, "nats"); reason != "" && !strings.Contains(r.problem, reason) {
 		r.problem += " (" + reason + ")"
 	}
 	if time.Since(r.start) >= quietTime {
@@ -151,7 +155,7 @@ func gaveUp(ctx context.Context, detail string) error {
 		return exit
 	}
 	why := "interrupted"
-	if errors.Is(cause, errTimeout) {
+	if errors.Is(cause, errTimeout) || errors.Is(cause, errNoEbb) {
 		why = cause.Error()
 	}
 	return exitf(exitNoAnswer, "%s", strings.TrimSuffix(why+": "+detail, ": "))

@@ -63,6 +63,10 @@ func (c *connection) history(ctx context.Context, write func(bus.Event) error) e
 		}
 		return nil, nil
 	})
+	if err == nil && after == 0 {
+		// A NATS that has no ebb has no events either.
+		return c.awaitEbb(ctx)
+	}
 	return err
 }
 
@@ -95,6 +99,9 @@ func (c *connection) tail(ctx context.Context, all bool, write func(bus.Event) e
 		if after, err = retry.Do(ctx, c.bus.Sequence); err != nil {
 			return err
 		}
+	}
+	if err := c.awaitEbb(ctx); err != nil {
+		return err
 	}
 	for events := c.events(ctx, after); ; {
 		select {

@@ -58,6 +58,9 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 		if err := c.local.syncMirror(ctx, bridgeProcess, coordinatorProcess); err != nil {
 			return err
 		}
+		if err := c.local.warnOfDeployed(ctx, f.ignoreDeployed); err != nil {
+			return err
+		}
 		plan, err := c.ebb.Plan(ctx, request)
 		if err != nil {
 			return err

@@ -148,7 +148,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 		debug.SetGCPercent(gcPercent)
 	}
 	registry := prometheus.NewRegistry()
-	s := &stack{nats: f.nats, adopt: f.adopt, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}
+	s := &stack{nats: f.nats, deployed: true, adopt: f.adopt, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}
 	registry.MustRegister(&s.board, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err

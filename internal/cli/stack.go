@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/health"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
@@ -43,6 +44,9 @@ type stack struct {
 	// nats says how to reach an external server. It is unused if server, the embedded one, is set.
 	nats   natsFlags
 	server *natsd.Server
+
+	// deployed is set for ebb serve, and not for a command with --cluster.
+	deployed bool
 
 	cluster       bridge.Cluster
 	adopt         bool
@@ -105,7 +109,10 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 	log := s.log.With().Str("service", string(name)).Logger()
 	switch name {
 	case bridgeProcess:
-		return bridge.Run(ctx, bridge.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, Cluster: s.cluster, AdoptCluster: s.adopt})
+		return bridge.Run(ctx, bridge.Config{
+			NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics,
+			Cluster: s.cluster, AdoptCluster: s.adopt, Advertise: s.advertised(nc),
+		})
 	case nodewatcherProcess:
 		return nodewatcher.Run(ctx, nodewatcher.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case jobwatcherProcess:
@@ -116,5 +123,17 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval, Policy: s.policy})
 	default:
 		panic("not a service: " + name)
+	}
+}
+
+// advertised returns the address of NATS for the bridge's record in the cluster, or "" if it is to keep none.
+func (s *stack) advertised(nc *nats.Conn) string {
+	switch {
+	case !s.deployed:
+		return ""
+	case s.server != nil:
+		return s.server.URL()
+	default:
+		return service.Address(nc)
 	}
 }

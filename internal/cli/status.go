@@ -69,8 +69,11 @@ func (c *connection) addUnreadyReasons(ctx context.Context, reply *ebbv1.StatusR
 	if c.local != nil {
 		return
 	}
-	for _, name := range []process{natsProcess, bridgeProcess, coordinatorProcess} {
-		reason := streams.UnreadyReason(ctx, c.nc, string(name))
+	names := []string{string(natsProcess), streams.RecordNote}
+	for _, name := range allServices {
+		names = append(names, string(name))
+	}
+	for _, reason := range streams.UnreadyReasons(ctx, c.nc, names...) {
 		repeats := func(known string) bool { return known != "" && strings.Contains(reason, known) }
 		if reason != "" && !repeats(reply.MirrorProblem) && !repeats(reply.BridgeLacks) {
 			reply.Notes = append(reply.Notes, reason)

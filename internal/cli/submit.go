@@ -28,6 +28,12 @@ type sender[R request] func(context.Context, R) (*ebbv1.Accepted, error)
 // submit sends a request and prints the warnings in its answer. It calls stored, if that is not nil,
 // after the request has been stored and before the wait for the answer.
 func submit[R request](ctx context.Context, c *connection, send sender[R], r R, stored func() error) (*ebbv1.Accepted, error) {
+	// A drain that was stored with no ebb running would start whenever one did. A machine that is shutting down cannot wait for that.
+	if drain, ok := any(r).(*ebbv1.DrainRequest); ok && !drain.ShuttingDown {
+		if err := c.awaitEbb(ctx); err != nil {
+			return nil, exitf(exitNoAnswer, "%v; the request was not stored", err)
+		}
+	}
 	hooks := retry.HooksOf(ctx)
 	hooks.Stored = func() (_ context.Context, err error) {
 		if stored != nil {
@@ -61,7 +67,7 @@ func (r answerReporter) Attempt(ctx context.Context, try func(context.Context) e
 	case unanswered.Err != nil:
 		r.wait("the request is stored, but " + r.describe(unanswered.Err).Error())
 	case unanswered.MirrorProblem != "":
-		r.wait("the request is stored, but the mirror of the cluster is stale: " + unanswered.MirrorProblem)
+		r.wait("the request is stored, but the mirror of the cluster is stale: " + r.mirrorProblem(ctx, unanswered.MirrorProblem))
 	}
 	// No error is permanent now. The request will be carried out, so the command must not exit as if it had been refused.
 	return errors.New("no answer yet")

@@ -27,6 +27,8 @@ type target struct {
 	timeout time.Duration
 	// scratch is a temporary directory that replaces data when no state is to be kept.
 	scratch string
+	// impatient makes the command give up after searchTime if no deployed ebb has answered.
+	impatient bool
 }
 
 func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp string) {
@@ -55,13 +57,14 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
 	if t.kind == "" {
-		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context"); err != nil {
+		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context", "ignore-deployed"); err != nil {
 			return err
 		}
 	}
 	if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
 		return err
 	}
+	t.impatient = !cmd.Flags().Changed("timeout")
 	return t.dial(cmd, work)
 }
 
@@ -77,15 +80,17 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 			return err
 		}
 	}
+	start := time.Now()
 	if c.nc, err = s.connect(cmd.Name()); err != nil {
 		return err
 	}
 	defer c.nc.Close()
 
 	defer c.background.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	if t.timeout > 0 {
+		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, t.timeout, fmt.Errorf("%w after %s", errTimeout, words.Duration(t.timeout)))
 		defer cancel()
 	}
@@ -93,8 +98,20 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 		if err := s.supervise(ctx, func(error) {}); err != nil {
 			return err
 		}
+		return c.run(ctx, work)
 	}
-	if ctx, err = c.open(ctx); err != nil {
+	if !t.impatient {
+		end = nil
+	}
+	c.search = &search{screen: c.screen, nc: c.nc, found: make(chan struct{})}
+	c.background.Go(func() { c.search.run(ctx, start, end) })
+	return c.search.explain(ctx, c.run(ctx, work))
+}
+
+// run opens the client, and calls work.
+func (c *connection) run(ctx context.Context, work func(context.Context, *connection) error) error {
+	ctx, err := c.open(ctx)
+	if err != nil {
 		return err
 	}
 	return work(ctx, c)

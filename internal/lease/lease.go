@@ -15,6 +15,9 @@ const (
 	RenewInterval = 500 * time.Millisecond
 	// catchUpTime is how long a leader whose lease lapsed lets its inputs catch up before it acts again.
 	catchUpTime = 500 * time.Millisecond
+	// restTime is the least time from a commit's acknowledgement to a renewal. A leader reads no input during a commit,
+	// so on a link whose round trip takes RenewInterval it would otherwise do nothing but renew.
+	restTime = 100 * time.Millisecond
 )
 
 // Standby watches a stream's head to learn when it may take over. It measures time by its own monotonic clock. A mistake is safe, because the
@@ -58,7 +61,9 @@ func (s *Standby) Due(now time.Time) bool {
 // validity is what a leader knows of its own lease.
 type validity struct {
 	// renewedAt is when the last successful commit was sent. No standby can have seen that commit earlier.
-	renewedAt  time.Time
+	renewedAt time.Time
+	// storedAt is when that commit was acknowledged.
+	storedAt   time.Time
 	caughtUpAt time.Time
 }
 
@@ -66,7 +71,7 @@ func (t *validity) renewed(sent, now time.Time) {
 	if !t.renewedAt.IsZero() && now.Sub(t.renewedAt) >= Duration {
 		t.caughtUpAt = now.Add(catchUpTime)
 	}
-	t.renewedAt = sent
+	t.renewedAt, t.storedAt = sent, now
 }
 
 // Valid reports whether the leader may act at now: no standby can have taken over, and the leader has not just resumed from a freeze with outdated
@@ -76,7 +81,9 @@ func (t *validity) Valid(now time.Time) bool {
 }
 
 // RenewalDue reports whether it is time to write the head again.
-func (t *validity) RenewalDue(now time.Time) bool { return now.Sub(t.renewedAt) >= RenewInterval }
+func (t *validity) RenewalDue(now time.Time) bool {
+	return now.Sub(t.renewedAt) >= RenewInterval && now.Sub(t.storedAt) >= restTime
+}
 
 // ErrDeposed means that another process has written the head, and so the commit stored nothing.
 var ErrDeposed = errors.New("another process has taken over")

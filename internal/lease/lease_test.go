@@ -66,6 +66,21 @@ func TestWhenALeaderMayAct(t *testing.T) {
 	}
 }
 
+func TestALeaderOnASlowLinkHasTimeForItsInputsBetweenRenewals(t *testing.T) {
+	var leader validity
+	leader.renewed(at(0), at(MaxRoundTrip))
+	if leader.RenewalDue(at(MaxRoundTrip)) {
+		t.Error("a renewal is due as soon as the last is acknowledged")
+	}
+	sent := MaxRoundTrip + restTime
+	if !leader.RenewalDue(at(sent)) {
+		t.Fatal("no renewal is due after the rest")
+	}
+	if leader.renewed(at(sent), at(sent+MaxRoundTrip)); !leader.Valid(at(sent + MaxRoundTrip)) {
+		t.Error("the lease lapses on the slowest link that is allowed")
+	}
+}
+
 func TestARenewalIsDueAnIntervalAfterTheLastWasSent(t *testing.T) {
 	var leader validity
 	leader.renewed(at(0), at(100*ms))

@@ -1,10 +1,14 @@
 package service
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store/streams"
 )
@@ -12,18 +16,57 @@ import (
 // readiness is kept from one session to the next.
 type readiness struct {
 	responder *streams.UnreadyResponder
-	// problem is the last problem that was reported, and ending is the error that ended the last session.
+	warning   atomic.Pointer[error]
+
+	mu     sync.Mutex
+	causes causes
+	// problem is the last problem that was announced, and ending is the error that ended the last session.
 	problem, ending string
 	// stuck is set while sessions keep ending with the same error. Their catching up is then not reported, since it would hide that error.
-	stuck   bool
-	warning atomic.Pointer[error]
+	stuck bool
+}
+
+// causes has all that can make a service unready.
+type causes struct {
+	slowLink, silentLink, slowCommits error
+	// reported is what the service's own work last reported.
+	reported error
+	// bridgeLink is why the bridge is not ready, if its link is too slow.
+	bridgeLink string
+}
+
+// first returns the cause to announce. A problem of a link comes first, because it makes other processes look dead.
+func (c causes) first() error {
+	if c.bridgeLink != "" && c.blamesBridge() {
+		c.reported = fmt.Errorf("%w: %s", state.ErrStale, c.bridgeLink)
+	}
+	return cmp.Or(c.slowLink, c.silentLink, c.slowCommits, c.reported)
+}
+
+func (c causes) blamesBridge() bool {
+	return errors.Is(c.reported, state.ErrStale) && state.BlamesBridge(c.reported.Error())
+}
+
+func (r *readiness) blamesBridge() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.causes.blamesBridge()
+}
+
+func (r *readiness) slowLink() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.causes.slowLink
 }
 
 // ended reports what has ended a session.
 func (s *Session) ended(err error) {
 	s.Report(err)
-	s.stuck = s.problem == s.ending && s.NATS.IsConnected() && !errors.Is(err, lease.ErrDeposed)
-	s.ending = s.problem
+	s.setCauses(func(c *causes) {
+		ending := fmt.Sprint(c.reported)
+		s.stuck = ending == s.ending && s.NATS.IsConnected() && !errors.Is(err, lease.ErrDeposed)
+		s.ending, c.slowCommits = ending, nil
+	})
 }
 
 // SetWarning sets a problem that makes the service unready but does not stop its work. nil clears it. It takes effect at the next Report, and may be
@@ -32,14 +75,23 @@ func (s *Session) SetWarning(err error) { s.warning.Store(&err) }
 
 // Report says whether the service is ready, and logs it when that changes.
 func (s *Session) Report(err error) {
-	catchingUp := errors.Is(err, state.ErrCatchingUp)
-	if s.stuck = s.stuck && catchingUp; s.stuck {
-		return
-	}
-	if warning := s.warning.Load(); warning != nil && *warning != nil && (err == nil || errors.Is(err, state.ErrStale)) {
-		err = *warning
-	}
-	problem := ""
+	s.setCauses(func(c *causes) {
+		if s.stuck = s.stuck && errors.Is(err, state.ErrCatchingUp); s.stuck {
+			return
+		}
+		if warning := s.warning.Load(); warning != nil && *warning != nil && (err == nil || errors.Is(err, state.ErrStale)) {
+			err = *warning
+		}
+		c.reported = err
+	})
+}
+
+// setCauses calls change with the lock held, and announces the service's readiness if that has changed.
+func (s *Session) setCauses(change func(*causes)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.causes)
+	err, problem := s.causes.first(), ""
 	if err != nil {
 		problem = err.Error()
 	}
@@ -47,6 +99,7 @@ func (s *Session) Report(err error) {
 		return
 	}
 	s.problem = problem
+	catchingUp := errors.Is(err, state.ErrCatchingUp) || errors.Is(err, health.ErrStarting)
 	switch {
 	case err == nil:
 		s.Log.Info().Msg("ready")

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
@@ -53,6 +55,7 @@ type Session struct {
 	jumps prometheus.Counter
 	// began is the monotonic time at which the wall clock read wall.
 	began, wall time.Time
+	renewals    lease.Renewals
 	readiness
 }
 
@@ -63,8 +66,15 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 	}
 	host, _ := os.Hostname()
 	s := Session{Env: env, jumps: metrics.NewClockJumps(env.Metrics, name)}
-	s.problem, s.responder = "starting", streams.NewUnreadyResponder(env.NATS, name)
+	s.causes.reported, s.problem, s.responder = health.ErrStarting, health.ErrStarting.Error(), streams.NewUnreadyResponder(env.NATS, name)
 	defer s.responder.Set(nil)
+	defer streams.AnswerRunning(env.NATS)()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	watching.Go(func() { s.watchLink(ctx) })
+	watching.Go(func() { s.watchBridgeLink(ctx) })
 	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
 		err := s.run(ctx, work)
@@ -89,11 +99,15 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	if !s.NATS.IsConnected() {
 		return Unreachable(s.NATS)
 	}
-	s.Committer = store.Committer{}
+	if err := s.slowLink(); err != nil {
+		return err
+	}
+	s.Committer, s.renewals = store.Committer{}, lease.Renewals{}
 	s.group, ctx = errgroup.WithContext(ctx)
 	s.began, s.wall = time.Now(), wallClock(ctx)
 	s.Standby.Begin(s.began)
 	s.Go(func() error { return s.watchClock(ctx) })
+	s.Go(func() error { return s.awaitSlowLink(ctx) })
 	s.Go(func() error {
 		select {
 		case <-lost:
@@ -104,7 +118,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	})
 	s.Go(func() error {
 		if s.JS, err = streams.Open(ctx, s.NATS, s.Replicas); err != nil {
-			if errors.Is(err, nats.ErrPermissionViolation) {
+			if s.leaveCutOffServer(err); errors.Is(err, nats.ErrPermissionViolation) {
 				err = fmt.Errorf("a service must log in to ebb's own account, and not as a role: %w", err)
 			}
 			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)

@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ebb/ebb/internal/core/watcher"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
@@ -52,13 +55,27 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 				continue
 			}
 			messages, next := watcher.Poll(s.Now())
-			for _, m := range messages {
-				if _, err := b.Publish(ctx, m); err != nil {
-					return err
-				}
+			if err := publishAll(ctx, b, messages); err != nil {
+				return err
 			}
 			s.Report(state.MirrorReadiness(watcher.Problem(s.Now()), time.Since(start)))
 			wake.Reset(next.Sub(s.Now()))
 		}
 	})
+}
+
+// parallelReports bounds how many of a watcher's messages are on their way at once.
+const parallelReports = 4
+
+// publishAll sends messages without waiting for each other, so that a poll's reports take one round trip. Their order does not matter.
+func publishAll(ctx context.Context, b *bus.Bus, messages []proto.Message) error {
+	var group errgroup.Group
+	group.SetLimit(parallelReports)
+	for _, m := range messages {
+		group.Go(func() error {
+			_, err := b.Publish(ctx, m)
+			return err
+		})
+	}
+	return group.Wait()
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ebb/ebb/internal/words"
@@ -47,6 +48,9 @@ func (m *Mirror) Problem(now time.Time) string {
 		return m.Head.Problem
 	}
 }
+
+// BlamesBridge reports whether a mirror's problem is with the bridge itself, and not with the cluster.
+func BlamesBridge(problem string) bool { return strings.Contains(problem, "the bridge") }
 
 // Fresh reports whether decisions may rely on the mirror at now.
 func (m *Mirror) Fresh(now time.Time) bool {

@@ -67,7 +67,8 @@ func send(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (se
 		}
 		return ack.Sequence, nil
 	}
-	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages)
+	// Only the last message is acknowledged, so that a commit takes one round trip. NATS refuses that message if it lacks any of the others.
+	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages, jetstreamext.BatchFlowControl{AckFirst: false})
 	if err != nil {
 		return 0, err
 	}

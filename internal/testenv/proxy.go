@@ -1,18 +1,22 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
-// Proxy is the network between one client and its servers, which a test can cut.
+// Proxy is the network between one client and its servers, which a test can cut or slow down.
 type Proxy struct {
 	// Addresses has the proxy's HOST:PORT for each server.
 	Addresses []string
 
+	delay   atomic.Int64
 	running sync.WaitGroup
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -57,8 +61,14 @@ func (p *Proxy) Reset() { p.set(linkReset) }
 // Silence stops forwarding data without closing any connection. As with TCP, the data arrives after Restore.
 func (p *Proxy) Silence() { p.set(linkSilent) }
 
-// Restore undoes Reset and Silence.
-func (p *Proxy) Restore() { p.set(linkUp) }
+// Delay makes all data arrive this much later, in each direction. It does not limit the bandwidth.
+func (p *Proxy) Delay(eachWay time.Duration) { p.delay.Store(int64(eachWay)) }
+
+// Restore undoes Reset, Silence and Delay.
+func (p *Proxy) Restore() {
+	p.Delay(0)
+	p.set(linkUp)
+}
 
 func (p *Proxy) set(state linkState) {
 	p.mu.Lock()
@@ -113,13 +123,38 @@ func (p *Proxy) forward(ctx context.Context, client *net.TCPConn, address string
 	p.copy(server, client)
 }
 
+// packet is data on its way, and the time at which it arrives.
+type packet struct {
+	data []byte
+	due  time.Time
+}
+
+// maxPackets is how many packets may be on their way in one direction.
+const maxPackets = 1024
+
+// copy forwards data until either side fails. The caller has to close from afterwards.
 func (p *Proxy) copy(to io.Writer, from io.Reader) {
-	for buffer := make([]byte, 32<<10); ; {
-		n, err := from.Read(buffer)
-		if !p.awaitLink() {
+	packets, done := make(chan packet, maxPackets), make(chan struct{})
+	defer close(done)
+	p.running.Go(func() {
+		defer close(packets)
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := from.Read(buffer)
+			select {
+			case packets <- packet{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.delay.Load()))}:
+			case <-done:
+				return
+			}
+			if err != nil {
+				return
+			}
+		}
+	})
+	for next := range packets {
+		if time.Sleep(time.Until(next.due)); !p.awaitLink() {
 			return
 		}
-		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {
+		if _, err := to.Write(next.data); err != nil {
 			return
 		}
 	}

@@ -28,7 +28,9 @@ type Replicated struct {
 	Members map[string][]*Member
 
 	servers []string
-	js      jetstream.JetStream
+	// routes has the proxy by which each NATS server connects to each other one.
+	routes map[[2]string]*Proxy
+	js     jetstream.JetStream
 }
 
 // Member is a process that can be started again.
@@ -43,16 +45,24 @@ type Member struct {
 // NewReplicated starts an installation for a cluster, and returns once every process is ready.
 func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	tb.Helper()
-	r := &Replicated{Ebb: NewEbb(tb), Members: map[string][]*Member{}}
+	r := &Replicated{Ebb: NewEbb(tb), Members: map[string][]*Member{}, routes: map[[2]string]*Proxy{}}
 	r.Env = []string{"EBB_SECRETS=" + Secrets, fmt.Sprint("EBB_REPLICAS=", Replicas)}
 	var peers []string
 	for range Replicas {
-		r.servers, peers = append(r.servers, loopback(FreePort(tb))), append(peers, loopback(FreePort(tb)))
+		// The servers tell each other where their peers' connections come from, which is 127.0.0.1.
+		// They listen for peers on another loopback address, so that they cannot use that to get around the proxies.
+		r.servers, peers = append(r.servers, loopback(FreePort(tb))), append(peers, fmt.Sprint("127.0.0.2:", FreePort(tb)))
 	}
 	for i, listen := range r.servers {
-		name := fmt.Sprint("nats-", i+1)
+		name, routes := serverName(i), slices.Clone(peers)
+		for j, peer := range peers {
+			if j != i {
+				route := NewProxy(tb, peer)
+				r.routes[[2]string{name, serverName(j)}], routes[j] = route, route.Addresses[0]
+			}
+		}
 		r.add("nats", nil, func() *Service {
-			return r.Serve(nil, "nats", "--name", name, "--data", name, "--listen", listen, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
+			return r.Serve(nil, "nats", "--name", name, "--data", name, "--listen", listen, "--peer-listen", peers[i], "--peers", strings.Join(routes, ","))
 		})
 	}
 	// The services need the passwords that the servers make.
@@ -74,6 +84,18 @@ func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	Check(tb, err)
 	r.AwaitHealthy()
 	return r
+}
+
+func serverName(index int) string { return fmt.Sprint("nats-", index+1) }
+
+// Routes returns the proxies between one NATS server and the others. Its clients do not go through these.
+func (r *Replicated) Routes(server *Member) (routes []*Proxy) {
+	for ends, route := range r.routes {
+		if slices.Contains(ends[:], server.Name) {
+			routes = append(routes, route)
+		}
+	}
+	return routes
 }
 
 func (r *Replicated) add(service string, link *Proxy, start func() *Service) {

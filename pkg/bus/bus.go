@@ -4,14 +4,18 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/store/streams"
@@ -24,6 +28,8 @@ type Bus struct {
 	js jetstream.JetStream
 	// events is the stream to read events from: the log in ebb's own account, and a copy of its events in any other.
 	events wire.Stream
+	// roundTrip is the time that a round trip to NATS took when the bus was opened, or after the last query that timed out.
+	roundTrip atomic.Int64
 }
 
 // Open returns the bus on nc. In ebb's own account, it creates the streams if nobody has yet.
@@ -32,10 +38,17 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	if err != nil {
 		return nil, err
 	}
+	b := &Bus{js: js, events: wire.Log}
+	var measuring sync.WaitGroup
+	defer measuring.Wait()
+	measuring.Go(func() { b.measure(ctx) })
 	info, err := streams.Info(ctx, js, wire.Events)
 	switch {
 	case err == nil && slices.ContainsFunc(info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.External != nil }):
-		return &Bus{js: js, events: wire.Events}, nil
+		b.events = wire.Events
+		return b, nil
+	case err == nil && allExist(ctx, js, wire.Requests, wire.Allocs, wire.Nodes, wire.Mirror, wire.Log):
+		return b, nil
 	case err != nil && !errors.Is(err, jetstream.ErrStreamNotFound):
 		return nil, err
 	}
@@ -44,7 +57,27 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return &Bus{js: js, events: wire.Log}, nil
+	return b, nil
+}
+
+// allExist looks up the streams in one round trip, where streams.Open takes one for each.
+func allExist(ctx context.Context, js jetstream.JetStream, names ...wire.Stream) bool {
+	var group errgroup.Group
+	for _, name := range names {
+		group.Go(func() error {
+			_, err := streams.Info(ctx, js, name)
+			return err
+		})
+	}
+	return group.Wait() == nil
+}
+
+func (b *Bus) measure(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
+	defer cancel()
+	if roundTrip, err := streams.RoundTrip(ctx, b.js.Conn()); err == nil {
+		b.roundTrip.Store(int64(roundTrip))
+	}
 }
 
 // ErrFull means that NATS has no space for a request, and has not stored it.
@@ -83,12 +116,10 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 var ErrNoCoordinator = errors.New("no coordinator is answering")
 
 // noCoordinator returns ErrNoCoordinator with its cause, if that is known.
-// It asks the NATS server first, because a problem there would also explain the coordinator's.
+// The NATS server's reason comes first, because a problem there would also explain the coordinator's.
 func noCoordinator(ctx context.Context, nc *nats.Conn) error {
-	for _, process := range []string{"nats", "coordinator"} {
-		if reason := streams.UnreadyReason(ctx, nc, process); reason != "" {
-			return fmt.Errorf("%w (%s)", ErrNoCoordinator, reason)
-		}
+	if reason := cmp.Or(streams.UnreadyReasons(ctx, nc, "nats", "coordinator")...); reason != "" {
+		return fmt.Errorf("%w (%s)", ErrNoCoordinator, reason)
 	}
 	return ErrNoCoordinator
 }
@@ -96,25 +127,29 @@ func noCoordinator(ctx context.Context, nc *nats.Conn) error {
 // queryTimeout limits a query. It is needed because a coordinator that has frozen, or has just died, is still subscribed.
 const queryTimeout = 2 * time.Second
 
+// queryRoundTrips is how many round trips a query gets on top of its timeout: the sender's, the coordinator's, and a commit and a lookup that it may wait for.
+const queryRoundTrips = 4
+
 // Status asks the leading coordinator for the status of drains. It returns one page.
 func (b *Bus) Status(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
-	return ask(ctx, b.js.Conn(), DrainStatus, queryTimeout, query, &ebbv1.StatusReply{})
+	return ask(ctx, b, DrainStatus, queryTimeout, query, &ebbv1.StatusReply{})
 }
 
 // Check asks the leading coordinator whether a drained node is safe to switch off now.
 func (b *Bus) Check(ctx context.Context, query *ebbv1.CheckQuery) (*ebbv1.CheckReply, error) {
-	return ask(ctx, b.js.Conn(), DrainCheck, queryTimeout, query, &ebbv1.CheckReply{})
+	return ask(ctx, b, DrainCheck, queryTimeout, query, &ebbv1.CheckReply{})
 }
 
 // Plan asks the leading coordinator what a request would do. Nothing changes.
 func (b *Bus) Plan(ctx context.Context, request *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
-	return ask(ctx, b.js.Conn(), DrainPlan, wire.PlanTimeout+queryTimeout, request, &ebbv1.PlanReply{})
+	return ask(ctx, b, DrainPlan, wire.PlanTimeout+queryTimeout, request, &ebbv1.PlanReply{})
 }
 
-func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, timeout time.Duration, query proto.Message, reply R) (none R, err error) {
+func ask[R proto.Message](ctx context.Context, b *Bus, subject Subject, timeout time.Duration, query proto.Message, reply R) (none R, err error) {
+	nc := b.js.Conn()
 	data, err := proto.Marshal(query)
 	if err == nil {
-		limited, cancel := context.WithTimeout(ctx, timeout)
+		limited, cancel := context.WithTimeout(ctx, timeout+queryRoundTrips*time.Duration(b.roundTrip.Load()))
 		defer cancel()
 		err = streams.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
 			msg, err := nc.RequestWithContext(ctx, string(subject), data)
@@ -125,7 +160,12 @@ func ask[R proto.Message](ctx context.Context, nc *nats.Conn, subject Subject, t
 		})
 	}
 	switch {
-	case errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		var measuring sync.WaitGroup
+		defer measuring.Wait()
+		measuring.Go(func() { b.measure(ctx) })
+		return none, noCoordinator(ctx, nc)
+	case errors.Is(err, nats.ErrNoResponders):
 		return none, noCoordinator(ctx, nc)
 	case err != nil:
 		return none, fmt.Errorf("ask %s: %w", subject, err)

@@ -27,6 +27,9 @@ type Config struct {
 	Cluster Cluster
 	// AdoptCluster takes over stored state that was made for another cluster.
 	AdoptCluster bool
+	// Advertise is the address at which people reach this ebb's NATS, without credentials. If it is set, the leading bridge keeps a record
+	// of the pauses and limits in the cluster. A drain with --cluster is then refused, and names this address.
+	Advertise string
 }
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS or the cluster is away.
@@ -39,6 +42,7 @@ func Run(ctx context.Context, c Config) error {
 	return service.Run(ctx, "bridge", env, func(ctx context.Context, s *service.Session) error {
 		loop := bridge.NewLoop(bridge.Config{Adopt: c.AdoptCluster}, &s.Standby)
 		defer loop.Close()
-		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), meters: meters}).run(ctx)
+		record := keepRecord(ctx, s, link.Driver(), c.Advertise)
+		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), meters: meters, record: record}).run(ctx)
 	})
 }

@@ -2,5 +2,6 @@
 // allocs, carries out the transitions that the coordinator has committed, and reports
 // what became of each.
 //
-// It reads the log and stores the mirror. Any number may run: one leads, and the others stand by.
+// It reads the log and stores the mirror. It also keeps a record of the pauses and limits in the cluster.
+// Any number may run: one leads, and the others stand by.
 package bridge

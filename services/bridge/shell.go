@@ -31,6 +31,7 @@ type shell struct {
 	driver  driver.Driver
 	limiter *rate.Limiter
 	meters  *metrics.Bridge
+	record  *recordKeeper
 
 	log        <-chan state.LogUpdate
 	mirror     <-chan state.MirrorUpdate
@@ -78,6 +79,7 @@ func (s *shell) run(ctx context.Context) (err error) {
 			s.startWatch(ctx)
 		case <-s.wakeUp.C:
 		case <-tick:
+			s.record.offer(s.loop)
 			err = s.send(ctx, bridge.Tick{MirrorWaiting: len(s.mirror) > 0})
 		case <-s.logTimeout:
 			err = fmt.Errorf("catch up with %s: %w", wire.Log, context.DeadlineExceeded)

@@ -89,6 +89,10 @@ func (s *shell) tick(ctx context.Context) error {
 		s.inputs.close()
 		s.inputs = nil
 	}
+	// On a slow link, heads of the mirror queue up during a takeover. The mirror would look stale without them.
+	for len(s.mirror) > 0 {
+		s.sendMirror(<-s.mirror)
+	}
 	s.Report(s.loop.Readiness(s.Clock()))
 	return nil
 }

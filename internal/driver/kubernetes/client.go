@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
@@ -21,14 +22,15 @@ import (
 
 // client is a client of the API server. Its errors say whether a call may have taken effect.
 type client struct {
-	core        *corev1.CoreV1Client
-	apps        *appsv1.AppsV1Client
-	batch       *batchv1.BatchV1Client
-	policy      *policyv1.PolicyV1Client
-	storage     *storagev1.StorageV1Client
-	access      *authorizationv1.AuthorizationV1Client
-	credentials *credentials
-	address     string
+	core         *corev1.CoreV1Client
+	apps         *appsv1.AppsV1Client
+	batch        *batchv1.BatchV1Client
+	policy       *policyv1.PolicyV1Client
+	storage      *storagev1.StorageV1Client
+	access       *authorizationv1.AuthorizationV1Client
+	coordination *coordinationv1.CoordinationV1Client
+	credentials  *credentials
+	address      string
 	// The bridge takes from limiter once for each call. The driver takes from it for each further request.
 	limiter *rate.Limiter
 }

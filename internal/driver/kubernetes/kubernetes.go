@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
@@ -37,6 +38,7 @@ type Config struct{ Kubeconfig, Context, PodUID string }
 type Driver struct {
 	*capacityChecker
 	notifier
+	recorder
 	client      *client
 	permissions permissionChecker
 	watched     *watchState
@@ -81,16 +83,17 @@ func New(c Config, limiter *rate.Limiter) (*Driver, error) {
 		return nil, fmt.Errorf("the kubeconfig's credentials: %w", err)
 	}
 	httpClient := &http.Client{Transport: api.credentials}
-	var errs [6]error
+	var errs [7]error
 	api.core, errs[0] = corev1.NewForConfigAndClient(config, httpClient)
 	api.apps, errs[1] = appsv1.NewForConfigAndClient(config, httpClient)
 	api.batch, errs[2] = batchv1.NewForConfigAndClient(config, httpClient)
 	api.policy, errs[3] = policyv1.NewForConfigAndClient(config, httpClient)
 	api.storage, errs[4] = storagev1.NewForConfigAndClient(config, httpClient)
 	api.access, errs[5] = authorizationv1.NewForConfigAndClient(config, httpClient)
+	api.coordination, errs[6] = coordinationv1.NewForConfigAndClient(config, httpClient)
 	watched := &watchState{protection: defaultProtection}
 	return &Driver{
-		capacityChecker: &capacityChecker{client: api, watched: watched}, notifier: notifier{api},
+		capacityChecker: &capacityChecker{client: api, watched: watched}, notifier: notifier{api}, recorder: recorder{api},
 		client: api, permissions: permissionChecker{api}, watched: watched, podUID: c.PodUID,
 	}, cmp.Or(errs[:]...)
 }

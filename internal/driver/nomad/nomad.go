@@ -21,6 +21,7 @@ import (
 type Driver struct {
 	*capacityChecker
 	*scaler
+	recorder
 	client *client
 	tokens tokenChecker
 	known  *knownNodes
@@ -53,7 +54,7 @@ func FromEnv(limiter *rate.Limiter) (*Driver, error) {
 	_, err = c.secret.read()
 	known := &knownNodes{nodes: map[string]*ebbv1.Node{}}
 	capacity := &capacityChecker{client: c, known: known, reservations: reservations{open: map[string]*reservation{}}}
-	return &Driver{capacityChecker: capacity, scaler: &scaler{c, capacity}, client: c, tokens: tokenChecker{c}, known: known}, err
+	return &Driver{capacityChecker: capacity, scaler: &scaler{c, capacity}, recorder: recorder{c}, client: c, tokens: tokenChecker{c}, known: known}, err
 }
 
 // Address implements driver.Driver.

@@ -3,7 +3,6 @@ package streams
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -14,9 +13,11 @@ const (
 	// unreadyPrefix, followed by a process's name, is the subject on which an unready process answers with its reason. A ready process does not
 	// subscribe. It is separate from drain.status, where such a reply would displace the leader's.
 	unreadyPrefix = "ebb.trouble."
-	// unreadyTimeout is reached only if the process is frozen.
-	unreadyTimeout = 500 * time.Millisecond
-	maxReason      = 1024
+	// RunningSubject is answered by every service, whether or not it is ready. It has this prefix because every role may ask there.
+	RunningSubject = unreadyPrefix + "running"
+	// RecordNote takes the place of a process's name, for the leading bridge's note that it cannot keep its record in the cluster.
+	RecordNote = "record"
+	maxReason  = 1024
 )
 
 // UnreadyResponder answers for one process while it is not ready.
@@ -36,16 +37,25 @@ func NewUnreadyResponder(nc *nats.Conn, process string) *UnreadyResponder {
 
 // Set makes problem the answer, or with nil stops answering.
 func (c *UnreadyResponder) Set(problem error) {
+	if problem == nil {
+		c.SetText("")
+	} else {
+		c.SetText(c.process + " is not ready: " + problem.Error())
+	}
+}
+
+// SetText makes text the whole answer, or with "" stops answering.
+func (c *UnreadyResponder) SetText(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if problem == nil {
+	if text == "" {
 		if c.subscription != nil {
 			_ = c.subscription.Unsubscribe()
 		}
 		c.subscription = nil
 		return
 	}
-	c.text = words.Clip(c.process+" is not ready: "+problem.Error(), maxReason)
+	c.text = words.Clip(text, maxReason)
 	if c.subscription == nil {
 		// The error is ignored, since nobody can ask on a closed connection.
 		c.subscription, _ = c.nc.Subscribe(unreadyPrefix+c.process, c.answer)
@@ -59,9 +69,28 @@ func (c *UnreadyResponder) answer(msg *nats.Msg) {
 	_ = msg.Respond([]byte(text))
 }
 
+// AnswerRunning answers on RunningSubject until stop is called.
+func AnswerRunning(nc *nats.Conn) (stop func()) {
+	// The errors are ignored, since nobody can ask on a closed connection.
+	subscription, _ := nc.Subscribe(RunningSubject, func(msg *nats.Msg) { _ = msg.Respond(nil) })
+	return func() { _ = subscription.Unsubscribe() }
+}
+
+// UnreadyReasons calls UnreadyReason for all of the processes at once.
+func UnreadyReasons(ctx context.Context, nc *nats.Conn, processes ...string) []string {
+	reasons := make([]string, len(processes))
+	var asking sync.WaitGroup
+	for i, process := range processes {
+		asking.Go(func() { reasons[i] = UnreadyReason(ctx, nc, process) })
+	}
+	asking.Wait()
+	return reasons
+}
+
 // UnreadyReason returns why one process with this name is not ready, or "" if none answers.
+// The answer may have to cross two slow links. NATS says at once when there is nobody to ask.
 func UnreadyReason(ctx context.Context, nc *nats.Conn, process string) string {
-	ctx, cancel := context.WithTimeout(ctx, unreadyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
 	msg, err := nc.RequestWithContext(ctx, unreadyPrefix+process, nil)
 	if err != nil {
