@@ -121,7 +121,7 @@ func (c *connection) run(ctx context.Context, work func(context.Context, *connec
 func targetFlags(cmd *cobra.Command) (flags string) {
 	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
 		if cmd.Flags().Changed(name) {
-			flags += " --" + name + " " + words.Quote(cmd.Flags().Lookup(name).Value.String())
+			flags += " " + words.Command("--"+name, cmd.Flags().Lookup(name).Value.String())
 		}
 	}
 	return flags
