@@ -7,7 +7,7 @@ import (
 )
 
 var commandsThatNeedEbb = []string{
-	"drain node-1", "drain node-1 --detach", "drain node-1 --id chosen", "plan node-1", "status", "status --watch", "check node-1",
+	"drain node-1", "drain node-1 --detach", "drain node-1 --id chosen", "plan node-1", "status", "status --watch", "check node-1", "wait some-id",
 	"events", "events --all", "events --no-follow", "cancel --all", "restore node-1", "resume", "pause --request none",
 }
 

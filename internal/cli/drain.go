@@ -39,7 +39,9 @@ new, and follows the earlier request.`,
 				return err
 			}
 			return f.use(cmd, func(ctx context.Context, c *connection) error {
-				return c.drain(ctx, request, cmd.Flags().Changed("id"), f.detach)
+				return c.local.deferToDeployed(ctx, f.ignoreDeployed, func(ctx context.Context) error {
+					return c.drain(ctx, request, cmd.Flags().Changed("id"), f.detach)
+				})
 			})
 		}),
 	}

@@ -21,7 +21,7 @@ type drainFlags struct {
 	// r receives the flags that need no conversion.
 	r                                        ebbv1.DrainRequest
 	deadline, settle, spacing, returnTimeout time.Duration
-	detach, dryRun, json                     bool
+	detach, dryRun, json, ignoreDeployed     bool
 	podSelector, holdUntil                   string
 	meta                                     []string
 	concurrency                              int
@@ -54,6 +54,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.StringVar(&r.RequestedBy, "requested-by", "", "`WHO` is requesting the drain, as shown in status and events (default: your user and host)")
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to include in the event that ends the drain; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
+	flags.BoolVar(&f.ignoreDeployed, "ignore-deployed", false, "with --cluster: go ahead although an ebb that is deployed on the cluster has a pause or limits")
 	// Only --force=false gets this far. checkSpelling refuses any other use.
 	flags.Bool("force", false, "")
 	flags.Lookup("force").Hidden = true
