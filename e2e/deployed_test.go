@@ -92,7 +92,7 @@ func deferToDeployed(t *testing.T, c recordCluster) {
 
 	// Limits refuse a run too, even while the deployed ebb is down, unless the run has that ebb's state.
 	deployed.Signal(syscall.SIGTERM).Exits(0)
-	write(t, s.Path("policy.yaml"), []byte("max_draining: 1\n"))
+	write(t, s.Path("policy.yaml"), []byte("limits: {max_draining: 1}\n"))
 	deployed = serve("--config", "policy.yaml")
 	awaitRecord("max_draining 1")
 	deployed.Signal(syscall.SIGTERM).Exits(0)

@@ -48,7 +48,8 @@ func TestWithNoEbbOnNATSEveryCommandGivesUpAndNoDrainIsStored(t *testing.T) {
 
 func TestACommandThatHasReachedEbbWaitsThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	s := newStack(t, "nodewatcher", "deadline", "jobwatcher", simBridge).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
+	s.terminate("coordinator")
 	drain := s.ebb("drain node-1").Says("the request is stored, but no coordinator is answering")
 	s.terminate("nats")
 	// This command starts later, so the drain has waited for longer by the time that it gives up.
