@@ -145,10 +145,11 @@ func (fr *faultRun) inject(f fault) {
 		undo()
 	case f.kind == split:
 		fr.awaitNotReady(targets[0], "no quorum")
-		// The test's own clients may be connected to that server, so only the services have to get on without it.
+		fr.ebb.MoveClients(targets[0])
+		fr.awaitProgress(time.Now())
+		fr.recordTime("split nats, until a drain has completed and a deadline passed", time.Since(start))
 		fr.awaitServices()
 		undo()
-		fr.awaitProgress(time.Now())
 	case f.target == all:
 		undo()
 		fr.awaitProgress(time.Now())

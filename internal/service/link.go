@@ -2,11 +2,8 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/retry"
@@ -93,17 +90,4 @@ func (s *Session) Commit(ctx context.Context, b *lease.Batch) (uint64, error) {
 		}
 	})
 	return sequence, nil
-}
-
-// jetStreamUnavailable is the error code of a NATS server that has no quorum.
-const jetStreamUnavailable jetstream.ErrorCode = 10008
-
-// leaveCutOffServer moves the connection to another server if err shows that JetStream does not answer on this one.
-// A server that is cut off from its peers still answers pings, so the client would never leave it.
-func (s *Session) leaveCutOffServer(err error) {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	unanswered := errors.Is(err, context.DeadlineExceeded) || refused && refusal.ErrorCode == jetStreamUnavailable
-	if unanswered && len(s.NATS.Servers()) > 1 && s.NATS.IsConnected() {
-		_ = s.NATS.ForceReconnect()
-	}
 }

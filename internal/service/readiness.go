@@ -28,7 +28,7 @@ type readiness struct {
 
 // causes has all that can make a service unready.
 type causes struct {
-	slowLink, silentLink, slowCommits error
+	slowLink, silentLink, noQuorum, slowCommits error
 	// reported is what the service's own work last reported.
 	reported error
 	// bridgeLink is why the bridge is not ready, if its link is too slow.
@@ -40,7 +40,7 @@ func (c causes) first() error {
 	if c.bridgeLink != "" && c.blamesBridge() {
 		c.reported = fmt.Errorf("%w: %s", state.ErrStale, c.bridgeLink)
 	}
-	return cmp.Or(c.slowLink, c.silentLink, c.slowCommits, c.reported)
+	return cmp.Or(c.slowLink, c.silentLink, c.noQuorum, c.slowCommits, c.reported)
 }
 
 func (c causes) blamesBridge() bool {

@@ -74,6 +74,7 @@ func Run(ctx context.Context, name string, env Env, work func(context.Context, *
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	watching.Go(func() { s.watchLink(ctx) })
+	watching.Go(func() { s.watchQuorum(ctx) })
 	watching.Go(func() { s.watchBridgeLink(ctx) })
 	s.Standby.Holder = fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 	for {
@@ -118,7 +119,7 @@ func (s *Session) run(ctx context.Context, work func(context.Context, *Session) 
 	})
 	s.Go(func() error {
 		if s.JS, err = streams.Open(ctx, s.NATS, s.Replicas); err != nil {
-			if s.leaveCutOffServer(err); errors.Is(err, nats.ErrPermissionViolation) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
 				err = fmt.Errorf("a service must log in to ebb's own account, and not as a role: %w", err)
 			}
 			return fmt.Errorf("NATS at %s: %w", Address(s.NATS), err)

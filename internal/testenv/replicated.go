@@ -30,7 +30,9 @@ type Replicated struct {
 	servers []string
 	// routes has the proxy by which each NATS server connects to each other one.
 	routes map[[2]string]*Proxy
-	js     jetstream.JetStream
+	// clients has the test's own connections.
+	clients []*nats.Conn
+	js      jetstream.JetStream
 }
 
 // Member is a process that can be started again.
@@ -127,7 +129,22 @@ func (r *Replicated) Connect(user string) *nats.Conn {
 	nc, err := nats.Connect(servers, append(streams.Persistent(servers), r.As(user))...)
 	Check(r.tb, err)
 	r.tb.Cleanup(nc.Close)
+	r.clients = append(r.clients, nc)
 	return nc
+}
+
+// MoveClients moves the test's own connections away from a server. ebb's processes are left to notice for themselves.
+func (r *Replicated) MoveClients(server *Member) {
+	r.tb.Helper()
+	for _, nc := range r.clients {
+		Await(r.tb, "a connection to another server", func() bool {
+			name := nc.ConnectedServerName()
+			if name == server.Name {
+				Check(r.tb, nc.ForceReconnect())
+			}
+			return name != "" && name != server.Name
+		})
+	}
 }
 
 // replication is nil unless the stream has a leader, and every server has caught up with it.
