@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/pkg/bus"
 )
@@ -101,6 +102,20 @@ func TestOneSlowLinkIsNamedAndNoOtherProcessIsBlamed(t *testing.T) {
 			drain.Exits(0)
 		})
 	}
+}
+
+// In an account with a storage limit each commit takes two round trips, so the lease can lapse on a link that is otherwise fast enough.
+func TestALeaderWhoseLeaseKeepsLapsingIsNotReady(t *testing.T) {
+	t.Parallel()
+	s := bareStack(t)
+	ownNATS(t, s.Ebb, withJetStream(t)+"no_auth_user: ebb\naccounts {EBB {jetstream {max_file: 1GB}, users: [{user: ebb}]}}")
+	link := testenv.NewProxy(t, s.Listen)
+	s.start("coordinator --nats "+link.Addresses[0], simBridge)
+	s.ready()
+	link.Delay(lease.MaxRoundTrip/2 - 15*time.Millisecond)
+	s.monitor.reportsNotReady("coordinator", "the lease of 2s lapses before each renewal: NATS at nats://"+link.Addresses[0])
+	link.Restore()
+	s.ready()
 }
 
 func TestAServiceWhoseLinkIsSilentNamesNATS(t *testing.T) {
