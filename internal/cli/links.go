@@ -33,7 +33,8 @@ func (c *connection) nameSlowLinks(ctx context.Context, reply *ebbv1.StatusReply
 		for _, b := range d.Blockers {
 			if b.Reason == ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE {
 				b.Message = strings.Replace(b.Message, blamed, reply.MirrorProblem, 1)
-			} else if b.Reason == ebbv1.BlockReason_BLOCK_REASON_WATCHER {
+			}
+			if b.Reason == ebbv1.BlockReason_BLOCK_REASON_WATCHER {
 				waits = append(waits, b)
 			}
 		}
