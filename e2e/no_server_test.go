@@ -8,7 +8,7 @@ import (
 
 var commandsThatNeedEbb = []string{
 	"drain node-1", "drain node-1 --detach", "drain node-1 --id chosen", "plan node-1", "status", "status --watch", "check node-1", "wait some-id",
-	"events", "events --all", "events --no-follow", "cancel --all", "restore node-1", "resume", "pause --request none",
+	"events", "events --all", "events --no-follow", "cancel --all", "restore node-1", "resume", "repair", "pause --request none",
 }
 
 // wantAllToGiveUp runs every command at once. Each has to end because it found no ebb, and not at its default timeout.

@@ -25,6 +25,10 @@ type coordinatorShell struct {
 func (c *coordinatorShell) begin() {
 	config := coordinator.Config{Policy: c.policy, BatchInterval: 20 * ms, CommitSize: c.commitSize}
 	*c = coordinatorShell{process: c.process, loop: coordinator.NewLoop(config, &c.standby, c.clock())}
+	c.recoverLog(c.follow)
+}
+
+func (c *coordinatorShell) follow() {
 	c.fromMirror = c.mirror.follow(c.process, func(sequence uint64, messages []message) {
 		c.handle(coordinator.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
 	})
@@ -32,7 +36,7 @@ func (c *coordinatorShell) begin() {
 		records := recordsOf[*ebbv1.LogRecord](messages)
 		// The coordinator changes records in place, so it needs its own copies.
 		for i, r := range records {
-			if r.GetHead() == nil {
+			if r.GetHead() == nil && r.GetJournal() == nil {
 				records[i] = proto.CloneOf(r)
 			}
 		}
@@ -47,16 +51,21 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 		c.note("%s leads", c.name)
 		c.fromLog.close()
 		c.requests, c.reports, c.timer = c.lane(), c.lane(), c.lane()
-		for _, r := range c.world.requests[out.Lead.RequestCursor:] {
-			c.request(r)
+		for _, r := range c.world.requests.stored {
+			if r.Sequence > out.Lead.RequestCursor {
+				c.request(r.Request)
+			}
 		}
+	}
+	for _, commit := range out.Committed {
+		c.purge(commit.Head.RequestCursor)
 	}
 	if out.StepAt != nil && len(c.timer.steps) == 0 {
 		c.timer.post(out.StepAt.Sub(c.now()), func() { c.handle(coordinator.StepDue{}) })
 	}
 	switch _, stepped := e.(coordinator.CaughtUp); {
 	case out.OpenInputs:
-		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, LastRequest: uint64(len(c.world.requests)), RequestsCreatedAt: epoch})
+		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, Requests: c.inspectRequests(c.loop.Head().GetRequestCursor())})
 	case out.CatchUp:
 		archived := map[string]*ebbv1.Accepted{}
 		for _, id := range out.Lookup {
@@ -87,7 +96,7 @@ func (c *coordinatorShell) request(r intake.Request) {
 // report is called when a watcher's message is read, which may be long before the loop gets it.
 func (c *coordinatorShell) report(m proto.Message) {
 	report := coordinator.Report{Message: m, At: c.wall()}
-	for _, r := range c.world.requests {
+	for _, r := range c.world.requests.stored {
 		if r.Subject == wire.DrainCancel || r.Subject == wire.DrainPause {
 			report.LastCancel = r.Sequence
 		}

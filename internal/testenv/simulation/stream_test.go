@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // stream is the mirror or the log, as JetStream keeps it: the last message of each subject, behind a fence.
@@ -19,12 +20,18 @@ type stream struct {
 	last, head uint64
 	kept       map[string]message
 	readers    []*reader
+	// written has the messages since the last power cut, in order. A cut removes messages from its end.
+	written []write
 }
 
 type message struct {
 	lease.Message
 	sequence uint64
+	storedAt time.Time
 }
+
+// write is a message, and the one that it replaced, if any.
+type write struct{ message, replaced message }
 
 func newStream(first uint64) *stream { return &stream{last: first - 1, kept: map[string]message{}} }
 
@@ -32,15 +39,23 @@ func newStream(first uint64) *stream { return &stream{last: first - 1, kept: map
 type reader struct {
 	*lane
 	waiting [][]message
+	// behind is set until the reader has been given all that is stored. It waits for a head if the stream does not end in one.
+	behind  bool
 	deliver func(sequence uint64, messages []message)
 }
 
 func (s *stream) follow(p *process, deliver func(sequence uint64, messages []message)) *lane {
 	r := &reader{lane: p.lane(), deliver: deliver}
 	s.readers = append(slices.DeleteFunc(s.readers, func(r *reader) bool { return r.closed }), r)
-	last, all := s.head, slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
-	r.post(p.latency(), func() { deliver(last, all) })
+	if r.behind = len(s.kept) > 0 && s.head != s.last; !r.behind {
+		last, all := s.head, s.all()
+		r.post(p.latency(), func() { deliver(last, all) })
+	}
 	return r.lane
+}
+
+func (s *stream) all() []message {
+	return slices.SortedFunc(maps.Values(s.kept), func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
 }
 
 func (r *reader) read() {
@@ -58,21 +73,25 @@ func (r *reader) read() {
 }
 
 // append stores a batch, unless the fence refuses it.
-func (s *stream) append(b lease.Batch) (head uint64, err error) {
+func (s *stream) append(b lease.Batch, now time.Time) (head uint64, err error) {
 	if s.head != b.Replaces {
 		return 0, lease.ErrDeposed
 	}
 	messages := make([]message, len(b.Messages))
 	for i, m := range b.Messages {
 		s.last++
-		messages[i] = message{m, s.last}
+		messages[i] = message{m, s.last, now}
+		s.written = append(s.written, write{messages[i], s.kept[m.Subject]})
 		s.kept[m.Subject] = messages[i]
 	}
 	for _, r := range s.readers {
-		if !r.closed {
-			r.waiting = append(r.waiting, messages)
-			r.post(r.p.latency(), r.read)
+		if r.closed {
+			continue
 		}
+		if r.waiting = append(r.waiting, messages); r.behind {
+			r.waiting[0], r.behind = s.all(), false
+		}
+		r.post(r.p.latency(), r.read)
 	}
 	s.head = s.last
 	return s.head, nil
@@ -99,7 +118,7 @@ func (p *process) commit(b lease.Batch, decidedAt time.Time, then func(head uint
 	if len(b.Messages) > 1 {
 		risk = decisiveRisk
 	}
-	io, answered := p.io, false
+	io, connection, answered := p.io, p.connection, false
 	answer := func(delay time.Duration, head uint64, err error) {
 		if !answered {
 			answered = true
@@ -122,6 +141,10 @@ func (p *process) commit(b lease.Batch, decidedAt time.Time, then func(head uint
 			return
 		}
 		p.after(travel, func() {
+			if connection != p.powerCuts {
+				answer(0, 0, errTimeout)
+				return
+			}
 			head, err := p.store(p.name, b, decidedAt)
 			answer(p.latency(), head, err)
 			p.maybeFail(risk)
@@ -135,17 +158,21 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 	if b.Stream == wire.Log {
 		s = w.log
 	}
-	if head, err = s.append(b); err != nil {
+	if head, err = s.append(b, w.natsTime()); err != nil {
 		w.note("%s is deposed", who)
 		return 0, err
 	}
-	for _, m := range b.Messages[:len(b.Messages)-1] {
-		if w.trace != nil {
+	var events []proto.Message
+	for i, m := range b.Messages[:len(b.Messages)-1] {
+		if r, ok := m.Body.(*ebbv1.LogRecord); w.trace != nil && (!ok || r.GetJournal() == nil) {
 			w.note("%s stores %s", who, describe(m.Body))
 		}
-		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) {
+		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) && !decidedAt.Equal(redone) {
 			w.checker.Event(m.Body, decidedAt)
+			events = append(events, m.Body)
+			w.copyEvent(m.Body, head-uint64(len(b.Messages)-1-i))
 		}
 	}
+	w.damage.Commit(events)
 	return head, nil
 }
