@@ -28,6 +28,10 @@ type Replicated struct {
 	Members map[string][]*Member
 
 	servers []string
+	// routes has the proxy by which each NATS server connects to each other one.
+	routes map[[2]string]*Proxy
+	// clients has the test's own connections.
+	clients []*nats.Conn
 	js      jetstream.JetStream
 }
 
@@ -43,16 +47,24 @@ type Member struct {
 // NewReplicated starts an installation for a cluster, and returns once every process is ready.
 func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	tb.Helper()
-	r := &Replicated{Ebb: NewEbb(tb), Members: map[string][]*Member{}}
+	r := &Replicated{Ebb: NewEbb(tb), Members: map[string][]*Member{}, routes: map[[2]string]*Proxy{}}
 	r.Env = []string{"EBB_SECRETS=" + Secrets, fmt.Sprint("EBB_REPLICAS=", Replicas)}
 	var peers []string
 	for range Replicas {
-		r.servers, peers = append(r.servers, loopback(FreePort(tb))), append(peers, loopback(FreePort(tb)))
+		// The servers tell each other where their peers' connections come from, which is 127.0.0.1.
+		// They listen for peers on another loopback address, so that they cannot use that to get around the proxies.
+		r.servers, peers = append(r.servers, loopback(FreePort(tb))), append(peers, fmt.Sprint("127.0.0.2:", FreePort(tb)))
 	}
 	for i, listen := range r.servers {
-		name := fmt.Sprint("nats-", i+1)
+		name, routes := serverName(i), slices.Clone(peers)
+		for j, peer := range peers {
+			if j != i {
+				route := NewProxy(tb, peer)
+				r.routes[[2]string{name, serverName(j)}], routes[j] = route, route.Addresses[0]
+			}
+		}
 		r.add("nats", nil, func() *Service {
-			return r.Serve(nil, "nats", "--name", name, "--data", name, "--listen", listen, "--peer-listen", peers[i], "--peers", strings.Join(peers, ","))
+			return r.Serve(nil, "nats", "--name", name, "--data", name, "--listen", listen, "--peer-listen", peers[i], "--peers", strings.Join(routes, ","))
 		})
 	}
 	// The services need the passwords that the servers make.
@@ -74,6 +86,18 @@ func NewReplicated(tb testing.TB, c Cluster) *Replicated {
 	Check(tb, err)
 	r.AwaitHealthy()
 	return r
+}
+
+func serverName(index int) string { return fmt.Sprint("nats-", index+1) }
+
+// Routes returns the proxies between one NATS server and the others. Its clients do not go through these.
+func (r *Replicated) Routes(server *Member) (routes []*Proxy) {
+	for ends, route := range r.routes {
+		if slices.Contains(ends[:], server.Name) {
+			routes = append(routes, route)
+		}
+	}
+	return routes
 }
 
 func (r *Replicated) add(service string, link *Proxy, start func() *Service) {
@@ -105,7 +129,22 @@ func (r *Replicated) Connect(user string) *nats.Conn {
 	nc, err := nats.Connect(servers, append(streams.Persistent(servers), r.As(user))...)
 	Check(r.tb, err)
 	r.tb.Cleanup(nc.Close)
+	r.clients = append(r.clients, nc)
 	return nc
+}
+
+// MoveClients moves the test's own connections away from a server. ebb's processes are left to notice for themselves.
+func (r *Replicated) MoveClients(server *Member) {
+	r.tb.Helper()
+	for _, nc := range r.clients {
+		Await(r.tb, "a connection to another server", func() bool {
+			name := nc.ConnectedServerName()
+			if name == server.Name {
+				Check(r.tb, nc.ForceReconnect())
+			}
+			return name != "" && name != server.Name
+		})
+	}
 }
 
 // replication is nil unless the stream has a leader, and every server has caught up with it.
