@@ -66,6 +66,13 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 		return err
 	}
 	suspended, err := l.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	// A drain's risks depend on the cluster's defaults, which the coordinator may not have read yet.
+	for len(suspended.GetDrains()) > 0 && suspended.MirrorProblem != "" {
+		if !retry.Sleep(ctx, pollInterval/10) {
+			return gaveUp(ctx, "the mirror of the cluster is stale: "+suspended.MirrorProblem)
+		}
+		suspended, err = l.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	}
 	if err != nil || len(suspended.Drains) == 0 {
 		return err
 	}
@@ -80,6 +87,9 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
 				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))
 			}
+			// Nobody waits for the suspended request any more, so it must not keep the drain open after this one has failed.
+			sooner := d.Deadline == nil || time.Until(d.Deadline.AsTime()) > r.Deadline.AsDuration()
+			r.Update = r.Update || r.Deadline != nil && d.StartedAt != nil && sooner
 		case overdue && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE:
 			return exitf(exitUsage, "the suspended drain of %s is past its deadline, and this command would force it; cancel it first, or name it too", d.Node.Name)
 		default:

@@ -14,6 +14,8 @@ import (
 func Digest(r *ebbv1.DrainRequest) uint64 {
 	r = proto.CloneOf(r)
 	r.Id, r.Message, r.Meta, r.RequestedBy = "", "", nil, ""
+	// A command with --cluster may set update by itself.
+	r.Update = false
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r)
 	digest := fnv.New64a()
 	_, _ = digest.Write(data)
