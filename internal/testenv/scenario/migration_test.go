@@ -10,7 +10,7 @@ import (
 )
 
 // reopenAsFormat1 takes out of the log what format 1 does not have, and restarts every service on that.
-func (r *rig) reopenAsFormat1(edit func(*ebbv1.Drain)) {
+func (r *deployment) reopenAsFormat1(edit func(*ebbv1.Drain)) {
 	r.crash(services...)
 	for _, record := range r.log.records {
 		if d := record.GetDrain(); d != nil {

@@ -149,7 +149,8 @@ func TestTheWidestScopeWins(t *testing.T) {
 		"an update keeps it":  {`"ignore_system":true`, `"update":true`, nil, []string{"11s a,b complete"}},
 		"the narrower one's deadline comes first": {
 			`"ignore_system":true,"deadline":"20s","on_deadline":"fail"`, `"no_deadline":true`,
-			[]string{"1s stop shipper n1"}, []string{"20s a complete early", "31s b complete"},
+			[]string{"1s stop shipper n1"},
+			[]string{"20s a complete early", "31s b complete"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
