@@ -86,6 +86,7 @@ func TestNomadTheCordonOfAMarkThatLandsLateIsLifted(t *testing.T) {
 		testenv.Await(t, "a later second", func() bool { return time.Since(first) > time.Second })
 		_, err := nomad.API.Nodes().UpdateDrainOpts(nomad.NodeID("n1"), mark, nil)
 		testenv.Check(t, err)
+		testenv.Await(t, "ebb to lift the cordon", func() bool { return nomad.Node("n1").SchedulingEligibility == api.NodeSchedulingEligible })
 	}
 	landsLate()
 

@@ -30,7 +30,7 @@ func RecoverMirror(ctx context.Context, c *Committer, log zerolog.Logger) error 
 }
 
 // RecoverLog makes the log end in a whole commit, and records what it has lost. It also sets up the copies of the events, and makes those that are
-// ahead of the log continue from its end. A coordinator calls it before it reads the log.
+// ahead of the log continue within it. A coordinator calls it before it reads the log.
 func RecoverLog(ctx context.Context, c *Committer, log zerolog.Logger) error {
 	// The copies are read first. Otherwise a leader's next event would seem to be one that the log has lost.
 	copies, err := streams.OpenCopies(ctx, c.JS)
@@ -41,14 +41,8 @@ func RecoverLog(ctx context.Context, c *Committer, log zerolog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if copies.Ahead(found.End, found.Last.At, found.ReadAt, !found.Whole()) {
-		if err := copies.Restart(ctx, found.End); err != nil {
-			return err
-		}
-		log.Warn().Uint64("after", found.End).Msg("the copies of the events were ahead of the log, and continue from its end")
-	}
-	if found.Whole() {
-		return nil
+	if err := restartCopies(ctx, c.JS, copies, found, log); err != nil || found.Whole() {
+		return err
 	}
 	lost, err := lostEvents(ctx, c.JS, found)
 	if err != nil {
@@ -59,6 +53,29 @@ func RecoverLog(ctx context.Context, c *Committer, log zerolog.Logger) error {
 		log = log.With().Str("loss", loss).Logger()
 	}
 	return commitRecovery(ctx, c, log, batches...)
+}
+
+// restartCopies moves all copies of the events back if one is ahead of the log. They continue from the slowest, so some may store an event twice,
+// and none skips one.
+func restartCopies(ctx context.Context, js jetstream.JetStream, copies *streams.Copies, found recovery.Log, log zerolog.Logger) error {
+	stream, err := streams.Lookup(ctx, js, wire.Log)
+	if err != nil {
+		return err
+	}
+	lastEvent, err := lastMessage(ctx, stream, wire.EventPrefix+">", nil)
+	// An empty copy has just been created, and does not count as slow.
+	uncopied, after := found.Copied.Sequence < lastEvent.Sequence, found.End
+	if uncopied && found.Copied.Sequence > 0 {
+		after = min(after, found.Copied.Sequence)
+	}
+	if err != nil || !copies.Ahead(streams.LogEnd{Sequence: found.End, LastAt: found.Last.At, ReadAt: found.ReadAt, Damaged: !found.Whole(), Uncopied: uncopied}) {
+		return err
+	}
+	if after, err = copies.Reached(ctx, after); err != nil {
+		return err
+	}
+	log.Warn().Uint64("after", after).Msg("a copy of the events may be ahead of the log, so all copies continue from an earlier point")
+	return copies.Restart(ctx, after)
 }
 
 // commitRecovery stores batches. The fence refuses them if the commit that seemed incomplete was still being stored, or another process was quicker.

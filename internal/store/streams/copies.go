@@ -90,31 +90,75 @@ func (c *Copies) Last(ctx context.Context) (sequence uint64, at time.Time, err e
 	if err != nil || msg == nil {
 		return 0, at, err
 	}
-	// The header has the name of the source stream, and then the sequence in it.
-	_, rest, _ := strings.Cut(msg.Header.Get("Nats-Stream-Source"), " ")
-	number, _, _ := strings.Cut(rest, " ")
-	if sequence, err = strconv.ParseUint(number, 10, 64); err != nil {
-		return 0, at, fmt.Errorf("read the origin of the last message in %s: %w", wire.Events, err)
-	}
-	return sequence, msg.Time, nil
+	sequence, err = origin(msg)
+	return sequence, msg.Time, err
 }
 
-// copyDelay is more than NATS takes to copy an event when the copy has no backlog.
-const copyDelay = time.Second
+// origin returns the log sequence of a copied event. The header has the name of the source stream, and then the sequence in it.
+func origin(msg *jetstream.RawStreamMsg) (uint64, error) {
+	_, rest, _ := strings.Cut(msg.Header.Get("Nats-Stream-Source"), " ")
+	number, _, _ := strings.Cut(rest, " ")
+	sequence, err := strconv.ParseUint(number, 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("read the origin of message %d in %s: %w", msg.Sequence, wire.Events, err)
+	}
+	return sequence, nil
+}
 
-// Ahead reports whether a copy may wait for a sequence beyond the end of the log, and so would skip the next events. lastAt is when the log's last
-// message was stored, and readAt when the log was read. damaged is set if the log is known to have lost messages.
+// Reached returns the log sequence that every role's copy has reached, or limit if that is lower. A role's copy is taken to be where ebb's own was
+// when it had stored as many events.
+func (c *Copies) Reached(ctx context.Context, limit uint64) (uint64, error) {
+	for _, e := range c.all[1:] {
+		if stored := e.info.State.LastSeq; stored == 0 || stored >= c.all[0].info.State.LastSeq {
+			continue
+		}
+		msg, err := retry(ctx, infoInterval, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			return c.own.GetMsg(ctx, e.info.State.LastSeq)
+		})
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			continue
+		} else if err != nil {
+			return 0, fmt.Errorf("read %s: %w", wire.Events, err)
+		}
+		sequence, err := origin(msg)
+		if err != nil {
+			return 0, err
+		}
+		limit = min(limit, sequence)
+	}
+	return limit, nil
+}
+
+const (
+	// copyDelay is more than NATS takes to copy an event when the copy has no backlog.
+	copyDelay = time.Second
+	// createdTogether is how far apart two copies can have been created, and still have begun with the same event.
+	createdTogether = time.Hour
+)
+
+// LogEnd is what a coordinator has found at the end of the log.
+type LogEnd struct {
+	Sequence uint64
+	// LastAt is when the log's last message was stored, and ReadAt when the log was read.
+	LastAt, ReadAt time.Time
+	// Damaged is set if the log is known to have lost messages. Uncopied is set if it has events that ebb's own copy lacks.
+	Damaged, Uncopied bool
+}
+
+// Ahead reports whether a copy may wait for a sequence beyond the end of the log, and so would skip the next events.
 //
-// NATS does not tell a copy's position in the log. But a copy that stored an event after the log fell silent, and has no backlog, is either ahead
-// or at the end. In both cases it loses nothing by continuing from the end.
-func (c *Copies) Ahead(end uint64, lastAt, readAt time.Time, damaged bool) bool {
-	if !damaged {
+// NATS does not tell a copy's position in the log. A copy that is ahead has stored an event after the log's last message, but so has one that
+// catches up after an outage. If the log is whole, only a copy that also has more events than ebb's own can be ahead.
+func (c *Copies) Ahead(end LogEnd) bool {
+	own, lastAt := c.all[0].info, end.LastAt
+	if !end.Damaged {
 		lastAt = lastAt.Add(copyDelay)
 	}
 	return slices.ContainsFunc(c.all, func(e eventCopy) bool {
-		backlog := slices.ContainsFunc(e.info.Sources, func(s *jetstream.StreamSourceInfo) bool { return s.Lag > 0 })
-		startsLater := slices.ContainsFunc(e.info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.OptStartSeq > end+1 })
-		return e.diverged || startsLater || e.info.State.Msgs > 0 && e.info.State.LastTime.After(lastAt) && readAt.After(lastAt) && (damaged || !backlog)
+		startsLater := slices.ContainsFunc(e.info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.OptStartSeq > end.Sequence+1 })
+		storedLater := e.info.State.Msgs > 0 && e.info.State.LastTime.After(lastAt) && end.ReadAt.After(lastAt)
+		mayHaveMore := !end.Uncopied && (e.info.State.LastSeq > own.State.LastSeq || e.info.Created.Sub(own.Created) > createdTogether)
+		return e.diverged || startsLater || storedLater && (end.Damaged || mayHaveMore)
 	})
 }
 

@@ -1,8 +1,13 @@
 package scenario
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/state"
 
 	"github.com/ebb/ebb/internal/driver/sim"
 )
@@ -68,4 +73,21 @@ func TestNoSurgeIsTriedWhileItHasAnObstacle(t *testing.T) {
 	r.edit("api", func(job *sim.Job) { job.SurgeObstacle = "" })
 	r.awaitComplete("n1")
 	r.wantCalls("0s cordon n1", "1m10s stop api n1")
+}
+
+func TestCopiesThatATimedOutCallAddsAfterACancelAreRemoved(t *testing.T) {
+	bothWays(t, func(r *rig, api sim.Job) {
+		r.run(api, "n1")
+		r.Fail(sim.Surge, sim.Fault{Err: errTimeout})
+		r.drain("n1")
+		late := proto.CloneOf(r.coordinator.State.Surges.Of("api"))
+		r.Fail(sim.Surge, sim.Fault{})
+		r.cancel("n1")
+		r.pass(5 * time.Second)
+		_, err := r.AddCopies(r.Context(), late, false)
+		r.equal("the error of the late call", err, nil)
+		r.pass(2 * time.Minute)
+		copies := r.coordinator.Mirror.OfJob("api")
+		r.equal("the copies that are left", len(slices.DeleteFunc(slices.Clone(copies), state.Terminating)), 1)
+	})
 }

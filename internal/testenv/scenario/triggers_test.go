@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebb/ebb/internal/wire"
+
 	"github.com/ebb/ebb/internal/driver/sim"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -126,6 +128,18 @@ func TestARetryDoesNotWaitBehindNodesThatWaitForItsCordon(t *testing.T) {
 	}
 	r.pass(2 * time.Minute)
 	r.wantPhase("n1", ebbv1.Phase_PHASE_COMPLETE)
+}
+
+func TestAShutdownGoesOnWhenTheConditionOfItsNodeClears(t *testing.T) {
+	r := newRig(t, "n1")
+	r.configure("triggers: [{condition: Sick}]")
+	r.SetCondition("n1", "Sick", "True")
+	r.pass(time.Second)
+	r.send(wire.DrainPause, `{}`)
+	r.drain("n1", `"shutting_down":true`)
+	r.SetCondition("n1", "Sick", "False")
+	r.pass(time.Minute)
+	r.wantPhase("n1", ebbv1.Phase_PHASE_SCHEDULED)
 }
 
 func TestANodeStaysOutWhileAnyTriggerHolds(t *testing.T) {

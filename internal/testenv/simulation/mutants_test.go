@@ -16,7 +16,7 @@ import (
 
 var (
 	mutate = flag.Bool("mutate", false, "build the code with each safeguard removed in turn, and require a failure")
-	sample = flag.Int("sample", 0, "with -mutate, try only those of package store and this many other mutants, spread over the list")
+	sample = flag.Int("sample", 0, "with -mutate, try only those of otherTests and this many others, spread over the list")
 )
 
 // mutants has, for each safeguard, the edits that remove it. If a safeguard has several layers, all are removed.
@@ -133,8 +133,16 @@ var mutants = map[string][]edit{
 	"the wait for a repair": {{"core/coordinator/loop.go", "damage.Problem(l.stored.Damage)", "damage.Problem(nil)"}},
 }
 
-// storeTests has the mutants that the simulation does not catch, with the tests of package store that catch them on a real server.
-var storeTests = map[string]string{"the fence": "Deposed", "the journal of a commit with no record": "OnlyHeadIsLost"}
+// otherTests has the mutants that the simulation does not catch, or too rarely, each with the package and the test that does.
+var otherTests = map[string]struct{ pkg, test string }{
+	"the fence":                                                 {"../../store", "Deposed"},
+	"the journal of a commit with no record":                    {"../../store", "OnlyHeadIsLost"},
+	"the check of the lease before a call":                      {"../../core/bridge", "ValidLease"},
+	"the keeping of a shutdown's drain when a condition clears": {"../scenario", "ShutdownGoesOnWhenTheCondition"},
+	"the lifting of a late mark's cordon":                       {"../scenario", "LateMarksCordon"},
+	"the wait for an unanswered call to add copies":             {"../scenario", "TimedOutCallAdds"},
+	"the wait for a refresh":                                    {"../scenario", "JustAfterAnUncordon"},
+}
 
 type edit struct{ file, old, replacement string }
 
@@ -177,8 +185,8 @@ func TestMutants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			switch file := overlay(t, mutants[name]); {
 			case !*mutate:
-			case storeTests[name] != "":
-				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", storeTests[name], "../../store")
+			case otherTests[name].test != "":
+				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", otherTests[name].test, otherTests[name].pkg)
 			case *sample == 0 || i**sample%len(names) < *sample:
 				caught := wantFailure(t, `-seed (\d+): promise.{0,150}`, "-overlay", file, "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1")
 				seed, _ := strconv.ParseUint(caught[1], 10, 64)

@@ -128,7 +128,10 @@ func (l *callLog) Added(call Call, n int) {
 	l.surges[call.Job] = s
 	l.Extra(call.Job, n)
 	for _, id := range call.DrainIDs {
-		l.requests.drains[id].surgedAt[call.Job] = len(l.history.moments) - 1
+		// A drain that was never accepted has failed the run already.
+		if d := l.requests.drains[id]; d != nil {
+			d.surgedAt[call.Job] = len(l.history.moments) - 1
+		}
 	}
 }
 
