@@ -206,7 +206,8 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 	case first(rules.NoSlotForRunning) >= 0:
 		a := allocs[first(rules.NoSlotForRunning)]
 		return runningBlocker(snap, a, eval.BudgetsOf(a)[0], since)
-	case surge != nil:
+	case surge != nil && (first(rules.NoCapacity) < 0 || rules.MayServe(snap, allocs[first(rules.NoCapacity)])):
+		// A copy that cannot be serving moves without a surge.
 		return surge
 	case first(rules.NoCapacity) >= 0:
 		return capacityBlocker(snap, allocs[first(rules.NoCapacity)], since)

@@ -46,7 +46,7 @@ func countsOwner(snap state.Snapshot, b *Budget, a *ebbv1.Alloc) bool {
 	running, counted := 0, b.Count
 	for _, other := range OfOwner(snap, a) {
 		switch selected := slices.Contains(other.BudgetIds, b.Shared.Id); {
-		case !state.Terminating(other) && !selected:
+		case other.State != ebbv1.AllocState_ALLOC_STATE_VANISHED && !selected:
 			return false
 		case !state.Terminating(other):
 			running++
