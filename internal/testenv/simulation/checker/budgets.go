@@ -72,7 +72,9 @@ func (m moment) countsOthers(b budget, a sim.Change) bool {
 		return true
 	}
 	otherJob := slices.ContainsFunc(b.Jobs, func(name string) bool { return name != a.Job && m.jobs[name].Count > 0 })
-	return b.open && (otherJob || b.PrimaryOnly && m.jobs[a.Job].Versions <= 1 && m.jobs[a.Job].Count > 1)
+	// A budget that expects as many copies as the job wants looks like one that selects them all.
+	partOfJob := b.PrimaryOnly && m.jobs[a.Job].Versions <= 1 && m.jobs[a.Job].Count > 1 && (b.minHealthy > 0 || b.count != m.jobs[a.Job].Count)
+	return b.open && (otherJob || partOfJob)
 }
 
 // countsOwnerAlone reports whether b clearly selects exactly the copies of a's owner. If neither this nor countsOthers is true, ebb

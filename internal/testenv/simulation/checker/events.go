@@ -40,8 +40,8 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		if !d.startedAt.IsZero() {
 			c.Fail(4, "the drain of %s started twice", d.node)
 		}
-		// A drain that was not found has no requests to judge its start by.
-		if d.id != "" {
+		// A run that has already failed may have no request to judge the start by.
+		if len(d.present()) > 0 {
 			c.fleet.judgeStart(d, m, at)
 		}
 		d.startedAt = at
