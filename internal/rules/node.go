@@ -17,6 +17,9 @@ func NodeChange(snap state.Snapshot, nodeID string) ebbv1.NodeChange {
 		return ebbv1.NodeChange_NODE_CHANGE_DELETED
 	case hold != nil && !state.Releasing(hold) && Lifted(hold, node):
 		return ebbv1.NodeChange_NODE_CHANGE_UNCORDONED
+	case state.Cordoning(hold) && !node.Cordoned && snap.Done(hold.Step):
+		// The cordon was placed and is gone. A mirror that has lost records has not counted that.
+		return ebbv1.NodeChange_NODE_CHANGE_UNCORDONED
 	case state.Started(d) && node.Down:
 		return ebbv1.NodeChange_NODE_CHANGE_DOWN
 	case state.Cordoning(hold) && node.Cordoned && snap.Done(hold.Step):

@@ -17,7 +17,7 @@ func Views(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Drain {
 	}
 	members := inEffect(d)
 	forced := slices.ContainsFunc(members, func(m *ebbv1.Member) bool { return m.ForcedAt != nil && m.PausedAt == nil })
-	views := make([]*ebbv1.Drain, len(members))
+	views, exemptForAll := make([]*ebbv1.Drain, len(members)), Exempt(snap, d)
 	for i, m := range members {
 		v := &ebbv1.Drain{
 			Id: d.Id, Node: d.Node, Phase: d.Phase, Stage: d.Stage, ScheduleId: d.ScheduleId, Requests: d.Requests[i : i+1], Members: members[i : i+1],
@@ -36,7 +36,8 @@ func Views(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Drain {
 		exempt := Exempt(snap, v)
 		v.Departures = filter(d.Departures, func(departure *ebbv1.Departure) bool {
 			a := snap.Mirror.Alloc(departure.Alloc.Id)
-			return a == nil || !exempt(a)
+			// An alloc that was stopped for a request that has left is waited for by all the others.
+			return a == nil || !exempt(a) || exemptForAll(a)
 		})
 		views[i] = v
 	}
