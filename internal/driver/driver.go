@@ -93,6 +93,24 @@ type Excluder interface {
 	SetExcluded(ctx context.Context, node *ebbv1.Node, excluded bool) error
 }
 
+// Marker is a driver that has FEATURE_STEERING_MARKS.
+type Marker interface {
+	// SetSteeringMark makes the scheduler prefer other nodes to this one, or with an empty mark ends that.
+	SetSteeringMark(ctx context.Context, node *ebbv1.Node, mark string) error
+}
+
+// WorkChecker is a driver that has FEATURE_STEERING_CORDONS.
+type WorkChecker interface {
+	// HasUnplacedWork reports whether any work in the cluster is waiting for a node.
+	HasUnplacedWork(ctx context.Context) (bool, error)
+}
+
+// BootReader is a driver that can tell a node's present boot without waiting for its watch.
+type BootReader interface {
+	// BootID returns the boot id that the mirror will show for a node once it is up to date.
+	BootID(ctx context.Context, node *ebbv1.Node) (string, error)
+}
+
 // Configurer is a driver whose reports depend on the policy.
 type Configurer interface {
 	// Configure sets the policy, which may be nil, for the next watch. It reports whether a running watch is now out of date.

@@ -97,14 +97,7 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_PAUSED:
-		pauses := rules.PausesOf(snap, d)
-		for _, p := range pauses[:min(len(pauses), maxNamed)] {
-			what := "continue"
-			if len(pauses) > 1 {
-				what = "lift " + DescribePause(p)
-			}
-			remedies = append(remedies, &ebbv1.WayOut{What: what, Command: resumeCommand(p.RequestId, p.Name)})
-		}
+		remedies = resumeRemedies(rules.PausesOf(snap, d))
 	case ebbv1.BlockReason_BLOCK_REASON_FAILURES:
 		remedies = append(remedies, &ebbv1.WayOut{What: "continue", Command: resumeCommand(d.Requests[0].Id, "")})
 	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
@@ -113,6 +106,17 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 			remedies = append(remedies, &ebbv1.WayOut{What: "put " + node.Name + " back in service", Command: words.Command("ebb", "restore", argument(snap, node))})
 		}
 	default:
+	}
+	return remedies
+}
+
+func resumeRemedies(pauses []*ebbv1.Pause) (remedies []*ebbv1.WayOut) {
+	for _, p := range pauses[:min(len(pauses), maxNamed)] {
+		what := "continue"
+		if len(pauses) > 1 {
+			what = "lift " + DescribePause(p)
+		}
+		remedies = append(remedies, &ebbv1.WayOut{What: what, Command: resumeCommand(p.RequestId, p.Name)})
 	}
 	return remedies
 }

@@ -17,6 +17,8 @@ type Candidate struct {
 	Out, FleetOut int
 	// For a trigger's drain, Cordoned counts the other nodes that the trigger keeps cordoned, and MaxCordoned is its limit. Otherwise both are 0.
 	Cordoned, MaxCordoned int
+	// InRoll is set if a roll has given the node its slot. The request's failures, concurrency and zones then no longer hold it.
+	InRoll bool
 }
 
 // WaitReason is why a scheduled drain may not start.
@@ -51,11 +53,11 @@ func Admit(snap state.Snapshot, c Candidate) *Wait {
 		return &Wait{Reason: Paused}
 	case Urgent(d):
 		return nil
-	case Halted(s):
+	case !c.InRoll && Halted(s):
 		return &Wait{Reason: TooManyFailures}
-	case s.GetConcurrency() > 0 && c.Out >= int(s.Concurrency):
+	case !c.InRoll && s.GetConcurrency() > 0 && c.Out >= int(s.Concurrency):
 		return &Wait{Reason: ConcurrencyReached}
-	case c.Out > 0 && d.Zone != s.GetZone() && s.GetLastStartedAt() != nil:
+	case !c.InRoll && c.Out > 0 && d.Zone != s.GetZone() && s.GetLastStartedAt() != nil:
 		return &Wait{Reason: OtherZoneFirst}
 	case c.MaxCordoned > 0 && c.Cordoned >= c.MaxCordoned:
 		return &Wait{Reason: TriggerLimitReached}

@@ -18,6 +18,8 @@ const (
 	BackInService
 	OtherDrain
 	Busy
+	// NotUp is an answer of StepSafety only.
+	NotUp
 	Safe
 )
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/limits"
@@ -90,6 +92,18 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 		checkDuration(spell("spacing"), r.Spacing), checkDuration(spell("return_timeout"), r.ReturnTimeout))
 }
 
+// ChangesNodes reports whether a request takes nodes out of service or puts them back, other than by ending a drain.
+func ChangesNodes(request proto.Message) bool {
+	switch r := request.(type) {
+	case *ebbv1.DrainRequest, *ebbv1.RollRequest, *ebbv1.RestoreRequest:
+		return true
+	case *ebbv1.ResumeRequest:
+		return r.RetryFailed
+	default:
+		return false
+	}
+}
+
 // CheckPauseRequest returns what makes a request invalid on any cluster.
 func CheckPauseRequest(r *ebbv1.PauseRequest) error {
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes),
@@ -98,6 +112,9 @@ func CheckPauseRequest(r *ebbv1.PauseRequest) error {
 
 // CheckResumeRequest returns what makes a request invalid on any cluster.
 func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
+	if r.RetryFailed && (r.RequestId == "" || r.Name != "") {
+		return errors.New("to retry failed nodes, give the id of their roll, and no name of a pause")
+	}
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the name", len(r.Name), limits.MaxIDBytes))
 }
 
@@ -142,7 +159,15 @@ func CheckCancelRequest(r *ebbv1.CancelRequest) error {
 
 // CheckRestoreRequest returns what makes a request invalid on any cluster.
 func CheckRestoreRequest(r *ebbv1.RestoreRequest) error {
-	return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
+	chooses := slices.DeleteFunc([]bool{r.RequestId != "", strings.TrimSpace(r.Selector) != "", r.All}, func(set bool) bool { return !set })
+	switch {
+	case len(chooses) == 0:
+		return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
+	case len(chooses) > 1 || len(r.Nodes) > 0 || r.StartingUp:
+		return errors.New("say what to restore with exactly one of: nodes, a request id, a selector, all")
+	default:
+		return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSelector("selector", r.Selector))
+	}
 }
 
 func checkID(id string) error { return checkSize("the id", len(id), limits.MaxIDBytes) }

@@ -20,7 +20,7 @@ func AlertFor(snap state.Snapshot, nodeID string) Alert {
 	node, d, alarm := snap.Mirror.Node(nodeID), snap.State.Drain(nodeID), snap.State.Alarm(nodeID)
 	if alarm == nil {
 		// A node that ebb has taken out of service is expected to look unhealthy, for instance while it reboots.
-		if node == nil || state.Open(d) || snap.State.Hold(nodeID) != nil {
+		if hold := snap.State.Hold(nodeID); node == nil || state.Open(d) || hold != nil && hold.SteeringFor == "" {
 			return Alert{}
 		}
 		return firing(snap, node)

@@ -21,6 +21,7 @@ type State struct {
 	moves   map[string]*ebbv1.Move
 	answers map[string]*ebbv1.Answer
 	Surges  Surges
+	Rolls   Rolls
 	// Rejections has the latest rejections.
 	Rejections Rejections
 	// Refresh is nil unless requests wait for the bridge to ask the cluster about some cordons.
@@ -39,7 +40,7 @@ type State struct {
 func New() *State {
 	return &State{
 		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
-		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{}, Surges: newSurges(),
+		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{}, Surges: newSurges(), Rolls: newRolls(),
 		Fleet: &ebbv1.Fleet{}, Policy: &Policy{}, schedules: map[string]*ebbv1.Schedule{}, alarms: map[string]*ebbv1.Alarm{},
 	}
 }
@@ -80,6 +81,10 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 	case *ebbv1.LogRecord_Surge:
 		jobID = record.Surge.JobId
 		s.Surges.put(record.Surge, !r.Removed)
+	case *ebbv1.LogRecord_Roll:
+		put(s.Rolls.byID, record.Roll.Request.GetId(), record.Roll, !r.Removed)
+	case *ebbv1.LogRecord_RollNode:
+		s.Rolls.putNode(record.RollNode, !r.Removed)
 	case *ebbv1.LogRecord_Answer:
 		put(s.answers, record.Answer.RequestId, record.Answer, !r.Removed)
 	case *ebbv1.LogRecord_Rejection:

@@ -11,12 +11,25 @@ import (
 )
 
 // Digest returns Accepted.digest for a request. It leaves out the id and the text, which do not change what the request does.
-func Digest(r *ebbv1.DrainRequest) uint64 {
+func Digest(r *ebbv1.DrainRequest) uint64 { return digestOf(withoutText(r)) }
+
+// RollDigest does the same for a roll.
+func RollDigest(r *ebbv1.RollRequest) uint64 {
+	r = proto.CloneOf(r)
+	r.Id, r.Drain, r.StepTime = "", withoutText(r.Drain), nil
+	return digestOf(r)
+}
+
+func withoutText(r *ebbv1.DrainRequest) *ebbv1.DrainRequest {
 	r = proto.CloneOf(r)
 	r.Id, r.Message, r.Meta, r.RequestedBy = "", "", nil, ""
 	// A command with --cluster may set update by itself.
 	r.Update = false
-	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r)
+	return r
+}
+
+func digestOf(m proto.Message) uint64 {
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	digest := fnv.New64a()
 	_, _ = digest.Write(data)
 	return digest.Sum64()

@@ -23,6 +23,9 @@ const (
 	AllocTransition = "alloc.transition"
 	NodeTransition  = "node.transition"
 	NodeTriggered   = "node.triggered"
+	RollNode        = "roll.node"
+	RollHalted      = "roll.halted"
+	RollEnded       = "roll.ended"
 )
 
 var eventTypes = map[string]proto.Message{
@@ -37,6 +40,9 @@ var eventTypes = map[string]proto.Message{
 	AllocTransition: (*ebbv1.AllocTransition)(nil),
 	NodeTransition:  (*ebbv1.NodeTransition)(nil),
 	NodeTriggered:   (*ebbv1.NodeTriggered)(nil),
+	RollNode:        (*ebbv1.RollNode)(nil),
+	RollHalted:      (*ebbv1.RollStatus)(nil),
+	RollEnded:       (*ebbv1.RollStatus)(nil),
 }
 
 // EventSubject returns where the event with this public subject and serial is stored.

@@ -19,6 +19,7 @@ const (
 	NodeRestore   = "node.restore"
 	DrainPause    = "drain.pause"
 	DrainResume   = "drain.resume"
+	RollRequest   = "roll.request"
 	AllocProposal = "drain.request.allocs"
 	AllocMigrated = "alloc.migrated"
 	NodeChanged   = "node.changed"
@@ -30,6 +31,10 @@ const (
 	DrainStatus = "drain.status"
 	DrainCheck  = "drain.check"
 	DrainPlan   = "drain.plan"
+	RollStatus  = "roll.status"
+	RollPlan    = "roll.plan"
+	// RollRunner is the only query that leads to a change. The runner repeats it until the reply shows that change.
+	RollRunner = "roll.runner"
 	// Overview is used only by the page. The query is a filter as text, and the reply is in the page's own format.
 	Overview = "ebb.overview"
 )
@@ -90,6 +95,10 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return StatePrefix + "schedule." + token(r.Schedule.Id)
 	case *ebbv1.LogRecord_Alarm:
 		return StatePrefix + "alarm." + token(r.Alarm.NodeId)
+	case *ebbv1.LogRecord_Roll:
+		return StatePrefix + "roll." + token(r.Roll.Request.GetId())
+	case *ebbv1.LogRecord_RollNode:
+		return StatePrefix + "rollnode." + token(r.RollNode.RequestId) + "." + token(r.RollNode.Node.GetId())
 	case *ebbv1.LogRecord_Refresh:
 		return StatePrefix + "refresh"
 	case *ebbv1.LogRecord_Fleet:

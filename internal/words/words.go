@@ -67,6 +67,11 @@ func Clip(text string, limit int) string {
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
 
+// Tail returns about the last limit bytes of untrusted text, as valid UTF-8.
+func Tail(text string, limit int) string {
+	return strings.ToValidUTF8(text[max(len(text)-limit, 0):], "\uFFFD")
+}
+
 // Printable escapes the characters that could control a terminal or start a new line.
 func Printable(text string) string {
 	var b strings.Builder

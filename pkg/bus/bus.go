@@ -83,7 +83,7 @@ func (b *Bus) measure(ctx context.Context) {
 // ErrFull means that NATS has no space for a request, and has not stored it.
 var ErrFull = errors.New("the stream is full")
 
-// Publish stores one of the coordinator's inputs on its subject: a DrainRequest,
+// Publish stores one of the coordinator's inputs on its subject: a DrainRequest, RollRequest,
 // CancelRequest, RestoreRequest, PauseRequest or ResumeRequest, or a watcher's AllocProposal, AllocsMigrated,
 // NodesChanged or NodesDue. It returns its sequence. Success means only that it is stored;
 // a request is answered by an event. After an error, send it again with the same id.
@@ -143,6 +143,21 @@ func (b *Bus) Check(ctx context.Context, query *ebbv1.CheckQuery) (*ebbv1.CheckR
 // Plan asks the leading coordinator what a request would do. Nothing changes.
 func (b *Bus) Plan(ctx context.Context, request *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
 	return ask(ctx, b, DrainPlan, wire.PlanTimeout+queryTimeout, request, &ebbv1.PlanReply{})
+}
+
+// RollStatus asks the leading coordinator about a roll. It returns one page.
+func (b *Bus) RollStatus(ctx context.Context, query *ebbv1.RollQuery) (*ebbv1.RollReply, error) {
+	return ask(ctx, b, RollStatus, queryTimeout, query, &ebbv1.RollReply{})
+}
+
+// PlanRoll asks the leading coordinator what a roll would do. Nothing changes.
+func (b *Bus) PlanRoll(ctx context.Context, request *ebbv1.RollRequest) (*ebbv1.PlanReply, error) {
+	return ask(ctx, b, RollPlan, wire.PlanTimeout+queryTimeout, request, &ebbv1.PlanReply{})
+}
+
+// ReportRunner gives the leading coordinator a runner's claims and results, and returns what is stored of them.
+func (b *Bus) ReportRunner(ctx context.Context, report *ebbv1.RunnerReport) (*ebbv1.RollReply, error) {
+	return ask(ctx, b, RollRunner, queryTimeout, report, &ebbv1.RollReply{})
 }
 
 func ask[R proto.Message](ctx context.Context, b *Bus, subject Subject, timeout time.Duration, query proto.Message, reply R) (none R, err error) {

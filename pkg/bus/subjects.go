@@ -23,6 +23,10 @@ const (
 	DrainStatus  Subject = wire.DrainStatus  // StatusQuery, answered by a StatusReply
 	DrainCheck   Subject = wire.DrainCheck   // CheckQuery, answered by a CheckReply
 	DrainPlan    Subject = wire.DrainPlan    // DrainRequest, answered by a PlanReply
+	RollRequest  Subject = wire.RollRequest  // RollRequest
+	RollStatus   Subject = wire.RollStatus   // RollQuery, answered by a RollReply
+	RollPlan     Subject = wire.RollPlan     // RollRequest, answered by a PlanReply
+	RollRunner   Subject = wire.RollRunner   // RunnerReport, answered by a RollReply
 )
 
 // The watchers publish on these subjects.
@@ -46,6 +50,9 @@ const (
 	AllocTransition Subject = wire.AllocTransition // AllocTransition
 	NodeTransition  Subject = wire.NodeTransition  // NodeTransition
 	NodeTriggered   Subject = wire.NodeTriggered   // NodeTriggered
+	RollNode        Subject = wire.RollNode        // RollNode
+	RollHalted      Subject = wire.RollHalted      // RollStatus
+	RollEnded       Subject = wire.RollEnded       // RollStatus
 )
 
 func inputSubject(m proto.Message) (Subject, bool) {
@@ -60,6 +67,8 @@ func inputSubject(m proto.Message) (Subject, bool) {
 		return DrainPause, true
 	case *ebbv1.ResumeRequest:
 		return DrainResume, true
+	case *ebbv1.RollRequest:
+		return RollRequest, true
 	case *ebbv1.AllocProposal:
 		return AllocProposal, true
 	case *ebbv1.AllocsMigrated:

@@ -51,9 +51,13 @@ func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckR
 
 // Plan says what a request would do now, and changes nothing. A request that would be rejected gives a [*RejectedError].
 func (c *Client) Plan(ctx context.Context, r *ebbv1.DrainRequest) (*ebbv1.PlanReply, error) {
+	return plan(ctx, r, c.bus.Plan)
+}
+
+func plan[R proto.Message](ctx context.Context, r R, ask func(context.Context, R) (*ebbv1.PlanReply, error)) (*ebbv1.PlanReply, error) {
 	// A plan may take longer than the timeout of one attempt, so it uses the outer context.
 	return send(ctx, r, func(context.Context) (*ebbv1.PlanReply, error) {
-		switch reply, err := c.bus.Plan(ctx, r); {
+		switch reply, err := ask(ctx, r); {
 		case reply.GetRetry():
 			return nil, errors.New(reply.Error)
 		case reply.GetError() != "":

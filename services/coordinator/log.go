@@ -34,6 +34,12 @@ func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event state.Event)
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
 	case *ebbv1.NodeTriggered:
 		line = log.Info().Str("node", m.Node.Name).Str("trigger", m.Trigger).Bool("dry_run", m.DrainId == "")
+	case *ebbv1.RollNode:
+		step := state.CurrentStep(m)
+		line = log.Info().Str("request", m.RequestId).Str("node", m.Node.Name).Str("phase", words.Enum(m.Phase)).
+			Str("step", step.GetSpec().GetName()).Str("step_state", words.Enum(step.GetState())).Str("reason", m.Message)
+	case *ebbv1.RollStatus:
+		line = log.Info().Str("request", m.Request.Id).Str("state", words.Enum(m.State)).Uint32("done", m.Done).Uint32("failed", m.Failed)
 	default:
 		line = log.Debug()
 	}

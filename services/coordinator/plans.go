@@ -25,7 +25,7 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 		return
 	}
 	start := time.Now()
-	r, err := s.newPlanner(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+	r, err := s.newPlanner(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
 	// The coordinator was blocked while the state was copied. It gets at least as much time before the next plan.
 	cooldown := time.After(time.Since(start))
 	s.planning.Store(true)
@@ -45,7 +45,17 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 	})
 }
 
-func (s *shell) newPlanner(body wire.Body) (*plan.Planner, error) {
+func (s *shell) newPlanner(subject string, body wire.Body) (*plan.Planner, error) {
+	if subject == wire.RollPlan {
+		roll := &ebbv1.RollRequest{}
+		if err := body.Decode(roll); err != nil {
+			return nil, err
+		}
+		if err := rules.CheckRollRequest(roll, rules.FieldName); err != nil {
+			return nil, err
+		}
+		return plan.NewRoll(s.loop.Core(), roll, s.Now())
+	}
 	request := &ebbv1.DrainRequest{}
 	if err := body.Decode(request); err != nil {
 		return nil, err

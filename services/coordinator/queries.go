@@ -3,10 +3,12 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/state"
@@ -20,8 +22,10 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 		return err
 	}
 	switch msg.Subject {
-	case wire.DrainPlan:
+	case wire.DrainPlan, wire.RollPlan:
 		s.plan(ctx, msg)
+	case wire.RollStatus, wire.RollRunner:
+		s.respond(msg, s.rollReply(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.Overview:
 		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
 		s.publish(msg, data, err)
@@ -71,6 +75,23 @@ func (s *shell) reply(ctx context.Context, subject string, body wire.Body) (prot
 		s.loop.Core().Inbox.Recall(archived)
 	}
 	return s.loop.Core().Reporter.Status(query, s.Now()), nil
+}
+
+func (s *shell) rollReply(subject string, body wire.Body) *ebbv1.RollReply {
+	if subject == wire.RollStatus {
+		query := &ebbv1.RollQuery{}
+		if problem := body.Decode(query); problem != nil {
+			return &ebbv1.RollReply{Error: problem.Error()}
+		}
+		return s.loop.Core().Rolls.Query(query, s.Now())
+	}
+	report := &ebbv1.RunnerReport{}
+	if problem := body.Decode(report); problem != nil {
+		return &ebbv1.RollReply{Error: problem.Error()}
+	}
+	out := s.loop.Handle(coordinator.RunnerRead{Report: report}, s.Clock())
+	s.step.Reset(time.Until(*out.StepAt))
+	return out.RunnerReply
 }
 
 func (s *shell) snapshot() state.Snapshot {

@@ -147,7 +147,7 @@ func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) er
 	s.Log.Info().Uint64("epoch", leadership.Epoch).Msg("leading")
 	// Queries beyond the buffer are dropped, and their senders ask again.
 	s.log, s.queries, s.cleanups = nil, make(chan *nats.Msg, 256), append(s.cleanups, s.meters.Lead())
-	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.Overview} {
+	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.Overview} {
 		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
 		if err != nil {
 			return err

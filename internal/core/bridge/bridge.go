@@ -21,6 +21,7 @@ type Bridge struct {
 	surges     *surges
 	notices    *notices
 	refresh    *refresh
+	steering   *steering
 	// workers is in order of priority. A refresh and node steps go first, since they are few and a whole request or drain waits for each.
 	workers []worker
 }
@@ -45,9 +46,10 @@ func newBridge(mirror *state.Mirror, stored *state.State, adopt bool, now time.T
 	b.steps = &steps{mirrorWriter: w, moves: b.moves, exclusions: b.exclusions, tasks: map[string]*stepTask{}}
 	b.surges = &surges{mirrorWriter: w, capacity: b.moves.capacity, tasks: map[string]*surgeTask{}}
 	b.refresh = &refresh{mirrorWriter: w}
-	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.moves.capacity}
+	b.steering = &steering{mirrorWriter: w, tasks: map[string]*attempt{}}
+	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.steering, b.moves.capacity}
 	b.observer = &observer{
-		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges,
+		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges, steering: b.steering,
 		adopt: adopt, vanished: map[string]bool{}, deleted: map[string]bool{},
 	}
 	for _, a := range mirror.Unhealthy() {
@@ -110,6 +112,10 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 		} else if d := r.GetDrain(); d != nil {
 			b.notices.track(d.Node.GetId())
 			b.exclusions.track(d.Node.GetId())
+		} else if n := r.GetRollNode(); n != nil {
+			b.steering.track(n.Node.GetId())
+		} else if roll := r.GetRoll(); roll != nil {
+			b.steering.trackRoll(roll.Request.GetId())
 		}
 	}
 }
@@ -132,6 +138,7 @@ func (b *Bridge) inherit() {
 	}
 	for _, nodeID := range b.Mirror.NodeIDs() {
 		b.exclusions.track(nodeID)
+		b.steering.track(nodeID)
 	}
 	for _, a := range b.Mirror.Unplaceable() {
 		b.moves.capacity.queue.push(a.Id)

@@ -27,6 +27,7 @@ type observer struct {
 	exclusions *exclusions
 	moves      *moves
 	surges     *surges
+	steering   *steering
 
 	// adopt is set until the first full report, if that may be of another cluster than the mirror's.
 	adopt bool
@@ -169,6 +170,7 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 	}
 	o.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
 	o.exclusions.track(node.Id)
+	o.steering.track(node.Id)
 	o.steps.reconsider(node.Id)
 	if old.GetDown() && !node.Down {
 		// The allocs that the cluster gave up as lost are told to stop only now, so their grace periods start again.

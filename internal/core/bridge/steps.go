@@ -215,8 +215,14 @@ func (s *steps) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) [
 // inspect reads the node from the cluster, and passes it to then if it is up and cordoned.
 func (s *steps) inspect(task *stepTask, hold *ebbv1.Hold, then func(driver.Inspection) error) *Call {
 	var found driver.Inspection
-	node := s.Mirror.Node(hold.NodeId)
+	var bootID string
+	node, confirmBoot := s.Mirror.Node(hold.NodeId), hold.Step.ConfirmBoot
 	do := func(ctx context.Context, drv driver.Driver) (err error) {
+		if reader, ok := drv.(driver.BootReader); ok && confirmBoot {
+			if bootID, err = reader.BootID(ctx, node); err != nil {
+				return err
+			}
+		}
 		found, err = drv.Inspect(ctx, node)
 		return err
 	}
@@ -226,6 +232,8 @@ func (s *steps) inspect(task *stepTask, hold *ebbv1.Hold, then func(driver.Inspe
 			return errors.New("the cluster says that the node is down")
 		case !found.Cordoned:
 			return errors.New("the cluster says that the node is not cordoned")
+		case bootID != "" && bootID != s.Mirror.Node(hold.NodeId).GetBootId():
+			return errors.New("the node has just restarted, and the mirror does not show that yet")
 		default:
 			return then(found)
 		}

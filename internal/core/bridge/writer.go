@@ -44,6 +44,7 @@ type mirrorWriter struct {
 	// These are for the next head, and the stored ones are what the last head said.
 	problem, missingPermissions, unchecked          string
 	storedCluster, storedProblem, storedPermissions string
+	unplacedWork, storedUnplacedWork                bool
 	// partial is set if the last head said that more records follow.
 	partial bool
 
@@ -127,13 +128,14 @@ func (w *mirrorWriter) write(r *ebbv1.MirrorRecord) {
 
 // dirty reports whether flush would store a change.
 func (w *mirrorWriter) dirty(now time.Time, ownProblem string) bool {
-	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), ownProblem) != w.storedProblem || w.missingPermissions != w.storedPermissions
+	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), ownProblem) != w.storedProblem ||
+		w.missingPermissions != w.storedPermissions || w.unplacedWork != w.storedUnplacedWork
 }
 
 // flush returns all changes, as commits to be stored in order. There is at least one commit, even if it has only a head. ownProblem, unless empty,
 // is the caller's reason to declare the mirror stale.
 func (w *mirrorWriter) flush(now time.Time, ownProblem string) []state.MirrorCommit {
-	w.storedProblem, w.storedPermissions = cmp.Or(w.Problem(now), ownProblem), w.missingPermissions
+	w.storedProblem, w.storedPermissions, w.storedUnplacedWork = cmp.Or(w.Problem(now), ownProblem), w.missingPermissions, w.unplacedWork
 	commits := w.partialCommits(true)
 	w.storedCluster, w.partial = w.identity.Name, false
 	commits[len(commits)-1].Head = w.head(w.storedProblem)
@@ -158,7 +160,8 @@ func (w *mirrorWriter) partialCommits(headDue bool) (commits []state.MirrorCommi
 
 func (w *mirrorWriter) head(problem string) *ebbv1.MirrorHead {
 	head := &ebbv1.MirrorHead{
-		Cluster: w.storedCluster, Problem: problem, Lacks: w.missingPermissions, Unchecked: w.unchecked, DefaultOnDeadline: w.identity.OnDeadline, Features: w.identity.Features,
+		Cluster: w.storedCluster, Problem: problem, Lacks: w.missingPermissions, Unchecked: w.unchecked, UnplacedWork: w.unplacedWork,
+		DefaultOnDeadline: w.identity.OnDeadline, Features: w.identity.Features,
 	}
 	if !w.verifiedAt.IsZero() {
 		head.VerifiedAt = timestamppb.New(w.verifiedAt)

@@ -13,6 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/status"
 	"github.com/ebb/ebb/internal/core/coordinator/surge"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -37,6 +38,7 @@ type Coordinator struct {
 	Inbox    *intake.Inbox
 	Handler  *intake.Handler
 	Reporter *status.Reporter
+	Rolls    *roll.Rolls
 	queues   *admission.Queues
 	drains   *lifecycle.Drains
 	cordons  *lifecycle.Cordons
@@ -66,8 +68,9 @@ func New(mirror *state.Mirror, stored *state.State, backlog uint64, now time.Tim
 	c := &Coordinator{Txn: t, queues: admission.New(t), surges: surge.New(t), backlog: backlog, freshAt: now, sweptAt: now}
 	c.drains, c.cordons, c.moves = lifecycle.New(t, c.surges, c.queues)
 	c.queues.Load(c.drains, c.cordons)
-	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons)
-	c.Reporter = status.New(t, c.Inbox, c.queues)
+	c.Rolls = roll.New(t, c.queues, c.drains, c.cordons)
+	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons, c.Rolls)
+	c.Reporter = status.New(t, c.Inbox, c.queues, c.Rolls)
 	return c
 }
 
@@ -103,7 +106,7 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		c.freshAt = now
 	}
 	awaitMirror := !fresh && now.Sub(c.freshAt) < mirrorWait
-	damage.Settle(c.Txn, c.drains)
+	damage.Settle(c.Txn, c.drains, c.Rolls)
 	// The requests that came while nobody led, such as a cancel or a later deadline, are answered before anything else happens.
 	if c.Inbox.Answer(awaitMirror); c.Head.RequestCursor < c.backlog {
 		return c.Take()
@@ -127,6 +130,8 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		c.drains.Touch(c.surges.Advance()...)
 		takeReports(c, c.moves.Propose)
 		c.drains.Advance()
+	}
+	if c.Rolls.Advance(fresh); fresh {
 		c.queues.Admit()
 	}
 	c.sweep()

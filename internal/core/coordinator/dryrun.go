@@ -27,8 +27,10 @@ func (r DryRun) Handle(e Event) []state.LogCommit {
 	return r.loop.Handle(e, lease.Now{Monotonic: r.Now, Wall: r.Now}).Committed
 }
 
-// NextAdmission returns when time alone may next let a drain start, or zero.
-func (r DryRun) NextAdmission() time.Time { return r.queues.NextAdmission() }
+// NextAdmissions returns when time alone may next let a drain start, and a node of a roll. Either may be zero.
+func (r DryRun) NextAdmissions() []time.Time {
+	return []time.Time{r.queues.NextAdmission(), r.Rolls.NextWake()}
+}
 
 // BlockersAt returns what an open drain waits for at some time.
 func (r DryRun) BlockersAt(d *ebbv1.Drain, at time.Time) []*ebbv1.Blocker {

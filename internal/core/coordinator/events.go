@@ -53,6 +53,14 @@ func (r Report) handle(l *Loop) {
 	l.scheduleStep()
 }
 
+// RunnerRead is a runner's report. Only a leader that may act is sent one, and it answers with Effects.RunnerReply.
+type RunnerRead struct{ Report *ebbv1.RunnerReport }
+
+func (e RunnerRead) handle(l *Loop) {
+	l.out.RunnerReply = l.core.Rolls.Hear(e.Report, l.now.Wall)
+	l.scheduleStep()
+}
+
 // Tick has a leader renew its lease, and a standby see whether to take over. The shell sends it several times a second.
 type Tick struct {
 	// LogWaiting is set if the shell has read updates of the log that it has yet to send.

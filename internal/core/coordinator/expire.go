@@ -22,6 +22,7 @@ func (c *Coordinator) forgetDrain(d *ebbv1.Drain) {
 
 func (c *Coordinator) expire() {
 	cutoff := c.Now.Add(-limits.Retention)
+	c.Rolls.Expire(cutoff)
 	var deleted []*ebbv1.Drain
 	for _, d := range c.State.Drains() {
 		switch {

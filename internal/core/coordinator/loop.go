@@ -55,6 +55,8 @@ type Effects struct {
 	Committed []state.LogCommit
 	// Lead is set when the loop has become the leader. The shell stops reading the log, and starts reading requests and reports.
 	Lead *Leadership
+	// RunnerReply answers a RunnerRead. It is valid until the next event.
+	RunnerReply *ebbv1.RollReply
 	// StepAt is when to send StepDue, by the monotonic clock.
 	StepAt *time.Time
 

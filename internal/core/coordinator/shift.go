@@ -68,6 +68,16 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 		c.SaveSchedule(s)
 		c.Checkpoint()
 	}
+	for _, id := range c.State.Rolls.IDs() {
+		for _, n := range c.State.Rolls.InSlots(id) {
+			shift(&n.StartedAt, &n.WaitUntil)
+			for _, step := range n.Steps {
+				shift(&step.RetryAt, &step.NotYetSince)
+			}
+			c.SaveRollNode(n)
+			c.Checkpoint()
+		}
+	}
 	for _, alarm := range slices.SortedFunc(c.State.Alarms(), func(a, b *ebbv1.Alarm) int { return cmp.Compare(a.NodeId, b.NodeId) }) {
 		shift(&alarm.RetryAt)
 		c.SaveAlarm(alarm, false)

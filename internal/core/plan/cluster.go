@@ -30,9 +30,11 @@ type model struct {
 	record *recorder
 	// changed has the nodes that the nodewatcher would look at.
 	changed map[string]bool
-	// planned has the plan's nodes, and spare the other nodes in service. Replacements go to spare nodes, or else to the last planned node that is
-	// in service.
-	spare, planned []string
+	// planned has the plan's nodes.
+	planned []string
+	hosts   *hosts
+	// unplaceable has the allocs that wait for capacity.
+	unplaceable []string
 	// nodeIDs has every node whose drain is part of the plan.
 	nodeIDs []string
 	// returning has the nodes whose drains have ended, and whose restore the request would wait for.
@@ -56,21 +58,12 @@ type change struct {
 }
 
 func (c *model) prepare(stored *state.State) {
-	taken := map[string]bool{}
-	state.AddAll(taken, c.nodeIDs)
-	for node := range c.Mirror.Nodes() {
-		if !taken[node.Id] && inService(node) {
-			c.spare = append(c.spare, node.Id)
-		}
-	}
 	for _, jobID := range stored.Surges.JobIDs() {
 		if s := stored.Surges.Of(jobID); c.Mirror.Job(jobID).Count == s.RaisedTo {
 			c.editJob(jobID, func(job *ebbv1.Job) { job.Count = s.Count })
 		}
 	}
 }
-
-func inService(node *ebbv1.Node) bool { return !node.Cordoned && !node.Down && !node.Unready }
 
 // resume completes the exits, and schedules the starts, that are under way in the real cluster.
 func (c *model) resume() {
@@ -101,6 +94,13 @@ func (c *model) restoreNodes() {
 		c.Restore(id)
 	}
 	c.returning = nil
+}
+
+// noteRolled has a node that failed in a roll restored at once, so that the plan can go on to the others.
+func (c *model) noteRolled(n *ebbv1.RollNode) {
+	if n.HoldsSlot || n.Phase == ebbv1.RollPhase_ROLL_PHASE_CANCELLED {
+		c.returning = append(c.returning, n.Node.Id)
+	}
 }
 
 func (c *model) put(record *ebbv1.MirrorRecord) {
@@ -141,7 +141,10 @@ func (c *model) editJob(id string, edit func(*ebbv1.Job)) {
 	c.jobs.Touch("", id)
 }
 
-func (c *model) exit(a *ebbv1.Alloc) { c.putAlloc(a, true) }
+func (c *model) exit(a *ebbv1.Alloc) {
+	c.hosts.note(a, -1)
+	c.putAlloc(a, true)
+}
 
 // startUp returns the lower median of the start-up times of a job's copies, or 0 if none is known.
 func (c *model) startUp(jobID string) time.Duration {
@@ -194,22 +197,14 @@ func (c *model) nextChange() time.Time {
 	return c.changes[0].at
 }
 
-// host returns the node of the next copy, or empty if none is in service.
-func (c *model) host() string {
-	if len(c.spare) > 0 {
-		return c.spare[c.copies%len(c.spare)]
-	}
-	for _, id := range slices.Backward(c.planned) {
-		if inService(c.Mirror.Node(id)) {
-			return id
-		}
-	}
-	return ""
+// host returns the node for a copy like a, or "" if none has capacity.
+func (c *model) host(a *ebbv1.Alloc) string {
+	return c.hosts.pick(a, func(nodeID string) bool { return c.Mirror.Node(nodeID).SteeringMark != "" })
 }
 
-// place starts a copy like old, and returns its id. It returns "" if no node is in service.
+// place starts a copy like old, and returns its id. It returns "" if no node has capacity.
 func (c *model) place(old *ebbv1.Alloc, replaces string) string {
-	host := c.host()
+	host := c.host(old)
 	if c.copies++; host == "" {
 		return ""
 	}
@@ -217,7 +212,9 @@ func (c *model) place(old *ebbv1.Alloc, replaces string) string {
 	a := &ebbv1.Alloc{
 		Id: fmt.Sprintf("new copy %07d", c.copies), Name: old.Name, NodeId: host, JobId: old.JobId, Replaces: replaces, BudgetIds: old.BudgetIds,
 		State: ebbv1.AllocState_ALLOC_STATE_UNREADY, Since: timestamppb.New(c.Now), Guards: old.Guards, Labels: old.Labels, VersionId: old.VersionId,
+		Resources: old.Resources,
 	}
+	c.hosts.note(a, 1)
 	c.putAlloc(a, false)
 	c.start(a)
 	return a.Id
@@ -225,13 +222,46 @@ func (c *model) place(old *ebbv1.Alloc, replaces string) string {
 
 // markUnplaceable keeps an alloc on its node if it needs capacity and there is none, and reports whether it did.
 func (c *model) markUnplaceable(a *ebbv1.Alloc) bool {
-	if c.host() != "" || !rules.NeedsCapacity(c.Snapshot, a) {
+	if c.host(a) != "" || !rules.NeedsCapacity(c.Snapshot, a) {
 		return false
 	}
 	a = proto.CloneOf(a)
-	a.NoRoom = "no other node would be in service"
+	if a.NoRoom = "no other node would be in service"; c.host(&ebbv1.Alloc{Resources: &ebbv1.Resources{}}) != "" {
+		a.NoRoom = "no other node would have the CPU and memory for it"
+	}
 	c.putAlloc(a, false)
+	c.unplaceable = append(c.unplaceable, a.Id)
 	return true
+}
+
+// recheckCapacity lets go of the allocs that have found capacity, now that a node is back in service.
+func (c *model) recheckCapacity() {
+	c.unplaceable = slices.DeleteFunc(c.unplaceable, func(id string) bool {
+		a := c.Mirror.Alloc(id)
+		if a == nil || c.host(a) == "" {
+			return a == nil
+		}
+		a = proto.CloneOf(a)
+		a.NoRoom = ""
+		c.putAlloc(a, false)
+		return true
+	})
+}
+
+// editNode changes a node of the plan's mirror.
+func (c *model) editNode(id string, edit func(*ebbv1.Node)) {
+	if node := c.Mirror.Node(id); node != nil {
+		node = proto.CloneOf(node)
+		edit(node)
+		c.put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
+	}
+}
+
+// steer gives a node of a roll the mark that the bridge would.
+func (c *model) steer(nodeID string) {
+	if node := c.Mirror.Node(nodeID); node != nil && rules.SteeringMark(c.Snapshot, node) != node.SteeringMark {
+		c.editNode(nodeID, func(node *ebbv1.Node) { node.SteeringMark = rules.SteeringMark(c.Snapshot, node) })
+	}
 }
 
 // refuse answers an offer as a closed budget does. Whether an operator would act on it cannot be foreseen.
@@ -273,10 +303,10 @@ func (c *model) carryOut(hold *ebbv1.Hold) {
 	if c.changed[hold.NodeId] = true; hold.Step == nil || c.Done(hold.Step) {
 		return
 	}
-	if node := c.Mirror.Node(hold.NodeId); node != nil && (state.Cordoning(hold) || state.Releasing(hold)) {
-		node = proto.CloneOf(node)
-		node.Cordoned = state.Cordoning(hold)
-		c.put(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
+	if state.Cordoning(hold) || state.Releasing(hold) {
+		c.editNode(hold.NodeId, func(node *ebbv1.Node) { node.Cordoned = state.Cordoning(hold) })
+		c.steer(hold.NodeId)
+		c.recheckCapacity()
 	}
 	c.putResult(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_DONE})
 }

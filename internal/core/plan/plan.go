@@ -3,12 +3,15 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"google.golang.org/protobuf/proto"
 
@@ -35,6 +38,8 @@ type Planner struct {
 	deadlines *deadline.Watcher
 	cluster   *model
 	record    *recorder
+	// roll is nil in the plan of a drain.
+	roll *rollRunner
 }
 
 // New copies what a request depends on. The Planner shares nothing with c that changes, so it may run in another goroutine.
@@ -72,7 +77,7 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 	}
 	r.jobs, r.record = jobwatcher.NewShared(r.Snapshot), newRecorder(r.DryRun, r.request, nodes)
 	r.cluster = &model{
-		DryRun: r.DryRun, jobs: r.jobs, record: r.record, planned: planned, nodeIDs: all,
+		DryRun: r.DryRun, jobs: r.jobs, record: r.record, planned: planned, nodeIDs: all, hosts: newHosts(c.Mirror, mirror, all),
 		startUps: map[string]time.Duration{}, extras: map[string][]string{}, uncounted: map[string]bool{}, changed: map[string]bool{},
 	}
 	r.record.cluster = r.cluster
@@ -86,6 +91,9 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 	return r, nil
 }
 
+// rollsSchedule is the id of a schedule that stands for all other rolls in a plan.
+const rollsSchedule = "rolls"
+
 // copyState copies the state of these nodes. It leaves out triggers, and also moves and surges, which the plan decides again.
 func copyState(from *state.State, nodeIDs []string) *state.State {
 	log := state.New()
@@ -98,6 +106,14 @@ func copyState(from *state.State, nodeIDs []string) *state.State {
 	}
 	for _, id := range from.ScheduleIDs() {
 		put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: from.Schedule(id)}})
+	}
+	// The nodes that other rolls have taken out of service count against max_draining.
+	for n := range from.Rolls.AllInSlots() {
+		if s := log.Schedule(rollsSchedule); rules.OutForRoll(state.Snapshot{State: from}, n) && !slices.Contains(nodeIDs, n.Node.Id) {
+			s = cmp.Or(s, &ebbv1.Schedule{Id: rollsSchedule, Away: map[string]*timestamppb.Timestamp{}})
+			s.Away[n.Node.Id] = timestamppb.New(time.Time{})
+			log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Schedule{Schedule: s}})
+		}
 	}
 	for _, id := range nodeIDs {
 		if d := from.Drain(id); d != nil {
@@ -114,11 +130,8 @@ func copyState(from *state.State, nodeIDs []string) *state.State {
 func (p *Planner) Run(ctx context.Context) *ebbv1.PlanReply {
 	p.Mirror.MarkFresh(p.Now)
 	p.cluster.resume()
-	// The plan covers every node, so it neither pauses after failures nor waits for restores.
-	request := proto.CloneOf(p.request)
-	request.Id, request.MaxFailures, request.HoldUntil = "plan-"+rand.Text(), new(uint32), ebbv1.HoldUntil_HOLD_UNTIL_DRAINED
-	answer := &ebbv1.Accepted{RequestId: request.Id}
-	if err := p.Handler.Drain(request, answer); err != nil {
+	answer, err := p.submit()
+	if err != nil {
 		return &ebbv1.PlanReply{Error: err.Error()}
 	}
 	p.dropSelectors()
@@ -145,6 +158,19 @@ func (p *Planner) Run(ctx context.Context) *ebbv1.PlanReply {
 	return p.record.close(answer)
 }
 
+func (p *Planner) submit() (*ebbv1.Accepted, error) {
+	if p.roll != nil {
+		answer := &ebbv1.Accepted{RequestId: p.roll.request.Id}
+		defer p.roll.report()
+		return answer, p.Handler.Roll(p.roll.request, answer)
+	}
+	// The plan covers every node, so it neither pauses after failures nor waits for restores.
+	request := proto.CloneOf(p.request)
+	request.Id, request.MaxFailures, request.HoldUntil = "plan-"+rand.Text(), new(uint32), ebbv1.HoldUntil_HOLD_UNTIL_DRAINED
+	answer := &ebbv1.Accepted{RequestId: request.Id}
+	return answer, p.Handler.Drain(request, answer)
+}
+
 // dropSelectors makes a drain take every pod, if the mirror has no pod labels for its node.
 func (p *Planner) dropSelectors() {
 	for _, id := range p.cluster.nodeIDs {
@@ -167,13 +193,14 @@ func (p *Planner) runInstant(ctx context.Context, now time.Time) (next time.Time
 		p.cluster.restoreNodes()
 		p.cluster.countBudgets()
 		p.watch()
+		reportAgain := p.roll.report()
 		commits := p.Handle(coordinator.CaughtUp{})
 		for _, commit := range commits {
 			p.follow(commit.Records)
 		}
-		busy = p.cluster.undoSurges() || len(commits) > 0
+		busy = p.cluster.undoSurges() || len(commits) > 0 || reportAgain
 	}
-	for _, at := range []time.Time{p.deadlines.Next(), p.cluster.nextChange(), p.NextAdmission()} {
+	for _, at := range append(p.NextAdmissions(), p.deadlines.Next(), p.cluster.nextChange(), p.roll.nextEnd()) {
 		if next.IsZero() || !at.IsZero() && at.Before(next) {
 			next = at
 		}
@@ -204,6 +231,15 @@ func (p *Planner) watch() {
 // follow does what the bridge and the cluster would do after a commit.
 func (p *Planner) follow(records []*ebbv1.LogRecord) {
 	p.deadlines.ApplyLog(state.LogUpdate{Records: records})
+	// A node frees its slot before the next takes it, but the commit has their records in another order.
+	for _, record := range records {
+		if n := record.GetRollNode(); state.RollNodeEnded(n) {
+			p.record.noteFinished(n.Node.Id)
+			p.cluster.noteRolled(n)
+		} else if d := record.GetDrain(); d.GetEnding() != nil && p.roll == nil {
+			p.record.noteFinished(d.Node.Id)
+		}
+	}
 	// The drains come first, so that each is surveyed before anything on its node moves.
 	for _, record := range records {
 		if d := record.GetDrain(); d != nil {
@@ -221,6 +257,12 @@ func (p *Planner) follow(records []*ebbv1.LogRecord) {
 			p.cluster.surge(surge)
 		case record.GetHold() != nil:
 			p.cluster.carryOut(record.GetHold())
+		case record.GetRollNode() != nil:
+			p.cluster.steer(record.GetRollNode().Node.Id)
+		case record.GetRoll() != nil:
+			for _, id := range p.cluster.planned {
+				p.cluster.steer(id)
+			}
 		}
 	}
 }

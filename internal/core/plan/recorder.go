@@ -18,11 +18,15 @@ import (
 type recorder struct {
 	coordinator.DryRun
 	request *ebbv1.DrainRequest
+	// roll is nil in the plan of a drain.
+	roll    *ebbv1.RollRequest
 	cluster *model
 	reply   *ebbv1.PlanReply
 	entries map[string]*entry // by node id
 	// open is how many of the plan's nodes have yet to end, and starts how many have started.
-	open, starts   int
+	open, starts int
+	// wave is the latest wave of which a node has finished.
+	wave           uint32
 	began, endedAt time.Time
 	// surveyed has the drains whose allocs have been listed, and deployed the jobs that were found in a rollout.
 	surveyed, deployed map[string]bool
@@ -38,7 +42,8 @@ type entry struct {
 	jobs      map[string]*ebbv1.JobPlan
 	stoppedAt map[string]time.Time
 	unknown   bool
-	ended     bool
+	// ended is set when the node's drain has ended, and finished when the node has freed its slot.
+	ended, finished bool
 	// joins is set if the node has a drain already.
 	joins bool
 }
@@ -52,8 +57,24 @@ func newRecorder(run coordinator.DryRun, request *ebbv1.DrainRequest, nodes []*e
 	for _, node := range nodes {
 		e := &entry{NodePlan: &ebbv1.NodePlan{Node: state.NodeRef(node)}, jobs: map[string]*ebbv1.JobPlan{}, stoppedAt: map[string]time.Time{}}
 		a.entries[node.Id], a.reply.Nodes = e, append(a.reply.Nodes, e.NodePlan)
+		for _, alloc := range run.Mirror.OnNode(node.Id) {
+			if job := run.Mirror.Job(alloc.JobId); job.Class == ebbv1.Class_CLASS_SERVICE && !job.Exempt && !state.Terminating(alloc) {
+				a.reply.Allocs++
+			}
+		}
 	}
 	return a
+}
+
+func (e *entry) reset() {
+	e.startOrder, e.Allocs, e.Jobs, e.jobs = 0, 0, nil, map[string]*ebbv1.JobPlan{}
+}
+
+// noteFinished records that a node has freed its slot, or would have if it had not failed.
+func (r *recorder) noteFinished(nodeID string) {
+	if e := r.entries[nodeID]; e != nil && !e.finished {
+		e.finished, r.open, r.endedAt, r.wave = true, r.open-1, r.Now, max(r.wave, e.Wave)
+	}
 }
 
 // unknownDuration records that a node's duration cannot be predicted, and so neither can the total. e is nil for another request's node.
@@ -77,8 +98,13 @@ func (r *recorder) noteLimit() {
 
 func (r *recorder) noteDrain(d *ebbv1.Drain) {
 	e := r.entries[d.Node.Id]
+	if r.roll != nil && e != nil && (!state.HasRequest(d.Requests, r.roll.Id) || d.Phase == ebbv1.Phase_PHASE_CANCELLED && !e.Blocked) {
+		// A roll waits for the node's other drain, and drains again a node that has given way.
+		e.reset()
+		e = nil
+	}
 	if e != nil && d.StartedAt != nil && e.startOrder == 0 {
-		r.starts++
+		r.starts, e.Wave = r.starts+1, r.wave+1
 		if e.startOrder = r.starts; r.reply.Unknown == "" {
 			e.StartsIn = durationpb.New(max(d.StartedAt.AsTime().Sub(r.began), 0))
 		}
@@ -165,6 +191,9 @@ func (r *recorder) noteStop(a *ebbv1.Alloc, forced bool) {
 		return
 	}
 	plan := e.jobs[a.JobId]
+	if plan.Class == ebbv1.Class_CLASS_SERVICE {
+		r.reply.Moves++
+	}
 	if !e.stoppedAt[a.JobId].Equal(r.Now) {
 		plan.Steps, e.stoppedAt[a.JobId] = plan.Steps+1, r.Now
 	}
@@ -214,7 +243,7 @@ func (r *recorder) block(e *entry, blockers []*ebbv1.Blocker) {
 }
 
 func (r *recorder) noteEnding(d *ebbv1.Drain, e *entry) {
-	e.ended, r.open, r.endedAt = true, r.open-1, r.Now
+	e.ended = true
 	for _, a := range rules.Remaining(r.Snapshot, d) {
 		if plan := e.jobs[a.JobId]; plan != nil {
 			plan.Stuck++

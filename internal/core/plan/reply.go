@@ -6,6 +6,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -27,7 +30,9 @@ func (r *recorder) warn(warning string) {
 
 func (r *recorder) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	for _, node := range answer.Nodes {
-		if e := r.entries[node.Node.Id]; !e.ended {
+		if e := r.entries[node.Node.Id]; !e.ended && r.roll != nil {
+			r.noteNotStarted(e)
+		} else if !e.ended {
 			r.noteStuck(r.State.Drain(node.Node.Id))
 		} else if node.AlreadyScheduled {
 			r.warn(node.Node.Name + " has a drain already, which the request would join")
@@ -39,6 +44,7 @@ func (r *recorder) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	place := func(node *ebbv1.NodePlan) int { return cmp.Or(r.entries[node.Node.Id].startOrder, math.MaxInt) }
 	slices.SortStableFunc(r.reply.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(place(a), place(b)) })
 	r.warnOfPauses()
+	r.warnOfLimit()
 	if r.request.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED && len(r.reply.Nodes) > int(max(r.request.Concurrency, 1)) {
 		r.reply.Unknown = cmp.Or(r.reply.Unknown, "each node keeps its slot until it is restored, and the plan cannot know when that will be")
 	}
@@ -47,6 +53,31 @@ func (r *recorder) close(answer *ebbv1.Accepted) *ebbv1.PlanReply {
 	}
 	abridge(r.reply.Nodes)
 	return r.reply
+}
+
+// noteNotStarted records that a roll would not get to a node.
+func (r *recorder) noteNotStarted(e *entry) {
+	var blockers []*ebbv1.Blocker
+	if d := r.State.Drain(e.Node.Id); state.Open(d) {
+		blockers = r.BlockersAt(d, r.Now)
+	} else if r.reply.Unknown == "" || !r.reply.Blocked {
+		blockers = slices.DeleteFunc([]*ebbv1.Blocker{r.Rolls.Status(r.State.Rolls.Get(r.roll.Id)).Blocker}, func(b *ebbv1.Blocker) bool { return b == nil })
+	}
+	r.block(e, blockers)
+	e.Outcome, r.reply.Unknown = ebbv1.Phase_PHASE_SCHEDULED, cmp.Or(r.reply.Unknown, e.Node.Name+" would wait indefinitely")
+}
+
+// warnOfLimit says so if the policy allows fewer nodes at a time than the request asks for.
+func (r *recorder) warnOfLimit() {
+	asked := min(int(r.request.Concurrency), len(r.reply.Nodes))
+	if r.roll.GetAutoConcurrency() {
+		asked = len(r.reply.Nodes) / 2
+	}
+	if share := r.State.Policy.GetMaxDraining(); share != nil && !r.request.Now && !rules.IsShutdown(r.request) {
+		if allowed := state.ShareOf(share, len(r.Mirror.NodeIDs())); allowed < asked {
+			r.warn(fmt.Sprintf("the policy's max_draining allows only %s at a time, and the request asks for up to %d", words.Count(allowed, "node"), asked))
+		}
+	}
 }
 
 // warnOfPauses warns where the request would pause because of its failures. The plan itself continues past that point.

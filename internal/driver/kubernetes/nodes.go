@@ -17,11 +17,35 @@ const cordonKey = "ebb.cordon"
 // exclusionKey is the annotation by which ebb owns the label that takes a node out of external load balancers.
 const exclusionKey = "ebb.excluded-from-load-balancers"
 
+// steeringKey is the key of the PreferNoSchedule taint on a node that a roll has yet to drain.
+const steeringKey = "ebb.roll-pending"
+
+const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// addressOf prefers the address by which the control plane reaches a node.
+func addressOf(n *corev1.Node) string {
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP, corev1.NodeInternalDNS, corev1.NodeHostName} {
+		if i := slices.IndexFunc(n.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == kind }); i >= 0 {
+			return n.Status.Addresses[i].Address
+		}
+	}
+	return ""
+}
+
 // convertNode uses the UID as the node's id, because a node that is recreated under the same name is another machine.
 func convertNode(n *corev1.Node) *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: string(n.UID), Name: n.Name, ProviderId: n.Spec.ProviderID, Labels: n.Labels, BootId: n.Status.NodeInfo.BootID,
 		Cordoned: n.Spec.Unschedulable, ForeignCordon: n.Spec.Unschedulable && !ownsCordon(n), OwnCordon: ownsCordon(n),
+	}
+	record.Address, record.Resources = addressOf(n), resourcesOf(amountsOf(n.Status.Allocatable))
+	_, record.ControlPlane = n.Labels[controlPlaneLabel]
+	for _, taint := range n.Spec.Taints {
+		if taint.Key == steeringKey {
+			record.SteeringMark = taint.Value
+		} else if taint.Effect != corev1.TaintEffectPreferNoSchedule && (taint.Key != corev1.TaintNodeUnschedulable || !n.Spec.Unschedulable) {
+			record.Obstacles = append(record.Obstacles, "the taint "+taint.Key)
+		}
 	}
 	_, record.ExcludedFromLoadBalancers = n.Labels[corev1.LabelNodeExcludeBalancers]
 	_, record.OwnExclusion = n.Annotations[exclusionKey]

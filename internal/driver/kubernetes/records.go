@@ -90,7 +90,7 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	node := m.nodes[p.node]
 	a := &ebbv1.Alloc{
 		Id: p.uid, Name: p.namespace + "/" + p.name, NodeId: node.Id, JobId: m.jobOf[p.uid],
-		State: p.state, Guards: m.guardsOf(p, now), Grace: durationpb.New(p.grace), Expendable: p.pending,
+		State: p.state, Guards: m.guardsOf(p, now), Grace: durationpb.New(p.grace), Expendable: p.pending, Resources: resourcesOf(p.usage.requests),
 	}
 	place := m.placementOf(p)
 	a.PinnedBy, a.IgnoresCordon = place.pinnedBy, place.ignoresCordon

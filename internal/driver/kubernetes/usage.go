@@ -1,8 +1,11 @@
 package kubernetes
 
 import (
+	"math"
 	"slices"
 	"strings"
+
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcehelpers "k8s.io/component-helpers/resource"
@@ -42,6 +45,15 @@ func (all amounts) of(name corev1.ResourceName) int64 {
 		return all[i].milli
 	}
 	return 0
+}
+
+// resourcesOf returns nil for amounts with neither CPU nor memory.
+func resourcesOf(all amounts) *ebbv1.Resources {
+	cpu, memory := all.of(corev1.ResourceCPU), all.of(corev1.ResourceMemory)/1000>>20
+	if cpu+memory == 0 {
+		return nil
+	}
+	return &ebbv1.Resources{Cpu: uint32(min(cpu, math.MaxUint32)), MemoryMib: uint32(min(memory, math.MaxUint32))}
 }
 
 func usageOf(p *corev1.Pod) usage {

@@ -28,7 +28,7 @@ var identity = driver.Identity{
 	Name: "kubernetes", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL,
 	Features: []ebbv1.Feature{
 		ebbv1.Feature_FEATURE_ALLOC_LABELS, ebbv1.Feature_FEATURE_GRACE_PERIOD, ebbv1.Feature_FEATURE_NOTICES, ebbv1.Feature_FEATURE_SURGE_ON_REQUEST,
-		ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS,
+		ebbv1.Feature_FEATURE_LOAD_BALANCER_EXCLUSION, ebbv1.Feature_FEATURE_ENFORCED_BUDGETS, ebbv1.Feature_FEATURE_STEERING_MARKS,
 	},
 }
 

@@ -64,8 +64,14 @@ type task struct {
 	Name                       string
 	KillTimeout, ShutdownDelay time.Duration
 	Leader                     bool
-	Lifecycle                  *struct{ Hook string }
+	Lifecycle                  *lifecycle
 	CSIPluginConfig            *struct{}
+	Resources                  struct{ CPU, MemoryMB uint32 }
+}
+
+type lifecycle struct {
+	Hook    string
+	Sidecar bool
 }
 
 func (j *job) key() jobKey { return jobKey{j.Namespace, j.ID} }
@@ -77,7 +83,7 @@ func (j *job) records() []*ebbv1.Job {
 		record := &ebbv1.Job{
 			Id: j.key().groupID(g.Name), Name: j.Namespace + "/" + j.ID, Class: j.class(),
 			Count: g.Count, MaxParallel: 1, Grace: durationpb.New(g.grace()),
-			Version: strconv.FormatUint(j.JobModifyIndex, 10), SurgeRefusal: j.surgeRefusal(g),
+			Version: strconv.FormatUint(j.JobModifyIndex, 10), SurgeRefusal: j.surgeRefusal(g), Resources: g.resources(),
 		}
 		if len(j.TaskGroups) > 1 {
 			record.Name, record.SpecId = record.Name+"."+g.Name, j.key().groupID("")
@@ -130,6 +136,20 @@ func (j *job) class() ebbv1.Class {
 	default:
 		return ebbv1.Class_CLASS_SERVICE
 	}
+}
+
+// resources adds up what a group's main tasks and sidecars take. It returns nil if that is nothing.
+func (g group) resources() *ebbv1.Resources {
+	sum := &ebbv1.Resources{}
+	for _, t := range g.Tasks {
+		if t.Lifecycle == nil || t.Lifecycle.Sidecar {
+			sum.Cpu, sum.MemoryMib = sum.Cpu+t.Resources.CPU, sum.MemoryMib+t.Resources.MemoryMB
+		}
+	}
+	if sum.Cpu+sum.MemoryMib == 0 {
+		return nil
+	}
+	return sum
 }
 
 // grace returns the longest time that a group takes to exit. Its main tasks stop in parallel. A

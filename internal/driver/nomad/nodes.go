@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,8 +30,26 @@ type node struct {
 		Detected, Healthy bool
 		UpdateTime        time.Time
 	}
-	// These are not in a stub.
-	Attributes, Meta map[string]string
+	// Address is only in a stub, and the rest are not in one.
+	Address, HTTPAddr                string
+	Attributes, Meta                 map[string]string
+	NodeResources, ReservedResources nodeResources
+}
+
+type nodeResources struct {
+	CPU    struct{ CPUShares uint32 }
+	Memory struct{ MemoryMB uint32 }
+}
+
+// resources returns what a node offers to allocs, or nil if that is unknown.
+func (n *node) resources() *ebbv1.Resources {
+	all, reserved := n.NodeResources, n.ReservedResources
+	if all.Memory.MemoryMB == 0 {
+		return nil
+	}
+	return &ebbv1.Resources{
+		Cpu: all.CPU.CPUShares - min(reserved.CPU.CPUShares, all.CPU.CPUShares), MemoryMib: all.Memory.MemoryMB - min(reserved.Memory.MemoryMB, all.Memory.MemoryMB),
+	}
 }
 
 // providerAttributes is where Nomad's fingerprinters put a machine's id.
@@ -49,6 +68,13 @@ func (n *node) record() *ebbv1.Node {
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,
 		// The Nomad drain that ebb starts in Mark does not count.
 		ClusterDraining: n.draining() && n.LastDrain.Meta[drainKey] == "",
+	}
+	record.Address, _, _ = net.SplitHostPort(n.HTTPAddr)
+	record.Resources = n.resources()
+	for _, name := range slices.Sorted(maps.Keys(n.Drivers)) {
+		if !n.Drivers[name].Healthy {
+			record.Obstacles = append(record.Obstacles, "the unhealthy task driver "+name)
+		}
 	}
 	if id := n.LastDrain.Meta[drainKey]; id != "" {
 		record.MarkedDrainId, record.MarkedAt = id, timestamppb.New(n.LastDrain.StartedAt)

@@ -44,7 +44,8 @@ type trackedJob struct {
 }
 
 var identity = driver.Identity{
-	Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE, Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON},
+	Name: "nomad", OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FORCE,
+	Features: []ebbv1.Feature{ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON, ebbv1.Feature_FEATURE_STEERING_CORDONS},
 }
 
 // relist reads everything. Allocs come first, so that the node and the job of each is in the later lists.
@@ -131,7 +132,8 @@ func (t *tracker) listNodes(ctx context.Context, r *driver.Report) error {
 	listed := map[string]bool{}
 	err := list(ctx, t.client, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
 		record := t.known.get(n.ID)
-		if record.GetVersion() != n.record().Version {
+		// A record that an earlier release stored has no address.
+		if record.GetVersion() != n.record().Version || record.Address == "" && n.Address != "" {
 			full, err := t.client.node(ctx, n.ID, 0)
 			if err != nil {
 				return ignoreNotFound(err)

@@ -188,7 +188,7 @@ func (c *controls) Witness(f func(Change)) { c.feed.witness = f }
 // SignCordons makes the cluster record who places each cordon from now on.
 func (c *controls) SignCordons() { c.scheduler.signsCordons = true }
 
-// ActLikeNomad makes Mark cordon its node, and makes full reports declare that an uncordon restarts exiting allocs.
+// ActLikeNomad makes Mark cordon its node, and makes full reports declare that an uncordon restarts exiting allocs, and that rolls steer by cordons.
 func (c *controls) ActLikeNomad() {
 	c.likeNomad = true
 	c.Declare(ebbv1.Feature_FEATURE_RESTART_ON_UNCORDON)

@@ -66,7 +66,11 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 		c.scheduler.timers.advance()
 		c.scheduler.budgets.publishChanges()
 		r.Full, c.feed.reports = new(identity), nil
-		r.Full.Features = slices.Concat(identity.Features, c.features)
+		steering := ebbv1.Feature_FEATURE_STEERING_MARKS
+		if c.likeNomad {
+			steering = ebbv1.Feature_FEATURE_STEERING_CORDONS
+		}
+		r.Full.Features = append(slices.Concat(identity.Features, c.features), steering)
 		for _, b := range c.scheduler.budgets.all {
 			r.Budgets = append(r.Budgets, b.record())
 		}
@@ -195,4 +199,27 @@ func (c *Cluster) Mark(_ context.Context, drain *ebbv1.Drain) error {
 			c.scheduler.setCordon(n, true, true)
 		}
 	})
+}
+
+// SetSteeringMark implements driver.Marker.
+func (c *Cluster) SetSteeringMark(_ context.Context, target *ebbv1.Node, mark string) error {
+	return c.callOnNode(Cordon, target.Id, func(n *node) {
+		n.steeringMark = mark
+		c.feed.publishNode(n)
+	})
+}
+
+// HasUnplacedWork implements driver.WorkChecker.
+func (c *Cluster) HasUnplacedWork(context.Context) (unplaced bool, err error) {
+	err = c.call(Plan, func() error {
+		unplaced = slices.ContainsFunc(c.inv.jobs, func(j *job) bool { return j.unplaced > 0 })
+		return nil
+	})
+	return unplaced, err
+}
+
+// BootID implements driver.BootReader.
+func (c *Cluster) BootID(_ context.Context, target *ebbv1.Node) (id string, err error) {
+	err = c.callOnNode(Inspect, target.Id, func(n *node) { id = n.record().BootId })
+	return id, err
 }

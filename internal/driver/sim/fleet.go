@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/ebb/ebb/internal/driver"
@@ -80,7 +81,8 @@ func (f *Fleet) populate() {
 func (f *Fleet) load(stored *state.Mirror) {
 	for record := range stored.Nodes() {
 		n := f.inv.addNode(record.Name)
-		n.cordoned, n.labels = record.Cordoned, record.Labels
+		n.cordoned, n.labels, n.steeringMark = record.Cordoned, record.Labels, record.SteeringMark
+		n.boots, _ = strconv.Atoi(record.BootId)
 	}
 	for record := range stored.Jobs() {
 		j := f.job(record.Id, record.Class, int(record.Count))

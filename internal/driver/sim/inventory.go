@@ -77,7 +77,9 @@ type node struct {
 	labels                          map[string]string
 	conditions                      []*ebbv1.Condition
 	boots                           int
-	detaching                       []string
+	// steeringMark, if set, makes the scheduler prefer other nodes.
+	steeringMark string
+	detaching    []string
 	// signed is set if the cordon records who placed it. called is set if a driver call placed it.
 	signed, called bool
 	// copying names the exited allocs whose data is still being copied from the node. markedBy and markedAt record the last call of Mark.

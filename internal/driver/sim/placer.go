@@ -68,16 +68,18 @@ func (p *placer) freeSlots(j *job, enough int) (freeSlots int) {
 	return min(freeSlots, enough)
 }
 
-// pick returns the next node, in round-robin order, that has capacity for a copy of the job, or nil.
-func (p *placer) pick(j *job) *node {
+// pick returns the next node, in round-robin order, that has capacity for a copy of the job, or nil. A node with a steering mark comes last.
+func (p *placer) pick(j *job) (marked *node) {
 	for range p.inv.nodes {
 		n := p.inv.nodes[p.next%len(p.inv.nodes)]
 		p.next++
-		if p.free(n, j) > 0 {
+		if p.free(n, j) > 0 && n.steeringMark == "" {
 			return n
+		} else if p.free(n, j) > 0 && (marked == nil || len(n.allocs) < len(marked.allocs)) {
+			marked = n
 		}
 	}
-	return nil
+	return marked
 }
 
 // fit returns how many of the allocs there is capacity to replace. If there is capacity for none, its error says why.

@@ -2,9 +2,11 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,7 +36,7 @@ func streamConfigs() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
 		// The coordinator purges the requests that it has answered. A full stream refuses new requests, and drops no old ones.
 		{
-			Name: string(wire.Requests), Subjects: []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume},
+			Name: string(wire.Requests), Subjects: []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume, wire.RollRequest},
 			MaxBytes: 256 << 20, Discard: jetstream.DiscardNew,
 		},
 		watcher(wire.Allocs, wire.AllocProposal, wire.AllocMigrated),
@@ -86,8 +88,8 @@ func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream
 			})
 		case err != nil:
 			return nil, err
-		case replicas != 0 && replicas != info.Config.Replicas:
-			info.Config.Replicas = replicas
+		case replicas != 0 && replicas != info.Config.Replicas || len(added(config, info.Config)) > 0:
+			info.Config.Replicas, info.Config.Subjects = cmp.Or(replicas, info.Config.Replicas), append(info.Config.Subjects, added(config, info.Config)...)
 			_, err = js.UpdateStream(ctx, info.Config)
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
@@ -95,4 +97,9 @@ func Open(ctx context.Context, nc *nats.Conn, replicas int) (jetstream.JetStream
 		}
 	}
 	return js, nil
+}
+
+// added returns the subjects that a stream lacks because an earlier release created it.
+func added(wanted, existing jetstream.StreamConfig) []string {
+	return slices.DeleteFunc(slices.Clone(wanted.Subjects), func(subject string) bool { return slices.Contains(existing.Subjects, subject) })
 }

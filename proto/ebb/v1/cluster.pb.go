@@ -7,13 +7,14 @@
 package ebbv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -246,7 +247,17 @@ type Node struct {
 	MarkedAt      *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=marked_at,json=markedAt,proto3" json:"marked_at,omitempty"`
 	// The cordon was caused by such a drain record, which took effect after the node was back in service. The bridge sets
 	// this field.
-	LateCordon    bool `protobuf:"varint,21,opt,name=late_cordon,json=lateCordon,proto3" json:"late_cordon,omitempty"`
+	LateCordon bool `protobuf:"varint,21,opt,name=late_cordon,json=lateCordon,proto3" json:"late_cordon,omitempty"`
+	// The address at which the machine is reached, if the cluster knows one.
+	Address string `protobuf:"bytes,22,opt,name=address,proto3" json:"address,omitempty"`
+	// What keeps some or all new work off the node, other than a cordon, as display text: "the taint dedicated".
+	Obstacles []string `protobuf:"bytes,23,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	// Set if ebb has asked the scheduler to prefer other nodes. It is the mark of the roll that asked.
+	SteeringMark string `protobuf:"bytes,24,opt,name=steering_mark,json=steeringMark,proto3" json:"steering_mark,omitempty"`
+	// The node runs a part of the cluster's control plane.
+	ControlPlane bool `protobuf:"varint,25,opt,name=control_plane,json=controlPlane,proto3" json:"control_plane,omitempty"`
+	// What the node offers to allocs. Unset if the cluster does not report that.
+	Resources     *Resources `protobuf:"bytes,26,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,6 +439,95 @@ func (x *Node) GetLateCordon() bool {
 	return false
 }
 
+func (x *Node) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Node) GetObstacles() []string {
+	if x != nil {
+		return x.Obstacles
+	}
+	return nil
+}
+
+func (x *Node) GetSteeringMark() string {
+	if x != nil {
+		return x.SteeringMark
+	}
+	return ""
+}
+
+func (x *Node) GetControlPlane() bool {
+	if x != nil {
+		return x.ControlPlane
+	}
+	return false
+}
+
+func (x *Node) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+// Resources is an amount of CPU and memory. Only plans use it.
+type Resources struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the cluster's own unit: millicores or MHz.
+	Cpu           uint32 `protobuf:"varint,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	MemoryMib     uint32 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resources) Reset() {
+	*x = Resources{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resources) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resources) ProtoMessage() {}
+
+func (x *Resources) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resources.ProtoReflect.Descriptor instead.
+func (*Resources) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Resources) GetCpu() uint32 {
+	if x != nil {
+		return x.Cpu
+	}
+	return 0
+}
+
+func (x *Resources) GetMemoryMib() uint32 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
 // Condition is one aspect of a node's state, like a Kubernetes node condition.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -442,7 +542,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +554,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +567,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Condition) GetType() string {
@@ -544,14 +644,16 @@ type Job struct {
 	RoomUnknown []string `protobuf:"bytes,22,rep,name=room_unknown,json=roomUnknown,proto3" json:"room_unknown,omitempty"`
 	// How long ebb keeps waiting for a copy after its grace period, because the copy runs cleanup tasks that have no time
 	// limit.
-	Cleanup       *durationpb.Duration `protobuf:"bytes,23,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
+	Cleanup *durationpb.Duration `protobuf:"bytes,23,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
+	// What each copy takes on its node, unless the alloc says otherwise.
+	Resources     *Resources `protobuf:"bytes,24,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +665,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +678,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Job) GetId() string {
@@ -740,6 +842,13 @@ func (x *Job) GetCleanup() *durationpb.Duration {
 	return nil
 }
 
+func (x *Job) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
 // Budget is a limit that the cluster itself puts on stops, such as a PodDisruptionBudget. It applies to the allocs
 // that name it, which may belong to several jobs, and replaces their jobs' max_parallel. The bridge writes it to the
 // mirror. A newer record replaces the previous one.
@@ -765,7 +874,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +886,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +899,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Budget) GetId() string {
@@ -901,14 +1010,16 @@ type Alloc struct {
 	// The alloc is not healthy, but its main process runs, so it may be serving.
 	Running bool `protobuf:"varint,23,opt,name=running,proto3" json:"running,omitempty"`
 	// Set with pinned_by: how to unpin the alloc, as a sentence with no full stop.
-	Unpin         string `protobuf:"bytes,24,opt,name=unpin,proto3" json:"unpin,omitempty"`
+	Unpin string `protobuf:"bytes,24,opt,name=unpin,proto3" json:"unpin,omitempty"`
+	// What the alloc takes on its node, if its job does not say.
+	Resources     *Resources `protobuf:"bytes,25,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Alloc) Reset() {
 	*x = Alloc{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1031,7 @@ func (x *Alloc) String() string {
 func (*Alloc) ProtoMessage() {}
 
 func (x *Alloc) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1044,7 @@ func (x *Alloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alloc.ProtoReflect.Descriptor instead.
 func (*Alloc) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Alloc) GetId() string {
@@ -1104,6 +1215,13 @@ func (x *Alloc) GetUnpin() string {
 	return ""
 }
 
+func (x *Alloc) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
 // Refusal is the cluster's answer to a stop that it did not carry out.
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1120,7 +1238,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1250,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1263,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -1190,7 +1308,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1320,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1333,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Guard) GetKind() GuardKind {
@@ -1243,7 +1361,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x06\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdb\a\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1271,14 +1389,23 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x0fmarked_drain_id\x18\x13 \x01(\tR\rmarkedDrainId\x127\n" +
 	"\tmarked_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\bmarkedAt\x12\x1f\n" +
 	"\vlate_cordon\x18\x15 \x01(\bR\n" +
-	"lateCordon\x1a9\n" +
+	"lateCordon\x12\x18\n" +
+	"\aaddress\x18\x16 \x01(\tR\aaddress\x12\x1c\n" +
+	"\tobstacles\x18\x17 \x03(\tR\tobstacles\x12#\n" +
+	"\rsteering_mark\x18\x18 \x01(\tR\fsteeringMark\x12#\n" +
+	"\rcontrol_plane\x18\x19 \x01(\bR\fcontrolPlane\x12/\n" +
+	"\tresources\x18\x1a \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\tResources\x12\x10\n" +
+	"\x03cpu\x18\x01 \x01(\rR\x03cpu\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\rR\tmemoryMib\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x93\x06\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xc4\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1305,7 +1432,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\vpart_of_ebb\x18\x14 \x01(\bR\tpartOfEbb\x12(\n" +
 	"\x10spares_last_copy\x18\x15 \x01(\bR\x0esparesLastCopy\x12!\n" +
 	"\froom_unknown\x18\x16 \x03(\tR\vroomUnknown\x123\n" +
-	"\acleanup\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\acleanup\"\xc7\x01\n" +
+	"\acleanup\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\acleanup\x12/\n" +
+	"\tresources\x18\x18 \x01(\v2\x11.ebb.v1.ResourcesR\tresources\"\xc7\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1315,7 +1443,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x04open\x18\x05 \x01(\bR\x04open\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
 	"\aversion\x18\a \x01(\tR\aversion\x12\x1a\n" +
-	"\brelative\x18\b \x01(\bR\brelative\"\xf0\x06\n" +
+	"\brelative\x18\b \x01(\bR\brelative\"\xa1\a\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -1345,7 +1473,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\runready_limit\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\funreadyLimit\x12)\n" +
 	"\arefusal\x18\x16 \x01(\v2\x0f.ebb.v1.RefusalR\arefusal\x12\x18\n" +
 	"\arunning\x18\x17 \x01(\bR\arunning\x12\x14\n" +
-	"\x05unpin\x18\x18 \x01(\tR\x05unpin\x1a9\n" +
+	"\x05unpin\x18\x18 \x01(\tR\x05unpin\x12/\n" +
+	"\tresources\x18\x19 \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
@@ -1392,47 +1521,51 @@ func file_ebb_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ebb_v1_cluster_proto_goTypes = []any{
 	(Class)(0),                    // 0: ebb.v1.Class
 	(GuardKind)(0),                // 1: ebb.v1.GuardKind
 	(AllocState)(0),               // 2: ebb.v1.AllocState
 	(*Node)(nil),                  // 3: ebb.v1.Node
-	(*Condition)(nil),             // 4: ebb.v1.Condition
-	(*Job)(nil),                   // 5: ebb.v1.Job
-	(*Budget)(nil),                // 6: ebb.v1.Budget
-	(*Alloc)(nil),                 // 7: ebb.v1.Alloc
-	(*Refusal)(nil),               // 8: ebb.v1.Refusal
-	(*Guard)(nil),                 // 9: ebb.v1.Guard
-	nil,                           // 10: ebb.v1.Node.LabelsEntry
-	nil,                           // 11: ebb.v1.Alloc.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(*Resources)(nil),             // 4: ebb.v1.Resources
+	(*Condition)(nil),             // 5: ebb.v1.Condition
+	(*Job)(nil),                   // 6: ebb.v1.Job
+	(*Budget)(nil),                // 7: ebb.v1.Budget
+	(*Alloc)(nil),                 // 8: ebb.v1.Alloc
+	(*Refusal)(nil),               // 9: ebb.v1.Refusal
+	(*Guard)(nil),                 // 10: ebb.v1.Guard
+	nil,                           // 11: ebb.v1.Node.LabelsEntry
+	nil,                           // 12: ebb.v1.Alloc.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
 }
 var file_ebb_v1_cluster_proto_depIdxs = []int32{
-	10, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
-	4,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
-	12, // 2: ebb.v1.Node.marked_at:type_name -> google.protobuf.Timestamp
-	12, // 3: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	0,  // 4: ebb.v1.Job.class:type_name -> ebb.v1.Class
-	13, // 5: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
-	13, // 6: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
-	13, // 7: ebb.v1.Job.cleanup:type_name -> google.protobuf.Duration
-	2,  // 8: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
-	12, // 9: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
-	9,  // 10: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
-	13, // 11: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
-	11, // 12: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
-	13, // 13: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
-	8,  // 14: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
-	12, // 15: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
-	1,  // 16: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
-	12, // 17: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
+	5,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
+	13, // 2: ebb.v1.Node.marked_at:type_name -> google.protobuf.Timestamp
+	4,  // 3: ebb.v1.Node.resources:type_name -> ebb.v1.Resources
+	13, // 4: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	0,  // 5: ebb.v1.Job.class:type_name -> ebb.v1.Class
+	14, // 6: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
+	14, // 7: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
+	14, // 8: ebb.v1.Job.cleanup:type_name -> google.protobuf.Duration
+	4,  // 9: ebb.v1.Job.resources:type_name -> ebb.v1.Resources
+	2,  // 10: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
+	13, // 11: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
+	10, // 12: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
+	14, // 13: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
+	12, // 14: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
+	14, // 15: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
+	9,  // 16: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
+	4,  // 17: ebb.v1.Alloc.resources:type_name -> ebb.v1.Resources
+	13, // 18: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
+	1,  // 19: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
+	13, // 20: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }
@@ -1446,7 +1579,7 @@ func file_ebb_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_cluster_proto_rawDesc), len(file_ebb_v1_cluster_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,12 +7,13 @@
 package ebbv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 )
 
 const (
@@ -32,6 +33,7 @@ const (
 	RequestKind_REQUEST_KIND_RESTORE     RequestKind = 3
 	RequestKind_REQUEST_KIND_PAUSE       RequestKind = 4
 	RequestKind_REQUEST_KIND_RESUME      RequestKind = 5
+	RequestKind_REQUEST_KIND_ROLL        RequestKind = 6
 )
 
 // Enum value maps for RequestKind.
@@ -43,6 +45,7 @@ var (
 		3: "REQUEST_KIND_RESTORE",
 		4: "REQUEST_KIND_PAUSE",
 		5: "REQUEST_KIND_RESUME",
+		6: "REQUEST_KIND_ROLL",
 	}
 	RequestKind_value = map[string]int32{
 		"REQUEST_KIND_UNSPECIFIED": 0,
@@ -51,6 +54,7 @@ var (
 		"REQUEST_KIND_RESTORE":     3,
 		"REQUEST_KIND_PAUSE":       4,
 		"REQUEST_KIND_RESUME":      5,
+		"REQUEST_KIND_ROLL":        6,
 	}
 )
 
@@ -304,6 +308,8 @@ const (
 	BlockReason_BLOCK_REASON_OPERATOR BlockReason = 23
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	BlockReason_BLOCK_REASON_NODE_NEEDED BlockReason = 24
+	// No runner is present to run the steps of a roll.
+	BlockReason_BLOCK_REASON_RUNNER BlockReason = 25
 )
 
 // Enum value maps for BlockReason.
@@ -334,6 +340,7 @@ var (
 		22: "BLOCK_REASON_RETURNS",
 		23: "BLOCK_REASON_OPERATOR",
 		24: "BLOCK_REASON_NODE_NEEDED",
+		25: "BLOCK_REASON_RUNNER",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -361,6 +368,7 @@ var (
 		"BLOCK_REASON_RETURNS":       22,
 		"BLOCK_REASON_OPERATOR":      23,
 		"BLOCK_REASON_NODE_NEEDED":   24,
+		"BLOCK_REASON_RUNNER":        25,
 	}
 )
 
@@ -404,7 +412,7 @@ type Accepted struct {
 	// How many nodes the request took effect on.
 	Total    uint32   `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
 	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// For a drain request: a digest of its nodes and options, by which a sender can tell that an id was used for the same
+	// For a drain or a roll: a digest of its nodes and options, by which a sender can tell that an id was used for the same
 	// request. It is 0 in answers from earlier releases.
 	Digest        uint64 `protobuf:"varint,7,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -492,9 +500,10 @@ func (x *Accepted) GetDigest() uint64 {
 
 // AcceptedNode is one node of an Accepted.
 type AcceptedNode struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Node    *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	DrainId string                 `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Empty for a roll, whose nodes get their drains when their turns come.
+	DrainId string `protobuf:"bytes,2,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// The node already had a drain, and the request joined it.
 	AlreadyScheduled bool `protobuf:"varint,3,opt,name=already_scheduled,json=alreadyScheduled,proto3" json:"already_scheduled,omitempty"`
 	// When the drain started, or the earliest that it is likely to start. Unset if the start depends on someone
@@ -1688,14 +1697,15 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bShortJob\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\rR\x05count*\xa7\x01\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count*\xbe\x01\n" +
 	"\vRequestKind\x12\x1c\n" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +
 	"\x13REQUEST_KIND_CANCEL\x10\x02\x12\x18\n" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
-	"\x13REQUEST_KIND_RESUME\x10\x05*\xbe\x03\n" +
+	"\x13REQUEST_KIND_RESUME\x10\x05\x12\x15\n" +
+	"\x11REQUEST_KIND_ROLL\x10\x06*\xbe\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1723,7 +1733,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\xa8\x05\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\xc1\x05\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1750,7 +1760,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x13BLOCK_REASON_PINNED\x10\x15\x12\x18\n" +
 	"\x14BLOCK_REASON_RETURNS\x10\x16\x12\x19\n" +
 	"\x15BLOCK_REASON_OPERATOR\x10\x17\x12\x1c\n" +
-	"\x18BLOCK_REASON_NODE_NEEDED\x10\x18B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x18BLOCK_REASON_NODE_NEEDED\x10\x18\x12\x17\n" +
+	"\x13BLOCK_REASON_RUNNER\x10\x19B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once

@@ -7,12 +7,13 @@
 package ebbv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 )
 
 const (
@@ -87,7 +88,8 @@ func (Treatment) EnumDescriptor() ([]byte, []int) {
 }
 
 // PlanReply says what a DrainRequest would do now. Any client can send the DrainRequest on drain.plan, as a NATS
-// request, and the leading coordinator replies. Planning changes nothing, so it may be repeated.
+// request, or a RollRequest on roll.plan, and the leading coordinator replies.
+// Planning changes nothing, so it may be repeated.
 type PlanReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why there is no plan: the request would be rejected, or it exceeds a limit on plans.
@@ -101,8 +103,12 @@ type PlanReply struct {
 	// The time from now until the last drain ends. Unset if that is unknown.
 	Expected *durationpb.Duration `protobuf:"bytes,5,opt,name=expected,proto3" json:"expected,omitempty"`
 	// Why the expected time is unknown, as display text.
-	Unknown       string   `protobuf:"bytes,6,opt,name=unknown,proto3" json:"unknown,omitempty"`
-	Warnings      []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Unknown  string   `protobuf:"bytes,6,opt,name=unknown,proto3" json:"unknown,omitempty"`
+	Warnings []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// How many times an alloc would be moved, and how many allocs the nodes have now. The first is larger if replacements
+	// would land on nodes whose turn is still to come.
+	Moves         uint32 `protobuf:"varint,8,opt,name=moves,proto3" json:"moves,omitempty"`
+	Allocs        uint32 `protobuf:"varint,9,opt,name=allocs,proto3" json:"allocs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +192,20 @@ func (x *PlanReply) GetWarnings() []string {
 	return nil
 }
 
+func (x *PlanReply) GetMoves() uint32 {
+	if x != nil {
+		return x.Moves
+	}
+	return 0
+}
+
+func (x *PlanReply) GetAllocs() uint32 {
+	if x != nil {
+		return x.Allocs
+	}
+	return 0
+}
+
 // NodePlan is one node of a PlanReply.
 type NodePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -205,7 +225,9 @@ type NodePlan struct {
 	// What would be blocking the drain at its deadline, or indefinitely.
 	Blockers []*Blocker `protobuf:"bytes,10,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	// The node's jobs and blockers did not fit in the message. Plan fewer nodes to see them.
-	Abridged      bool `protobuf:"varint,11,opt,name=abridged,proto3" json:"abridged,omitempty"`
+	Abridged bool `protobuf:"varint,11,opt,name=abridged,proto3" json:"abridged,omitempty"`
+	// The node's wave, from 1. It starts once a node of the wave before it has finished.
+	Wave          uint32 `protobuf:"varint,12,opt,name=wave,proto3" json:"wave,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +337,13 @@ func (x *NodePlan) GetAbridged() bool {
 		return x.Abridged
 	}
 	return false
+}
+
+func (x *NodePlan) GetWave() uint32 {
+	if x != nil {
+		return x.Wave
+	}
+	return 0
 }
 
 // JobPlan is one job's part in a NodePlan.
@@ -452,7 +481,7 @@ var File_ebb_v1_plan_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11ebb/v1/plan.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe6\x01\n" +
+	"\x11ebb/v1/plan.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x1egoogle/protobuf/duration.proto\"\x94\x02\n" +
 	"\tPlanReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12\x14\n" +
 	"\x05retry\x18\x02 \x01(\bR\x05retry\x12&\n" +
@@ -460,7 +489,9 @@ const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\ablocked\x18\x04 \x01(\bR\ablocked\x125\n" +
 	"\bexpected\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bexpected\x12\x18\n" +
 	"\aunknown\x18\x06 \x01(\tR\aunknown\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarnings\"\x8d\x03\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\x12\x14\n" +
+	"\x05moves\x18\b \x01(\rR\x05moves\x12\x16\n" +
+	"\x06allocs\x18\t \x01(\rR\x06allocs\"\xa1\x03\n" +
 	"\bNodePlan\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12'\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\r.ebb.v1.PhaseR\aoutcome\x126\n" +
@@ -473,7 +504,8 @@ const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\x04jobs\x18\t \x03(\v2\x0f.ebb.v1.JobPlanR\x04jobs\x12+\n" +
 	"\bblockers\x18\n" +
 	" \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\x12\x1a\n" +
-	"\babridged\x18\v \x01(\bR\babridged\"\xc3\x02\n" +
+	"\babridged\x18\v \x01(\bR\babridged\x12\x12\n" +
+	"\x04wave\x18\f \x01(\rR\x04wave\"\xc3\x02\n" +
 	"\aJobPlan\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12/\n" +

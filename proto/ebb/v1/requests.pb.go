@@ -7,13 +7,14 @@
 package ebbv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -461,7 +462,7 @@ type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Cancel the DrainRequest with this id on each of its nodes. A drain that other requests share goes on for them.
+	// Cancel the drain request or the roll with this id on each of its nodes. A drain that other requests share goes on for them.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	All       bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	// Leave the nodes cordoned.
@@ -553,7 +554,12 @@ type RestoreRequest struct {
 	AfterReboot bool `protobuf:"varint,3,opt,name=after_reboot,json=afterReboot,proto3" json:"after_reboot,omitempty"`
 	// The request comes from the node itself, which is starting up. The cordon is lifted only if the node's shutdown was
 	// the sole reason for it.
-	StartingUp    bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`
+	StartingUp bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`
+	// These three are alternatives to nodes. They choose among the nodes that ebb keeps cordoned, and pass over any that
+	// cannot be restored yet: those that this request drained, those that match this label selector, or all.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Selector      string `protobuf:"bytes,6,opt,name=selector,proto3" json:"selector,omitempty"`
+	All           bool   `protobuf:"varint,7,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -612,6 +618,27 @@ func (x *RestoreRequest) GetAfterReboot() bool {
 func (x *RestoreRequest) GetStartingUp() bool {
 	if x != nil {
 		return x.StartingUp
+	}
+	return false
+}
+
+func (x *RestoreRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RestoreRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *RestoreRequest) GetAll() bool {
+	if x != nil {
+		return x.All
 	}
 	return false
 }
@@ -705,6 +732,8 @@ type ResumeRequest struct {
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// With the request_id of a roll: try its failed nodes again, each from the step at which it failed.
+	RetryFailed bool `protobuf:"varint,4,opt,name=retry_failed,json=retryFailed,proto3" json:"retry_failed,omitempty"`
 	// Lift no pause, and instead accept the loss of stored data that ebb has reported, so that it becomes ready again.
 	Repair        bool `protobuf:"varint,60,opt,name=repair,proto3" json:"repair,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -760,6 +789,13 @@ func (x *ResumeRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *ResumeRequest) GetRetryFailed() bool {
+	if x != nil {
+		return x.RetryFailed
+	}
+	return false
 }
 
 func (x *ResumeRequest) GetRepair() bool {
@@ -831,25 +867,30 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12\x1f\n" +
 	"\vkeep_cordon\x18\x05 \x01(\bR\n" +
 	"keepCordon\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"z\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\xc7\x01\n" +
 	"\x0eRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12!\n" +
 	"\fafter_reboot\x18\x03 \x01(\bR\vafterReboot\x12\x1f\n" +
 	"\vstarting_up\x18\x04 \x01(\bR\n" +
-	"startingUp\"\x8e\x01\n" +
+	"startingUp\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bselector\x18\x06 \x01(\tR\bselector\x12\x10\n" +
+	"\x03all\x18\a \x01(\bR\x03all\"\x8e\x01\n" +
 	"\fPauseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12!\n" +
-	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"j\n" +
+	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"\x8d\x01\n" +
 	"\rResumeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12!\n" +
+	"\fretry_failed\x18\x04 \x01(\bR\vretryFailed\x12\x16\n" +
 	"\x06repair\x18< \x01(\bR\x06repair*X\n" +
 	"\tHoldUntil\x12\x1a\n" +
 	"\x16HOLD_UNTIL_UNSPECIFIED\x10\x00\x12\x16\n" +

@@ -7,12 +7,13 @@
 package ebbv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 )
 
 const (
@@ -133,7 +134,9 @@ type StatusReply struct {
 	// drain.
 	Notes []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
 	// The pauses of all drains, on the first page.
-	Pauses        []*Pause `protobuf:"bytes,11,rep,name=pauses,proto3" json:"pauses,omitempty"`
+	Pauses []*Pause `protobuf:"bytes,11,rep,name=pauses,proto3" json:"pauses,omitempty"`
+	// The latest rolls, or the one that the query names, on the first page.
+	Rolls         []*RollStatus `protobuf:"bytes,12,rep,name=rolls,proto3" json:"rolls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +255,13 @@ func (x *StatusReply) GetNotes() []string {
 func (x *StatusReply) GetPauses() []*Pause {
 	if x != nil {
 		return x.Pauses
+	}
+	return nil
+}
+
+func (x *StatusReply) GetRolls() []*RollStatus {
+	if x != nil {
+		return x.Rolls
 	}
 	return nil
 }
@@ -904,7 +914,7 @@ var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -912,7 +922,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xa7\x03\n" +
+	"answerOnly\"\xd1\x03\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -925,7 +935,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\trestoring\x18\t \x01(\rR\trestoring\x12\x14\n" +
 	"\x05notes\x18\n" +
 	" \x03(\tR\x05notes\x12%\n" +
-	"\x06pauses\x18\v \x03(\v2\r.ebb.v1.PauseR\x06pausesB\b\n" +
+	"\x06pauses\x18\v \x03(\v2\r.ebb.v1.PauseR\x06pauses\x12(\n" +
+	"\x05rolls\x18\f \x03(\v2\x12.ebb.v1.RollStatusR\x05rollsB\b\n" +
 	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1013,48 +1024,50 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(*Accepted)(nil),              // 8: ebb.v1.Accepted
 	(*Rejected)(nil),              // 9: ebb.v1.Rejected
 	(*Pause)(nil),                 // 10: ebb.v1.Pause
-	(*NodeRef)(nil),               // 11: ebb.v1.NodeRef
-	(Phase)(0),                    // 12: ebb.v1.Phase
-	(*RequestRef)(nil),            // 13: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 15: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 16: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 17: ebb.v1.DrainEnded
-	(*AllocRef)(nil),              // 18: ebb.v1.AllocRef
-	(Class)(0),                    // 19: ebb.v1.Class
+	(*RollStatus)(nil),            // 11: ebb.v1.RollStatus
+	(*NodeRef)(nil),               // 12: ebb.v1.NodeRef
+	(Phase)(0),                    // 13: ebb.v1.Phase
+	(*RequestRef)(nil),            // 14: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 16: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 17: ebb.v1.Blocker
+	(*DrainEnded)(nil),            // 18: ebb.v1.DrainEnded
+	(*AllocRef)(nil),              // 19: ebb.v1.AllocRef
+	(Class)(0),                    // 20: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
 	8,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
 	9,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
 	10, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
-	11, // 4: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	12, // 5: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	13, // 6: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	14, // 7: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	14, // 8: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	14, // 9: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	15, // 10: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 11: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	16, // 12: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	17, // 13: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	14, // 14: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	14, // 15: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	3,  // 16: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	4,  // 17: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	14, // 18: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	18, // 19: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	14, // 20: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	14, // 21: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	19, // 22: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	11, // 23: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	18, // 24: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	10, // 25: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	11, // 4: ebb.v1.StatusReply.rolls:type_name -> ebb.v1.RollStatus
+	12, // 5: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	13, // 6: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	14, // 7: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	15, // 8: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	15, // 9: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	15, // 10: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	16, // 11: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 12: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	17, // 13: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	18, // 14: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	15, // 15: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	15, // 16: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	3,  // 17: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	4,  // 18: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	15, // 19: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	19, // 20: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	15, // 21: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	15, // 22: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	20, // 23: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	12, // 24: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	19, // 25: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	10, // 26: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -1065,6 +1078,7 @@ func file_ebb_v1_status_proto_init() {
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
 	file_ebb_v1_requests_proto_init()
+	file_ebb_v1_rolls_proto_init()
 	file_ebb_v1_stored_proto_init()
 	file_ebb_v1_status_proto_msgTypes[1].OneofWrappers = []any{
 		(*StatusReply_Accepted)(nil),

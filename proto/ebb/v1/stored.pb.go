@@ -7,13 +7,14 @@
 package ebbv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -46,20 +47,26 @@ const (
 	// The bridge carries out Refresh records, and verifications that have a request_id. Without it, no request waits for
 	// a Refresh, and none completes before its drain.
 	Feature_FEATURE_SHARED_DRAINS Feature = 8
+	// The bridge can mark a node so that the scheduler prefers others. See Node.steering_mark.
+	Feature_FEATURE_STEERING_MARKS Feature = 9
+	// The bridge reports MirrorHead.unplaced_work, so a roll may cordon the nodes whose turn is still to come.
+	Feature_FEATURE_STEERING_CORDONS Feature = 10
 )
 
 // Enum value maps for Feature.
 var (
 	Feature_name = map[int32]string{
-		0: "FEATURE_UNSPECIFIED",
-		1: "FEATURE_ALLOC_LABELS",
-		2: "FEATURE_GRACE_PERIOD",
-		3: "FEATURE_NOTICES",
-		4: "FEATURE_SURGE_ON_REQUEST",
-		5: "FEATURE_LOAD_BALANCER_EXCLUSION",
-		6: "FEATURE_ENFORCED_BUDGETS",
-		7: "FEATURE_RESTART_ON_UNCORDON",
-		8: "FEATURE_SHARED_DRAINS",
+		0:  "FEATURE_UNSPECIFIED",
+		1:  "FEATURE_ALLOC_LABELS",
+		2:  "FEATURE_GRACE_PERIOD",
+		3:  "FEATURE_NOTICES",
+		4:  "FEATURE_SURGE_ON_REQUEST",
+		5:  "FEATURE_LOAD_BALANCER_EXCLUSION",
+		6:  "FEATURE_ENFORCED_BUDGETS",
+		7:  "FEATURE_RESTART_ON_UNCORDON",
+		8:  "FEATURE_SHARED_DRAINS",
+		9:  "FEATURE_STEERING_MARKS",
+		10: "FEATURE_STEERING_CORDONS",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED":             0,
@@ -71,6 +78,8 @@ var (
 		"FEATURE_ENFORCED_BUDGETS":        6,
 		"FEATURE_RESTART_ON_UNCORDON":     7,
 		"FEATURE_SHARED_DRAINS":           8,
+		"FEATURE_STEERING_MARKS":          9,
+		"FEATURE_STEERING_CORDONS":        10,
 	}
 )
 
@@ -362,7 +371,9 @@ type MirrorHead struct {
 	// The bridge has shut down, and none of its calls to change a node or a surge can still take effect.
 	Quiet bool `protobuf:"varint,9,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	// What the capacity check cannot take into account, because the bridge lacks a permission.
-	Unchecked     string `protobuf:"bytes,10,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
+	Unchecked string `protobuf:"bytes,10,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
+	// Work in the cluster is waiting for a node. The bridge asks only while a roll could steer by cordons.
+	UnplacedWork  bool `protobuf:"varint,11,opt,name=unplaced_work,json=unplacedWork,proto3" json:"unplaced_work,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +478,13 @@ func (x *MirrorHead) GetUnchecked() string {
 	return ""
 }
 
+func (x *MirrorHead) GetUnplacedWork() bool {
+	if x != nil {
+		return x.UnplacedWork
+	}
+	return false
+}
+
 // LogRecord is one message of the log, the stream that holds the coordinator's state. The leading coordinator writes
 // it. Each record replaces the previous one on its subject.
 type LogRecord struct {
@@ -485,6 +503,8 @@ type LogRecord struct {
 	//	*LogRecord_Rejection
 	//	*LogRecord_Surge
 	//	*LogRecord_Refresh
+	//	*LogRecord_Roll
+	//	*LogRecord_RollNode
 	//	*LogRecord_Journal
 	//	*LogRecord_Damage
 	Record isLogRecord_Record `protobuf_oneof:"record"`
@@ -639,6 +659,24 @@ func (x *LogRecord) GetRefresh() *Refresh {
 	return nil
 }
 
+func (x *LogRecord) GetRoll() *Roll {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Roll); ok {
+			return x.Roll
+		}
+	}
+	return nil
+}
+
+func (x *LogRecord) GetRollNode() *RollNode {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_RollNode); ok {
+			return x.RollNode
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetJournal() *JournalPart {
 	if x != nil {
 		if x, ok := x.Record.(*LogRecord_Journal); ok {
@@ -716,6 +754,14 @@ type LogRecord_Refresh struct {
 	Refresh *Refresh `protobuf:"bytes,13,opt,name=refresh,proto3,oneof"`
 }
 
+type LogRecord_Roll struct {
+	Roll *Roll `protobuf:"bytes,14,opt,name=roll,proto3,oneof"`
+}
+
+type LogRecord_RollNode struct {
+	RollNode *RollNode `protobuf:"bytes,15,opt,name=roll_node,json=rollNode,proto3,oneof"`
+}
+
 type LogRecord_Journal struct {
 	Journal *JournalPart `protobuf:"bytes,60,opt,name=journal,proto3,oneof"`
 }
@@ -747,6 +793,10 @@ func (*LogRecord_Rejection) isLogRecord_Record() {}
 func (*LogRecord_Surge) isLogRecord_Record() {}
 
 func (*LogRecord_Refresh) isLogRecord_Record() {}
+
+func (*LogRecord_Roll) isLogRecord_Record() {}
+
+func (*LogRecord_RollNode) isLogRecord_Record() {}
 
 func (*LogRecord_Journal) isLogRecord_Record() {}
 
@@ -1701,6 +1751,10 @@ type Hold struct {
 	RestoreAfterReboot bool `protobuf:"varint,8,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
 	// The node's own shutdown is the only reason for the cordon.
 	ForShutdown bool `protobuf:"varint,9,opt,name=for_shutdown,json=forShutdown,proto3" json:"for_shutdown,omitempty"`
+	// Rolls and shutdowns are the only reasons for the cordon, so a roll may lift it.
+	ForRoll bool `protobuf:"varint,10,opt,name=for_roll,json=forRoll,proto3" json:"for_roll,omitempty"`
+	// The id of the roll that has placed the cordon only to steer replacements away from the node.
+	SteeringFor string `protobuf:"bytes,11,opt,name=steering_for,json=steeringFor,proto3" json:"steering_for,omitempty"`
 	// The log lost its record of this cordon, and ebb found it in the events. Only a restore lifts it.
 	Recovered     bool `protobuf:"varint,60,opt,name=recovered,proto3" json:"recovered,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1798,6 +1852,20 @@ func (x *Hold) GetForShutdown() bool {
 		return x.ForShutdown
 	}
 	return false
+}
+
+func (x *Hold) GetForRoll() bool {
+	if x != nil {
+		return x.ForRoll
+	}
+	return false
+}
+
+func (x *Hold) GetSteeringFor() string {
+	if x != nil {
+		return x.SteeringFor
+	}
+	return ""
 }
 
 func (x *Hold) GetRecovered() bool {
@@ -2334,7 +2402,7 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -2351,7 +2419,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
 	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\xf7\x02\n" +
+	"\x06record\"\x9c\x03\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -2365,7 +2433,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05lacks\x18\b \x01(\tR\x05lacks\x12\x14\n" +
 	"\x05quiet\x18\t \x01(\bR\x05quiet\x12\x1c\n" +
 	"\tunchecked\x18\n" +
-	" \x01(\tR\tunchecked\"\xf9\x04\n" +
+	" \x01(\tR\tunchecked\x12#\n" +
+	"\runplaced_work\x18\v \x01(\bR\funplacedWork\"\xce\x05\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2379,7 +2448,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	" \x01(\v2\r.ebb.v1.AlarmH\x00R\x05alarm\x121\n" +
 	"\trejection\x18\v \x01(\v2\x11.ebb.v1.RejectionH\x00R\trejection\x12%\n" +
 	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12+\n" +
-	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12/\n" +
+	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12\"\n" +
+	"\x04roll\x18\x0e \x01(\v2\f.ebb.v1.RollH\x00R\x04roll\x12/\n" +
+	"\troll_node\x18\x0f \x01(\v2\x10.ebb.v1.RollNodeH\x00R\brollNode\x12/\n" +
 	"\ajournal\x18< \x01(\v2\x13.ebb.v1.JournalPartH\x00R\ajournal\x12(\n" +
 	"\x06damage\x18= \x01(\v2\x0e.ebb.v1.DamageH\x00R\x06damage\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
@@ -2487,7 +2558,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	" \x01(\bR\aoverdue\x12/\n" +
 	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
 	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\x12%\n" +
-	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\xc8\x02\n" +
+	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\x86\x03\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
@@ -2497,7 +2568,10 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13completed_drain_ids\x18\x06 \x03(\tR\x11completedDrainIds\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\x04R\brestarts\x120\n" +
 	"\x14restore_after_reboot\x18\b \x01(\bR\x12restoreAfterReboot\x12!\n" +
-	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\x12\x1c\n" +
+	"\ffor_shutdown\x18\t \x01(\bR\vforShutdown\x12\x19\n" +
+	"\bfor_roll\x18\n" +
+	" \x01(\bR\aforRoll\x12!\n" +
+	"\fsteering_for\x18\v \x01(\tR\vsteeringFor\x12\x1c\n" +
 	"\trecovered\x18< \x01(\bR\trecovered\"\xc0\x05\n" +
 	"\bSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
@@ -2548,7 +2622,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tRejection\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\x04R\x06digest\x12,\n" +
-	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\x88\x02\n" +
+	"\brejected\x18\x03 \x01(\v2\x10.ebb.v1.RejectedR\brejected*\xc2\x02\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FEATURE_ALLOC_LABELS\x10\x01\x12\x18\n" +
@@ -2558,7 +2632,10 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x1fFEATURE_LOAD_BALANCER_EXCLUSION\x10\x05\x12\x1c\n" +
 	"\x18FEATURE_ENFORCED_BUDGETS\x10\x06\x12\x1f\n" +
 	"\x1bFEATURE_RESTART_ON_UNCORDON\x10\a\x12\x19\n" +
-	"\x15FEATURE_SHARED_DRAINS\x10\bB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x15FEATURE_SHARED_DRAINS\x10\b\x12\x1a\n" +
+	"\x16FEATURE_STEERING_MARKS\x10\t\x12\x1c\n" +
+	"\x18FEATURE_STEERING_CORDONS\x10\n" +
+	"B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_stored_proto_rawDescOnce sync.Once
@@ -2605,19 +2682,21 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Move)(nil),                  // 27: ebb.v1.Move
 	(*Policy)(nil),                // 28: ebb.v1.Policy
 	(*Surge)(nil),                 // 29: ebb.v1.Surge
-	(*JournalPart)(nil),           // 30: ebb.v1.JournalPart
-	(*Damage)(nil),                // 31: ebb.v1.Damage
-	(*NodeRef)(nil),               // 32: ebb.v1.NodeRef
-	(Phase)(0),                    // 33: ebb.v1.Phase
-	(*RequestRef)(nil),            // 34: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 35: ebb.v1.DrainEnded
-	(Stage)(0),                    // 36: ebb.v1.Stage
-	(GuardKind)(0),                // 37: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 38: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 39: ebb.v1.AllocRef
-	(*Step)(nil),                  // 40: ebb.v1.Step
-	(*Accepted)(nil),              // 41: ebb.v1.Accepted
-	(*Rejected)(nil),              // 42: ebb.v1.Rejected
+	(*Roll)(nil),                  // 30: ebb.v1.Roll
+	(*RollNode)(nil),              // 31: ebb.v1.RollNode
+	(*JournalPart)(nil),           // 32: ebb.v1.JournalPart
+	(*Damage)(nil),                // 33: ebb.v1.Damage
+	(*NodeRef)(nil),               // 34: ebb.v1.NodeRef
+	(Phase)(0),                    // 35: ebb.v1.Phase
+	(*RequestRef)(nil),            // 36: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 37: ebb.v1.DrainEnded
+	(Stage)(0),                    // 38: ebb.v1.Stage
+	(GuardKind)(0),                // 39: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 40: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 41: ebb.v1.AllocRef
+	(*Step)(nil),                  // 42: ebb.v1.Step
+	(*Accepted)(nil),              // 43: ebb.v1.Accepted
+	(*Rejected)(nil),              // 44: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	19, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
@@ -2644,72 +2723,74 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	17, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
 	29, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
 	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	30, // 24: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	31, // 25: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
-	1,  // 26: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	19, // 27: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	19, // 28: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	32, // 29: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	33, // 30: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	34, // 31: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	7,  // 32: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	35, // 33: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	20, // 34: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	26, // 35: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 36: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	19, // 37: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 38: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	19, // 39: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	19, // 40: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 41: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	19, // 42: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	19, // 43: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	36, // 44: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	10, // 45: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	35, // 46: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	37, // 47: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	20, // 48: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	19, // 49: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 50: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	38, // 51: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	9,  // 52: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	19, // 53: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	38, // 54: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	20, // 55: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	26, // 56: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	19, // 57: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	19, // 58: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 59: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 60: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	20, // 61: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	19, // 62: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	39, // 63: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	19, // 64: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	20, // 65: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	19, // 66: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	40, // 67: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	20, // 68: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	19, // 69: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 70: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	18, // 71: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 72: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 73: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	20, // 74: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	19, // 75: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	13, // 76: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 77: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	19, // 78: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	19, // 79: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	20, // 80: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	19, // 81: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	41, // 82: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	42, // 83: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	19, // 84: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	85, // [85:85] is the sub-list for method output_type
-	85, // [85:85] is the sub-list for method input_type
-	85, // [85:85] is the sub-list for extension type_name
-	85, // [85:85] is the sub-list for extension extendee
-	0,  // [0:85] is the sub-list for field type_name
+	30, // 24: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
+	31, // 25: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
+	32, // 26: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	33, // 27: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	1,  // 28: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	19, // 29: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	19, // 30: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	34, // 31: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	35, // 32: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	36, // 33: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	7,  // 34: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	37, // 35: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	20, // 36: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	26, // 37: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 38: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	19, // 39: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 40: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	19, // 41: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	19, // 42: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 43: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	19, // 44: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	19, // 45: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	38, // 46: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	10, // 47: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	37, // 48: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	39, // 49: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	20, // 50: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	19, // 51: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 52: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	40, // 53: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	9,  // 54: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	19, // 55: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	40, // 56: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	20, // 57: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	26, // 58: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	19, // 59: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	19, // 60: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	19, // 61: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	19, // 62: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	20, // 63: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	19, // 64: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	41, // 65: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	19, // 66: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	20, // 67: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	19, // 68: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	42, // 69: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	20, // 70: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	19, // 71: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 72: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	18, // 73: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 74: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 75: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	20, // 76: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	19, // 77: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	13, // 78: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 79: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	19, // 80: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	19, // 81: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	20, // 82: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	19, // 83: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	43, // 84: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	44, // 85: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	19, // 86: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	87, // [87:87] is the sub-list for method output_type
+	87, // [87:87] is the sub-list for method input_type
+	87, // [87:87] is the sub-list for extension type_name
+	87, // [87:87] is the sub-list for extension extendee
+	0,  // [0:87] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2722,6 +2803,7 @@ func file_ebb_v1_stored_proto_init() {
 	file_ebb_v1_policy_proto_init()
 	file_ebb_v1_recovery_proto_init()
 	file_ebb_v1_requests_proto_init()
+	file_ebb_v1_rolls_proto_init()
 	file_ebb_v1_transitions_proto_init()
 	file_ebb_v1_stored_proto_msgTypes[1].OneofWrappers = []any{
 		(*MirrorRecord_Head)(nil),
@@ -2744,6 +2826,8 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Rejection)(nil),
 		(*LogRecord_Surge)(nil),
 		(*LogRecord_Refresh)(nil),
+		(*LogRecord_Roll)(nil),
+		(*LogRecord_RollNode)(nil),
 		(*LogRecord_Journal)(nil),
 		(*LogRecord_Damage)(nil),
 	}

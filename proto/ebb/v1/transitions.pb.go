@@ -7,12 +7,13 @@
 package ebbv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 )
 
 const (
@@ -784,7 +785,9 @@ type Step struct {
 	At       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	NodeName string                 `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// For a verification: if set, only the allocs that this request wants moved have to be gone.
-	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For a verification: the mirror must also show the node's present boot, since the node is about to be rebooted.
+	ConfirmBoot   bool `protobuf:"varint,9,opt,name=confirm_boot,json=confirmBoot,proto3" json:"confirm_boot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -873,6 +876,13 @@ func (x *Step) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *Step) GetConfirmBoot() bool {
+	if x != nil {
+		return x.ConfirmBoot
+	}
+	return false
 }
 
 // Result is the outcome of a Move, a Step, a Surge or a notice (see Drain.notice). The bridge writes it to the mirror
@@ -1073,7 +1083,7 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\acovered\x18\x04 \x01(\bR\acovered\"`\n" +
 	"\x0eNodeTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\"\n" +
-	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\x85\x02\n" +
+	"\x05steps\x18\x02 \x03(\v2\f.ebb.v1.StepR\x05steps\"\xa8\x02\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1083,7 +1093,8 @@ const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1b\n" +
 	"\tnode_name\x18\a \x01(\tR\bnodeName\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\b \x01(\tR\trequestId\"\xac\x03\n" +
+	"request_id\x18\b \x01(\tR\trequestId\x12!\n" +
+	"\fconfirm_boot\x18\t \x01(\bR\vconfirmBoot\"\xac\x03\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x19\n" +

@@ -175,24 +175,39 @@ func (q *Queues) slotsTaken(scheduleID string) int {
 	return q.running[scheduleID] + len(q.State.Schedule(scheduleID).GetAway())
 }
 
-// nodesOut counts the nodes that are draining or held until restored. A node can be both, and can be held by several requests.
-func (q *Queues) nodesOut() int {
+// nodesOut counts the other nodes that are draining, held until restored or in a roll's slot. A node can be several of these.
+// A roll's node that has yet to leave service counts only with reserved.
+func (q *Queues) nodesOut(but string, reserved bool) int {
 	held := map[string]bool{}
 	for id := range q.holding {
 		for nodeID := range q.State.Schedule(id).GetAway() {
-			if !state.Started(q.State.Drain(nodeID)) {
-				held[nodeID] = true
-			}
+			held[nodeID] = true
 		}
 	}
+	for n := range q.State.Rolls.AllInSlots() {
+		if reserved || rules.OutForRoll(q.Snapshot, n) {
+			held[n.Node.Id] = true
+		}
+	}
+	maps.DeleteFunc(held, func(nodeID string, _ bool) bool { return nodeID == but || state.Started(q.State.Drain(nodeID)) })
 	return q.State.Started() + len(held)
+}
+
+// RollCandidate is Candidate for a node that would take a slot of the roll with this schedule. The roll keeps to its own concurrency and zones.
+func (q *Queues) RollCandidate(d *ebbv1.Drain, s *ebbv1.Schedule) rules.Candidate {
+	t := rules.Candidate{Drain: d, Schedule: s, InRoll: true}
+	if q.State.Policy.GetMaxDraining() != nil {
+		t.FleetOut = q.nodesOut(d.Node.Id, true)
+	}
+	return t
 }
 
 // Candidate gathers what a drain's admission depends on.
 func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
 	t := rules.Candidate{Drain: d, Schedule: q.State.Schedule(d.ScheduleId), Out: q.slotsTaken(d.ScheduleId)}
-	if q.State.Policy.GetMaxDraining() != nil {
-		t.FleetOut = q.nodesOut()
+	if t.InRoll = q.State.Rolls.Get(state.RequestOf(d.ScheduleId)) != nil; q.State.Policy.GetMaxDraining() != nil {
+		// Two nodes that have their slots must not wait for each other.
+		t.FleetOut = q.nodesOut(d.Node.Id, !t.InRoll)
 	}
 	trigger := q.State.Policy.TriggerOf(d.ScheduleId)
 	if trigger == nil {

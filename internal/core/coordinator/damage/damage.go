@@ -8,6 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ebb/ebb/internal/rules"
+
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/state"
@@ -46,9 +50,8 @@ func Problem(d *ebbv1.Damage) error {
 
 // CheckReplay refuses a request that may have been carried out in commits that are lost. A cancel, a pause or a resume is carried out again, since
 // that stops nothing and restores the pauses.
-func CheckReplay(d *ebbv1.Damage, kind ebbv1.RequestKind, storedAt time.Time) error {
-	acts := kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || kind == ebbv1.RequestKind_REQUEST_KIND_RESTORE
-	if until := d.GetAnsweredUntil(); acts && until != nil && !storedAt.After(until.AsTime()) {
+func CheckReplay(d *ebbv1.Damage, request proto.Message, storedAt time.Time) error {
+	if until := d.GetAnsweredUntil(); rules.ChangesNodes(request) && until != nil && !storedAt.After(until.AsTime()) {
 		return fmt.Errorf("%s has lost commits in which this request may have been carried out; send it again if it is still wanted", wire.Log)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -17,9 +18,10 @@ const (
 )
 
 // Settle acts on a recorded loss. It comes first in a step, because an open drain may have ended, or been cancelled or paused, in what was lost.
-func Settle(t *txn.Txn, drains *lifecycle.Drains) {
+func Settle(t *txn.Txn, drains *lifecycle.Drains, rolls *roll.Rolls) {
 	d := t.State.Damage
 	if d.GetPending() {
+		rolls.StateLost("stored state was lost, so ebb cannot tell which steps have run")
 		for _, open := range t.State.Drains() {
 			if state.Open(open) {
 				drains.End(open, ebbv1.EndReason_END_REASON_STATE_LOST, endMessage)

@@ -57,7 +57,7 @@ func (in *Inbox) Accepted(requestID string) *ebbv1.Accepted {
 
 func (in *Inbox) accept(accepted *ebbv1.Accepted) {
 	in.Emit(wire.DrainAccepted, accepted)
-	if accepted.Kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN {
+	if accepted.Kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || accepted.Kind == ebbv1.RequestKind_REQUEST_KIND_ROLL {
 		in.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Answer{Answer: &ebbv1.Answer{RequestId: accepted.RequestId, Accepted: accepted}}})
 	} else {
 		in.archive(accepted)
@@ -83,6 +83,9 @@ func (in *Inbox) RetireRequests() {
 	state.AddAll(inUse, in.queues.Holding())
 	for d := range in.State.OpenDrains() {
 		state.AddAll(inUse, admission.SchedulesOf(d))
+	}
+	for _, id := range in.State.Rolls.IDs() {
+		inUse[state.ScheduleOf(id)] = inUse[state.ScheduleOf(id)] || state.RollOpen(in.State.Rolls.Get(id))
 	}
 	for _, id := range in.State.ScheduleIDs() {
 		if !inUse[id] && in.State.Policy.TriggerOf(id) == nil {

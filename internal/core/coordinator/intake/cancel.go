@@ -20,6 +20,7 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 	if r.Message != "" {
 		message += ": " + r.Message
 	}
+	answer.Warnings = append(answer.Warnings, h.rolls.FreeSlots(func(id string) bool { return r.All || id == r.RequestId })...)
 	for _, d := range drains {
 		if !state.Open(d) {
 			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))
@@ -32,6 +33,7 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
 		h.Checkpoint()
 	}
+	h.cancelRolls(r, message, answer)
 	for _, id := range h.queues.Holding() {
 		if s := h.State.Schedule(id); len(s.GetAway()) > 0 && (r.All || id == state.ScheduleOf(r.RequestId)) {
 			answer.Warnings = append(answer.Warnings, explain.NoLongerWaiting(h.Snapshot, s))
@@ -41,6 +43,20 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 		}
 	}
 	return nil
+}
+
+func (h *Handler) cancelRolls(r *ebbv1.CancelRequest, message string, answer *ebbv1.Accepted) {
+	named := map[string]bool{}
+	nodes, _ := h.resolve(r.Nodes)
+	for _, node := range nodes {
+		named[node.Id] = true
+	}
+	chosen := func(n *ebbv1.RollNode) bool { return r.All || n.RequestId == r.RequestId || named[n.Node.Id] }
+	cancelled, warnings := h.rolls.Cancel(chosen, message, r.KeepCordon)
+	answer.Warnings = append(answer.Warnings, warnings...)
+	for _, n := range cancelled {
+		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: n.Node})
+	}
 }
 
 func (h *Handler) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
@@ -63,6 +79,9 @@ func (h *Handler) toCancel(r *ebbv1.CancelRequest) ([]*ebbv1.Drain, error) {
 	}
 	for _, node := range nodes {
 		d := h.State.Drain(node.Id)
+		if !state.Open(d) && len(h.State.Rolls.PendingOn(node.Id)) > 0 {
+			continue
+		}
 		if d == nil {
 			return nil, fmt.Errorf("%s has no drain to cancel", node.Name)
 		}

@@ -19,15 +19,10 @@ const maxInspected = 100
 
 // Drain gives each node of a request a drain, or joins the one that it has.
 func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
-	if err := rules.CheckFeatures(h.Snapshot, r); err != nil {
+	if err := cmp.Or(rules.CheckFeatures(h.Snapshot, r), h.checkNoRoll(answer.RequestId)); err != nil {
 		return err
 	}
-	if missing := h.Mirror.Head.GetLacks(); missing != "" {
-		answer.Warnings = append(answer.Warnings, missing)
-	}
-	if unchecked := h.Mirror.Head.GetUnchecked(); unchecked != "" && !r.GetNoRoomCheck() && !h.State.Policy.GetNoRoomCheck() {
-		answer.Warnings = append(answer.Warnings, unchecked)
-	}
+	h.warnOfPermissions(r, answer)
 	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: h.Stamp()}
 	nodes, err := h.choose(r, answer)
 	if err != nil {
@@ -77,6 +72,15 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 	return nil
 }
 
+func (h *Handler) warnOfPermissions(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) {
+	if missing := h.Mirror.Head.GetLacks(); missing != "" {
+		answer.Warnings = append(answer.Warnings, missing)
+	}
+	if unchecked := h.Mirror.Head.GetUnchecked(); unchecked != "" && !r.GetNoRoomCheck() && !h.State.Policy.GetNoRoomCheck() {
+		answer.Warnings = append(answer.Warnings, unchecked)
+	}
+}
+
 func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef, scheduleID string) *ebbv1.Drain {
 	id := sha256.Sum256(fmt.Appendf(nil, "%d %s", h.Serial(), node.Id))
 	d := &ebbv1.Drain{
@@ -85,7 +89,7 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 		RequestedAt: h.Stamp(), AdvancedAt: h.Stamp(),
 		Notice: h.Serial(),
 	}
-	if hold := h.State.Hold(node.Id); hold != nil {
+	if hold := h.State.Hold(node.Id); hold != nil && hold.SteeringFor == "" {
 		last := h.State.Drain(node.Id)
 		// If the node is already out of service, its shutdown counts as part of the reason for which it was taken out.
 		if alarm := h.State.Alarm(node.Id); !rules.IsShutdown(r) {

@@ -14,6 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/rules"
@@ -40,12 +41,14 @@ type Handler struct {
 	queues  *admission.Queues
 	drains  *lifecycle.Drains
 	cordons *lifecycle.Cordons
+	rolls   *roll.Rolls
 }
 
 // New returns an empty inbox and its handler.
-func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons) (*Inbox, *Handler) {
+func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons, rolls *roll.Rolls) (*Inbox, *Handler) {
 	in := &Inbox{Txn: t, queues: queues, recalled: map[string]*ebbv1.Accepted{}}
-	in.handler = &Handler{t, in, queues, drains, cordons}
+	in.handler = &Handler{t, in, queues, drains, cordons, rolls}
+	rolls.SetDrainFunc(in.handler.newDrain)
 	return in, in.handler
 }
 
@@ -110,9 +113,9 @@ func (in *Inbox) Full() bool {
 	return len(in.requests) >= maxWaitingRequests || size >= maxWaitingBytes
 }
 
-// acceptedDrain reports whether id is that of a drain request that was accepted.
+// acceptedDrain reports whether id is that of a drain request or a roll that was accepted.
 func (in *Inbox) acceptedDrain(id string) bool {
-	return in.Accepted(id).GetKind() == ebbv1.RequestKind_REQUEST_KIND_DRAIN
+	return in.State.Rolls.Get(id) != nil || in.Accepted(id).GetKind() == ebbv1.RequestKind_REQUEST_KIND_DRAIN
 }
 
 func noSuchDrainRequest(id string) error {
@@ -140,6 +143,9 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 	case wire.DrainResume:
 		m, err := decodeAs(r.Body, &ebbv1.ResumeRequest{}, rules.CheckResumeRequest)
 		return m, ebbv1.RequestKind_REQUEST_KIND_RESUME, err
+	case wire.RollRequest:
+		m, err := decodeAs(r.Body, &ebbv1.RollRequest{}, func(m *ebbv1.RollRequest) error { return rules.CheckRollRequest(m, rules.FieldName) })
+		return m, ebbv1.RequestKind_REQUEST_KIND_ROLL, err
 	default:
 		check := func(m *ebbv1.DrainRequest) error { return rules.CheckDrainRequest(m, rules.FieldName) }
 		m, err := decodeAs(r.Body, &ebbv1.DrainRequest{}, check)
@@ -175,7 +181,7 @@ func (in *Inbox) Answer(awaitMirror bool) {
 func (in *Inbox) answerable(r waitingRequest, awaitMirror bool) bool {
 	// Names are looked up in the mirror, so a request waits for it. A cancel or a pause is too
 	// urgent for that, and can only concern nodes that the mirror has had.
-	needsMirror := r.err == nil && (r.kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || r.kind == ebbv1.RequestKind_REQUEST_KIND_RESTORE)
+	needsMirror := r.err == nil && rules.ChangesNodes(r.message)
 	if needsMirror && (!in.Mirror.Populated() || awaitMirror) {
 		return false
 	}
@@ -200,7 +206,7 @@ func (in *Inbox) answerOne(r waitingRequest) {
 	}
 	id := cmp.Or(r.id, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence))
 	accepted := &ebbv1.Accepted{RequestId: id, Kind: r.kind, At: in.Stamp(), Warnings: in.refreshWarnings(r)}
-	err := cmp.Or(r.err, damage.CheckReplay(in.State.Damage, r.kind, r.storedAt))
+	err := cmp.Or(r.err, damage.CheckReplay(in.State.Damage, r.message, r.storedAt))
 	if err == nil {
 		err = in.handler.carryOut(r.message, accepted)
 	}
@@ -227,6 +233,8 @@ func (h *Handler) carryOut(m request, answer *ebbv1.Accepted) error {
 		return h.resume(m, answer)
 	case *ebbv1.DrainRequest:
 		return h.Drain(m, answer)
+	case *ebbv1.RollRequest:
+		return h.Roll(m, answer)
 	default:
 		panic(fmt.Sprintf("decode returned a %T", m))
 	}

@@ -55,27 +55,36 @@ func (h *Handler) drainsWithoutAnswer(requestID string) []*ebbv1.Drain {
 	return slices.DeleteFunc(h.State.Drains(), func(d *ebbv1.Drain) bool { return !state.Open(d) || !state.HasRequest(d.Requests, requestID) })
 }
 
-func (h *Handler) selected(text string, answer *ebbv1.Accepted) (nodes []*ebbv1.Node, err error) {
+// matching returns the nodes that match a selector, in order of name.
+func (h *Handler) matching(text string) (up, down []*ebbv1.Node, err error) {
 	selector, err := labels.Parse(text)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var down []string
-	for _, id := range h.Mirror.NodeIDs() {
-		switch node := h.Mirror.Node(id); {
+	for _, node := range slices.SortedStableFunc(h.Mirror.Nodes(), func(a, b *ebbv1.Node) int { return cmp.Compare(a.Name, b.Name) }) {
+		switch {
 		case !selector.Matches(labels.Set(node.Labels)):
 		case node.Down:
-			down = append(down, node.Name)
+			down = append(down, node)
 		default:
-			nodes = append(nodes, node)
+			up = append(up, node)
 		}
 	}
+	return up, down, nil
+}
+
+func (h *Handler) selected(text string, answer *ebbv1.Accepted) ([]*ebbv1.Node, error) {
+	nodes, down, err := h.matching(text)
 	if len(down) > 0 {
-		slices.Sort(down)
-		answer.Warnings = append(answer.Warnings, "left out because they are down: "+words.List(down))
+		var names []string
+		for _, node := range down {
+			names = append(names, node.Name)
+		}
+		answer.Warnings = append(answer.Warnings, "left out because they are down: "+words.List(names))
 	}
-	slices.SortStableFunc(nodes, func(a, b *ebbv1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	switch {
+	case err != nil:
+		return nil, err
 	case len(nodes) == 0:
 		return nil, fmt.Errorf("no node that is up matches the selector %q", text)
 	case len(nodes) > rules.MaxNodes:

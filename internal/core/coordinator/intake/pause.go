@@ -26,6 +26,11 @@ func (h *Handler) pause(r *ebbv1.PauseRequest, answer *ebbv1.Accepted) error {
 }
 
 func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
+	if r.RetryFailed {
+		if err := h.retryFailed(r.RequestId, answer); err != nil {
+			return err
+		}
+	}
 	old, err := h.setPause(r.RequestId, r.Name, nil, answer)
 	if err != nil {
 		return err
@@ -42,7 +47,8 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 	var still []string
 	for _, id := range h.State.ScheduleIDs() {
 		s := h.State.Schedule(id)
-		if paused := len(state.Pauses(s)) > 0; paused && h.queues.Running(id) || (paused || rules.Halted(s)) && h.queues.Next(id) != nil {
+		if paused := len(state.Pauses(s)) > 0; paused && h.queues.Running(id) ||
+			(paused || rules.Halted(s)) && (h.queues.Next(id) != nil || state.RollOpen(h.State.Rolls.Get(state.RequestOf(id)))) {
 			still = append(still, state.RequestOf(id))
 		}
 	}

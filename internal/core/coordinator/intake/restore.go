@@ -1,7 +1,9 @@
 package intake
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/rules"
@@ -10,14 +12,9 @@ import (
 )
 
 func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error {
-	nodes, err := h.resolve(r.Nodes)
+	nodes, err := h.toRestore(r, answer)
 	if err != nil {
 		return err
-	}
-	for _, node := range nodes {
-		if err := h.checkRestore(node); err != nil && !r.StartingUp {
-			return err
-		}
 	}
 	for _, node := range nodes {
 		if warning := h.restoreNode(node, r); warning != "" {
@@ -29,9 +26,50 @@ func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error
 	return nil
 }
 
+// toRestore returns the nodes that a request names, or those of ebb's cordons that it chooses and that can be lifted.
+func (h *Handler) toRestore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) ([]*ebbv1.Node, error) {
+	if len(r.Nodes) > 0 {
+		nodes, err := h.resolve(r.Nodes)
+		for _, node := range nodes {
+			if !r.StartingUp {
+				err = cmp.Or(err, h.checkRestore(node))
+			}
+		}
+		return nodes, err
+	}
+	if r.RequestId != "" && !h.inbox.acceptedDrain(r.RequestId) {
+		return nil, noSuchDrainRequest(r.RequestId)
+	}
+	up, down, err := h.matching(r.Selector)
+	if err == nil && len(up)+len(down) == 0 && r.Selector != "" {
+		err = fmt.Errorf("no node matches the selector %q", r.Selector)
+	}
+	return slices.DeleteFunc(append(up, down...), func(node *ebbv1.Node) bool {
+		hold := h.State.Hold(node.Id)
+		if !node.Cordoned || hold == nil && !node.OwnCordon || hold.GetSteeringFor() != "" || r.RequestId != "" && !h.drainedBy(node, r.RequestId) {
+			return true
+		}
+		refusal := h.checkRestore(node)
+		if refusal != nil {
+			answer.Warnings = append(answer.Warnings, refusal.Error())
+		}
+		return refusal != nil
+	}), err
+}
+
+// drainedBy reports whether a request had a part in the latest drain of a node, other than the machine's own at its shutdown.
+func (h *Handler) drainedBy(node *ebbv1.Node, requestID string) bool {
+	d := h.State.Drain(node.Id)
+	left := func(ending *ebbv1.DrainEnded) bool { return state.HasRequest(ending.Requests, requestID) }
+	return state.HasRequest(d.GetRequests(), requestID) || slices.ContainsFunc(d.GetLeft(), left) ||
+		d.GetOnlyShuttingDown() && h.State.Rolls.Node(requestID, node.Id).GetDrain() != nil
+}
+
 func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	d, hold := h.State.Drain(node.Id), h.State.Hold(node.Id)
-	switch {
+	switch n := h.State.Rolls.UnderWayOn(node.Id); {
+	case n.GetPhase() > ebbv1.RollPhase_ROLL_PHASE_DRAINING:
+		return fmt.Errorf("%s is under way in the roll %s, which restores it when it has finished; to restore it now, cancel it first", node.Name, n.RequestId)
 	case state.Open(d) && !d.OnlyShuttingDown:
 		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
 	case node.Cordoned && !damage.PlacedByEbb(node, hold) && (!hold.GetOwned() || rules.Lifted(hold, node)):

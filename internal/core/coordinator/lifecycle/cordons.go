@@ -137,8 +137,50 @@ func (ds *Drains) advanceHold(hold *ebbv1.Hold) {
 func (c *Cordons) Place(d *ebbv1.Drain) {
 	node, hold := c.Mirror.Node(d.Node.Id), c.State.Hold(d.Node.Id)
 	if hold == nil {
-		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true}
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true, ForRoll: true}
+	} else if hold.SteeringFor != "" {
+		hold.SteeringFor, hold.ForShutdown, hold.ForRoll = "", true, true
 	}
 	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
 	c.order(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_CORDON})
+}
+
+// noteReasons keeps rolls from lifting a cordon that an ending leaves in place for someone else. view has the requests that end.
+func (c *Cordons) noteReasons(view *ebbv1.Drain, ending *ebbv1.DrainEnded) {
+	hold := c.State.Hold(view.Node.Id)
+	forOthers := func(m *ebbv1.Member) bool {
+		return !m.Request.ShuttingDown && c.State.Rolls.Get(m.Request.Id) == nil || m.Request.TerminatesAt != nil
+	}
+	// A request that is cancelled has no more use for a cordon that it shares with a roll.
+	withdrawn := ending.Phase == ebbv1.Phase_PHASE_CANCELLED && c.State.Rolls.UnderWayOn(view.Node.Id) != nil
+	if hold.GetForRoll() && hold.SteeringFor == "" && ending.StartedAt != nil && !withdrawn && slices.ContainsFunc(view.Members, forOthers) {
+		hold.ForRoll = false
+		c.SaveHold(hold)
+	}
+}
+
+// Steer cordons a node that has no hold, to keep replacements off it until its turn in a roll.
+func (c *Cordons) Steer(node *ebbv1.Node, requestID string) {
+	c.order(&ebbv1.Hold{NodeId: node.Id, Owned: true, Uncordons: node.Uncordons, SteeringFor: requestID}, &ebbv1.Step{Kind: ebbv1.StepKind_STEP_KIND_CORDON})
+}
+
+// Unsteer lifts the cordon of Steer, unless it turned out to be someone else's.
+func (c *Cordons) Unsteer(hold *ebbv1.Hold) {
+	if hold.Owned {
+		c.release(hold, "")
+	} else {
+		c.drop(hold.NodeId)
+	}
+}
+
+// Inspect has the bridge ask the cluster whether a node that has no open drain is still up, cordoned and empty.
+func (c *Cordons) Inspect(hold *ebbv1.Hold, drainID string, confirmBoot bool) {
+	c.order(hold, &ebbv1.Step{DrainId: drainID, Kind: ebbv1.StepKind_STEP_KIND_VERIFY, Stage: ebbv1.Stage_STAGE_EMPTY, ConfirmBoot: confirmBoot})
+}
+
+// EndInspection withdraws the order of Inspect, if the node has one.
+func (c *Cordons) EndInspection(hold *ebbv1.Hold) {
+	if hold.Step.GetKind() == ebbv1.StepKind_STEP_KIND_VERIFY && !state.Started(c.State.Drain(hold.NodeId)) {
+		c.clearStep(hold)
+	}
 }

@@ -37,6 +37,8 @@ type Drains struct {
 	cordons *Cordons
 	surges  *surge.Surges
 	queues  Scheduler
+	// onEnding is told of each ending, in the commit that has it.
+	onEnding func(*ebbv1.DrainEnded)
 	// dirty has the nodes to look at in the next Advance.
 	dirty map[string]bool
 	// settling has, by job id, the nodes whose drains may be waiting for that job's replacements.
@@ -59,6 +61,9 @@ func New(t *txn.Txn, surges *surge.Surges, queues Scheduler) (*Drains, *Cordons,
 	}
 	return ds, ds.cordons, moves
 }
+
+// OnEnding has f called with the ending of each drain, and of each request that leaves a drain.
+func (ds *Drains) OnEnding(f func(*ebbv1.DrainEnded)) { ds.onEnding = f }
 
 // Touch has nodes looked at in the next Advance.
 func (ds *Drains) Touch(nodeIDs ...string) { state.AddAll(ds.dirty, nodeIDs) }

@@ -70,6 +70,7 @@ func newEnding(snap state.Snapshot, d *ebbv1.Drain, reason ebbv1.EndReason, mess
 func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	ending, subject := newEnding(ds.Snapshot, d, reason, message)
 	started := state.Started(d)
+	ds.cordons.noteReasons(d, ending)
 	for _, departure := range d.Departures {
 		if delete(ds.settling[departure.JobId], d.Node.Id); len(ds.settling[departure.JobId]) == 0 {
 			delete(ds.settling, departure.JobId)
@@ -86,6 +87,7 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	ds.queues.Ended(d)
 	ds.planRetry(d)
 	ds.Emit(subject, ending)
+	ds.onEnding(ending)
 }
 
 func requestIDs(requests []*ebbv1.RequestRef) []*ebbv1.RequestRef {

@@ -55,6 +55,7 @@ func (ds *Drains) leave(d, view *ebbv1.Drain, reason ebbv1.EndReason, message st
 		Reason: reason, Message: words.Clip(message, maxLeftBytes), DeadlineReached: ending.DeadlineReached, AllocsLeft: ending.AllocsLeft,
 	})
 	wasFirst := d.Requests[0].Id == requestID
+	ds.cordons.noteReasons(view, ending)
 	rules.Leave(ds.Snapshot, d, requestID)
 	ds.queues.Left(d, ending, wasFirst)
 	if hold := ds.State.Hold(d.Node.Id); hold != nil && usesCordon(d) {
@@ -64,6 +65,7 @@ func (ds *Drains) leave(d, view *ebbv1.Drain, reason ebbv1.EndReason, message st
 	ds.SyncPause(d)
 	ds.SaveProgress(d)
 	ds.Emit(subject, ending)
+	ds.onEnding(ending)
 }
 
 // CancelRequests ends the chosen requests of an open drain, which must have others too.

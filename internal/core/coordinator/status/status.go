@@ -14,6 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
@@ -30,14 +31,15 @@ type Reporter struct {
 
 	inbox  *intake.Inbox
 	queues *admission.Queues
+	rolls  *roll.Rolls
 	// stalled has, by node id, the drains that made no progress when they were last looked at.
 	stalled map[string]stall
 	began   time.Time
 }
 
 // New returns a Reporter for a leader that begins now.
-func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues) *Reporter {
-	return &Reporter{Txn: t, inbox: inbox, queues: queues, stalled: map[string]stall{}, began: t.Now}
+func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues, rolls *roll.Rolls) *Reporter {
+	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, stalled: map[string]stall{}, began: t.Now}
 }
 
 // pageBytes is the size at which a page of status ends. In JSON a page is about three times as large.
@@ -64,6 +66,9 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	}
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
 		reply.Restoring, reply.Notes, reply.Pauses = rp.restoring(q.Node), rp.notes(), state.Pauses(rp.State.Fleet)
+	}
+	if q.Page == "" && !q.AnswerOnly && !q.OpenOnly && q.Node == "" {
+		reply.Rolls = rp.rolls.Listed(q.RequestId)
 	}
 	size, describe := 0, rp.summary
 	if q.Node != "" {

@@ -111,6 +111,16 @@ func (t *Txn) SaveSurge(s *ebbv1.Surge) {
 	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Surge{Surge: s}})
 }
 
+// SaveRoll writes a roll.
+func (t *Txn) SaveRoll(roll *ebbv1.Roll) {
+	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Roll{Roll: roll}})
+}
+
+// SaveRollNode writes one node of a roll.
+func (t *Txn) SaveRollNode(n *ebbv1.RollNode) {
+	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_RollNode{RollNode: n}})
+}
+
 // SaveAlarm writes or removes an alarm.
 func (t *Txn) SaveAlarm(alarm *ebbv1.Alarm, removed bool) {
 	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: alarm}, Removed: removed})

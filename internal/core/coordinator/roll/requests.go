@@ -1,0 +1,135 @@
+package roll
+
+import (
+	"fmt"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// Cancel ends the rolls on the chosen nodes, and returns those nodes with a warning for each that stays cordoned.
+// The drains of those that are draining have to be cancelled first. A step that is running is left to finish.
+func (rs *Rolls) Cancel(chosen func(*ebbv1.RollNode) bool, message string, keepCordon bool) (nodes []*ebbv1.RollNode, warnings []string) {
+	for _, id := range rs.State.Rolls.IDs() {
+		roll := rs.State.Rolls.Get(id)
+		if !state.RollOpen(roll) {
+			continue
+		}
+		for _, n := range rs.State.Rolls.Nodes(id) {
+			if state.RollNodeEnded(n) || !chosen(n) {
+				continue
+			}
+			if why := rs.cancelNode(n, message, keepCordon); why != "" {
+				warnings = append(warnings, n.Node.Name+" stays cordoned: "+why)
+			}
+			nodes = append(nodes, n)
+			rs.turns.forget(id)
+			rs.Checkpoint()
+		}
+		rs.noteState(roll)
+	}
+	return nodes, warnings
+}
+
+func (rs *Rolls) cancelNode(n *ebbv1.RollNode, message string, keepCordon bool) (why string) {
+	defer rs.end(n, ebbv1.RollPhase_ROLL_PHASE_CANCELLED, message)
+	step := state.CurrentStep(n)
+	switch {
+	case keepCordon || !rules.CompletionStands(rs.Snapshot, n):
+		return ""
+	case step.GetState() == ebbv1.StepState_STEP_STATE_CLAIMED:
+		return "its step " + step.Spec.Name + " is still running"
+	case worked(n):
+		return "the roll had begun to work on it, and has not finished"
+	default:
+		return rs.lift(n, message)
+	}
+}
+
+// FreeSlots frees the slots of the nodes on which the chosen rolls have ended, and returns a warning for each such roll.
+func (rs *Rolls) FreeSlots(chosen func(requestID string) bool) (warnings []string) {
+	for _, id := range rs.State.Rolls.IDs() {
+		var names []string
+		for _, n := range rs.State.Rolls.InSlots(id) {
+			if chosen(id) && state.RollNodeEnded(n) {
+				rs.freeSlot(n)
+				rs.SaveRollNode(n)
+				names = append(names, n.Node.Name)
+				rs.Checkpoint()
+			}
+		}
+		if len(names) > 0 {
+			warnings = append(warnings, fmt.Sprintf("these nodes of %s no longer count against limits, and the cancel leaves them as they are: %s", id, words.List(names)))
+		}
+	}
+	return warnings
+}
+
+// Retry takes up each failed node of a roll again, and returns those nodes.
+func (rs *Rolls) Retry(roll *ebbv1.Roll) (nodes []*ebbv1.RollNode, warnings []string) {
+	id := roll.Request.Id
+	for _, n := range rs.State.Rolls.Nodes(id) {
+		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED {
+			continue
+		}
+		if other := rs.State.Rolls.UnderWayOn(n.Node.Id); other != nil {
+			warnings = append(warnings, n.Node.Name+" is not tried again, since it is under way in the roll "+other.RequestId)
+			continue
+		}
+		if step := state.CurrentStep(n); step.GetState() == ebbv1.StepState_STEP_STATE_CLAIMED && !rs.runners.lapsed(id, step.RunnerId) {
+			warnings = append(warnings, n.Node.Name+" is not tried again, since its step "+step.Spec.Name+" may still be running")
+			continue
+		}
+		if !state.RollOpen(roll) {
+			roll.State, roll.EndedAt = ebbv1.RollState_ROLL_STATE_RUNNING, nil
+			rs.SaveRoll(roll)
+			rs.queues.OpenSchedule(roll.Request.Drain, id)
+		}
+		rs.retryNode(n)
+		nodes = append(nodes, n)
+		rs.Checkpoint()
+	}
+	return nodes, warnings
+}
+
+// retryNode goes on from the step that failed. A node that has been back in service since is drained again first.
+func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
+	failedIn, step, node := n.FailedIn, state.CurrentStep(n), rs.Mirror.Node(n.Node.Id)
+	if n.FailedIn, n.EndedAt = 0, nil; step != nil {
+		step.State, step.Failures, step.RetryAt, step.EndedAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil, nil
+	}
+	stands := rules.CompletionStands(rs.Snapshot, n)
+	switch {
+	case !n.HoldsSlot:
+		rs.turns.requeue(n, "")
+	case failedIn == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && stands && (node.Down || node.Unready):
+		step.State = ebbv1.StepState_STEP_STATE_WAITING
+		rs.enter(n, failedIn)
+	case failedIn == ebbv1.RollPhase_ROLL_PHASE_RESTORING || failedIn == ebbv1.RollPhase_ROLL_PHASE_VERIFYING && stands:
+		rs.enter(n, failedIn)
+	default:
+		// The drain of a node that is still empty completes at once.
+		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_STARTING)
+	}
+}
+
+// StateLost ends every open roll, since a step may have run or a cancel may have come in commits that are lost.
+func (rs *Rolls) StateLost(message string) {
+	for _, id := range rs.State.Rolls.IDs() {
+		roll := rs.State.Rolls.Get(id)
+		if !state.RollOpen(roll) {
+			continue
+		}
+		for _, n := range rs.State.Rolls.Nodes(id) {
+			// The nodes count as cancelled, so that no retry runs a step for a second time.
+			if !state.RollNodeEnded(n) {
+				rs.end(n, ebbv1.RollPhase_ROLL_PHASE_CANCELLED, message)
+				rs.Checkpoint()
+			}
+		}
+		rs.turns.forget(id)
+		rs.noteState(roll)
+	}
+}

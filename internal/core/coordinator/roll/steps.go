@@ -1,0 +1,222 @@
+package roll
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/core/coordinator/txn"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	// maxOutputBytes is how much of a failed run's output is kept.
+	maxOutputBytes = 2000
+	// rebootGrace is how long a reboot command may go on after its machine has restarted. ssh can hang on a connection that is gone.
+	rebootGrace = 10 * time.Second
+)
+
+// steps grants claims, and acts on results.
+type steps struct {
+	*txn.Txn
+	rolls *Rolls
+	// checks has, by node id, the inspection that this leader has ordered for a claim.
+	checks map[string]check
+}
+
+type check struct {
+	serial uint64
+	// lookedAt is when the claim was last seen to wait for it. A result that has lain unused is too old.
+	lookedAt time.Time
+}
+
+// runOf names the latest run of a step, or with next the one after it.
+func runOf(n *ebbv1.RollNode, step *ebbv1.StepStatus, next bool) *ebbv1.StepRun {
+	run := &ebbv1.StepRun{NodeId: n.Node.Id, Step: step.Spec.Name, Number: step.Runs}
+	if next {
+		run.Number++
+	}
+	return run
+}
+
+// takeResults acts on the results for the claims that are stored, and on the claims that have lapsed.
+func (s *steps) takeResults(roll *ebbv1.Roll) {
+	id := roll.Request.Id
+	for _, r := range s.rolls.runners.of(id) {
+		for _, result := range r.Results {
+			n := s.State.Rolls.Node(id, result.Run.GetNodeId())
+			if step := state.CurrentStep(n); step.GetState() == ebbv1.StepState_STEP_STATE_CLAIMED && step.RunnerId == r.RunnerId && proto.Equal(result.Run, runOf(n, step, false)) {
+				s.adoptLimits(roll, r)
+				s.finish(roll, n, step, result)
+				s.Checkpoint()
+			}
+		}
+	}
+	for _, n := range s.State.Rolls.Claimed(id) {
+		if step := state.CurrentStep(n); s.rolls.runners.lapsed(id, step.RunnerId) {
+			if r := s.rolls.runners.present(id); r != nil {
+				s.adoptLimits(roll, r)
+			}
+			s.finish(roll, n, step, &ebbv1.StepResult{Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Message: "was interrupted, and may or may not have done its work"})
+			s.Checkpoint()
+		}
+	}
+}
+
+// adoptLimits takes the retries and the time limit from a runner. A command that is run again can so allow what the first did not.
+func (s *steps) adoptLimits(roll *ebbv1.Roll, r *runner) {
+	if roll.Retries != r.Retries || !proto.Equal(roll.StepTimeout, r.StepTimeout) {
+		roll.Retries, roll.StepTimeout = r.Retries, r.StepTimeout
+		s.SaveRoll(roll)
+	}
+}
+
+// finish acts on the end of a run.
+func (s *steps) finish(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStatus, result *ebbv1.StepResult) {
+	outcome := result.Outcome
+	if outcome != ebbv1.StepOutcome_STEP_OUTCOME_DONE {
+		step.Message, step.Output = words.Clip(result.Message, maxMessageBytes), words.Tail(result.Output, maxOutputBytes)
+	}
+	if outcome != ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET {
+		step.NotYetSince = nil
+	}
+	switch timeout := roll.StepTimeout.AsDuration(); {
+	case state.RollNodeEnded(n):
+		// The roll was cancelled while the step ran, so the result is only for the report.
+		if step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp(); outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE && !step.Spec.Reboots {
+			step.State = ebbv1.StepState_STEP_STATE_DONE
+		} else if step.Spec.Reboots && outcome != ebbv1.StepOutcome_STEP_OUTCOME_FAILED {
+			step.State = ebbv1.StepState_STEP_STATE_WAITING
+		}
+		s.rolls.publish(n)
+	case step.Spec.Reboots && (outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE || outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN):
+		step.State = ebbv1.StepState_STEP_STATE_WAITING
+		s.rolls.enter(n, ebbv1.RollPhase_ROLL_PHASE_REBOOTING)
+	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE:
+		s.done(n, step, n.Phase)
+	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET && (timeout == 0 || step.NotYetSince == nil || s.Now.Sub(step.NotYetSince.AsTime()) < timeout):
+		step.NotYetSince = cmp.Or(step.NotYetSince, s.Stamp())
+		s.runAgain(n, step)
+	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET:
+		step.Message, step.NotYetSince = `still answered "not yet" after `+words.Duration(timeout), nil
+		s.failed(roll, n, step)
+	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_FAILED && step.Spec.Skips:
+		step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp()
+		s.rolls.end(n, ebbv1.RollPhase_ROLL_PHASE_SKIPPED, step.Spec.Name+" "+step.Message)
+	default:
+		s.failed(roll, n, step)
+	}
+}
+
+func (s *steps) done(n *ebbv1.RollNode, step *ebbv1.StepStatus, phase ebbv1.RollPhase) {
+	step.State, step.EndedAt, step.RetryAt, step.Output = ebbv1.StepState_STEP_STATE_DONE, s.Stamp(), nil, ""
+	s.rolls.enter(n, phase)
+}
+
+func (s *steps) runAgain(n *ebbv1.RollNode, step *ebbv1.StepStatus) {
+	step.State, step.RetryAt = ebbv1.StepState_STEP_STATE_WAITING, timestamppb.New(s.Now.Add(rules.StepDelay(step.Runs)))
+	s.rolls.enter(n, rules.PhaseOf(step.Spec.Point))
+}
+
+func (s *steps) failed(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStatus) {
+	if step.Failures++; step.Failures <= roll.Retries {
+		s.runAgain(n, step)
+		return
+	}
+	step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp()
+	s.rolls.fail(n, step.Spec.Name+" "+step.Message)
+}
+
+// advance grants the claim on a node's step once that is safe.
+func (s *steps) advance(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
+	step := rules.StepInPhase(n)
+	// A reboot is judged by the machine, even if its command has failed or still runs.
+	rebooted := step.Spec.Reboots && step.Runs > 0 && step.NotYetSince == nil && rules.Rebooted(n, node) && !node.Down && !node.Unready
+	switch {
+	case step.State == ebbv1.StepState_STEP_STATE_CLAIMED && rebooted && step.RetryAt == nil:
+		step.RetryAt = timestamppb.New(s.Now.Add(rebootGrace))
+		s.SaveRollNode(n)
+	case rebooted && (step.State != ebbv1.StepState_STEP_STATE_CLAIMED || s.Reached(step.RetryAt)):
+		s.dropCheck(n)
+		s.done(n, step, n.Phase)
+	case step.State == ebbv1.StepState_STEP_STATE_WAITING && s.Reached(step.RetryAt):
+		step.State, step.RetryAt = ebbv1.StepState_STEP_STATE_DUE, nil
+		s.rolls.publish(n)
+	case step.State == ebbv1.StepState_STEP_STATE_DUE:
+		s.grant(roll, n, node, step)
+	}
+}
+
+func (s *steps) grant(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node, step *ebbv1.StepStatus) {
+	claimant := s.rolls.runners.claimant(n.RequestId, runOf(n, step, true))
+	if claimant == nil || rules.StepPaused(s.Snapshot, n) {
+		s.dropCheck(n)
+		s.rolls.stopWaiting(n)
+		return
+	}
+	if why := explain.StepSafety(s.Snapshot, n); why != "" {
+		s.dropCheck(n)
+		s.rolls.await(roll, n, why)
+		return
+	}
+	if n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && !s.inspected(roll, n, step) {
+		return
+	}
+	if step.Spec.Reboots {
+		n.BootId, n.Restarts = node.BootId, node.Restarts
+	}
+	if step.NotYetSince != nil {
+		// The time for which the step was due, as in a pause, does not count against its limit.
+		step.NotYetSince = timestamppb.New(step.NotYetSince.AsTime().Add(s.Now.Sub(n.At.AsTime())))
+	}
+	s.adoptLimits(roll, claimant)
+	step.State, step.Runs, step.RunnerId, step.StartedAt = ebbv1.StepState_STEP_STATE_CLAIMED, step.Runs+1, claimant.RunnerId, cmp.Or(step.StartedAt, s.Stamp())
+	s.rolls.enter(n, n.Phase)
+}
+
+// inspected has the bridge ask the cluster itself whether a node is cordoned and empty, since the mirror can lag. It reports whether that is so.
+func (s *steps) inspected(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStatus) bool {
+	hold, ordered := s.State.Hold(n.Node.Id), s.checks[n.Node.Id]
+	if ordered.serial == 0 || hold.Step.GetSerial() != ordered.serial || s.Now.Sub(ordered.lookedAt) > presentFor {
+		s.rolls.cordons.Inspect(hold, n.DrainId, step.Spec.Reboots)
+	}
+	s.checks[n.Node.Id] = check{hold.Step.Serial, s.Now}
+	if !s.Done(hold.Step) {
+		s.rolls.await(roll, n, cmp.Or(s.Mirror.Result(hold.Step.Serial).GetDetail(), "the cluster has not confirmed that the node is empty"))
+		return false
+	}
+	s.dropCheck(n)
+	return true
+}
+
+// dropCheck withdraws a node's inspection, which may also be that of an earlier leader.
+func (s *steps) dropCheck(n *ebbv1.RollNode) {
+	delete(s.checks, n.Node.Id)
+	if hold := s.State.Hold(n.Node.Id); hold != nil && n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING {
+		s.rolls.cordons.EndInspection(hold)
+	}
+}
+
+// awaitRestart waits for the machine after its reboot step. If the machine stays up, the step has failed, and may be retried.
+func (s *steps) awaitRestart(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
+	step, up := state.CurrentStep(n), !node.Down && !node.Unready
+	switch timeout := words.Duration(roll.Request.Drain.ReturnTimeout.AsDuration()); {
+	case up && rules.Rebooted(n, node):
+		s.done(n, step, ebbv1.RollPhase_ROLL_PHASE_WORKING)
+	case !s.Reached(n.WaitUntil):
+		s.rolls.await(roll, n, "waiting for the node to restart")
+	case up:
+		step.Message = strings.TrimSuffix("did not restart the node within "+timeout+"; it "+step.Message, "; it ")
+		s.failed(roll, n, step)
+	default:
+		step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp()
+		s.rolls.fail(n, "the node was not back within "+timeout+" of its reboot")
+	}
+}

@@ -1,0 +1,87 @@
+package plan
+
+import (
+	"cmp"
+
+	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// hosts chooses the nodes for replacements, as a scheduler would that knows only CPU and memory.
+type hosts struct {
+	mirror *state.Mirror
+	// candidates has the plan's nodes, and as many of the others as the plan has counted the allocs of.
+	candidates []string
+	used       map[string]*load
+	// uncounted is a node in service whose allocs were not counted, or "". Such a cluster is so large that capacity is assumed.
+	uncounted string
+}
+
+type load struct{ cpu, memory, allocs int64 }
+
+// maxSpare is how many nodes outside a plan are considered for its replacements.
+const maxSpare = 500
+
+// newHosts counts what the nodes of the whole mirror run. The plan's own mirror has only the allocs that its drains depend on.
+func newHosts(whole, planned *state.Mirror, nodeIDs []string) *hosts {
+	h := &hosts{mirror: planned, used: map[string]*load{}}
+	count := func(nodeID string) {
+		h.candidates, h.used[nodeID] = append(h.candidates, nodeID), &load{}
+		for _, a := range whole.OnNode(nodeID) {
+			h.used[nodeID].add(resourcesOf(whole, a), 1)
+		}
+	}
+	for _, id := range nodeIDs {
+		if h.used[id] == nil {
+			count(id)
+		}
+	}
+	spare := 0
+	for node := range whole.Nodes() {
+		if h.used[node.Id] != nil || !state.InService(node) {
+			continue
+		}
+		if spare++; spare > maxSpare {
+			h.uncounted = node.Id
+			break
+		}
+		count(node.Id)
+	}
+	return h
+}
+
+func resourcesOf(mirror *state.Mirror, a *ebbv1.Alloc) *ebbv1.Resources {
+	return cmp.Or(a.Resources, mirror.Job(a.JobId).Resources)
+}
+
+func (l *load) add(r *ebbv1.Resources, n int64) {
+	if l != nil {
+		l.cpu, l.memory, l.allocs = l.cpu+n*int64(r.GetCpu()), l.memory+n*int64(r.GetMemoryMib()), l.allocs+n
+	}
+}
+
+// note counts an alloc that is placed (n = 1) or has exited (n = -1).
+func (h *hosts) note(a *ebbv1.Alloc, n int64) { h.used[a.NodeId].add(resourcesOf(h.mirror, a), n) }
+
+// pick returns the node for a copy like a, or "" if none has capacity. It prefers a node that avoided is false for, and then the emptiest.
+func (h *hosts) pick(a *ebbv1.Alloc, avoided func(nodeID string) bool) string {
+	best, bestAvoided, needs := "", true, resourcesOf(h.mirror, a)
+	for _, id := range h.candidates {
+		node, used := h.mirror.Node(id), h.used[id]
+		// A control plane node that has a taint takes no ordinary work.
+		if !state.InService(node) || node.ControlPlane && len(node.Obstacles) > 0 || !used.fits(needs, node.Resources) {
+			continue
+		}
+		if avoid := avoided(id); best == "" || bestAvoided && !avoid || avoid == bestAvoided && used.allocs < h.used[best].allocs {
+			best, bestAvoided = id, avoid
+		}
+	}
+	if bestAvoided {
+		return cmp.Or(h.uncounted, best)
+	}
+	return best
+}
+
+func (l *load) fits(needs, offered *ebbv1.Resources) bool {
+	return offered == nil || l.cpu+int64(needs.GetCpu()) <= int64(offered.Cpu) && l.memory+int64(needs.GetMemoryMib()) <= int64(offered.MemoryMib)
+}

@@ -1,0 +1,73 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// StepSafety says why a node's next step may not start. It returns "" if it may.
+func StepSafety(snap state.Snapshot, n *ebbv1.RollNode) string {
+	safety, busy := rules.StepSafety(snap, n)
+	return map[rules.Safety]string{
+		rules.BackInService: "the node has been put back in service",
+		rules.NotUp:         "the node is not up",
+		rules.DrainOpen:     "the node has another drain, which has not ended",
+		rules.Busy:          "the node runs " + words.List(namesOf(busy)),
+	}[safety]
+}
+
+// RollPaused returns the blocker of a roll that these pauses hold.
+func RollPaused(pauses []*ebbv1.Pause) *ebbv1.Blocker {
+	b := Pause(pauses)
+	b.WaysOut = resumeRemedies(pauses)
+	return b
+}
+
+// NoRunner returns the blocker of a roll that has no runner.
+func NoRunner(roll *ebbv1.Roll) *ebbv1.Blocker {
+	id := roll.Request.Id
+	return &ebbv1.Blocker{
+		Reason: ebbv1.BlockReason_BLOCK_REASON_RUNNER, Since: roll.RequestedAt,
+		Message: "no runner is present; the same 'ebb roll' command with " + words.Command("--id", id) + " carries on",
+		WaysOut: []*ebbv1.WayOut{{What: giveUp, Command: words.Command("ebb", "cancel", "--request", id)}},
+	}
+}
+
+// RollHalted returns the blocker of a roll that starts no other node because of its failures. out has the nodes that have ended and keep their slots.
+func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []*ebbv1.RollNode) *ebbv1.Blocker {
+	id, b := roll.Request.Id, &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_FAILURES, Since: roll.RequestedAt}
+	var names, sentences []string
+	restore := []string{"ebb", "restore"}
+	for _, n := range out {
+		names, restore, b.Since = append(names, n.Node.Name), append(restore, argument(snap, n.Node)), n.EndedAt
+	}
+	if rules.Halted(s) {
+		sentences = append(sentences, fmt.Sprintf("the roll has stopped after %s (%s)", words.Count(s.Failures, "failure"), s.LastFailure))
+	}
+	b.WaysOut = []*ebbv1.WayOut{{What: "try the failed nodes again", Command: resumeCommand(id, "") + " --retry-failed"}}
+	if len(out) > 0 {
+		sentences = append(sentences, "these keep their slots until they are back in service or deleted: "+words.List(names))
+		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "put them back in service as they are", Command: words.Command(restore...)})
+	}
+	if rules.Halted(s) {
+		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "go on with the other nodes", Command: resumeCommand(id, "")})
+	}
+	b.Message, b.WaysOut = strings.Join(sentences, "; "), append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: words.Command("ebb", "cancel", "--request", id)})
+	return b
+}
+
+// RollNodesBusy returns the blocker of a roll none of whose next nodes is free. n is the first of them.
+func RollNodesBusy(snap state.Snapshot, n *ebbv1.RollNode) *ebbv1.Blocker {
+	why := "has a drain that has not ended"
+	if other := snap.State.Rolls.UnderWayOn(n.Node.Id); other != nil {
+		why = "is under way in the roll " + other.RequestId
+	} else if !state.Open(snap.State.Drain(n.Node.Id)) {
+		why = "is a control plane node, and another of those is out"
+	}
+	return waitFor(ebbv1.BlockReason_BLOCK_REASON_LIMIT, n.At, n.Node.Name+" is next, and "+why)
+}
