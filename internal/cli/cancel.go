@@ -20,10 +20,11 @@ func newCancel() *cobra.Command {
 	r := &ebbv1.CancelRequest{}
 	cmd := &cobra.Command{
 		Use:   "cancel NODE... | --request ID | --all",
-		Short: "End drains, and put their nodes back in service",
+		Short: "End drains and rolls, and put their nodes back in service",
 		Long: `End drains, and lift the cordons that ebb placed for them.
 Allocs that have already moved are not moved back. With --request, a drain that other
-requests share goes on for them, and keeps its cordon.`,
+requests share goes on for them, and keeps its cordon. A node that a roll has begun to work on
+stays cordoned, and its running command is left to finish.`,
 		Example: `  ebb cancel client1
   ebb cancel --all --keep-cordon -m "wrong rack"`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
@@ -37,7 +38,7 @@ requests share goes on for them, and keeps its cordon.`,
 		}),
 	}
 	cmd.Flags().StringVar(&r.RequestId, "request", "", "cancel the request with this `ID` on all its nodes")
-	cmd.Flags().BoolVar(&r.All, "all", false, "cancel every drain")
+	cmd.Flags().BoolVar(&r.All, "all", false, "cancel every drain and every roll")
 	cmd.Flags().BoolVar(&r.KeepCordon, "keep-cordon", false, "leave the nodes cordoned")
 	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
 	t.add(cmd, requestTimeout, timeoutUsage)
@@ -55,7 +56,7 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		return err
 	}
 	if answer.Total == 0 {
-		c.result("no drain is under way")
+		c.result("%s", map[bool]string{true: "no drain is under way", false: "there is no node to restore"}[prefix != ""])
 		return nil
 	}
 
@@ -94,7 +95,9 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"
 		}
-		if d := drains[node.Node.Id]; prefix != "" && d.GetDrainId() == node.DrainId && d.Ending == nil {
+		if d := drains[node.Node.Id]; prefix != "" && node.DrainId == "" {
+			c.result("%s: taken out of its roll; %s", node.Node.Name, state)
+		} else if prefix != "" && d.GetDrainId() == node.DrainId && d.Ending == nil {
 			c.result("%s: request cancelled; the drain goes on for other requests", node.Node.Name)
 		} else {
 			c.result("%s: %s%s", node.Node.Name, prefix, state)

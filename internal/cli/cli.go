@@ -93,11 +93,12 @@ services when a node is safe to switch off.
 
 Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
 		Example: `  ebb demo
-  ebb drain --cluster nomad client1`,
+  ebb drain --cluster nomad client1
+  ebb roll --cluster kubernetes --all --id december --reboot 'ssh "$EBB_NODE" sudo systemctl reboot'`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
+	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
 		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }

@@ -99,7 +99,7 @@ func (f natsFlags) readPassword() (string, error) {
 
 // connect returns immediately. The connection keeps trying to reach NATS in the background.
 func (s *stack) connect(name string) (*nats.Conn, error) {
-	address := cmp.Or(s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
+	address := cmp.Or(s.hostURL, s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
 	options := append(streams.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if !errors.Is(err, nats.ErrAuthorization) { // The readiness check already reports a refused login.
 			s.log.Warn().Err(err).Msg("NATS error")
@@ -109,9 +109,11 @@ func (s *stack) connect(name string) (*nats.Conn, error) {
 		address, options = nats.DefaultURL, append(options, s.server.InProcess())
 	} else if strings.HasPrefix(address, "http") {
 		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
-	} else if security, err := s.nats.security(s.log); err != nil {
-		return nil, usageError(err)
-	} else {
+	} else if s.hostURL == "" {
+		security, err := s.nats.security(s.log)
+		if err != nil {
+			return nil, usageError(err)
+		}
 		options = append(options, security...)
 	}
 	nc, err := nats.Connect(address, options...)

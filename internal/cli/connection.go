@@ -37,6 +37,8 @@ type connection struct {
 	bus *bus.Bus
 	// local is nil unless ebb runs in this process.
 	local *localEbb
+	// clustered is set with --cluster. local is then nil only if the command is the guest of another.
+	clustered bool
 	// search is nil if ebb runs in this process.
 	search *search
 	// targetFlags are the flags that another command needs to reach the same ebb. Each follows a space.

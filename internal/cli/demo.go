@@ -9,8 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/words"
@@ -20,23 +21,26 @@ import (
 
 func newDemo() *cobra.Command {
 	t := target{clusterFlags: clusterFlags{kind: "sim", apiRate: math.MaxFloat64}}
-	var web bool
+	var web, roll bool
 	var address string
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Drain a node of a simulated cluster, and show the progress",
 		Long: `Drain a node of a simulated cluster through ebb's real services, and show the progress.
-The demo needs no setup and leaves no files behind. With --web it drains and restores a small fleet
-in a loop, and serves the live page; otherwise it opens no port.`,
+The demo needs no setup and leaves no files behind. With --roll it patches and reboots a small fleet, as
+'ebb roll' would. With --web it does that in a loop, and serves the live page; otherwise it opens no port.`,
 		Example: `  ebb demo
+  ebb demo --roll
   ebb demo --web
   ebb demo --sim-allocs-per-node 12 --sim-start-delay 3s`,
 		Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) (err error) {
 			if web {
-				sizeForWeb(cmd.Flags(), &t.sim)
+				sizeFleet(cmd.Flags(), &t.sim, 18, 4*time.Second)
 			} else if err := refuseWith(cmd, "a demo without --web", "http"); err != nil {
 				return err
+			} else if roll {
+				sizeFleet(cmd.Flags(), &t.sim, 9, time.Second/2)
 			}
 			if t.sim.Nodes < 2 {
 				return exitf(exitUsage, "--sim-nodes must be at least 2, so that allocs have somewhere to go")
@@ -47,7 +51,10 @@ in a loop, and serves the live page; otherwise it opens no port.`,
 			defer func() { _ = os.RemoveAll(t.data) }()
 			err = t.use(cmd, func(ctx context.Context, c *connection) error {
 				if web {
-					return c.patchForever(ctx, address)
+					return c.patchForever(ctx, address, t.sim.StartDelay)
+				} else if roll {
+					c.note("A simulated cluster has %s in three zones. Patching and rebooting them, two at a time and zone by zone.", words.Count(t.sim.Nodes, "node"))
+					return c.roll(ctx, ctx, c.demoRoll("demo", t.sim.StartDelay))
 				}
 				c.note("A simulated cluster has %s with %s each. Draining node-1, one copy of each service at a time.",
 					words.Count(t.sim.Nodes, "node"), words.Count(t.sim.AllocsPerNode, "alloc"))
@@ -61,27 +68,43 @@ in a loop, and serves the live page; otherwise it opens no port.`,
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&web, "web", false, "drain and restore a fleet in a loop until Ctrl-C, and serve the live page")
+	cmd.Flags().BoolVar(&roll, "roll", false, "patch and reboot every node, instead of draining one")
+	cmd.Flags().BoolVar(&web, "web", false, "roll a fleet in a loop until Ctrl-C, and serve the live page")
 	cmd.Flags().StringVar(&address, "http", "127.0.0.1:0", "with --web: the loopback `HOST:PORT` for the page; port 0 is any free one")
 	t.addSim(cmd.Flags())
 	return cmd
 }
 
-// patchTime is how long a drained node of the demo stays out of service.
-const patchTime = 4 * time.Second
-
-// sizeForWeb makes the fleet large and slow enough to watch, unless flags have sized it.
-func sizeForWeb(flags *pflag.FlagSet, sim *bridge.SimulatorConfig) {
+// sizeFleet makes the fleet large and slow enough to watch, unless flags have sized it.
+func sizeFleet(flags *pflag.FlagSet, sim *bridge.SimulatorConfig, nodes int, startDelay time.Duration) {
 	if !flags.Changed("sim-nodes") {
-		sim.Nodes = 18
+		sim.Nodes = nodes
 	}
 	if !flags.Changed("sim-start-delay") {
-		sim.StartDelay = 4 * time.Second
+		sim.StartDelay = startDelay
 	}
 }
 
+// demoRoll returns a roll of the simulated fleet. Each of its steps takes stepTime, and its reboot restarts the simulated node.
+func (c *connection) demoRoll(id string, stepTime time.Duration) *rollJob {
+	fleet, _ := driver.Link(c.local.stack.cluster).Driver().(*sim.Fleet)
+	r := &ebbv1.RollRequest{Id: id, All: true, Drain: &ebbv1.DrainRequest{Concurrency: 2, OneAtATimeBy: "zone", Message: "kernel patch", RequestedBy: "ebb demo"}}
+	for _, step := range rollSteps {
+		if step.Point != ebbv1.StepPoint_STEP_POINT_START {
+			r.Steps = append(r.Steps, step.StepSpec)
+		}
+	}
+	run := func(ctx context.Context, grant *ebbv1.StepGrant, _ func(string)) *ebbv1.StepResult {
+		if retry.Sleep(ctx, stepTime); grant.Run.Step == "reboot" {
+			fleet.Boot(grant.NodeName)
+		}
+		return &ebbv1.StepResult{Run: grant.Run, Outcome: ebbv1.StepOutcome_STEP_OUTCOME_DONE}
+	}
+	return &rollJob{request: r, timeout: defaultStepTimeout, run: run, started: func() {}}
+}
+
 // patchForever serves the page, and patches the fleet again and again until ctx ends.
-func (c *connection) patchForever(ctx context.Context, address string) error {
+func (c *connection) patchForever(ctx context.Context, address string, stepTime time.Duration) error {
 	hosts := pageHosts(address, nil)
 	if len(hosts) == 0 {
 		return exitf(exitUsage, "--http %q is not a loopback HOST:PORT, such as 127.0.0.1:8080", address)
@@ -97,38 +120,9 @@ func (c *connection) patchForever(ctx context.Context, address string) error {
 		return err
 	}
 	c.result("A simulated fleet is being patched, zone by zone. Watch it at %s, and end it with Ctrl-C.", url)
-	for round := 0; ; {
-		status, err := c.status(ctx, &ebbv1.StatusQuery{})
-		if err != nil {
+	for round := 1; ; round++ {
+		if err := c.roll(ctx, ctx, c.demoRoll(fmt.Sprint("patch-", round), stepTime)); err != nil {
 			return err
 		}
-		requests, busy := dueRestores(status.Drains)
-		if !busy {
-			round++
-			requests = append(requests, &ebbv1.DrainRequest{
-				Id: fmt.Sprint("patch-", round), Selector: "pool=default", Concurrency: 3, OneAtATimeBy: "zone",
-				HoldUntil: ebbv1.HoldUntil_HOLD_UNTIL_RESTORED, Message: "kernel patch", RequestedBy: "ebb demo",
-			})
-		}
-		for _, r := range requests {
-			if _, err := c.bus.Publish(ctx, r); err != nil {
-				return err
-			}
-		}
-		if !retry.Sleep(ctx, patchTime/4) {
-			return gaveUp(ctx, "")
-		}
 	}
-}
-
-// dueRestores returns a request for each node that has been out of service for patchTime.
-// busy reports whether any node is still draining or cordoned.
-func dueRestores(drains []*ebbv1.DrainStatus) (restores []proto.Message, busy bool) {
-	for _, d := range drains {
-		busy = busy || d.Ending == nil || d.Cordoned
-		if d.Ending != nil && d.Cordoned && time.Since(d.Ending.EndedAt.AsTime()) >= patchTime {
-			restores = append(restores, &ebbv1.RestoreRequest{Id: "restore-" + d.DrainId, Nodes: []string{d.Node.Id}})
-		}
-	}
-	return restores, busy
 }

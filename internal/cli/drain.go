@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -35,10 +35,12 @@ new, and follows the earlier request.`,
 				return f.plan(cmd, nodes)
 			}
 			request, err := f.request(cmd, nodes)
-			if err = cmp.Or(refuseWith(cmd, "a real drain; see --dry-run and 'ebb events --json'", "json"), err); err != nil {
+			if err != nil {
 				return err
 			}
+			f.hosts = true
 			return f.use(cmd, func(ctx context.Context, c *connection) error {
+				c.json = f.json
 				return c.local.deferToDeployed(ctx, f.ignoreDeployed, func(ctx context.Context) error {
 					return c.drain(ctx, request, cmd.Flags().Changed("id"), f.detach)
 				})
@@ -46,8 +48,7 @@ new, and follows the earlier request.`,
 		}),
 	}
 	f.addTo(cmd, "stop showing progress and exit after this long")
-	cmd.Flags().Var((*dryRun)(&f.dryRun), "dry-run", "change nothing, and show the plan as 'ebb plan' does")
-	cmd.Flags().Lookup("dry-run").NoOptDefVal = "true"
+	addDryRun(cmd, &f.dryRun, "change nothing, and show the plan as 'ebb plan' does")
 	return cmd
 }
 
@@ -100,7 +101,10 @@ func (c *connection) attach(ctx context.Context, r *ebbv1.DrainRequest, answer *
 
 func (c *connection) printAccepted(answer *ebbv1.Accepted, asResult bool) {
 	say := c.note
-	if asResult {
+	if asResult && c.json {
+		// The answer was not read from the stream of events, so it has no sequence.
+		_ = c.printEventJSON(bus.Event{Subject: bus.DrainAccepted, Message: answer})
+	} else if asResult {
 		say = c.result
 	}
 	for _, node := range answer.Nodes {

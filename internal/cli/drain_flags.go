@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -24,8 +25,29 @@ type drainFlags struct {
 	detach, dryRun, json, ignoreDeployed     bool
 	podSelector, holdUntil                   string
 	meta                                     []string
-	concurrency                              int
+	concurrency                              concurrency
 }
+
+// concurrency is the value of --concurrency.
+type concurrency struct {
+	nodes            int
+	auto, allowsAuto bool
+}
+
+func (c *concurrency) Set(value string) (err error) {
+	if c.auto, c.nodes = value == "auto", 0; c.auto && !c.allowsAuto {
+		return errors.New("only 'ebb roll' takes auto")
+	} else if !c.auto {
+		var nodes int64
+		nodes, err = strconv.ParseInt(value, 0, 0)
+		c.nodes = int(nodes)
+	}
+	return err
+}
+
+func (c *concurrency) String() string { return strconv.Itoa(c.nodes) }
+
+func (*concurrency) Type() string { return "N" }
 
 func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags, r := cmd.Flags(), &f.r
@@ -40,7 +62,8 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.BoolVar(&r.Update, "update", false, "if a node already has a drain, apply the flags given here to its other requests too")
 
 	flags.StringVarP(&r.Selector, "selector", "l", "", "drain the nodes that match this label `SELECTOR`, instead of naming them")
-	flags.IntVar(&f.concurrency, "concurrency", 1, "how many of these nodes drain at a time")
+	f.concurrency.nodes = 1
+	flags.Var(&f.concurrency, "concurrency", "how many of these nodes drain at a time")
 	flags.DurationVar(&f.spacing, "spacing", 0, "the minimum time between the starts of two nodes' drains")
 	flags.StringVar(&r.OneAtATimeBy, "one-at-a-time-by", "", "never drain nodes with different values of this `LABEL` at the same time")
 	flags.BoolVar(&r.CordonFirst, "cordon-first", false, "cordon all the nodes at the start, so that each alloc moves once")
@@ -60,7 +83,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.Lookup("force").Hidden = true
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	completeFlag(cmd, "hold-until", "drained", "restored")
-	flags.BoolVar(&f.json, "json", false, "print the plan as a PlanReply in protobuf JSON")
+	flags.BoolVar(&f.json, "json", false, "print the request's events on stdout, one JSON object a line; for a plan, print a PlanReply")
 	f.add(cmd, 0, timeoutHelp)
 }
 
@@ -75,20 +98,30 @@ func ifGiven[T any](flags *pflag.FlagSet, name string, value *T) *T {
 
 // request validates the flags, and returns the request that they describe.
 func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
+	r, err := f.options(cmd, nodes)
+	if err != nil {
+		return nil, err
+	}
+	if len(nodes) == 0 && strings.TrimSpace(r.Selector) == "" {
+		return nil, exitf(exitUsage, "name at least one node, or give a selector with -l")
+	}
+	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
+}
+
+// options converts the flags, and leaves it to the rules to check the result.
+func (f *drainFlags) options(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRequest, error) {
 	flags, r := cmd.Flags(), &f.r
 	r.HoldUntil = ebbv1.HoldUntil(ebbv1.HoldUntil_value["HOLD_UNTIL_"+strings.ToUpper(f.holdUntil)])
 	switch {
 	case f.detach && f.kind != "" && !f.dryRun:
 		return nil, exitf(exitUsage, "--detach does not go with --cluster: the drain runs in this process")
-	case f.concurrency < 1:
+	case f.concurrency.nodes < 1 && !f.concurrency.auto:
 		return nil, exitf(exitUsage, "--concurrency must be at least 1")
 	case r.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_UNSPECIFIED:
 		return nil, exitf(exitUsage, "--hold-until %q is neither drained nor restored", f.holdUntil)
-	case len(nodes) == 0 && strings.TrimSpace(r.Selector) == "":
-		return nil, exitf(exitUsage, "name at least one node, or give a selector with -l")
 	}
 	r.Id, r.Nodes, r.RequestedBy = cmp.Or(r.Id, newRequestID()), nodes, cmp.Or(r.RequestedBy, whoAmI())
-	r.Concurrency, r.Spacing = uint32(min(f.concurrency, rules.MaxNodes)), durationpb.New(f.spacing)
+	r.Concurrency, r.Spacing = uint32(min(f.concurrency.nodes, rules.MaxNodes)), durationpb.New(f.spacing)
 	r.Deadline = ifGiven(flags, "deadline", durationpb.New(f.deadline))
 	r.Settle = ifGiven(flags, "settle", durationpb.New(f.settle))
 	r.ReturnTimeout = ifGiven(flags, "return-timeout", durationpb.New(f.returnTimeout))
@@ -104,7 +137,7 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		}
 		r.Meta[key] = value
 	}
-	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
+	return r, nil
 }
 
 // addStopFlags adds the flags that say which allocs may be stopped, and how. The drain, plan and self-drain commands share them.

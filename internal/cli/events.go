@@ -120,6 +120,10 @@ func (s *screen) printEventJSON(event bus.Event) error {
 	if err != nil {
 		return err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.erase()
+	defer s.draw()
 	return json.NewEncoder(s.stdout).Encode(struct {
 		Subject  bus.Subject     `json:"subject"`
 		Sequence uint64          `json:"sequence"`
@@ -160,6 +164,10 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 			return m.At, m.Node.Name + ": " + m.Trigger + " (a dry run)"
 		}
 		return m.At, m.Node.Name + ": " + m.Trigger
+	case *ebbv1.RollNode:
+		return m.At, fmt.Sprintf("roll %s: %s: %s", m.RequestId, m.Node.Name, rollNodeWords(m))
+	case *ebbv1.RollStatus:
+		return m.At, joinWords("; ", "roll "+m.Request.Id+": "+rollWords(m, m.At.AsTime()), m.Blocker.GetMessage())
 	case *ebbv1.DrainRevoked:
 		return m.At, m.Node.Name + ": " + m.Message
 	case *ebbv1.AllocTransition:

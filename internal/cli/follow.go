@@ -24,7 +24,11 @@ var followed = []bus.Subject{bus.DrainStarted, bus.DrainComplete, bus.DrainFaile
 // counts is set for a request that was sent earlier. It says whether a completion counts as a success.
 func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before uint64, counts func(*ebbv1.DrainEnded) bool) error {
 	defer c.show(nil)
-	events, statuses, progress := c.events(ctx, before, followed...), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
+	subjects, filter := followed, newEventFilter(answer.RequestId)
+	if c.json {
+		subjects = nil
+	}
+	events, statuses, progress := c.events(ctx, before, subjects...), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
 	ended, complete := map[string]bool{}, 0
 	// heardAt is when there last was an event, or a drain of the request was open.
@@ -32,7 +36,9 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 	for len(ended) < int(answer.Total) {
 		select {
 		case event := <-events:
-			heardAt = time.Now()
+			if heardAt = time.Now(); c.json && filter.concerns(event) {
+				_ = c.printEventJSON(event)
+			}
 			switch m := event.Message.(type) {
 			case *ebbv1.DrainStarted:
 				// The event has the drain's deadline, which is the request's only if it is alone.

@@ -58,7 +58,7 @@ var foreignFlags = map[string]string{
 // checkSpelling refuses the flags of Nomad and kubectl that ebb spells differently. It runs before the flags are parsed,
 // because the parser would read a long flag with one dash as short ones: -monitor as -m onitor.
 func checkSpelling(cmd *cobra.Command, args []string) error {
-	flags, drains := cmd.Flags(), slices.Contains([]string{"drain", "plan", "self-drain"}, cmd.Name())
+	flags, drains := cmd.Flags(), slices.Contains([]string{"drain", "plan", "roll", "self-drain"}, cmd.Name())
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		if !strings.HasPrefix(args[i], "-") {
 			continue

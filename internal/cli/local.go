@@ -153,11 +153,12 @@ func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
 const noticeTimeout = 10 * time.Second
 
 // finish keeps the services running until they have cleaned up after the ended drains that match query:
-// extra copies from a surge are removed, and each ending is recorded in the cluster.
+// extra copies from a surge are removed, each ending is recorded in the cluster, and no roll steers any more.
 func (l *localEbb) finish(ctx context.Context, query *ebbv1.StatusQuery) {
 	if l != nil {
 		l.awaitSurgeRollback(ctx, query)
 		l.awaitNotices(ctx, query)
+		l.awaitSteeringEnd(ctx)
 	}
 }
 
@@ -188,5 +189,21 @@ func (l *localEbb) awaitNotices(ctx context.Context, query *ebbv1.StatusQuery) {
 			return
 		}
 		retry.Sleep(ctx, pollInterval/10)
+	}
+}
+
+// awaitSteeringEnd waits until the rolls that have ended have no taint or cordon left on the nodes that they did not get to.
+func (l *localEbb) awaitSteeringEnd(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	for {
+		reply, err := l.status(ctx, &ebbv1.StatusQuery{})
+		// A stale mirror may not show a taint that the last bridge placed.
+		steers := func(s *ebbv1.RollStatus) bool {
+			return s.EndedAt != nil && (s.Steered > 0 || reply.MirrorProblem != "")
+		}
+		if err != nil || !slices.ContainsFunc(reply.Rolls, steers) || !retry.Sleep(ctx, pollInterval/4) {
+			return
+		}
 	}
 }

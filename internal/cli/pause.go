@@ -37,13 +37,16 @@ A pause with a name is lifted only by a resume with that name, and drains go on 
 
 func newResume() *cobra.Command {
 	r := &ebbv1.ResumeRequest{Id: newRequestID()}
-	return pauseCommand(r, &r.RequestId, &r.Name, rules.CheckResumeRequest, (*client.Client).Resume, "resumed", &cobra.Command{
+	cmd := pauseCommand(r, &r.RequestId, &r.Name, rules.CheckResumeRequest, (*client.Client).Resume, "resumed", &cobra.Command{
 		Use:   "resume",
 		Short: "Resume drains that were paused by 'ebb pause' or by --max-failures",
 		Example: `  ebb resume
   ebb resume --name incident
-  ebb resume --request patch-run`,
+  ebb resume --request patch-run
+  ebb resume --request december --retry-failed`,
 	})
+	cmd.Flags().BoolVar(&r.RetryFailed, "retry-failed", false, "with the --request of a roll: try its failed nodes again, each from the step that failed")
+	return cmd
 }
 
 // pauseCommand makes cmd check and send r, which is a pause or a resume. Its flags set requestID and name.
@@ -63,6 +66,12 @@ func pauseCommand[R request](r R, requestID, name *string, check func(R) error,
 			return err
 		}
 		return t.use(cmd, func(ctx context.Context, c *connection) error {
+			if resume, ok := any(r).(*ebbv1.ResumeRequest); ok && resume.RetryFailed {
+				// The retry depends on which nodes are still cordoned.
+				if err := c.local.syncMirror(ctx, bridgeProcess); err != nil {
+					return err
+				}
+			}
 			send := func(ctx context.Context, r R) (*ebbv1.Accepted, error) { return method(c.ebb, ctx, r) }
 			answer, err := submit(ctx, c, send, r, func() error { return c.local.start(ctx, coordinatorProcess) })
 			if err != nil {

@@ -5,6 +5,8 @@ import (
 	"os"
 	"strconv"
 
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+
 	"github.com/spf13/cobra"
 )
 
@@ -16,7 +18,7 @@ func newPlan() *cobra.Command {
 		Long: `Show what 'ebb drain' would do with the same arguments, and change nothing.
 It exits 1 if a node would not finish draining before its deadline without intervention.
 
-A plan assumes that there is capacity for each replacement, and that it starts as quickly as its job's latest copies did.`,
+A plan places each replacement by CPU and memory alone, and assumes that it starts as quickly as its job's latest copies did.`,
 		Example: `  ebb plan client1
   ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by zone
   ebb plan --cluster kubernetes node-1 --surge`,
@@ -28,6 +30,11 @@ A plan assumes that there is capacity for each replacement, and that it starts a
 
 // dryRun is a boolean flag that also accepts kubectl's values: client, server and none.
 type dryRun bool
+
+func addDryRun(cmd *cobra.Command, value *bool, usage string) {
+	cmd.Flags().Var((*dryRun)(value), "dry-run", usage)
+	cmd.Flags().Lookup("dry-run").NoOptDefVal = "true"
+}
 
 func (d *dryRun) Set(value string) error {
 	on, err := strconv.ParseBool(value)
@@ -47,6 +54,11 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 	if err != nil {
 		return err
 	}
+	return f.showPlan(cmd, nil, func(ctx context.Context, c *connection) (*ebbv1.PlanReply, error) { return c.ebb.Plan(ctx, request) })
+}
+
+// showPlan prints the plan that ask returns. roll is nil for the plan of a drain.
+func (f *drainFlags) showPlan(cmd *cobra.Command, roll *ebbv1.RollRequest, ask func(context.Context, *connection) (*ebbv1.PlanReply, error)) (err error) {
 	if f.kind != "" {
 		// The plan uses empty, temporary state, so that it does not resume any suspended drain.
 		if f.scratch, err = os.MkdirTemp("", "ebb-plan-"); err != nil {
@@ -61,7 +73,7 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 		if err := c.local.warnOfDeployed(ctx, f.ignoreDeployed); err != nil {
 			return err
 		}
-		plan, err := c.ebb.Plan(ctx, request)
+		plan, err := ask(ctx, c)
 		if err != nil {
 			return err
 		}
@@ -71,7 +83,7 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 		if f.json {
 			err = c.printJSON(plan)
 		} else {
-			c.results(planLines(plan))
+			c.results(planLines(plan, roll))
 		}
 		if err == nil && plan.Blocked {
 			return &exitError{code: exitFailed}

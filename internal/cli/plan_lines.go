@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,10 +17,11 @@ import (
 // and then up to maxInFull of the nodes that are blocked, are forced or cause an outage.
 const fewNodes, maxInFull = 5, 20
 
-func planLines(plan *ebbv1.PlanReply) (lines []string) {
+// planLines formats a plan. roll is nil for the plan of a drain.
+func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
 	inFull := plan.Nodes
-	if len(plan.Nodes) > fewNodes {
-		lines = append(planTable(plan.Nodes), "")
+	if len(plan.Nodes) > fewNodes || roll != nil {
+		lines = append(planTable(plan.Nodes, roll != nil), "")
 		inFull = slices.DeleteFunc(slices.Clone(inFull), func(n *ebbv1.NodePlan) bool { return n.Abridged || !n.Blocked && n.Gaps+n.Forced == 0 })
 	}
 	for _, node := range inFull[:min(len(inFull), maxInFull)] {
@@ -29,18 +31,37 @@ func planLines(plan *ebbv1.PlanReply) (lines []string) {
 		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
 	}
 	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
-		lines = append(lines, "The cluster was not asked: a drain also waits for any replacement that has no capacity or would be refused.")
+		lines = append(lines, "The cluster was not asked, and capacity was judged by CPU and memory alone: a drain also waits for any other replacement that cannot be placed.")
 	}
 	for _, warning := range plan.Warnings {
 		lines = append(lines, "warning: "+warning)
 	}
+	if roll != nil {
+		lines = append(lines, rollPlanLines(plan, roll)...)
+	}
 	return append(lines, planSummary(plan))
 }
 
-func planTable(nodes []*ebbv1.NodePlan) []string {
+func rollPlanLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
+	waves := slices.MaxFunc(plan.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(a.Wave, b.Wave) }).Wave
+	lines = append(lines, fmt.Sprintf("%s, with %s for %s. No command was run, so every node counts, and the real order depends on how long each takes.",
+		words.Count(waves, "wave"), words.Count(plan.Moves, "move"), words.Count(plan.Allocs, "alloc")))
+	if roll.StepTime.AsDuration() == 0 {
+		lines = append(lines, "The time leaves out the commands and the reboot, which each wave adds; --step-time includes them.")
+	}
+	return lines
+}
+
+func planTable(nodes []*ebbv1.NodePlan, withWaves bool) []string {
 	rows := [][]string{{"NODE", "STARTS IN", "TAKES", "ALLOCS", "OUTCOME"}}
 	for _, node := range nodes {
 		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node)})
+	}
+	if withWaves {
+		rows[0] = []string{"WAVE", "NODE", "STARTS IN", "DRAIN TAKES", "ALLOCS", "OUTCOME"}
+		for i, node := range nodes {
+			rows[i+1] = slices.Insert(rows[i+1], 0, map[bool]string{true: fmt.Sprint(node.Wave), false: "-"}[node.Wave > 0])
+		}
 	}
 	return table("", rows)
 }

@@ -32,7 +32,7 @@ func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 		}
 	}
 	if !p.terminal {
-		p.writeChanges(shown, now)
+		p.writeChanges(shown, now, true)
 		return
 	}
 	var lines []string
@@ -45,7 +45,12 @@ func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 	p.show(lines)
 }
 
-func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
+// writeBlockers prints only the warnings and the long waits of drains, as a roll needs.
+func (p *progress) writeBlockers(drains []*ebbv1.DrainStatus, now time.Time) {
+	p.writeChanges(drains, now, false)
+}
+
+func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFull bool) {
 	printed, firstSeen := map[string]bool{}, map[string]time.Time{}
 	write := func(d *ebbv1.DrainStatus, text string, after time.Duration) {
 		line := d.Node.Name + ": " + text
@@ -61,7 +66,7 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 		}
 	}
 	for _, d := range drains {
-		if d.Phase > ebbv1.Phase_PHASE_CORDONING {
+		if d.Phase > ebbv1.Phase_PHASE_CORDONING && inFull {
 			write(d, phaseWords(d.Phase), 0)
 		}
 		if d.Forced {
@@ -71,12 +76,15 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time) {
 			write(d, "warning: "+warning, 0)
 		}
 		for _, job := range d.Jobs {
-			if job.AllocsLeft > 0 {
+			if job.AllocsLeft > 0 && inFull {
 				write(d, fmt.Sprintf("%s: %d of %d gone", job.Job, job.AllocsLeft, job.Allocs), 0)
 			}
 		}
 		for _, blocker := range d.Blockers {
 			message, messageDelay, remedyDelay := blocker.Message, quietTime, longWait
+			if !inFull {
+				messageDelay = longWait
+			}
 			if !blocker.WaitingHelps {
 				message, messageDelay, remedyDelay = message+"; waiting will not help", 0, 0
 			}

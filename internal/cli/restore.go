@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,12 +14,14 @@ func newRestore() *cobra.Command {
 	var t target
 	r := &ebbv1.RestoreRequest{Id: newRequestID()}
 	cmd := &cobra.Command{
-		Use:   "restore NODE...",
+		Use:   "restore NODE... | --request ID | -l SELECTOR | --all",
 		Short: "Put drained nodes back in service",
 		Long: `Lift the cordon that ebb placed on nodes whose drains have ended.
-A cordon that someone else placed is left alone.`,
+A cordon that someone else placed is left alone. With --request, -l or --all, a node that is still
+being drained or rolled is passed over with a warning.`,
 		Example: `  ebb restore client1
   ebb restore client1 --after-reboot && ssh client1 reboot
+  ebb restore --request december
   ebb restore --self`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
 			if r.Nodes = nodes; r.StartingUp && len(nodes) == 0 {
@@ -28,8 +31,8 @@ A cordon that someone else placed is left alone.`,
 				}
 			}
 			switch {
-			case len(r.Nodes) == 0:
-				return exitf(exitUsage, "name at least one node")
+			case len(r.Nodes) == 0 && r.RequestId+strings.TrimSpace(r.Selector) == "" && !r.All:
+				return exitf(exitUsage, "name at least one node, or give --request, -l or --all")
 			case r.AfterReboot && (t.kind != "" || r.StartingUp):
 				return exitf(exitUsage, "--after-reboot needs a deployed ebb, and does not go with --cluster or --self")
 			}
@@ -39,6 +42,9 @@ A cordon that someone else placed is left alone.`,
 			return t.use(cmd, func(ctx context.Context, c *connection) error { return c.restore(ctx, r) })
 		}),
 	}
+	cmd.Flags().StringVar(&r.RequestId, "request", "", "restore the nodes that the drain request or the roll with this `ID` has left cordoned")
+	cmd.Flags().StringVarP(&r.Selector, "selector", "l", "", "restore the nodes that ebb keeps cordoned and that match this label `SELECTOR`")
+	cmd.Flags().BoolVar(&r.All, "all", false, "restore every node that ebb keeps cordoned")
 	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb restore each node when it has restarted and is ready")
 	cmd.Flags().BoolVar(&r.StartingUp, "self", false, "restore this machine after it boots, but only if its self-drain is the sole reason for the cordon")
 	t.add(cmd, requestTimeout, timeoutUsage)

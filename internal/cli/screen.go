@@ -23,6 +23,8 @@ import (
 type screen struct {
 	stdout, stderr io.Writer
 	terminal       bool
+	// json is set if stdout is for events alone. Results then go to stderr.
+	json bool
 
 	mu   sync.Mutex
 	live []string
@@ -40,11 +42,17 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-func (s *screen) result(format string, args ...any) { s.line(s.stdout, fmt.Sprintf(format, args...)) }
+func (s *screen) result(format string, args ...any) {
+	s.results([]string{fmt.Sprintf(format, args...)})
+}
 
 func (s *screen) results(lines []string) {
+	w := s.stdout
+	if s.json {
+		w = s.stderr
+	}
 	for _, line := range lines {
-		s.line(s.stdout, line)
+		s.line(w, line)
 	}
 }
 

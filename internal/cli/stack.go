@@ -44,6 +44,8 @@ type stack struct {
 	// nats says how to reach an external server. It is unused if server, the embedded one, is set.
 	nats   natsFlags
 	server *natsd.Server
+	// hostURL replaces both for a command that is the guest of another.
+	hostURL string
 
 	// deployed is set for ebb serve, and not for a command with --cluster.
 	deployed bool

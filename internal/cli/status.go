@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/limits"
+
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
@@ -18,6 +20,7 @@ import (
 func newStatus() *cobra.Command {
 	var t target
 	var asJSON, watch bool
+	query := &ebbv1.StatusQuery{}
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show each node's latest drain, and what it is waiting for",
@@ -25,27 +28,29 @@ func newStatus() *cobra.Command {
 shows commands that would unblock the drain, its timeline, and who asked and why.`,
 		Example: `  ebb status
   ebb status client1 --watch
+  ebb status --request december
   ebb status client1 --json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			query := &ebbv1.StatusQuery{}
 			if len(args) == 1 {
 				query.Node = words.Clip(args[0], 64<<10)
 			}
-			if watch && t.kind != "" {
-				return exitf(exitUsage, "--watch does not go with --cluster, where nothing happens unless 'ebb drain' runs")
+			if cmd.Flags().Changed("request") && query.RequestId == "" {
+				return exitf(exitUsage, "--request is empty")
 			} else if watch && !cmd.Flags().Changed("timeout") {
 				t.timeout = 0
 			}
 			return t.use(cmd, func(ctx context.Context, c *connection) error {
-				if watch {
+				if watch && c.local != nil {
+					return exitf(exitUsage, "--watch does not go with --cluster, where nothing happens unless 'ebb drain' or 'ebb roll' runs")
+				} else if watch {
 					return c.watch(ctx, query, asJSON)
 				}
 				// The bridge is not started, so that a status changes nothing in the cluster.
 				if err := c.local.start(ctx, coordinatorProcess); err != nil {
 					return err
 				}
-				reply, err := c.status(ctx, query)
+				reply, err := c.fullStatus(ctx, query)
 				if err != nil {
 					return err
 				}
@@ -58,10 +63,51 @@ shows commands that would unblock the drain, its timeline, and who asked and why
 			})
 		}),
 	}
+	cmd.Flags().StringVar(&query.RequestId, "request", "", "show only the drain request or the roll with this `ID`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node is given, exit when its drain ends")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node or a request is given, exit when that ends")
 	t.add(cmd, 10*time.Second, timeoutUsage)
 	return cmd
+}
+
+// fullStatus is status with the nodes of the rolls that are open, or of the one that the query names.
+func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (*ebbv1.StatusReply, error) {
+	reply, err := c.status(ctx, query)
+	switch {
+	case err != nil:
+		return nil, err
+	case reply.GetRejected() != nil:
+		return nil, exitf(exitUsage, "request %s was rejected: %s", query.RequestId, reply.GetRejected().Cause)
+	case query.RequestId != "" && reply.Answer == nil && len(reply.Rolls) == 0:
+		return nil, exitf(exitUsage, "no request with the id %q was accepted in the last seven days", words.Clip(query.RequestId, limits.MaxIDBytes))
+	}
+	for _, s := range reply.Rolls {
+		if c.explainSuspension(s); s.EndedAt != nil && query.RequestId == "" {
+			continue
+		}
+		roll, err := c.rollStatus(ctx, s.Request.Id)
+		if err != nil {
+			return nil, err
+		}
+		s.Nodes = slices.DeleteFunc(roll.Nodes, func(n *ebbv1.RollNode) bool { return query.RequestId == "" && !n.HoldsSlot })
+	}
+	return reply, nil
+}
+
+// statusBody returns a status without its notes and warnings. A roll stands for its own drains that have ended.
+func (c *connection) statusBody(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
+	for _, s := range reply.Rolls {
+		lines = slices.Concat(lines, c.rollLines(s, now), rollNodeLines(s.Nodes))
+	}
+	if len(reply.Rolls) > 0 && reply.Answer != nil {
+		reply = &ebbv1.StatusReply{Drains: slices.DeleteFunc(slices.Clone(reply.Drains), func(d *ebbv1.DrainStatus) bool { return d.Ending != nil })}
+	}
+	if len(lines) == 0 {
+		return drainLines(reply, node, now)
+	} else if len(reply.Drains) == 0 {
+		return lines
+	}
+	return slices.Concat(lines, []string{""}, drainLines(reply, node, now))
 }
 
 // addUnreadyReasons notes why any process is not ready. The leading coordinator cannot know that of, say, a standby.
@@ -94,26 +140,29 @@ func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time
 	if c.local == nil && reply.BridgeLacks != "" {
 		c.note("warning: %s", reply.BridgeLacks)
 	}
-	c.results(drainLines(reply, node, now))
+	c.results(c.statusBody(reply, node, now))
 }
 
 // watch prints the status whenever it changes, and on a terminal redraws it in place.
-// It returns when ctx ends or, if the query names a node, when that node's drain ends.
+// It returns when ctx ends or, if the query names a node or a request, when that has ended.
 func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON bool) error {
 	defer c.show(nil)
 	var shown *ebbv1.StatusReply
 	for {
 		start := time.Now()
-		reply, err := c.status(ctx, query)
+		reply, err := c.fullStatus(ctx, query)
 		if ctx.Err() != nil && shown != nil {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		over := query.Node != "" && len(reply.Drains) > 0 && !slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil })
+		over := query.Node+query.RequestId != "" && len(reply.Drains) > 0 && !slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil })
+		if query.RequestId != "" && len(reply.Rolls) > 0 {
+			over = rollOver(reply.Rolls[0])
+		}
 		switch stable := stablePart(reply); {
 		case c.terminal && !asJSON && !over:
-			c.show(liveLines(reply, query.Node))
+			c.show(c.liveLines(reply, query.Node))
 			shown = stable
 		case proto.Equal(stable, shown):
 		case asJSON:
@@ -131,12 +180,12 @@ func (c *connection) watch(ctx context.Context, query *ebbv1.StatusQuery, asJSON
 	}
 }
 
-func liveLines(reply *ebbv1.StatusReply, node string) []string {
+func (c *connection) liveLines(reply *ebbv1.StatusReply, node string) []string {
 	lines := slices.Clone(reply.Notes)
 	if reply.MirrorProblem != "" {
 		lines = append(lines, "warning: the mirror of the cluster is stale: "+reply.MirrorProblem)
 	}
-	return append(lines, drainLines(reply, node, time.Now())...)
+	return append(lines, c.statusBody(reply, node, time.Now())...)
 }
 
 // stablePart returns a copy of reply without the fields that change only because time passes.
@@ -145,6 +194,11 @@ func stablePart(reply *ebbv1.StatusReply) *ebbv1.StatusReply {
 	stable.AnsweredThrough, stable.Notes = 0, stable.Notes[:0]
 	for _, d := range stable.Drains {
 		d.ExpectedStart = nil
+	}
+	for _, s := range stable.Rolls {
+		if s.At, s.Remaining = nil, nil; s.Blocker != nil {
+			s.Blocker.Since = nil
+		}
 	}
 	return stable
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb/internal/explain"
-	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -27,6 +26,8 @@ type target struct {
 	timeout time.Duration
 	// scratch is a temporary directory that replaces data when no state is to be kept.
 	scratch string
+	// hosts is set for a command that moves allocs. With --cluster, other commands can use its ebb while it runs.
+	hosts bool
 	// impatient makes the command give up after searchTime if no deployed ebb has answered.
 	impatient bool
 }
@@ -71,14 +72,16 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 // dial does the same as use, for flags that have already been read and validated.
 func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
-	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd)}
+	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd), clustered: t.kind != ""}
 	ctx := s.begin(cmd.Context())
 	defer func() { err = cmp.Or(s.stop(), err) }()
 	if t.kind != "" {
-		c.local = &localEbb{connection: c, stack: s, kind: t.kind}
 		if err := t.startLocal(cmd, s); err != nil {
 			return err
 		}
+	}
+	if s.server != nil {
+		c.local = &localEbb{connection: c, stack: s, kind: t.kind}
 	}
 	start := time.Now()
 	if c.nc, err = s.connect(cmd.Name()); err != nil {
@@ -98,7 +101,11 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 		if err := s.supervise(ctx, func(error) {}); err != nil {
 			return err
 		}
+		defer s.awaitGuests(ctx)
 		return c.run(ctx, work)
+	}
+	if s.hostURL != "" {
+		endWithHost(c.nc, end)
 	}
 	if !t.impatient {
 		end = nil
@@ -135,31 +142,14 @@ func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 			if remedy.Command == "" {
 				continue
 			}
-			if c.local != nil {
+			// A second drain cannot use the ebb of the first, though any other command can.
+			if c.clustered && remedy.Flags != "" {
 				remedy.What += " (Ctrl-C first)"
 				remedy.Command += repeatedFlags(remedy, risks)
 			}
 			remedy.Command += c.targetFlags
 		}
 	}
-}
-
-func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
-	if err := refuseWith(cmd, "--cluster, which runs an ebb of its own", natsFlagNames...); err != nil {
-		return err
-	}
-	if s.cluster, err = t.open(); err != nil {
-		return err
-	}
-	dir, err := dataDir(cmp.Or(t.scratch, t.data), t.kind, s.cluster.Address())
-	if err != nil {
-		return err
-	}
-	s.server, err = natsd.Start(natsd.Config{Dir: dir}, s.log)
-	if errors.Is(err, natsd.ErrInUse) {
-		return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, interrupt it first", err)
-	}
-	return err
 }
 
 // repeatedFlags returns the risky flags that a remedy's command must repeat in order to resume a suspended drain.

@@ -17,10 +17,11 @@ func newWait() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
 		Use:   "wait ID",
-		Short: "Show the progress of a drain request until it has ended on all its nodes",
+		Short: "Show the progress of a drain request or a roll until it has ended on all its nodes",
 		Long: `Show the progress of the drain request with this id, as 'ebb drain' does, until it has ended on all its nodes.
 The command exits 0 only if it completed on all of them. It exits 1 for a request of one node that has since
-been put back in service. The request may have ended days ago, so run 'ebb check' before you switch a node off.`,
+been put back in service. The request may have ended days ago, so run 'ebb check' before you switch a node off.
+For a roll, it shows what 'ebb roll' does and has the same exit code, but runs no command.`,
 		Example: `  ebb drain client1 --id OPS-7 --detach
   ebb wait OPS-7`,
 		Args: cobra.ExactArgs(1),
@@ -39,6 +40,8 @@ been put back in service. The request may have ended days ago, so run 'ebb check
 					return err
 				case reply.GetRejected() != nil:
 					return exitf(exitUsage, "request %s was rejected: %s", id, reply.GetRejected().Cause)
+				case answer.GetKind() == ebbv1.RequestKind_REQUEST_KIND_ROLL:
+					return c.watchRoll(ctx, id)
 				case answer.GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN:
 					return exitf(exitUsage, "no drain request with the id %q was accepted in the last seven days", id)
 				}
@@ -99,9 +102,12 @@ func (c *connection) earlierAnswer(ctx context.Context, r *ebbv1.DrainRequest) (
 	}
 }
 
-func waitCommand(requestID string) string {
+// commandWithID returns an ebb command whose argument is a request's id, with the flags that follow it.
+func commandWithID(name, requestID, flags string) string {
 	if strings.HasPrefix(requestID, "-") {
-		return words.Command("ebb", "wait", "--", requestID)
+		return words.Command("ebb", name) + flags + " " + words.Command("--", requestID)
 	}
-	return words.Command("ebb", "wait", requestID)
+	return words.Command("ebb", name, requestID) + flags
 }
+
+func waitCommand(requestID string) string { return commandWithID("wait", requestID, "") }

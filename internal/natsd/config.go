@@ -41,6 +41,8 @@ type Config struct {
 	Secrets string
 	// User and Password are an alternative to Secrets. They give the server one account with one user.
 	User, Password string
+	// Guests is an alternative to Listen and a login. It lets in the processes that can read Dir: see GuestURL.
+	Guests bool
 	// Cert and Key turn TLS on. With CA, clients and peers must have certificates that it signed.
 	Cert, Key, CA string
 

@@ -37,6 +37,9 @@ type instance struct {
 
 // Start starts the server, and returns once it accepts connections.
 func Start(c Config, log zerolog.Logger) (*Server, error) {
+	if c.Guests {
+		c = c.withGuests()
+	}
 	if err := c.check(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
@@ -51,11 +54,18 @@ func Start(c Config, log zerolog.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the data directory %s: %w", c.Dir, err)
 	}
+	s.forgetGuests()
 	if err := s.launch(); err != nil {
 		return nil, errors.Join(err, s.lock.Unlock())
 	}
 	if address, ok := s.current.Load().Addr().(*net.TCPAddr); ok {
 		s.config.Listen.port = address.Port
+	}
+	if c.Guests {
+		if err := s.inviteGuests(); err != nil {
+			s.Stop()
+			return nil, err
+		}
 	}
 	return s, nil
 }
@@ -124,6 +134,7 @@ func (s *Server) InProcessConn() (net.Conn, error) { return s.current.Load().InP
 
 // Stop returns once everything is on disk and the directory is free. Supervise must have returned.
 func (s *Server) Stop() {
+	s.forgetGuests()
 	s.current.Load().stop()
 	_ = s.lock.Unlock()
 }

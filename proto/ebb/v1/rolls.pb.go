@@ -888,7 +888,9 @@ type RollStatus struct {
 	// The name of a runner that is present, as display text. Empty if there is none.
 	Runner string `protobuf:"bytes,14,opt,name=runner,proto3" json:"runner,omitempty"`
 	// How many nodes still have a taint or a cordon that steers replacements away from them.
-	Steered       uint32 `protobuf:"varint,15,opt,name=steered,proto3" json:"steered,omitempty"`
+	Steered uint32 `protobuf:"varint,15,opt,name=steered,proto3" json:"steered,omitempty"`
+	// Only 'ebb status' fills this in, from a RollQuery.
+	Nodes         []*RollNode `protobuf:"bytes,16,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1026,6 +1028,13 @@ func (x *RollStatus) GetSteered() uint32 {
 		return x.Steered
 	}
 	return 0
+}
+
+func (x *RollStatus) GetNodes() []*RollNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
 }
 
 // RollQuery asks about one roll. Any client can send it on roll.status, as a NATS request. It changes nothing.
@@ -1682,7 +1691,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\tobstacles\x18\x12 \x03(\tR\tobstacles\x12\x17\n" +
 	"\aboot_id\x18\x13 \x01(\tR\x06bootId\x12\x1a\n" +
 	"\brestarts\x18\x14 \x01(\x04R\brestarts\x12\x18\n" +
-	"\asteered\x18\x15 \x01(\bR\asteered\"\x8b\x04\n" +
+	"\asteered\x18\x15 \x01(\bR\asteered\"\xb3\x04\n" +
 	"\n" +
 	"RollStatus\x12,\n" +
 	"\arequest\x18\x01 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12'\n" +
@@ -1700,7 +1709,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\ablocker\x18\f \x01(\v2\x0f.ebb.v1.BlockerR\ablocker\x127\n" +
 	"\tremaining\x18\r \x01(\v2\x19.google.protobuf.DurationR\tremaining\x12\x16\n" +
 	"\x06runner\x18\x0e \x01(\tR\x06runner\x12\x18\n" +
-	"\asteered\x18\x0f \x01(\rR\asteered\"d\n" +
+	"\asteered\x18\x0f \x01(\rR\asteered\x12&\n" +
+	"\x05nodes\x18\x10 \x03(\v2\x10.ebb.v1.RollNodeR\x05nodes\"d\n" +
 	"\tRollQuery\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -1860,26 +1870,27 @@ var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	19, // 22: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
 	23, // 23: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
 	18, // 24: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
-	9,  // 25: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
-	8,  // 26: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
-	13, // 27: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
-	14, // 28: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
-	18, // 29: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
-	13, // 30: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
-	15, // 31: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
-	13, // 32: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
-	13, // 33: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	4,  // 34: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	5,  // 35: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
-	19, // 36: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	3,  // 37: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
-	19, // 38: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	18, // 39: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	8,  // 25: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
+	9,  // 26: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
+	8,  // 27: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
+	13, // 28: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
+	14, // 29: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
+	18, // 30: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
+	13, // 31: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
+	15, // 32: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
+	13, // 33: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
+	13, // 34: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	4,  // 35: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	5,  // 36: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	19, // 37: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
+	3,  // 38: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	19, // 39: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 40: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }

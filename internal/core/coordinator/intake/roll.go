@@ -54,12 +54,9 @@ func (h *Handler) retryFailed(requestID string, answer *ebbv1.Accepted) error {
 	if roll == nil {
 		return fmt.Errorf("no roll with the id %q was accepted, and only the nodes of a roll can be tried again", requestID)
 	}
-	nodes, warnings := h.rolls.Retry(roll)
-	if answer.Warnings = append(answer.Warnings, warnings...); len(nodes)+len(warnings) == 0 {
+	retried, warnings := h.rolls.Retry(roll)
+	if answer.Warnings = append(answer.Warnings, warnings...); retried+len(warnings) == 0 {
 		answer.Warnings = append(answer.Warnings, "the roll has no failed node to try again")
-	}
-	for _, n := range nodes {
-		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: n.Node})
 	}
 	return nil
 }

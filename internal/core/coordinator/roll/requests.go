@@ -67,8 +67,8 @@ func (rs *Rolls) FreeSlots(chosen func(requestID string) bool) (warnings []strin
 	return warnings
 }
 
-// Retry takes up each failed node of a roll again, and returns those nodes.
-func (rs *Rolls) Retry(roll *ebbv1.Roll) (nodes []*ebbv1.RollNode, warnings []string) {
+// Retry takes up each failed node of a roll again, and returns how many those are.
+func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 	id := roll.Request.Id
 	for _, n := range rs.State.Rolls.Nodes(id) {
 		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED {
@@ -83,15 +83,15 @@ func (rs *Rolls) Retry(roll *ebbv1.Roll) (nodes []*ebbv1.RollNode, warnings []st
 			continue
 		}
 		if !state.RollOpen(roll) {
-			roll.State, roll.EndedAt = ebbv1.RollState_ROLL_STATE_RUNNING, nil
-			rs.SaveRoll(roll)
 			rs.queues.OpenSchedule(roll.Request.Drain, id)
 		}
+		roll.State, roll.EndedAt = ebbv1.RollState_ROLL_STATE_RUNNING, nil
+		rs.SaveRoll(roll)
 		rs.retryNode(n)
-		nodes = append(nodes, n)
+		retried++
 		rs.Checkpoint()
 	}
-	return nodes, warnings
+	return retried, warnings
 }
 
 // retryNode goes on from the step that failed. A node that has been back in service since is drained again first.

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func newRoll() *cobra.Command {
+	f := &rollFlags{}
+	cmd := &cobra.Command{
+		Use:   "roll NODE... | -l SELECTOR | --all",
+		Short: "Drain, patch, reboot and restore nodes, a few at a time",
+		Long: `Take each node through these steps: --only-if, --before, its drain, --exec, --reboot, the wait for its
+restart, --verify, and its restore. Each command is optional, and runs in this process with /bin/sh.
+It gets EBB_NODE, EBB_NODE_ID, EBB_NODE_ADDRESS and EBB_REQUEST in its environment, so put it in single quotes.
+Exit code 0 means done, 75 means "not yet, ask again", and any other is a failure.
+
+A node whose step fails stays cordoned, and by default no other node starts. If this process is killed,
+the same command with the same --id carries on. Ctrl-C lets the running commands finish first.`,
+		Example: `  ebb roll --all --id december --concurrency 3 --one-at-a-time-by topology.kubernetes.io/zone \
+    --only-if 'ssh "$EBB_NODE" needs-patch' \
+    --exec    'ssh "$EBB_NODE" sudo apt-get -y upgrade' \
+    --reboot  'ssh "$EBB_NODE" sudo systemctl reboot' \
+    --verify  'ssh "$EBB_NODE" systemctl is-system-running --wait'
+  ebb roll --cluster nomad -l pool=web --concurrency auto --dry-run`,
+		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			job, err := f.job(cmd, nodes)
+			switch {
+			case err != nil:
+				return err
+			case f.dryRun:
+				return f.showPlan(cmd, job.request, func(ctx context.Context, c *connection) (*ebbv1.PlanReply, error) {
+					return c.ebb.PlanRoll(ctx, job.request)
+				})
+			default:
+				return f.run(cmd, job)
+			}
+		}),
+	}
+	f.addTo(cmd)
+	return cmd
+}
+
+// rollJob is a roll, with what only its runner knows.
+type rollJob struct {
+	request *ebbv1.RollRequest
+	retries uint32
+	timeout time.Duration
+	// run runs one step. show is nil unless its output is to be shown.
+	run                     func(ctx context.Context, grant *ebbv1.StepGrant, show func(line string)) *ebbv1.StepResult
+	showOutput, retryFailed bool
+	// started is called when the runner starts. From then on, the end of stop no longer ends the command at once.
+	started func()
+}
+
+// run runs the roll. A signal or the timeout ends the command at once only until a step may be running.
+func (f *rollFlags) run(cmd *cobra.Command, job *rollJob) error {
+	stop := cmd.Context()
+	if f.timeout > 0 {
+		var cancel context.CancelFunc
+		stop, cancel = context.WithTimeoutCause(stop, f.timeout, fmt.Errorf("%w after %s", errTimeout, words.Duration(f.timeout)))
+		defer cancel()
+		f.timeout = 0
+	}
+	whole, end := context.WithCancelCause(context.WithoutCancel(stop))
+	defer end(nil)
+	detach := context.AfterFunc(stop, func() { end(context.Cause(stop)) })
+	job.started, f.hosts = func() { detach() }, true
+	cmd.SetContext(whole)
+	return f.use(cmd, func(ctx context.Context, c *connection) error {
+		c.json = f.json
+		return c.local.deferToDeployed(ctx, f.ignoreDeployed, func(unpaused context.Context) error {
+			stopping, cancel := context.WithCancelCause(unpaused)
+			defer cancel(nil)
+			defer context.AfterFunc(stop, func() { cancel(context.Cause(stop)) })()
+			return c.roll(ctx, stopping, job)
+		})
+	})
+}
+
+// roll submits a roll, unless an earlier run of the command has, and runs its steps until it has ended or halted.
+// When stop ends, no other step starts, and roll returns once the running ones have ended.
+func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
+	r := job.request
+	if err := c.local.prepare(ctx, rules.RollDrain(r)); err != nil {
+		return err
+	}
+	earlier, err := c.earlierRoll(ctx, r)
+	if err != nil {
+		return err
+	}
+	before, err := retry.Do(ctx, c.bus.Sequence)
+	if err != nil {
+		return err
+	}
+	switch {
+	case earlier == nil:
+		answer, err := submit(ctx, c, c.ebb.Roll, r, nil)
+		if err != nil {
+			return err
+		}
+		c.note("roll %s: %s; if this command is killed, run it again with %s", r.Id, words.Count(answer.Total, "node"), words.Command("--id", r.Id))
+	case job.retryFailed:
+		if _, err := submit(ctx, c, c.ebb.Resume, &ebbv1.ResumeRequest{Id: newRequestID(), RequestId: r.Id, RetryFailed: true}, nil); err != nil {
+			return err
+		}
+		fallthrough
+	default:
+		c.note("roll %s was accepted %s ago, and is not sent again", r.Id, words.Duration(time.Since(earlier.At.AsTime())))
+	}
+	// The services that move allocs end with stop. The others are needed to store the last results.
+	if err := cmp.Or(c.local.start(ctx, nodewatcherProcess), c.local.start(stop, jobwatcherProcess, deadlineProcess)); err != nil {
+		return err
+	}
+	job.started()
+	view := c.newRollView(ctx, r.Id, before, earlier != nil)
+	last, err := (&stepRunner{connection: c, job: job, view: view}).runUntilOver(ctx, stop)
+	if view.close(last); err != nil {
+		return err
+	}
+	if !rollOver(last) {
+		return c.rollStopped(stop, r.Id)
+	}
+	c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	return c.rollResult(last)
+}
+
+// earlierRoll returns the answer that r got when it was sent before, or nil if its id is unused.
+func (c *connection) earlierRoll(ctx context.Context, r *ebbv1.RollRequest) (*ebbv1.Accepted, error) {
+	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true})
+	if answer := reply.GetAccepted(); answer == nil || answer.Kind == ebbv1.RequestKind_REQUEST_KIND_ROLL && answer.Digest == wire.RollDigest(r) {
+		return answer, err
+	}
+	return nil, exitf(exitUsage, "an earlier request has had the id %s, with other nodes, limits or steps; give the same as then to carry on, or choose another id. "+
+		"The text of the commands, --retries and --step-timeout may differ", r.Id)
+}
+
+func (c *connection) rollStopped(stop context.Context, id string) error {
+	cancel := words.InSentence(words.Command("ebb", "cancel", "--request", id) + c.targetFlags)
+	return gaveUp(stop, fmt.Sprintf("no step is running, and no other node starts. Run this command again with %s to carry on, or end the roll with %s",
+		words.Command("--id", id), cancel))
+}
+
+// rollOver reports whether a roll has ended, or waits for a person because of its failures.
+func rollOver(s *ebbv1.RollStatus) bool {
+	halted := s.GetState() == ebbv1.RollState_ROLL_STATE_HALTED && s.Blocker.GetReason() == ebbv1.BlockReason_BLOCK_REASON_FAILURES && s.UnderWay == 0
+	return halted || s.GetEndedAt() != nil
+}
+
+// rollResult prints how a roll has ended, and returns its exit code.
+func (c *connection) rollResult(s *ebbv1.RollStatus) error {
+	c.results(c.rollLines(s, time.Now()))
+	if s.State != ebbv1.RollState_ROLL_STATE_COMPLETE {
+		c.note("For the details, run: %s", commandWithID("report", s.Request.Id, c.targetFlags))
+	}
+	return rollExit(s)
+}
+
+func rollExit(s *ebbv1.RollStatus) error {
+	switch s.State {
+	case ebbv1.RollState_ROLL_STATE_COMPLETE:
+		return nil
+	case ebbv1.RollState_ROLL_STATE_RUNNING:
+		return &exitError{code: exitNoAnswer}
+	default:
+		return &exitError{code: exitFailed}
+	}
+}
