@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	rounds    = flag.Int("rounds", 5, "how often BenchmarkSideBySide times each drainer")
+	rounds    = flag.Int("rounds", 5, "how often BenchmarkSideBySide and BenchmarkRoll time each drainer")
 	chartFile = flag.String("chart", "", "where BenchmarkSideBySide draws its results, as SVG")
 )
 

@@ -17,5 +17,6 @@ func TestRealKubelet(t *testing.T) {
 	run("StandIn", theStandInAgreesWithTheKubelet)
 	run("Traffic", aDrainLosesNoRequests)
 	run("EbbInAPod", ebbInAPodDrainsAnotherNodeAndItsOwn)
+	run("Roll", aRollRebootsEveryNodeAndLosesNoRequest)
 	run("Reboot", aRebootKeepsTheDiskAndRestartsPods)
 }

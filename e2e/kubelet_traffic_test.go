@@ -29,8 +29,7 @@ func aDrainLosesNoRequests(t *testing.T, cluster *testenv.GuestCluster) {
 			return testenv.NewEbb(t).RunWith(c.Env, append([]string{"drain", "n1", "--cluster", "kubernetes"}, flags...)...)
 		}
 	}
-	cluster.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: shop},
-		spec: {type: NodePort, selector: {app: shop}, ports: [{port: %d, nodePort: %d}]}}`, testenv.WebPort, servicePort))
+	applyService(cluster)
 	for _, test := range []struct {
 		name     string
 		replicas int
@@ -86,6 +85,11 @@ func aDrainLosesNoRequests(t *testing.T, cluster *testenv.GuestCluster) {
 			}
 		})
 	}
+}
+
+func applyService(c *testenv.GuestCluster) {
+	c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: shop},
+		spec: {type: NodePort, selector: {app: shop}, ports: [{port: %d, nodePort: %d}]}}`, testenv.WebPort, servicePort))
 }
 
 // runService starts the pods of the Service shop on n1. It returns the Service's URL on each node, once each of those answers.

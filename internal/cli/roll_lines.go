@@ -31,7 +31,7 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	}
 	lines = slices.Concat(lines, []string{"  " + b.Message}, remedyLines("    ", b))
 	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES {
-		lines = append(lines, "  After a resume, run the roll's command again. With --retry-failed, that command also does the first of these.")
+		lines = append(lines, "  To carry on after that, run the roll's command again.")
 	}
 	return lines
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/rules"
+
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
@@ -115,7 +117,7 @@ func (v *rollView) event(event bus.Event) {
 		// A step that is run again, or whose command ended badly, is worth a line on a terminal too.
 		notable := step.GetFailures() > 0 || m.Phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && step.Message != ""
 		switch {
-		case line == v.said[m.Node.Id] || step.GetState() == ebbv1.StepState_STEP_STATE_DUE && state.UnderWay(m):
+		case line == v.said[m.Node.Id] || betweenSteps(m):
 		case state.RollNodeEnded(m):
 			v.results(append([]string{m.Node.Name + ": " + line}, outputLines("  | ", step, shownLines)...))
 		case notable || !v.terminal:
@@ -123,6 +125,12 @@ func (v *rollView) event(event bus.Event) {
 		}
 		v.said[m.Node.Id] = line
 	}
+}
+
+// betweenSteps reports whether a node has just finished something, and its next event is about to say what it does now.
+func betweenSteps(n *ebbv1.RollNode) bool {
+	hasSteps := slices.Contains([]ebbv1.RollPhase{ebbv1.RollPhase_ROLL_PHASE_STARTING, ebbv1.RollPhase_ROLL_PHASE_WORKING, ebbv1.RollPhase_ROLL_PHASE_VERIFYING}, n.Phase)
+	return hasSteps && (rules.StepInPhase(n) == nil || rules.StepInPhase(n).State == ebbv1.StepState_STEP_STATE_DUE)
 }
 
 func (v *rollView) draw(now time.Time) {
@@ -151,7 +159,8 @@ func (v *rollView) draw(now time.Time) {
 
 // writeWaits prints, once each, what the roll and its nodes have been waiting for.
 func (v *rollView) writeWaits(now time.Time) {
-	if b := v.reply.Roll.Blocker; b.GetMessage() != v.said[""] && b.GetReason() != ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE {
+	if b := v.reply.Roll.Blocker; b.GetMessage() != v.said[""] && b.GetReason() != ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE &&
+		b.GetReason() != ebbv1.BlockReason_BLOCK_REASON_FAILURES {
 		if v.said[""] = b.GetMessage(); b != nil {
 			v.note("no other node starts: %s", b.Message)
 		}

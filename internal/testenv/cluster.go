@@ -1,6 +1,8 @@
 package testenv
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -26,6 +28,8 @@ type Cluster interface {
 	Cordon(node string, cordoned bool)
 	// SetSick sets a node's condition Sick.
 	SetSick(node string, sick bool)
+	// Reboot makes the cluster show that a node has restarted.
+	Reboot(node string)
 	// Outage kills the cluster's server, calls during, and then restarts the server.
 	Outage(during func())
 	// Inspect asks the cluster itself whether a node is cordoned, and for the workload of each live alloc there.
@@ -81,4 +85,14 @@ func status(holds bool) string {
 		return "True"
 	}
 	return "False"
+}
+
+func nodeName(index int) string { return fmt.Sprint("n", index+1) }
+
+// nodeNames returns the names of this many nodes, or Nodes for 0.
+func nodeNames(count int) (names []string) {
+	for i := range cmp.Or(count, len(Nodes)) {
+		names = append(names, nodeName(i))
+	}
+	return names
 }

@@ -55,14 +55,20 @@ func startGuest(tb testing.TB, dir, name string, number int) *Guest {
 	return g
 }
 
+// SSH returns the arguments of ssh that log in to any guest, up to the address.
+func (g *Guest) SSH() []string {
+	return []string{
+		"-F", "none", "-i", filepath.Join(g.dir, sshKey), "-o", "BatchMode=yes", "-o", "LogLevel=error",
+		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
+		// An emulated guest on a busy machine can take over a minute to answer.
+		"-o", "ConnectTimeout=100", "-o", "ServerAliveInterval=30", "-l", "root",
+	}
+}
+
 // Start starts a shell command in the guest, as root.
 func (g *Guest) Start(command string) *Process {
 	g.tb.Helper()
-	return Start(g.tb, g.dir, nil, "ssh", "-F", "none", "-i", sshKey, "-o", "BatchMode=yes", "-o", "LogLevel=error",
-		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
-		// An emulated guest on a busy machine can take over a minute to answer.
-		"-o", "ConnectTimeout=100", "-o", "ServerAliveInterval=30",
-		"root@"+g.Address, command)
+	return Start(g.tb, g.dir, nil, "ssh", append(g.SSH(), g.Address, command)...)
 }
 
 // Run runs a shell command in the guest, which must succeed, and returns its output without the last newline.
@@ -92,19 +98,20 @@ func (g *Guest) Reboot() {
 // AwaitBoot waits until a boot other than the one with this id has started its services.
 func (g *Guest) AwaitBoot(previous string) {
 	g.tb.Helper()
-	g.await("a new boot", func() bool {
+	g.Await("a new boot", func() bool {
 		id := g.tryBootID()
 		return id != "" && id != previous
 	})
 	startup := g.Start("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
-	g.await("its services", startup.Exited)
+	g.Await("its services", startup.Exited)
 	startup.Exits(0).HideOutput()
 }
 
 // bootTimeout replaces Timeout during a boot, which takes minutes under emulation on a busy machine.
 const bootTimeout = 10 * time.Minute
 
-func (g *Guest) await(what string, done func() bool) {
+// Await is like the package's Await, with time enough for a boot.
+func (g *Guest) Await(what string, done func() bool) {
 	g.tb.Helper()
 	tick, limit := time.NewTicker(time.Second), time.After(bootTimeout)
 	defer tick.Stop()

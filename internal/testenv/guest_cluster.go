@@ -126,7 +126,7 @@ func (c *GuestCluster) AddVolume(name string) {
 func (c *GuestCluster) AwaitReady(g *Guest) {
 	c.tb.Helper()
 	boot := g.BootID()
-	g.await("its node to be Ready", func() bool {
+	g.Await("its node to be Ready", func() bool {
 		n, err := c.API.Nodes().Get(c.tb.Context(), g.Name, metav1.GetOptions{})
 		return err == nil && n.Status.NodeInfo.BootID == boot && slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

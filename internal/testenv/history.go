@@ -50,8 +50,7 @@ func newHistory(tb testing.TB) *History {
 	h := &History{tb: tb, added: make(chan struct{}, 1)}
 	tb.Cleanup(func() {
 		if tb.Failed() {
-			var changes []Change
-			h.replay(func(c Change, _ snapshot) { changes = append(changes, c) })
+			changes := h.Changes()
 			for _, c := range changes[max(len(changes)-shownChanges, 0):] {
 				tb.Log(c.At.Format(time.StampMilli), c.Node, c.Workload, c.Alloc, c.State)
 			}
@@ -143,6 +142,12 @@ func (h *History) Extremes(workload string, count int) (fewest, most int) {
 		h.tb.Fatalf("%s never had %d healthy copies", workload, count)
 	}
 	return fewest, most
+}
+
+// Changes returns every change of state, in the cluster's order.
+func (h *History) Changes() (changes []Change) {
+	h.replay(func(c Change, _ snapshot) { changes = append(changes, c) })
+	return changes
 }
 
 // Lifetime is the time from an alloc's first event to its exit. Until is zero if the alloc has not exited.

@@ -3,7 +3,6 @@
 package testenv
 
 import (
-	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -80,9 +79,7 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 		tb: tb, Dir: dir, Audit: AuditLog{tb, filepath.Join(dir, "audit.log")}, history: newHistory(tb),
 		plane: controlPlane{tb: tb, dir: dir, host: plane.host, port: FreePort(tb), etcdPort: FreePort(tb), serverFlags: options.ServerFlags},
 	}
-	for i := range cmp.Or(options.Nodes, len(Nodes)) {
-		k.Nodes = append(k.Nodes, nodeName(i))
-	}
+	k.Nodes = nodeNames(options.Nodes)
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	Check(tb, err)
 	k.plane.write("sa.key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
@@ -116,8 +113,6 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.Dir, "ebb.json")}
 	return k
 }
-
-func nodeName(index int) string { return fmt.Sprint("n", index+1) }
 
 func (k *Kubernetes) awaitNodes() {
 	k.tb.Helper()
@@ -182,6 +177,12 @@ func (k *Kubernetes) Cordon(node string, cordoned bool) {
 func (k *Kubernetes) SetSick(node string, sick bool) {
 	k.tb.Helper()
 	k.Kubectl("patch", "node/"+node, "--subresource", "status", "-p", `{"status": {"conditions": [{"type": "Sick", "status": "`+status(sick)+`"}]}}`)
+}
+
+// Reboot implements Cluster, for a node of the stand-in kubelet.
+func (k *Kubernetes) Reboot(node string) {
+	k.tb.Helper()
+	k.Kubectl("patch", "node/"+node, "--subresource", "status", "-p", `{"status": {"nodeInfo": {"bootID": "`+rand.Text()+`"}}}`)
 }
 
 // Outage implements Cluster.

@@ -29,6 +29,8 @@ type Nomad struct {
 // NomadOptions configures a Nomad cluster.
 type NomadOptions struct {
 	ACLs, TLS bool
+	// Nodes is the number of nodes, which are named from n1 on. The default is len(Nodes).
+	Nodes int
 	// Timed keeps one event stream open, so that the history gets each event once and without delay. The history then misses namespaces that are
 	// created later.
 	Timed bool
@@ -61,12 +63,13 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 		n.API.SetSecretID(root.SecretID)
 		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", n.Policy()))
 	}
-	for _, name := range Nodes {
+	names := nodeNames(options.Nodes)
+	for _, name := range names {
 		n.Agents.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.Agents.rpc)+acl)
 		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
-		n.Agents.start(name)
+		n.Agents.Start(name)
 	}
-	for _, name := range Nodes {
+	for _, name := range names {
 		n.Agents.processes[name].Await("a ready node", func() bool { return n.ready(name) })
 	}
 	n.record(options.Timed)
@@ -86,7 +89,7 @@ func (n *Nomad) useTLS(config *api.Config) {
 }
 
 func (n *Nomad) startServer() {
-	n.Agents.start("server")
+	n.Agents.Start("server")
 	n.Agents.processes["server"].Await("a leader", func() bool {
 		leader, _ := n.API.Status().Leader()
 		return leader != ""
@@ -168,6 +171,9 @@ func (n *Nomad) SetSick(node string, sick bool) {
 	n.tb.Helper()
 	n.SetMeta(node, "ebb.condition.Sick", status(sick))
 }
+
+// Reboot implements Cluster. Nomad cannot tell a restart of the agent from one of the machine.
+func (n *Nomad) Reboot(node string) { n.Agents.Restart(node) }
 
 // AgentAddress is the address of a node's own agent.
 func (n *Nomad) AgentAddress(node string) string { return "http://" + n.Node(node).HTTPAddr }

@@ -71,7 +71,8 @@ func (a *NomadAgents) configure(name string, port int, role string) {
 	writeFile(a.tb, filepath.Join(a.dir, name, "agent.hcl"), fmt.Sprintf(agentConfig, name, a.dir, port, a.rpc, FreePort(a.tb))+role)
 }
 
-func (a *NomadAgents) start(name string) {
+// Start starts an agent that is not running.
+func (a *NomadAgents) Start(name string) {
 	// The Docker plugin dials its socket even when it is not allowed.
 	env := []string{"DOCKER_HOST=unix://" + a.dir + "/none.sock"}
 	a.processes[name] = Start(a.tb, filepath.Join(a.dir, name), env, "nomad", "agent", "-config", ".")
@@ -83,7 +84,7 @@ func (a *NomadAgents) Kill(name string) { a.processes[name].Kill() }
 // Restart restarts a node's agent.
 func (a *NomadAgents) Restart(node string) {
 	a.Kill(node)
-	a.start(node)
+	a.Start(node)
 }
 
 // Freeze suspends a node's agent while during runs. during must return within 10s, or Nomad may mark the node as down.

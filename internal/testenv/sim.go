@@ -81,6 +81,9 @@ func (s *Sim) Cordon(node string, cordoned bool) { s.cluster.Cordon(node, cordon
 // SetSick implements Cluster.
 func (s *Sim) SetSick(node string, sick bool) { s.cluster.SetCondition(node, "Sick", status(sick)) }
 
+// Reboot implements Cluster.
+func (s *Sim) Reboot(node string) { s.cluster.Boot(node) }
+
 // Outage implements Cluster.
 func (s *Sim) Outage(during func()) {
 	fail := func(err error) {

@@ -4,6 +4,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -39,6 +40,11 @@ type Traffic struct {
 
 // StartTraffic sends requests to each URL in turn.
 func StartTraffic(tb testing.TB, urls ...string) *Traffic {
+	return StartBalancedTraffic(tb, func() []string { return urls })
+}
+
+// StartBalancedTraffic sends each request to one of the URLs that backends returns at that moment, as a load balancer would.
+func StartBalancedTraffic(tb testing.TB, backends func() []string) *Traffic {
 	ctx, stop := context.WithCancel(tb.Context())
 	t := &Traffic{stop: stop}
 	tb.Cleanup(t.running.Wait)
@@ -50,7 +56,11 @@ func StartTraffic(tb testing.TB, urls ...string) *Traffic {
 			case <-ctx.Done():
 				return
 			case <-tick.C:
-				t.running.Go(func() { t.add(Fetch(tb.Context(), urls[i%len(urls)])) })
+				if urls := backends(); len(urls) == 0 {
+					t.add(Response{Sent: time.Now(), Err: errors.New("there is no backend")})
+				} else {
+					t.running.Go(func() { t.add(Fetch(tb.Context(), urls[i%len(urls)])) })
+				}
 			}
 		}
 	})

@@ -13,6 +13,8 @@ type hosts struct {
 	// candidates has the plan's nodes, and as many of the others as the plan has counted the allocs of.
 	candidates []string
 	used       map[string]*load
+	// next is where in candidates the last search ended.
+	next int
 	// uncounted is a node in service whose allocs were not counted, or "". Such a cluster is so large that capacity is assumed.
 	uncounted string
 }
@@ -63,23 +65,31 @@ func (l *load) add(r *ebbv1.Resources, n int64) {
 // note counts an alloc that is placed (n = 1) or has exited (n = -1).
 func (h *hosts) note(a *ebbv1.Alloc, n int64) { h.used[a.NodeId].add(resourcesOf(h.mirror, a), n) }
 
-// pick returns the node for a copy like a, or "" if none has capacity. It prefers a node that avoided is false for, and then the emptiest.
-func (h *hosts) pick(a *ebbv1.Alloc, avoided func(nodeID string) bool) string {
-	best, bestAvoided, needs := "", true, resourcesOf(h.mirror, a)
-	for _, id := range h.candidates {
-		node, used := h.mirror.Node(id), h.used[id]
+// compared is how many nodes with capacity are compared for one copy. A real scheduler also looks at only some.
+const compared = 16
+
+// pick returns the node for a copy like a, or "" if none has capacity. It prefers a node that has no steering mark, and then the emptiest.
+func (h *hosts) pick(a *ebbv1.Alloc) string {
+	var best *ebbv1.Node
+	needs, unmarked := resourcesOf(h.mirror, a), 0
+	for i := 0; i < len(h.candidates) && unmarked < compared; i++ {
+		h.next = (h.next + 1) % len(h.candidates)
+		node := h.mirror.Node(h.candidates[h.next])
 		// A control plane node that has a taint takes no ordinary work.
-		if !state.InService(node) || node.ControlPlane && len(node.Obstacles) > 0 || !used.fits(needs, node.Resources) {
+		if !state.InService(node) || node.ControlPlane && len(node.Obstacles) > 0 || !h.used[node.Id].fits(needs, node.Resources) {
 			continue
 		}
-		if avoid := avoided(id); best == "" || bestAvoided && !avoid || avoid == bestAvoided && used.allocs < h.used[best].allocs {
-			best, bestAvoided = id, avoid
+		if node.SteeringMark == "" {
+			unmarked++
+		}
+		if best == nil || cmp.Or(cmp.Compare(len(node.SteeringMark), len(best.SteeringMark)), cmp.Compare(h.used[node.Id].allocs, h.used[best.Id].allocs)) < 0 {
+			best = node
 		}
 	}
-	if bestAvoided {
-		return cmp.Or(h.uncounted, best)
+	if unmarked == 0 {
+		return cmp.Or(h.uncounted, best.GetId())
 	}
-	return best
+	return best.Id
 }
 
 func (l *load) fits(needs, offered *ebbv1.Resources) bool {

@@ -197,14 +197,9 @@ func (c *model) nextChange() time.Time {
 	return c.changes[0].at
 }
 
-// host returns the node for a copy like a, or "" if none has capacity.
-func (c *model) host(a *ebbv1.Alloc) string {
-	return c.hosts.pick(a, func(nodeID string) bool { return c.Mirror.Node(nodeID).SteeringMark != "" })
-}
-
 // place starts a copy like old, and returns its id. It returns "" if no node has capacity.
 func (c *model) place(old *ebbv1.Alloc, replaces string) string {
-	host := c.host(old)
+	host := c.hosts.pick(old)
 	if c.copies++; host == "" {
 		return ""
 	}
@@ -222,11 +217,11 @@ func (c *model) place(old *ebbv1.Alloc, replaces string) string {
 
 // markUnplaceable keeps an alloc on its node if it needs capacity and there is none, and reports whether it did.
 func (c *model) markUnplaceable(a *ebbv1.Alloc) bool {
-	if c.host(a) != "" || !rules.NeedsCapacity(c.Snapshot, a) {
+	if c.hosts.pick(a) != "" || !rules.NeedsCapacity(c.Snapshot, a) {
 		return false
 	}
 	a = proto.CloneOf(a)
-	if a.NoRoom = "no other node would be in service"; c.host(&ebbv1.Alloc{Resources: &ebbv1.Resources{}}) != "" {
+	if a.NoRoom = "no other node would be in service"; c.hosts.pick(&ebbv1.Alloc{Resources: &ebbv1.Resources{}}) != "" {
 		a.NoRoom = "no other node would have the CPU and memory for it"
 	}
 	c.putAlloc(a, false)
@@ -238,7 +233,7 @@ func (c *model) markUnplaceable(a *ebbv1.Alloc) bool {
 func (c *model) recheckCapacity() {
 	c.unplaceable = slices.DeleteFunc(c.unplaceable, func(id string) bool {
 		a := c.Mirror.Alloc(id)
-		if a == nil || c.host(a) == "" {
+		if a == nil || c.hosts.pick(a) == "" {
 			return a == nil
 		}
 		a = proto.CloneOf(a)

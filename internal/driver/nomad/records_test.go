@@ -183,7 +183,11 @@ func TestTheRecordOfANode(t *testing.T) {
 		`"NodePool":"gpu","Meta":{"pool":"x","connect.log_level":"info"}`:  {Labels: map[string]string{"pool": "gpu", "meta.pool": "x"}},
 		`"Drivers":{"docker":{"Detected":true},"java":{},"exec":{"Detected":true,"Healthy":true}}`: {Conditions: []*ebbv1.Condition{
 			{Type: "DriverUnhealthy", Status: "True"}, {Type: "DriverUnhealthy.docker", Status: "True"},
-		}},
+		}, Obstacles: []string{"the unhealthy task driver docker", "the unhealthy task driver java"}},
+		`"HTTPAddr":"[fd00::7]:4646"`: {Address: "fd00::7"},
+		`"NodeResources":{"Cpu":{"CpuShares":4000},"Memory":{"MemoryMB":8192}},"ReservedResources":{"Cpu":{"CpuShares":500},"Memory":{"MemoryMB":192}}`: {
+			Resources: &ebbv1.Resources{Cpu: 3500, MemoryMib: 8000},
+		},
 		`"Status":"initializing"`:              {Unready: true},
 		`"Status":"down"`:                      {Down: true},
 		`"Status":"disconnected"`:              {Down: true},

@@ -98,14 +98,14 @@ func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
 	failedIn, step, node := n.FailedIn, state.CurrentStep(n), rs.Mirror.Node(n.Node.Id)
 	if n.FailedIn, n.EndedAt = 0, nil; step != nil {
-		step.State, step.Failures, step.RetryAt, step.EndedAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil, nil
+		step.State, step.Failures, step.RetryAt, step.StartedAt, step.EndedAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil, nil, nil
 	}
 	stands := rules.CompletionStands(rs.Snapshot, n)
 	switch {
 	case !n.HoldsSlot:
 		rs.turns.requeue(n, "")
 	case failedIn == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && stands && (node.Down || node.Unready):
-		step.State = ebbv1.StepState_STEP_STATE_WAITING
+		step.State, step.StartedAt = ebbv1.StepState_STEP_STATE_WAITING, rs.Stamp()
 		rs.enter(n, failedIn)
 	case failedIn == ebbv1.RollPhase_ROLL_PHASE_RESTORING || failedIn == ebbv1.RollPhase_ROLL_PHASE_VERIFYING && stands:
 		rs.enter(n, failedIn)
