@@ -13,8 +13,8 @@ import (
 func TestARollOnKubernetesSteersByTaintsAndRemovesThemAfterACrash(t *testing.T) {
 	t.Parallel()
 	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
-	k.Kubectl("taint", "node", "n3", "theirs=kept:PreferNoSchedule")
 	k.Run(web, "n2", "n2", "n2")
+	k.Kubectl("taint", "node", "n3", "theirs=kept:PreferNoSchedule")
 	s := bareStack(t).on(k)
 	s.Env = k.Env
 	taints := func(node string) string {

@@ -1,8 +1,10 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -28,11 +30,18 @@ func (d *Driver) HasUnplacedWork(ctx context.Context) (bool, error) {
 // has to answer first. Otherwise a restart of the agent that is under way would later be taken for the reboot.
 func (d *Driver) BootID(ctx context.Context, target *ebbv1.Node) (string, error) {
 	if _, err := d.client.get(ctx, "/v1/client/stats", &struct{}{}, api.QueryOptions{Params: map[string]string{"node_id": target.Id}}); err != nil {
-		return "", fmt.Errorf("the node's agent does not answer: %w", err)
+		// Nomad answers "not found" for a node to which it has no connection.
+		return "", cmp.Or(ignoreNotFound(err), errors.New("the node's agent does not answer"))
 	}
 	n, err := d.client.node(ctx, target.Id, 0)
-	if err != nil || sameBoot(target.BootId, n.bootID()) {
-		return target.BootId, err
+	switch {
+	case err != nil:
+		return "", err
+	case sameBoot(n.bootID(), time.Now().UTC().Format(time.RFC3339Nano)):
+		return "", errors.New("the node's agent has only just started, so its next start would look the same")
+	case sameBoot(target.BootId, n.bootID()):
+		return target.BootId, nil
+	default:
+		return n.bootID(), nil
 	}
-	return n.bootID(), nil
 }
