@@ -182,6 +182,18 @@ func (c *controls) Twin(name string) {
 	c.feed.publishNode(n)
 }
 
+// Marked returns the names of the nodes that have a steering mark.
+func (c *controls) Marked() (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.inv.nodes {
+		if n.steeringMark != "" {
+			names = append(names, n.name)
+		}
+	}
+	return names
+}
+
 // Witness registers f to be called for every change. f must not call the cluster.
 func (c *controls) Witness(f func(Change)) { c.feed.witness = f }
 

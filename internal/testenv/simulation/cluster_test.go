@@ -152,7 +152,8 @@ func (l *listener) UndoSurge(_ context.Context, surge *ebbv1.Surge) error {
 
 // call delivers a call to the cluster, and tells finish the result and how long that takes to arrive.
 func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error)) {
-	asked := &listener{}
+	// The calls of a driver's optional interfaces change no cordon and no alloc.
+	asked := &listener{Call: checker.Call{Kind: checker.Read}}
 	_ = call.Do(context.Background(), asked)
 	var certain error
 	if b.elapsed < b.clusterBackAt || b.chance(b.weather.failedCalls) {

@@ -60,9 +60,7 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 	for _, commit := range out.Committed {
 		c.purge(commit.Head.RequestCursor)
 	}
-	if out.StepAt != nil && len(c.timer.steps) == 0 {
-		c.timer.post(out.StepAt.Sub(c.now()), func() { c.handle(coordinator.StepDue{}) })
-	}
+	c.scheduleStep(out)
 	switch _, stepped := e.(coordinator.CaughtUp); {
 	case out.OpenInputs:
 		c.handle(coordinator.InputsOpened{MirrorEnd: c.mirror.last, Requests: c.inspectRequests(c.loop.Head().GetRequestCursor())})
@@ -84,6 +82,12 @@ func (c *coordinatorShell) handle(e coordinator.Event) {
 		// Queries are most likely to show a fault just after a step.
 		c.decidedAt = time.Time{}
 		c.after(0, c.ask)
+	}
+}
+
+func (c *coordinatorShell) scheduleStep(out coordinator.Effects) {
+	if out.StepAt != nil && len(c.timer.steps) == 0 {
+		c.timer.post(out.StepAt.Sub(c.now()), func() { c.handle(coordinator.StepDue{}) })
 	}
 }
 

@@ -17,7 +17,8 @@ import (
 type users struct {
 	*world
 	// drains holds the drain requests that have been sent.
-	drains []*ebbv1.DrainRequest
+	drains  []*ebbv1.DrainRequest
+	rollers []*roller
 }
 
 func (u *users) nextID() string { return u.newName("r") }

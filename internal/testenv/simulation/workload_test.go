@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -52,6 +53,9 @@ func (w *workload) addNode() {
 	w.nodes = append(w.nodes, name)
 	w.checker.NodeUp(name, true)
 	w.cluster.AddNodes(name)
+	zone := fmt.Sprint(len(w.nodes) % 2)
+	w.checker.InZone(name, zone)
+	w.cluster.Label(name, "zone", zone)
 }
 
 func (w *workload) addService() {
@@ -157,7 +161,7 @@ func (w *workload) killNode() {
 	w.later(w.between(0, 30*time.Second), func() {
 		if slices.Contains(w.nodes, name) {
 			w.note("%s is back", name)
-			w.checker.NodeUp(name, true)
+			w.checker.Booted(name, true)
 			w.cluster.Boot(name)
 		}
 	})

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -167,8 +168,13 @@ func (w *world) runWithFaults() {
 	if w.workload.kubernetes && w.chance(0.4) {
 		w.later(0, func() { w.workload.autoscale(40) })
 	}
-	w.later(0, w.users.drain)
-	for range 2 + w.IntN(14) {
+	first, others := u.drain, 2+w.IntN(14)
+	// A run with a roll has fewer drains, so that the roll gets somewhere.
+	if w.chance(0.25) {
+		first, others, actions = u.roll, w.IntN(8), append(actions[2:], u.killRunner, u.killRunner, u.tendRoll, u.roll)
+	}
+	w.later(0, first)
+	for range others {
 		w.later(w.between(0, length), pick(&w.engine, actions...))
 	}
 	for range w.IntN(2*len(w.injector.faults) + 1) {
@@ -188,7 +194,7 @@ func (w *world) runWithFaults() {
 // awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
 func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", settleTime
-	if len(w.surgers) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
+	if len(w.surgers)+len(w.users.rollers) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
 		allowed = longSettleTime
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
@@ -196,7 +202,7 @@ func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 		quiet := w.pendingChanges == 0 && (w.nextChange.IsZero() || w.nextChange.Sub(w.now()) > settleTime)
 		for _, c := range w.leaders() {
 			if quiet && c.answers() {
-				if last = whyNot(c.status()); last == "" {
+				if last = cmp.Or(whyNot(c.status()), w.whyRollsUnsettled(c)); last == "" {
 					w.ask()
 					return
 				}

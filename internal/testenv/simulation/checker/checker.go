@@ -1,4 +1,4 @@
-// Package checker checks a simulated run against docs/promises.md and docs/fleet.md. It knows what really happened in the cluster,
+// Package checker checks a simulated run against docs/promises.md, docs/fleet.md and docs/roll.md. It knows what really happened in the cluster,
 // the requests that ebb received, and ebb's events, replies and calls. It shares no code with ebb's rules.
 //
 // ebb sees the cluster with a delay. So an action passes if it was correct at some moment since the last update that
@@ -65,6 +65,7 @@ type Checker struct {
 	*callJudge
 	*eventJudge
 	*statusJudge
+	*rollJudge
 }
 
 // New returns a checker. now must return the true time, which never jumps.
@@ -78,8 +79,9 @@ func New(now func() time.Time) *Checker {
 		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{},
 	}
 	all := records{r, h, requests, calls}
-	fleet := &fleetJudge{records: all, firings: map[string][]firing{}}
-	return &Checker{r, h, requests, calls, &callJudge{all}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}}
+	rolls := &rollJudge{all, map[string]*roll{}}
+	fleet := &fleetJudge{records: all, firings: map[string][]firing{}, rolls: rolls}
+	return &Checker{r, h, requests, calls, &callJudge{all, rolls}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}, rolls}
 }
 
 // Err returns the first promise that was broken, or nil.

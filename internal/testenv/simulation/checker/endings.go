@@ -26,7 +26,7 @@ func (c *eventJudge) ended(ending *ebbv1.DrainEnded, at time.Time) {
 		}
 	}
 	for _, p := range listed {
-		if p.ending = ending; !slices.ContainsFunc(ending.Requests, func(r *ebbv1.RequestRef) bool { return r.Id == p.Id }) {
+		if p.ending, p.endedAt = ending, c.now(); !slices.ContainsFunc(ending.Requests, func(r *ebbv1.RequestRef) bool { return r.Id == p.Id }) {
 			c.Fail(4, "the ending of %s does not list request %s", d.node, p.Id)
 		}
 		c.judgeRequest(d, p, parts, at)
@@ -79,7 +79,7 @@ func (c *eventJudge) judgeUncordoned(d *drain, p *part) {
 	cordoned := func(m moment) bool { return m.nodes[d.node].cordoned }
 	liftedAt := c.history.present().nodes[d.node].liftedAt
 	warned := slices.ContainsFunc(p.of.answer.Warnings, func(warning string) bool { return strings.Contains(warning, "could not confirm") })
-	if c.history.since(p.of.storedAt.Add(time.Nanosecond), cordoned) || liftedAt.After(p.of.storedAt) || warned || p.of == d.first && d.trigger != nil {
+	if c.history.since(p.of.storedAt.Add(time.Nanosecond), cordoned) || liftedAt.After(p.of.storedAt) || warned || p.of == d.first && (d.trigger != nil || d.roll != nil) {
 		return
 	}
 	if !c.history.sometime(liftedAt.Add(-eventAge), liftedAt.Add(-time.Nanosecond), func(m moment) bool { return !cordoned(m) }) {

@@ -33,6 +33,8 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		}
 	case *ebbv1.NodeTriggered:
 		c.fleet.judgeFiring(m, at)
+	case *ebbv1.RollNode:
+		c.fleet.rolls.noteRollNode(m, at)
 	case *ebbv1.Rejected:
 		c.requests.answered(m.RequestId, at, nil)
 	case *ebbv1.DrainStarted:

@@ -49,6 +49,9 @@ type node struct {
 	// condition is the type of the one condition that is true on the node, or "".
 	condition      string
 	conditionSince time.Time
+	zone           string
+	// boots counts the node's restarts. strayBoots counts those that may come just as ebb starts a reboot.
+	boots, strayBoots int
 }
 
 func (h *history) present() moment { return h.moments[len(h.moments)-1] }
@@ -105,6 +108,18 @@ func (h *history) Purged(name string) {
 
 // NodeUp records that a node has come up or gone down.
 func (h *history) NodeUp(name string, up bool) { h.editNode(name, func(n *node) { n.up = up }) }
+
+// Booted records that a node has restarted and is up.
+func (h *history) Booted(name string, stray bool) {
+	h.editNode(name, func(n *node) {
+		if n.up, n.boots = true, n.boots+1; stray {
+			n.strayBoots++
+		}
+	})
+}
+
+// InZone records a node's zone.
+func (h *history) InZone(name, zone string) { h.editNode(name, func(n *node) { n.zone = zone }) }
 
 // Condition records which condition is true on a node. "" means that none is.
 func (h *history) Condition(name, condition string) {

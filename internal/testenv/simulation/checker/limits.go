@@ -10,12 +10,14 @@ import (
 // judgeStart checks a start against the request's concurrency, the policy's limits and those of a trigger. Urgent drains skip them all.
 func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.Time) {
 	if slices.ContainsFunc(started.Requests, c.isUrgent) {
-		if c.atMaxDraining(at) {
+		if c.atMaxDraining(d, at) {
 			c.Tally["urgent start beyond max_draining"]++
 		}
 		return
 	}
-	if first := d.present()[0]; d.trigger == nil {
+	if first := d.present()[0]; d.roll != nil && first.Id == d.roll.Id {
+		c.rolls.judgeRollStart(d)
+	} else if d.trigger == nil {
 		siblings := c.running(func(other *drain) bool { return other.serves(first.Id) })
 		if siblings >= max(int(first.GetConcurrency()), 1) {
 			c.failFleet("%s started while its request had %d drains running, with a concurrency of %d", d.node, siblings, first.GetConcurrency())
@@ -23,8 +25,8 @@ func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.T
 	} else if c.judgeSpacing(d, at, d.trigger); c.atMaxCordoned(d, at) {
 		c.failFleet("%s started while its trigger kept max_cordoned nodes cordoned", d.node)
 	}
-	if c.atMaxDraining(at) {
-		c.failFleet("%s started while max_draining nodes were draining", d.node)
+	if c.atMaxDraining(d, at) {
+		c.failFleet("%s started while max_draining nodes were draining or away", d.node)
 	}
 	c.judgeSpacing(d, at, nil)
 	if windows := c.Policy.GetWindows(); len(windows) > 0 {
@@ -69,8 +71,8 @@ func (c *fleetJudge) reaches(n int, share *ebbv1.Share, at time.Time) bool {
 	})
 }
 
-func (c *fleetJudge) atMaxDraining(at time.Time) bool {
-	return c.reaches(c.running(func(*drain) bool { return true }), c.Policy.GetMaxDraining(), at)
+func (c *fleetJudge) atMaxDraining(d *drain, at time.Time) bool {
+	return c.reaches(c.running(func(*drain) bool { return true })+len(c.rolls.away(nil, d.node)), c.Policy.GetMaxDraining(), at)
 }
 
 // judgeSpacing checks the time since the last start of trigger t, or since the last start of any drain if t is nil.

@@ -52,6 +52,8 @@ type drain struct {
 
 	// trigger is the trigger that requested the drain, or nil.
 	trigger *ebbv1.Trigger
+	// roll is the roll that requested the drain, or nil.
+	roll *roll
 
 	// parts holds every request that has been on the drain, and eras says which of them were on it at each time.
 	parts []*part
@@ -121,6 +123,9 @@ func (l *requestLog) accepted(answer *ebbv1.Accepted, at time.Time) {
 		}
 		l.pausedUnder[m.Name] = true
 	case *ebbv1.ResumeRequest:
+		if m.RequestId != "" {
+			return
+		}
 		if delete(l.pausedUnder, m.Name); len(l.pausedUnder) > 0 {
 			l.Tally["resume that leaves another pause"]++
 		} else if l.paused() {
@@ -136,14 +141,26 @@ func (l *requestLog) accepted(answer *ebbv1.Accepted, at time.Time) {
 	}
 }
 
-// acceptedFromTrigger records a trigger's request and its answer. Stored requests that have no answer yet take effect after it.
-func (l *requestLog) acceptedFromTrigger(answer *ebbv1.Accepted, at time.Time, m *ebbv1.DrainRequest) {
-	position := slices.IndexFunc(l.stored, func(r *request) bool { return r.answeredAt.IsZero() })
-	if position < 0 {
-		position = len(l.stored)
+// nextPosition returns where a request that ebb makes itself comes among the stored ones. Those that have no answer yet take effect after it.
+func (l *requestLog) nextPosition() int {
+	if position := slices.IndexFunc(l.stored, func(r *request) bool { return r.answeredAt.IsZero() }); position >= 0 {
+		return position
 	}
-	l.byID[m.Id] = &request{Request: m, position: position, storedAt: at}
+	return len(l.stored)
+}
+
+// acceptedFromTrigger records a trigger's request and its answer.
+func (l *requestLog) acceptedFromTrigger(answer *ebbv1.Accepted, at time.Time, m *ebbv1.DrainRequest) {
+	l.byID[m.Id] = &request{Request: m, position: l.nextPosition(), storedAt: at}
 	l.accepted(answer, at)
+}
+
+// drainForRoll records the drain that a roll has given one of its nodes.
+func (l *requestLog) drainForRoll(n *ebbv1.RollNode, at time.Time, m *ebbv1.DrainRequest) *drain {
+	r := &request{Request: m, position: l.nextPosition(), storedAt: at, answeredAt: at, answer: &ebbv1.Accepted{}}
+	l.schedule(&ebbv1.AcceptedNode{Node: n.Node, DrainId: n.DrainId}, r)
+	l.join(l.drains[n.DrainId], r, m)
+	return l.drains[n.DrainId]
 }
 
 func (l *requestLog) schedule(n *ebbv1.AcceptedNode, r *request) {

@@ -19,6 +19,7 @@ type part struct {
 	// postponedBy holds the updates that have left the drain while their deadline applied to this request. It is not due before they are.
 	postponedBy []*part
 	ending      *ebbv1.DrainEnded
+	endedAt     time.Time
 }
 
 // era is a period in which the same requests were on a drain. It lasts until the next one.
@@ -196,7 +197,9 @@ func (l *requestLog) cancelledInTime(d *drain) bool {
 				paused[m.Name] = true
 			}
 		case *ebbv1.ResumeRequest:
-			delete(paused, m.Name)
+			if m.RequestId == "" {
+				delete(paused, m.Name)
+			}
 		}
 	}
 	return len(paused) > 0 && !l.mayIgnorePause(d)

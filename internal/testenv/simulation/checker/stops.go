@@ -12,7 +12,10 @@ import (
 )
 
 // callJudge checks each call that a bridge makes on the cluster.
-type callJudge struct{ records }
+type callJudge struct {
+	records
+	rolls *rollJudge
+}
 
 // Cleared checks a call at the moment when the bridge decides to make it.
 func (c *callJudge) Cleared(call Call) {
@@ -39,6 +42,7 @@ func (c *callJudge) Cleared(call Call) {
 	case Uncordon:
 		c.judgeUncordon(call)
 		c.judgeBatchExited(call)
+		c.rolls.judgeRestore(call.Node)
 	case Add:
 		c.judgeAdd(call)
 	case Undo:

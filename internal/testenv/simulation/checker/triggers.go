@@ -18,6 +18,7 @@ type fleetJudge struct {
 	firings map[string][]firing
 	// unclaimed is an answer to a request that nobody stored. The next event must say which trigger made it.
 	unclaimed *ebbv1.Accepted
+	rolls     *rollJudge
 }
 
 // firing is one node.triggered event.
@@ -136,7 +137,7 @@ func (c *fleetJudge) mayBeAtLimit(d *drain) bool {
 		c.Tally["wait for max_cordoned"]++
 		return true
 	}
-	return c.atMaxDraining(c.now())
+	return c.reaches(c.running(func(*drain) bool { return true })+c.rolls.mayBeAway(), c.Policy.GetMaxDraining(), c.now())
 }
 
 // judgeCancelled checks that a request is cancelled only by a cancel that concerns it, or because its trigger's condition cleared before it started.
@@ -151,6 +152,8 @@ func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
 	case slices.ContainsFunc(c.requests.stored[p.of.position:], concerns):
 	case d.trigger != nil && d.startedAt.IsZero() && !c.neverCleared(d.node, c.lastFiring(d.node)):
 		c.Tally["cancel by a trigger"]++
+	case d.roll != nil && d.roll.AutoConcurrency && len(d.present()) == 1:
+		c.Tally["drain that gave way"]++
 	default:
 		c.failFleet("request %s was cancelled on %s, and neither a request nor a trigger called for that", p.Id, d.node)
 	}
