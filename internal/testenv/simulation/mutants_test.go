@@ -55,6 +55,21 @@ var mutants = map[string][]edit{
 	"the capacity check":                            {{"core/bridge/moves.go", "stop.CheckCapacity = asks &&", "stop.CheckCapacity = false &&"}},
 	"the shift after a clock's jump":                {{"lease/skew.go", "return own.Sub(r.least)", "return 0"}},
 
+	"the check of a node before a step": {
+		{"core/coordinator/roll/steps.go", "explain.StepSafety(s.Snapshot, n); why != \"\" {", "explain.StepSafety(s.Snapshot, n); false {"},
+		{"core/coordinator/roll/steps.go", "&& !s.inspected(roll, n, step) {", "&& false {"},
+		{"core/coordinator/roll/status.go", ` && explain.StepSafety(rs.Snapshot, n) == ""`, ""},
+		{"core/coordinator/roll/nodes.go", "ROLL_PHASE_RESTORING && !rules.CompletionStands(rs.Snapshot, n):", "ROLL_PHASE_RESTORING && false:"},
+	},
+	"the confirmation of the boot before a reboot": {{"core/coordinator/roll/steps.go", "n.DrainId, step.Spec.Reboots)", "n.DrainId, false)"}},
+	"the wait for a restart":                       {{"core/coordinator/roll/steps.go", "case up && rules.Rebooted(n, node):", "case up:"}},
+	"the limit on retries":                         {{"core/coordinator/roll/steps.go", "step.Failures <= roll.Retries {", "step.Failures <= roll.Retries+1 {"}},
+	"the slot of a node that has failed":           {{"core/coordinator/roll/nodes.go", "	if !keeps {", "	if !keeps || true {"}},
+	"the nodes of rolls in max_draining":           {{"core/coordinator/admission/queues.go", "if reserved || rules.OutForRoll(q.Snapshot, n) {", "if false {"}},
+	"the zone of a roll":                           {{"core/coordinator/roll/turns.go", "		case n.Zone != zone:", "		case n.Zone != zone && false:"}},
+	"the pause of steps":                           {{"rules/roll_steps.go", "len(RollPauses(snap, n.RequestId)) > 0", "false"}},
+	"the removal of steering marks":                {{"core/bridge/steering.go", "return node != nil && rules", `return node != nil && node.SteeringMark == "" && rules`}},
+
 	"each owner's last copy":                        {{"rules/evaluator.go", "budgets[0].Allows(health) && (health != Healthy || !e.LastCopy(a))", "budgets[0].Allows(health)"}},
 	"the last copy in an offer":                     {{"rules/offers.go", " || e.LastCopy(a) {", " {"}},
 	"the last copy of a version":                    {{"rules/owners.go", "return cmp.Or(a.VersionId, a.JobId)", "return cmp.Or(a.JobId)"}},
