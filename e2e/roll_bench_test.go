@@ -49,7 +49,10 @@ func nomadRollBench(b *testing.B) rollBench {
 	n := testenv.NewNomad(b, testenv.NomadOptions{Nodes: rollNodes, Timed: true})
 	return rollBench{
 		Cluster: n, kind: "nomad", env: n.Env,
-		script: fmt.Sprintf(`id=$(nomad node status -filter "Name == $1" -quiet) && nomad node drain -enable -yes "$id" && %s && nomad node eligibility -enable "$id"`, rollWork),
+		// The script polls for the node's allocs, because the monitor of 'nomad node drain' sometimes never returns.
+		script: fmt.Sprintf(`id=$(nomad node status -filter "Name == $1" -quiet) && nomad node drain -enable -yes -detach "$id" &&
+			while curl -sS "$NOMAD_ADDR/v1/node/$id/allocations" | grep -Eq '"ClientStatus":"(running|pending)"'; do sleep 0.2; done &&
+			%s && nomad node eligibility -enable "$id"`, rollWork),
 		replace: func(workloads []testenv.Workload, budget int) {
 			jobs, _, err := n.API.Jobs().List(nil)
 			testenv.Check(b, err)

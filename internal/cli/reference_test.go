@@ -45,7 +45,7 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 func checkCommandLine(t *testing.T, line string) {
 	t.Helper()
 	var args []string
-	for _, word := range strings.Fields(line)[1:] {
+	for _, word := range strings.Fields(regexp.MustCompile(`'[^']*'`).ReplaceAllString(line, "text"))[1:] {
 		if strings.ContainsAny(word[:1], "#|&>") {
 			break
 		}

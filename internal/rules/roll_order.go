@@ -82,7 +82,8 @@ func SteeringMark(snap state.Snapshot, node *ebbv1.Node) string {
 	}
 	for _, n := range rolls.PendingOn(node.Id) {
 		// The mark goes during the node's own drain, so that it is gone when the node is restored.
-		if Steers(snap, n) && (n.Phase < ebbv1.RollPhase_ROLL_PHASE_DRAINING || !node.Cordoned) && snap.Mirror.Has(ebbv1.Feature_FEATURE_STEERING_MARKS) {
+		waiting := n.Phase < ebbv1.RollPhase_ROLL_PHASE_DRAINING || node.SteeringMark != "" && !node.Cordoned
+		if Steers(snap, n) && waiting && snap.Mirror.Has(ebbv1.Feature_FEATURE_STEERING_MARKS) {
 			return rolls.Get(n.RequestId).Mark
 		}
 	}

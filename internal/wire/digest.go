@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"hash/fnv"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ func RollDigest(r *ebbv1.RollRequest) uint64 {
 }
 
 func withoutText(r *ebbv1.DrainRequest) *ebbv1.DrainRequest {
-	r = proto.CloneOf(r)
+	r = proto.CloneOf(cmp.Or(r, &ebbv1.DrainRequest{}))
 	r.Id, r.Message, r.Meta, r.RequestedBy = "", "", nil, ""
 	// A command with --cluster may set update by itself.
 	r.Update = false

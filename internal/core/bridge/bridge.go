@@ -46,7 +46,7 @@ func newBridge(mirror *state.Mirror, stored *state.State, adopt bool, now time.T
 	b.steps = &steps{mirrorWriter: w, moves: b.moves, exclusions: b.exclusions, tasks: map[string]*stepTask{}}
 	b.surges = &surges{mirrorWriter: w, capacity: b.moves.capacity, tasks: map[string]*surgeTask{}}
 	b.refresh = &refresh{mirrorWriter: w}
-	b.steering = &steering{mirrorWriter: w, tasks: map[string]*attempt{}}
+	b.steering = &steering{mirrorWriter: w, tasks: map[string]*markTask{}}
 	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.steering, b.moves.capacity}
 	b.observer = &observer{
 		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges, steering: b.steering,

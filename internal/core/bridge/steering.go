@@ -19,10 +19,16 @@ const unplacedInterval = time.Second
 type steering struct {
 	*mirrorWriter
 	// These go by node id.
-	tasks map[string]*attempt
+	tasks map[string]*markTask
 	queue queue
 	// asking is the call about unplaced work.
 	asking attempt
+}
+
+type markTask struct {
+	attempt
+	// mark is what the last call asked for.
+	mark string
 }
 
 func (s *steering) next() *Call {
@@ -44,7 +50,7 @@ func (s *steering) due(node *ebbv1.Node) bool {
 
 func (s *steering) track(nodeID string) {
 	if s.tasks[nodeID] == nil && s.due(s.Mirror.Node(nodeID)) {
-		s.tasks[nodeID] = &attempt{}
+		s.tasks[nodeID] = &markTask{}
 	}
 	if s.tasks[nodeID] != nil {
 		s.queue.push(nodeID)
@@ -66,10 +72,12 @@ func (s *steering) consider(nodeID string) *Call {
 		delete(s.tasks, nodeID)
 		return nil
 	}
-	if !task.ready(s.Now) {
+	mark := rules.SteeringMark(s.Snapshot, node)
+	if mark == task.mark && !task.ready(s.Now) {
 		return nil
 	}
-	mark, finish := rules.SteeringMark(s.Snapshot, node), s.start(task, false)
+	task.mark = mark
+	finish := s.start(&task.attempt, false)
 	return &Call{
 		What: "steer", NodeID: nodeID,
 		do: func(ctx context.Context, drv driver.Driver) error {
