@@ -71,6 +71,9 @@ func finishStoredState(t *testing.T, path string) {
 	equal(t, "the endings", after.endings(), before.endings())
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
 
+	// The streams of an older release have no subject for rolls.
+	s.ebb("roll spare-1 --exec true").Exits(0).Says("1 done")
+
 	// Another service reads the copy in its own account.
 	testenv.Await(t, "the events to be copied", func() bool {
 		return strings.Count(s.ebb("events --no-follow").Exits(0).HideOutput().Stdout(), "\n") >= len(after)

@@ -105,11 +105,12 @@ func (s *stack) connect(name string) (*nats.Conn, error) {
 			s.log.Warn().Err(err).Msg("NATS error")
 		}
 	}))
-	if s.server != nil {
+	switch {
+	case s.server != nil:
 		address, options = nats.DefaultURL, append(options, s.server.InProcess())
-	} else if strings.HasPrefix(address, "http") {
+	case strings.HasPrefix(address, "http"):
 		return nil, exitf(exitUsage, "the address of NATS is not an HTTP one; it looks like %s", nats.DefaultURL)
-	} else if s.hostURL == "" {
+	case s.hostURL == "":
 		security, err := s.nats.security(s.log)
 		if err != nil {
 			return nil, usageError(err)

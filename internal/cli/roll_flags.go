@@ -25,7 +25,7 @@ var rollSteps = []struct {
 	*ebbv1.StepSpec
 	usage string
 }{
-	{&ebbv1.StepSpec{Name: "only-if", Point: ebbv1.StepPoint_STEP_POINT_START, Skips: true}, "skip the node if this `COMMAND` fails"},
+	{&ebbv1.StepSpec{Name: "only-if", Point: ebbv1.StepPoint_STEP_POINT_START, Skips: true}, "skip the node if this `COMMAND` fails with a code below 126"},
 	{&ebbv1.StepSpec{Name: "before", Point: ebbv1.StepPoint_STEP_POINT_START}, "run this `COMMAND` before the node is drained"},
 	{&ebbv1.StepSpec{Name: "exec", Point: ebbv1.StepPoint_STEP_POINT_EMPTY}, "run this `COMMAND` once the node is empty"},
 	{&ebbv1.StepSpec{Name: "reboot", Point: ebbv1.StepPoint_STEP_POINT_EMPTY, Reboots: true}, "then run this `COMMAND`, and wait until the node has restarted"},

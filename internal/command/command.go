@@ -23,6 +23,8 @@ const (
 	exitNotYet = 75
 	// A shell exits with a code above exitSignalled when a signal has ended its command, and ssh with 255 when it has lost its connection.
 	exitSignalled = 128
+	// A shell exits with exitCannotRun if it cannot run a command, and with the next code if it does not find it.
+	exitCannotRun = 126
 	// killDelay is how long a command has between SIGTERM and SIGKILL. outputDelay is how long a process that it leaves behind can add to its output.
 	killDelay   = 5 * time.Second
 	outputDelay = 200 * time.Millisecond
@@ -61,7 +63,9 @@ func (s Step) Run(ctx context.Context, requestID string, grant *ebbv1.StepGrant,
 	case exit.ExitCode() == exitNotYet:
 		result.Outcome, result.Message = ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET, `answered "not yet"`
 	default:
-		if result.Message = fmt.Sprint("exited with code ", exit.ExitCode()); !s.Spec.Reboots || exit.ExitCode() <= exitSignalled {
+		// A typing mistake or a lost connection does not say that a node can be skipped.
+		unknown := s.Spec.Reboots && exit.ExitCode() > exitSignalled || s.Spec.Skips && exit.ExitCode() >= exitCannotRun
+		if result.Message = fmt.Sprint("exited with code ", exit.ExitCode()); !unknown {
 			result.Outcome = ebbv1.StepOutcome_STEP_OUTCOME_FAILED
 		}
 	}

@@ -14,7 +14,7 @@ import (
 var grant = &ebbv1.StepGrant{Run: &ebbv1.StepRun{NodeId: "id"}, NodeName: "a b; $c", NodeAddress: "10.0.0.1"}
 
 func TestHowACommandEndsDecidesItsOutcome(t *testing.T) {
-	plain, reboot := &ebbv1.StepSpec{}, &ebbv1.StepSpec{Reboots: true}
+	plain, reboot, onlyIf := &ebbv1.StepSpec{}, &ebbv1.StepSpec{Reboots: true}, &ebbv1.StepSpec{Skips: true}
 	for _, test := range []struct {
 		spec *ebbv1.StepSpec
 		text string
@@ -27,6 +27,9 @@ func TestHowACommandEndsDecidesItsOutcome(t *testing.T) {
 		{plain, "exit 255", ebbv1.StepOutcome_STEP_OUTCOME_FAILED},
 		{plain, "read -r answer", ebbv1.StepOutcome_STEP_OUTCOME_FAILED},
 		{plain, "kill -9 $$", ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN},
+		{onlyIf, "exit 1", ebbv1.StepOutcome_STEP_OUTCOME_FAILED},
+		{onlyIf, "no-such-program", ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN},
+		{onlyIf, "exit 255", ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN},
 		{reboot, "exit 255", ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN},
 		{reboot, "exit 1", ebbv1.StepOutcome_STEP_OUTCOME_FAILED},
 		{reboot, "no-such-program", ebbv1.StepOutcome_STEP_OUTCOME_FAILED},

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/rules"
@@ -14,10 +15,11 @@ import (
 func StepSafety(snap state.Snapshot, n *ebbv1.RollNode) string {
 	safety, busy := rules.StepSafety(snap, n)
 	return map[rules.Safety]string{
-		rules.BackInService: "the node has been put back in service",
-		rules.NotUp:         "the node is not up",
-		rules.DrainOpen:     "the node has another drain, which has not ended",
-		rules.Busy:          "the node runs " + words.List(namesOf(busy)),
+		rules.BackInService:    "the node has been put back in service",
+		rules.NotUp:            "the node is not up",
+		rules.DrainOpen:        "the node has another drain, which has not ended",
+		rules.ControlPlaneDown: "another control plane node is down",
+		rules.Busy:             "the node runs " + words.List(namesOf(busy)),
 	}[safety]
 }
 
@@ -49,7 +51,9 @@ func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []
 	if rules.Halted(s) {
 		sentences = append(sentences, fmt.Sprintf("the roll has stopped after %s (%s)", words.Count(s.Failures, "failure"), s.LastFailure))
 	}
-	b.WaysOut = []*ebbv1.WayOut{{What: "try the failed nodes again", Command: resumeCommand(id, "") + " --retry-failed"}}
+	if slices.ContainsFunc(snap.State.Rolls.Nodes(id), func(n *ebbv1.RollNode) bool { return n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED }) {
+		b.WaysOut = []*ebbv1.WayOut{{What: "try the failed nodes again", Command: resumeCommand(id, "") + " --retry-failed"}}
+	}
 	if len(out) > 0 {
 		sentences = append(sentences, "these keep their slots until they are back in service or deleted: "+words.List(names))
 		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "put them back in service as they are", Command: words.Command(restore...)})
@@ -66,6 +70,8 @@ func RollNodesBusy(snap state.Snapshot, n *ebbv1.RollNode) *ebbv1.Blocker {
 	why := "has a drain that has not ended"
 	if other := snap.State.Rolls.UnderWayOn(n.Node.Id); other != nil {
 		why = "is under way in the roll " + other.RequestId
+	} else if other := snap.State.Rolls.ClaimedOn(n.Node.Id); other != nil {
+		why = "still runs the step " + state.CurrentStep(other).Spec.Name + " of the roll " + other.RequestId
 	} else if !state.Open(snap.State.Drain(n.Node.Id)) {
 		why = "is a control plane node, and another of those is out"
 	}

@@ -18,8 +18,9 @@ const (
 	BackInService
 	OtherDrain
 	Busy
-	// NotUp is an answer of StepSafety only.
+	// NotUp and ControlPlaneDown are answers of StepSafety only.
 	NotUp
+	ControlPlaneDown
 	Safe
 )
 

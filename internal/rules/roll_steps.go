@@ -62,14 +62,47 @@ func StepSafety(snap state.Snapshot, n *ebbv1.RollNode) (_ Safety, busy []*ebbv1
 		return BackInService, nil
 	case node.Down || node.Unready:
 		return NotUp, nil
-	case n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && state.Open(snap.State.Drain(node.Id)):
+	case n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && state.Started(snap.State.Drain(node.Id)):
+		// A drain that has not started may be waiting for this node's slot.
 		return DrainOpen, nil
+	case n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && otherControlPlaneDown(snap, node):
+		return ControlPlaneDown, nil
 	}
-	stays := Exempt(snap, &ebbv1.Drain{IgnoreSystem: snap.State.Rolls.Get(n.RequestId).Request.Drain.GetIgnoreSystem()})
+	stays := Exempt(snap, StepView(snap, n))
 	if busy = filter(snap.Mirror.OnNode(node.Id), func(a *ebbv1.Alloc) bool { return snap.Present(a) && !stays(a) }); len(busy) > 0 {
 		return Busy, busy
 	}
 	return Safe, nil
+}
+
+// StepView returns a drain with the options that say which allocs may stay on a node during its steps.
+func StepView(snap state.Snapshot, n *ebbv1.RollNode) *ebbv1.Drain {
+	return &ebbv1.Drain{IgnoreSystem: snap.State.Rolls.Get(n.RequestId).Request.Drain.GetIgnoreSystem()}
+}
+
+// RisksQuorum reports whether a node is part of the control plane, and another such node is down or in a roll's slot.
+func RisksQuorum(snap state.Snapshot, node *ebbv1.Node) bool {
+	if !node.GetControlPlane() {
+		return false
+	}
+	for other := range snap.State.Rolls.AllInSlots() {
+		if other.Node.Id != node.Id && snap.Mirror.Node(other.Node.Id).GetControlPlane() {
+			return true
+		}
+	}
+	return otherControlPlaneDown(snap, node)
+}
+
+func otherControlPlaneDown(snap state.Snapshot, node *ebbv1.Node) bool {
+	if !node.ControlPlane {
+		return false
+	}
+	for other := range snap.Mirror.Nodes() {
+		if other.Id != node.Id && other.ControlPlane && (other.Down || other.Unready) {
+			return true
+		}
+	}
+	return false
 }
 
 // Rebooted reports whether a node has restarted since its reboot step was last claimed.
@@ -78,6 +111,12 @@ func Rebooted(n *ebbv1.RollNode, node *ebbv1.Node) bool {
 		return node.BootId != n.BootId && node.BootId != ""
 	}
 	return node.Restarts > n.Restarts
+}
+
+// RebootPending reports whether a roll has run the reboot step of a node, and has seen neither its failure nor the restart.
+func RebootPending(n *ebbv1.RollNode, node *ebbv1.Node) bool {
+	step := state.CurrentStep(n)
+	return step.GetSpec().GetReboots() && step.Runs > 0 && step.State == ebbv1.StepState_STEP_STATE_WAITING && !Rebooted(n, node)
 }
 
 // NewObstacles returns what keeps work off a node now, and did not when its roll began on it.

@@ -96,6 +96,16 @@ func (r Rolls) UnderWayOn(nodeID string) *ebbv1.RollNode {
 	return nil
 }
 
+// ClaimedOn returns a node's part in the roll that has a claimed step on it, or nil. That roll may have been cancelled.
+func (r Rolls) ClaimedOn(nodeID string) *ebbv1.RollNode {
+	for _, nodes := range r.claimed {
+		if n := nodes[nodeID]; n != nil {
+			return n
+		}
+	}
+	return nil
+}
+
 // RollOpen reports whether a roll exists and has not ended.
 func RollOpen(roll *ebbv1.Roll) bool {
 	return roll != nil && roll.State < ebbv1.RollState_ROLL_STATE_COMPLETE

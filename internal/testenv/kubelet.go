@@ -62,10 +62,12 @@ func startKubelet(cluster *Kubernetes) *kubelet {
 		_, err := api.Nodes().Create(tb.Context(), &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 			Spec:       corev1.NodeSpec{ProviderID: "testenv://" + name},
-			Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, NodeInfo: corev1.NodeSystemInfo{BootID: "first"},
+			Status: corev1.NodeStatus{
+				Capacity: capacity, Allocatable: capacity, NodeInfo: corev1.NodeSystemInfo{BootID: "first"},
 				Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}, Conditions: []corev1.NodeCondition{
 					{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()},
-				}},
+				},
+			},
 		}, metav1.CreateOptions{})
 		Check(tb, err)
 	}

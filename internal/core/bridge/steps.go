@@ -181,7 +181,11 @@ func (s *steps) verify(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Call
 		})
 	}
 	return s.inspect(task, hold, func(found driver.Inspection) error {
-		if early := s.tooEarly(rules.ViewOf(s.Snapshot, d, hold.Step.RequestId), hold.Step.Stage, found.Allocs); len(early) > 0 {
+		view := rules.ViewOf(s.Snapshot, d, hold.Step.RequestId)
+		if n := s.State.Rolls.UnderWayOn(node.Id); n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_WORKING && !state.Started(s.State.Drain(node.Id)) {
+			view = rules.StepView(s.Snapshot, n)
+		}
+		if early := s.tooEarly(view, hold.Step.Stage, found.Allocs); len(early) > 0 {
 			return fmt.Errorf("the cluster still has %s on the node", words.List(early))
 		}
 		if needs := found.NeededBefore(hold.Step.Stage); len(needs) > 0 {

@@ -133,6 +133,7 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 	}
 	if c.Rolls.Advance(fresh); fresh {
 		c.queues.Admit()
+		c.Rolls.Admit()
 	}
 	c.sweep()
 	return c.Take()

@@ -64,6 +64,37 @@ func TestALargePlanFitsInAMessageEvenAsJSON(t *testing.T) {
 	}
 }
 
+func TestAPlanShowsThatReplacementsWouldNotFit(t *testing.T) {
+	for cpu, fits := range map[uint32]bool{4500: true, 4400: false} {
+		now := time.Now()
+		c := fleet(t, 3, now)
+		for node := range c.Mirror.Nodes() {
+			node.Resources = &ebbv1.Resources{Cpu: cpu}
+			for _, a := range c.Mirror.OnNode(node.Id) {
+				c.Mirror.Job(a.JobId).Resources = &ebbv1.Resources{Cpu: 100}
+			}
+		}
+		r, err := plan.New(c, &ebbv1.DrainRequest{Nodes: firstNodes(1), OnDeadline: ebbv1.OnDeadline_ON_DEADLINE_FAIL}, now)
+		check(t, err)
+		if plan := r.Run(t.Context()); plan.Blocked == fits {
+			t.Errorf("90 allocs of 100 on two nodes of %d: got %v", cpu, plan)
+		}
+	}
+}
+
+// BenchmarkPlanOfARoll plans a roll of 1,000 nodes, 50 at a time.
+func BenchmarkPlanOfARoll(b *testing.B) {
+	now := time.Now()
+	c := fleet(b, 1000, now)
+	for b.Loop() {
+		r, err := plan.NewRoll(c, &ebbv1.RollRequest{All: true, Drain: &ebbv1.DrainRequest{Concurrency: 50}}, now)
+		check(b, err)
+		if plan := r.Run(b.Context()); plan.Blocked || plan.Expected == nil {
+			b.Fatal(plan.Error, plan.Unknown, plan.Warnings)
+		}
+	}
+}
+
 // BenchmarkPlan plans 1,000 of 10,000 nodes. The coordinator waits only for the copy.
 func BenchmarkPlan(b *testing.B) {
 	for _, concurrency := range []uint32{1, 50, 1000} {

@@ -153,6 +153,16 @@ func (c *controls) SetCondition(name, condition, status string) {
 	c.editNode(name, func(n *node) { n.conditions = []*ebbv1.Condition{{Type: condition, Status: status}} })
 }
 
+// JoinControlPlane makes a node part of the control plane.
+func (c *controls) JoinControlPlane(name string) {
+	c.editNode(name, func(n *node) { n.controlPlane = true })
+}
+
+// SetObstacles makes a node report these obstacles. The scheduler ignores them.
+func (c *controls) SetObstacles(name string, obstacles ...string) {
+	c.editNode(name, func(n *node) { n.obstacles = obstacles })
+}
+
 func (c *controls) editNode(name string, edit func(*node)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

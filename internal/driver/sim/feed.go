@@ -50,7 +50,7 @@ func (n *node) record() *ebbv1.Node {
 		MarkedDrainId: n.markedBy, MarkedAt: markedAt,
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
 		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
-		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called, SteeringMark: n.steeringMark,
+		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called, SteeringMark: n.steeringMark, ControlPlane: n.controlPlane, Obstacles: n.obstacles,
 	}
 }
 

@@ -77,6 +77,8 @@ type node struct {
 	labels                          map[string]string
 	conditions                      []*ebbv1.Condition
 	boots                           int
+	controlPlane                    bool
+	obstacles                       []string
 	// steeringMark, if set, makes the scheduler prefer other nodes.
 	steeringMark string
 	detaching    []string

@@ -305,3 +305,60 @@ func TestThePlanOfARollHasItsWavesItsMovesAndTheLimitThatHoldsIt(t *testing.T) {
 	r.wantText(fmt.Sprint(reply.Warnings), "max_draining allows only 3 nodes at a time")
 	r.wantCalls()
 }
+
+func TestANodeThatCannotTakeWorkKeepsItsSlotAndFailsAgainOnARetry(t *testing.T) {
+	r, _ := newFleet(t, 3)
+	r.SetObstacles("n001", "the taint gpu")
+	ro := r.roll(`{"id":"r","drain":{"nodes":["n001","n002"],"returnTimeout":"20s","maxFailures":0},"steps":[%s]}`, execStep)
+	ro.awaitRun("exec n001")
+	r.SetObstacles("n001", "the taint gpu", "the taint broken")
+	for range 2 {
+		ro.awaitState(halted)
+		r.equal("the message", ro.node("n001").Message, "the node cannot take work because of the taint broken after 20s")
+		r.equal("the runs", ro.ran, []string{"exec n001"})
+		r.send(wire.DrainResume, `{"requestId":"r","retryFailed":true}`)
+		ro.work(time.Second)
+	}
+	r.SetObstacles("n001", "the taint gpu")
+	ro.awaitComplete()
+}
+
+func TestControlPlaneNodesGoOneAtATimeAndWaitWhileOneIsDown(t *testing.T) {
+	r, nodes := newFleet(t, 3)
+	for _, node := range nodes {
+		r.JoinControlPlane(node)
+	}
+	ro := r.roll(`{"id":"r","all":true,"drain":{"concurrency":3},"steps":[%s,%s]}`, execStep, rebootStep)
+	ro.awaitRun("exec n001")
+	r.Kill("n002")
+	ro.work(time.Minute)
+	r.equal("the runs", ro.ran, []string{"exec n001"})
+	r.equal("the message", ro.node("n001").Message, "another control plane node is down")
+	r.Boot("n002")
+	ro.awaitComplete()
+	r.equal("the most nodes that were cordoned at once", r.mostCordoned(), 1)
+}
+
+func TestSteeringByCordonsStopsWhileADrainWaitsForAWindow(t *testing.T) {
+	r, _ := newFleet(t, 6)
+	r.actLikeNomad()
+	r.configure(`limits: {windows: [{from: "00:00", to: "00:10"}]}`)
+	ro := r.roll(`{"id":"r","all":true,"drain":{"deadline":"60s"},"steps":[%s]}`, beforeStep)
+	ro.stepTime = 5 * time.Minute
+	ro.work(15 * time.Minute)
+	r.equal("the phase of n002", ro.node("n002").Phase, ebbv1.RollPhase_ROLL_PHASE_DRAINING)
+	r.equal("the cordoned nodes", r.cordoned(), []string(nil))
+}
+
+func TestARebootThatHangsOnItsSecondRunIsJudgedByTheMachine(t *testing.T) {
+	r, _ := newFleet(t, 2)
+	ro := r.roll(`{"id":"r","drain":{"nodes":["n001"]},"steps":[%s]}`, rebootStep)
+	ro.do = func(string, string) ebbv1.StepOutcome {
+		ro.stepTime = time.Hour
+		return stepNotYet
+	}
+	ro.workUntil("the second run", func() bool { return len(ro.ran) == 2 })
+	r.Boot("n001")
+	ro.work(time.Minute)
+	r.equal("the phase", ro.node("n001").Phase, nodeDone)
+}

@@ -732,7 +732,7 @@ type ResumeRequest struct {
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// With the request_id of a roll: try its failed nodes again, each from the step at which it failed.
+	// With the request_id of a roll: lift no pause, and instead try its failed nodes again, each from the step at which it failed.
 	RetryFailed bool `protobuf:"varint,4,opt,name=retry_failed,json=retryFailed,proto3" json:"retry_failed,omitempty"`
 	// Lift no pause, and instead accept the loss of stored data that ebb has reported, so that it becomes ready again.
 	Repair        bool `protobuf:"varint,60,opt,name=repair,proto3" json:"repair,omitempty"`

@@ -27,9 +27,7 @@ func (h *Handler) pause(r *ebbv1.PauseRequest, answer *ebbv1.Accepted) error {
 
 func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 	if r.RetryFailed {
-		if err := h.retryFailed(r.RequestId, answer); err != nil {
-			return err
-		}
+		return h.retryFailed(r.RequestId, answer)
 	}
 	old, err := h.setPause(r.RequestId, r.Name, nil, answer)
 	if err != nil {

@@ -67,7 +67,10 @@ func (h *Handler) drainedBy(node *ebbv1.Node, requestID string) bool {
 
 func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	d, hold := h.State.Drain(node.Id), h.State.Hold(node.Id)
+	work, running := h.rolls.StillWorking(node)
 	switch n := h.State.Rolls.UnderWayOn(node.Id); {
+	case running:
+		return fmt.Errorf("%s stays cordoned, since %s; wait for it, or end its 'ebb roll' process", node.Name, work)
 	case n.GetPhase() > ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 		return fmt.Errorf("%s is under way in the roll %s, which restores it when it has finished; to restore it now, cancel it first", node.Name, n.RequestId)
 	case state.Open(d) && !d.OnlyShuttingDown:
@@ -113,6 +116,8 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warnin
 	}
 	if h.cordons.Restore(hold, "restored on request"); node.Down {
 		return "is down, and takes no work until it is back"
+	} else if work, _ := h.rolls.StillWorking(node); work != "" {
+		return "is restored, but " + work
 	}
 	return ""
 }

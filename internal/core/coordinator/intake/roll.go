@@ -58,5 +58,13 @@ func (h *Handler) retryFailed(requestID string, answer *ebbv1.Accepted) error {
 	if answer.Warnings = append(answer.Warnings, warnings...); retried+len(warnings) == 0 {
 		answer.Warnings = append(answer.Warnings, "the roll has no failed node to try again")
 	}
+	// A retry lifts no pause, which may be someone else's.
+	if s := h.State.Schedule(state.ScheduleOf(requestID)); s != nil {
+		s.Failures, s.LastFailure = 0, ""
+		h.SaveSchedule(s)
+	}
+	for _, pause := range rules.RollPauses(h.Snapshot, requestID) {
+		answer.Warnings = append(answer.Warnings, explain.StillPaused(pause))
+	}
 	return nil
 }

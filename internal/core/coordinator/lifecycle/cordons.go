@@ -153,7 +153,7 @@ func (c *Cordons) noteReasons(view *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 	}
 	// A request that is cancelled has no more use for a cordon that it shares with a roll.
 	withdrawn := ending.Phase == ebbv1.Phase_PHASE_CANCELLED && c.State.Rolls.UnderWayOn(view.Node.Id) != nil
-	if hold.GetForRoll() && hold.SteeringFor == "" && ending.StartedAt != nil && !withdrawn && slices.ContainsFunc(view.Members, forOthers) {
+	if hold.GetForRoll() && hold.SteeringFor == "" && (ending.StartedAt != nil || view.CordonedAhead) && !withdrawn && slices.ContainsFunc(view.Members, forOthers) {
 		hold.ForRoll = false
 		c.SaveHold(hold)
 	}

@@ -43,7 +43,7 @@ func (rs *Rolls) end(n *ebbv1.RollNode, phase ebbv1.RollPhase, message string) {
 	if n.Steered {
 		rs.steering.syncedAt = time.Time{}
 	}
-	keeps := phase >= ebbv1.RollPhase_ROLL_PHASE_FAILED && n.Drain.GetStartedAt() != nil && n.Drain.Phase != ebbv1.Phase_PHASE_CANCELLED
+	keeps := phase >= ebbv1.RollPhase_ROLL_PHASE_FAILED && n.Drain.GetStartedAt() != nil && (n.Drain.Phase != ebbv1.Phase_PHASE_CANCELLED || rs.keptCordon(n))
 	if phase == ebbv1.RollPhase_ROLL_PHASE_FAILED {
 		n.FailedIn = n.Phase
 	}
@@ -52,6 +52,12 @@ func (rs *Rolls) end(n *ebbv1.RollNode, phase ebbv1.RollPhase, message string) {
 		rs.freeSlot(n)
 	}
 	rs.publish(n)
+}
+
+// keptCordon reports whether a node stays cordoned although it has no drain any more.
+func (rs *Rolls) keptCordon(n *ebbv1.RollNode) bool {
+	hold := rs.State.Hold(n.Node.Id)
+	return hold != nil && !state.Releasing(hold) && !state.Open(rs.State.Drain(n.Node.Id))
 }
 
 func (rs *Rolls) freeSlot(n *ebbv1.RollNode) {
@@ -96,7 +102,7 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 		node := rs.Mirror.Node(n.Node.Id)
 		switch phase = n.Phase; {
 		case state.RollNodeEnded(n):
-			if node == nil || state.InService(node) {
+			if node == nil || state.InService(node) && len(rules.NewObstacles(n, node)) == 0 {
 				rs.freeSlot(n)
 				rs.SaveRollNode(n)
 			}
@@ -140,14 +146,18 @@ func (rs *Rolls) deleted(n *ebbv1.RollNode) {
 	}
 }
 
-// drain gives a node its drain. If someone else has asked for one in the meantime, the node gives up its slot, which that drain may be waiting for.
+// drain gives a node its drain. If someone else has asked for one in the meantime, that drain may be waiting for the node's slot.
+// So the node gives up its slot, unless it is tried again and has been cordoned since its first drain.
 func (rs *Rolls) drain(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
-	if state.Open(rs.State.Drain(node.Id)) {
+	switch {
+	case !state.Open(rs.State.Drain(node.Id)):
+		n.DrainId = rs.newDrain(node, roll.Request.Drain, requestRef(roll), state.ScheduleOf(n.RequestId)).Id
+		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_DRAINING)
+	case rules.CompletionStands(rs.Snapshot, n):
+		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_WORKING)
+	default:
 		rs.turns.requeue(n, "it has a drain that someone else requested")
-		return
 	}
-	n.DrainId = rs.newDrain(node, roll.Request.Drain, requestRef(roll), state.ScheduleOf(n.RequestId)).Id
-	rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_DRAINING)
 }
 
 func requestRef(roll *ebbv1.Roll) *ebbv1.RequestRef {

@@ -43,6 +43,8 @@ func (rs *Rolls) cancelNode(n *ebbv1.RollNode, message string, keepCordon bool) 
 		return "its step " + step.Spec.Name + " is still running"
 	case worked(n):
 		return "the roll had begun to work on it, and has not finished"
+	case len(rs.State.Hold(n.Node.Id).CompletedDrainIds) > 1:
+		return "an earlier drain completed, and only restore takes that back"
 	default:
 		return rs.lift(n, message)
 	}
@@ -74,12 +76,8 @@ func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED {
 			continue
 		}
-		if other := rs.State.Rolls.UnderWayOn(n.Node.Id); other != nil {
-			warnings = append(warnings, n.Node.Name+" is not tried again, since it is under way in the roll "+other.RequestId)
-			continue
-		}
-		if step := state.CurrentStep(n); step.GetState() == ebbv1.StepState_STEP_STATE_CLAIMED && !rs.runners.lapsed(id, step.RunnerId) {
-			warnings = append(warnings, n.Node.Name+" is not tried again, since its step "+step.Spec.Name+" may still be running")
+		if why := rs.whyNoRetry(n); why != "" {
+			warnings = append(warnings, n.Node.Name+" is not tried again, since "+why)
 			continue
 		}
 		if !state.RollOpen(roll) {
@@ -92,6 +90,34 @@ func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 		rs.Checkpoint()
 	}
 	return retried, warnings
+}
+
+func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
+	other, claimed := rs.State.Rolls.UnderWayOn(n.Node.Id), rs.State.Rolls.ClaimedOn(n.Node.Id)
+	switch step := state.CurrentStep(claimed); {
+	case other != nil:
+		return "it is under way in the roll " + other.RequestId
+	case claimed != nil && (claimed != n || !rs.runners.lapsed(n.RequestId, step.RunnerId)):
+		return "its step " + step.Spec.Name + " may still be running"
+	case n.HoldsSlot && state.Open(rs.State.Drain(n.Node.Id)) && !rules.CompletionStands(rs.Snapshot, n):
+		return "it has a drain that someone else requested"
+	default:
+		return ""
+	}
+}
+
+// StillWorking says what a roll that has ended on a node may still be doing to it, or returns "". sure is set if the step's runner is known to be alive.
+func (rs *Rolls) StillWorking(node *ebbv1.Node) (what string, sure bool) {
+	if n := rs.State.Rolls.ClaimedOn(node.Id); state.RollNodeEnded(n) {
+		step := state.CurrentStep(n)
+		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.alive(n.RequestId, step.RunnerId)
+	}
+	for _, id := range rs.State.Rolls.IDs() {
+		if n := rs.State.Rolls.Node(id, node.Id); n.GetHoldsSlot() && state.RollNodeEnded(n) && rules.RebootPending(n, node) {
+			return "the roll " + id + " has run its reboot step, and the node has not restarted yet", false
+		}
+	}
+	return "", false
 }
 
 // retryNode goes on from the step that failed. A node that has been back in service since is drained again first.

@@ -76,27 +76,35 @@ func (rs *Rolls) Open(r *ebbv1.RollRequest, nodes, down []*ebbv1.Node) {
 	rs.turns.forget(r.Id)
 }
 
-// Advance takes every roll as far as it can go. With a stale mirror it only takes in the results of steps.
+// Advance takes the nodes that hold a slot as far as they can go. With a stale mirror it only takes in the results of steps.
 func (rs *Rolls) Advance(fresh bool) {
 	for _, id := range rs.State.Rolls.IDs() {
 		roll := rs.State.Rolls.Get(id)
-		rs.steps.takeResults(roll)
-		if !fresh {
+		if rs.steps.takeResults(roll); !fresh {
 			continue
 		}
 		for _, n := range rs.State.Rolls.InSlots(id) {
 			rs.advanceNode(roll, n)
 			rs.Checkpoint()
 		}
-		if state.RollOpen(roll) {
+	}
+}
+
+// Admit starts the nodes whose turn has come, and steers. Other drains have to be admitted first, or a roll would take every slot that it frees.
+// The mirror must be fresh.
+func (rs *Rolls) Admit() {
+	ids := rs.State.Rolls.IDs()
+	for _, id := range ids {
+		if roll := rs.State.Rolls.Get(id); state.RollOpen(roll) {
 			rs.turns.admit(roll)
 			rs.noteState(roll)
+			rs.queues.Admit()
 		}
-		rs.steering.decide(roll)
 	}
-	if fresh {
-		rs.steering.syncCordons()
+	for _, id := range ids {
+		rs.steering.decide(rs.State.Rolls.Get(id))
 	}
+	rs.steering.syncCordons()
 }
 
 // NextWake returns when time alone may next let a node start, or zero.

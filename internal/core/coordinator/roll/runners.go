@@ -82,6 +82,12 @@ func (rn *runners) claimant(requestID string, run *ebbv1.StepRun) *runner {
 	return nil
 }
 
+// alive reports whether a runner has reported lately, even if it is leaving.
+func (rn *runners) alive(requestID, runnerID string) bool {
+	r := rn.byRoll[requestID][runnerID]
+	return r != nil && rn.Now.Sub(r.heardAt) <= presentFor
+}
+
 // lapsed reports whether a runner has lost its claims.
 func (rn *runners) lapsed(requestID, runnerID string) bool {
 	heardAt := rn.began

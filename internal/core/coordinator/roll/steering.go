@@ -40,7 +40,10 @@ func (s *steering) decide(roll *ebbv1.Roll) {
 func (s *steering) hasCapacity(roll *ebbv1.Roll) bool {
 	id := roll.Request.Id
 	// A roll that waits for a window or a limit moves nothing, and must not keep the cluster small all day.
-	if !slices.ContainsFunc(s.State.Rolls.InSlots(id), state.UnderWay) {
+	active := func(n *ebbv1.RollNode) bool {
+		return state.UnderWay(n) && (n.Phase != ebbv1.RollPhase_ROLL_PHASE_DRAINING || state.Started(s.State.Drain(n.Node.Id)))
+	}
+	if !slices.ContainsFunc(s.State.Rolls.InSlots(id), active) {
 		return false
 	}
 	short := s.Mirror.Head.GetUnplacedWork() || slices.ContainsFunc(s.State.StartedNodes(), func(nodeID string) bool {

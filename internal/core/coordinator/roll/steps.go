@@ -138,7 +138,8 @@ func (s *steps) failed(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStat
 func (s *steps) advance(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 	step := rules.StepInPhase(n)
 	// A reboot is judged by the machine, even if its command has failed or still runs.
-	rebooted := step.Spec.Reboots && step.Runs > 0 && step.NotYetSince == nil && rules.Rebooted(n, node) && !node.Down && !node.Unready
+	rebooted := step.Spec.Reboots && step.Runs > 0 && (step.NotYetSince == nil || step.State == ebbv1.StepState_STEP_STATE_CLAIMED) &&
+		rules.Rebooted(n, node) && !node.Down && !node.Unready
 	switch {
 	case step.State == ebbv1.StepState_STEP_STATE_CLAIMED && rebooted && step.RetryAt == nil:
 		step.RetryAt = timestamppb.New(s.Now.Add(rebootGrace))

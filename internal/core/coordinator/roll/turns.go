@@ -71,7 +71,9 @@ func (t *turns) admit(roll *ebbv1.Roll) {
 				n.Steps = append(n.Steps, &ebbv1.StepStatus{Spec: spec})
 			}
 		}
-		n.HoldsSlot, n.StartedAt, n.Obstacles = true, cmp.Or(n.StartedAt, t.Stamp()), t.Mirror.Node(n.Node.Id).GetObstacles()
+		if n.HoldsSlot, n.StartedAt = true, cmp.Or(n.StartedAt, t.Stamp()); !worked(n) {
+			n.Obstacles = t.Mirror.Node(n.Node.Id).GetObstacles()
+		}
 		t.rolls.enter(n, ebbv1.RollPhase_ROLL_PHASE_STARTING)
 		t.rolls.advanceNode(roll, n)
 	}
@@ -141,31 +143,14 @@ func (t *turns) candidates(roll *ebbv1.Roll, out []*ebbv1.RollNode) (free []*ebb
 		case len(free) == maxCandidates || len(free) == 1 && roll.Ordered:
 			return free, busy
 		case n.Zone != zone:
-		case state.Open(t.State.Drain(n.Node.Id)) || t.State.Rolls.UnderWayOn(n.Node.Id) != nil || t.risksQuorum(n):
+		case state.Open(t.State.Drain(n.Node.Id)) || t.State.Rolls.UnderWayOn(n.Node.Id) != nil || t.State.Rolls.ClaimedOn(n.Node.Id) != nil ||
+			rules.RisksQuorum(t.Snapshot, t.Mirror.Node(n.Node.Id)):
 			busy = cmp.Or(busy, n)
 		default:
 			free = append(free, n)
 		}
 	}
 	return free, busy
-}
-
-// risksQuorum reports whether a node is part of the control plane, and another such node is down or in a roll's slot.
-func (t *turns) risksQuorum(n *ebbv1.RollNode) bool {
-	if !t.Mirror.Node(n.Node.Id).GetControlPlane() {
-		return false
-	}
-	for other := range t.State.Rolls.AllInSlots() {
-		if other.Node.Id != n.Node.Id && t.Mirror.Node(other.Node.Id).GetControlPlane() {
-			return true
-		}
-	}
-	for node := range t.Mirror.Nodes() {
-		if node.Id != n.Node.Id && node.ControlPlane && (node.Down || node.Unready) {
-			return true
-		}
-	}
-	return false
 }
 
 // choose returns the candidate that would be empty soonest, given what the draining nodes already ask of each budget.
