@@ -72,7 +72,7 @@ func finishStoredState(t *testing.T, path string) {
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
 
 	// The streams of an older release have no subject for rolls.
-	s.ebb("roll spare-1 --exec true").Exits(0).Says("1 done")
+	s.ebb("roll spare-1 --exec true").Exits(0).Says("1 of 1 node done")
 
 	// Another service reads the copy in its own account.
 	testenv.Await(t, "the events to be copied", func() bool {

@@ -69,6 +69,9 @@ func (c *connection) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebb
 	for _, d := range reply.GetDrains() {
 		c.addTargetFlags(d.Blockers, d.Risks)
 	}
+	for _, roll := range reply.GetRolls() {
+		dropEstimateIfStuck(roll, reply.Drains)
+	}
 	return reply, usageError(err)
 }
 
@@ -86,7 +89,7 @@ func (c *connection) try(ctx context.Context, try func(context.Context) error) e
 func (c *connection) describe(err error) error {
 	rejection, rejected := errors.AsType[*client.RejectedError](err)
 	switch address := service.Address(c.nc); {
-	case errors.Is(err, bus.ErrNoCoordinator):
+	case errors.Is(err, bus.ErrNoCoordinator) && !c.clustered:
 		return fmt.Errorf("%w on NATS at %s", err, address)
 	case !retry.IsPermanent(err):
 		return err

@@ -37,6 +37,8 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	}
 	if s.hostURL = natsd.GuestURL(dir); s.hostURL != "" && !t.hosts {
 		return nil
+	} else if s.hostURL != "" {
+		return fmt.Errorf("%w; let that command finish or interrupt it, and follow it meanwhile with 'ebb wait ID'", err)
 	}
 	return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, let it finish or interrupt it", err)
 }

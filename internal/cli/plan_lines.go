@@ -31,7 +31,7 @@ func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) 
 		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
 	}
 	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
-		lines = append(lines, "The cluster was not asked, and capacity was judged by CPU and memory alone: a drain also waits for any other replacement that cannot be placed.")
+		lines = append(lines, "Capacity was judged by CPU and memory alone: a drain also waits for any other replacement that cannot be placed.")
 	}
 	for _, warning := range plan.Warnings {
 		lines = append(lines, "warning: "+warning)

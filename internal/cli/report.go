@@ -42,7 +42,11 @@ The exit code is the roll's: 0 if it is complete, 1 if it has failed, halted or 
 				if err := c.local.start(ctx, coordinatorProcess); err != nil {
 					return err
 				}
-				reply, err := c.rollStatus(ctx, words.Clip(args[0], limits.MaxIDBytes))
+				id := words.Clip(args[0], limits.MaxIDBytes)
+				if _, err := c.answerOfRoll(ctx, id); err != nil {
+					return err
+				}
+				reply, err := c.rollStatus(ctx, id)
 				switch {
 				case err != nil:
 					return err

@@ -40,6 +40,11 @@ the same command with the same --id carries on. Ctrl-C lets the running commands
 				return err
 			case f.dryRun:
 				return f.showPlan(cmd, job.request, func(ctx context.Context, c *connection) (*ebbv1.PlanReply, error) {
+					if used, err := c.answerOfRoll(ctx, job.request.Id); err != nil {
+						return nil, err
+					} else if used != nil {
+						c.note("warning: an earlier request has had the id %s; this plan is that of a new roll", job.request.Id)
+					}
 					return c.ebb.PlanRoll(ctx, job.request)
 				})
 			default:
@@ -135,10 +140,18 @@ func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
 	return c.rollResult(last)
 }
 
+// answerOfRoll returns the answer that accepted a request with this id, or nil. It fails if the deployed ebb is too old to have rolls.
+func (c *connection) answerOfRoll(ctx context.Context, id string) (*ebbv1.Accepted, error) {
+	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: id, AnswerOnly: true})
+	if err == nil && reply.Format == 0 {
+		return nil, exitf(exitFailed, "the deployed ebb is of a release that has no rolls; upgrade it first")
+	}
+	return reply.GetAccepted(), err
+}
+
 // earlierRoll returns the answer that r got when it was sent before, or nil if its id is unused.
 func (c *connection) earlierRoll(ctx context.Context, r *ebbv1.RollRequest) (*ebbv1.Accepted, error) {
-	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: r.Id, AnswerOnly: true})
-	if answer := reply.GetAccepted(); answer == nil || answer.Kind == ebbv1.RequestKind_REQUEST_KIND_ROLL && answer.Digest == wire.RollDigest(r) {
+	if answer, err := c.answerOfRoll(ctx, r.Id); answer == nil || answer.Kind == ebbv1.RequestKind_REQUEST_KIND_ROLL && answer.Digest == wire.RollDigest(r) {
 		return answer, err
 	}
 	return nil, exitf(exitUsage, "an earlier request has had the id %s, with other nodes, limits or steps; give the same as then to carry on, or choose another id. "+

@@ -19,6 +19,9 @@ import (
 // shownLines is how many lines of a failed step's output are printed as the roll goes. A report has all that was kept.
 const shownLines = 10
 
+// longRestart is how long a restart may take before it is worth a line.
+const longRestart = 2 * time.Minute
+
 // rollLines returns a roll's summary, followed by what it waits for.
 func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	lines := []string{"roll " + s.Request.Id + ": " + rollWords(s, now)}
@@ -34,6 +37,23 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 		lines = append(lines, "  To carry on after that, run the roll's command again.")
 	}
 	return lines
+}
+
+// dropEstimateIfStuck removes the time that a roll has left, if one of its drains waits for a person.
+func dropEstimateIfStuck(s *ebbv1.RollStatus, drains []*ebbv1.DrainStatus) {
+	for _, d := range drains {
+		if state.HasRequest(d.Requests, s.Request.Id) && slices.ContainsFunc(d.Blockers, func(b *ebbv1.Blocker) bool { return !b.WaitingHelps }) {
+			s.Remaining = nil
+		}
+	}
+}
+
+// restartAdvice says what to do about a node that may not have got its reboot command, or returns "".
+func restartAdvice(n *ebbv1.RollNode, now time.Time) string {
+	if n.Phase != ebbv1.RollPhase_ROLL_PHASE_REBOOTING || n.WaitUntil == nil || now.Sub(n.At.AsTime()) < longRestart {
+		return ""
+	}
+	return "it is not back yet, and fails in " + words.Duration(n.WaitUntil.AsTime().Sub(now).Round(time.Minute)) + "; if it is still up, restart it yourself"
 }
 
 func rollWords(s *ebbv1.RollStatus, now time.Time) string {

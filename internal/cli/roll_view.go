@@ -34,15 +34,23 @@ type rollView struct {
 	drains   []*ebbv1.DrainStatus
 	// said has the last line about each node, and under "" the roll's last blocker.
 	said map[string]string
+	// waits has, by node id, what each node was last seen to wait for.
+	waits map[string]*nodeWait
 	// atEnd is set while the latest event of the roll is its ending or its halt. wasRunning is set once a reply has shown it running.
 	atEnd, wasRunning bool
+}
+
+type nodeWait struct {
+	message string
+	since   time.Time
+	said    bool
 }
 
 // newRollView starts to show a roll's events after the sequence before. With --json, a roll that was sent earlier is shown from its start.
 func (c *connection) newRollView(ctx context.Context, id string, before uint64, earlier bool) *rollView {
 	v := &rollView{
 		connection: c, id: id, news: make(chan struct{}, 1), replies: make(chan *ebbv1.RollReply, 1), ended: make(chan *ebbv1.RollStatus, 1), closed: make(chan struct{}),
-		progress: &progress{screen: c.screen}, said: map[string]string{}, wasRunning: !earlier || c.json,
+		progress: &progress{screen: c.screen}, said: map[string]string{}, waits: map[string]*nodeWait{}, wasRunning: !earlier || c.json,
 	}
 	subjects := []bus.Subject{bus.RollNode, bus.RollHalted, bus.RollEnded}
 	if c.json {
@@ -138,7 +146,7 @@ func (v *rollView) draw(now time.Time) {
 		v.show(nil)
 		return
 	}
-	if !v.terminal {
+	if dropEstimateIfStuck(v.reply.Roll, v.drains); !v.terminal {
 		v.progress.writeBlockers(v.drains, now)
 		v.writeWaits(now)
 		return
@@ -150,6 +158,9 @@ func (v *rollView) draw(now time.Time) {
 		if i := slices.IndexFunc(v.drains, func(d *ebbv1.DrainStatus) bool { return d.DrainId == n.DrainId }); i >= 0 && n.Phase == ebbv1.RollPhase_ROLL_PHASE_DRAINING {
 			what += movedWords(v.drains[i])
 			blockers = append(blockers, stuckLines(v.drains[i], now)...)
+		}
+		if advice := restartAdvice(n, now); advice != "" {
+			blockers = append(blockers, n.Node.Name+": "+advice)
 		}
 		rows = append(rows, []string{n.Node.Name, words.Duration(now.Sub(n.StartedAt.AsTime()).Truncate(time.Second)), what})
 	}
@@ -166,9 +177,17 @@ func (v *rollView) writeWaits(now time.Time) {
 		}
 	}
 	for _, n := range v.reply.Nodes {
-		if key := "wait " + n.Node.Id; n.Message != "" && n.Message != v.said[key] && n.Phase != ebbv1.RollPhase_ROLL_PHASE_REBOOTING && now.Sub(n.At.AsTime()) > 2*quietTime {
-			v.said[key] = n.Message
-			v.note("%s: %s", n.Node.Name, n.Message)
+		w, line := v.waits[n.Node.Id], n.Message
+		if w == nil || w.message != n.Message {
+			w = &nodeWait{message: n.Message, since: now}
+			v.waits[n.Node.Id] = w
+		}
+		if n.Phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING {
+			line = restartAdvice(n, now)
+		}
+		if line != "" && !w.said && now.Sub(w.since) > 2*quietTime {
+			w.said = true
+			v.note("%s: %s", n.Node.Name, line)
 		}
 	}
 }

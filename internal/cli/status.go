@@ -129,7 +129,11 @@ func (c *connection) addUnreadyReasons(ctx context.Context, reply *ebbv1.StatusR
 
 func (c *connection) printStatus(reply *ebbv1.StatusReply, node string, now time.Time) {
 	if c.local != nil {
-		c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which shows what blocks them.", c.local.kind)
+		if slices.ContainsFunc(reply.Rolls, func(s *ebbv1.RollStatus) bool { return s.EndedAt == nil }) {
+			c.note("This is the stored state. A roll is suspended until its 'ebb roll' command runs again.")
+		} else if len(reply.Rolls) == 0 || slices.ContainsFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.Ending == nil }) {
+			c.note("This is the stored state. Open drains are suspended until 'ebb drain --cluster %s' runs, which shows what blocks them.", c.local.kind)
+		}
 		for _, d := range reply.Drains {
 			d.Blockers = nil
 		}

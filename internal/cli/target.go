@@ -124,11 +124,11 @@ func (c *connection) run(ctx context.Context, work func(context.Context, *connec
 	return work(ctx, c)
 }
 
-// targetFlags returns the flags that select this command's ebb. It leaves out logins and the address of NATS, which may hold secrets.
+// targetFlags returns the flags that select this command's ebb. It leaves out logins, and an address of NATS that has one.
 func targetFlags(cmd *cobra.Command) (flags string) {
-	for _, name := range []string{"cluster", "data", "kubeconfig", "context"} {
-		if cmd.Flags().Changed(name) {
-			flags += " " + words.Command("--"+name, cmd.Flags().Lookup(name).Value.String())
+	for _, name := range []string{"cluster", "data", "kubeconfig", "context", "nats"} {
+		if f := cmd.Flags().Lookup(name); cmd.Flags().Changed(name) && (name != "nats" || !strings.Contains(f.Value.String(), "@")) {
+			flags += " " + words.Command("--"+name, f.Value.String())
 		}
 	}
 	return flags

@@ -26,6 +26,15 @@ func ForPlan(b *ebbv1.Blocker, needsUpdate bool) {
 	}
 }
 
+// ForRollPlan adapts a blocker that ForPlan has adapted to the flags that a roll has.
+func ForRollPlan(b *ebbv1.Blocker, concurrency uint32) {
+	b.Message = strings.NewReplacer("drain with --update ", "add ", "--update ", "").Replace(b.Message)
+	b.WaysOut = slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.Flags == "--now" })
+	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_NO_ROOM && concurrency > 1 {
+		b.WaysOut = slices.Insert(b.WaysOut, 0, &ebbv1.WayOut{What: "take only as many nodes at a time as there is capacity for", Flags: "--concurrency auto"})
+	}
+}
+
 // OtherClusterRemedy says what to do about stored state that is of another cluster.
 const OtherClusterRemedy = "use other state, or --adopt-cluster if it is the same one"
 

@@ -41,7 +41,8 @@ func NoRunner(roll *ebbv1.Roll) *ebbv1.Blocker {
 }
 
 // RollHalted returns the blocker of a roll that starts no other node because of its failures. out has the nodes that have ended and keep their slots.
-func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []*ebbv1.RollNode) *ebbv1.Blocker {
+// needsSlot is set if no other node can start while they do.
+func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []*ebbv1.RollNode, needsSlot bool) *ebbv1.Blocker {
 	id, b := roll.Request.Id, &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_FAILURES, Since: roll.RequestedAt}
 	var names, sentences []string
 	restore := []string{"ebb", "restore"}
@@ -59,7 +60,11 @@ func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []
 		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "put them back in service as they are", Command: words.Command(restore...)})
 	}
 	if rules.Halted(s) {
-		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "go on with the other nodes", Command: resumeCommand(id, "")})
+		what := "go on with the other nodes"
+		if needsSlot {
+			what += ", once those are back in service"
+		}
+		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: what, Command: resumeCommand(id, "")})
 	}
 	b.Message, b.WaysOut = strings.Join(sentences, "; "), append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: words.Command("ebb", "cancel", "--request", id)})
 	return b

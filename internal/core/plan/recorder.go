@@ -238,7 +238,9 @@ func (r *recorder) noteStuck(d *ebbv1.Drain) {
 func (r *recorder) block(e *entry, blockers []*ebbv1.Blocker) {
 	e.Blocked, e.Blockers, r.reply.Blocked = true, blockers, true
 	for _, b := range blockers {
-		explain.ForPlan(b, e.joins && !r.request.Update)
+		if explain.ForPlan(b, e.joins && !r.request.Update && r.roll == nil); r.roll != nil {
+			explain.ForRollPlan(b, r.request.Concurrency)
+		}
 	}
 }
 

@@ -131,3 +131,15 @@ func TestARetriedNodeKeepsItsSlotBesideAnotherDrain(t *testing.T) {
 	ro.awaitComplete()
 	r.equal("the runs", ro.ran, []string{"exec n001", "exec n001", "exec n002"})
 }
+
+func TestACancelledRollIsNotTriedAgain(t *testing.T) {
+	r, _ := newFleet(t, 2)
+	ro := r.roll(`{"id":"a","all":true,"steps":[%s]}`, execStep)
+	ro.do = failEveryStep
+	ro.awaitState(halted)
+	r.cancelRequest("a")
+	r.send(wire.DrainResume, `{"requestId":"a","retryFailed":true}`)
+	ro.work(time.Minute)
+	r.equal("the runs", ro.ran, []string{"exec n001"})
+	r.wantText(last[*ebbv1.Rejected](r).Cause, "the roll a has been cancelled")
+}

@@ -362,3 +362,17 @@ func TestARebootThatHangsOnItsSecondRunIsJudgedByTheMachine(t *testing.T) {
 	ro.work(time.Minute)
 	r.equal("the phase", ro.node("n001").Phase, nodeDone)
 }
+
+func TestThePlanOfARollSuggestsOnlyFlagsThatARollHas(t *testing.T) {
+	r, nodes := newFleet(t, 3)
+	r.run(sim.Job{Name: "web"}, nodes...)
+	planner, err := plan.NewRoll(r.coordinator, &ebbv1.RollRequest{All: true, Drain: &ebbv1.DrainRequest{Concurrency: 3}}, r.now)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var flags []string
+	for _, remedy := range planner.Run(t.Context()).Nodes[0].Blockers[0].WaysOut {
+		flags = append(flags, remedy.Flags)
+	}
+	r.equal("the flags", flags, []string{"--concurrency auto", "--no-room-check"})
+}

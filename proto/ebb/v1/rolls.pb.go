@@ -1519,7 +1519,9 @@ type Roll struct {
 	// The value of Node.steering_mark on those nodes, which tells this roll's marks from those of another ebb.
 	Mark string `protobuf:"bytes,10,opt,name=mark,proto3" json:"mark,omitempty"`
 	// Steering by cordons begins only when this many nodes are done. It rises when the cluster has lacked capacity.
-	SteerAfter    uint32 `protobuf:"varint,11,opt,name=steer_after,json=steerAfter,proto3" json:"steer_after,omitempty"`
+	SteerAfter uint32 `protobuf:"varint,11,opt,name=steer_after,json=steerAfter,proto3" json:"steer_after,omitempty"`
+	// The whole roll has been cancelled, so its failed nodes cannot be tried again.
+	Cancelled     bool `protobuf:"varint,12,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1629,6 +1631,13 @@ func (x *Roll) GetSteerAfter() uint32 {
 		return x.SteerAfter
 	}
 	return 0
+}
+
+func (x *Roll) GetCancelled() bool {
+	if x != nil {
+		return x.Cancelled
+	}
+	return false
 }
 
 var File_ebb_v1_rolls_proto protoreflect.FileDescriptor
@@ -1748,7 +1757,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\x03run\x18\x01 \x01(\v2\x0f.ebb.v1.StepRunR\x03run\x12-\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x13.ebb.v1.StepOutcomeR\aoutcome\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\x04 \x01(\tR\x06output\"\xb6\x03\n" +
+	"\x06output\x18\x04 \x01(\tR\x06output\"\xd4\x03\n" +
 	"\x04Roll\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.ebb.v1.RollRequestR\arequest\x12=\n" +
 	"\frequested_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\x12'\n" +
@@ -1763,7 +1772,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\x04mark\x18\n" +
 	" \x01(\tR\x04mark\x12\x1f\n" +
 	"\vsteer_after\x18\v \x01(\rR\n" +
-	"steerAfter*l\n" +
+	"steerAfter\x12\x1c\n" +
+	"\tcancelled\x18\f \x01(\bR\tcancelled*l\n" +
 	"\tStepPoint\x12\x1a\n" +
 	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STEP_POINT_START\x10\x01\x12\x14\n" +

@@ -136,7 +136,9 @@ type StatusReply struct {
 	// The pauses of all drains, on the first page.
 	Pauses []*Pause `protobuf:"bytes,11,rep,name=pauses,proto3" json:"pauses,omitempty"`
 	// The latest rolls, or the one that the query names, on the first page.
-	Rolls         []*RollStatus `protobuf:"bytes,12,rep,name=rolls,proto3" json:"rolls,omitempty"`
+	Rolls []*RollStatus `protobuf:"bytes,12,rep,name=rolls,proto3" json:"rolls,omitempty"`
+	// The version of the stored format that the coordinator writes. A release that has format 1 leaves it out, and has no rolls.
+	Format        uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +266,13 @@ func (x *StatusReply) GetRolls() []*RollStatus {
 		return x.Rolls
 	}
 	return nil
+}
+
+func (x *StatusReply) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
 }
 
 type isStatusReply_Answer interface {
@@ -922,7 +931,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xd1\x03\n" +
+	"answerOnly\"\xe9\x03\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -936,7 +945,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x05notes\x18\n" +
 	" \x03(\tR\x05notes\x12%\n" +
 	"\x06pauses\x18\v \x03(\v2\r.ebb.v1.PauseR\x06pauses\x12(\n" +
-	"\x05rolls\x18\f \x03(\v2\x12.ebb.v1.RollStatusR\x05rollsB\b\n" +
+	"\x05rolls\x18\f \x03(\v2\x12.ebb.v1.RollStatusR\x05rolls\x12\x16\n" +
+	"\x06format\x18\r \x01(\rR\x06formatB\b\n" +
 	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +

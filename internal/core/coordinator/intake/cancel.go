@@ -20,7 +20,7 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 	if r.Message != "" {
 		message += ": " + r.Message
 	}
-	answer.Warnings = append(answer.Warnings, h.rolls.FreeSlots(func(id string) bool { return r.All || id == r.RequestId })...)
+	answer.Warnings = append(answer.Warnings, h.rolls.GiveUp(func(id string) bool { return r.All || id == r.RequestId })...)
 	for _, d := range drains {
 		if !state.Open(d) {
 			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s was cancelled already", d.Node.Name))

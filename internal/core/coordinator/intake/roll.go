@@ -53,6 +53,8 @@ func (h *Handler) retryFailed(requestID string, answer *ebbv1.Accepted) error {
 	roll := h.State.Rolls.Get(requestID)
 	if roll == nil {
 		return fmt.Errorf("no roll with the id %q was accepted, and only the nodes of a roll can be tried again", requestID)
+	} else if roll.Cancelled {
+		return fmt.Errorf("the roll %s has been cancelled; to try its failed nodes again, roll them with another id", requestID)
 	}
 	retried, warnings := h.rolls.Retry(roll)
 	if answer.Warnings = append(answer.Warnings, warnings...); retried+len(warnings) == 0 {

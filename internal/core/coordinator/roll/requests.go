@@ -2,6 +2,7 @@ package roll
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -50,17 +51,22 @@ func (rs *Rolls) cancelNode(n *ebbv1.RollNode, message string, keepCordon bool) 
 	}
 }
 
-// FreeSlots frees the slots of the nodes on which the chosen rolls have ended, and returns a warning for each such roll.
-func (rs *Rolls) FreeSlots(chosen func(requestID string) bool) (warnings []string) {
+// GiveUp frees the slots of the nodes on which the chosen rolls have ended, and keeps those nodes from being tried again.
+// It returns a warning for each roll that had such slots.
+func (rs *Rolls) GiveUp(chosen func(requestID string) bool) (warnings []string) {
 	for _, id := range rs.State.Rolls.IDs() {
+		roll := rs.State.Rolls.Get(id)
+		if !chosen(id) || !state.RollOpen(roll) && len(rs.State.Rolls.InSlots(id)) == 0 {
+			continue
+		}
+		roll.Cancelled = true
+		rs.SaveRoll(roll)
 		var names []string
-		for _, n := range rs.State.Rolls.InSlots(id) {
-			if chosen(id) && state.RollNodeEnded(n) {
-				rs.freeSlot(n)
-				rs.SaveRollNode(n)
-				names = append(names, n.Node.Name)
-				rs.Checkpoint()
-			}
+		for _, n := range slices.DeleteFunc(rs.State.Rolls.InSlots(id), state.UnderWay) {
+			rs.freeSlot(n)
+			rs.SaveRollNode(n)
+			names = append(names, n.Node.Name)
+			rs.Checkpoint()
 		}
 		if len(names) > 0 {
 			warnings = append(warnings, fmt.Sprintf("these nodes of %s no longer count against limits, and the cancel leaves them as they are: %s", id, words.List(names)))

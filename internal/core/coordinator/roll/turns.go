@@ -83,9 +83,13 @@ func width(roll *ebbv1.Roll) int { return int(max(roll.MostNodes, roll.Request.D
 
 // heldByFailures reports whether a roll's failures keep its next node from starting, whatever its other nodes do.
 func (t *turns) heldByFailures(roll *ebbv1.Roll) bool {
+	return rules.Halted(t.rolls.schedule(roll)) || t.heldByFailedSlots(roll)
+}
+
+func (t *turns) heldByFailedSlots(roll *ebbv1.Roll) bool {
 	out := t.failedOut(roll)
 	inZone := func(n *ebbv1.RollNode) bool { return n.Zone == out[0].Zone }
-	return rules.Halted(t.rolls.schedule(roll)) || len(out) >= width(roll) || len(out) > 0 && !slices.ContainsFunc(t.queue(roll.Request.Id), inZone)
+	return len(out) >= width(roll) || len(out) > 0 && !slices.ContainsFunc(t.queue(roll.Request.Id), inZone)
 }
 
 func (t *turns) failedOut(roll *ebbv1.Roll) []*ebbv1.RollNode {
@@ -99,7 +103,7 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 	beforeDrain := func(n *ebbv1.RollNode) bool { return !rules.OutForRoll(t.Snapshot, n) }
 	switch pauses := rules.RollPauses(t.Snapshot, id); {
 	case t.heldByFailures(roll):
-		return nil, explain.RollHalted(t.Snapshot, roll, s, t.failedOut(roll))
+		return nil, explain.RollHalted(t.Snapshot, roll, s, t.failedOut(roll), t.heldByFailedSlots(roll))
 	case len(pauses) > 0:
 		return nil, explain.RollPaused(pauses)
 	case t.rolls.runners.present(id) == nil:

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/lease"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
@@ -53,7 +55,7 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
-	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(now), BridgeLacks: rp.Mirror.Head.GetLacks(), AnsweredThrough: rp.Head.RequestCursor}
+	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(now), BridgeLacks: rp.Mirror.Head.GetLacks(), AnsweredThrough: rp.Head.RequestCursor, Format: lease.Format}
 	if answer := rp.inbox.Accepted(q.RequestId); q.Page == "" && answer != nil {
 		// The answer's nodes are left out unless only the answer was asked for, since the reply lists their drains.
 		accepted := proto.CloneOf(answer)
