@@ -108,7 +108,7 @@ var mutants = map[string][]edit{
 	"the wait for batch work before an uncordon":                {{"core/bridge/steps.go", "!over && len(exiting) > 0:", "false:"}},
 	"the lifting of a late mark's cordon":                       {{"core/coordinator/lifecycle/drains.go", "ds.cordons.liftLateCordon(nodeID)", ""}},
 	"the fleet's limit":                                         {{"rules/admission.go", "case policy.GetMaxDraining() != nil &&", "case false &&"}},
-	"a request's concurrency":                                   {{"rules/admission.go", "case s.GetConcurrency() > 0 &&", "case false &&"}},
+	"a request's concurrency":                                   {{"rules/admission.go", "&& s.GetConcurrency() > 0 &&", "&& false &&"}},
 	"the fleet's spacing":                                       {{"core/coordinator/admission/admit.go", "q.State.Fleet.LastStartedAt = d.StartedAt", ""}},
 	"the wait for a window":                                     {{"rules/admission.go", "case opening.After(snap.Now):", "case false:"}},
 	"the fit of a deadline in its window":                       {{"state/windows.go", "!start.Add(allowed.AsDuration()).After(s.to)", "true"}},
@@ -143,7 +143,7 @@ var mutants = map[string][]edit{
 	},
 	"the failing of drains after a loss": {{"core/coordinator/damage/settle.go", "if state.Open(open) {", "if state.Open(nil) {"}},
 	"the refusal to run a request again": {
-		{"core/coordinator/damage/damage.go", "acts && until != nil", "false && acts && until != nil"}, {"recovery/log.go", "lost.archive()", "lost.archive()[:0]"},
+		{"core/coordinator/damage/damage.go", "&& until != nil &&", "&& false &&"}, {"recovery/log.go", "lost.archive()", "lost.archive()[:0]"},
 	},
 	"the wait for a repair": {{"core/coordinator/loop.go", "damage.Problem(l.stored.Damage)", "damage.Problem(nil)"}},
 }
