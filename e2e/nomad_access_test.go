@@ -16,7 +16,10 @@ import (
 
 func TestNomadALargeClusterIsReadWholeWhateverItsNamesAndIndexes(t *testing.T) {
 	t.Parallel()
-	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: map[string]string{"n3": "client { memory_total_mb = 100000 }"}})
+	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: map[string]string{
+		// Nomad must not notice that n3 is dead before it has placed the allocs there.
+		"server": `server { heartbeat_grace = "10m" }`, "n3": "client { memory_total_mb = 100000 }",
+	}})
 	namespaces := []string{"prod", "prod-eu"}
 	for _, name := range namespaces {
 		_, err := nomad.API.Namespaces().Register(&api.Namespace{Name: name}, nil)

@@ -210,7 +210,13 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 		// A copy that cannot be serving moves without a surge.
 		return surge
 	case first(rules.NoCapacity) >= 0:
-		return capacityBlocker(snap, allocs[first(rules.NoCapacity)], since)
+		var unplaceable []*ebbv1.Alloc
+		for i, denial := range denials {
+			if denial.Has(rules.NoCapacity) {
+				unplaceable = append(unplaceable, allocs[i])
+			}
+		}
+		return capacityBlocker(snap, unplaceable, since)
 	case first(rules.RollingOut) >= 0:
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
 	case denials[0].Has(rules.OwnCopyMoving):

@@ -59,7 +59,9 @@ func PinWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
 	return warnings
 }
 
-func capacityBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+// capacityBlocker lists the allocs of one job that have no capacity, and explains the first.
+func capacityBlocker(snap state.Snapshot, allocs []*ebbv1.Alloc, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	a := allocs[0]
 	format := "there is no capacity to replace %s: %s. It moves when there is"
 	if a.NotRecreated {
 		format = "%s would not be recreated: %s. It moves when that changes"
@@ -67,7 +69,7 @@ func capacityBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Tim
 	format += unlessPartOfEbb(snap, a, ", or with --no-room-check")
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, since, fmt.Sprintf(format, allocName(a), a.NoRoom))
 	blocker.WaitingHelps = hasCopyInTransition(snap, a.JobId, a.Id)
-	return withAllocs(snap, blocker, a)
+	return withAllocs(snap, blocker, allocs...)
 }
 
 // unlessPartOfEbb returns the advice to skip the capacity check, or nothing if that would stop one of ebb's own pods without a replacement.

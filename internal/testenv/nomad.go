@@ -34,7 +34,7 @@ type NomadOptions struct {
 	// Timed keeps one event stream open, so that the history gets each event once and without delay. The history then misses namespaces that are
 	// created later.
 	Timed bool
-	// Config has more HCL for the agents of some of Nodes, which overrides the usual.
+	// Config has more HCL for "server" or for the agents of some of Nodes, which overrides the usual.
 	Config map[string]string
 }
 
@@ -56,6 +56,7 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	Check(tb, err)
 
 	n.Agents.configure("server", port, server+acl)
+	writeFile(tb, filepath.Join(n.dir, "server", "more.hcl"), options.Config["server"])
 	n.startServer()
 	if options.ACLs {
 		root, _, err := n.API.ACLTokens().Bootstrap(nil)

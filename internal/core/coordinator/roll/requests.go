@@ -114,7 +114,7 @@ func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 
 // StillWorking says what a roll that has ended on a node may still be doing to it, or returns "". sure is set if the step's runner is known to be alive.
 func (rs *Rolls) StillWorking(node *ebbv1.Node) (what string, sure bool) {
-	if n := rs.State.Rolls.ClaimedOn(node.Id); state.RollNodeEnded(n) {
+	if n := rs.State.Rolls.ClaimedOn(node.Id); state.RollNodeEnded(n) && worked(n) {
 		step := state.CurrentStep(n)
 		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.alive(n.RequestId, step.RunnerId)
 	}
