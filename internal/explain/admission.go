@@ -50,7 +50,7 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 		b.Reason, b.WaitingHelps = ebbv1.BlockReason_BLOCK_REASON_LIMIT, false
 		b.Message = "its trigger keeps " + words.Count(c.Cordoned, "node") + " cordoned, which is its max_cordoned"
 	case rules.FleetLimitReached:
-		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_LIMIT, "the policy's max_draining is reached, with "+words.Count(c.FleetOut, "node")+" out"
+		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_LIMIT, "the policy's max_draining is reached, with "+words.Count(c.FleetOut, "node")+" out"+slotsOfEndedRolls(snap)
 	case rules.SpacingNotElapsed:
 		b.Message = "waiting its turn: starts are spaced, and the next is at " + until
 	case rules.NoWindowLongEnough:

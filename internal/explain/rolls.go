@@ -82,3 +82,18 @@ func RollNodesBusy(snap state.Snapshot, n *ebbv1.RollNode) *ebbv1.Blocker {
 	}
 	return waitFor(ebbv1.BlockReason_BLOCK_REASON_LIMIT, n.At, n.Node.Name+" is next, and "+why)
 }
+
+// slotsOfEndedRolls returns a clause that names the nodes which keep a slot until a person acts, or "" if there are none.
+func slotsOfEndedRolls(snap state.Snapshot) string {
+	var names []string
+	for n := range snap.State.Rolls.AllInSlots() {
+		if state.RollNodeEnded(n) {
+			names = append(names, n.Node.Name+" (roll "+n.RequestId+")")
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	slices.Sort(names)
+	return "; these count until they are back in service: " + words.List(names)
+}

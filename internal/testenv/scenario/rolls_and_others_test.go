@@ -132,6 +132,17 @@ func TestARetriedNodeKeepsItsSlotBesideAnotherDrain(t *testing.T) {
 	r.equal("the runs", ro.ran, []string{"exec n001", "exec n001", "exec n002"})
 }
 
+func TestADrainNamesTheFailedNodeOfARollThatHoldsItsSlot(t *testing.T) {
+	r, _ := newFleet(t, 2)
+	r.configure("limits: {max_draining: 1}")
+	ro := r.roll(`{"id":"a","drain":{"nodes":["n001"]},"steps":[%s]}`, execStep)
+	ro.do = failEveryStep
+	ro.awaitState(rollFailed)
+	r.request(`{"id":"d","nodes":["n002"]}`)
+	r.pass(time.Minute)
+	r.wantText(last[*ebbv1.DrainBlocked](r).Blockers[0].Message, "these count until they are back in service: n001 (roll a)")
+}
+
 func TestACancelledRollIsNotTriedAgain(t *testing.T) {
 	r, _ := newFleet(t, 2)
 	ro := r.roll(`{"id":"a","all":true,"steps":[%s]}`, execStep)

@@ -127,7 +127,7 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 		return c.requests.heldByPause(d)
 	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
 		return sibling(func(other *drain) bool {
-			return other.has(owner).ending == nil && (!other.startedAt.IsZero() || c.requests.paused())
+			return other.has(owner).ending == nil && (!other.startedAt.IsZero() || c.requests.paused() || c.fleet.mayBeAtLimit(other))
 		})
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT:
 		return !d.running() && c.fleet.mayBeAtLimit(d)
