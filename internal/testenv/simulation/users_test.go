@@ -153,6 +153,14 @@ func (u *users) cleanUp() {
 		u.resume(name)
 	}
 	u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), All: true})
+	u.restoreEach()
+	if len(u.rollers) > 0 {
+		// A restore is refused while the command of a cancelled roll still runs.
+		u.after(10*time.Minute, u.restoreEach)
+	}
+}
+
+func (u *users) restoreEach() {
 	for node := range slices.Chunk(u.workload.nodes, 1) {
 		u.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: u.nextID(), Nodes: node})
 	}

@@ -52,11 +52,12 @@ func (c *callJudge) judgePinned(call Call, drains []*drain) {
 // judgeReturn checks that a drain fails because of a returning job only when nothing else is left to move.
 func (c *eventJudge) judgeReturn(d *drain, at time.Time) {
 	alone := func(m moment) bool {
-		here := func(a sim.Change) bool {
-			return a.Node == d.node && m.jobs[a.Job].Class != system && !c.calls.untraceable(d, a, at)
-		}
+		here := func(a sim.Change) bool { return a.Node == d.node && m.jobs[a.Job].Class != system }
 		returning := m.count(func(a sim.Change) bool { return here(a) && c.history.mayReturn(d, a) })
-		return returning > 0 && returning == m.count(here)
+		others := m.count(func(a sim.Change) bool {
+			return here(a) && !c.history.mayReturn(d, a) && !c.calls.untraceable(d, a, at)
+		})
+		return returning > 0 && others == 0
 	}
 	if !c.history.sometime(at.Add(-eventAge), at, alone) {
 		c.Fail(3, "the drain of %s failed over a job that returns, and that was not all that was left", d.node)
