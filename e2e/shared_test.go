@@ -76,6 +76,7 @@ func TestOneTeamsResumeDoesNotLiftAnothersPause(t *testing.T) {
 		s.ebb("pause --name freeze -m audit --requested-by finance").Exits(0)
 		s.ebb("pause --name incident").Exits(0)
 		drain := s.ebb("drain n1")
+		drain.Says("paused")
 		s.statusSays("n1", `"freeze" (audit) by finance`, `"incident"`)
 		s.ebb("resume --name incident").Exits(0).Says("still paused, with 1 drain open", "ebb resume --name freeze")
 		s.ebb("resume").Exits(0).Says("still paused")
