@@ -98,7 +98,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
+	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newAgent(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
 		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newVersion())
 	return root
 }

@@ -69,6 +69,7 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		}
 		s.result("a window %s from %02d:%02d to %02d:%02d, %s", days, w.From/60, w.From%60, w.To/60, w.To%60, cmp.Or(w.Timezone, "UTC"))
 	}
+	describeReboots(s, p.Reboots)
 	for _, t := range p.Triggers {
 		kind := "a trigger"
 		if t.DryRun {

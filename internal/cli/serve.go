@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/internal/natsd"
 )
 
@@ -153,10 +152,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err
 	}
-	if f.config != "" {
-		if s.policy, err = config.Load(f.config); err != nil {
-			return usageError(err)
-		}
+	if s.policy, err = openPolicyFile(f.config); err != nil {
+		return usageError(err)
 	}
 	kind, address := "nats", ""
 	if slices.Contains(processes, bridgeProcess) {

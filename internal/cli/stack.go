@@ -15,7 +15,6 @@ import (
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/health"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
 	"github.com/ebb/ebb/services/coordinator"
 	"github.com/ebb/ebb/services/deadline"
@@ -53,7 +52,7 @@ type stack struct {
 	cluster       bridge.Cluster
 	adopt         bool
 	batchInterval time.Duration
-	policy        *ebbv1.Policy
+	policy        policyFile
 	replicas      int
 	metrics       prometheus.Registerer
 
@@ -122,7 +121,7 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 	case deadlineProcess:
 		return deadline.Run(ctx, deadline.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case coordinatorProcess:
-		return coordinator.Run(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval, Policy: s.policy})
+		return s.policy.runCoordinator(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval})
 	default:
 		panic("not a service: " + name)
 	}

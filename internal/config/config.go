@@ -84,6 +84,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 		"no_room_check":               flag(&policy.NoRoomCheck),
 		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
 		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
+		"reboots":                     func(n *yaml.Node) error { return readReboots(n, policy) },
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)
@@ -98,7 +99,7 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 			return nil, errorAt(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
 		}
 	}
-	return policy, err
+	return policy, cmp.Or(err, checkReboots(document.Content[0], compiled))
 }
 
 func readProtection(n *yaml.Node, policy *ebbv1.Policy) error {

@@ -33,8 +33,9 @@ const (
 	DrainPlan   = "drain.plan"
 	RollStatus  = "roll.status"
 	RollPlan    = "roll.plan"
-	// RollRunner is the only query that leads to a change. The runner repeats it until the reply shows that change.
-	RollRunner = "roll.runner"
+	// RollRunner and AgentReport are the only queries that lead to a change. The sender repeats one until the reply shows that change.
+	RollRunner  = "roll.runner"
+	AgentReport = "agent.report"
 	// Overview is used only by the page. The query is a filter as text, and the reply is in the page's own format.
 	Overview = "ebb.overview"
 )

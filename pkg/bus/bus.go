@@ -160,6 +160,11 @@ func (b *Bus) ReportRunner(ctx context.Context, report *ebbv1.RunnerReport) (*eb
 	return ask(ctx, b, RollRunner, queryTimeout, report, &ebbv1.RollReply{})
 }
 
+// ReportAgent gives the leading coordinator an agent's report, and returns what is stored of its node's reboot.
+func (b *Bus) ReportAgent(ctx context.Context, report *ebbv1.AgentReport) (*ebbv1.AgentReply, error) {
+	return ask(ctx, b, AgentReport, queryTimeout, report, &ebbv1.AgentReply{})
+}
+
 func ask[R proto.Message](ctx context.Context, b *Bus, subject Subject, timeout time.Duration, query proto.Message, reply R) (none R, err error) {
 	nc := b.js.Conn()
 	data, err := proto.Marshal(query)

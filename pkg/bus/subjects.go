@@ -27,6 +27,7 @@ const (
 	RollStatus   Subject = wire.RollStatus   // RollQuery, answered by a RollReply
 	RollPlan     Subject = wire.RollPlan     // RollRequest, answered by a PlanReply
 	RollRunner   Subject = wire.RollRunner   // RunnerReport, answered by a RollReply
+	AgentReport  Subject = wire.AgentReport  // AgentReport, answered by an AgentReply
 )
 
 // The watchers publish on these subjects.

@@ -16,6 +16,19 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// subscribe starts to take queries. Those beyond the buffer are dropped, and their senders ask again.
+func (s *shell) subscribe() error {
+	s.queries = make(chan *nats.Msg, 256)
+	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.AgentReport, wire.Overview} {
+		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
+		if err != nil {
+			return err
+		}
+		s.cleanups = append(s.cleanups, func() { _ = subscription.Unsubscribe() })
+	}
+	return nil
+}
+
 // answer replies to a query, unless another coordinator may have taken over.
 func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	if _, err := s.catchUp(ctx, nil); err != nil || !s.loop.MayAct(s.Clock()) {
@@ -26,6 +39,8 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 		s.plan(ctx, msg)
 	case wire.RollStatus, wire.RollRunner:
 		s.respond(msg, s.rollReply(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+	case wire.AgentReport:
+		s.respond(msg, s.agentReply(nil, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.Overview:
 		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
 		s.publish(msg, data, err)

@@ -12,7 +12,6 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
-	"github.com/ebb/ebb/internal/wire"
 )
 
 // shell does the I/O of one session: it sends events to the loop, and carries out the effects.
@@ -145,14 +144,9 @@ func (s *shell) catchUp(ctx context.Context, requestIDs []string) (coordinator.C
 func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) error {
 	s.stopLog()
 	s.Log.Info().Uint64("epoch", leadership.Epoch).Msg("leading")
-	// Queries beyond the buffer are dropped, and their senders ask again.
-	s.log, s.queries, s.cleanups = nil, make(chan *nats.Msg, 256), append(s.cleanups, s.meters.Lead())
-	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.Overview} {
-		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
-		if err != nil {
-			return err
-		}
-		s.cleanups = append(s.cleanups, func() { _ = subscription.Unsubscribe() })
+	s.log, s.cleanups = nil, append(s.cleanups, s.meters.Lead())
+	if err := s.subscribe(); err != nil {
+		return err
 	}
 	s.requests, s.reports = s.inputs.start(ctx, s.Session)
 	return nil

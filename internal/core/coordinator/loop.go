@@ -57,6 +57,8 @@ type Effects struct {
 	Lead *Leadership
 	// RunnerReply answers a RunnerRead. It is valid until the next event.
 	RunnerReply *ebbv1.RollReply
+	// AgentReply answers an AgentRead, and is valid for as long.
+	AgentReply *ebbv1.AgentReply
 	// StepAt is when to send StepDue, by the monotonic clock.
 	StepAt *time.Time
 

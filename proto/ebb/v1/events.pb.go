@@ -413,7 +413,8 @@ type Accepted struct {
 	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// For a drain or a roll: a digest of its nodes and options, by which a sender can tell that an id was used for the same
 	// request. It is 0 in answers from earlier releases.
-	Digest        uint64 `protobuf:"varint,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest        uint64  `protobuf:"varint,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	Caller        *Caller `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +498,13 @@ func (x *Accepted) GetDigest() uint64 {
 	return 0
 }
 
+func (x *Accepted) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
 // AcceptedNode is one node of an Accepted.
 type AcceptedNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -578,6 +586,7 @@ type Rejected struct {
 	Kind          RequestKind            `protobuf:"varint,2,opt,name=kind,proto3,enum=ebb.v1.RequestKind" json:"kind,omitempty"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
 	Cause         string                 `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
+	Caller        *Caller                `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -638,6 +647,13 @@ func (x *Rejected) GetCause() string {
 		return x.Cause
 	}
 	return ""
+}
+
+func (x *Rejected) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
 }
 
 // DrainStarted says that a drain has left the queue. The coordinator stores it once and publishes it on drain.started.
@@ -1458,6 +1474,7 @@ type RequestRef struct {
 	// Who the request says that it came from. ebb does not verify this.
 	RequestedBy   string                 `protobuf:"bytes,4,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
+	Caller        *Caller                `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1527,6 +1544,13 @@ func (x *RequestRef) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *RequestRef) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
 // ShortJob is a job with fewer healthy copies than its count.
 type ShortJob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1592,7 +1616,7 @@ var File_ebb_v1_events_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x01\n" +
+	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x02\n" +
 	"\bAccepted\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -1601,18 +1625,20 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x05nodes\x18\x04 \x03(\v2\x14.ebb.v1.AcceptedNodeR\x05nodes\x12\x14\n" +
 	"\x05total\x18\x05 \x01(\rR\x05total\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x16\n" +
-	"\x06digest\x18\a \x01(\x04R\x06digest\"\xbe\x01\n" +
+	"\x06digest\x18\a \x01(\x04R\x06digest\x12&\n" +
+	"\x06caller\x18\b \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xbe\x01\n" +
 	"\fAcceptedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x02 \x01(\tR\adrainId\x12+\n" +
 	"\x11already_scheduled\x18\x03 \x01(\bR\x10alreadyScheduled\x12A\n" +
-	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\"\x94\x01\n" +
+	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\"\xbc\x01\n" +
 	"\bRejected\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x13.ebb.v1.RequestKindR\x04kind\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x14\n" +
-	"\x05cause\x18\x04 \x01(\tR\x05cause\"\x97\x02\n" +
+	"\x05cause\x18\x04 \x01(\tR\x05cause\x12&\n" +
+	"\x06caller\x18\x05 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\x97\x02\n" +
 	"\fDrainStarted\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12.\n" +
@@ -1682,14 +1708,15 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03job\x18\x03 \x01(\tR\x03job\x12#\n" +
-	"\x05class\x18\x04 \x01(\x0e2\r.ebb.v1.ClassR\x05class\"\xf0\x01\n" +
+	"\x05class\x18\x04 \x01(\x0e2\r.ebb.v1.ClassR\x05class\"\x98\x02\n" +
 	"\n" +
 	"RequestRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\x04meta\x18\x03 \x03(\v2\x1c.ebb.v1.RequestRef.MetaEntryR\x04meta\x12!\n" +
 	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12*\n" +
-	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x1a7\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12&\n" +
+	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"L\n" +
@@ -1797,53 +1824,57 @@ var file_ebb_v1_events_proto_goTypes = []any{
 	(*ShortJob)(nil),              // 17: ebb.v1.ShortJob
 	nil,                           // 18: ebb.v1.RequestRef.MetaEntry
 	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 20: ebb.v1.OnDeadline
-	(Class)(0),                    // 21: ebb.v1.Class
+	(*Caller)(nil),                // 20: ebb.v1.Caller
+	(OnDeadline)(0),               // 21: ebb.v1.OnDeadline
+	(Class)(0),                    // 22: ebb.v1.Class
 }
 var file_ebb_v1_events_proto_depIdxs = []int32{
 	0,  // 0: ebb.v1.Accepted.kind:type_name -> ebb.v1.RequestKind
 	19, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
 	5,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
-	14, // 3: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
-	19, // 4: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
-	0,  // 5: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
-	19, // 6: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
-	14, // 7: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
-	16, // 8: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
-	19, // 9: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
-	19, // 10: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
-	20, // 11: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
-	14, // 12: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
-	19, // 13: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
-	12, // 14: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
-	14, // 15: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
-	2,  // 16: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
-	16, // 17: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
-	19, // 18: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 19: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
-	19, // 20: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 21: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
-	15, // 22: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
-	15, // 23: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
-	15, // 24: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
-	17, // 25: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
-	15, // 26: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
-	14, // 27: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
-	19, // 28: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
-	14, // 29: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
-	19, // 30: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
-	3,  // 31: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
-	19, // 32: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
-	15, // 33: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
-	13, // 34: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
-	21, // 35: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
-	18, // 36: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
-	19, // 37: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	20, // 3: ebb.v1.Accepted.caller:type_name -> ebb.v1.Caller
+	14, // 4: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
+	19, // 5: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
+	0,  // 6: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
+	19, // 7: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
+	20, // 8: ebb.v1.Rejected.caller:type_name -> ebb.v1.Caller
+	14, // 9: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
+	16, // 10: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
+	19, // 11: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
+	19, // 12: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
+	21, // 13: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
+	14, // 14: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
+	19, // 15: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
+	12, // 16: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
+	14, // 17: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
+	2,  // 18: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
+	16, // 19: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
+	19, // 20: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 21: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
+	19, // 22: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 23: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
+	15, // 24: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
+	15, // 25: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
+	15, // 26: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
+	17, // 27: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
+	15, // 28: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
+	14, // 29: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
+	19, // 30: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
+	14, // 31: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
+	19, // 32: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
+	3,  // 33: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
+	19, // 34: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
+	15, // 35: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
+	13, // 36: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
+	22, // 37: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
+	18, // 38: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
+	19, // 39: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
+	20, // 40: ebb.v1.RequestRef.caller:type_name -> ebb.v1.Caller
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_events_proto_init() }
@@ -1851,6 +1882,7 @@ func file_ebb_v1_events_proto_init() {
 	if File_ebb_v1_events_proto != nil {
 		return
 	}
+	file_ebb_v1_callers_proto_init()
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_requests_proto_init()
 	type x struct{}

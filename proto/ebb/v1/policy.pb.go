@@ -39,6 +39,7 @@ type Policy struct {
 	ExcludeFromLoadBalancers bool `protobuf:"varint,6,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
 	// When unset, the annotations of Karpenter and of the cluster autoscaler protect a pod.
 	Protection    *Protection `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
+	Reboots       *Reboots    `protobuf:"bytes,8,opt,name=reboots,proto3" json:"reboots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +123,77 @@ func (x *Policy) GetProtection() *Protection {
 	return nil
 }
 
+func (x *Policy) GetReboots() *Reboots {
+	if x != nil {
+		return x.Reboots
+	}
+	return nil
+}
+
+// Reboots holds the limits of the reboots that agents ask for. They apply in addition to those of all requests.
+type Reboots struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The limits, and the options of each node's drain, as in a RollRequest. It names no nodes.
+	Drain *DrainRequest `protobuf:"bytes,1,opt,name=drain,proto3" json:"drain,omitempty"`
+	// The least time from the end of one reboot of a node to the start of its next. 1h when unset.
+	MinInterval *durationpb.Duration `protobuf:"bytes,2,opt,name=min_interval,json=minInterval,proto3" json:"min_interval,omitempty"`
+	// Keep replacements off the nodes that wait for a reboot.
+	Steering      bool `protobuf:"varint,3,opt,name=steering,proto3" json:"steering,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reboots) Reset() {
+	*x = Reboots{}
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reboots) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reboots) ProtoMessage() {}
+
+func (x *Reboots) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reboots.ProtoReflect.Descriptor instead.
+func (*Reboots) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Reboots) GetDrain() *DrainRequest {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *Reboots) GetMinInterval() *durationpb.Duration {
+	if x != nil {
+		return x.MinInterval
+	}
+	return nil
+}
+
+func (x *Reboots) GetSteering() bool {
+	if x != nil {
+		return x.Steering
+	}
+	return false
+}
+
 // Protection says which pods are stopped only for a request that has evict_protected.
 type Protection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -133,7 +205,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -145,7 +217,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -158,7 +230,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Protection) GetAnnotations() []string {
@@ -180,7 +252,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +264,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +277,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Share) GetAmount() uint32 {
@@ -239,7 +311,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +323,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +336,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Window) GetDays() []uint32 {
@@ -323,7 +395,7 @@ type Trigger struct {
 
 func (x *Trigger) Reset() {
 	*x = Trigger{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[4]
+	mi := &file_ebb_v1_policy_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +407,7 @@ func (x *Trigger) String() string {
 func (*Trigger) ProtoMessage() {}
 
 func (x *Trigger) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[4]
+	mi := &file_ebb_v1_policy_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +420,7 @@ func (x *Trigger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trigger.ProtoReflect.Descriptor instead.
 func (*Trigger) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Trigger) GetConditionType() string {
@@ -460,7 +532,7 @@ var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xdd\x02\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\x88\x03\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
@@ -470,7 +542,12 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\x1bexclude_from_load_balancers\x18\x06 \x01(\bR\x18excludeFromLoadBalancers\x122\n" +
 	"\n" +
 	"protection\x18\a \x01(\v2\x12.ebb.v1.ProtectionR\n" +
-	"protection\".\n" +
+	"protection\x12)\n" +
+	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\"\x8f\x01\n" +
+	"\aReboots\x12*\n" +
+	"\x05drain\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12<\n" +
+	"\fmin_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vminInterval\x12\x1a\n" +
+	"\bsteering\x18\x03 \x01(\bR\bsteering\".\n" +
 	"\n" +
 	"Protection\x12 \n" +
 	"\vannotations\x18\x01 \x03(\tR\vannotations\"9\n" +
@@ -514,33 +591,38 @@ func file_ebb_v1_policy_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_policy_proto_rawDescData
 }
 
-var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Policy)(nil),              // 0: ebb.v1.Policy
-	(*Protection)(nil),          // 1: ebb.v1.Protection
-	(*Share)(nil),               // 2: ebb.v1.Share
-	(*Window)(nil),              // 3: ebb.v1.Window
-	(*Trigger)(nil),             // 4: ebb.v1.Trigger
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
-	(OnDeadline)(0),             // 6: ebb.v1.OnDeadline
+	(*Reboots)(nil),             // 1: ebb.v1.Reboots
+	(*Protection)(nil),          // 2: ebb.v1.Protection
+	(*Share)(nil),               // 3: ebb.v1.Share
+	(*Window)(nil),              // 4: ebb.v1.Window
+	(*Trigger)(nil),             // 5: ebb.v1.Trigger
+	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*DrainRequest)(nil),        // 7: ebb.v1.DrainRequest
+	(OnDeadline)(0),             // 8: ebb.v1.OnDeadline
 }
 var file_ebb_v1_policy_proto_depIdxs = []int32{
-	2,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
-	5,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
-	3,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
-	4,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
-	1,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
-	5,  // 5: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	5,  // 6: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
-	2,  // 7: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	5,  // 8: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	6,  // 9: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 10: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	3,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
+	6,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
+	4,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
+	5,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
+	2,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
+	1,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
+	7,  // 6: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
+	6,  // 7: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
+	6,  // 8: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	6,  // 9: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	3,  // 10: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
+	6,  // 11: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	8,  // 12: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 13: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }
@@ -555,7 +637,7 @@ func file_ebb_v1_policy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_policy_proto_rawDesc), len(file_ebb_v1_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

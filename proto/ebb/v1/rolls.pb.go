@@ -1520,7 +1520,8 @@ type Roll struct {
 	// Steering by cordons begins only when this many nodes are done. It rises when the cluster has lacked capacity.
 	SteerAfter uint32 `protobuf:"varint,11,opt,name=steer_after,json=steerAfter,proto3" json:"steer_after,omitempty"`
 	// The whole roll has been cancelled, so its failed nodes cannot be tried again.
-	Cancelled     bool `protobuf:"varint,12,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	Cancelled     bool    `protobuf:"varint,12,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	Caller        *Caller `protobuf:"bytes,13,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1639,11 +1640,18 @@ func (x *Roll) GetCancelled() bool {
 	return false
 }
 
+func (x *Roll) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
 var File_ebb_v1_rolls_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\n" +
-	"\x12ebb/v1/rolls.proto\x12\x06ebb.v1\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x02\n" +
+	"\x12ebb/v1/rolls.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x02\n" +
 	"\vRollRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05drain\x18\x02 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12\x10\n" +
@@ -1756,7 +1764,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\x03run\x18\x01 \x01(\v2\x0f.ebb.v1.StepRunR\x03run\x12-\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x13.ebb.v1.StepOutcomeR\aoutcome\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\x04 \x01(\tR\x06output\"\xd4\x03\n" +
+	"\x06output\x18\x04 \x01(\tR\x06output\"\xfc\x03\n" +
 	"\x04Roll\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.ebb.v1.RollRequestR\arequest\x12=\n" +
 	"\frequested_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\x12'\n" +
@@ -1772,7 +1780,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	" \x01(\tR\x04mark\x12\x1f\n" +
 	"\vsteer_after\x18\v \x01(\rR\n" +
 	"steerAfter\x12\x1c\n" +
-	"\tcancelled\x18\f \x01(\bR\tcancelled*l\n" +
+	"\tcancelled\x18\f \x01(\bR\tcancelled\x12&\n" +
+	"\x06caller\x18\r \x01(\v2\x0e.ebb.v1.CallerR\x06caller*l\n" +
 	"\tStepPoint\x12\x1a\n" +
 	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STEP_POINT_START\x10\x01\x12\x14\n" +
@@ -1852,6 +1861,7 @@ var file_ebb_v1_rolls_proto_goTypes = []any{
 	(*DrainEnded)(nil),            // 21: ebb.v1.DrainEnded
 	(*RequestRef)(nil),            // 22: ebb.v1.RequestRef
 	(*Blocker)(nil),               // 23: ebb.v1.Blocker
+	(*Caller)(nil),                // 24: ebb.v1.Caller
 }
 var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	17, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
@@ -1895,11 +1905,12 @@ var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	3,  // 38: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
 	19, // 39: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
 	18, // 40: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	24, // 41: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }
@@ -1907,6 +1918,7 @@ func file_ebb_v1_rolls_proto_init() {
 	if File_ebb_v1_rolls_proto != nil {
 		return
 	}
+	file_ebb_v1_callers_proto_init()
 	file_ebb_v1_events_proto_init()
 	file_ebb_v1_requests_proto_init()
 	type x struct{}

@@ -2050,7 +2050,8 @@ type Pause struct {
 	Name        string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	RequestedBy string                 `protobuf:"bytes,4,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
 	// The drain request that is paused. Empty if all drains are.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId     string  `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Caller        *Caller `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2118,6 +2119,13 @@ func (x *Pause) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *Pause) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
 }
 
 // Fleet is the log's record of the state that applies to all drains.
@@ -2401,7 +2409,7 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -2592,14 +2600,15 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"failed_ids\x18\x0f \x03(\tR\tfailedIds\x1aS\n" +
 	"\tAwayEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\xa3\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\xcb\x01\n" +
 	"\x05Pause\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12!\n" +
 	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestId\"\x97\x02\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12&\n" +
+	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\x97\x02\n" +
 	"\x05Fleet\x12#\n" +
 	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
 	"\fnamed_pauses\x18\x05 \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x12B\n" +
@@ -2694,8 +2703,9 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*DrainRequest)(nil),          // 40: ebb.v1.DrainRequest
 	(*AllocRef)(nil),              // 41: ebb.v1.AllocRef
 	(*Step)(nil),                  // 42: ebb.v1.Step
-	(*Accepted)(nil),              // 43: ebb.v1.Accepted
-	(*Rejected)(nil),              // 44: ebb.v1.Rejected
+	(*Caller)(nil),                // 43: ebb.v1.Caller
+	(*Accepted)(nil),              // 44: ebb.v1.Accepted
+	(*Rejected)(nil),              // 45: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	19, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
@@ -2776,20 +2786,21 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	13, // 75: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
 	20, // 76: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
 	19, // 77: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	13, // 78: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 79: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	19, // 80: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	19, // 81: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	20, // 82: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	19, // 83: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	43, // 84: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	44, // 85: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	19, // 86: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	87, // [87:87] is the sub-list for method output_type
-	87, // [87:87] is the sub-list for method input_type
-	87, // [87:87] is the sub-list for extension type_name
-	87, // [87:87] is the sub-list for extension extendee
-	0,  // [0:87] is the sub-list for field type_name
+	43, // 78: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	13, // 79: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 80: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	19, // 81: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	19, // 82: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	20, // 83: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	19, // 84: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	44, // 85: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	45, // 86: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	19, // 87: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	88, // [88:88] is the sub-list for method output_type
+	88, // [88:88] is the sub-list for method input_type
+	88, // [88:88] is the sub-list for extension type_name
+	88, // [88:88] is the sub-list for extension extendee
+	0,  // [0:88] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2797,6 +2808,7 @@ func file_ebb_v1_stored_proto_init() {
 	if File_ebb_v1_stored_proto != nil {
 		return
 	}
+	file_ebb_v1_callers_proto_init()
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
 	file_ebb_v1_policy_proto_init()

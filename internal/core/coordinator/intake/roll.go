@@ -31,7 +31,7 @@ func (h *Handler) Roll(r *ebbv1.RollRequest, answer *ebbv1.Accepted) error {
 	if len(d.Nodes) == 0 {
 		_, down, _ = h.matching(d.Selector)
 	}
-	h.rolls.Open(r, nodes, down)
+	h.rolls.Open(r, answer.Caller, nodes, down)
 	for _, node := range nodes {
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: state.NodeRef(node)})
 	}

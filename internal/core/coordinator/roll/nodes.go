@@ -162,7 +162,7 @@ func (rs *Rolls) drain(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 
 func requestRef(roll *ebbv1.Roll) *ebbv1.RequestRef {
 	d := roll.Request.Drain
-	return &ebbv1.RequestRef{Id: roll.Request.Id, Message: d.Message, Meta: d.Meta, RequestedBy: d.RequestedBy, At: proto.CloneOf(roll.RequestedAt)}
+	return &ebbv1.RequestRef{Id: roll.Request.Id, Message: d.Message, Meta: d.Meta, RequestedBy: d.RequestedBy, At: proto.CloneOf(roll.RequestedAt), Caller: roll.Caller}
 }
 
 // drainEnded takes a node on from the ending of its roll's request, in the same commit. The request's schedule has counted any failure.

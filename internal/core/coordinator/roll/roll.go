@@ -48,7 +48,7 @@ func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons
 func (rs *Rolls) SetDrainFunc(newDrain DrainFunc) { rs.newDrain = newDrain }
 
 // Open stores a new roll of these nodes. Those in down are skipped. The roll itself is written last, so that a partial run leaves no roll.
-func (rs *Rolls) Open(r *ebbv1.RollRequest, nodes, down []*ebbv1.Node) {
+func (rs *Rolls) Open(r *ebbv1.RollRequest, caller *ebbv1.Caller, nodes, down []*ebbv1.Node) {
 	r = proto.CloneOf(r)
 	r.Drain = rules.RollDrain(r)
 	rs.forgetNodes(r.Id)
@@ -65,7 +65,7 @@ func (rs *Rolls) Open(r *ebbv1.RollRequest, nodes, down []*ebbv1.Node) {
 	}
 	roll := &ebbv1.Roll{
 		Request: r, RequestedAt: rs.Stamp(), State: ebbv1.RollState_ROLL_STATE_RUNNING, Ordered: len(r.Drain.Nodes) > 0,
-		Mark: strconv.FormatUint(rs.Serial(), 36), SteerAfter: 1,
+		Mark: strconv.FormatUint(rs.Serial(), 36), SteerAfter: 1, Caller: caller,
 	}
 	if r.Drain.Nodes = nil; r.AutoConcurrency {
 		// The other half is left to take the work, and is not hit by a patch that turns out to be bad.
