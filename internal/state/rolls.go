@@ -9,6 +9,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// AgentRollID is the id of the one roll that has the reboots which agents ask for. It opens whenever an agent asks, and is never removed.
+const AgentRollID = "ebb-agent"
+
 // Rolls holds the rolls of the last seven days, and their nodes.
 type Rolls struct {
 	byID map[string]*ebbv1.Roll

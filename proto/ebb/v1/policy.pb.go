@@ -138,7 +138,12 @@ type Reboots struct {
 	// The least time from the end of one reboot of a node to the start of its next. 1h when unset.
 	MinInterval *durationpb.Duration `protobuf:"bytes,2,opt,name=min_interval,json=minInterval,proto3" json:"min_interval,omitempty"`
 	// Keep replacements off the nodes that wait for a reboot.
-	Steering      bool `protobuf:"varint,3,opt,name=steering,proto3" json:"steering,omitempty"`
+	Steering bool `protobuf:"varint,3,opt,name=steering,proto3" json:"steering,omitempty"`
+	// Windows that apply only to these reboots.
+	Windows []*Window `protobuf:"bytes,4,rep,name=windows,proto3" json:"windows,omitempty"`
+	// If it is set, a node whose drain has failed does not count as a failure. It goes back into service, and is tried
+	// again after this long.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,5,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +197,20 @@ func (x *Reboots) GetSteering() bool {
 		return x.Steering
 	}
 	return false
+}
+
+func (x *Reboots) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
+func (x *Reboots) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
+	}
+	return nil
 }
 
 // Protection says which pods are stopped only for a request that has evict_protected.
@@ -543,11 +562,14 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
 	"protection\x18\a \x01(\v2\x12.ebb.v1.ProtectionR\n" +
 	"protection\x12)\n" +
-	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\"\x8f\x01\n" +
+	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\"\xf5\x01\n" +
 	"\aReboots\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12<\n" +
 	"\fmin_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vminInterval\x12\x1a\n" +
-	"\bsteering\x18\x03 \x01(\bR\bsteering\".\n" +
+	"\bsteering\x18\x03 \x01(\bR\bsteering\x12(\n" +
+	"\awindows\x18\x04 \x03(\v2\x0e.ebb.v1.WindowR\awindows\x12:\n" +
+	"\vretry_after\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\".\n" +
 	"\n" +
 	"Protection\x12 \n" +
 	"\vannotations\x18\x01 \x03(\tR\vannotations\"9\n" +
@@ -612,17 +634,19 @@ var file_ebb_v1_policy_proto_depIdxs = []int32{
 	1,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
 	7,  // 6: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
 	6,  // 7: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
-	6,  // 8: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	6,  // 9: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
-	3,  // 10: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	6,  // 11: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	8,  // 12: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	6,  // 13: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	4,  // 8: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
+	6,  // 9: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
+	6,  // 10: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	6,  // 11: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	3,  // 12: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
+	6,  // 13: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	8,  // 14: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 15: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }

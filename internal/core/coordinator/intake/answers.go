@@ -85,7 +85,7 @@ func (in *Inbox) RetireRequests() {
 		state.AddAll(inUse, admission.SchedulesOf(d))
 	}
 	for _, id := range in.State.Rolls.IDs() {
-		inUse[state.ScheduleOf(id)] = inUse[state.ScheduleOf(id)] || state.RollOpen(in.State.Rolls.Get(id))
+		inUse[state.ScheduleOf(id)] = inUse[state.ScheduleOf(id)] || state.RollOpen(in.State.Rolls.Get(id)) || id == state.AgentRollID
 	}
 	for _, id := range in.State.ScheduleIDs() {
 		if !inUse[id] && in.State.Policy.TriggerOf(id) == nil {
