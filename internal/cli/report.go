@@ -91,10 +91,7 @@ func (c *connection) explainSuspension(s *ebbv1.RollStatus) {
 
 // reportRows returns a header and a row for each node.
 func reportRows(nodes []*ebbv1.RollNode) [][]string {
-	var steps []*ebbv1.StepStatus
-	if i := slices.IndexFunc(nodes, func(n *ebbv1.RollNode) bool { return len(n.Steps) > 0 }); i >= 0 {
-		steps = nodes[i].Steps
-	}
+	steps := stepsOfAll(nodes)
 	rows := [][]string{{"NODE", "RESULT", "STARTED", "TOOK", "DRAIN", "MOVED", "FORCED"}}
 	for _, step := range steps {
 		rows[0] = append(rows[0], strings.ToUpper(step.Spec.Name))
@@ -107,14 +104,32 @@ func reportRows(nodes []*ebbv1.RollNode) [][]string {
 		if n.Drain != nil {
 			row[5], row[6] = fmt.Sprint(n.Moved), fmt.Sprint(n.Forced)
 		}
-		for i := range steps {
-			if row = append(row, "-"); i < len(n.Steps) {
+		for _, column := range steps {
+			row = append(row, "-")
+			if i := slices.IndexFunc(n.Steps, namedLike(column)); i >= 0 {
 				row[len(row)-1] = stepCell(n.Steps[i])
 			}
 		}
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// stepsOfAll returns one step of each name, in the order of their points. Each agent has its own steps.
+func stepsOfAll(nodes []*ebbv1.RollNode) (steps []*ebbv1.StepStatus) {
+	for _, n := range nodes {
+		for _, step := range n.Steps {
+			if !slices.ContainsFunc(steps, namedLike(step)) {
+				steps = append(steps, step)
+			}
+		}
+	}
+	slices.SortStableFunc(steps, func(a, b *ebbv1.StepStatus) int { return cmp.Compare(a.Spec.Point, b.Spec.Point) })
+	return steps
+}
+
+func namedLike(step *ebbv1.StepStatus) func(*ebbv1.StepStatus) bool {
+	return func(other *ebbv1.StepStatus) bool { return other.Spec.Name == step.Spec.Name }
 }
 
 func between(start, end *timestamppb.Timestamp) string {
@@ -142,7 +157,7 @@ func stepCell(step *ebbv1.StepStatus) string {
 
 // reportNotes returns what the table leaves out about a node.
 func reportNotes(n *ebbv1.RollNode) (notes []string) {
-	if n.Message != "" || state.UnderWay(n) {
+	if n.Message != "" || state.UnderWay(n) || explain.RebootAdvice(n) != "" {
 		notes = append(notes, rollNodeWords(n))
 	}
 	var forced []string

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
@@ -33,7 +34,7 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 		remedy.Command += c.targetFlags
 	}
 	lines = slices.Concat(lines, []string{"  " + b.Message}, remedyLines("    ", b))
-	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES {
+	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES && s.Request.Id != state.AgentRollID {
 		lines = append(lines, "  To carry on after that, run the roll's command again.")
 	}
 	return lines
@@ -88,13 +89,13 @@ func rollNodeWords(n *ebbv1.RollNode) string {
 		if n.Forced > 0 {
 			text += fmt.Sprintf(", %d by force", n.Forced)
 		}
-		return joinWords("; ", text, n.Message)
+		return joinWords("; ", joinWords("; ", text, n.Message), explain.RebootAdvice(n))
 	case ebbv1.RollPhase_ROLL_PHASE_SKIPPED, ebbv1.RollPhase_ROLL_PHASE_FAILED, ebbv1.RollPhase_ROLL_PHASE_CANCELLED:
 		text := joinWords(": ", words.Enum(n.Phase), strings.TrimPrefix(n.Message, "cancelled "))
 		if n.HoldsSlot {
 			text += "; it has not been restored"
 		}
-		return text
+		return joinWords("; ", text, explain.RebootAdvice(n))
 	case ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
 		if step.Message != "" {
 			return "waiting for its restart; the reboot command " + joinWords(": ", step.Message, lastLine(step))

@@ -37,6 +37,8 @@ type Step struct {
 	Spec    *ebbv1.StepSpec
 	Text    string
 	Timeout time.Duration
+	// Root, unless it is empty, is the directory that the command sees as /.
+	Root string
 }
 
 // Run runs the step for one claim, and ends it early when ctx ends. The node reaches the command only through its environment.
@@ -45,7 +47,7 @@ func (s Step) Run(ctx context.Context, requestID string, grant *ebbv1.StepGrant,
 	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	output := &tail{show: show}
-	err := run(ctx, s.Text, output, "EBB_NODE="+grant.NodeName, "EBB_NODE_ID="+grant.Run.NodeId, "EBB_NODE_ADDRESS="+grant.NodeAddress, "EBB_REQUEST="+requestID)
+	err := s.run(ctx, output, "EBB_NODE="+grant.NodeName, "EBB_NODE_ID="+grant.Run.NodeId, "EBB_NODE_ADDRESS="+grant.NodeAddress, "EBB_REQUEST="+requestID)
 	output.showRest()
 	result := &ebbv1.StepResult{Run: grant.Run, Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Output: words.Tail(string(output.kept), tailBytes)}
 	switch exit, ran := errors.AsType[*exec.ExitError](err); {
@@ -73,14 +75,14 @@ func (s Step) Run(ctx context.Context, requestID string, grant *ebbv1.StepGrant,
 }
 
 // run runs a command in a session of its own. It so gets no Ctrl-C, cannot ask questions on the terminal, and can be ended with all its processes.
-func run(ctx context.Context, text string, output io.Writer, env ...string) error {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), shell, "-c", text)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = append(os.Environ(), env...), output, output, &syscall.SysProcAttr{Setsid: true}, outputDelay
+func (s Step) run(ctx context.Context, output io.Writer, env ...string) error {
+	cmd := s.shell(ctx, s.Text)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), output, output, outputDelay
 	if err := cmd.Start(); err != nil {
 		return err
 	}
 	group := -cmd.Process.Pid
-	defer guard(ctx, group)()
+	defer s.guard(ctx, group)()
 	ended := make(chan error, 1)
 	go func() { ended <- cmd.Wait() }()
 	select {
@@ -99,11 +101,18 @@ func run(ctx context.Context, text string, output io.Writer, env ...string) erro
 	return errors.Join(err, ctx.Err())
 }
 
+func (s Step) shell(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), shell, append([]string{"-c"}, args...)...)
+	if cmd.SysProcAttr = (&syscall.SysProcAttr{Setsid: true, Chroot: s.Root}); s.Root != "" {
+		cmd.Dir = "/"
+	}
+	return cmd
+}
+
 // guard has a process group killed if this process dies before release is called. Otherwise a retry could run beside the run that it replaces.
 // The guard is a shell that reads a pipe, which the kernel closes when this process dies.
-func guard(ctx context.Context, group int) (release func()) {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), shell, "-c", `read -r line || kill -s KILL -- "$1"`, "ebb-guard", strconv.Itoa(group))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+func (s Step) guard(ctx context.Context, group int) (release func()) {
+	cmd := s.shell(ctx, `read -r line || kill -s KILL -- "$1"`, "ebb-guard", strconv.Itoa(group))
 	pipe, err := cmd.StdinPipe()
 	if err != nil || cmd.Start() != nil {
 		return func() {}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -32,6 +33,8 @@ func CheckRollRequest(r *ebbv1.RollRequest, spell func(field string) string) err
 	chooses := len(d.Nodes) > 0 || strings.TrimSpace(d.Selector) != ""
 	refuse := func(field, why string) error { return fmt.Errorf("%s does not go with a roll, %s", spell(field), why) }
 	switch {
+	case r.Id == state.AgentRollID:
+		return fmt.Errorf("the id %s belongs to the reboots that agents ask for; choose another", r.Id)
 	case r.All == chooses:
 		return fmt.Errorf("say what to roll with exactly one of: nodes, %s, %s", spell("selector"), spell("all"))
 	case d.Now || IsShutdown(d):

@@ -77,7 +77,7 @@ func StepSafety(snap state.Snapshot, n *ebbv1.RollNode) (_ Safety, busy []*ebbv1
 
 // StepView returns a drain with the options that say which allocs may stay on a node during its steps.
 func StepView(snap state.Snapshot, n *ebbv1.RollNode) *ebbv1.Drain {
-	return &ebbv1.Drain{IgnoreSystem: snap.State.Rolls.Get(n.RequestId).Request.Drain.GetIgnoreSystem()}
+	return &ebbv1.Drain{IgnoreSystem: NodeDrain(snap.State.Rolls.Get(n.RequestId), n).GetIgnoreSystem()}
 }
 
 // RisksQuorum reports whether a node is part of the control plane, and another such node is down or in a roll's slot.
@@ -105,8 +105,11 @@ func otherControlPlaneDown(snap state.Snapshot, node *ebbv1.Node) bool {
 	return false
 }
 
-// Rebooted reports whether a node has restarted since its reboot step was last claimed.
+// Rebooted reports whether a node has restarted since its reboot step was last claimed. If the node has an agent, that has to say so too.
 func Rebooted(n *ebbv1.RollNode, node *ebbv1.Node) bool {
+	if n.Agent != nil && !n.Agent.Restarted {
+		return false
+	}
 	if n.BootId != "" {
 		return node.BootId != n.BootId && node.BootId != ""
 	}

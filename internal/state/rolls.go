@@ -58,6 +58,9 @@ func (r Rolls) IDs() []string { return slices.Sorted(maps.Keys(r.byID)) }
 // IDsWithNodes returns, in order, each id that has nodes. A roll's nodes are stored before the roll, and removed after it.
 func (r Rolls) IDsWithNodes() []string { return slices.Sorted(maps.Keys(r.nodes)) }
 
+// HasNodes reports whether a roll has any node. Only the agents' roll can have none.
+func (r Rolls) HasNodes(id string) bool { return len(r.nodes[id]) > 0 }
+
 // Node returns one node of a roll, or nil.
 func (r Rolls) Node(id, nodeID string) *ebbv1.RollNode { return r.nodes[id][nodeID] }
 

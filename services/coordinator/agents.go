@@ -14,6 +14,8 @@ func (s *shell) agentReply(caller *ebbv1.Caller, body wire.Body) *ebbv1.AgentRep
 		return &ebbv1.AgentReply{Error: problem.Error()}
 	}
 	out := s.loop.Handle(coordinator.AgentRead{Report: report, Caller: caller}, s.Clock())
-	s.step.Reset(time.Until(*out.StepAt))
+	if out.StepAt != nil {
+		s.step.Reset(time.Until(*out.StepAt))
+	}
 	return out.AgentReply
 }

@@ -100,6 +100,9 @@ func (r *Runner) Finished(result *ebbv1.StepResult) {
 	r.finished[result.Run.NodeId] = result
 }
 
+// Forget lets run numbers start again from 1, as they do when a node begins anew.
+func (r *Runner) Forget() { clear(r.started) }
+
 // Leave makes the runner claim no more steps.
 func (r *Runner) Leave() { r.report.Leaving, r.report.Claims = true, nil }
 

@@ -30,8 +30,9 @@ type AgentReport struct {
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// An id that changes each time the machine restarts, and at no other time.
 	BootId string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
-	// Empty unless the node needs a reboot. A sentinel that has outlasted a reboot causes no other until this text changes.
-	Sentinel string `protobuf:"bytes,3,opt,name=sentinel,proto3" json:"sentinel,omitempty"`
+	// Empty unless the node needs a reboot, and unset if the agent cannot tell. A sentinel that has outlasted a reboot
+	// causes no other until this text changes.
+	Sentinel *string `protobuf:"bytes,3,opt,name=sentinel,proto3,oneof" json:"sentinel,omitempty"`
 	// The agent's steps, in order. One of them reboots.
 	Steps []*StepSpec `protobuf:"bytes,4,rep,name=steps,proto3" json:"steps,omitempty"`
 	// The agent is the runner of its own node's steps. request_id is ignored.
@@ -87,8 +88,8 @@ func (x *AgentReport) GetBootId() string {
 }
 
 func (x *AgentReport) GetSentinel() string {
-	if x != nil {
-		return x.Sentinel
+	if x != nil && x.Sentinel != nil {
+		return *x.Sentinel
 	}
 	return ""
 }
@@ -120,14 +121,16 @@ type AgentReply struct {
 	// Why there is no answer. Nothing else is set then.
 	Error string `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	// The node's latest reboot. Unset if it has had none.
-	Node *RollNode `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Reboot *RollNode `protobuf:"bytes,2,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// The step that the agent may claim, and its stored claim.
 	Due     []*StepRun   `protobuf:"bytes,3,rep,name=due,proto3" json:"due,omitempty"`
 	Granted []*StepGrant `protobuf:"bytes,4,rep,name=granted,proto3" json:"granted,omitempty"`
 	// Why the node's reboot does not start or go on, as display text.
 	Waiting string `protobuf:"bytes,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// When to send the next report. If it is unset, none is needed until the sentinel changes.
-	ReportIn      *durationpb.Duration `protobuf:"bytes,6,opt,name=report_in,json=reportIn,proto3" json:"report_in,omitempty"`
+	ReportIn *durationpb.Duration `protobuf:"bytes,6,opt,name=report_in,json=reportIn,proto3" json:"report_in,omitempty"`
+	// The agent's node. Unset until ebb has read the cluster.
+	Node          *NodeRef `protobuf:"bytes,7,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,9 +172,9 @@ func (x *AgentReply) GetError() string {
 	return ""
 }
 
-func (x *AgentReply) GetNode() *RollNode {
+func (x *AgentReply) GetReboot() *RollNode {
 	if x != nil {
-		return x.Node
+		return x.Reboot
 	}
 	return nil
 }
@@ -204,26 +207,35 @@ func (x *AgentReply) GetReportIn() *durationpb.Duration {
 	return nil
 }
 
+func (x *AgentReply) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 var File_ebb_v1_agents_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_agents_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/agents.proto\x12\x06ebb.v1\x1a\x12ebb/v1/rolls.proto\x1a\x1egoogle/protobuf/duration.proto\"\xd1\x01\n" +
+	"\x13ebb/v1/agents.proto\x12\x06ebb.v1\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/rolls.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe3\x01\n" +
 	"\vAgentReport\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x17\n" +
-	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x1a\n" +
-	"\bsentinel\x18\x03 \x01(\tR\bsentinel\x12&\n" +
+	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x1f\n" +
+	"\bsentinel\x18\x03 \x01(\tH\x00R\bsentinel\x88\x01\x01\x12&\n" +
 	"\x05steps\x18\x04 \x03(\v2\x10.ebb.v1.StepSpecR\x05steps\x12,\n" +
 	"\x06runner\x18\x05 \x01(\v2\x14.ebb.v1.RunnerReportR\x06runner\x12#\n" +
-	"\rignore_system\x18\x06 \x01(\bR\fignoreSystem\"\xea\x01\n" +
+	"\rignore_system\x18\x06 \x01(\bR\fignoreSystemB\v\n" +
+	"\t_sentinel\"\x93\x02\n" +
 	"\n" +
 	"AgentReply\x12\x14\n" +
-	"\x05error\x18\x01 \x01(\tR\x05error\x12$\n" +
-	"\x04node\x18\x02 \x01(\v2\x10.ebb.v1.RollNodeR\x04node\x12!\n" +
+	"\x05error\x18\x01 \x01(\tR\x05error\x12(\n" +
+	"\x06reboot\x18\x02 \x01(\v2\x10.ebb.v1.RollNodeR\x06reboot\x12!\n" +
 	"\x03due\x18\x03 \x03(\v2\x0f.ebb.v1.StepRunR\x03due\x12+\n" +
 	"\agranted\x18\x04 \x03(\v2\x11.ebb.v1.StepGrantR\agranted\x12\x18\n" +
 	"\awaiting\x18\x05 \x01(\tR\awaiting\x126\n" +
-	"\treport_in\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\breportInB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\treport_in\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\breportIn\x12#\n" +
+	"\x04node\x18\a \x01(\v2\x0f.ebb.v1.NodeRefR\x04nodeB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_agents_proto_rawDescOnce sync.Once
@@ -247,19 +259,21 @@ var file_ebb_v1_agents_proto_goTypes = []any{
 	(*StepRun)(nil),             // 5: ebb.v1.StepRun
 	(*StepGrant)(nil),           // 6: ebb.v1.StepGrant
 	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*NodeRef)(nil),             // 8: ebb.v1.NodeRef
 }
 var file_ebb_v1_agents_proto_depIdxs = []int32{
 	2, // 0: ebb.v1.AgentReport.steps:type_name -> ebb.v1.StepSpec
 	3, // 1: ebb.v1.AgentReport.runner:type_name -> ebb.v1.RunnerReport
-	4, // 2: ebb.v1.AgentReply.node:type_name -> ebb.v1.RollNode
+	4, // 2: ebb.v1.AgentReply.reboot:type_name -> ebb.v1.RollNode
 	5, // 3: ebb.v1.AgentReply.due:type_name -> ebb.v1.StepRun
 	6, // 4: ebb.v1.AgentReply.granted:type_name -> ebb.v1.StepGrant
 	7, // 5: ebb.v1.AgentReply.report_in:type_name -> google.protobuf.Duration
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	8, // 6: ebb.v1.AgentReply.node:type_name -> ebb.v1.NodeRef
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_agents_proto_init() }
@@ -267,7 +281,9 @@ func file_ebb_v1_agents_proto_init() {
 	if File_ebb_v1_agents_proto != nil {
 		return
 	}
+	file_ebb_v1_events_proto_init()
 	file_ebb_v1_rolls_proto_init()
+	file_ebb_v1_agents_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -682,7 +682,9 @@ type RollNode struct {
 	BootId    string   `protobuf:"bytes,19,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	Restarts  uint64   `protobuf:"varint,20,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// The node has been cordoned to steer replacements away from it, and ebb has not lifted that cordon since.
-	Steered       bool `protobuf:"varint,21,opt,name=steered,proto3" json:"steered,omitempty"`
+	Steered bool `protobuf:"varint,21,opt,name=steered,proto3" json:"steered,omitempty"`
+	// Set if the node's own agent has asked for its reboot.
+	Agent         *AgentRequest `protobuf:"bytes,22,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +866,135 @@ func (x *RollNode) GetSteered() bool {
 	return false
 }
 
+func (x *RollNode) GetAgent() *AgentRequest {
+	if x != nil {
+		return x.Agent
+	}
+	return nil
+}
+
+// AgentRequest is what the coordinator stores of an agent's reports, so that the agent needs no state of its own.
+type AgentRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Caller *Caller                `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
+	At     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	// The agent's latest sentinel. Once the roll has ended on the node, only a different one causes another reboot.
+	Sentinel string `protobuf:"bytes,3,opt,name=sentinel,proto3" json:"sentinel,omitempty"`
+	// The machine's boot id when its reboot step was last claimed, and whether the agent has reported another since.
+	BootId    string `protobuf:"bytes,4,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	Restarted bool   `protobuf:"varint,5,opt,name=restarted,proto3" json:"restarted,omitempty"`
+	// When ebb last saw the end of one of the node's reboots.
+	RebootedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=rebooted_at,json=rebootedAt,proto3" json:"rebooted_at,omitempty"`
+	// The node has given up its slot, and does not start again before this time.
+	NotBefore *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
+	// The same fields of the AgentReport and its RunnerReport.
+	IgnoreSystem  bool                 `protobuf:"varint,8,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
+	Retries       uint32               `protobuf:"varint,9,opt,name=retries,proto3" json:"retries,omitempty"`
+	StepTimeout   *durationpb.Duration `protobuf:"bytes,10,opt,name=step_timeout,json=stepTimeout,proto3" json:"step_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentRequest) Reset() {
+	*x = AgentRequest{}
+	mi := &file_ebb_v1_rolls_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentRequest) ProtoMessage() {}
+
+func (x *AgentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_rolls_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentRequest.ProtoReflect.Descriptor instead.
+func (*AgentRequest) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AgentRequest) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *AgentRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *AgentRequest) GetSentinel() string {
+	if x != nil {
+		return x.Sentinel
+	}
+	return ""
+}
+
+func (x *AgentRequest) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *AgentRequest) GetRestarted() bool {
+	if x != nil {
+		return x.Restarted
+	}
+	return false
+}
+
+func (x *AgentRequest) GetRebootedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RebootedAt
+	}
+	return nil
+}
+
+func (x *AgentRequest) GetNotBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotBefore
+	}
+	return nil
+}
+
+func (x *AgentRequest) GetIgnoreSystem() bool {
+	if x != nil {
+		return x.IgnoreSystem
+	}
+	return false
+}
+
+func (x *AgentRequest) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *AgentRequest) GetStepTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.StepTimeout
+	}
+	return nil
+}
+
 // RollStatus sums up a roll. The coordinator stores it once and publishes it on roll.halted each time that the roll
 // halts, and on roll.ended when it ends. A roll whose failed nodes are retried ends again. A duplicate is a redelivery.
 type RollStatus struct {
@@ -896,7 +1027,7 @@ type RollStatus struct {
 
 func (x *RollStatus) Reset() {
 	*x = RollStatus{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[4]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1039,7 @@ func (x *RollStatus) String() string {
 func (*RollStatus) ProtoMessage() {}
 
 func (x *RollStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[4]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1052,7 @@ func (x *RollStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollStatus.ProtoReflect.Descriptor instead.
 func (*RollStatus) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RollStatus) GetRequest() *RequestRef {
@@ -1050,7 +1181,7 @@ type RollQuery struct {
 
 func (x *RollQuery) Reset() {
 	*x = RollQuery{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[5]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1193,7 @@ func (x *RollQuery) String() string {
 func (*RollQuery) ProtoMessage() {}
 
 func (x *RollQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[5]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1206,7 @@ func (x *RollQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollQuery.ProtoReflect.Descriptor instead.
 func (*RollQuery) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RollQuery) GetRequestId() string {
@@ -1118,7 +1249,7 @@ type RollReply struct {
 
 func (x *RollReply) Reset() {
 	*x = RollReply{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[6]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1261,7 @@ func (x *RollReply) String() string {
 func (*RollReply) ProtoMessage() {}
 
 func (x *RollReply) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[6]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1274,7 @@ func (x *RollReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollReply.ProtoReflect.Descriptor instead.
 func (*RollReply) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RollReply) GetError() string {
@@ -1211,7 +1342,7 @@ type RunnerReport struct {
 
 func (x *RunnerReport) Reset() {
 	*x = RunnerReport{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[7]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1354,7 @@ func (x *RunnerReport) String() string {
 func (*RunnerReport) ProtoMessage() {}
 
 func (x *RunnerReport) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[7]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1367,7 @@ func (x *RunnerReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunnerReport.ProtoReflect.Descriptor instead.
 func (*RunnerReport) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunnerReport) GetRequestId() string {
@@ -1308,7 +1439,7 @@ type StepRun struct {
 
 func (x *StepRun) Reset() {
 	*x = StepRun{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[8]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1451,7 @@ func (x *StepRun) String() string {
 func (*StepRun) ProtoMessage() {}
 
 func (x *StepRun) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[8]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1464,7 @@ func (x *StepRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepRun.ProtoReflect.Descriptor instead.
 func (*StepRun) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StepRun) GetNodeId() string {
@@ -1371,7 +1502,7 @@ type StepGrant struct {
 
 func (x *StepGrant) Reset() {
 	*x = StepGrant{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[9]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1514,7 @@ func (x *StepGrant) String() string {
 func (*StepGrant) ProtoMessage() {}
 
 func (x *StepGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[9]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1527,7 @@ func (x *StepGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepGrant.ProtoReflect.Descriptor instead.
 func (*StepGrant) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StepGrant) GetRun() *StepRun {
@@ -1442,7 +1573,7 @@ type StepResult struct {
 
 func (x *StepResult) Reset() {
 	*x = StepResult{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[10]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1585,7 @@ func (x *StepResult) String() string {
 func (*StepResult) ProtoMessage() {}
 
 func (x *StepResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[10]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1598,7 @@ func (x *StepResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepResult.ProtoReflect.Descriptor instead.
 func (*StepResult) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StepResult) GetRun() *StepRun {
@@ -1528,7 +1659,7 @@ type Roll struct {
 
 func (x *Roll) Reset() {
 	*x = Roll{}
-	mi := &file_ebb_v1_rolls_proto_msgTypes[11]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1671,7 @@ func (x *Roll) String() string {
 func (*Roll) ProtoMessage() {}
 
 func (x *Roll) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_rolls_proto_msgTypes[11]
+	mi := &file_ebb_v1_rolls_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1684,7 @@ func (x *Roll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roll.ProtoReflect.Descriptor instead.
 func (*Roll) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Roll) GetRequest() *RollRequest {
@@ -1680,7 +1811,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\rnot_yet_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vnotYetSince\x12\x18\n" +
 	"\amessage\x18\n" +
 	" \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\v \x01(\tR\x06output\"\xf3\x05\n" +
+	"\x06output\x18\v \x01(\tR\x06output\"\x9f\x06\n" +
 	"\bRollNode\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12#\n" +
@@ -1707,7 +1838,22 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\tobstacles\x18\x12 \x03(\tR\tobstacles\x12\x17\n" +
 	"\aboot_id\x18\x13 \x01(\tR\x06bootId\x12\x1a\n" +
 	"\brestarts\x18\x14 \x01(\x04R\brestarts\x12\x18\n" +
-	"\asteered\x18\x15 \x01(\bR\asteered\"\xb3\x04\n" +
+	"\asteered\x18\x15 \x01(\bR\asteered\x12*\n" +
+	"\x05agent\x18\x16 \x01(\v2\x14.ebb.v1.AgentRequestR\x05agent\"\xaa\x03\n" +
+	"\fAgentRequest\x12&\n" +
+	"\x06caller\x18\x01 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1a\n" +
+	"\bsentinel\x18\x03 \x01(\tR\bsentinel\x12\x17\n" +
+	"\aboot_id\x18\x04 \x01(\tR\x06bootId\x12\x1c\n" +
+	"\trestarted\x18\x05 \x01(\bR\trestarted\x12;\n" +
+	"\vrebooted_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"rebootedAt\x129\n" +
+	"\n" +
+	"not_before\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12#\n" +
+	"\rignore_system\x18\b \x01(\bR\fignoreSystem\x12\x18\n" +
+	"\aretries\x18\t \x01(\rR\aretries\x12<\n" +
+	"\fstep_timeout\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\"\xb3\x04\n" +
 	"\n" +
 	"RollStatus\x12,\n" +
 	"\arequest\x18\x01 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12'\n" +
@@ -1835,7 +1981,7 @@ func file_ebb_v1_rolls_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_rolls_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_ebb_v1_rolls_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ebb_v1_rolls_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ebb_v1_rolls_proto_goTypes = []any{
 	(StepPoint)(0),                // 0: ebb.v1.StepPoint
 	(StepState)(0),                // 1: ebb.v1.StepState
@@ -1846,71 +1992,78 @@ var file_ebb_v1_rolls_proto_goTypes = []any{
 	(*StepSpec)(nil),              // 6: ebb.v1.StepSpec
 	(*StepStatus)(nil),            // 7: ebb.v1.StepStatus
 	(*RollNode)(nil),              // 8: ebb.v1.RollNode
-	(*RollStatus)(nil),            // 9: ebb.v1.RollStatus
-	(*RollQuery)(nil),             // 10: ebb.v1.RollQuery
-	(*RollReply)(nil),             // 11: ebb.v1.RollReply
-	(*RunnerReport)(nil),          // 12: ebb.v1.RunnerReport
-	(*StepRun)(nil),               // 13: ebb.v1.StepRun
-	(*StepGrant)(nil),             // 14: ebb.v1.StepGrant
-	(*StepResult)(nil),            // 15: ebb.v1.StepResult
-	(*Roll)(nil),                  // 16: ebb.v1.Roll
-	(*DrainRequest)(nil),          // 17: ebb.v1.DrainRequest
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*NodeRef)(nil),               // 20: ebb.v1.NodeRef
-	(*DrainEnded)(nil),            // 21: ebb.v1.DrainEnded
-	(*RequestRef)(nil),            // 22: ebb.v1.RequestRef
-	(*Blocker)(nil),               // 23: ebb.v1.Blocker
-	(*Caller)(nil),                // 24: ebb.v1.Caller
+	(*AgentRequest)(nil),          // 9: ebb.v1.AgentRequest
+	(*RollStatus)(nil),            // 10: ebb.v1.RollStatus
+	(*RollQuery)(nil),             // 11: ebb.v1.RollQuery
+	(*RollReply)(nil),             // 12: ebb.v1.RollReply
+	(*RunnerReport)(nil),          // 13: ebb.v1.RunnerReport
+	(*StepRun)(nil),               // 14: ebb.v1.StepRun
+	(*StepGrant)(nil),             // 15: ebb.v1.StepGrant
+	(*StepResult)(nil),            // 16: ebb.v1.StepResult
+	(*Roll)(nil),                  // 17: ebb.v1.Roll
+	(*DrainRequest)(nil),          // 18: ebb.v1.DrainRequest
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*NodeRef)(nil),               // 21: ebb.v1.NodeRef
+	(*DrainEnded)(nil),            // 22: ebb.v1.DrainEnded
+	(*Caller)(nil),                // 23: ebb.v1.Caller
+	(*RequestRef)(nil),            // 24: ebb.v1.RequestRef
+	(*Blocker)(nil),               // 25: ebb.v1.Blocker
 }
 var file_ebb_v1_rolls_proto_depIdxs = []int32{
-	17, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
+	18, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
 	6,  // 1: ebb.v1.RollRequest.steps:type_name -> ebb.v1.StepSpec
-	18, // 2: ebb.v1.RollRequest.step_time:type_name -> google.protobuf.Duration
+	19, // 2: ebb.v1.RollRequest.step_time:type_name -> google.protobuf.Duration
 	0,  // 3: ebb.v1.StepSpec.point:type_name -> ebb.v1.StepPoint
 	6,  // 4: ebb.v1.StepStatus.spec:type_name -> ebb.v1.StepSpec
 	1,  // 5: ebb.v1.StepStatus.state:type_name -> ebb.v1.StepState
-	19, // 6: ebb.v1.StepStatus.started_at:type_name -> google.protobuf.Timestamp
-	19, // 7: ebb.v1.StepStatus.ended_at:type_name -> google.protobuf.Timestamp
-	19, // 8: ebb.v1.StepStatus.retry_at:type_name -> google.protobuf.Timestamp
-	19, // 9: ebb.v1.StepStatus.not_yet_since:type_name -> google.protobuf.Timestamp
-	20, // 10: ebb.v1.RollNode.node:type_name -> ebb.v1.NodeRef
+	20, // 6: ebb.v1.StepStatus.started_at:type_name -> google.protobuf.Timestamp
+	20, // 7: ebb.v1.StepStatus.ended_at:type_name -> google.protobuf.Timestamp
+	20, // 8: ebb.v1.StepStatus.retry_at:type_name -> google.protobuf.Timestamp
+	20, // 9: ebb.v1.StepStatus.not_yet_since:type_name -> google.protobuf.Timestamp
+	21, // 10: ebb.v1.RollNode.node:type_name -> ebb.v1.NodeRef
 	2,  // 11: ebb.v1.RollNode.phase:type_name -> ebb.v1.RollPhase
-	19, // 12: ebb.v1.RollNode.at:type_name -> google.protobuf.Timestamp
+	20, // 12: ebb.v1.RollNode.at:type_name -> google.protobuf.Timestamp
 	7,  // 13: ebb.v1.RollNode.steps:type_name -> ebb.v1.StepStatus
-	19, // 14: ebb.v1.RollNode.started_at:type_name -> google.protobuf.Timestamp
-	19, // 15: ebb.v1.RollNode.ended_at:type_name -> google.protobuf.Timestamp
-	21, // 16: ebb.v1.RollNode.drain:type_name -> ebb.v1.DrainEnded
+	20, // 14: ebb.v1.RollNode.started_at:type_name -> google.protobuf.Timestamp
+	20, // 15: ebb.v1.RollNode.ended_at:type_name -> google.protobuf.Timestamp
+	22, // 16: ebb.v1.RollNode.drain:type_name -> ebb.v1.DrainEnded
 	2,  // 17: ebb.v1.RollNode.failed_in:type_name -> ebb.v1.RollPhase
-	19, // 18: ebb.v1.RollNode.wait_until:type_name -> google.protobuf.Timestamp
-	22, // 19: ebb.v1.RollStatus.request:type_name -> ebb.v1.RequestRef
-	3,  // 20: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
-	19, // 21: ebb.v1.RollStatus.at:type_name -> google.protobuf.Timestamp
-	19, // 22: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
-	23, // 23: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
-	18, // 24: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
-	8,  // 25: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
-	9,  // 26: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
-	8,  // 27: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
-	13, // 28: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
-	14, // 29: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
-	18, // 30: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
-	13, // 31: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
-	15, // 32: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
-	13, // 33: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
-	13, // 34: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	4,  // 35: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	5,  // 36: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
-	19, // 37: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	3,  // 38: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
-	19, // 39: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	18, // 40: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	24, // 41: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	20, // 18: ebb.v1.RollNode.wait_until:type_name -> google.protobuf.Timestamp
+	9,  // 19: ebb.v1.RollNode.agent:type_name -> ebb.v1.AgentRequest
+	23, // 20: ebb.v1.AgentRequest.caller:type_name -> ebb.v1.Caller
+	20, // 21: ebb.v1.AgentRequest.at:type_name -> google.protobuf.Timestamp
+	20, // 22: ebb.v1.AgentRequest.rebooted_at:type_name -> google.protobuf.Timestamp
+	20, // 23: ebb.v1.AgentRequest.not_before:type_name -> google.protobuf.Timestamp
+	19, // 24: ebb.v1.AgentRequest.step_timeout:type_name -> google.protobuf.Duration
+	24, // 25: ebb.v1.RollStatus.request:type_name -> ebb.v1.RequestRef
+	3,  // 26: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
+	20, // 27: ebb.v1.RollStatus.at:type_name -> google.protobuf.Timestamp
+	20, // 28: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
+	25, // 29: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
+	19, // 30: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
+	8,  // 31: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
+	10, // 32: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
+	8,  // 33: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
+	14, // 34: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
+	15, // 35: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
+	19, // 36: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
+	14, // 37: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
+	16, // 38: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
+	14, // 39: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
+	14, // 40: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	4,  // 41: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	5,  // 42: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	20, // 43: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
+	3,  // 44: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	20, // 45: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
+	19, // 46: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	23, // 47: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }
@@ -1927,7 +2080,7 @@ func file_ebb_v1_rolls_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_rolls_proto_rawDesc), len(file_ebb_v1_rolls_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -151,7 +151,7 @@ func (rs *Rolls) deleted(n *ebbv1.RollNode) {
 func (rs *Rolls) drain(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 	switch {
 	case !state.Open(rs.State.Drain(node.Id)):
-		n.DrainId = rs.newDrain(node, roll.Request.Drain, requestRef(roll), state.ScheduleOf(n.RequestId)).Id
+		n.DrainId = rs.newDrain(node, rules.NodeDrain(roll, n), nodeRequestRef(roll, n), state.ScheduleOf(n.RequestId)).Id
 		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_DRAINING)
 	case rules.CompletionStands(rs.Snapshot, n):
 		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_WORKING)
@@ -163,6 +163,15 @@ func (rs *Rolls) drain(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 func requestRef(roll *ebbv1.Roll) *ebbv1.RequestRef {
 	d := roll.Request.Drain
 	return &ebbv1.RequestRef{Id: roll.Request.Id, Message: d.Message, Meta: d.Meta, RequestedBy: d.RequestedBy, At: proto.CloneOf(roll.RequestedAt), Caller: roll.Caller}
+}
+
+// nodeRequestRef is requestRef for one node's drain, for which the node's own agent may have asked.
+func nodeRequestRef(roll *ebbv1.Roll, n *ebbv1.RollNode) *ebbv1.RequestRef {
+	ref := requestRef(roll)
+	if n.Agent != nil {
+		ref.At, ref.Caller = proto.CloneOf(n.Agent.At), n.Agent.Caller
+	}
+	return ref
 }
 
 // drainEnded takes a node on from the ending of its roll's request, in the same commit. The request's schedule has counted any failure.
@@ -186,6 +195,7 @@ func (rs *Rolls) drainEnded(ending *ebbv1.DrainEnded) {
 		rs.turns.requeue(n, gaveWay)
 	case ending.Phase == ebbv1.Phase_PHASE_CANCELLED:
 		rs.end(n, ebbv1.RollPhase_ROLL_PHASE_CANCELLED, ending.Message)
+	case rs.reboots.retryLater(n, "its drain failed: "+ending.Message):
 	default:
 		rs.end(n, ebbv1.RollPhase_ROLL_PHASE_FAILED, "its drain failed: "+ending.Message)
 	}

@@ -59,7 +59,7 @@ func (rs *Rolls) GiveUp(chosen func(requestID string) bool) (warnings []string) 
 		if !chosen(id) || !state.RollOpen(roll) && len(rs.State.Rolls.InSlots(id)) == 0 {
 			continue
 		}
-		roll.Cancelled = true
+		roll.Cancelled = !forAgents(roll)
 		rs.SaveRoll(roll)
 		var names []string
 		for _, n := range slices.DeleteFunc(rs.State.Rolls.InSlots(id), state.UnderWay) {
@@ -79,14 +79,18 @@ func (rs *Rolls) GiveUp(chosen func(requestID string) bool) (warnings []string) 
 func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 	id := roll.Request.Id
 	for _, n := range rs.State.Rolls.Nodes(id) {
-		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED {
+		// No other request could take up a node whose agent still waits for its reboot.
+		wanted := n.Phase == ebbv1.RollPhase_ROLL_PHASE_CANCELLED && (n.Agent.GetSentinel() != "" || n.Agent != nil && n.HoldsSlot)
+		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED && !wanted {
 			continue
 		}
 		if why := rs.whyNoRetry(n); why != "" {
 			warnings = append(warnings, n.Node.Name+" is not tried again, since "+why)
 			continue
 		}
-		if !state.RollOpen(roll) {
+		if forAgents(roll) {
+			rs.reboots.open()
+		} else if !state.RollOpen(roll) {
 			rs.queues.OpenSchedule(roll.Request.Drain, id)
 		}
 		roll.State, roll.EndedAt = ebbv1.RollState_ROLL_STATE_RUNNING, nil
@@ -103,7 +107,7 @@ func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 	switch step := state.CurrentStep(claimed); {
 	case other != nil:
 		return "it is under way in the roll " + other.RequestId
-	case claimed != nil && (claimed != n || !rs.runners.lapsed(n.RequestId, step.RunnerId)):
+	case claimed != nil && (claimed != n || !rs.runners.lapsed(postOf(n), step.RunnerId)):
 		return "its step " + step.Spec.Name + " may still be running"
 	case n.HoldsSlot && state.Open(rs.State.Drain(n.Node.Id)) && !rules.CompletionStands(rs.Snapshot, n):
 		return "it has a drain that someone else requested"
@@ -116,7 +120,7 @@ func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 func (rs *Rolls) StillWorking(node *ebbv1.Node) (what string, sure bool) {
 	if n := rs.State.Rolls.ClaimedOn(node.Id); state.RollNodeEnded(n) && worked(n) {
 		step := state.CurrentStep(n)
-		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.alive(n.RequestId, step.RunnerId)
+		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.alive(postOf(n), step.RunnerId)
 	}
 	for _, id := range rs.State.Rolls.IDs() {
 		if n := rs.State.Rolls.Node(id, node.Id); n.GetHoldsSlot() && state.RollNodeEnded(n) && rules.RebootPending(n, node) {

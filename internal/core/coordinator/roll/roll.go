@@ -32,14 +32,18 @@ type Rolls struct {
 	steps    *steps
 	turns    *turns
 	steering *steering
+	agents   *agents
+	reboots  *reboots
 }
 
 // New returns the Rolls of a new leader. SetDrainFunc has to be called next.
 func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons) *Rolls {
-	rs := &Rolls{Txn: t, queues: queues, drains: drains, cordons: cordons, runners: &runners{Txn: t, began: t.Now, byRoll: map[string]map[string]*runner{}}}
+	rs := &Rolls{Txn: t, queues: queues, drains: drains, cordons: cordons, runners: &runners{Txn: t, began: t.Now, byPost: map[post]map[string]*runner{}}}
 	rs.steps = &steps{Txn: t, rolls: rs, checks: map[string]check{}}
 	rs.turns = &turns{Txn: t, rolls: rs, waiting: map[string][]*ebbv1.RollNode{}}
 	rs.steering = &steering{Txn: t, rolls: rs}
+	rs.agents = &agents{Txn: t, rolls: rs, byNode: map[string]*agent{}, unread: map[string]bool{}}
+	rs.reboots = &reboots{Txn: t, rolls: rs}
 	drains.OnEnding(rs.drainEnded)
 	return rs
 }
@@ -78,6 +82,8 @@ func (rs *Rolls) Open(r *ebbv1.RollRequest, caller *ebbv1.Caller, nodes, down []
 
 // Advance takes the nodes that hold a slot as far as they can go. With a stale mirror it only takes in the results of steps.
 func (rs *Rolls) Advance(fresh bool) {
+	rs.reboots.followPolicy()
+	rs.agents.store()
 	for _, id := range rs.State.Rolls.IDs() {
 		roll := rs.State.Rolls.Get(id)
 		if rs.steps.takeResults(roll); !fresh {
@@ -115,7 +121,7 @@ func (rs *Rolls) noteState(roll *ebbv1.Roll) {
 	id, next := roll.Request.Id, ebbv1.RollState_ROLL_STATE_RUNNING
 	switch {
 	case slices.ContainsFunc(rs.State.Rolls.InSlots(id), state.UnderWay):
-	case len(rs.turns.queue(id)) == 0:
+	case len(rs.turns.queue(id)) == 0 && (!forAgents(roll) || !rs.turns.heldByFailures(roll)):
 		next = rs.outcome(roll)
 	case rs.turns.heldByFailures(roll):
 		next = ebbv1.RollState_ROLL_STATE_HALTED
@@ -155,21 +161,26 @@ func (rs *Rolls) schedule(roll *ebbv1.Roll) *ebbv1.Schedule {
 
 // Expire removes the rolls that ended before the cutoff and hold no slot, and the nodes that belong to no roll.
 func (rs *Rolls) Expire(cutoff time.Time) {
+	rs.reboots.expire()
 	rolls := rs.State.Rolls
 	for _, id := range rolls.IDsWithNodes() {
 		roll := rolls.Get(id)
-		if roll != nil && (state.RollOpen(roll) || roll.EndedAt.AsTime().After(cutoff) || len(rolls.InSlots(id)) > 0) {
+		if roll != nil && (forAgents(roll) || state.RollOpen(roll) || roll.EndedAt.AsTime().After(cutoff) || len(rolls.InSlots(id)) > 0) {
 			continue
 		}
 		rs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Roll{Roll: &ebbv1.Roll{Request: &ebbv1.RollRequest{Id: id}}}, Removed: true})
 		rs.forgetNodes(id)
-		delete(rs.runners.byRoll, id)
+		delete(rs.runners.byPost, post{requestID: id})
 	}
 }
 
 func (rs *Rolls) forgetNodes(id string) {
 	for _, n := range rs.State.Rolls.Nodes(id) {
-		rs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_RollNode{RollNode: &ebbv1.RollNode{RequestId: id, Node: n.Node}}, Removed: true})
+		rs.forgetNode(n)
 		rs.Checkpoint()
 	}
+}
+
+func (rs *Rolls) forgetNode(n *ebbv1.RollNode) {
+	rs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_RollNode{RollNode: &ebbv1.RollNode{RequestId: n.RequestId, Node: n.Node}}, Removed: true})
 }

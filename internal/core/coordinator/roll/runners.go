@@ -22,7 +22,7 @@ const (
 	// The longer time lets a step outlast a break in its runner's link.
 	handOverAfter = 10 * time.Second
 	lapseAfter    = 2 * time.Minute
-	// maxRunners is how many runners of one roll are remembered.
+	// maxRunners is how many runners of one post are remembered.
 	maxRunners = 32
 )
 
@@ -37,29 +37,39 @@ type runners struct {
 	*txn.Txn
 	// began is when this leader began. A runner cannot have been heard before that.
 	began  time.Time
-	byRoll map[string]map[string]*runner
+	byPost map[post]map[string]*runner
 }
 
-func (rn *runners) hear(report *ebbv1.RunnerReport) {
-	if rn.byRoll[report.RequestId] == nil {
-		rn.byRoll[report.RequestId] = map[string]*runner{}
+// post is the work that some runners share: a whole roll, or one node of the agents' roll.
+type post struct{ requestID, nodeID string }
+
+func postOf(n *ebbv1.RollNode) post {
+	if n.Agent != nil {
+		return post{n.RequestId, n.Node.Id}
 	}
-	rn.byRoll[report.RequestId][report.RunnerId] = &runner{report, rn.Now}
-	if all := rn.of(report.RequestId); len(all) > maxRunners {
-		delete(rn.byRoll[report.RequestId], all[len(all)-1].RunnerId)
+	return post{requestID: n.RequestId}
+}
+
+func (rn *runners) hear(p post, report *ebbv1.RunnerReport) {
+	if rn.byPost[p] == nil {
+		rn.byPost[p] = map[string]*runner{}
+	}
+	rn.byPost[p][report.RunnerId] = &runner{report, rn.Now}
+	if all := rn.of(p); len(all) > maxRunners {
+		delete(rn.byPost[p], all[len(all)-1].RunnerId)
 	}
 }
 
-// of returns a roll's runners, the most recently heard first.
-func (rn *runners) of(requestID string) []*runner {
-	return slices.SortedFunc(maps.Values(rn.byRoll[requestID]), func(a, b *runner) int {
+// of returns a post's runners, the most recently heard first.
+func (rn *runners) of(p post) []*runner {
+	return slices.SortedFunc(maps.Values(rn.byPost[p]), func(a, b *runner) int {
 		return cmp.Or(b.heardAt.Compare(a.heardAt), cmp.Compare(a.RunnerId, b.RunnerId))
 	})
 }
 
 // present returns a runner that is present and is not leaving, or nil.
-func (rn *runners) present(requestID string) *runner {
-	for _, r := range rn.of(requestID) {
+func (rn *runners) present(p post) *runner {
+	for _, r := range rn.of(p) {
 		if !r.Leaving && rn.Now.Sub(r.heardAt) <= presentFor {
 			return r
 		}
@@ -68,13 +78,13 @@ func (rn *runners) present(requestID string) *runner {
 }
 
 // mayBePresent is like present, but gives the runners time to find a new leader.
-func (rn *runners) mayBePresent(requestID string) bool {
-	return rn.present(requestID) != nil || len(rn.byRoll[requestID]) == 0 && rn.Now.Sub(rn.began) <= presentFor
+func (rn *runners) mayBePresent(p post) bool {
+	return rn.present(p) != nil || len(rn.byPost[p]) == 0 && rn.Now.Sub(rn.began) <= presentFor
 }
 
 // claimant returns a runner that has just asked for this run, or nil.
-func (rn *runners) claimant(requestID string, run *ebbv1.StepRun) *runner {
-	for _, r := range rn.of(requestID) {
+func (rn *runners) claimant(p post, run *ebbv1.StepRun) *runner {
+	for _, r := range rn.of(p) {
 		if rn.Now.Sub(r.heardAt) <= reportLife && slices.ContainsFunc(r.Claims, func(claim *ebbv1.StepRun) bool { return proto.Equal(claim, run) }) {
 			return r
 		}
@@ -82,18 +92,28 @@ func (rn *runners) claimant(requestID string, run *ebbv1.StepRun) *runner {
 	return nil
 }
 
+// result returns what a runner has reported of the end of a run, or nil.
+func (rn *runners) result(p post, runnerID string, run *ebbv1.StepRun) (*runner, *ebbv1.StepResult) {
+	if r := rn.byPost[p][runnerID]; r != nil {
+		if i := slices.IndexFunc(r.Results, func(result *ebbv1.StepResult) bool { return proto.Equal(result.Run, run) }); i >= 0 {
+			return r, r.Results[i]
+		}
+	}
+	return nil, nil
+}
+
 // alive reports whether a runner has reported lately, even if it is leaving.
-func (rn *runners) alive(requestID, runnerID string) bool {
-	r := rn.byRoll[requestID][runnerID]
+func (rn *runners) alive(p post, runnerID string) bool {
+	r := rn.byPost[p][runnerID]
 	return r != nil && rn.Now.Sub(r.heardAt) <= presentFor
 }
 
 // lapsed reports whether a runner has lost its claims.
-func (rn *runners) lapsed(requestID, runnerID string) bool {
+func (rn *runners) lapsed(p post, runnerID string) bool {
 	heardAt := rn.began
-	if r := rn.byRoll[requestID][runnerID]; r != nil {
+	if r := rn.byPost[p][runnerID]; r != nil {
 		heardAt = r.heardAt
 	}
 	silence := rn.Now.Sub(heardAt)
-	return silence > lapseAfter || silence > handOverAfter && rn.present(requestID) != nil
+	return silence > lapseAfter || silence > handOverAfter && rn.present(p) != nil
 }

@@ -27,6 +27,10 @@ const (
 func (rs *Rolls) count(roll *ebbv1.Roll) *ebbv1.RollStatus {
 	s := &ebbv1.RollStatus{}
 	for n := range rs.State.Rolls.EachNode(roll.Request.Id) {
+		// The agents' roll keeps each node's last reboot, also from before it last opened.
+		if forAgents(roll) && state.RollNodeEnded(n) && !n.HoldsSlot && n.EndedAt.AsTime().Before(roll.RequestedAt.AsTime()) {
+			continue
+		}
 		switch s.Total++; n.Phase {
 		case ebbv1.RollPhase_ROLL_PHASE_QUEUED:
 			s.Queued++
@@ -52,18 +56,18 @@ func (rs *Rolls) Status(roll *ebbv1.Roll) *ebbv1.RollStatus {
 	if !state.RollOpen(roll) {
 		return s
 	}
-	runner := rs.runners.present(id)
+	runner := rs.runners.present(post{requestID: id})
 	if runner != nil {
 		s.Runner = cmp.Or(runner.RunnerName, runner.RunnerId)
 	}
 	switch pauses := rules.RollPauses(rs.Snapshot, id); {
 	case !rs.Mirror.Fresh(rs.Now) && roll.State == ebbv1.RollState_ROLL_STATE_RUNNING:
 		s.Blocker = &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_MIRROR_STALE, Since: s.At, WaitingHelps: true, Message: explain.StaleMirror(rs.Snapshot)}
-	case s.Queued > 0:
+	case s.Queued > 0 || roll.State == ebbv1.RollState_ROLL_STATE_HALTED:
 		_, s.Blocker = rs.turns.next(roll)
 	case len(pauses) > 0:
 		s.Blocker = explain.RollPaused(pauses)
-	case runner == nil:
+	case runner == nil && !forAgents(roll):
 		s.Blocker = explain.NoRunner(roll)
 	}
 	if s.Blocker == nil || s.Blocker.Reason == ebbv1.BlockReason_BLOCK_REASON_QUEUED {
@@ -105,7 +109,7 @@ func (rs *Rolls) estimate(roll *ebbv1.Roll) *durationpb.Duration {
 func (rs *Rolls) Listed(requestID string) (listed []*ebbv1.RollStatus) {
 	var rolls []*ebbv1.Roll
 	for _, id := range rs.State.Rolls.IDs() {
-		if requestID == "" || id == requestID {
+		if id == requestID || requestID == "" && rs.State.Rolls.HasNodes(id) {
 			rolls = append(rolls, rs.State.Rolls.Get(id))
 		}
 	}
@@ -166,6 +170,8 @@ func (rs *Rolls) Hear(report *ebbv1.RunnerReport, now time.Time) *ebbv1.RollRepl
 		return &ebbv1.RollReply{Error: err.Error()}
 	} else if rs.State.Rolls.Get(report.RequestId) == nil {
 		return noSuchRoll(report.RequestId)
+	} else if report.RequestId == state.AgentRollID {
+		return &ebbv1.RollReply{Error: "only a node's own agent runs the steps of the roll " + state.AgentRollID}
 	}
 	rs.SetTime(now)
 	reply := rs.Exchange(report)
@@ -175,22 +181,13 @@ func (rs *Rolls) Hear(report *ebbv1.RunnerReport, now time.Time) *ebbv1.RollRepl
 
 // Exchange is Hear for a report that is known to be valid. The reply has only the steps.
 func (rs *Rolls) Exchange(report *ebbv1.RunnerReport) *ebbv1.RollReply {
-	rs.runners.hear(report)
+	rs.runners.hear(post{requestID: report.RequestId}, report)
 	reply := &ebbv1.RollReply{}
 	for _, n := range rs.State.Rolls.InSlots(report.RequestId) {
-		if step := rules.StepInPhase(n); step.GetState() == ebbv1.StepState_STEP_STATE_DUE {
-			reply.Due = append(reply.Due, runOf(n, step, true))
-		}
+		reply.Due = append(reply.Due, rs.steps.due(n)...)
 	}
 	for _, n := range rs.State.Rolls.Claimed(report.RequestId) {
-		if step := state.CurrentStep(n); step.RunnerId == report.RunnerId {
-			// The runner may learn of its claim long after it was stored, so the node is checked once more.
-			reply.Granted = append(reply.Granted, &ebbv1.StepGrant{
-				Run: runOf(n, step, false), NodeName: n.Node.Name, NodeAddress: rs.Mirror.Node(n.Node.Id).GetAddress(),
-				MayStart: state.UnderWay(n) && !rs.State.Damage.GetPending() && rs.Mirror.Fresh(rs.Now) &&
-					!rules.StepPaused(rs.Snapshot, n) && explain.StepSafety(rs.Snapshot, n) == "",
-			})
-		}
+		reply.Granted = append(reply.Granted, rs.steps.granted(n, report.RunnerId)...)
 	}
 	return reply
 }

@@ -24,9 +24,9 @@ const syncInterval = time.Second
 
 // decide turns a roll's steering on or off.
 func (s *steering) decide(roll *ebbv1.Roll) {
-	id, runners := roll.Request.Id, s.rolls.runners
+	id, runners, whole := roll.Request.Id, s.rolls.runners, post{requestID: roll.Request.Id}
 	wanted := roll.State == ebbv1.RollState_ROLL_STATE_RUNNING && !roll.Request.NoSteering && len(rules.RollPauses(s.Snapshot, id)) == 0 &&
-		(runners.present(id) != nil || roll.Steering && runners.mayBePresent(id))
+		(forAgents(roll) || runners.present(whole) != nil || roll.Steering && runners.mayBePresent(whole))
 	if wanted && !s.Mirror.Has(ebbv1.Feature_FEATURE_STEERING_MARKS) {
 		wanted = rules.MaySteerByCordons(s.Snapshot, roll) && s.hasCapacity(roll)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -48,31 +49,64 @@ func runOf(n *ebbv1.RollNode, step *ebbv1.StepStatus, next bool) *ebbv1.StepRun 
 
 // takeResults acts on the results for the claims that are stored, and on the claims that have lapsed.
 func (s *steps) takeResults(roll *ebbv1.Roll) {
-	id := roll.Request.Id
-	for _, r := range s.rolls.runners.of(id) {
-		for _, result := range r.Results {
-			n := s.State.Rolls.Node(id, result.Run.GetNodeId())
-			if step := state.CurrentStep(n); step.GetState() == ebbv1.StepState_STEP_STATE_CLAIMED && step.RunnerId == r.RunnerId && proto.Equal(result.Run, runOf(n, step, false)) {
-				s.adoptLimits(roll, r)
-				s.finish(roll, n, step, result)
-				s.Checkpoint()
-			}
+	for _, n := range s.State.Rolls.Claimed(roll.Request.Id) {
+		step := state.CurrentStep(n)
+		r, result := s.rolls.runners.result(postOf(n), step.RunnerId, runOf(n, step, false))
+		if result == nil && s.rolls.runners.lapsed(postOf(n), step.RunnerId) {
+			r = s.rolls.runners.present(postOf(n))
+			result = &ebbv1.StepResult{Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Message: "was interrupted, and may or may not have done its work"}
 		}
-	}
-	for _, n := range s.State.Rolls.Claimed(id) {
-		if step := state.CurrentStep(n); s.rolls.runners.lapsed(id, step.RunnerId) {
-			if r := s.rolls.runners.present(id); r != nil {
-				s.adoptLimits(roll, r)
-			}
-			s.finish(roll, n, step, &ebbv1.StepResult{Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Message: "was interrupted, and may or may not have done its work"})
+		if result != nil {
+			s.adoptLimits(roll, n, r)
+			s.finish(roll, n, step, result)
 			s.Checkpoint()
 		}
 	}
 }
 
+// due returns the run that a runner may claim on a node, if there is one.
+func (*steps) due(n *ebbv1.RollNode) []*ebbv1.StepRun {
+	if step := rules.StepInPhase(n); step.GetState() == ebbv1.StepState_STEP_STATE_DUE {
+		return []*ebbv1.StepRun{runOf(n, step, true)}
+	}
+	return nil
+}
+
+// granted returns a runner's stored claim on a node, if it has one.
+func (s *steps) granted(n *ebbv1.RollNode, runnerID string) []*ebbv1.StepGrant {
+	step := state.CurrentStep(n)
+	if step.GetState() != ebbv1.StepState_STEP_STATE_CLAIMED || step.RunnerId != runnerID {
+		return nil
+	}
+	// The runner may learn of its claim long after it was stored, so the node is checked once more.
+	return []*ebbv1.StepGrant{{
+		Run: runOf(n, step, false), NodeName: n.Node.Name, NodeAddress: s.Mirror.Node(n.Node.Id).GetAddress(),
+		MayStart: state.UnderWay(n) && !s.State.Damage.GetPending() && s.Mirror.Fresh(s.Now) &&
+			!rules.StepPaused(s.Snapshot, n) && explain.StepSafety(s.Snapshot, n) == "",
+	}}
+}
+
+// stepLimits is the stored retries and time limit of a runner.
+type stepLimits interface {
+	GetRetries() uint32
+	GetStepTimeout() *durationpb.Duration
+}
+
+func limitsOf(roll *ebbv1.Roll, n *ebbv1.RollNode) stepLimits {
+	if n.Agent != nil {
+		return n.Agent
+	}
+	return roll
+}
+
 // adoptLimits takes the retries and the time limit from a runner. A command that is run again can so allow what the first did not.
-func (s *steps) adoptLimits(roll *ebbv1.Roll, r *runner) {
-	if roll.Retries != r.Retries || !proto.Equal(roll.StepTimeout, r.StepTimeout) {
+// r may be nil. The caller saves the node.
+func (s *steps) adoptLimits(roll *ebbv1.Roll, n *ebbv1.RollNode, r *runner) {
+	switch {
+	case r == nil:
+	case n.Agent != nil:
+		n.Agent.Retries, n.Agent.StepTimeout = r.Retries, r.StepTimeout
+	case roll.Retries != r.Retries || !proto.Equal(roll.StepTimeout, r.StepTimeout):
 		roll.Retries, roll.StepTimeout = r.Retries, r.StepTimeout
 		s.SaveRoll(roll)
 	}
@@ -87,7 +121,7 @@ func (s *steps) finish(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStat
 	if outcome != ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET {
 		step.NotYetSince = nil
 	}
-	switch timeout := roll.StepTimeout.AsDuration(); {
+	switch timeout := limitsOf(roll, n).GetStepTimeout().AsDuration(); {
 	case state.RollNodeEnded(n):
 		// The roll was cancelled while the step ran, so the result is only for the report.
 		if step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp(); outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE && !step.Spec.Reboots {
@@ -101,6 +135,9 @@ func (s *steps) finish(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStat
 		s.rolls.enter(n, ebbv1.RollPhase_ROLL_PHASE_REBOOTING)
 	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE:
 		s.done(n, step, n.Phase)
+	case n.Agent != nil && n.Drain == nil && (outcome == ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET || outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN && step.Spec.Skips):
+		step.State = ebbv1.StepState_STEP_STATE_WAITING
+		s.rolls.reboots.yield(n, yieldFor, step.Spec.Name+" "+step.Message)
 	case outcome == ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET && (timeout == 0 || step.NotYetSince == nil || s.Now.Sub(step.NotYetSince.AsTime()) < timeout):
 		step.NotYetSince = cmp.Or(step.NotYetSince, s.Stamp())
 		s.runAgain(n, step)
@@ -126,7 +163,7 @@ func (s *steps) runAgain(n *ebbv1.RollNode, step *ebbv1.StepStatus) {
 }
 
 func (s *steps) failed(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStatus) {
-	if step.Failures++; step.Failures <= roll.Retries {
+	if step.Failures++; step.Failures <= limitsOf(roll, n).GetRetries() {
 		s.runAgain(n, step)
 		return
 	}
@@ -156,7 +193,12 @@ func (s *steps) advance(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 }
 
 func (s *steps) grant(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node, step *ebbv1.StepStatus) {
-	claimant := s.rolls.runners.claimant(n.RequestId, runOf(n, step, true))
+	claimant := s.rolls.runners.claimant(postOf(n), runOf(n, step, true))
+	if claimant == nil && n.Agent != nil && !s.rolls.agents.present(n.Node.Id) {
+		s.dropCheck(n)
+		s.awaitAgent(roll, n)
+		return
+	}
 	if claimant == nil || rules.StepPaused(s.Snapshot, n) {
 		s.dropCheck(n)
 		s.rolls.stopWaiting(n)
@@ -171,15 +213,26 @@ func (s *steps) grant(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node, ste
 		return
 	}
 	if step.Spec.Reboots {
-		n.BootId, n.Restarts = node.BootId, node.Restarts
+		if n.BootId, n.Restarts = node.BootId, node.Restarts; n.Agent != nil {
+			n.Agent.BootId, n.Agent.Restarted = s.rolls.agents.byNode[n.Node.Id].BootId, false
+		}
 	}
 	if step.NotYetSince != nil {
 		// The time for which the step was due, as in a pause, does not count against its limit.
 		step.NotYetSince = timestamppb.New(step.NotYetSince.AsTime().Add(s.Now.Sub(n.At.AsTime())))
 	}
-	s.adoptLimits(roll, claimant)
+	s.adoptLimits(roll, n, claimant)
 	step.State, step.Runs, step.RunnerId, step.StartedAt = ebbv1.StepState_STEP_STATE_CLAIMED, step.Runs+1, claimant.RunnerId, cmp.Or(step.StartedAt, s.Stamp())
 	s.rolls.enter(n, n.Phase)
+}
+
+// awaitAgent waits for the agent of a node whose step is due. A node that is still in service gives its slot to the next one instead.
+func (s *steps) awaitAgent(roll *ebbv1.Roll, n *ebbv1.RollNode) {
+	if n.Drain != nil {
+		s.rolls.await(roll, n, "its agent is not reporting")
+	} else if s.rolls.agents.silence(n.Node.Id) > presentFor {
+		s.rolls.reboots.yield(n, 0, "its agent was not reporting")
+	}
 }
 
 // inspected has the bridge ask the cluster itself whether a node is cordoned and empty, since the mirror can lag. It reports whether that is so.
@@ -213,11 +266,11 @@ func (s *steps) awaitRestart(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.No
 		s.done(n, step, ebbv1.RollPhase_ROLL_PHASE_WORKING)
 	case !s.Reached(n.WaitUntil):
 		s.rolls.await(roll, n, "waiting for the node to restart")
-	case up:
+	case up && (n.Agent == nil || !n.Agent.Restarted && s.rolls.agents.present(n.Node.Id)):
 		step.Message = strings.TrimSuffix("did not restart the node within "+timeout+"; it "+step.Message, "; it ")
 		s.failed(roll, n, step)
 	default:
 		step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp()
-		s.rolls.fail(n, "the node was not back within "+timeout+" of its reboot")
+		s.rolls.fail(n, explain.NotBack(n, up)+" within "+timeout+" of its reboot")
 	}
 }

@@ -43,9 +43,12 @@ func (t *turns) queue(requestID string) []*ebbv1.RollNode {
 // forget has to be called when a node enters or leaves a queue other than by admit.
 func (t *turns) forget(requestID string) { delete(t.waiting, requestID) }
 
-// requeue puts a node that has not been worked on back in the queue. The steps that it has done stay done.
+// requeue puts a node that has not been worked on back in the queue. The steps that it has done stay done,
+// except for an agent, whose sentinel may be gone by its next turn.
 func (t *turns) requeue(n *ebbv1.RollNode, why string) {
-	t.rolls.freeSlot(n)
+	if t.rolls.freeSlot(n); n.Agent != nil && !worked(n) {
+		n.Steps, n.StartedAt = nil, nil
+	}
 	n.Phase, n.Message, n.Drain, n.WaitUntil = ebbv1.RollPhase_ROLL_PHASE_QUEUED, why, nil, nil
 	t.rolls.publish(n)
 	t.forget(n.RequestId)
@@ -66,8 +69,11 @@ func (t *turns) admit(roll *ebbv1.Roll) {
 			s.Zone = n.Zone
 			t.SaveSchedule(s)
 		}
-		if len(n.Steps) == 0 {
-			for _, spec := range roll.Request.Steps {
+		if specs := roll.Request.Steps; len(n.Steps) == 0 {
+			if n.Agent != nil {
+				specs = t.rolls.agents.begin(n)
+			}
+			for _, spec := range specs {
 				n.Steps = append(n.Steps, &ebbv1.StepStatus{Spec: spec})
 			}
 		}
@@ -106,9 +112,9 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 		return nil, explain.RollHalted(t.Snapshot, roll, s, t.failedOut(roll), t.heldByFailedSlots(roll))
 	case len(pauses) > 0:
 		return nil, explain.RollPaused(pauses)
-	case t.rolls.runners.present(id) == nil:
+	case !forAgents(roll) && t.rolls.runners.present(post{requestID: id}) == nil:
 		return nil, explain.NoRunner(roll)
-	case len(out) >= width(roll):
+	case len(out) >= width(roll) || len(t.queue(id)) == 0:
 		return nil, nil
 	case (s.Spacing.AsDuration() > 0 || t.State.Policy.GetSpacing().AsDuration() > 0) && slices.ContainsFunc(out, beforeDrain):
 		// The spacing counts from the start of that node's drain.
@@ -116,6 +122,9 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 	}
 	candidates, busy := t.candidates(roll, out)
 	if len(candidates) == 0 && busy != nil {
+		if wait := t.rolls.reboots.wait(busy); wait.Reason != 0 {
+			return nil, explain.RebootsWait(t.Snapshot, busy, wait)
+		}
 		return nil, explain.RollNodesBusy(t.Snapshot, busy)
 	}
 	n := t.choose(roll, candidates, out)
@@ -124,6 +133,9 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 	}
 	d := &ebbv1.Drain{Node: n.Node, RequestedAt: roll.RequestedAt}
 	rules.Join(t.Snapshot, d, roll.Request.Drain, requestRef(roll), &ebbv1.Member{})
+	if b := t.rolls.reboots.blocker(roll, n, d); b != nil {
+		return nil, b
+	}
 	candidate := t.rolls.queues.RollCandidate(d, s)
 	wait := rules.Admit(t.Snapshot, candidate)
 	if wait == nil || wait.Reason == rules.NodeNotMarked {
@@ -141,6 +153,8 @@ func (t *turns) candidates(roll *ebbv1.Roll, out []*ebbv1.RollNode) (free []*ebb
 	zone := queue[0].Zone
 	if len(out) > 0 {
 		zone = out[0].Zone
+	} else if i := slices.IndexFunc(queue, func(n *ebbv1.RollNode) bool { return t.rolls.reboots.wait(n).Reason == 0 }); i >= 0 {
+		zone = queue[i].Zone
 	}
 	for _, n := range queue {
 		switch {
@@ -148,7 +162,7 @@ func (t *turns) candidates(roll *ebbv1.Roll, out []*ebbv1.RollNode) (free []*ebb
 			return free, busy
 		case n.Zone != zone:
 		case state.Open(t.State.Drain(n.Node.Id)) || t.State.Rolls.UnderWayOn(n.Node.Id) != nil || t.State.Rolls.ClaimedOn(n.Node.Id) != nil ||
-			rules.RisksQuorum(t.Snapshot, t.Mirror.Node(n.Node.Id)):
+			t.rolls.reboots.wait(n).Reason != 0 || rules.RisksQuorum(t.Snapshot, t.Mirror.Node(n.Node.Id)):
 			busy = cmp.Or(busy, n)
 		default:
 			free = append(free, n)
