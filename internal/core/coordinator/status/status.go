@@ -30,6 +30,8 @@ type Reporter struct {
 	*txn.Txn
 	// Counts has the numbers that the last call of Count found.
 	Counts Counts
+	// PolicyNotes returns what status has to say about the policy.
+	PolicyNotes func() []string
 
 	inbox  *intake.Inbox
 	queues *admission.Queues
@@ -41,7 +43,7 @@ type Reporter struct {
 
 // New returns a Reporter for a leader that begins now.
 func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues, rolls *roll.Rolls) *Reporter {
-	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, stalled: map[string]stall{}, began: t.Now}
+	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, stalled: map[string]stall{}, began: t.Now, PolicyNotes: func() []string { return nil }}
 }
 
 // pageBytes is the size at which a page of status ends. In JSON a page is about three times as large.
@@ -200,7 +202,7 @@ func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 }
 
 func (rp *Reporter) notes() (notes []string) {
-	notes = append(damage.Notes(rp.Snapshot), rp.shiftNotes()...)
+	notes = slices.Concat(damage.Notes(rp.Snapshot), rp.shiftNotes(), rp.PolicyNotes())
 	for _, pause := range state.Pauses(rp.State.Fleet) {
 		notes = append(notes, explain.PauseNote(pause))
 	}
