@@ -40,6 +40,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A deadline made ebb stop allocs without regard to their budgets.
+      - alert: EbbPolicyHasAProblem
+        expr: max by (kind) (ebb_policy_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy in force is not what a coordinator's file says ({{ $labels.kind }}). See ebb status, or that coordinator's log.
       - alert: EbbRequestsWait
         expr: sum(ebb_input_lag_messages{stream="EBB_REQUESTS"}) > 0
         for: 5m

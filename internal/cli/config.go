@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/config"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -77,5 +78,12 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 		}
 		s.result("%s for %s, after %s: %s apart, at most %s cordoned, deadline %s, %s", kind, state.TriggerName(t), words.Duration(t.Lasted.AsDuration()),
 			words.Duration(t.Spacing.AsDuration()), share(t.MaxCordoned), words.Duration(t.Deadline.AsDuration()), words.Count(t.Retries, "retry"))
+		if t.Tag != nil {
+			removal := "withdraws the request, and lifts the trigger's cordon"
+			if t.NoWithdraw {
+				removal = "changes nothing"
+			}
+			s.result("  it fires only on %s; removing the %s %s", rules.ClusterFor(t.Tag.Kind), words.Enum(t.Tag.Kind), removal)
+		}
 	}
 }

@@ -14,9 +14,7 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -32,19 +30,24 @@ const (
 
 // Load reads a policy file. Its errors have the file, the line and the cause.
 func Load(path string) (*ebbv1.Policy, error) {
+	data, err := readBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	return read(path, data)
+}
+
+func readBytes(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
 	data, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
-	if err != nil {
-		return nil, err
-	}
 	if len(data) > maxBytes {
 		return nil, fmt.Errorf("%s: it is over the limit of %d bytes", path, maxBytes)
 	}
-	return read(path, data)
+	return data, err
 }
 
 func read(path string, data []byte) (*ebbv1.Policy, error) {
@@ -140,29 +143,4 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 		},
 		"from": into(&w.From, parseTimeOfDay), "to": into(&w.To, parseTimeOfDay), "timezone": into(&w.Timezone, parseZone),
 	}, "from", "to")
-}
-
-func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
-	t := &ebbv1.Trigger{Spacing: durationpb.New(10 * time.Minute), MaxCordoned: &ebbv1.Share{Amount: 10, Percent: true}, Backoff: durationpb.New(5 * time.Minute)}
-	var c condition
-	err := readMap(n, fields{
-		"condition": into(&c, parseCondition), "selector": into(&t.Selector, parseSelector),
-		"spacing": into(&t.Spacing, parseDuration), "max_cordoned": into(&t.MaxCordoned, parseShare),
-		"deadline": into(&t.Deadline, parsePositiveDuration), "on_deadline": into(&t.OnDeadline, parseOnDeadline),
-		"retries": into(&t.Retries, parseCount), "backoff": into(&t.Backoff, parsePositiveDuration), "dry_run": flag(&t.DryRun),
-		"delete_emptydir_data": flag(&t.DeleteEmptydirData), "evict_unmanaged": flag(&t.EvictUnmanaged),
-		"evict_protected": flag(&t.EvictProtected), "stop_batch": flag(&t.StopBatch),
-	}, "condition")
-	if err != nil {
-		return err
-	}
-	t.ConditionType, t.ConditionStatus, t.Lasted = c.kind, c.status, c.lasted
-	t.Deadline = cmp.Or(t.Deadline, durationpb.New(rules.DefaultDeadline))
-	for _, other := range policy.Triggers {
-		if state.TriggerName(other) == state.TriggerName(t) {
-			return errorAt(n, "there is a trigger for %s already", state.TriggerName(t))
-		}
-	}
-	policy.Triggers = append(policy.Triggers, t)
-	return nil
 }

@@ -117,6 +117,13 @@ type Configurer interface {
 	Configure(policy *ebbv1.Policy) (changed bool)
 }
 
+// StatusWriter is a driver that reports the tags of nodes, and answers them on the node.
+type StatusWriter interface {
+	// SetTagStatus writes a status on a node, or with nil removes it. If the node has changed in a way that could make the status wrong, it
+	// writes nothing and returns nil, since the watch will report that change.
+	SetTagStatus(ctx context.Context, node *ebbv1.Node, status *ebbv1.TagStatus) error
+}
+
 // Finder is a driver that can look a node up with no mirror.
 type Finder interface {
 	// Find returns the node with this name or id. Only its Id and Name are set.
@@ -155,6 +162,8 @@ type Identity struct {
 	// OnDeadline is what the cluster's own drainer would do at a deadline.
 	OnDeadline ebbv1.OnDeadline
 	Features   []ebbv1.Feature
+	// TagKeys lists the tags that the watch reports, as state.TagKey spells them. A driver that lists any is a StatusWriter.
+	TagKeys []string
 }
 
 // Has reports whether the cluster has a feature.

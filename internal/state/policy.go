@@ -24,7 +24,7 @@ type Policy struct {
 // Trigger is a trigger with its selector parsed.
 type Trigger struct {
 	*ebbv1.Trigger
-	// Name consists of the trigger's condition and selector, and is unique.
+	// Name consists of the trigger's condition or tag and its selector, and is unique.
 	Name     string
 	selector labels.Selector
 }
@@ -45,6 +45,9 @@ func CompilePolicy(p *ebbv1.Policy) (*Policy, error) {
 		if err == nil && policy.TriggerNamed(name) != nil {
 			err = fmt.Errorf("there are two triggers for %s", name)
 		}
+		if err == nil && t.Tag != nil && (t.ConditionType != "" || t.Tag.Kind == ebbv1.TagKind_TAG_KIND_UNSPECIFIED || t.Tag.Key == "") {
+			err = fmt.Errorf("the trigger for %s needs a tag with a kind and a key, and no condition", name)
+		}
 		if errs = append(errs, err); err == nil {
 			policy.CompiledTriggers = append(policy.CompiledTriggers, &Trigger{t, name, selector})
 		}
@@ -52,9 +55,12 @@ func CompilePolicy(p *ebbv1.Policy) (*Policy, error) {
 	return policy, errors.Join(errs...)
 }
 
-// TriggerName returns a trigger's condition and selector. A trigger keeps its identity when its other settings change.
+// TriggerName returns a trigger's condition or tag, and its selector. A trigger keeps its identity when its other settings change.
 func TriggerName(t *ebbv1.Trigger) string {
 	name := t.ConditionType + "=" + t.ConditionStatus
+	if t.Tag != nil {
+		name = patternText(t.Tag)
+	}
 	if t.Selector != "" {
 		name += " on " + t.Selector
 	}
@@ -111,12 +117,35 @@ func ParseSelector(text string) (labels.Selector, error) {
 // Covers reports whether the trigger's selector matches a node.
 func (t *Trigger) Covers(node *ebbv1.Node) bool { return t.selector.Matches(labels.Set(node.Labels)) }
 
-// ConditionOn returns the node's condition that the trigger matches, or nil.
-func (t *Trigger) ConditionOn(node *ebbv1.Node) *ebbv1.Condition {
+// Since returns the time since which a node has had the trigger's condition or tag. It returns false if the node does not have it.
+func (t *Trigger) Since(node *ebbv1.Node) (time.Time, bool) {
+	if t.Tag != nil {
+		tag := t.TagOn(node)
+		return tag.GetSince().AsTime(), tag != nil
+	}
 	for _, c := range node.Conditions {
 		if c.Type == t.ConditionType && strings.EqualFold(c.Status, t.ConditionStatus) && t.Covers(node) {
-			return c
+			return c.Since.AsTime(), true
 		}
 	}
-	return nil
+	return time.Time{}, false
+}
+
+// DroppedLimits returns the keys of the policy file that limit drains in one policy, and are missing from the next.
+func DroppedLimits(from, to *ebbv1.Policy) (keys []string) {
+	for _, limit := range []struct {
+		key      string
+		had, has bool
+	}{
+		{"max_draining", from.GetMaxDraining() != nil, to.GetMaxDraining() != nil},
+		{"spacing", from.GetSpacing() != nil, to.GetSpacing() != nil},
+		{"windows", len(from.GetWindows()) > 0, len(to.GetWindows()) > 0},
+		{"protecting_annotations", from.GetProtection() != nil, to.GetProtection() != nil},
+		{"reboots", from.GetReboots() != nil, to.GetReboots() != nil},
+	} {
+		if limit.had && !limit.has {
+			keys = append(keys, limit.key)
+		}
+	}
+	return keys
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,8 +32,13 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
 	BatchInterval time.Duration
-	// Policy has the limits and triggers, if any. It replaces the stored one when the service takes the lead.
+	// Policy has the limits and triggers, if any. It replaces the stored one when the service takes the lead, unless another
+	// coordinator has stored a newer one since Run was called.
 	Policy *ebbv1.Policy
+	// PolicyFile, if set, is read in place of Policy, and read again whenever it changes. Run fails if the file is invalid at first.
+	PolicyFile string
+	// Reload, if set, makes the service read PolicyFile at once for each signal, and accept it even if it looks cut short.
+	Reload <-chan os.Signal
 }
 
 const (
@@ -43,13 +49,15 @@ const (
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	if _, err := state.CompilePolicy(c.Policy); err != nil {
+	policy, err := openPolicy(c)
+	if err != nil {
 		return fmt.Errorf("the policy: %w", err)
 	}
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewCoordinator(c.Metrics)
+	defer policy.watch(ctx, c, meters)()
 	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
-		config := coordinator.Config{Policy: c.Policy, BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
-		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, mirror: s.FollowMirror(ctx, wire.WholeMirror)}
+		config := coordinator.Config{BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
+		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, policy: policy, mirror: s.FollowMirror(ctx, wire.WholeMirror)}
 		s.Report(state.ErrCatchingUp)
 		if err := store.RecoverLog(ctx, &s.Committer, s.Log); err != nil {
 			return err

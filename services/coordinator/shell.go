@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // shell does the I/O of one session: it sends events to the loop, and carries out the effects.
@@ -19,6 +21,9 @@ type shell struct {
 	*service.Session
 	loop   *coordinator.Loop
 	meters *metrics.Coordinator
+	policy *ownPolicy
+	// policyNotes is what has been logged about the policy, and still applies.
+	policyNotes []string
 
 	mirror  <-chan state.MirrorUpdate
 	log     <-chan state.LogUpdate
@@ -78,11 +83,16 @@ func (s *shell) run(ctx context.Context) (err error) {
 }
 
 func (s *shell) tick(ctx context.Context) error {
+	// The policy comes first, since the tick may begin a takeover.
+	if err := s.send(ctx, *s.policy.latest.Load()); err != nil {
+		return err
+	}
 	if err := s.send(ctx, coordinator.Tick{LogWaiting: len(s.log) > 0}); err != nil {
 		return err
 	}
 	if core := s.loop.Core(); core != nil {
 		s.meters.Tally(core.Reporter.Counts.Phases, core.Reporter.Counts.Blocked)
+		s.reportPolicy(core)
 	} else {
 		// A takeover may have been tried and lost.
 		s.inputs.close()
@@ -157,6 +167,9 @@ func (s *shell) committed(commits []state.LogCommit) {
 	for _, commit := range commits {
 		if s.inputs.advance(commit.Head.RequestCursor) || commit.Size() > 0 {
 			s.meters.Committed(commit.Size())
+		}
+		if slices.ContainsFunc(commit.Records, func(r *ebbv1.LogRecord) bool { return r.GetPolicy() != nil }) {
+			s.Log.Info().Msg("a new policy is in force")
 		}
 		for _, event := range commit.Events {
 			logEvent(s.Log, s.rejections, event)

@@ -22,6 +22,7 @@ type Bridge struct {
 	notices    *notices
 	refresh    *refresh
 	steering   *steering
+	statuses   *statuses
 	// workers is in order of priority. A refresh and node steps go first, since they are few and a whole request or drain waits for each.
 	workers []worker
 }
@@ -47,9 +48,10 @@ func newBridge(mirror *state.Mirror, stored *state.State, adopt bool, now time.T
 	b.surges = &surges{mirrorWriter: w, capacity: b.moves.capacity, tasks: map[string]*surgeTask{}}
 	b.refresh = &refresh{mirrorWriter: w}
 	b.steering = &steering{mirrorWriter: w, tasks: map[string]*markTask{}}
-	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.steering, b.moves.capacity}
+	b.statuses = &statuses{mirrorWriter: w, tasks: map[string]*statusTask{}}
+	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.steering, b.statuses, b.moves.capacity}
 	b.observer = &observer{
-		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges, steering: b.steering,
+		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges, steering: b.steering, statuses: b.statuses,
 		adopt: adopt, vanished: map[string]bool{}, deleted: map[string]bool{},
 	}
 	for _, a := range mirror.Unhealthy() {
@@ -105,6 +107,7 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 	for _, r := range u.Records {
 		if hold := r.GetHold(); hold != nil {
 			b.steps.track(hold.NodeId)
+			b.statuses.track(hold.NodeId)
 		} else if move := r.GetMove(); move != nil {
 			b.moves.track(move.AllocId)
 		} else if surge := r.GetSurge(); surge != nil {
@@ -112,10 +115,18 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 		} else if d := r.GetDrain(); d != nil {
 			b.notices.track(d.Node.GetId())
 			b.exclusions.track(d.Node.GetId())
+			b.statuses.track(d.Node.GetId())
 		} else if n := r.GetRollNode(); n != nil {
 			b.steering.track(n.Node.GetId())
 		} else if roll := r.GetRoll(); roll != nil {
 			b.steering.trackRoll(roll.Request.GetId())
+		} else if alarm := r.GetAlarm(); alarm != nil {
+			b.statuses.track(alarm.NodeId)
+		} else if r.GetPolicy() != nil {
+			for _, nodeID := range b.Mirror.NodeIDs() {
+				b.exclusions.track(nodeID)
+				b.statuses.track(nodeID)
+			}
 		}
 	}
 }
@@ -139,6 +150,7 @@ func (b *Bridge) inherit() {
 	for _, nodeID := range b.Mirror.NodeIDs() {
 		b.exclusions.track(nodeID)
 		b.steering.track(nodeID)
+		b.statuses.track(nodeID)
 	}
 	for _, a := range b.Mirror.Unplaceable() {
 		b.moves.capacity.queue.push(a.Id)

@@ -28,6 +28,7 @@ type observer struct {
 	moves      *moves
 	surges     *surges
 	steering   *steering
+	statuses   *statuses
 
 	// adopt is set until the first full report, if that may be of another cluster than the mirror's.
 	adopt bool
@@ -165,12 +166,14 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 		}
 		c.Since = cmp.Or(c.Since, timestamppb.New(o.Now))
 	}
+	dateTags(old, node, o.State.Alarm(node.Id), o.Now)
 	if proto.Equal(old, node) {
 		return
 	}
 	o.write(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})
 	o.exclusions.track(node.Id)
 	o.steering.track(node.Id)
+	o.statuses.track(node.Id)
 	o.steps.reconsider(node.Id)
 	if old.GetDown() && !node.Down {
 		// The allocs that the cluster gave up as lost are told to stop only now, so their grace periods start again.

@@ -161,7 +161,7 @@ func (w *mirrorWriter) partialCommits(headDue bool) (commits []state.MirrorCommi
 func (w *mirrorWriter) head(problem string) *ebbv1.MirrorHead {
 	head := &ebbv1.MirrorHead{
 		Cluster: w.storedCluster, Problem: problem, Lacks: w.missingPermissions, Unchecked: w.unchecked, UnplacedWork: w.unplacedWork,
-		DefaultOnDeadline: w.identity.OnDeadline, Features: w.identity.Features,
+		DefaultOnDeadline: w.identity.OnDeadline, Features: w.identity.Features, TagKeys: w.identity.TagKeys,
 	}
 	if !w.verifiedAt.IsZero() {
 		head.VerifiedAt = timestamppb.New(w.verifiedAt)

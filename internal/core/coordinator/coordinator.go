@@ -49,6 +49,7 @@ type Coordinator struct {
 	backlog uint64
 	reports []Report
 	resync  state.ResyncCursor
+	policy  policyState
 
 	freshAt, sweptAt, expiredAt time.Time
 }
@@ -71,14 +72,8 @@ func New(mirror *state.Mirror, stored *state.State, backlog uint64, now time.Tim
 	c.Rolls = roll.New(t, c.queues, c.drains, c.cordons)
 	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons, c.Rolls)
 	c.Reporter = status.New(t, c.Inbox, c.queues, c.Rolls)
+	c.Reporter.PolicyNotes = c.PolicyNotes
 	return c
-}
-
-// SetPolicy replaces the policy with the next commit. The policy must be one that compiles.
-func (c *Coordinator) SetPolicy(policy *ebbv1.Policy) {
-	if policy = cmp.Or(policy, &ebbv1.Policy{}); !proto.Equal(policy, cmp.Or(c.State.Policy.Policy, &ebbv1.Policy{})) {
-		c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: policy}})
-	}
 }
 
 // ApplyMirror applies an update to the mirror, and tells each part what it has to look at again.
@@ -181,6 +176,7 @@ func (c *Coordinator) sweep() {
 		c.queues.Wake(scheduleID)
 		c.Reporter.AnnounceQueued(c.queues.Next(scheduleID))
 	}
+	c.noteTagWaits()
 	c.Reporter.Count()
 	c.Inbox.RetireRequests()
 	if c.Now.Sub(c.expiredAt) >= expireInterval {

@@ -16,7 +16,7 @@ import (
 
 // Config is the settings of a Loop.
 type Config struct {
-	// Policy replaces the stored policy when the loop takes the lead.
+	// Policy is the process's own policy until a PolicyRead replaces it.
 	Policy *ebbv1.Policy
 	// BatchInterval is the least time from one step's commits to the next step.
 	BatchInterval time.Duration
@@ -31,6 +31,8 @@ type Loop struct {
 	mirror  *state.Mirror
 	stored  *state.State
 	began   time.Time
+	// own is the latest PolicyRead.
+	own PolicyRead
 	// heads counts the updates of the log that were read while standing by.
 	heads int
 
@@ -86,7 +88,7 @@ type Leadership struct {
 
 // NewLoop returns a loop that stands by, and has read nothing yet.
 func NewLoop(config Config, standby *lease.Standby, now lease.Now) *Loop {
-	return &Loop{config: config, standby: standby, mirror: state.NewMirror(), stored: state.New(), began: now.Monotonic}
+	return &Loop{config: config, standby: standby, mirror: state.NewMirror(), stored: state.New(), began: now.Monotonic, own: PolicyRead{Policy: config.Policy}}
 }
 
 // Handle takes in one event.
@@ -130,7 +132,7 @@ func (l *Loop) takeOver(inputs InputsOpened) {
 	core.CommitSize, l.writer = cmp.Or(l.config.CommitSize, core.CommitSize), l.standby.Writer(l.now)
 	l.store(headOnly(core), func() {
 		l.core, l.out.Lead = core, &Leadership{l.writer.Epoch(), core.Head.RequestCursor}
-		core.SetPolicy(l.config.Policy)
+		core.adoptPolicy(l.own)
 		damage.Inspect(core.Txn, inputs.Requests)
 		l.requests, l.lastRead = inputs.Requests, core.Head.RequestCursor
 		shift := core.shift(l.writer.Skew(), l.now.Wall)

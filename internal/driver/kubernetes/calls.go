@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -104,6 +105,10 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID stri
 		case !cordoned && n.OwnCordon:
 			if patch.setCordon(nil, nil); n.OwnExclusion {
 				patch.setExclusion(nil)
+			}
+			// No version of the node may be in service and say that it is drained.
+			if n.Labels[state.ResultKey] == state.ResultComplete {
+				patch.setTagStatus(state.NewTagStatus(state.ResultCancelled, "the node is back in service"))
 			}
 		}
 	})

@@ -43,6 +43,8 @@ type Driver struct {
 	permissions permissionChecker
 	watched     *watchState
 	podUID      string
+	// configured is the policy from the last call of Configure.
+	configured *ebbv1.Policy
 }
 
 // watchState is what outlasts a single watch. Its mutex also guards the contents of the model.
@@ -53,6 +55,8 @@ type watchState struct {
 	storedCounts map[string]uint32
 	// protection lists the annotations that protect a pod from eviction, for the next watch.
 	protection []string
+	// tagKeys lists the tags to report, likewise.
+	tagKeys []string
 }
 
 // The bridge finds these interfaces by type assertion, so only this check notices a missing method.
@@ -62,6 +66,7 @@ var _ interface {
 	driver.Finder
 	driver.Excluder
 	driver.Configurer
+	driver.StatusWriter
 } = (*Driver)(nil)
 
 // New reads the configuration, and calls nothing.
@@ -133,12 +138,17 @@ func (d *Driver) Configure(policy *ebbv1.Policy) (changed bool) {
 	if policy.GetProtection() != nil {
 		protection = policy.Protection.Annotations
 	}
-	// Only the bridge's loop writes it, and that loop is the caller.
-	if slices.Equal(protection, d.watched.protection) {
+	// Only the bridge's loop writes these fields, and that loop is the caller.
+	if policy == d.configured {
+		return false
+	}
+	d.configured = policy
+	tagKeys := state.TagKeys(policy, ebbv1.TagKind_TAG_KIND_LABEL, ebbv1.TagKind_TAG_KIND_ANNOTATION, ebbv1.TagKind_TAG_KIND_TAINT)
+	if slices.Equal(protection, d.watched.protection) && slices.Equal(tagKeys, d.watched.tagKeys) {
 		return false
 	}
 	d.watched.mu.Lock()
 	defer d.watched.mu.Unlock()
-	d.watched.protection = protection
+	d.watched.protection, d.watched.tagKeys = protection, tagKeys
 	return true
 }

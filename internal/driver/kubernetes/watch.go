@@ -43,6 +43,8 @@ type session struct {
 	changed     chan struct{}
 	// protection is the protecting annotations.
 	protection []string
+	// tagKeys is the tags to report.
+	tagKeys []string
 	// unwatched is the resources whose watch a 429 has delayed. The model may be behind on those.
 	unwatched map[string]bool
 }
@@ -85,7 +87,7 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 		fail: fail, changed: make(chan struct{}, 1), unwatched: map[string]bool{},
 	}
 	s.change(func() {
-		s.model, s.protection = newModel(d.watched.storedCounts), d.watched.protection
+		s.model, s.protection, s.tagKeys = newModel(d.watched.storedCounts), d.watched.protection, d.watched.tagKeys
 		// A watch that was stopped must not replace the model of the next one.
 		if s.model.grants = granted; ctx.Err() == nil {
 			d.watched.model, d.watched.storedCounts = s.model, nil
@@ -106,13 +108,15 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 		fail(repeat(ctx, probeInterval, probes, func() (struct{}, error) { return struct{}{}, d.client.probe(ctx) }))
 	})
 	running.Go(func() { fail(repeat(ctx, reviewInterval, reviews, func() (*string, error) { return s.review(ctx) })) })
-	return s.follow(ctx, driver.Report{Full: &identity, MissingPermissions: &missing, Unchecked: unchecked}, probes, reviews, report)
+	full := identity
+	full.TagKeys = s.tagKeys
+	return s.follow(ctx, driver.Report{Full: &full, MissingPermissions: &missing, Unchecked: unchecked}, probes, reviews, report)
 }
 
 func (s *session) informers() []cache.Controller {
 	c, m := s.client, s.model
 	informers := []cache.Controller{
-		inform(s, "nodes", c.core.Nodes(), convertHost, m.putHost),
+		inform(s, "nodes", c.core.Nodes(), s.convertHost, m.putHost),
 		inform(s, "pods", c.core.Pods(""), s.convertPod, m.putPod),
 		inform(s, "persistentvolumeclaims", c.core.PersistentVolumeClaims(""), convertClaim, m.putClaim),
 		inform(s, "deployments", c.apps.Deployments(""), convertDeployment, m.putController),
@@ -135,6 +139,16 @@ func (s *session) informers() []cache.Controller {
 		informers = append(informers, inform(s, "csinodes", c.storage.CSINodes(), convertVolumeLimits, m.storage.putVolumeLimits))
 	}
 	return informers
+}
+
+// convertHost converts a node, and adds the tags that the policy has triggers for.
+func (s *session) convertHost(n *corev1.Node) *host {
+	h := convertHost(n)
+	h.record.Tags = tagsOf(n, s.tagKeys)
+	if status := tagStatusOf(n); len(h.record.Tags) > 0 || status.Result != "" || status.Text != "" {
+		h.record.TagStatus = status
+	}
+	return h
 }
 
 // convertPod converts a pod, and adds the fields that depend on ebb's own configuration.

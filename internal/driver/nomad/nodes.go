@@ -70,7 +70,7 @@ func (n *node) record() *ebbv1.Node {
 		ClusterDraining: n.draining() && n.LastDrain.Meta[drainKey] == "",
 	}
 	record.Address, _, _ = net.SplitHostPort(n.HTTPAddr)
-	record.Resources = n.resources()
+	record.Resources, record.TagStatus = n.resources(), tagStatusOf(n.Meta)
 	for _, name := range slices.Sorted(maps.Keys(n.Drivers)) {
 		if !n.Drivers[name].Healthy {
 			record.Obstacles = append(record.Obstacles, "the unhealthy task driver "+name)
@@ -113,8 +113,8 @@ func sameBoot(a, b string) bool {
 func (n *node) labels() map[string]string {
 	labels := map[string]string{}
 	for key, value := range n.Meta {
-		// Every node has these, and they say nothing about it.
-		if !strings.HasPrefix(key, "connect.") {
+		// Every node has the keys of Consul Connect, and they say nothing about it.
+		if !strings.HasPrefix(key, "connect.") && key != resultKey && key != statusKey {
 			labels[key], labels["meta."+key] = value, value
 		}
 	}

@@ -22,6 +22,7 @@ type Driver struct {
 	*capacityChecker
 	*scaler
 	recorder
+	tagFilter
 	client *client
 	tokens tokenChecker
 	known  *knownNodes

@@ -30,7 +30,7 @@ var errResubscribe = errors.New("the subscription is out of date")
 // Watch implements driver.Driver. Nomad silently loses events when a stream is resumed, so Watch never
 // resumes one. Each subscription opens a new stream first, and then reads the lists.
 func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
-	t := newTracker(d)
+	t, report := newTracker(d), d.withTags(report)
 	for {
 		if err := d.subscribe(ctx, t, report); !errors.Is(err, errResubscribe) {
 			return err

@@ -18,6 +18,7 @@ type controls struct {
 	// likeNomad is set by ActLikeNomad.
 	likeNomad bool
 	features  []ebbv1.Feature
+	tagKeys   []string
 }
 
 // AddNodes adds schedulable nodes.

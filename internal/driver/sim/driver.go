@@ -66,6 +66,7 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 		c.scheduler.timers.advance()
 		c.scheduler.budgets.publishChanges()
 		r.Full, c.feed.reports = new(identity), nil
+		r.Full.TagKeys = c.tagKeys
 		steering := ebbv1.Feature_FEATURE_STEERING_MARKS
 		if c.likeNomad {
 			steering = ebbv1.Feature_FEATURE_STEERING_CORDONS

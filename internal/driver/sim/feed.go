@@ -39,7 +39,10 @@ func (f *feed) wakeWatch() {
 	}
 }
 
-func (f *feed) publishNode(n *node) { f.publish(driver.Report{Nodes: []*ebbv1.Node{n.record()}}) }
+func (f *feed) publishNode(n *node) {
+	n.version++
+	f.publish(driver.Report{Nodes: []*ebbv1.Node{n.record()}})
+}
 
 func (n *node) record() *ebbv1.Node {
 	var markedAt *timestamppb.Timestamp
@@ -47,7 +50,7 @@ func (n *node) record() *ebbv1.Node {
 		markedAt = timestamppb.New(n.markedAt)
 	}
 	return &ebbv1.Node{
-		MarkedDrainId: n.markedBy, MarkedAt: markedAt,
+		MarkedDrainId: n.markedBy, MarkedAt: markedAt, Tags: n.tags, TagStatus: n.tagStatus(),
 		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
 		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
 		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called, SteeringMark: n.steeringMark, ControlPlane: n.controlPlane, Obstacles: n.obstacles,

@@ -88,6 +88,10 @@ type node struct {
 	copying  []string
 	markedBy string
 	markedAt time.Time
+	// version counts the node's changes.
+	version int
+	tags    []*ebbv1.Tag
+	status  *ebbv1.TagStatus
 }
 
 type alloc struct {

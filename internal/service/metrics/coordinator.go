@@ -14,11 +14,11 @@ import (
 type Coordinator struct {
 	leaderMetrics
 	*MirrorAge
-	drains, blocked, lag *prometheus.GaugeVec
-	answers, ended       *prometheus.CounterVec
-	moved, forced        prometheus.Counter
-	duration             *prometheus.HistogramVec
-	batch                prometheus.Histogram
+	drains, blocked, lag, policy *prometheus.GaugeVec
+	answers, ended               *prometheus.CounterVec
+	moved, forced                prometheus.Counter
+	duration                     *prometheus.HistogramVec
+	batch                        prometheus.Histogram
 }
 
 // NewCoordinator registers the coordinator's metrics.
@@ -32,6 +32,7 @@ func NewCoordinator(r prometheus.Registerer) *Coordinator {
 		drains:  gauge("ebb_drains", "Drains that have not ended, by phase.", "phase"),
 		blocked: gauge("ebb_drains_blocked", "Drains that stand still, by each reason that they have.", "reason"),
 		lag:     gauge("ebb_input_lag_messages", "Messages that wait for the coordinator.", "stream"),
+		policy:  gauge("ebb_policy_problems", "Reasons for which this coordinator's policy is not in force as written, by kind.", "kind"),
 		answers: auto.NewCounterVec(prometheus.CounterOpts{Name: "ebb_requests_total", Help: "Requests, by their answer."}, []string{"answer"}),
 		ended:   auto.NewCounterVec(prometheus.CounterOpts{Name: "ebb_drains_ended_total", Help: "Drains that have ended, by result."}, []string{"result"}),
 		moved:   auto.NewCounter(prometheus.CounterOpts{Name: "ebb_allocs_moved_total", Help: "Stops that have been decided."}),
@@ -49,12 +50,14 @@ func NewCoordinator(r prometheus.Registerer) *Coordinator {
 	}
 	c.answers.WithLabelValues("accepted")
 	c.answers.WithLabelValues("rejected")
+	c.PolicyFile(false)
 	c.resetGauges()
 	return c
 }
 
 func (c *Coordinator) resetGauges() {
 	c.Tally(nil, nil)
+	c.StoredPolicy(false, 0)
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes} {
 		c.Lag(stream, 0)
 	}
@@ -79,6 +82,24 @@ func (c *Coordinator) Tally(phases map[ebbv1.Phase]int, blocked map[ebbv1.BlockR
 			c.blocked.WithLabelValues(words.Enum(reason)).Set(float64(blocked[reason]))
 		}
 	}
+}
+
+// PolicyFile sets whether this process has refused the present contents of its policy file. A standby reports that too.
+func (c *Coordinator) PolicyFile(refused bool) {
+	c.policy.WithLabelValues("refused_file").Set(oneIf(refused))
+}
+
+// StoredPolicy sets whether the leader's own policy is older than the stored one, and how many triggers cannot fire on this kind of cluster.
+func (c *Coordinator) StoredPolicy(outdated bool, inapplicable int) {
+	c.policy.WithLabelValues("outdated_file").Set(oneIf(outdated))
+	c.policy.WithLabelValues("inapplicable_trigger").Set(float64(inapplicable))
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 // Lag sets how many messages of a stream are waiting.

@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// TagKind says where on a node a Tag is.
+type TagKind int32
+
+const (
+	TagKind_TAG_KIND_UNSPECIFIED TagKind = 0
+	// These three are for Kubernetes.
+	TagKind_TAG_KIND_LABEL      TagKind = 1
+	TagKind_TAG_KIND_ANNOTATION TagKind = 2
+	TagKind_TAG_KIND_TAINT      TagKind = 3
+	// This one is for Nomad.
+	TagKind_TAG_KIND_META TagKind = 4
+)
+
+// Enum value maps for TagKind.
+var (
+	TagKind_name = map[int32]string{
+		0: "TAG_KIND_UNSPECIFIED",
+		1: "TAG_KIND_LABEL",
+		2: "TAG_KIND_ANNOTATION",
+		3: "TAG_KIND_TAINT",
+		4: "TAG_KIND_META",
+	}
+	TagKind_value = map[string]int32{
+		"TAG_KIND_UNSPECIFIED": 0,
+		"TAG_KIND_LABEL":       1,
+		"TAG_KIND_ANNOTATION":  2,
+		"TAG_KIND_TAINT":       3,
+		"TAG_KIND_META":        4,
+	}
+)
+
+func (x TagKind) Enum() *TagKind {
+	p := new(TagKind)
+	*p = x
+	return p
+}
+
+func (x TagKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TagKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_cluster_proto_enumTypes[0].Descriptor()
+}
+
+func (TagKind) Type() protoreflect.EnumType {
+	return &file_ebb_v1_cluster_proto_enumTypes[0]
+}
+
+func (x TagKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TagKind.Descriptor instead.
+func (TagKind) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
 // Class says how a job's allocs leave a node.
 type Class int32
 
@@ -63,11 +121,11 @@ func (x Class) String() string {
 }
 
 func (Class) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_cluster_proto_enumTypes[0].Descriptor()
+	return file_ebb_v1_cluster_proto_enumTypes[1].Descriptor()
 }
 
 func (Class) Type() protoreflect.EnumType {
-	return &file_ebb_v1_cluster_proto_enumTypes[0]
+	return &file_ebb_v1_cluster_proto_enumTypes[1]
 }
 
 func (x Class) Number() protoreflect.EnumNumber {
@@ -76,7 +134,7 @@ func (x Class) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Class.Descriptor instead.
 func (Class) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{0}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
 // GuardKind says which field of a request waives a Guard.
@@ -119,11 +177,11 @@ func (x GuardKind) String() string {
 }
 
 func (GuardKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_cluster_proto_enumTypes[1].Descriptor()
+	return file_ebb_v1_cluster_proto_enumTypes[2].Descriptor()
 }
 
 func (GuardKind) Type() protoreflect.EnumType {
-	return &file_ebb_v1_cluster_proto_enumTypes[1]
+	return &file_ebb_v1_cluster_proto_enumTypes[2]
 }
 
 func (x GuardKind) Number() protoreflect.EnumNumber {
@@ -132,7 +190,7 @@ func (x GuardKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GuardKind.Descriptor instead.
 func (GuardKind) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 // AllocState is an alloc's lifecycle state and health.
@@ -187,11 +245,11 @@ func (x AllocState) String() string {
 }
 
 func (AllocState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_cluster_proto_enumTypes[2].Descriptor()
+	return file_ebb_v1_cluster_proto_enumTypes[3].Descriptor()
 }
 
 func (AllocState) Type() protoreflect.EnumType {
-	return &file_ebb_v1_cluster_proto_enumTypes[2]
+	return &file_ebb_v1_cluster_proto_enumTypes[3]
 }
 
 func (x AllocState) Number() protoreflect.EnumNumber {
@@ -200,7 +258,7 @@ func (x AllocState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AllocState.Descriptor instead.
 func (AllocState) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 // Node is a machine. The bridge writes it to the mirror, which is ebb's copy of the cluster's state. A newer record
@@ -256,7 +314,11 @@ type Node struct {
 	// The node runs a part of the cluster's control plane.
 	ControlPlane bool `protobuf:"varint,25,opt,name=control_plane,json=controlPlane,proto3" json:"control_plane,omitempty"`
 	// What the node offers to allocs. Unset if the cluster does not report that.
-	Resources     *Resources `protobuf:"bytes,26,opt,name=resources,proto3" json:"resources,omitempty"`
+	Resources *Resources `protobuf:"bytes,26,opt,name=resources,proto3" json:"resources,omitempty"`
+	// The node's tags, as far as their keys are in MirrorHead.tag_keys.
+	Tags []*Tag `protobuf:"bytes,27,rep,name=tags,proto3" json:"tags,omitempty"`
+	// What the node says about the drain that its tag asks for. Unset if the node has no tags and says nothing.
+	TagStatus     *TagStatus `protobuf:"bytes,28,opt,name=tag_status,json=tagStatus,proto3" json:"tag_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -473,6 +535,165 @@ func (x *Node) GetResources() *Resources {
 	return nil
 }
 
+func (x *Node) GetTags() []*Tag {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Node) GetTagStatus() *TagStatus {
+	if x != nil {
+		return x.TagStatus
+	}
+	return nil
+}
+
+// Tag is a label, an annotation, a taint or a meta key of a node, for which the policy has a trigger.
+type Tag struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  TagKind                `protobuf:"varint,1,opt,name=kind,proto3,enum=ebb.v1.TagKind" json:"kind,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// A value that is too long for any trigger is replaced by its digest.
+	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// The effect of a taint.
+	Effect string `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
+	// When the bridge first saw the tag with this value, or last saw that someone had removed the node's result. Each
+	// such time is a new request for a drain.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tag) Reset() {
+	*x = Tag{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tag) ProtoMessage() {}
+
+func (x *Tag) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tag.ProtoReflect.Descriptor instead.
+func (*Tag) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Tag) GetKind() TagKind {
+	if x != nil {
+		return x.Kind
+	}
+	return TagKind_TAG_KIND_UNSPECIFIED
+}
+
+func (x *Tag) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Tag) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Tag) GetEffect() string {
+	if x != nil {
+		return x.Effect
+	}
+	return ""
+}
+
+func (x *Tag) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// TagStatus is what ebb writes on a node for whoever tagged it.
+type TagStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "complete", "failed" or "cancelled". Empty until the drain has ended.
+	Result string `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	// "queued", "running" or the result, then a colon and display text.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The version of the node that this was read from, if the cluster can make a write depend on it.
+	NodeVersion   string `protobuf:"bytes,3,opt,name=node_version,json=nodeVersion,proto3" json:"node_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TagStatus) Reset() {
+	*x = TagStatus{}
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TagStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TagStatus) ProtoMessage() {}
+
+func (x *TagStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TagStatus.ProtoReflect.Descriptor instead.
+func (*TagStatus) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TagStatus) GetResult() string {
+	if x != nil {
+		return x.Result
+	}
+	return ""
+}
+
+func (x *TagStatus) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *TagStatus) GetNodeVersion() string {
+	if x != nil {
+		return x.NodeVersion
+	}
+	return ""
+}
+
 // Resources is an amount of CPU and memory. Only plans use it.
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -485,7 +706,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -497,7 +718,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[1]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +731,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Resources) GetCpu() uint32 {
@@ -541,7 +762,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +774,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[2]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +787,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Condition) GetType() string {
@@ -652,7 +873,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +885,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[3]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +898,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Job) GetId() string {
@@ -873,7 +1094,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1106,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[4]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1119,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Budget) GetId() string {
@@ -1018,7 +1239,7 @@ type Alloc struct {
 
 func (x *Alloc) Reset() {
 	*x = Alloc{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1251,7 @@ func (x *Alloc) String() string {
 func (*Alloc) ProtoMessage() {}
 
 func (x *Alloc) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[5]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1264,7 @@ func (x *Alloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alloc.ProtoReflect.Descriptor instead.
 func (*Alloc) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Alloc) GetId() string {
@@ -1237,7 +1458,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1470,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[6]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1483,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -1307,7 +1528,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1540,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_cluster_proto_msgTypes[7]
+	mi := &file_ebb_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1553,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Guard) GetKind() GuardKind {
@@ -1360,7 +1581,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdb\a\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\b\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1393,10 +1614,23 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\tobstacles\x18\x17 \x03(\tR\tobstacles\x12#\n" +
 	"\rsteering_mark\x18\x18 \x01(\tR\fsteeringMark\x12#\n" +
 	"\rcontrol_plane\x18\x19 \x01(\bR\fcontrolPlane\x12/\n" +
-	"\tresources\x18\x1a \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x1a9\n" +
+	"\tresources\x18\x1a \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x12\x1f\n" +
+	"\x04tags\x18\x1b \x03(\v2\v.ebb.v1.TagR\x04tags\x120\n" +
+	"\n" +
+	"tag_status\x18\x1c \x01(\v2\x11.ebb.v1.TagStatusR\ttagStatus\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9c\x01\n" +
+	"\x03Tag\x12#\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x0f.ebb.v1.TagKindR\x04kind\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value\x12\x16\n" +
+	"\x06effect\x18\x04 \x01(\tR\x06effect\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"Z\n" +
+	"\tTagStatus\x12\x16\n" +
+	"\x06result\x18\x01 \x01(\tR\x06result\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12!\n" +
+	"\fnode_version\x18\x03 \x01(\tR\vnodeVersion\"<\n" +
 	"\tResources\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\rR\x03cpu\x12\x1d\n" +
 	"\n" +
@@ -1486,7 +1720,13 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x05Guard\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.ebb.v1.GuardKindR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x120\n" +
-	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until*T\n" +
+	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until*w\n" +
+	"\aTagKind\x12\x18\n" +
+	"\x14TAG_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eTAG_KIND_LABEL\x10\x01\x12\x17\n" +
+	"\x13TAG_KIND_ANNOTATION\x10\x02\x12\x12\n" +
+	"\x0eTAG_KIND_TAINT\x10\x03\x12\x11\n" +
+	"\rTAG_KIND_META\x10\x04*T\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rCLASS_SERVICE\x10\x01\x12\x0f\n" +
@@ -1519,52 +1759,59 @@ func file_ebb_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_cluster_proto_rawDescData
 }
 
-var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_ebb_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_ebb_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_ebb_v1_cluster_proto_goTypes = []any{
-	(Class)(0),                    // 0: ebb.v1.Class
-	(GuardKind)(0),                // 1: ebb.v1.GuardKind
-	(AllocState)(0),               // 2: ebb.v1.AllocState
-	(*Node)(nil),                  // 3: ebb.v1.Node
-	(*Resources)(nil),             // 4: ebb.v1.Resources
-	(*Condition)(nil),             // 5: ebb.v1.Condition
-	(*Job)(nil),                   // 6: ebb.v1.Job
-	(*Budget)(nil),                // 7: ebb.v1.Budget
-	(*Alloc)(nil),                 // 8: ebb.v1.Alloc
-	(*Refusal)(nil),               // 9: ebb.v1.Refusal
-	(*Guard)(nil),                 // 10: ebb.v1.Guard
-	nil,                           // 11: ebb.v1.Node.LabelsEntry
-	nil,                           // 12: ebb.v1.Alloc.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(TagKind)(0),                  // 0: ebb.v1.TagKind
+	(Class)(0),                    // 1: ebb.v1.Class
+	(GuardKind)(0),                // 2: ebb.v1.GuardKind
+	(AllocState)(0),               // 3: ebb.v1.AllocState
+	(*Node)(nil),                  // 4: ebb.v1.Node
+	(*Tag)(nil),                   // 5: ebb.v1.Tag
+	(*TagStatus)(nil),             // 6: ebb.v1.TagStatus
+	(*Resources)(nil),             // 7: ebb.v1.Resources
+	(*Condition)(nil),             // 8: ebb.v1.Condition
+	(*Job)(nil),                   // 9: ebb.v1.Job
+	(*Budget)(nil),                // 10: ebb.v1.Budget
+	(*Alloc)(nil),                 // 11: ebb.v1.Alloc
+	(*Refusal)(nil),               // 12: ebb.v1.Refusal
+	(*Guard)(nil),                 // 13: ebb.v1.Guard
+	nil,                           // 14: ebb.v1.Node.LabelsEntry
+	nil,                           // 15: ebb.v1.Alloc.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
 }
 var file_ebb_v1_cluster_proto_depIdxs = []int32{
-	11, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
-	5,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
-	13, // 2: ebb.v1.Node.marked_at:type_name -> google.protobuf.Timestamp
-	4,  // 3: ebb.v1.Node.resources:type_name -> ebb.v1.Resources
-	13, // 4: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	0,  // 5: ebb.v1.Job.class:type_name -> ebb.v1.Class
-	14, // 6: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
-	14, // 7: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
-	14, // 8: ebb.v1.Job.cleanup:type_name -> google.protobuf.Duration
-	4,  // 9: ebb.v1.Job.resources:type_name -> ebb.v1.Resources
-	2,  // 10: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
-	13, // 11: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
-	10, // 12: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
-	14, // 13: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
-	12, // 14: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
-	14, // 15: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
-	9,  // 16: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
-	4,  // 17: ebb.v1.Alloc.resources:type_name -> ebb.v1.Resources
-	13, // 18: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
-	1,  // 19: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
-	13, // 20: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	14, // 0: ebb.v1.Node.labels:type_name -> ebb.v1.Node.LabelsEntry
+	8,  // 1: ebb.v1.Node.conditions:type_name -> ebb.v1.Condition
+	16, // 2: ebb.v1.Node.marked_at:type_name -> google.protobuf.Timestamp
+	7,  // 3: ebb.v1.Node.resources:type_name -> ebb.v1.Resources
+	5,  // 4: ebb.v1.Node.tags:type_name -> ebb.v1.Tag
+	6,  // 5: ebb.v1.Node.tag_status:type_name -> ebb.v1.TagStatus
+	0,  // 6: ebb.v1.Tag.kind:type_name -> ebb.v1.TagKind
+	16, // 7: ebb.v1.Tag.since:type_name -> google.protobuf.Timestamp
+	16, // 8: ebb.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	1,  // 9: ebb.v1.Job.class:type_name -> ebb.v1.Class
+	17, // 10: ebb.v1.Job.grace:type_name -> google.protobuf.Duration
+	17, // 11: ebb.v1.Job.surge_wait:type_name -> google.protobuf.Duration
+	17, // 12: ebb.v1.Job.cleanup:type_name -> google.protobuf.Duration
+	7,  // 13: ebb.v1.Job.resources:type_name -> ebb.v1.Resources
+	3,  // 14: ebb.v1.Alloc.state:type_name -> ebb.v1.AllocState
+	16, // 15: ebb.v1.Alloc.since:type_name -> google.protobuf.Timestamp
+	13, // 16: ebb.v1.Alloc.guards:type_name -> ebb.v1.Guard
+	17, // 17: ebb.v1.Alloc.grace:type_name -> google.protobuf.Duration
+	15, // 18: ebb.v1.Alloc.labels:type_name -> ebb.v1.Alloc.LabelsEntry
+	17, // 19: ebb.v1.Alloc.unready_limit:type_name -> google.protobuf.Duration
+	12, // 20: ebb.v1.Alloc.refusal:type_name -> ebb.v1.Refusal
+	7,  // 21: ebb.v1.Alloc.resources:type_name -> ebb.v1.Resources
+	16, // 22: ebb.v1.Refusal.retry_at:type_name -> google.protobuf.Timestamp
+	2,  // 23: ebb.v1.Guard.kind:type_name -> ebb.v1.GuardKind
+	16, // 24: ebb.v1.Guard.until:type_name -> google.protobuf.Timestamp
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_cluster_proto_init() }
@@ -1577,8 +1824,8 @@ func file_ebb_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_cluster_proto_rawDesc), len(file_ebb_v1_cluster_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   10,
+			NumEnums:      4,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

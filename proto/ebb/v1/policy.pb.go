@@ -22,8 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Policy holds the limits that apply across all requests, and the triggers. A coordinator that becomes leader stores
-// its own policy in the log, replacing the previous one.
+// Policy holds the limits that apply across all requests, and the triggers. The leading coordinator stores its own
+// policy in the log, unless the stored one is newer. See PolicySource.
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The most nodes that may be draining, or waiting to be restored, at a time. Unset for no limit.
@@ -386,7 +386,7 @@ func (x *Window) GetTimezone() string {
 	return ""
 }
 
-// Trigger drains each node that has had a condition for at least the duration in lasted.
+// Trigger drains each node that has had a condition or a tag for at least the duration in lasted.
 type Trigger struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	ConditionType   string                 `protobuf:"bytes,1,opt,name=condition_type,json=conditionType,proto3" json:"condition_type,omitempty"`
@@ -408,8 +408,12 @@ type Trigger struct {
 	EvictUnmanaged     bool                 `protobuf:"varint,13,opt,name=evict_unmanaged,json=evictUnmanaged,proto3" json:"evict_unmanaged,omitempty"`
 	EvictProtected     bool                 `protobuf:"varint,14,opt,name=evict_protected,json=evictProtected,proto3" json:"evict_protected,omitempty"`
 	StopBatch          bool                 `protobuf:"varint,15,opt,name=stop_batch,json=stopBatch,proto3" json:"stop_batch,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Set in place of the condition.
+	Tag *TagPattern `protobuf:"bytes,16,opt,name=tag,proto3" json:"tag,omitempty"`
+	// Removing the tag does not withdraw the request.
+	NoWithdraw    bool `protobuf:"varint,17,opt,name=no_withdraw,json=noWithdraw,proto3" json:"no_withdraw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Trigger) Reset() {
@@ -547,11 +551,96 @@ func (x *Trigger) GetStopBatch() bool {
 	return false
 }
 
+func (x *Trigger) GetTag() *TagPattern {
+	if x != nil {
+		return x.Tag
+	}
+	return nil
+}
+
+func (x *Trigger) GetNoWithdraw() bool {
+	if x != nil {
+		return x.NoWithdraw
+	}
+	return false
+}
+
+// TagPattern says which tags a trigger matches.
+type TagPattern struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  TagKind                `protobuf:"varint,1,opt,name=kind,proto3,enum=ebb.v1.TagKind" json:"kind,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Unset for any value.
+	Value *string `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// The effect of a taint. Empty for any effect.
+	Effect        string `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TagPattern) Reset() {
+	*x = TagPattern{}
+	mi := &file_ebb_v1_policy_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TagPattern) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TagPattern) ProtoMessage() {}
+
+func (x *TagPattern) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_policy_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TagPattern.ProtoReflect.Descriptor instead.
+func (*TagPattern) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TagPattern) GetKind() TagKind {
+	if x != nil {
+		return x.Kind
+	}
+	return TagKind_TAG_KIND_UNSPECIFIED
+}
+
+func (x *TagPattern) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *TagPattern) GetValue() string {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return ""
+}
+
+func (x *TagPattern) GetEffect() string {
+	if x != nil {
+		return x.Effect
+	}
+	return ""
+}
+
 var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\x88\x03\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\x88\x03\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
@@ -580,7 +669,7 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\x04days\x18\x01 \x03(\rR\x04days\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\rR\x02to\x12\x1a\n" +
-	"\btimezone\x18\x04 \x01(\tR\btimezone\"\x88\x05\n" +
+	"\btimezone\x18\x04 \x01(\tR\btimezone\"\xcf\x05\n" +
 	"\aTrigger\x12%\n" +
 	"\x0econdition_type\x18\x01 \x01(\tR\rconditionType\x12)\n" +
 	"\x10condition_status\x18\x02 \x01(\tR\x0fconditionStatus\x121\n" +
@@ -599,7 +688,17 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\x0fevict_unmanaged\x18\r \x01(\bR\x0eevictUnmanaged\x12'\n" +
 	"\x0fevict_protected\x18\x0e \x01(\bR\x0eevictProtected\x12\x1d\n" +
 	"\n" +
-	"stop_batch\x18\x0f \x01(\bR\tstopBatchB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"stop_batch\x18\x0f \x01(\bR\tstopBatch\x12$\n" +
+	"\x03tag\x18\x10 \x01(\v2\x12.ebb.v1.TagPatternR\x03tag\x12\x1f\n" +
+	"\vno_withdraw\x18\x11 \x01(\bR\n" +
+	"noWithdraw\"\x80\x01\n" +
+	"\n" +
+	"TagPattern\x12#\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x0f.ebb.v1.TagKindR\x04kind\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n" +
+	"\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01\x12\x16\n" +
+	"\x06effect\x18\x04 \x01(\tR\x06effectB\b\n" +
+	"\x06_valueB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_policy_proto_rawDescOnce sync.Once
@@ -613,7 +712,7 @@ func file_ebb_v1_policy_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_policy_proto_rawDescData
 }
 
-var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Policy)(nil),              // 0: ebb.v1.Policy
 	(*Reboots)(nil),             // 1: ebb.v1.Reboots
@@ -621,32 +720,36 @@ var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Share)(nil),               // 3: ebb.v1.Share
 	(*Window)(nil),              // 4: ebb.v1.Window
 	(*Trigger)(nil),             // 5: ebb.v1.Trigger
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
-	(*DrainRequest)(nil),        // 7: ebb.v1.DrainRequest
-	(OnDeadline)(0),             // 8: ebb.v1.OnDeadline
+	(*TagPattern)(nil),          // 6: ebb.v1.TagPattern
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*DrainRequest)(nil),        // 8: ebb.v1.DrainRequest
+	(OnDeadline)(0),             // 9: ebb.v1.OnDeadline
+	(TagKind)(0),                // 10: ebb.v1.TagKind
 }
 var file_ebb_v1_policy_proto_depIdxs = []int32{
 	3,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
-	6,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
+	7,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
 	4,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
 	5,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
 	2,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
 	1,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
-	7,  // 6: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
-	6,  // 7: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
+	8,  // 6: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
+	7,  // 7: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
 	4,  // 8: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
-	6,  // 9: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
-	6,  // 10: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	6,  // 11: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	7,  // 9: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
+	7,  // 10: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	7,  // 11: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
 	3,  // 12: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	6,  // 13: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	8,  // 14: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	6,  // 15: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	7,  // 13: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	9,  // 14: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	7,  // 15: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	6,  // 16: ebb.v1.Trigger.tag:type_name -> ebb.v1.TagPattern
+	10, // 17: ebb.v1.TagPattern.kind:type_name -> ebb.v1.TagKind
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }
@@ -654,14 +757,16 @@ func file_ebb_v1_policy_proto_init() {
 	if File_ebb_v1_policy_proto != nil {
 		return
 	}
+	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_requests_proto_init()
+	file_ebb_v1_policy_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_policy_proto_rawDesc), len(file_ebb_v1_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

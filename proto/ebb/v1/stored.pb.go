@@ -372,7 +372,10 @@ type MirrorHead struct {
 	// What the capacity check cannot take into account, because the bridge lacks a permission.
 	Unchecked string `protobuf:"bytes,10,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
 	// Work in the cluster is waiting for a node. The bridge asks only while a roll could steer by cordons.
-	UnplacedWork  bool `protobuf:"varint,11,opt,name=unplaced_work,json=unplacedWork,proto3" json:"unplaced_work,omitempty"`
+	UnplacedWork bool `protobuf:"varint,11,opt,name=unplaced_work,json=unplacedWork,proto3" json:"unplaced_work,omitempty"`
+	// The tags that the mirror's nodes show, each as its kind and key: "label example.com/drain". The mirror does not say
+	// whether a node has any other tag.
+	TagKeys       []string `protobuf:"bytes,12,rep,name=tag_keys,json=tagKeys,proto3" json:"tag_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -482,6 +485,13 @@ func (x *MirrorHead) GetUnplacedWork() bool {
 		return x.UnplacedWork
 	}
 	return false
+}
+
+func (x *MirrorHead) GetTagKeys() []string {
+	if x != nil {
+		return x.TagKeys
+	}
+	return nil
 }
 
 // LogRecord is one message of the log, the stream that holds the coordinator's state. The leading coordinator writes
@@ -2139,6 +2149,7 @@ type Fleet struct {
 	// When the log's timestamps were last shifted to compensate for a jump of the coordinator's clock, and by how much.
 	ShiftedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=shifted_at,json=shiftedAt,proto3" json:"shifted_at,omitempty"`
 	ShiftedBy     *durationpb.Duration   `protobuf:"bytes,4,opt,name=shifted_by,json=shiftedBy,proto3" json:"shifted_by,omitempty"`
+	PolicySource  *PolicySource          `protobuf:"bytes,20,opt,name=policy_source,json=policySource,proto3" json:"policy_source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2208,8 +2219,70 @@ func (x *Fleet) GetShiftedBy() *durationpb.Duration {
 	return nil
 }
 
+func (x *Fleet) GetPolicySource() *PolicySource {
+	if x != nil {
+		return x.PolicySource
+	}
+	return nil
+}
+
+// PolicySource lets a coordinator that takes over tell whether its own policy is older than the stored one.
+type PolicySource struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When a coordinator read the stored policy.
+	ReadAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=read_at,json=readAt,proto3" json:"read_at,omitempty"`
+	// The digests of the latest policies that reloads have replaced.
+	Replaced      []uint64 `protobuf:"fixed64,2,rep,packed,name=replaced,proto3" json:"replaced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PolicySource) Reset() {
+	*x = PolicySource{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PolicySource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PolicySource) ProtoMessage() {}
+
+func (x *PolicySource) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PolicySource.ProtoReflect.Descriptor instead.
+func (*PolicySource) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PolicySource) GetReadAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadAt
+	}
+	return nil
+}
+
+func (x *PolicySource) GetReplaced() []uint64 {
+	if x != nil {
+		return x.Replaced
+	}
+	return nil
+}
+
 // Alarm is the log's record of a trigger that has fired for a node. No trigger fires for that node again until the
-// condition clears and the record is removed.
+// condition clears and the record is removed, except for a new tag.
 type Alarm struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	NodeId  string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -2218,14 +2291,22 @@ type Alarm struct {
 	DrainId string `protobuf:"bytes,3,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	Retries uint32 `protobuf:"varint,4,opt,name=retries,proto3" json:"retries,omitempty"`
 	// Set when a drain that failed is to be tried again.
-	RetryAt       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	RetryAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	// The remaining fields are only for a tag. This one is the tag, as it was when the trigger last saw it.
+	Tag *Tag `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
+	// The request that the trigger made.
+	RequestId string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// ebb already kept the node cordoned for someone else, so the trigger does not lift the cordon.
+	FoundCordoned bool `protobuf:"varint,8,opt,name=found_cordoned,json=foundCordoned,proto3" json:"found_cordoned,omitempty"`
+	// What the drain waits for, as display text, while it is the first in its queue.
+	WaitsFor      string `protobuf:"bytes,9,opt,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2318,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2331,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -2288,6 +2369,34 @@ func (x *Alarm) GetRetryAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Alarm) GetTag() *Tag {
+	if x != nil {
+		return x.Tag
+	}
+	return nil
+}
+
+func (x *Alarm) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Alarm) GetFoundCordoned() bool {
+	if x != nil {
+		return x.FoundCordoned
+	}
+	return false
+}
+
+func (x *Alarm) GetWaitsFor() string {
+	if x != nil {
+		return x.WaitsFor
+	}
+	return ""
+}
+
 // Answer is the log's record of an accepted request that still has open drains. It is used to detect duplicates. When
 // the drains have ended it is removed, and the same commit archives the Accepted on a subject outside the state.
 type Answer struct {
@@ -2300,7 +2409,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2421,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2434,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -2356,7 +2465,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2368,7 +2477,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2381,7 +2490,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -2426,7 +2535,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
 	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\x9c\x03\n" +
+	"\x06record\"\xb7\x03\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -2441,7 +2550,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05quiet\x18\t \x01(\bR\x05quiet\x12\x1c\n" +
 	"\tunchecked\x18\n" +
 	" \x01(\tR\tunchecked\x12#\n" +
-	"\runplaced_work\x18\v \x01(\bR\funplacedWork\"\xce\x05\n" +
+	"\runplaced_work\x18\v \x01(\bR\funplacedWork\x12\x19\n" +
+	"\btag_keys\x18\f \x03(\tR\atagKeys\"\xce\x05\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2608,7 +2718,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12&\n" +
-	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\x97\x02\n" +
+	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xd2\x02\n" +
 	"\x05Fleet\x12#\n" +
 	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
 	"\fnamed_pauses\x18\x05 \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x12B\n" +
@@ -2616,13 +2726,22 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"shifted_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tshiftedAt\x128\n" +
 	"\n" +
-	"shifted_by\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tshiftedBy\"\xa6\x01\n" +
+	"shifted_by\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tshiftedBy\x129\n" +
+	"\rpolicy_source\x18\x14 \x01(\v2\x14.ebb.v1.PolicySourceR\fpolicySource\"_\n" +
+	"\fPolicySource\x123\n" +
+	"\aread_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x06readAt\x12\x1a\n" +
+	"\breplaced\x18\x02 \x03(\x06R\breplaced\"\xa8\x02\n" +
 	"\x05Alarm\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x18\n" +
 	"\atrigger\x18\x02 \x01(\tR\atrigger\x12\x19\n" +
 	"\bdrain_id\x18\x03 \x01(\tR\adrainId\x12\x18\n" +
 	"\aretries\x18\x04 \x01(\rR\aretries\x125\n" +
-	"\bretry_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\"U\n" +
+	"\bretry_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12\x1d\n" +
+	"\x03tag\x18\x06 \x01(\v2\v.ebb.v1.TagR\x03tag\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\x12%\n" +
+	"\x0efound_cordoned\x18\b \x01(\bR\rfoundCordoned\x12\x1b\n" +
+	"\twaits_for\x18\t \x01(\tR\bwaitsFor\"U\n" +
 	"\x06Answer\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12,\n" +
@@ -2658,7 +2777,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -2675,132 +2794,137 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Schedule)(nil),              // 12: ebb.v1.Schedule
 	(*Pause)(nil),                 // 13: ebb.v1.Pause
 	(*Fleet)(nil),                 // 14: ebb.v1.Fleet
-	(*Alarm)(nil),                 // 15: ebb.v1.Alarm
-	(*Answer)(nil),                // 16: ebb.v1.Answer
-	(*Rejection)(nil),             // 17: ebb.v1.Rejection
-	nil,                           // 18: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*Node)(nil),                  // 21: ebb.v1.Node
-	(*Job)(nil),                   // 22: ebb.v1.Job
-	(*Alloc)(nil),                 // 23: ebb.v1.Alloc
-	(*Result)(nil),                // 24: ebb.v1.Result
-	(*Budget)(nil),                // 25: ebb.v1.Budget
-	(OnDeadline)(0),               // 26: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 27: ebb.v1.Move
-	(*Policy)(nil),                // 28: ebb.v1.Policy
-	(*Surge)(nil),                 // 29: ebb.v1.Surge
-	(*Roll)(nil),                  // 30: ebb.v1.Roll
-	(*RollNode)(nil),              // 31: ebb.v1.RollNode
-	(*JournalPart)(nil),           // 32: ebb.v1.JournalPart
-	(*Damage)(nil),                // 33: ebb.v1.Damage
-	(*NodeRef)(nil),               // 34: ebb.v1.NodeRef
-	(Phase)(0),                    // 35: ebb.v1.Phase
-	(*RequestRef)(nil),            // 36: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 37: ebb.v1.DrainEnded
-	(Stage)(0),                    // 38: ebb.v1.Stage
-	(GuardKind)(0),                // 39: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 40: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 41: ebb.v1.AllocRef
-	(*Step)(nil),                  // 42: ebb.v1.Step
-	(*Caller)(nil),                // 43: ebb.v1.Caller
-	(*Accepted)(nil),              // 44: ebb.v1.Accepted
-	(*Rejected)(nil),              // 45: ebb.v1.Rejected
+	(*PolicySource)(nil),          // 15: ebb.v1.PolicySource
+	(*Alarm)(nil),                 // 16: ebb.v1.Alarm
+	(*Answer)(nil),                // 17: ebb.v1.Answer
+	(*Rejection)(nil),             // 18: ebb.v1.Rejection
+	nil,                           // 19: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*Node)(nil),                  // 22: ebb.v1.Node
+	(*Job)(nil),                   // 23: ebb.v1.Job
+	(*Alloc)(nil),                 // 24: ebb.v1.Alloc
+	(*Result)(nil),                // 25: ebb.v1.Result
+	(*Budget)(nil),                // 26: ebb.v1.Budget
+	(OnDeadline)(0),               // 27: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 28: ebb.v1.Move
+	(*Policy)(nil),                // 29: ebb.v1.Policy
+	(*Surge)(nil),                 // 30: ebb.v1.Surge
+	(*Roll)(nil),                  // 31: ebb.v1.Roll
+	(*RollNode)(nil),              // 32: ebb.v1.RollNode
+	(*JournalPart)(nil),           // 33: ebb.v1.JournalPart
+	(*Damage)(nil),                // 34: ebb.v1.Damage
+	(*NodeRef)(nil),               // 35: ebb.v1.NodeRef
+	(Phase)(0),                    // 36: ebb.v1.Phase
+	(*RequestRef)(nil),            // 37: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 38: ebb.v1.DrainEnded
+	(Stage)(0),                    // 39: ebb.v1.Stage
+	(GuardKind)(0),                // 40: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 41: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 42: ebb.v1.AllocRef
+	(*Step)(nil),                  // 43: ebb.v1.Step
+	(*Caller)(nil),                // 44: ebb.v1.Caller
+	(*Tag)(nil),                   // 45: ebb.v1.Tag
+	(*Accepted)(nil),              // 46: ebb.v1.Accepted
+	(*Rejected)(nil),              // 47: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	19, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	20, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	20, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	21, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
 	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	21, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	22, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	23, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	24, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	25, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	22, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	23, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	24, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	25, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	26, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	19, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	26, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	27, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
 	11, // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	27, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	16, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	28, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	17, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
 	12, // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
 	14, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	28, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	15, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	17, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	29, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	29, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	16, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	18, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	30, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
 	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	30, // 24: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
-	31, // 25: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
-	32, // 26: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	33, // 27: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	31, // 24: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
+	32, // 25: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
+	33, // 26: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	34, // 27: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
 	1,  // 28: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	19, // 29: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	19, // 30: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	34, // 31: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	35, // 32: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	36, // 33: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	20, // 29: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	20, // 30: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	35, // 31: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	36, // 32: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	37, // 33: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
 	7,  // 34: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	37, // 35: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	20, // 36: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	26, // 37: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 38: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	19, // 39: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 40: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	19, // 41: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	19, // 42: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 43: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	19, // 44: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	19, // 45: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	38, // 46: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	38, // 35: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	21, // 36: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	27, // 37: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	21, // 38: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	20, // 39: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	20, // 40: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	20, // 41: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	20, // 42: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 43: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	20, // 44: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	20, // 45: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	39, // 46: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
 	10, // 47: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	37, // 48: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	39, // 49: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	20, // 50: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	19, // 51: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 52: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	40, // 53: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	38, // 48: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	40, // 49: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	21, // 50: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	20, // 51: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 52: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	41, // 53: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
 	9,  // 54: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	19, // 55: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	40, // 56: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	20, // 57: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	26, // 58: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	19, // 59: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	19, // 60: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	19, // 61: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	19, // 62: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	20, // 63: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	19, // 64: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	41, // 65: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	19, // 66: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	20, // 67: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	19, // 68: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	42, // 69: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	20, // 70: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	19, // 71: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 72: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	18, // 73: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	20, // 55: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	41, // 56: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	21, // 57: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	27, // 58: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 59: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	20, // 60: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 61: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 62: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	21, // 63: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	20, // 64: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	42, // 65: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	20, // 66: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	21, // 67: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	20, // 68: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	43, // 69: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	21, // 70: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	20, // 71: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	21, // 72: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	19, // 73: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
 	13, // 74: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
 	13, // 75: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	20, // 76: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	19, // 77: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	43, // 78: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	21, // 76: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	20, // 77: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	44, // 78: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
 	13, // 79: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
 	13, // 80: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	19, // 81: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	19, // 82: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	20, // 83: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	19, // 84: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	44, // 85: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	45, // 86: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	19, // 87: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	88, // [88:88] is the sub-list for method output_type
-	88, // [88:88] is the sub-list for method input_type
-	88, // [88:88] is the sub-list for extension type_name
-	88, // [88:88] is the sub-list for extension extendee
-	0,  // [0:88] is the sub-list for field type_name
+	20, // 81: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 82: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	21, // 83: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	15, // 84: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	20, // 85: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	20, // 86: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	45, // 87: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	46, // 88: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	47, // 89: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	20, // 90: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	91, // [91:91] is the sub-list for method output_type
+	91, // [91:91] is the sub-list for method input_type
+	91, // [91:91] is the sub-list for extension type_name
+	91, // [91:91] is the sub-list for extension extendee
+	0,  // [0:91] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2848,7 +2972,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

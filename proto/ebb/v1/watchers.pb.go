@@ -32,9 +32,9 @@ const (
 	NodeChange_NODE_CHANGE_UNCORDONED NodeChange = 2
 	NodeChange_NODE_CHANGE_DOWN       NodeChange = 3
 	NodeChange_NODE_CHANGE_DELETED    NodeChange = 4
-	// The node has had a trigger's condition for the required time, or a failed drain is due to be retried.
+	// The node has had a trigger's condition or tag for the required time, or a failed drain is due to be retried.
 	NodeChange_NODE_CHANGE_TRIGGERED NodeChange = 5
-	// The trigger's condition has cleared.
+	// The trigger's condition has cleared, or its tag is gone.
 	NodeChange_NODE_CHANGE_CLEARED NodeChange = 6
 )
 

@@ -1,0 +1,126 @@
+package bridge
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// statusInterval is how often every tagged node is looked at, for what no record of the node shows, such as an alloc that has landed on it.
+const statusInterval = time.Second
+
+// dateTags gives each tag of a reported node its time, which tells one request from the next.
+func dateTags(old, node *ebbv1.Node, alarm *ebbv1.Alarm, now time.Time) {
+	earlier := old.GetTags()
+	if old == nil && alarm.GetTag() != nil {
+		// The mirror has lost the node's record. That must not look like a new request.
+		earlier = []*ebbv1.Tag{alarm.Tag}
+	}
+	if state.ResultRemoved(old.GetTagStatus(), node.TagStatus) {
+		earlier = nil
+	}
+	for _, tag := range node.Tags {
+		tag.Since = timestamppb.New(now)
+		if i := slices.IndexFunc(earlier, func(was *ebbv1.Tag) bool { return state.SameTag(was, tag) }); i >= 0 {
+			tag.Since = earlier[i].Since
+		}
+	}
+}
+
+// statuses keeps the status on each tagged node as the log wants it, and removes it from a node whose tag is gone.
+type statuses struct {
+	*mirrorWriter
+	// These go by node id. A node has a task for as long as it has a status, or should have one.
+	tasks map[string]*statusTask
+	queue queue
+	// unstored has the nodes that wait for a commit.
+	unstored []string
+
+	running int
+	sweptAt time.Time
+}
+
+type statusTask struct {
+	attempt
+	// These are the record and the status of the last call. A change to either needs no wait.
+	node   *ebbv1.Node
+	status *ebbv1.TagStatus
+}
+
+// track has a node looked at. An ebb that answers no tags, such as a command with --cluster, leaves the statuses of a deployed one alone.
+func (s *statuses) track(nodeID string) {
+	if s.tasks[nodeID] == nil && s.Mirror.Node(nodeID).GetTagStatus() != nil && s.State.Policy.AnswersTags() {
+		s.tasks[nodeID] = &statusTask{}
+	}
+	if s.tasks[nodeID] != nil {
+		s.queue.push(nodeID)
+	}
+}
+
+func (s *statuses) tick() {
+	for _, nodeID := range s.unstored {
+		s.queue.push(nodeID)
+	}
+	s.unstored = nil
+	if s.Now.Sub(s.sweptAt).Abs() < statusInterval {
+		return
+	}
+	s.sweptAt = s.Now
+	for _, nodeID := range sortedKeys(s.tasks) {
+		s.queue.push(nodeID)
+	}
+}
+
+func (s *statuses) next() *Call {
+	if s.running >= maxNotices {
+		return nil
+	}
+	return s.queue.firstCall(s.consider)
+}
+
+func (s *statuses) consider(nodeID string) *Call {
+	task, node := s.tasks[nodeID], s.Mirror.Node(nodeID)
+	if task == nil || task.running {
+		return nil
+	}
+	if node.GetTagStatus() == nil {
+		delete(s.tasks, nodeID)
+		return nil
+	}
+	status := explain.TagStatus(s.Snapshot, node)
+	if state.SameStatus(status, node.TagStatus) || node == task.node && state.SameStatus(status, task.status) && !task.ready(s.Now) {
+		return nil
+	}
+	// The old status may be the only sign of a new request. The next leader needs it, until the mirror has stored the tag's new time.
+	if _, pending := s.index[wire.MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})]; pending {
+		s.unstored = append(s.unstored, nodeID)
+		return nil
+	}
+	task.node, task.status = node, status
+	finish := s.start(&task.attempt, false)
+	s.running++
+	return &Call{
+		What: "status", NodeID: nodeID,
+		do: func(ctx context.Context, drv driver.Driver) error {
+			if writer, ok := drv.(driver.StatusWriter); ok {
+				return writer.SetTagStatus(ctx, node, status)
+			}
+			return nil
+		},
+		done: func(err error) {
+			if finish(err); err != nil {
+				task.notBefore = s.Now.Add(repeatDelay)
+			}
+			s.running--
+			s.queue.push(nodeID)
+		},
+	}
+}
