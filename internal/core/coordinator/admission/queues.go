@@ -210,7 +210,8 @@ func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
 		t.FleetOut = q.nodesOut(d.Node.Id, !t.InRoll)
 	}
 	trigger := q.State.Policy.TriggerOf(d.ScheduleId)
-	if trigger == nil {
+	// A tag can ask for the drain of a node that is out of service already. That drain cordons nothing more.
+	if trigger == nil || trigger.Tag != nil && rules.OutOfService(q.Snapshot, d.Node.Id) {
 		return t
 	}
 	counts, known := q.cached().cordoned[d.ScheduleId]
