@@ -80,6 +80,9 @@ func (cw *clusterWatch) knownAt() time.Time {
 // publishChanges advances the cluster to the present, and sends its changes to the watches. It is called after every action on the cluster.
 func (w *world) publishChanges() {
 	news, next, _ := w.cluster.News()
+	if len(news) > 0 {
+		w.noteTagStatuses()
+	}
 	for _, name := range w.surgers {
 		w.checker.Extra(name, w.cluster.Extra(name))
 	}

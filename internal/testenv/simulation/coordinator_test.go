@@ -20,11 +20,13 @@ type coordinatorShell struct {
 	requests, reports, timer *lane
 	// decidedAt is when the step was decided whose commits are being stored. It is zero at other times.
 	decidedAt time.Time
+	// beganAt is when the session began.
+	beganAt time.Time
 }
 
 func (c *coordinatorShell) begin() {
-	config := coordinator.Config{Policy: c.policy, BatchInterval: 20 * ms, CommitSize: c.commitSize}
-	*c = coordinatorShell{process: c.process, loop: coordinator.NewLoop(config, &c.standby, c.clock())}
+	config := coordinator.Config{BatchInterval: 20 * ms, CommitSize: c.commitSize}
+	*c = coordinatorShell{process: c.process, loop: coordinator.NewLoop(config, &c.standby, c.clock()), beganAt: c.now()}
 	c.recoverLog(c.follow)
 }
 
@@ -42,7 +44,10 @@ func (c *coordinatorShell) follow() {
 		}
 		c.handle(coordinator.LogRead{Sequence: sequence, Records: records})
 	})
-	c.tick(func() { c.handle(coordinator.Tick{LogWaiting: c.fromLog.ready()}) })
+	c.tick(func() {
+		c.handle(c.ownPolicy())
+		c.handle(coordinator.Tick{LogWaiting: c.fromLog.ready()})
+	})
 }
 
 func (c *coordinatorShell) handle(e coordinator.Event) {

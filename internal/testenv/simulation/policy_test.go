@@ -1,13 +1,18 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
+
+var tagKeys = []string{"drain", "retire"}
 
 // choosePolicy returns random limits and triggers, or nil. Windows and the ages of conditions follow
 // the wall clock, so a run whose clocks jump has neither windows nor triggers.
@@ -36,6 +41,14 @@ func choosePolicy(e *engine, clocksJump bool) *ebbv1.Policy {
 			policy.Triggers = append(policy.Triggers, chooseTrigger(e, condition))
 		}
 	}
+	for _, key := range tagKeys {
+		if !clocksJump && e.chance(0.3) {
+			t := chooseTrigger(e, "")
+			t.ConditionStatus, t.Tag, t.NoWithdraw = "", &ebbv1.TagPattern{Kind: ebbv1.TagKind_TAG_KIND_LABEL, Key: key}, e.chance(0.3)
+			t.Lasted = pick(e, nil, nil, t.Lasted)
+			policy.Triggers = append(policy.Triggers, t)
+		}
+	}
 	return policy
 }
 
@@ -54,33 +67,90 @@ func chooseTrigger(e *engine, condition string) *ebbv1.Trigger {
 	}
 }
 
-// raiseCondition gives a node the condition of one of the triggers, and sometimes clears it later.
+// raiseCondition gives a node the condition or the tag of one of the triggers, and sometimes clears it later. A tag may then be set again.
 func (w *workload) raiseCondition() {
-	name := pick(&w.engine, w.nodes...)
-	w.setCondition(name, pick(&w.engine, w.policy.Triggers...).ConditionType)
+	name, t := pick(&w.engine, w.nodes...), pick(&w.engine, w.policy.Triggers...)
+	w.setCondition(name, t)
+	wait := w.between(0, 25*time.Second)
 	if w.chance(0.5) {
-		w.later(w.between(0, 25*time.Second), func() { w.setCondition(name, "") })
+		w.later(wait, func() { w.setCondition(name, nil) })
+	}
+	if t.Tag != nil && w.chance(0.5) {
+		w.later(wait+pick(&w.engine, ms, w.between(ms, 20*time.Second)), func() { w.setCondition(name, t) })
 	}
 }
 
-// setCondition replaces a node's condition. With "" it sets the first trigger's condition to False.
-func (w *workload) setCondition(name, condition string) {
+// setCondition gives a node the condition or the tag of a trigger in place of any other. With nil it leaves the node with neither.
+// A tag is set as docs/triggers.md says, together with the removal of any result.
+func (w *workload) setCondition(name string, t *ebbv1.Trigger) {
 	if !slices.Contains(w.nodes, name) {
 		return
 	}
-	w.note("the condition of %s is now %q", name, condition)
-	if w.checker.Condition(name, condition); condition == "" {
-		w.cluster.SetCondition(name, w.policy.Triggers[0].ConditionType, "False")
-	} else {
-		w.cluster.SetCondition(name, condition, "True")
+	key := t.GetTag().GetKey()
+	w.note("%s now has the condition %q and the tag %q", name, t.GetConditionType(), key)
+	w.checker.Condition(name, cmp.Or(key, t.GetConditionType()))
+	if key == "" {
+		w.cluster.Tag(name, "", "", false)
 	}
+	if t.GetConditionType() == "" {
+		w.cluster.SetCondition(name, "KernelDeadlock", "False")
+	} else {
+		w.cluster.SetCondition(name, t.ConditionType, "True")
+	}
+	if key != "" {
+		w.checker.RemovesResult(name)
+		w.cluster.Tag(name, key, "true", true)
+	}
+}
+
+// noteTagStatuses tells the checker what each node says about its tag. It is called after every action on the cluster.
+func (w *world) noteTagStatuses() {
+	if len(w.policy.GetTriggers()) > 0 {
+		for _, name := range w.workload.nodes {
+			result, text := w.cluster.TagStatus(name)
+			w.checker.TagStatus(name, result, text)
+		}
+	}
+}
+
+// editPolicy gives the coordinators' files other limits. Each coordinator notices in its own time, and the file of some is never updated.
+func (w *world) editPolicy() {
+	next := proto.CloneOf(w.policy)
+	next.MaxDraining, next.Spacing = pick(&w.engine, nil, chooseShare(&w.engine)), durationpb.New(w.between(time.Second, 10*time.Second))
+	w.note("the policy file now has the %s", describe(next))
+	w.checker.PolicyWritten(next)
+	for _, p := range w.processes {
+		if _, ok := p.service.(*coordinatorShell); ok && w.chance(0.7) {
+			w.later(w.between(0, 3*time.Second), func() {
+				w.note("%s reloads its policy", p.name)
+				w.reloads[p] = coordinator.PolicyRead{Policy: next, ReadAt: w.now(), Reloaded: true}
+			})
+		}
+	}
+}
+
+// ownPolicy returns the policy of a coordinator's process. One whose file was not updated acts as if it had only just started.
+func (c *coordinatorShell) ownPolicy() coordinator.PolicyRead {
+	if read, reloaded := c.reloads[c.process]; reloaded {
+		return read
+	}
+	written := c.now().Add(-c.elapsed - time.Hour)
+	return coordinator.PolicyRead{Policy: c.policy, ReadAt: c.beganAt, WrittenAt: written}
+}
+
+// whyPolicyUnsettled returns "" unless a leader has reloaded a policy that is not stored.
+func (w *world) whyPolicyUnsettled(c *coordinatorShell) string {
+	if _, reloaded := w.reloads[c.process]; reloaded {
+		return w.checker.WhyPolicyIsOld()
+	}
+	return ""
 }
 
 // clearConditions clears every node's condition, and waits for the triggers to give their nodes back.
 func (w *workload) clearConditions() {
 	if len(w.policy.GetTriggers()) > 0 {
 		for _, name := range w.nodes {
-			w.later(0, func() { w.setCondition(name, "") })
+			w.later(0, func() { w.setCondition(name, nil) })
 		}
 		w.awaitSettled(w.checker.WhyUnsettled)
 	}

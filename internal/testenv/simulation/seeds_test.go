@@ -80,6 +80,8 @@ func TestSeeds(t *testing.T) {
 		"settled with BLOCK_REASON_LIMIT", "urgent start beyond max_draining", "start spaced by a policy", "start in a window",
 		"drain by a trigger", "dry run of a trigger", "retry by a trigger", "start spaced by a trigger", "wait for max_cordoned",
 		"cancel by a trigger", "node given back by a trigger",
+		"drain by a tag", "withdrawal of a running drain", "tag that was not withdrawn", "tag on a node that is out of service", "result complete", "result failed",
+		"result cancelled", "result after a removed one", "settled with a tag at max_cordoned", "reload of the policy",
 		"request that left with END_REASON_CANCELLED", "request that left with END_REASON_DEADLINE", "request that left with END_REASON_EMPTY",
 		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
 		"completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",

@@ -162,6 +162,11 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 		w.note("%s is deposed", who)
 		return 0, err
 	}
+	for _, m := range b.Messages {
+		if r, _ := m.Body.(*ebbv1.LogRecord); r.GetPolicy() != nil {
+			w.checker.PolicyStored(r.GetPolicy())
+		}
+	}
 	var events []proto.Message
 	for i, m := range b.Messages[:len(b.Messages)-1] {
 		if r, ok := m.Body.(*ebbv1.LogRecord); w.trace != nil && (!ok || r.GetJournal() == nil) {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/deadline"
 	"github.com/ebb/ebb/internal/core/jobwatcher"
 	"github.com/ebb/ebb/internal/core/nodewatcher"
@@ -38,6 +39,8 @@ type world struct {
 	commitSize int
 	// policy is what every coordinator is started with. It may be nil.
 	policy *ebbv1.Policy
+	// reloads has the policy of each coordinator that has reloaded its file.
+	reloads map[*process]coordinator.PolicyRead
 
 	cluster *sim.Cluster
 	// surgers holds the services that have opted in to surge.
@@ -116,7 +119,8 @@ func (w *world) setUp() {
 	w.checker.HasCapacity = func(name string, surge bool) bool {
 		return w.cluster.CheckCapacity(context.Background(), driver.Placement{Job: &ebbv1.Job{Id: name}, Surge: surge}) == nil
 	}
-	w.policy = choosePolicy(&w.engine, w.clocksJump)
+	w.policy, w.reloads = choosePolicy(&w.engine, w.clocksJump), map[*process]coordinator.PolicyRead{}
+	w.cluster.DeclareTags(tagKeys...)
 	if w.checker.Policy = w.policy; w.policy != nil {
 		w.note("the coordinators have the %s", describe(w.policy))
 	}
@@ -183,6 +187,9 @@ func (w *world) runWithFaults() {
 	for range len(w.policy.GetTriggers()) * (1 + w.IntN(4)) {
 		w.later(w.between(0, length), load.raiseCondition)
 	}
+	if w.policy != nil && !w.clocksJump && w.chance(0.4) {
+		w.later(w.between(0, length), w.editPolicy)
+	}
 	for range 6 {
 		w.after(w.between(0, length+longestOutage), w.ask)
 	}
@@ -202,7 +209,7 @@ func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 		quiet := w.pendingChanges == 0 && (w.nextChange.IsZero() || w.nextChange.Sub(w.now()) > settleTime)
 		for _, c := range w.leaders() {
 			if quiet && c.answers() {
-				if last = cmp.Or(whyNot(c.status()), w.whyRollsUnsettled(c)); last == "" {
+				if last = cmp.Or(whyNot(c.status()), w.whyRollsUnsettled(c), w.whyPolicyUnsettled(c)); last == "" {
 					w.ask()
 					return
 				}

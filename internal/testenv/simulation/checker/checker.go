@@ -42,6 +42,9 @@ type run struct {
 	// HasCapacity reports whether the nodes now have the capacity to move a copy of a job, with or without a surge.
 	HasCapacity func(jobName string, surge bool) bool
 
+	// spacedFrom is when a reload gave the policy its first spacing.
+	spacedFrom time.Time
+
 	Tally Tally
 	now   func() time.Time
 	began time.Time
@@ -66,6 +69,8 @@ type Checker struct {
 	*eventJudge
 	*statusJudge
 	*rollJudge
+	*tagJudge
+	*policyJudge
 }
 
 // New returns a checker. now must return the true time, which never jumps.
@@ -81,7 +86,8 @@ func New(now func() time.Time) *Checker {
 	all := records{r, h, requests, calls}
 	rolls := &rollJudge{all, map[string]*roll{}}
 	fleet := &fleetJudge{records: all, firings: map[string][]firing{}, rolls: rolls}
-	return &Checker{r, h, requests, calls, &callJudge{all, rolls}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}, rolls}
+	fleet.tags = &tagJudge{records: all, fleet: fleet, shown: map[string]tagStatus{}, removed: map[string]removal{}}
+	return &Checker{r, h, requests, calls, &callJudge{all, rolls}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}, rolls, fleet.tags, &policyJudge{run: r}}
 }
 
 // Err returns the first promise that was broken, or nil.

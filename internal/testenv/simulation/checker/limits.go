@@ -82,7 +82,7 @@ func (c *fleetJudge) judgeSpacing(d *drain, at time.Time, t *ebbv1.Trigger) {
 		spacing, what = t.Spacing.AsDuration(), "trigger"
 	}
 	for _, other := range c.requests.ordered {
-		if spacing == 0 || other.startedAt.IsZero() || t != nil && other.trigger != t {
+		if spacing == 0 || other.startedAt.IsZero() || t != nil && other.trigger != t || t == nil && other.startedAt.Before(c.spacedFrom) {
 			continue
 		}
 		c.Tally["start spaced by a "+what]++

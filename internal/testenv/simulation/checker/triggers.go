@@ -10,8 +10,8 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// fleetJudge checks the limits and triggers that docs/fleet.md describes. It assumes that no trigger has a selector,
-// and that runs with triggers or windows have no clock jumps.
+// fleetJudge checks the limits and triggers that docs/fleet.md and docs/triggers.md describe. It assumes that no trigger has a selector,
+// and that runs with triggers or windows have no clock jumps. A tag counts as a condition with the name of its key.
 type fleetJudge struct {
 	records
 	// firings holds the node.triggered events of each node, oldest first.
@@ -19,6 +19,7 @@ type fleetJudge struct {
 	// unclaimed is an answer to a request that nobody stored. The next event must say which trigger made it.
 	unclaimed *ebbv1.Accepted
 	rolls     *rollJudge
+	tags      *tagJudge
 }
 
 // firing is one node.triggered event.
@@ -31,9 +32,12 @@ type firing struct {
 	retries uint32
 }
 
+// conditionOf returns the name under which the history has a trigger's condition or tag.
+func conditionOf(t *ebbv1.Trigger) string { return cmp.Or(t.Tag.GetKey(), t.ConditionType) }
+
 func (c *fleetJudge) triggerFor(condition string) *ebbv1.Trigger {
 	for _, t := range c.Policy.GetTriggers() {
-		if t.ConditionType == condition {
+		if conditionOf(t) == condition {
 			return t
 		}
 	}
@@ -50,7 +54,7 @@ func (c *fleetJudge) lastFiring(nodeName string) firing {
 
 // judgeFiring checks a node.triggered event, and records the request that the trigger made.
 func (c *fleetJudge) judgeFiring(event *ebbv1.NodeTriggered, at time.Time) {
-	condition, _, _ := strings.Cut(event.Trigger, "=")
+	condition, _, _ := strings.Cut(strings.TrimPrefix(event.Trigger, "label "), "=")
 	name, t, answer := event.Node.Name, c.triggerFor(condition), c.unclaimed
 	c.unclaimed = nil
 	if t == nil || t.DryRun != (answer == nil) || t.DryRun != (event.DrainId == "") {
@@ -72,7 +76,9 @@ func (c *fleetJudge) judgeFiring(event *ebbv1.NodeTriggered, at time.Time) {
 	if t.DryRun {
 		c.Tally["dry run of a trigger"]++
 	} else {
-		c.Tally["drain by a trigger"]++
+		if c.Tally["drain by a trigger"]++; t.Tag != nil {
+			c.Tally["drain by a tag"]++
+		}
 		c.requests.acceptedFromTrigger(answer, at, &ebbv1.DrainRequest{
 			Id: answer.RequestId, Deadline: t.Deadline, OnDeadline: cmp.Or(t.OnDeadline, ebbv1.OnDeadline_ON_DEADLINE_FAIL), StopBatch: &t.StopBatch,
 		})
@@ -90,7 +96,7 @@ func (f firing) failed() bool {
 // A bridge that lists the cluster anew cannot know that a condition went and came back between two watches.
 func (c *fleetJudge) hasLasted(name string, t *ebbv1.Trigger, at time.Time) bool {
 	latestStart := at.Add(-t.Lasted.AsDuration())
-	holds := func(m moment) bool { return m.nodes[name].condition == t.ConditionType }
+	holds := func(m moment) bool { return m.nodes[name].condition == conditionOf(t) }
 	return c.history.sometime(at.Add(-eventAge), at, func(m moment) bool {
 		since := m.nodes[name].conditionSince
 		return holds(m) && (!since.After(latestStart) || !c.history.relistedAt.Before(since) && c.history.sometime(c.began, latestStart, holds))
@@ -100,19 +106,24 @@ func (c *fleetJudge) hasLasted(name string, t *ebbv1.Trigger, at time.Time) bool
 // neverCleared reports whether the condition that caused f is certain to have held ever since.
 func (c *fleetJudge) neverCleared(name string, f firing) bool {
 	n := c.history.present().nodes[name]
-	return n.condition == f.trigger.ConditionType && n.deletedAt.IsZero() && !c.history.since(f.at.Add(-eventAge), func(m moment) bool {
+	return n.condition == conditionOf(f.trigger) && n.deletedAt.IsZero() && !c.history.since(f.at.Add(-eventAge), func(m moment) bool {
 		return m.nodes[name].condition == n.condition && !m.nodes[name].conditionSince.Equal(n.conditionSince)
 	})
 }
 
 // atMaxCordoned reports whether d's trigger is certain to keep max_cordoned other nodes cordoned.
 func (c *fleetJudge) atMaxCordoned(d *drain, at time.Time) bool {
+	// The limit does not hold a tag's drain of a node that is out of service already.
+	if d.trigger.Tag != nil && c.history.sometime(at.Add(-eventAge), at, func(m moment) bool { return m.nodes[d.node].cordoned }) {
+		c.Tally["tag on a node that is out of service"]++
+		return false
+	}
 	kept := 0
 	for name, n := range c.history.present().nodes {
 		f := c.lastFiring(name)
 		// A drain that a person has joined is that person's alone, once the condition has cleared.
 		draining := f.drain.running() && (len(f.drain.parts) == 1 || c.neverCleared(name, f))
-		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || c.hasOwnCordon(name) && c.neverCleared(name, f)) {
+		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || c.hasOwnCordon(name) && (c.neverCleared(name, f) || c.tags.outlasts(name, f))) {
 			kept++
 		}
 	}
@@ -140,7 +151,8 @@ func (c *fleetJudge) mayBeAtLimit(d *drain) bool {
 	return c.reaches(c.running(func(*drain) bool { return true })+c.rolls.mayBeAway(), c.Policy.GetMaxDraining(), c.now())
 }
 
-// judgeCancelled checks that a request is cancelled only by a cancel that concerns it, or because its trigger's condition cleared before it started.
+// judgeCancelled checks that a request is cancelled only by a cancel that concerns it, or because its trigger's condition cleared before it started,
+// or because its tag was removed.
 func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
 	concerns := func(r *request) bool {
 		cancel, _ := r.Request.(*ebbv1.CancelRequest)
@@ -150,6 +162,8 @@ func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
 	}
 	switch {
 	case slices.ContainsFunc(c.requests.stored[p.of.position:], concerns):
+	case d.trigger.GetTag() != nil:
+		c.tags.judgeWithdrawal(d, p)
 	case d.trigger != nil && d.startedAt.IsZero() && !c.neverCleared(d.node, c.lastFiring(d.node)):
 		c.Tally["cancel by a trigger"]++
 	case d.roll != nil && d.roll.AutoConcurrency && len(d.present()) == 1:
@@ -161,7 +175,7 @@ func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
 
 // hasHandled reports whether t has fired for a node, or may have taken over a cordon from another trigger, which causes no event.
 func (c *fleetJudge) hasHandled(t *ebbv1.Trigger, name string) bool {
-	cordoned := func(m moment) bool { return m.nodes[name].cordoned && m.nodes[name].condition == t.ConditionType }
+	cordoned := func(m moment) bool { return m.nodes[name].cordoned && m.nodes[name].condition == conditionOf(t) }
 	return slices.ContainsFunc(c.firings[name], func(f firing) bool {
 		return f.trigger == t || f.drain != nil && c.history.since(f.at, cordoned)
 	})
@@ -174,8 +188,10 @@ func (c *fleetJudge) whyTriggersUnsettled() string {
 		n, f, t := nodes[name], c.lastFiring(name), c.triggerFor(nodes[name].condition)
 		// Once a person has joined the drain, cancelled it or requested another, the trigger leaves the node alone.
 		alone := f.drain != nil && f.drain == c.requests.latest(name) && len(f.drain.parts) == 1 && !c.requests.cancelledOrRestored(f.drain)
-		switch {
-		case !n.up:
+		switch why := c.tags.whyUnsettled(name, t, f); {
+		case why != "":
+			return why
+		case !n.up || t.GetTag() != nil && !t.DryRun:
 		case t != nil && !n.cordoned && c.requests.open(name) == nil && !c.hasHandled(t, name):
 			return "the trigger for " + n.condition + " has not fired for " + name
 		case !alone:
@@ -183,9 +199,13 @@ func (c *fleetJudge) whyTriggersUnsettled() string {
 			if f.failed() && len(c.firings[name]) <= int(t.Retries) && c.neverCleared(name, f) && !c.history.changedByHand[name] {
 				return "the trigger has not retried the drain of " + name
 			}
+		case f.trigger.NoWithdraw:
+			if c.Tally["tag that was not withdrawn"]++; f.drain.revoked && !c.history.changedByHand[name] {
+				return name + " is back in service, though its trigger does not withdraw"
+			}
 		case f.drain.ending == nil && !f.drain.running():
 			return "the condition of " + name + " has cleared, and its drain is still scheduled"
-		case f.drain.ending != nil && c.hasOwnCordon(name):
+		case f.drain.ending != nil && c.hasOwnCordon(name) && !c.tags.mayBeForOthers(name, f):
 			return "the condition of " + name + " has cleared, and the node is still cordoned"
 		case f.drain.revoked:
 			c.Tally["node given back by a trigger"]++
