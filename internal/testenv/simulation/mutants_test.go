@@ -115,7 +115,7 @@ var mutants = map[string][]edit{
 	"the rejection of a request that fits no window":            {{"core/coordinator/intake/nodes.go", "|| !toStart ||", "|| !toStart || true ||"}},
 	"a trigger's spacing":                                       {{"rules/admission.go", "return t.Spacing.AsDuration()", "return 0"}},
 	"a trigger's max_cordoned":                                  {{"rules/admission.go", "case c.MaxCordoned > 0 &&", "case false &&"}},
-	"the time that a condition has to last":                     {{"rules/triggers.go", "case snap.Now.Before(c.Since.AsTime().Add(t.Lasted.AsDuration())):", "case false:"}},
+	"the time that a condition has to last":                     {{"rules/triggers.go", "case snap.Now.Before(since.Add(t.Lasted.AsDuration())):", "case false:"}},
 	"a trigger's dry run":                                       {{"core/coordinator/intake/triggers.go", "if !t.DryRun {", "if true {"}},
 	"the limit on a trigger's retries":                          {{"core/coordinator/lifecycle/ending.go", " && alarm.Retries < t.Retries", ""}},
 	"the restore after a condition has cleared":                 {{"core/coordinator/intake/triggers.go", "h.cordons.Restore(hold, why)", ""}},
