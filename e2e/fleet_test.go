@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"syscall"
 	"testing"
 
@@ -13,7 +12,7 @@ import (
 // configure restarts the coordinator with a policy file.
 func (s *stack) configure(policy string) {
 	s.Helper()
-	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(policy), 0o600))
+	s.writePolicy(policy)
 	s.services["coordinator"].Signal(syscall.SIGTERM).Exits(0)
 	s.start("coordinator --config policy.yaml")
 	s.ready()

@@ -21,6 +21,10 @@ const everyKey = `limits: {max_draining: 3, spacing: 1m, windows: [&night {days:
 triggers:
   - {condition: Ready=Unknown, selector: "a in (b,c),!d", spacing: 0s, max_cordoned: 5%, deadline: 1m, on_deadline: force, retries: 2, backoff: 1s}
   - {condition: Sick, dry_run: yes, delete_emptydir_data: true, evict_unmanaged: no, evict_protected: true, stop_batch: false}
+  - {label: a/b=c, for: 1m, withdraw: false}
+  - {taint: "a=b:NoExecute"}
+  - {annotation: a}
+  - {meta: a=b}
 `
 
 func FuzzPolicy(f *testing.F) {

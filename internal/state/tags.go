@@ -109,6 +109,11 @@ func NewTagStatus(word, detail string) *ebbv1.TagStatus {
 	return status
 }
 
+// BackInService returns the status that replaces a complete one when the node's cordon is lifted.
+func BackInService() *ebbv1.TagStatus {
+	return NewTagStatus(ResultCancelled, "the node is back in service")
+}
+
 func isResult(word string) bool {
 	return word == ResultComplete || word == ResultFailed || word == ResultCancelled
 }

@@ -53,16 +53,25 @@ type statusTask struct {
 	// These are the record and the status of the last call. A change to either needs no wait.
 	node   *ebbv1.Node
 	status *ebbv1.TagStatus
+	// own is set once the policy has answered tags, and stays set so that the status is removed with its trigger.
+	own bool
 }
 
-// track has a node looked at. An ebb that answers no tags, such as a command with --cluster, leaves the statuses of a deployed one alone.
+// track has a node looked at. An ebb that answers no tags, such as a command with --cluster, leaves the statuses of a deployed one alone,
+// except for a result that has become false.
 func (s *statuses) track(nodeID string) {
-	if s.tasks[nodeID] == nil && s.Mirror.Node(nodeID).GetTagStatus() != nil && s.State.Policy.AnswersTags() {
+	node, answers := s.Mirror.Node(nodeID), s.State.Policy.AnswersTags()
+	if s.tasks[nodeID] == nil && node.GetTagStatus() != nil && (answers || falselyComplete(node)) {
 		s.tasks[nodeID] = &statusTask{}
 	}
-	if s.tasks[nodeID] != nil {
+	if task := s.tasks[nodeID]; task != nil {
+		task.own = task.own || answers
 		s.queue.push(nodeID)
 	}
+}
+
+func falselyComplete(node *ebbv1.Node) bool {
+	return node.GetTagStatus().GetResult() == state.ResultComplete && !node.Cordoned
 }
 
 func (s *statuses) tick() {
@@ -91,11 +100,14 @@ func (s *statuses) consider(nodeID string) *Call {
 	if task == nil || task.running {
 		return nil
 	}
-	if node.GetTagStatus() == nil {
+	if node.GetTagStatus() == nil || !task.own && !falselyComplete(node) {
 		delete(s.tasks, nodeID)
 		return nil
 	}
-	status := explain.TagStatus(s.Snapshot, node)
+	status := state.BackInService()
+	if task.own {
+		status = explain.TagStatus(s.Snapshot, node)
+	}
 	if state.SameStatus(status, node.TagStatus) || node == task.node && state.SameStatus(status, task.status) && !task.ready(s.Now) {
 		return nil
 	}

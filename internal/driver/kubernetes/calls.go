@@ -108,7 +108,7 @@ func (d *Driver) SetCordon(ctx context.Context, target *ebbv1.Node, drainID stri
 			}
 			// No version of the node may be in service and say that it is drained.
 			if n.Labels[state.ResultKey] == state.ResultComplete {
-				patch.setTagStatus(state.NewTagStatus(state.ResultCancelled, "the node is back in service"))
+				patch.setTagStatus(state.BackInService())
 			}
 		}
 	})

@@ -63,6 +63,8 @@ type deployment struct {
 	// stride is how far the clock moves at a time. Tests that cover hours take longer steps.
 	stride time.Duration
 	policy *ebbv1.Policy
+	// own, if set, is what a coordinator that starts has read, in place of policy.
+	own *coordinator.PolicyRead
 	// adopt lets a bridge that starts accept the state of another cluster.
 	adopt bool
 	// lag is how late the cluster's reports reach the bridge.
@@ -168,7 +170,9 @@ func (r *deployment) start(names ...service) {
 			r.toBridge(bridge.Tick{})
 		case coordinatorProcess:
 			r.coordinatorLoop = coordinator.NewLoop(coordinator.Config{Policy: r.policy}, &lease.Standby{Holder: "coordinator"}, earlier)
-			r.commitsLeft = -1
+			if r.commitsLeft = -1; r.own != nil {
+				r.coordinatorLoop.Handle(*r.own, earlier)
+			}
 			r.coordinatorLoop.Handle(coordinator.MirrorRead(r.mirrorSoFar()), earlier)
 			r.coordinatorLoop.Handle(coordinator.LogRead(r.logSoFar()), earlier)
 			r.toCoordinator(coordinator.Tick{})

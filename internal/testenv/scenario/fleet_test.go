@@ -38,17 +38,24 @@ func newFleet(t *testing.T, size int) (r *rig, nodes []string) {
 	return r, nodes
 }
 
-// configure gives the coordinator a policy file.
-func (r *rig) configure(text string) {
+// load reads a policy file that has this text.
+func (r *rig) load(text string) *ebbv1.Policy {
 	r.Helper()
 	path := filepath.Join(r.TempDir(), "policy.yaml")
-	err := os.WriteFile(path, []byte(text), 0o600)
-	if err == nil {
-		r.policy, err = config.Load(path)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		r.Fatal(err)
 	}
+	policy, err := config.Load(path)
 	if err != nil {
 		r.Fatal(err)
 	}
+	return policy
+}
+
+// configure gives the coordinator a policy file.
+func (r *rig) configure(text string) {
+	r.Helper()
+	r.policy = r.load(text)
 	r.coordinator.SetPolicy(r.policy)
 	r.quiesce()
 }
