@@ -71,6 +71,7 @@ func TestTagsOnEveryNodeCordonNoMoreThanTheTriggersShare(t *testing.T) {
 	r.watchTags()
 	for _, node := range nodes {
 		r.ask(node)
+		r.pass(time.Second)
 	}
 	r.pass(30 * time.Minute)
 	r.start(services...)
