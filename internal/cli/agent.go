@@ -132,8 +132,8 @@ func (f *agentFlags) config(ctx context.Context) (c agent.Config, err error) {
 	if c.BootID, err = f.bootID(); err != nil {
 		return c, err
 	}
-	if c.Node = cmp.Or(f.node, os.Getenv("NODE_NAME")); c.Node == "" && f.nats.creds == "" {
-		c.Node, err = ownNode(ctx, "")
+	if c.Node = cmp.Or(f.node, os.Getenv("NODE_NAME")); c.Node == "" && !f.nats.isNode() {
+		c.Node, err = f.nats.ownNode(ctx, "")
 	}
 	c.Sentinel = agent.SentinelFile(f.hostRoot, f.sentinelFile)
 	if text := f.sentinelCommand.value; text != nil {

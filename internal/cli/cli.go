@@ -99,7 +99,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newAgent(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
-		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newVersion())
+		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newCredentials(), newVersion())
 	return root
 }
 

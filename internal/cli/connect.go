@@ -13,24 +13,27 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/wire"
 )
 
 const natsUsage = "URL of the NATS server, or several with commas (default $NATS_URL, then " + nats.DefaultURL + ")"
 
 // natsFlags say how to connect and log in to NATS. For an embedded server, they say what it requires of its clients.
 type natsFlags struct {
-	url, creds, user, password, passwordFile, secrets, ca, cert, key string
+	url, creds, tokenFile, user, password, passwordFile, secrets, ca, cert, key string
 	// role is the default user. Its password is read from the secrets directory.
 	role string
 }
 
-var natsFlagNames = []string{"nats", "creds", "user", "password", "password-file", "secrets", "tls-ca", "tls-cert", "tls-key"}
+var natsFlagNames = []string{"nats", "creds", "token-file", "user", "password", "password-file", "secrets", "tls-ca", "tls-cert", "tls-key"}
 
 func (f *natsFlags) add(flags *pflag.FlagSet, urlUsage string) {
 	flags.StringVar(&f.url, "nats", "", urlUsage)
-	flags.StringVar(&f.creds, "creds", "", "NATS credentials `FILE`")
+	flags.StringVar(&f.creds, "creds", "", "log in with this `FILE` from 'ebb credentials add', or with other NATS credentials")
+	flags.StringVar(&f.tokenFile, "token-file", "", "log in as this machine's node, with the Kubernetes or Nomad token in this `FILE`")
 	f.addForServer(flags)
 }
 
@@ -47,12 +50,12 @@ func (f *natsFlags) addForServer(flags *pflag.FlagSet) {
 // security returns the login and TLS options for a server that is not embedded. A setting that has
 // no flag and no EBB_ variable falls back to the NATS_ variable that the nats command reads.
 func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
+	if f.creds = f.credsFile(); f.creds+f.tokenFile != "" {
+		f.secrets = ""
+	}
 	if f.secrets != "" && f.passwordFile == "" {
 		f.user = cmp.Or(f.user, os.Getenv("NATS_USER"), f.role)
 		f.passwordFile = filepath.Join(f.secrets, filepath.Base(f.user))
-	}
-	if f.creds+f.user+f.password+f.passwordFile == "" {
-		f.creds = os.Getenv("NATS_CREDS")
 	}
 	f.user = cmp.Or(f.user, os.Getenv("NATS_USER"))
 	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
@@ -70,8 +73,12 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 		return nil, err
 	case (f.cert == "") != (f.key == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
+	case f.creds != "" && f.tokenFile != "":
+		return nil, errors.New("give either --creds or --token-file")
+	case f.tokenFile != "":
+		options = append(options, login.WithTokenFile(f.tokenFile))
 	case f.creds != "":
-		options = append(options, nats.UserCredentials(f.creds))
+		options = append(options, login.WithFile(f.creds))
 	case (f.user == "") != (password == ""):
 		return nil, errors.New("--user and a password go together")
 	case f.user != "":
@@ -87,6 +94,19 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 		options = append(options, nats.ClientCert(f.cert, f.key))
 	}
 	return options, nil
+}
+
+// credsFile returns the credentials file to log in with, if any.
+func (f natsFlags) credsFile() string {
+	if f.creds+f.tokenFile+f.secrets+f.user+f.password+f.passwordFile == "" {
+		return os.Getenv("NATS_CREDS")
+	}
+	return f.creds
+}
+
+// isNode reports whether the login is that of a node.
+func (f natsFlags) isNode() bool {
+	return f.tokenFile != "" || wire.IsNode(login.HolderOf(f.credsFile()))
 }
 
 // readPassword prefers --password to --password-file, so that it can override a file that is set by default.

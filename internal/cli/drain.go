@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -64,7 +63,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 			return c.attach(ctx, r, earlier, detach)
 		}
 	}
-	before, err := retry.Do(ctx, c.bus.Sequence)
+	before, err := c.lastEvent(ctx)
 	if err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 	if err := c.noteJoined(ctx, answer); err != nil || detach {
 		return err
 	}
-	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: r.Id})
+	defer c.local.finish(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId})
 	return c.follow(ctx, answer, before, nil)
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
@@ -144,9 +145,9 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 		for _, node := range m.Nodes {
 			parts = append(parts, node.Node.Name)
 		}
-		return m.At, fmt.Sprintf("request %s: %s %s", m.RequestId, words.Enum(m.Kind), words.List(parts))
+		return m.At, fmt.Sprintf("request %s%s: %s %s", m.RequestId, explain.Login(m.Caller), words.Enum(m.Kind), words.List(parts))
 	case *ebbv1.Rejected:
-		return m.At, fmt.Sprintf("request %s: %s", m.RequestId, m.Cause)
+		return m.At, fmt.Sprintf("request %s%s: %s", m.RequestId, explain.Login(m.Caller), m.Cause)
 	case *ebbv1.DrainStarted:
 		return m.At, m.Node.Name + ": " + startedWords(m)
 	case *ebbv1.DrainBlocked:

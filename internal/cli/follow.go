@@ -28,7 +28,14 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 	if c.json {
 		subjects = nil
 	}
-	events, statuses, progress := c.events(ctx, before, subjects...), c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
+	var events <-chan bus.Event
+	var failure <-chan error
+	if c.isNode() {
+		events, failure = c.polledEnding(ctx, answer)
+	} else {
+		events = c.events(ctx, before, subjects...)
+	}
+	statuses, progress := c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
 	ended, complete := map[string]bool{}, 0
 	// heardAt is when there last was an event, or a drain of the request was open.
@@ -66,6 +73,8 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 				c.show(nil)
 				return exitf(exitFailed, "%d of %d nodes drained, and %d wait: %s", complete, answer.Total, len(open), open[0].Blockers[0].Message)
 			}
+		case err := <-failure:
+			return err
 		case <-ctx.Done():
 			return c.stoppedFollowing(ctx, answer, open)
 		}

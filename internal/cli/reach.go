@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store/streams"
@@ -79,6 +80,9 @@ func (s *search) answers(ctx context.Context) bool {
 		defer cancel()
 		_, err := s.nc.RequestWithContext(ctx, subject, query)
 		return err
+	}
+	if login.Named(s.nc) {
+		return ask(ctx, streams.RunningSubject) == nil
 	}
 	// The coordinator is asked first, because the processes of the first release do not answer on streams.RunningSubject.
 	err := streams.Permitted(ctx, s.nc, wire.DrainStatus, func(ctx context.Context) error { return ask(ctx, wire.DrainStatus) })

@@ -96,6 +96,11 @@ func reportRows(nodes []*ebbv1.RollNode) [][]string {
 	for _, step := range steps {
 		rows[0] = append(rows[0], strings.ToUpper(step.Spec.Name))
 	}
+	// In the agents' roll, each node has its own caller.
+	logins := slices.ContainsFunc(nodes, func(n *ebbv1.RollNode) bool { return n.Agent.GetCaller() != nil })
+	if logins {
+		rows[0] = append(rows[0], "LOGIN")
+	}
 	for _, n := range nodes {
 		row := []string{n.Node.Name, words.Enum(n.Phase), "-", between(n.StartedAt, n.EndedAt), between(n.Drain.GetStartedAt(), n.Drain.GetEndedAt()), "-", "-"}
 		if n.StartedAt != nil {
@@ -109,6 +114,9 @@ func reportRows(nodes []*ebbv1.RollNode) [][]string {
 			if i := slices.IndexFunc(n.Steps, namedLike(column)); i >= 0 {
 				row[len(row)-1] = stepCell(n.Steps[i])
 			}
+		}
+		if logins {
+			row = append(row, cmp.Or(explain.Caller(n.Agent.GetCaller()), "-"))
 		}
 		rows = append(rows, row)
 	}
@@ -179,7 +187,7 @@ func reportNotes(n *ebbv1.RollNode) (notes []string) {
 }
 
 func requestWords(r *ebbv1.RequestRef) string {
-	return joinWords(": ", joinWords(" by ", "requested at "+words.Time(r.At.AsTime().Local()), r.RequestedBy), r.Message)
+	return joinWords(": ", "requested at "+words.Time(r.At.AsTime().Local())+explain.By(r.RequestedBy, r.Caller), r.Message)
 }
 
 func (c *connection) textReport(reply *ebbv1.RollReply, now time.Time) []string {

@@ -24,8 +24,11 @@ being drained or rolled is passed over with a warning.`,
   ebb restore --request december
   ebb restore --self`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
+				return err
+			}
 			if r.Nodes = nodes; r.StartingUp && len(nodes) == 0 {
-				own, err := ownNode(cmd.Context(), "")
+				own, err := t.nats.ownNode(cmd.Context(), "")
 				if r.Nodes = []string{own}; err != nil {
 					return err
 				}
@@ -52,6 +55,7 @@ being drained or rolled is passed over with a warning.`,
 }
 
 func (c *connection) restore(ctx context.Context, r *ebbv1.RestoreRequest) error {
+	c.nameOwnNode(r.Nodes)
 	if err := c.local.syncMirror(ctx, bridgeProcess); err != nil {
 		return err
 	}

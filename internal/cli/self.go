@@ -42,8 +42,8 @@ func newSelfDrain() *cobra.Command {
 		Short: "Drain this machine as it shuts down",
 		Long: `Drain this machine as it shuts down, and wait for the drain to end. The drain skips queues,
 limits and windows, but respects disruption budgets. With --within it also skips pauses, and moves
-pods that have an emptyDir. The node is --node, or NODE_NAME, or that of the local Nomad agent.
-After the next boot, 'ebb restore --self' puts it back in service.`,
+pods that have an emptyDir. The node is --node, or NODE_NAME, or that of a node's login,
+or that of the local Nomad agent. After the next boot, 'ebb restore --self' puts it back in service.`,
 		Example: `  ebb self-drain --deadline 10m --cluster nomad
   ebb self-drain --within 2m`,
 		Args: cobra.NoArgs,
@@ -62,10 +62,12 @@ After the next boot, 'ebb restore --self' puts it back in service.`,
 	return cmd
 }
 
-// ownNode returns the name or id of this machine's node.
-func ownNode(ctx context.Context, given string) (string, error) {
+// ownNode returns the name or id of this machine's node, or nodeOfLogin.
+func (f natsFlags) ownNode(ctx context.Context, given string) (string, error) {
 	if name := cmp.Or(given, os.Getenv("NODE_NAME")); name != "" {
 		return name, nil
+	} else if f.isNode() {
+		return nodeOfLogin, nil
 	}
 	agent, err := nomad.FromEnv(rate.NewLimiter(rate.Inf, 1))
 	if err == nil {
@@ -95,7 +97,7 @@ func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit ti
 	if err := cmp.Or(applyOnDeadline(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r)); err != nil {
 		return nil, 0, err
 	}
-	node, err := ownNode(cmd.Context(), f.node)
+	node, err := f.nats.ownNode(cmd.Context(), f.node)
 	if r.Nodes = []string{node}; err != nil {
 		return nil, 0, err
 	}
@@ -129,7 +131,8 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	cmd.SetContext(ctx)
 	stored := false
 	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *connection) error {
-		before, err := retry.Do(ctx, c.bus.Sequence)
+		c.nameOwnNode(r.Nodes)
+		before, err := c.lastEvent(ctx)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/natsd"
 )
 
@@ -28,6 +29,7 @@ type serveFlags struct {
 	nats          natsFlags
 	server        serverFlags
 	http, config  string
+	agentIdentity string
 	pprof         bool
 	pageHosts     []string
 	replicas      int
@@ -82,6 +84,7 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 	}
 	if slices.Contains(processes, bridgeProcess) {
 		f.clusterFlags.add(cmd, "the cluster to drive")
+		flags.StringVar(&f.agentIdentity, "agent-identity", "", "let the tokens of the service account or Nomad job `NAMESPACE/NAME` log in as their nodes")
 		// This flag is for the benchmarks, and may change without notice.
 		flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
 		flags.Lookup("sim-journal").Hidden = true
@@ -147,7 +150,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 		debug.SetGCPercent(gcPercent)
 	}
 	registry := prometheus.NewRegistry()
-	s := &stack{nats: f.nats, deployed: true, adopt: f.adopt, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}
+	s := &stack{nats: f.nats, deployed: true, adopt: f.adopt, agentIdentity: f.agentIdentity, batchInterval: f.batchInterval, replicas: f.replicas, metrics: registry}
 	registry.MustRegister(&s.board, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err
@@ -159,6 +162,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if slices.Contains(processes, bridgeProcess) {
 		if s.cluster, err = f.open(); err != nil {
 			return err
+		}
+		if _, err := driver.VerifierFor(driver.Link(s.cluster).Driver(), f.agentIdentity); err != nil {
+			return exitf(exitUsage, "--agent-identity: %v", err)
 		}
 		kind, address = f.kind, s.cluster.Address()
 	}

@@ -17,11 +17,11 @@ import (
 
 // serverFlags configure the embedded NATS server.
 type serverFlags struct {
-	listen, data, name, peerListen string
-	peers                          []string
+	listen, data, name, peerListen, logins string
+	peers                                  []string
 }
 
-var serverFlagNames = []string{"listen", "data", "name", "peer-listen", "peers"}
+var serverFlagNames = []string{"listen", "data", "name", "peer-listen", "peers", "logins"}
 
 func (f *serverFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:4222", "`HOST:PORT` for the embedded NATS server; beyond loopback it needs --secrets or a password")
@@ -29,11 +29,14 @@ func (f *serverFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "name", "", "this server's name among its peers")
 	flags.StringVar(&f.peerListen, "peer-listen", "", "`HOST:PORT` on which the other NATS servers reach this one")
 	flags.StringSliceVar(&f.peers, "peers", nil, "`HOST:PORT` of each NATS server, with commas")
+	flags.StringVar(&f.logins, "logins", "", "the `DIR` in which 'ebb credentials' records logins (default: logins, within --secrets)")
 }
 
 func (f *serverFlags) config(login natsFlags) (c natsd.Config, err error) {
-	c = natsd.Config{Secrets: login.secrets, Name: f.name, User: login.user, Cert: login.cert, Key: login.key, CA: login.ca}
-	if login.creds != "" {
+	c = natsd.Config{Secrets: login.secrets, Logins: f.logins, Name: f.name, User: login.user, Cert: login.cert, Key: login.key, CA: login.ca}
+	if login.tokenFile != "" {
+		return c, exitf(exitUsage, "--token-file is the login of a node, and not for a server")
+	} else if login.creds != "" {
 		return c, exitf(exitUsage, "--creds is for an external NATS server, with --nats; the embedded one takes --secrets")
 	}
 	if c.Password, err = login.readPassword(); err != nil {

@@ -51,6 +51,7 @@ type stack struct {
 
 	cluster       bridge.Cluster
 	adopt         bool
+	agentIdentity string
 	batchInterval time.Duration
 	policy        policyFile
 	replicas      int
@@ -112,7 +113,7 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 	case bridgeProcess:
 		return bridge.Run(ctx, bridge.Config{
 			NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics,
-			Cluster: s.cluster, AdoptCluster: s.adopt, Advertise: s.advertised(nc),
+			Cluster: s.cluster, AdoptCluster: s.adopt, Advertise: s.advertised(nc), AgentIdentity: s.agentIdentity,
 		})
 	case nodewatcherProcess:
 		return nodewatcher.Run(ctx, nodewatcher.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})

@@ -9,7 +9,6 @@ import (
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
-	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -58,11 +57,8 @@ For a roll, it shows what 'ebb roll' does and has the same exit code, but runs n
 
 // followEarlier follows a request from its first event. A completion that has been revoked by now is a success only with restoresExpected.
 func (c *connection) followEarlier(ctx context.Context, answer *ebbv1.Accepted, restoresExpected bool) error {
-	revoked := map[string]bool{}
-	if err := c.history(ctx, func(event bus.Event) error {
-		revoked[event.Message.(*ebbv1.DrainRevoked).DrainId] = true
-		return nil
-	}, bus.DrainRevoked); err != nil {
+	revoked, err := c.revokedDrains(ctx, answer.RequestId)
+	if err != nil {
 		return err
 	}
 	return c.follow(ctx, answer, 0, func(ending *ebbv1.DrainEnded) bool {

@@ -67,10 +67,7 @@ func whoAndWhy(p *ebbv1.Pause) (text string) {
 	if p.Message != "" {
 		text = " (" + words.Clip(p.Message, maxPauseText) + ")"
 	}
-	if p.RequestedBy != "" {
-		text += " by " + p.RequestedBy
-	}
-	return text
+	return text + By(p.RequestedBy, p.Caller)
 }
 
 func resumeCommand(requestID, name string) string {

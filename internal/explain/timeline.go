@@ -62,10 +62,7 @@ func describeRequest(r *ebbv1.RequestRef, joined bool) string {
 	if joined {
 		text = "joined"
 	}
-	if r.RequestedBy != "" {
-		text += " by " + r.RequestedBy
-	}
-	if text += ", in request " + r.Id; r.Message != "" {
+	if text += By(r.RequestedBy, r.Caller) + ", in request " + r.Id; r.Message != "" {
 		text += fmt.Sprintf(": %q", r.Message)
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Meta)) {

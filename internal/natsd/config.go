@@ -39,6 +39,8 @@ type Config struct {
 	Listen Listen
 	// Secrets is a directory with the passwords of ebb's accounts, which are made if they are missing.
 	Secrets string
+	// Logins is the directory of issued logins, if it is not within Secrets. The server only reads it.
+	Logins string
 	// User and Password are an alternative to Secrets. They give the server one account with one user.
 	User, Password string
 	// Guests is an alternative to Listen and a login. It lets in the processes that can read Dir: see GuestURL.
@@ -84,6 +86,8 @@ func (c Config) check() error {
 	switch {
 	case c.Secrets != "" && c.User+c.Password != "":
 		return errors.New("--secrets has the passwords, and does not go with a user and password")
+	case c.Logins != "" && c.Secrets == "":
+		return errors.New("--logins needs --secrets")
 	case (c.User == "") != (c.Password == ""):
 		return errors.New("a user and a password go together")
 	case (c.Cert == "") != (c.Key == "") || c.CA != "" && c.Cert == "":

@@ -2,8 +2,10 @@ package natsd
 
 import (
 	"fmt"
+	"strings"
 	"sync/atomic"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 )
 
@@ -13,6 +15,7 @@ type logger struct {
 	fatal chan error
 	// diskFull is set once a write has failed for lack of space. When a consumer's write fails, the log is the only sign.
 	diskFull atomic.Bool
+	refusals zerolog.Sampler
 }
 
 func (l *logger) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
@@ -35,6 +38,12 @@ func (l *logger) logProblem(line *zerolog.Event, format string, v []any) {
 		if err, ok := value.(error); ok && DiskFull(err) {
 			l.diskFull.Store(true)
 		}
+	}
+	// The callout logs why it refuses a login, and limits how often. NATS would add two lines for each attempt.
+	if strings.HasPrefix(format, "Auth callout service returned an error") {
+		line.Discard()
+	} else if strings.Contains(fmt.Sprintf(format, v...), server.ErrAuthentication.Error()) && !l.refusals.Sample(zerolog.WarnLevel) {
+		line.Discard()
 	}
 	line.Msgf(format, v...)
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
+
+	"github.com/ebb/ebb/internal/login"
 )
 
 // ErrInUse means that another process has locked the data directory.
@@ -33,6 +35,8 @@ type instance struct {
 	*server.Server
 	user, password string
 	logs           *logger
+	// callout is nil unless the server has a directory of secrets.
+	callout *callout
 }
 
 // Start starts the server, and returns once it accepts connections.
@@ -80,8 +84,13 @@ func (s *Server) launch() error {
 	if err != nil {
 		return err
 	}
-	next := &instance{logs: &logger{log: s.log, fatal: make(chan error, 1)}}
+	next := &instance{logs: &logger{log: s.log, fatal: make(chan error, 1), refusals: newRefusalSampler()}}
 	next.user, next.password = s.config.login(options)
+	if s.config.Secrets != "" {
+		if next.callout, err = newCallout(options, login.DirOf(s.config.Secrets, s.config.Logins), s.log); err != nil {
+			return err
+		}
+	}
 	if err = s.config.moveStreams(); err == nil {
 		next.Server, err = server.NewServer(options)
 	}
@@ -92,6 +101,10 @@ func (s *Server) launch() error {
 	next.Start()
 	for len(next.logs.fatal) == 0 {
 		if next.ReadyForConnections(100 * time.Millisecond) {
+			if err := next.callout.start(next); err != nil {
+				next.stop()
+				return fmt.Errorf("start to answer logins: %w", err)
+			}
 			s.current.Store(next)
 			return nil
 		}
@@ -103,6 +116,7 @@ func (s *Server) launch() error {
 func (i *instance) stop() {
 	i.Shutdown()
 	i.WaitForShutdown()
+	i.callout.stop()
 }
 
 // moveStreams moves ebb's streams to the account that ebb will use, if authentication has been turned on or off.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/ebb/ebb/internal/login"
 )
 
 // ReadPassword reads a password from a file, without the white space around it.
@@ -34,7 +36,8 @@ func makePassword(dir, user string) (string, error) {
 	defer func() { _ = os.Remove(draft) }()
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		err = writeSynced(draft, rand.Text()+"\n")
+		// The group may read it, because the bridge may run as the owner of its kubeconfig.
+		err = login.WriteNew(draft, []byte(rand.Text()+"\n"), 0o640)
 	}
 	if err == nil {
 		err = os.Link(draft, path)
@@ -43,14 +46,4 @@ func makePassword(dir, user string) (string, error) {
 		return "", fmt.Errorf("make the password of %s: %w", user, err)
 	}
 	return ReadPassword(path)
-}
-
-// writeSynced writes a new file durably. The group may read it, because the bridge may run as the owner of its kubeconfig.
-func writeSynced(path, content string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_SYNC, 0o640)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(content)
-	return errors.Join(err, file.Close())
 }

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
@@ -145,7 +146,9 @@ func Address(nc *nats.Conn) string {
 
 // Unreachable returns the error of a connection that is down.
 func Unreachable(nc *nats.Conn) error {
-	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) {
+	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) && login.Named(nc) {
+		return fmt.Errorf("NATS at %s does not take this login, which may have been revoked; the server's log has the cause (%w)", Address(nc), err)
+	} else if errors.Is(err, nats.ErrAuthorization) {
 		return fmt.Errorf("NATS at %s does not take the user and password or credentials, or none was given: see --user, --secrets and --creds (%w)", Address(nc), err)
 	} else if err != nil && !errors.Is(err, nats.ErrNoServers) {
 		return fmt.Errorf("cannot reach NATS at %s: %w", Address(nc), err)

@@ -128,6 +128,14 @@ const maxToken = 160
 
 // token encodes any text as one subject token, and different texts as different tokens. It is never decoded, since the payload has the real id.
 func token(text string) string {
+	if escaped := escape(text); len(escaped) <= maxToken {
+		return escaped
+	}
+	return fmt.Sprintf("~%x", sha256.Sum256([]byte(text)))
+}
+
+// escape spells text with only the bytes that are safe in a subject token.
+func escape(text string) string {
 	if text == "" {
 		return "="
 	}
@@ -138,9 +146,6 @@ func token(text string) string {
 		} else {
 			fmt.Fprintf(&b, "=%02X", c)
 		}
-	}
-	if b.Len() > maxToken {
-		return fmt.Sprintf("~%x", sha256.Sum256([]byte(text)))
 	}
 	return b.String()
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -28,6 +29,8 @@ type Bus struct {
 	js jetstream.JetStream
 	// events is the stream to read events from: the log in ebb's own account, and a copy of its events in any other.
 	events wire.Stream
+	// caller is nil unless the login was issued by ebb or is a token.
+	caller *ebbv1.Caller
 	// roundTrip is the time that a round trip to NATS took when the bus was opened, or after the last query that timed out.
 	roundTrip atomic.Int64
 }
@@ -42,6 +45,11 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	var measuring sync.WaitGroup
 	defer measuring.Wait()
 	measuring.Go(func() { b.measure(ctx) })
+	if b.caller, err = login.CallerOf(ctx, nc); err != nil {
+		return nil, err
+	} else if wire.IsNode(b.caller) {
+		return b, nil
+	}
 	info, err := streams.Info(ctx, js, wire.Events)
 	switch {
 	case err == nil && slices.ContainsFunc(info.Config.Sources, func(s *jetstream.StreamSource) bool { return s.External != nil }):
@@ -95,8 +103,9 @@ func (b *Bus) Publish(ctx context.Context, input proto.Message) (sequence uint64
 	}
 	data, err := proto.Marshal(input)
 	if err == nil {
-		err = streams.Permitted(ctx, b.js.Conn(), string(subject), func(ctx context.Context) error {
-			ack, err := b.js.Publish(ctx, string(subject), data)
+		msg := b.message(subject, data)
+		err = streams.Permitted(ctx, b.js.Conn(), msg.Subject, func(ctx context.Context) error {
+			ack, err := b.js.PublishMsg(ctx, msg)
 			if err == nil {
 				sequence = ack.Sequence
 			}
@@ -171,8 +180,9 @@ func ask[R proto.Message](ctx context.Context, b *Bus, subject Subject, timeout 
 	if err == nil {
 		limited, cancel := context.WithTimeout(ctx, timeout+queryRoundTrips*time.Duration(b.roundTrip.Load()))
 		defer cancel()
-		err = streams.Permitted(limited, nc, string(subject), func(ctx context.Context) error {
-			msg, err := nc.RequestWithContext(ctx, string(subject), data)
+		request := b.message(subject, data)
+		err = streams.Permitted(limited, nc, request.Subject, func(ctx context.Context) error {
+			msg, err := nc.RequestMsgWithContext(ctx, request)
 			if err != nil {
 				return err
 			}

@@ -22,6 +22,9 @@ type Event struct {
 // Sequence returns the latest sequence number of the event stream. If you call it before
 // you publish a request, the request's answer is among the events after it.
 func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
+	if wire.IsNode(b.caller) {
+		return 0, errNoEvents
+	}
 	info, err := streams.Info(ctx, b.js, b.events)
 	if err != nil {
 		return 0, err
@@ -57,6 +60,10 @@ func (b *Bus) filters(subjects []Subject) (filters []string) {
 
 func (b *Bus) read(ctx context.Context, after uint64, subjects []Subject, follow bool) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
+		if wire.IsNode(b.caller) {
+			yield(Event{}, errNoEvents)
+			return
+		}
 		reader, err := streams.Read(ctx, b.js, b.events, after, b.filters(subjects)...)
 		if err != nil {
 			yield(Event{}, err)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/limits"
@@ -23,6 +24,9 @@ import (
 // Wait waits for a drain to end, and returns its final event. That event may be up to seven days old.
 // The node was empty only if the event's Phase is complete. A request that shares the drain with others can end before it: see [Client.WaitRequest].
 func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, error) {
+	if wire.IsNode(c.bus.Caller()) {
+		return c.pollEnding(ctx, &ebbv1.StatusQuery{}, drainID)
+	}
 	var after uint64
 	return retry.Do(ctx, func(context.Context) (*ebbv1.DrainEnded, error) {
 		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
@@ -41,6 +45,13 @@ func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, e
 // WaitRequest waits for an accepted drain request to end on all its nodes, and returns its ending on each, in the order in which they came.
 // Unlike [Client.Wait], it also returns when the request fails or is cancelled while other requests keep a drain going.
 func (c *Client) WaitRequest(ctx context.Context, answer *ebbv1.Accepted) ([]*ebbv1.DrainEnded, error) {
+	if wire.IsNode(c.bus.Caller()) {
+		ending, err := c.pollEnding(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId}, "")
+		if err != nil {
+			return nil, err
+		}
+		return []*ebbv1.DrainEnded{ending}, nil
+	}
 	var after uint64
 	var endings []*ebbv1.DrainEnded
 	ended := map[string]bool{}
@@ -78,6 +89,8 @@ func (c *Client) Subscribe(ctx context.Context, name string, handle func(context
 	}
 	if name == "" {
 		return errors.New("a subscription needs a name")
+	} else if wire.IsNode(c.bus.Caller()) {
+		return fmt.Errorf("a node's login cannot subscribe to events: %w", nats.ErrPermissionViolation)
 	}
 	config := jetstream.ConsumerConfig{Durable: name, AckWait: ackWait, MaxAckPending: 1, InactiveThreshold: limits.Retention}
 	for _, subject := range subjects {

@@ -3,6 +3,8 @@ package bridge
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -31,6 +33,8 @@ type Config struct {
 	// Advertise is the address at which people reach this ebb's NATS, without credentials. If it is set, the leading bridge keeps a record
 	// of the pauses and limits in the cluster. A drain with --cluster is then refused, and names this address.
 	Advertise string
+	// AgentIdentity is the NAMESPACE/NAME of the Kubernetes service account or the Nomad job whose tokens log in as their node. If it is empty, none do.
+	AgentIdentity string
 }
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS or the cluster is away.
@@ -39,6 +43,15 @@ func Run(ctx context.Context, c Config) error {
 	if link.Driver() == nil {
 		return errors.New("no cluster was given")
 	}
+	verify, err := driver.VerifierFor(link.Driver(), c.AgentIdentity)
+	if err != nil {
+		return fmt.Errorf("the agents' identity: %w", err)
+	}
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answering.Go(func() { answerTokens(ctx, c.NATS, verify) })
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewBridge(c.Metrics)
 	return service.Run(ctx, "bridge", env, func(ctx context.Context, s *service.Session) error {
 		if err := store.RecoverMirror(ctx, &s.Committer, s.Log); err != nil {

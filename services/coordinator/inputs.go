@@ -103,7 +103,11 @@ func (in *inputs) readRequests(ctx context.Context, requests chan<- coordinator.
 		if err != nil {
 			return err
 		}
-		request := coordinator.RequestRead{Subject: msg.Subject, Sequence: msg.Sequence, StoredAt: msg.StoredAt, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)}
+		origin := wire.OriginOf(msg.Subject, msg.Header.Get(wire.DirectHeader))
+		request := coordinator.RequestRead{
+			Subject: origin.Subject, Caller: origin.Caller, Refusal: origin.Err,
+			Sequence: msg.Sequence, StoredAt: msg.StoredAt, Body: wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data),
+		}
 		if err := store.Send(ctx, requests, request); err != nil {
 			return err
 		}
@@ -146,7 +150,7 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *s
 
 // lastCancel returns the sequence of the last cancel or pause, which a deadline has to wait for. Other requests do not delay a deadline.
 func (in *inputs) lastCancel(ctx context.Context) (last uint64, err error) {
-	for _, subject := range []string{wire.DrainCancel, wire.DrainPause} {
+	for _, subject := range []string{wire.DrainCancel, wire.DrainPause, wire.FromAnyone(wire.DrainCancel), wire.FromAnyone(wire.DrainPause)} {
 		msg, err := in.stream.GetLastMsgForSubject(ctx, subject)
 		if err == nil {
 			last = max(last, msg.Sequence)

@@ -11,6 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/page"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -19,7 +20,10 @@ import (
 // subscribe starts to take queries. Those beyond the buffer are dropped, and their senders ask again.
 func (s *shell) subscribe() error {
 	s.queries = make(chan *nats.Msg, 256)
-	for _, subject := range []string{wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.AgentReport, wire.Overview} {
+	for _, subject := range []string{
+		wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.AgentReport, wire.Overview,
+		wire.FromAnyone(wire.DrainStatus), wire.FromAnyone(wire.DrainCheck), wire.FromAnyone(wire.AgentReport),
+	} {
 		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
 		if err != nil {
 			return err
@@ -31,21 +35,26 @@ func (s *shell) subscribe() error {
 
 // answer replies to a query, unless another coordinator may have taken over.
 func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
+	origin := wire.OriginOf(msg.Subject, msg.Header.Get(wire.DirectHeader))
+	if origin.Err != nil {
+		s.respond(msg, wire.Refusal(origin))
+		return nil
+	}
 	if _, err := s.catchUp(ctx, nil); err != nil || !s.loop.MayAct(s.Clock()) {
 		return err
 	}
-	switch msg.Subject {
+	switch origin.Subject {
 	case wire.DrainPlan, wire.RollPlan:
 		s.plan(ctx, msg)
 	case wire.RollStatus, wire.RollRunner:
 		s.respond(msg, s.rollReply(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.AgentReport:
-		s.respond(msg, s.agentReply(nil, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+		s.respond(msg, s.agentReply(origin.Caller, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.Overview:
 		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
 		s.publish(msg, data, err)
 	default:
-		reply, err := s.reply(ctx, msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+		reply, err := s.reply(ctx, origin, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
 		if err != nil || !s.loop.MayAct(s.Clock()) {
 			return err
 		}
@@ -70,16 +79,28 @@ func (s *shell) publish(msg *nats.Msg, data []byte, err error) {
 	}
 }
 
-func (s *shell) reply(ctx context.Context, subject string, body wire.Body) (proto.Message, error) {
-	if subject == wire.DrainCheck {
+func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (proto.Message, error) {
+	if origin.Subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
-		if problem := body.Decode(query); problem != nil {
+		problem := body.Decode(query)
+		// A mirror that is not fresh may lack the caller's node. The reply then says that it is stale, and is about no other node.
+		if problem == nil && !s.loop.Core().Mirror.Fresh(s.Now()) && wire.IsNode(origin.Caller) {
+			query.Node = origin.Caller.Name
+		} else if problem == nil {
+			query.Node, problem = rules.QueriedNode(s.snapshot(), origin.Caller, query.Node)
+		}
+		if problem != nil {
 			return &ebbv1.CheckReply{Safe: new(false), Reason: problem.Error()}, nil //nolint:nilerr // It is the sender's error.
 		}
 		return explain.Check(s.snapshot(), query), nil
 	}
 	query := &ebbv1.StatusQuery{}
-	if problem := body.Decode(query); problem != nil {
+	problem := body.Decode(query)
+	// A node's requests have ids of their own, so a query for one needs no mirror.
+	if query.RequestId = wire.RequestID(origin.Caller, query.RequestId); problem == nil && (query.Node != "" || query.RequestId == "") {
+		query.Node, problem = rules.QueriedNode(s.snapshot(), origin.Caller, query.Node)
+	}
+	if problem != nil {
 		return &ebbv1.StatusReply{Error: problem.Error()}, nil //nolint:nilerr // Likewise.
 	}
 	if id := query.RequestId; id != "" && query.Page == "" && !s.loop.Core().Inbox.Knows(id) {

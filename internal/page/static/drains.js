@@ -30,6 +30,8 @@ function deadlineWords(d, now) {
   return ms(d.deadline) < now ? "past its deadline" : `will ${enumWords(d.onDeadline)} in ${duration(ms(d.deadline) - now)}`;
 }
 
+const loginWords = (caller) => [caller.role.replace("ROLE_", "").toLowerCase(), caller.name].filter(Boolean).join(" ");
+
 function card(d, now) {
   const jobs = d.jobs ?? [];
   const total = (field) => jobs.reduce((n, job) => n + (job[field] ?? 0), 0);
@@ -40,7 +42,7 @@ function card(d, now) {
       h("h3", null, d.node.name),
       needsAction(d) ? badge("blocked") : badge("draining", enumWords(d.phase)),
       h("span.facts", null, `${total("allocsLeft")} of ${count(total("allocs"), "alloc")} gone · ${duration(now - ms(d.startedAt))} in · ${deadlineWords(d, now)}`)),
-    h("p.who", null, who),
+    h("p.who", null, asked.caller && h("strong", null, `Login: ${loginWords(asked.caller)}. `), who),
     blockers(d, now),
     h("ul.warnings", null, (d.warnings ?? []).map((warning) => h("li", null, `Warning: ${warning}`))),
     jobs.length > 0 && h("details", { "data-key": "jobs", open: jobs.length <= maxExpandedJobs ? "" : undefined },

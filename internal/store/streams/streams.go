@@ -33,10 +33,14 @@ func streamConfigs() []jetstream.StreamConfig {
 	log.RePublish = &jetstream.RePublish{Source: storedEvents, Destination: publicEvents}
 	mirror := state(wire.Mirror, wire.MirrorPrefix+">")
 	mirror.FirstSeq = FirstSequence(time.Now())
+	requests := slices.Clone(wire.RequestSubjects)
+	for _, subject := range wire.RequestSubjects {
+		requests = append(requests, wire.FromAnyone(subject))
+	}
 	return []jetstream.StreamConfig{
 		// The coordinator purges the requests that it has answered. A full stream refuses new requests, and drops no old ones.
 		{
-			Name: string(wire.Requests), Subjects: []string{wire.DrainRequest, wire.DrainCancel, wire.NodeRestore, wire.DrainPause, wire.DrainResume, wire.RollRequest},
+			Name: string(wire.Requests), Subjects: requests,
 			MaxBytes: 256 << 20, Discard: jetstream.DiscardNew,
 		},
 		watcher(wire.Allocs, wire.AllocProposal, wire.AllocMigrated),

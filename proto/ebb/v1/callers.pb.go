@@ -133,6 +133,116 @@ func (x *Caller) GetName() string {
 	return ""
 }
 
+// TokenQuery asks which node a workload's token proves. The embedded NATS server sends it on ebb.token, as a NATS request,
+// when a client logs in with a token. Any bridge may answer. It changes nothing, so it may be repeated.
+type TokenQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenQuery) Reset() {
+	*x = TokenQuery{}
+	mi := &file_ebb_v1_callers_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenQuery) ProtoMessage() {}
+
+func (x *TokenQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_callers_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenQuery.ProtoReflect.Descriptor instead.
+func (*TokenQuery) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_callers_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TokenQuery) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+// TokenReply is a bridge's reply to a TokenQuery.
+type TokenReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id or the name of the node that the token's holder runs on. Empty if the token is not accepted.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Why the token is not accepted.
+	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The bridge could not check the token, so asking again later may give another reply.
+	Retry         bool `protobuf:"varint,3,opt,name=retry,proto3" json:"retry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenReply) Reset() {
+	*x = TokenReply{}
+	mi := &file_ebb_v1_callers_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenReply) ProtoMessage() {}
+
+func (x *TokenReply) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_callers_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenReply.ProtoReflect.Descriptor instead.
+func (*TokenReply) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_callers_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TokenReply) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TokenReply) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *TokenReply) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 var File_ebb_v1_callers_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_callers_proto_rawDesc = "" +
@@ -140,7 +250,15 @@ const file_ebb_v1_callers_proto_rawDesc = "" +
 	"\x14ebb/v1/callers.proto\x12\x06ebb.v1\">\n" +
 	"\x06Caller\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.ebb.v1.RoleR\x04role\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*e\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\"\n" +
+	"\n" +
+	"TokenQuery\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"L\n" +
+	"\n" +
+	"TokenReply\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\x14\n" +
+	"\x05retry\x18\x03 \x01(\bR\x05retry*e\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rROLE_OBSERVER\x10\x01\x12\x12\n" +
@@ -161,10 +279,12 @@ func file_ebb_v1_callers_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_callers_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_callers_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_ebb_v1_callers_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_ebb_v1_callers_proto_goTypes = []any{
-	(Role)(0),      // 0: ebb.v1.Role
-	(*Caller)(nil), // 1: ebb.v1.Caller
+	(Role)(0),          // 0: ebb.v1.Role
+	(*Caller)(nil),     // 1: ebb.v1.Caller
+	(*TokenQuery)(nil), // 2: ebb.v1.TokenQuery
+	(*TokenReply)(nil), // 3: ebb.v1.TokenReply
 }
 var file_ebb_v1_callers_proto_depIdxs = []int32{
 	0, // 0: ebb.v1.Caller.role:type_name -> ebb.v1.Role
@@ -186,7 +306,7 @@ func file_ebb_v1_callers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_callers_proto_rawDesc), len(file_ebb_v1_callers_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -16,7 +16,7 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 	if err != nil {
 		return err
 	}
-	message := "cancelled on request"
+	message := "cancelled on request" + explain.Login(answer.Caller)
 	if r.Message != "" {
 		message += ": " + r.Message
 	}

@@ -23,7 +23,7 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 		return err
 	}
 	h.warnOfPermissions(r, answer)
-	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: h.Stamp()}
+	ref := &ebbv1.RequestRef{Id: answer.RequestId, Message: r.Message, Meta: r.Meta, RequestedBy: r.RequestedBy, At: h.Stamp(), Caller: answer.Caller}
 	nodes, err := h.choose(r, answer)
 	if err != nil {
 		return err

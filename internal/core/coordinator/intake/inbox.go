@@ -68,6 +68,10 @@ type Request struct {
 	Body     wire.Body
 	// StoredAt is when NATS stored the request, by its own clock.
 	StoredAt time.Time
+	// Caller is who NATS has verified the sender to be, if anyone.
+	Caller *ebbv1.Caller
+	// Refusal is set if the request claims a caller that NATS has not verified.
+	Refusal error
 }
 
 // waitingRequest is a request that has been read and not answered.
@@ -77,6 +81,7 @@ type waitingRequest struct {
 	size             int
 	message          request
 	kind             ebbv1.RequestKind
+	caller           *ebbv1.Caller
 	// err is what makes the request invalid on any cluster.
 	err error
 	// id is empty if the request has none.
@@ -89,13 +94,17 @@ type waitingRequest struct {
 func (in *Inbox) Add(r Request) {
 	digest := fnv.New64a()
 	_, _ = digest.Write(r.Body.Data)
-	w := waitingRequest{sequence: r.Sequence, storedAt: r.StoredAt, digest: digest.Sum64(), size: len(r.Body.Data)}
+	w := waitingRequest{sequence: r.Sequence, storedAt: r.StoredAt, digest: digest.Sum64(), size: len(r.Body.Data), caller: r.Caller}
 	w.message, w.kind, w.err = decode(r)
 	given := w.message.GetId()
 	if w.err != nil && r.Body.JSON {
 		given = r.Body.ID()
 	}
-	if w.id = words.Clip(given, limits.MaxIDBytes); w.id != "" {
+	if r.Refusal != nil {
+		// Its rejection must not pass for the answer to someone else's request.
+		given, w.err = "", r.Refusal
+	}
+	if w.id = wire.RequestID(r.Caller, words.Clip(given, limits.MaxIDBytes)); w.id != "" {
 		w.concerns = append(w.concerns, w.id)
 	}
 	if m, ok := w.message.(interface{ GetRequestId() string }); ok && w.err == nil && m.GetRequestId() != "" {
@@ -204,14 +213,14 @@ func (in *Inbox) answerOne(r waitingRequest) {
 	if old := in.State.Rejections.Of(r.id); in.Accepted(r.id) != nil || r.err != nil && old != nil && old.Digest == r.digest {
 		return
 	}
-	id := cmp.Or(r.id, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence))
-	accepted := &ebbv1.Accepted{RequestId: id, Kind: r.kind, At: in.Stamp(), Warnings: in.refreshWarnings(r)}
-	err := cmp.Or(r.err, damage.CheckReplay(in.State.Damage, r.message, r.storedAt))
+	id := cmp.Or(r.id, wire.RequestID(r.caller, fmt.Sprintf("auto-%d", in.Head.RequestOffset+r.sequence)))
+	accepted := &ebbv1.Accepted{RequestId: id, Kind: r.kind, At: in.Stamp(), Warnings: in.refreshWarnings(r), Caller: r.caller}
+	err := cmp.Or(r.err, rules.CheckCaller(in.Snapshot, r.caller, r.message), damage.CheckReplay(in.State.Damage, r.message, r.storedAt))
 	if err == nil {
 		err = in.handler.carryOut(r.message, accepted)
 	}
 	if err != nil {
-		in.reject(&ebbv1.Rejected{RequestId: accepted.RequestId, Kind: r.kind, At: accepted.At, Cause: words.Clip(err.Error(), 2000)}, r.digest)
+		in.reject(&ebbv1.Rejected{RequestId: accepted.RequestId, Kind: r.kind, At: accepted.At, Cause: words.Clip(err.Error(), 2000), Caller: r.caller}, r.digest)
 		return
 	}
 	fit(accepted)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/explain"
@@ -17,9 +18,9 @@ import (
 const maxNamedPauses = 32
 
 func (h *Handler) pause(r *ebbv1.PauseRequest, answer *ebbv1.Accepted) error {
-	pause := &ebbv1.Pause{At: h.Stamp(), Message: r.Message, Name: r.Name, RequestedBy: r.RequestedBy, RequestId: r.RequestId}
+	pause := &ebbv1.Pause{At: h.Stamp(), Message: r.Message, Name: r.Name, RequestedBy: r.RequestedBy, RequestId: r.RequestId, Caller: answer.Caller}
 	old, err := h.setPause(r.RequestId, r.Name, pause, answer)
-	if old != nil && old.RequestedBy != r.RequestedBy {
+	if old != nil && (old.RequestedBy != r.RequestedBy || !proto.Equal(old.Caller, pause.Caller)) {
 		answer.Warnings = append(answer.Warnings, "this replaces "+explain.DescribePause(old)+"; give each pause its own name to keep both")
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -17,7 +18,7 @@ func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error
 		return err
 	}
 	for _, node := range nodes {
-		if warning := h.restoreNode(node, r); warning != "" {
+		if warning := h.restoreNode(node, r, answer.Caller); warning != "" {
 			answer.Warnings = append(answer.Warnings, node.Name+" "+warning)
 		}
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: state.NodeRef(node), DrainId: h.State.Drain(node.Id).GetId()})
@@ -88,7 +89,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	}
 }
 
-func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warning string) {
+func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller *ebbv1.Caller) (warning string) {
 	const back = "cancelled: the node is back from its shutdown"
 	// The shutdown is over, whether or not the cluster noticed it, so its deadline must not force anything later.
 	if d := h.State.Drain(node.Id); state.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
@@ -114,7 +115,7 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest) (warnin
 		h.drains.Touch(node.Id)
 		return ""
 	}
-	if h.cordons.Restore(hold, "restored on request"); node.Down {
+	if h.cordons.Restore(hold, "restored on request"+explain.Login(caller)); node.Down {
 		return "is down, and takes no work until it is back"
 	} else if work, _ := h.rolls.StillWorking(node); work != "" {
 		return "is restored, but " + work
