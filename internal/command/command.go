@@ -77,7 +77,7 @@ func (s Step) Run(ctx context.Context, requestID string, grant *ebbv1.StepGrant,
 // run runs a command in a session of its own. It so gets no Ctrl-C, cannot ask questions on the terminal, and can be ended with all its processes.
 func (s Step) run(ctx context.Context, output io.Writer, env ...string) error {
 	cmd := s.shell(ctx, s.Text)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), output, output, outputDelay
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = append(cmd.Environ(), env...), output, output, outputDelay
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -104,7 +104,8 @@ func (s Step) run(ctx context.Context, output io.Writer, env ...string) error {
 func (s Step) shell(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), shell, append([]string{"-c"}, args...)...)
 	if cmd.SysProcAttr = (&syscall.SysProcAttr{Setsid: true, Chroot: s.Root}); s.Root != "" {
-		cmd.Dir = "/"
+		// The PATH of this process is about another root.
+		cmd.Dir, cmd.Env = "/", append(os.Environ(), "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 	}
 	return cmd
 }

@@ -52,7 +52,7 @@ func (rs *Rolls) HearAgent(report *ebbv1.AgentReport, caller *ebbv1.Caller, now 
 	if err = cmp.Or(rules.CheckAgentReport(report, caller), err); err != nil {
 		return &ebbv1.AgentReply{Error: err.Error()}
 	}
-	return rs.agents.hear(node, &agent{AgentReport: report, caller: caller})
+	return rs.agents.hear(node, &agent{AgentReport: report, caller: caller, nextAt: now})
 }
 
 func (as *agents) hear(node *ebbv1.Node, a *agent) *ebbv1.AgentReply {
