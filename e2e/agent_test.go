@@ -16,10 +16,12 @@ type machines struct {
 	*clusterStack
 	steps  *heldSteps
 	agents map[string]*testenv.Process
+	// env is added to the agents' environment.
+	env []string
 }
 
 func newMachines(s *clusterStack, nodes ...string) *machines {
-	m := &machines{s, newHeldSteps(s.stack), map[string]*testenv.Process{}}
+	m := &machines{clusterStack: s, steps: newHeldSteps(s.stack), agents: map[string]*testenv.Process{}}
 	for _, node := range nodes {
 		m.boot(node)
 	}
@@ -36,7 +38,7 @@ func (m *machines) boot(node string) {
 func (m *machines) startAgent(node string, flags ...string) *testenv.Process {
 	m.Helper()
 	args := []string{"agent", "--node", node, "--period", "100ms", "--sentinel-file", m.Path(node + ".sentinel"), "--boot-id-file", node + ".boot"}
-	m.agents[node] = m.Run(slices.Concat(args, m.steps.flags("reboot", "verify"), flags)...)
+	m.agents[node] = m.RunWith(m.env, slices.Concat(args, m.steps.flags("reboot", "verify"), flags)...)
 	return m.agents[node]
 }
 
@@ -121,6 +123,45 @@ func TestAFailedVerifyStopsTheRebootsAndIsReported(t *testing.T) {
 	m.steps.await("reboot", "n2")
 	s.wantNode("n1", false)
 	m.steps.exit("reboot", "n2", 0)
+}
+
+func TestAnAgentDrainsItsNodeAtShutdownAndAtNoOtherStop(t *testing.T) {
+	t.Parallel()
+	s := newClusterStack(t, testenv.NewSim(t))
+	s.cluster.Run(web, "n1", "n1", "n2")
+	systemIs := func(state string) {
+		testenv.Check(s, os.MkdirAll(s.Path("bin"), 0o700))
+		testenv.Check(s, os.WriteFile(s.Path("bin/systemctl"), []byte("#!/bin/sh\necho "+state+"\nexit 1\n"), 0o700))
+	}
+	systemIs("degraded")
+	m := newMachines(s)
+	m.env = []string{"PATH=" + s.Path("bin") + ":" + os.Getenv("PATH"), "EBB_DRAIN_AT_SHUTDOWN=true", "EBB_SELF_DRAIN_FLAGS=--deadline 5m"}
+	stop := func() { m.agents["n1"].Says("asked ebb to end any drain").Signal(syscall.SIGTERM).Exits(0) }
+	m.boot("n1")
+	m.startAgent("n2", "--self-drain-flags", "--within 1m").Exits(2).Says("--self-drain-flags: unknown flag: --within")
+	m.startAgent("n2", "--self-drain-flags", "--deadline -1m").Exits(2).Says("--self-drain-flags")
+	stop()
+	s.wantNode("n1", false, "web", "web")
+
+	m.startAgent("n1")
+	systemIs("stopping")
+	stop()
+	s.wantNode("n1", true)
+
+	// An agent that starts again in the same boot must not put a machine that is going down back in service.
+	m.startAgent("n1").Says("it has not restarted after a self-drain").Kill()
+	s.wantNode("n1", true)
+	m.boot("n1")
+	s.statusSays("n1", "since put back in service")
+
+	// The node stays drained for an operator across a shutdown.
+	s.ebb("drain n1").Exits(0)
+	stop()
+	m.boot("n1")
+	m.agents["n1"].Says("it was not cordoned only for its shutdown")
+	s.wantNode("n1", true)
+	fewest, _ := s.history.Extremes("web", 3)
+	equal(s, "the fewest healthy copies", fewest, 2)
 }
 
 func TestAnAgentSaysWhyItCannotWork(t *testing.T) {

@@ -57,13 +57,15 @@ func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
 	s.selfDrainWithoutNATS(append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
 }
 
-func TestTheSystemdUnitIsValid(t *testing.T) {
+func TestTheSystemdUnitsAreValid(t *testing.T) {
 	t.Parallel()
-	unit, err := os.ReadFile(testenv.Source("deploy/systemd/ebb-self-drain.service"))
-	testenv.Check(t, err)
-	path := filepath.Join(t.TempDir(), "ebb-self-drain.service")
-	write(t, path, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/ebb", testenv.Binary())))
-	if complaints := testenv.Start(t, t.TempDir(), nil, "systemd-analyze", "verify", path).Exits(0).Stderr(); strings.Contains(complaints, "ebb-self-drain") {
-		t.Error(complaints)
+	for _, name := range []string{"ebb-self-drain.service", "ebb-agent.service"} {
+		unit, err := os.ReadFile(testenv.Source("deploy/systemd/" + name))
+		testenv.Check(t, err)
+		path := filepath.Join(t.TempDir(), name)
+		write(t, path, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/ebb", testenv.Binary())))
+		if complaints := testenv.Start(t, t.TempDir(), nil, "systemd-analyze", "verify", path).Exits(0).Stderr(); strings.Contains(complaints, name) {
+			t.Error(complaints)
+		}
 	}
 }

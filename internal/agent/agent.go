@@ -10,6 +10,7 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,15 +37,13 @@ const (
 	leaveTimeout = 3 * time.Second
 )
 
-// Config is what an agent needs. Only Node, IgnoreSystem, Retries and Metrics may be zero.
+// Config is what an agent needs. Only Node, Retries, Metrics and the booleans may be zero.
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
 	// Ready is called with nil while the agent can ask for a reboot, and otherwise with the reason why not.
 	Ready   func(error)
 	Metrics prometheus.Registerer
-	// Identified is called once, with the node, when the coordinator first answers.
-	Identified func(*ebbv1.NodeRef)
 
 	// Node may be empty if the login is that of a node.
 	Node, BootID string
@@ -56,6 +55,16 @@ type Config struct {
 	Retries      uint32
 	StepTimeout  time.Duration
 	IgnoreSystem bool
+	// RestoreAtStart has the agent restore its node if a self-drain before this boot has left it cordoned.
+	RestoreAtStart bool
+}
+
+// End is how an agent's run has ended.
+type End struct {
+	// Node is the agent's node, as far as it is known.
+	Node string
+	// Rebooting is set if the agent has started a reboot, for which the node is drained already.
+	Rebooting bool
 }
 
 type shell struct {
@@ -64,6 +73,9 @@ type shell struct {
 	bus      *bus.Bus
 	required prometheus.Gauge
 	changes  changeLog
+	// node is nil until the coordinator has answered, and identified is closed then.
+	node       *ebbv1.NodeRef
+	identified chan struct{}
 
 	// ended gets the result of the step that is running, and kill ends that step.
 	ended chan outcome
@@ -82,8 +94,7 @@ type outcome struct {
 }
 
 // Run runs the agent until ctx ends, and then lets a running step finish. It keeps trying while ebb or NATS is away.
-// rebooting is set if the machine is being shut down for a reboot that the agent has started.
-func Run(ctx context.Context, c Config) (rebooting bool) {
+func Run(ctx context.Context, c Config) End {
 	report := &ebbv1.AgentReport{
 		Node: c.Node, BootId: c.BootID, IgnoreSystem: c.IgnoreSystem, Steps: []*ebbv1.StepSpec{agent.SentinelStep},
 		Runner: &ebbv1.RunnerReport{RunnerId: rand.Text(), Retries: c.Retries, StepTimeout: durationpb.New(c.StepTimeout)},
@@ -91,11 +102,16 @@ func Run(ctx context.Context, c Config) (rebooting bool) {
 	for _, step := range c.Steps {
 		report.Steps = append(report.Steps, step.Spec)
 	}
-	s := &shell{Config: c, core: agent.New(report), changes: changeLog{log: c.Log}, ended: make(chan outcome), next: time.NewTimer(0)}
+	s := &shell{Config: c, core: agent.New(report), changes: changeLog{log: c.Log}, identified: make(chan struct{}), ended: make(chan outcome), next: time.NewTimer(0)}
 	s.required = promauto.With(c.Metrics).NewGauge(prometheus.GaugeOpts{Name: "ebb_reboot_required", Help: "1 if this node's sentinel asks for a reboot."})
+	var background sync.WaitGroup
+	if c.RestoreAtStart {
+		background.Go(func() { s.restore(ctx) })
+	}
 	s.run(ctx)
+	background.Wait()
 	s.leave(context.WithoutCancel(ctx))
-	return s.core.Rebooting()
+	return End{Node: cmp.Or(s.node.GetId(), c.Node), Rebooting: s.core.Rebooting()}
 }
 
 func (s *shell) run(ctx context.Context) {
@@ -179,9 +195,9 @@ func (s *shell) report(ctx context.Context) {
 		return
 	}
 	s.retry = 0
-	if reply.Node != nil && s.Identified != nil {
-		s.Identified(reply.Node)
-		s.Identified = nil
+	if reply.Node != nil && s.node == nil {
+		s.node = reply.Node
+		close(s.identified)
 	}
 	s.changes.replied(reply)
 	out := s.core.Handle(reply)

@@ -22,13 +22,15 @@ import (
 )
 
 const (
-	defaultSentinel = "/var/run/reboot-required"
+	defaultSentinel   = "/var/run/reboot-required"
+	defaultBootIDFile = "/proc/sys/kernel/random/boot_id"
 	// sentinelTimeout limits one run of the sentinel command.
 	sentinelTimeout = 5 * time.Minute
 )
 
 type agentFlags struct {
 	logFlags
+	shutdown                                       shutdownFlags
 	nats                                           natsFlags
 	node, sentinelFile, hostRoot, bootIDFile, http string
 	sentinelCommand, before, reboot, verify        onceString
@@ -62,8 +64,9 @@ Every flag has an environment variable: --sentinel-file is EBB_SENTINEL_FILE.`,
 	flags.Var(&f.verify, "verify", "run this `COMMAND` after the reboot, before the node is restored")
 	flags.Uint32Var(&f.retries, "retries", 0, "how many more times to run a command that has failed or was interrupted")
 	flags.DurationVar(&f.stepTimeout, "step-timeout", defaultStepTimeout, `how long a command may run, and how long --reboot or --verify may answer "not yet"`)
+	f.shutdown.add(flags)
 	flags.StringVar(&f.hostRoot, "host-root", "", "in a container: the `DIR` that has the machine's files, in which the sentinel is checked and the commands run")
-	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id", "the `FILE` whose text changes at each boot")
+	flags.StringVar(&f.bootIDFile, "boot-id-file", defaultBootIDFile, "the `FILE` whose text changes at each boot")
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
 	f.logFlags.add(flags)
 	f.nats.add(flags, natsUsage)
@@ -86,6 +89,8 @@ func (f *agentFlags) check() error {
 		return exitf(exitUsage, "--sentinel-file %q is not an absolute path", f.sentinelFile)
 	case f.hostRoot == "":
 		return nil
+	case f.shutdown.drain:
+		return exitf(exitUsage, "--drain-at-shutdown is for a systemd unit, and not for a container with --host-root, which is stopped too late to drain")
 	}
 	// Without this check, a wrong directory would look like a machine that never needs a reboot.
 	if _, err := os.Lstat(filepath.Join(f.hostRoot, "bin")); err != nil {
@@ -107,11 +112,11 @@ func (f *agentFlags) steps() (steps []command.Step, _ error) {
 	return steps, nil
 }
 
-func (f *agentFlags) bootID() (string, error) {
-	data, err := os.ReadFile(f.bootIDFile)
+func readBootID(file string) (string, error) {
+	data, err := os.ReadFile(file)
 	id := strings.TrimSpace(string(data))
 	if err == nil && (id == "" || len(id) > limits.MaxIDBytes) {
-		err = fmt.Errorf("%s does not have from 1 to %d bytes of text", f.bootIDFile, limits.MaxIDBytes)
+		err = fmt.Errorf("%s does not have from 1 to %d bytes of text", file, limits.MaxIDBytes)
 	}
 	if err != nil {
 		return "", exitf(exitUsage, "read the boot id: %v", err)
@@ -129,7 +134,7 @@ func (f *agentFlags) config(ctx context.Context) (c agent.Config, err error) {
 	if c.Steps, err = f.steps(); err != nil {
 		return c, err
 	}
-	if c.BootID, err = f.bootID(); err != nil {
+	if c.BootID, err = readBootID(f.bootIDFile); err != nil {
 		return c, err
 	}
 	if c.Node = cmp.Or(f.node, os.Getenv("NODE_NAME")); c.Node == "" && !f.nats.isNode() {
@@ -150,12 +155,16 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
+	selfDrain, err := f.shutdown.prepare(cmd, f.nats, c.BootID)
+	if err != nil {
+		return err
+	}
 	s, registry := &stack{nats: f.nats}, prometheus.NewRegistry()
 	if s.log, err = f.logger(cmd.ErrOrStderr()); err != nil {
 		return err
 	}
 	registry.MustRegister(&s.board)
-	c.Log, c.Ready, c.Metrics = s.log, s.board.Add("agent"), registry
+	c.Log, c.Ready, c.Metrics, c.RestoreAtStart = s.log, s.board.Add("agent"), registry, f.shutdown.drain
 	ctx := s.begin(cmd.Context())
 	defer func() { err = cmp.Or(err, s.stop()) }()
 	if f.http != "" {
@@ -171,7 +180,9 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 	if c.NATS, err = s.connect("agent"); err != nil {
 		return err
 	}
-	defer c.NATS.Close()
-	agent.Run(ctx, c)
-	return nil
+	end := agent.Run(ctx, c)
+	if c.NATS.Close(); selfDrain == nil || end.Rebooting {
+		return nil
+	}
+	return selfDrain.runIfStopping(context.WithoutCancel(ctx), s.log, end.Node)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -31,12 +32,12 @@ const (
 type selfFlags struct {
 	nats                      natsFlags
 	fallback                  clusterFlags
-	node                      string
+	node, bootID              string
 	deadline, within, timeout time.Duration
 }
 
 func newSelfDrain() *cobra.Command {
-	f := &selfFlags{nats: natsFlags{role: "requester"}, fallback: clusterFlags{apiRate: 100}}
+	f := &selfFlags{nats: natsFlags{role: "requester"}}
 	cmd := &cobra.Command{
 		Use:   "self-drain",
 		Short: "Drain this machine as it shuts down",
@@ -52,14 +53,20 @@ or that of the local Nomad agent. After the next boot, 'ebb restore --self' puts
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.node, "node", "", "this machine's node")
-	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long the drain may take")
 	flags.DurationVar(&f.within, "within", 0, "the time left until the machine is terminated, whether or not the drain has ended")
+	f.addOptions(flags, rules.DefaultDeadline)
+	f.nats.add(flags, natsUsage)
+	return cmd
+}
+
+// addOptions adds the flags that an agent's drain at shutdown has too.
+func (f *selfFlags) addOptions(flags *pflag.FlagSet, deadline time.Duration) {
+	f.fallback.apiRate = 100
+	flags.DurationVar(&f.deadline, "deadline", deadline, "how long the drain may take")
 	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
 	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes: the cluster to poll directly if ebb becomes unreachable after the request is stored")
 	f.fallback.addKubernetes(flags)
-	f.nats.add(flags, natsUsage)
-	return cmd
 }
 
 // ownNode returns the name or id of this machine's node, or nodeOfLogin.
@@ -94,6 +101,9 @@ func (f *selfFlags) request(cmd *cobra.Command) (r *ebbv1.DrainRequest, limit ti
 	default:
 		r.Deadline = durationpb.New(f.deadline)
 	}
+	if f.bootID != "" {
+		r.Meta = map[string]string{rules.BootIDKey: f.bootID}
+	}
 	if err := cmp.Or(applyOnDeadline(cmd.Flags(), r), applyStopFlags(cmd.Flags(), r)); err != nil {
 		return nil, 0, err
 	}
@@ -108,6 +118,12 @@ func (f *selfFlags) run(cmd *cobra.Command) error {
 	if err := readEnv(cmd.Flags(), natsFlagNames...); err != nil {
 		return err
 	}
+	// The boot id only lets an agent restore the node, so a machine that has none is drained all the same.
+	f.bootID, _ = readBootID(defaultBootIDFile)
+	return f.drain(cmd)
+}
+
+func (f *selfFlags) drain(cmd *cobra.Command) error {
 	r, limit, err := f.request(cmd)
 	if err != nil {
 		return err

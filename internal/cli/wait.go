@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -39,7 +40,7 @@ For a roll, it shows what 'ebb roll' does and has the same exit code, but runs n
 					return err
 				case reply.GetRejected() != nil:
 					return exitf(exitUsage, "request %s was rejected: %s", id, reply.GetRejected().Cause)
-				case answer.GetKind() == ebbv1.RequestKind_REQUEST_KIND_ROLL:
+				case answer.GetKind() == ebbv1.RequestKind_REQUEST_KIND_ROLL || id == state.AgentRollID:
 					return c.watchRoll(ctx, id)
 				case answer.GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN:
 					return exitf(exitUsage, "no drain request with the id %q was accepted in the last seven days", id)

@@ -105,3 +105,17 @@ func WaitOfReboot(snap state.Snapshot, n *ebbv1.RollNode) RebootWait {
 		return RebootWait{}
 	}
 }
+
+// BootIDKey is the meta key under which a self-drain gives the id of the boot that is ending.
+const BootIDKey = "boot_id"
+
+// RestartedSince reports whether a drain has a self-drain of an earlier boot than this one, and none of this boot. d may be nil.
+func RestartedSince(d *ebbv1.Drain, bootID string) (restarted bool) {
+	for _, r := range d.GetRequests() {
+		if r.Meta[BootIDKey] == bootID {
+			return false
+		}
+		restarted = restarted || r.Meta[BootIDKey] != ""
+	}
+	return restarted
+}

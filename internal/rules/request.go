@@ -161,8 +161,10 @@ func CheckCancelRequest(r *ebbv1.CancelRequest) error {
 func CheckRestoreRequest(r *ebbv1.RestoreRequest) error {
 	chooses := slices.DeleteFunc([]bool{r.RequestId != "", strings.TrimSpace(r.Selector) != "", r.All}, func(set bool) bool { return !set })
 	switch {
+	case r.BootId != "" && !r.StartingUp:
+		return errors.New("boot_id goes only with starting_up")
 	case len(chooses) == 0:
-		return cmp.Or(checkID(r.Id), checkNodes(r.Nodes))
+		return cmp.Or(checkID(r.Id), checkNodes(r.Nodes), checkSize("boot_id", len(r.BootId), limits.MaxIDBytes))
 	case len(chooses) > 1 || len(r.Nodes) > 0 || r.StartingUp:
 		return errors.New("say what to restore with exactly one of: nodes, a request id, a selector, all")
 	default:

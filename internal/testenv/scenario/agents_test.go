@@ -28,7 +28,7 @@ func TestAgentsRebootOneAtATimeWithNoPolicyThoughTheCoordinatorKeepsCrashing(t *
 		f.start(coordinatorProcess)
 		return f.reboots().Roll.Done == 3
 	})
-	f.wantRebooted("n001", "n003", "n004")
+	f.equal("the reboots", slices.Sorted(slices.Values(f.rebooted)), []string{"n001", "n003", "n004"})
 	f.equal("the most nodes out at once", f.mostCordoned(), 1)
 	f.equal("the nodes left cordoned", f.cordoned(), []string(nil))
 	for _, ending := range eventsOf[*ebbv1.DrainEnded](f.rig) {

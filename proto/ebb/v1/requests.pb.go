@@ -556,9 +556,12 @@ type RestoreRequest struct {
 	StartingUp bool `protobuf:"varint,4,opt,name=starting_up,json=startingUp,proto3" json:"starting_up,omitempty"`
 	// These three are alternatives to nodes. They choose among the nodes that ebb keeps cordoned, and pass over any that
 	// cannot be restored yet: those that this request drained, those that match this label selector, or all.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Selector      string `protobuf:"bytes,6,opt,name=selector,proto3" json:"selector,omitempty"`
-	All           bool   `protobuf:"varint,7,opt,name=all,proto3" json:"all,omitempty"`
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Selector  string `protobuf:"bytes,6,opt,name=selector,proto3" json:"selector,omitempty"`
+	All       bool   `protobuf:"varint,7,opt,name=all,proto3" json:"all,omitempty"`
+	// With starting_up: the id of the machine's present boot. The request then does nothing unless the node's latest drain
+	// was asked for with another boot's id in the meta key boot_id, so it is safe to send at any time.
+	BootId        string `protobuf:"bytes,8,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -640,6 +643,13 @@ func (x *RestoreRequest) GetAll() bool {
 		return x.All
 	}
 	return false
+}
+
+func (x *RestoreRequest) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
 }
 
 // PauseRequest keeps ebb from cordoning nodes and from stopping allocs, even by force. It does not hold a drain that has
@@ -866,7 +876,7 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12\x1f\n" +
 	"\vkeep_cordon\x18\x05 \x01(\bR\n" +
 	"keepCordon\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\xc7\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\xe0\x01\n" +
 	"\x0eRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12!\n" +
@@ -876,7 +886,8 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x1a\n" +
 	"\bselector\x18\x06 \x01(\tR\bselector\x12\x10\n" +
-	"\x03all\x18\a \x01(\bR\x03all\"\x8e\x01\n" +
+	"\x03all\x18\a \x01(\bR\x03all\x12\x17\n" +
+	"\aboot_id\x18\b \x01(\tR\x06bootId\"\x8e\x01\n" +
 	"\fPauseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +

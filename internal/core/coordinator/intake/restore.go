@@ -91,6 +91,9 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 
 func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller *ebbv1.Caller) (warning string) {
 	const back = "cancelled: the node is back from its shutdown"
+	if r.BootId != "" && !rules.RestartedSince(h.State.Drain(node.Id), r.BootId) {
+		return "is left as it is: it has not restarted after a self-drain"
+	}
 	// The shutdown is over, whether or not the cluster noticed it, so its deadline must not force anything later.
 	if d := h.State.Drain(node.Id); state.Open(d) && d.OnlyShuttingDown && !r.AfterReboot {
 		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, back)
