@@ -138,10 +138,10 @@ func TestAnAgentDrainsItsNodeAtShutdownAndAtNoOtherStop(t *testing.T) {
 	m.env = []string{"PATH=" + s.Path("bin") + ":" + os.Getenv("PATH"), "EBB_DRAIN_AT_SHUTDOWN=true", "EBB_SELF_DRAIN_FLAGS=--deadline 5m"}
 	stop := func() { m.agents["n1"].Says("asked ebb to end any drain").Signal(syscall.SIGTERM).Exits(0) }
 	m.boot("n1")
-	m.startAgent("n2", "--self-drain-flags", "--within 1m").Exits(2).Says("--self-drain-flags: unknown flag: --within")
-	m.startAgent("n2", "--self-drain-flags", "--deadline -1m").Exits(2).Says("--self-drain-flags")
 	stop()
 	s.wantNode("n1", false, "web", "web")
+	m.startAgent("n1", "--self-drain-flags", "--within 1m").Exits(2).Says("--self-drain-flags: unknown flag: --within")
+	m.startAgent("n1", "--self-drain-flags", "--deadline -1m").Exits(2).Says("--self-drain-flags")
 
 	m.startAgent("n1")
 	systemIs("stopping")

@@ -111,7 +111,7 @@ const BootIDKey = "boot_id"
 
 // RestartedSince reports whether a drain has a self-drain of an earlier boot than this one, and none of this boot. d may be nil.
 func RestartedSince(d *ebbv1.Drain, bootID string) (restarted bool) {
-	for _, r := range d.GetRequests() {
+	for _, r := range slices.Concat(d.GetRequests(), d.GetEnding().GetRequests()) {
 		if r.Meta[BootIDKey] == bootID {
 			return false
 		}
