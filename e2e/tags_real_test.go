@@ -57,10 +57,10 @@ func TestKubernetesKubectlAsksForADrainAndWaitsForIt(t *testing.T) {
 	kubectl("uncordon n1")
 	await("n1", "cancelled")
 
-	kubectl("taint node/n1 example.com/broken=disk:PreferNoSchedule")
+	kubectl("taint node n1 example.com/broken=disk:PreferNoSchedule")
 	await("n1", "complete")
 	kubectl("label node/n1 example.com/drain-")
-	kubectl("taint node/n1 example.com/broken-")
+	kubectl("taint node n1 example.com/broken-")
 	testenv.Await(t, "n1 to be in service, with no status", func() bool {
 		return kubectl(`get node/n1 -o jsonpath={.spec.unschedulable}{.metadata.labels.ebb\.drain-result}{.metadata.annotations.ebb\.drain-status}`) == ""
 	})

@@ -133,6 +133,17 @@ var mutants = map[string][]edit{
 	"the mention of a pause in a check":                         {{"explain/check.go", "if len(reply.Pauses) > 0 {", "if false {"}},
 	"the obstacle to a surge":                                   {{"rules/surge.go", ` || snap.Mirror.Job(jobID).SurgeObstacle != ""`, ""}},
 
+	"a tag's new request once its result is removed": {{"core/bridge/tags.go", "if state.ResultRemoved(", "if false && state.ResultRemoved("}},
+	"a tag's one request while it stays":             {{"core/bridge/tags.go", "earlier := old.GetTags()", "earlier := old.GetTags()\nif old.GetCordoned() && !node.Cordoned { earlier = nil }"}},
+	"a tag's time to last":                           {{"rules/tags.go", "case t.Lasted.AsDuration() > 0 &&", "case false &&"}},
+	"a tag's withdrawal":                             {{"rules/tags.go", "case gone && !t.NoWithdraw:", "case false:"}},
+	"a tag's request that is not withdrawn":          {{"rules/tags.go", "case gone && !t.NoWithdraw:", "case gone:"}},
+	"a tag's own result":                             {{"explain/tags.go", "if !rules.Answers(alarm, t, tag) {", "if alarm.GetTrigger() != t.Name {"}},
+	"a tag's result after an uncordon":               {{"explain/tags.go", "case safety == rules.Safe:", "case safety != rules.Busy:"}},
+	"a tag's respect for an earlier cordon":          {{"core/coordinator/intake/triggers.go", " && !alarm.FoundCordoned && hold", " && hold"}},
+	"the reload of the policy":                       {{"core/coordinator/policy.go", "e.Problem; reloaded {", "e.Problem; reloaded && false {"}},
+	"the newer policy at a takeover":                 {{"core/coordinator/policy.go", "!c.inForce(own.Policy) && older(", "false && older("}},
+
 	"the journal's remainder":                {{"recovery/log.go", "slices.Clone(body[stored:])", "slices.Clone(body[stored:stored])"}},
 	"the journal of a commit with no record": {{"lease/writer.go", " || w.journaled == nil || w.journaled.RequestCursor != c.Head.RequestCursor", ""}},
 	"the cursor's limit at the stream's end": {{"recovery/requests.go", "min(stored.GetRequestCursor(), r.End)", "stored.GetRequestCursor()"}},
