@@ -27,7 +27,7 @@ func TagStatus(snap state.Snapshot, node *ebbv1.Node) *ebbv1.TagStatus {
 		return state.NewTagStatus(state.ResultCancelled, "ebb no longer has a record of the drain")
 	}
 	word, detail := progress(snap, node, alarm, d)
-	return state.NewTagStatus(word, fmt.Sprintf("%s (drain %s)", words.Clip(detail, maxStatusBytes), d.Id))
+	return state.DrainTagStatus(word, words.Clip(detail, maxStatusBytes), d.Id)
 }
 
 // newTagStatus is the status of a tag for which the coordinator has made no request yet. It never has a result.

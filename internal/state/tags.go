@@ -109,6 +109,19 @@ func NewTagStatus(word, detail string) *ebbv1.TagStatus {
 	return status
 }
 
+// drainPrefix comes before the id of a drain in a status.
+const drainPrefix = " (drain "
+
+// DrainTagStatus is NewTagStatus for a tag that has a drain.
+func DrainTagStatus(word, detail, drainID string) *ebbv1.TagStatus {
+	return NewTagStatus(word, detail+drainPrefix+drainID+")")
+}
+
+// Answered reports whether a status, which may be nil, was written after the trigger had fired for the node's tag.
+func Answered(status *ebbv1.TagStatus) bool {
+	return status.GetResult() != "" || strings.Contains(status.GetText(), drainPrefix)
+}
+
 // BackInService returns the status that replaces a complete one when the node's cordon is lifted.
 func BackInService() *ebbv1.TagStatus {
 	return NewTagStatus(ResultCancelled, "the node is back in service")

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -18,20 +19,33 @@ import (
 const statusInterval = time.Second
 
 // dateTags gives each tag of a reported node its time, which tells one request from the next.
-func dateTags(old, node *ebbv1.Node, alarm *ebbv1.Alarm, now time.Time) {
-	earlier := old.GetTags()
-	if old == nil && alarm.GetTag() != nil {
-		// The mirror has lost the node's record. That must not look like a new request.
-		earlier = []*ebbv1.Tag{alarm.Tag}
-	}
-	if state.ResultRemoved(old.GetTagStatus(), node.TagStatus) {
-		earlier = nil
-	}
+func dateTags(node *ebbv1.Node, known []*ebbv1.Tag, now time.Time) {
 	for _, tag := range node.Tags {
-		tag.Since = timestamppb.New(now)
-		if i := slices.IndexFunc(earlier, func(was *ebbv1.Tag) bool { return state.SameTag(was, tag) }); i >= 0 {
-			tag.Since = earlier[i].Since
+		tag.Since = nil
+		for _, was := range known {
+			if state.SameTag(was, tag) && was.Since.AsTime().After(tag.Since.AsTime()) {
+				tag.Since = was.Since
+			}
 		}
+		tag.Since = cmp.Or(tag.Since, timestamppb.New(now))
+	}
+}
+
+// knownTags returns the tags that are no new request if a reported node has them. The mirror may have lost its latest records of the node
+// before a listing, so the status on the node then says whether the log's alarm is for its tag.
+func knownTags(old, node *ebbv1.Node, alarm *ebbv1.Alarm, live bool) []*ebbv1.Tag {
+	switch {
+	case state.ResultRemoved(old.GetTagStatus(), node.TagStatus):
+		return nil
+	case live && old != nil || alarm.GetTag() == nil:
+		return old.GetTags()
+	case state.Answered(node.TagStatus):
+		return append(slices.Clone(old.GetTags()), alarm.Tag)
+	case old.GetTagStatus().GetResult() != "":
+		// An earlier leader has replaced the result, which it does only for a new request.
+		return nil
+	default:
+		return old.GetTags()
 	}
 }
 

@@ -9,6 +9,10 @@ import (
 
 // judgeStart checks a start against the request's concurrency, the policy's limits and those of a trigger. Urgent drains skip them all.
 func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.Time) {
+	// A drain whose tag was withdrawn before its start belongs to the requests that are left.
+	if d.present()[0].of == d.first {
+		d.startedFor = d.trigger
+	}
 	if slices.ContainsFunc(started.Requests, c.isUrgent) {
 		if c.atMaxDraining(d, at) {
 			c.Tally["urgent start beyond max_draining"]++
@@ -17,7 +21,7 @@ func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.T
 	}
 	if first := d.present()[0]; d.roll != nil && first.Id == d.roll.Id {
 		c.rolls.judgeRollStart(d)
-	} else if d.trigger == nil {
+	} else if d.startedFor == nil {
 		siblings := c.running(func(other *drain) bool { return other.serves(first.Id) })
 		if siblings >= max(int(first.GetConcurrency()), 1) {
 			c.failFleet("%s started while its request had %d drains running, with a concurrency of %d", d.node, siblings, first.GetConcurrency())
@@ -82,7 +86,7 @@ func (c *fleetJudge) judgeSpacing(d *drain, at time.Time, t *ebbv1.Trigger) {
 		spacing, what = t.Spacing.AsDuration(), "trigger"
 	}
 	for _, other := range c.requests.ordered {
-		if spacing == 0 || other.startedAt.IsZero() || t != nil && other.trigger != t || t == nil && other.startedAt.Before(c.spacedFrom) {
+		if spacing == 0 || other.startedAt.IsZero() || t != nil && other.startedFor != t || t == nil && other.startedAt.Before(c.spacedFrom) {
 			continue
 		}
 		c.Tally["start spaced by a "+what]++

@@ -50,8 +50,8 @@ type drain struct {
 	revoked            bool
 	blocked            *ebbv1.DrainBlocked
 
-	// trigger is the trigger that requested the drain, or nil.
-	trigger *ebbv1.Trigger
+	// trigger is the trigger that requested the drain, or nil. startedFor is the same, if its request was still on the drain at the start.
+	trigger, startedFor *ebbv1.Trigger
 	// roll is the roll that requested the drain, or nil.
 	roll *roll
 
