@@ -1,4 +1,5 @@
 # Gives the coordinator the policy file that EBB_POLICY names by its absolute path. Everyone must be able to read it.
+# Edit the file in place: the container does not see a file that replaces it by a rename.
 services:
   coordinator:
     environment:

@@ -38,7 +38,7 @@ kind: ClusterRole
 metadata:
   name: ebb
 rules:
-  # To cordon, and to set the DrainScheduled condition.
+  # To cordon, to set the DrainScheduled condition, and to write the result of a drain that a label asked for.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]

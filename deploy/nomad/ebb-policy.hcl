@@ -3,7 +3,7 @@
 #   nomad acl policy apply ebb ebb-policy.hcl
 #   nomad acl token create -name ebb -policy ebb
 
-# To watch nodes, cordon them and record their drains.
+# To watch nodes, cordon them, record their drains, and write in their meta the result of a drain that meta asked for.
 node {
   policy = "write"
 }

@@ -166,7 +166,7 @@ func (o *observer) putNode(reported *ebbv1.Node, live bool) {
 		}
 		c.Since = cmp.Or(c.Since, timestamppb.New(o.Now))
 	}
-	dateTags(node, knownTags(old, node, o.State.Alarm(node.Id), live), o.Now)
+	dateTags(node, knownTags(o.State, old, node, live), o.Now)
 	if proto.Equal(old, node) {
 		return
 	}

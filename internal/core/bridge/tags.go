@@ -33,13 +33,14 @@ func dateTags(node *ebbv1.Node, known []*ebbv1.Tag, now time.Time) {
 
 // knownTags returns the tags that are no new request if a reported node has them. The mirror may have lost its latest records of the node
 // before a listing, so the status on the node then says whether the log's alarm is for its tag.
-func knownTags(old, node *ebbv1.Node, alarm *ebbv1.Alarm, live bool) []*ebbv1.Tag {
+func knownTags(stored *state.State, old, node *ebbv1.Node, live bool) []*ebbv1.Tag {
+	alarm, d := stored.Alarm(node.Id), stored.Drain(node.Id)
 	switch {
 	case state.ResultRemoved(old.GetTagStatus(), node.TagStatus):
 		return nil
 	case live && old != nil || alarm.GetTag() == nil:
 		return old.GetTags()
-	case state.Answered(node.TagStatus):
+	case state.Answered(node.TagStatus) || state.Open(d) && d.Id == alarm.DrainId:
 		return append(slices.Clone(old.GetTags()), alarm.Tag)
 	case old.GetTagStatus().GetResult() != "":
 		// An earlier leader has replaced the result, which it does only for a new request.

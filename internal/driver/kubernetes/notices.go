@@ -106,13 +106,17 @@ func (nf *notifier) notify(ctx context.Context, drain *ebbv1.Drain) error {
 	var condition, annotation error
 	if err == nil && string(n.UID) == drain.Node.Id {
 		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
-			annotation = nf.client.patchNode(ctx, n, func(_ *ebbv1.Node, patch *mergePatch) { patch.Metadata.Annotations[cordonKey] = nil })
+			annotation = nf.client.editNode(ctx, &ebbv1.Node{Id: drain.Node.Id, Name: n.Name}, func(now *ebbv1.Node, patch *mergePatch) {
+				if !now.OwnCordon {
+					patch.Metadata.Annotations[cordonKey] = nil
+				}
+			})
 		}
 		condition = nf.setCondition(ctx, n.Name, conditionOf(history))
 	}
 	// One missing permission does not keep the rest from being shown.
 	return cmp.Or(nf.client.explain("record the drain's events", nf.recordEvents(ctx, drain, history)),
-		nf.client.explain("set the node's condition", condition), nf.client.explain("remove ebb's annotation", annotation))
+		nf.client.explain("set the node's condition", condition), annotation)
 }
 
 func (nf *notifier) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {

@@ -52,6 +52,8 @@ type drain struct {
 
 	// trigger is the trigger that requested the drain, or nil. startedFor is the same, if its request was still on the drain at the start.
 	trigger, startedFor *ebbv1.Trigger
+	// shownOnNode is set once the status on the node has named the drain.
+	shownOnNode bool
 	// roll is the roll that requested the drain, or nil.
 	roll *roll
 

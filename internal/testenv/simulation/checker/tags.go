@@ -38,6 +38,9 @@ func (c *tagJudge) RemovesResult(name string) {
 // TagStatus records what a node says, and checks a result at the moment that it is written.
 func (c *tagJudge) TagStatus(name, result, text string) {
 	was := c.shown[name]
+	if d := c.fleet.lastFiring(name).drain; d != nil && strings.Contains(text, d.id) {
+		d.shownOnNode = true
+	}
 	if c.shown[name] = (tagStatus{result, text}); result == "" || was == c.shown[name] || was.result != "" && result != "complete" {
 		return
 	}
@@ -59,6 +62,12 @@ func (c *tagJudge) TagStatus(name, result, text string) {
 	case removed:
 		c.Tally["result after a removed one"]++
 	}
+}
+
+// mayBeForgotten reports whether a bridge has listed the cluster anew since a tag's firing, of which the node never showed a sign.
+// If the mirror was lost, ebb cannot tell that tag from a new one.
+func (c *tagJudge) mayBeForgotten(f firing) bool {
+	return f.trigger.Tag != nil && f.drain != nil && !f.drain.shownOnNode && c.history.relistedAt.After(f.at.Add(-eventAge))
 }
 
 // judgeWithdrawal checks a cancel on a tag's drain that no request called for.

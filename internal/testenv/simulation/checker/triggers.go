@@ -65,6 +65,7 @@ func (c *fleetJudge) judgeFiring(event *ebbv1.NodeTriggered, at time.Time) {
 	isRetry := last.trigger == t && last.failed() && last.retries < t.Retries &&
 		at.Sub(last.drain.ending.EndedAt.AsTime()) >= t.Backoff.AsDuration()<<last.retries
 	switch {
+	case last.trigger == t && !isRetry && c.tags.mayBeForgotten(last):
 	case last.trigger == t && c.neverCleared(name, last):
 		c.Tally["retry by a trigger"]++
 		if f.retries = last.retries + 1; !isRetry {
