@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -32,18 +33,27 @@ type roller struct {
 	runner *runner.Runner
 }
 
-func (u *users) roll() {
-	d := &ebbv1.DrainRequest{
-		Concurrency: u.Uint32N(4), MaxFailures: new(u.Uint32N(3)), ReturnTimeout: durationpb.New(u.between(10*time.Second, 60*time.Second)),
-		Deadline: durationpb.New(u.between(5*time.Second, 50*time.Second)), StopBatch: new(u.chance(0.7)), IgnoreSystem: new(u.chance(0.2)),
-		OnDeadline: pick(&u.engine, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED, ebbv1.OnDeadline_ON_DEADLINE_FORCE),
+func chooseRollDrain(e *engine) *ebbv1.DrainRequest {
+	return &ebbv1.DrainRequest{
+		Concurrency: e.Uint32N(4), MaxFailures: new(e.Uint32N(3)), ReturnTimeout: durationpb.New(e.between(10*time.Second, 60*time.Second)),
+		Deadline: durationpb.New(e.between(5*time.Second, 50*time.Second)), StopBatch: new(e.chance(0.7)), IgnoreSystem: new(e.chance(0.2)),
+		OnDeadline: pick(e, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED, ebbv1.OnDeadline_ON_DEADLINE_FORCE), OneAtATimeBy: pick(e, "", "", "zone"),
 	}
+}
+
+// chooseOutcome returns how a command ends that does not succeed with the given probability.
+func (e *engine) chooseOutcome(failures float64) ebbv1.StepOutcome {
+	if e.chance(failures) {
+		return pick(e, ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET, ebbv1.StepOutcome_STEP_OUTCOME_FAILED, ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN)
+	}
+	return ebbv1.StepOutcome_STEP_OUTCOME_DONE
+}
+
+func (u *users) roll() {
+	d := chooseRollDrain(&u.engine)
 	r := &ebbv1.RollRequest{Id: u.nextID(), Drain: d, All: u.chance(0.7), AutoConcurrency: d.Concurrency == 0 && u.chance(0.7)}
 	if !r.All {
 		d.Nodes = slices.Concat(u.workload.someNodes(), u.workload.someNodes())
-	}
-	if u.chance(0.3) {
-		d.OneAtATimeBy = "zone"
 	}
 	r.Steps = slices.DeleteFunc(slices.Clone(allSteps), func(*ebbv1.StepSpec) bool { return u.chance(0.3) })
 	ro := &roller{world: u.world, request: r, retries: pick[uint32](&u.engine, 0, 0, 1, 2), failures: pick(&u.engine, 0, 0.05, 0.2)}
@@ -66,16 +76,18 @@ func (u *users) killRunner() {
 	}
 }
 
-// tendRoll cancels a roll, resumes it, or has its failed nodes tried again.
 func (u *users) tendRoll() {
-	if len(u.rollers) == 0 {
-		return
+	if len(u.rollers) > 0 {
+		u.tend(pick(&u.engine, u.rollers...).request.Id)
 	}
-	ro := pick(&u.engine, u.rollers...)
+}
+
+// tend cancels a roll, resumes it, or has its failed nodes tried again.
+func (u *users) tend(rollID string) {
 	if u.chance(0.25) {
-		u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), RequestId: ro.request.Id})
+		u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), RequestId: rollID})
 	} else {
-		u.send(wire.DrainResume, &ebbv1.ResumeRequest{Id: u.nextID(), RequestId: ro.request.Id, RetryFailed: u.chance(0.7)})
+		u.send(wire.DrainResume, &ebbv1.ResumeRequest{Id: u.nextID(), RequestId: rollID, RetryFailed: u.chance(0.7)})
 	}
 }
 
@@ -136,10 +148,7 @@ func (ro *roller) run(r *runner.Runner, grant *ebbv1.StepGrant) {
 	ro.note("%s starts %s on %s", ro.request.Id, step, node)
 	ro.publishChanges()
 	ro.checker.StepStarted(ro.request.Id, node, step)
-	outcome := ebbv1.StepOutcome_STEP_OUTCOME_DONE
-	if ro.chance(ro.failures) {
-		outcome = pick(&ro.engine, ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET, ebbv1.StepOutcome_STEP_OUTCOME_FAILED, ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN)
-	}
+	outcome := ro.chooseOutcome(ro.failures)
 	if step == "reboot" && (outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE || outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN) && !ro.chance(ro.failures) {
 		ro.later(ro.between(0, 4*time.Second), func() { ro.workload.reboot(node, pick(&ro.engine, 0, ro.between(0, 12*time.Second)), true) })
 	}
@@ -165,6 +174,7 @@ func (w *workload) reboot(name string, away time.Duration, stray bool) {
 			w.note("%s boots", name)
 			w.checker.Booted(name, stray)
 			w.cluster.Boot(name)
+			w.fleet.power(name, true)
 		}
 	}
 	if away == 0 || !slices.Contains(w.nodes, name) {
@@ -173,6 +183,7 @@ func (w *workload) reboot(name string, away time.Duration, stray bool) {
 	}
 	w.checker.NodeUp(name, false)
 	w.cluster.Kill(name)
+	w.fleet.power(name, false)
 	w.later(away, boot)
 }
 
@@ -184,5 +195,5 @@ func (w *world) whyRollsUnsettled(c *coordinatorShell) string {
 			return "the roll " + ro.request.Id + " " + why
 		}
 	}
-	return w.checker.WhyStillSteering(w.cluster.Marked())
+	return cmp.Or(w.fleet.whyUnsettled(c), w.checker.WhyStillSteering(w.cluster.Marked()))
 }

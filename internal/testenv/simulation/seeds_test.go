@@ -86,6 +86,7 @@ func TestSeeds(t *testing.T) {
 		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
 		"completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
 		"step exec", "step reboot", "step verify", "interrupted step", "retry of a step", "start beside a node that is away",
+		"reboot by an agent", "sentinel that outlasted its reboot", "sentinel that was gone at its turn", "restart that is no reboot", "reboots halted",
 		"ROLL_PHASE_DONE", "ROLL_PHASE_SKIPPED", "ROLL_PHASE_FAILED", "settled with ROLL_STATE_COMPLETE", "settled with ROLL_STATE_HALTED",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {

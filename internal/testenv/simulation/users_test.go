@@ -154,7 +154,7 @@ func (u *users) cleanUp() {
 	}
 	u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), All: true})
 	u.restoreEach()
-	if len(u.rollers) > 0 {
+	if len(u.rollers)+len(u.fleet.machines) > 0 {
 		// A restore is refused while the command of a cancelled roll still runs.
 		u.after(10*time.Minute, u.restoreEach)
 	}

@@ -158,11 +158,13 @@ func (w *workload) killNode() {
 	w.note("%s dies", name)
 	w.checker.NodeUp(name, false)
 	w.cluster.Kill(name)
+	w.fleet.power(name, false)
 	w.later(w.between(0, 30*time.Second), func() {
 		if slices.Contains(w.nodes, name) {
 			w.note("%s is back", name)
 			w.checker.Booted(name, true)
 			w.cluster.Boot(name)
+			w.fleet.power(name, true)
 		}
 	})
 }
@@ -172,6 +174,7 @@ func (w *workload) deleteNode(name string) {
 	w.nodes = slices.DeleteFunc(w.nodes, func(other string) bool { return other == name })
 	w.checker.NodeDeleted(name)
 	w.cluster.Delete(name)
+	w.fleet.power(name, false)
 }
 
 func (w *workload) uncordon() {

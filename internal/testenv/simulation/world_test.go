@@ -31,6 +31,7 @@ type world struct {
 	workload  *workload
 	users     *users
 	injector  *injector
+	fleet     *fleet
 
 	mirror, log *stream
 	storage
@@ -67,7 +68,7 @@ const (
 // run runs one seed. It returns the situations that occurred, and the first broken promise, if any.
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(1), log: newStream(1)}
-	w.workload, w.users, w.injector = &workload{world: w}, &users{world: w}, &injector{world: w}
+	w.workload, w.users, w.injector, w.fleet = &workload{world: w}, &users{world: w}, &injector{world: w}, &fleet{world: w}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic at %s: %v\n%s", w.elapsed, cause, debug.Stack())
@@ -120,6 +121,10 @@ func (w *world) setUp() {
 		return w.cluster.CheckCapacity(context.Background(), driver.Placement{Job: &ebbv1.Job{Id: name}, Surge: surge}) == nil
 	}
 	w.policy, w.reloads = choosePolicy(&w.engine, w.clocksJump), map[*process]coordinator.PolicyRead{}
+	if w.chance(0.15) {
+		w.policy = cmp.Or(w.policy, &ebbv1.Policy{})
+		w.policy.Reboots = chooseReboots(&w.engine)
+	}
 	w.cluster.DeclareTags(tagKeys...)
 	if w.checker.Policy = w.policy; w.policy != nil {
 		w.note("the coordinators have the %s", describe(w.policy))
@@ -174,7 +179,9 @@ func (w *world) runWithFaults() {
 	}
 	first, others := u.drain, 2+w.IntN(14)
 	// A run with a roll has fewer drains, so that the roll gets somewhere.
-	if w.chance(0.25) {
+	if f := w.fleet; w.policy.GetReboots() != nil {
+		first, others, actions = func() { f.install(length) }, w.IntN(8), append(actions[2:], f.killAgent, f.killAgent, f.removeSentinel, f.tend, u.roll)
+	} else if w.chance(0.25) {
 		first, others, actions = u.roll, w.IntN(8), append(actions[2:], u.killRunner, u.killRunner, u.tendRoll, u.roll)
 	}
 	w.later(0, first)
@@ -201,7 +208,7 @@ func (w *world) runWithFaults() {
 // awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
 func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", settleTime
-	if len(w.surgers)+len(w.users.rollers) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
+	if len(w.surgers)+len(w.users.rollers)+len(w.fleet.machines) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
 		allowed = longSettleTime
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {

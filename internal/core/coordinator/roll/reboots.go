@@ -32,8 +32,8 @@ type reboots struct {
 	rolls *Rolls
 	// applied is the policy whose limits the roll has.
 	applied *state.Policy
-	// windows has the windows that apply only to reboots.
-	windows *state.Policy
+	// compiled has the windows of compiledFrom that apply only to reboots. It is nil until it has been needed.
+	compiled, compiledFrom *state.Policy
 	// last is the highest position of any node, or 0 until that has been needed.
 	last uint32
 }
@@ -61,7 +61,6 @@ func (r *reboots) followPolicy() {
 
 func (r *reboots) configure(roll *ebbv1.Roll) {
 	r.applied = r.State.Policy
-	r.windows, _ = state.CompilePolicy(&ebbv1.Policy{Windows: r.applied.GetReboots().GetWindows()})
 	request, id := rules.AgentRoll(r.applied.GetReboots()), state.ScheduleOf(state.AgentRollID)
 	if proto.Equal(request, roll.Request) && r.State.Schedule(id) != nil {
 		return
@@ -78,6 +77,14 @@ func (r *reboots) configure(roll *ebbv1.Roll) {
 			r.Checkpoint()
 		}
 	}
+}
+
+func (r *reboots) windows() *state.Policy {
+	if r.compiled == nil || r.compiledFrom != r.State.Policy {
+		r.compiledFrom = r.State.Policy
+		r.compiled, _ = state.CompilePolicy(&ebbv1.Policy{Windows: r.compiledFrom.GetReboots().GetWindows()})
+	}
+	return r.compiled
 }
 
 func (r *reboots) zoneOf(nodeID string) string {
@@ -159,13 +166,13 @@ func (r *reboots) blocker(roll *ebbv1.Roll, n *ebbv1.RollNode, d *ebbv1.Drain) *
 		return nil
 	} else if err := rules.CheckFeatures(r.Snapshot, roll.Request.Drain); err != nil {
 		return explain.RebootOptions(n, err)
-	} else if opens := r.windows.Opening(r.Now, d.TimeAllowed); !opens.Equal(r.Now) {
+	} else if opens := r.windows().Opening(r.Now, d.TimeAllowed); !opens.Equal(r.Now) {
 		return explain.RebootWindow(n, opens)
 	}
 	return nil
 }
 
-// expire drops the queued nodes whose agents are gone, and removes the nodes that have left the cluster.
+// expire drops the queued nodes whose agents or sentinels are gone, and removes the nodes that have left the cluster.
 func (r *reboots) expire() {
 	if !r.Mirror.Fresh(r.Now) {
 		return
@@ -174,6 +181,8 @@ func (r *reboots) expire() {
 		switch deleted := r.Mirror.Node(n.Node.Id) == nil; {
 		case queued(n) && deleted:
 			r.drop(n, "it was deleted from the cluster")
+		case queued(n) && n.Agent.Sentinel == "" && !worked(n):
+			r.drop(n, "its sentinel is gone")
 		case queued(n) && r.rolls.agents.silence(n.Node.Id) > dropAfter:
 			r.drop(n, "its agent has been silent for "+words.Duration(dropAfter))
 		case deleted && state.RollNodeEnded(n) && !n.HoldsSlot && r.Now.Sub(n.EndedAt.AsTime()) > 24*time.Hour:

@@ -118,6 +118,9 @@ func (h *history) Booted(name string, stray bool) {
 	})
 }
 
+// IsUp reports whether a node is up.
+func (h *history) IsUp(name string) bool { return h.present().nodes[name].up }
+
 // InZone records a node's zone.
 func (h *history) InZone(name, zone string) { h.editNode(name, func(n *node) { n.zone = zone }) }
 

@@ -22,6 +22,8 @@ type rollJudge struct {
 type roll struct {
 	*ebbv1.RollRequest
 	retries uint32
+	// byAgents is set for the agents' reboots, which no request has asked for.
+	byAgents bool
 	// nodes goes by name.
 	nodes map[string]*rolledNode
 	// status is what ebb last said when the roll had settled.
@@ -34,6 +36,8 @@ type rolledNode struct {
 	runs  []*stepRun
 	// said is ebb's latest event about the node.
 	said *ebbv1.RollNode
+	// finishedOnce is set once ebb has said that the node is done.
+	finishedOnce bool
 }
 
 type stepRun struct {
@@ -76,6 +80,7 @@ func (c *rollJudge) noteRollNode(m *ebbv1.RollNode, at time.Time) {
 	if m.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE && !c.finished(r, m.Node.Name, len(r.Steps)) {
 		c.failRoll("%s is said to be done, and has not been through all its steps", m.Node.Name)
 	}
+	n.finishedOnce = n.finishedOnce || m.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE
 	c.Tally[m.Phase.String()]++
 }
 
@@ -141,7 +146,10 @@ func (c *rollJudge) StepStarted(requestID, name, stepName string) {
 	if step.Point != ebbv1.StepPoint_STEP_POINT_RETURNED && c.requests.pausedSince(c.now().Add(-runnerAge)) {
 		c.failRoll("%s starts on %s in a pause", stepName, name)
 	}
-	c.judgeRepeat(r, name, step)
+	// A node that gives up its turn runs the steps before its drain again.
+	if !r.byAgents || step.Point != ebbv1.StepPoint_STEP_POINT_START {
+		c.judgeRepeat(r, name, step)
+	}
 	n.runs = append(n.runs, &stepRun{step: stepName, startedAt: c.now(), boots: c.history.present().nodes[name].boots, reported: true})
 }
 
@@ -203,12 +211,16 @@ func (c *rollJudge) StepEnded(requestID, name, step string, outcome ebbv1.StepOu
 // RunnerKilled records that a roll's runner has died with its commands.
 func (c *rollJudge) RunnerKilled(requestID string) {
 	for _, n := range c.rolls[requestID].nodes {
-		if len(n.runs) > 0 {
-			last := n.runs[len(n.runs)-1]
-			if last.reported = false; last.outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNSPECIFIED {
-				last.outcome = ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN
-				c.Tally["interrupted step"]++
-			}
+		c.interrupt(n)
+	}
+}
+
+func (c *rollJudge) interrupt(n *rolledNode) {
+	if len(n.runs) > 0 {
+		last := n.runs[len(n.runs)-1]
+		if last.reported = false; last.outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNSPECIFIED {
+			last.outcome = ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN
+			c.Tally["interrupted step"]++
 		}
 	}
 }
@@ -299,7 +311,7 @@ func (c *rollJudge) judgeRollStart(d *drain) {
 // It returns "" if the roll has ended, or if all that it waits for is a drain, a person or a limit.
 func (c *rollJudge) WhyRollUnsettled(requestID string, reply *ebbv1.RollReply) string {
 	r, s := c.rolls[requestID], reply.Roll
-	if r.status = s; c.requests.byID[requestID].answer == nil {
+	if r.status = s; !r.byAgents && c.requests.byID[requestID].answer == nil {
 		return ""
 	} else if s == nil {
 		return "was accepted, and has no status"
