@@ -33,7 +33,13 @@ const oneProcess, sixProcesses layout = true, false
 
 func newLargeStack(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...string) *largeStack {
 	tb.Helper()
-	g := &largeStack{stack: bareStack(tb), commands: map[string]string{}}
+	return bareStack(tb).startLarge(l, nodes, allocsPerNode, flags...)
+}
+
+// startLarge starts a largeStack in a stack that has nothing running.
+func (s *stack) startLarge(l layout, nodes, allocsPerNode int, flags ...string) *largeStack {
+	s.Helper()
+	g := &largeStack{stack: s, commands: map[string]string{}}
 	fleet := fmt.Sprintf("--cluster sim --sim-nodes %d --sim-allocs-per-node %d --sim-start-delay 0 --api-rate 1e9 --sim-journal journal %s",
 		nodes, allocsPerNode, strings.Join(flags, " "))
 	if l == oneProcess {
@@ -47,7 +53,7 @@ func newLargeStack(tb testing.TB, l layout, nodes, allocsPerNode int, flags ...s
 	for name := range g.commands {
 		g.launch(name)
 	}
-	g.nc = g.Connect()
+	g.nc = g.Connect(g.As("requester"))
 	// The first read of the cluster may take longer than testenv.Timeout, so the wait is split into steps.
 	if bridge := g.services["bridge"]; bridge != nil {
 		bridge.Says("leading")

@@ -70,6 +70,12 @@ var mutants = map[string][]edit{
 	"the pause of steps":                           {{"rules/roll_steps.go", "len(RollPauses(snap, n.RequestId)) > 0", "false"}},
 	"the removal of steering marks":                {{"core/bridge/steering.go", "return node != nil && rules", `return node != nil && node.SteeringMark == "" && rules`}},
 
+	"the agent's boot id": {{"rules/roll_steps.go", "if n.Agent != nil && !n.Agent.Restarted {", "if false {"}},
+	"the one reboot for a sentinel": {
+		{"rules/agents.go", ` && r.GetSentinel() != n.GetAgent().GetSentinel()`, ""},
+		{"rules/agents.go", "*r.Sentinel != n.GetAgent().GetSentinel() ||", `(*r.Sentinel != n.GetAgent().GetSentinel() || n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_DONE) ||`},
+	},
+
 	"each owner's last copy":                        {{"rules/evaluator.go", "budgets[0].Allows(health) && (health != Healthy || !e.LastCopy(a))", "budgets[0].Allows(health)"}},
 	"the last copy in an offer":                     {{"rules/offers.go", " || e.LastCopy(a) {", " {"}},
 	"the last copy of a version":                    {{"rules/owners.go", "return cmp.Or(a.VersionId, a.JobId)", "return cmp.Or(a.JobId)"}},
