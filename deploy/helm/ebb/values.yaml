@@ -1,0 +1,69 @@
+# docs/install.md explains the choices.
+
+# Build the image with deploy/Dockerfile, and push it to a registry of your own.
+image:
+  # The whole reference, with its tag or digest. It is required.
+  name: ""
+  pullPolicy: IfNotPresent
+  # The names of Secrets.
+  pullSecrets: []
+
+# The policy file, with limits, triggers and reboots. A change takes effect without a restart.
+policy: {}
+
+# The volume with ebb's state and passwords. It is kept when the release is uninstalled.
+storage:
+  size: 2Gi
+  # Empty for the cluster's default class.
+  className: ""
+
+# A Secret with ca.crt, tls.crt and tls.key, which turns TLS on. The certificate must have the name ebb.NAMESPACE.svc.
+tlsSecret: ""
+
+rbac:
+  # The permission to patch pods, which only a surge needs.
+  surge: true
+
+# One pod runs ebb's five services and NATS.
+server:
+  # If the volume cannot move between nodes, name a node here. ebb then stays on that node through its drains and reboots.
+  node: ""
+  # More variables, such as EBB_PAGE_HOSTS. Every flag has one.
+  env: []
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+  # If the other nodes are full, the pod preempts another, because only ebb can finish the drain of its own node.
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+  # The pod meets the restricted Pod Security Standard.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+
+# The agent reboots each node that needs it. Its pod is privileged, and its commands run on the node, as root.
+agent:
+  enabled: false
+  # These are flags of 'ebb agent'. An empty one has that flag's default.
+  sentinelFile: ""
+  sentinelCommand: ""
+  period: ""
+  before: ""
+  reboot: ""
+  verify: ""
+  # More variables, such as EBB_RETRIES.
+  env: []
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  # The agent has to stay on a node that is cordoned, tainted or rebooting.
+  tolerations:
+    - operator: Exists
+  podAnnotations: {}
