@@ -27,13 +27,14 @@ func write(t *testing.T, path string, data []byte) {
 	testenv.Check(t, os.WriteFile(path, data, 0o600))
 }
 
-// writeCertificate writes cert.pem and key.pem. The certificate is its own CA.
-func writeCertificate(t *testing.T, e *testenv.Ebb) {
+// writeCertificate writes cert.pem and key.pem. The certificate is its own CA, and is valid for 127.0.0.1 and these names.
+func writeCertificate(t *testing.T, e *testenv.Ebb, names ...string) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testenv.Check(t, err)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
+		DNSNames: names,
 	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	testenv.Check(t, err)

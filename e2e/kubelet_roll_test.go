@@ -5,10 +5,8 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/words"
@@ -62,12 +60,7 @@ func aRollRebootsEveryNodeAndLosesNoRequest(t *testing.T, c *testenv.GuestCluste
 
 	c.History().AwaitHealthy("shop", replicas)
 	awaitAnswers(t, traffic, podsOn(t, c, "n1"))
-	responses := traffic.Stop()
-	failures := slices.DeleteFunc(slices.Clone(responses), func(r testenv.Response) bool { return r.Err == nil })
-	t.Logf("%d of %d requests failed", len(failures), len(responses))
-	for _, r := range failures[:min(len(failures), 10)] {
-		t.Errorf("the request sent at %s failed: %v", r.Sent.Format(time.StampMilli), r.Err)
-	}
+	wantNoFailures(t, traffic)
 	for _, g := range c.Guests {
 		equal(t, "the patches of "+g.Name, g.Run("cat /var/patches"), "december")
 		equal(t, "whether "+g.Name+" has rebooted", g.BootID() != boots[g.Name], true)

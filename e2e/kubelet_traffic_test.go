@@ -127,6 +127,17 @@ func podsOn(t *testing.T, c *testenv.GuestCluster, node string) (names []string)
 	return names
 }
 
+// wantNoFailures stops the traffic, and checks that every request was answered.
+func wantNoFailures(t *testing.T, traffic *testenv.Traffic) {
+	t.Helper()
+	responses := traffic.Stop()
+	failures := slices.DeleteFunc(slices.Clone(responses), func(r testenv.Response) bool { return r.Err == nil })
+	t.Logf("%d of %d requests failed", len(failures), len(responses))
+	for _, r := range failures[:min(len(failures), 10)] {
+		t.Errorf("the request sent at %s failed: %v", r.Sent.Format(time.StampMilli), r.Err)
+	}
+}
+
 // awaitAnswers waits until each of the pods has answered a request, and the last 20 requests have all had answers.
 func awaitAnswers(t *testing.T, traffic *testenv.Traffic, pods []string) {
 	t.Helper()

@@ -103,11 +103,16 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	s.ready()
 }
 
-// deployEbb applies the manifests, with a volume that can be used on these nodes, and has the pod land on n1.
-func deployEbb(k *testenv.Kubernetes, volumeNodes string) {
+// addVolume adds a volume for ebb's state that can be used on these nodes.
+func addVolume(k *testenv.Kubernetes, volumeNodes string) {
 	k.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: state}, spec: {
 		capacity: {storage: 2Gi}, accessModes: [ReadWriteOnce], csi: {driver: testenv, volumeHandle: state},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [` + volumeNodes + `]}]}]}}}}`)
+}
+
+// deployEbb applies the manifests, with a volume that can be used on these nodes, and has the pod land on n1.
+func deployEbb(k *testenv.Kubernetes, volumeNodes string) {
+	addVolume(k, volumeNodes)
 	k.Cordon("n2", true)
 	k.Cordon("n3", true)
 	k.Kubectl("apply", "-k", testenv.Source("deploy/kubernetes"))

@@ -33,8 +33,27 @@ type Guest struct {
 	Address string
 }
 
+// startGuests boots a guest for each name, with more flags for its kernel. It does not wait for them.
+func startGuests(tb testing.TB, dir string, names []string, moreFlags string) (guests []*Guest) {
+	tb.Helper()
+	Start(tb, dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).HideOutput()
+	copyToMount(tb, dir, sshKey+".pub")
+	for i, name := range names {
+		writeFile(tb, filepath.Join(dir, mountDir, name+"-network"), guestRoutes(i+1, len(names)))
+		writeFile(tb, filepath.Join(dir, mountDir, name+"-cni.json"), cniConfig(i+1))
+		guests = append(guests, startGuest(tb, dir, name, i+1, moreFlags))
+	}
+	return guests
+}
+
+func copyToMount(tb testing.TB, dir, name string) {
+	content, err := os.ReadFile(filepath.Join(dir, name))
+	Check(tb, err)
+	writeFile(tb, filepath.Join(dir, mountDir, name), string(content))
+}
+
 // startGuest boots a guest from a copy-on-write disk in dir. The guest mounts dir/mount at SharedMount, and accepts the SSH key in dir.
-func startGuest(tb testing.TB, dir, name string, number int) *Guest {
+func startGuest(tb testing.TB, dir, name string, number int, moreFlags string) *Guest {
 	tb.Helper()
 	image := os.Getenv(guestImageVariable)
 	if image == "" {
@@ -46,7 +65,7 @@ func startGuest(tb testing.TB, dir, name string, number int) *Guest {
 	g.qemu = Start(tb, dir, nil, "nice", "qemu-system-x86_64", "-name", name,
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-accel", "tcg", "-smp", "1", "-m", "1G",
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
-		"-append", kernelFlags+" systemd.hostname="+name,
+		"-append", kernelFlags+" systemd.hostname="+name+" "+moreFlags,
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+disk,
 		"-device", "virtio-rng-pci",
 		"-virtfs", "local,mount_tag=testenv,security_model=none,path="+mountDir,
@@ -64,6 +83,9 @@ func (g *Guest) SSH() []string {
 		"-o", "ConnectTimeout=100", "-o", "ServerAliveInterval=30", "-l", "root",
 	}
 }
+
+// SharedPath is where the test finds a file that the guests have under SharedMount.
+func (g *Guest) SharedPath(name string) string { return filepath.Join(g.dir, mountDir, name) }
 
 // Start starts a shell command in the guest, as root.
 func (g *Guest) Start(command string) *Process {
@@ -84,6 +106,9 @@ func (g *Guest) BootID() string {
 	g.tb.Helper()
 	return g.Run(printBootID)
 }
+
+// Reboots counts the times that the guest's kernel has said on the console that it restarts the machine.
+func (g *Guest) Reboots() int { return strings.Count(g.qemu.Stdout(), "reboot: Restarting system") }
 
 // Reboot has systemd reboot the guest, and returns once the next boot has started its services.
 // The node may not be Ready yet.

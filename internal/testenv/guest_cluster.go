@@ -20,6 +20,14 @@ const (
 	sshKey   = "ssh-key"
 )
 
+// corefile has CoreDNS answer for Services, and forward nothing.
+const corefile = `cluster.local {
+  bind %s
+  kubernetes {
+    kubeconfig admin.json testenv
+  }
+}`
+
 // GuestCluster is a control plane whose nodes are guests with real kubelets. Break, Finish and SetWaiting
 // control the stand-in kubelet, and must not be called on it. Its pods need images: see WebTemplate.
 type GuestCluster struct {
@@ -34,7 +42,7 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 	tb.Helper()
 	options.Nodes = cmp.Or(options.Nodes, 2)
 	createBridge(tb, options.Nodes)
-	// Pods find the API server by its Service. The server finds kubelets by address, since there is no DNS.
+	// Pods find the API server by its Service. The server finds kubelets by address, since DNS has only the names of Services.
 	options.ServerFlags = append([]string{
 		"--endpoint-reconciler-type=lease", "--kubelet-preferred-address-types=InternalIP",
 		"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction",
@@ -45,15 +53,11 @@ func NewGuestCluster(tb testing.TB, options KubernetesOptions) *GuestCluster {
 	}
 	c := &GuestCluster{Kubernetes: startControlPlane(tb, options, controlPlaneOptions{host: bridgeAddress, users: users})}
 	c.recordHistory(func(*corev1.Pod) {})
+	c.plane.write("Corefile", fmt.Sprintf(corefile, bridgeAddress))
+	c.plane.start("coredns")
 
-	Start(tb, c.Dir, nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", sshKey).Exits(0).HideOutput()
-	c.copyToMount(sshKey + ".pub")
-	c.copyToMount("certs/apiserver.crt")
-	for i, name := range c.Nodes {
-		c.plane.write(filepath.Join(mountDir, name+"-network"), guestRoutes(i+1, len(c.Nodes)))
-		c.plane.write(filepath.Join(mountDir, name+"-cni.json"), cniConfig(i+1))
-		c.Guests = append(c.Guests, startGuest(tb, c.Dir, name, i+1))
-	}
+	copyToMount(tb, c.Dir, "certs/apiserver.crt")
+	c.Guests = startGuests(tb, c.Dir, c.Nodes, "")
 	images := []Image{programImage(tb, "pause"), programImage(tb, webImage)}
 	for _, g := range c.Guests {
 		g.AwaitBoot("")
@@ -88,12 +92,6 @@ func (c *GuestCluster) For(tb testing.TB) *GuestCluster {
 	}
 	k.recordHistory(func(*corev1.Pod) {})
 	return sub
-}
-
-func (c *GuestCluster) copyToMount(name string) {
-	content, err := os.ReadFile(filepath.Join(c.Dir, name))
-	Check(c.tb, err)
-	c.plane.write(filepath.Join(mountDir, name), string(content))
 }
 
 // Import adds images to the containerd of every guest.

@@ -49,6 +49,8 @@ type KubernetesOptions struct {
 	ServerFlags []string
 	// AuditPodDeletions adds every client's pod deletions to the audit log, for AuditLog.PodDeleters. AuditLog.Requests then includes them too.
 	AuditPodDeletions bool
+	// NoRBAC leaves out ebb's namespace, service account and permissions, for a test that installs the chart. Env works after IssueToken.
+	NoRBAC bool
 }
 
 // NewKubernetes starts a control plane on loopback, and returns once every node is schedulable. A stand-in kubelet acts for each node, and
@@ -108,8 +110,10 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 	k.plane.start("kube-scheduler %s", flags)
 	k.plane.controllers = k.plane.start("kube-controller-manager %s --root-ca-file certs/apiserver.crt --service-account-private-key-file sa.key "+
 		"--flex-volume-plugin-dir flex %s", flags, plane.controllerFlags)
-	k.ApplyRBAC()
-	k.IssueToken()
+	if !options.NoRBAC {
+		k.ApplyRBAC()
+		k.IssueToken()
+	}
 	k.Env = []string{"KUBECONFIG=" + filepath.Join(k.Dir, "ebb.json")}
 	return k
 }
@@ -147,6 +151,19 @@ func (k *Kubernetes) Kubectl(args ...string) string {
 func (k *Kubernetes) StartKubectl(args ...string) *Process {
 	k.tb.Helper()
 	return Start(k.tb, k.Dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.Dir}, "kubectl", args...)
+}
+
+// Helm starts helm as an admin, in the namespace ebb.
+func (k *Kubernetes) Helm(args ...string) *Process {
+	k.tb.Helper()
+	return Start(k.tb, k.Dir, []string{"KUBECONFIG=admin.json", "HOME=" + k.Dir, "HELM_NAMESPACE=ebb"}, "helm", args...)
+}
+
+// InstallChart installs or upgrades the release ebb with these values, which are YAML. It does not wait for the pods.
+func (k *Kubernetes) InstallChart(values string) *Process {
+	k.tb.Helper()
+	k.plane.write("values.yaml", strings.ReplaceAll(values, "\t", " "))
+	return k.Helm("upgrade", "--install", "--create-namespace", "ebb", Source("deploy/helm/ebb"), "--values", "values.yaml")
 }
 
 // Apply applies objects, each in YAML or JSON.
@@ -200,7 +217,7 @@ func (k *Kubernetes) Inspect(node string) (cordoned bool, workloads []string) {
 	Check(k.tb, err)
 	for _, pod := range pods.Items {
 		if podState(&pod) != Exited {
-			workloads = append(workloads, pod.Labels[workloadLabel])
+			workloads = append(workloads, workloadOf(&pod))
 		}
 	}
 	n, err := k.API.Nodes().Get(k.tb.Context(), node, metav1.GetOptions{})

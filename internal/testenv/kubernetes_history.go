@@ -34,7 +34,7 @@ func (k *Kubernetes) recordHistory(changed func(*corev1.Pod)) cache.Store {
 		k.history.add(Change{Index: index(n), Node: n.Name, State: cordonState(n.Spec.Unschedulable)})
 	})
 	return follow(k.tb.Context(), &running, k.API, "pods", func(p *corev1.Pod, gone bool) {
-		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: p.Labels[workloadLabel], Alloc: string(p.UID), Name: p.Name, State: podState(p)}
+		change := Change{Index: index(p), Node: p.Spec.NodeName, Workload: workloadOf(p), Alloc: string(p.UID), Name: p.Name, State: podState(p)}
 		if gone {
 			change.State = Exited
 		}

@@ -45,7 +45,7 @@ func (p *controlPlane) start(format string, args ...any) *Process {
 
 func (p *controlPlane) startServer() {
 	flags := strings.Fields(fmt.Sprintf("--etcd-servers http://%s --bind-address %s --advertise-address %[2]s --secure-port %d "+
-		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --authorization-mode RBAC --anonymous-auth=false "+
+		"--cert-dir certs --endpoint-reconciler-type none --profiling=false --allow-privileged --authorization-mode RBAC --anonymous-auth=false "+
 		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
 		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
 		loopback(p.etcdPort), p.host, p.port))

@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -18,6 +19,11 @@ import (
 
 // workloadLabel has the name of a pod's workload.
 const workloadLabel = "app"
+
+// workloadOf also knows the label that the chart's pods have.
+func workloadOf(p *corev1.Pod) string {
+	return cmp.Or(p.Labels[workloadLabel], p.Labels["app.kubernetes.io/name"])
+}
 
 // Template is the pod template of a workload.
 func Template(w Workload) corev1.PodTemplateSpec {

@@ -22,8 +22,9 @@ type Nomad struct {
 	// Agents controls the processes of the server and the clients.
 	Agents *NomadAgents
 
-	nodeIDs map[string]string
-	history *History
+	rootToken string
+	nodeIDs   map[string]string
+	history   *History
 }
 
 // NomadOptions configures a Nomad cluster.
@@ -41,10 +42,28 @@ type NomadOptions struct {
 // NewNomad starts a cluster, and returns once every client is ready.
 func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	tb.Helper()
+	n, names := startNomadServer(tb, options), nodeNames(options.Nodes)
+	for _, name := range names {
+		n.Agents.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.Agents.rpc)+aclConfig(options.ACLs))
+		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
+		n.Agents.Start(name)
+	}
+	for _, name := range names {
+		n.Agents.processes[name].Await("a ready node", func() bool { return n.ready(name) })
+	}
+	n.record(options.Timed)
+	return n
+}
+
+func aclConfig(enabled bool) string { return fmt.Sprintf("acl { enabled = %t }\n", enabled) }
+
+// startNomadServer returns a cluster that has no clients yet.
+func startNomadServer(tb testing.TB, options NomadOptions) *Nomad {
+	tb.Helper()
 	n := &Nomad{tb: tb, dir: shortDir(tb), nodeIDs: map[string]string{}, history: newHistory(tb)}
 	n.Agents = &NomadAgents{tb: tb, dir: n.dir, rpc: FreePort(tb), processes: map[string]*Process{}}
 	tb.Cleanup(func() { cleanUpNomad(tb, n.dir) })
-	port, acl, server := FreePort(tb), fmt.Sprintf("acl { enabled = %t }\n", options.ACLs), serverConfig
+	port, server := FreePort(tb), serverConfig
 	config := &api.Config{Address: "http://" + loopback(port), TLSConfig: &api.TLSConfig{}}
 	if options.TLS {
 		server += tlsConfig
@@ -55,25 +74,16 @@ func NewNomad(tb testing.TB, options NomadOptions) *Nomad {
 	n.API, err = api.NewClient(config)
 	Check(tb, err)
 
-	n.Agents.configure("server", port, server+acl)
+	n.Agents.configure("server", port, server+aclConfig(options.ACLs))
 	writeFile(tb, filepath.Join(n.dir, "server", "more.hcl"), options.Config["server"])
 	n.startServer()
 	if options.ACLs {
 		root, _, err := n.API.ACLTokens().Bootstrap(nil)
 		Check(tb, err)
-		n.API.SetSecretID(root.SecretID)
+		n.rootToken = root.SecretID
+		n.API.SetSecretID(n.rootToken)
 		n.Env = append(n.Env, "NOMAD_TOKEN="+n.Token("ebb", n.Policy()))
 	}
-	names := nodeNames(options.Nodes)
-	for _, name := range names {
-		n.Agents.configure(name, FreePort(tb), fmt.Sprintf(clientConfig, n.Agents.rpc)+acl)
-		writeFile(tb, filepath.Join(n.dir, name, "more.hcl"), options.Config[name])
-		n.Agents.Start(name)
-	}
-	for _, name := range names {
-		n.Agents.processes[name].Await("a ready node", func() bool { return n.ready(name) })
-	}
-	n.record(options.Timed)
 	return n
 }
 
@@ -136,6 +146,12 @@ func (n *Nomad) Token(policy, rules string) string {
 	token, _, err := n.API.ACLTokens().Create(&api.ACLToken{Name: policy, Type: "client", Policies: []string{policy}}, nil)
 	Check(n.tb, err)
 	return token.SecretID
+}
+
+// Command starts the nomad command with a management token. It does not support TLS.
+func (n *Nomad) Command(args ...string) *Process {
+	n.tb.Helper()
+	return Start(n.tb, n.dir, []string{"NOMAD_ADDR=" + n.API.Address(), "NOMAD_TOKEN=" + n.rootToken}, "nomad", args...)
 }
 
 // NodeID is the id of one of Nodes.

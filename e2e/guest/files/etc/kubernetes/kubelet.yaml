@@ -7,3 +7,6 @@ authentication:
   anonymous: {enabled: true}
   webhook: {enabled: false}
 authorization: {mode: AlwaysAllow}
+# CoreDNS runs beside the control plane.
+clusterDNS: [198.18.0.254]
+clusterDomain: cluster.local
