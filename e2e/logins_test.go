@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/testenv"
@@ -144,6 +145,16 @@ func TestACallerCannotBeForged(t *testing.T) {
 	equal(t, "whether bob may publish as alice", mayPublishOn(t, bob, alices), false)
 	equal(t, "whether bob may publish as the role", mayPublishOn(t, bob, "drain.pause"), false)
 	equal(t, "whether the role may publish as alice", mayPublishOn(t, s.connectAs("operator"), alices), false)
+
+	// A permission does not cover the subject of a reply. A consumer that has nothing replies with no bytes, which is a valid pause.
+	js, err := jetstream.New(bob)
+	testenv.Check(t, err)
+	_, err = js.CreateConsumer(t.Context(), bus.EventStream, jetstream.ConsumerConfig{Durable: "empty", FilterSubject: "roll.halted"})
+	testenv.Check(t, err)
+	testenv.Check(t, bob.PublishRequest("$JS.API.CONSUMER.MSG.NEXT.EBB_EVENTS.empty", alices, []byte(`{"no_wait": true, "batch": 1}`)))
+	rejected := s.rejection()
+	equal(t, "why a reply on alice's subject is refused", rejected.Cause, "a message on a login's own subject needs the header Ebb-Direct: 1")
+	equal(t, "who is said to have sent it", explain.Caller(rejected.Caller), "")
 }
 
 func TestARevokedLoginIsDisconnectedAndRefused(t *testing.T) {

@@ -83,6 +83,7 @@ func (p project) single() {
 	p.docker.Run(nil, "bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /events HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; grep -m1 data: <&3`).
 		Exits(0).Says(`"drained":1`)
 	p.isLockedDown()
+	p.issuesLogins()
 	p.survivesAKill("node-2", "coordinator", "bridge", "nats")
 	p.compose("down").Exits(0)
 	p.compose("up --wait").Exits(0)
@@ -143,6 +144,14 @@ func (p project) isLockedDown() {
 	if strings.Contains(p.compose("logs").Exits(0).HideOutput().Stdout(), password) {
 		p.Error("a password is in the logs")
 	}
+}
+
+func (p project) issuesLogins() {
+	file := filepath.Join(p.source, "node-1.creds")
+	testenv.Check(p, os.WriteFile(file, []byte(p.compose("exec -T nats ebb credentials add --node node-1 --out -").Exits(0).HideOutput().Stdout()), 0o600))
+	p.docker.Run(nil, testenv.Binary(), "check", "node-1", "--creds", file).Exits(0)
+	p.compose("exec nats ebb credentials revoke --node node-1").Exits(0)
+	p.docker.Run(nil, testenv.Binary(), "check", "node-1", "--creds", file).Exits(1).Says("does not take this login")
 }
 
 // triesRealClusters checks that the bridge tries to connect to the configured address. That is the container's own loopback, where nothing

@@ -65,7 +65,7 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "ebb", args[2:]...)
 	cmd.Dir, cmd.Stdout = ts.MkAbs("."), ts.Stdout()
-	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL") {
+	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL EBB_SECRETS") {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
 	stderr, err := cmd.StderrPipe()

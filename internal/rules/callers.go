@@ -34,6 +34,9 @@ func NodeFor(snap state.Snapshot, caller *ebbv1.Caller, name string) (*ebbv1.Nod
 func QueriedNode(snap state.Snapshot, caller *ebbv1.Caller, name string) (string, error) {
 	if caller.GetRole() != ebbv1.Role_ROLE_NODE {
 		return name, nil
+	} else if own, _ := snap.Mirror.Resolve(caller.Name); own == nil {
+		// The mirror may not have been read yet. The query then gets the same reply as anyone's about this node.
+		return caller.Name, nil
 	}
 	own, err := NodeFor(snap, caller, name)
 	return own.GetId(), err

@@ -83,10 +83,7 @@ func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (
 	if origin.Subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
 		problem := body.Decode(query)
-		// A mirror that is not fresh may lack the caller's node. The reply then says that it is stale, and is about no other node.
-		if problem == nil && !s.loop.Core().Mirror.Fresh(s.Now()) && wire.IsNode(origin.Caller) {
-			query.Node = origin.Caller.Name
-		} else if problem == nil {
+		if problem == nil {
 			query.Node, problem = rules.QueriedNode(s.snapshot(), origin.Caller, query.Node)
 		}
 		if problem != nil {
