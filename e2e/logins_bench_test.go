@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"net"
 	"os"
 	"testing"
 	"time"
@@ -56,6 +57,18 @@ func (trustingCluster) Verifier(driver.Workload) (driver.TokenVerifier, error) {
 	}, nil
 }
 
+// singleDialer closes a client's last socket before it opens the next. The NATS client leaves that of a failed attempt to the garbage collector,
+// and thousands of clients in one process would run out of files.
+type singleDialer struct{ last net.Conn }
+
+func (d *singleDialer) Dial(network, address string) (_ net.Conn, err error) {
+	if d.last != nil {
+		_ = d.last.Close()
+	}
+	d.last, err = new(net.Dialer).DialContext(context.Background(), network, address)
+	return d.last, err
+}
+
 // reconnectFleet connects the fleet as 'ebb agent' does, and kills NATS in each round.
 func reconnectFleet(b *testing.B, s *stack, issue func(node, path string) (nats.Option, error)) {
 	fleet := make([]*nats.Conn, loginFleet)
@@ -66,7 +79,7 @@ func reconnectFleet(b *testing.B, s *stack, issue func(node, path string) (nats.
 			node := fmt.Sprint("node-", i)
 			option, err := issue(node, s.Path(node))
 			if err == nil {
-				fleet[i], err = nats.Connect(s.Listen, append(streams.Persistent(s.Listen), option, quiet)...)
+				fleet[i], err = nats.Connect(s.Listen, append(streams.Persistent(s.Listen), option, quiet, nats.SetCustomDialer(&singleDialer{}))...)
 				b.Cleanup(fleet[i].Close)
 			}
 			return err

@@ -31,7 +31,7 @@ func Inbox(holder string) string {
 }
 
 // maxReconnectDelay is the longest wait between two attempts to connect. Thousands of nodes may be trying, and each attempt costs a check.
-const maxReconnectDelay = 8 * time.Second
+const maxReconnectDelay = 16 * time.Second
 
 func reconnectDelay(attempts int) time.Duration {
 	limit := min(time.Second/4<<min(attempts, 8), maxReconnectDelay)

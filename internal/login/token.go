@@ -28,15 +28,20 @@ type Claims struct {
 // Holder names the token's holder in a way that stays the same when the cluster renews the token.
 func (c Claims) Holder() string { return cmp.Or(c.Kubernetes.Node.Name, c.NomadAlloc) }
 
-// ReadClaims reads a token without verifying it. Its error does not quote the token.
-func ReadClaims(token string) (c Claims, err error) {
+// DecodeClaims fills claims from a JWT, without verifying it.
+func DecodeClaims[T any](token string, claims *T) error {
 	parts := strings.Split(token, ".")
-	if len(parts) != 3 || len(token) > maxTokenBytes {
-		return c, fmt.Errorf("it is not a JWT of at most %d bytes", maxTokenBytes)
+	if len(parts) != 3 {
+		return errors.New("a JWT has three parts")
 	}
 	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
-	if err != nil || json.Unmarshal(payload, &c) != nil {
-		return c, errors.New("its claims are not those of a JWT")
+	return cmp.Or(err, json.Unmarshal(payload, claims))
+}
+
+// ReadClaims reads a token without verifying it. Its error does not quote the token.
+func ReadClaims(token string) (c Claims, err error) {
+	if len(token) > maxTokenBytes || DecodeClaims(token, &c) != nil {
+		return c, fmt.Errorf("it is not a JWT of at most %d bytes", maxTokenBytes)
 	}
 	if c.Holder() == "" {
 		return c, errors.New("it names neither a Kubernetes node nor a Nomad allocation; a service-account token must be bound to a pod, on Kubernetes 1.30 or later")

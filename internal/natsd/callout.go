@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/words"
@@ -24,9 +25,11 @@ const (
 	calloutUser    = "logins"
 	// authTimeout is how long NATS waits for the callout. It then refuses the client, so the callout must decide well before that.
 	authTimeout = 10 * time.Second
+	// maxTurnWait is the longest that a login waits for its check to start. It counts from the request's time, which is in whole seconds.
+	maxTurnWait = 3 * time.Second
 	// These bound the logins that are being checked. Tokens have their own bound, so that a slow cluster does not keep out the issued logins.
-	maxKeyChecks   = 512
-	maxTokenChecks = 256
+	maxKeyChecks   = 64
+	maxTokenChecks = 64
 )
 
 // callout answers NATS's auth callout, to which the server sends every client that does not name one of the users in accounts.conf.
@@ -41,7 +44,7 @@ type callout struct {
 
 	server                 *server.Server
 	requests, own          *nats.Conn
-	keyChecks, tokenChecks chan struct{}
+	keyChecks, tokenChecks *semaphore.Weighted
 	cancel                 context.CancelFunc
 	running                sync.WaitGroup
 }
@@ -55,7 +58,7 @@ func newCallout(o *server.Options, logins login.Dir, log zerolog.Logger) (*callo
 	c := &callout{
 		log: log.Sample(newRefusalSampler()), signer: signer, password: rand.Text(), shared: map[string]*server.User{},
 		keys:      &issuedKeys{dir: logins, log: log, connected: map[uint64]login.Login{}},
-		keyChecks: make(chan struct{}, maxKeyChecks), tokenChecks: make(chan struct{}, maxTokenChecks),
+		keyChecks: semaphore.NewWeighted(maxKeyChecks), tokenChecks: semaphore.NewWeighted(maxTokenChecks),
 	}
 	account := server.NewAccount(calloutAccount)
 	o.Accounts, o.Users = append(o.Accounts, account), append(o.Users, &server.User{Username: calloutUser, Password: c.password, Account: account})
@@ -99,7 +102,7 @@ func (c *callout) start(i *instance) (err error) {
 	c.running.Go(func() {
 		for ctx.Err() == nil && subscription.IsValid() {
 			if msg, err := subscription.NextMsgWithContext(ctx); err == nil {
-				c.take(ctx, msg)
+				c.running.Go(func() { c.take(ctx, msg) })
 			}
 		}
 	})
@@ -120,9 +123,10 @@ func (c *callout) stop() {
 // errLater is wrapped by the causes of a refusal that may pass.
 var errLater = errors.New("the client is to try again")
 
-// take starts to check one login.
+// take answers one login. When thousands of clients arrive at once, it sends away those whose turn does not come soon. Otherwise it would
+// spend all its time on clients that have already given up.
 func (c *callout) take(ctx context.Context, msg *nats.Msg) {
-	request, err := jwt.DecodeAuthorizationRequestClaims(string(msg.Data))
+	request, err := readRequest(msg.Data)
 	// In a cluster, the requests of the other servers arrive here too.
 	if err != nil || request.Server.ID != c.server.ID() {
 		return
@@ -131,16 +135,26 @@ func (c *callout) take(ctx context.Context, msg *nats.Msg) {
 	if request.ConnectOptions.Token != "" {
 		checks = c.tokenChecks
 	}
-	select {
-	case checks <- struct{}{}:
-		c.running.Go(func() {
-			defer func() { <-checks }()
-			user, err := c.admit(ctx, request)
-			c.answer(msg, request, user, err)
-		})
-	default:
-		c.answer(msg, request, nil, fmt.Errorf("too many clients are logging in; %w", errLater))
+	turn, cancel := context.WithDeadline(ctx, time.Unix(request.IssuedAt, 0).Add(maxTurnWait))
+	defer cancel()
+	if checks.Acquire(turn, 1) != nil {
+		c.refuse(msg, request, fmt.Errorf("too many clients are logging in; %w", errLater))
+		return
 	}
+	defer checks.Release(1)
+	user, err := c.admit(ctx, request)
+	if err == nil {
+		err = c.accept(ctx, msg, request, user)
+	}
+	if err != nil {
+		c.refuse(msg, request, err)
+	}
+}
+
+// readRequest decodes a request without the cost of checking its signature. Only ebb's own servers can publish in the callout's account.
+func readRequest(data []byte) (*jwt.AuthorizationRequestClaims, error) {
+	request := &jwt.AuthorizationRequestClaims{}
+	return request, login.DecodeClaims(string(data), request)
 }
 
 // admit returns the account and the permissions of a client, or why it is refused.
@@ -165,24 +179,33 @@ func (c *callout) admit(ctx context.Context, request *jwt.AuthorizationRequestCl
 	}
 }
 
-func (c *callout) answer(msg *nats.Msg, request *jwt.AuthorizationRequestClaims, user *jwt.UserClaims, refusal error) {
+// accept lets a client in. It returns when the server has taken the answer, so that answers do not pile up there.
+func (c *callout) accept(ctx context.Context, msg *nats.Msg, request *jwt.AuthorizationRequestClaims, user *jwt.UserClaims) (err error) {
 	response := jwt.NewAuthorizationResponseClaims(request.UserNkey)
-	if response.Audience = request.Server.ID; refusal == nil {
-		response.Jwt, refusal = user.Encode(c.signer)
-	}
-	if refusal != nil {
-		response.Error = "refused"
-		c.log.Warn().Str("from", request.ClientInformation.Host).Str("cause", words.Clip(refusal.Error(), 500)).Msg("refused a login")
-	}
-	// NATS has only one way to refuse, and clients take it as final. So a client that is to try again just loses its connection.
-	if errors.Is(refusal, errLater) {
-		_ = c.server.DisconnectClientByID(request.ClientInformation.ID)
+	response.Audience = request.Server.ID
+	if response.Jwt, err = user.Encode(c.signer); err != nil {
+		return err
 	}
 	text, err := response.Encode(c.signer)
 	if err == nil {
 		err = msg.Respond([]byte(text))
 	}
 	if err != nil {
-		c.log.Warn().Err(err).Msg("could not answer a login")
+		return fmt.Errorf("%w; %w", err, errLater)
 	}
+	ctx, cancel := context.WithTimeout(ctx, authTimeout)
+	defer cancel()
+	_ = c.requests.FlushWithContext(ctx)
+	return nil
+}
+
+// refuse logs the cause, which the client is not told.
+func (c *callout) refuse(msg *nats.Msg, request *jwt.AuthorizationRequestClaims, cause error) {
+	c.log.Warn().Str("from", request.ClientInformation.Host).Str("cause", words.Clip(cause.Error(), 500)).Msg("refused a login")
+	// NATS has only one way to refuse, and clients take it as final. So a client that is to try again just loses its connection.
+	if errors.Is(cause, errLater) {
+		_ = c.server.DisconnectClientByID(request.ClientInformation.ID)
+	}
+	// An empty answer is a refusal, and so is none.
+	_ = msg.Respond(nil)
 }

@@ -15,7 +15,7 @@ type logger struct {
 	fatal chan error
 	// diskFull is set once a write has failed for lack of space. When a consumer's write fails, the log is the only sign.
 	diskFull atomic.Bool
-	refusals zerolog.Sampler
+	logins   zerolog.Sampler
 }
 
 func (l *logger) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
@@ -39,11 +39,12 @@ func (l *logger) logProblem(line *zerolog.Event, format string, v []any) {
 			l.diskFull.Store(true)
 		}
 	}
-	// The callout logs why it refuses a login, and limits how often. NATS would add two lines for each attempt.
-	if strings.HasPrefix(format, "Auth callout service returned an error") {
-		line.Discard()
-	} else if strings.Contains(fmt.Sprintf(format, v...), server.ErrAuthentication.Error()) && !l.refusals.Sample(zerolog.WarnLevel) {
-		line.Discard()
+	switch text := fmt.Sprintf(format, v...); {
+	case strings.HasPrefix(text, "Auth callout violation"):
+		// The callout has logged the cause.
+	case (strings.Contains(text, server.ErrAuthentication.Error()) || strings.Contains(text, "Readloop processing time")) && !l.logins.Sample(zerolog.WarnLevel):
+		// NATS logs these for each login that is refused or has to wait, and a fleet may be trying.
+	default:
+		line.Msg(text)
 	}
-	line.Msgf(format, v...)
 }

@@ -84,7 +84,7 @@ func (s *Server) launch() error {
 	if err != nil {
 		return err
 	}
-	next := &instance{logs: &logger{log: s.log, fatal: make(chan error, 1), refusals: newRefusalSampler()}}
+	next := &instance{logs: &logger{log: s.log, fatal: make(chan error, 1), logins: newRefusalSampler()}}
 	next.user, next.password = s.config.login(options)
 	if s.config.Secrets != "" {
 		if next.callout, err = newCallout(options, login.DirOf(s.config.Secrets, s.config.Logins), s.log); err != nil {

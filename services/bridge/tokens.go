@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 
@@ -18,7 +19,9 @@ import (
 
 const (
 	// tokenRate is the most tokens that one bridge checks in a second. It is apart from the rate of the calls for drains.
-	tokenRate = 100
+	tokenRate = 250
+	// maxTokenCalls leaves most of the 100 connections that Nomad allows a client to the calls for drains.
+	maxTokenCalls = 16
 	// tokenTimeout limits one check, including the wait for its turn. The NATS server waits a little longer.
 	tokenTimeout   = 3 * time.Second
 	maxTokenChecks = 256
@@ -33,12 +36,12 @@ func answerTokens(ctx context.Context, nc *nats.Conn, verify driver.TokenVerifie
 	var checks errgroup.Group
 	checks.SetLimit(maxTokenChecks)
 	defer func() { _ = checks.Wait() }()
-	limiter := rate.NewLimiter(tokenRate, tokenRate)
+	checker := tokenChecker{verify, rate.NewLimiter(tokenRate, tokenRate), semaphore.NewWeighted(maxTokenCalls)}
 	for {
 		select {
 		case msg := <-queries:
 			checks.Go(func() error {
-				reply, err := proto.Marshal(checkToken(ctx, limiter, verify, msg.Data))
+				reply, err := proto.Marshal(checker.check(ctx, msg.Data))
 				if err != nil {
 					return err
 				}
@@ -51,7 +54,13 @@ func answerTokens(ctx context.Context, nc *nats.Conn, verify driver.TokenVerifie
 	}
 }
 
-func checkToken(ctx context.Context, limiter *rate.Limiter, verify driver.TokenVerifier, data []byte) *ebbv1.TokenReply {
+type tokenChecker struct {
+	verify  driver.TokenVerifier
+	limiter *rate.Limiter
+	calls   *semaphore.Weighted
+}
+
+func (c tokenChecker) check(ctx context.Context, data []byte) *ebbv1.TokenReply {
 	ctx, cancel := context.WithTimeout(ctx, tokenTimeout)
 	defer cancel()
 	query := &ebbv1.TokenQuery{}
@@ -61,10 +70,11 @@ func checkToken(ctx context.Context, limiter *rate.Limiter, verify driver.TokenV
 	// Part of the time is kept for the call to the cluster.
 	turn, cancel := context.WithTimeout(ctx, tokenTimeout/2)
 	defer cancel()
-	if limiter.Wait(turn) != nil {
+	if c.limiter.Wait(turn) != nil || c.calls.Acquire(turn, 1) != nil {
 		return &ebbv1.TokenReply{Error: "too many nodes are logging in", Retry: true}
 	}
-	node, err := verify(ctx, query.Token)
+	defer c.calls.Release(1)
+	node, err := c.verify(ctx, query.Token)
 	if err != nil {
 		return &ebbv1.TokenReply{Error: words.Printable(words.Clip(err.Error(), 1000)), Retry: !errors.Is(err, driver.ErrBadToken)}
 	}
