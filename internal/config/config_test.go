@@ -103,3 +103,12 @@ func TestProtectingAnnotationsAreParsedOrExplained(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWindowsOfRebootsMustOverlapThoseOfTheLimits(t *testing.T) {
+	for from, fits := range map[string]bool{"03:00": true, "03:30": false, "12:00": false} {
+		_, err := load(t, `{limits: {windows: [{days: sun, from: "01:00", to: "04:00"}]}, reboots: {windows: [{from: "`+from+`", to: "16:00"}]}}`)
+		if fits && err != nil || !fits && !strings.Contains(fmt.Sprint(err), "never open together") {
+			t.Errorf("from %s: got %v", from, err)
+		}
+	}
+}

@@ -71,8 +71,8 @@ func checkUsable(t *testing.T, policy *ebbv1.Policy) {
 // The fuzz targets pass on any input that is rejected, so this test checks that the main seeds are accepted.
 func TestThePolicyWithEveryKeyIsAccepted(t *testing.T) {
 	policy, err := load(t, everyKey)
-	if err != nil || len(policy.Windows) != 3 || len(policy.Triggers) != 2 {
-		t.Fatalf("got %v, %v; want 3 windows and 2 triggers", policy, err)
+	if err != nil || len(policy.Windows) != 3 || len(policy.Triggers) != 6 {
+		t.Fatalf("got %v, %v; want 3 windows and 6 triggers", policy, err)
 	}
 	checkUsable(t, policy)
 }

@@ -65,10 +65,28 @@ func checkReboots(root *yaml.Node, policy *state.Policy) error {
 	}
 	own, _ := state.CompilePolicy(&ebbv1.Policy{Windows: r.Windows})
 	deadline := cmp.Or(r.Drain.Deadline, durationpb.New(rules.DefaultDeadline))
+	problem := "no window is long enough"
 	if !policy.Opening(time.Now(), deadline).IsZero() && !own.Opening(time.Now(), deadline).IsZero() {
-		return nil
+		if overlap(policy, own, deadline) {
+			return nil
+		}
+		problem = "the windows of limits and those of reboots both apply, and are never open together for long enough"
 	}
 	keys := resolve(root).Content
 	return errorAt(keys[slices.IndexFunc(keys, func(n *yaml.Node) bool { return n.Value == "reboots" })],
-		"no window is long enough for the reboots' deadline of %s", deadline.AsDuration())
+		"%s for the reboots' deadline of %s", problem, deadline.AsDuration())
+}
+
+// overlap reports whether the windows of both policies let a drain start at the same time. It looks a year ahead, since clocks change.
+func overlap(a, b *state.Policy, deadline *durationpb.Duration) bool {
+	for at, end := time.Now(), time.Now().AddDate(1, 0, 0); at.Before(end); {
+		first := a.Opening(at, deadline)
+		if first.IsZero() {
+			return false
+		}
+		if at = b.Opening(first, deadline); at.IsZero() || at.Equal(first) {
+			return !at.IsZero()
+		}
+	}
+	return false
 }

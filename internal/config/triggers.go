@@ -72,6 +72,9 @@ func tagInto(to **ebbv1.TagPattern, parse func(string) (*ebbv1.TagPattern, error
 		if n.Kind != yaml.ScalarNode {
 			return errorAt(n, "expected one KEY=VALUE, or KEY for any value")
 		}
+		if _, suffix, _ := strings.Cut(n.Value, ","); isDuration(suffix) {
+			return errorAt(n, "only a condition ends with a duration; write for: %s on a line of its own", strings.TrimSpace(suffix))
+		}
 		if err := into(to, parse)(n); err != nil {
 			return err
 		}
@@ -80,6 +83,11 @@ func tagInto(to **ebbv1.TagPattern, parse func(string) (*ebbv1.TagPattern, error
 		}
 		return nil
 	}
+}
+
+func isDuration(text string) bool {
+	d, err := time.ParseDuration(strings.TrimSpace(text))
+	return err == nil && d > 0
 }
 
 // splitTag reads KEY or KEY=VALUE. The value may be quoted, as it is in a manifest.
@@ -143,7 +151,8 @@ func parseTaintTag(text string) (*ebbv1.TagPattern, error) {
 var metaKeyForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_./-]*$`)
 
 func parseMetaTag(text string) (*ebbv1.TagPattern, error) {
-	switch p := splitTag(ebbv1.TagKind_TAG_KIND_META, text); {
+	// A selector may spell a meta key with this prefix too.
+	switch p := splitTag(ebbv1.TagKind_TAG_KIND_META, strings.TrimPrefix(text, "meta.")); {
 	case !metaKeyForm.MatchString(p.Key) || !plainValue(p):
 		return nil, errors.New("is not a meta KEY or KEY=VALUE, such as drain=true")
 	case p.Value != nil && *p.Value == "":

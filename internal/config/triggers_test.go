@@ -16,6 +16,7 @@ func TestATagIsReadAsKubectlAndNomadSpellIt(t *testing.T) {
 		"annotation: example.com/why=disk is full": "annotation example.com/why=disk is full",
 		"taint: retire:noschedule":                 "taint retire:NoSchedule",
 		"taint: retire=soon:NoExecute":             "taint retire=soon:NoExecute",
+		"meta: meta.drain":                         "meta drain",
 		"meta: drain=true":                         "meta drain=true",
 	} {
 		if policy, err := load(t, "triggers:\n  - "+text+"\n"); err != nil || state.TriggerName(policy.Triggers[0]) != want {
@@ -33,6 +34,7 @@ func TestAMistakeInATriggerIsNamed(t *testing.T) {
 		"{label: drain==true}":                 "is not a label's KEY",
 		"{annotation: drain==true}":            "is not an annotation's KEY",
 		"{taint: 'a:Never'}":                   "none of NoSchedule",
+		"{meta: 'drain=true,5m'}":              "write for: 5m",
 		"{meta: drain=}":                       "has an empty value",
 		"{label: ebb.drain-result}":            "ebb writes ebb.drain-result itself",
 		"{meta: unique.ebb.drain-status}":      "ebb writes ebb.drain-status itself",

@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -99,7 +100,7 @@ func (d *Driver) SetTagStatus(ctx context.Context, target *ebbv1.Node, status *e
 	}
 	var live api.NodeMetaResponse
 	if _, err := d.client.get(ctx, "/v1/client/metadata", &live, api.QueryOptions{Params: map[string]string{"node_id": target.Id}}); err != nil {
-		return err
+		return fmt.Errorf("ask the node's agent, which may be down, for its meta: %w", err)
 	}
 	written := tagStatusOf(live.Meta)
 	if state.SameStatus(written, status) || state.ResultRemoved(target.TagStatus, written) ||

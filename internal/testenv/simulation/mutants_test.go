@@ -175,6 +175,8 @@ var otherTests = map[string]struct{ pkg, test string }{
 	"the lifting of a late mark's cordon":                       {"../scenario", "LateMarksCordon"},
 	"the wait for an unanswered call to add copies":             {"../scenario", "TimedOutCallAdds"},
 	"the wait for a refresh":                                    {"../scenario", "JustAfterAnUncordon"},
+	"a tag's respect for an earlier cordon":                     {"../scenario", "TagLeavesTheCordon"},
+	"a tag's result after an uncordon":                          {"../scenario", "TagThatStays"},
 }
 
 type edit struct{ file, old, replacement string }
