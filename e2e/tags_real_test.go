@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/ebb/ebb/internal/testenv"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // whileBridgeIsDown stops the bridge, calls during, and starts a new bridge.
@@ -65,6 +66,24 @@ func TestKubernetesKubectlAsksForADrainAndWaitsForIt(t *testing.T) {
 		return kubectl(`get node/n1 -o jsonpath={.spec.unschedulable}{.metadata.labels.ebb\.drain-result}{.metadata.annotations.ebb\.drain-status}`) == ""
 	})
 	s.wantNode("n2", true)
+}
+
+func TestKubernetesAResultIsNeverWrittenOrLeftOnANodeThatHasChanged(t *testing.T) {
+	t.Parallel()
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
+	drv := newDriver(t, strings.TrimPrefix(k.Env[0], "KUBECONFIG="))
+	read := func(path string) string { return k.Kubectl("get", "node/n1", "-o", "jsonpath={"+path+"}") }
+	const result = `.metadata.labels.ebb\.drain-result`
+	node := &ebbv1.Node{Id: read(".metadata.uid"), Name: "n1", TagStatus: &ebbv1.TagStatus{NodeVersion: read(".metadata.resourceVersion")}}
+	complete := &ebbv1.TagStatus{Result: "complete", Text: "complete: the node is empty"}
+
+	testenv.Check(t, drv.SetCordon(t.Context(), node, "d1", true))
+	testenv.Check(t, drv.SetTagStatus(t.Context(), node, complete))
+	equal(t, "the result for an earlier version of the node", read(result), "")
+
+	k.Kubectl("label", "node/n1", "ebb.drain-result=complete")
+	testenv.Check(t, drv.SetCordon(t.Context(), node, "d1", false))
+	equal(t, "the result once the cordon is lifted", read(result), "cancelled")
 }
 
 func TestNomadMetaAsksForADrainAndGetsItsResult(t *testing.T) {

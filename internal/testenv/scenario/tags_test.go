@@ -126,6 +126,23 @@ func TestATagLeavesTheCordonOfAnEarlierDrain(t *testing.T) {
 	r.equal("the nodes cordoned", r.cordoned(), []string{"n1"})
 }
 
+func TestATagOnACordonedNodeDoesNotWaitBehindOneThatWaitsForMaxCordoned(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "job", Class: batch, RunTime: 30 * time.Second}, "n1")
+	r.watchTags("spacing: 0s, max_cordoned: 1")
+	r.drain("n1", `"deadline":"5s"`, `"on_deadline":"ON_DEADLINE_FAIL"`)
+	r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
+	r.send(wire.DrainPause, `{}`)
+	for _, node := range []string{"n2", "n1"} {
+		r.ask(node)
+		r.pass(time.Second)
+	}
+	r.send(wire.DrainResume, `{}`)
+	r.pass(time.Minute)
+	r.wantResult("n1", "complete")
+	r.wantResult("n2", "", "which is its max_cordoned")
+}
+
 func TestATagThatStaysAsksOnceAndLosesItsResultWithTheCordon(t *testing.T) {
 	for name, overrule := range map[string]func(*rig){
 		"restore": func(r *rig) { r.restore("n1") }, "uncordon": func(r *rig) { r.Cordon("n1", false) },

@@ -24,6 +24,7 @@ func (q *Queues) Admit() {
 	// If several queues wait for one limit, the oldest request goes first.
 	heads := []*ebbv1.Drain{}
 	for _, scheduleID := range state.TakeSorted(&q.dirty) {
+		q.preferOutOfService(scheduleID)
 		if d := q.Next(scheduleID); d != nil {
 			heads = append(heads, d)
 		}
@@ -36,6 +37,21 @@ func (q *Queues) Admit() {
 				break
 			}
 		}
+	}
+}
+
+// preferOutOfService puts a node that is out of service already at the head of the queue of a tag's trigger. It counts against max_cordoned,
+// so it would wait forever behind a node that waits for that limit.
+func (q *Queues) preferOutOfService(scheduleID string) {
+	if t := q.State.Policy.TriggerOf(scheduleID); t == nil || t.Tag == nil {
+		return
+	}
+	queue := q.queues[scheduleID]
+	if i := slices.IndexFunc(queue, func(nodeID string) bool {
+		return rules.OutOfService(q.Snapshot, nodeID) && queuedIn(q.State.Drain(nodeID), scheduleID)
+	}); i > 0 {
+		nodeID := queue[i]
+		q.queues[scheduleID] = slices.Insert(slices.Delete(queue, i, i+1), 0, nodeID)
 	}
 }
 
