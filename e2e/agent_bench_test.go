@@ -36,7 +36,10 @@ func BenchmarkAgentIdle(b *testing.B) {
 	for b.Loop() {
 		g := newStackWithLogins(b, 3)
 		g.ebb("credentials add --node node-1 --out node.creds").Exits(0)
-		p := g.Run("agent", "--creds", "node.creds", "--sentinel-file", g.Path("none"), "--reboot", "false").Says("reporting to ebb")
+		// On a node, no other process shares the program's pages.
+		testenv.Start(b, g.Path(""), nil, "sh", "-c", `cp "$0" ebb && sync ebb`, testenv.Binary()).Exits(0)
+		p := testenv.Start(b, g.Path(""), nil, g.Path("ebb"), "agent", "--nats", g.Listen, "--creds", "node.creds", "--sentinel-file", g.Path("none"), "--reboot", "false")
+		p.Says("reporting to ebb")
 		proc, err := procfs.NewProc(p.PID())
 		testenv.Check(b, err)
 		before := cpuSeconds(b, p)
@@ -45,6 +48,7 @@ func BenchmarkAgentIdle(b *testing.B) {
 		testenv.Check(b, err)
 		b.ReportMetric(100*(cpuSeconds(b, p)-before)/watched.Seconds(), "%-of-a-core")
 		b.ReportMetric(p.PeakMiB(), "peak-MiB")
+		b.ReportMetric(float64(status.VmRSS)/(1<<20), "resident-MiB")
 		b.ReportMetric(float64(status.RssAnon)/(1<<20), "private-MiB")
 	}
 }

@@ -18,5 +18,6 @@ func TestRealKubelet(t *testing.T) {
 	run("Traffic", aDrainLosesNoRequests)
 	run("EbbInAPod", ebbInAPodDrainsAnotherNodeAndItsOwn)
 	run("Roll", aRollRebootsEveryNodeAndLosesNoRequest)
+	run("AgentUnit", theAgentsUnitDrainsAtShutdownAndReboots)
 	run("Reboot", aRebootKeepsTheDiskAndRestartsPods)
 }

@@ -180,6 +180,7 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 	if c.NATS, err = s.connect("agent"); err != nil {
 		return err
 	}
+	releaseProgramPages()
 	end := agent.Run(ctx, c)
 	if c.NATS.Close(); selfDrain == nil || end.Rebooting {
 		return nil

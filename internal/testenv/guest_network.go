@@ -17,6 +17,9 @@ const (
 	bridgeAddress = "198.18.0.254"
 )
 
+// HostAddress is the address at which guests reach a server of the test.
+const HostAddress = bridgeAddress
+
 func guestAddress(number int) string { return fmt.Sprint("198.18.0.", number) }
 
 func podSubnet(number int) string { return fmt.Sprintf("198.18.%d.0/24", number) }
