@@ -126,17 +126,19 @@ func TestATagLeavesTheCordonOfAnEarlierDrain(t *testing.T) {
 	r.equal("the nodes cordoned", r.cordoned(), []string{"n1"})
 }
 
-func TestATagOnACordonedNodeDoesNotWaitBehindOneThatWaitsForMaxCordoned(t *testing.T) {
+func TestATagOnACordonedNodeDoesNotWaitBehindARetryThatWaitsForMaxCordoned(t *testing.T) {
 	r := newRig(t, "n1", "n2")
-	r.run(sim.Job{Name: "job", Class: batch, RunTime: 30 * time.Second}, "n1")
-	r.watchTags("spacing: 0s, max_cordoned: 1")
-	r.drain("n1", `"deadline":"5s"`, `"on_deadline":"ON_DEADLINE_FAIL"`)
-	r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
+	r.watchTags("spacing: 0s, max_cordoned: 1, deadline: 5s, retries: 1, backoff: 1m")
+	r.drain("n1")
+	r.awaitComplete("n1")
+	r.holdCalls = true
+	r.ask("n2")
+	r.pass(10 * time.Second)
+	r.holdCalls = false
 	r.send(wire.DrainPause, `{}`)
-	for _, node := range []string{"n2", "n1"} {
-		r.ask(node)
-		r.pass(time.Second)
-	}
+	r.ask("n1")
+	r.pass(2 * time.Minute)
+	r.equal("the nodes cordoned before the retry", r.cordoned(), []string{"n1"})
 	r.send(wire.DrainResume, `{}`)
 	r.pass(time.Minute)
 	r.wantResult("n1", "complete")

@@ -143,6 +143,7 @@ var mutants = map[string][]edit{
 	"a tag's one request while it stays":             {{"core/bridge/tags.go", "case live && old != nil", "case old.GetCordoned() && !node.Cordoned: return nil\ncase live && old != nil"}},
 	"a tag's time after the mirror is lost":          {{"core/bridge/tags.go", "append(slices.Clone(old.GetTags()), alarm.Tag)", "slices.Clone(old.GetTags())"}},
 	"a tag's time to last":                           {{"rules/tags.go", "case t.Lasted.AsDuration() > 0 &&", "case false &&"}},
+	"a tag's turn on a cordoned node":                {{"core/coordinator/admission/admit.go", "q.preferOutOfService(scheduleID)", ""}},
 	"a tag's withdrawal":                             {{"rules/tags.go", "case gone && !t.NoWithdraw:", "case false:"}},
 	"a tag's request that is not withdrawn":          {{"rules/tags.go", "case gone && !t.NoWithdraw:", "case gone:"}},
 	"a tag's own result":                             {{"explain/tags.go", "if !rules.Answers(alarm, t, tag) {", "if alarm.GetTrigger() != t.Name {"}},
@@ -177,6 +178,7 @@ var otherTests = map[string]struct{ pkg, test string }{
 	"the wait for a refresh":                                    {"../scenario", "JustAfterAnUncordon"},
 	"a tag's respect for an earlier cordon":                     {"../scenario", "TagLeavesTheCordon"},
 	"a tag's result after an uncordon":                          {"../scenario", "TagThatStays"},
+	"a tag's turn on a cordoned node":                           {"../scenario", "TagOnACordonedNode"},
 }
 
 type edit struct{ file, old, replacement string }
