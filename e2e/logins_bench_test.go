@@ -99,4 +99,5 @@ func reconnectFleet(b *testing.B, s *stack, issue func(node, path string) (nats.
 		awaitAll(true)
 	}
 	b.ReportMetric(s.services["nats"].PeakMiB(), "nats-MiB")
+	b.ReportMetric(cpuSeconds(b, s.services["nats"].Process), "nats-cpu-s")
 }

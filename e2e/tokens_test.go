@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/ebb/ebb/internal/testenv"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -32,11 +33,6 @@ func (s *stack) wantOnlyN1(file, name string) {
 	s.ebb("restore --self" + token).Exits(0).Says("n1: in service")
 }
 
-// startAgent starts an agent whose machine needs no reboot.
-func (s *stack) startAgent(file string) *testenv.Process {
-	return s.Run("agent", "--token-file", file, "--sentinel-file", s.Path("reboot-required"), "--period", "100ms", "--reboot", "echo the reboot command ran")
-}
-
 func TestKubernetesAPodsTokenProvesItsNode(t *testing.T) {
 	t.Parallel()
 	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
@@ -54,15 +50,17 @@ func TestKubernetesAPodsTokenProvesItsNode(t *testing.T) {
 	pod("old", "agent")
 	pod("stranger", "default")
 	token("gone", "agent", "old", "ebb")
-	token("agent", "agent", "old", "ebb")
 	token("audience", "agent", "old", "vault")
 	token("stranger", "default", "stranger", "ebb")
 	testenv.Check(t, os.WriteFile(s.Path("unbound"), []byte(k.Kubectl("create", "token", "agent", "--audience", "ebb")), 0o600))
 	s.ebb("status --token-file unbound").Exits(2).Says("must be bound to a pod")
 	k.Kubectl("delete", "pod", "old", "--force")
 
-	// The agent starts with the token of a pod that is gone. The bridge is away at first, and then may not review tokens.
-	agent := s.startAgent("agent")
+	k.RunEdited(shipper, func(d *appsv1.Deployment) { d.Spec.Template.Spec.ServiceAccountName = "agent" })
+	name := k.Kubectl("get", "pods", "-o", "jsonpath={.items[0].metadata.name}", "--field-selector", "spec.nodeName=n1,spec.serviceAccountName=agent")
+
+	// A client keeps trying while the bridge is away, and while the bridge may not review tokens.
+	early := s.ebb("status --timeout 2m --token-file " + token("own", "agent", name, "ebb"))
 	s.services["nats"].Says("no bridge has checked its token")
 	s.services["bridge"] = s.Serve(k.Env, "bridge", "--cluster", "kubernetes", "--agent-identity", "default/agent")
 	s.services["nats"].Says("tokenreviews")
@@ -73,16 +71,14 @@ func TestKubernetesAPodsTokenProvesItsNode(t *testing.T) {
 	s.wantRefused("audience", "is invalid for the target audiences")
 	s.wantRefused("stranger", "and not to the service account default/agent")
 	k.Kubectl("delete", "pod", "stranger", "--force")
+	early.Exits(0)
+	s.wantOnlyN1("own", "n1")
 
-	k.Run(shipper)
-	k.Kubectl("set", "serviceaccount", "daemonset/"+shipper.Name, "agent")
-	var name string
-	testenv.Await(t, "the agent's pod", func() bool {
-		name = strings.TrimPrefix(strings.TrimSpace(k.Kubectl("get", "pods", "-o", "name", "--field-selector", "spec.nodeName=n1,spec.serviceAccountName=agent")), "pod/")
-		return name != ""
-	})
-	s.wantOnlyN1(token("agent", "agent", name, "ebb"), "n1")
+	// An agent that starts with the token of a pod that is gone gets in once its file has a new token.
 	testenv.Check(t, os.WriteFile(s.Path("reboot-required"), nil, 0o600))
+	agent := s.Run("agent", "--token-file", "gone", "--sentinel-file", s.Path("reboot-required"), "--reboot", "echo the reboot command ran")
+	agent.Says("does not take this login")
+	testenv.Check(t, os.Rename(s.Path("own"), s.Path("gone")))
 	agent.Says("the reboot command ran")
 	s.ebb("report ebb-agent").Says("node n1")
 }
