@@ -13,6 +13,7 @@ import (
 
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/testenv"
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	"github.com/ebb/ebb/pkg/client"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -103,6 +104,9 @@ func TestEveryRequestRecordsItsVerifiedCaller(t *testing.T) {
 	s.ebb("drain node-1 --detach --requested-by root" + node).Exits(0)
 	s.ebb("drain node-1 --detach --requested-by carol --user requester").Exits(0)
 	s.ebb("status node-1").Exits(0).Says("by bob "+login, "requested by root (login: node node-1)", "joined by carol (login: requester)")
+	page, err := s.connectAs("ebb").Request(wire.Overview, nil, testenv.Timeout)
+	testenv.Check(t, err)
+	equal(t, "whether the page's data has the caller", strings.Contains(string(page.Data), `"caller":{"role":"ROLE_NODE","name":"node-1"}`), true)
 	s.ebb("cancel node-1" + alice).Exits(0)
 	s.ebb("status node-1").Exits(0).Says("cancelled on request " + login)
 	s.ebb("resume").Exits(0)

@@ -38,7 +38,7 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	origin := wire.OriginOf(msg.Subject, msg.Header.Get(wire.DirectHeader))
 	if origin.Err != nil {
 		s.respond(msg, wire.Refusal(origin))
-		return nil
+		return nil //nolint:nilerr // It is the sender's error.
 	}
 	if _, err := s.catchUp(ctx, nil); err != nil || !s.loop.MayAct(s.Clock()) {
 		return err
