@@ -33,6 +33,9 @@ job "ebb-agent" {
       # The agent reads the machine's files and reboots it, as root.
       driver = "raw_exec"
 
+      # A step that is running gets this long to finish when the agent is stopped. Clients allow no more by default.
+      kill_timeout = "30s"
+
       config {
         command = var.binary
         args    = concat(["agent", "--token-file=${NOMAD_SECRETS_DIR}/nomad_ebb.jwt"], var.flags)

@@ -37,7 +37,7 @@ const (
 	leaveTimeout = 3 * time.Second
 )
 
-// Config is what an agent needs. Only Node, Retries, Metrics and the booleans may be zero.
+// Config is what an agent needs. Only Node, Retries, Metrics, ShuttingDown and the booleans may be zero.
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
@@ -57,6 +57,8 @@ type Config struct {
 	IgnoreSystem bool
 	// RestoreAtStart has the agent restore its node if a self-drain before this boot has left it cordoned.
 	RestoreAtStart bool
+	// ShuttingDown, if it is set, reports whether the machine is going down. The agent then waits for no step.
+	ShuttingDown func() bool
 }
 
 // End is how an agent's run has ended.
@@ -136,7 +138,9 @@ func (s *shell) run(ctx context.Context) {
 
 // leave tells the coordinator that the agent claims no more steps, and gives it the result of the one that is running.
 func (s *shell) leave(ctx context.Context) {
-	s.core.Leave()
+	if s.core.Leave(); s.core.Running() > 0 && !s.core.Rebooting() && s.ShuttingDown != nil && s.ShuttingDown() {
+		s.kill()
+	}
 	for s.next.Reset(0); s.core.Running() > 0; {
 		select {
 		case o := <-s.ended:

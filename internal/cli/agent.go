@@ -49,7 +49,7 @@ no access to the cluster, and no state of its own. 'ebb report ebb-agent' shows 
 
 Every flag has an environment variable: --sentinel-file is EBB_SENTINEL_FILE.`,
 		Example: `  ebb agent --creds /etc/ebb/node.creds --drain-at-shutdown
-  ebb agent --creds /etc/ebb/node.creds --sentinel-command '! needs-restarting --reboothint'`,
+  ebb agent --creds /etc/ebb/node.creds --sentinel-command 'test -e /run/kernel-updated' --verify 'systemctl is-system-running --wait'`,
 		Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }),
 	}
@@ -180,10 +180,13 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 	if c.NATS, err = s.connect("agent"); err != nil {
 		return err
 	}
+	if selfDrain != nil {
+		c.ShuttingDown = func() bool { stopping, _ := systemStopping(ctx); return stopping }
+	}
 	releaseProgramPages()
 	end := agent.Run(ctx, c)
 	if c.NATS.Close(); selfDrain == nil || end.Rebooting {
 		return nil
 	}
-	return selfDrain.runIfStopping(context.WithoutCancel(ctx), s.log, end.Node)
+	return selfDrain.runIfStopping(ctx, s.log, end.Node)
 }

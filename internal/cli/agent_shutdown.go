@@ -64,21 +64,25 @@ func (f *shutdownFlags) prepare(agent *cobra.Command, nats natsFlags, bootID str
 	return d, nil
 }
 
-// runIfStopping drains the node if systemd is shutting the machine down, and not if it only stops the agent.
-func (d *shutdownDrain) runIfStopping(ctx context.Context, log zerolog.Logger, node string) error {
-	asking, cancel := context.WithTimeout(ctx, callTimeout)
+// systemStopping reports whether systemd is shutting the machine down, and not only stopping the agent.
+func systemStopping(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
 	// The command's exit code is 0 only for the state "running".
-	state, err := exec.CommandContext(asking, "systemctl", "is-system-running").Output()
-	switch strings.TrimSpace(string(state)) {
-	case "":
-		return exitf(exitFailed, "the node is not drained, since systemctl did not say whether the machine is shutting down: %v", err)
-	case "stopping":
-		log.Info().Msg("the machine is shutting down, so its node is drained")
-		d.node = node
-		d.cmd.SetContext(ctx)
-		return d.drain(d.cmd)
-	default:
-		return nil
+	out, err := exec.CommandContext(ctx, "systemctl", "is-system-running").Output()
+	if len(out) == 0 {
+		return false, exitf(exitFailed, "the node is not drained, since systemctl did not say whether the machine is shutting down: %v", err)
 	}
+	return strings.TrimSpace(string(out)) == "stopping", nil
+}
+
+// runIfStopping drains the node if the machine is shutting down.
+func (d *shutdownDrain) runIfStopping(ctx context.Context, log zerolog.Logger, node string) error {
+	if stopping, err := systemStopping(ctx); !stopping {
+		return err
+	}
+	log.Info().Msg("the machine is shutting down, so its node is drained")
+	d.node = node
+	d.cmd.SetContext(context.WithoutCancel(ctx))
+	return d.drain(d.cmd)
 }

@@ -3,9 +3,11 @@ package rules
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/limits"
@@ -67,7 +69,25 @@ func AgentRestarted(n *ebbv1.RollNode, r *ebbv1.AgentReport) bool {
 
 // AgentHasNews reports whether a report has something to store, other than claims and results. n may be nil.
 func AgentHasNews(n *ebbv1.RollNode, r *ebbv1.AgentReport) bool {
-	return r.Sentinel != nil && *r.Sentinel != n.GetAgent().GetSentinel() || AgentRestarted(n, r)
+	return SentinelChanged(n, r) || AgentRestarted(n, r)
+}
+
+// SentinelChanged reports whether a report's sentinel is to be stored. The first report after a reboot says whether the sentinel has
+// outlasted it. One that appears later is a new need, and is not stored until the node is back in service and can ask again.
+func SentinelChanged(n *ebbv1.RollNode, r *ebbv1.AgentReport) bool {
+	tooEarly := n.GetAgent().GetRestarted() && n.HoldsSlot && r.GetSentinel() != ""
+	return r.Sentinel != nil && *r.Sentinel != n.GetAgent().GetSentinel() && !tooEarly
+}
+
+// CheckMachine returns an error if a report does not come from the machine that the cluster knows as the node.
+// It can tell only where both have the kernel's boot id, which is a UUID.
+func CheckMachine(node *ebbv1.Node, r *ebbv1.AgentReport) error {
+	ofNode, nodeErr := uuid.Parse(node.BootId)
+	ofAgent, agentErr := uuid.Parse(r.BootId)
+	if nodeErr != nil || agentErr != nil || ofNode == ofAgent {
+		return nil
+	}
+	return fmt.Errorf("this machine's boot id is not the one that the cluster has for %s: either its kubelet has not started yet, or this is another machine", node.Name)
 }
 
 // RebootWaitReason is a reason of one node's own why its reboot does not start.

@@ -142,6 +142,7 @@ func DroppedLimits(from, to *ebbv1.Policy) (keys []string) {
 		{"windows", len(from.GetWindows()) > 0, len(to.GetWindows()) > 0},
 		{"protecting_annotations", from.GetProtection() != nil, to.GetProtection() != nil},
 		{"reboots", from.GetReboots() != nil, to.GetReboots() != nil},
+		{"the windows of reboots", len(from.GetReboots().GetWindows()) > 0, len(to.GetReboots().GetWindows()) > 0 || to.GetReboots() == nil},
 	} {
 		if limit.had && !limit.has {
 			keys = append(keys, limit.key)

@@ -272,3 +272,95 @@ func TestOnlyANodesOwnAgentSpeaksForIt(t *testing.T) {
 	f.pass(time.Minute)
 	f.equal("the nodes that have asked", len(f.reboots().Nodes), 0)
 }
+
+func TestANodeLosesItsTurnIfItsWindowClosesOrItLeavesServiceBeforeItsDrainStarts(t *testing.T) {
+	for _, pausedIn := range []string{"sentinel", "before"} {
+		for name, meanwhile := range map[string]func(*fleetRig){
+			"window": func(f *fleetRig) { f.work(6 * time.Minute) },
+			"cordon": func(f *fleetRig) { f.Cordon("n001", true) },
+		} {
+			t.Run(name+" after "+pausedIn, func(t *testing.T) {
+				f := newAgentFleet(t, 2)
+				f.configure(`reboots: {deadline: 5m, windows: [{from: "00:00", to: "00:10"}]}`)
+				f.machines["n001"].do[pausedIn] = func() ebbv1.StepOutcome { f.send(wire.DrainPause, `{}`); return stepDone }
+				f.touch("n001")
+				f.work(10 * time.Second)
+				f.equal("whether the node has its turn", f.reboot("n001").HoldsSlot, true)
+				delete(f.machines["n001"].do, pausedIn)
+				meanwhile(f)
+				f.work(5 * time.Second)
+				f.send(wire.DrainResume, `{}`)
+				f.work(time.Minute)
+				f.equal("the drains that started", len(f.starts()), 0)
+				f.wantText(f.machines["n001"].reply.Waiting, name)
+			})
+		}
+	}
+}
+
+func TestASentinelThatAppearsAfterTheBootIsANewNeed(t *testing.T) {
+	f := newAgentFleet(t, 2)
+	f.configure("reboots: {min_interval: 1m}")
+	f.machines["n001"].do["verify"] = func() ebbv1.StepOutcome {
+		delete(f.machines["n001"].do, "verify")
+		f.touch("n001")
+		return stepDone
+	}
+	// This one is written anew before the agent starts, as it would be at every boot.
+	f.machines["n002"].do["reboot"] = func() ebbv1.StepOutcome {
+		f.powerOff("n002", bootTime)
+		f.machines["n002"].sentinel = f.now.String()
+		return stepDone
+	}
+	f.touch(f.nodes...)
+	f.work(6 * time.Minute)
+	f.wantRebooted("n001", "n002", "n001")
+}
+
+func TestANodeThatCameBackWhileEbbWasAwayHasNotFailed(t *testing.T) {
+	f := newAgentFleet(t, 2)
+	f.configure("reboots: {return_timeout: 1m}")
+	f.machines["n001"].do["reboot"] = func() ebbv1.StepOutcome { return stepDone }
+	f.touch("n001")
+	f.awaitPhase("n001", ebbv1.RollPhase_ROLL_PHASE_REBOOTING)
+	f.powerOff("n001", bootTime)
+	f.crash(coordinatorProcess)
+	f.work(2 * time.Minute)
+	f.start(coordinatorProcess)
+	f.pass(20 * time.Second)
+	f.awaitState(rollComplete)
+}
+
+func TestAFailureThatAPersonHasDealtWithIsNeitherRetriedNorCountedLater(t *testing.T) {
+	f := newAgentFleet(t, 3)
+	f.configure("reboots: {max_failures: 2, concurrency: 2}")
+	fail := func() ebbv1.StepOutcome { return stepFailed }
+	f.machines["n001"].do["reboot"], f.machines["n002"].do["before"] = fail, fail
+	f.touch("n001")
+	f.awaitState(halted)
+	f.setSentinel("n001", "")
+	f.send(wire.NodeRestore, `{"nodes":["n001"]}`)
+	f.work(time.Minute)
+	f.touch("n002", "n003")
+	f.awaitState(ebbv1.RollState_ROLL_STATE_FAILED)
+	delete(f.machines["n002"].do, "before")
+	f.send(wire.DrainResume, retryReboots)
+	f.awaitState(rollComplete)
+	f.wantRebooted("n001", "n003", "n002")
+}
+
+func TestACancelledTagIsNotCompleteBecauseItsNodeReboots(t *testing.T) {
+	f := newAgentFleet(t, 3)
+	f.watchTags("spacing: 0s")
+	f.run(sim.Job{Name: "web", StartDelay: 30 * time.Second}, "n001", "n001")
+	f.ask("n001")
+	f.work(5 * time.Second)
+	f.send(wire.DrainCancel, `{"nodes":["n001"]}`)
+	f.work(time.Minute)
+	f.touch("n001")
+	f.workUntil("the reboot", func() bool {
+		result, _ := f.TagStatus("n001")
+		f.equal("whether the result is complete", result == "complete", false)
+		return f.reboot("n001").GetPhase() == nodeDone
+	})
+}

@@ -73,7 +73,7 @@ var mutants = map[string][]edit{
 	"the agent's boot id": {{"rules/roll_steps.go", "if n.Agent != nil && !n.Agent.Restarted {", "if false {"}},
 	"the one reboot for a sentinel": {
 		{"rules/agents.go", ` && r.GetSentinel() != n.GetAgent().GetSentinel()`, ""},
-		{"rules/agents.go", "*r.Sentinel != n.GetAgent().GetSentinel() ||", `(*r.Sentinel != n.GetAgent().GetSentinel() || n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_DONE) ||`},
+		{"rules/agents.go", "return SentinelChanged(n, r) ||", "return SentinelChanged(n, r) || n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_DONE ||"},
 	},
 
 	"each owner's last copy":                        {{"rules/evaluator.go", "budgets[0].Allows(health) && (health != Healthy || !e.LastCopy(a))", "budgets[0].Allows(health)"}},

@@ -32,6 +32,8 @@ spec:
       serviceAccountName: ebb-agent
       # This makes /proc/1/root the node's root, and lets systemctl reach the node's systemd.
       hostPID: true
+      # A step that is running gets to finish. An idle agent ends at once.
+      terminationGracePeriodSeconds: 1800
       containers:
         - name: agent
           args:

@@ -21,6 +21,8 @@ const (
 	// In a long queue an agent reports less often, so that all of them together send about one report each queueShare.
 	queueShare      = 10 * time.Millisecond
 	longestInterval = time.Minute
+	// reconnectTime is how long an agent may take to find a new leader after an outage.
+	reconnectTime = time.Minute
 )
 
 // agents takes in the agents' reports, and answers them.
@@ -49,7 +51,10 @@ func (rs *Rolls) HearAgent(report *ebbv1.AgentReport, caller *ebbv1.Caller, now 
 		return &ebbv1.AgentReply{Waiting: explain.StaleMirror(rs.Snapshot), ReportIn: durationpb.New(waitingInterval)}
 	}
 	node, err := rules.NodeFor(rs.Snapshot, caller, report.Node)
-	if err = cmp.Or(rules.CheckAgentReport(report, caller), err); err != nil {
+	if err = cmp.Or(rules.CheckAgentReport(report, caller), err); err == nil {
+		err = rules.CheckMachine(node, report)
+	}
+	if err != nil {
 		return &ebbv1.AgentReply{Error: err.Error()}
 	}
 	return rs.agents.hear(node, &agent{AgentReport: report, caller: caller, nextAt: now})
@@ -105,6 +110,11 @@ func (as *agents) silence(nodeID string) time.Duration {
 	return as.Now.Sub(as.rolls.runners.began)
 }
 
+// expected reports whether this leader has not heard a node's agent only because it has just begun.
+func (as *agents) expected(nodeID string) bool {
+	return as.byNode[nodeID] == nil && as.silence(nodeID) < reconnectTime
+}
+
 // present reports whether a node's agent would claim its steps.
 func (as *agents) present(nodeID string) bool {
 	a := as.byNode[nodeID]
@@ -146,11 +156,11 @@ func (as *agents) store() {
 }
 
 func (as *agents) update(n *ebbv1.RollNode, a *agent) {
+	if rules.SentinelChanged(n, a.AgentReport) {
+		n.Agent.Sentinel = *a.Sentinel
+	}
 	if rules.AgentRestarted(n, a.AgentReport) {
 		n.Agent.Restarted, n.Agent.RebootedAt = true, as.Stamp()
-	}
-	if a.Sentinel != nil {
-		n.Agent.Sentinel = *a.Sentinel
 	}
 	if queued(n) && n.Agent.Sentinel == "" && !worked(n) {
 		as.rolls.reboots.drop(n, "its sentinel is gone")

@@ -106,12 +106,15 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 				rs.freeSlot(n)
 				rs.SaveRollNode(n)
 			}
+		case rs.reboots.giveUpTurn(roll, n):
 		case phase == ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 			rs.turns.giveWay(roll, n)
 		case node == nil:
 			rs.deleted(n)
 		case phase > ebbv1.RollPhase_ROLL_PHASE_DRAINING && phase < ebbv1.RollPhase_ROLL_PHASE_RESTORING && !rules.CompletionStands(rs.Snapshot, n):
 			rs.fail(n, "someone put the node back in service before the roll had finished with it")
+		case n.Agent != nil && rs.Reached(n.WaitUntil) && rs.agents.expected(n.Node.Id):
+			// The time may have run out while ebb was away, and the node may be back.
 		case phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
 			rs.steps.awaitRestart(roll, n, node)
 		case rules.StepInPhase(n) != nil:
@@ -191,8 +194,8 @@ func (rs *Rolls) drainEnded(ending *ebbv1.DrainEnded) {
 	switch {
 	case ending.Phase == ebbv1.Phase_PHASE_COMPLETE:
 		rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_WORKING)
-	case ending.Phase == ebbv1.Phase_PHASE_CANCELLED && ending.Message == gaveWay:
-		rs.turns.requeue(n, gaveWay)
+	case ending.Phase == ebbv1.Phase_PHASE_CANCELLED && (ending.Message == gaveWay || ending.Message == turnOver):
+		rs.turns.requeue(n, ending.Message)
 	case ending.Phase == ebbv1.Phase_PHASE_CANCELLED:
 		rs.end(n, ebbv1.RollPhase_ROLL_PHASE_CANCELLED, ending.Message)
 	case rs.reboots.retryLater(n, "its drain failed: "+ending.Message):

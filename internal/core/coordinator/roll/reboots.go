@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -23,6 +24,8 @@ const (
 	dropAfter = 10 * time.Minute
 	// yieldFor is how long a node waits after it has given up its slot because it was not ready to start.
 	yieldFor = time.Minute
+	// turnOver is the message of a node that loses its turn before its drain has started.
+	turnOver = "cancelled for now: the window for reboots has closed, or the node has left service"
 )
 
 // reboots keeps the agents' roll. That roll differs from the others in three ways: nodes join it one by one, the policy has its limits,
@@ -96,6 +99,9 @@ func (r *reboots) open() {
 	if roll := r.State.Rolls.Get(state.AgentRollID); !state.RollOpen(roll) {
 		roll.State, roll.RequestedAt, roll.EndedAt, roll.SteerAfter = ebbv1.RollState_ROLL_STATE_RUNNING, r.Stamp(), nil, 1
 		r.SaveRoll(roll)
+		s := r.rolls.schedule(roll)
+		s.Failures, s.LastFailure = 0, ""
+		r.SaveSchedule(s)
 	}
 }
 
@@ -133,6 +139,30 @@ func (r *reboots) yield(n *ebbv1.RollNode, wait time.Duration, why string) {
 	r.rolls.turns.requeue(n, words.Clip(why, maxMessageBytes))
 }
 
+// giveUpTurn puts a node back in the queue if its drain has not started, and could no longer begin its turn. It reports whether it has.
+// A pause, a limit or a slow step can come between a node's turn and its drain.
+func (r *reboots) giveUpTurn(roll *ebbv1.Roll, n *ebbv1.RollNode) bool {
+	d := r.State.Drain(n.Node.Id)
+	starting := n.Phase == ebbv1.RollPhase_ROLL_PHASE_STARTING && state.CurrentStep(n).GetState() != ebbv1.StepState_STEP_STATE_CLAIMED
+	scheduled := n.Phase == ebbv1.RollPhase_ROLL_PHASE_DRAINING && d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && len(d.Requests) == 1
+	switch {
+	case n.Agent == nil || n.Drain != nil || !starting && !scheduled || r.Mirror.Node(n.Node.Id) == nil:
+		return false
+	case rules.WaitOfReboot(r.Snapshot, n).Reason != rules.NodeOutOfService && r.blocker(roll, n) == nil:
+		return false
+	case scheduled:
+		r.rolls.drains.Cancel(d, turnOver, false)
+	default:
+		r.rolls.turns.requeue(n, turnOver)
+	}
+	return true
+}
+
+// retry begins a new reboot of a node that is back in service after its last one has failed or was cancelled.
+func (r *reboots) retry(n *ebbv1.RollNode) {
+	r.enqueue(r.Mirror.Node(n.Node.Id), &ebbv1.AgentRequest{Caller: n.Agent.Caller, At: r.Stamp(), Sentinel: n.Agent.Sentinel, RebootedAt: n.Agent.RebootedAt})
+}
+
 // retryLater puts a node whose drain has just failed back in service, if the policy says so. It reports whether it has.
 func (r *reboots) retryLater(n *ebbv1.RollNode, why string) bool {
 	wait, hold, node := r.State.Policy.GetReboots().GetRetryAfter(), r.State.Hold(n.Node.Id), r.Mirror.Node(n.Node.Id)
@@ -161,12 +191,12 @@ func (r *reboots) wait(n *ebbv1.RollNode) rules.RebootWait {
 }
 
 // blocker returns what the policy's settings for reboots have against a node's drain now, or nil.
-func (r *reboots) blocker(roll *ebbv1.Roll, n *ebbv1.RollNode, d *ebbv1.Drain) *ebbv1.Blocker {
+func (r *reboots) blocker(roll *ebbv1.Roll, n *ebbv1.RollNode) *ebbv1.Blocker {
 	if !forAgents(roll) {
 		return nil
 	} else if err := rules.CheckFeatures(r.Snapshot, roll.Request.Drain); err != nil {
 		return explain.RebootOptions(n, err)
-	} else if opens := r.windows().Opening(r.Now, d.TimeAllowed); !opens.Equal(r.Now) {
+	} else if opens := r.windows().Opening(r.Now, cmp.Or(roll.Request.Drain.Deadline, durationpb.New(rules.DefaultDeadline))); !opens.Equal(r.Now) {
 		return explain.RebootWindow(n, opens)
 	}
 	return nil

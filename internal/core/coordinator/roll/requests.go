@@ -79,9 +79,7 @@ func (rs *Rolls) GiveUp(chosen func(requestID string) bool) (warnings []string) 
 func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 	id := roll.Request.Id
 	for _, n := range rs.State.Rolls.Nodes(id) {
-		// No other request could take up a node whose agent still waits for its reboot.
-		wanted := n.Phase == ebbv1.RollPhase_ROLL_PHASE_CANCELLED && (n.Agent.GetSentinel() != "" || n.Agent != nil && n.HoldsSlot)
-		if n.Phase != ebbv1.RollPhase_ROLL_PHASE_FAILED && !wanted {
+		if !rs.wantsRetry(n) {
 			continue
 		}
 		if why := rs.whyNoRetry(n); why != "" {
@@ -100,6 +98,14 @@ func (rs *Rolls) Retry(roll *ebbv1.Roll) (retried int, warnings []string) {
 		rs.Checkpoint()
 	}
 	return retried, warnings
+}
+
+func (rs *Rolls) wantsRetry(n *ebbv1.RollNode) bool {
+	if n.Agent == nil {
+		return n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED
+	}
+	// No other request could take up a cancelled node whose agent still waits for its reboot.
+	return n.Phase >= ebbv1.RollPhase_ROLL_PHASE_FAILED && (n.HoldsSlot || n.Agent.Sentinel != "" && rs.Mirror.Node(n.Node.Id) != nil)
 }
 
 func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
@@ -138,6 +144,8 @@ func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
 	}
 	stands := rules.CompletionStands(rs.Snapshot, n)
 	switch {
+	case !n.HoldsSlot && n.Agent != nil:
+		rs.reboots.retry(n)
 	case !n.HoldsSlot:
 		rs.turns.requeue(n, "")
 	case failedIn == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && stands && (node.Down || node.Unready):

@@ -133,7 +133,7 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 	}
 	d := &ebbv1.Drain{Node: n.Node, RequestedAt: roll.RequestedAt}
 	rules.Join(t.Snapshot, d, roll.Request.Drain, requestRef(roll), &ebbv1.Member{})
-	if b := t.rolls.reboots.blocker(roll, n, d); b != nil {
+	if b := t.rolls.reboots.blocker(roll, n); b != nil {
 		return nil, b
 	}
 	candidate := t.rolls.queues.RollCandidate(d, s)

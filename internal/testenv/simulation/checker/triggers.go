@@ -169,6 +169,8 @@ func (c *fleetJudge) judgeCancelled(d *drain, p *part) {
 		c.Tally["cancel by a trigger"]++
 	case d.roll != nil && d.roll.AutoConcurrency && len(d.present()) == 1:
 		c.Tally["drain that gave way"]++
+	case d.roll != nil && d.roll.byAgents && d.startedAt.IsZero():
+		c.Tally["reboot that lost its turn"]++
 	default:
 		c.failFleet("request %s was cancelled on %s, and neither a request nor a trigger called for that", p.Id, d.node)
 	}
