@@ -58,10 +58,11 @@ func (l *changeLog) replied(reply *ebbv1.AgentReply) {
 		return
 	}
 	advice := explain.RebootAdvice(n)
-	event := l.log.Info()
+	level := zerolog.InfoLevel
 	if advice != "" || n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED {
-		event = l.log.Warn()
+		level = zerolog.WarnLevel
 	}
+	event := l.log.WithLevel(level)
 	if state.RollNodeEnded(n) {
 		event = event.Time("at", n.EndedAt.AsTime())
 	}

@@ -68,7 +68,7 @@ Every flag has an environment variable: --sentinel-file is EBB_SENTINEL_FILE.`,
 	flags.StringVar(&f.hostRoot, "host-root", "", "in a container: the `DIR` that has the machine's files, in which the sentinel is checked and the commands run")
 	flags.StringVar(&f.bootIDFile, "boot-id-file", defaultBootIDFile, "the `FILE` whose text changes at each boot")
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`")
-	f.logFlags.add(flags)
+	f.add(flags)
 	f.nats.add(flags, natsUsage)
 	return cmd
 }

@@ -82,9 +82,8 @@ func SentinelChanged(n *ebbv1.RollNode, r *ebbv1.AgentReport) bool {
 // CheckMachine returns an error if a report does not come from the machine that the cluster knows as the node.
 // It can tell only where both have the kernel's boot id, which is a UUID.
 func CheckMachine(node *ebbv1.Node, r *ebbv1.AgentReport) error {
-	ofNode, nodeErr := uuid.Parse(node.BootId)
-	ofAgent, agentErr := uuid.Parse(r.BootId)
-	if nodeErr != nil || agentErr != nil || ofNode == ofAgent {
+	ofKernel := func(id string) bool { return uuid.Validate(id) == nil }
+	if node.BootId == r.BootId || !ofKernel(node.BootId) || !ofKernel(r.BootId) {
 		return nil
 	}
 	return fmt.Errorf("this machine's boot id is not the one that the cluster has for %s: either its kubelet has not started yet, or this is another machine", node.Name)

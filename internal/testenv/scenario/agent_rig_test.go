@@ -58,8 +58,10 @@ func (f *fleetRig) startAgent(name string) {
 	m.agent, m.reportAt = agent.New(&ebbv1.AgentReport{
 		BootId: fmt.Sprint("boot-", m.boots), IgnoreSystem: m.ignoreSystem, Runner: &ebbv1.RunnerReport{RunnerId: f.now.String()},
 		Steps: []*ebbv1.StepSpec{
-			agent.SentinelStep, {Name: "before", Point: ebbv1.StepPoint_STEP_POINT_START},
-			{Name: "reboot", Point: ebbv1.StepPoint_STEP_POINT_EMPTY, Reboots: true}, {Name: "verify", Point: ebbv1.StepPoint_STEP_POINT_RETURNED},
+			agent.SentinelStep,
+			{Name: "before", Point: ebbv1.StepPoint_STEP_POINT_START},
+			{Name: "reboot", Point: ebbv1.StepPoint_STEP_POINT_EMPTY, Reboots: true},
+			{Name: "verify", Point: ebbv1.StepPoint_STEP_POINT_RETURNED},
 		},
 	}), f.now
 	m.agent.SetSentinel(m.sentinel)

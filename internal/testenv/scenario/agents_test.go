@@ -63,7 +63,7 @@ func TestRebootsKeepToTheirConcurrencyZonesAndTheFleetsLimit(t *testing.T) {
 func TestARebootWaitsForWindowsAndPauses(t *testing.T) {
 	const window = `windows: [{from: "00:20", to: "03:00"}]`
 	for _, policy := range []string{"limits: {" + window + "}", "reboots: {" + window + "}"} {
-		t.Run(policy[:strings.Index(policy, ":")], func(t *testing.T) {
+		t.Run(strings.Fields(policy)[0], func(t *testing.T) {
 			f := newAgentFleet(t, 2)
 			f.configure(policy)
 			// The roll can be paused before it has had a node, and the pause outlasts the idle time.

@@ -128,6 +128,9 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
 		return sibling(func(other *drain) bool {
 			return other.has(owner).ending == nil && (!other.startedAt.IsZero() || c.requests.paused() || c.fleet.mayBeAtLimit(other))
+		}) || slices.ContainsFunc(c.requests.ordered, func(other *drain) bool {
+			// The drains of one trigger share a queue, although each has a request of its own.
+			return other != d && d.trigger != nil && other.trigger == d.trigger && other.ending == nil && other.startedAt.IsZero() && c.fleet.mayBeAtLimit(other)
 		})
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT:
 		return !d.running() && c.fleet.mayBeAtLimit(d)
