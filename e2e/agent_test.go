@@ -115,6 +115,10 @@ func TestAFailedVerifyStopsTheRebootsAndIsReported(t *testing.T) {
 	m.agents["n2"].Says("reboots have stopped after a failure")
 	s.ebb("report ebb-agent").Exits(1).Says("verify exited with code 3", "output of verify on n1", "ebb resume --request ebb-agent --retry-failed")
 	s.ebb("events --no-follow").Exits(0).Says("roll.halted")
+	s.statusSays("n1", "n1 in the roll ebb-agent: failed: verify exited with code 3")
+	s.statusSays("n2", "n2 in the roll ebb-agent: queued")
+	s.statusOutputSays("2 agents reporting")
+	s.monitor.metricsSay("coordinator", "ebb_rolls_halted 1")
 	s.wantNode("n1", true)
 	s.wantNode("n2", false)
 
@@ -175,6 +179,8 @@ func TestAnAgentSaysWhyItCannotWork(t *testing.T) {
 	agent("--host-root", s.Path("nowhere")).Exits(2).Says("--host-root does not have the machine's files")
 	agent("--sentinel-file", "reboot-required").Exits(2).Says("not an absolute path")
 	agent("--verify", " ").Exits(2).Says("--verify is empty")
+	agent("--reboot-command", "true").Exits(2).Says("--reboot-command is --reboot")
+	agent("--creds", "boot").Exits(2).Says("boot is not a whole credentials file")
 	// A command that cannot be run does not say that a reboot is needed, or that none is.
 	agent("--sentinel-command", "no-such-command").Says("cannot tell whether the node needs a reboot", "exited with code 127").Kill()
 	agent("--sentinel-command", "false", "--node", "n9").Says("the node needs no reboot", `unknown node \"n9\"`).Kill()

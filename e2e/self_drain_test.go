@@ -69,19 +69,3 @@ func TestTheSystemdUnitsAreValid(t *testing.T) {
 		}
 	}
 }
-
-func TestKubernetesRefusesAnAgentOnAnotherMachine(t *testing.T) {
-	s, k := onKubernetes(t)
-	const ofNode, other = "7c0ffee0-0000-4000-8000-000000000001", "7c0ffee0-0000-4000-8000-000000000002"
-	k.Kubectl("patch", "node/n1", "--subresource", "status", "-p", `{"status": {"nodeInfo": {"bootID": "`+ofNode+`"}}}`)
-	// The drain of another node shows that ebb has seen the patch.
-	s.ebb("drain n3").Exits(0)
-	m := newMachines(s)
-	write(t, s.Path("n1.sentinel"), nil)
-	write(t, s.Path("n1.boot"), []byte(other))
-	m.startAgent("n1").Says("boot id is not the one that the cluster has for n1").Kill()
-	s.wantNode("n1", false)
-	write(t, s.Path("n1.boot"), []byte(ofNode))
-	m.startAgent("n1")
-	m.steps.exit("reboot", "n1", 0)
-}

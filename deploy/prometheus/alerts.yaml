@@ -35,6 +35,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A drain has failed, and may have left its node cordoned. See ebb status.
+      - alert: EbbRollHalted
+        expr: sum(ebb_rolls_halted) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A roll or the agents' reboots have stopped after a failure, and a node may be out of service. See ebb status.
       - alert: EbbForcedAllocs
         expr: sum(increase(ebb_allocs_forced_total[15m])) > 0
         labels: {severity: warning}

@@ -37,7 +37,7 @@ const (
 	leaveTimeout = 3 * time.Second
 )
 
-// Config is what an agent needs. Only Node, Retries, Metrics, ShuttingDown and the booleans may be zero.
+// Config is what an agent needs. Only Node, Hostname, Retries, Metrics, ShuttingDown and the booleans may be zero.
 type Config struct {
 	NATS *nats.Conn
 	Log  zerolog.Logger
@@ -47,7 +47,9 @@ type Config struct {
 
 	// Node may be empty if the login is that of a node.
 	Node, BootID string
-	Sentinel     Sentinel
+	// Hostname is empty if this process may not have the machine's.
+	Hostname string
+	Sentinel Sentinel
 	// Period is the time between two checks of the sentinel.
 	Period time.Duration
 	// Steps are the node's commands, in order.
@@ -98,7 +100,7 @@ type outcome struct {
 // Run runs the agent until ctx ends, and then lets a running step finish. It keeps trying while ebb or NATS is away.
 func Run(ctx context.Context, c Config) End {
 	report := &ebbv1.AgentReport{
-		Node: c.Node, BootId: c.BootID, IgnoreSystem: c.IgnoreSystem, Steps: []*ebbv1.StepSpec{agent.SentinelStep},
+		Node: c.Node, BootId: c.BootID, Hostname: c.Hostname, IgnoreSystem: c.IgnoreSystem, Steps: []*ebbv1.StepSpec{agent.SentinelStep},
 		Runner: &ebbv1.RunnerReport{RunnerId: rand.Text(), Retries: c.Retries, StepTimeout: durationpb.New(c.StepTimeout)},
 	}
 	for _, step := range c.Steps {
@@ -125,6 +127,10 @@ func (s *shell) run(ctx context.Context) {
 			// A slow check must not delay the reports of a node that is under way.
 			if !s.core.UnderWay() || s.sentinelProblem != nil && s.core.Idle() {
 				s.check(ctx)
+			}
+			// An idle agent would otherwise not find out for minutes that its login is refused.
+			if s.retry == 0 && !s.NATS.IsConnected() {
+				s.next.Reset(0)
 			}
 		case o := <-s.ended:
 			s.finished(o)

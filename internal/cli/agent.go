@@ -137,6 +137,9 @@ func (f *agentFlags) config(ctx context.Context) (c agent.Config, err error) {
 	if c.BootID, err = readBootID(f.bootIDFile); err != nil {
 		return c, err
 	}
+	if f.hostRoot == "" {
+		c.Hostname, _ = os.Hostname()
+	}
 	if c.Node = cmp.Or(f.node, os.Getenv("NODE_NAME")); c.Node == "" && !f.nats.isNode() {
 		c.Node, err = f.nats.ownNode(ctx, "")
 	}

@@ -55,7 +55,10 @@ var foreignFlags = map[string]string{
 	"insecure-skip-tls-verify":     fromKubeconfig,
 }
 
-// checkSpelling refuses the flags of Nomad and kubectl that ebb spells differently. It runs before the flags are parsed,
+// kuredFlags has the agent's flags by the names that kured gives them.
+var kuredFlags = map[string]string{"reboot-command": "reboot", "reboot-sentinel": "sentinel-file", "reboot-sentinel-command": "sentinel-command", "node-id": "node"}
+
+// checkSpelling refuses the flags of Nomad, kubectl and kured that ebb spells differently. It runs before the flags are parsed,
 // because the parser would read a long flag with one dash as short ones: -monitor as -m onitor.
 func checkSpelling(cmd *cobra.Command, args []string) error {
 	flags, drains := cmd.Flags(), slices.Contains([]string{"drain", "plan", "roll", "self-drain"}, cmd.Name())
@@ -70,6 +73,8 @@ func checkSpelling(cmd *cobra.Command, args []string) error {
 		switch advice := foreignFlags[name]; {
 		case advice != "" && (flag == nil && (drains || oneDash && len(name) > 1) || flag != nil && flag.Hidden && (on || err != nil || oneDash)):
 			return exitf(exitUsage, "%s %s", typed, advice)
+		case cmd.Name() == "agent" && kuredFlags[name] != "":
+			return exitf(exitUsage, "%s is --%s", typed, kuredFlags[name])
 		case flag != nil && oneDash && len(name) > 1:
 			return exitf(exitUsage, "%s needs two dashes: --%s", typed, name)
 		case flag != nil && flag.NoOptDefVal == "" && !hasValue:

@@ -26,6 +26,9 @@ const longRestart = 2 * time.Minute
 // rollLines returns a roll's summary, followed by what it waits for.
 func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	lines := []string{"roll " + s.Request.Id + ": " + rollWords(s, now)}
+	if s.Request.Id == state.AgentRollID {
+		lines[0] += "; " + words.Count(s.Agents, "agent") + " reporting"
+	}
 	if s.Blocker == nil {
 		return lines
 	}
@@ -58,6 +61,9 @@ func restartAdvice(n *ebbv1.RollNode, now time.Time) string {
 }
 
 func rollWords(s *ebbv1.RollStatus, now time.Time) string {
+	if s.Request.Id == state.AgentRollID && s.Total == 0 {
+		return "no node has asked for a reboot"
+	}
 	parts := []string{fmt.Sprintf("%d of %s done", s.Done, words.Count(s.Total, "node"))}
 	for _, count := range []struct {
 		n    uint32

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/state"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -78,6 +80,8 @@ func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (
 		return nil, err
 	case reply.GetRejected() != nil:
 		return nil, exitf(exitUsage, "request %s was rejected: %s", query.RequestId, reply.GetRejected().Cause)
+	case query.RequestId == state.AgentRollID && len(reply.Rolls) == 0 && reply.Answer == nil:
+		return nil, exitf(exitUsage, "no agent has reported yet, or this is a node's login, which can only ask for its own node with 'ebb status'")
 	case query.RequestId != "" && reply.Answer == nil && len(reply.Rolls) == 0:
 		return nil, exitf(exitUsage, "no request with the id %q was accepted in the last seven days", words.Clip(query.RequestId, limits.MaxIDBytes))
 	}
@@ -98,6 +102,9 @@ func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (
 func (c *connection) statusBody(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
 	for _, s := range reply.Rolls {
 		lines = slices.Concat(lines, c.rollLines(s, now), rollNodeLines(s.Nodes))
+	}
+	for _, n := range reply.RollNodes {
+		lines = append(lines, fmt.Sprintf("%s in the roll %s: %s", n.Node.Name, n.RequestId, rollNodeWords(n)))
 	}
 	if len(reply.Rolls) > 0 && reply.Answer != nil {
 		reply = &ebbv1.StatusReply{Drains: slices.DeleteFunc(slices.Clone(reply.Drains), func(d *ebbv1.DrainStatus) bool { return d.Ending != nil })}

@@ -82,6 +82,8 @@ func RebootAdvice(n *ebbv1.RollNode) string {
 		return ""
 	case n.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE:
 		return "its sentinel has outlasted the reboot, and causes no other until it changes"
+	case n.Agent.Restarted:
+		return ""
 	default:
 		return "it still needs a reboot, which " + resumeCommand(state.AgentRollID, "") + " --retry-failed asks for"
 	}

@@ -10,7 +10,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const giveUp = "give up"
+const (
+	giveUp        = "give up"
+	staysCordoned = " (the node then stays cordoned until you restore it)"
+)
 
 // ForPlan adapts a blocker to a drain that does not exist yet, and so has not waited and cannot be cancelled. A remedy's command would
 // start a drain with other options than the plan's, so only its flags are kept. needsUpdate is set if they count only with --update.
@@ -20,7 +23,7 @@ func ForPlan(b *ebbv1.Blocker, needsUpdate bool) {
 		if remedy.Flags == "" {
 			continue
 		}
-		if remedy.Command = ""; needsUpdate && remedy.Flags != "--now" {
+		if remedy.Command, remedy.What = "", strings.TrimSuffix(remedy.What, staysCordoned); needsUpdate && remedy.Flags != "--now" {
 			remedy.Flags = "--update " + remedy.Flags
 		}
 	}
@@ -65,6 +68,10 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 			command = append(command, "--ignore-system")
 		}
 		options := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
+		// The command is a request of its own, for whose sake the cordon outlasts the roll.
+		if snap.State.Rolls.UnderWayOn(d.Node.Id) != nil {
+			what += staysCordoned
+		}
 		remedies = append(remedies, &ebbv1.WayOut{What: what, Command: words.Command(command...), Flags: strings.Join(options, " ")})
 	}
 	force := func() {

@@ -59,15 +59,14 @@ func HolderOf(path string) *ebbv1.Caller {
 // WithFile logs in with a credentials file. For one that ebb has issued, it sends the public key, so that the server need not search for it.
 func WithFile(path string) nats.Option {
 	return func(o *nats.Options) error {
-		if HolderOf(path) == nil {
-			return nats.UserCredentials(path)(o)
-		}
 		withKey, err := nats.NkeyOptionFromSeed(path)
-		if err == nil {
+		if err == nil && HolderOf(path) == nil {
+			return nats.UserCredentials(path)(o)
+		} else if err == nil {
 			err = withKey(o)
 		}
 		if err != nil {
-			return fmt.Errorf("read the key in %s: %w", path, err)
+			return fmt.Errorf("%s is not a whole credentials file: %w", path, err)
 		}
 		o.InboxPrefix, o.CustomReconnectDelayCB = Inbox(o.Nkey), reconnectDelay
 		return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -80,13 +82,19 @@ func SentinelChanged(n *ebbv1.RollNode, r *ebbv1.AgentReport) bool {
 }
 
 // CheckMachine returns an error if a report does not come from the machine that the cluster knows as the node.
-// It can tell only where both have the kernel's boot id, which is a UUID.
+// It goes by the kernel's boot id, which is a UUID, or by the host name without its domain.
 func CheckMachine(node *ebbv1.Node, r *ebbv1.AgentReport) error {
 	ofKernel := func(id string) bool { return uuid.Validate(id) == nil }
-	if node.BootId == r.BootId || !ofKernel(node.BootId) || !ofKernel(r.BootId) {
+	host := func(name string) string { return strings.ToLower(strings.Split(name, ".")[0]) }
+	switch {
+	case node.BootId != r.BootId && ofKernel(node.BootId) && ofKernel(r.BootId):
+		return fmt.Errorf("this machine's boot id is not the one that the cluster has for %s: either its kubelet has not started yet, or this is another machine", node.Name)
+	case node.Hostname != "" && r.Hostname != "" && host(node.Hostname) != host(r.Hostname):
+		return fmt.Errorf("this machine's host name is %q, and that of %s is %q: either this is another machine, or it was renamed and its Nomad agent needs a restart",
+			words.Clip(r.Hostname, 100), node.Name, node.Hostname)
+	default:
 		return nil
 	}
-	return fmt.Errorf("this machine's boot id is not the one that the cluster has for %s: either its kubelet has not started yet, or this is another machine", node.Name)
 }
 
 // RebootWaitReason is a reason of one node's own why its reboot does not start.

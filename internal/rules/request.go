@@ -113,7 +113,7 @@ func CheckPauseRequest(r *ebbv1.PauseRequest) error {
 // CheckResumeRequest returns what makes a request invalid on any cluster.
 func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
 	if r.RetryFailed && (r.RequestId == "" || r.Name != "") {
-		return errors.New("to retry failed nodes, give the id of their roll, and no name of a pause")
+		return errors.New("to retry failed nodes, give the id of their roll as the request, and no name of a pause")
 	}
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the name", len(r.Name), limits.MaxIDBytes))
 }

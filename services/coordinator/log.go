@@ -39,7 +39,11 @@ func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event state.Event)
 		line = log.Info().Str("request", m.RequestId).Str("node", m.Node.Name).Str("phase", words.Enum(m.Phase)).
 			Str("step", step.GetSpec().GetName()).Str("step_state", words.Enum(step.GetState())).Str("reason", m.Message)
 	case *ebbv1.RollStatus:
-		line = log.Info().Str("request", m.Request.Id).Str("state", words.Enum(m.State)).Uint32("done", m.Done).Uint32("failed", m.Failed)
+		level := zerolog.InfoLevel
+		if m.State == ebbv1.RollState_ROLL_STATE_HALTED {
+			level = zerolog.WarnLevel
+		}
+		line = log.WithLevel(level).Str("request", m.Request.Id).Str("state", words.Enum(m.State)).Uint32("done", m.Done).Uint32("failed", m.Failed)
 	default:
 		line = log.Debug()
 	}

@@ -91,7 +91,7 @@ func (s *shell) tick(ctx context.Context) error {
 		return err
 	}
 	if core := s.loop.Core(); core != nil {
-		s.meters.Tally(core.Reporter.Counts.Phases, core.Reporter.Counts.Blocked)
+		s.meters.Tally(core.Reporter.Counts.Phases, core.Reporter.Counts.Blocked, core.Reporter.Counts.HaltedRolls)
 		s.reportPolicy(core)
 	} else {
 		// A takeover may have been tried and lost.

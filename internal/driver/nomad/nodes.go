@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -62,7 +64,7 @@ func (n *node) draining() bool { return n.Drain || n.DrainStrategy != nil }
 func (n *node) record() *ebbv1.Node {
 	record := &ebbv1.Node{
 		Id: n.ID, Name: n.Name, Version: strconv.FormatUint(n.ModifyIndex, 10), Labels: n.labels(), Conditions: n.conditions(),
-		Unready: n.Status == api.NodeStatusInit, BootId: n.bootID(),
+		Unready: n.Status == api.NodeStatusInit, BootId: n.bootID(), Hostname: words.Clip(n.Attributes["unique.hostname"], limits.MaxIDBytes),
 		// A node is initializing for a moment when its agent restarts, and its tasks run on.
 		Down:     n.Status == api.NodeStatusDown || n.Status == api.NodeStatusDisconnected,
 		Cordoned: n.SchedulingEligibility != api.NodeSchedulingEligible,

@@ -18,6 +18,7 @@ type Coordinator struct {
 	answers, ended               *prometheus.CounterVec
 	moved, forced                prometheus.Counter
 	duration                     *prometheus.HistogramVec
+	halted                       prometheus.Gauge
 	batch                        prometheus.Histogram
 }
 
@@ -33,6 +34,7 @@ func NewCoordinator(r prometheus.Registerer) *Coordinator {
 		blocked: gauge("ebb_drains_blocked", "Drains that stand still, by each reason that they have.", "reason"),
 		lag:     gauge("ebb_input_lag_messages", "Messages that wait for the coordinator.", "stream"),
 		policy:  gauge("ebb_policy_problems", "Reasons for which this coordinator's policy is not in force as written, by kind.", "kind"),
+		halted:  auto.NewGauge(prometheus.GaugeOpts{Name: "ebb_rolls_halted", Help: "Rolls that wait for a person because of their failures."}),
 		answers: auto.NewCounterVec(prometheus.CounterOpts{Name: "ebb_requests_total", Help: "Requests, by their answer."}, []string{"answer"}),
 		ended:   auto.NewCounterVec(prometheus.CounterOpts{Name: "ebb_drains_ended_total", Help: "Drains that have ended, by result."}, []string{"result"}),
 		moved:   auto.NewCounter(prometheus.CounterOpts{Name: "ebb_allocs_moved_total", Help: "Stops that have been decided."}),
@@ -56,7 +58,7 @@ func NewCoordinator(r prometheus.Registerer) *Coordinator {
 }
 
 func (c *Coordinator) resetGauges() {
-	c.Tally(nil, nil)
+	c.Tally(nil, nil, 0)
 	c.StoredPolicy(false, 0)
 	for _, stream := range []wire.Stream{wire.Requests, wire.Allocs, wire.Nodes} {
 		c.Lag(stream, 0)
@@ -72,8 +74,9 @@ func (c *Coordinator) Lead() (end func()) {
 	}
 }
 
-// Tally sets the counts of open drains.
-func (c *Coordinator) Tally(phases map[ebbv1.Phase]int, blocked map[ebbv1.BlockReason]int) {
+// Tally sets the counts of open drains and halted rolls.
+func (c *Coordinator) Tally(phases map[ebbv1.Phase]int, blocked map[ebbv1.BlockReason]int, haltedRolls int) {
+	c.halted.Set(float64(haltedRolls))
 	for phase := ebbv1.Phase_PHASE_SCHEDULED; phase < ebbv1.Phase_PHASE_COMPLETE; phase++ {
 		c.drains.WithLabelValues(words.Enum(phase)).Set(float64(phases[phase]))
 	}

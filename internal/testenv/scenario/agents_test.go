@@ -364,3 +364,17 @@ func TestACancelledTagIsNotCompleteBecauseItsNodeReboots(t *testing.T) {
 		return f.reboot("n001").GetPhase() == nodeDone
 	})
 }
+
+func TestOnlyACancelThatNamesTheRebootsEndsTheirHalt(t *testing.T) {
+	f := newAgentFleet(t, 3)
+	f.machines["n001"].do["verify"] = func() ebbv1.StepOutcome { return stepFailed }
+	f.touch("n001")
+	f.awaitState(halted)
+	f.send(wire.DrainCancel, `{"all":true}`)
+	f.awaitState(halted)
+	f.send(wire.DrainCancel, `{"request_id":"ebb-agent"}`)
+	f.awaitState(ebbv1.RollState_ROLL_STATE_FAILED)
+	f.touch("n002")
+	f.awaitState(rollComplete)
+	f.equal("the cordoned nodes", f.cordoned(), []string{"n001"})
+}

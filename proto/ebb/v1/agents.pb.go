@@ -38,7 +38,9 @@ type AgentReport struct {
 	// The agent is the runner of its own node's steps. request_id is ignored.
 	Runner *RunnerReport `protobuf:"bytes,5,opt,name=runner,proto3" json:"runner,omitempty"`
 	// The agent runs as a system alloc, so the drain has to leave system allocs running.
-	IgnoreSystem  bool `protobuf:"varint,6,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
+	IgnoreSystem bool `protobuf:"varint,6,opt,name=ignore_system,json=ignoreSystem,proto3" json:"ignore_system,omitempty"`
+	// The machine's host name, by which ebb can tell an agent that has another node's login. Empty if it is not known.
+	Hostname      string `protobuf:"bytes,7,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -113,6 +115,13 @@ func (x *AgentReport) GetIgnoreSystem() bool {
 		return x.IgnoreSystem
 	}
 	return false
+}
+
+func (x *AgentReport) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
 }
 
 // AgentReply is the leading coordinator's reply to an AgentReport.
@@ -218,14 +227,15 @@ var File_ebb_v1_agents_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_agents_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/agents.proto\x12\x06ebb.v1\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/rolls.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe3\x01\n" +
+	"\x13ebb/v1/agents.proto\x12\x06ebb.v1\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/rolls.proto\x1a\x1egoogle/protobuf/duration.proto\"\xff\x01\n" +
 	"\vAgentReport\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x1f\n" +
 	"\bsentinel\x18\x03 \x01(\tH\x00R\bsentinel\x88\x01\x01\x12&\n" +
 	"\x05steps\x18\x04 \x03(\v2\x10.ebb.v1.StepSpecR\x05steps\x12,\n" +
 	"\x06runner\x18\x05 \x01(\v2\x14.ebb.v1.RunnerReportR\x06runner\x12#\n" +
-	"\rignore_system\x18\x06 \x01(\bR\fignoreSystemB\v\n" +
+	"\rignore_system\x18\x06 \x01(\bR\fignoreSystem\x12\x1a\n" +
+	"\bhostname\x18\a \x01(\tR\bhostnameB\v\n" +
 	"\t_sentinel\"\x93\x02\n" +
 	"\n" +
 	"AgentReply\x12\x14\n" +

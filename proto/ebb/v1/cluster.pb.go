@@ -318,7 +318,9 @@ type Node struct {
 	// The node's tags, as far as their keys are in MirrorHead.tag_keys.
 	Tags []*Tag `protobuf:"bytes,27,rep,name=tags,proto3" json:"tags,omitempty"`
 	// What the node says about the drain that its tag asks for. Unset if the node has no tags and says nothing.
-	TagStatus     *TagStatus `protobuf:"bytes,28,opt,name=tag_status,json=tagStatus,proto3" json:"tag_status,omitempty"`
+	TagStatus *TagStatus `protobuf:"bytes,28,opt,name=tag_status,json=tagStatus,proto3" json:"tag_status,omitempty"`
+	// The machine's host name. Set only by a cluster that does not have the kernel's boot id.
+	Hostname      string `protobuf:"bytes,29,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -547,6 +549,13 @@ func (x *Node) GetTagStatus() *TagStatus {
 		return x.TagStatus
 	}
 	return nil
+}
+
+func (x *Node) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
 }
 
 // Tag is a label, an annotation, a taint or a meta key of a node, for which the policy has a trigger.
@@ -1581,7 +1590,7 @@ var File_ebb_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\b\n" +
+	"\x14ebb/v1/cluster.proto\x12\x06ebb.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\b\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1617,7 +1626,8 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\tresources\x18\x1a \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x12\x1f\n" +
 	"\x04tags\x18\x1b \x03(\v2\v.ebb.v1.TagR\x04tags\x120\n" +
 	"\n" +
-	"tag_status\x18\x1c \x01(\v2\x11.ebb.v1.TagStatusR\ttagStatus\x1a9\n" +
+	"tag_status\x18\x1c \x01(\v2\x11.ebb.v1.TagStatusR\ttagStatus\x12\x1a\n" +
+	"\bhostname\x18\x1d \x01(\tR\bhostname\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9c\x01\n" +

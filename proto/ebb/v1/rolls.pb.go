@@ -1020,7 +1020,9 @@ type RollStatus struct {
 	// How many nodes still have a taint or a cordon that steers replacements away from them.
 	Steered uint32 `protobuf:"varint,15,opt,name=steered,proto3" json:"steered,omitempty"`
 	// Only 'ebb status' fills this in, from a RollQuery.
-	Nodes         []*RollNode `protobuf:"bytes,16,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*RollNode `protobuf:"bytes,16,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Only for the agents' roll: how many nodes have an agent that has reported to this leader lately.
+	Agents        uint32 `protobuf:"varint,17,opt,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1165,6 +1167,13 @@ func (x *RollStatus) GetNodes() []*RollNode {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *RollStatus) GetAgents() uint32 {
+	if x != nil {
+		return x.Agents
+	}
+	return 0
 }
 
 // RollQuery asks about one roll. Any client can send it on roll.status, as a NATS request. It changes nothing.
@@ -1853,7 +1862,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\rignore_system\x18\b \x01(\bR\fignoreSystem\x12\x18\n" +
 	"\aretries\x18\t \x01(\rR\aretries\x12<\n" +
 	"\fstep_timeout\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\"\xb3\x04\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\"\xcb\x04\n" +
 	"\n" +
 	"RollStatus\x12,\n" +
 	"\arequest\x18\x01 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12'\n" +
@@ -1872,7 +1881,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\tremaining\x18\r \x01(\v2\x19.google.protobuf.DurationR\tremaining\x12\x16\n" +
 	"\x06runner\x18\x0e \x01(\tR\x06runner\x12\x18\n" +
 	"\asteered\x18\x0f \x01(\rR\asteered\x12&\n" +
-	"\x05nodes\x18\x10 \x03(\v2\x10.ebb.v1.RollNodeR\x05nodes\"d\n" +
+	"\x05nodes\x18\x10 \x03(\v2\x10.ebb.v1.RollNodeR\x05nodes\x12\x16\n" +
+	"\x06agents\x18\x11 \x01(\rR\x06agents\"d\n" +
 	"\tRollQuery\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +

@@ -137,7 +137,9 @@ type StatusReply struct {
 	// The latest rolls, or the one that the query names, on the first page.
 	Rolls []*RollStatus `protobuf:"bytes,12,rep,name=rolls,proto3" json:"rolls,omitempty"`
 	// The version of the stored format that the coordinator writes. A release that has format 1 leaves it out, and has no rolls.
-	Format        uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
+	Format uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
+	// For a query that names a node: its record in each roll that has yet to finish with it.
+	RollNodes     []*RollNode `protobuf:"bytes,14,rep,name=roll_nodes,json=rollNodes,proto3" json:"roll_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +274,13 @@ func (x *StatusReply) GetFormat() uint32 {
 		return x.Format
 	}
 	return 0
+}
+
+func (x *StatusReply) GetRollNodes() []*RollNode {
+	if x != nil {
+		return x.RollNodes
+	}
+	return nil
 }
 
 type isStatusReply_Answer interface {
@@ -930,7 +939,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xe9\x03\n" +
+	"answerOnly\"\x9a\x04\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -945,7 +954,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	" \x03(\tR\x05notes\x12%\n" +
 	"\x06pauses\x18\v \x03(\v2\r.ebb.v1.PauseR\x06pauses\x12(\n" +
 	"\x05rolls\x18\f \x03(\v2\x12.ebb.v1.RollStatusR\x05rolls\x12\x16\n" +
-	"\x06format\x18\r \x01(\rR\x06formatB\b\n" +
+	"\x06format\x18\r \x01(\rR\x06format\x12/\n" +
+	"\n" +
+	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodesB\b\n" +
 	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1034,15 +1045,16 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(*Rejected)(nil),              // 9: ebb.v1.Rejected
 	(*Pause)(nil),                 // 10: ebb.v1.Pause
 	(*RollStatus)(nil),            // 11: ebb.v1.RollStatus
-	(*NodeRef)(nil),               // 12: ebb.v1.NodeRef
-	(Phase)(0),                    // 13: ebb.v1.Phase
-	(*RequestRef)(nil),            // 14: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 16: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 17: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 18: ebb.v1.DrainEnded
-	(*AllocRef)(nil),              // 19: ebb.v1.AllocRef
-	(Class)(0),                    // 20: ebb.v1.Class
+	(*RollNode)(nil),              // 12: ebb.v1.RollNode
+	(*NodeRef)(nil),               // 13: ebb.v1.NodeRef
+	(Phase)(0),                    // 14: ebb.v1.Phase
+	(*RequestRef)(nil),            // 15: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 17: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 18: ebb.v1.Blocker
+	(*DrainEnded)(nil),            // 19: ebb.v1.DrainEnded
+	(*AllocRef)(nil),              // 20: ebb.v1.AllocRef
+	(Class)(0),                    // 21: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
@@ -1050,33 +1062,34 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	9,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
 	10, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
 	11, // 4: ebb.v1.StatusReply.rolls:type_name -> ebb.v1.RollStatus
-	12, // 5: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	13, // 6: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	14, // 7: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	15, // 8: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	15, // 9: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	15, // 10: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	16, // 11: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 12: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	17, // 13: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	18, // 14: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	15, // 15: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	15, // 16: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	3,  // 17: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	4,  // 18: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	15, // 19: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	19, // 20: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	15, // 21: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	15, // 22: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	20, // 23: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	12, // 24: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	19, // 25: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	10, // 26: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	12, // 5: ebb.v1.StatusReply.roll_nodes:type_name -> ebb.v1.RollNode
+	13, // 6: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	14, // 7: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	15, // 8: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	16, // 9: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	16, // 10: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 11: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	17, // 12: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 13: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	18, // 14: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	19, // 15: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	16, // 16: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	16, // 17: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	3,  // 18: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	4,  // 19: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	16, // 20: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	20, // 21: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	16, // 22: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	16, // 23: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	21, // 24: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	13, // 25: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	20, // 26: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	10, // 27: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

@@ -33,6 +33,11 @@ func (h *Handler) cancel(r *ebbv1.CancelRequest, answer *ebbv1.Accepted) error {
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: d.Node, DrainId: d.Id})
 		h.Checkpoint()
 	}
+	// The agents' roll opens again with the next sentinel, so only a cancel that names it forgives its failures.
+	if s := h.State.Schedule(state.ScheduleOf(r.RequestId)); r.RequestId == state.AgentRollID && s != nil {
+		s.Failures, s.LastFailure = 0, ""
+		h.SaveSchedule(s)
+	}
 	h.cancelRolls(r, message, answer)
 	for _, id := range h.queues.Holding() {
 		if s := h.State.Schedule(id); len(s.GetAway()) > 0 && (r.All || id == state.ScheduleOf(r.RequestId)) {

@@ -110,6 +110,16 @@ func (as *agents) silence(nodeID string) time.Duration {
 	return as.Now.Sub(as.rolls.runners.began)
 }
 
+// count returns how many nodes have an agent that is at most a little late with its report.
+func (as *agents) count() (n uint32) {
+	for nodeID, a := range as.byNode {
+		if !a.Runner.Leaving && as.silence(nodeID) < dropAfter+reconnectTime {
+			n++
+		}
+	}
+	return n
+}
+
 // expected reports whether this leader has not heard a node's agent only because it has just begun.
 func (as *agents) expected(nodeID string) bool {
 	return as.byNode[nodeID] == nil && as.silence(nodeID) < reconnectTime

@@ -53,6 +53,9 @@ func (rs *Rolls) count(roll *ebbv1.Roll) *ebbv1.RollStatus {
 func (rs *Rolls) Status(roll *ebbv1.Roll) *ebbv1.RollStatus {
 	id, s := roll.Request.Id, rs.count(roll)
 	s.Request, s.State, s.At, s.EndedAt, s.Steered = requestRef(roll), roll.State, rs.Stamp(), roll.EndedAt, rs.steering.steered(roll)
+	if forAgents(roll) {
+		s.Agents = rs.agents.count()
+	}
 	if !state.RollOpen(roll) {
 		return s
 	}
@@ -119,6 +122,26 @@ func (rs *Rolls) Listed(requestID string) (listed []*ebbv1.RollStatus) {
 		listed = append(listed, rs.Status(roll))
 	}
 	return listed
+}
+
+// Unfinished returns a node's records in the rolls that have yet to finish with it, or whose sentinel is still there.
+func (rs *Rolls) Unfinished(nodeID string) (nodes []*ebbv1.RollNode) {
+	for _, id := range rs.State.Rolls.IDs() {
+		if n := rs.State.Rolls.Node(id, nodeID); n != nil && (!state.RollNodeEnded(n) || n.HoldsSlot || n.Agent.GetSentinel() != "") {
+			nodes = append(nodes, brief(n))
+		}
+	}
+	return nodes[:min(len(nodes), maxListed)]
+}
+
+// Halted counts the rolls that wait for a person because of their failures.
+func (rs *Rolls) Halted() (n int) {
+	for _, id := range rs.State.Rolls.IDs() {
+		if rs.State.Rolls.Get(id).State == ebbv1.RollState_ROLL_STATE_HALTED {
+			n++
+		}
+	}
+	return n
 }
 
 func noSuchRoll(id string) *ebbv1.RollReply {

@@ -36,10 +36,11 @@ func (rp *Reporter) AnnounceQueued(d *ebbv1.Drain) {
 	}
 }
 
-// Counts has the number of open drains in each phase, and of stalled drains for each reason.
+// Counts has the number of open drains in each phase, of stalled drains for each reason, and of halted rolls.
 type Counts struct {
-	Phases  map[ebbv1.Phase]int
-	Blocked map[ebbv1.BlockReason]int
+	Phases      map[ebbv1.Phase]int
+	Blocked     map[ebbv1.BlockReason]int
+	HaltedRolls int
 }
 
 // stall is why a drain makes no progress.
@@ -50,7 +51,7 @@ type stall struct {
 
 // Count brings Counts up to date.
 func (rp *Reporter) Count() {
-	rp.Counts = Counts{Phases: rp.State.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}}
+	rp.Counts = Counts{Phases: rp.State.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}, HaltedRolls: rp.rolls.Halted()}
 	for _, stall := range rp.stalled {
 		for _, reason := range stall.reasons {
 			rp.Counts.Blocked[reason]++

@@ -74,6 +74,9 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	if q.Page == "" && !q.AnswerOnly && !q.OpenOnly && q.Node == "" {
 		reply.Rolls = rp.rolls.Listed(q.RequestId)
 	}
+	if node, err := rp.Mirror.Resolve(q.Node); err == nil && q.Node != "" && !q.AnswerOnly {
+		reply.RollNodes = rp.rolls.Unfinished(node.Id)
+	}
 	size, describe := 0, rp.summary
 	if q.Node != "" {
 		describe = rp.detail
