@@ -71,13 +71,16 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	c := testenv.NewGuestCluster(t, testenv.KubernetesOptions{Nodes: 3, NoRBAC: true})
 	r, history := release{t, c}, c.History()
 	defer r.showOnFailure()
+	awaitShop := func() {
+		c.Guests[0].Await("the pods of shop", func() bool { return history.Healthy("shop") == replicas })
+	}
 	c.Import(testenv.EbbImage(t))
 	c.AddVolume("state")
 	applyService(c)
 	shop := webDeployment(testenv.Workload{Name: "shop", StartDelay: serviceStartDelay}, replicas)
 	sleepBeforeStop(&shop.Spec.Template.Spec, preStopSeconds)
 	c.ApplyObject(shop)
-	history.AwaitHealthy("shop", replicas)
+	awaitShop()
 	r.install("policy: {}")
 	password := r.ebb("password", "requester")
 	for i, url := range balanced(c.Guests) {
@@ -98,7 +101,7 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	r.killServer()
 	judge.awaitReboot()
 	judge.wantEachOnce()
-	history.AwaitHealthy("shop", replicas)
+	awaitShop()
 	equal(t, "the nodes in the load balancer", len(balanced(c.Guests)), len(c.Guests))
 	awaitAnswers(t, traffic, slices.Concat(podsOn(t, c, "n1"), podsOn(t, c, "n2"), podsOn(t, c, "n3")))
 	wantNoFailures(t, traffic)

@@ -104,7 +104,8 @@ func (c *GuestCluster) Import(images ...Image) {
 		for _, g := range c.Guests {
 			imports = append(imports, g.Start("ctr --namespace k8s.io images import "+filepath.Join(SharedMount, file)))
 		}
-		for _, p := range imports {
+		for i, p := range imports {
+			c.Guests[i].Await("the import of "+file, p.Exited)
 			p.Exits(0).HideOutput()
 		}
 	}

@@ -61,6 +61,7 @@ func NewGuestNomad(tb testing.TB) (*Nomad, []*Guest) {
 		installs = append(installs, g.Start(installNomad))
 	}
 	for i, g := range guests {
+		g.Await("Nomad to be installed", installs[i].Exited)
 		installs[i].Exits(0).HideOutput()
 		g.Await("a ready node", func() bool { return n.ready(g.Name) })
 	}
