@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebb/ebb/internal/testenv"
@@ -20,11 +21,12 @@ type release struct {
 	*testenv.GuestCluster
 }
 
-// install installs or upgrades the chart with the agent and these values, and waits until every pod is up to date and ready.
-func (r release) install(values string) {
+// install installs or upgrades the chart with the agent, and waits until every pod is up to date and ready. node is server.node, and values has the rest.
+func (r release) install(node, values string) {
 	r.t.Helper()
-	r.InstallChart(fmt.Sprintf("{image: {name: ebb, pullPolicy: Never}, agent: {enabled: true, period: 2s, before: %q, verify: %q}, %s}",
-		leaveBalancer, joinBalancer, values)).Exits(0).HideOutput()
+	// An emulated CPU is so slow that ebb needs a large share of it to renew its leases.
+	r.InstallChart(fmt.Sprintf(`{image: {name: ebb, pullPolicy: Never}, agent: {enabled: true, period: 5s, before: %q, verify: %q},
+		server: {node: %q, resources: {requests: {cpu: 700m}}, env: [{name: GOGC, value: "400"}]}, %s}`, leaveBalancer, joinBalancer, node, values)).Exits(0).HideOutput()
 	rollout := r.StartKubectl("-n", "ebb", "rollout", "status", "statefulsets,daemonsets")
 	r.Guests[0].Await("the chart's pods", rollout.Exited)
 	rollout.Exits(0).HideOutput()
@@ -75,13 +77,19 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 		c.Guests[0].Await("the pods of shop", func() bool { return history.Healthy("shop") == replicas })
 	}
 	c.Import(testenv.EbbImage(t))
+	for _, g := range c.Guests {
+		// By default the kubelet and containerd together may take most of a busy CPU from the pods.
+		g.Run("systemctl set-property system.slice CPUWeight=20")
+	}
 	c.AddVolume("state")
 	applyService(c)
 	shop := webDeployment(testenv.Workload{Name: "shop", StartDelay: serviceStartDelay}, replicas)
 	sleepBeforeStop(&shop.Spec.Template.Spec, preStopSeconds)
+	shop.Spec.Template.Spec.Containers[0].ReadinessProbe.PeriodSeconds = 5
+	shop.Spec.Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("80m")}
 	c.ApplyObject(shop)
 	awaitShop()
-	r.install("policy: {}")
+	r.install("", "policy: {}")
 	password := r.ebb("password", "requester")
 	for i, url := range balanced(c.Guests) {
 		equal(t, "the pods of shop on "+c.Nodes[i], len(podsOn(t, c, c.Nodes[i])), 1)
@@ -94,7 +102,7 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	for _, g := range c.Guests {
 		g.Run(touchSentinel)
 	}
-	testenv.Await(t, "the first eviction", func() bool { return len(history.Stops("shop")) > 0 })
+	c.Guests[0].Await("the first eviction", func() bool { return len(history.Stops("shop")) > 0 })
 	r.killServer()
 	judge.awaitReboot()
 	judge.awaitReboot()
@@ -116,8 +124,7 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	writeCertificate(t, files, "ebb.ebb.svc")
 	c.Kubectl("-n", "ebb", "create", "secret", "generic", "tls",
 		"--from-file=ca.crt="+files.Path("cert.pem"), "--from-file=tls.crt="+files.Path("cert.pem"), "--from-file=tls.key="+files.Path("key.pem"))
-	pinned := "tlsSecret: tls, server: {node: " + home.Name + "}"
-	r.install(pinned)
+	r.install(home.Name, "tlsSecret: tls")
 	equal(t, "whether the password is the same", r.ebb("password", "requester") == password, true)
 
 	// ebb still knows that this node has rebooted within the hour. Only a new policy lets it reboot again, with ebb on it.
@@ -125,7 +132,7 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	before, _ := r.server()
 	home.Run(touchSentinel)
 	home.Await("the reboot to wait", func() bool { return strings.Contains(r.ebb("status"), "min_interval") })
-	r.install(pinned + ", policy: {reboots: {min_interval: 1s}}")
+	r.install(home.Name, "tlsSecret: tls, policy: {reboots: {min_interval: 1s}}")
 	judge.awaitReboot()
 	after, _ := r.server()
 	equal(t, "ebb's container after the change of policy", after.ContainerID, before.ContainerID)

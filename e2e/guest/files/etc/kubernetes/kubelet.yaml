@@ -10,3 +10,6 @@ authorization: {mode: AlwaysAllow}
 # CoreDNS runs beside the control plane.
 clusterDNS: [198.18.0.254]
 clusterDomain: cluster.local
+# With no threshold to enforce, the kubelet gathers no statistics, which are costly under emulation.
+evictionHard: {nodefs.available: 0%}
+localStorageCapacityIsolation: false
