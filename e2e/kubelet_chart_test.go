@@ -133,9 +133,13 @@ func TestRealKubeletWithTheChart(t *testing.T) {
 	home.Run(touchSentinel)
 	home.Await("the reboot to wait", func() bool { return strings.Contains(r.ebb("status"), "min_interval") })
 	r.install(home.Name, "tlsSecret: tls, policy: {reboots: {min_interval: 1s}}")
-	judge.awaitReboot()
+	home.Await("the cordon", func() bool {
+		cordoned, _ := c.Inspect(home.Name)
+		return cordoned
+	})
 	after, _ := r.server()
 	equal(t, "ebb's container after the change of policy", after.ContainerID, before.ContainerID)
+	judge.awaitReboot()
 	judge.wantEachOnce()
 	wantNothingForbidden(t, c.Kubernetes)
 }
