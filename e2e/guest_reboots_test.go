@@ -83,8 +83,8 @@ func (j *rebootJudge) wantEachOnce() {
 
 // A port on a node fails with the node. So these commands of the agent take their node out of the test's load balancer, and put it back once it answers.
 var (
-	leaveBalancer = "touch " + testenv.SharedMount + "/out-$(uname -n)"
-	joinBalancer  = fmt.Sprintf(`bash -c ": </dev/tcp/$EBB_NODE_ADDRESS/%d" || exit 75; rm %s/out-$(uname -n)`, servicePort, testenv.SharedMount)
+	leaveBalancer = "touch " + testenv.SharedMount + "/out-$EBB_NODE"
+	joinBalancer  = fmt.Sprintf(`bash -c ": </dev/tcp/$EBB_NODE_ADDRESS/%d" || exit 75; rm %s/out-$EBB_NODE`, servicePort, testenv.SharedMount)
 )
 
 // balanced returns the URLs of the service on the guests that are in the load balancer.
