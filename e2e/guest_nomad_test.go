@@ -59,9 +59,11 @@ func TestNomadOnGuests(t *testing.T) {
 	defer j.showOnFailure()
 	write(t, jobFile, []byte(shopJob))
 	j.Command("job", "run", "-detach", jobFile).Exits(0).HideOutput()
-	history.AwaitHealthy("shop", 2)
-	j.run("exec", "--period=2s")
-	history.AwaitHealthy("ebb-agent", len(guests))
+	j.run("exec", "--period=5s")
+	awaitJobs := func() {
+		guests[0].Await("healthy jobs", func() bool { return history.Healthy("shop") == 2 && history.Healthy("ebb") == 1 })
+	}
+	awaitJobs()
 	traffic := testenv.StartBalancedTraffic(t, func() []string { return healthyShops(history, guests) })
 
 	judge := newRebootJudge(t, nomad, guests, "ebb-agent")
@@ -73,7 +75,7 @@ func TestNomadOnGuests(t *testing.T) {
 	j.Command("alloc", "signal", "-s", "KILL", j.server().ID).Exits(0)
 	judge.awaitReboot()
 	judge.wantEachOnce()
-	history.AwaitHealthy("shop", 2)
+	awaitJobs()
 	wantNoFailures(t, traffic)
 	equal(t, "whether ebb has stopped its own alloc", len(history.Stops("ebb")) > 0, true)
 	// Only an ebb that has kept its state through its moves knows of all the reboots.

@@ -30,7 +30,6 @@ func (j nomadJobs) run(driver string, agentFlags ...string) {
 	for file, variable := range map[string]string{"ebb": "driver=" + driver, "ebb-agent": "flags=" + string(flags)} {
 		j.Command("job", "run", "-detach", "-var", "binary="+j.binary, "-var", variable, testenv.Source("deploy/nomad/"+file+".nomad.hcl")).Exits(0).HideOutput()
 	}
-	j.History().AwaitHealthy("ebb", 1)
 }
 
 func (j nomadJobs) setPolicy(policy string) {
@@ -82,6 +81,7 @@ func TestNomadTheJobsRebootEbbsOwnNodeAndKeepItsState(t *testing.T) {
 	write(t, e.Path("n2.boot"), []byte("old"))
 	sentinel := e.Path("$${node.unique.name}")
 	j.run("raw_exec", "--period=100ms", "--sentinel-file="+sentinel, "--boot-id-file="+sentinel+".boot", "--reboot=rm "+sentinel)
+	j.History().AwaitHealthy("ebb", 1)
 	home := j.server().NodeName
 	equal(t, "the password of the requester", j.ebb("password", "requester"), "second\n")
 

@@ -60,9 +60,10 @@ job "ebb-agent" {
         END
       }
 
+      # The memory is also the limit for the commands that the agent runs.
       resources {
         cpu    = 20
-        memory = 64
+        memory = 128
       }
     }
   }

@@ -17,13 +17,14 @@ const (
 bind_addr = "0.0.0.0"
 advertise { http = %[1]q, rpc = %[1]q, serf = %[1]q }
 `
-	// The default chroot has all of /usr, which takes minutes to link under emulation.
+	// Under emulation, it takes too long to link all of /usr into the default chroot, and to start the sandbox for each template.
 	guestClientConfig = `
 client {
   network_interface = "eth0"
   memory_total_mb   = 900
   options { "driver.allowlist" = "raw_exec,exec" }
   chroot_env { "/usr/local/bin" = "/usr/local/bin" }
+  template { disable_file_sandbox = true }
 }
 `
 	// As in the unit of Nomad's packages, tasks outlive the agent.
