@@ -100,6 +100,8 @@ func TestKubernetesTheChartsPermissionsAreThoseOfTheManifestsAndSuffice(t *testi
 	_, args, env := chartPod(t, k, "ebb")
 	e.Serve(append(env, k.Env...), append(args[1:], "--listen", e.Listen)...).Ready()
 
+	e.RunWith(env, "credentials", "add", "--name", "alice", "--role", "operator", "--out", "-").Exits(0).HideOutput()
+
 	// The agent logs in with the token that the kubelet would give its pod, and has ebb's own node drained and rebooted.
 	pod, args, env := chartPod(t, k, "ebb-agent")
 	write(t, e.Path("token"), []byte(k.Kubectl("-n", "ebb", "create", "token", pod.Spec.ServiceAccountName, "--bound-object-kind", "Pod", "--bound-object-name", pod.Name,

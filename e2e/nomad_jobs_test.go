@@ -84,6 +84,7 @@ func TestNomadTheJobsRebootEbbsOwnNodeAndKeepItsState(t *testing.T) {
 	j.History().AwaitHealthy("ebb", 1)
 	home := j.server().NodeName
 	equal(t, "the password of the requester", j.ebb("password", "requester"), "second\n")
+	j.ebb("credentials", "add", "--name", "alice", "--role", "operator", "--out", "-")
 
 	write(t, e.Path(home), nil)
 	testenv.Await(t, "the reboot command", func() bool {
@@ -101,6 +102,7 @@ func TestNomadTheJobsRebootEbbsOwnNodeAndKeepItsState(t *testing.T) {
 	testenv.Await(t, "the node to be back in service", func() bool { return j.Node(home).SchedulingEligibility == api.NodeSchedulingEligible })
 
 	// ebb has moved with its state, so it knows of this reboot. A new policy lets the node have another, and ebb is not restarted for it.
+	equal(t, "whether the issued login is kept", strings.Contains(j.ebb("credentials", "list"), "alice"), true)
 	write(t, e.Path(home), nil)
 	testenv.Await(t, "the second reboot to wait", func() bool { return strings.Contains(j.ebb("status"), "min_interval") })
 	j.setPolicy("reboots: {min_interval: 1s}")

@@ -72,7 +72,7 @@ job "ebb" {
       env {
         NATS_URL             = "nats://${NOMAD_ADDR_nats}"
         EBB_SECRETS          = "${NOMAD_SECRETS_DIR}"
-        EBB_LOGINS           = "${NOMAD_ALLOC_DIR}/data/logins"
+        EBB_LOGINS           = "${NOMAD_ALLOC_DIR}/data"
         NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         EBB_NOMAD_TOKEN_FILE = "${NOMAD_SECRETS_DIR}/token"
       }
