@@ -65,7 +65,7 @@ func cpuSeconds(tb testing.TB, p *testenv.Process) float64 {
 // BenchmarkAgentsBesideADrain times drains of one node in a cluster of 5,000: with no agents, with an idle agent on each node, with each
 // waiting for a reboot, and with none again. The agents run in this process, each with its own connection and login.
 func BenchmarkAgentsBesideADrain(b *testing.B) {
-	const nodes, drains, settle = 5000, 41, 90 * time.Second
+	const nodes, drains, settle = 5000, 41, 45 * time.Second
 	for b.Loop() {
 		g := newStackWithLogins(b, nodes)
 		next := nodes
