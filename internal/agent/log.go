@@ -62,14 +62,15 @@ func (l *changeLog) replied(reply *ebbv1.AgentReply) {
 	if advice != "" || n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED {
 		level = zerolog.WarnLevel
 	}
-	event := l.log.WithLevel(level)
+	fields := l.log.With().Str("phase", words.Enum(n.Phase))
 	if state.RollNodeEnded(n) {
-		event = event.Time("at", n.EndedAt.AsTime())
+		fields = fields.Time("at", n.EndedAt.AsTime())
 	}
 	for _, field := range [][2]string{{"detail", n.Message}, {"waiting", reply.Waiting}, {"advice", advice}} {
 		if field[1] != "" {
-			event = event.Str(field[0], field[1])
+			fields = fields.Str(field[0], field[1])
 		}
 	}
-	event.Str("phase", words.Enum(n.Phase)).Msg("the node's latest reboot")
+	log := fields.Logger()
+	log.WithLevel(level).Msg("the node's latest reboot")
 }
