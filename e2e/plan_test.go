@@ -24,7 +24,7 @@ func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
 
 		watch := s.ebb("status n1 --watch").Says("n1 has no drain")
 		s.ebb("drain n1 --requested-by patcher -m kernel").Exits(0)
-		watch.Exits(0).Says("n1: complete", `requested by patcher, in request cli-`, `"kernel"`)
+		watch.Exits(0).Says("n1: complete", `requested by patcher (login: operator), in request cli-`, `"kernel"`)
 		s.wantStops("web", 2, 2)
 		s.wantStops("db", 0)
 		s.wantExtremes("api", 1, 1, 2)

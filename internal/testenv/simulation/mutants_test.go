@@ -16,7 +16,7 @@ import (
 
 var (
 	mutate = flag.Bool("mutate", false, "build the code with each safeguard removed in turn, and require a failure")
-	sample = flag.Int("sample", 0, "with -mutate, try only those of otherTests and this many others, spread over the list")
+	sample = flag.Int("sample", 0, "with -mutate, try only this many mutants, spread over the list")
 )
 
 // mutants has, for each safeguard, the edits that remove it. If a safeguard has several layers, all are removed.
@@ -221,10 +221,10 @@ func TestMutants(t *testing.T) {
 	for i, name := range names {
 		t.Run(name, func(t *testing.T) {
 			switch file := overlay(t, mutants[name]); {
-			case !*mutate:
+			case !*mutate || *sample > 0 && i**sample%len(names) >= *sample:
 			case otherTests[name].test != "":
 				wantFailure(t, `--- FAIL: .*`, "-overlay", file, "-failfast", "-run", otherTests[name].test, otherTests[name].pkg)
-			case *sample == 0 || i**sample%len(names) < *sample:
+			default:
 				caught := wantFailure(t, `-seed (\d+): promise.{0,150}`, "-overlay", file, "-run", "Seeds", ".", "-seeds", "20000", "-failures", "1")
 				seed, _ := strconv.ParseUint(caught[1], 10, 64)
 				if _, err := run(seed, nil); err != nil {
