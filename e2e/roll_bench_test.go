@@ -50,9 +50,10 @@ func nomadRollBench(b *testing.B) rollBench {
 	return rollBench{
 		Cluster: n, kind: "nomad", env: n.Env,
 		// The script polls for the node's allocs, because the monitor of 'nomad node drain' sometimes never returns.
+		// Nomad may still call an empty node draining, and then refuses to make it eligible. Ending the drain does both.
 		script: fmt.Sprintf(`id=$(nomad node status -filter "Name == $1" -quiet) && nomad node drain -enable -yes -detach "$id" &&
 			while curl -sS "$NOMAD_ADDR/v1/node/$id/allocations" | grep -Eq '"ClientStatus":"(running|pending)"'; do sleep 0.2; done &&
-			%s && nomad node eligibility -enable "$id"`, rollWork),
+			%s && nomad node drain -disable -yes "$id"`, rollWork),
 		replace: func(workloads []testenv.Workload, budget int) {
 			jobs, _, err := n.API.Jobs().List(nil)
 			testenv.Check(b, err)
