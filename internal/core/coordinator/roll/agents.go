@@ -172,8 +172,8 @@ func (as *agents) update(n *ebbv1.RollNode, a *agent) {
 	if rules.AgentRestarted(n, a.AgentReport) {
 		n.Agent.Restarted, n.Agent.RebootedAt = true, as.Stamp()
 	}
-	if queued(n) && n.Agent.Sentinel == "" && !worked(n) {
-		as.rolls.reboots.drop(n, "its sentinel is gone")
+	if needsNoReboot(n) {
+		as.rolls.reboots.drop(n, sentinelGone)
 	} else {
 		as.SaveRollNode(n)
 	}

@@ -26,6 +26,8 @@ const (
 	yieldFor = time.Minute
 	// turnOver is the message of a node that loses its turn before its drain has started.
 	turnOver = "cancelled for now: the window for reboots has closed, or the node has left service"
+	// sentinelGone is the message of a node for which needsNoReboot is true.
+	sentinelGone = "its sentinel is gone"
 )
 
 // reboots keeps the agents' roll. That roll differs from the others in three ways: nodes join it one by one, the policy has its limits,
@@ -126,6 +128,9 @@ func (r *reboots) enqueue(node *ebbv1.Node, request *ebbv1.AgentRequest) {
 	r.rolls.publish(n)
 }
 
+// needsNoReboot reports whether a queued node has lost its sentinel before any step has worked on it.
+func needsNoReboot(n *ebbv1.RollNode) bool { return queued(n) && n.Agent.Sentinel == "" && !worked(n) }
+
 // drop takes a node out of the queue. Its agent can ask again at any time.
 func (r *reboots) drop(n *ebbv1.RollNode, why string) {
 	n.Agent.Sentinel = ""
@@ -211,8 +216,8 @@ func (r *reboots) expire() {
 		switch deleted := r.Mirror.Node(n.Node.Id) == nil; {
 		case queued(n) && deleted:
 			r.drop(n, "it was deleted from the cluster")
-		case queued(n) && n.Agent.Sentinel == "" && !worked(n):
-			r.drop(n, "its sentinel is gone")
+		case needsNoReboot(n):
+			r.drop(n, sentinelGone)
 		case queued(n) && r.rolls.agents.silence(n.Node.Id) > dropAfter:
 			r.drop(n, "its agent has been silent for "+words.Duration(dropAfter))
 		case deleted && state.RollNodeEnded(n) && !n.HoldsSlot && r.Now.Sub(n.EndedAt.AsTime()) > 24*time.Hour:
