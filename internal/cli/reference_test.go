@@ -88,7 +88,9 @@ func TestTheManualsCommandsExist(t *testing.T) {
 	docs := manual(t)
 	lines := regexp.MustCompile("`(ebb [a-z][^`]*)`").FindAllStringSubmatch(docs, -1)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllString(strings.ReplaceAll(docs, "\\\n", ""), -1) {
-		lines = append(lines, regexp.MustCompile(`(?m)(?:^ *|bin/|cmd/)(ebb [a-z].*)$`).FindAllStringSubmatch(block, -1)...)
+		// The path of a Nomad variable can end in /ebb, and is not a command.
+		block = regexp.MustCompile(`nomad/jobs/\S+`).ReplaceAllString(block, "PATH")
+		lines = append(lines, regexp.MustCompile(`(?m)(?:^ *|/)(ebb [a-z].*)$`).FindAllStringSubmatch(block, -1)...)
 	}
 	if len(lines) < 50 {
 		t.Fatalf("only %d commands were found", len(lines))
