@@ -18,9 +18,10 @@ const peakRetention = 5 * time.Minute
 type job struct {
 	ref
 	pods map[string]bool
-	// count and partOfEbb have the values that were last reported.
-	count     uint32
-	partOfEbb bool
+	// These three have the values that were last reported.
+	count           uint32
+	partOfEbb       bool
+	capacityUnknown []string
 	// peak is the job's recent highest number of pods. droppedAt is when the number fell below that.
 	peak      uint32
 	droppedAt time.Time
@@ -92,6 +93,11 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 		}
 	}
 	slices.Sort(record.RoomUnknown)
+	// The doubt about a replacement matters most while the job's last pod is gone and no other has come.
+	if len(j.pods) == 0 {
+		record.RoomUnknown = j.capacityUnknown
+	}
+	j.capacityUnknown = record.RoomUnknown
 	// The job is still part of ebb while its only pod is being replaced.
 	j.partOfEbb = record.PartOfEbb || j.partOfEbb && len(j.pods) == 0
 	record.PartOfEbb = j.partOfEbb
