@@ -26,6 +26,7 @@ const (
 	RollNode        = "roll.node"
 	RollHalted      = "roll.halted"
 	RollEnded       = "roll.ended"
+	GateEnded       = "gate.ended"
 )
 
 var eventTypes = map[string]proto.Message{
@@ -43,6 +44,7 @@ var eventTypes = map[string]proto.Message{
 	RollNode:        (*ebbv1.RollNode)(nil),
 	RollHalted:      (*ebbv1.RollStatus)(nil),
 	RollEnded:       (*ebbv1.RollStatus)(nil),
+	GateEnded:       (*ebbv1.Gate)(nil),
 }
 
 // EventSubject returns where the event with this public subject and serial is stored.

@@ -33,8 +33,9 @@ const (
 	DrainPlan   = "drain.plan"
 	RollStatus  = "roll.status"
 	RollPlan    = "roll.plan"
-	// RollRunner and AgentReport are the only queries that lead to a change. The sender repeats one until the reply shows that change.
+	// RollRunner, GateRunner and AgentReport are the only queries that lead to a change. The sender repeats one until the reply shows that change.
 	RollRunner  = "roll.runner"
+	GateRunner  = "gate.runner"
 	AgentReport = "agent.report"
 	// Overview is used only by the page. The query is a filter as text, and the reply is in the page's own format.
 	Overview = "ebb.overview"
@@ -100,6 +101,8 @@ func LogSubject(r *ebbv1.LogRecord) string {
 		return StatePrefix + "roll." + token(r.Roll.Request.GetId())
 	case *ebbv1.LogRecord_RollNode:
 		return StatePrefix + "rollnode." + token(r.RollNode.RequestId) + "." + token(r.RollNode.Node.GetId())
+	case *ebbv1.LogRecord_Gate:
+		return StatePrefix + "gate." + token(r.Gate.Id)
 	case *ebbv1.LogRecord_Refresh:
 		return StatePrefix + "refresh"
 	case *ebbv1.LogRecord_Fleet:

@@ -38,8 +38,9 @@ type Policy struct {
 	// Treat every request as if it had exclude_from_load_balancers. Kubernetes only.
 	ExcludeFromLoadBalancers bool `protobuf:"varint,6,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
 	// When unset, the annotations of Karpenter and of the cluster autoscaler protect a pod.
-	Protection    *Protection `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
-	Reboots       *Reboots    `protobuf:"bytes,8,opt,name=reboots,proto3" json:"reboots,omitempty"`
+	Protection    *Protection   `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
+	Reboots       *Reboots      `protobuf:"bytes,8,opt,name=reboots,proto3" json:"reboots,omitempty"`
+	Steps         []*PolicyStep `protobuf:"bytes,9,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +127,13 @@ func (x *Policy) GetProtection() *Protection {
 func (x *Policy) GetReboots() *Reboots {
 	if x != nil {
 		return x.Reboots
+	}
+	return nil
+}
+
+func (x *Policy) GetSteps() []*PolicyStep {
+	if x != nil {
+		return x.Steps
 	}
 	return nil
 }
@@ -640,7 +648,7 @@ var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\x88\x03\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb2\x03\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
@@ -651,7 +659,8 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
 	"protection\x18\a \x01(\v2\x12.ebb.v1.ProtectionR\n" +
 	"protection\x12)\n" +
-	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\"\xf5\x01\n" +
+	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\x12(\n" +
+	"\x05steps\x18\t \x03(\v2\x12.ebb.v1.PolicyStepR\x05steps\"\xf5\x01\n" +
 	"\aReboots\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12<\n" +
 	"\fmin_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vminInterval\x12\x1a\n" +
@@ -722,9 +731,10 @@ var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Trigger)(nil),             // 5: ebb.v1.Trigger
 	(*TagPattern)(nil),          // 6: ebb.v1.TagPattern
 	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
-	(*DrainRequest)(nil),        // 8: ebb.v1.DrainRequest
-	(OnDeadline)(0),             // 9: ebb.v1.OnDeadline
-	(TagKind)(0),                // 10: ebb.v1.TagKind
+	(*PolicyStep)(nil),          // 8: ebb.v1.PolicyStep
+	(*DrainRequest)(nil),        // 9: ebb.v1.DrainRequest
+	(OnDeadline)(0),             // 10: ebb.v1.OnDeadline
+	(TagKind)(0),                // 11: ebb.v1.TagKind
 }
 var file_ebb_v1_policy_proto_depIdxs = []int32{
 	3,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
@@ -733,23 +743,24 @@ var file_ebb_v1_policy_proto_depIdxs = []int32{
 	5,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
 	2,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
 	1,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
-	8,  // 6: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
-	7,  // 7: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
-	4,  // 8: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
-	7,  // 9: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
-	7,  // 10: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	7,  // 11: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
-	3,  // 12: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	7,  // 13: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	9,  // 14: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	7,  // 15: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	6,  // 16: ebb.v1.Trigger.tag:type_name -> ebb.v1.TagPattern
-	10, // 17: ebb.v1.TagPattern.kind:type_name -> ebb.v1.TagKind
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	8,  // 6: ebb.v1.Policy.steps:type_name -> ebb.v1.PolicyStep
+	9,  // 7: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
+	7,  // 8: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
+	4,  // 9: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
+	7,  // 10: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
+	7,  // 11: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	7,  // 12: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	3,  // 13: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
+	7,  // 14: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	10, // 15: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	7,  // 16: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	6,  // 17: ebb.v1.Trigger.tag:type_name -> ebb.v1.TagPattern
+	11, // 18: ebb.v1.TagPattern.kind:type_name -> ebb.v1.TagKind
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }
@@ -758,6 +769,7 @@ func file_ebb_v1_policy_proto_init() {
 		return
 	}
 	file_ebb_v1_cluster_proto_init()
+	file_ebb_v1_gates_proto_init()
 	file_ebb_v1_requests_proto_init()
 	file_ebb_v1_policy_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}

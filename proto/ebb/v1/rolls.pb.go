@@ -30,6 +30,10 @@ const (
 	StepPoint_STEP_POINT_UNSPECIFIED StepPoint = 0
 	// The node has its slot, and has not been drained.
 	StepPoint_STEP_POINT_START StepPoint = 1
+	// The node is cordoned, and no alloc has been moved. Only the policy has steps at this point and the next.
+	StepPoint_STEP_POINT_CORDONED StepPoint = 2
+	// Nothing else keeps one alloc of a job that names the step from moving.
+	StepPoint_STEP_POINT_MOVE StepPoint = 3
 	// The drain is complete, and ebb has just checked that the node is still cordoned and empty.
 	StepPoint_STEP_POINT_EMPTY StepPoint = 4
 	// The node is back, and has not been restored.
@@ -41,12 +45,16 @@ var (
 	StepPoint_name = map[int32]string{
 		0: "STEP_POINT_UNSPECIFIED",
 		1: "STEP_POINT_START",
+		2: "STEP_POINT_CORDONED",
+		3: "STEP_POINT_MOVE",
 		4: "STEP_POINT_EMPTY",
 		5: "STEP_POINT_RETURNED",
 	}
 	StepPoint_value = map[string]int32{
 		"STEP_POINT_UNSPECIFIED": 0,
 		"STEP_POINT_START":       1,
+		"STEP_POINT_CORDONED":    2,
+		"STEP_POINT_MOVE":        3,
 		"STEP_POINT_EMPTY":       4,
 		"STEP_POINT_RETURNED":    5,
 	}
@@ -92,6 +100,8 @@ const (
 	StepState_STEP_STATE_WAITING StepState = 3
 	StepState_STEP_STATE_DONE    StepState = 4
 	StepState_STEP_STATE_FAILED  StepState = 5
+	// Only for a gate: the drain went on by force, and the step had not passed.
+	StepState_STEP_STATE_OVERRIDDEN StepState = 6
 )
 
 // Enum value maps for StepState.
@@ -103,6 +113,7 @@ var (
 		3: "STEP_STATE_WAITING",
 		4: "STEP_STATE_DONE",
 		5: "STEP_STATE_FAILED",
+		6: "STEP_STATE_OVERRIDDEN",
 	}
 	StepState_value = map[string]int32{
 		"STEP_STATE_UNSPECIFIED": 0,
@@ -111,6 +122,7 @@ var (
 		"STEP_STATE_WAITING":     3,
 		"STEP_STATE_DONE":        4,
 		"STEP_STATE_FAILED":      5,
+		"STEP_STATE_OVERRIDDEN":  6,
 	}
 )
 
@@ -1441,7 +1453,9 @@ type StepRun struct {
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	Step   string                 `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
 	// The value that StepStatus.runs has once this run is claimed.
-	Number        uint32 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	Number uint32 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	// Set for a step of the policy.
+	GateId        string `protobuf:"bytes,4,opt,name=gate_id,json=gateId,proto3" json:"gate_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1497,16 +1511,29 @@ func (x *StepRun) GetNumber() uint32 {
 	return 0
 }
 
+func (x *StepRun) GetGateId() string {
+	if x != nil {
+		return x.GateId
+	}
+	return ""
+}
+
 // StepGrant is a stored claim.
 type StepGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   *StepRun               `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
 	// The step may be started now. If this is unset, a step that has been started goes on.
-	MayStart      bool   `protobuf:"varint,2,opt,name=may_start,json=mayStart,proto3" json:"may_start,omitempty"`
-	NodeName      string `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	NodeAddress   string `protobuf:"bytes,4,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MayStart    bool   `protobuf:"varint,2,opt,name=may_start,json=mayStart,proto3" json:"may_start,omitempty"`
+	NodeName    string `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	NodeAddress string `protobuf:"bytes,4,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
+	// The remaining fields are only for a step of the policy. request is the first request of the drain, and alloc is set
+	// only at STEP_POINT_MOVE.
+	NodeProviderId string      `protobuf:"bytes,5,opt,name=node_provider_id,json=nodeProviderId,proto3" json:"node_provider_id,omitempty"`
+	DrainId        string      `protobuf:"bytes,6,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	Request        *RequestRef `protobuf:"bytes,7,opt,name=request,proto3" json:"request,omitempty"`
+	Alloc          *AllocRef   `protobuf:"bytes,8,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StepGrant) Reset() {
@@ -1567,6 +1594,34 @@ func (x *StepGrant) GetNodeAddress() string {
 	return ""
 }
 
+func (x *StepGrant) GetNodeProviderId() string {
+	if x != nil {
+		return x.NodeProviderId
+	}
+	return ""
+}
+
+func (x *StepGrant) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+func (x *StepGrant) GetRequest() *RequestRef {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *StepGrant) GetAlloc() *AllocRef {
+	if x != nil {
+		return x.Alloc
+	}
+	return nil
+}
+
 // StepResult says how a run ended.
 type StepResult struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1575,7 +1630,9 @@ type StepResult struct {
 	// How it ended, as display text: "exited with code 3".
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// The end of its output.
-	Output        string `protobuf:"bytes,4,opt,name=output,proto3" json:"output,omitempty"`
+	Output string `protobuf:"bytes,4,opt,name=output,proto3" json:"output,omitempty"`
+	// Only for a step of the policy that answers "not yet": the least time before it is asked again.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,5,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1636,6 +1693,13 @@ func (x *StepResult) GetOutput() string {
 		return x.Output
 	}
 	return ""
+}
+
+func (x *StepResult) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
+	}
+	return nil
 }
 
 // Roll is the log's record of a roll as a whole. Its pauses, spacing and failures are in its Schedule.
@@ -1905,22 +1969,29 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\fstep_timeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\x12'\n" +
 	"\x06claims\x18\x06 \x03(\v2\x0f.ebb.v1.StepRunR\x06claims\x12,\n" +
 	"\aresults\x18\a \x03(\v2\x12.ebb.v1.StepResultR\aresults\x12\x18\n" +
-	"\aleaving\x18\b \x01(\bR\aleaving\"N\n" +
+	"\aleaving\x18\b \x01(\bR\aleaving\"g\n" +
 	"\aStepRun\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\tR\x04step\x12\x16\n" +
-	"\x06number\x18\x03 \x01(\rR\x06number\"\x8b\x01\n" +
+	"\x06number\x18\x03 \x01(\rR\x06number\x12\x17\n" +
+	"\agate_id\x18\x04 \x01(\tR\x06gateId\"\xa6\x02\n" +
 	"\tStepGrant\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.ebb.v1.StepRunR\x03run\x12\x1b\n" +
 	"\tmay_start\x18\x02 \x01(\bR\bmayStart\x12\x1b\n" +
 	"\tnode_name\x18\x03 \x01(\tR\bnodeName\x12!\n" +
-	"\fnode_address\x18\x04 \x01(\tR\vnodeAddress\"\x90\x01\n" +
+	"\fnode_address\x18\x04 \x01(\tR\vnodeAddress\x12(\n" +
+	"\x10node_provider_id\x18\x05 \x01(\tR\x0enodeProviderId\x12\x19\n" +
+	"\bdrain_id\x18\x06 \x01(\tR\adrainId\x12,\n" +
+	"\arequest\x18\a \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12&\n" +
+	"\x05alloc\x18\b \x01(\v2\x10.ebb.v1.AllocRefR\x05alloc\"\xcc\x01\n" +
 	"\n" +
 	"StepResult\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.ebb.v1.StepRunR\x03run\x12-\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x13.ebb.v1.StepOutcomeR\aoutcome\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\x04 \x01(\tR\x06output\"\xfc\x03\n" +
+	"\x06output\x18\x04 \x01(\tR\x06output\x12:\n" +
+	"\vretry_after\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\"\xfc\x03\n" +
 	"\x04Roll\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.ebb.v1.RollRequestR\arequest\x12=\n" +
 	"\frequested_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\x12'\n" +
@@ -1937,19 +2008,22 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\vsteer_after\x18\v \x01(\rR\n" +
 	"steerAfter\x12\x1c\n" +
 	"\tcancelled\x18\f \x01(\bR\tcancelled\x12&\n" +
-	"\x06caller\x18\r \x01(\v2\x0e.ebb.v1.CallerR\x06caller*l\n" +
+	"\x06caller\x18\r \x01(\v2\x0e.ebb.v1.CallerR\x06caller*\x9a\x01\n" +
 	"\tStepPoint\x12\x1a\n" +
 	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10STEP_POINT_START\x10\x01\x12\x14\n" +
+	"\x10STEP_POINT_START\x10\x01\x12\x17\n" +
+	"\x13STEP_POINT_CORDONED\x10\x02\x12\x13\n" +
+	"\x0fSTEP_POINT_MOVE\x10\x03\x12\x14\n" +
 	"\x10STEP_POINT_EMPTY\x10\x04\x12\x17\n" +
-	"\x13STEP_POINT_RETURNED\x10\x05*\x97\x01\n" +
+	"\x13STEP_POINT_RETURNED\x10\x05*\xb2\x01\n" +
 	"\tStepState\x12\x1a\n" +
 	"\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSTEP_STATE_DUE\x10\x01\x12\x16\n" +
 	"\x12STEP_STATE_CLAIMED\x10\x02\x12\x16\n" +
 	"\x12STEP_STATE_WAITING\x10\x03\x12\x13\n" +
 	"\x0fSTEP_STATE_DONE\x10\x04\x12\x15\n" +
-	"\x11STEP_STATE_FAILED\x10\x05*\xb4\x02\n" +
+	"\x11STEP_STATE_FAILED\x10\x05\x12\x19\n" +
+	"\x15STEP_STATE_OVERRIDDEN\x10\x06*\xb4\x02\n" +
 	"\tRollPhase\x12\x1a\n" +
 	"\x16ROLL_PHASE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ROLL_PHASE_QUEUED\x10\x01\x12\x17\n" +
@@ -2019,6 +2093,7 @@ var file_ebb_v1_rolls_proto_goTypes = []any{
 	(*Caller)(nil),                // 23: ebb.v1.Caller
 	(*RequestRef)(nil),            // 24: ebb.v1.RequestRef
 	(*Blocker)(nil),               // 25: ebb.v1.Blocker
+	(*AllocRef)(nil),              // 26: ebb.v1.AllocRef
 }
 var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	18, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
@@ -2061,19 +2136,22 @@ var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	14, // 37: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
 	16, // 38: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
 	14, // 39: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
-	14, // 40: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	4,  // 41: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	5,  // 42: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
-	20, // 43: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	3,  // 44: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
-	20, // 45: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	19, // 46: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	23, // 47: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	24, // 40: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
+	26, // 41: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
+	14, // 42: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	4,  // 43: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	19, // 44: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
+	5,  // 45: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	20, // 46: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
+	3,  // 47: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	20, // 48: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
+	19, // 49: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	23, // 50: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }

@@ -514,6 +514,7 @@ type LogRecord struct {
 	//	*LogRecord_Refresh
 	//	*LogRecord_Roll
 	//	*LogRecord_RollNode
+	//	*LogRecord_Gate
 	//	*LogRecord_Journal
 	//	*LogRecord_Damage
 	Record isLogRecord_Record `protobuf_oneof:"record"`
@@ -686,6 +687,15 @@ func (x *LogRecord) GetRollNode() *RollNode {
 	return nil
 }
 
+func (x *LogRecord) GetGate() *Gate {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Gate); ok {
+			return x.Gate
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetJournal() *JournalPart {
 	if x != nil {
 		if x, ok := x.Record.(*LogRecord_Journal); ok {
@@ -771,6 +781,10 @@ type LogRecord_RollNode struct {
 	RollNode *RollNode `protobuf:"bytes,15,opt,name=roll_node,json=rollNode,proto3,oneof"`
 }
 
+type LogRecord_Gate struct {
+	Gate *Gate `protobuf:"bytes,16,opt,name=gate,proto3,oneof"`
+}
+
 type LogRecord_Journal struct {
 	Journal *JournalPart `protobuf:"bytes,60,opt,name=journal,proto3,oneof"`
 }
@@ -806,6 +820,8 @@ func (*LogRecord_Refresh) isLogRecord_Record() {}
 func (*LogRecord_Roll) isLogRecord_Record() {}
 
 func (*LogRecord_RollNode) isLogRecord_Record() {}
+
+func (*LogRecord_Gate) isLogRecord_Record() {}
 
 func (*LogRecord_Journal) isLogRecord_Record() {}
 
@@ -2518,7 +2534,7 @@ var File_ebb_v1_stored_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
+	"\x13ebb/v1/stored.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x13ebb/v1/policy.proto\x1a\x15ebb/v1/recovery.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x18ebb/v1/transitions.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\x05Lease\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
@@ -2551,7 +2567,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tunchecked\x18\n" +
 	" \x01(\tR\tunchecked\x12#\n" +
 	"\runplaced_work\x18\v \x01(\bR\funplacedWork\x12\x19\n" +
-	"\btag_keys\x18\f \x03(\tR\atagKeys\"\xce\x05\n" +
+	"\btag_keys\x18\f \x03(\tR\atagKeys\"\xf2\x05\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2567,7 +2583,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x05surge\x18\f \x01(\v2\r.ebb.v1.SurgeH\x00R\x05surge\x12+\n" +
 	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12\"\n" +
 	"\x04roll\x18\x0e \x01(\v2\f.ebb.v1.RollH\x00R\x04roll\x12/\n" +
-	"\troll_node\x18\x0f \x01(\v2\x10.ebb.v1.RollNodeH\x00R\brollNode\x12/\n" +
+	"\troll_node\x18\x0f \x01(\v2\x10.ebb.v1.RollNodeH\x00R\brollNode\x12\"\n" +
+	"\x04gate\x18\x10 \x01(\v2\f.ebb.v1.GateH\x00R\x04gate\x12/\n" +
 	"\ajournal\x18< \x01(\v2\x13.ebb.v1.JournalPartH\x00R\ajournal\x12(\n" +
 	"\x06damage\x18= \x01(\v2\x0e.ebb.v1.DamageH\x00R\x06damage\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
@@ -2812,21 +2829,22 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Surge)(nil),                 // 30: ebb.v1.Surge
 	(*Roll)(nil),                  // 31: ebb.v1.Roll
 	(*RollNode)(nil),              // 32: ebb.v1.RollNode
-	(*JournalPart)(nil),           // 33: ebb.v1.JournalPart
-	(*Damage)(nil),                // 34: ebb.v1.Damage
-	(*NodeRef)(nil),               // 35: ebb.v1.NodeRef
-	(Phase)(0),                    // 36: ebb.v1.Phase
-	(*RequestRef)(nil),            // 37: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 38: ebb.v1.DrainEnded
-	(Stage)(0),                    // 39: ebb.v1.Stage
-	(GuardKind)(0),                // 40: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 41: ebb.v1.DrainRequest
-	(*AllocRef)(nil),              // 42: ebb.v1.AllocRef
-	(*Step)(nil),                  // 43: ebb.v1.Step
-	(*Caller)(nil),                // 44: ebb.v1.Caller
-	(*Tag)(nil),                   // 45: ebb.v1.Tag
-	(*Accepted)(nil),              // 46: ebb.v1.Accepted
-	(*Rejected)(nil),              // 47: ebb.v1.Rejected
+	(*Gate)(nil),                  // 33: ebb.v1.Gate
+	(*JournalPart)(nil),           // 34: ebb.v1.JournalPart
+	(*Damage)(nil),                // 35: ebb.v1.Damage
+	(*NodeRef)(nil),               // 36: ebb.v1.NodeRef
+	(Phase)(0),                    // 37: ebb.v1.Phase
+	(*RequestRef)(nil),            // 38: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 39: ebb.v1.DrainEnded
+	(Stage)(0),                    // 40: ebb.v1.Stage
+	(GuardKind)(0),                // 41: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 42: ebb.v1.DrainRequest
+	(*AllocRef)(nil),              // 43: ebb.v1.AllocRef
+	(*Step)(nil),                  // 44: ebb.v1.Step
+	(*Caller)(nil),                // 45: ebb.v1.Caller
+	(*Tag)(nil),                   // 46: ebb.v1.Tag
+	(*Accepted)(nil),              // 47: ebb.v1.Accepted
+	(*Rejected)(nil),              // 48: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	20, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
@@ -2855,76 +2873,77 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
 	31, // 24: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
 	32, // 25: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
-	33, // 26: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	34, // 27: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
-	1,  // 28: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	20, // 29: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	20, // 30: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	35, // 31: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	36, // 32: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	37, // 33: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	7,  // 34: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	38, // 35: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	21, // 36: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	27, // 37: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	21, // 38: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	20, // 39: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	20, // 40: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	20, // 41: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	20, // 42: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 43: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	20, // 44: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	20, // 45: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	39, // 46: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	10, // 47: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	38, // 48: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	40, // 49: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	21, // 50: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	20, // 51: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 52: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	41, // 53: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	9,  // 54: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	20, // 55: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	41, // 56: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	21, // 57: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	27, // 58: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 59: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	20, // 60: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 61: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 62: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	21, // 63: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	20, // 64: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	42, // 65: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	20, // 66: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	21, // 67: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	20, // 68: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	43, // 69: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	21, // 70: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	20, // 71: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	21, // 72: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	19, // 73: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 74: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 75: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	21, // 76: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	20, // 77: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	44, // 78: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
-	13, // 79: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 80: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	20, // 81: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 82: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	21, // 83: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	15, // 84: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	20, // 85: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	20, // 86: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	45, // 87: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	46, // 88: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	47, // 89: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	20, // 90: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	91, // [91:91] is the sub-list for method output_type
-	91, // [91:91] is the sub-list for method input_type
-	91, // [91:91] is the sub-list for extension type_name
-	91, // [91:91] is the sub-list for extension extendee
-	0,  // [0:91] is the sub-list for field type_name
+	33, // 26: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
+	34, // 27: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	35, // 28: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	1,  // 29: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	20, // 30: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	20, // 31: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	36, // 32: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	37, // 33: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	38, // 34: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	7,  // 35: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	39, // 36: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	21, // 37: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	27, // 38: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	21, // 39: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	20, // 40: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	20, // 41: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	20, // 42: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	20, // 43: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 44: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	20, // 45: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	20, // 46: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	40, // 47: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	10, // 48: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	39, // 49: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	41, // 50: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	21, // 51: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	20, // 52: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 53: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	42, // 54: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	9,  // 55: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	20, // 56: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	42, // 57: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	21, // 58: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	27, // 59: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 60: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	20, // 61: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 62: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 63: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	21, // 64: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	20, // 65: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	43, // 66: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	20, // 67: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	21, // 68: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	20, // 69: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	44, // 70: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	21, // 71: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	20, // 72: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	21, // 73: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	19, // 74: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 75: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 76: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	21, // 77: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	20, // 78: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	45, // 79: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	13, // 80: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 81: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	20, // 82: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 83: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	21, // 84: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	15, // 85: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	20, // 86: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	20, // 87: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	46, // 88: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	47, // 89: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	48, // 90: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	20, // 91: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	92, // [92:92] is the sub-list for method output_type
+	92, // [92:92] is the sub-list for method input_type
+	92, // [92:92] is the sub-list for extension type_name
+	92, // [92:92] is the sub-list for extension extendee
+	0,  // [0:92] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -2935,6 +2954,7 @@ func file_ebb_v1_stored_proto_init() {
 	file_ebb_v1_callers_proto_init()
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
+	file_ebb_v1_gates_proto_init()
 	file_ebb_v1_policy_proto_init()
 	file_ebb_v1_recovery_proto_init()
 	file_ebb_v1_requests_proto_init()
@@ -2963,6 +2983,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Refresh)(nil),
 		(*LogRecord_Roll)(nil),
 		(*LogRecord_RollNode)(nil),
+		(*LogRecord_Gate)(nil),
 		(*LogRecord_Journal)(nil),
 		(*LogRecord_Damage)(nil),
 	}
