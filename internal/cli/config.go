@@ -22,9 +22,9 @@ func newConfig() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use: "check FILE", Short: "Validate a policy file, and describe the policy", Example: example, Args: cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			policy, err := config.Load(args[0])
+			contents, err := config.Load(args[0])
 			if err == nil {
-				describePolicy(newScreen(cmd), policy)
+				describePolicy(newScreen(cmd), contents.Policy)
 			}
 			return usageError(err)
 		}),

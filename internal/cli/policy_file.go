@@ -7,16 +7,14 @@ import (
 	"syscall"
 
 	"github.com/ebb/ebb/internal/config"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/coordinator"
 )
 
 // policyFile is the file of --config. The zero policyFile stands for none.
 type policyFile struct {
-	policy *ebbv1.Policy
+	config.Contents
 	// path is empty for a file that can be read only once, such as a pipe.
-	path    string
-	hangups chan os.Signal
+	path string
 }
 
 // openPolicyFile checks the file before anything starts. From then on SIGHUP reloads it, and does not end the process.
@@ -24,18 +22,28 @@ func openPolicyFile(path string) (f policyFile, err error) {
 	if path == "" {
 		return f, nil
 	}
-	if f.policy, err = config.Load(path); err != nil {
+	if f.Contents, err = config.Load(path); err != nil {
 		return f, err
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		f.path, f.hangups = path, make(chan os.Signal, 1)
-		signal.Notify(f.hangups, syscall.SIGHUP)
+		f.path = path
+		f.hangups()
 	}
 	return f, nil
 }
 
+// hangups returns a new channel that gets each SIGHUP, or nil if the file cannot be read again. Each service needs one of its own.
+func (f policyFile) hangups() <-chan os.Signal {
+	if f.path == "" {
+		return nil
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGHUP)
+	return signals
+}
+
 // runCoordinator runs a coordinator that has this policy.
 func (f policyFile) runCoordinator(ctx context.Context, c coordinator.Config) error {
-	c.Policy, c.PolicyFile, c.Reload = f.policy, f.path, f.hangups
+	c.Policy, c.PolicyFile, c.Reload = f.Policy, f.path, f.hangups()
 	return coordinator.Run(ctx, c)
 }

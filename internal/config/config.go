@@ -28,11 +28,16 @@ const (
 	maxValueBytes = 1024
 )
 
+// Contents is what a policy file says. Only Policy is stored. The rest can hold secrets, and never leaves the process that has read it.
+type Contents struct {
+	Policy *ebbv1.Policy
+}
+
 // Load reads a policy file. Its errors have the file, the line and the cause.
-func Load(path string) (*ebbv1.Policy, error) {
+func Load(path string) (Contents, error) {
 	data, err := readBytes(path)
 	if err != nil {
-		return nil, err
+		return Contents{}, err
 	}
 	return read(path, data)
 }
@@ -50,30 +55,30 @@ func readBytes(path string) ([]byte, error) {
 	return data, err
 }
 
-func read(path string, data []byte) (*ebbv1.Policy, error) {
-	policy, err := parse(data)
-	if err != nil {
+func read(path string, data []byte) (Contents, error) {
+	c := Contents{Policy: &ebbv1.Policy{}}
+	if err := c.parse(data); err != nil {
 		cause := linePrefix.ReplaceAllString(words.Clip(err.Error(), maxValueBytes), "$1")
-		return nil, errors.New(path + ":" + strings.Replace(cause, "that cannot start any token", "that cannot start a key or a value, such as a tab, ` or @", 1))
+		return Contents{}, errors.New(path + ":" + strings.Replace(cause, "that cannot start any token", "that cannot start a key or a value, such as a tab, ` or @", 1))
 	}
-	return policy, nil
+	return c, nil
 }
 
 var linePrefix = regexp.MustCompile(`^(?:yaml:)?(?: ?line (\d+))?`)
 
-func parse(data []byte) (*ebbv1.Policy, error) {
+func (c *Contents) parse(data []byte) error {
 	var document, another yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	policy := &ebbv1.Policy{}
+	policy := c.Policy
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return policy, nil
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	if err := decoder.Decode(&another); err == nil && another.Content[0].Tag != nullTag {
-		return nil, errorAt(&another, "a second document begins here, and there may be only one")
+		return errorAt(&another, "a second document begins here, and there may be only one")
 	} else if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return err
 	}
 	var triggers []*yaml.Node
 	err := readMap(document.Content[0], fields{
@@ -94,15 +99,15 @@ func parse(data []byte) (*ebbv1.Policy, error) {
 		}),
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	compiled, err := state.CompilePolicy(policy)
 	for i, t := range policy.Triggers {
 		if !t.DryRun && compiled.Opening(time.Now(), t.Deadline).IsZero() {
-			return nil, errorAt(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
+			return errorAt(triggers[i], "no window is long enough for this trigger's deadline of %s", t.Deadline.AsDuration())
 		}
 	}
-	return policy, cmp.Or(err, checkReboots(document.Content[0], compiled))
+	return cmp.Or(err, checkReboots(document.Content[0], compiled))
 }
 
 func readProtection(n *yaml.Node, policy *ebbv1.Policy) error {

@@ -29,7 +29,8 @@ func load(t *testing.T, text string) (*ebbv1.Policy, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path)
+	contents, err := Load(path)
+	return contents.Policy, err
 }
 
 func TestEquivalentSpellingsGiveTheSamePolicy(t *testing.T) {

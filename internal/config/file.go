@@ -20,8 +20,8 @@ const SettleTime = 2 * time.Second
 
 // File follows a policy file as it changes. It reads the path anew each time, so it also sees a rename or a swapped symlink.
 type File struct {
-	// Policy is from the last contents that were accepted.
-	Policy *ebbv1.Policy
+	// Contents are the last that were accepted.
+	Contents
 	// Err is why the present contents are refused, or nil.
 	Err error
 
@@ -49,7 +49,7 @@ func Open(path string) (f *File, err error) {
 		return nil, f.seen.err
 	}
 	f.accepted = f.seen.data
-	f.Policy, err = read(path, f.accepted)
+	f.Contents, err = read(path, f.accepted)
 	return f, err
 }
 
@@ -87,14 +87,14 @@ func (f *File) judge(complete bool) (accepted bool) {
 	if f.judged, f.Err = true, f.seen.err; f.Err != nil {
 		return false
 	}
-	policy, err := read(f.path, f.seen.data)
+	contents, err := read(f.path, f.seen.data)
 	if err == nil && isEmpty(f.seen.data) {
 		err = fmt.Errorf("%s is empty; for a policy with no limits and no triggers, write {} and then a line with three dots (...)", f.path)
 	} else if err == nil && !complete {
-		err = f.checkComplete(policy)
+		err = f.checkComplete(contents.Policy)
 	}
 	if f.Err = err; err == nil {
-		f.Policy, f.accepted = policy, f.seen.data
+		f.Contents, f.accepted = contents, f.seen.data
 	}
 	return err == nil
 }

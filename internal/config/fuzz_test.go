@@ -32,9 +32,9 @@ func FuzzPolicy(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		policy, err := read("policy.yaml", data)
+		contents, err := read("policy.yaml", data)
 		if err == nil {
-			checkUsable(t, policy)
+			checkUsable(t, contents.Policy)
 		} else if text := err.Error(); !utf8.ValidString(text) || len(text) > 3000 || !strings.HasPrefix(text, "policy.yaml:") {
 			t.Fatalf("its error has %d bytes: %.200q", len(text), text)
 		}

@@ -45,11 +45,11 @@ func (r *rig) load(text string) *ebbv1.Policy {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		r.Fatal(err)
 	}
-	policy, err := config.Load(path)
+	contents, err := config.Load(path)
 	if err != nil {
 		r.Fatal(err)
 	}
-	return policy
+	return contents.Policy
 }
 
 // configure gives the coordinator a policy file.
