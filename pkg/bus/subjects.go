@@ -54,6 +54,7 @@ const (
 	RollNode        Subject = wire.RollNode        // RollNode
 	RollHalted      Subject = wire.RollHalted      // RollStatus
 	RollEnded       Subject = wire.RollEnded       // RollStatus
+	GateEnded       Subject = wire.GateEnded       // Gate
 )
 
 func inputSubject(m proto.Message) (Subject, bool) {
