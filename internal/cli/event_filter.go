@@ -34,6 +34,10 @@ func (f eventFilter) concerns(event bus.Event) bool {
 		return f.note(m.DrainId, state.HasRequest(m.Requests, f.requestID))
 	case *ebbv1.DrainBlocked:
 		return f.drains[m.DrainId]
+	case *ebbv1.DrainStuck:
+		return f.drains[m.DrainId]
+	case *ebbv1.NodeOverdue:
+		return m.RequestId == f.requestID
 	case *ebbv1.DrainRevoked:
 		return f.drains[m.DrainId]
 	case *ebbv1.AllocTransition:

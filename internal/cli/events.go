@@ -155,6 +155,10 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 			parts = append(parts, blockerWords(blocker, m.At.AsTime()))
 		}
 		return m.At, m.Node.Name + ": " + strings.Join(parts, "; ")
+	case *ebbv1.DrainStuck:
+		return m.At, fmt.Sprintf("%s: blocked for %s: %s", m.Node.Name, words.Duration(m.StuckAfter.AsDuration()), m.Blockers[0].Message)
+	case *ebbv1.NodeOverdue:
+		return m.At, m.Node.Name + ": " + m.Message
 	case *ebbv1.DrainEnded:
 		for _, line := range endingLines(m) {
 			parts = append(parts, strings.TrimSpace(line))

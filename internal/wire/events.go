@@ -2,6 +2,8 @@ package wire
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +18,7 @@ const (
 	DrainRejected   = "drain.rejected"
 	DrainStarted    = "drain.started"
 	DrainBlocked    = "drain.blocked"
+	DrainStuck      = "drain.stuck"
 	DrainComplete   = "drain.complete"
 	DrainFailed     = "drain.failed"
 	DrainCancelled  = "drain.cancelled"
@@ -23,6 +26,7 @@ const (
 	AllocTransition = "alloc.transition"
 	NodeTransition  = "node.transition"
 	NodeTriggered   = "node.triggered"
+	NodeOverdue     = "node.overdue"
 	RollNode        = "roll.node"
 	RollHalted      = "roll.halted"
 	RollEnded       = "roll.ended"
@@ -34,6 +38,7 @@ var eventTypes = map[string]proto.Message{
 	DrainRejected:   (*ebbv1.Rejected)(nil),
 	DrainStarted:    (*ebbv1.DrainStarted)(nil),
 	DrainBlocked:    (*ebbv1.DrainBlocked)(nil),
+	DrainStuck:      (*ebbv1.DrainStuck)(nil),
 	DrainComplete:   (*ebbv1.DrainEnded)(nil),
 	DrainFailed:     (*ebbv1.DrainEnded)(nil),
 	DrainCancelled:  (*ebbv1.DrainEnded)(nil),
@@ -41,6 +46,7 @@ var eventTypes = map[string]proto.Message{
 	AllocTransition: (*ebbv1.AllocTransition)(nil),
 	NodeTransition:  (*ebbv1.NodeTransition)(nil),
 	NodeTriggered:   (*ebbv1.NodeTriggered)(nil),
+	NodeOverdue:     (*ebbv1.NodeOverdue)(nil),
 	RollNode:        (*ebbv1.RollNode)(nil),
 	RollHalted:      (*ebbv1.RollStatus)(nil),
 	RollEnded:       (*ebbv1.RollStatus)(nil),
@@ -56,6 +62,9 @@ func EventSubject(public string, serial uint64) string {
 
 // IsEvent reports whether events have this public subject.
 func IsEvent(public string) bool { return eventTypes[public] != nil }
+
+// EventSubjects returns the public subjects of all events, in alphabetical order.
+func EventSubjects() []string { return slices.Sorted(maps.Keys(eventTypes)) }
 
 // EventFilter matches the events of the log that have this public subject.
 func EventFilter(public string) string { return EventPrefix + public + ".*" }

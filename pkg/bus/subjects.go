@@ -44,6 +44,7 @@ const (
 	DrainRejected   Subject = wire.DrainRejected   // Rejected
 	DrainStarted    Subject = wire.DrainStarted    // DrainStarted
 	DrainBlocked    Subject = wire.DrainBlocked    // DrainBlocked
+	DrainStuck      Subject = wire.DrainStuck      // DrainStuck
 	DrainComplete   Subject = wire.DrainComplete   // DrainEnded
 	DrainFailed     Subject = wire.DrainFailed     // DrainEnded
 	DrainCancelled  Subject = wire.DrainCancelled  // DrainEnded
@@ -51,6 +52,7 @@ const (
 	AllocTransition Subject = wire.AllocTransition // AllocTransition
 	NodeTransition  Subject = wire.NodeTransition  // NodeTransition
 	NodeTriggered   Subject = wire.NodeTriggered   // NodeTriggered
+	NodeOverdue     Subject = wire.NodeOverdue     // NodeOverdue
 	RollNode        Subject = wire.RollNode        // RollNode
 	RollHalted      Subject = wire.RollHalted      // RollStatus
 	RollEnded       Subject = wire.RollEnded       // RollStatus

@@ -28,6 +28,10 @@ func logEvent(log zerolog.Logger, rejections zerolog.Sampler, event state.Event)
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name)
 	case *ebbv1.DrainBlocked:
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("by", m.Blockers[0].Message)
+	case *ebbv1.DrainStuck:
+		line = log.Warn().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("by", m.Blockers[0].Message)
+	case *ebbv1.NodeOverdue:
+		line = log.Warn().Str("request", m.RequestId).Str("node", m.Node.Name).Str("reason", m.Message)
 	case *ebbv1.DrainEnded:
 		line = log.Info().Str("drain", m.DrainId).Str("node", m.Node.Name).Str("reason", m.Message)
 	case *ebbv1.DrainRevoked:

@@ -29,7 +29,7 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 	}
 	for _, nodeID := range c.State.StartedNodes() {
 		d := c.State.Drain(nodeID)
-		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.EmptiedAt, &d.AdvancedAt)
+		shift(&d.RequestedAt, &d.StartedAt, &d.CordonedAt, &d.EmptiedAt, &d.AdvancedAt, &d.StuckAt)
 		for _, m := range d.Members {
 			if shift(&m.ForcedAt, &m.PausedAt, &m.EmptiedAt); m.Request.TerminatesAt == nil {
 				shift(&m.Deadline)

@@ -9,6 +9,7 @@ package ebbv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -813,6 +814,184 @@ func (x *DrainBlocked) GetBlockers() []*Blocker {
 	return nil
 }
 
+// DrainStuck says that a drain has been blocked, with no progress, for one of the policy's stuck_after times. The
+// coordinator stores it once for each of those times and publishes it on drain.stuck. A drain that advances and is
+// blocked again causes another. A duplicate is a redelivery.
+type DrainStuck struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	DrainId  string                 `protobuf:"bytes,1,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	Node     *NodeRef               `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Requests []*RequestRef          `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
+	At       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
+	// When the drain last made progress or, if it has not started, when it was first blocked.
+	Since *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	// The time of the policy that has passed.
+	StuckAfter    *durationpb.Duration `protobuf:"bytes,6,opt,name=stuck_after,json=stuckAfter,proto3" json:"stuck_after,omitempty"`
+	Blockers      []*Blocker           `protobuf:"bytes,7,rep,name=blockers,proto3" json:"blockers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainStuck) Reset() {
+	*x = DrainStuck{}
+	mi := &file_ebb_v1_events_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainStuck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainStuck) ProtoMessage() {}
+
+func (x *DrainStuck) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_events_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainStuck.ProtoReflect.Descriptor instead.
+func (*DrainStuck) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DrainStuck) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+func (x *DrainStuck) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *DrainStuck) GetRequests() []*RequestRef {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *DrainStuck) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *DrainStuck) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *DrainStuck) GetStuckAfter() *durationpb.Duration {
+	if x != nil {
+		return x.StuckAfter
+	}
+	return nil
+}
+
+func (x *DrainStuck) GetBlockers() []*Blocker {
+	if x != nil {
+		return x.Blockers
+	}
+	return nil
+}
+
+// NodeOverdue says that a drained node is not back in service within its request's return_timeout. The coordinator
+// stores it once for each wait and publishes it on node.overdue. A duplicate is a redelivery.
+type NodeOverdue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	At    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	// The drain request or the roll that waits for the node.
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The node's latest drain.
+	DrainId string `protobuf:"bytes,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	// What ebb has waited for, and for how long, as display text.
+	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeOverdue) Reset() {
+	*x = NodeOverdue{}
+	mi := &file_ebb_v1_events_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeOverdue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeOverdue) ProtoMessage() {}
+
+func (x *NodeOverdue) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_events_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeOverdue.ProtoReflect.Descriptor instead.
+func (*NodeOverdue) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *NodeOverdue) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *NodeOverdue) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *NodeOverdue) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *NodeOverdue) GetDrainId() string {
+	if x != nil {
+		return x.DrainId
+	}
+	return ""
+}
+
+func (x *NodeOverdue) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // DrainEnded says how a drain ended. Every drain has exactly one. The coordinator stores it once and publishes it on
 // drain.complete, drain.failed or drain.cancelled. A second message with the same drain_id is a redelivery.
 //
@@ -857,7 +1036,7 @@ type DrainEnded struct {
 
 func (x *DrainEnded) Reset() {
 	*x = DrainEnded{}
-	mi := &file_ebb_v1_events_proto_msgTypes[5]
+	mi := &file_ebb_v1_events_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1048,7 @@ func (x *DrainEnded) String() string {
 func (*DrainEnded) ProtoMessage() {}
 
 func (x *DrainEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[5]
+	mi := &file_ebb_v1_events_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1061,7 @@ func (x *DrainEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainEnded.ProtoReflect.Descriptor instead.
 func (*DrainEnded) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DrainEnded) GetDrainId() string {
@@ -1025,7 +1204,7 @@ type DrainRevoked struct {
 
 func (x *DrainRevoked) Reset() {
 	*x = DrainRevoked{}
-	mi := &file_ebb_v1_events_proto_msgTypes[6]
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1216,7 @@ func (x *DrainRevoked) String() string {
 func (*DrainRevoked) ProtoMessage() {}
 
 func (x *DrainRevoked) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[6]
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1229,7 @@ func (x *DrainRevoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRevoked.ProtoReflect.Descriptor instead.
 func (*DrainRevoked) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DrainRevoked) GetDrainId() string {
@@ -1098,7 +1277,7 @@ type NodeTriggered struct {
 
 func (x *NodeTriggered) Reset() {
 	*x = NodeTriggered{}
-	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1289,7 @@ func (x *NodeTriggered) String() string {
 func (*NodeTriggered) ProtoMessage() {}
 
 func (x *NodeTriggered) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[7]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1302,7 @@ func (x *NodeTriggered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeTriggered.ProtoReflect.Descriptor instead.
 func (*NodeTriggered) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeTriggered) GetNode() *NodeRef {
@@ -1179,7 +1358,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1370,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1383,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Blocker) GetReason() BlockReason {
@@ -1285,7 +1464,7 @@ type WayOut struct {
 
 func (x *WayOut) Reset() {
 	*x = WayOut{}
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1476,7 @@ func (x *WayOut) String() string {
 func (*WayOut) ProtoMessage() {}
 
 func (x *WayOut) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1489,7 @@ func (x *WayOut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WayOut.ProtoReflect.Descriptor instead.
 func (*WayOut) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WayOut) GetWhat() string {
@@ -1346,7 +1525,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1537,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1550,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodeRef) GetId() string {
@@ -1409,7 +1588,7 @@ type AllocRef struct {
 
 func (x *AllocRef) Reset() {
 	*x = AllocRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1600,7 @@ func (x *AllocRef) String() string {
 func (*AllocRef) ProtoMessage() {}
 
 func (x *AllocRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1613,7 @@ func (x *AllocRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocRef.ProtoReflect.Descriptor instead.
 func (*AllocRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AllocRef) GetId() string {
@@ -1481,7 +1660,7 @@ type RequestRef struct {
 
 func (x *RequestRef) Reset() {
 	*x = RequestRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1672,7 @@ func (x *RequestRef) String() string {
 func (*RequestRef) ProtoMessage() {}
 
 func (x *RequestRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1685,7 @@ func (x *RequestRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestRef.ProtoReflect.Descriptor instead.
 func (*RequestRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RequestRef) GetId() string {
@@ -1563,7 +1742,7 @@ type ShortJob struct {
 
 func (x *ShortJob) Reset() {
 	*x = ShortJob{}
-	mi := &file_ebb_v1_events_proto_msgTypes[13]
+	mi := &file_ebb_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1754,7 @@ func (x *ShortJob) String() string {
 func (*ShortJob) ProtoMessage() {}
 
 func (x *ShortJob) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[13]
+	mi := &file_ebb_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1767,7 @@ func (x *ShortJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortJob.ProtoReflect.Descriptor instead.
 func (*ShortJob) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ShortJob) GetJob() string {
@@ -1616,7 +1795,7 @@ var File_ebb_v1_events_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x02\n" +
+	"\x13ebb/v1/events.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x14ebb/v1/cluster.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x02\n" +
 	"\bAccepted\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -1651,7 +1830,24 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\x96\x06\n" +
+	"\bblockers\x18\x04 \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\xc3\x02\n" +
+	"\n" +
+	"DrainStuck\x12\x19\n" +
+	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
+	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12.\n" +
+	"\brequests\x18\x03 \x03(\v2\x12.ebb.v1.RequestRefR\brequests\x12*\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12:\n" +
+	"\vstuck_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"stuckAfter\x12+\n" +
+	"\bblockers\x18\a \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\"\xb2\x01\n" +
+	"\vNodeOverdue\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x19\n" +
+	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\x96\x06\n" +
 	"\n" +
 	"DrainEnded\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1802,7 +1998,7 @@ func file_ebb_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_ebb_v1_events_proto_goTypes = []any{
 	(RequestKind)(0),              // 0: ebb.v1.RequestKind
 	(EndReason)(0),                // 1: ebb.v1.EndReason
@@ -1813,68 +2009,79 @@ var file_ebb_v1_events_proto_goTypes = []any{
 	(*Rejected)(nil),              // 6: ebb.v1.Rejected
 	(*DrainStarted)(nil),          // 7: ebb.v1.DrainStarted
 	(*DrainBlocked)(nil),          // 8: ebb.v1.DrainBlocked
-	(*DrainEnded)(nil),            // 9: ebb.v1.DrainEnded
-	(*DrainRevoked)(nil),          // 10: ebb.v1.DrainRevoked
-	(*NodeTriggered)(nil),         // 11: ebb.v1.NodeTriggered
-	(*Blocker)(nil),               // 12: ebb.v1.Blocker
-	(*WayOut)(nil),                // 13: ebb.v1.WayOut
-	(*NodeRef)(nil),               // 14: ebb.v1.NodeRef
-	(*AllocRef)(nil),              // 15: ebb.v1.AllocRef
-	(*RequestRef)(nil),            // 16: ebb.v1.RequestRef
-	(*ShortJob)(nil),              // 17: ebb.v1.ShortJob
-	nil,                           // 18: ebb.v1.RequestRef.MetaEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*Caller)(nil),                // 20: ebb.v1.Caller
-	(OnDeadline)(0),               // 21: ebb.v1.OnDeadline
-	(Class)(0),                    // 22: ebb.v1.Class
+	(*DrainStuck)(nil),            // 9: ebb.v1.DrainStuck
+	(*NodeOverdue)(nil),           // 10: ebb.v1.NodeOverdue
+	(*DrainEnded)(nil),            // 11: ebb.v1.DrainEnded
+	(*DrainRevoked)(nil),          // 12: ebb.v1.DrainRevoked
+	(*NodeTriggered)(nil),         // 13: ebb.v1.NodeTriggered
+	(*Blocker)(nil),               // 14: ebb.v1.Blocker
+	(*WayOut)(nil),                // 15: ebb.v1.WayOut
+	(*NodeRef)(nil),               // 16: ebb.v1.NodeRef
+	(*AllocRef)(nil),              // 17: ebb.v1.AllocRef
+	(*RequestRef)(nil),            // 18: ebb.v1.RequestRef
+	(*ShortJob)(nil),              // 19: ebb.v1.ShortJob
+	nil,                           // 20: ebb.v1.RequestRef.MetaEntry
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Caller)(nil),                // 22: ebb.v1.Caller
+	(OnDeadline)(0),               // 23: ebb.v1.OnDeadline
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(Class)(0),                    // 25: ebb.v1.Class
 }
 var file_ebb_v1_events_proto_depIdxs = []int32{
 	0,  // 0: ebb.v1.Accepted.kind:type_name -> ebb.v1.RequestKind
-	19, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
+	21, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
 	5,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
-	20, // 3: ebb.v1.Accepted.caller:type_name -> ebb.v1.Caller
-	14, // 4: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
-	19, // 5: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
+	22, // 3: ebb.v1.Accepted.caller:type_name -> ebb.v1.Caller
+	16, // 4: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
+	21, // 5: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
 	0,  // 6: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
-	19, // 7: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
-	20, // 8: ebb.v1.Rejected.caller:type_name -> ebb.v1.Caller
-	14, // 9: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
-	16, // 10: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
-	19, // 11: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
-	19, // 12: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
-	21, // 13: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
-	14, // 14: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
-	19, // 15: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
-	12, // 16: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
-	14, // 17: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
-	2,  // 18: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
-	16, // 19: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
-	19, // 20: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 21: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
-	19, // 22: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 23: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
-	15, // 24: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
-	15, // 25: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
-	15, // 26: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
-	17, // 27: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
-	15, // 28: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
-	14, // 29: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
-	19, // 30: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
-	14, // 31: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
-	19, // 32: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
-	3,  // 33: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
-	19, // 34: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
-	15, // 35: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
-	13, // 36: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
-	22, // 37: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
-	18, // 38: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
-	19, // 39: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
-	20, // 40: ebb.v1.RequestRef.caller:type_name -> ebb.v1.Caller
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	21, // 7: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
+	22, // 8: ebb.v1.Rejected.caller:type_name -> ebb.v1.Caller
+	16, // 9: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
+	18, // 10: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
+	21, // 11: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
+	21, // 12: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
+	23, // 13: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
+	16, // 14: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
+	21, // 15: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
+	14, // 16: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
+	16, // 17: ebb.v1.DrainStuck.node:type_name -> ebb.v1.NodeRef
+	18, // 18: ebb.v1.DrainStuck.requests:type_name -> ebb.v1.RequestRef
+	21, // 19: ebb.v1.DrainStuck.at:type_name -> google.protobuf.Timestamp
+	21, // 20: ebb.v1.DrainStuck.since:type_name -> google.protobuf.Timestamp
+	24, // 21: ebb.v1.DrainStuck.stuck_after:type_name -> google.protobuf.Duration
+	14, // 22: ebb.v1.DrainStuck.blockers:type_name -> ebb.v1.Blocker
+	16, // 23: ebb.v1.NodeOverdue.node:type_name -> ebb.v1.NodeRef
+	21, // 24: ebb.v1.NodeOverdue.at:type_name -> google.protobuf.Timestamp
+	16, // 25: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
+	2,  // 26: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
+	18, // 27: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
+	21, // 28: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
+	21, // 29: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
+	21, // 30: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 31: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
+	17, // 32: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
+	17, // 33: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
+	17, // 34: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
+	19, // 35: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
+	17, // 36: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
+	16, // 37: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
+	21, // 38: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
+	16, // 39: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
+	21, // 40: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
+	3,  // 41: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
+	21, // 42: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
+	17, // 43: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
+	15, // 44: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
+	25, // 45: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
+	20, // 46: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
+	21, // 47: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
+	22, // 48: ebb.v1.RequestRef.caller:type_name -> ebb.v1.Caller
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_events_proto_init() }
@@ -1891,7 +2098,7 @@ func file_ebb_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_events_proto_rawDesc), len(file_ebb_v1_events_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

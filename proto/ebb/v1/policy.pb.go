@@ -38,9 +38,11 @@ type Policy struct {
 	// Treat every request as if it had exclude_from_load_balancers. Kubernetes only.
 	ExcludeFromLoadBalancers bool `protobuf:"varint,6,opt,name=exclude_from_load_balancers,json=excludeFromLoadBalancers,proto3" json:"exclude_from_load_balancers,omitempty"`
 	// When unset, the annotations of Karpenter and of the cluster autoscaler protect a pod.
-	Protection    *Protection   `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
-	Reboots       *Reboots      `protobuf:"bytes,8,opt,name=reboots,proto3" json:"reboots,omitempty"`
-	Steps         []*PolicyStep `protobuf:"bytes,9,rep,name=steps,proto3" json:"steps,omitempty"`
+	Protection *Protection   `protobuf:"bytes,7,opt,name=protection,proto3" json:"protection,omitempty"`
+	Reboots    *Reboots      `protobuf:"bytes,8,opt,name=reboots,proto3" json:"reboots,omitempty"`
+	Steps      []*PolicyStep `protobuf:"bytes,9,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Unset if the policy sends no notices.
+	Notify        *Notify `protobuf:"bytes,30,opt,name=notify,proto3" json:"notify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +140,67 @@ func (x *Policy) GetSteps() []*PolicyStep {
 	return nil
 }
 
+func (x *Policy) GetNotify() *Notify {
+	if x != nil {
+		return x.Notify
+	}
+	return nil
+}
+
+// Notify is what the coordinator knows of the policy's notices. Only the notifier knows where they go.
+type Notify struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Targets uint32                 `protobuf:"varint,1,opt,name=targets,proto3" json:"targets,omitempty"`
+	// The times after which a blocked drain causes a DrainStuck, in rising order.
+	StuckAfter    []*durationpb.Duration `protobuf:"bytes,2,rep,name=stuck_after,json=stuckAfter,proto3" json:"stuck_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notify) Reset() {
+	*x = Notify{}
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notify) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notify) ProtoMessage() {}
+
+func (x *Notify) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notify.ProtoReflect.Descriptor instead.
+func (*Notify) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Notify) GetTargets() uint32 {
+	if x != nil {
+		return x.Targets
+	}
+	return 0
+}
+
+func (x *Notify) GetStuckAfter() []*durationpb.Duration {
+	if x != nil {
+		return x.StuckAfter
+	}
+	return nil
+}
+
 // Reboots holds the limits of the reboots that agents ask for. They apply in addition to those of all requests.
 type Reboots struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -158,7 +221,7 @@ type Reboots struct {
 
 func (x *Reboots) Reset() {
 	*x = Reboots{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -170,7 +233,7 @@ func (x *Reboots) String() string {
 func (*Reboots) ProtoMessage() {}
 
 func (x *Reboots) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[1]
+	mi := &file_ebb_v1_policy_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -183,7 +246,7 @@ func (x *Reboots) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboots.ProtoReflect.Descriptor instead.
 func (*Reboots) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Reboots) GetDrain() *DrainRequest {
@@ -232,7 +295,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -244,7 +307,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[2]
+	mi := &file_ebb_v1_policy_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -257,7 +320,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Protection) GetAnnotations() []string {
@@ -279,7 +342,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -291,7 +354,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[3]
+	mi := &file_ebb_v1_policy_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -304,7 +367,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Share) GetAmount() uint32 {
@@ -338,7 +401,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[4]
+	mi := &file_ebb_v1_policy_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +413,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[4]
+	mi := &file_ebb_v1_policy_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +426,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Window) GetDays() []uint32 {
@@ -426,7 +489,7 @@ type Trigger struct {
 
 func (x *Trigger) Reset() {
 	*x = Trigger{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[5]
+	mi := &file_ebb_v1_policy_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +501,7 @@ func (x *Trigger) String() string {
 func (*Trigger) ProtoMessage() {}
 
 func (x *Trigger) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[5]
+	mi := &file_ebb_v1_policy_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +514,7 @@ func (x *Trigger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trigger.ProtoReflect.Descriptor instead.
 func (*Trigger) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Trigger) GetConditionType() string {
@@ -588,7 +651,7 @@ type TagPattern struct {
 
 func (x *TagPattern) Reset() {
 	*x = TagPattern{}
-	mi := &file_ebb_v1_policy_proto_msgTypes[6]
+	mi := &file_ebb_v1_policy_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +663,7 @@ func (x *TagPattern) String() string {
 func (*TagPattern) ProtoMessage() {}
 
 func (x *TagPattern) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_policy_proto_msgTypes[6]
+	mi := &file_ebb_v1_policy_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +676,7 @@ func (x *TagPattern) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagPattern.ProtoReflect.Descriptor instead.
 func (*TagPattern) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_policy_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TagPattern) GetKind() TagKind {
@@ -648,7 +711,7 @@ var File_ebb_v1_policy_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_policy_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb2\x03\n" +
+	"\x13ebb/v1/policy.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\"\xda\x03\n" +
 	"\x06Policy\x120\n" +
 	"\fmax_draining\x18\x01 \x01(\v2\r.ebb.v1.ShareR\vmaxDraining\x123\n" +
 	"\aspacing\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aspacing\x12(\n" +
@@ -660,7 +723,12 @@ const file_ebb_v1_policy_proto_rawDesc = "" +
 	"protection\x18\a \x01(\v2\x12.ebb.v1.ProtectionR\n" +
 	"protection\x12)\n" +
 	"\areboots\x18\b \x01(\v2\x0f.ebb.v1.RebootsR\areboots\x12(\n" +
-	"\x05steps\x18\t \x03(\v2\x12.ebb.v1.PolicyStepR\x05steps\"\xf5\x01\n" +
+	"\x05steps\x18\t \x03(\v2\x12.ebb.v1.PolicyStepR\x05steps\x12&\n" +
+	"\x06notify\x18\x1e \x01(\v2\x0e.ebb.v1.NotifyR\x06notify\"^\n" +
+	"\x06Notify\x12\x18\n" +
+	"\atargets\x18\x01 \x01(\rR\atargets\x12:\n" +
+	"\vstuck_after\x18\x02 \x03(\v2\x19.google.protobuf.DurationR\n" +
+	"stuckAfter\"\xf5\x01\n" +
 	"\aReboots\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12<\n" +
 	"\fmin_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vminInterval\x12\x1a\n" +
@@ -721,46 +789,49 @@ func file_ebb_v1_policy_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_policy_proto_rawDescData
 }
 
-var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_ebb_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_ebb_v1_policy_proto_goTypes = []any{
 	(*Policy)(nil),              // 0: ebb.v1.Policy
-	(*Reboots)(nil),             // 1: ebb.v1.Reboots
-	(*Protection)(nil),          // 2: ebb.v1.Protection
-	(*Share)(nil),               // 3: ebb.v1.Share
-	(*Window)(nil),              // 4: ebb.v1.Window
-	(*Trigger)(nil),             // 5: ebb.v1.Trigger
-	(*TagPattern)(nil),          // 6: ebb.v1.TagPattern
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
-	(*PolicyStep)(nil),          // 8: ebb.v1.PolicyStep
-	(*DrainRequest)(nil),        // 9: ebb.v1.DrainRequest
-	(OnDeadline)(0),             // 10: ebb.v1.OnDeadline
-	(TagKind)(0),                // 11: ebb.v1.TagKind
+	(*Notify)(nil),              // 1: ebb.v1.Notify
+	(*Reboots)(nil),             // 2: ebb.v1.Reboots
+	(*Protection)(nil),          // 3: ebb.v1.Protection
+	(*Share)(nil),               // 4: ebb.v1.Share
+	(*Window)(nil),              // 5: ebb.v1.Window
+	(*Trigger)(nil),             // 6: ebb.v1.Trigger
+	(*TagPattern)(nil),          // 7: ebb.v1.TagPattern
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
+	(*PolicyStep)(nil),          // 9: ebb.v1.PolicyStep
+	(*DrainRequest)(nil),        // 10: ebb.v1.DrainRequest
+	(OnDeadline)(0),             // 11: ebb.v1.OnDeadline
+	(TagKind)(0),                // 12: ebb.v1.TagKind
 }
 var file_ebb_v1_policy_proto_depIdxs = []int32{
-	3,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
-	7,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
-	4,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
-	5,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
-	2,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
-	1,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
-	8,  // 6: ebb.v1.Policy.steps:type_name -> ebb.v1.PolicyStep
-	9,  // 7: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
-	7,  // 8: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
-	4,  // 9: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
-	7,  // 10: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
-	7,  // 11: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
-	7,  // 12: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
-	3,  // 13: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
-	7,  // 14: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
-	10, // 15: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
-	7,  // 16: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
-	6,  // 17: ebb.v1.Trigger.tag:type_name -> ebb.v1.TagPattern
-	11, // 18: ebb.v1.TagPattern.kind:type_name -> ebb.v1.TagKind
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	4,  // 0: ebb.v1.Policy.max_draining:type_name -> ebb.v1.Share
+	8,  // 1: ebb.v1.Policy.spacing:type_name -> google.protobuf.Duration
+	5,  // 2: ebb.v1.Policy.windows:type_name -> ebb.v1.Window
+	6,  // 3: ebb.v1.Policy.triggers:type_name -> ebb.v1.Trigger
+	3,  // 4: ebb.v1.Policy.protection:type_name -> ebb.v1.Protection
+	2,  // 5: ebb.v1.Policy.reboots:type_name -> ebb.v1.Reboots
+	9,  // 6: ebb.v1.Policy.steps:type_name -> ebb.v1.PolicyStep
+	1,  // 7: ebb.v1.Policy.notify:type_name -> ebb.v1.Notify
+	8,  // 8: ebb.v1.Notify.stuck_after:type_name -> google.protobuf.Duration
+	10, // 9: ebb.v1.Reboots.drain:type_name -> ebb.v1.DrainRequest
+	8,  // 10: ebb.v1.Reboots.min_interval:type_name -> google.protobuf.Duration
+	5,  // 11: ebb.v1.Reboots.windows:type_name -> ebb.v1.Window
+	8,  // 12: ebb.v1.Reboots.retry_after:type_name -> google.protobuf.Duration
+	8,  // 13: ebb.v1.Trigger.lasted:type_name -> google.protobuf.Duration
+	8,  // 14: ebb.v1.Trigger.spacing:type_name -> google.protobuf.Duration
+	4,  // 15: ebb.v1.Trigger.max_cordoned:type_name -> ebb.v1.Share
+	8,  // 16: ebb.v1.Trigger.deadline:type_name -> google.protobuf.Duration
+	11, // 17: ebb.v1.Trigger.on_deadline:type_name -> ebb.v1.OnDeadline
+	8,  // 18: ebb.v1.Trigger.backoff:type_name -> google.protobuf.Duration
+	7,  // 19: ebb.v1.Trigger.tag:type_name -> ebb.v1.TagPattern
+	12, // 20: ebb.v1.TagPattern.kind:type_name -> ebb.v1.TagKind
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_policy_proto_init() }
@@ -771,14 +842,14 @@ func file_ebb_v1_policy_proto_init() {
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_gates_proto_init()
 	file_ebb_v1_requests_proto_init()
-	file_ebb_v1_policy_proto_msgTypes[6].OneofWrappers = []any{}
+	file_ebb_v1_policy_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_policy_proto_rawDesc), len(file_ebb_v1_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -139,7 +139,9 @@ type StatusReply struct {
 	// The version of the stored format that the coordinator writes. A release that has format 1 leaves it out, and has no rolls.
 	Format uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
 	// For a query that names a node: its record in each roll that has yet to finish with it.
-	RollNodes     []*RollNode `protobuf:"bytes,14,rep,name=roll_nodes,json=rollNodes,proto3" json:"roll_nodes,omitempty"`
+	RollNodes []*RollNode `protobuf:"bytes,14,rep,name=roll_nodes,json=rollNodes,proto3" json:"roll_nodes,omitempty"`
+	// How many targets of notices the coordinator's policy has.
+	NotifyTargets uint32 `protobuf:"varint,30,opt,name=notify_targets,json=notifyTargets,proto3" json:"notify_targets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +283,13 @@ func (x *StatusReply) GetRollNodes() []*RollNode {
 		return x.RollNodes
 	}
 	return nil
+}
+
+func (x *StatusReply) GetNotifyTargets() uint32 {
+	if x != nil {
+		return x.NotifyTargets
+	}
+	return 0
 }
 
 type isStatusReply_Answer interface {
@@ -939,7 +948,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\x9a\x04\n" +
+	"answerOnly\"\xc1\x04\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -956,7 +965,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x05rolls\x18\f \x03(\v2\x12.ebb.v1.RollStatusR\x05rolls\x12\x16\n" +
 	"\x06format\x18\r \x01(\rR\x06format\x12/\n" +
 	"\n" +
-	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodesB\b\n" +
+	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodes\x12%\n" +
+	"\x0enotify_targets\x18\x1e \x01(\rR\rnotifyTargetsB\b\n" +
 	"\x06answer\"\xf3\a\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -107,8 +108,12 @@ func (q *Queues) AwaitReturns() {
 					q.noteDuration(s, q.State.Drain(nodeID).GetStartedAt())
 				}
 			case q.Reached(s.Away[nodeID]) && !paused && failed < 0:
-				s.Failures, s.LastFailure = s.Failures+1, node.Name+" was not back within "+words.Duration(s.ReturnTimeout.AsDuration())
-				s.FailedIds = append(s.FailedIds, nodeID)
+				late := "was not back within " + words.Duration(s.ReturnTimeout.AsDuration())
+				s.Failures, s.LastFailure, s.FailedIds = s.Failures+1, node.Name+" "+late, append(s.FailedIds, nodeID)
+				q.EmitOverdue(state.NodeRef(node), strings.TrimPrefix(id, state.ScheduleOf("")), "the node "+late)
+				q.SaveSchedule(s)
+				q.Checkpoint()
+				continue
 			default:
 				continue
 			}

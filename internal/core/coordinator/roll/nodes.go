@@ -76,10 +76,23 @@ func (rs *Rolls) fail(n *ebbv1.RollNode, message string) {
 	rs.end(n, ebbv1.RollPhase_ROLL_PHASE_FAILED, message)
 }
 
+// failOverdue is fail for a node that has not returned.
+func (rs *Rolls) failOverdue(n *ebbv1.RollNode, message string) {
+	rs.EmitOverdue(n.Node, n.RequestId, message)
+	rs.fail(n, message)
+}
+
+// away reports whether a roll that waits for a node waits for it to return, and not for the roll's work on it to begin.
+func away(n *ebbv1.RollNode, node *ebbv1.Node) bool {
+	return n.Phase == ebbv1.RollPhase_ROLL_PHASE_RESTORING || n.Phase > ebbv1.RollPhase_ROLL_PHASE_DRAINING && (node.GetDown() || node.GetUnready())
+}
+
 // await records what a node waits for in the cluster, and fails the node if it has waited for the roll's return_timeout.
 func (rs *Rolls) await(roll *ebbv1.Roll, n *ebbv1.RollNode, why string) {
 	timeout, why := roll.Request.Drain.ReturnTimeout.AsDuration(), words.Clip(why, maxMessageBytes)
 	switch {
+	case rs.Reached(n.WaitUntil) && away(n, rs.Mirror.Node(n.Node.Id)):
+		rs.failOverdue(n, why+" after "+words.Duration(timeout))
 	case rs.Reached(n.WaitUntil):
 		rs.fail(n, why+" after "+words.Duration(timeout))
 	case n.WaitUntil == nil || n.Message != why:

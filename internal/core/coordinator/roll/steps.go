@@ -271,6 +271,6 @@ func (s *steps) awaitRestart(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.No
 		s.failed(roll, n, step)
 	default:
 		step.State, step.EndedAt = ebbv1.StepState_STEP_STATE_FAILED, s.Stamp()
-		s.rolls.fail(n, explain.NotBack(n, up)+" within "+timeout+" of its reboot")
+		s.rolls.failOverdue(n, explain.NotBack(n, up)+" within "+timeout+" of its reboot")
 	}
 }

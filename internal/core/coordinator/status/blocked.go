@@ -86,6 +86,7 @@ func (rp *Reporter) announce(d *ebbv1.Drain) {
 		return
 	}
 	rp.stalled[d.Node.Id] = stall{slices.Collect(maps.Keys(reasons)), hopeless}
+	defer rp.announceStuck(d, blockers)
 	if digest.Sum64() == d.BlockedDigest {
 		return
 	}

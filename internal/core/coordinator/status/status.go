@@ -58,6 +58,7 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
 	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(now), BridgeLacks: rp.Mirror.Head.GetLacks(), AnsweredThrough: rp.Head.RequestCursor, Format: lease.Format}
+	reply.NotifyTargets = rp.State.Policy.GetNotify().GetTargets()
 	if answer := rp.inbox.Accepted(q.RequestId); q.Page == "" && answer != nil {
 		// The answer's nodes are left out unless only the answer was asked for, since the reply lists their drains.
 		accepted := proto.CloneOf(answer)

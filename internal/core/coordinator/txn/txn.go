@@ -146,6 +146,16 @@ func (t *Txn) EmitMove(move *ebbv1.Move, jobName string) {
 // EmitStep adds a step to the open commit's node.transition event.
 func (t *Txn) EmitStep(step *ebbv1.Step) { t.open.steps = append(t.open.steps, step) }
 
+// EmitOverdue announces a node that is not back in time. It also notes that on the node's drain, where the bridge finds it.
+func (t *Txn) EmitOverdue(node *ebbv1.NodeRef, requestID, message string) {
+	d := t.State.Drain(node.Id)
+	overdue := &ebbv1.NodeOverdue{Node: node, At: t.Stamp(), RequestId: requestID, DrainId: d.GetId(), Message: message}
+	if t.Emit(wire.NodeOverdue, overdue); d != nil {
+		d.Overdue = overdue
+		t.SaveDrain(d)
+	}
+}
+
 // Archive stores an answer outside the state.
 func (t *Txn) Archive(accepted *ebbv1.Accepted) { t.open.Archived = append(t.open.Archived, accepted) }
 
