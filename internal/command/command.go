@@ -17,8 +17,10 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// Shell runs every command.
+const Shell = "/bin/sh"
+
 const (
-	shell = "/bin/sh"
 	// exitNotYet is EX_TEMPFAIL of sysexits.h.
 	exitNotYet = 75
 	// A shell exits with a code above exitSignalled when a signal has ended its command, and ssh with 255 when it has lost its connection.
@@ -39,6 +41,8 @@ type Step struct {
 	Timeout time.Duration
 	// Root, unless it is empty, is the directory that the command sees as /.
 	Root string
+	// Env, unless it is nil, replaces the environment that the command would inherit.
+	Env []string
 }
 
 // Run runs the step for one claim, and ends it early when ctx ends. The node reaches the command only through its environment.
@@ -102,7 +106,8 @@ func (s Step) run(ctx context.Context, output io.Writer, env ...string) error {
 }
 
 func (s Step) shell(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), shell, append([]string{"-c"}, args...)...)
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), Shell, append([]string{"-c"}, args...)...)
+	cmd.Env = s.Env
 	if cmd.SysProcAttr = (&syscall.SysProcAttr{Setsid: true, Chroot: s.Root}); s.Root != "" {
 		// The PATH of this process is about another root.
 		cmd.Dir, cmd.Env = "/", append(os.Environ(), "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")

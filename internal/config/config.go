@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/step"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -31,6 +32,8 @@ const (
 // Contents is what a policy file says. Only Policy is stored. The rest can hold secrets, and never leaves the process that has read it.
 type Contents struct {
 	Policy *ebbv1.Policy
+	// Steps has the definition of each of Policy.Steps, in the same order.
+	Steps []step.Step
 }
 
 // Load reads a policy file. Its errors have the file, the line and the cause.
@@ -93,6 +96,7 @@ func (c *Contents) parse(data []byte) error {
 		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
 		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
 		"reboots":                     func(n *yaml.Node) error { return readReboots(n, policy) },
+		"steps":                       each(c.readStep),
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)

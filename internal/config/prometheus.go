@@ -1,0 +1,73 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ebb/ebb/internal/step"
+)
+
+func readPrometheus(n *yaml.Node, p *step.Prometheus) error {
+	known := targetFields(&p.Target)
+	delete(known, "signing_secret")
+	known["query"], known["alerts"] = into(&p.Query, parseQuery), func(n *yaml.Node) error { return readAlerts(n, p) }
+	if err := readMap(n, known, "url"); err != nil {
+		return err
+	}
+	if len(keysAmong(n, "query", "alerts")) != 1 {
+		return errorAt(n, "prometheus needs either query or alerts; write alerts: {} for every alert that fires")
+	}
+	return nil
+}
+
+func parseQuery(text string) (step.Query, error) {
+	if text == "" {
+		return "", errors.New("is not a query")
+	}
+	return step.Query(text), nil
+}
+
+func readAlerts(n *yaml.Node, p *step.Prometheus) error {
+	p.Alerts = &step.AlertFilter{}
+	labels, pending := map[string]string{}, false
+	err := readMap(n, fields{
+		"only": into(&p.Alerts.Only, parseRegexp), "ignore": into(&p.Alerts.Ignore, parseRegexp), "pending": flag(&pending),
+		"labels": func(n *yaml.Node) error { return readAlertLabels(n, labels) },
+	})
+	p.Query = step.AlertsQuery(labels, pending)
+	return err
+}
+
+func parseRegexp(text string) (*regexp.Regexp, error) {
+	if text == "" {
+		return nil, errors.New("would match every alert")
+	}
+	expression, err := regexp.Compile(text)
+	if err != nil {
+		return nil, fmt.Errorf("is not a regular expression: %w", err)
+	}
+	return expression, nil
+}
+
+func readAlertLabels(n *yaml.Node, labels map[string]string) error {
+	if n.Kind != yaml.MappingNode || len(n.Content) > 2*maxItems {
+		return errorAt(n, "labels must be a mapping such as {severity: critical}, of at most %d labels", maxItems)
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name, value := pair[0].Value, ""
+		if _, twice := labels[name]; twice {
+			return errorAt(pair[0], "%s is given twice", name)
+		} else if !variableName.MatchString(name) || len(name) > maxValueBytes {
+			return errorAt(pair[0], "this is not the name of a label, such as severity")
+		}
+		if err := into(&value, func(text string) (string, error) { return text, nil })(resolve(pair[1])); err != nil {
+			return err
+		}
+		labels[name] = value
+	}
+	return nil
+}

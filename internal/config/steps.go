@@ -1,0 +1,111 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ebb/ebb/internal/step"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+const (
+	maxSteps = 32
+	// These are the defaults for the time of one run.
+	commandTimeout = 10 * time.Minute
+	callTimeout    = 30 * time.Second
+)
+
+func (c *Contents) readStep(n *yaml.Node) error {
+	if len(c.Steps) == maxSteps {
+		return errorAt(n, "this is step %d, and the limit is %d", maxSteps+1, maxSteps)
+	}
+	var (
+		s          step.Step
+		timeout    *durationpb.Duration
+		command    step.Command
+		call       step.HTTP
+		prometheus step.Prometheus
+	)
+	stored := &ebbv1.PolicyStep{}
+	err := readMap(n, fields{
+		"name": into(&s.Name, parseStepName), "at": into(&s.At, parsePoint), "selector": into(&stored.Selector, parseSelector),
+		"timeout": into(&timeout, parsePositiveDuration), "retries": into(&stored.Retries, parseCount),
+		"command":    func(n *yaml.Node) error { return readCommand(n, &command.Text) },
+		"pass_env":   each(func(n *yaml.Node) error { return readVariableName(n, &command.PassEnv) }),
+		"http":       func(n *yaml.Node) error { return readMap(n, targetFields(&call.Target), "url") },
+		"prometheus": func(n *yaml.Node) error { return readPrometheus(n, &prometheus) },
+	}, "name", "at")
+	if err != nil {
+		return err
+	}
+	switch kinds := keysAmong(n, "command", "http", "prometheus"); {
+	case len(kinds) == 0:
+		return errorAt(n, "a step needs one of command, http and prometheus")
+	case len(kinds) > 1:
+		return errorAt(n, "this step has both %s and %s; write a step for each", kinds[0], kinds[1])
+	case slices.ContainsFunc(c.Steps, func(other step.Step) bool { return other.Name == s.Name }):
+		return errorAt(n, "there is a step named %s already", s.Name)
+	case kinds[0] == "command":
+		s.Action, s.Timeout = command, commandTimeout
+	case len(command.PassEnv) > 0:
+		return errorAt(n, "pass_env is for a command, and this step has %s", kinds[0])
+	case kinds[0] == "http":
+		s.Action, s.Timeout, stored.Repeatable = call, callTimeout, true
+	case stored.Retries > 0:
+		return errorAt(n, "a prometheus step is asked again until it passes, so it has no retries")
+	default:
+		if err := prometheus.Query.Check(s.At); err != nil {
+			return errorAt(n, "in the step %s, %v", s.Name, err)
+		}
+		s.Action, s.Timeout, stored.Repeatable = prometheus, callTimeout, true
+	}
+	s.Timeout, stored.Spec = cmp.Or(timeout.AsDuration(), s.Timeout), s.Spec()
+	c.Steps, c.Policy.Steps = append(c.Steps, s), append(c.Policy.Steps, stored)
+	return nil
+}
+
+// stepName has no commas or spaces, because a workload lists its steps with those.
+var stepName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,39}$`)
+
+func parseStepName(text string) (string, error) {
+	if !stepName.MatchString(text) {
+		return "", errors.New("is not a name such as leave-lb, of at most 40 letters, digits, dots, dashes and underscores")
+	}
+	return text, nil
+}
+
+func parsePoint(text string) (ebbv1.StepPoint, error) {
+	if point := ebbv1.StepPoint_value["STEP_POINT_"+strings.ToUpper(text)]; point != 0 {
+		return ebbv1.StepPoint(point), nil
+	}
+	return 0, errors.New("is none of start, cordoned, move, empty and returned")
+}
+
+// readCommand does not quote the command in an error, since it may hold a secret.
+func readCommand(n *yaml.Node, to *string) error {
+	switch {
+	case n.Kind != yaml.ScalarNode:
+		return errorAt(n, "write the command as one text, which /bin/sh runs")
+	case n.Tag == nullTag || strings.TrimSpace(n.Value) == "":
+		return errorAt(n, "command is empty")
+	case n.Style&yaml.TaggedStyle != 0 || strings.ContainsRune(n.Value, 0):
+		// YAML would drop the first word of "!grep -q x file".
+		return errorAt(n, "this command has a NUL character, or begins with a ! and is not in quotes")
+	}
+	return into(to, func(text string) (string, error) { return text, nil })(n)
+}
+
+func readVariableName(n *yaml.Node, to *[]string) error {
+	if n.Kind != yaml.ScalarNode || !variableName.MatchString(n.Value) || len(n.Value) > maxValueBytes {
+		return errorAt(n, "pass_env is a list of names of environment variables, such as [PGHOST, PGPASSWORD], without their values")
+	}
+	*to = append(*to, n.Value)
+	return nil
+}
