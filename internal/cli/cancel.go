@@ -50,7 +50,7 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 	// The jobwatcher is not started, so that no other drain in the local state moves an alloc.
 	answer, err := submit(ctx, c, send, r, func() error { return c.local.start(ctx, nodewatcherProcess, coordinatorProcess) })
 	if err == nil {
-		err = c.local.start(ctx, bridgeProcess)
+		err = c.local.start(ctx, bridgeProcess, steprunnerProcess)
 	}
 	if err != nil {
 		return err

@@ -24,7 +24,9 @@ func newConfig() *cobra.Command {
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			contents, err := config.Load(args[0])
 			if err == nil {
-				describePolicy(newScreen(cmd), contents.Policy)
+				s := newScreen(cmd)
+				describePolicy(s, contents.Policy)
+				describeSteps(s, contents)
 			}
 			return usageError(err)
 		}),
@@ -84,6 +86,23 @@ func describePolicy(s *screen, p *ebbv1.Policy) {
 				removal = "changes nothing"
 			}
 			s.result("  it fires only on %s; removing the %s %s", rules.ClusterFor(t.Tag.Kind), words.Enum(t.Tag.Kind), removal)
+		}
+	}
+}
+
+// describeSteps also warns of what a step lacks on this machine. That is not an error, since the step runner may run elsewhere.
+func describeSteps(s *screen, c config.Contents) {
+	for i, step := range c.Steps {
+		stored, scope := c.Policy.Steps[i], ""
+		if stored.Selector != "" {
+			scope = " on nodes with " + stored.Selector
+		}
+		if step.At == ebbv1.StepPoint_STEP_POINT_MOVE {
+			scope += ", for workloads with ebb.before-move: " + step.Name
+		}
+		s.result("the step %s at %s%s: %s, timeout %s, %s", step.Name, words.Enum(step.At), scope, step.Action, words.Duration(step.Timeout), words.Count(stored.Retries, "retry"))
+		if err := step.Action.Check(); err != nil {
+			s.note("warning: the step %s could not run on this machine: %v", step.Name, err)
 		}
 	}
 }

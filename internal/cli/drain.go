@@ -71,7 +71,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
 	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
 	if err == nil {
-		err = c.local.start(ctx, deadlineProcess)
+		err = c.local.start(ctx, deadlineProcess, steprunnerProcess)
 	}
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 // attach continues with a request that an earlier run of the same command has sent.
 func (c *connection) attach(ctx context.Context, r *ebbv1.DrainRequest, answer *ebbv1.Accepted, detach bool) error {
 	c.note("request %s was accepted %s ago, and is not sent again", answer.RequestId, words.Duration(time.Since(answer.At.AsTime())))
-	if err := c.local.start(ctx, nodewatcherProcess, jobwatcherProcess, deadlineProcess); err != nil {
+	if err := c.local.start(ctx, nodewatcherProcess, jobwatcherProcess, deadlineProcess, steprunnerProcess); err != nil {
 		return err
 	}
 	if detach {

@@ -32,7 +32,10 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.server, err = natsd.Start(natsd.Config{Dir: dir, Guests: t.hosts}, s.log); !errors.Is(err, natsd.ErrInUse) {
+	if s.server, err = natsd.Start(natsd.Config{Dir: dir, Guests: t.hosts}, s.log); err == nil {
+		s.policy, err = t.localPolicy(cmd, dir)
+		return err
+	} else if !errors.Is(err, natsd.ErrInUse) {
 		return err
 	}
 	if s.hostURL = natsd.GuestURL(dir); s.hostURL != "" && !t.hosts {

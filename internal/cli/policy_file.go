@@ -8,6 +8,7 @@ import (
 
 	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/services/coordinator"
+	"github.com/ebb/ebb/services/steprunner"
 )
 
 // policyFile is the file of --config. The zero policyFile stands for none.
@@ -46,4 +47,10 @@ func (f policyFile) hangups() <-chan os.Signal {
 func (f policyFile) runCoordinator(ctx context.Context, c coordinator.Config) error {
 	c.Policy, c.PolicyFile, c.Reload = f.Policy, f.path, f.hangups()
 	return coordinator.Run(ctx, c)
+}
+
+// runStepRunner runs a step runner that has this policy.
+func (f policyFile) runStepRunner(ctx context.Context, c steprunner.Config) error {
+	c.Policy, c.PolicyFile, c.Reload = f.Contents, f.path, f.hangups()
+	return steprunner.Run(ctx, c)
 }

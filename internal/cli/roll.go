@@ -124,7 +124,7 @@ func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
 		c.note("roll %s was accepted %s ago, and is not sent again", r.Id, words.Duration(time.Since(earlier.At.AsTime())))
 	}
 	// The services that move allocs end with stop. The others are needed to store the last results.
-	if err := cmp.Or(c.local.start(ctx, nodewatcherProcess), c.local.start(stop, jobwatcherProcess, deadlineProcess)); err != nil {
+	if err := cmp.Or(c.local.start(ctx, nodewatcherProcess), c.local.start(stop, jobwatcherProcess, deadlineProcess, steprunnerProcess)); err != nil {
 		return err
 	}
 	job.started()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/ebb/ebb/services/deadline"
 	"github.com/ebb/ebb/services/jobwatcher"
 	"github.com/ebb/ebb/services/nodewatcher"
+	"github.com/ebb/ebb/services/steprunner"
 )
 
 // process is one of the parts that ebb serve can run.
@@ -32,9 +34,10 @@ const (
 	jobwatcherProcess  process = "jobwatcher"
 	deadlineProcess    process = "deadline"
 	coordinatorProcess process = "coordinator"
+	steprunnerProcess  process = "steprunner"
 )
 
-var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess}
+var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess, steprunnerProcess}
 
 // stack runs the services, and perhaps the NATS server, that live in this process.
 type stack struct {
@@ -59,6 +62,9 @@ type stack struct {
 
 	// pageConn is the live page's connection to NATS. It is nil until connectPage has run.
 	pageConn atomic.Pointer[nats.Conn]
+
+	// runningSteps is locked while the step runner runs.
+	runningSteps sync.Mutex
 
 	running []process
 	group   errgroup.Group
@@ -85,7 +91,7 @@ func (s *stack) stop() error {
 // start runs the services that are not running yet. Each gets its own connection, as it would in its own process.
 func (s *stack) start(ctx context.Context, services ...process) error {
 	for _, name := range services {
-		if slices.Contains(s.running, name) {
+		if slices.Contains(s.running, name) || name == steprunnerProcess && !s.deployed && len(s.policy.Steps) == 0 {
 			continue
 		}
 		s.running = append(s.running, name)
@@ -121,11 +127,28 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 		return jobwatcher.Run(ctx, jobwatcher.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case deadlineProcess:
 		return deadline.Run(ctx, deadline.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
+	case steprunnerProcess:
+		s.runningSteps.Lock()
+		defer s.runningSteps.Unlock()
+		return s.policy.runStepRunner(ctx, steprunner.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case coordinatorProcess:
+		ctx, cancel := s.outlastStepRunner(ctx)
+		defer cancel()
 		return s.policy.runCoordinator(ctx, coordinator.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics, BatchInterval: s.batchInterval})
 	default:
 		panic("not a service: " + name)
 	}
+}
+
+// outlastStepRunner returns a context that ends when ctx has ended and the step runner has left, so that its last results are stored.
+func (s *stack) outlastStepRunner(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		s.runningSteps.Lock()
+		defer s.runningSteps.Unlock()
+		cancel()
+	})
+	return longer, cancel
 }
 
 // advertised returns the address of NATS for the bridge's record in the cluster, or "" if it is to keep none.

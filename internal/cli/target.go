@@ -23,6 +23,7 @@ type target struct {
 	clusterFlags
 	nats    natsFlags
 	data    string
+	config  string
 	timeout time.Duration
 	// scratch is a temporary directory that replaces data when no state is to be kept.
 	scratch string
@@ -38,6 +39,7 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	t.nats.add(flags, natsUsage)
 	t.clusterFlags.add(cmd, "run ebb in this process instead of using a deployed one, for this kind of cluster")
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
+	flags.StringVar(&t.config, "config", "", "with --cluster: the policy `FILE`, whose limits and steps then apply; --data remembers it")
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
@@ -58,7 +60,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
 	if t.kind == "" {
-		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "api-rate", "adopt-cluster", "kubeconfig", "context", "ignore-deployed"); err != nil {
+		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "config", "api-rate", "adopt-cluster", "kubeconfig", "context", "ignore-deployed"); err != nil {
 			return err
 		}
 	}

@@ -96,7 +96,7 @@ func (c *Contents) parse(data []byte) error {
 		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
 		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
 		"reboots":                     func(n *yaml.Node) error { return readReboots(n, policy) },
-		"steps":                       each(c.readStep),
+		"steps":                       each(func(n *yaml.Node) error { return c.readStep(n, data) }),
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -12,7 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/state"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // SettleTime is how long a file has to stay the same before it is judged, so that a writer can finish.
@@ -91,7 +91,7 @@ func (f *File) judge(complete bool) (accepted bool) {
 	if err == nil && isEmpty(f.seen.data) {
 		err = fmt.Errorf("%s is empty; for a policy with no limits and no triggers, write {} and then a line with three dots (...)", f.path)
 	} else if err == nil && !complete {
-		err = f.checkComplete(contents.Policy)
+		err = f.checkComplete(contents)
 	}
 	if f.Err = err; err == nil {
 		f.Contents, f.accepted = contents, f.seen.data
@@ -109,16 +109,16 @@ func isEmpty(data []byte) bool {
 var endMarker = regexp.MustCompile(`(?m)^\.\.\.(\s|$)`)
 
 // checkComplete refuses a valid file that may be only the first part of what was being written. Most first parts of a policy are valid.
-func (f *File) checkComplete(policy *ebbv1.Policy) error {
+func (f *File) checkComplete(next Contents) error {
 	var sign string
-	switch dropped := state.DroppedLimits(f.Policy, policy); {
+	switch dropped := state.DroppedLimits(f.Policy, next.Policy); {
 	case endMarker.Match(f.seen.data):
 		return nil
 	case endMarker.Match(f.accepted):
 		sign = "it has lost its last line of three dots"
 	case len(dropped) > 0:
 		sign = "it no longer has " + strings.Join(dropped, ", ")
-	case bytes.HasPrefix(f.accepted, f.seen.data) && !proto.Equal(f.Policy, policy):
+	case bytes.HasPrefix(f.accepted, f.seen.data) && (!proto.Equal(f.Policy, next.Policy) || !reflect.DeepEqual(f.Steps, next.Steps)):
 		sign = "it is only the first part of what it was"
 	default:
 		return nil

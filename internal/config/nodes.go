@@ -37,6 +37,10 @@ func readMap(n *yaml.Node, known fields, required ...string) error {
 		key := pair[0].Value
 		switch {
 		case known[key] == nil:
+			// Without a space after its colon, a key runs on into its value, which may be a secret.
+			if name, _, found := strings.Cut(key, ":"); found {
+				key = name + ":..."
+			}
 			return errorAt(pair[0], "unknown key %q; the keys here are %s", words.Clip(key, 60), keys)
 		case seen[key]:
 			return errorAt(pair[0], "%s is given twice", key)

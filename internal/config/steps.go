@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"regexp"
@@ -22,7 +23,8 @@ const (
 	callTimeout    = 30 * time.Second
 )
 
-func (c *Contents) readStep(n *yaml.Node) error {
+// readStep reads one step. source is the text of the whole file.
+func (c *Contents) readStep(n *yaml.Node, source []byte) error {
 	if len(c.Steps) == maxSteps {
 		return errorAt(n, "this is step %d, and the limit is %d", maxSteps+1, maxSteps)
 	}
@@ -37,7 +39,7 @@ func (c *Contents) readStep(n *yaml.Node) error {
 	err := readMap(n, fields{
 		"name": into(&s.Name, parseStepName), "at": into(&s.At, parsePoint), "selector": into(&stored.Selector, parseSelector),
 		"timeout": into(&timeout, parsePositiveDuration), "retries": into(&stored.Retries, parseCount),
-		"command":    func(n *yaml.Node) error { return readCommand(n, &command.Text) },
+		"command":    func(n *yaml.Node) error { return readCommand(n, source, &command.Text) },
 		"pass_env":   each(func(n *yaml.Node) error { return readVariableName(n, &command.PassEnv) }),
 		"http":       func(n *yaml.Node) error { return readMap(n, targetFields(&call.Target), "url") },
 		"prometheus": func(n *yaml.Node) error { return readPrometheus(n, &prometheus) },
@@ -89,17 +91,29 @@ func parsePoint(text string) (ebbv1.StepPoint, error) {
 }
 
 // readCommand does not quote the command in an error, since it may hold a secret.
-func readCommand(n *yaml.Node, to *string) error {
+func readCommand(n *yaml.Node, source []byte, to *string) error {
 	switch {
 	case n.Kind != yaml.ScalarNode:
 		return errorAt(n, "write the command as one text, which /bin/sh runs")
 	case n.Tag == nullTag || strings.TrimSpace(n.Value) == "":
 		return errorAt(n, "command is empty")
-	case n.Style&yaml.TaggedStyle != 0 || strings.ContainsRune(n.Value, 0):
-		// YAML would drop the first word of "!grep -q x file".
-		return errorAt(n, "this command has a NUL character, or begins with a ! and is not in quotes")
+	case n.Style&yaml.TaggedStyle != 0 || firstRune(n, source) == '!':
+		// YAML takes the ! of "! pgrep backup" for a tag and drops it, which would reverse the result.
+		return errorAt(n, "this command begins with a !, so it must be in quotes")
+	case strings.ContainsRune(n.Value, 0):
+		return errorAt(n, "this command has a NUL character")
 	}
 	return into(to, func(text string) (string, error) { return text, nil })(n)
+}
+
+// firstRune returns the character at which a node begins in source, or 0.
+func firstRune(n *yaml.Node, source []byte) rune {
+	if lines := bytes.Split(source, []byte("\n")); n.Line <= len(lines) {
+		if line := bytes.Runes(lines[n.Line-1]); n.Column <= len(line) {
+			return line[n.Column-1]
+		}
+	}
+	return 0
 }
 
 func readVariableName(n *yaml.Node, to *[]string) error {

@@ -89,7 +89,9 @@ func (p Prometheus) ask(ctx context.Context, query string) (series []model.Metri
 	}
 	// With no time given, Prometheus goes by its own clock.
 	value, warnings, _, err := v1.NewAPI(client).Query(ctx, query, time.Time{})
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
+		err = fmt.Errorf("it is over the limit of %d MiB", maxAnswerBytes>>20)
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	} else if refusal, ok := errors.AsType[*v1.Error](err); ok {
 		err = errors.New(strings.TrimSuffix(refusal.Msg+": "+refusal.Detail, ": "))

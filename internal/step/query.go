@@ -36,8 +36,9 @@ func (q Query) Check(at ebbv1.StepPoint) error {
 }
 
 // expand replaces each variable with its value, escaped so that it matches only itself.
-func (q Query) expand(values map[string]string) (_ string, err error) {
-	return queryToken.ReplaceAllStringFunc(string(q), func(token string) string {
+func (q Query) expand(values map[string]string) (string, error) {
+	var err error
+	expanded := queryToken.ReplaceAllStringFunc(string(q), func(token string) string {
 		parts := queryToken.FindStringSubmatch(token)
 		operator, text := parts[1], parts[2]
 		if token == "$" || strings.HasPrefix(text, "`") && reference.MatchString(text) {
@@ -56,7 +57,8 @@ func (q Query) expand(values map[string]string) (_ string, err error) {
 			}
 			return escape(value, operator != "")
 		})
-	}), err
+	})
+	return expanded, err
 }
 
 // escape returns value as it is written between single or double quotes. PromQL's escapes are Go's.
