@@ -27,6 +27,7 @@ func newConfig() *cobra.Command {
 				s := newScreen(cmd)
 				describePolicy(s, contents.Policy)
 				describeSteps(s, contents)
+				describeTargets(s, contents.Notify)
 			}
 			return usageError(err)
 		}),

@@ -65,6 +65,9 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 	if err := l.syncMirror(ctx, bridgeProcess, coordinatorProcess); l == nil || err != nil {
 		return err
 	}
+	if err := l.startNotifier(ctx); err != nil {
+		return err
+	}
 	suspended, err := l.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
 	// A drain's risks depend on the cluster's defaults, which the coordinator may not have read yet.
 	for len(suspended.GetDrains()) > 0 && suspended.MirrorProblem != "" {
@@ -149,16 +152,17 @@ func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
 	}
 }
 
-// noticeTimeout limits the wait for the bridge to record a drain's ending on its node.
-const noticeTimeout = 10 * time.Second
+// conditionTimeout limits the wait for the bridge to record a drain's ending on its node.
+const conditionTimeout = 10 * time.Second
 
 // finish keeps the services running until they have cleaned up after the ended drains that match query:
-// extra copies from a surge are removed, each ending is recorded in the cluster, and no roll steers any more.
+// extra copies from a surge are removed, each ending is recorded in the cluster, no roll steers any more, and the notices are sent.
 func (l *localEbb) finish(ctx context.Context, query *ebbv1.StatusQuery) {
 	if l != nil {
 		l.awaitSurgeRollback(ctx, query)
-		l.awaitNotices(ctx, query)
+		l.awaitConditions(ctx, query)
 		l.awaitSteeringEnd(ctx)
+		l.awaitNotices(ctx)
 	}
 }
 
@@ -180,8 +184,8 @@ func (l *localEbb) awaitSurgeRollback(ctx context.Context, query *ebbv1.StatusQu
 	}
 }
 
-func (l *localEbb) awaitNotices(ctx context.Context, query *ebbv1.StatusQuery) {
-	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
+func (l *localEbb) awaitConditions(ctx context.Context, query *ebbv1.StatusQuery) {
+	ctx, cancel := context.WithTimeout(ctx, conditionTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
 		reply, err := l.status(ctx, query)

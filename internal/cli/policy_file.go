@@ -8,6 +8,7 @@ import (
 
 	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/services/coordinator"
+	"github.com/ebb/ebb/services/notifier"
 	"github.com/ebb/ebb/services/steprunner"
 )
 
@@ -53,4 +54,10 @@ func (f policyFile) runCoordinator(ctx context.Context, c coordinator.Config) er
 func (f policyFile) runStepRunner(ctx context.Context, c steprunner.Config) error {
 	c.Policy, c.PolicyFile, c.Reload = f.Contents, f.path, f.hangups()
 	return steprunner.Run(ctx, c)
+}
+
+// runNotifier runs a notifier that has this policy.
+func (f policyFile) runNotifier(ctx context.Context, c notifier.Config) error {
+	c.Policy, c.PolicyFile, c.Reload = f.Contents, f.path, f.hangups()
+	return notifier.Run(ctx, c)
 }

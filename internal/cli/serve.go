@@ -58,6 +58,7 @@ Every flag has an environment variable: --batch-interval is EBB_BATCH_INTERVAL.`
 		{deadlineProcess, "Report drains that have reached their deadline", ""},
 		{coordinatorProcess, "Answer requests, commit moves and end drains", " --batch-interval 20ms"},
 		{steprunnerProcess, "Run the steps of the policy: commands, HTTP calls and Prometheus queries", " --config policy.yaml"},
+		{notifierProcess, "Send events to the policy's HTTP targets", " --config policy.yaml"},
 	} {
 		cmd.AddCommand(serveCommand([]process{p.name}, &cobra.Command{
 			Use: string(p.name), Short: p.short, Example: "  ebb serve " + string(p.name) + p.example,
@@ -93,8 +94,8 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the minimum time between the coordinator's commits")
 	}
-	if slices.Contains(processes, coordinatorProcess) || slices.Contains(processes, steprunnerProcess) {
-		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits, triggers and steps")
+	if slices.Contains(processes, coordinatorProcess) || slices.Contains(processes, steprunnerProcess) || slices.Contains(processes, notifierProcess) {
+		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits, triggers, steps and notices")
 	}
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`, and on loopback the live page")
 	flags.StringSliceVar(&f.pageHosts, "page-hosts", nil, "serve the page beyond loopback too, with no login, to browsers that use these host `NAMES`")

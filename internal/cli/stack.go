@@ -21,6 +21,7 @@ import (
 	"github.com/ebb/ebb/services/deadline"
 	"github.com/ebb/ebb/services/jobwatcher"
 	"github.com/ebb/ebb/services/nodewatcher"
+	"github.com/ebb/ebb/services/notifier"
 	"github.com/ebb/ebb/services/steprunner"
 )
 
@@ -35,9 +36,10 @@ const (
 	deadlineProcess    process = "deadline"
 	coordinatorProcess process = "coordinator"
 	steprunnerProcess  process = "steprunner"
+	notifierProcess    process = "notifier"
 )
 
-var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess, steprunnerProcess}
+var allServices = []process{bridgeProcess, nodewatcherProcess, jobwatcherProcess, deadlineProcess, coordinatorProcess, steprunnerProcess, notifierProcess}
 
 // stack runs the services, and perhaps the NATS server, that live in this process.
 type stack struct {
@@ -131,6 +133,8 @@ func (s *stack) run(ctx context.Context, name process, nc *nats.Conn, ready func
 		s.runningSteps.Lock()
 		defer s.runningSteps.Unlock()
 		return s.policy.runStepRunner(ctx, steprunner.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
+	case notifierProcess:
+		return s.policy.runNotifier(ctx, notifier.Config{NATS: nc, Log: log, Ready: ready, Replicas: s.replicas, Metrics: s.metrics})
 	case coordinatorProcess:
 		ctx, cancel := s.outlastStepRunner(ctx)
 		defer cancel()

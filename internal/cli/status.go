@@ -122,9 +122,12 @@ func (c *connection) addUnreadyReasons(ctx context.Context, reply *ebbv1.StatusR
 	if c.local != nil {
 		return
 	}
-	names := []string{string(natsProcess), streams.RecordNote}
+	names := []string{string(natsProcess), streams.RecordNote, streams.TargetsNote}
 	for _, name := range allServices {
 		names = append(names, string(name))
+	}
+	if reply.NotifyTargets > 0 && streams.UnreadyReason(ctx, c.nc, streams.NotifierPresent) == "" {
+		reply.Notes = append(reply.Notes, "the policy has notify targets, and no notifier has any; run 'ebb serve notifier' with the same --config")
 	}
 	for _, reason := range streams.UnreadyReasons(ctx, c.nc, names...) {
 		repeats := func(known string) bool { return known != "" && strings.Contains(reason, known) }

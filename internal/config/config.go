@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/ebb/ebb/internal/core/notifier"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/step"
 	"github.com/ebb/ebb/internal/words"
@@ -33,7 +34,8 @@ const (
 type Contents struct {
 	Policy *ebbv1.Policy
 	// Steps has the definition of each of Policy.Steps, in the same order.
-	Steps []step.Step
+	Steps  []step.Step
+	Notify []notifier.Target
 }
 
 // Load reads a policy file. Its errors have the file, the line and the cause.
@@ -96,6 +98,7 @@ func (c *Contents) parse(data []byte) error {
 		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
 		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
 		"reboots":                     func(n *yaml.Node) error { return readReboots(n, policy) },
+		"notify":                      each(c.readNotifyTarget),
 		"steps":                       each(func(n *yaml.Node) error { return c.readStep(n, data) }),
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)

@@ -118,7 +118,7 @@ func (f *File) checkComplete(next Contents) error {
 		sign = "it has lost its last line of three dots"
 	case len(dropped) > 0:
 		sign = "it no longer has " + strings.Join(dropped, ", ")
-	case bytes.HasPrefix(f.accepted, f.seen.data) && (!proto.Equal(f.Policy, next.Policy) || !reflect.DeepEqual(f.Steps, next.Steps)):
+	case bytes.HasPrefix(f.accepted, f.seen.data) && (!proto.Equal(f.Policy, next.Policy) || !reflect.DeepEqual(f.Steps, next.Steps) || !reflect.DeepEqual(f.Notify, next.Notify)):
 		sign = "it is only the first part of what it was"
 	default:
 		return nil

@@ -1,6 +1,7 @@
 package notifier
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/core/notifier"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/webhook"
 )
 
 // board shows how the targets are doing: in the log, in the metrics, and to ebb status. It outlasts the sessions.

@@ -2,6 +2,7 @@ package notifier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -15,6 +16,7 @@ import (
 	"github.com/ebb/ebb/internal/config"
 	"github.com/ebb/ebb/internal/core/notifier"
 	"github.com/ebb/ebb/internal/service"
+	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/store/streams"
 )
 

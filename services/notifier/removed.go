@@ -2,6 +2,7 @@ package notifier
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 

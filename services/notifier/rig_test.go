@@ -94,7 +94,9 @@ func (r *rig) emit(subject string, nodes ...string) {
 }
 
 // note returns what ebb status would show.
-func (r *rig) note() string { return streams.UnreadyReason(r.Context(), r.js.Conn(), streams.TargetsNote) }
+func (r *rig) note() string {
+	return streams.UnreadyReason(r.Context(), r.js.Conn(), streams.TargetsNote)
+}
 
 // process is a running notifier.
 type process struct {

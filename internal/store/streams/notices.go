@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb/internal/limits"
@@ -91,4 +93,20 @@ func KeepNotice(ctx context.Context, nc *nats.Conn, msg jetstream.Msg) error {
 	defer cancel()
 	_, err := nc.RequestWithContext(ctx, msg.Reply(), []byte("+WPI"))
 	return err
+}
+
+// TargetCaughtUp reports whether a target is known to have had its notice of every event in the log.
+func TargetCaughtUp(ctx context.Context, js jetstream.JetStream, name string) bool {
+	log, logErr := Lookup(ctx, js, wire.Log)
+	events, err := Lookup(ctx, js, wire.Events)
+	if cmp.Or(logErr, err) != nil {
+		return false
+	}
+	last, logErr := LastMessage(ctx, log, wire.EventPrefix+">")
+	copied, _, err := (&Copies{own: events}).Last(ctx)
+	if cmp.Or(logErr, err) != nil || last != nil && copied < last.Sequence {
+		return false
+	}
+	consumer, err := events.Consumer(ctx, targetPrefix+name)
+	return err == nil && consumer.CachedInfo().NumPending == 0 && consumer.CachedInfo().NumAckPending == 0
 }

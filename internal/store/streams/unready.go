@@ -20,7 +20,7 @@ const (
 	// TargetsNote does the same for a notifier's note on the targets that fail, and NotifierPresent for any notifier that has targets.
 	TargetsNote     = "targets"
 	NotifierPresent = "notifying"
-	maxReason  = 1024
+	maxReason       = 1024
 )
 
 // UnreadyResponder answers for one process while it is not ready.
