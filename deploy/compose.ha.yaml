@@ -40,6 +40,7 @@ services:
   jobwatcher: *service
   deadline: *service
   coordinator: *service
+  steprunner: *service
   cli:
     environment: *client
 

@@ -88,6 +88,10 @@ services:
     <<: *service
     command: [serve, coordinator]
 
+  steprunner:
+    <<: *service
+    command: [serve, steprunner]
+
   # This service runs the command line, logged in as the operator.
   cli:
     <<: *container

@@ -22,7 +22,8 @@ func TestTheChartPassesLintAndRefusesBadValues(t *testing.T) {
 		args := []string{command, testenv.Source("deploy/helm/ebb"), "--kube-version", "1.34.3", "--set", "image.name=ebb," + values}
 		return testenv.Start(t, "", []string{"HOME=" + t.TempDir()}, "helm", append(args, more...)...)
 	}
-	helm("lint", "agent.enabled=true,server.node=n1,tlsSecret=tls", "--strict").Exits(0)
+	helm("lint", "agent.enabled=true,server.node=n1,tlsSecret=tls,policySecret=hooks", "--strict").Exits(0)
+	helm("template", "policySecret=hooks").Exits(0).Says("{name: policy-secret, mountPath: /etc/ebb/secrets}", `{name: policy-secret, secret: {secretName: "hooks"}}`)
 	for values, want := range map[string]string{
 		"image.name=":                        "give image.name",
 		"agent.enable=true":                  "'enable' not allowed",

@@ -23,6 +23,8 @@ func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 		t.Error("a label names a node")
 	}
 
+	s.start("steprunner")
+	page += s.monitor.metricsSay("steprunner", `ebb_ready{service="steprunner"} 1`)
 	rules, err := os.ReadFile(testenv.Source("deploy/prometheus/alerts.yaml"))
 	testenv.Check(t, err)
 	for _, name := range nonEmpty(t, "metrics in the alerts", regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1)) {

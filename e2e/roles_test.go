@@ -26,7 +26,7 @@ var mayPublish = [][]string{
 
 var internalSubjects = []string{
 	"drain.complete", "drain.accepted", "drain.revoked", "alloc.transition", "node.transition",
-	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline",
+	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline", "gate.runner", "gate.ended", "ebb.from.operator.=.gate.runner",
 	"ebb.mirror.head", "ebb.mirror.node.x", "ebb.log.state.head", "ebb.log.event.drain.complete.1",
 	"$JS.API.STREAM.DELETE.EBB_EVENTS", "$JS.API.STREAM.UPDATE.EBB_EVENTS", "$JS.API.STREAM.PURGE.EBB_EVENTS", "$JS.API.STREAM.CREATE.MINE",
 	"$JS.EBB.API.CONSUMER.CREATE.EBB_LOG.x", "$JS.EBB.COPY.observer.x",
@@ -66,7 +66,7 @@ func TestNoRoleGetsPastItsPermissionsByWayOfAReply(t *testing.T) {
 	}
 	inside := s.connectAs("ebb")
 	var unseen []*nats.Subscription
-	for _, subject := range []string{"drain.complete", "alloc.transition", "drain.request", "drain.cancel", "ebb.mirror.node.x", "ebb.log.event.drain.complete.1"} {
+	for _, subject := range []string{"drain.complete", "alloc.transition", "drain.request", "drain.cancel", "gate.runner", "ebb.mirror.node.x", "ebb.log.event.drain.complete.1"} {
 		unseen = append(unseen, subscribe(inside, subject))
 	}
 

@@ -1,4 +1,4 @@
-# This job runs ebb's five services and NATS in one task. docs/install.md has the steps.
+# This job runs ebb's services and NATS in one task. docs/install.md has the steps.
 
 variable "binary" {
   description = "The path of ebb on each node."
@@ -57,6 +57,9 @@ job "ebb" {
     task "ebb" {
       driver = var.driver
 
+      # ebb gives the steps that are running a few seconds to end.
+      kill_timeout = "10s"
+
       config {
         command = var.binary
         args = [
@@ -108,6 +111,17 @@ job "ebb" {
         change_signal = "SIGHUP"
         data          = <<-END
           {{ with nomadVar "nomad/jobs/ebb/ebb" }}{{ .policy }}{{ end }}
+        END
+      }
+
+      # This variable is optional. The policy names each of its items as {env: NAME}. A change restarts the task.
+      template {
+        destination = "secrets/policy.env"
+        env         = true
+        data        = <<-END
+          {{ if nomadVarExists "nomad/jobs/ebb/ebb/ebb" }}{{ with nomadVar "nomad/jobs/ebb/ebb/ebb" }}{{ range .Tuples }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}{{ end }}
         END
       }
 

@@ -51,6 +51,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy in force is not what a coordinator's file says ({{ $labels.kind }}). See ebb status, or that coordinator's log.
+      - alert: EbbStepRunnerHasAProblem
+        expr: max by (kind) (ebb_steprunner_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A step runner cannot run the steps of its policy file as they are written ({{ $labels.kind }}). See its log.
       - alert: EbbRequestsWait
         expr: sum(ebb_input_lag_messages{stream="EBB_REQUESTS"}) > 0
         for: 5m

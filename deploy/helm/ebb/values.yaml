@@ -8,8 +8,10 @@ image:
   # The names of Secrets.
   pullSecrets: []
 
-# The policy file, with limits, triggers and reboots. A change takes effect without a restart.
+# The policy file, with limits, triggers, steps and reboots. A change takes effect without a restart.
 policy: {}
+# A Secret for the policy to refer to. Its key KEY is {file: /etc/ebb/secrets/KEY}.
+policySecret: ""
 
 # The volume with ebb's state and passwords. It is kept when the release is uninstalled.
 storage:
@@ -24,7 +26,7 @@ rbac:
   # The permission to patch pods, which only a surge needs.
   surge: true
 
-# One pod runs ebb's five services and NATS.
+# One pod runs ebb's services and NATS.
 server:
   # If the volume cannot move between nodes, name a node here. ebb then stays on that node through its drains and reboots.
   node: ""

@@ -67,12 +67,18 @@ spec:
             - {name: data, mountPath: /var/lib/ebb}
             # With a subPath, the file would not follow changes to the ConfigMap.
             - {name: policy, mountPath: /etc/ebb/policy}
+            {{- if .Values.policySecret }}
+            - {name: policy-secret, mountPath: /etc/ebb/secrets}
+            {{- end }}
             {{- if .Values.tlsSecret }}
             - {name: tls, mountPath: /etc/ebb/tls}
             {{- end }}
       volumes:
         - {name: data, persistentVolumeClaim: {claimName: ebb}}
         - {name: policy, configMap: {name: ebb-policy}}
+        {{- with .Values.policySecret }}
+        - {name: policy-secret, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
