@@ -3,7 +3,7 @@
 #   docker compose -f deploy/compose.yaml up --build --wait
 #   docker compose -f deploy/compose.yaml run --rm cli drain node-1
 #
-# The live page is at http://localhost:8080.
+# The live page is at http://localhost:8080. Log in as observer, whose password 'ebb password observer' prints in the container nats.
 # docs/deploy.md has the variables, and the override files.
 name: ebb
 
@@ -53,6 +53,8 @@ services:
       <<: *environment
       # Any process can serve the live page. This one does, because it never has a second copy to compete for the port.
       EBB_PAGE_HOSTS: localhost,127.0.0.1
+      # With EBB_API=true, the same port has the HTTP API.
+      EBB_API:
     ports: ["127.0.0.1:${EBB_PORT:-4222}:4222", "127.0.0.1:${EBB_PAGE_PORT:-8080}:8080"]
     volumes: ["data:/data", "secrets:/secrets"]
 

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -68,9 +69,17 @@ func (p project) completions() int {
 	return strings.Count(p.compose("run --rm cli events --no-follow --json").Exits(0).HideOutput().Stdout(), `"subject":"drain.complete"`)
 }
 
+// get requests a path of the published HTTP port as the observer, and prints the first line of the reply that has the text.
+func (p project) get(path, text string) *testenv.Process {
+	p.Helper()
+	password := strings.TrimSpace(p.compose("exec -T nats ebb password observer").Exits(0).HideOutput().Stdout())
+	script := `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET %s HTTP/1.0\r\nHost: localhost\r\nAuthorization: Basic %s\r\n\r\n' "$1" "$2" >&3; grep -m1 "$3" <&3`
+	return p.docker.Run(nil, "bash", "-c", script, "get", path, base64.StdEncoding.EncodeToString([]byte("observer:"+password)), text).Exits(0)
+}
+
 func TestPackagingCompose(t *testing.T) {
 	testenv.WithDocker(t, func(docker *testenv.Docker) {
-		p := project{T: t, docker: docker, source: checkout(t)}.with("compose.yaml", "GO_IMAGE="+testenv.GoImage)
+		p := project{T: t, docker: docker, source: checkout(t)}.with("compose.yaml", "GO_IMAGE="+testenv.GoImage, "EBB_API=true")
 		testenv.Go(t, p.source, nil, "mod", "vendor")
 		p.single()
 		p.with("compose.ha.yaml").replicated()
@@ -80,8 +89,8 @@ func TestPackagingCompose(t *testing.T) {
 func (p project) single() {
 	p.compose("up --build --wait").AwaitBuild()
 	p.compose("run --rm cli drain node-1").Exits(0).Says("node-1: complete")
-	p.docker.Run(nil, "bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /events HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; grep -m1 data: <&3`).
-		Exits(0).Says(`"drained":1`)
+	p.get("/events", "data:").Says(`"drained":1`)
+	p.get("/v1/nodes/node-1/check", "safe").Says(`"safe":true`)
 	p.isLockedDown()
 	p.issuesLogins()
 	p.survivesAKill("node-2", "coordinator", "bridge", "nats")

@@ -56,6 +56,7 @@ func TestThePageIsReadOnlyAndKeepsToLoopback(t *testing.T) {
 		r, err := http.NewRequestWithContext(t.Context(), method, s.services["deadline"].URL(), nil)
 		testenv.Check(t, err)
 		r.Host = host
+		r.SetBasicAuth("observer", s.Password("observer"))
 		response, err := http.DefaultClient.Do(r)
 		testenv.Check(t, err)
 		testenv.Check(t, response.Body.Close())

@@ -10,6 +10,12 @@ variable "driver" {
   default     = "exec"
 }
 
+variable "api" {
+  description = "Whether to serve the HTTP API on the port http, which has no TLS."
+  type        = bool
+  default     = false
+}
+
 job "ebb" {
   group "ebb" {
     # ebb leaves a node after the other services.
@@ -65,7 +71,7 @@ job "ebb" {
         args = [
           "serve", "--cluster=nomad",
           "--config=${NOMAD_TASK_DIR}/policy.yaml",
-          "--listen=${NOMAD_ADDR_nats}", "--http=${NOMAD_ADDR_http}",
+          "--listen=${NOMAD_ADDR_nats}", "--http=${NOMAD_ADDR_http}", "--api=${var.api}",
           "--data=${NOMAD_ALLOC_DIR}/data/state",
           "--agent-identity=${NOMAD_NAMESPACE}/ebb-agent",
         ]

@@ -58,7 +58,7 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 		f.passwordFile = filepath.Join(f.secrets, filepath.Base(f.user))
 	}
 	f.user = cmp.Or(f.user, os.Getenv("NATS_USER"))
-	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
+	f = f.withTLSFromEnv()
 	password, err := f.readPassword()
 	if errors.Is(err, fs.ErrNotExist) && f.secrets != "" && f.user == natsd.OwnUser {
 		// The embedded server may not have generated the password yet. Logins fail with this placeholder until it has.
@@ -87,13 +87,22 @@ func (f natsFlags) security(log zerolog.Logger) ([]nats.Option, error) {
 			return f.user, cmp.Or(current, password)
 		}))
 	}
+	return append(options, f.tlsOptions()...), nil
+}
+
+func (f natsFlags) withTLSFromEnv() natsFlags {
+	f.ca, f.cert, f.key = cmp.Or(f.ca, os.Getenv("NATS_CA")), cmp.Or(f.cert, os.Getenv("NATS_CERT")), cmp.Or(f.key, os.Getenv("NATS_KEY"))
+	return f
+}
+
+func (f natsFlags) tlsOptions() (options []nats.Option) {
 	if f.ca != "" {
 		options = append(options, nats.RootCAs(f.ca))
 	}
 	if f.cert != "" {
 		options = append(options, nats.ClientCert(f.cert, f.key))
 	}
-	return options, nil
+	return options
 }
 
 // credsFile returns the credentials file to log in with, if any.

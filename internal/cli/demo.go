@@ -14,6 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/internal/weblogin"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
@@ -109,11 +110,12 @@ func (c *connection) patchForever(ctx context.Context, address string, stepTime 
 	if len(hosts) == 0 {
 		return exitf(exitUsage, "--http %q is not a loopback HOST:PORT, such as 127.0.0.1:8080", address)
 	}
-	url, err := c.local.stack.serveHTTP(ctx, address, page.Handler(hosts, c.local.stack.askOverview))
+	logins := weblogin.NewPool(c.local.stack.log)
+	url, err := c.local.stack.serveHTTP(ctx, address, page.Handler(hosts, logins))
 	if err != nil {
 		return err
 	}
-	if err := c.local.stack.connectPage(ctx); err != nil {
+	if err := c.local.stack.acceptLogins(ctx, logins); err != nil {
 		return err
 	}
 	if err := c.local.start(ctx, allServices...); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/store"
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -117,7 +118,7 @@ func (c *connection) tail(ctx context.Context, all bool, write func(bus.Event) e
 }
 
 func (s *screen) printEventJSON(event bus.Event) error {
-	data, err := compactJSON(event.Message)
+	data, err := wire.CompactJSON(event.Message)
 	if err != nil {
 		return err
 	}

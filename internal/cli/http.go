@@ -10,20 +10,20 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ebb/ebb/internal/api"
 	"github.com/ebb/ebb/internal/page"
-	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/wire"
-	"github.com/ebb/ebb/pkg/bus"
+	"github.com/ebb/ebb/internal/weblogin"
 )
 
 // loopbackNames are the host names by which a browser reaches its own machine.
 var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
 
 // pageHosts returns the host names under which the page is served.
-// The page has no login, so on an address other than loopback only the given names are allowed.
+// The page may have no login, so on an address other than loopback only the given names are allowed.
 func pageHosts(address string, given []string) []string {
 	if host, _, _ := net.SplitHostPort(address); host == "localhost" || net.ParseIP(host).IsLoopback() {
 		return slices.Concat(given, loopbackNames, []string{host})
@@ -31,33 +31,42 @@ func pageHosts(address string, given []string) []string {
 	return given
 }
 
-func (s *stack) askOverview(ctx context.Context, filter string) ([]byte, error) {
-	nc := s.pageConn.Load()
-	if nc == nil {
-		return nil, errors.New("ebb is starting")
-	} else if !nc.IsConnected() {
-		return nil, service.Unreachable(nc)
-	}
-	reply, err := nc.RequestWithContext(ctx, wire.Overview, []byte(filter))
+// acceptLogins lets the page and the API connect to NATS as their callers. An embedded server must have been started first.
+func (s *stack) acceptLogins(ctx context.Context, logins *weblogin.Pool) error {
+	nc, err := s.connect("http")
 	if err != nil {
-		return nil, bus.ErrNoCoordinator
+		return err
 	}
-	return reply.Data, nil
+	transport := s.nats.withTLSFromEnv().tlsOptions()
+	if s.server != nil {
+		transport = []nats.Option{s.server.InProcessWithoutLogin()}
+	}
+	logins.Start(ctx, weblogin.Server{Own: nc, Transport: transport})
+	return nil
 }
 
-// connectPage opens the page's connection to NATS. An embedded server must have been started first.
-func (s *stack) connectPage(ctx context.Context) error {
-	nc, err := s.connect("page")
-	if err == nil {
-		s.pageConn.Store(nc)
-		context.AfterFunc(ctx, nc.Close)
+// checkAPI refuses --api where NATS asks for client certificates. The API would lend its own to callers who have none.
+func (f *serveFlags) checkAPI(embedded bool) error {
+	switch {
+	case !f.api:
+		return nil
+	case f.http == "":
+		return exitf(exitUsage, "--api needs --http")
+	case embedded && f.nats.ca != "" || !embedded && f.nats.withTLSFromEnv().cert != "":
+		return exitf(exitUsage, "--api does not go with client certificates for NATS, because an HTTP request cannot pass on its caller's")
+	default:
+		return nil
 	}
-	return err
 }
 
-func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, profiles bool) http.Handler {
+func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, logins *weblogin.Pool, withAPI, profiles bool) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", page.Handler(hosts, s.askOverview))
+	mux.Handle("/", page.Handler(hosts, logins))
+	if withAPI {
+		mux.Handle(api.Prefix, api.Handler(logins))
+	} else {
+		mux.HandleFunc(api.Prefix, api.Off)
+	}
 	mux.Handle("/healthz", s.board.Handler())
 	mux.Handle("/readyz", s.board.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
@@ -75,7 +84,7 @@ func (s *stack) serveHTTP(ctx context.Context, address string, pages http.Handle
 	if err != nil {
 		return "", fmt.Errorf("--http: %w", err)
 	}
-	server := &http.Server{Handler: pages, ReadHeaderTimeout: 5 * time.Second}
+	server := &http.Server{Handler: pages, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	s.group.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

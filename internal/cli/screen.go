@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -12,9 +10,9 @@ import (
 	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 )
 
@@ -128,19 +126,8 @@ func (s *screen) draw() {
 	}
 }
 
-// compactJSON returns m in protobuf JSON, without the spaces that protojson adds at random.
-func compactJSON(m proto.Message) (json.RawMessage, error) {
-	data, err := protojson.Marshal(m)
-	if err != nil {
-		return nil, err
-	}
-	var compact bytes.Buffer
-	err = json.Compact(&compact, data)
-	return words.PrintableJSON(compact.Bytes()), err
-}
-
 func (s *screen) printJSON(m proto.Message) error {
-	data, err := compactJSON(m)
+	data, err := wire.CompactJSON(m)
 	if err == nil {
 		_, err = fmt.Fprintf(s.stdout, "%s\n", data)
 	}

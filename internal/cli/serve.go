@@ -15,6 +15,7 @@ import (
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/natsd"
+	"github.com/ebb/ebb/internal/weblogin"
 )
 
 // maxBatchInterval is far above any useful value, since every step of a drain waits for one interval.
@@ -30,7 +31,7 @@ type serveFlags struct {
 	server        serverFlags
 	http, config  string
 	agentIdentity string
-	pprof         bool
+	pprof, api    bool
 	pageHosts     []string
 	replicas      int
 	batchInterval time.Duration
@@ -98,7 +99,8 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 		flags.StringVar(&f.config, "config", "", "the policy `FILE`, with limits, triggers, steps and notices")
 	}
 	flags.StringVar(&f.http, "http", "", "serve /healthz, /readyz and /metrics on this `HOST:PORT`, and on loopback the live page")
-	flags.StringSliceVar(&f.pageHosts, "page-hosts", nil, "serve the page beyond loopback too, with no login, to browsers that use these host `NAMES`")
+	flags.StringSliceVar(&f.pageHosts, "page-hosts", nil, "serve the page beyond loopback too, to browsers that use these host `NAMES`")
+	flags.BoolVar(&f.api, "api", false, "serve the HTTP API on the --http address, under /v1/")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles on the --http address, under /debug/pprof/")
 	f.logFlags.add(flags)
 
@@ -150,6 +152,10 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 			return exitf(exitUsage, "--page-hosts takes bare names such as ebb.example.org, and %q is not one", host)
 		}
 	}
+	embedded := processes[0] == natsProcess && f.nats.url == ""
+	if err := f.checkAPI(embedded); err != nil {
+		return err
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -178,19 +184,18 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	services := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return p == natsProcess })
 	// The health checks start before NATS, so that they can report why it is not ready.
 	// Every process is registered now, or /readyz would succeed before all of them have started.
-	embedded := processes[0] == natsProcess && f.nats.url == ""
 	for _, name := range processes {
 		if name != natsProcess || embedded {
 			s.board.Add(string(name))
 		}
 	}
-	hosts := pageHosts(f.http, f.pageHosts)
+	hosts, logins := pageHosts(f.http, f.pageHosts), weblogin.NewPool(s.log)
 	if f.http != "" {
-		url, err := s.serveHTTP(ctx, f.http, s.pages(registry, hosts, f.pprof))
+		url, err := s.serveHTTP(ctx, f.http, s.pages(registry, hosts, logins, f.api, f.pprof))
 		if err != nil {
 			return err
 		}
-		s.log.Info().Str("url", url).Bool("page", len(hosts) > 0).Msg("serving health checks and metrics")
+		s.log.Info().Str("url", url).Bool("page", len(hosts) > 0).Bool("api", f.api).Msg("serving health checks and metrics")
 	}
 	if embedded {
 		if err := f.server.start(ctx, s, kind, address); err != nil {
@@ -200,8 +205,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) 
 	if err := s.start(ctx, services...); err != nil {
 		return err
 	}
-	if len(hosts) > 0 {
-		if err := s.connectPage(ctx); err != nil {
+	if len(hosts) > 0 || f.api {
+		if err := s.acceptLogins(ctx, logins); err != nil {
 			return err
 		}
 	}

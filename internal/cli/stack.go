@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -61,9 +60,6 @@ type stack struct {
 	policy        policyFile
 	replicas      int
 	metrics       prometheus.Registerer
-
-	// pageConn is the live page's connection to NATS. It is nil until connectPage has run.
-	pageConn atomic.Pointer[nats.Conn]
 
 	// runningSteps is locked while the step runner runs.
 	runningSteps sync.Mutex

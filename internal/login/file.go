@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats.go"
@@ -71,4 +72,21 @@ func WithFile(path string) nats.Option {
 		o.InboxPrefix, o.CustomReconnectDelayCB = Inbox(o.Nkey), reconnectDelay
 		return nil
 	}
+}
+
+// WithSeed logs in with the private key of a credentials file. text is the file's JWT, which only a file that ebb has not issued needs.
+// Its error does not quote the key.
+func WithSeed(text, seed string) (nats.Option, error) {
+	pair, err := nkeys.FromSeed([]byte(seed))
+	if err != nil || !strings.HasPrefix(seed, "SU") {
+		return nil, errors.New("it is not the private key of a credentials file")
+	}
+	if _, err := jwt.DecodeUserClaims(text); err == nil && issuedTo(text) == nil {
+		return nats.UserJWTAndSeed(text, seed), nil
+	}
+	key, err := pair.PublicKey()
+	return func(o *nats.Options) error {
+		o.InboxPrefix = Inbox(key)
+		return nats.Nkey(key, pair.Sign)(o)
+	}, err
 }

@@ -78,3 +78,12 @@ func WithTokenFile(path string) nats.Option {
 		})(o)
 	}
 }
+
+// WithToken logs in with a token. Its error does not quote the token.
+func WithToken(token string) (nats.Option, error) {
+	claims, err := ReadClaims(token)
+	return func(o *nats.Options) error {
+		o.InboxPrefix = Inbox(claims.Holder())
+		return nats.Token(token)(o)
+	}, err
+}

@@ -1,14 +1,21 @@
 package page
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/ebb/ebb/internal/weblogin"
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
+	"github.com/ebb/ebb/pkg/bus"
 )
 
 const (
@@ -18,20 +25,24 @@ const (
 	maxFilter  = 256
 )
 
-// Ask gets an encoded overview from the coordinator.
-type Ask func(ctx context.Context, filter string) ([]byte, error)
-
-// feed streams overviews to browsers. Viewers with the same filter share one query to the coordinator per interval.
+// feed streams overviews to browsers. Viewers with the same session and filter share one query to the coordinator per interval.
 type feed struct {
-	ask     Ask
+	logins  *weblogin.Pool
 	viewers chan struct{}
 
 	mu      sync.Mutex
-	answers map[string]func() []byte
+	answers map[query]func() []byte
 	since   time.Time
 }
 
-func newFeed(ask Ask) *feed { return &feed{ask: ask, viewers: make(chan struct{}, maxViewers)} }
+type query struct {
+	session *weblogin.Session
+	filter  string
+}
+
+func newFeed(logins *weblogin.Pool) *feed {
+	return &feed{logins: logins, viewers: make(chan struct{}, maxViewers)}
+}
 
 func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	select {
@@ -45,9 +56,9 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	filter, control, tick := words.Clip(r.URL.Query().Get("node"), maxFilter), http.NewResponseController(w), time.NewTicker(interval)
 	defer tick.Stop()
 	for {
-		data := f.latest(filter)()
+		data, refused := f.next(r, filter)
 		_ = control.SetWriteDeadline(time.Now().Add(10 * interval))
-		if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil {
+		if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil || refused {
 			return
 		}
 		select {
@@ -58,22 +69,47 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (f *feed) latest(filter string) func() []byte {
+// next returns the data of a viewer's next event, and whether the viewer's login is no longer valid.
+func (f *feed) next(r *http.Request, filter string) (data []byte, refused bool) {
+	session, err := f.logins.Open(r)
+	if err != nil {
+		refusal, ok := errors.AsType[*weblogin.Error](err)
+		return problem(err), ok && refusal.Status == http.StatusUnauthorized
+	}
+	defer f.logins.Release(session)
+	return f.latest(query{session, filter})(), false
+}
+
+func (f *feed) latest(q query) func() []byte {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Since(f.since) >= interval*9/10 {
-		f.answers, f.since = map[string]func() []byte{}, time.Now()
+		f.answers, f.since = map[query]func() []byte{}, time.Now()
 	}
-	if f.answers[filter] == nil {
-		f.answers[filter] = sync.OnceValue(func() []byte {
-			ctx, cancel := context.WithTimeout(context.Background(), 2*interval)
-			defer cancel()
-			data, err := f.ask(ctx, filter)
-			if err != nil {
-				data, _ = json.Marshal(map[string]string{"problem": err.Error()})
-			}
-			return data
-		})
+	if f.answers[q] == nil {
+		f.answers[q] = sync.OnceValue(q.ask)
 	}
-	return f.answers[filter]
+	return f.answers[q]
+}
+
+// ask gets an encoded overview from the coordinator, with the viewer's own login.
+func (q query) ask() []byte {
+	ctx, done := q.session.Call(context.Background(), wire.Overview)
+	defer done()
+	limited, cancel := context.WithTimeout(ctx, 2*interval)
+	defer cancel()
+	reply, err := q.session.NATS.RequestWithContext(limited, wire.Overview, []byte(q.filter))
+	switch {
+	case err == nil:
+		return reply.Data
+	case errors.Is(context.Cause(ctx), nats.ErrPermissionViolation):
+		return problem(errors.New("NATS does not let this login ask " + wire.Overview + "; a NATS of your own needs the accounts.conf of this release"))
+	default:
+		return problem(cmp.Or(context.Cause(ctx), bus.ErrNoCoordinator))
+	}
+}
+
+func problem(err error) []byte {
+	data, _ := json.Marshal(map[string]string{"problem": err.Error()})
+	return data
 }

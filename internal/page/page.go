@@ -3,11 +3,15 @@ package page
 
 import (
 	"embed"
+	"errors"
 	"io/fs"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/ebb/ebb/internal/weblogin"
+	"github.com/ebb/ebb/internal/wire"
 )
 
 //go:embed static
@@ -16,13 +20,13 @@ var static embed.FS
 // policy is the Content-Security-Policy. The page may load only its own files, and may run no inline script.
 const policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-// Handler serves the page to browsers that use one of these host names.
+// Handler serves the page to browsers that use one of these host names, and that have a login if NATS needs one.
 // It refuses any other name, to keep another site from reading the page through DNS rebinding.
-func Handler(hosts []string, ask Ask) http.Handler {
+func Handler(hosts []string, logins *weblogin.Pool) http.Handler {
 	files, _ := fs.Sub(static, "static")
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files))
-	mux.Handle("GET /events", newFeed(ask))
+	mux.Handle("GET /events", newFeed(logins))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, err := net.SplitHostPort(r.Host)
 		if err != nil {
@@ -32,9 +36,33 @@ func Handler(hosts []string, ask Ask) http.Handler {
 			http.Error(w, "ebb's page is not served under this host name; see --page-hosts", http.StatusForbidden)
 			return
 		}
+		if !admit(w, r, logins) {
+			return
+		}
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-cache")
 		mux.ServeHTTP(w, r)
 	})
+}
+
+// admit refuses a request whose login may not see the page. It lets one through while NATS cannot check the login, so that the page can say why:
+// the files have no data, and the feed has only what the viewer's own connection is told.
+func admit(w http.ResponseWriter, r *http.Request, logins *weblogin.Pool) bool {
+	session, err := logins.Open(r)
+	if err == nil {
+		defer logins.Release(session)
+		if wire.IsNode(session.Caller) {
+			err = &weblogin.Error{Status: http.StatusForbidden, Cause: "the page shows every node, and a node's login may see only its own"}
+		}
+	}
+	refusal, refused := errors.AsType[*weblogin.Error](err)
+	if !refused || refusal.Status == http.StatusServiceUnavailable {
+		return true
+	}
+	if refusal.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", weblogin.Challenge)
+	}
+	http.Error(w, refusal.Cause, refusal.Status)
+	return false
 }

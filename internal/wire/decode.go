@@ -129,6 +129,17 @@ func (b Body) Encode(m proto.Message) ([]byte, error) {
 	return proto.Marshal(m)
 }
 
+// CompactJSON returns m in protobuf JSON, without the spaces that protojson adds at random.
+func CompactJSON(m proto.Message) (json.RawMessage, error) {
+	data, err := protojson.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	var compact bytes.Buffer
+	err = json.Compact(&compact, data)
+	return words.PrintableJSON(compact.Bytes()), err
+}
+
 // ID finds the id in a JSON request that does not decode, so that its rejection can be matched to it.
 func (b Body) ID() string {
 	for key, value := range members(b.Data) {

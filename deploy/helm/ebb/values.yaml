@@ -30,6 +30,8 @@ rbac:
 server:
   # If the volume cannot move between nodes, name a node here. ebb then stays on that node through its drains and reboots.
   node: ""
+  # Serve the HTTP API on the port 8080 of the Service. That port has no TLS.
+  api: false
   # More variables, such as EBB_PAGE_HOSTS. Every flag has one.
   env: []
   resources:

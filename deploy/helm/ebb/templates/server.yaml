@@ -40,6 +40,9 @@ spec:
             - --config=/etc/ebb/policy/policy.yaml
             - --listen=:4222
             - --data=/var/lib/ebb
+            {{- if $server.api }}
+            - --api
+            {{- end }}
             {{- if .Values.agent.enabled }}
             - --agent-identity={{ .Release.Namespace }}/ebb-agent
             {{- end }}
