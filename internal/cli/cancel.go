@@ -65,6 +65,9 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		query.Node = answer.Nodes[0].Node.Id
 	}
 	restoring := func(node *ebbv1.AcceptedNode) bool { return drains[node.Node.Id].GetRestoring() }
+	progressing := func(node *ebbv1.AcceptedNode) bool {
+		return restoring(node) && (drains[node.Node.Id].Blockers[0].WaitingHelps || drains[node.Node.Id].Blockers[0].Step == "")
+	}
 	for start := time.Now(); ; {
 		reply, err := c.status(ctx, query)
 		if err != nil {
@@ -77,7 +80,9 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		problem := "lifting the cordon"
 		if i >= 0 {
 			waiting := drains[answer.Nodes[i].Node.Id]
-			problem = waiting.Node.Name + ": " + waiting.Blockers[0].Message
+			if problem = waiting.Node.Name + ": " + waiting.Blockers[0].Message; !slices.ContainsFunc(answer.Nodes, progressing) {
+				return exitf(exitFailed, "%s stays cordoned, since %s", waiting.Node.Name, waiting.Blockers[0].Message)
+			}
 		} else if reply.Restoring == 0 || !slices.ContainsFunc(answer.Nodes, func(node *ebbv1.AcceptedNode) bool { return node.DrainId == "" }) {
 			break
 		}

@@ -51,6 +51,7 @@ func (s *screen) printCheck(reply *ebbv1.CheckReply, node string, asJSON bool) e
 		s.result("%s is safe to switch off: %s", node, reply.Reason)
 	case reply.Node != nil || reply.Stale:
 		s.result("%s is not safe to switch off: %s", node, reply.Reason)
+		s.results(blockerLines(reply.Blockers, time.Now()))
 	}
 	switch {
 	case reply.GetSafe():

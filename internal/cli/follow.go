@@ -37,7 +37,7 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 	}
 	statuses, progress := c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
-	ended, complete := map[string]bool{}, 0
+	ended, complete, hasSteps := map[string]bool{}, 0, false
 	// heardAt is when there last was an event, or a drain of the request was open.
 	heardAt := time.Now()
 	for len(ended) < int(answer.Total) {
@@ -54,7 +54,7 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 				}
 			case *ebbv1.DrainEnded:
 				if state.HasRequest(m.Requests, answer.RequestId) && !ended[m.Node.Id] {
-					ended[m.Node.Id] = true
+					ended[m.Node.Id], hasSteps = true, hasSteps || len(m.EmptySteps) > 0
 					c.show(nil)
 					c.results(endingLines(m))
 					if m.Phase == ebbv1.Phase_PHASE_COMPLETE && (counts == nil || counts(m)) {
@@ -79,13 +79,43 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 			return c.stoppedFollowing(ctx, answer, open)
 		}
 	}
+	var stepsErr error
+	if hasSteps {
+		stepsErr = c.awaitEmptySteps(ctx, answer)
+	}
 	if answer.Total > 1 {
 		c.result("%d of %d nodes drained", complete, answer.Total)
 	}
 	if complete < int(answer.Total) {
 		return &exitError{code: exitFailed}
 	}
-	return nil
+	return stepsErr
+}
+
+// awaitEmptySteps waits for the policy's steps on the nodes that a request has emptied, since the caller may switch them off next.
+func (c *connection) awaitEmptySteps(ctx context.Context, answer *ebbv1.Accepted) error {
+	for start := time.Now(); ; {
+		reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId})
+		if err != nil {
+			return err
+		}
+		held := slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.AwaitsStep == "" })
+		i := slices.IndexFunc(held, func(d *ebbv1.DrainStatus) bool { return d.Blockers[0].WaitingHelps || d.Blockers[0].Step == "" })
+		if i < 0 {
+			for _, d := range held {
+				c.results(slices.Concat([]string{d.Node.Name + ": " + d.Blockers[0].Message}, remedyLines("  ", d.Blockers[0])))
+				err = &exitError{code: exitFailed}
+			}
+			return err
+		}
+		problem := held[i].Node.Name + ": " + held[i].Blockers[0].Message
+		if time.Since(start) >= quietTime {
+			c.wait(problem)
+		}
+		if !retry.Sleep(ctx, pollInterval) {
+			return gaveUp(ctx, "the drain is complete, and its steps have not passed; "+problem)
+		}
+	}
 }
 
 // canProceed reports whether a drain is not paused by the --max-failures of its request.

@@ -33,6 +33,7 @@ func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) 
 	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
 		lines = append(lines, "Capacity was judged by CPU and memory alone: a drain also waits for any other replacement that cannot be placed.")
 	}
+	lines = append(lines, planGateLines(plan.Nodes, len(plan.Nodes) > fewNodes || roll != nil)...)
 	for _, warning := range plan.Warnings {
 		lines = append(lines, "warning: "+warning)
 	}
@@ -40,6 +41,23 @@ func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) 
 		lines = append(lines, rollPlanLines(plan, roll)...)
 	}
 	return append(lines, planSummary(plan))
+}
+
+// planGateLines says what the plan assumes of steps. With list it first lists the gates of all nodes, each once.
+func planGateLines(nodes []*ebbv1.NodePlan, list bool) (lines []string) {
+	steps := false
+	for _, node := range nodes {
+		for _, gate := range node.Gates {
+			if line := "- " + gate.Message; list && len(lines) < maxInFull && !slices.Contains(lines, line) {
+				lines = append(lines, line)
+			}
+			steps = steps || gate.Step != ""
+		}
+	}
+	if steps {
+		lines = append(lines, "No step of the policy was run: the plan takes each to pass at once.")
+	}
+	return lines
 }
 
 func rollPlanLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
@@ -106,7 +124,11 @@ func nodePlanLines(node *ebbv1.NodePlan) []string {
 	for _, job := range node.Jobs {
 		rows = append(rows, []string{job.Job, words.Count(job.Allocs, "alloc"), treatmentWords(job), healthWords(job)})
 	}
-	return slices.Concat([]string{headline}, table("  ", rows), blockerLines(node.Blockers, time.Now()))
+	// A window that outlasts the deadline is among the blockers too.
+	gates := slices.DeleteFunc(slices.Clone(node.Gates), func(gate *ebbv1.Blocker) bool {
+		return slices.ContainsFunc(node.Blockers, func(b *ebbv1.Blocker) bool { return b.Message == gate.Message })
+	})
+	return slices.Concat([]string{headline}, table("  ", rows), blockerLines(slices.Concat(gates, node.Blockers), time.Now()))
 }
 
 func treatmentWords(job *ebbv1.JobPlan) string {

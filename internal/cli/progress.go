@@ -45,7 +45,7 @@ func (p *progress) update(drains []*ebbv1.DrainStatus, now time.Time) {
 	p.show(lines)
 }
 
-// writeBlockers prints only the warnings and the long waits of drains, as a roll needs.
+// writeBlockers prints only the warnings, the gates and the long waits of drains, as a roll needs.
 func (p *progress) writeBlockers(drains []*ebbv1.DrainStatus, now time.Time) {
 	p.writeChanges(drains, now, false)
 }
@@ -82,7 +82,7 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFu
 		}
 		for _, blocker := range d.Blockers {
 			message, messageDelay, remedyDelay := blocker.Message, quietTime, longWait
-			if !inFull {
+			if !inFull && blocker.Step == "" && blocker.Reason != ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW {
 				messageDelay = longWait
 			}
 			if !blocker.WaitingHelps {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mattn/go-runewidth"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -134,6 +135,8 @@ func blockerWords(b *ebbv1.Blocker, now time.Time) string {
 	suffix := ""
 	if !b.WaitingHelps {
 		suffix = "; waiting will not help"
+	} else if b.Step != "" && b.Until.AsTime().After(now) {
+		suffix = "; it is run again in " + words.Duration(b.Until.AsTime().Sub(now))
 	}
 	if b.Since == nil {
 		return b.Message + suffix
@@ -168,6 +171,13 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 		}
 	}
 	list("forced", e.Forced)
+	var overridden []string
+	for _, gate := range e.Overridden {
+		overridden = append(overridden, explain.Overridden(gate))
+	}
+	if len(overridden) > 0 {
+		lines = append(lines, "  overridden: "+strings.Join(overridden, ", "))
+	}
 	list("not seen to exit", e.Unconfirmed)
 	list("left running", e.Exempt)
 	list("had not left", e.Remaining)
@@ -265,6 +275,14 @@ func detail(d *ebbv1.DrainStatus, now time.Time) []string {
 	lines = append(lines, fmt.Sprintf("  drain %s of node %s", d.DrainId, d.Node.Id))
 	for _, moment := range d.Timeline {
 		lines = append(lines, "    "+timelineLine(moment, now))
+	}
+	for _, g := range d.Gates {
+		if g.Step.Output != "" {
+			lines = append(lines, "  the end of the output of "+explain.StepName(g)+":")
+			for line := range strings.Lines(g.Step.Output) {
+				lines = append(lines, "    "+strings.TrimRight(line, "\r\n"))
+			}
+		}
 	}
 	return lines
 }

@@ -140,7 +140,7 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 		"days": func(n *yaml.Node) error {
 			err := each(func(n *yaml.Node) error {
 				var days []uint32
-				err := into(&days, parseDays)(n)
+				err := into(&days, state.ParseDays)(n)
 				for _, day := range days {
 					if !slices.Contains(w.Days, day) {
 						w.Days = append(w.Days, day)
@@ -153,6 +153,6 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 			}
 			return err
 		},
-		"from": into(&w.From, parseTimeOfDay), "to": into(&w.To, parseTimeOfDay), "timezone": into(&w.Timezone, parseZone),
+		"from": into(&w.From, state.ParseTimeOfDay), "to": into(&w.To, state.ParseTimeOfDay), "timezone": into(&w.Timezone, state.ParseZone),
 	}, "from", "to")
 }

@@ -51,53 +51,6 @@ func parseShare(text string) (*ebbv1.Share, error) {
 	return &ebbv1.Share{Amount: n, Percent: percent}, nil
 }
 
-// parseDays reads days and ranges of them, with commas: "mon-thu, Saturday".
-func parseDays(text string) (days []uint32, err error) {
-	for part := range strings.SplitSeq(text, ",") {
-		from, to, isRange := strings.Cut(part, "-")
-		if !isRange {
-			to = from
-		}
-		first, last := weekday(from), weekday(to)
-		if first < 0 || last < 0 {
-			return nil, errors.New("is not a day such as mon or Monday, or a range such as mon-fri")
-		}
-		for day := first; day <= first+(last-first+7)%7; day++ {
-			days = append(days, uint32(day%7))
-		}
-	}
-	return days, nil
-}
-
-func weekday(text string) time.Weekday {
-	text = strings.ToLower(strings.TrimSpace(text))
-	for day := time.Sunday; day <= time.Saturday; day++ {
-		if len(text) >= 3 && strings.HasPrefix(strings.ToLower(day.String()), text) {
-			return day
-		}
-	}
-	return -1
-}
-
-func parseTimeOfDay(text string) (minutes uint32, err error) {
-	if text == "24:00" {
-		return 0, nil
-	}
-	t, err := time.Parse("15:04", text)
-	if err != nil {
-		return 0, errors.New("is not a time of day such as 06:00 or 22:30")
-	}
-	return uint32(t.Hour()*60 + t.Minute()), nil
-}
-
-func parseZone(text string) (string, error) {
-	// The local time zone is refused, because it could change when a coordinator on another machine becomes the leader.
-	if _, err := time.LoadLocation(text); err != nil || text == "Local" || text == "localtime" {
-		return "", errors.New("is not a time zone such as Europe/Berlin or UTC")
-	}
-	return text, nil
-}
-
 func parseSelector(text string) (string, error) {
 	selector, err := state.ParseSelector(text)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -18,7 +19,11 @@ const (
 	orderKey       = SettingPrefix + "order"
 	surgeKey       = SettingPrefix + "surge"
 	keepCopyKey    = SettingPrefix + "keep-copy"
+	BeforeMoveKey  = SettingPrefix + "before-move"
+	WindowKey      = SettingPrefix + "window"
 	maxWarnings    = 5
+	// maxGateBytes is more than a valid step name or window has, so a value that is clipped to it stays invalid.
+	maxGateBytes = 2 * state.MaxWindowBytes
 )
 
 // ApplySettings applies ebb's settings to a job. Later layers override earlier ones. An invalid setting leaves the
@@ -63,8 +68,13 @@ func ApplySettings(job *ebbv1.Job, layers ...map[string]string) {
 			if job.SparesLastCopy = err == nil && !keep; err != nil {
 				warn("%s is %q, which is neither true nor false; using true", key, words.Clip(value, 40))
 			}
+		case key == BeforeMoveKey:
+			// The rules hold the job's moves if this value or the next is invalid.
+			job.BeforeMove = words.Clip(value, maxGateBytes)
+		case key == WindowKey:
+			job.Window = words.Clip(value, maxGateBytes)
 		case strings.HasPrefix(key, SettingPrefix):
-			warn("%q is none of %s, %s, %s and %s, so it is ignored", words.Clip(key, 40), keepCopyKey, maxParallelKey, orderKey, surgeKey)
+			warn("%q is none of %s, %s, %s, %s, %s and %s, so it is ignored", words.Clip(key, 40), BeforeMoveKey, keepCopyKey, maxParallelKey, orderKey, surgeKey, WindowKey)
 		}
 	}
 }

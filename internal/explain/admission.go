@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
@@ -53,10 +55,12 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_LIMIT, "the policy's max_draining is reached, with "+words.Count(c.FleetOut, "node")+" out"+slotsOfEndedRolls(snap)
 	case rules.SpacingNotElapsed:
 		b.Message = "waiting its turn: starts are spaced, and the next is at " + until
+	case rules.OtherStartsFirst:
+		b.Message = "waiting its turn: starts are spaced, and another node waits for its start steps"
 	case rules.NoWindowLongEnough:
 		b.Reason, b.WaitingHelps, b.Message = ebbv1.BlockReason_BLOCK_REASON_WINDOW, false, "no window of the policy is long enough for its deadline"
 	case rules.WindowClosed:
-		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_WINDOW, "the next window that its deadline fits in opens at "+until
+		b.Reason, b.Message, b.Until = ebbv1.BlockReason_BLOCK_REASON_WINDOW, "the next window that its deadline fits in opens at "+until, timestamppb.New(wait.Until)
 	case rules.NodeNotMarked:
 		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL, "marking the node as scheduled"
 	}

@@ -43,6 +43,8 @@ func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 		return Pause(rules.PausesOf(snap, d))
 	case snap.Reached(d.DueAt):
 		return waitForWatcher(d.DueAt, "time is up; waiting for the deadline service to announce it")
+	case rules.CurrentGate(snap, d.Node.Id) != nil && (state.HasSlot(d) || !state.Open(d)):
+		return GateBlocker(snap, rules.CurrentGate(snap, d.Node.Id))
 	case snap.Mirror.Result(step.GetSerial()).GetNodeNeeded():
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_NODE_NEEDED, step.At, snap.Mirror.Result(step.Serial).Detail)
 	case step != nil:
@@ -194,12 +196,21 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 	first := func(reason rules.Denial) int {
 		return slices.IndexFunc(denials, func(denial rules.Denial) bool { return denial.Has(reason) })
 	}
+	var gate *ebbv1.Blocker
+	for i, a := range allocs {
+		// The copy whose step has been run says more than those that wait for their turn.
+		if gate == nil || rules.MoveGate(snap, a).GetStep().GetRuns() > 0 && gate.WaitingHelps {
+			gate = cmp.Or(moveGateBlocker(snap, d, a, denials[i], since), gate)
+		}
+	}
 	switch surge := surgeBlocker(snap, d, job, allocs, since); {
 	case slices.Contains(denials, 0) || len(eval.ToSurge(job.Id)) > 0:
 		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
 	case first(rules.BatchMayFinish) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_BATCH, d.StartedAt,
 			fmt.Sprintf("%s is batch work, and may finish: %s running", job.Name, words.Count(len(allocs), "alloc"))), allocs...)
+	case gate != nil:
+		return gate
 	case first(rules.ClusterDraining) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
 			"the cluster's own drainer is at work on the node, and moves "+job.Name), allocs...)

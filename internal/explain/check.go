@@ -36,6 +36,9 @@ func Check(snap state.Snapshot, q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 			rules.Busy:            "it runs " + words.List(namesOf(busy)),
 			rules.Safe:            "it is cordoned and empty",
 		}[safety]
+		if g := rules.EmptyGate(snap, node.Id); safety == rules.Safe && g != nil {
+			reply.Safe, reply.Reason, exempt = new(false), "it is cordoned and empty, and has not passed "+StepName(g), nil
+		}
 		for _, a := range exempt {
 			reply.Exempt = append(reply.Exempt, snap.Ref(a))
 		}

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ebb/ebb/internal/rules"
@@ -44,6 +45,9 @@ const OtherClusterRemedy = "use other state, or --adopt-cluster if it is the sam
 // AddRemedies adds to each of a drain's blockers the commands that would end it.
 func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker) []*ebbv1.Blocker {
 	if !state.Open(d) {
+		for _, b := range blockers {
+			b.WaysOut = gateRemedies(snap, d, b)
+		}
 		return blockers
 	}
 	for _, b := range blockers {
@@ -109,6 +113,17 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 			force()
 		}
 	case ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, ebbv1.BlockReason_BLOCK_REASON_OPERATOR:
+		force()
+	case ebbv1.BlockReason_BLOCK_REASON_STEP:
+		if !b.WaitingHelps && b.Step != "" {
+			again("run the step again", "--update")
+		}
+		again("skip every step and stop everything now, whatever the budgets say", "--now")
+	case ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW:
+		if b.Until != nil && !b.WaitingHelps {
+			hours := int(b.Until.AsTime().Sub(snap.Now).Hours()) + 2
+			again("wait for the window", "--update", "--deadline", strconv.Itoa(hours)+"h")
+		}
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")

@@ -14,7 +14,7 @@ import (
 )
 
 // Timeline returns what has happened to a drain, in order. A drain that has ended no longer lists its allocs.
-func Timeline(d *ebbv1.Drain) (moments []*ebbv1.Moment) {
+func Timeline(d *ebbv1.Drain, gates []*ebbv1.Gate) (moments []*ebbv1.Moment) {
 	add := func(at *timestamppb.Timestamp, what string) {
 		if at != nil {
 			moments = append(moments, &ebbv1.Moment{At: at, What: what})
@@ -47,6 +47,9 @@ func Timeline(d *ebbv1.Drain) (moments []*ebbv1.Moment) {
 		if add(first, job+": began to leave"); !slices.ContainsFunc(departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
 			add(last, job+": "+words.Count(len(departures), "alloc")+" gone")
 		}
+	}
+	for _, g := range gates {
+		add(g.Step.EndedAt, StepName(g)+": "+words.Enum(g.Step.State))
 	}
 	add(d.EmptiedAt, "empty")
 	add(d.PausedAt, "paused")

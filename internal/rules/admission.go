@@ -19,6 +19,8 @@ type Candidate struct {
 	Cordoned, MaxCordoned int
 	// InRoll is set if a roll has given the node its slot. The request's failures, concurrency and zones then no longer hold it.
 	InRoll bool
+	// Starting counts those of Out that wait for their start steps.
+	Starting int
 }
 
 // WaitReason is why a scheduled drain may not start.
@@ -33,6 +35,7 @@ const (
 	TriggerLimitReached
 	FleetLimitReached
 	SpacingNotElapsed
+	OtherStartsFirst
 	NoWindowLongEnough
 	WindowClosed
 	NodeNotMarked
@@ -57,7 +60,7 @@ func Admit(snap state.Snapshot, c Candidate) *Wait {
 		return &Wait{Reason: TooManyFailures}
 	case !c.InRoll && s.GetConcurrency() > 0 && c.Out >= int(s.Concurrency):
 		return &Wait{Reason: ConcurrencyReached}
-	case !c.InRoll && c.Out > 0 && d.Zone != s.GetZone() && s.GetLastStartedAt() != nil:
+	case !c.InRoll && c.Out > 0 && d.Zone != s.GetZone() && (s.GetLastStartedAt() != nil || c.Starting > 0):
 		return &Wait{Reason: OtherZoneFirst}
 	case c.MaxCordoned > 0 && c.Cordoned >= c.MaxCordoned:
 		return &Wait{Reason: TriggerLimitReached}
@@ -65,6 +68,9 @@ func Admit(snap state.Snapshot, c Candidate) *Wait {
 		return &Wait{Reason: FleetLimitReached}
 	case snap.Now.Before(spaced):
 		return &Wait{SpacingNotElapsed, spaced}
+	case c.Starting > 0 && max(spacingOf(snap, s), policy.GetSpacing().AsDuration()) > 0:
+		// The spacing counts from the start of that drain.
+		return &Wait{Reason: OtherStartsFirst}
 	}
 	switch opening := policy.Opening(snap.Now, d.TimeAllowed); {
 	case opening.IsZero():

@@ -23,12 +23,22 @@ const (
 	PinnedToNode
 	// OwnCopyMoving: it is one of ebb's own copies, and another of those is still moving.
 	OwnCopyMoving
+	// NodeGated: a step at the point "cordoned" has not passed on its node.
+	NodeGated
+	// UnknownStep: its job names a move step that the policy does not have.
+	UnknownStep
+	// StepFailed: its move step has failed.
+	StepFailed
+	// OutsideWindow: its job's window is closed, or is not valid.
+	OutsideWindow
 	// OverBudget: its budget has no copy to spare, or it is its owner's last healthy copy.
 	OverBudget
 	// NoSlotForRunning: it is a bad copy that still runs, and its budget has no free slot.
 	NoSlotForRunning
 	// AwaitsSurge: its job has to keep its full count, and no extra copy is healthy yet.
 	AwaitsSurge
+	// AwaitsStep: its move step has not passed. This reason is given only when no other applies.
+	AwaitsStep
 )
 
 // Has reports whether any of these reasons applies.

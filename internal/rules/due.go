@@ -70,7 +70,7 @@ func nextDue(snap state.Snapshot, d *ebbv1.Drain) time.Time {
 		return detachEnd(d)
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING || d.Deadline == nil || d.PausedAt != nil:
 		return time.Time{}
-	case state.Cordoned(d) && len(Remaining(snap, d)) == 0:
+	case state.Cordoned(d) && len(Remaining(snap, d)) == 0 && CordonedGate(snap, d) == nil:
 		return time.Time{}
 	case d.ForcedAt != nil:
 		_, end := ForcedWait(snap, d)

@@ -14,9 +14,9 @@ import (
 // Evaluator decides on stops one after another, and counts each that it grants against the later ones. The jobwatcher, the coordinator and the
 // bridge all use it. It is valid for as long as its snapshot does not change.
 type Evaluator struct {
-	snap     state.Snapshot
-	inFlight func(allocID string) bool
-	gates    map[string]Gate
+	snap       state.Snapshot
+	inFlight   func(allocID string) bool
+	conditions map[string]StopConditions
 	// staying has, for each node, a test for the allocs that its drain does not stop.
 	staying map[string]func(*ebbv1.Alloc) bool
 	// These cache the budgets of jobs, of job versions, and of the cluster.
@@ -24,13 +24,16 @@ type Evaluator struct {
 	// alwaysClosed caches the answers of neverOpens, by budget id. ownJobs is nil until one of ebb's own copies is checked.
 	alwaysClosed map[string]bool
 	ownJobs      []string
+	// windowClosed caches whether a job's window is closed, by the window's text.
+	windowClosed map[string]bool
 }
 
 // NewEvaluator returns an Evaluator that counts an alloc as stopped if inFlight is true for it.
 func NewEvaluator(snap state.Snapshot, inFlight func(allocID string) bool) *Evaluator {
 	return &Evaluator{
-		snap: snap, inFlight: inFlight, gates: map[string]Gate{}, staying: map[string]func(*ebbv1.Alloc) bool{},
+		snap: snap, inFlight: inFlight, conditions: map[string]StopConditions{}, staying: map[string]func(*ebbv1.Alloc) bool{},
 		budgets: map[string]*Budget{}, versions: map[string]*Budget{}, shared: map[string]*Budget{}, alwaysClosed: map[string]bool{},
+		windowClosed: map[string]bool{},
 	}
 }
 
@@ -42,14 +45,14 @@ func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	}
 	if e.staying[a.NodeId] == nil {
 		exempt, returns := Exempt(e.snap, d), Returns(e.snap, d)
-		e.gates[a.NodeId], e.staying[a.NodeId] = GateOf(e.snap, a.NodeId), func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
+		e.conditions[a.NodeId], e.staying[a.NodeId] = StopConditionsOf(e.snap, a.NodeId), func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
 	}
 	if e.staying[a.NodeId](a) || len(Guards(d, a)) > 0 {
 		return Verdict{Denial: NotItsTurn}
 	}
-	gate := e.gates[a.NodeId]
-	gate.stopBatch = gate.stopBatch && reaches(d, (*ebbv1.DrainRequest).GetStopBatch, a)
-	return gate.Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
+	conditions := e.conditions[a.NodeId]
+	conditions.stopBatch = conditions.stopBatch && reaches(d, (*ebbv1.DrainRequest).GetStopBatch, a)
+	return conditions.Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
 }
 
 // SharedBudget returns one of the cluster's own budgets, less the stops that have been granted.
@@ -87,9 +90,14 @@ func (e *Evaluator) Check(a *ebbv1.Alloc) Denial {
 	if state.Terminating(a) || e.inFlight(a.Id) {
 		return AlreadyStopping
 	}
+	return cmp.Or(e.checkBeforeStep(a), AwaitsStep.unless(e.passedStep(a)))
+}
+
+// checkBeforeStep is Check without the alloc's move step, which is run only when nothing else is in the way.
+func (e *Evaluator) checkBeforeStep(a *ebbv1.Alloc) Denial {
 	verdict := e.Verdict(a)
 	if verdict.Unconditional {
-		return 0
+		return e.gateObstacles(a)
 	}
 	if denial := verdict.Denial | e.obstacles(a); denial != 0 {
 		return denial
@@ -112,10 +120,10 @@ func (e *Evaluator) countStop(a *ebbv1.Alloc) {
 	}
 }
 
-// obstacles returns the reasons, other than a gate or a budget, that keep a on its node until the drain is forced.
+// obstacles returns the reasons, other than its verdict, its budget or a step that has yet to pass, that keep a on its node until the drain is forced.
 func (e *Evaluator) obstacles(a *ebbv1.Alloc) Denial {
 	return Obstructed.unless(a.Obstacle == "") | NoCapacity.unless(!Unplaceable(e.snap, a)) |
-		PinnedToNode.unless(!Pinned(e.snap, a)) | OwnCopyMoving.unless(e.MovingPartOfEbb(a) == nil)
+		PinnedToNode.unless(!Pinned(e.snap, a)) | OwnCopyMoving.unless(e.MovingPartOfEbb(a) == nil) | e.gateObstacles(a)
 }
 
 func (e *Evaluator) checkBudgets(a *ebbv1.Alloc) Denial {

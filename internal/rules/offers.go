@@ -22,6 +22,15 @@ const (
 // Offer reports whether a may be offered a stop now, and if so counts it as stopped. The budget may open before
 // the cluster answers, so every rule that the cluster does not enforce must allow the stop.
 func (e *Evaluator) Offer(a *ebbv1.Alloc) bool {
+	if !e.mayOffer(a) || !e.passedStep(a) {
+		return false
+	}
+	e.countStop(a)
+	return true
+}
+
+// mayOffer reports whether only its move step, if it has one, can keep a from being offered a stop.
+func (e *Evaluator) mayOffer(a *ebbv1.Alloc) bool {
 	snap := e.snap
 	if !snap.Mirror.Has(ebbv1.Feature_FEATURE_ENFORCED_BUDGETS) || state.Terminating(a) || e.inFlight(a.Id) {
 		return false
@@ -33,11 +42,7 @@ func (e *Evaluator) Offer(a *ebbv1.Alloc) bool {
 	// While copies start or stop, the budget is about to open, and the cluster may count a new copy sooner than ebb does.
 	stalled := b.Stopping+b.Unproven == 0 && snap.Now.Sub(snap.State.Drain(a.NodeId).AdvancedAt.AsTime()) >= offerWait
 	surging := b.surged > 0 || WillSurge(snap, a) || snap.State.Surges.Of(a.JobId) != nil
-	if surging || !stalled && !e.neverOpens(b) || e.obstacles(a) != 0 || e.LastCopy(a) {
-		return false
-	}
-	e.countStop(a)
-	return true
+	return !surging && (stalled || e.neverOpens(b)) && e.obstacles(a) == 0 && !e.LastCopy(a)
 }
 
 // backsOff reports whether it is too soon for the alloc's next offer. A retry time that is too far ahead comes from a clock that has jumped, and is

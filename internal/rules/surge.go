@@ -115,7 +115,7 @@ func MayAdd(snap state.Snapshot, s *ebbv1.Surge) (may, checkCapacity bool) {
 	covered := CoveredAllocs(snap, s)
 	for _, a := range covered {
 		d := snap.State.Drain(a.NodeId)
-		if d.GetId() != s.DrainIds[a.NodeId] || !GateOf(snap, a.NodeId).open || Forced(d, a.Id) {
+		if d.GetId() != s.DrainIds[a.NodeId] || !StopConditionsOf(snap, a.NodeId).open || Forced(d, a.Id) {
 			return false, false
 		}
 		checkCapacity = checkCapacity || ChecksCapacity(snap, d)

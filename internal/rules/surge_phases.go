@@ -78,6 +78,8 @@ func afterAdding(snap state.Snapshot, s *ebbv1.Surge) SurgeStep {
 		}
 	case !slices.ContainsFunc(CoveredAllocs(snap, s), func(a *ebbv1.Alloc) bool { return !Unplaceable(snap, a) }):
 		// The capacity for their replacements has gone, and the extra copies may be using what other moves wait for.
+	case NewEvaluator(snap, snap.State.InFlight).allGated(CoveredAllocs(snap, s)):
+		// Their window has closed or their step has failed, so the extra copies could wait for days.
 	default:
 		if undo.Failure = surgeFailure(snap, s); undo.Failure == nil {
 			return SurgeStep{}

@@ -22,7 +22,7 @@ func Views(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Drain {
 		v := &ebbv1.Drain{
 			Id: d.Id, Node: d.Node, Phase: d.Phase, Stage: d.Stage, ScheduleId: d.ScheduleId, Requests: d.Requests[i : i+1], Members: members[i : i+1],
 			RequestedAt: cmp.Or(d.Requests[i].At, d.RequestedAt), StartedAt: d.StartedAt, AdvancedAt: d.AdvancedAt, EmptiedAt: cmp.Or(m.EmptiedAt, d.EmptiedAt),
-			Setbacks: d.Setbacks, IdleVolumes: d.IdleVolumes, ShortJobIds: d.ShortJobIds, DeadlineReached: d.DeadlineReached,
+			Setbacks: d.Setbacks, IdleVolumes: d.IdleVolumes, ShortJobIds: d.ShortJobIds, DeadlineReached: d.DeadlineReached, Overridden: d.Overridden,
 			TimeAllowed: m.TimeAllowed, OnDeadline: m.OnDeadline, Deadline: m.Deadline, ForcedAt: m.ForcedAt, PausedAt: m.PausedAt,
 		}
 		// Forcing ends the drain soon, so a request waits for that unless it has asked to fail.
@@ -57,9 +57,9 @@ func AtDeadline(snap state.Snapshot, v *ebbv1.Drain, at time.Time) bool {
 	return v.ForcedAt == nil && v.Phase != ebbv1.Phase_PHASE_SETTLING && v.Deadline != nil && !at.Before(v.Deadline.AsTime()) && !nextDue(snap, v).IsZero()
 }
 
-// Emptied reports whether everything that a view wants moved has left.
+// Emptied reports whether everything that a view wants moved has left, and the steps before that have passed.
 func Emptied(snap state.Snapshot, v *ebbv1.Drain) bool {
-	return len(Remaining(snap, v)) == 0 && !slices.ContainsFunc(v.Departures, func(departure *ebbv1.Departure) bool { return !departure.Left })
+	return len(Remaining(snap, v)) == 0 && CordonedGate(snap, v) == nil && !slices.ContainsFunc(v.Departures, func(departure *ebbv1.Departure) bool { return !departure.Left })
 }
 
 // Settled reports whether a view that is empty waits for no replacement and no volume.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // The image of ebb has no zone files.
@@ -17,7 +18,8 @@ import (
 // Policy is a stored policy with its time zones and selectors parsed. The zero Policy has no limits.
 type Policy struct {
 	*ebbv1.Policy
-	windows          []window
+	windows          Windows
+	steps            []*Step
 	CompiledTriggers []*Trigger
 }
 
@@ -51,6 +53,9 @@ func CompilePolicy(p *ebbv1.Policy) (*Policy, error) {
 		if errs = append(errs, err); err == nil {
 			policy.CompiledTriggers = append(policy.CompiledTriggers, &Trigger{t, name, selector})
 		}
+	}
+	for _, step := range p.GetSteps() {
+		errs = append(errs, policy.addStep(step))
 	}
 	return policy, errors.Join(errs...)
 }
@@ -146,6 +151,11 @@ func DroppedLimits(from, to *ebbv1.Policy) (keys []string) {
 	} {
 		if limit.had && !limit.has {
 			keys = append(keys, limit.key)
+		}
+	}
+	for _, had := range from.GetSteps() {
+		if !slices.ContainsFunc(to.GetSteps(), func(has *ebbv1.PolicyStep) bool { return has.Spec.GetName() == had.Spec.GetName() }) {
+			keys = append(keys, "the step "+had.Spec.GetName())
 		}
 	}
 	return keys

@@ -24,6 +24,9 @@ func Open(d *ebbv1.Drain) bool { return d != nil && d.Ending == nil }
 // Started reports whether d has left the queue and not ended.
 func Started(d *ebbv1.Drain) bool { return Open(d) && d.Phase != ebbv1.Phase_PHASE_SCHEDULED }
 
+// HasSlot reports whether d counts against limits: it has started, or it waits only for its start steps.
+func HasSlot(d *ebbv1.Drain) bool { return Started(d) || Open(d) && d.HasSlot }
+
 // Cordoned reports whether d has seen its cordon and not ended.
 func Cordoned(d *ebbv1.Drain) bool { return Started(d) && d.Phase != ebbv1.Phase_PHASE_CORDONING }
 

@@ -22,6 +22,7 @@ type State struct {
 	answers map[string]*ebbv1.Answer
 	Surges  Surges
 	Rolls   Rolls
+	Gates   Gates
 	// Rejections has the latest rejections.
 	Rejections Rejections
 	// Refresh is nil unless requests wait for the bridge to ask the cluster about some cordons.
@@ -40,7 +41,7 @@ type State struct {
 func New() *State {
 	return &State{
 		drains: map[string]*ebbv1.Drain{}, started: map[string]bool{}, holds: map[string]*ebbv1.Hold{},
-		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{}, Surges: newSurges(), Rolls: newRolls(),
+		moves: map[string]*ebbv1.Move{}, answers: map[string]*ebbv1.Answer{}, Surges: newSurges(), Rolls: newRolls(), Gates: newGates(),
 		Fleet: &ebbv1.Fleet{}, Policy: &Policy{}, schedules: map[string]*ebbv1.Schedule{}, alarms: map[string]*ebbv1.Alarm{},
 	}
 }
@@ -85,6 +86,9 @@ func (s *State) Put(r *ebbv1.LogRecord) (nodeID, jobID string) {
 		put(s.Rolls.byID, record.Roll.Request.GetId(), record.Roll, !r.Removed)
 	case *ebbv1.LogRecord_RollNode:
 		s.Rolls.putNode(record.RollNode, !r.Removed)
+	case *ebbv1.LogRecord_Gate:
+		g := s.Gates.put(record.Gate, !r.Removed)
+		nodeID, jobID = g.GetNode().GetId(), g.GetJobId()
 	case *ebbv1.LogRecord_Answer:
 		put(s.answers, record.Answer.RequestId, record.Answer, !r.Removed)
 	case *ebbv1.LogRecord_Rejection:

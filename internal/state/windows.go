@@ -17,6 +17,9 @@ type window struct {
 	zone *time.Location
 }
 
+// Windows is a set of weekly windows.
+type Windows []window
+
 type span struct{ from, to time.Time }
 
 // on returns the window's span on the day that is so many days after t, and whether the window opens on that day.
@@ -50,9 +53,9 @@ func (w window) when(reading time.Time) time.Time {
 }
 
 // spans returns the times at which a window is open, from the day before t's to the horizon.
-func (p *Policy) spans(t time.Time) (merged []span) {
+func (ws Windows) spans(t time.Time) (merged []span) {
 	var all []span
-	for _, w := range p.windows {
+	for _, w := range ws {
 		for days := -1; days <= horizon; days++ {
 			if s, opens := w.on(t, days); opens {
 				all = append(all, s)
@@ -73,17 +76,26 @@ func (p *Policy) spans(t time.Time) (merged []span) {
 // Opening returns the first time from t at which a drain may start, so that its deadline falls within the window. allowed is nil for a drain with no
 // deadline. The result is zero if no window is long enough.
 func (p *Policy) Opening(t time.Time, allowed *durationpb.Duration) time.Time {
-	if len(p.windows) == 0 {
+	if allowed == nil {
+		return p.windows.Opening(t, nil)
+	}
+	return p.windows.Opening(t, new(allowed.AsDuration()))
+}
+
+// Opening returns the first time from t at which a window is open and stays so for as long as allowed, or for ever if that is nil.
+// The result is zero if no window is long enough. With no windows, any time is open.
+func (ws Windows) Opening(t time.Time, allowed *time.Duration) time.Time {
+	if len(ws) == 0 {
 		return t
 	}
-	for _, s := range p.spans(t) {
+	for _, s := range ws.spans(t) {
 		start := s.from
 		if t.After(start) {
 			start = t
 		}
 		// Windows repeat each week. A change of the clocks may skip one week's closing but not two, so a span this long never ends.
 		endless := s.to.Sub(s.from) > 15*24*time.Hour
-		if start.Before(s.to) && (endless || allowed != nil && !start.Add(allowed.AsDuration()).After(s.to)) {
+		if start.Before(s.to) && (endless || allowed != nil && !start.Add(*allowed).After(s.to)) {
 			return start
 		}
 	}

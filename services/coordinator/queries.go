@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
-	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -21,7 +20,7 @@ import (
 func (s *shell) subscribe() error {
 	s.queries = make(chan *nats.Msg, 256)
 	for _, subject := range []string{
-		wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.AgentReport, wire.Overview,
+		wire.DrainStatus, wire.DrainCheck, wire.DrainPlan, wire.RollStatus, wire.RollPlan, wire.RollRunner, wire.GateRunner, wire.AgentReport, wire.Overview,
 		wire.FromAnyone(wire.DrainStatus), wire.FromAnyone(wire.DrainCheck), wire.FromAnyone(wire.AgentReport),
 	} {
 		subscription, err := s.NATS.ChanSubscribe(subject, s.queries)
@@ -48,6 +47,8 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 		s.plan(ctx, msg)
 	case wire.RollStatus, wire.RollRunner:
 		s.respond(msg, s.rollReply(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+	case wire.GateRunner:
+		s.respond(msg, s.gateReply(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.AgentReport:
 		s.respond(msg, s.agentReply(origin.Caller, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.Overview:
@@ -89,7 +90,7 @@ func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (
 		if problem != nil {
 			return &ebbv1.CheckReply{Safe: new(false), Reason: problem.Error()}, nil //nolint:nilerr // It is the sender's error.
 		}
-		return explain.Check(s.snapshot(), query), nil
+		return s.loop.Core().Reporter.Check(query, s.Now()), nil
 	}
 	query := &ebbv1.StatusQuery{}
 	problem := body.Decode(query)

@@ -108,6 +108,8 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 		if hold := r.GetHold(); hold != nil {
 			b.steps.track(hold.NodeId)
 			b.statuses.track(hold.NodeId)
+		} else if g := r.GetGate(); g != nil {
+			b.steps.reconsider(g.Node.GetId())
 		} else if move := r.GetMove(); move != nil {
 			b.moves.track(move.AllocId)
 		} else if surge := r.GetSurge(); surge != nil {

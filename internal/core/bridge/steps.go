@@ -149,6 +149,7 @@ func (s *steps) release(task *stepTask, hold *ebbv1.Hold, node *ebbv1.Node) *Cal
 	over := rules.Lifted(hold, node) || node.ClusterDraining || node.ForeignCordon
 	exiting := rules.HoldsCordon(s.Snapshot, node.Id, s.moves.mayHaveStopped)
 	switch {
+	case rules.ReleaseHeld(s.Snapshot, node.Id):
 	case s.Now.Before(task.cordonMayLand):
 		// The earlier call could cordon the node after the uncordon, and would then look like a person's cordon.
 		s.report(&ebbv1.Result{Serial: hold.Step.Serial, NodeId: hold.NodeId, Outcome: ebbv1.Outcome_OUTCOME_RETRYING, Detail: "an earlier call may yet take effect"})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/roll"
@@ -39,6 +40,7 @@ type Coordinator struct {
 	Handler  *intake.Handler
 	Reporter *status.Reporter
 	Rolls    *roll.Rolls
+	Gates    *gates.Gates
 	queues   *admission.Queues
 	drains   *lifecycle.Drains
 	cordons  *lifecycle.Cordons
@@ -66,12 +68,13 @@ type Report struct {
 // New returns a coordinator for a state that is up to date.
 func New(mirror *state.Mirror, stored *state.State, backlog uint64, now time.Time) *Coordinator {
 	t := txn.New(state.Snapshot{Mirror: mirror, State: stored, Now: now})
-	c := &Coordinator{Txn: t, queues: admission.New(t), surges: surge.New(t), backlog: backlog, freshAt: now, sweptAt: now}
-	c.drains, c.cordons, c.moves = lifecycle.New(t, c.surges, c.queues)
+	c := &Coordinator{Txn: t, Gates: gates.New(t), surges: surge.New(t), backlog: backlog, freshAt: now, sweptAt: now}
+	c.queues = admission.New(t, c.Gates)
+	c.drains, c.cordons, c.moves = lifecycle.New(t, c.surges, c.Gates, c.queues)
 	c.queues.Load(c.drains, c.cordons)
-	c.Rolls = roll.New(t, c.queues, c.drains, c.cordons)
-	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons, c.Rolls)
-	c.Reporter = status.New(t, c.Inbox, c.queues, c.Rolls)
+	c.Rolls = roll.New(t, c.queues, c.drains, c.cordons, c.Gates)
+	c.Inbox, c.Handler = intake.New(t, c.queues, c.drains, c.cordons, c.Rolls, c.Gates)
+	c.Reporter = status.New(t, c.Inbox, c.queues, c.Rolls, c.Gates)
 	c.Reporter.PolicyNotes = c.PolicyNotes
 	return c
 }
@@ -101,13 +104,13 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		c.freshAt = now
 	}
 	awaitMirror := !fresh && now.Sub(c.freshAt) < mirrorWait
-	damage.Settle(c.Txn, c.drains, c.Rolls)
+	damage.Settle(c.Txn, c.drains, c.Rolls, c.Gates)
 	// The requests that came while nobody led, such as a cancel or a later deadline, are answered before anything else happens.
 	if c.Inbox.Answer(awaitMirror); c.Head.RequestCursor < c.backlog {
 		return c.Take()
 	}
 	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool { return now.Sub(r.At) > reportLife })
-	if fresh {
+	if c.drains.Touch(c.Gates.TakeResults()...); fresh {
 		c.moves.Retire()
 		takeReports(c, c.nodesChanged)
 		takeReports(c, c.moves.NoteExits)
@@ -125,6 +128,7 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		c.drains.Touch(c.surges.Advance()...)
 		takeReports(c, c.moves.Propose)
 		c.drains.Advance()
+		c.Gates.Grant(c.cordons)
 	}
 	if c.Rolls.Advance(fresh); fresh {
 		c.queues.Admit()
@@ -176,6 +180,7 @@ func (c *Coordinator) sweep() {
 		c.queues.Wake(scheduleID)
 		c.Reporter.AnnounceQueued(c.queues.Next(scheduleID))
 	}
+	c.Reporter.AnnounceStarting()
 	c.noteTagWaits()
 	c.Reporter.Count()
 	c.Inbox.RetireRequests()

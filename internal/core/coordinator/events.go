@@ -61,6 +61,15 @@ func (e RunnerRead) handle(l *Loop) {
 	l.scheduleStep()
 }
 
+// GateRunnerRead is the step runner's report. Only a leader that may act is sent one, and it answers with Effects.GateReply.
+type GateRunnerRead struct{ Report *ebbv1.GateReport }
+
+func (e GateRunnerRead) handle(l *Loop) {
+	if l.out.GateReply = l.core.Gates.Hear(e.Report, l.now.Wall); len(e.Report.Runner.GetClaims())+len(e.Report.Runner.GetResults()) > 0 {
+		l.scheduleStep()
+	}
+}
+
 // Tick has a leader renew its lease, and a standby see whether to take over. The shell sends it several times a second.
 type Tick struct {
 	// LogWaiting is set if the shell has read updates of the log that it has yet to send.

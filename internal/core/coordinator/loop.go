@@ -61,6 +61,8 @@ type Effects struct {
 	RunnerReply *ebbv1.RollReply
 	// AgentReply answers an AgentRead, and is valid for as long.
 	AgentReply *ebbv1.AgentReply
+	// GateReply answers a GateRunnerRead, and is valid for as long.
+	GateReply *ebbv1.GateReply
 	// StepAt is when to send StepDue, by the monotonic clock.
 	StepAt *time.Time
 

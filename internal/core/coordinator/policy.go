@@ -120,6 +120,7 @@ func (c *Coordinator) SetPolicy(policy *ebbv1.Policy) {
 	}
 	c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Policy{Policy: cmp.Or(policy, &ebbv1.Policy{})}})
 	c.queues.WakeAll()
+	c.drains.Touch(c.State.Gates.NodeIDs()...)
 }
 
 // noteLastStart makes a new spacing count from the last start, which is not stored while there is no spacing.

@@ -78,6 +78,13 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 			c.Checkpoint()
 		}
 	}
+	for _, nodeID := range c.State.Gates.NodeIDs() {
+		for _, g := range slices.Concat(c.State.Gates.OfNode(nodeID), c.State.Gates.OfAllocsOn(nodeID)) {
+			shift(&g.Since, &g.Step.RetryAt, &g.Step.EndedAt, &g.Step.NotYetSince)
+			c.SaveGate(g)
+			c.Checkpoint()
+		}
+	}
 	for _, alarm := range slices.SortedFunc(c.State.Alarms(), func(a, b *ebbv1.Alarm) int { return cmp.Compare(a.NodeId, b.NodeId) }) {
 		shift(&alarm.RetryAt)
 		c.SaveAlarm(alarm, false)

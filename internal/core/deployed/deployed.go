@@ -66,6 +66,9 @@ func RestrictionsOf(stored *state.State) (r Restrictions) {
 	if windows := len(stored.Policy.GetWindows()); windows > 0 {
 		r.Limits = append(r.Limits, words.Count(windows, "maintenance window"))
 	}
+	if steps := len(stored.Policy.GetSteps()); steps > 0 {
+		r.Limits = append(r.Limits, words.Count(steps, "step"))
+	}
 	return r
 }
 

@@ -16,8 +16,8 @@ import (
 // Watcher is the jobwatcher.
 type Watcher struct {
 	watcher.Follower
-	// gates has the last gate of each draining node. While a gate is unchanged, a change on the node concerns only one job.
-	gates map[string]rules.Gate
+	// conditions has the last stop conditions of each draining node. While those are unchanged, a change on the node concerns only one job.
+	conditions map[string]rules.StopConditions
 	// budgets has the cluster's budgets to look at in the next Poll.
 	budgets map[string]bool
 	resync  state.ResyncCursor
@@ -29,7 +29,7 @@ type Watcher struct {
 
 // New returns a jobwatcher that has seen nothing.
 func New() *Watcher {
-	return &Watcher{Follower: watcher.NewFollower(), gates: map[string]rules.Gate{}, budgets: map[string]bool{}, reportedNodes: map[string]bool{}, reportedJobs: map[string]bool{}}
+	return &Watcher{Follower: watcher.NewFollower(), conditions: map[string]rules.StopConditions{}, budgets: map[string]bool{}, reportedNodes: map[string]bool{}, reportedJobs: map[string]bool{}}
 }
 
 // NewShared returns a jobwatcher on a snapshot that its caller keeps up to date. The caller reports changes with Touch. Its messages are never lost,
@@ -68,7 +68,7 @@ func (j *Watcher) ApplyLog(u state.LogUpdate) {
 // reconsider has every job on these nodes checked again.
 func (j *Watcher) reconsider(nodeIDs []string) {
 	for _, nodeID := range nodeIDs {
-		delete(j.gates, nodeID)
+		delete(j.conditions, nodeID)
 		j.DirtyNodes[nodeID] = true
 	}
 }
@@ -86,7 +86,7 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		j.reconsider(j.resync.Next(j.State))
 	}
 	migrated, candidates := j.scanNodes()
-	if len(j.gates) == 0 {
+	if len(j.conditions) == 0 {
 		clear(j.DirtyJobs)
 		clear(j.budgets)
 	}
@@ -130,15 +130,15 @@ func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*eb
 	for _, nodeID := range state.TakeSorted(&j.DirtyNodes) {
 		d := j.State.Drain(nodeID)
 		if !state.Cordoned(d) {
-			delete(j.gates, nodeID)
+			delete(j.conditions, nodeID)
 			continue
 		}
 		for _, departure := range rules.Unreported(j.Snapshot, d) {
 			migrated = append(migrated, &ebbv1.MigratedAlloc{AllocId: departure.Alloc.Id, NodeId: nodeID})
 		}
-		gate := rules.GateOf(j.Snapshot, nodeID)
-		changed := gate != j.gates[nodeID]
-		j.gates[nodeID] = gate
+		conditions := rules.StopConditionsOf(j.Snapshot, nodeID)
+		changed := conditions != j.conditions[nodeID]
+		j.conditions[nodeID] = conditions
 		for _, a := range j.Mirror.OnNode(nodeID) {
 			if j.Mirror.Job(a.JobId).Class != ebbv1.Class_CLASS_SERVICE {
 				unbudgeted = append(unbudgeted, a)

@@ -295,7 +295,7 @@ func (c *model) others(a *ebbv1.Alloc) (n int) {
 }
 
 func (c *model) carryOut(hold *ebbv1.Hold) {
-	if c.changed[hold.NodeId] = true; hold.Step == nil || c.Done(hold.Step) {
+	if c.changed[hold.NodeId] = true; hold.Step == nil || c.Done(hold.Step) || rules.ReleaseHeld(c.Snapshot, hold.NodeId) {
 		return
 	}
 	if state.Cordoning(hold) || state.Releasing(hold) {

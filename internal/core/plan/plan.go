@@ -39,7 +39,8 @@ type Planner struct {
 	cluster   *model
 	record    *recorder
 	// roll is nil in the plan of a drain.
-	roll *rollRunner
+	roll  *rollRunner
+	gates *gateRunner
 }
 
 // New copies what a request depends on. The Planner shares nothing with c that changes, so it may run in another goroutine.
@@ -80,7 +81,7 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 		DryRun: r.DryRun, jobs: r.jobs, record: r.record, planned: planned, nodeIDs: all, hosts: newHosts(c.Mirror, mirror, all),
 		startUps: map[string]time.Duration{}, extras: map[string][]string{}, uncounted: map[string]bool{}, changed: map[string]bool{},
 	}
-	r.record.cluster = r.cluster
+	r.record.cluster, r.gates = r.cluster, newGateRunner(r.DryRun)
 	for _, id := range planned {
 		r.record.entries[id].joins = state.Open(c.State.Drain(id))
 	}
@@ -121,6 +122,11 @@ func copyState(from *state.State, nodeIDs []string) *state.State {
 		}
 		if hold := from.Hold(id); hold != nil {
 			put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: hold}})
+		}
+		for _, g := range slices.Concat(from.Gates.OfNode(id), from.Gates.OfAllocsOn(id)) {
+			if !g.Withdrawn {
+				log.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Gate{Gate: plannedGate(g)}})
+			}
 		}
 	}
 	return log
@@ -189,18 +195,25 @@ func (p *Planner) runInstant(ctx context.Context, now time.Time) (next time.Time
 	p.SetTime(now)
 	p.Mirror.MarkFresh(now)
 	p.cluster.applyChanges()
+	for _, jobID := range p.record.openedWindows() {
+		p.jobs.Touch("", jobID)
+		for _, a := range p.Mirror.OfJob(jobID) {
+			p.jobs.Touch(a.NodeId, "")
+		}
+	}
 	for busy := true; busy && ctx.Err() == nil; {
 		p.cluster.restoreNodes()
 		p.cluster.countBudgets()
 		p.watch()
 		reportAgain := p.roll.report()
+		reportAgain = p.gates.report() || reportAgain
 		commits := p.Handle(coordinator.CaughtUp{})
 		for _, commit := range commits {
 			p.follow(commit.Records)
 		}
 		busy = p.cluster.undoSurges() || len(commits) > 0 || reportAgain
 	}
-	for _, at := range append(p.NextAdmissions(), p.deadlines.Next(), p.cluster.nextChange(), p.roll.nextEnd()) {
+	for _, at := range append(p.NextAdmissions(), p.deadlines.Next(), p.cluster.nextChange(), p.roll.nextEnd(), p.record.nextWindow()) {
 		if next.IsZero() || !at.IsZero() && at.Before(next) {
 			next = at
 		}
@@ -257,6 +270,8 @@ func (p *Planner) follow(records []*ebbv1.LogRecord) {
 			p.cluster.surge(surge)
 		case record.GetHold() != nil:
 			p.cluster.carryOut(record.GetHold())
+		case record.GetGate() != nil:
+			p.followGate(record.GetGate())
 		case record.GetRollNode() != nil:
 			p.cluster.steer(record.GetRollNode().Node.Id)
 		case record.GetRoll() != nil:
@@ -264,6 +279,13 @@ func (p *Planner) follow(records []*ebbv1.LogRecord) {
 				p.cluster.steer(id)
 			}
 		}
+	}
+}
+
+// followGate lets the moves or the release go on that a gate has held.
+func (p *Planner) followGate(g *ebbv1.Gate) {
+	if p.jobs.Touch(g.Node.Id, g.JobId); p.State.Hold(g.Node.Id) != nil {
+		p.cluster.carryOut(p.State.Hold(g.Node.Id))
 	}
 }
 

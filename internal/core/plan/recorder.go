@@ -30,6 +30,8 @@ type recorder struct {
 	began, endedAt time.Time
 	// surveyed has the drains whose allocs have been listed, and deployed the jobs that were found in a rollout.
 	surveyed, deployed map[string]bool
+	// windows has the jobs that have a window, and when each of those that are awaited opens.
+	windows map[string]time.Time
 	// limited is set if the request waits for a slot that other drains have.
 	limited bool
 }
@@ -52,7 +54,7 @@ func newRecorder(run coordinator.DryRun, request *ebbv1.DrainRequest, nodes []*e
 	a := &recorder{
 		DryRun: run, request: request,
 		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: run.Now, endedAt: run.Now,
-		surveyed: map[string]bool{}, deployed: map[string]bool{},
+		surveyed: map[string]bool{}, deployed: map[string]bool{}, windows: map[string]time.Time{},
 	}
 	for _, node := range nodes {
 		e := &entry{NodePlan: &ebbv1.NodePlan{Node: state.NodeRef(node)}, jobs: map[string]*ebbv1.JobPlan{}, stoppedAt: map[string]time.Time{}}
@@ -67,7 +69,7 @@ func newRecorder(run coordinator.DryRun, request *ebbv1.DrainRequest, nodes []*e
 }
 
 func (e *entry) reset() {
-	e.startOrder, e.Allocs, e.Jobs, e.jobs = 0, 0, nil, map[string]*ebbv1.JobPlan{}
+	e.startOrder, e.Allocs, e.Jobs, e.Gates, e.jobs = 0, 0, nil, nil, map[string]*ebbv1.JobPlan{}
 }
 
 // noteFinished records that a node has freed its slot, or would have if it had not failed.
@@ -111,6 +113,7 @@ func (r *recorder) noteDrain(d *ebbv1.Drain) {
 	}
 	if state.Cordoned(d) && !r.surveyed[d.Id] {
 		r.surveyed[d.Id] = true
+		r.noteSteps(d, e)
 		r.survey(d, e)
 	}
 	if e != nil && d.Ending != nil && !e.ended {
@@ -127,6 +130,9 @@ func (r *recorder) survey(d *ebbv1.Drain, e *entry) {
 		job, treatment := r.Mirror.Job(a.JobId), r.treatment(d, a, exempt(a))
 		if e != nil {
 			r.countAlloc(e, job, treatment)
+		}
+		if treatment != ebbv1.Treatment_TREATMENT_EXEMPT && treatment != ebbv1.Treatment_TREATMENT_WAIT {
+			r.noteMoveGates(d, a, e)
 		}
 		switch {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:

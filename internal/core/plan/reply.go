@@ -103,8 +103,11 @@ func abridge(nodes []*ebbv1.NodePlan) {
 	}
 	space := detailBytes
 	for _, node := range slices.SortedStableFunc(slices.Values(nodes), func(a, b *ebbv1.NodePlan) int { return concern(b) - concern(a) }) {
+		slices.SortStableFunc(node.Gates, func(a, b *ebbv1.Blocker) int {
+			return cmp.Compare(cmp.Or(a.Point, ebbv1.StepPoint_STEP_POINT_MOVE), cmp.Or(b.Point, ebbv1.StepPoint_STEP_POINT_MOVE))
+		})
 		if size := proto.Size(node); size > space {
-			node.Jobs, node.Blockers, node.Abridged = nil, nil, true
+			node.Jobs, node.Blockers, node.Gates, node.Abridged = nil, nil, nil, true
 		} else {
 			space -= size
 			slices.SortStableFunc(node.Jobs, func(a, b *ebbv1.JobPlan) int { return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Job, b.Job)) })

@@ -119,7 +119,7 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	default:
 		record.Count = m.customCount(j, now)
 	}
-	m.applySettings(record, j, c, sample.settings, settings)
+	m.applySettings(record, j, c, m.gateSettings(j), sample.settings, settings)
 	if record.Surge > 0 && len(j.pods) > 0 {
 		record.SurgeWait = durationpb.New(c.surgeSpec.wait)
 		// If a quota would refuse a plain replacement too, the capacity check reports it instead.
@@ -129,6 +129,22 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 	}
 	j.count = record.Count
 	return record
+}
+
+// gateSettings returns the step and the window that any of a job's pods names. A pod that has one must not move freely because another pod has none,
+// as during a rollout, or when an operator annotates only its primary.
+func (m *model) gateSettings(j *job) (settings map[string]string) {
+	for id := range j.pods {
+		for _, key := range []string{driver.BeforeMoveKey, driver.WindowKey} {
+			if value := m.pods[id].settings[key]; value > settings[key] {
+				if settings == nil {
+					settings = map[string]string{}
+				}
+				settings[key] = value
+			}
+		}
+	}
+	return settings
 }
 
 // customCount returns the desired count of a controller that ebb does not watch, which may own ReplicaSets, pods, or both.

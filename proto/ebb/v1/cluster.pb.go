@@ -875,7 +875,11 @@ type Job struct {
 	// limit.
 	Cleanup *durationpb.Duration `protobuf:"bytes,23,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
 	// What each copy takes on its node, unless the alloc says otherwise.
-	Resources     *Resources `protobuf:"bytes,24,opt,name=resources,proto3" json:"resources,omitempty"`
+	Resources *Resources `protobuf:"bytes,24,opt,name=resources,proto3" json:"resources,omitempty"`
+	// The name of the policy's step that has to pass before each copy moves.
+	BeforeMove string `protobuf:"bytes,25,opt,name=before_move,json=beforeMove,proto3" json:"before_move,omitempty"`
+	// When the job's copies may move, as the job has written it: "sat,sun 02:00-06:00 Europe/Berlin".
+	Window        string `protobuf:"bytes,26,opt,name=window,proto3" json:"window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1076,6 +1080,20 @@ func (x *Job) GetResources() *Resources {
 		return x.Resources
 	}
 	return nil
+}
+
+func (x *Job) GetBeforeMove() string {
+	if x != nil {
+		return x.BeforeMove
+	}
+	return ""
+}
+
+func (x *Job) GetWindow() string {
+	if x != nil {
+		return x.Window
+	}
+	return ""
 }
 
 // Budget is a limit that the cluster itself puts on stops, such as a PodDisruptionBudget. It applies to the allocs
@@ -1648,7 +1666,7 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xc4\x06\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xfd\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1676,7 +1694,10 @@ const file_ebb_v1_cluster_proto_rawDesc = "" +
 	"\x10spares_last_copy\x18\x15 \x01(\bR\x0esparesLastCopy\x12!\n" +
 	"\froom_unknown\x18\x16 \x03(\tR\vroomUnknown\x123\n" +
 	"\acleanup\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\acleanup\x12/\n" +
-	"\tresources\x18\x18 \x01(\v2\x11.ebb.v1.ResourcesR\tresources\"\xc7\x01\n" +
+	"\tresources\x18\x18 \x01(\v2\x11.ebb.v1.ResourcesR\tresources\x12\x1f\n" +
+	"\vbefore_move\x18\x19 \x01(\tR\n" +
+	"beforeMove\x12\x16\n" +
+	"\x06window\x18\x1a \x01(\tR\x06window\"\xc7\x01\n" +
 	"\x06Budget\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

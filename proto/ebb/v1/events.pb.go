@@ -85,6 +85,70 @@ func (RequestKind) EnumDescriptor() ([]byte, []int) {
 	return file_ebb_v1_events_proto_rawDescGZIP(), []int{0}
 }
 
+// StepPoint says when a step runs.
+type StepPoint int32
+
+const (
+	StepPoint_STEP_POINT_UNSPECIFIED StepPoint = 0
+	// The node has its slot, and has not been drained.
+	StepPoint_STEP_POINT_START StepPoint = 1
+	// The node is cordoned, and no alloc has been moved. Only the policy has steps at this point and the next.
+	StepPoint_STEP_POINT_CORDONED StepPoint = 2
+	// Nothing else keeps one alloc of a job that names the step from moving.
+	StepPoint_STEP_POINT_MOVE StepPoint = 3
+	// The drain is complete, and ebb has just checked that the node is still cordoned and empty.
+	StepPoint_STEP_POINT_EMPTY StepPoint = 4
+	// The node is back, and has not been restored.
+	StepPoint_STEP_POINT_RETURNED StepPoint = 5
+)
+
+// Enum value maps for StepPoint.
+var (
+	StepPoint_name = map[int32]string{
+		0: "STEP_POINT_UNSPECIFIED",
+		1: "STEP_POINT_START",
+		2: "STEP_POINT_CORDONED",
+		3: "STEP_POINT_MOVE",
+		4: "STEP_POINT_EMPTY",
+		5: "STEP_POINT_RETURNED",
+	}
+	StepPoint_value = map[string]int32{
+		"STEP_POINT_UNSPECIFIED": 0,
+		"STEP_POINT_START":       1,
+		"STEP_POINT_CORDONED":    2,
+		"STEP_POINT_MOVE":        3,
+		"STEP_POINT_EMPTY":       4,
+		"STEP_POINT_RETURNED":    5,
+	}
+)
+
+func (x StepPoint) Enum() *StepPoint {
+	p := new(StepPoint)
+	*p = x
+	return p
+}
+
+func (x StepPoint) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (StepPoint) Descriptor() protoreflect.EnumDescriptor {
+	return file_ebb_v1_events_proto_enumTypes[1].Descriptor()
+}
+
+func (StepPoint) Type() protoreflect.EnumType {
+	return &file_ebb_v1_events_proto_enumTypes[1]
+}
+
+func (x StepPoint) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use StepPoint.Descriptor instead.
+func (StepPoint) EnumDescriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{1}
+}
+
 // EndReason says why a drain ended.
 type EndReason int32
 
@@ -116,6 +180,8 @@ const (
 	EndReason_END_REASON_SURGE_LEFT EndReason = 13
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	EndReason_END_REASON_NODE_NEEDED EndReason = 14
+	// A step of the policy has failed.
+	EndReason_END_REASON_STEP_FAILED EndReason = 15
 	// Stored data was lost, so ebb cannot tell whether the drain is still wanted.
 	EndReason_END_REASON_STATE_LOST EndReason = 60
 )
@@ -138,6 +204,7 @@ var (
 		12: "END_REASON_NOT_MARKED",
 		13: "END_REASON_SURGE_LEFT",
 		14: "END_REASON_NODE_NEEDED",
+		15: "END_REASON_STEP_FAILED",
 		60: "END_REASON_STATE_LOST",
 	}
 	EndReason_value = map[string]int32{
@@ -156,6 +223,7 @@ var (
 		"END_REASON_NOT_MARKED":      12,
 		"END_REASON_SURGE_LEFT":      13,
 		"END_REASON_NODE_NEEDED":     14,
+		"END_REASON_STEP_FAILED":     15,
 		"END_REASON_STATE_LOST":      60,
 	}
 )
@@ -171,11 +239,11 @@ func (x EndReason) String() string {
 }
 
 func (EndReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_events_proto_enumTypes[1].Descriptor()
+	return file_ebb_v1_events_proto_enumTypes[2].Descriptor()
 }
 
 func (EndReason) Type() protoreflect.EnumType {
-	return &file_ebb_v1_events_proto_enumTypes[1]
+	return &file_ebb_v1_events_proto_enumTypes[2]
 }
 
 func (x EndReason) Number() protoreflect.EnumNumber {
@@ -184,7 +252,7 @@ func (x EndReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EndReason.Descriptor instead.
 func (EndReason) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{2}
 }
 
 // Phase is how far a drain has come.
@@ -239,11 +307,11 @@ func (x Phase) String() string {
 }
 
 func (Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_events_proto_enumTypes[2].Descriptor()
+	return file_ebb_v1_events_proto_enumTypes[3].Descriptor()
 }
 
 func (Phase) Type() protoreflect.EnumType {
-	return &file_ebb_v1_events_proto_enumTypes[2]
+	return &file_ebb_v1_events_proto_enumTypes[3]
 }
 
 func (x Phase) Number() protoreflect.EnumNumber {
@@ -252,7 +320,7 @@ func (x Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Phase.Descriptor instead.
 func (Phase) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{3}
 }
 
 // BlockReason is the kind of a Blocker.
@@ -308,8 +376,12 @@ const (
 	BlockReason_BLOCK_REASON_OPERATOR BlockReason = 23
 	// The allocs have exited, and the cluster still needs the node: a disk is being copied from it, or a volume is claimed.
 	BlockReason_BLOCK_REASON_NODE_NEEDED BlockReason = 24
-	// No runner is present to run the steps of a roll.
+	// No runner is present to run the steps of a roll, or a step of the policy.
 	BlockReason_BLOCK_REASON_RUNNER BlockReason = 25
+	// A step of the policy has not passed, or a job names a step that the policy does not have.
+	BlockReason_BLOCK_REASON_STEP BlockReason = 26
+	// A job's own window is closed.
+	BlockReason_BLOCK_REASON_JOB_WINDOW BlockReason = 27
 )
 
 // Enum value maps for BlockReason.
@@ -341,6 +413,8 @@ var (
 		23: "BLOCK_REASON_OPERATOR",
 		24: "BLOCK_REASON_NODE_NEEDED",
 		25: "BLOCK_REASON_RUNNER",
+		26: "BLOCK_REASON_STEP",
+		27: "BLOCK_REASON_JOB_WINDOW",
 	}
 	BlockReason_value = map[string]int32{
 		"BLOCK_REASON_UNSPECIFIED":   0,
@@ -369,6 +443,8 @@ var (
 		"BLOCK_REASON_OPERATOR":      23,
 		"BLOCK_REASON_NODE_NEEDED":   24,
 		"BLOCK_REASON_RUNNER":        25,
+		"BLOCK_REASON_STEP":          26,
+		"BLOCK_REASON_JOB_WINDOW":    27,
 	}
 )
 
@@ -383,11 +459,11 @@ func (x BlockReason) String() string {
 }
 
 func (BlockReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_events_proto_enumTypes[3].Descriptor()
+	return file_ebb_v1_events_proto_enumTypes[4].Descriptor()
 }
 
 func (BlockReason) Type() protoreflect.EnumType {
-	return &file_ebb_v1_events_proto_enumTypes[3]
+	return &file_ebb_v1_events_proto_enumTypes[4]
 }
 
 func (x BlockReason) Number() protoreflect.EnumNumber {
@@ -396,7 +472,7 @@ func (x BlockReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BlockReason.Descriptor instead.
 func (BlockReason) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{4}
 }
 
 // Accepted answers a request that took effect. The coordinator stores it once and publishes it on drain.accepted. A
@@ -1030,6 +1106,11 @@ type DrainEnded struct {
 	// Set if only the listed requests have ended. It is the id of the drain, which goes on for other requests. drain_id is
 	// then a new id that stands for this ending alone.
 	SharedDrainId string `protobuf:"bytes,18,opt,name=shared_drain_id,json=sharedDrainId,proto3" json:"shared_drain_id,omitempty"`
+	// The gates and windows that the drain has overridden, up to 200.
+	Overridden []*OverriddenGate `protobuf:"bytes,19,rep,name=overridden,proto3" json:"overridden,omitempty"`
+	// For a complete drain: the policy's steps at STEP_POINT_EMPTY that have yet to pass. Until they have, a CheckQuery
+	// says that the node is not safe to switch off.
+	EmptySteps    []string `protobuf:"bytes,20,rep,name=empty_steps,json=emptySteps,proto3" json:"empty_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1190,6 +1271,91 @@ func (x *DrainEnded) GetSharedDrainId() string {
 	return ""
 }
 
+func (x *DrainEnded) GetOverridden() []*OverriddenGate {
+	if x != nil {
+		return x.Overridden
+	}
+	return nil
+}
+
+func (x *DrainEnded) GetEmptySteps() []string {
+	if x != nil {
+		return x.EmptySteps
+	}
+	return nil
+}
+
+// OverriddenGate is a step that had not passed, or a job's window that was closed, when a drain went on without it.
+type OverriddenGate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step's name. Empty for a window.
+	Step  string    `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
+	Point StepPoint `protobuf:"varint,2,opt,name=point,proto3,enum=ebb.v1.StepPoint" json:"point,omitempty"`
+	// At STEP_POINT_MOVE: the job's name, and its ebb.window if this is about that.
+	Job           string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	Window        string `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OverriddenGate) Reset() {
+	*x = OverriddenGate{}
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverriddenGate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverriddenGate) ProtoMessage() {}
+
+func (x *OverriddenGate) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverriddenGate.ProtoReflect.Descriptor instead.
+func (*OverriddenGate) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *OverriddenGate) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *OverriddenGate) GetPoint() StepPoint {
+	if x != nil {
+		return x.Point
+	}
+	return StepPoint_STEP_POINT_UNSPECIFIED
+}
+
+func (x *OverriddenGate) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *OverriddenGate) GetWindow() string {
+	if x != nil {
+		return x.Window
+	}
+	return ""
+}
+
 // DrainRevoked withdraws a completion, because the node is going back into service. The coordinator stores it once and
 // publishes it on drain.revoked. A second message with the same drain_id is a redelivery.
 type DrainRevoked struct {
@@ -1204,7 +1370,7 @@ type DrainRevoked struct {
 
 func (x *DrainRevoked) Reset() {
 	*x = DrainRevoked{}
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1382,7 @@ func (x *DrainRevoked) String() string {
 func (*DrainRevoked) ProtoMessage() {}
 
 func (x *DrainRevoked) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[8]
+	mi := &file_ebb_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1395,7 @@ func (x *DrainRevoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRevoked.ProtoReflect.Descriptor instead.
 func (*DrainRevoked) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DrainRevoked) GetDrainId() string {
@@ -1277,7 +1443,7 @@ type NodeTriggered struct {
 
 func (x *NodeTriggered) Reset() {
 	*x = NodeTriggered{}
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1455,7 @@ func (x *NodeTriggered) String() string {
 func (*NodeTriggered) ProtoMessage() {}
 
 func (x *NodeTriggered) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[9]
+	mi := &file_ebb_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1468,7 @@ func (x *NodeTriggered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeTriggered.ProtoReflect.Descriptor instead.
 func (*NodeTriggered) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeTriggered) GetNode() *NodeRef {
@@ -1351,14 +1517,19 @@ type Blocker struct {
 	Healthy uint32 `protobuf:"varint,7,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Needed  uint32 `protobuf:"varint,8,opt,name=needed,proto3" json:"needed,omitempty"`
 	// The remedies that an operator can apply, the least disruptive first.
-	WaysOut       []*WayOut `protobuf:"bytes,9,rep,name=ways_out,json=waysOut,proto3" json:"ways_out,omitempty"`
+	WaysOut []*WayOut `protobuf:"bytes,9,rep,name=ways_out,json=waysOut,proto3" json:"ways_out,omitempty"`
+	// The name of the step concerned, if any, and its point.
+	Step  string    `protobuf:"bytes,10,opt,name=step,proto3" json:"step,omitempty"`
+	Point StepPoint `protobuf:"varint,11,opt,name=point,proto3,enum=ebb.v1.StepPoint" json:"point,omitempty"`
+	// When a window opens, or when a step that has answered "not yet" is asked again.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1541,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[10]
+	mi := &file_ebb_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1554,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Blocker) GetReason() BlockReason {
@@ -1449,6 +1620,27 @@ func (x *Blocker) GetWaysOut() []*WayOut {
 	return nil
 }
 
+func (x *Blocker) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Blocker) GetPoint() StepPoint {
+	if x != nil {
+		return x.Point
+	}
+	return StepPoint_STEP_POINT_UNSPECIFIED
+}
+
+func (x *Blocker) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
 // WayOut is a remedy: a command that would unblock a drain.
 type WayOut struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1464,7 +1656,7 @@ type WayOut struct {
 
 func (x *WayOut) Reset() {
 	*x = WayOut{}
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1668,7 @@ func (x *WayOut) String() string {
 func (*WayOut) ProtoMessage() {}
 
 func (x *WayOut) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[11]
+	mi := &file_ebb_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1681,7 @@ func (x *WayOut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WayOut.ProtoReflect.Descriptor instead.
 func (*WayOut) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WayOut) GetWhat() string {
@@ -1525,7 +1717,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1729,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[12]
+	mi := &file_ebb_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1742,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeRef) GetId() string {
@@ -1588,7 +1780,7 @@ type AllocRef struct {
 
 func (x *AllocRef) Reset() {
 	*x = AllocRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[13]
+	mi := &file_ebb_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1792,7 @@ func (x *AllocRef) String() string {
 func (*AllocRef) ProtoMessage() {}
 
 func (x *AllocRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[13]
+	mi := &file_ebb_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1805,7 @@ func (x *AllocRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocRef.ProtoReflect.Descriptor instead.
 func (*AllocRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AllocRef) GetId() string {
@@ -1660,7 +1852,7 @@ type RequestRef struct {
 
 func (x *RequestRef) Reset() {
 	*x = RequestRef{}
-	mi := &file_ebb_v1_events_proto_msgTypes[14]
+	mi := &file_ebb_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1864,7 @@ func (x *RequestRef) String() string {
 func (*RequestRef) ProtoMessage() {}
 
 func (x *RequestRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[14]
+	mi := &file_ebb_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1877,7 @@ func (x *RequestRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestRef.ProtoReflect.Descriptor instead.
 func (*RequestRef) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{14}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RequestRef) GetId() string {
@@ -1742,7 +1934,7 @@ type ShortJob struct {
 
 func (x *ShortJob) Reset() {
 	*x = ShortJob{}
-	mi := &file_ebb_v1_events_proto_msgTypes[15]
+	mi := &file_ebb_v1_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1946,7 @@ func (x *ShortJob) String() string {
 func (*ShortJob) ProtoMessage() {}
 
 func (x *ShortJob) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_events_proto_msgTypes[15]
+	mi := &file_ebb_v1_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1959,7 @@ func (x *ShortJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortJob.ProtoReflect.Descriptor instead.
 func (*ShortJob) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_events_proto_rawDescGZIP(), []int{15}
+	return file_ebb_v1_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShortJob) GetJob() string {
@@ -1847,7 +2039,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x19\n" +
 	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\x96\x06\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\xef\x06\n" +
 	"\n" +
 	"DrainEnded\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1870,7 +2062,17 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x05short\x18\x0f \x03(\v2\x10.ebb.v1.ShortJobR\x05short\x12.\n" +
 	"\tremaining\x18\x10 \x03(\v2\x10.ebb.v1.AllocRefR\tremaining\x12)\n" +
 	"\x10attached_volumes\x18\x11 \x03(\tR\x0fattachedVolumes\x12&\n" +
-	"\x0fshared_drain_id\x18\x12 \x01(\tR\rsharedDrainId\"\x94\x01\n" +
+	"\x0fshared_drain_id\x18\x12 \x01(\tR\rsharedDrainId\x126\n" +
+	"\n" +
+	"overridden\x18\x13 \x03(\v2\x16.ebb.v1.OverriddenGateR\n" +
+	"overridden\x12\x1f\n" +
+	"\vempty_steps\x18\x14 \x03(\tR\n" +
+	"emptySteps\"w\n" +
+	"\x0eOverriddenGate\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\tR\x04step\x12'\n" +
+	"\x05point\x18\x02 \x01(\x0e2\x11.ebb.v1.StepPointR\x05point\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n" +
+	"\x06window\x18\x04 \x01(\tR\x06window\"\x94\x01\n" +
 	"\fDrainRevoked\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
@@ -1880,7 +2082,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
 	"\atrigger\x18\x03 \x01(\tR\atrigger\x12\x19\n" +
-	"\bdrain_id\x18\x04 \x01(\tR\adrainId\"\xc0\x02\n" +
+	"\bdrain_id\x18\x04 \x01(\tR\adrainId\"\xaf\x03\n" +
 	"\aBlocker\x12+\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x13.ebb.v1.BlockReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
@@ -1890,7 +2092,11 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x06allocs\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06allocs\x12\x18\n" +
 	"\ahealthy\x18\a \x01(\rR\ahealthy\x12\x16\n" +
 	"\x06needed\x18\b \x01(\rR\x06needed\x12)\n" +
-	"\bways_out\x18\t \x03(\v2\x0e.ebb.v1.WayOutR\awaysOut\"L\n" +
+	"\bways_out\x18\t \x03(\v2\x0e.ebb.v1.WayOutR\awaysOut\x12\x12\n" +
+	"\x04step\x18\n" +
+	" \x01(\tR\x04step\x12'\n" +
+	"\x05point\x18\v \x01(\x0e2\x11.ebb.v1.StepPointR\x05point\x120\n" +
+	"\x05until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"L\n" +
 	"\x06WayOut\x12\x12\n" +
 	"\x04what\x18\x01 \x01(\tR\x04what\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommand\x12\x14\n" +
@@ -1927,7 +2133,14 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
 	"\x13REQUEST_KIND_RESUME\x10\x05\x12\x15\n" +
-	"\x11REQUEST_KIND_ROLL\x10\x06*\xbe\x03\n" +
+	"\x11REQUEST_KIND_ROLL\x10\x06*\x9a\x01\n" +
+	"\tStepPoint\x12\x1a\n" +
+	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10STEP_POINT_START\x10\x01\x12\x17\n" +
+	"\x13STEP_POINT_CORDONED\x10\x02\x12\x13\n" +
+	"\x0fSTEP_POINT_MOVE\x10\x03\x12\x14\n" +
+	"\x10STEP_POINT_EMPTY\x10\x04\x12\x17\n" +
+	"\x13STEP_POINT_RETURNED\x10\x05*\xda\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10END_REASON_EMPTY\x10\x01\x12\x18\n" +
@@ -1944,7 +2157,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12END_REASON_GUARDED\x10\v\x12\x19\n" +
 	"\x15END_REASON_NOT_MARKED\x10\f\x12\x19\n" +
 	"\x15END_REASON_SURGE_LEFT\x10\r\x12\x1a\n" +
-	"\x16END_REASON_NODE_NEEDED\x10\x0e\x12\x19\n" +
+	"\x16END_REASON_NODE_NEEDED\x10\x0e\x12\x1a\n" +
+	"\x16END_REASON_STEP_FAILED\x10\x0f\x12\x19\n" +
 	"\x15END_REASON_STATE_LOST\x10<*\xc6\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
@@ -1955,7 +2169,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x0ePHASE_SETTLING\x10\x05\x12\x12\n" +
 	"\x0ePHASE_COMPLETE\x10\x06\x12\x10\n" +
 	"\fPHASE_FAILED\x10\a\x12\x13\n" +
-	"\x0fPHASE_CANCELLED\x10\b*\xc1\x05\n" +
+	"\x0fPHASE_CANCELLED\x10\b*\xf5\x05\n" +
 	"\vBlockReason\x12\x1c\n" +
 	"\x18BLOCK_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13BLOCK_REASON_QUEUED\x10\x01\x12\x1d\n" +
@@ -1983,7 +2197,9 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x14BLOCK_REASON_RETURNS\x10\x16\x12\x19\n" +
 	"\x15BLOCK_REASON_OPERATOR\x10\x17\x12\x1c\n" +
 	"\x18BLOCK_REASON_NODE_NEEDED\x10\x18\x12\x17\n" +
-	"\x13BLOCK_REASON_RUNNER\x10\x19B1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
+	"\x13BLOCK_REASON_RUNNER\x10\x19\x12\x15\n" +
+	"\x11BLOCK_REASON_STEP\x10\x1a\x12\x1b\n" +
+	"\x17BLOCK_REASON_JOB_WINDOW\x10\x1bB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
 	file_ebb_v1_events_proto_rawDescOnce sync.Once
@@ -1997,91 +2213,97 @@ func file_ebb_v1_events_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_events_proto_rawDescData
 }
 
-var file_ebb_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_ebb_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_ebb_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_ebb_v1_events_proto_goTypes = []any{
 	(RequestKind)(0),              // 0: ebb.v1.RequestKind
-	(EndReason)(0),                // 1: ebb.v1.EndReason
-	(Phase)(0),                    // 2: ebb.v1.Phase
-	(BlockReason)(0),              // 3: ebb.v1.BlockReason
-	(*Accepted)(nil),              // 4: ebb.v1.Accepted
-	(*AcceptedNode)(nil),          // 5: ebb.v1.AcceptedNode
-	(*Rejected)(nil),              // 6: ebb.v1.Rejected
-	(*DrainStarted)(nil),          // 7: ebb.v1.DrainStarted
-	(*DrainBlocked)(nil),          // 8: ebb.v1.DrainBlocked
-	(*DrainStuck)(nil),            // 9: ebb.v1.DrainStuck
-	(*NodeOverdue)(nil),           // 10: ebb.v1.NodeOverdue
-	(*DrainEnded)(nil),            // 11: ebb.v1.DrainEnded
-	(*DrainRevoked)(nil),          // 12: ebb.v1.DrainRevoked
-	(*NodeTriggered)(nil),         // 13: ebb.v1.NodeTriggered
-	(*Blocker)(nil),               // 14: ebb.v1.Blocker
-	(*WayOut)(nil),                // 15: ebb.v1.WayOut
-	(*NodeRef)(nil),               // 16: ebb.v1.NodeRef
-	(*AllocRef)(nil),              // 17: ebb.v1.AllocRef
-	(*RequestRef)(nil),            // 18: ebb.v1.RequestRef
-	(*ShortJob)(nil),              // 19: ebb.v1.ShortJob
-	nil,                           // 20: ebb.v1.RequestRef.MetaEntry
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*Caller)(nil),                // 22: ebb.v1.Caller
-	(OnDeadline)(0),               // 23: ebb.v1.OnDeadline
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(Class)(0),                    // 25: ebb.v1.Class
+	(StepPoint)(0),                // 1: ebb.v1.StepPoint
+	(EndReason)(0),                // 2: ebb.v1.EndReason
+	(Phase)(0),                    // 3: ebb.v1.Phase
+	(BlockReason)(0),              // 4: ebb.v1.BlockReason
+	(*Accepted)(nil),              // 5: ebb.v1.Accepted
+	(*AcceptedNode)(nil),          // 6: ebb.v1.AcceptedNode
+	(*Rejected)(nil),              // 7: ebb.v1.Rejected
+	(*DrainStarted)(nil),          // 8: ebb.v1.DrainStarted
+	(*DrainBlocked)(nil),          // 9: ebb.v1.DrainBlocked
+	(*DrainStuck)(nil),            // 10: ebb.v1.DrainStuck
+	(*NodeOverdue)(nil),           // 11: ebb.v1.NodeOverdue
+	(*DrainEnded)(nil),            // 12: ebb.v1.DrainEnded
+	(*OverriddenGate)(nil),        // 13: ebb.v1.OverriddenGate
+	(*DrainRevoked)(nil),          // 14: ebb.v1.DrainRevoked
+	(*NodeTriggered)(nil),         // 15: ebb.v1.NodeTriggered
+	(*Blocker)(nil),               // 16: ebb.v1.Blocker
+	(*WayOut)(nil),                // 17: ebb.v1.WayOut
+	(*NodeRef)(nil),               // 18: ebb.v1.NodeRef
+	(*AllocRef)(nil),              // 19: ebb.v1.AllocRef
+	(*RequestRef)(nil),            // 20: ebb.v1.RequestRef
+	(*ShortJob)(nil),              // 21: ebb.v1.ShortJob
+	nil,                           // 22: ebb.v1.RequestRef.MetaEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Caller)(nil),                // 24: ebb.v1.Caller
+	(OnDeadline)(0),               // 25: ebb.v1.OnDeadline
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(Class)(0),                    // 27: ebb.v1.Class
 }
 var file_ebb_v1_events_proto_depIdxs = []int32{
 	0,  // 0: ebb.v1.Accepted.kind:type_name -> ebb.v1.RequestKind
-	21, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
-	5,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
-	22, // 3: ebb.v1.Accepted.caller:type_name -> ebb.v1.Caller
-	16, // 4: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
-	21, // 5: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
+	23, // 1: ebb.v1.Accepted.at:type_name -> google.protobuf.Timestamp
+	6,  // 2: ebb.v1.Accepted.nodes:type_name -> ebb.v1.AcceptedNode
+	24, // 3: ebb.v1.Accepted.caller:type_name -> ebb.v1.Caller
+	18, // 4: ebb.v1.AcceptedNode.node:type_name -> ebb.v1.NodeRef
+	23, // 5: ebb.v1.AcceptedNode.expected_start:type_name -> google.protobuf.Timestamp
 	0,  // 6: ebb.v1.Rejected.kind:type_name -> ebb.v1.RequestKind
-	21, // 7: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
-	22, // 8: ebb.v1.Rejected.caller:type_name -> ebb.v1.Caller
-	16, // 9: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
-	18, // 10: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
-	21, // 11: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
-	21, // 12: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
-	23, // 13: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
-	16, // 14: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
-	21, // 15: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
-	14, // 16: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
-	16, // 17: ebb.v1.DrainStuck.node:type_name -> ebb.v1.NodeRef
-	18, // 18: ebb.v1.DrainStuck.requests:type_name -> ebb.v1.RequestRef
-	21, // 19: ebb.v1.DrainStuck.at:type_name -> google.protobuf.Timestamp
-	21, // 20: ebb.v1.DrainStuck.since:type_name -> google.protobuf.Timestamp
-	24, // 21: ebb.v1.DrainStuck.stuck_after:type_name -> google.protobuf.Duration
-	14, // 22: ebb.v1.DrainStuck.blockers:type_name -> ebb.v1.Blocker
-	16, // 23: ebb.v1.NodeOverdue.node:type_name -> ebb.v1.NodeRef
-	21, // 24: ebb.v1.NodeOverdue.at:type_name -> google.protobuf.Timestamp
-	16, // 25: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
-	2,  // 26: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
-	18, // 27: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
-	21, // 28: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
-	21, // 29: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
-	21, // 30: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 31: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
-	17, // 32: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
-	17, // 33: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
-	17, // 34: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
-	19, // 35: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
-	17, // 36: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
-	16, // 37: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
-	21, // 38: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
-	16, // 39: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
-	21, // 40: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
-	3,  // 41: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
-	21, // 42: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
-	17, // 43: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
-	15, // 44: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
-	25, // 45: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
-	20, // 46: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
-	21, // 47: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
-	22, // 48: ebb.v1.RequestRef.caller:type_name -> ebb.v1.Caller
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	23, // 7: ebb.v1.Rejected.at:type_name -> google.protobuf.Timestamp
+	24, // 8: ebb.v1.Rejected.caller:type_name -> ebb.v1.Caller
+	18, // 9: ebb.v1.DrainStarted.node:type_name -> ebb.v1.NodeRef
+	20, // 10: ebb.v1.DrainStarted.requests:type_name -> ebb.v1.RequestRef
+	23, // 11: ebb.v1.DrainStarted.at:type_name -> google.protobuf.Timestamp
+	23, // 12: ebb.v1.DrainStarted.deadline:type_name -> google.protobuf.Timestamp
+	25, // 13: ebb.v1.DrainStarted.on_deadline:type_name -> ebb.v1.OnDeadline
+	18, // 14: ebb.v1.DrainBlocked.node:type_name -> ebb.v1.NodeRef
+	23, // 15: ebb.v1.DrainBlocked.at:type_name -> google.protobuf.Timestamp
+	16, // 16: ebb.v1.DrainBlocked.blockers:type_name -> ebb.v1.Blocker
+	18, // 17: ebb.v1.DrainStuck.node:type_name -> ebb.v1.NodeRef
+	20, // 18: ebb.v1.DrainStuck.requests:type_name -> ebb.v1.RequestRef
+	23, // 19: ebb.v1.DrainStuck.at:type_name -> google.protobuf.Timestamp
+	23, // 20: ebb.v1.DrainStuck.since:type_name -> google.protobuf.Timestamp
+	26, // 21: ebb.v1.DrainStuck.stuck_after:type_name -> google.protobuf.Duration
+	16, // 22: ebb.v1.DrainStuck.blockers:type_name -> ebb.v1.Blocker
+	18, // 23: ebb.v1.NodeOverdue.node:type_name -> ebb.v1.NodeRef
+	23, // 24: ebb.v1.NodeOverdue.at:type_name -> google.protobuf.Timestamp
+	18, // 25: ebb.v1.DrainEnded.node:type_name -> ebb.v1.NodeRef
+	3,  // 26: ebb.v1.DrainEnded.phase:type_name -> ebb.v1.Phase
+	20, // 27: ebb.v1.DrainEnded.requests:type_name -> ebb.v1.RequestRef
+	23, // 28: ebb.v1.DrainEnded.requested_at:type_name -> google.protobuf.Timestamp
+	23, // 29: ebb.v1.DrainEnded.started_at:type_name -> google.protobuf.Timestamp
+	23, // 30: ebb.v1.DrainEnded.ended_at:type_name -> google.protobuf.Timestamp
+	2,  // 31: ebb.v1.DrainEnded.reason:type_name -> ebb.v1.EndReason
+	19, // 32: ebb.v1.DrainEnded.forced:type_name -> ebb.v1.AllocRef
+	19, // 33: ebb.v1.DrainEnded.exempt:type_name -> ebb.v1.AllocRef
+	19, // 34: ebb.v1.DrainEnded.unconfirmed:type_name -> ebb.v1.AllocRef
+	21, // 35: ebb.v1.DrainEnded.short:type_name -> ebb.v1.ShortJob
+	19, // 36: ebb.v1.DrainEnded.remaining:type_name -> ebb.v1.AllocRef
+	13, // 37: ebb.v1.DrainEnded.overridden:type_name -> ebb.v1.OverriddenGate
+	1,  // 38: ebb.v1.OverriddenGate.point:type_name -> ebb.v1.StepPoint
+	18, // 39: ebb.v1.DrainRevoked.node:type_name -> ebb.v1.NodeRef
+	23, // 40: ebb.v1.DrainRevoked.at:type_name -> google.protobuf.Timestamp
+	18, // 41: ebb.v1.NodeTriggered.node:type_name -> ebb.v1.NodeRef
+	23, // 42: ebb.v1.NodeTriggered.at:type_name -> google.protobuf.Timestamp
+	4,  // 43: ebb.v1.Blocker.reason:type_name -> ebb.v1.BlockReason
+	23, // 44: ebb.v1.Blocker.since:type_name -> google.protobuf.Timestamp
+	19, // 45: ebb.v1.Blocker.allocs:type_name -> ebb.v1.AllocRef
+	17, // 46: ebb.v1.Blocker.ways_out:type_name -> ebb.v1.WayOut
+	1,  // 47: ebb.v1.Blocker.point:type_name -> ebb.v1.StepPoint
+	23, // 48: ebb.v1.Blocker.until:type_name -> google.protobuf.Timestamp
+	27, // 49: ebb.v1.AllocRef.class:type_name -> ebb.v1.Class
+	22, // 50: ebb.v1.RequestRef.meta:type_name -> ebb.v1.RequestRef.MetaEntry
+	23, // 51: ebb.v1.RequestRef.at:type_name -> google.protobuf.Timestamp
+	24, // 52: ebb.v1.RequestRef.caller:type_name -> ebb.v1.Caller
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_events_proto_init() }
@@ -2097,8 +2319,8 @@ func file_ebb_v1_events_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_events_proto_rawDesc), len(file_ebb_v1_events_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   17,
+			NumEnums:      5,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

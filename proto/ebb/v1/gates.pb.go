@@ -95,8 +95,7 @@ func (x *PolicyStep) GetRepeatable() bool {
 }
 
 // Gate is one step of the policy for one drain, or for one alloc of a drain. The coordinator keeps it in the log. It
-// stores it once more, and publishes it on gate.ended, when the step is done, has failed or is overridden. A duplicate
-// is a redelivery.
+// stores it once more, and publishes it on gate.ended, when the step is done or has failed. A duplicate is a redelivery.
 type Gate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every run of the gate has this id as its idempotency key.
@@ -110,7 +109,11 @@ type Gate struct {
 	// The gates of one point run in this order.
 	Position uint64 `protobuf:"varint,7,opt,name=position,proto3" json:"position,omitempty"`
 	// When the gate was first due.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	// The drain's first request. The log does not repeat it at STEP_POINT_MOVE.
+	Request *RequestRef `protobuf:"bytes,9,opt,name=request,proto3" json:"request,omitempty"`
+	// Nothing waits for the gate any more. It is kept only until its run has ended.
+	Withdrawn     bool `protobuf:"varint,10,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +202,20 @@ func (x *Gate) GetSince() *timestamppb.Timestamp {
 		return x.Since
 	}
 	return nil
+}
+
+func (x *Gate) GetRequest() *RequestRef {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Gate) GetWithdrawn() bool {
+	if x != nil {
+		return x.Withdrawn
+	}
+	return false
 }
 
 // GateReport tells the coordinator that a runner of the policy's steps is present. The runner sends it on gate.runner,
@@ -341,7 +358,7 @@ const file_ebb_v1_gates_proto_rawDesc = "" +
 	"\aretries\x18\x03 \x01(\rR\aretries\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\x04 \x01(\bR\n" +
-	"repeatable\"\x8b\x02\n" +
+	"repeatable\"\xd7\x02\n" +
 	"\x04Gate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
@@ -350,7 +367,10 @@ const file_ebb_v1_gates_proto_rawDesc = "" +
 	"\x06job_id\x18\x05 \x01(\tR\x05jobId\x12&\n" +
 	"\x04step\x18\x06 \x01(\v2\x12.ebb.v1.StepStatusR\x04step\x12\x1a\n" +
 	"\bposition\x18\a \x01(\x04R\bposition\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"b\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12,\n" +
+	"\arequest\x18\t \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12\x1c\n" +
+	"\twithdrawn\x18\n" +
+	" \x01(\bR\twithdrawn\"b\n" +
 	"\n" +
 	"GateReport\x12,\n" +
 	"\x06runner\x18\x01 \x01(\v2\x14.ebb.v1.RunnerReportR\x06runner\x12&\n" +
@@ -384,9 +404,10 @@ var file_ebb_v1_gates_proto_goTypes = []any{
 	(*AllocRef)(nil),              // 6: ebb.v1.AllocRef
 	(*StepStatus)(nil),            // 7: ebb.v1.StepStatus
 	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*RunnerReport)(nil),          // 9: ebb.v1.RunnerReport
-	(*StepRun)(nil),               // 10: ebb.v1.StepRun
-	(*StepGrant)(nil),             // 11: ebb.v1.StepGrant
+	(*RequestRef)(nil),            // 9: ebb.v1.RequestRef
+	(*RunnerReport)(nil),          // 10: ebb.v1.RunnerReport
+	(*StepRun)(nil),               // 11: ebb.v1.StepRun
+	(*StepGrant)(nil),             // 12: ebb.v1.StepGrant
 }
 var file_ebb_v1_gates_proto_depIdxs = []int32{
 	4,  // 0: ebb.v1.PolicyStep.spec:type_name -> ebb.v1.StepSpec
@@ -394,15 +415,16 @@ var file_ebb_v1_gates_proto_depIdxs = []int32{
 	6,  // 2: ebb.v1.Gate.alloc:type_name -> ebb.v1.AllocRef
 	7,  // 3: ebb.v1.Gate.step:type_name -> ebb.v1.StepStatus
 	8,  // 4: ebb.v1.Gate.since:type_name -> google.protobuf.Timestamp
-	9,  // 5: ebb.v1.GateReport.runner:type_name -> ebb.v1.RunnerReport
-	4,  // 6: ebb.v1.GateReport.steps:type_name -> ebb.v1.StepSpec
-	10, // 7: ebb.v1.GateReply.due:type_name -> ebb.v1.StepRun
-	11, // 8: ebb.v1.GateReply.granted:type_name -> ebb.v1.StepGrant
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	9,  // 5: ebb.v1.Gate.request:type_name -> ebb.v1.RequestRef
+	10, // 6: ebb.v1.GateReport.runner:type_name -> ebb.v1.RunnerReport
+	4,  // 7: ebb.v1.GateReport.steps:type_name -> ebb.v1.StepSpec
+	11, // 8: ebb.v1.GateReply.due:type_name -> ebb.v1.StepRun
+	12, // 9: ebb.v1.GateReply.granted:type_name -> ebb.v1.StepGrant
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_gates_proto_init() }

@@ -226,7 +226,10 @@ type NodePlan struct {
 	// The node's jobs and blockers did not fit in the message. Plan fewer nodes to see them.
 	Abridged bool `protobuf:"varint,11,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	// The node's wave, from 1. It starts once a node of the wave before it has finished.
-	Wave          uint32 `protobuf:"varint,12,opt,name=wave,proto3" json:"wave,omitempty"`
+	Wave uint32 `protobuf:"varint,12,opt,name=wave,proto3" json:"wave,omitempty"`
+	// The steps that the drain would have to pass, and the jobs' windows that it would wait for. The plan takes each step to
+	// pass at once.
+	Gates         []*Blocker `protobuf:"bytes,13,rep,name=gates,proto3" json:"gates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +346,13 @@ func (x *NodePlan) GetWave() uint32 {
 		return x.Wave
 	}
 	return 0
+}
+
+func (x *NodePlan) GetGates() []*Blocker {
+	if x != nil {
+		return x.Gates
+	}
+	return nil
 }
 
 // JobPlan is one job's part in a NodePlan.
@@ -490,7 +500,7 @@ const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\aunknown\x18\x06 \x01(\tR\aunknown\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x12\x14\n" +
 	"\x05moves\x18\b \x01(\rR\x05moves\x12\x16\n" +
-	"\x06allocs\x18\t \x01(\rR\x06allocs\"\xa1\x03\n" +
+	"\x06allocs\x18\t \x01(\rR\x06allocs\"\xc8\x03\n" +
 	"\bNodePlan\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12'\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\r.ebb.v1.PhaseR\aoutcome\x126\n" +
@@ -504,7 +514,8 @@ const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\bblockers\x18\n" +
 	" \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\x12\x1a\n" +
 	"\babridged\x18\v \x01(\bR\babridged\x12\x12\n" +
-	"\x04wave\x18\f \x01(\rR\x04wave\"\xc3\x02\n" +
+	"\x04wave\x18\f \x01(\rR\x04wave\x12%\n" +
+	"\x05gates\x18\r \x03(\v2\x0f.ebb.v1.BlockerR\x05gates\"\xc3\x02\n" +
 	"\aJobPlan\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12#\n" +
 	"\x05class\x18\x02 \x01(\x0e2\r.ebb.v1.ClassR\x05class\x12/\n" +
@@ -560,14 +571,15 @@ var file_ebb_v1_plan_proto_depIdxs = []int32{
 	4,  // 5: ebb.v1.NodePlan.takes:type_name -> google.protobuf.Duration
 	3,  // 6: ebb.v1.NodePlan.jobs:type_name -> ebb.v1.JobPlan
 	7,  // 7: ebb.v1.NodePlan.blockers:type_name -> ebb.v1.Blocker
-	8,  // 8: ebb.v1.JobPlan.class:type_name -> ebb.v1.Class
-	0,  // 9: ebb.v1.JobPlan.treatment:type_name -> ebb.v1.Treatment
-	4,  // 10: ebb.v1.JobPlan.start_up:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 8: ebb.v1.NodePlan.gates:type_name -> ebb.v1.Blocker
+	8,  // 9: ebb.v1.JobPlan.class:type_name -> ebb.v1.Class
+	0,  // 10: ebb.v1.JobPlan.treatment:type_name -> ebb.v1.Treatment
+	4,  // 11: ebb.v1.JobPlan.start_up:type_name -> google.protobuf.Duration
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_plan_proto_init() }

@@ -23,70 +23,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// StepPoint says when a step runs.
-type StepPoint int32
-
-const (
-	StepPoint_STEP_POINT_UNSPECIFIED StepPoint = 0
-	// The node has its slot, and has not been drained.
-	StepPoint_STEP_POINT_START StepPoint = 1
-	// The node is cordoned, and no alloc has been moved. Only the policy has steps at this point and the next.
-	StepPoint_STEP_POINT_CORDONED StepPoint = 2
-	// Nothing else keeps one alloc of a job that names the step from moving.
-	StepPoint_STEP_POINT_MOVE StepPoint = 3
-	// The drain is complete, and ebb has just checked that the node is still cordoned and empty.
-	StepPoint_STEP_POINT_EMPTY StepPoint = 4
-	// The node is back, and has not been restored.
-	StepPoint_STEP_POINT_RETURNED StepPoint = 5
-)
-
-// Enum value maps for StepPoint.
-var (
-	StepPoint_name = map[int32]string{
-		0: "STEP_POINT_UNSPECIFIED",
-		1: "STEP_POINT_START",
-		2: "STEP_POINT_CORDONED",
-		3: "STEP_POINT_MOVE",
-		4: "STEP_POINT_EMPTY",
-		5: "STEP_POINT_RETURNED",
-	}
-	StepPoint_value = map[string]int32{
-		"STEP_POINT_UNSPECIFIED": 0,
-		"STEP_POINT_START":       1,
-		"STEP_POINT_CORDONED":    2,
-		"STEP_POINT_MOVE":        3,
-		"STEP_POINT_EMPTY":       4,
-		"STEP_POINT_RETURNED":    5,
-	}
-)
-
-func (x StepPoint) Enum() *StepPoint {
-	p := new(StepPoint)
-	*p = x
-	return p
-}
-
-func (x StepPoint) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (StepPoint) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_rolls_proto_enumTypes[0].Descriptor()
-}
-
-func (StepPoint) Type() protoreflect.EnumType {
-	return &file_ebb_v1_rolls_proto_enumTypes[0]
-}
-
-func (x StepPoint) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use StepPoint.Descriptor instead.
-func (StepPoint) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{0}
-}
-
 // StepState is how far a step has come on one node.
 type StepState int32
 
@@ -100,8 +36,6 @@ const (
 	StepState_STEP_STATE_WAITING StepState = 3
 	StepState_STEP_STATE_DONE    StepState = 4
 	StepState_STEP_STATE_FAILED  StepState = 5
-	// Only for a gate: the drain went on by force, and the step had not passed.
-	StepState_STEP_STATE_OVERRIDDEN StepState = 6
 )
 
 // Enum value maps for StepState.
@@ -113,7 +47,6 @@ var (
 		3: "STEP_STATE_WAITING",
 		4: "STEP_STATE_DONE",
 		5: "STEP_STATE_FAILED",
-		6: "STEP_STATE_OVERRIDDEN",
 	}
 	StepState_value = map[string]int32{
 		"STEP_STATE_UNSPECIFIED": 0,
@@ -122,7 +55,6 @@ var (
 		"STEP_STATE_WAITING":     3,
 		"STEP_STATE_DONE":        4,
 		"STEP_STATE_FAILED":      5,
-		"STEP_STATE_OVERRIDDEN":  6,
 	}
 )
 
@@ -137,11 +69,11 @@ func (x StepState) String() string {
 }
 
 func (StepState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_rolls_proto_enumTypes[1].Descriptor()
+	return file_ebb_v1_rolls_proto_enumTypes[0].Descriptor()
 }
 
 func (StepState) Type() protoreflect.EnumType {
-	return &file_ebb_v1_rolls_proto_enumTypes[1]
+	return &file_ebb_v1_rolls_proto_enumTypes[0]
 }
 
 func (x StepState) Number() protoreflect.EnumNumber {
@@ -150,7 +82,7 @@ func (x StepState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StepState.Descriptor instead.
 func (StepState) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{1}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{0}
 }
 
 // RollPhase is how far a roll has come on one node.
@@ -220,11 +152,11 @@ func (x RollPhase) String() string {
 }
 
 func (RollPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_rolls_proto_enumTypes[2].Descriptor()
+	return file_ebb_v1_rolls_proto_enumTypes[1].Descriptor()
 }
 
 func (RollPhase) Type() protoreflect.EnumType {
-	return &file_ebb_v1_rolls_proto_enumTypes[2]
+	return &file_ebb_v1_rolls_proto_enumTypes[1]
 }
 
 func (x RollPhase) Number() protoreflect.EnumNumber {
@@ -233,7 +165,7 @@ func (x RollPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RollPhase.Descriptor instead.
 func (RollPhase) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{1}
 }
 
 // RollState says whether a roll goes on.
@@ -281,11 +213,11 @@ func (x RollState) String() string {
 }
 
 func (RollState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_rolls_proto_enumTypes[3].Descriptor()
+	return file_ebb_v1_rolls_proto_enumTypes[2].Descriptor()
 }
 
 func (RollState) Type() protoreflect.EnumType {
-	return &file_ebb_v1_rolls_proto_enumTypes[3]
+	return &file_ebb_v1_rolls_proto_enumTypes[2]
 }
 
 func (x RollState) Number() protoreflect.EnumNumber {
@@ -294,7 +226,7 @@ func (x RollState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RollState.Descriptor instead.
 func (RollState) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{2}
 }
 
 // StepOutcome is the kind of a StepResult.
@@ -339,11 +271,11 @@ func (x StepOutcome) String() string {
 }
 
 func (StepOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_ebb_v1_rolls_proto_enumTypes[4].Descriptor()
+	return file_ebb_v1_rolls_proto_enumTypes[3].Descriptor()
 }
 
 func (StepOutcome) Type() protoreflect.EnumType {
-	return &file_ebb_v1_rolls_proto_enumTypes[4]
+	return &file_ebb_v1_rolls_proto_enumTypes[3]
 }
 
 func (x StepOutcome) Number() protoreflect.EnumNumber {
@@ -352,7 +284,7 @@ func (x StepOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StepOutcome.Descriptor instead.
 func (StepOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_rolls_proto_rawDescGZIP(), []int{3}
 }
 
 // RollRequest asks for nodes to be drained, worked on and restored, a few at a time. A runner sends it on roll.request.
@@ -2008,22 +1940,14 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\vsteer_after\x18\v \x01(\rR\n" +
 	"steerAfter\x12\x1c\n" +
 	"\tcancelled\x18\f \x01(\bR\tcancelled\x12&\n" +
-	"\x06caller\x18\r \x01(\v2\x0e.ebb.v1.CallerR\x06caller*\x9a\x01\n" +
-	"\tStepPoint\x12\x1a\n" +
-	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10STEP_POINT_START\x10\x01\x12\x17\n" +
-	"\x13STEP_POINT_CORDONED\x10\x02\x12\x13\n" +
-	"\x0fSTEP_POINT_MOVE\x10\x03\x12\x14\n" +
-	"\x10STEP_POINT_EMPTY\x10\x04\x12\x17\n" +
-	"\x13STEP_POINT_RETURNED\x10\x05*\xb2\x01\n" +
+	"\x06caller\x18\r \x01(\v2\x0e.ebb.v1.CallerR\x06caller*\x97\x01\n" +
 	"\tStepState\x12\x1a\n" +
 	"\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSTEP_STATE_DUE\x10\x01\x12\x16\n" +
 	"\x12STEP_STATE_CLAIMED\x10\x02\x12\x16\n" +
 	"\x12STEP_STATE_WAITING\x10\x03\x12\x13\n" +
 	"\x0fSTEP_STATE_DONE\x10\x04\x12\x15\n" +
-	"\x11STEP_STATE_FAILED\x10\x05\x12\x19\n" +
-	"\x15STEP_STATE_OVERRIDDEN\x10\x06*\xb4\x02\n" +
+	"\x11STEP_STATE_FAILED\x10\x05*\xb4\x02\n" +
 	"\tRollPhase\x12\x1a\n" +
 	"\x16ROLL_PHASE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ROLL_PHASE_QUEUED\x10\x01\x12\x17\n" +
@@ -2064,29 +1988,29 @@ func file_ebb_v1_rolls_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_rolls_proto_rawDescData
 }
 
-var file_ebb_v1_rolls_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_ebb_v1_rolls_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_ebb_v1_rolls_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ebb_v1_rolls_proto_goTypes = []any{
-	(StepPoint)(0),                // 0: ebb.v1.StepPoint
-	(StepState)(0),                // 1: ebb.v1.StepState
-	(RollPhase)(0),                // 2: ebb.v1.RollPhase
-	(RollState)(0),                // 3: ebb.v1.RollState
-	(StepOutcome)(0),              // 4: ebb.v1.StepOutcome
-	(*RollRequest)(nil),           // 5: ebb.v1.RollRequest
-	(*StepSpec)(nil),              // 6: ebb.v1.StepSpec
-	(*StepStatus)(nil),            // 7: ebb.v1.StepStatus
-	(*RollNode)(nil),              // 8: ebb.v1.RollNode
-	(*AgentRequest)(nil),          // 9: ebb.v1.AgentRequest
-	(*RollStatus)(nil),            // 10: ebb.v1.RollStatus
-	(*RollQuery)(nil),             // 11: ebb.v1.RollQuery
-	(*RollReply)(nil),             // 12: ebb.v1.RollReply
-	(*RunnerReport)(nil),          // 13: ebb.v1.RunnerReport
-	(*StepRun)(nil),               // 14: ebb.v1.StepRun
-	(*StepGrant)(nil),             // 15: ebb.v1.StepGrant
-	(*StepResult)(nil),            // 16: ebb.v1.StepResult
-	(*Roll)(nil),                  // 17: ebb.v1.Roll
-	(*DrainRequest)(nil),          // 18: ebb.v1.DrainRequest
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(StepState)(0),                // 0: ebb.v1.StepState
+	(RollPhase)(0),                // 1: ebb.v1.RollPhase
+	(RollState)(0),                // 2: ebb.v1.RollState
+	(StepOutcome)(0),              // 3: ebb.v1.StepOutcome
+	(*RollRequest)(nil),           // 4: ebb.v1.RollRequest
+	(*StepSpec)(nil),              // 5: ebb.v1.StepSpec
+	(*StepStatus)(nil),            // 6: ebb.v1.StepStatus
+	(*RollNode)(nil),              // 7: ebb.v1.RollNode
+	(*AgentRequest)(nil),          // 8: ebb.v1.AgentRequest
+	(*RollStatus)(nil),            // 9: ebb.v1.RollStatus
+	(*RollQuery)(nil),             // 10: ebb.v1.RollQuery
+	(*RollReply)(nil),             // 11: ebb.v1.RollReply
+	(*RunnerReport)(nil),          // 12: ebb.v1.RunnerReport
+	(*StepRun)(nil),               // 13: ebb.v1.StepRun
+	(*StepGrant)(nil),             // 14: ebb.v1.StepGrant
+	(*StepResult)(nil),            // 15: ebb.v1.StepResult
+	(*Roll)(nil),                  // 16: ebb.v1.Roll
+	(*DrainRequest)(nil),          // 17: ebb.v1.DrainRequest
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(StepPoint)(0),                // 19: ebb.v1.StepPoint
 	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 	(*NodeRef)(nil),               // 21: ebb.v1.NodeRef
 	(*DrainEnded)(nil),            // 22: ebb.v1.DrainEnded
@@ -2096,56 +2020,56 @@ var file_ebb_v1_rolls_proto_goTypes = []any{
 	(*AllocRef)(nil),              // 26: ebb.v1.AllocRef
 }
 var file_ebb_v1_rolls_proto_depIdxs = []int32{
-	18, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
-	6,  // 1: ebb.v1.RollRequest.steps:type_name -> ebb.v1.StepSpec
-	19, // 2: ebb.v1.RollRequest.step_time:type_name -> google.protobuf.Duration
-	0,  // 3: ebb.v1.StepSpec.point:type_name -> ebb.v1.StepPoint
-	6,  // 4: ebb.v1.StepStatus.spec:type_name -> ebb.v1.StepSpec
-	1,  // 5: ebb.v1.StepStatus.state:type_name -> ebb.v1.StepState
+	17, // 0: ebb.v1.RollRequest.drain:type_name -> ebb.v1.DrainRequest
+	5,  // 1: ebb.v1.RollRequest.steps:type_name -> ebb.v1.StepSpec
+	18, // 2: ebb.v1.RollRequest.step_time:type_name -> google.protobuf.Duration
+	19, // 3: ebb.v1.StepSpec.point:type_name -> ebb.v1.StepPoint
+	5,  // 4: ebb.v1.StepStatus.spec:type_name -> ebb.v1.StepSpec
+	0,  // 5: ebb.v1.StepStatus.state:type_name -> ebb.v1.StepState
 	20, // 6: ebb.v1.StepStatus.started_at:type_name -> google.protobuf.Timestamp
 	20, // 7: ebb.v1.StepStatus.ended_at:type_name -> google.protobuf.Timestamp
 	20, // 8: ebb.v1.StepStatus.retry_at:type_name -> google.protobuf.Timestamp
 	20, // 9: ebb.v1.StepStatus.not_yet_since:type_name -> google.protobuf.Timestamp
 	21, // 10: ebb.v1.RollNode.node:type_name -> ebb.v1.NodeRef
-	2,  // 11: ebb.v1.RollNode.phase:type_name -> ebb.v1.RollPhase
+	1,  // 11: ebb.v1.RollNode.phase:type_name -> ebb.v1.RollPhase
 	20, // 12: ebb.v1.RollNode.at:type_name -> google.protobuf.Timestamp
-	7,  // 13: ebb.v1.RollNode.steps:type_name -> ebb.v1.StepStatus
+	6,  // 13: ebb.v1.RollNode.steps:type_name -> ebb.v1.StepStatus
 	20, // 14: ebb.v1.RollNode.started_at:type_name -> google.protobuf.Timestamp
 	20, // 15: ebb.v1.RollNode.ended_at:type_name -> google.protobuf.Timestamp
 	22, // 16: ebb.v1.RollNode.drain:type_name -> ebb.v1.DrainEnded
-	2,  // 17: ebb.v1.RollNode.failed_in:type_name -> ebb.v1.RollPhase
+	1,  // 17: ebb.v1.RollNode.failed_in:type_name -> ebb.v1.RollPhase
 	20, // 18: ebb.v1.RollNode.wait_until:type_name -> google.protobuf.Timestamp
-	9,  // 19: ebb.v1.RollNode.agent:type_name -> ebb.v1.AgentRequest
+	8,  // 19: ebb.v1.RollNode.agent:type_name -> ebb.v1.AgentRequest
 	23, // 20: ebb.v1.AgentRequest.caller:type_name -> ebb.v1.Caller
 	20, // 21: ebb.v1.AgentRequest.at:type_name -> google.protobuf.Timestamp
 	20, // 22: ebb.v1.AgentRequest.rebooted_at:type_name -> google.protobuf.Timestamp
 	20, // 23: ebb.v1.AgentRequest.not_before:type_name -> google.protobuf.Timestamp
-	19, // 24: ebb.v1.AgentRequest.step_timeout:type_name -> google.protobuf.Duration
+	18, // 24: ebb.v1.AgentRequest.step_timeout:type_name -> google.protobuf.Duration
 	24, // 25: ebb.v1.RollStatus.request:type_name -> ebb.v1.RequestRef
-	3,  // 26: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
+	2,  // 26: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
 	20, // 27: ebb.v1.RollStatus.at:type_name -> google.protobuf.Timestamp
 	20, // 28: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
 	25, // 29: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
-	19, // 30: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
-	8,  // 31: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
-	10, // 32: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
-	8,  // 33: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
-	14, // 34: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
-	15, // 35: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
-	19, // 36: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
-	14, // 37: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
-	16, // 38: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
-	14, // 39: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
+	18, // 30: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
+	7,  // 31: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
+	9,  // 32: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
+	7,  // 33: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
+	13, // 34: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
+	14, // 35: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
+	18, // 36: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
+	13, // 37: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
+	15, // 38: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
+	13, // 39: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
 	24, // 40: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
 	26, // 41: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
-	14, // 42: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	4,  // 43: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	19, // 44: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
-	5,  // 45: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	13, // 42: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	3,  // 43: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	18, // 44: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
+	4,  // 45: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
 	20, // 46: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	3,  // 47: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	2,  // 47: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
 	20, // 48: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	19, // 49: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	18, // 49: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
 	23, // 50: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
 	51, // [51:51] is the sub-list for method output_type
 	51, // [51:51] is the sub-list for method input_type
@@ -2167,7 +2091,7 @@ func file_ebb_v1_rolls_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_rolls_proto_rawDesc), len(file_ebb_v1_rolls_proto_rawDesc)),
-			NumEnums:      5,
+			NumEnums:      4,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -345,9 +345,12 @@ type DrainStatus struct {
 	RestoreAfterReboot bool `protobuf:"varint,21,opt,name=restore_after_reboot,json=restoreAfterReboot,proto3" json:"restore_after_reboot,omitempty"`
 	// Extra copies that were started for this drain have not been removed yet.
 	Surging bool `protobuf:"varint,22,opt,name=surging,proto3" json:"surging,omitempty"`
-	// These two are set only for a query that names the node, and have 200 entries at most.
-	Timeline      []*Moment        `protobuf:"bytes,23,rep,name=timeline,proto3" json:"timeline,omitempty"`
-	Allocs        []*AllocProgress `protobuf:"bytes,24,rep,name=allocs,proto3" json:"allocs,omitempty"`
+	// These three are set only for a query that names the node, and have 200 entries at most.
+	Timeline []*Moment        `protobuf:"bytes,23,rep,name=timeline,proto3" json:"timeline,omitempty"`
+	Allocs   []*AllocProgress `protobuf:"bytes,24,rep,name=allocs,proto3" json:"allocs,omitempty"`
+	Gates    []*Gate          `protobuf:"bytes,25,rep,name=gates,proto3" json:"gates,omitempty"`
+	// The drain is complete, and this step at STEP_POINT_EMPTY has not passed yet.
+	AwaitsStep    string `protobuf:"bytes,26,opt,name=awaits_step,json=awaitsStep,proto3" json:"awaits_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -548,6 +551,20 @@ func (x *DrainStatus) GetAllocs() []*AllocProgress {
 		return x.Allocs
 	}
 	return nil
+}
+
+func (x *DrainStatus) GetGates() []*Gate {
+	if x != nil {
+		return x.Gates
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetAwaitsStep() string {
+	if x != nil {
+		return x.AwaitsStep
+	}
+	return ""
 }
 
 // Moment is one entry in a drain's timeline.
@@ -852,7 +869,9 @@ type CheckReply struct {
 	Exempt []*AllocRef `protobuf:"bytes,6,rep,name=exempt,proto3" json:"exempt,omitempty"`
 	// The pauses of all drains, and of the requests of the node's drain. They do not make the node unsafe, but whoever set
 	// them may not want it switched off now.
-	Pauses        []*Pause `protobuf:"bytes,7,rep,name=pauses,proto3" json:"pauses,omitempty"`
+	Pauses []*Pause `protobuf:"bytes,7,rep,name=pauses,proto3" json:"pauses,omitempty"`
+	// The gates and windows that keep the node from being safe.
+	Blockers      []*Blocker `protobuf:"bytes,8,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -936,11 +955,18 @@ func (x *CheckReply) GetPauses() []*Pause {
 	return nil
 }
 
+func (x *CheckReply) GetBlockers() []*Blocker {
+	if x != nil {
+		return x.Blockers
+	}
+	return nil
+}
+
 var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -967,7 +993,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodes\x12%\n" +
 	"\x0enotify_targets\x18\x1e \x01(\rR\rnotifyTargetsB\b\n" +
-	"\x06answer\"\xf3\a\n" +
+	"\x06answer\"\xb8\b\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -995,7 +1021,10 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x14restore_after_reboot\x18\x15 \x01(\bR\x12restoreAfterReboot\x12\x18\n" +
 	"\asurging\x18\x16 \x01(\bR\asurging\x12*\n" +
 	"\btimeline\x18\x17 \x03(\v2\x0e.ebb.v1.MomentR\btimeline\x12-\n" +
-	"\x06allocs\x18\x18 \x03(\v2\x15.ebb.v1.AllocProgressR\x06allocs\"H\n" +
+	"\x06allocs\x18\x18 \x03(\v2\x15.ebb.v1.AllocProgressR\x06allocs\x12\"\n" +
+	"\x05gates\x18\x19 \x03(\v2\f.ebb.v1.GateR\x05gates\x12\x1f\n" +
+	"\vawaits_step\x18\x1a \x01(\tR\n" +
+	"awaitsStep\"H\n" +
 	"\x06Moment\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x12\n" +
 	"\x04what\x18\x02 \x01(\tR\x04what\"\xbb\x01\n" +
@@ -1017,7 +1046,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"CheckQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x19\n" +
-	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\xed\x01\n" +
+	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\x9a\x02\n" +
 	"\n" +
 	"CheckReply\x12\x17\n" +
 	"\x04safe\x18\x01 \x01(\bH\x00R\x04safe\x88\x01\x01\x12\x16\n" +
@@ -1026,7 +1055,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x14\n" +
 	"\x05stale\x18\x05 \x01(\bR\x05stale\x12(\n" +
 	"\x06exempt\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06exempt\x12%\n" +
-	"\x06pauses\x18\a \x03(\v2\r.ebb.v1.PauseR\x06pausesB\a\n" +
+	"\x06pauses\x18\a \x03(\v2\r.ebb.v1.PauseR\x06pauses\x12+\n" +
+	"\bblockers\x18\b \x03(\v2\x0f.ebb.v1.BlockerR\bblockersB\a\n" +
 	"\x05_safeB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (
@@ -1063,8 +1093,9 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(OnDeadline)(0),               // 17: ebb.v1.OnDeadline
 	(*Blocker)(nil),               // 18: ebb.v1.Blocker
 	(*DrainEnded)(nil),            // 19: ebb.v1.DrainEnded
-	(*AllocRef)(nil),              // 20: ebb.v1.AllocRef
-	(Class)(0),                    // 21: ebb.v1.Class
+	(*Gate)(nil),                  // 20: ebb.v1.Gate
+	(*AllocRef)(nil),              // 21: ebb.v1.AllocRef
+	(Class)(0),                    // 22: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
@@ -1087,19 +1118,21 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	16, // 17: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
 	3,  // 18: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
 	4,  // 19: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	16, // 20: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	20, // 21: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	16, // 22: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	16, // 23: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	21, // 24: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	13, // 25: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	20, // 26: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	10, // 27: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	20, // 20: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
+	16, // 21: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	21, // 22: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	16, // 23: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	16, // 24: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	22, // 25: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	13, // 26: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	21, // 27: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	10, // 28: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	18, // 29: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -1109,6 +1142,7 @@ func file_ebb_v1_status_proto_init() {
 	}
 	file_ebb_v1_cluster_proto_init()
 	file_ebb_v1_events_proto_init()
+	file_ebb_v1_gates_proto_init()
 	file_ebb_v1_requests_proto_init()
 	file_ebb_v1_rolls_proto_init()
 	file_ebb_v1_stored_proto_init()

@@ -17,6 +17,7 @@ func (q *Queues) Admit() {
 			q.urgent[nodeID] = true
 		}
 	}
+	q.startPassed()
 	if !q.admitAt.IsZero() && !q.Now.Before(q.admitAt) {
 		q.admitAt = time.Time{}
 		q.WakeAll()
@@ -32,7 +33,7 @@ func (q *Queues) Admit() {
 	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, head := range heads {
 		for d := head; d != nil && q.mayStart(d); d = q.Next(head.ScheduleId) {
-			if !q.drains.Start(d) {
+			if !q.awaitSteps(d) && !q.drains.Start(d) {
 				q.dirty[head.ScheduleId] = true
 				break
 			}
@@ -99,7 +100,10 @@ func (q *Queues) cordonAhead(s *ebbv1.Schedule) bool {
 
 // Started takes the slots of a drain that has just started, and records the time and the zone for the next start.
 func (q *Queues) Started(d *ebbv1.Drain) {
-	q.occupy(SchedulesOf(d), 1)
+	if !d.HasSlot {
+		q.occupy(SchedulesOf(d), 1)
+	}
+	q.noteStarting(d, false)
 	if s := q.State.Schedule(d.ScheduleId); s != nil {
 		// A drain that has skipped the queue does not change the request's current zone.
 		if s.LastStartedAt = d.StartedAt; !rules.Urgent(d) {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/rules"
@@ -21,8 +22,9 @@ type Queues struct {
 	*txn.Txn
 	drains  *lifecycle.Drains
 	cordons *lifecycle.Cordons
+	gates   *gates.Gates
 
-	// These go by schedule id. queues has the waiting nodes in order, and running counts the started drains.
+	// These go by schedule id. queues has the waiting nodes in order, and running counts the drains that have their slots.
 	queues  map[string][]string
 	running map[string]int
 	// cordoning has the waiting nodes that may still lack the early cordon of cordon_first.
@@ -32,6 +34,9 @@ type Queues struct {
 	// unsorted has the schedules that have taken over drains from other queues, and whose queues are out of order.
 	unsorted map[string]bool
 
+	// starting has the nodes whose drains have their slots, and wait for their start steps. startingIn counts them by schedule id.
+	starting   map[string]bool
+	startingIn map[string]int
 	// urgent has the nodes whose drains skip the queue.
 	urgent map[string]bool
 	// admitAt is when time alone may next let a drain start.
@@ -40,10 +45,11 @@ type Queues struct {
 }
 
 // New returns empty queues. Load has to be called next.
-func New(t *txn.Txn) *Queues {
+func New(t *txn.Txn, gates *gates.Gates) *Queues {
 	return &Queues{
 		Txn: t, queues: map[string][]string{}, running: map[string]int{}, cordoning: map[string][]string{},
 		holding: map[string]bool{}, dirty: map[string]bool{}, urgent: map[string]bool{}, unsorted: map[string]bool{},
+		gates: gates, starting: map[string]bool{}, startingIn: map[string]int{},
 	}
 }
 
@@ -55,6 +61,11 @@ func (q *Queues) Load(ds *lifecycle.Drains, cordons *lifecycle.Cordons) {
 	for _, d := range drains {
 		if state.Started(d) {
 			q.occupy(SchedulesOf(d), 1)
+		} else if state.HasSlot(d) {
+			q.occupy(SchedulesOf(d), 1)
+			q.noteStarting(d, true)
+			q.Expedite(d)
+			q.drains.Touch(d.Node.Id)
 		} else if state.Open(d) {
 			q.Enqueue(d)
 			q.drains.Touch(d.Node.Id)
@@ -87,10 +98,10 @@ func (q *Queues) Expedite(d *ebbv1.Drain) {
 	}
 }
 
-// Joined counts a started drain against the schedule of a request that has just joined it.
+// Joined counts a drain that has its slot against the schedule of a request that has just joined it.
 func (q *Queues) Joined(scheduleID string) { q.running[scheduleID]++ }
 
-// Running reports whether a schedule has a started drain.
+// Running reports whether a schedule has a drain that has its slot.
 func (q *Queues) Running(scheduleID string) bool { return q.running[scheduleID] > 0 }
 
 // Holding returns, in order, the schedules that wait for drained nodes to be restored.
@@ -133,7 +144,7 @@ func (q *Queues) occupy(scheduleIDs []string, n int) {
 }
 
 func queuedIn(d *ebbv1.Drain, scheduleID string) bool {
-	return d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && d.ScheduleId == scheduleID
+	return d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && !d.HasSlot && d.ScheduleId == scheduleID
 }
 
 // Next returns the drain at the head of a queue, or nil. Drains leave a queue only here, once they are no longer scheduled.
@@ -176,7 +187,7 @@ func (q *Queues) slotsTaken(scheduleID string) int {
 }
 
 // nodesOut counts the other nodes that are draining, held until restored or in a roll's slot. A node can be several of these.
-// A roll's node that has yet to leave service counts only with reserved.
+// A node that has a slot and has yet to leave service counts only with reserved.
 func (q *Queues) nodesOut(but string, reserved bool) int {
 	held := map[string]bool{}
 	for id := range q.holding {
@@ -188,6 +199,9 @@ func (q *Queues) nodesOut(but string, reserved bool) int {
 		if reserved || rules.OutForRoll(q.Snapshot, n) {
 			held[n.Node.Id] = true
 		}
+	}
+	if reserved {
+		maps.Copy(held, q.starting)
 	}
 	maps.DeleteFunc(held, func(nodeID string, _ bool) bool { return nodeID == but || state.Started(q.State.Drain(nodeID)) })
 	return q.State.Started() + len(held)
@@ -204,10 +218,13 @@ func (q *Queues) RollCandidate(d *ebbv1.Drain, s *ebbv1.Schedule) rules.Candidat
 
 // Candidate gathers what a drain's admission depends on.
 func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
-	t := rules.Candidate{Drain: d, Schedule: q.State.Schedule(d.ScheduleId), Out: q.slotsTaken(d.ScheduleId)}
+	t := rules.Candidate{Drain: d, Schedule: q.State.Schedule(d.ScheduleId), Out: q.slotsTaken(d.ScheduleId), Starting: q.startingIn[d.ScheduleId]}
+	if d.HasSlot {
+		t.Out, t.Starting = t.Out-t.Starting, 0
+	}
 	if t.InRoll = q.State.Rolls.Get(state.RequestOf(d.ScheduleId)) != nil; q.State.Policy.GetMaxDraining() != nil {
 		// Two nodes that have their slots must not wait for each other.
-		t.FleetOut = q.nodesOut(d.Node.Id, !t.InRoll)
+		t.FleetOut = q.nodesOut(d.Node.Id, !t.InRoll && !d.HasSlot)
 	}
 	trigger := q.State.Policy.TriggerOf(d.ScheduleId)
 	// A tag can ask for the drain of a node that is out of service already. That drain cordons nothing more.
@@ -226,7 +243,7 @@ func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
 }
 
 func (q *Queues) keepsCordoned(t *state.Trigger, nodeID string) bool {
-	return q.State.Alarm(nodeID).GetTrigger() == t.Name && q.State.Hold(nodeID) != nil
+	return q.State.Alarm(nodeID).GetTrigger() == t.Name && (q.State.Hold(nodeID) != nil || q.starting[nodeID])
 }
 
 func (q *Queues) countCordoned(t *state.Trigger) [2]int {
@@ -244,7 +261,7 @@ func (q *Queues) countCordoned(t *state.Trigger) [2]int {
 
 // ExpectedStart estimates when a scheduled drain will start. It returns nil for any other drain.
 func (q *Queues) ExpectedStart(d *ebbv1.Drain) *timestamppb.Timestamp {
-	if d.Phase != ebbv1.Phase_PHASE_SCHEDULED {
+	if d.Phase != ebbv1.Phase_PHASE_SCHEDULED || d.HasSlot {
 		return nil
 	}
 	if _, known := q.cached().starts[d.Id]; !known {

@@ -32,9 +32,10 @@ func (q *Queues) OpenSchedule(r *ebbv1.DrainRequest, requestID string) *ebbv1.Sc
 
 // Ended frees the slots of a drain that has just ended, or keeps them until its node is restored. It also counts a failure.
 func (q *Queues) Ended(d *ebbv1.Drain) {
-	if q.Wake(d.ScheduleId); d.StartedAt != nil {
+	if q.Wake(d.ScheduleId); d.StartedAt != nil || d.HasSlot {
 		q.occupy(SchedulesOf(d), -1)
 	}
+	q.noteStarting(d, false)
 	for _, id := range SchedulesOf(d) {
 		q.noteEnding(id, d.Ending)
 	}
@@ -43,12 +44,18 @@ func (q *Queues) Ended(d *ebbv1.Drain) {
 // Left does the same for one request that has left a drain. If the drain was in that request's queue, it moves to the next request's.
 func (q *Queues) Left(d *ebbv1.Drain, ending *ebbv1.DrainEnded, wasFirst bool) {
 	ids := []string{state.ScheduleOf(ending.Requests[0].Id)}
+	if wasFirst && d.HasSlot {
+		// The drain has its slot by the limits of the request that has left. It waits for its turn in the next request's queue.
+		q.occupy(slices.Compact(slices.Sorted(slices.Values(append(SchedulesOf(d), ids...)))), -1)
+		q.noteStarting(d, false)
+		q.drains.Touch(d.Node.Id)
+	}
 	if wasFirst {
 		// A trigger's request has two schedules.
 		ids = slices.Compact(append(ids, d.ScheduleId))
 		d.ScheduleId, d.Position, d.Zone = state.ScheduleOf(d.Requests[0].Id), d.Members[0].Position, d.Members[0].Zone
 	}
-	if state.Started(d) {
+	if state.HasSlot(d) {
 		q.occupy(ids, -1)
 	} else if q.Wake(d.ScheduleId); wasFirst {
 		q.Enqueue(d)

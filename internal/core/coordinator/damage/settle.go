@@ -3,6 +3,7 @@ package damage
 import (
 	"slices"
 
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -18,10 +19,11 @@ const (
 )
 
 // Settle acts on a recorded loss. It comes first in a step, because an open drain may have ended, or been cancelled or paused, in what was lost.
-func Settle(t *txn.Txn, drains *lifecycle.Drains, rolls *roll.Rolls) {
+func Settle(t *txn.Txn, drains *lifecycle.Drains, rolls *roll.Rolls, gates *gates.Gates) {
 	d := t.State.Damage
 	if d.GetPending() {
 		rolls.StateLost("stored state was lost, so ebb cannot tell which steps have run")
+		gates.StateLost("may have run in stored state that was lost")
 		for _, open := range t.State.Drains() {
 			if state.Open(open) {
 				drains.End(open, ebbv1.EndReason_END_REASON_STATE_LOST, endMessage)

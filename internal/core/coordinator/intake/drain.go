@@ -108,7 +108,11 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 }
 
 func (h *Handler) join(d *ebbv1.Drain, node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) rules.Joined {
-	if state.Started(d) {
+	if r.Update && state.Started(d) {
+		h.gates.Retry(d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED)
+		h.gates.RetryMoves(d.Node.Id)
+	}
+	if state.HasSlot(d) {
 		h.queues.Joined(state.ScheduleOf(ref.Id))
 		h.drains.Touch(d.Node.Id)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
 	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -42,12 +43,13 @@ type Handler struct {
 	drains  *lifecycle.Drains
 	cordons *lifecycle.Cordons
 	rolls   *roll.Rolls
+	gates   *gates.Gates
 }
 
 // New returns an empty inbox and its handler.
-func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons, rolls *roll.Rolls) (*Inbox, *Handler) {
+func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons, rolls *roll.Rolls, gates *gates.Gates) (*Inbox, *Handler) {
 	in := &Inbox{Txn: t, queues: queues, recalled: map[string]*ebbv1.Accepted{}}
-	in.handler = &Handler{t, in, queues, drains, cordons, rolls}
+	in.handler = &Handler{t, in, queues, drains, cordons, rolls, gates}
 	rolls.SetDrainFunc(in.handler.newDrain)
 	return in, in.handler
 }

@@ -109,7 +109,9 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller 
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Seen: true, Uncordons: node.Uncordons, CompletedDrainIds: hold.GetCompletedDrainIds()}
 	}
 	h.drains.StopRetrying(node.Id)
-	switch {
+	switch retried := !r.AfterReboot && h.gates.Retry(node.Id, ebbv1.StepPoint_STEP_POINT_RETURNED); {
+	case retried && hold == nil:
+		return "is in service already, and its failed step is run again"
 	case !hold.GetOwned() || state.Open(h.State.Drain(node.Id)) && !r.AfterReboot:
 		return "is in service already"
 	case r.AfterReboot:

@@ -13,6 +13,8 @@ import (
 type Cordons struct {
 	*txn.Txn
 	drains *Drains
+	// inspections has, by node id, what this leader has ordered for the claim of a step.
+	inspections map[string]inspection
 }
 
 // maxCompletions is how many completions under one cordon are remembered for revoking.
@@ -20,6 +22,7 @@ const maxCompletions = 64
 
 func (c *Cordons) drop(nodeID string) {
 	c.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Hold{Hold: &ebbv1.Hold{NodeId: nodeID}}, Removed: true})
+	c.cordonEnds(nodeID)
 	if c.Mirror.Node(nodeID).GetLateCordon() {
 		c.drains.Touch(nodeID)
 	}
@@ -57,6 +60,15 @@ func (c *Cordons) clearStep(hold *ebbv1.Hold) {
 
 func (c *Cordons) release(hold *ebbv1.Hold, drainID string) {
 	c.order(hold, &ebbv1.Step{DrainId: drainID, Kind: ebbv1.StepKind_STEP_KIND_RELEASE})
+	c.cordonEnds(hold.NodeId)
+}
+
+// cordonEnds withdraws the gates that count for one cordon, and has the node's returned steps looked at.
+func (c *Cordons) cordonEnds(nodeID string) {
+	if c.State.Gates.Has(nodeID) {
+		c.drains.gates.Withdraw(nodeID, ebbv1.StepPoint_STEP_POINT_CORDONED, ebbv1.StepPoint_STEP_POINT_EMPTY)
+		c.drains.Touch(nodeID)
+	}
 }
 
 // usesCordon reports whether d is open and has asked for the node's cordon.
@@ -138,7 +150,7 @@ func (c *Cordons) Place(d *ebbv1.Drain) {
 	node, hold := c.Mirror.Node(d.Node.Id), c.State.Hold(d.Node.Id)
 	if hold == nil {
 		hold = &ebbv1.Hold{NodeId: node.Id, Owned: !node.Cordoned || node.LateCordon, Uncordons: node.Uncordons, ForShutdown: true, ForRoll: true}
-	} else if hold.SteeringFor != "" {
+	} else if hold.SteeringFor != "" || state.Releasing(hold) {
 		hold.SteeringFor, hold.ForShutdown, hold.ForRoll = "", true, true
 	}
 	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
@@ -170,17 +182,5 @@ func (c *Cordons) Unsteer(hold *ebbv1.Hold) {
 		c.release(hold, "")
 	} else {
 		c.drop(hold.NodeId)
-	}
-}
-
-// Inspect has the bridge ask the cluster whether a node that has no open drain is still up, cordoned and empty.
-func (c *Cordons) Inspect(hold *ebbv1.Hold, drainID string, confirmBoot bool) {
-	c.order(hold, &ebbv1.Step{DrainId: drainID, Kind: ebbv1.StepKind_STEP_KIND_VERIFY, Stage: ebbv1.Stage_STAGE_EMPTY, ConfirmBoot: confirmBoot})
-}
-
-// EndInspection withdraws the order of Inspect, if the node has one.
-func (c *Cordons) EndInspection(hold *ebbv1.Hold) {
-	if hold.Step.GetKind() == ebbv1.StepKind_STEP_KIND_VERIFY && !state.Started(c.State.Drain(hold.NodeId)) {
-		c.clearStep(hold)
 	}
 }

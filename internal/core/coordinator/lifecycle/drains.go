@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/surge"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
@@ -36,6 +37,7 @@ type Drains struct {
 	*txn.Txn
 	cordons *Cordons
 	surges  *surge.Surges
+	gates   *gates.Gates
 	queues  Scheduler
 	// onEnding is told of each ending, in the commit that has it.
 	onEnding func(*ebbv1.DrainEnded)
@@ -46,9 +48,10 @@ type Drains struct {
 }
 
 // New returns the Drains, Cordons and Moves of a new leader. Their first calls resume the drains and moves that the state has.
-func New(t *txn.Txn, surges *surge.Surges, queues Scheduler) (*Drains, *Cordons, *Moves) {
-	ds := &Drains{Txn: t, surges: surges, queues: queues, dirty: map[string]bool{}, settling: map[string]map[string]bool{}}
-	ds.cordons = &Cordons{t, ds}
+func New(t *txn.Txn, surges *surge.Surges, gates *gates.Gates, queues Scheduler) (*Drains, *Cordons, *Moves) {
+	ds := &Drains{Txn: t, surges: surges, gates: gates, queues: queues, dirty: map[string]bool{}, settling: map[string]map[string]bool{}}
+	ds.cordons = &Cordons{t, ds, map[string]inspection{}}
+	ds.Touch(t.State.Gates.NodeIDs()...)
 	ds.Touch(t.State.HeldNodes()...)
 	for node := range t.Mirror.Nodes() {
 		if node.LateCordon {
@@ -70,7 +73,7 @@ func (ds *Drains) Touch(nodeIDs ...string) { state.AddAll(ds.dirty, nodeIDs) }
 
 // MirrorChanged touches the nodes that a change to this node or job may concern.
 func (ds *Drains) MirrorChanged(nodeID, jobID string) {
-	if ds.State.Hold(nodeID) != nil || ds.Mirror.Node(nodeID).GetLateCordon() {
+	if ds.State.Hold(nodeID) != nil || ds.Mirror.Node(nodeID).GetLateCordon() || ds.State.Gates.Has(nodeID) {
 		ds.Touch(nodeID)
 	}
 	maps.Copy(ds.dirty, ds.settling[jobID])
@@ -86,6 +89,7 @@ func (ds *Drains) Advance() {
 			ds.advanceHold(hold)
 		}
 		ds.cordons.liftLateCordon(nodeID)
+		ds.gates.Sync(nodeID)
 		d := ds.State.Drain(nodeID)
 		if result := ds.Mirror.Result(d.GetNotice()); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && !rules.Urgent(d) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED {
 			ds.End(d, ebbv1.EndReason_END_REASON_NOT_MARKED, "the node could not be marked as scheduled: "+result.Detail)
@@ -95,6 +99,10 @@ func (ds *Drains) Advance() {
 		// A node that is down or back in service waits for the nodewatcher's report.
 		if state.Cordoned(d) && rules.NodeChange(ds.Snapshot, nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			ds.advance(d, ds.State.Hold(nodeID))
+		}
+		// A drain that has just completed has reached its empty steps.
+		if !state.Open(d) {
+			ds.gates.Sync(nodeID)
 		}
 		if state.Started(d) && !proto.Equal(d.DueAt, rules.DueAt(ds.Snapshot, d)) {
 			ds.SaveDrain(d)
@@ -113,6 +121,7 @@ func (ds *Drains) begin(d *ebbv1.Drain) {
 			d.IdleVolumes = ds.Mirror.Node(d.Node.Id).DetachingVolumes
 		}
 		d.Phase, d.Stage, d.CordonedAt = ebbv1.Phase_PHASE_DRAINING, ebbv1.Stage_STAGE_WORK, ds.Stamp()
+		ds.gates.Cordoned(d)
 		ds.SaveProgress(d)
 	}
 }
@@ -139,6 +148,9 @@ func (ds *Drains) advance(d *ebbv1.Drain, hold *ebbv1.Hold) {
 		return
 	}
 	switch {
+	case rules.CordonedGate(ds.Snapshot, d) != nil:
+		ds.cordons.clearStep(hold)
+		ds.enter(d, d.Stage)
 	case stage == ebbv1.Stage_STAGE_EMPTY:
 		ds.settle(d, hold)
 	case stage <= d.Stage || ds.cordons.require(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_VERIFY, Stage: stage}):
@@ -223,9 +235,11 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 	return true
 }
 
-// UpToDate reports whether the log shows all that has happened to a node, and its last cordon is not being lifted.
+// UpToDate reports whether the log shows all that has happened to a node, and its last cordon is not being lifted. A cordon that a gate keeps
+// in place can be used again.
 func (ds *Drains) UpToDate(nodeID string) bool {
-	return !state.Releasing(ds.State.Hold(nodeID)) && rules.NodeChange(ds.Snapshot, nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED &&
+	lifting := state.Releasing(ds.State.Hold(nodeID)) && !rules.ReleaseHeld(ds.Snapshot, nodeID)
+	return !lifting && rules.NodeChange(ds.Snapshot, nodeID) == ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED &&
 		rules.AlertFor(ds.Snapshot, nodeID).Change != ebbv1.NodeChange_NODE_CHANGE_CLEARED
 }
 
@@ -239,6 +253,8 @@ func (ds *Drains) Start(d *ebbv1.Drain) bool {
 		ds.End(d, ebbv1.EndReason_END_REASON_NODE_DOWN, "the node is down, so nothing on it can be seen to exit; ebb has left it as it is")
 		return true
 	}
+	d.Overridden = rules.StartOverrides(ds.Snapshot, d)
+	ds.gates.Withdraw(d.Node.Id, ebbv1.StepPoint_STEP_POINT_START)
 	d.Phase, d.StartedAt, d.Notice = ebbv1.Phase_PHASE_CORDONING, ds.Stamp(), ds.Serial()
 	rules.StartClocks(ds.Snapshot, d)
 	rules.SyncClocks(ds.Snapshot, d)

@@ -34,6 +34,9 @@ func failure(snap state.Snapshot, v *ebbv1.Drain) (ebbv1.EndReason, string) {
 	if why := rules.NeededTooLong(snap, v); why != "" {
 		return ebbv1.EndReason_END_REASON_NODE_NEEDED, why
 	}
+	if g := rules.FailedGate(snap, v); g != nil {
+		return ebbv1.EndReason_END_REASON_STEP_FAILED, explain.GateBlocker(snap, g).Message
+	}
 	if guarded := rules.OnlyGuarded(snap, v); len(guarded) > 0 {
 		return ebbv1.EndReason_END_REASON_GUARDED, explain.OnlyGuarded(v, guarded)
 	}
@@ -62,6 +65,14 @@ func newEnding(snap state.Snapshot, d *ebbv1.Drain, reason ebbv1.EndReason, mess
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: timestamppb.New(snap.Now),
 		DeadlineReached: d.DeadlineReached || reason == ebbv1.EndReason_END_REASON_DEADLINE, Reason: reason, Message: message,
 	}
+	if ending.Overridden = d.Overridden; phase == ebbv1.Phase_PHASE_COMPLETE {
+		ending.Overridden = withOverridden(d.Overridden, rules.NotPassed(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED))
+	}
+	if phase == ebbv1.Phase_PHASE_COMPLETE && len(d.PodSelectors) == 0 {
+		for _, gate := range rules.NotPassed(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) {
+			ending.EmptySteps = append(ending.EmptySteps, gate.Step)
+		}
+	}
 	summarize(snap, d, ending)
 	return ending, subject
 }
@@ -79,8 +90,10 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	ds.surges.Touch(ds.State.Surges.On(d.Node.Id)...)
 	// The ending has the details now. Two copies of them might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = ending.Phase, ending, nil, requestIDs(d.Requests)
-	d.Notice, d.PausedAt, d.Setbacks, d.Members = ds.Serial(), nil, nil, nil
-	ds.SaveDrain(d)
+	d.Notice, d.PausedAt, d.Setbacks, d.Members, d.Overridden = ds.Serial(), nil, nil, nil, nil
+	if ds.SaveDrain(d); ds.State.Gates.Has(d.Node.Id) {
+		ds.Touch(d.Node.Id)
+	}
 	if hold := ds.State.Hold(d.Node.Id); (started || d.CordonedAhead) && hold != nil {
 		ds.cordons.drainEnded(d, hold)
 	}

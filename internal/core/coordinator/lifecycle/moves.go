@@ -33,6 +33,9 @@ func (ms *Moves) Propose(m *ebbv1.AllocProposal) {
 		switch departure := departureOf(d, allocID); {
 		case departure == nil:
 		case eval.Grant(a):
+			if rules.Forced(d, a.Id) {
+				d.Overridden = withOverridden(d.Overridden, eval.Overrides(a))
+			}
 			rules.NoteHealth(ms.Snapshot, departure, a)
 			ms.noteStop(d, departure, ms.commitMove(d, a, false))
 			ms.surges.NoteMove(a)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
@@ -64,7 +65,7 @@ func (as *agents) hear(node *ebbv1.Node, a *agent) *ebbv1.AgentReply {
 	n := as.State.Rolls.Node(state.AgentRollID, node.Id)
 	reply := &ebbv1.AgentReply{Node: state.NodeRef(node), Reboot: n}
 	as.byNode[node.Id] = a
-	if as.rolls.runners.hear(post{state.AgentRollID, node.Id}, a.Runner); n != nil {
+	if as.rolls.runners.Hear(runners.Group{RequestID: state.AgentRollID, NodeID: node.Id}, a.Runner); n != nil {
 		reply.Due, reply.Granted = as.rolls.steps.due(n), as.rolls.steps.granted(n, a.Runner.RunnerId)
 		reply.Waiting = as.whyWaiting(n)
 	}
@@ -107,7 +108,7 @@ func (as *agents) silence(nodeID string) time.Duration {
 	if a := as.byNode[nodeID]; a != nil {
 		return as.Now.Sub(a.nextAt)
 	}
-	return as.Now.Sub(as.rolls.runners.began)
+	return as.Now.Sub(as.rolls.runners.Began)
 }
 
 // count returns how many nodes have an agent that is at most a little late with its report.
@@ -128,7 +129,7 @@ func (as *agents) expected(nodeID string) bool {
 // present reports whether a node's agent would claim its steps.
 func (as *agents) present(nodeID string) bool {
 	a := as.byNode[nodeID]
-	return a != nil && !a.Runner.Leaving && as.silence(nodeID) <= presentFor
+	return a != nil && !a.Runner.Leaving && as.silence(nodeID) <= runners.PresentFor
 }
 
 // whyWaiting says why a node's reboot does not start or go on, or returns "".
@@ -190,5 +191,5 @@ func (as *agents) begin(n *ebbv1.RollNode) (steps []*ebbv1.StepSpec) {
 func (as *agents) forget(nodeID string) {
 	delete(as.byNode, nodeID)
 	delete(as.unread, nodeID)
-	delete(as.rolls.runners.byPost, post{state.AgentRollID, nodeID})
+	as.rolls.runners.Forget(runners.Group{RequestID: state.AgentRollID, NodeID: nodeID})
 }

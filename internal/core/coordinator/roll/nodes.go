@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -101,6 +102,18 @@ func (rs *Rolls) await(roll *ebbv1.Roll, n *ebbv1.RollNode, why string) {
 	}
 }
 
+// awaitGate waits for a step of the policy, and fails the node if that step has failed. The time of a pause does not count against the wait.
+func (rs *Rolls) awaitGate(roll *ebbv1.Roll, n *ebbv1.RollNode, g *ebbv1.Gate) {
+	switch why := explain.GateBlocker(rs.Snapshot, g); {
+	case state.GateIs(g, ebbv1.StepState_STEP_STATE_FAILED):
+		rs.fail(n, why.Message)
+	case why.Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:
+		rs.stopWaiting(n)
+	default:
+		rs.await(roll, n, why.Message)
+	}
+}
+
 // stopWaiting undoes await.
 func (rs *Rolls) stopWaiting(n *ebbv1.RollNode) {
 	if n.WaitUntil != nil {
@@ -128,6 +141,8 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 			rs.fail(n, "someone put the node back in service before the roll had finished with it")
 		case n.Agent != nil && rs.Reached(n.WaitUntil) && rs.agents.expected(n.Node.Id):
 			// The time may have run out while ebb was away, and the node may be back.
+		case phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && !worked(n) && rules.PendingGate(rs.Snapshot, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) != nil:
+			rs.awaitGate(roll, n, rules.PendingGate(rs.Snapshot, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY))
 		case phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
 			rs.steps.awaitRestart(roll, n, node)
 		case rules.StepInPhase(n) != nil:
@@ -227,6 +242,8 @@ func (rs *Rolls) restore(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) 
 	}
 	hold := rs.State.Hold(node.Id)
 	switch obstacles := rules.NewObstacles(n, node); {
+	case rules.ReturnGate(rs.Snapshot, node.Id) != nil:
+		rs.awaitGate(roll, n, rules.ReturnGate(rs.Snapshot, node.Id))
 	case state.Releasing(hold):
 		rs.await(roll, n, strings.TrimSuffix("the cordon has not been lifted: "+rs.Mirror.Result(hold.Step.Serial).GetDetail(), ": "))
 	case node.Down || node.Unready:

@@ -113,7 +113,7 @@ func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 	switch step := state.CurrentStep(claimed); {
 	case other != nil:
 		return "it is under way in the roll " + other.RequestId
-	case claimed != nil && (claimed != n || !rs.runners.lapsed(postOf(n), step.RunnerId)):
+	case claimed != nil && (claimed != n || !rs.runners.Lapsed(groupOf(n), step.RunnerId)):
 		return "its step " + step.Spec.Name + " may still be running"
 	case n.HoldsSlot && state.Open(rs.State.Drain(n.Node.Id)) && !rules.CompletionStands(rs.Snapshot, n):
 		return "it has a drain that someone else requested"
@@ -126,7 +126,7 @@ func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 func (rs *Rolls) StillWorking(node *ebbv1.Node) (what string, sure bool) {
 	if n := rs.State.Rolls.ClaimedOn(node.Id); state.RollNodeEnded(n) && worked(n) {
 		step := state.CurrentStep(n)
-		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.alive(postOf(n), step.RunnerId)
+		return "the step " + step.Spec.Name + " of the roll " + n.RequestId + " has not ended", rs.runners.Alive(groupOf(n), step.RunnerId)
 	}
 	for _, id := range rs.State.Rolls.IDs() {
 		if n := rs.State.Rolls.Node(id, node.Id); n.GetHoldsSlot() && state.RollNodeEnded(n) && rules.RebootPending(n, node) {
@@ -143,6 +143,7 @@ func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
 		step.State, step.Failures, step.RetryAt, step.StartedAt, step.EndedAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil, nil, nil
 	}
 	stands := rules.CompletionStands(rs.Snapshot, n)
+	rs.gates.Retry(n.Node.Id, ebbv1.StepPoint_STEP_POINT_RETURNED)
 	switch {
 	case !n.HoldsSlot && n.Agent != nil:
 		rs.reboots.retry(n)

@@ -10,7 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/lifecycle"
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -28,7 +30,8 @@ type Rolls struct {
 	drains   *lifecycle.Drains
 	cordons  *lifecycle.Cordons
 	newDrain DrainFunc
-	runners  *runners
+	gates    *gates.Gates
+	runners  *runners.Runners
 	steps    *steps
 	turns    *turns
 	steering *steering
@@ -37,9 +40,9 @@ type Rolls struct {
 }
 
 // New returns the Rolls of a new leader. SetDrainFunc has to be called next.
-func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons) *Rolls {
-	rs := &Rolls{Txn: t, queues: queues, drains: drains, cordons: cordons, runners: &runners{Txn: t, began: t.Now, byPost: map[post]map[string]*runner{}}}
-	rs.steps = &steps{Txn: t, rolls: rs, checks: map[string]check{}}
+func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons, gates *gates.Gates) *Rolls {
+	rs := &Rolls{Txn: t, queues: queues, drains: drains, cordons: cordons, runners: runners.New(t), gates: gates}
+	rs.steps = &steps{Txn: t, rolls: rs}
 	rs.turns = &turns{Txn: t, rolls: rs, waiting: map[string][]*ebbv1.RollNode{}}
 	rs.steering = &steering{Txn: t, rolls: rs}
 	rs.agents = &agents{Txn: t, rolls: rs, byNode: map[string]*agent{}, unread: map[string]bool{}}
@@ -170,7 +173,7 @@ func (rs *Rolls) Expire(cutoff time.Time) {
 		}
 		rs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Roll{Roll: &ebbv1.Roll{Request: &ebbv1.RollRequest{Id: id}}}, Removed: true})
 		rs.forgetNodes(id)
-		delete(rs.runners.byPost, post{requestID: id})
+		rs.runners.Forget(runners.Group{RequestID: id})
 	}
 }
 

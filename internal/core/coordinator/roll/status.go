@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/rules"
@@ -59,7 +60,7 @@ func (rs *Rolls) Status(roll *ebbv1.Roll) *ebbv1.RollStatus {
 	if !state.RollOpen(roll) {
 		return s
 	}
-	runner := rs.runners.present(post{requestID: id})
+	runner := rs.runners.Present(runners.Group{RequestID: id})
 	if runner != nil {
 		s.Runner = cmp.Or(runner.RunnerName, runner.RunnerId)
 	}
@@ -204,7 +205,7 @@ func (rs *Rolls) Hear(report *ebbv1.RunnerReport, now time.Time) *ebbv1.RollRepl
 
 // Exchange is Hear for a report that is known to be valid. The reply has only the steps.
 func (rs *Rolls) Exchange(report *ebbv1.RunnerReport) *ebbv1.RollReply {
-	rs.runners.hear(post{requestID: report.RequestId}, report)
+	rs.runners.Hear(runners.Group{RequestID: report.RequestId}, report)
 	reply := &ebbv1.RollReply{}
 	for _, n := range rs.State.Rolls.InSlots(report.RequestId) {
 		reply.Due = append(reply.Due, rs.steps.due(n)...)

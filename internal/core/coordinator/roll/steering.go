@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -24,9 +25,9 @@ const syncInterval = time.Second
 
 // decide turns a roll's steering on or off.
 func (s *steering) decide(roll *ebbv1.Roll) {
-	id, runners, whole := roll.Request.Id, s.rolls.runners, post{requestID: roll.Request.Id}
+	id, whole := roll.Request.Id, runners.Group{RequestID: roll.Request.Id}
 	wanted := roll.State == ebbv1.RollState_ROLL_STATE_RUNNING && !roll.Request.NoSteering && len(rules.RollPauses(s.Snapshot, id)) == 0 &&
-		(forAgents(roll) || runners.present(whole) != nil || roll.Steering && runners.mayBePresent(whole))
+		(forAgents(roll) || s.rolls.runners.Present(whole) != nil || roll.Steering && s.rolls.runners.MayBePresent(whole))
 	if wanted && !s.Mirror.Has(ebbv1.Feature_FEATURE_STEERING_MARKS) {
 		wanted = rules.MaySteerByCordons(s.Snapshot, roll) && s.hasCapacity(roll)
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
@@ -28,14 +29,14 @@ const (
 type steps struct {
 	*txn.Txn
 	rolls *Rolls
-	// checks has, by node id, the inspection that this leader has ordered for a claim.
-	checks map[string]check
 }
 
-type check struct {
-	serial uint64
-	// lookedAt is when the claim was last seen to wait for it. A result that has lain unused is too old.
-	lookedAt time.Time
+// groupOf names the runners that can run a node's steps.
+func groupOf(n *ebbv1.RollNode) runners.Group {
+	if n.Agent != nil {
+		return runners.Group{RequestID: n.RequestId, NodeID: n.Node.Id}
+	}
+	return runners.Group{RequestID: n.RequestId}
 }
 
 // runOf names the latest run of a step, or with next the one after it.
@@ -51,12 +52,7 @@ func runOf(n *ebbv1.RollNode, step *ebbv1.StepStatus, next bool) *ebbv1.StepRun 
 func (s *steps) takeResults(roll *ebbv1.Roll) {
 	for _, n := range s.State.Rolls.Claimed(roll.Request.Id) {
 		step := state.CurrentStep(n)
-		r, result := s.rolls.runners.result(postOf(n), step.RunnerId, runOf(n, step, false))
-		if result == nil && s.rolls.runners.lapsed(postOf(n), step.RunnerId) {
-			r = s.rolls.runners.present(postOf(n))
-			result = &ebbv1.StepResult{Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Message: "was interrupted, and may or may not have done its work"}
-		}
-		if result != nil {
+		if r, result := s.rolls.runners.Result(groupOf(n), step.RunnerId, runOf(n, step, false)); result != nil {
 			s.adoptLimits(roll, n, r)
 			s.finish(roll, n, step, result)
 			s.Checkpoint()
@@ -101,7 +97,7 @@ func limitsOf(roll *ebbv1.Roll, n *ebbv1.RollNode) stepLimits {
 
 // adoptLimits takes the retries and the time limit from a runner. A command that is run again can so allow what the first did not.
 // r may be nil. The caller saves the node.
-func (s *steps) adoptLimits(roll *ebbv1.Roll, n *ebbv1.RollNode, r *runner) {
+func (s *steps) adoptLimits(roll *ebbv1.Roll, n *ebbv1.RollNode, r *runners.Runner) {
 	switch {
 	case r == nil:
 	case n.Agent != nil:
@@ -193,7 +189,7 @@ func (s *steps) advance(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) {
 }
 
 func (s *steps) grant(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node, step *ebbv1.StepStatus) {
-	claimant := s.rolls.runners.claimant(postOf(n), runOf(n, step, true))
+	claimant := s.rolls.runners.Claimant(groupOf(n), runOf(n, step, true))
 	if claimant == nil && n.Agent != nil && !s.rolls.agents.present(n.Node.Id) {
 		s.dropCheck(n)
 		s.awaitAgent(roll, n)
@@ -230,31 +226,24 @@ func (s *steps) grant(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node, ste
 func (s *steps) awaitAgent(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 	if n.Drain != nil {
 		s.rolls.await(roll, n, "its agent is not reporting")
-	} else if s.rolls.agents.silence(n.Node.Id) > presentFor {
+	} else if s.rolls.agents.silence(n.Node.Id) > runners.PresentFor {
 		s.rolls.reboots.yield(n, 0, "its agent was not reporting")
 	}
 }
 
-// inspected has the bridge ask the cluster itself whether a node is cordoned and empty, since the mirror can lag. It reports whether that is so.
+// inspected has the bridge ask the cluster itself whether a node is cordoned and empty. It reports whether that is so.
 func (s *steps) inspected(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStatus) bool {
-	hold, ordered := s.State.Hold(n.Node.Id), s.checks[n.Node.Id]
-	if ordered.serial == 0 || hold.Step.GetSerial() != ordered.serial || s.Now.Sub(ordered.lookedAt) > presentFor {
-		s.rolls.cordons.Inspect(hold, n.DrainId, step.Spec.Reboots)
+	if s.rolls.cordons.Inspected(n.Node.Id, n.DrainId, step.Spec.Reboots) {
+		return true
 	}
-	s.checks[n.Node.Id] = check{hold.Step.Serial, s.Now}
-	if !s.Done(hold.Step) {
-		s.rolls.await(roll, n, cmp.Or(s.Mirror.Result(hold.Step.Serial).GetDetail(), "the cluster has not confirmed that the node is empty"))
-		return false
-	}
-	s.dropCheck(n)
-	return true
+	s.rolls.await(roll, n, explain.Unconfirmed(s.Snapshot, n.Node.Id))
+	return false
 }
 
-// dropCheck withdraws a node's inspection, which may also be that of an earlier leader.
+// dropCheck withdraws a node's inspection.
 func (s *steps) dropCheck(n *ebbv1.RollNode) {
-	delete(s.checks, n.Node.Id)
-	if hold := s.State.Hold(n.Node.Id); hold != nil && n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING {
-		s.rolls.cordons.EndInspection(hold)
+	if n.Phase == ebbv1.RollPhase_ROLL_PHASE_WORKING {
+		s.rolls.cordons.EndInspection(n.Node.Id)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/core/coordinator/runners"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
@@ -112,7 +113,7 @@ func (t *turns) next(roll *ebbv1.Roll) (*ebbv1.RollNode, *ebbv1.Blocker) {
 		return nil, explain.RollHalted(t.Snapshot, roll, s, t.failedOut(roll), t.heldByFailedSlots(roll))
 	case len(pauses) > 0:
 		return nil, explain.RollPaused(pauses)
-	case !forAgents(roll) && t.rolls.runners.present(post{requestID: id}) == nil:
+	case !forAgents(roll) && t.rolls.runners.Present(runners.Group{RequestID: id}) == nil:
 		return nil, explain.NoRunner(roll)
 	case len(out) >= width(roll) || len(t.queue(id)) == 0:
 		return nil, nil

@@ -36,6 +36,14 @@ func (rp *Reporter) AnnounceQueued(d *ebbv1.Drain) {
 	}
 }
 
+// AnnounceStarting does the same for the drains that wait for their start steps.
+func (rp *Reporter) AnnounceStarting() {
+	nodeIDs := rp.queues.Starting()
+	for _, nodeID := range nodeIDs[:min(len(nodeIDs), maxNewStalls)] {
+		rp.announce(rp.State.Drain(nodeID))
+	}
+}
+
 // Counts has the number of open drains in each phase, of stalled drains for each reason, and of halted rolls.
 type Counts struct {
 	Phases      map[ebbv1.Phase]int

@@ -19,7 +19,8 @@ const (
 // detail returns the status of a drain, with its timeline and its allocs.
 func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status := rp.summary(d)
-	if status.Timeline = explain.Timeline(d); len(status.Timeline) > maxDetailed {
+	status.Gates = rp.gatesOf(d.Node.Id)
+	if status.Timeline = explain.Timeline(d, status.Gates); len(status.Timeline) > maxDetailed {
 		status.Timeline = slices.Delete(status.Timeline, maxDetailed/2, len(status.Timeline)-maxDetailed/2)
 	}
 	for _, moment := range status.Timeline {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
+	"github.com/ebb/ebb/internal/core/coordinator/gates"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
 	"github.com/ebb/ebb/internal/core/coordinator/roll"
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
@@ -36,14 +37,15 @@ type Reporter struct {
 	inbox  *intake.Inbox
 	queues *admission.Queues
 	rolls  *roll.Rolls
+	gates  *gates.Gates
 	// stalled has, by node id, the drains that made no progress when they were last looked at.
 	stalled map[string]stall
 	began   time.Time
 }
 
 // New returns a Reporter for a leader that begins now.
-func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues, rolls *roll.Rolls) *Reporter {
-	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, stalled: map[string]stall{}, began: t.Now, PolicyNotes: func() []string { return nil }}
+func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues, rolls *roll.Rolls, gates *gates.Gates) *Reporter {
+	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, gates: gates, stalled: map[string]stall{}, began: t.Now, PolicyNotes: func() []string { return nil }}
 }
 
 // pageBytes is the size at which a page of status ends. In JSON a page is about three times as large.
@@ -143,6 +145,7 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		Cordoned: rp.Mirror.Node(d.Node.Id).GetCordoned(), Restoring: state.Releasing(hold), Risks: rules.Risks(rp.Snapshot, d),
 		ExpectedStart: rp.queues.ExpectedStart(d), ReturnBy: rp.State.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && rp.Mirror.Result(d.Notice) == nil,
+		AwaitsStep:    rules.EmptyGate(rp.Snapshot, d.Node.Id).GetStep().GetSpec().GetName(),
 		Surging:       len(rp.State.Surges.On(d.Node.Id)) > 0,
 	}
 	for _, departures := range state.ByJob(d.Departures) {
@@ -177,10 +180,10 @@ func (rp *Reporter) Warnings(d *ebbv1.Drain, job *ebbv1.Job) []string {
 	return warnings
 }
 
-// Blockers returns what a drain waits for in any phase. A drain that has ended can still wait for its cordon to be lifted, or for a surge to be
-// undone.
+// Blockers returns what a drain waits for in any phase. A drain that has ended can still wait for its cordon to be lifted, for a step, or for a
+// surge to be undone.
 func (rp *Reporter) Blockers(d *ebbv1.Drain) []*ebbv1.Blocker {
-	return explain.AddRemedies(rp.Snapshot, d, rp.waits(d))
+	return rp.noteRunners(explain.AddRemedies(rp.Snapshot, d, rp.waits(d)))
 }
 
 func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
@@ -188,7 +191,9 @@ func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 	switch {
 	case state.Started(d):
 		return explain.Blockers(rp.Snapshot, d)
-	case !state.Open(d) && !state.Releasing(hold):
+	case state.HasSlot(d) && rules.CurrentGate(rp.Snapshot, d.Node.Id) != nil:
+		return []*ebbv1.Blocker{explain.NodeBlocker(rp.Snapshot, d)}
+	case !state.Open(d) && !state.Releasing(hold) && rules.CurrentGate(rp.Snapshot, d.Node.Id) == nil:
 		return explain.SurgeBlockers(rp.Snapshot, d.Node.Id)
 	}
 	candidate := rp.queues.Candidate(d)
@@ -206,7 +211,7 @@ func (rp *Reporter) waits(d *ebbv1.Drain) []*ebbv1.Blocker {
 }
 
 func (rp *Reporter) notes() (notes []string) {
-	notes = slices.Concat(damage.Notes(rp.Snapshot), rp.shiftNotes(), rp.PolicyNotes())
+	notes = slices.Concat(damage.Notes(rp.Snapshot), rp.shiftNotes(), rp.PolicyNotes(), rp.runnerNotes())
 	for _, pause := range state.Pauses(rp.State.Fleet) {
 		notes = append(notes, explain.PauseNote(pause))
 	}

@@ -121,6 +121,11 @@ func (t *Txn) SaveRollNode(n *ebbv1.RollNode) {
 	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_RollNode{RollNode: n}})
 }
 
+// SaveGate writes a gate.
+func (t *Txn) SaveGate(g *ebbv1.Gate) {
+	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Gate{Gate: g}})
+}
+
 // SaveAlarm writes or removes an alarm.
 func (t *Txn) SaveAlarm(alarm *ebbv1.Alarm, removed bool) {
 	t.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Alarm{Alarm: alarm}, Removed: removed})

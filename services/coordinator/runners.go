@@ -19,3 +19,15 @@ func (s *shell) agentReply(caller *ebbv1.Caller, body wire.Body) *ebbv1.AgentRep
 	}
 	return out.AgentReply
 }
+
+func (s *shell) gateReply(body wire.Body) *ebbv1.GateReply {
+	report := &ebbv1.GateReport{}
+	if problem := body.Decode(report); problem != nil {
+		return &ebbv1.GateReply{Error: problem.Error()}
+	}
+	out := s.loop.Handle(coordinator.GateRunnerRead{Report: report}, s.Clock())
+	if out.StepAt != nil {
+		s.step.Reset(time.Until(*out.StepAt))
+	}
+	return out.GateReply
+}

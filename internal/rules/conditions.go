@@ -63,35 +63,35 @@ func CurrentRank(snap state.Snapshot, d *ebbv1.Drain) Rank {
 	return current
 }
 
-// Gate has everything about a node and its drain that decides whether its allocs may be stopped. The zero Gate is closed. While a node's gate is
-// unchanged, so are its verdicts.
-type Gate struct {
+// StopConditions has everything about a node and its drain that decides whether its allocs may be stopped. The zero value allows no stop.
+// While a node's conditions are unchanged, so are its verdicts.
+type StopConditions struct {
 	open            bool
 	rank            Rank
 	forced          bool
 	ignoreSystem    bool
 	clusterDraining bool
 	stopBatch       bool
-	// These two change no verdict, but they change which stops may be granted under one.
-	surge, checksCapacity bool
-	selector              string
+	// These three change no verdict, but they change which stops may be granted under one.
+	surge, checksCapacity, awaitsGate bool
+	selector                          string
 	// waived has a bit for each kind of guard.
 	waived uint
 	// overdue has the ids of the allocs that are forced one by one.
 	overdue string
 }
 
-// GateOf returns a node's gate now.
-func GateOf(snap state.Snapshot, nodeID string) Gate {
+// StopConditionsOf returns a node's conditions now.
+func StopConditionsOf(snap state.Snapshot, nodeID string) StopConditions {
 	d := snap.State.Drain(nodeID)
 	if !state.Cordoned(d) || IsPaused(snap, d) || NodeChange(snap, nodeID) != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
-		return Gate{}
+		return StopConditions{}
 	}
 	// After its deadline, a drain stops nothing until the coordinator has forced or failed it.
 	forced := d.ForcedAt != nil
 	current := CurrentRank(snap, d)
 	if current.Stage > d.Stage || !forced && snap.Reached(d.Deadline) {
-		return Gate{}
+		return StopConditions{}
 	}
 	var overdue strings.Builder
 	for _, departure := range d.Departures {
@@ -99,11 +99,11 @@ func GateOf(snap state.Snapshot, nodeID string) Gate {
 			overdue.WriteString(departure.Alloc.Id)
 		}
 	}
-	return Gate{
+	return StopConditions{
 		open: true, rank: current, forced: forced,
 		ignoreSystem: d.IgnoreSystem, clusterDraining: snap.Mirror.Node(nodeID).ClusterDraining,
 		stopBatch: d.StopBatch, selector: strings.Join(d.PodSelectors, "\n"), waived: waivedBits(d), overdue: overdue.String(),
-		surge: d.Surge, checksCapacity: ChecksCapacity(snap, d),
+		surge: d.Surge, checksCapacity: ChecksCapacity(snap, d), awaitsGate: CordonedGate(snap, d) != nil,
 	}
 }
 
@@ -114,9 +114,9 @@ func waivedBits(d *ebbv1.Drain) (bits uint) {
 	return bits
 }
 
-// Verdict is what a gate says about a job's allocs.
+// Verdict is what a node's conditions say about a job's allocs.
 type Verdict struct {
-	// Denial is zero if the gate lets them be stopped.
+	// Denial is zero if the conditions let them be stopped.
 	Denial Denial
 	// Unconditional is set if they may be stopped whatever their budgets say.
 	Unconditional bool
@@ -126,15 +126,15 @@ type Verdict struct {
 var withinBudget Verdict
 
 // Verdict says whether the job's allocs on the node may be stopped now. It does not consider exemptions and guards.
-func (g Gate) Verdict(job *ebbv1.Job, forced bool) Verdict {
+func (c StopConditions) Verdict(job *ebbv1.Job, forced bool) Verdict {
 	switch {
-	case !g.open || !g.rank.Includes(job):
+	case !c.open || !c.rank.Includes(job):
 		return Verdict{Denial: NotItsTurn}
 	case forced || job.Class == ebbv1.Class_CLASS_SYSTEM:
 		return Verdict{Unconditional: true}
 	case job.Class == ebbv1.Class_CLASS_BATCH:
-		return Verdict{Denial: BatchMayFinish.unless(g.stopBatch)}
+		return Verdict{Denial: BatchMayFinish.unless(c.stopBatch)}
 	default:
-		return Verdict{Denial: ClusterDraining.unless(!g.clusterDraining) | RollingOut.unless(!job.RollingOut)}
+		return Verdict{Denial: ClusterDraining.unless(!c.clusterDraining) | RollingOut.unless(!job.RollingOut)}
 	}
 }

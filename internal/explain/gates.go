@@ -1,0 +1,163 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/words"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+// StepName names a gate's step, and the alloc if it is for one.
+func StepName(g *ebbv1.Gate) string {
+	if g.Alloc != nil {
+		return "the step " + g.Step.Spec.Name + " for " + g.Alloc.Name
+	}
+	return "the step " + g.Step.Spec.Name
+}
+
+// GateBlocker describes a gate that has been reached, and has not passed. A step that is asked again keeps the message of its last answer.
+func GateBlocker(snap state.Snapshot, g *ebbv1.Gate) *ebbv1.Blocker {
+	step, name := g.Step, StepName(g)
+	b := waitFor(ebbv1.BlockReason_BLOCK_REASON_STEP, cmp.Or(step.StartedAt, g.Since, timestamppb.New(snap.Now)), "waiting for "+name)
+	if b.Step, b.Point = step.Spec.Name, step.Spec.Point; g.Alloc != nil {
+		b.Job, b.Allocs = g.Alloc.Job, []*ebbv1.AllocRef{g.Alloc}
+	}
+	if step.State == ebbv1.StepState_STEP_STATE_FAILED {
+		b.Message, b.Since, b.WaitingHelps = name+" has failed: it "+step.Message, step.EndedAt, false
+		return b
+	}
+	if step.Message != "" {
+		b.Message += ", which " + step.Message
+	}
+	if step.State == ebbv1.StepState_STEP_STATE_CLAIMED {
+		return b
+	}
+	switch rules.NewEvaluator(snap, snap.State.InFlight).HoldOn(g) {
+	case rules.GatePaused:
+		return Pause(rules.PausesOf(snap, snap.State.Drain(g.Node.Id)))
+	case rules.NodeNotUp:
+		b.Message = name + " waits for the node to be up"
+	case rules.NodeNotEmpty:
+		b.Message = name + " runs only while the node is cordoned and empty"
+	case rules.OtherStepRuns:
+		if other := rules.OtherCopyInStep(snap, g); other != nil && step.Runs == 0 {
+			b.Message = name + " runs after that for " + other.Alloc.Name
+		} else if other == nil {
+			b.Message = name + " runs when the node's previous step has ended"
+		}
+	default:
+		if detail := snap.Mirror.Result(snap.State.Hold(g.Node.Id).GetStep().GetSerial()).GetDetail(); detail != "" && b.Point == ebbv1.StepPoint_STEP_POINT_EMPTY {
+			b.Message = name + " cannot run yet: " + detail
+		} else if !snap.Reached(step.RetryAt) {
+			b.Until = step.RetryAt
+		}
+	}
+	return b
+}
+
+// Unconfirmed says why the inspection of a drained node has not confirmed that it is empty.
+func Unconfirmed(snap state.Snapshot, nodeID string) string {
+	return cmp.Or(snap.Mirror.Result(snap.State.Hold(nodeID).GetStep().GetSerial()).GetDetail(), "the cluster has not confirmed that the node is empty")
+}
+
+// NoStepRunner says that no step runner has this step, and what to do.
+func NoStepRunner(step string) string {
+	return "no step runner has the step " + step + "; run 'ebb serve steprunner' with the same policy as the coordinator"
+}
+
+// moveGateBlocker explains the gate or the window that denies an alloc's stop. It returns nil if the denial has another cause.
+func moveGateBlocker(snap state.Snapshot, d *ebbv1.Drain, a *ebbv1.Alloc, denial rules.Denial, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	job, g := snap.Mirror.Job(a.JobId), rules.MoveGate(snap, a)
+	switch {
+	case denial.Has(rules.UnknownStep):
+		return withAllocs(snap, unknownStepBlocker(snap, job, since), a)
+	case denial.Has(rules.OutsideWindow) && !denial.Has(rules.StepFailed):
+		return withAllocs(snap, WindowBlocker(job, d, snap.Now, since), a)
+	case g != nil && !state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE) && (denial.Has(rules.StepFailed|rules.AwaitsStep) || g.Step.Runs > 0 && awaitsOffer(snap, g)):
+		return GateBlocker(snap, g)
+	case denial.Has(rules.AwaitsStep):
+		// The gate is about to be added.
+		return GateBlocker(snap, &ebbv1.Gate{
+			Node: d.Node, Alloc: snap.Ref(a), Step: &ebbv1.StepStatus{Spec: &ebbv1.StepSpec{Name: job.BeforeMove, Point: ebbv1.StepPoint_STEP_POINT_MOVE}},
+		})
+	default:
+		return nil
+	}
+}
+
+// awaitsOffer reports whether only a gate keeps its alloc from being offered a stop under a closed budget.
+func awaitsOffer(snap state.Snapshot, g *ebbv1.Gate) bool {
+	return rules.NewEvaluator(snap, snap.State.InFlight).HoldOn(g) == rules.MayRun
+}
+
+func unknownStepBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	problem := "the policy has no step of that name"
+	if step := snap.State.Policy.StepNamed(job.BeforeMove); step != nil {
+		problem = "that step is at " + words.Enum(step.Spec.Point) + ", and not at move"
+	}
+	return &ebbv1.Blocker{
+		Reason: ebbv1.BlockReason_BLOCK_REASON_STEP, Since: since, Point: ebbv1.StepPoint_STEP_POINT_MOVE, Job: job.Name,
+		Message: fmt.Sprintf("%s names the step %q in ebb.before-move, and %s", job.Name, words.Clip(job.BeforeMove, 80), problem),
+	}
+}
+
+// WindowBlocker describes a job's window that is closed at now, or is not valid.
+func WindowBlocker(job *ebbv1.Job, d *ebbv1.Drain, now time.Time, since *timestamppb.Timestamp) *ebbv1.Blocker {
+	b := &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, Since: since, Job: job.Name}
+	opening, err := rules.WindowOpening(job, now)
+	if err != nil {
+		b.Message = fmt.Sprintf("%s does not move, since its ebb.window %q %s", job.Name, words.Clip(job.Window, 80), err)
+		return b
+	}
+	b.Message = fmt.Sprintf("%s moves only in its window (%s), which opens at %s", job.Name, job.Window, words.Time(opening.In(now.Location())))
+	if b.Until, b.WaitingHelps = timestamppb.New(opening), d.Deadline == nil || opening.Before(d.Deadline.AsTime()); !b.WaitingHelps {
+		b.Message += ", after the deadline"
+	}
+	return b
+}
+
+// gateRemedies returns the commands that run a failed step again on a node whose drain has ended.
+func gateRemedies(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) []*ebbv1.WayOut {
+	command := []string{"ebb", "restore", argument(snap, d.Node)}
+	if b.Point == ebbv1.StepPoint_STEP_POINT_EMPTY {
+		if command[1] = "drain"; d.IgnoreSystem {
+			command = append(command, "--ignore-system")
+		}
+	}
+	if b.Reason != ebbv1.BlockReason_BLOCK_REASON_STEP || b.WaitingHelps || words.Printable(command[2]) != command[2] {
+		return nil
+	}
+	return []*ebbv1.WayOut{{What: "run the step again", Command: words.Command(command...)}}
+}
+
+// Overridden names a gate or a window that a drain has overridden.
+func Overridden(gate *ebbv1.OverriddenGate) string {
+	switch {
+	case gate.Step == "":
+		return "the window of " + gate.Job
+	case gate.Job != "":
+		return "the step " + gate.Step + " of " + gate.Job
+	default:
+		return "the step " + gate.Step + " (at " + words.Enum(gate.Point) + ")"
+	}
+}
+
+// PlannedStep says in a plan when a step would run. job is set for a move step.
+func PlannedStep(spec *ebbv1.StepSpec, job string) *ebbv1.Blocker {
+	when := map[ebbv1.StepPoint]string{
+		ebbv1.StepPoint_STEP_POINT_START:    "before the cordon",
+		ebbv1.StepPoint_STEP_POINT_CORDONED: "before the first move",
+		ebbv1.StepPoint_STEP_POINT_MOVE:     "before each move of " + job,
+		ebbv1.StepPoint_STEP_POINT_EMPTY:    "once the node is empty",
+		ebbv1.StepPoint_STEP_POINT_RETURNED: "before the cordon is lifted",
+	}[spec.Point]
+	return &ebbv1.Blocker{
+		Reason: ebbv1.BlockReason_BLOCK_REASON_STEP, WaitingHelps: true, Step: spec.Name, Point: spec.Point, Job: job, Message: "the step " + spec.Name + " has to pass " + when,
+	}
+}
