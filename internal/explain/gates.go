@@ -79,15 +79,17 @@ func moveGateBlocker(snap state.Snapshot, d *ebbv1.Drain, a *ebbv1.Alloc, denial
 		return withAllocs(snap, unknownStepBlocker(snap, job, since), a)
 	case denial.Has(rules.OutsideWindow) && !denial.Has(rules.StepFailed):
 		return withAllocs(snap, WindowBlocker(job, d, snap.Now, since), a)
-	case g != nil && !state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE) && (denial.Has(rules.StepFailed|rules.AwaitsStep) || g.Step.Runs > 0 && awaitsOffer(snap, g)):
+	case denial.Has(rules.StepFailed) || g.GetStep().GetNotYetSince() != nil && (denial.Has(rules.AwaitsStep) || awaitsOffer(snap, g)):
 		return GateBlocker(snap, g)
-	case denial.Has(rules.AwaitsStep):
-		// The gate is about to be added.
-		return GateBlocker(snap, &ebbv1.Gate{
-			Node: d.Node, Alloc: snap.Ref(a), Step: &ebbv1.StepStatus{Spec: &ebbv1.StepSpec{Name: job.BeforeMove, Point: ebbv1.StepPoint_STEP_POINT_MOVE}},
-		})
-	default:
+	case !denial.Has(rules.AwaitsStep) || rules.RefusalOf(d, a) != nil:
+		// A step passes again and again while the cluster refuses the stop. That refusal is what the drain waits for.
 		return nil
+	case g == nil || state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE):
+		// The gate is about to be added.
+		spec := &ebbv1.StepSpec{Name: job.BeforeMove, Point: ebbv1.StepPoint_STEP_POINT_MOVE}
+		return GateBlocker(snap, &ebbv1.Gate{Node: d.Node, Alloc: snap.Ref(a), Step: &ebbv1.StepStatus{Spec: spec}})
+	default:
+		return GateBlocker(snap, g)
 	}
 }
 

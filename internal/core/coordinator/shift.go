@@ -80,7 +80,7 @@ func (c *Coordinator) shift(by time.Duration, now time.Time) []state.LogCommit {
 	}
 	for _, nodeID := range c.State.Gates.NodeIDs() {
 		for _, g := range slices.Concat(c.State.Gates.OfNode(nodeID), c.State.Gates.OfAllocsOn(nodeID)) {
-			shift(&g.Since, &g.Step.RetryAt, &g.Step.EndedAt, &g.Step.NotYetSince)
+			shift(&g.Since, &g.ClaimedAt, &g.Step.RetryAt, &g.Step.EndedAt, &g.Step.NotYetSince)
 			c.SaveGate(g)
 			c.Checkpoint()
 		}

@@ -80,7 +80,8 @@ func ending(e *ebbv1.DrainEnded) string {
 	default:
 		text += " has stopped: " + e.Message
 	}
-	return join("; ", text, labelled("forced", list(e.Forced, (*ebbv1.AllocRef).GetName)), labelled("had not left", list(e.Remaining, (*ebbv1.AllocRef).GetName)),
+	return join("; ", text, labelled("forced", list(e.Forced, (*ebbv1.AllocRef).GetName)), labelled("overridden", list(e.Overridden, explain.Overridden)),
+		labelled("steps still to run", words.List(e.EmptySteps)), labelled("had not left", list(e.Remaining, (*ebbv1.AllocRef).GetName)),
 		labelled("short of healthy copies", list(e.Short, (*ebbv1.ShortJob).GetJob)))
 }
 
@@ -95,8 +96,6 @@ func step(s *ebbv1.StepStatus, alloc *ebbv1.AllocRef) string {
 		return text + " is done"
 	case ebbv1.StepState_STEP_STATE_FAILED:
 		text += " has failed"
-	case ebbv1.StepState_STEP_STATE_OVERRIDDEN:
-		text += " had not passed, and was overridden by force"
 	default:
 		text += " is " + words.Enum(s.State)
 	}

@@ -63,6 +63,7 @@ func (j *job) record() *ebbv1.Job {
 		Order: j.Order, RollingOut: j.RollingOut, StoragePlugin: j.StoragePlugin, Grace: durationpb.New(cmp.Or(j.Grace, j.StopDelay)),
 		Surge: uint32(j.Surge), SurgeOnRequest: j.SurgeOnRequest, SurgeRaisesCount: j.Surge > 0 && !j.Releases, Version: j.version(),
 		PartOfEbb: j.PartOfEbb, SparesLastCopy: j.SparesLastCopy, SurgeWait: optional(j.SurgeWait), SurgeObstacle: j.SurgeObstacle,
+		BeforeMove: j.BeforeMove, Window: j.Window,
 		Cleanup: optional(j.Cleanup),
 	}
 }

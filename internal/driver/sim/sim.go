@@ -35,9 +35,9 @@ type Job struct {
 	// PinnedBy, if set, says what ties each copy to its node. Its replacement waits for that node.
 	PinnedBy string
 	// These fields are copied to the job's and allocs' records, and change nothing else. A zero duration is left unset.
-	PartOfEbb, SparesLastCopy bool
-	SurgeWait, UnreadyLimit   time.Duration
-	SurgeObstacle             string
+	PartOfEbb, SparesLastCopy         bool
+	SurgeWait, UnreadyLimit           time.Duration
+	SurgeObstacle, BeforeMove, Window string
 
 	// StartDelay is how long an alloc takes to become healthy or bad, StopDelay is how long it takes to exit, and RunTime is how long batch work runs.
 	StartDelay, StopDelay, RunTime time.Duration

@@ -7,7 +7,6 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
-	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -135,9 +134,7 @@ func (c *coordinatorShell) status() *ebbv1.StatusReply {
 }
 
 func (c *coordinatorShell) check(node string) *ebbv1.CheckReply {
-	snap := c.loop.Core().Snapshot
-	snap.Now = c.wall()
-	return explain.Check(snap, &ebbv1.CheckQuery{Node: node})
+	return c.loop.Core().Reporter.Check(&ebbv1.CheckQuery{Node: node}, c.wall())
 }
 
 // leaders is the coordinators that take themselves for the leader.

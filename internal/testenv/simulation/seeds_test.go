@@ -87,6 +87,9 @@ func TestSeeds(t *testing.T) {
 		"completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
 		"step exec", "step reboot", "step verify", "interrupted step", "retry of a step", "start beside a node that is away",
 		"reboot by an agent", "sentinel that outlasted its reboot", "sentinel that was gone at its turn", "restart that is no reboot", "reboots halted",
+		"run of a slow gate", "run of a flapping gate", "run of a silent gate", "run of a refusing gate", "gate asked again after an interruption",
+		"stop after a pass", "stop that overrode a step", "stop that overrode a window", "stop in a window", "start after a pass", "start that overrode a step",
+		"uncordon after a pass", "safe check after a pass", "END_REASON_STEP_FAILED", "settled with BLOCK_REASON_STEP",
 		"ROLL_PHASE_DONE", "ROLL_PHASE_SKIPPED", "ROLL_PHASE_FAILED", "settled with ROLL_STATE_COMPLETE", "settled with ROLL_STATE_HALTED",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {

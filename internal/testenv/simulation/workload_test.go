@@ -94,6 +94,7 @@ func (w *workload) addJob(job sim.Job, nodes []string) {
 	if job.Grace = job.StopDelay + time.Second; w.chance(0.02) {
 		job.StopDelay = time.Hour
 	}
+	w.gates.guard(&job)
 	w.note("%+v runs on %s", job, nodes)
 	w.checker.Job(job)
 	w.cluster.Run(job, nodes...)

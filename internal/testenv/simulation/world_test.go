@@ -32,6 +32,7 @@ type world struct {
 	users     *users
 	injector  *injector
 	fleet     *fleet
+	gates     *gates
 
 	mirror, log *stream
 	storage
@@ -69,6 +70,7 @@ const (
 func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 	w := &world{engine: engine{Rand: rand.New(rand.NewPCG(seed, 0)), trace: trace}, mirror: newStream(1), log: newStream(1)}
 	w.workload, w.users, w.injector, w.fleet = &workload{world: w}, &users{world: w}, &injector{world: w}, &fleet{world: w}
+	w.gates = &gates{world: w}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic at %s: %v\n%s", w.elapsed, cause, debug.Stack())
@@ -82,6 +84,7 @@ func run(seed uint64, trace func(string)) (tally checker.Tally, err error) {
 		w.awaitRepaired()
 		return w.checker.Tally, w.err()
 	}
+	w.gates.open()
 	w.awaitSettled(w.checker.WhyUnsettled)
 	w.watchOffers()
 	w.workload.clearConditions()
@@ -124,6 +127,10 @@ func (w *world) setUp() {
 	if w.chance(0.15) {
 		w.policy = cmp.Or(w.policy, &ebbv1.Policy{})
 		w.policy.Reboots = chooseReboots(&w.engine)
+	}
+	if w.chance(0.25) {
+		w.policy = cmp.Or(w.policy, &ebbv1.Policy{})
+		w.gates.chooseSteps()
 	}
 	w.cluster.DeclareTags(tagKeys...)
 	if w.checker.Policy = w.policy; w.policy != nil {
@@ -174,6 +181,9 @@ func (w *world) runWithFaults() {
 	if w.workload.kubernetes && w.chance(0.5) {
 		actions = append(actions, w.workload.changeBudget)
 	}
+	if len(w.gates.runners) > 0 && w.chance(0.6) {
+		actions = append(actions, w.gates.killRunner)
+	}
 	if w.workload.kubernetes && w.chance(0.4) {
 		w.later(0, func() { w.workload.autoscale(40) })
 	}
@@ -208,7 +218,7 @@ func (w *world) runWithFaults() {
 // awaitSettled advances time until whyNot accepts the leader's status. The run fails if that takes too long.
 func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 	last, allowed := "no coordinator answers", settleTime
-	if len(w.surgers)+len(w.users.rollers)+len(w.fleet.machines) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
+	if len(w.surgers)+len(w.users.rollers)+len(w.fleet.machines)+len(w.gates.specs) > 0 || w.workload.kubernetes || len(w.policy.GetTriggers()) > 0 {
 		allowed = longSettleTime
 	}
 	for end := w.elapsed + allowed; w.elapsed < end && !w.failed(); {
@@ -220,6 +230,7 @@ func (w *world) awaitSettled(whyNot func(*ebbv1.StatusReply) string) {
 					w.ask()
 					return
 				}
+				w.gates.retryReturns(c)
 			}
 		}
 	}

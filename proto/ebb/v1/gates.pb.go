@@ -113,7 +113,9 @@ type Gate struct {
 	// The drain's first request. The log does not repeat it at STEP_POINT_MOVE.
 	Request *RequestRef `protobuf:"bytes,9,opt,name=request,proto3" json:"request,omitempty"`
 	// Nothing waits for the gate any more. It is kept only until its run has ended.
-	Withdrawn     bool `protobuf:"varint,10,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	Withdrawn bool `protobuf:"varint,10,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	// When the latest run was claimed.
+	ClaimedAt     *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=claimed_at,json=claimedAt,proto3" json:"claimed_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,6 +218,13 @@ func (x *Gate) GetWithdrawn() bool {
 		return x.Withdrawn
 	}
 	return false
+}
+
+func (x *Gate) GetClaimedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ClaimedAt
+	}
+	return nil
 }
 
 // GateReport tells the coordinator that a runner of the policy's steps is present. The runner sends it on gate.runner,
@@ -358,7 +367,7 @@ const file_ebb_v1_gates_proto_rawDesc = "" +
 	"\aretries\x18\x03 \x01(\rR\aretries\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\x04 \x01(\bR\n" +
-	"repeatable\"\xd7\x02\n" +
+	"repeatable\"\x92\x03\n" +
 	"\x04Gate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
@@ -370,7 +379,9 @@ const file_ebb_v1_gates_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12,\n" +
 	"\arequest\x18\t \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12\x1c\n" +
 	"\twithdrawn\x18\n" +
-	" \x01(\bR\twithdrawn\"b\n" +
+	" \x01(\bR\twithdrawn\x129\n" +
+	"\n" +
+	"claimed_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tclaimedAt\"b\n" +
 	"\n" +
 	"GateReport\x12,\n" +
 	"\x06runner\x18\x01 \x01(\v2\x14.ebb.v1.RunnerReportR\x06runner\x12&\n" +
@@ -416,15 +427,16 @@ var file_ebb_v1_gates_proto_depIdxs = []int32{
 	7,  // 3: ebb.v1.Gate.step:type_name -> ebb.v1.StepStatus
 	8,  // 4: ebb.v1.Gate.since:type_name -> google.protobuf.Timestamp
 	9,  // 5: ebb.v1.Gate.request:type_name -> ebb.v1.RequestRef
-	10, // 6: ebb.v1.GateReport.runner:type_name -> ebb.v1.RunnerReport
-	4,  // 7: ebb.v1.GateReport.steps:type_name -> ebb.v1.StepSpec
-	11, // 8: ebb.v1.GateReply.due:type_name -> ebb.v1.StepRun
-	12, // 9: ebb.v1.GateReply.granted:type_name -> ebb.v1.StepGrant
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	8,  // 6: ebb.v1.Gate.claimed_at:type_name -> google.protobuf.Timestamp
+	10, // 7: ebb.v1.GateReport.runner:type_name -> ebb.v1.RunnerReport
+	4,  // 8: ebb.v1.GateReport.steps:type_name -> ebb.v1.StepSpec
+	11, // 9: ebb.v1.GateReply.due:type_name -> ebb.v1.StepRun
+	12, // 10: ebb.v1.GateReply.granted:type_name -> ebb.v1.StepGrant
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_gates_proto_init() }

@@ -46,8 +46,8 @@ func (gs *Gates) due(g *ebbv1.Gate) bool {
 // TakeResults acts on the runs that have ended, and returns the nodes whose gates have passed, failed or gone.
 func (gs *Gates) TakeResults() (nodeIDs []string) {
 	for _, g := range gs.State.Gates.Claimed() {
-		if _, result := gs.runners.Result(runners.Group{}, g.Step.RunnerId, runOf(g, false)); result != nil {
-			gs.finish(g, result)
+		if r, result := gs.runners.Result(runners.Group{}, g.Step.RunnerId, runOf(g, false)); result != nil {
+			gs.finish(g, result, gs.runners.JustBack(r))
 			nodeIDs = append(nodeIDs, g.Node.Id)
 			gs.Checkpoint()
 		}
@@ -55,7 +55,8 @@ func (gs *Gates) TakeResults() (nodeIDs []string) {
 	return nodeIDs
 }
 
-func (gs *Gates) finish(g *ebbv1.Gate, result *ebbv1.StepResult) {
+// finish acts on the end of a run. late is set if the result may have waited out an outage.
+func (gs *Gates) finish(g *ebbv1.Gate, result *ebbv1.StepResult, late bool) {
 	step, defined := g.Step, &ebbv1.PolicyStep{}
 	if known := gs.State.Policy.StepNamed(step.Spec.Name); known != nil {
 		defined = known.PolicyStep
@@ -64,7 +65,10 @@ func (gs *Gates) finish(g *ebbv1.Gate, result *ebbv1.StepResult) {
 	step.State, step.RetryAt = ebbv1.StepState_STEP_STATE_WAITING, timestamppb.New(gs.Now.Add(rules.GateDelay(step.Runs, result.RetryAfter.AsDuration())))
 	switch {
 	case result.Outcome == ebbv1.StepOutcome_STEP_OUTCOME_DONE:
-		gs.end(g, ebbv1.StepState_STEP_STATE_DONE)
+		// A pass counts only for a while, so it must not look newer than it is.
+		if gs.end(g, ebbv1.StepState_STEP_STATE_DONE); late {
+			step.EndedAt = g.ClaimedAt
+		}
 	case result.Outcome == ebbv1.StepOutcome_STEP_OUTCOME_NOT_YET || result.Outcome == ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN && defined.Repeatable:
 		step.NotYetSince = cmp.Or(step.NotYetSince, gs.Stamp())
 	default:
@@ -107,6 +111,7 @@ func (gs *Gates) Grant(inspector Inspector) {
 			}
 			step := g.Step
 			step.State, step.Runs, step.RunnerId, step.StartedAt = ebbv1.StepState_STEP_STATE_CLAIMED, step.Runs+1, r.RunnerId, cmp.Or(step.StartedAt, gs.Stamp())
+			g.ClaimedAt = gs.Stamp()
 			gs.SaveGate(g)
 			running.take(g)
 			gs.Checkpoint()

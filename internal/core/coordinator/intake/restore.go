@@ -74,7 +74,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 		return fmt.Errorf("%s stays cordoned, since %s; wait for it, or end its 'ebb roll' process", node.Name, work)
 	case n.GetPhase() > ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 		return fmt.Errorf("%s is under way in the roll %s, which restores it when it has finished; to restore it now, cancel it first", node.Name, n.RequestId)
-	case state.Open(d) && !d.OnlyShuttingDown:
+	case state.Open(d) && !d.OnlyShuttingDown && !rules.ReleaseHeld(h.Snapshot, node.Id):
 		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
 	case node.Cordoned && !damage.PlacedByEbb(node, hold) && (!hold.GetOwned() || rules.Lifted(hold, node)):
 		remedy := "lift this one in the cluster"
@@ -112,6 +112,8 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller 
 	switch retried := !r.AfterReboot && h.gates.Retry(node.Id, ebbv1.StepPoint_STEP_POINT_RETURNED); {
 	case retried && hold == nil:
 		return "is in service already, and its failed step is run again"
+	case rules.ReleaseHeld(h.Snapshot, node.Id) && !r.AfterReboot:
+		return ""
 	case !hold.GetOwned() || state.Open(h.State.Drain(node.Id)) && !r.AfterReboot:
 		return "is in service already"
 	case r.AfterReboot:

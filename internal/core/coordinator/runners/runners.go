@@ -30,8 +30,9 @@ const (
 type Runner struct {
 	*ebbv1.RunnerReport
 	// Steps is set for a runner of the policy.
-	Steps   []*ebbv1.StepSpec
-	heardAt time.Time
+	Steps []*ebbv1.StepSpec
+	// heardSince is when the runner began to report without a break.
+	heardAt, heardSince time.Time
 }
 
 // Runners has the runners that have reported to this leader.
@@ -56,7 +57,11 @@ func (rn *Runners) Hear(g Group, report *ebbv1.RunnerReport, steps ...*ebbv1.Ste
 	if rn.byGroup[g] == nil {
 		rn.byGroup[g] = map[string]*Runner{}
 	}
-	rn.byGroup[g][report.RunnerId] = &Runner{report, steps, rn.Now}
+	since := rn.Now
+	if rn.Alive(g, report.RunnerId) {
+		since = rn.byGroup[g][report.RunnerId].heardSince
+	}
+	rn.byGroup[g][report.RunnerId] = &Runner{report, steps, rn.Now, since}
 	if all := rn.of(g); len(all) > maxRunners {
 		delete(rn.byGroup[g], all[len(all)-1].RunnerId)
 	}
@@ -117,6 +122,11 @@ func (rn *Runners) Result(g Group, runnerID string, run *ebbv1.StepRun) (*Runner
 		return rn.Present(g), &ebbv1.StepResult{Outcome: ebbv1.StepOutcome_STEP_OUTCOME_UNKNOWN, Message: "was interrupted, and may or may not have done its work"}
 	}
 	return nil, nil
+}
+
+// JustBack reports whether a runner has only just been heard, or heard again. Its results may then be as old as their claims.
+func (rn *Runners) JustBack(r *Runner) bool {
+	return r == nil || rn.Now.Sub(r.heardSince) <= PresentFor
 }
 
 // Alive reports whether a runner has reported lately, even if it is leaving.

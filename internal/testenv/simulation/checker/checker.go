@@ -1,4 +1,4 @@
-// Package checker checks a simulated run against docs/promises.md, docs/fleet.md, docs/roll.md and docs/agent.md. It knows what really happened in the cluster,
+// Package checker checks a simulated run against docs/promises.md, docs/fleet.md, docs/roll.md, docs/steps.md and docs/agent.md. It knows what really happened in the cluster,
 // the requests that ebb received, and ebb's events, replies and calls. It shares no code with ebb's rules.
 //
 // ebb sees the cluster with a delay. So an action passes if it was correct at some moment since the last update that
@@ -72,6 +72,7 @@ type Checker struct {
 	*tagJudge
 	*policyJudge
 	*agentJudge
+	*gateJudge
 }
 
 // New returns a checker. now must return the true time, which never jumps.
@@ -88,7 +89,11 @@ func New(now func() time.Time) *Checker {
 	rolls := &rollJudge{all, map[string]*roll{}}
 	fleet := &fleetJudge{records: all, firings: map[string][]firing{}, rolls: rolls}
 	fleet.tags = &tagJudge{records: all, fleet: fleet, shown: map[string]tagStatus{}, removed: map[string]removal{}}
-	return &Checker{r, h, requests, calls, &callJudge{all, rolls}, &eventJudge{records: all, fleet: fleet}, &statusJudge{all, fleet}, rolls, fleet.tags, &policyJudge{run: r}, &agentJudge{rolls: rolls}}
+	gates := &gateJudge{records: all, closed: map[string][2]time.Duration{}, overridden: map[string][]*ebbv1.OverriddenGate{}}
+	return &Checker{
+		r, h, requests, calls, &callJudge{all, rolls, gates}, &eventJudge{records: all, fleet: fleet, gates: gates}, &statusJudge{all, fleet, gates},
+		rolls, fleet.tags, &policyJudge{run: r}, &agentJudge{rolls: rolls}, gates,
+	}
 }
 
 // Err returns the first promise that was broken, or nil.

@@ -32,6 +32,7 @@ func (c *eventJudge) ended(ending *ebbv1.DrainEnded, at time.Time) {
 		c.judgeRequest(d, p, parts, at)
 	}
 	c.judgeReason(d, at)
+	c.gates.judgeGatedEnding(d, at)
 }
 
 // left records that a request has left its drain. It returns a copy of the drain that stands for the request's ending, the requests that were on

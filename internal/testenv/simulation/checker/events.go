@@ -15,6 +15,7 @@ import (
 type eventJudge struct {
 	records
 	fleet *fleetJudge
+	gates *gateJudge
 	// settledAt is when WatchBlocked was last called.
 	settledAt time.Time
 }
@@ -45,6 +46,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		// A run that has already failed may have no request to judge the start by.
 		if len(d.present()) > 0 {
 			c.fleet.judgeStart(d, m, at)
+			c.gates.judgeGatedStart(d, slices.ContainsFunc(m.Requests, c.fleet.isUrgent), at)
 		}
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:
@@ -172,6 +174,7 @@ func (c *eventJudge) Checked(nodeName string, reply *ebbv1.CheckReply) {
 		return
 	}
 	c.Tally["safe check"]++
+	c.gates.judgeGatedCheck(nodeName)
 	if c.requests.pausedSince(c.now()) {
 		if c.Tally["safe check in a pause"]++; !strings.Contains(reply.Reason, "paused") {
 			c.Fail(7, "%s is said to be safe, with no word of the pause", nodeName)

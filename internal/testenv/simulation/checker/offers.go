@@ -48,7 +48,7 @@ func (c *statusJudge) missingStop(d *drain, status *ebbv1.DrainStatus) string {
 	for _, a := range m.allocs {
 		j := m.jobs[a.Job]
 		b, budgeted := m.budgetOf(a)
-		if !budgeted || a.Node != d.node || j.PartOfEbb || c.history.mayReturn(d, a) || c.history.waitsForOrder(a, status) {
+		if !budgeted || a.Node != d.node || j.PartOfEbb || c.history.mayReturn(d, a) || c.history.waitsForOrder(a, status) || c.gates.mayBeHeld(a, status) {
 			continue
 		}
 		some := func(match func(sim.Change) bool) bool {

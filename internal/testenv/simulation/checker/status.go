@@ -15,6 +15,7 @@ import (
 type statusJudge struct {
 	records
 	fleet *fleetJudge
+	gates *gateJudge
 }
 
 // Status checks a reply to drain.status. It may be called at any time.
@@ -66,7 +67,7 @@ func (c *statusJudge) WhyUnsettled(reply *ebbv1.StatusReply) string {
 			return fmt.Sprintf("the drain of %s %s: %v", d.node, why, reply.Drains[i].Blockers)
 		}
 	}
-	return cmp.Or(c.unneededCopies(reply), c.fleet.whyTriggersUnsettled())
+	return cmp.Or(c.unneededCopies(reply), c.fleet.whyTriggersUnsettled(), c.gates.whyGatesUnsettled())
 }
 
 func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) string {
@@ -157,6 +158,8 @@ func (c *statusJudge) isReal(d *drain, b *ebbv1.Blocker, status *ebbv1.DrainStat
 		return named(func(a sim.Change) bool { return c.history.mayReturn(d, a) })
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
 		return !c.requests.skipsCapacity(d) && !c.HasCapacity(b.Job, m.jobs[b.Job].Surge > 0)
+	case ebbv1.BlockReason_BLOCK_REASON_STEP:
+		return c.gates.isRealGate(d, b)
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		return c.heldBySurge(d, b.Job)
 	case ebbv1.BlockReason_BLOCK_REASON_ORDER:

@@ -15,6 +15,7 @@ import (
 type callJudge struct {
 	records
 	rolls *rollJudge
+	gates *gateJudge
 }
 
 // Cleared checks a call at the moment when the bridge decides to make it.
@@ -43,6 +44,7 @@ func (c *callJudge) Cleared(call Call) {
 		c.judgeUncordon(call)
 		c.judgeBatchExited(call)
 		c.rolls.judgeRestore(call.Node)
+		c.gates.judgeGatedUncordon(call.Node)
 	case Add:
 		c.judgeAdd(call)
 	case Undo:
@@ -136,6 +138,7 @@ func (c *callJudge) judgeStop(call Call) {
 		}
 	}
 	c.judgePinned(call, drains)
+	c.gates.judgeGuardedStop(call, a, drains)
 
 	if c.calls.stops[a.Alloc] == nil {
 		c.calls.stops[a.Alloc] = &stop{alloc: a}
