@@ -92,14 +92,18 @@ func TestKubernetesTheChartsPermissionsAreThoseOfTheManifestsAndSuffice(t *testi
 
 	k.Kubectl("label", "nodes", "--all", "kubernetes.io/os=linux")
 	k.Kubectl("label", "namespace/ebb", "pod-security.kubernetes.io/enforce-")
-	k.InstallChart(`{image: {name: ebb}, server: {node: n1}, policy: {limits: {max_draining: 1}},
+	k.InstallChart(`{image: {name: ebb}, server: {node: n1, api: true}, policy: {limits: {max_draining: 1}},
 		agent: {enabled: true, period: 100ms, reboot: "echo new >boot-id; rm sentinel"}}`).Exits(0)
 	k.Kubectl("-n", "ebb", "wait", "--for=delete", "pod/ebb-0")
 	k.IssueToken()
 	k.Run(web, "n1", "n1")
 	write(t, e.Path("policy.yaml"), []byte(k.Kubectl("-n", "ebb", "get", "configmap/ebb-policy", "-o", `jsonpath={.data.policy\.yaml}`)))
 	_, args, env := chartPod(t, k, "ebb")
-	e.Serve(append(env, k.Env...), append(args[1:], "--listen", e.Listen)...).Ready()
+	server := e.Serve(append(env, k.Env...), append(args[1:], "--listen", e.Listen)...).Ready()
+	server.Await("the API to ask for a login", func() bool {
+		status, _ := server.Get("/v1/status")
+		return status == http.StatusUnauthorized
+	})
 
 	e.RunWith(env, "credentials", "add", "--name", "alice", "--role", "operator", "--out", "-").Exits(0).HideOutput()
 

@@ -30,6 +30,11 @@ func (s *stack) wantOnlyN1(file, name string) {
 	s.ebb("self-drain --ignore-system" + token).Exits(0)
 	s.ebb("status" + token).Exits(0).Says("n1")
 	s.statusSays("n1", "(login: node "+name+")")
+	text, err := os.ReadFile(s.Path(file))
+	testenv.Check(s, err)
+	nodes := s.serveAPI().URL() + "/v1/nodes/"
+	s.curl("--oauth2-bearer", strings.TrimSpace(string(text)), nodes+"n1/check").Says(`"safe":true`)
+	s.curl("--oauth2-bearer", strings.TrimSpace(string(text)), nodes+"n2/check").Says("may not act on", "}\n403")
 	s.ebb("restore --self" + token).Exits(0).Says("n1: in service")
 }
 

@@ -26,7 +26,7 @@ var forbidden = map[string][]string{
 }
 
 var (
-	callers   = []string{"internal/cli", "internal/page", "internal/service", "services", "pkg"}
+	callers   = []string{"internal/cli", "internal/page", "internal/api", "internal/weblogin", "internal/service", "services", "pkg"}
 	decisions = []string{"internal/core", "internal/rules", "internal/explain"}
 	io        = slices.Concat(callers, []string{"internal/store", "github.com/nats-io", "github.com/hashicorp", "k8s.io/client-go", "github.com/spf13"})
 )

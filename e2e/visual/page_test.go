@@ -131,6 +131,11 @@ func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	s.start("coordinator")
 	b.Shows("#contact", "Live")
 
+	s.services["nats"].Kill()
+	b.Shows("#alerts", "Lost contact: cannot reach NATS")
+	s.start("nats")
+	b.Shows("#contact", "Live")
+
 	// A frozen server keeps its connection open.
 	s.services["deadline"].Signal(syscall.SIGSTOP)
 	b.Shows("#alerts", "Lost contact: the server does not answer")

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/ebb/ebb/internal/testenv"
 )
 
@@ -40,9 +42,12 @@ func (s *stack) start(service string) { s.services[service] = s.Serve(nil, servi
 
 func (s *stack) ebb(line string) *testenv.Process { return s.Run(strings.Fields(line)...) }
 
-// open opens the page that a service serves.
+// open opens the page that a service serves, as the observer.
 func (s *stack) open(service string) *browser {
-	b := newBrowser(s.t, s.services[service].URL())
+	address := s.services[service].URL()
+	b := newBrowser(s.t, strings.Replace(address, "//", "//observer:"+s.Password("observer")+"@", 1))
+	// The browser remembers the login, as it does one that a person has typed.
+	b.Do(chromedp.Navigate(address))
 	b.Shows("#contact", "Live")
 	return b
 }

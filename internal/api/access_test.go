@@ -132,8 +132,10 @@ func TestCrossSiteRequestsAreRefused(t *testing.T) {
 		other.get("/v1/status").is(http.StatusForbidden, "cross-site")
 		other.send(http.MethodOptions, "/v1/pause", "").is(http.StatusForbidden)
 	}
-	c.with("Sec-Fetch-Site", "same-origin").with("X-Forwarded-For", "192.0.2.1").post("/v1/resume", "").is(http.StatusOK, "no such pause")
-	c.with("Origin", "https://ebb.example.org").get("/v1/status").is(http.StatusOK)
+	c.with("Sec-Fetch-Site", "same-origin").with("X-Forwarded-For", "192.0.2.1").post("/v1/pause", `{"name": "own"}`).is(http.StatusOK)
+	if status := c.with("Origin", "https://ebb.example.org").get("/v1/status").is(http.StatusOK, `"own"`); strings.Count(status.body, `"caller"`) != 1 {
+		t.Errorf("another site has set a pause: %s", status.body)
+	}
 }
 
 func TestCallsAndStreamsAreLimited(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/store/streams"
+	"github.com/ebb/ebb/internal/weblogin"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -94,7 +95,10 @@ func events(ctx context.Context, c *call, q *ebbv1.EventsQuery) error {
 	for err == nil {
 		err = out.relay(ctx, reader, q.Subject)
 	}
-	_ = out.send(streamEnded, &ebbv1.StreamNotice{Message: cmp.Or(context.Cause(ctx), err).Error()})
+	if c.session.NATS.IsClosed() {
+		err = weblogin.ErrDisconnected
+	}
+	_ = out.send(streamEnded, &ebbv1.StreamNotice{Message: err.Error()})
 	return nil
 }
 

@@ -20,7 +20,7 @@ const (
 // A named login may do what its role's shared user may, but under its own name.
 func (c *callout) grant(key string, caller *ebbv1.Caller, holder string) *jwt.UserClaims {
 	user := jwt.NewUserClaims(key)
-	user.Name, user.AllowedConnectionTypes = wire.CallerTokens(caller), jwt.StringList{jwt.ConnectionTypeStandard}
+	user.Name, user.AllowedConnectionTypes = wire.CallerTokens(caller), jwt.StringList{jwt.ConnectionTypeStandard, jwt.ConnectionTypeInProcess}
 	subjects := wire.CallerSubjects[caller.Role]
 	if wire.IsNode(caller) {
 		user.Audience, user.NatsLimits.Payload, user.Subs = nodeAccount, maxNodePayload, maxNodeSubscriptions
