@@ -82,10 +82,7 @@ func (s *server) admit(r *http.Request, method string) error {
 	if err := checkSameOrigin(r); err != nil {
 		return err
 	}
-	if hasLogins, err := s.logins.HasLogins(); err != nil && checkLoopback(r) != nil {
-		// The cause names the NATS servers, and this caller may be anyone.
-		return failf(http.StatusServiceUnavailable, "ebb is starting or cannot reach NATS; /readyz has the cause")
-	} else if err != nil {
+	if hasLogins, err := s.logins.HasLogins(); err != nil {
 		return err
 	} else if err := checkLoopback(r); err != nil && !hasLogins {
 		return err
