@@ -42,9 +42,14 @@ func readAlerts(n *yaml.Node, p *step.Prometheus) error {
 	return err
 }
 
+// commaList matches names with commas between them. As a regular expression, such a list would match no alert.
+var commaList = regexp.MustCompile(`,\s*[A-Za-z]`)
+
 func parseRegexp(text string) (*regexp.Regexp, error) {
 	if text == "" {
 		return nil, errors.New("would match every alert")
+	} else if commaList.MatchString(text) {
+		return nil, errors.New("is a regular expression, so write | between the names")
 	}
 	expression, err := regexp.Compile(text)
 	if err != nil {

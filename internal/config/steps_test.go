@@ -69,6 +69,7 @@ func TestAMistakeInAStepIsNamedAndQuotesNoSecret(t *testing.T) {
 		{`url: "https://db.test/SECRET"`, "url:https://db.test/SECRET"}: `:11: unknown key "url:..."`,
 		{"https://db", "db"}:                                            `:11: the url does not begin with http`,
 		{"^Watchdog$", "(Watchdog"}:                                     `:7: "(Watchdog" is not a regular expression`,
+		{"only: Disk", "only: 'Disk, Net'"}:                             `:7: "Disk, Net" is a regular expression, so write |`,
 		{"^Watchdog$", "''"}:                                            `:7: "" would match every alert`,
 		{"bearer_token: {file: /no/such/file}", "query: up"}:            `:5: prometheus needs either query or alerts`,
 		{"node: $EBB_NODE", "node: $node"}:                              `:2: in the step quiet, $node is not a variable`,
