@@ -18,13 +18,13 @@ func TestAFiringAlertHoldsARollAndSoDoesAPrometheusThatIsDown(t *testing.T) {
 	t.Parallel()
 	const rules = `[{alert: Watchdog, expr: vector(1), labels: {node: n1}}, {alert: NotYetFiring, expr: vector(1), for: 1h, labels: {node: n1}},
 		{alert: DiskFull, expr: vector(%d) > 0, labels: {node: n2}}]`
-	prometheus, k := testenv.NewPrometheus(t, fmt.Sprintf(rules, 1)), testenv.NewKubernetes(t, testenv.KubernetesOptions{})
-	k.Run(web, "n2")
-	s := newStepStack(t, k, fmt.Sprintf(`steps: [{name: quiet, at: start, prometheus: {url: %q, alerts: {ignore: ^Watchdog$, labels: {node: $EBB_NODE}}}}]`, prometheus.URL))
+	prometheus, n := testenv.NewPrometheus(t, fmt.Sprintf(rules, 1)), testenv.NewNomad(t, testenv.NomadOptions{})
+	n.Run(web, "n2")
+	s := newStepStack(t, n, fmt.Sprintf(`steps: [{name: quiet, at: start, prometheus: {url: %q, alerts: {ignore: ^Watchdog$, labels: {node: $EBB_NODE}}}}]`, prometheus.URL))
 
-	roll := s.roll("n1 n2", []string{"--exec", "true"}).Says("quiet found 1 alert: DiskFull")
+	roll := s.roll("n1 n2", []string{"--exec", "true"}).Says("n2: waiting for the step quiet, which found 1 alert: DiskFull")
 	prometheus.Kill()
-	roll.Says("quiet has no usable answer from Prometheus: no answer from 127.0.0.1")
+	s.statusSays("n2", "which has no usable answer from Prometheus: no answer from 127.0.0.1")
 	prometheus.Start()
 	equal(t, "the node that has been drained", s.ending(bus.DrainComplete).Node.Name, "n1")
 	s.wantNode("n2", false, "web")

@@ -77,8 +77,7 @@ func TestAfterSIGTERMTheResultsOfTheRunningStepsAreStored(t *testing.T) {
 	// The command ends in time, and the call does not.
 	first.Signal(syscall.SIGTERM).Says("waiting for the running steps")
 	testenv.Check(t, os.WriteFile(s.Path("go"), nil, 0o600))
-	first.Exits(0)
-	s.ebb("status --cluster sim --config policy.yaml").Exits(0).Says("was interrupted")
+	equal(t, "whether a result was left behind", strings.Contains(first.Exits(0).Says("was interrupted").Stderr(), "could not store"), false)
 
 	serve()
 	keys := map[string]string{}

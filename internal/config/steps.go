@@ -73,7 +73,7 @@ func (c *Contents) readStep(n *yaml.Node, source []byte) error {
 	return nil
 }
 
-// stepName has no commas or spaces, because a workload lists its steps with those.
+// stepName needs no quotes in an annotation, a metric or a shell.
 var stepName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,39}$`)
 
 func parseStepName(text string) (string, error) {
