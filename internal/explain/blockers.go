@@ -113,7 +113,7 @@ func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 	current, returns := rules.CurrentRank(snap, d), rules.Returns(snap, d)
 	for _, allocs := range state.GroupBy(rules.Remaining(snap, d), (*ebbv1.Alloc).GetJobId) {
 		job := snap.Mirror.Job(allocs[0].JobId)
-		// Returning, guarded and pinned allocs will block the drain when their turn comes, so they are named at once.
+		// Allocs that are returning, guarded or pinned, or whose step has failed, will block the drain when their turn comes, so they are named at once.
 		explain := func(held func(*ebbv1.Alloc) bool, describe func(*ebbv1.Drain, []*ebbv1.Alloc) *ebbv1.Blocker) {
 			if some := slices.DeleteFunc(slices.Clone(allocs), func(a *ebbv1.Alloc) bool { return !held(a) }); len(some) > 0 {
 				blocker := describe(d, some)
@@ -126,6 +126,9 @@ func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 		}
 		explain(func(a *ebbv1.Alloc) bool { return len(rules.Guards(d, a)) > 0 }, func(d *ebbv1.Drain, guarded []*ebbv1.Alloc) *ebbv1.Blocker { return guardBlocker(snap, d, guarded) })
 		explain(func(a *ebbv1.Alloc) bool { return rules.Pinned(snap, a) }, func(d *ebbv1.Drain, allocs []*ebbv1.Alloc) *ebbv1.Blocker { return pinBlocker(snap, d, allocs) })
+		explain(func(a *ebbv1.Alloc) bool { return rules.MoveStepFailed(snap, a) }, func(_ *ebbv1.Drain, failed []*ebbv1.Alloc) *ebbv1.Blocker {
+			return GateBlocker(snap, rules.MoveGate(snap, failed[0]))
+		})
 		if !current.Includes(job) {
 			if blocker := permanentBlocker(snap, d, job, allocs); blocker != nil {
 				blockers = append(blockers, blocker)
@@ -199,7 +202,7 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 	var gate *ebbv1.Blocker
 	for i, a := range allocs {
 		// The copy whose step has been run says more than those that wait for their turn.
-		if gate == nil || rules.MoveGate(snap, a).GetStep().GetRuns() > 0 && gate.WaitingHelps {
+		if gate == nil || rules.MoveGate(snap, a).GetStep().GetRuns() > 0 {
 			gate = cmp.Or(moveGateBlocker(snap, d, a, denials[i], since), gate)
 		}
 	}

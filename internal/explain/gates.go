@@ -77,9 +77,9 @@ func moveGateBlocker(snap state.Snapshot, d *ebbv1.Drain, a *ebbv1.Alloc, denial
 	switch {
 	case denial.Has(rules.UnknownStep):
 		return withAllocs(snap, unknownStepBlocker(snap, job, since), a)
-	case denial.Has(rules.OutsideWindow) && !denial.Has(rules.StepFailed):
+	case denial.Has(rules.OutsideWindow):
 		return withAllocs(snap, WindowBlocker(job, d, snap.Now, since), a)
-	case denial.Has(rules.StepFailed) || g.GetStep().GetNotYetSince() != nil && (denial.Has(rules.AwaitsStep) || awaitsOffer(snap, g)):
+	case g.GetStep().GetNotYetSince() != nil && (denial.Has(rules.AwaitsStep) || awaitsOffer(snap, g)):
 		return GateBlocker(snap, g)
 	case !denial.Has(rules.AwaitsStep) || rules.RefusalOf(d, a) != nil:
 		// A step passes again and again while the cluster refuses the stop. That refusal is what the drain waits for.

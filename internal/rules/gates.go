@@ -160,11 +160,11 @@ func FailedGate(snap state.Snapshot, v *ebbv1.Drain) *ebbv1.Gate {
 		return g
 	}
 	var failed *ebbv1.Gate
-	current, d := CurrentRank(snap, v), snap.State.Drain(v.Node.Id)
+	current := CurrentRank(snap, v)
 	for _, a := range Remaining(snap, v) {
-		switch g := MoveGate(snap, a); {
-		case state.GateIs(g, ebbv1.StepState_STEP_STATE_FAILED) && !Forced(d, a.Id) && !state.Terminating(a):
-			failed = g
+		switch {
+		case MoveStepFailed(snap, a):
+			failed = MoveGate(snap, a)
 		case state.Terminating(a) || current.Includes(snap.Mirror.Job(a.JobId)):
 			return nil
 		}

@@ -32,6 +32,11 @@ func MoveGate(snap state.Snapshot, a *ebbv1.Alloc) *ebbv1.Gate {
 	return g
 }
 
+// MoveStepFailed reports whether an alloc stays on its draining node because its move step has failed.
+func MoveStepFailed(snap state.Snapshot, a *ebbv1.Alloc) bool {
+	return state.GateIs(MoveGate(snap, a), ebbv1.StepState_STEP_STATE_FAILED) && !state.Terminating(a) && !Forced(snap.State.Drain(a.NodeId), a.Id)
+}
+
 // WindowOpening returns the first time from now at which a job's window is open. It is now for a job that has none.
 func WindowOpening(job *ebbv1.Job, now time.Time) (time.Time, error) {
 	if job.Window == "" {
@@ -65,7 +70,7 @@ func (e *Evaluator) gateObstacles(a *ebbv1.Alloc) Denial {
 	}
 	_, known := MoveStep(snap, a)
 	return NodeGated.unless(CordonedGate(snap, d) == nil) | UnknownStep.unless(known) |
-		StepFailed.unless(!state.GateIs(MoveGate(snap, a), ebbv1.StepState_STEP_STATE_FAILED)) | OutsideWindow.unless(!e.outsideWindow(snap.Mirror.Job(a.JobId)))
+		StepFailed.unless(!MoveStepFailed(snap, a)) | OutsideWindow.unless(!e.outsideWindow(snap.Mirror.Job(a.JobId)))
 }
 
 func (e *Evaluator) allGated(allocs []*ebbv1.Alloc) bool {

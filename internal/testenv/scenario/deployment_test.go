@@ -78,6 +78,8 @@ type deployment struct {
 	holdCalls bool
 	// sent has the time at which each stop was sent to the cluster, whatever the answer was.
 	sent []time.Time
+	// stepRunner is nil unless the policy has steps.
+	stepRunner *stepRunner
 	// loseProposals keeps the jobwatcher's proposals from reaching the coordinator.
 	loseProposals bool
 	// commitsLeft, unless negative, is how many more commits the coordinator stores before it dies.
@@ -230,7 +232,7 @@ func (r *deployment) quiesce() {
 		called := r.runBridge()
 		r.runWatchers()
 		r.runCoordinator()
-		if !called && r.mirror.sequence+r.log.sequence == before {
+		if reported := r.stepRunner.report(); !called && !reported && r.mirror.sequence+r.log.sequence == before {
 			return
 		}
 	}

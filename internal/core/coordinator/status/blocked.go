@@ -95,7 +95,11 @@ func (rp *Reporter) announce(d *ebbv1.Drain) {
 	}
 	rp.stalled[d.Node.Id] = stall{slices.Collect(maps.Keys(reasons)), hopeless}
 	defer rp.announceStuck(d, blockers)
-	if digest.Sum64() == d.BlockedDigest {
+	// A move step is run again every minute while the cluster refuses the stop, and mostly passes at once.
+	justBegun := func(b *ebbv1.Blocker) bool {
+		return b.Step != "" && b.WaitingHelps && rp.Now.Sub(b.Since.AsTime()) < stallWait
+	}
+	if digest.Sum64() == d.BlockedDigest || d.BlockedDigest != 0 && slices.ContainsFunc(blockers, justBegun) {
 		return
 	}
 	d.BlockedDigest = digest.Sum64()
