@@ -52,6 +52,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To write events on nodes, in the namespace default, and on pods, in theirs.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # To release a pod from its ReplicaSet, and put it back. Only a surge needs it.
   - apiGroups: [""]
     resources: [pods]
@@ -94,26 +98,6 @@ kind: ClusterRoleBinding
 metadata:
   name: ebb
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebb}
-subjects:
-  - {kind: ServiceAccount, name: ebb, namespace: ebb}
----
-# The events of nodes live in the namespace default.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: ebb-events
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: ebb-events
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebb-events}
 subjects:
   - {kind: ServiceAccount, name: ebb, namespace: ebb}
 ---

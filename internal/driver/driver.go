@@ -78,13 +78,13 @@ func StartUpMillis(placed, healthy time.Time) uint32 {
 	return 0
 }
 
-// Notifier is a driver that shows drains where the cluster's operators look.
-type Notifier interface {
-	// Notify shows the drain's progress so far. It may be repeated.
-	Notify(ctx context.Context, drain *ebbv1.Drain) error
+// ConditionWriter is a driver that shows drains where the cluster's operators look.
+type ConditionWriter interface {
+	// ShowDrain shows the drain's progress so far. It may be repeated.
+	ShowDrain(ctx context.Context, drain *ebbv1.Drain) error
 }
 
-// ErrUnmarked is wrapped by the error of a Notify that could not mark the node itself as scheduled.
+// ErrUnmarked is wrapped by the error of a ShowDrain that could not mark the node itself as scheduled.
 var ErrUnmarked = errors.New("the node could not be marked")
 
 // Excluder is a driver that has FEATURE_LOAD_BALANCER_EXCLUSION.

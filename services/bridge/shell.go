@@ -22,6 +22,8 @@ const (
 	tickInterval = 100 * time.Millisecond
 	// reportBuffer is how far a driver may run ahead of the loop.
 	reportBuffer = 1024
+	// spareShare is the part of the rate limit's burst that is kept for the calls that drains wait for.
+	spareShare = 0.9
 )
 
 // shell does the I/O of one session: it sends events to the loop, and carries out the effects.
@@ -106,7 +108,7 @@ func (s *shell) idle(ctx context.Context) error {
 	for len(s.returned) > 0 {
 		s.callReturned(<-s.returned)
 	}
-	return s.send(ctx, bridge.Idle{ReportsWaiting: len(s.watch.reports) > 0})
+	return s.send(ctx, bridge.Idle{ReportsWaiting: len(s.watch.reports) > 0, Spare: s.limiter.Tokens() >= spareShare*float64(s.limiter.Burst())})
 }
 
 // send handles an event, and then the answer to each effect that asks for one.

@@ -19,10 +19,11 @@ type Bridge struct {
 	exclusions *exclusions
 	moves      *moves
 	surges     *surges
-	notices    *notices
+	conditions *conditions
 	refresh    *refresh
 	steering   *steering
 	statuses   *statuses
+	events     *clusterEvents
 	// workers is in order of priority. A refresh and node steps go first, since they are few and a whole request or drain waits for each.
 	workers []worker
 }
@@ -41,15 +42,17 @@ func newBridge(mirror *state.Mirror, stored *state.State, adopt bool, now time.T
 		mirrorWriter: w,
 		exclusions:   &exclusions{mirrorWriter: w, tasks: map[string]*attempt{}},
 		moves:        &moves{mirrorWriter: w, tasks: map[string]*attempt{}, refused: map[string]refusal{}, stopping: map[string]bool{}},
-		notices:      &notices{mirrorWriter: w, serials: map[string]uint64{}, running: map[string]bool{}, retryAt: map[string]time.Time{}},
+		conditions:   &conditions{mirrorWriter: w, serials: map[string]uint64{}, running: map[string]bool{}, retryAt: map[string]time.Time{}},
 	}
+	b.events = &clusterEvents{mirrorWriter: w}
+	b.moves.events = b.events
 	b.moves.capacity = &capacity{mirrorWriter: w, moves: b.moves}
 	b.steps = &steps{mirrorWriter: w, moves: b.moves, exclusions: b.exclusions, tasks: map[string]*stepTask{}}
 	b.surges = &surges{mirrorWriter: w, capacity: b.moves.capacity, tasks: map[string]*surgeTask{}}
 	b.refresh = &refresh{mirrorWriter: w}
 	b.steering = &steering{mirrorWriter: w, tasks: map[string]*markTask{}}
 	b.statuses = &statuses{mirrorWriter: w, tasks: map[string]*statusTask{}}
-	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.notices, b.steering, b.statuses, b.moves.capacity}
+	b.workers = []worker{b.refresh, b.steps, b.exclusions, b.moves, b.surges, b.conditions, b.steering, b.statuses, b.moves.capacity, b.events}
 	b.observer = &observer{
 		mirrorWriter: w, steps: b.steps, exclusions: b.exclusions, moves: b.moves, surges: b.surges, steering: b.steering, statuses: b.statuses,
 		adopt: adopt, vanished: map[string]bool{}, deleted: map[string]bool{},
@@ -115,7 +118,8 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 		} else if surge := r.GetSurge(); surge != nil {
 			b.surges.track(surge.JobId)
 		} else if d := r.GetDrain(); d != nil {
-			b.notices.track(d.Node.GetId())
+			b.conditions.track(d.Node.GetId())
+			b.events.track(d.Node.GetId())
 			b.exclusions.track(d.Node.GetId())
 			b.statuses.track(d.Node.GetId())
 		} else if n := r.GetRollNode(); n != nil {
@@ -158,7 +162,8 @@ func (b *Bridge) inherit() {
 		b.moves.capacity.queue.push(a.Id)
 	}
 	for _, d := range b.State.Drains() {
-		b.notices.track(d.Node.Id)
+		b.conditions.track(d.Node.Id)
+		b.events.track(d.Node.Id)
 		wanted[d.Notice] = true
 	}
 	bySerial := func(a, b *ebbv1.Result) int { return cmp.Compare(a.Serial, b.Serial) }

@@ -150,9 +150,12 @@ func (e CallReturned) handle(l *Loop) {
 type Idle struct {
 	// ReportsWaiting is set if the watch has reports that the shell has yet to send.
 	ReportsWaiting bool
+	// Spare is set if the rate limit allows many more calls at once. One more call then delays no other.
+	Spare bool
 }
 
 func (e Idle) handle(l *Loop) {
+	l.core.events.spare = e.Spare
 	l.reportsWaiting = e.ReportsWaiting
 	if l.out.AskPermit = l.mayCall(); !l.out.AskPermit {
 		l.gatherOrFlush()

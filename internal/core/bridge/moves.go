@@ -18,6 +18,7 @@ import (
 type moves struct {
 	*mirrorWriter
 	capacity *capacity
+	events   *clusterEvents
 	// These go by alloc id.
 	tasks   map[string]*attempt
 	refused map[string]refusal
@@ -143,7 +144,9 @@ func (m *moves) consider(allocID string) *Call {
 			return drv.Stop(ctx, stop)
 		},
 		done: func(err error) {
-			finish(err)
+			if finish(err); err == nil {
+				m.events.stopped(d, stop)
+			}
 			if m.rememberRefusal(now, err) {
 				task.notBefore = time.Time{}
 			}

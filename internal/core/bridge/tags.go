@@ -104,7 +104,7 @@ func (s *statuses) tick() {
 }
 
 func (s *statuses) next() *Call {
-	if s.running >= maxNotices {
+	if s.running >= maxNodeWrites {
 		return nil
 	}
 	return s.queue.firstCall(s.consider)

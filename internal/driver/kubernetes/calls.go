@@ -126,7 +126,7 @@ func (d *Driver) SetExcluded(ctx context.Context, target *ebbv1.Node, excluded b
 	})
 }
 
-// Mark implements driver.Driver. It does nothing, because Notify records drains on Kubernetes.
+// Mark implements driver.Driver. It does nothing, because ShowDrain records drains on Kubernetes.
 func (*Driver) Mark(context.Context, *ebbv1.Drain) error { return nil }
 
 // Find implements driver.Finder.

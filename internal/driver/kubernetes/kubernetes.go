@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -37,7 +38,8 @@ type Config struct{ Kubeconfig, Context, PodUID string }
 // Driver is a Kubernetes cluster.
 type Driver struct {
 	*capacityChecker
-	notifier
+	conditionWriter
+	*eventWriter
 	recorder
 	client      *client
 	permissions permissionChecker
@@ -62,7 +64,8 @@ type watchState struct {
 // The bridge finds these interfaces by type assertion, so only this check notices a missing method.
 var _ interface {
 	driver.Resumer
-	driver.Notifier
+	driver.ConditionWriter
+	driver.EventWriter
 	driver.Finder
 	driver.Excluder
 	driver.Configurer
@@ -98,8 +101,9 @@ func New(c Config, limiter *rate.Limiter) (*Driver, error) {
 	api.coordination, errs[6] = coordinationv1.NewForConfigAndClient(config, httpClient)
 	watched := &watchState{protection: defaultProtection}
 	return &Driver{
-		capacityChecker: &capacityChecker{client: api, watched: watched}, notifier: notifier{api}, recorder: recorder{api},
-		client: api, permissions: permissionChecker{api}, watched: watched, podUID: c.PodUID,
+		capacityChecker: &capacityChecker{client: api, watched: watched}, conditionWriter: conditionWriter{api}, recorder: recorder{api},
+		eventWriter: &eventWriter{client: api, forbiddenAt: map[string]time.Time{}},
+		client:      api, permissions: permissionChecker{api}, watched: watched, podUID: c.PodUID,
 	}, cmp.Or(errs[:]...)
 }
 

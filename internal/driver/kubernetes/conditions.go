@@ -69,25 +69,25 @@ func conditionOf(history []milestone) corev1.NodeCondition {
 	return c
 }
 
-// notifier shows the progress of drains as node conditions and events.
-type notifier struct{ client *client }
+// conditionWriter shows the progress of drains as node conditions and events.
+type conditionWriter struct{ client *client }
 
-// Notify implements driver.Notifier.
-func (nf *notifier) Notify(ctx context.Context, drain *ebbv1.Drain) error {
+// ShowDrain implements driver.ConditionWriter.
+func (cw *conditionWriter) ShowDrain(ctx context.Context, drain *ebbv1.Drain) error {
 	if drain.Phase != ebbv1.Phase_PHASE_SCHEDULED {
-		return nf.notify(ctx, drain)
+		return cw.showStarted(ctx, drain)
 	}
 	// The drain waits for the node condition, and fails if it cannot be set.
 	marking, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
 	history := milestones(drain)
 	for last := error(nil); ; {
-		err := nf.setCondition(marking, drain.Node.Name, conditionOf(history))
+		err := cw.setCondition(marking, drain.Node.Name, conditionOf(history))
 		if err == nil {
-			return nf.client.explain("record the drain's events", nf.recordEvents(ctx, drain, history))
+			return cw.client.explain("record the drain's events", cw.recordEvents(ctx, drain, history))
 		}
 		if marking.Err() == nil || last == nil {
-			last = nf.client.explain("set the node's condition", err)
+			last = cw.client.explain("set the node's condition", err)
 		}
 		select {
 		case <-time.After(markInterval):
@@ -97,53 +97,48 @@ func (nf *notifier) Notify(ctx context.Context, drain *ebbv1.Drain) error {
 	}
 }
 
-func (nf *notifier) notify(ctx context.Context, drain *ebbv1.Drain) error {
-	n, err := nf.client.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
+func (cw *conditionWriter) showStarted(ctx context.Context, drain *ebbv1.Drain) error {
+	n, err := cw.client.core.Nodes().Get(ctx, drain.Node.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return nf.client.explain("read the node", err)
+		return cw.client.explain("read the node", err)
 	}
 	history := milestones(drain)
 	var condition, annotation error
 	if err == nil && string(n.UID) == drain.Node.Id {
 		if _, left := n.Annotations[cordonKey]; left && !ownsCordon(n) {
-			annotation = nf.client.editNode(ctx, &ebbv1.Node{Id: drain.Node.Id, Name: n.Name}, func(now *ebbv1.Node, patch *mergePatch) {
+			annotation = cw.client.editNode(ctx, &ebbv1.Node{Id: drain.Node.Id, Name: n.Name}, func(now *ebbv1.Node, patch *mergePatch) {
 				if !now.OwnCordon {
 					patch.Metadata.Annotations[cordonKey] = nil
 				}
 			})
 		}
-		condition = nf.setCondition(ctx, n.Name, conditionOf(history))
+		condition = cw.setCondition(ctx, n.Name, conditionOf(history))
 	}
 	// One missing permission does not keep the rest from being shown.
-	return cmp.Or(nf.client.explain("record the drain's events", nf.recordEvents(ctx, drain, history)),
-		nf.client.explain("set the node's condition", condition), annotation)
+	return cmp.Or(cw.client.explain("record the drain's events", cw.recordEvents(ctx, drain, history)),
+		cw.client.explain("set the node's condition", condition), annotation)
 }
 
-func (nf *notifier) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
+func (cw *conditionWriter) setCondition(ctx context.Context, node string, condition corev1.NodeCondition) error {
 	// Conditions merge by type, so the kubelet's stay.
 	patch, err := json.Marshal(map[string]map[string][]corev1.NodeCondition{"status": {"conditions": {condition}}})
 	if err == nil {
-		nf.client.limiter.Reserve()
-		_, err = nf.client.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
+		cw.client.limiter.Reserve()
+		_, err = cw.client.core.Nodes().Patch(ctx, node, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: manager}, "status")
 	}
 	return err
 }
 
 // recordEvents names each event for its drain and reason, so that a repeat adds nothing.
-func (nf *notifier) recordEvents(ctx context.Context, drain *ebbv1.Drain, history []milestone) error {
+func (cw *conditionWriter) recordEvents(ctx context.Context, drain *ebbv1.Drain, history []milestone) error {
 	for _, m := range history {
 		// The server deletes events after an hour, and an old one must not be created again.
 		if time.Since(m.at) > time.Hour/2 && (m != history[len(history)-1] || drain.Revoked) {
 			continue
 		}
-		nf.client.limiter.Reserve()
-		_, err := nf.client.core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
-			ObjectMeta:     metav1.ObjectMeta{Name: "ebb." + drain.Id + "." + strings.ToLower(m.reason)},
-			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: drain.Node.Name, UID: types.UID(drain.Node.Id)},
-			Type:           corev1.EventTypeWarning, Reason: m.reason, Message: m.message, Source: corev1.EventSource{Component: manager},
-			FirstTimestamp: metav1.NewTime(m.at), LastTimestamp: metav1.NewTime(m.at), Count: 1,
-		}, metav1.CreateOptions{})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		cw.client.limiter.Reserve()
+		name := "ebb." + drain.Id + "." + strings.ToLower(m.reason)
+		if err := cw.client.createEvent(ctx, newEvent(name, nodeReference(drain.Node), m.reason, m.message, m.at)); err != nil {
 			return err
 		}
 	}
