@@ -41,6 +41,7 @@ services:
   deadline: *service
   coordinator: *service
   steprunner: *service
+  notifier: *service
   cli:
     environment: *client
 

@@ -5,7 +5,8 @@ services:
     environment:
       EBB_CONFIG: /policy.yaml
     volumes: ["${EBB_POLICY:?set EBB_POLICY to the absolute path of the policy file}:/policy.yaml:ro"]
-  steprunner:
+  steprunner: &secrets
     <<: *policy
     # This file has the variables that the policy names as {env: NAME}.
     env_file: [{path: policy.env, required: false}]
+  notifier: *secrets

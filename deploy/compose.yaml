@@ -94,6 +94,10 @@ services:
     <<: *service
     command: [serve, steprunner]
 
+  notifier:
+    <<: *service
+    command: [serve, notifier]
+
   # This service runs the command line, logged in as the operator.
   cli:
     <<: *container

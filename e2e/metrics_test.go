@@ -25,6 +25,9 @@ func TestMetricsFollowADrainAndNameNoNode(t *testing.T) {
 
 	s.start("steprunner")
 	page += s.monitor.metricsSay("steprunner", `ebb_ready{service="steprunner"} 1`)
+	s.writePolicy("notify: {name: chat, url: {env: UNSET}}")
+	s.start("notifier --config policy.yaml")
+	page += s.monitor.metricsSay("notifier", `ebb_notify_target_failing{target="chat"} 1`)
 	rules, err := os.ReadFile(testenv.Source("deploy/prometheus/alerts.yaml"))
 	testenv.Check(t, err)
 	for _, name := range nonEmpty(t, "metrics in the alerts", regexp.MustCompile(`ebb_\w+`).FindAllString(string(rules), -1)) {

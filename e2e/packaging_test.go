@@ -104,7 +104,7 @@ func (p project) single() {
 
 func (p project) replicated() {
 	p.compose("up --wait").AwaitBuild()
-	equal(p, "the containers", len(strings.Fields(p.compose("ps -q").Exits(0).Stdout())), 15)
+	equal(p, "the containers", len(strings.Fields(p.compose("ps -q").Exits(0).Stdout())), 17)
 	// Each server is killed once, so the leader of each stream is killed at least once.
 	for node, server := range map[string]string{"node-1": "nats", "node-2": "nats-2", "node-3": "nats-3"} {
 		drain := p.compose("run --rm cli drain " + node).Says(node + ": started")
@@ -134,7 +134,7 @@ func (p project) isLockedDown() {
 	}
 	ids := strings.Fields(p.compose("ps -q").Exits(0).Stdout())
 	testenv.Check(p, json.Unmarshal([]byte(p.docker.Run(nil, "docker", append([]string{"inspect"}, ids...)...).Exits(0).HideOutput().Stdout()), &containers))
-	equal(p, "the containers", len(containers), 7)
+	equal(p, "the containers", len(containers), 8)
 	var addresses []string
 	for _, c := range containers {
 		if c.Config.User != "65532:65532" || !c.HostConfig.ReadonlyRootfs || c.HostConfig.RestartPolicy.Name != "unless-stopped" {

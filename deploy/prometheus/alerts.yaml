@@ -57,6 +57,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A step runner cannot run the steps of its policy file as they are written ({{ $labels.kind }}). See its log.
+      - alert: EbbNotifyTargetIsFailing
+        expr: max by (target) (ebb_notify_target_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: ebb cannot deliver notices to {{ $labels.target }}, and keeps them for 7 days. See ebb status.
+      - alert: EbbNoticeWasDropped
+        expr: sum by (target) (increase(ebb_notices_total{result="dropped"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The target {{ $labels.target }} has refused the content of a notice. See the notifier's log.
       - alert: EbbRequestsWait
         expr: sum(ebb_input_lag_messages{stream="EBB_REQUESTS"}) > 0
         for: 5m

@@ -28,7 +28,7 @@ triggers:
 `
 
 func FuzzPolicy(f *testing.F) {
-	for _, text := range []string{sample, everyKey, stepsSample, "", "---\n---\n", "limits: &a {windows: *a}"} {
+	for _, text := range []string{sample, everyKey, stepsSample, notifySample, "", "---\n---\n", "limits: &a {windows: *a}"} {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

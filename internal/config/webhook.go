@@ -50,6 +50,9 @@ var placeholder = regexp.MustCompile(`\$\{\w+\}|(^|\s)\$[A-Z_][A-Z0-9_]*$`)
 func readValue(n *yaml.Node, key string, to *webhook.Value) error {
 	switch text := strings.TrimSpace(n.Value); {
 	case n.Kind == yaml.MappingNode && len(n.Content) == 2 && n.Content[0].Value == "file":
+		if strings.Contains(resolve(n.Content[1]).Value, "://") {
+			return errorAt(n, "file must be the path of a file, and this is a URL")
+		}
 		return into(&to.File, parsePath)(resolve(n.Content[1]))
 	case n.Kind == yaml.MappingNode && len(n.Content) == 2 && n.Content[0].Value == "env":
 		if to.Env = strings.TrimSpace(resolve(n.Content[1]).Value); !variableName.MatchString(to.Env) {

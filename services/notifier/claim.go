@@ -20,6 +20,7 @@ var errClaimLapsed = errors.New("NATS may have given the event to another notifi
 // claim keeps NATS from giving an event to another notifier. A process that was frozen or cut off finds that its claim has lapsed,
 // and so does not send a notice after the other has gone on to later ones.
 type claim struct {
+	nc  *nats.Conn
 	msg jetstream.Msg
 	// until is the time before which NATS does not deliver the event again.
 	until    atomic.Pointer[time.Time]
@@ -31,7 +32,7 @@ type claim struct {
 // newClaim renews the claim on an event until release is called. NATS delivered the event at pulledAt or later.
 func newClaim(nc *nats.Conn, msg jetstream.Msg, pulledAt time.Time) *claim {
 	ctx, stop := context.WithCancel(context.Background())
-	c := &claim{msg: msg, stop: stop}
+	c := &claim{nc: nc, msg: msg, stop: stop}
 	c.until.Store(new(pulledAt.Add(streams.NoticeAckWait)))
 	c.renewing.Go(func() {
 		for retry.Sleep(ctx, streams.NoticeAckWait/5) && c.held() {
@@ -57,8 +58,8 @@ func (c *claim) ack(ctx context.Context) error {
 // release ends the claim. An event that is not done with goes to the next notifier at once.
 func (c *claim) release() {
 	c.stop()
-	if c.renewing.Wait(); !c.acked && c.held() {
+	if c.renewing.Wait(); !c.acked && c.held() && c.nc.IsConnected() {
 		// If this is lost, NATS delivers the event again when the claim has lapsed.
-		_ = c.msg.Nak()
+		_ = streams.ReturnNotice(context.Background(), c.nc, c.msg)
 	}
 }

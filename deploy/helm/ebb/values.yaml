@@ -8,7 +8,7 @@ image:
   # The names of Secrets.
   pullSecrets: []
 
-# The policy file, with limits, triggers, steps and reboots. A change takes effect without a restart.
+# The policy file, with limits, triggers, steps, notices and reboots. A change takes effect without a restart.
 policy: {}
 # A Secret for the policy to refer to. Its key KEY is {file: /etc/ebb/secrets/KEY}.
 policySecret: ""

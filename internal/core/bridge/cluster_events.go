@@ -103,7 +103,7 @@ func (c *clusterEvents) explainBlock(nodeID string) {
 	for _, blocker := range blockers {
 		messages = append(messages, blocker.Message)
 		for _, departure := range d.Departures {
-			if blocker.Job != "" && departure.Alloc.Job == blocker.Job && !departure.Left {
+			if blocker.Job != "" && c.Mirror.Job(departure.JobId).GetName() == blocker.Job && !departure.Left {
 				e.Alloc, e.Message = departure.Alloc, "The drain of node "+d.Node.Name+" waits for this pod: "+blocker.Message
 				c.add(e)
 			}

@@ -57,7 +57,7 @@ func summarize(event proto.Message) summary {
 	case *ebbv1.AllocTransition:
 		return summary{at: m.At, text: "stopping allocs: " + list(m.Jobs, func(job *ebbv1.JobMoves) string { return fmt.Sprint(len(job.Moves), " of ", job.Job) })}
 	case *ebbv1.NodeTransition:
-		return summary{at: m.At, text: list(m.Steps, func(s *ebbv1.Step) string { return words.Enum(s.Kind) + " " + s.NodeName })}
+		return summary{at: m.At, text: "orders for nodes: " + list(m.Steps, func(s *ebbv1.Step) string { return words.Enum(s.Kind) + " " + s.NodeName })}
 	default:
 		return summary{}
 	}

@@ -89,9 +89,18 @@ func Undelivered(ctx context.Context, js jetstream.JetStream) (names []string, e
 
 // KeepNotice starts the NoticeAckWait of an event again. Unlike the message's own InProgress, it waits until NATS has confirmed that.
 func KeepNotice(ctx context.Context, nc *nats.Conn, msg jetstream.Msg) error {
+	return confirm(ctx, nc, msg, "+WPI")
+}
+
+// ReturnNotice has NATS deliver an event again at once. It asks for a tiny delay, because only then does NATS remember this across its own restart.
+func ReturnNotice(ctx context.Context, nc *nats.Conn, msg jetstream.Msg) error {
+	return confirm(ctx, nc, msg, `-NAK {"delay": 1000000}`)
+}
+
+func confirm(ctx context.Context, nc *nats.Conn, msg jetstream.Msg, acknowledgement string) error {
 	ctx, cancel := context.WithTimeout(ctx, NoticeAckWait/5)
 	defer cancel()
-	_, err := nc.RequestWithContext(ctx, msg.Reply(), []byte("+WPI"))
+	_, err := nc.RequestWithContext(ctx, msg.Reply(), []byte(acknowledgement))
 	return err
 }
 

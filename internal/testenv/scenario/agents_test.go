@@ -89,6 +89,7 @@ func TestANodeThatDoesNotComeBackStopsTheOthersEvenThoseThatAskLater(t *testing.
 	f.touch("n001")
 	f.awaitState(halted)
 	f.wantText(f.reboot("n001").Message, "was not back within 5m")
+	f.wantText(last[*ebbv1.NodeOverdue](f.rig).Message, "was not back within 5m")
 	f.equal("the events that say so", len(eventsOf[*ebbv1.RollStatus](f.rig)), 1)
 	f.touch("n002")
 	f.work(20 * time.Minute)

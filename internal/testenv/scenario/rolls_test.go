@@ -116,6 +116,7 @@ func TestANodeThatDoesNotReturnKeepsItsSlotInEveryLimit(t *testing.T) {
 	ro.work(time.Second)
 	r.wantBlocker("n006", byLimit, "2 nodes out")
 	r.wantText(ro.node("n001").Message, "was not back within 1m of its reboot")
+	r.equal("how many nodes are overdue", len(eventsOf[*ebbv1.NodeOverdue](r)), 2)
 	r.wantText(ro.reply().Roll.Blocker.GetMessage(), "max_draining is reached")
 	r.equal("the runs", ro.ran, []string{"reboot n001", "reboot n002"})
 
