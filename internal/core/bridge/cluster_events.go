@@ -10,7 +10,6 @@ import (
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/explain"
-	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -31,9 +30,8 @@ type clusterEvents struct {
 	spare   bool
 	waiting []driver.Event
 	call    attempt
-	// blocks has, by node id, the last block that was looked at. toExplain has the nodes whose blocks have changed since.
+	// blocks has, by node id, the last block that was looked at.
 	blocks    map[string]block
-	toExplain queue
 	scannedAt time.Time
 }
 
@@ -81,29 +79,22 @@ func (c *clusterEvents) tick() {
 	for _, nodeID := range c.State.StartedNodes() {
 		d := c.State.Drain(nodeID)
 		idle := c.Now.Sub(d.AdvancedAt.AsTime())
-		if blocks[nodeID] = (block{d.Id, d.BlockedDigest, idle >= blockedTime, int(idle / eventLife)}); d.BlockedDigest != 0 && blocks[nodeID] != c.blocks[nodeID] {
-			c.toExplain.push(nodeID)
+		if blocks[nodeID] = (block{d.Id, d.BlockedDigest, idle >= blockedTime, int(idle / eventLife)}); blocks[nodeID] != c.blocks[nodeID] {
+			c.blocked(d, blocks[nodeID])
 		}
 	}
 	c.blocks = blocks
 }
 
-// explainBlock adds the events of a drain that is blocked: one for its node, and one for each alloc of a job that a blocker names.
-func (c *clusterEvents) explainBlock(nodeID string) {
-	d, b := c.State.Drain(nodeID), c.blocks[nodeID]
-	if !state.Started(d) || d.Id != b.drainID {
-		return
-	}
-	blockers := explain.Blockers(c.Snapshot, d)
-	if !b.lasting || c.Now.Sub(d.AdvancedAt.AsTime()) < blockedTime {
-		blockers = slices.DeleteFunc(blockers, (*ebbv1.Blocker).GetWaitingHelps)
-	}
-	e := driver.Event{Key: fmt.Sprint(b.drainID, b.digest, b.period), Reason: driver.DrainBlocked, Node: d.Node, At: c.Now}
+// blocked adds the events of a drain that is blocked: one for its node, and one for each alloc of a job that a blocker names.
+func (c *clusterEvents) blocked(d *ebbv1.Drain, b block) {
+	blockers := slices.DeleteFunc(slices.Clone(d.ShownBlockers), func(blocker *ebbv1.Blocker) bool { return blocker.WaitingHelps && !b.lasting })
+	e := driver.Event{Key: fmt.Sprint(b.drainID, " ", b.digest, b.period), Reason: driver.DrainBlocked, Node: d.Node, At: c.Now}
 	var messages []string
 	for _, blocker := range blockers {
 		messages = append(messages, blocker.Message)
 		for _, departure := range d.Departures {
-			if blocker.Job != "" && c.Mirror.Job(departure.JobId).GetName() == blocker.Job && !departure.Left {
+			if blocker.Job != "" && departure.Alloc.Job == blocker.Job && !departure.Left {
 				e.Alloc, e.Message = departure.Alloc, "The drain of node "+d.Node.Name+" waits for this pod: "+blocker.Message
 				c.add(e)
 			}
@@ -118,10 +109,6 @@ func (c *clusterEvents) explainBlock(nodeID string) {
 func (c *clusterEvents) next() *Call {
 	if !c.spare || !c.call.ready(c.Now) {
 		return nil
-	}
-	// Only one drain is explained at a time, so that many blocked drains do not delay the loop.
-	if nodeID, ok := c.toExplain.pop(); ok {
-		c.explainBlock(nodeID)
 	}
 	for len(c.waiting) > 0 {
 		e := c.waiting[0]

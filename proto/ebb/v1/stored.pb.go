@@ -1001,6 +1001,9 @@ type Drain struct {
 	StuckAt        *timestamppb.Timestamp `protobuf:"bytes,71,opt,name=stuck_at,json=stuckAt,proto3" json:"stuck_at,omitempty"`
 	// Set if the node was not back in time after the drain.
 	Overdue *NodeOverdue `protobuf:"bytes,72,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// For a bridge with FEATURE_NOTICES to show: the message, job and waiting_helps of the first few blockers last
+	// published. The list is cleared when the drain ends.
+	ShownBlockers []*Blocker `protobuf:"bytes,73,rep,name=shown_blockers,json=shownBlockers,proto3" json:"shown_blockers,omitempty"`
 	// The drain is still scheduled, but it has left its queue and taken its slots, and waits for its start steps.
 	HasSlot bool `protobuf:"varint,47,opt,name=has_slot,json=hasSlot,proto3" json:"has_slot,omitempty"`
 	// The gates and windows that the drain has overridden. The list is cleared when the drain ends.
@@ -1378,6 +1381,13 @@ func (x *Drain) GetStuckAt() *timestamppb.Timestamp {
 func (x *Drain) GetOverdue() *NodeOverdue {
 	if x != nil {
 		return x.Overdue
+	}
+	return nil
+}
+
+func (x *Drain) GetShownBlockers() []*Blocker {
+	if x != nil {
+		return x.ShownBlockers
 	}
 	return nil
 }
@@ -2640,7 +2650,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x13requests_created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x11requestsCreatedAt\x12\x16\n" +
 	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12F\n" +
 	"\x11request_stored_at\x18< \x01(\v2\x1a.google.protobuf.TimestampR\x0frequestStoredAt\x12%\n" +
-	"\x0erequest_offset\x18= \x01(\x04R\rrequestOffset\"\xe1\x11\n" +
+	"\x0erequest_offset\x18= \x01(\x04R\rrequestOffset\"\x99\x12\n" +
 	"\x05Drain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -2700,7 +2710,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\x1bexclude_from_load_balancers\x18+ \x01(\bR\x18excludeFromLoadBalancers\x12D\n" +
 	"\x10queue_blocked_at\x18F \x01(\v2\x1a.google.protobuf.TimestampR\x0equeueBlockedAt\x125\n" +
 	"\bstuck_at\x18G \x01(\v2\x1a.google.protobuf.TimestampR\astuckAt\x12-\n" +
-	"\aoverdue\x18H \x01(\v2\x13.ebb.v1.NodeOverdueR\aoverdue\x12\x19\n" +
+	"\aoverdue\x18H \x01(\v2\x13.ebb.v1.NodeOverdueR\aoverdue\x126\n" +
+	"\x0eshown_blockers\x18I \x03(\v2\x0f.ebb.v1.BlockerR\rshownBlockers\x12\x19\n" +
 	"\bhas_slot\x18/ \x01(\bR\ahasSlot\x126\n" +
 	"\n" +
 	"overridden\x180 \x03(\v2\x16.ebb.v1.OverriddenGateR\n" +
@@ -2892,13 +2903,14 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(GuardKind)(0),                // 41: ebb.v1.GuardKind
 	(*DrainRequest)(nil),          // 42: ebb.v1.DrainRequest
 	(*NodeOverdue)(nil),           // 43: ebb.v1.NodeOverdue
-	(*OverriddenGate)(nil),        // 44: ebb.v1.OverriddenGate
-	(*AllocRef)(nil),              // 45: ebb.v1.AllocRef
-	(*Step)(nil),                  // 46: ebb.v1.Step
-	(*Caller)(nil),                // 47: ebb.v1.Caller
-	(*Tag)(nil),                   // 48: ebb.v1.Tag
-	(*Accepted)(nil),              // 49: ebb.v1.Accepted
-	(*Rejected)(nil),              // 50: ebb.v1.Rejected
+	(*Blocker)(nil),               // 44: ebb.v1.Blocker
+	(*OverriddenGate)(nil),        // 45: ebb.v1.OverriddenGate
+	(*AllocRef)(nil),              // 46: ebb.v1.AllocRef
+	(*Step)(nil),                  // 47: ebb.v1.Step
+	(*Caller)(nil),                // 48: ebb.v1.Caller
+	(*Tag)(nil),                   // 49: ebb.v1.Tag
+	(*Accepted)(nil),              // 50: ebb.v1.Accepted
+	(*Rejected)(nil),              // 51: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
 	20, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
@@ -2961,47 +2973,48 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	20, // 57: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
 	20, // 58: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
 	43, // 59: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
-	44, // 60: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
-	42, // 61: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	21, // 62: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	27, // 63: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 64: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	20, // 65: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 66: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 67: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	21, // 68: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	20, // 69: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	45, // 70: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	20, // 71: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	21, // 72: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	20, // 73: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	46, // 74: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	21, // 75: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	20, // 76: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	21, // 77: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	19, // 78: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 79: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 80: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	21, // 81: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	20, // 82: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	47, // 83: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
-	13, // 84: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 85: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	20, // 86: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 87: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	21, // 88: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	15, // 89: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	20, // 90: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	20, // 91: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	48, // 92: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	49, // 93: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	50, // 94: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	20, // 95: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	96, // [96:96] is the sub-list for method output_type
-	96, // [96:96] is the sub-list for method input_type
-	96, // [96:96] is the sub-list for extension type_name
-	96, // [96:96] is the sub-list for extension extendee
-	0,  // [0:96] is the sub-list for field type_name
+	44, // 60: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
+	45, // 61: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
+	42, // 62: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	21, // 63: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	27, // 64: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	20, // 65: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	20, // 66: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	20, // 67: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	20, // 68: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	21, // 69: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	20, // 70: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	46, // 71: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	20, // 72: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	21, // 73: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	20, // 74: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	47, // 75: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	21, // 76: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	20, // 77: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	21, // 78: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	19, // 79: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	13, // 80: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	13, // 81: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	21, // 82: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	20, // 83: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	48, // 84: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	13, // 85: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	13, // 86: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	20, // 87: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	20, // 88: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	21, // 89: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	15, // 90: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	20, // 91: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	20, // 92: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	49, // 93: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	50, // 94: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	51, // 95: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	20, // 96: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	97, // [97:97] is the sub-list for method output_type
+	97, // [97:97] is the sub-list for method input_type
+	97, // [97:97] is the sub-list for extension type_name
+	97, // [97:97] is the sub-list for extension extendee
+	0,  // [0:97] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }

@@ -91,6 +91,7 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 	// The ending has the details now. Two copies of them might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = ending.Phase, ending, nil, requestIDs(d.Requests)
 	d.Notice, d.PausedAt, d.Setbacks, d.Members, d.Overridden = ds.Serial(), nil, nil, nil, nil
+	d.ShownBlockers = nil
 	if ds.SaveDrain(d); ds.State.Gates.Has(d.Node.Id) {
 		ds.Touch(d.Node.Id)
 	}

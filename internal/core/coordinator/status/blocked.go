@@ -9,6 +9,7 @@ import (
 
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -18,6 +19,9 @@ const (
 	stallWait = 5 * time.Second
 	// maxNewStalls bounds the work of one Announce, so that it ends well within the lease.
 	maxNewStalls = 1000
+	// These bound the blockers that a drain's record keeps for the bridge.
+	maxShown      = 5
+	maxShownBytes = 400
 )
 
 // Announce emits drain.blocked where the blockers have changed: for the drains of these nodes, and for those that have newly stalled.
@@ -102,7 +106,11 @@ func (rp *Reporter) announce(d *ebbv1.Drain) {
 	if digest.Sum64() == d.BlockedDigest || d.BlockedDigest != 0 && slices.ContainsFunc(blockers, justBegun) {
 		return
 	}
-	d.BlockedDigest = digest.Sum64()
+	if d.BlockedDigest, d.ShownBlockers = digest.Sum64(), nil; rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && state.Started(d) {
+		for _, b := range blockers[:min(len(blockers), maxShown)] {
+			d.ShownBlockers = append(d.ShownBlockers, &ebbv1.Blocker{Message: words.Clip(b.Message, maxShownBytes), Job: b.Job, WaitingHelps: b.WaitingHelps})
+		}
+	}
 	rp.SaveDrain(d)
 	rp.Emit(wire.DrainBlocked, &ebbv1.DrainBlocked{DrainId: d.Id, Node: d.Node, At: rp.Stamp(), Blockers: blockers})
 	rp.Checkpoint()
