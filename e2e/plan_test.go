@@ -18,7 +18,7 @@ func TestAPlanChangesNothingAndTheDrainFollowsIt(t *testing.T) {
 			plan = s.ebb("drain n1 --dry-run").Exits(0).HideOutput()
 			return strings.Contains(plan.Stdout(), "replaced first") && strings.Contains(plan.Stdout(), "at least 1 of 1 healthy")
 		})
-		plan.Says("n1: would complete; 1 service down for a while; takes about", "moved in 2 steps", "at least 2 of 3 healthy", "GAP: 0 of 1 healthy for about")
+		plan.Says("n1: would complete; 1 service down for a while; takes about", "moved in 2 rounds", "at least 2 of 3 healthy", "GAP: 0 of 1 healthy for about")
 		s.wantNode("n1", false, "api", "db", "web", "web")
 		s.ebb("status").Exits(0).Says("no drains")
 

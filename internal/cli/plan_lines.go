@@ -141,7 +141,7 @@ func treatmentWords(job *ebbv1.JobPlan) string {
 		parts = append(parts, verbs[job.Treatment])
 	}
 	if len(parts) > 0 && job.Steps > 0 && job.Class == ebbv1.Class_CLASS_SERVICE {
-		parts[0] += " in " + words.Count(job.Steps, "step")
+		parts[0] += " in " + words.Count(job.Steps, "round")
 	} else if len(parts) > 0 && job.Steps > 0 && job.Class == ebbv1.Class_CLASS_SYSTEM {
 		parts[0] += " last"
 	}

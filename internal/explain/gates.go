@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -162,4 +163,34 @@ func PlannedStep(spec *ebbv1.StepSpec, job string) *ebbv1.Blocker {
 	return &ebbv1.Blocker{
 		Reason: ebbv1.BlockReason_BLOCK_REASON_STEP, WaitingHelps: true, Step: spec.Name, Point: spec.Point, Job: job, Message: "the step " + spec.Name + " has to pass " + when,
 	}
+}
+
+// GateWarnings names the jobs on the node of a new request that would not move before its deadline, because of their ebb.before-move or ebb.window.
+func GateWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
+	if len(d.PodSelectors) > 0 || d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0 {
+		return nil
+	}
+	expected := &ebbv1.Drain{Deadline: d.Deadline}
+	if d.Deadline == nil && d.TimeAllowed != nil {
+		expected.Deadline = timestamppb.New(snap.Now.Add(d.TimeAllowed.AsDuration()))
+	}
+	for _, a := range snap.Mirror.OnNode(d.Node.Id) {
+		job := snap.Mirror.Job(a.JobId)
+		var b *ebbv1.Blocker
+		if _, known := rules.MoveStep(snap, a); !known {
+			b = unknownStepBlocker(snap, job, nil)
+		} else if opening, _ := rules.WindowOpening(job, snap.Now); !opening.Equal(snap.Now) {
+			b = WindowBlocker(job, expected, snap.Now, nil)
+		}
+		if b == nil || b.WaitingHelps || rules.Exempt(snap, d)(a) {
+			continue
+		}
+		if d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && expected.Deadline != nil {
+			b.Message += "; the deadline will force it to move regardless"
+		}
+		if !slices.Contains(warnings, b.Message) {
+			warnings = append(warnings, b.Message)
+		}
+	}
+	return warnings
 }

@@ -15,13 +15,15 @@ type Gates struct {
 	// ofNode has the gates of a node as a whole, and ofAllocs those of its allocs.
 	ofNode, ofAllocs map[string][]*ebbv1.Gate
 	// claimedOrDone has those of each job's gates.
-	claimedOrDone     map[string][]*ebbv1.Gate
-	runnable, claimed map[string]*ebbv1.Gate
+	claimedOrDone map[string][]*ebbv1.Gate
+	claimed       map[string]*ebbv1.Gate
+	// runnable goes by the name of the step, and then by id.
+	runnable map[string]map[string]*ebbv1.Gate
 }
 
 func newGates() Gates {
 	return Gates{
-		byID: map[string]*ebbv1.Gate{}, byAlloc: map[string]*ebbv1.Gate{}, runnable: map[string]*ebbv1.Gate{}, claimed: map[string]*ebbv1.Gate{},
+		byID: map[string]*ebbv1.Gate{}, byAlloc: map[string]*ebbv1.Gate{}, runnable: map[string]map[string]*ebbv1.Gate{}, claimed: map[string]*ebbv1.Gate{},
 		ofNode: map[string][]*ebbv1.Gate{}, ofAllocs: map[string][]*ebbv1.Gate{}, claimedOrDone: map[string][]*ebbv1.Gate{},
 	}
 }
@@ -44,7 +46,12 @@ func (x Gates) put(g *ebbv1.Gate, keep bool) *ebbv1.Gate {
 	claimed := keep && GateIs(g, ebbv1.StepState_STEP_STATE_CLAIMED)
 	put(x.byID, g.Id, g, keep)
 	put(x.claimed, g.Id, g, claimed)
-	put(x.runnable, g.Id, g, keep && GateIs(g, ebbv1.StepState_STEP_STATE_DUE, ebbv1.StepState_STEP_STATE_WAITING))
+	step := g.Step.GetSpec().GetName()
+	if x.runnable[step] == nil {
+		x.runnable[step] = map[string]*ebbv1.Gate{}
+	}
+	put(x.runnable[step], g.Id, g, keep && GateIs(g, ebbv1.StepState_STEP_STATE_DUE, ebbv1.StepState_STEP_STATE_WAITING))
+	put(x.runnable, step, x.runnable[step], len(x.runnable[step]) > 0)
 	if g.Alloc == nil {
 		putInOrder(x.ofNode, g.Node.GetId(), g, keep)
 		return g
@@ -106,8 +113,8 @@ func (x Gates) NodeIDs() []string {
 // Claimed returns the gates whose steps are running.
 func (x Gates) Claimed() []*ebbv1.Gate { return slices.SortedFunc(maps.Values(x.claimed), ByPosition) }
 
-// Runnable yields the gates that are due or wait to be run again, in no order.
-func (x Gates) Runnable() iter.Seq[*ebbv1.Gate] { return maps.Values(x.runnable) }
+// Runnable yields a step's gates that are due or wait to be run again, in no order.
+func (x Gates) Runnable(step string) iter.Seq[*ebbv1.Gate] { return maps.Values(x.runnable[step]) }
 
 // Active reports whether any gate is due, running or waiting.
 func (x Gates) Active() bool { return len(x.runnable)+len(x.claimed) > 0 }

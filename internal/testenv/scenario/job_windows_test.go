@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +50,7 @@ func TestAWindowThatOpensAfterTheDeadlineSaysSoAndItsRemedyWorks(t *testing.T) {
 		t.Errorf("the plan is not blocked by the window: %v", plan)
 	}
 	r.drain("n1", failIn1h)
+	r.wantText(strings.Join(last[*ebbv1.Accepted](r).Warnings, "\n"), "db moves only in its window", "after the deadline")
 	r.equal("the remedy", r.wantBlocker("n1", byWindow, "after the deadline").WaysOut[0].Flags, "--deadline 4h")
 	r.request(`{"nodes":["n1"],"update":true,"deadline":"14400s"}`)
 	r.stride = time.Second

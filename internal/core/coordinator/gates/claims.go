@@ -101,7 +101,7 @@ func (gs *Gates) Grant(inspector Inspector) {
 	for _, r := range gs.runners.Claimants(runners.Group{}) {
 		for _, claim := range r.Claims {
 			g := gs.State.Gates.Get(claim.GateId)
-			if !gs.due(g) || !runner.SameRun(claim, runOf(g, true)) || !running.hasSlot(g) || eval.HoldOn(g) != rules.MayRun {
+			if !gs.due(g) || !runner.SameRun(claim, runOf(g, true)) || !running.hasSlot(claim.Step) || eval.HoldOn(g) != rules.MayRun {
 				continue
 			}
 			// The mirror can lag, and this step may switch the machine off.
@@ -113,7 +113,7 @@ func (gs *Gates) Grant(inspector Inspector) {
 			step.State, step.Runs, step.RunnerId, step.StartedAt = ebbv1.StepState_STEP_STATE_CLAIMED, step.Runs+1, r.RunnerId, cmp.Or(step.StartedAt, gs.Stamp())
 			g.ClaimedAt = gs.Stamp()
 			gs.SaveGate(g)
-			running.take(g)
+			running.take(claim.Step)
 			gs.Checkpoint()
 		}
 	}

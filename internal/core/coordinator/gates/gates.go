@@ -20,14 +20,17 @@ type Gates struct {
 	runners *runners.Runners
 	// inspecting has the nodes that are being inspected for a claim.
 	inspecting map[string]bool
+	// searches goes by the name of a step.
+	searches map[string]search
 }
 
 // New returns the Gates of a new leader.
 func New(t *txn.Txn) *Gates {
-	gs := &Gates{Txn: t, runners: runners.New(t), inspecting: map[string]bool{}}
-	for g := range t.State.Gates.Runnable() {
-		if state.PointOf(g) == ebbv1.StepPoint_STEP_POINT_EMPTY {
-			gs.inspecting[g.Node.Id] = true
+	gs := &Gates{Txn: t, runners: runners.New(t), inspecting: map[string]bool{}, searches: map[string]search{}}
+	// The last leader may have ordered an inspection for any of these.
+	for _, nodeID := range t.State.Gates.NodeIDs() {
+		if rules.PendingGate(t.Snapshot, nodeID, ebbv1.StepPoint_STEP_POINT_EMPTY) != nil {
+			gs.inspecting[nodeID] = true
 		}
 	}
 	return gs

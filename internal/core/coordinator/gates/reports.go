@@ -25,19 +25,19 @@ type runSlots struct {
 	byStep map[string]int
 }
 
-func (s *runSlots) hasSlot(g *ebbv1.Gate) bool {
-	return s.total < maxRunning && s.byStep[g.Step.Spec.Name] < maxRunningOfStep
+func (s *runSlots) hasSlot(step string) bool {
+	return s.total < maxRunning && s.byStep[step] < maxRunningOfStep
 }
 
-func (s *runSlots) take(g *ebbv1.Gate) {
+func (s *runSlots) take(step string) {
 	s.total++
-	s.byStep[g.Step.Spec.Name]++
+	s.byStep[step]++
 }
 
 func (gs *Gates) running() *runSlots {
 	slots := &runSlots{byStep: map[string]int{}}
 	for _, g := range gs.State.Gates.Claimed() {
-		slots.take(g)
+		slots.take(g.Step.Spec.Name)
 	}
 	return slots
 }
@@ -76,26 +76,56 @@ func (gs *Gates) Hear(report *ebbv1.GateReport, now time.Time) *ebbv1.GateReply 
 	return reply
 }
 
-// claimable returns the runs of these steps that could be granted now. The gates that have had the fewest runs come first,
-// so that those which keep answering "not yet" leave turns for the others.
+// maxChecked is how many of a step's gates are checked for one report. A mass drain can have one for every alloc.
+const maxChecked = 200
+
+// search is the search for those gates of one step that could be run.
+type search struct {
+	// found has the ids of the gates that the last reply offered, and left those that have yet to be checked in this pass.
+	found, left []string
+}
+
+// claimable returns the runs of these steps that could be granted now.
 func (gs *Gates) claimable(eval *rules.Evaluator, steps []*ebbv1.StepSpec) (runs []*ebbv1.StepRun) {
-	var due []*ebbv1.Gate
 	slots, jobs := gs.running(), map[string]bool{}
-	for g := range gs.State.Gates.Runnable() {
-		if gs.due(g) && slots.hasSlot(g) && hasStep(steps, g.Step.Spec.Name, state.PointOf(g)) {
-			due = append(due, g)
+	for _, step := range gs.State.Policy.GetSteps() {
+		name := step.Spec.GetName()
+		if !hasStep(steps, name, step.Spec.GetPoint()) || !slots.hasSlot(name) {
+			continue
 		}
+		s, found := gs.searches[name], []string(nil)
+		check := func(id string) {
+			g := gs.State.Gates.Get(id)
+			if gs.due(g) && slots.hasSlot(name) && !jobs[g.JobId] && !slices.Contains(found, id) && eval.HoldOn(g) == rules.MayRun {
+				runs, found, jobs[g.JobId] = append(runs, runOf(g, true)), append(found, id), g.JobId != ""
+				slots.take(name)
+			}
+		}
+		for _, id := range s.found {
+			check(id)
+		}
+		if len(s.left) == 0 {
+			s.left = gs.dueInTurn(name)
+		}
+		for n := 0; n < maxChecked && len(s.left) > 0 && slots.hasSlot(name); n, s.left = n+1, s.left[1:] {
+			check(s.left[0])
+		}
+		gs.searches[name] = search{found, s.left}
 	}
+	return runs
+}
+
+// dueInTurn returns the ids of a step's gates that are due. Those that have had the fewest runs come first, so that gates which keep answering
+// "not yet" leave turns for the others.
+func (gs *Gates) dueInTurn(step string) (ids []string) {
+	due := slices.DeleteFunc(slices.Collect(gs.State.Gates.Runnable(step)), func(g *ebbv1.Gate) bool { return !gs.due(g) })
 	slices.SortFunc(due, func(a, b *ebbv1.Gate) int {
 		return cmp.Or(cmp.Compare(a.Step.Runs, b.Step.Runs), state.ByPosition(a, b))
 	})
 	for _, g := range due {
-		if slots.hasSlot(g) && !jobs[g.JobId] && eval.HoldOn(g) == rules.MayRun {
-			runs, jobs[g.JobId] = append(runs, runOf(g, true)), g.JobId != ""
-			slots.take(g)
-		}
+		ids = append(ids, g.Id)
 	}
-	return runs
+	return ids
 }
 
 // LacksRunner reports whether no runner that is present has this step. The runners get some time to find a new leader.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/wire"
@@ -14,7 +15,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// maxInspected is how many of a request's nodes are searched for pinned allocs before it is answered.
+// maxInspected is how many of a request's nodes are searched for pinned and gated allocs before it is answered.
 const maxInspected = 100
 
 // Drain gives each node of a request a drain, or joins the one that it has.
@@ -58,6 +59,11 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 		answer.Warnings = append(answer.Warnings, explain.GraceWarnings(h.Snapshot, d)...)
 		if len(answer.Nodes) <= maxInspected {
 			answer.Warnings = append(answer.Warnings, explain.PinWarnings(h.Snapshot, d)...)
+			for _, warning := range explain.GateWarnings(h.Snapshot, d) {
+				if !slices.Contains(answer.Warnings, warning) {
+					answer.Warnings = append(answer.Warnings, warning)
+				}
+			}
 		}
 		h.Checkpoint()
 	}
