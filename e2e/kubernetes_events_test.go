@@ -31,20 +31,17 @@ func TestKubernetesEventsShowADrainOnItsNodeAndItsPods(t *testing.T) {
 	s.ebb("drain n1 --now").Exits(0)
 	shows("Warning DrainForced Pod: Stopped by force", "Warning NodeOverdue Node: Request patch: the node was not back within 1s")
 	wantNothingForbidden(t, k)
-}
 
-func TestKubernetesADrainNeedsNoPermissionForTheEventsOfPods(t *testing.T) {
-	s, k := onKubernetes(t)
-	// Earlier releases had the permission only in the namespace default.
+	// Earlier releases had the permission only in the namespace default. A drain needs no more than that.
 	k.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: events, namespace: default}, rules: [{apiGroups: [""], resources: [events], verbs: [create]}]}`,
 		`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: events, namespace: default},
 		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: events}, subjects: [{kind: ServiceAccount, name: ebb, namespace: ebb}]}`)
 	rules := strings.Split(k.Kubectl("get", "clusterrole/ebb", "-o", "jsonpath={range .rules[*]}{.resources};{end}"), ";")
 	k.Kubectl("patch", "clusterrole/ebb", "--type", "json", "-p", fmt.Sprintf(`[{"op": "remove", "path": "/rules/%d"}]`, slices.Index(rules, `["events"]`)))
-	k.Kubectl("-n", "ebb", "run", "lone", "--image", "none", "--overrides", `{"spec": {"nodeName": "n1", "serviceAccountName": "ebb"}}`)
+	k.Kubectl("-n", "ebb", "run", "lone", "--image", "none", "--overrides", `{"spec": {"nodeName": "n3", "serviceAccountName": "ebb"}}`)
 	k.Kubectl("-n", "ebb", "wait", "pod/lone", "--for=condition=Ready")
 
-	s.ebb("drain n1 --evict-unmanaged").Exits(0)
+	s.ebb("drain n3 --evict-unmanaged --now").Exits(0)
 	s.services["bridge"].Says("drains go on without these events", `cannot create resource`)
 	s.ready()
 }

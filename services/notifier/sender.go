@@ -42,6 +42,10 @@ type sender struct {
 func (s *sender) run(ctx context.Context, tried func()) error {
 	for {
 		err := s.open(ctx)
+		if err != nil {
+			// Another notifier may have created the consumer at the same moment.
+			err = s.open(ctx)
+		}
 		if tried(); err != nil && ctx.Err() == nil {
 			s.board.idle(s.Name, err)
 		} else if err == nil && s.consumer.CachedInfo().NumAckPending == 0 {
