@@ -114,7 +114,7 @@ func (s *sender) deliver(ctx context.Context, claim *claim, e notifier.Event, be
 	}
 	if err != nil {
 		s.board.attempted(s.Name, e, notifier.Dropped, webhook.Reply{Err: err}, behind)
-		return nil
+		return nil //nolint:nilerr // Another attempt would fail in the same way, and the drop has been reported.
 	}
 	var attempts notifier.Attempts
 	for claim.held() {

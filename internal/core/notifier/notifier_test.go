@@ -93,8 +93,16 @@ func TestOnlyThreeRefusalsOfItsContentInARowDropANotice(t *testing.T) {
 	var attempts Attempts
 	var got []string
 	for _, reply := range []webhook.Reply{
-		{Status: 400}, {Status: 400}, {Err: errors.New("no answer")}, {Status: 429, RetryAfter: time.Minute},
-		{Status: 404}, {Status: 404}, {Status: 404}, {Status: 400}, {Status: 422}, {Status: 413},
+		{Status: 400},
+		{Status: 400},
+		{Err: errors.New("no answer")},
+		{Status: 429, RetryAfter: time.Minute},
+		{Status: 404},
+		{Status: 404},
+		{Status: 404},
+		{Status: 400},
+		{Status: 422},
+		{Status: 413},
 	} {
 		result, wait := attempts.Judge(reply)
 		got = append(got, strings.TrimPrefix(fmt.Sprint(result, " ", wait), "retried "))

@@ -17,8 +17,9 @@ const (
 	RunningSubject = unreadyPrefix + "running"
 	// RecordNote takes the place of a process's name, for the leading bridge's note that it cannot keep its record in the cluster.
 	RecordNote = "record"
-	// TargetsNote does the same for a notifier's note on the targets that fail, and NotifierPresent for any notifier that has targets.
-	TargetsNote     = "targets"
+	// TargetsNote does the same for a notifier's note on the targets that fail.
+	TargetsNote = "targets"
+	// NotifierPresent does the same for any notifier that has targets.
 	NotifierPresent = "notifying"
 	maxReason       = 1024
 )
