@@ -50,7 +50,7 @@ func (c *call) progressNow(ctx context.Context, id string) (*ebbv1.RequestProgre
 	p := &ebbv1.RequestProgress{RequestId: wire.RequestID(c.session.Caller, id), Accepted: reply.GetAccepted(), Rejected: reply.GetRejected()}
 	revoked := false
 	for _, d := range reply.Drains {
-		if revoked = d.Revoked; d.Ending == nil {
+		if revoked = d.Revoked; d.Ending == nil || d.AwaitsStep != "" {
 			p.Drains = append(p.Drains, d)
 		} else {
 			p.Endings = append(p.Endings, d.Ending)
@@ -117,6 +117,12 @@ func stateOf(p *ebbv1.RequestProgress, revoked bool) (ebbv1.RequestState, string
 		return ebbv1.RequestState_REQUEST_STATE_REJECTED, "the request was rejected: " + p.Rejected.Cause
 	}
 	total := int(p.Accepted.Total)
+	stepFailed := func(d *ebbv1.DrainStatus) bool {
+		return d.AwaitsStep != "" && d.Blockers[0].Step != "" && !d.Blockers[0].WaitingHelps
+	}
+	if len(p.Drains) > 0 && !slices.ContainsFunc(p.Drains, func(d *ebbv1.DrainStatus) bool { return !stepFailed(d) }) {
+		return ebbv1.RequestState_REQUEST_STATE_FAILED, p.Drains[0].Node.GetName() + " is empty, and " + p.Drains[0].Blockers[0].Message
+	}
 	if len(p.Drains) > 0 || len(p.Endings) < total {
 		return ebbv1.RequestState_REQUEST_STATE_RUNNING, "the request has not ended on " + words.Count(cmp.Or(len(p.Drains), total-len(p.Endings)), "node")
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -37,7 +38,8 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 	}
 	statuses, progress := c.poll(ctx, answer.RequestId), &progress{screen: c.screen}
 	var open []*ebbv1.DrainStatus
-	ended, complete, hasSteps := map[string]bool{}, 0, false
+	ended, complete := map[string]bool{}, 0
+	var withSteps []*ebbv1.DrainEnded
 	// heardAt is when there last was an event, or a drain of the request was open.
 	heardAt := time.Now()
 	for len(ended) < int(answer.Total) {
@@ -54,11 +56,13 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 				}
 			case *ebbv1.DrainEnded:
 				if state.HasRequest(m.Requests, answer.RequestId) && !ended[m.Node.Id] {
-					ended[m.Node.Id], hasSteps = true, hasSteps || len(m.EmptySteps) > 0
+					ended[m.Node.Id] = true
 					c.show(nil)
 					c.results(endingLines(m))
 					if m.Phase == ebbv1.Phase_PHASE_COMPLETE && (counts == nil || counts(m)) {
-						complete++
+						if complete++; len(m.EmptySteps) > 0 {
+							withSteps = append(withSteps, m)
+						}
 					}
 				}
 			}
@@ -79,9 +83,12 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 			return c.stoppedFollowing(ctx, answer, open)
 		}
 	}
-	var stepsErr error
-	if hasSteps {
-		stepsErr = c.awaitEmptySteps(ctx, answer)
+	for _, ending := range withSteps {
+		if passed, err := c.awaitEmptySteps(ctx, ending); err != nil {
+			return err
+		} else if !passed {
+			complete--
+		}
 	}
 	if answer.Total > 1 {
 		c.result("%d of %d nodes drained", complete, answer.Total)
@@ -89,31 +96,30 @@ func (c *connection) follow(ctx context.Context, answer *ebbv1.Accepted, before 
 	if complete < int(answer.Total) {
 		return &exitError{code: exitFailed}
 	}
-	return stepsErr
+	return nil
 }
 
-// awaitEmptySteps waits for the policy's steps on the nodes that a request has emptied, since the caller may switch them off next.
-func (c *connection) awaitEmptySteps(ctx context.Context, answer *ebbv1.Accepted) error {
-	for start := time.Now(); ; {
-		reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId})
-		if err != nil {
-			return err
+// awaitEmptySteps waits for the policy's steps on a node that has been emptied, since the caller may switch it off next. It reports whether they passed.
+func (c *connection) awaitEmptySteps(ctx context.Context, ending *ebbv1.DrainEnded) (passed bool, err error) {
+	for start, name := time.Now(), ending.Node.Name; ; {
+		reply, err := c.ebb.Check(ctx, ending.Node.Id, ending.DrainId)
+		switch {
+		case err != nil:
+			return false, err
+		case reply.Stale || reply.AwaitsStep != "":
+		case reply.GetSafe() || reply.Node == nil:
+			// The last step may have deleted the node.
+			return true, nil
+		default:
+			c.results(append([]string{name + " is not safe to switch off: " + reply.Reason}, blockerLines(reply.Blockers, time.Now())...))
+			return false, nil
 		}
-		held := slices.DeleteFunc(reply.Drains, func(d *ebbv1.DrainStatus) bool { return d.AwaitsStep == "" })
-		i := slices.IndexFunc(held, func(d *ebbv1.DrainStatus) bool { return d.Blockers[0].WaitingHelps || d.Blockers[0].Step == "" })
-		if i < 0 {
-			for _, d := range held {
-				c.results(slices.Concat([]string{d.Node.Name + ": " + d.Blockers[0].Message}, remedyLines("  ", d.Blockers[0])))
-				err = &exitError{code: exitFailed}
-			}
-			return err
-		}
-		problem := held[i].Node.Name + ": " + held[i].Blockers[0].Message
+		problem := name + ": " + cmp.Or(cmp.Or(reply.Blockers...).GetMessage(), reply.Reason)
 		if time.Since(start) >= quietTime {
 			c.wait(problem)
 		}
 		if !retry.Sleep(ctx, pollInterval) {
-			return gaveUp(ctx, "the drain is complete, and its steps have not passed; "+problem)
+			return false, gaveUp(ctx, "the drain is complete, and its steps have not passed; "+problem)
 		}
 	}
 }

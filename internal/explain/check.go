@@ -34,11 +34,10 @@ func Check(snap state.Snapshot, q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 			rules.BackInService:   "it has been put back in service since its drain",
 			rules.OtherDrain:      "no completion of drain " + words.Clip(q.DrainId, 100) + " stands for it",
 			rules.Busy:            "it runs " + words.List(namesOf(busy)),
+			rules.StepPending:     "it is cordoned and empty, and has not passed the step " + rules.EmptyGate(snap, node.Id).GetStep().GetSpec().GetName(),
 			rules.Safe:            "it is cordoned and empty",
 		}[safety]
-		if g := rules.EmptyGate(snap, node.Id); safety == rules.Safe && g != nil {
-			reply.Safe, reply.Reason, exempt = new(false), "it is cordoned and empty, and has not passed "+StepName(g), nil
-		}
+		reply.AwaitsStep = rules.AwaitedEmptyStep(snap, node, q.DrainId, safety)
 		for _, a := range exempt {
 			reply.Exempt = append(reply.Exempt, snap.Ref(a))
 		}

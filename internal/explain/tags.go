@@ -60,6 +60,10 @@ func progress(snap state.Snapshot, node *ebbv1.Node, alarm *ebbv1.Alarm, d *ebbv
 		return state.ResultFailed, d.Ending.Message
 	case d.Phase == ebbv1.Phase_PHASE_CANCELLED:
 		return state.ResultCancelled, strings.TrimPrefix(d.Ending.Message, "cancelled: ")
+	case safety == rules.StepPending && rules.AwaitedEmptyStep(snap, node, "", safety) == "":
+		return state.ResultFailed, GateBlocker(snap, rules.EmptyGate(snap, node.Id)).Message
+	case safety == rules.StepPending:
+		return state.StatusRunning, "the node is empty, and waits for " + StepName(rules.EmptyGate(snap, node.Id))
 	case safety == rules.Safe && snap.State.Hold(node.Id).GetForRoll():
 		return state.ResultCancelled, "the node is empty only for a roll or a reboot, after which it goes back into service"
 	case safety == rules.Safe:

@@ -18,6 +18,8 @@ const (
 	BackInService
 	OtherDrain
 	Busy
+	// StepPending: the node is empty, and has yet to pass a step of the policy.
+	StepPending
 	// NotUp and ControlPlaneDown are answers of StepSafety only.
 	NotUp
 	ControlPlaneDown
@@ -52,5 +54,19 @@ func CheckNode(snap state.Snapshot, node *ebbv1.Node, drainID string) (_ Safety,
 	if len(busy) > 0 {
 		return Busy, busy, exempt
 	}
+	if PendingGate(snap, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) != nil {
+		return StepPending, nil, exempt
+	}
 	return Safe, nil, exempt
+}
+
+// AwaitedEmptyStep returns the step that may yet make a node safe whose drain has completed, or "". safety is the answer of CheckNode.
+func AwaitedEmptyStep(snap state.Snapshot, node *ebbv1.Node, drainID string, safety Safety) string {
+	g, completed := PendingGate(snap, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY), snap.State.Hold(node.Id).GetCompletedDrainIds()
+	// The step goes on when a later drain has completed too.
+	later := safety == DrainOpen && slices.Contains(completed, drainID)
+	if safety != StepPending && !later || state.GateIs(g, ebbv1.StepState_STEP_STATE_FAILED) {
+		return ""
+	}
+	return g.GetStep().GetSpec().GetName()
 }

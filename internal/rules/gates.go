@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,14 +21,16 @@ func GateDelay(runs uint32, retryAfter time.Duration) time.Duration {
 	return max(StepDelay(runs), min(retryAfter, maxRetryAfter))
 }
 
-// PendingGate returns the first of a node's gates at a point that has not passed, or nil. It is not for STEP_POINT_MOVE.
+// PendingGates returns a node's gates at a point that have not passed, in order. It is not for STEP_POINT_MOVE.
+func PendingGates(snap state.Snapshot, nodeID string, point ebbv1.StepPoint) []*ebbv1.Gate {
+	return filter(snap.State.Gates.OfNode(nodeID), func(g *ebbv1.Gate) bool {
+		return state.PointOf(g) == point && !g.Withdrawn && !state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE)
+	})
+}
+
+// PendingGate returns the first of those, or nil.
 func PendingGate(snap state.Snapshot, nodeID string, point ebbv1.StepPoint) *ebbv1.Gate {
-	for _, g := range snap.State.Gates.OfNode(nodeID) {
-		if state.PointOf(g) == point && !g.Withdrawn && !state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE) {
-			return g
-		}
-	}
-	return nil
+	return cmp.Or(PendingGates(snap, nodeID, point)...)
 }
 
 // CordonedGate returns the gate that holds the moves and the completion of a drain or a view, or nil. Force overrides it.
@@ -38,19 +41,31 @@ func CordonedGate(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Gate {
 	return PendingGate(snap, d.Node.GetId(), ebbv1.StepPoint_STEP_POINT_CORDONED)
 }
 
-// EmptyGate returns the gate that a node waits for after its drain has completed, or nil. A drain of only some pods does not make a node empty.
+// EmptyGate returns the gate that a node waits for after its drain has completed, or nil.
 func EmptyGate(snap state.Snapshot, nodeID string) *ebbv1.Gate {
-	if d := snap.State.Drain(nodeID); d.GetPhase() != ebbv1.Phase_PHASE_COMPLETE || len(d.PodSelectors) > 0 {
+	// The latest drain of a roll's node may be someone else's, which waits for the roll's slot.
+	inRoll := snap.State.Rolls.UnderWayOn(nodeID).GetPhase() == ebbv1.RollPhase_ROLL_PHASE_WORKING
+	if d := snap.State.Drain(nodeID); len(snap.State.Gates.OfNode(nodeID)) == 0 || !inRoll && (d.GetPhase() != ebbv1.Phase_PHASE_COMPLETE || !EmptiesNode(snap, d)) {
 		return nil
 	}
 	return PendingGate(snap, nodeID, ebbv1.StepPoint_STEP_POINT_EMPTY)
 }
 
+// EmptiesNode reports whether the completion of a drain or a view leaves its node empty. A pod selector may leave pods that are still needed.
+func EmptiesNode(snap state.Snapshot, d *ebbv1.Drain) bool {
+	return len(d.PodSelectors) == 0 || len(Remaining(snap, &ebbv1.Drain{Node: d.Node, IgnoreSystem: d.IgnoreSystem})) == 0
+}
+
 // ReturnGate returns the gate that a node waits for on its way back into service, or nil. The way begins when ebb is about to lift the cordon,
-// or when someone else has lifted it.
+// or when someone else has lifted it. A step that still runs from before comes first, since it may be about to switch the machine off.
 func ReturnGate(snap state.Snapshot, nodeID string) *ebbv1.Gate {
 	if hold := snap.State.Hold(nodeID); !state.Releasing(hold) && (hold != nil || snap.Mirror.Node(nodeID).GetCordoned()) {
 		return nil
+	}
+	for _, g := range snap.State.Gates.OfNode(nodeID) {
+		if g.Withdrawn && state.PointOf(g) != ebbv1.StepPoint_STEP_POINT_START {
+			return g
+		}
 	}
 	return PendingGate(snap, nodeID, ebbv1.StepPoint_STEP_POINT_RETURNED)
 }
@@ -61,25 +76,26 @@ func ReleaseHeld(snap state.Snapshot, nodeID string) bool {
 	return state.Releasing(hold) && node.GetCordoned() && !Lifted(hold, node) && ReturnGate(snap, nodeID) != nil
 }
 
-// CurrentGate returns the gate that a node as a whole has reached and not passed, or nil.
-func CurrentGate(snap state.Snapshot, nodeID string) *ebbv1.Gate {
+// ReachedGates returns the gates that a node as a whole has reached and not passed. There are two if its next drain waits for a start step while
+// the node still has steps from its last.
+func ReachedGates(snap state.Snapshot, nodeID string) (gates []*ebbv1.Gate) {
 	switch d := snap.State.Drain(nodeID); {
 	case len(snap.State.Gates.OfNode(nodeID)) == 0:
-		return nil
 	case state.Cordoned(d):
-		return CordonedGate(snap, d)
+		gates = append(gates, CordonedGate(snap, d))
 	case state.Started(d):
-		return nil
-	case state.Open(d) && d.HasSlot:
-		return PendingGate(snap, nodeID, ebbv1.StepPoint_STEP_POINT_START)
-	case ReturnGate(snap, nodeID) != nil:
-		return ReturnGate(snap, nodeID)
-	case snap.State.Rolls.UnderWayOn(nodeID).GetPhase() == ebbv1.RollPhase_ROLL_PHASE_WORKING:
-		// The node's latest drain may be someone else's, which waits for the roll's slot.
-		return PendingGate(snap, nodeID, ebbv1.StepPoint_STEP_POINT_EMPTY)
+	case state.HasSlot(d):
+		gates = append(gates, PendingGate(snap, nodeID, ebbv1.StepPoint_STEP_POINT_START))
+		fallthrough
 	default:
-		return EmptyGate(snap, nodeID)
+		gates = append(gates, cmp.Or(ReturnGate(snap, nodeID), EmptyGate(snap, nodeID)))
 	}
+	return slices.DeleteFunc(gates, func(g *ebbv1.Gate) bool { return g == nil })
+}
+
+// CurrentGate returns the first of those, or nil.
+func CurrentGate(snap state.Snapshot, nodeID string) *ebbv1.Gate {
+	return cmp.Or(ReachedGates(snap, nodeID)...)
 }
 
 // StartPassExpired reports whether the start steps of a node have passed too long ago for its drain to start now.
@@ -125,7 +141,7 @@ func (e *Evaluator) HoldOn(g *ebbv1.Gate) GateHold {
 		return NotReached
 	case point == ebbv1.StepPoint_STEP_POINT_MOVE:
 		return e.holdOnMove(g)
-	case CurrentGate(snap, node.Id).GetId() != g.Id || point == ebbv1.StepPoint_STEP_POINT_CORDONED && snap.Reached(d.Deadline) && d.PausedAt == nil:
+	case !slices.Contains(ReachedGates(snap, node.Id), g) || point == ebbv1.StepPoint_STEP_POINT_CORDONED && snap.Reached(d.Deadline) && d.PausedAt == nil:
 		return NotReached
 	case point != ebbv1.StepPoint_STEP_POINT_RETURNED && IsPaused(snap, d):
 		return GatePaused
@@ -147,7 +163,7 @@ func stillEmpty(snap state.Snapshot, node *ebbv1.Node, d *ebbv1.Drain) bool {
 		return safety == Safe
 	}
 	safety, _, _ := CheckNode(snap, node, d.GetId())
-	return safety == Safe
+	return safety == StepPending
 }
 
 // FailedGate returns the gate whose failure ends the request of a view, or nil. A request that will force waits for its deadline instead.

@@ -125,10 +125,8 @@ func (e *Evaluator) Overrides(a *ebbv1.Alloc) []*ebbv1.OverriddenGate {
 
 // NotPassed returns each of a node's gates at a point that has not passed.
 func NotPassed(snap state.Snapshot, nodeID string, point ebbv1.StepPoint) (gates []*ebbv1.OverriddenGate) {
-	for _, g := range snap.State.Gates.OfNode(nodeID) {
-		if state.PointOf(g) == point && !g.Withdrawn && !state.GateIs(g, ebbv1.StepState_STEP_STATE_DONE) {
-			gates = append(gates, &ebbv1.OverriddenGate{Step: g.Step.Spec.Name, Point: point})
-		}
+	for _, g := range PendingGates(snap, nodeID, point) {
+		gates = append(gates, &ebbv1.OverriddenGate{Step: g.Step.Spec.Name, Point: point})
 	}
 	return gates
 }

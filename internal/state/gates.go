@@ -36,7 +36,7 @@ func GateIs(g *ebbv1.Gate, states ...ebbv1.StepState) bool {
 	return g != nil && slices.Contains(states, g.Step.GetState())
 }
 
-// put applies a record, and returns the gate that it is about. A tombstone has only the id, so that gate may be nil.
+// put applies a record, and returns the gate that it is about. A tombstone has only the id and the node, so that gate may be nil.
 func (x Gates) put(g *ebbv1.Gate, keep bool) *ebbv1.Gate {
 	if !keep {
 		if g = x.byID[g.Id]; g == nil {

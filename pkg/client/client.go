@@ -37,12 +37,14 @@ func New(ctx context.Context, nc *nats.Conn) (*Client, error) {
 
 // Check says whether a drained node is safe to switch off now. Call it just before switching the node off,
 // because the node may have changed since its drain completed. drainID may be empty.
-// Check waits while ebb's view of the cluster is stale, so "not safe" never means "unknown".
+// Check waits while ebb's view of the cluster is stale,
+// and while the policy's steps for the empty node have yet to end.
+// So "not safe" never means "unknown" or "not yet".
 func (c *Client) Check(ctx context.Context, node, drainID string) (*ebbv1.CheckReply, error) {
 	query := &ebbv1.CheckQuery{Node: node, DrainId: drainID}
 	return send(ctx, query, func(ctx context.Context) (*ebbv1.CheckReply, error) {
 		reply, err := c.bus.Check(ctx, query)
-		if reply.GetStale() && !retry.HooksOf(ctx).AllowStale {
+		if (reply.GetStale() || reply.GetAwaitsStep() != "") && !retry.HooksOf(ctx).AllowStale {
 			return nil, errors.New(reply.Reason)
 		}
 		return reply, err

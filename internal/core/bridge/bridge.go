@@ -113,6 +113,7 @@ func (b *Bridge) applyLog(u state.LogUpdate) {
 			b.statuses.track(hold.NodeId)
 		} else if g := r.GetGate(); g != nil {
 			b.steps.reconsider(g.Node.GetId())
+			b.statuses.track(g.Node.GetId())
 		} else if move := r.GetMove(); move != nil {
 			b.moves.track(move.AllocId)
 		} else if surge := r.GetSurge(); surge != nil {

@@ -411,3 +411,75 @@ func TestAMoveStepRunsAfterTheSurgeAndAFailureUndoesThat(t *testing.T) {
 	s.wantRuns("10s switch n1")
 	r.equal("the copies", r.witness.healthyCopies("db"), 1)
 }
+
+func TestARetriedRollWaitsForTheEmptyStepOfItsNewDrain(t *testing.T) {
+	r := newRig(t, "n1")
+	s := r.steps("", "backup, at: empty")
+	ro := r.roll(`{"id":"r","all":true,"steps":[%s]}`, rebootStep)
+	ro.do = func(_, _ string) ebbv1.StepOutcome { return stepFailed }
+	ro.awaitState(rollFailed)
+	s.answers["backup"], ro.do = stepNotYet, nil
+	r.restore("n1")
+	r.send(wire.DrainResume, `{"requestId":"r","retryFailed":true}`)
+	ro.work(time.Minute)
+	r.equal("the roll's own runs", ro.ran, []string{"reboot n1"})
+	delete(s.answers, "backup")
+	ro.awaitComplete()
+}
+
+func TestATagsResultWaitsForTheEmptyStep(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	s := r.steps("triggers: [{label: drain=true, max_cordoned: 2, spacing: 0s}]", "backup, at: empty")
+	s.answers["backup"], s.answers["backup n2"] = stepNotYet, stepFailed
+	r.ask("n1")
+	r.ask("n2")
+	results := func() []string {
+		r.pass(40 * time.Second)
+		first, _ := r.TagStatus("n1")
+		second, _ := r.TagStatus("n2")
+		return []string{first, second}
+	}
+	r.equal("the results", results(), []string{"", "failed"})
+	delete(s.answers, "backup")
+	r.equal("the results", results(), []string{"complete", "failed"})
+}
+
+func TestARestoreWaitsForAnEmptyStepThatStillRuns(t *testing.T) {
+	r := newRig(t, "n1")
+	r.steps("", "wipe, at: empty").stepTime = time.Minute
+	r.drain("n1")
+	r.restore("n1")
+	r.pass(30 * time.Second)
+	r.wantBlocker("n1", byStep, "the step wipe")
+	r.pass(time.Minute)
+	r.wantCalls("0s cordon n1", "1m0s uncordon n1")
+}
+
+func TestAStartStepDoesNotHoldUpTheReturnOfItsNode(t *testing.T) {
+	r := newRig(t, "n1")
+	s := r.steps("", "alerts, at: start", "join, at: returned")
+	r.drain("n1")
+	r.awaitComplete("n1")
+	s.answers["alerts"] = stepNotYet
+	r.drain("n1")
+	r.Cordon("n1", false)
+	r.pass(time.Minute)
+	r.equal("the runs of the returned step", s.count("join n1"), 1)
+	r.wantBlocker("n1", byStep, "the step alerts")
+}
+
+func TestACheckSaysWhetherAnEmptyStepMayYetPass(t *testing.T) {
+	r := newRig(t, "n1")
+	s := r.steps("", "alerts, at: start", "backup, at: empty")
+	s.answers["backup"] = stepNotYet
+	r.drain("n1")
+	query := &ebbv1.CheckQuery{Node: "n1", DrainId: r.awaitComplete("n1").DrainId}
+	awaited := func() string { return r.coordinator.Reporter.Check(query, r.now).AwaitsStep }
+	r.equal("the awaited step", awaited(), "backup")
+	r.drain("n1")
+	r.equal("the awaited step during a later drain", awaited(), "backup")
+	s.answers["backup"] = stepFailed
+	r.pass(time.Minute)
+	r.equal("the awaited step after its failure", awaited(), "")
+	r.equal("safe", r.checkReply("n1").GetSafe(), false)
+}

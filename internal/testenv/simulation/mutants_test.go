@@ -168,7 +168,7 @@ var mutants = map[string][]edit{
 	"the limits after a start step":                {{"core/coordinator/admission/starting.go", "rules.Admit(q.Snapshot, q.Candidate(d))", "(*rules.Wait)(nil)"}},
 	"the wait for a returned step":                 {{"core/bridge/steps.go", "case rules.ReleaseHeld(s.Snapshot, node.Id):", ""}},
 	"the returned steps after a person's uncordon": {{"rules/gates.go", " && (hold != nil || snap.Mirror.Node(nodeID).GetCordoned()) {", " {"}},
-	"the empty step in a check":                    {{"explain/check.go", "safety == rules.Safe && g != nil {", "false {"}},
+	"the empty step in a check":                    {{"rules/check.go", "STEP_POINT_EMPTY) != nil {", "STEP_POINT_EMPTY) != nil && false {"}, {"rules/gates.go", "safety == StepPending", "safety == Safe"}},
 	"the inspection before an empty step":          {{"core/coordinator/gates/claims.go", "&& !inspector.Inspected(", "&& false && !inspector.Inspected("}},
 	"the retries of a policy's command":            {{"core/coordinator/gates/claims.go", " && defined.Repeatable:", ":"}},
 	"the list of overridden gates":                 {{"core/coordinator/lifecycle/moves.go", "withOverridden(d.Overridden, eval.Overrides(a))", "d.Overridden[:len(d.Overridden)]"}},

@@ -871,7 +871,10 @@ type CheckReply struct {
 	// them may not want it switched off now.
 	Pauses []*Pause `protobuf:"bytes,7,rep,name=pauses,proto3" json:"pauses,omitempty"`
 	// The gates and windows that keep the node from being safe.
-	Blockers      []*Blocker `protobuf:"bytes,8,rep,name=blockers,proto3" json:"blockers,omitempty"`
+	Blockers []*Blocker `protobuf:"bytes,8,rep,name=blockers,proto3" json:"blockers,omitempty"`
+	// The drain has completed, and this step at STEP_POINT_EMPTY has neither passed nor failed yet. So asking again later
+	// may give another reply.
+	AwaitsStep    string `protobuf:"bytes,9,opt,name=awaits_step,json=awaitsStep,proto3" json:"awaits_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -962,6 +965,13 @@ func (x *CheckReply) GetBlockers() []*Blocker {
 	return nil
 }
 
+func (x *CheckReply) GetAwaitsStep() string {
+	if x != nil {
+		return x.AwaitsStep
+	}
+	return ""
+}
+
 var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
@@ -1046,7 +1056,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"CheckQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x19\n" +
-	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\x9a\x02\n" +
+	"\bdrain_id\x18\x02 \x01(\tR\adrainId\"\xbb\x02\n" +
 	"\n" +
 	"CheckReply\x12\x17\n" +
 	"\x04safe\x18\x01 \x01(\bH\x00R\x04safe\x88\x01\x01\x12\x16\n" +
@@ -1056,7 +1066,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x05stale\x18\x05 \x01(\bR\x05stale\x12(\n" +
 	"\x06exempt\x18\x06 \x03(\v2\x10.ebb.v1.AllocRefR\x06exempt\x12%\n" +
 	"\x06pauses\x18\a \x03(\v2\r.ebb.v1.PauseR\x06pauses\x12+\n" +
-	"\bblockers\x18\b \x03(\v2\x0f.ebb.v1.BlockerR\bblockersB\a\n" +
+	"\bblockers\x18\b \x03(\v2\x0f.ebb.v1.BlockerR\bblockers\x12\x1f\n" +
+	"\vawaits_step\x18\t \x01(\tR\n" +
+	"awaitsStepB\a\n" +
 	"\x05_safeB1Z/github.com/ebb/ebb/proto/ebb/v1;ebbv1b\x06proto3"
 
 var (

@@ -36,10 +36,14 @@ func New(t *txn.Txn) *Gates {
 	return gs
 }
 
+func (gs *Gates) newID(drainID string) string {
+	id := sha256.Sum256(fmt.Appendf(nil, "%s %d", drainID, gs.Serial()))
+	return fmt.Sprintf("%x", id[:16])
+}
+
 func (gs *Gates) add(d *ebbv1.Drain, spec *ebbv1.StepSpec, a *ebbv1.Alloc) {
-	g := &ebbv1.Gate{Node: d.Node, DrainId: d.Id, Step: &ebbv1.StepStatus{Spec: spec}, Position: gs.Serial()}
-	id := sha256.Sum256(fmt.Appendf(nil, "%s %d", d.Id, g.Position))
-	if g.Id = fmt.Sprintf("%x", id[:16]); a == nil {
+	g := &ebbv1.Gate{Id: gs.newID(d.Id), Node: d.Node, DrainId: d.Id, Step: &ebbv1.StepStatus{Spec: spec}, Position: gs.Serial()}
+	if a == nil {
 		g.Request = d.Requests[0]
 	} else {
 		g.Alloc, g.JobId, g.Step.State, g.Since = gs.Ref(a), a.JobId, ebbv1.StepState_STEP_STATE_DUE, gs.Stamp()
@@ -50,7 +54,7 @@ func (gs *Gates) add(d *ebbv1.Drain, spec *ebbv1.StepSpec, a *ebbv1.Alloc) {
 // withdraw removes a gate. A step that is running is left to finish, and the node's next step waits for that.
 func (gs *Gates) withdraw(g *ebbv1.Gate) {
 	if !state.GateIs(g, ebbv1.StepState_STEP_STATE_CLAIMED) {
-		gs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Gate{Gate: &ebbv1.Gate{Id: g.Id}}, Removed: true})
+		gs.Write(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Gate{Gate: &ebbv1.Gate{Id: g.Id, Node: g.Node}}, Removed: true})
 	} else if !g.Withdrawn {
 		g.Withdrawn = true
 		gs.SaveGate(g)
@@ -99,9 +103,8 @@ func (gs *Gates) Retry(nodeID string, point ebbv1.StepPoint) bool {
 		return false
 	}
 	gs.withdraw(g)
-	id := sha256.Sum256([]byte(g.Id))
 	gs.SaveGate(&ebbv1.Gate{
-		Id: fmt.Sprintf("%x", id[:16]), Node: g.Node, DrainId: g.DrainId, Request: g.Request, Position: g.Position, Since: gs.Stamp(),
+		Id: gs.newID(g.DrainId), Node: g.Node, DrainId: g.DrainId, Request: g.Request, Position: g.Position, Since: gs.Stamp(),
 		Step: &ebbv1.StepStatus{Spec: g.Step.Spec, State: ebbv1.StepState_STEP_STATE_DUE},
 	})
 	return true
@@ -134,9 +137,11 @@ func (gs *Gates) Sync(nodeID string) {
 			}
 		}
 	}
-	if g := rules.CurrentGate(gs.Snapshot, nodeID); state.GateIs(g, ebbv1.StepState_STEP_STATE_UNSPECIFIED) {
-		g.Step.State, g.Since = ebbv1.StepState_STEP_STATE_DUE, gs.Stamp()
-		gs.SaveGate(g)
+	for _, g := range rules.ReachedGates(gs.Snapshot, nodeID) {
+		if state.GateIs(g, ebbv1.StepState_STEP_STATE_UNSPECIFIED) {
+			g.Step.State, g.Since = ebbv1.StepState_STEP_STATE_DUE, gs.Stamp()
+			gs.SaveGate(g)
+		}
 	}
 }
 

@@ -68,9 +68,9 @@ func newEnding(snap state.Snapshot, d *ebbv1.Drain, reason ebbv1.EndReason, mess
 	if ending.Overridden = d.Overridden; phase == ebbv1.Phase_PHASE_COMPLETE {
 		ending.Overridden = withOverridden(d.Overridden, rules.NotPassed(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED))
 	}
-	if phase == ebbv1.Phase_PHASE_COMPLETE && len(d.PodSelectors) == 0 {
-		for _, gate := range rules.NotPassed(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) {
-			ending.EmptySteps = append(ending.EmptySteps, gate.Step)
+	if phase == ebbv1.Phase_PHASE_COMPLETE && rules.EmptiesNode(snap, d) {
+		for _, g := range rules.PendingGates(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) {
+			ending.EmptySteps = append(ending.EmptySteps, g.Step.Spec.Name)
 		}
 	}
 	summarize(snap, d, ending)

@@ -141,8 +141,8 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 			rs.fail(n, "someone put the node back in service before the roll had finished with it")
 		case n.Agent != nil && rs.Reached(n.WaitUntil) && rs.agents.expected(n.Node.Id):
 			// The time may have run out while ebb was away, and the node may be back.
-		case phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && !worked(n) && rules.PendingGate(rs.Snapshot, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY) != nil:
-			rs.awaitGate(roll, n, rules.PendingGate(rs.Snapshot, node.Id, ebbv1.StepPoint_STEP_POINT_EMPTY))
+		case phase == ebbv1.RollPhase_ROLL_PHASE_WORKING && rules.EmptyGate(rs.Snapshot, node.Id) != nil:
+			rs.awaitGate(roll, n, rules.EmptyGate(rs.Snapshot, node.Id))
 		case phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
 			rs.steps.awaitRestart(roll, n, node)
 		case rules.StepInPhase(n) != nil:
@@ -241,9 +241,9 @@ func (rs *Rolls) restore(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.Node) 
 		}
 	}
 	hold := rs.State.Hold(node.Id)
-	switch obstacles := rules.NewObstacles(n, node); {
-	case rules.ReturnGate(rs.Snapshot, node.Id) != nil:
-		rs.awaitGate(roll, n, rules.ReturnGate(rs.Snapshot, node.Id))
+	switch obstacles, gate := rules.NewObstacles(n, node), rules.ReturnGate(rs.Snapshot, node.Id); {
+	case gate != nil:
+		rs.awaitGate(roll, n, gate)
 	case state.Releasing(hold):
 		rs.await(roll, n, strings.TrimSuffix("the cordon has not been lifted: "+rs.Mirror.Result(hold.Step.Serial).GetDetail(), ": "))
 	case node.Down || node.Unready:

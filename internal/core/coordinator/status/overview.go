@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -137,6 +138,10 @@ func (rp *Reporter) stateOf(node *ebbv1.Node) NodeState {
 		return Draining
 	case state.Open(d):
 		return Queued
+	case state.GateIs(rules.EmptyGate(rp.Snapshot, node.Id), ebbv1.StepState_STEP_STATE_FAILED):
+		return Blocked
+	case rules.EmptyGate(rp.Snapshot, node.Id) != nil:
+		return Draining
 	case held && d.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.Revoked:
 		return Drained
 	case node.Down:

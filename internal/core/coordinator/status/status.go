@@ -145,8 +145,10 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		Cordoned: rp.Mirror.Node(d.Node.Id).GetCordoned(), Restoring: state.Releasing(hold), Risks: rules.Risks(rp.Snapshot, d),
 		ExpectedStart: rp.queues.ExpectedStart(d), ReturnBy: rp.State.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && rp.Mirror.Result(d.Notice) == nil,
-		AwaitsStep:    rules.EmptyGate(rp.Snapshot, d.Node.Id).GetStep().GetSpec().GetName(),
 		Surging:       len(rp.State.Surges.On(d.Node.Id)) > 0,
+	}
+	if d.Phase == ebbv1.Phase_PHASE_COMPLETE {
+		status.AwaitsStep = rules.EmptyGate(rp.Snapshot, d.Node.Id).GetStep().GetSpec().GetName()
 	}
 	for _, departures := range state.ByJob(d.Departures) {
 		job := rp.Mirror.Job(departures[0].JobId)
