@@ -54,7 +54,8 @@ func (c *UnreadyResponder) SetText(text string) {
 	defer c.mu.Unlock()
 	if text == "" {
 		if c.subscription != nil {
-			_ = c.subscription.Unsubscribe()
+			// Drain answers the queries that are on their way, whose senders would otherwise wait for their timeout.
+			_ = c.subscription.Drain()
 		}
 		c.subscription = nil
 		return

@@ -1,4 +1,4 @@
-// Package simulation runs the decision code of all five services against the simulated cluster, on a fake
+// Package simulation runs the decision code of the five services and the step runner against the simulated cluster, on a fake
 // clock and under faults, with every random choice made from one seed. Package checker judges each run.
 //
 // The loops, the watchers and the lease are the real ones. NATS and the shells in services/ are simulated.

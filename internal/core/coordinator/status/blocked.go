@@ -100,10 +100,8 @@ func (rp *Reporter) announce(d *ebbv1.Drain) {
 	rp.stalled[d.Node.Id] = stall{slices.Collect(maps.Keys(reasons)), hopeless}
 	defer rp.announceStuck(d, blockers)
 	// A move step is run again every minute while the cluster refuses the stop, and mostly passes at once.
-	justBegun := func(b *ebbv1.Blocker) bool {
-		return b.Step != "" && b.WaitingHelps && rp.Now.Sub(b.Since.AsTime()) < stallWait
-	}
-	if digest.Sum64() == d.BlockedDigest || d.BlockedDigest != 0 && slices.ContainsFunc(blockers, justBegun) {
+	justBegun := func(g *ebbv1.Gate) bool { return rp.Now.Sub(g.Since.AsTime()) < stallWait }
+	if digest.Sum64() == d.BlockedDigest || d.BlockedDigest != 0 && slices.ContainsFunc(rp.State.Gates.OfAllocsOn(d.Node.Id), justBegun) {
 		return
 	}
 	if d.BlockedDigest, d.ShownBlockers = digest.Sum64(), nil; rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && state.Started(d) {
