@@ -1,7 +1,8 @@
 version: "2"
 run:
   build-tags: [realcluster, packaging, browser, realkubelet]
-  timeout: 10m
+  # The checks run the linter at the lowest priority, beside the real-cluster suite.
+  timeout: 25m
 linters:
   default: standard
   enable:

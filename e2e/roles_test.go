@@ -26,7 +26,7 @@ var mayPublish = [][]string{
 
 var internalSubjects = []string{
 	"drain.complete", "drain.accepted", "drain.revoked", "drain.stuck", "node.overdue", "alloc.transition", "node.transition",
-	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline", "gate.runner", "gate.ended", "ebb.from.operator.=.gate.runner",
+	"drain.request.allocs", "alloc.migrated", "node.changed", "node.deadline", "gate.runner", "gate.passed", "gate.failed", "ebb.from.operator.=.gate.runner",
 	"ebb.mirror.head", "ebb.mirror.node.x", "ebb.log.state.head", "ebb.log.event.drain.complete.1",
 	"$JS.API.STREAM.DELETE.EBB_EVENTS", "$JS.API.STREAM.UPDATE.EBB_EVENTS", "$JS.API.STREAM.PURGE.EBB_EVENTS", "$JS.API.STREAM.CREATE.MINE",
 	"$JS.EBB.API.CONSUMER.CREATE.EBB_LOG.x", "$JS.EBB.COPY.observer.x",

@@ -42,7 +42,7 @@ func TestTheStepRunnerFollowsItsOwnPolicyAndShowsNoSecret(t *testing.T) {
 	s.statusSays("node-1", "answered 403 Forbidden: [hidden] may not call [hidden]")
 	s.monitor.metricsSay("steprunner", `ebb_step_runs_total{outcome="failed",step="ask"} 1`, "ebb_steps_running 0")
 
-	events := s.ebb("events --all --json --user observer").Says(`"subject":"gate.ended"`)
+	events := s.ebb("events --all --json --user observer").Says(`"subject":"gate.failed"`)
 	shown := []string{events.Stdout(), drain.Stderr(), s.output("status --json"), runner.Stderr(), s.services["coordinator"].Stderr()}
 	s.terminate("coordinator")
 	s.monitor.notReady("steprunner", "no coordinator is answering")

@@ -109,6 +109,7 @@ func (c *connection) awaitEmptySteps(ctx context.Context, ending *ebbv1.DrainEnd
 		case reply.Stale || reply.AwaitsStep != "":
 		case reply.GetSafe() || reply.Node == nil:
 			// The last step may have deleted the node.
+			c.result("%s: has passed %s", name, words.List(ending.EmptySteps))
 			return true, nil
 		default:
 			c.results(append([]string{name + " is not safe to switch off: " + reply.Reason}, blockerLines(reply.Blockers, time.Now())...))

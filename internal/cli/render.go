@@ -158,6 +158,9 @@ func endingWords(e *ebbv1.DrainEnded) string {
 // endingLines describes how a drain ended, and lists anything that matters before the node is switched off.
 func endingLines(e *ebbv1.DrainEnded) []string {
 	lines := []string{e.Node.Name + ": " + endingWords(e)}
+	if e.Reason == ebbv1.EndReason_END_REASON_STEP_FAILED {
+		lines = append(lines, "  to run the step again, request the drain again with the same options, and another --id if it had one")
+	}
 	if e.SharedDrainId != "" {
 		lines = append(lines, fmt.Sprintf("  only request %s has ended; drain %s goes on for other requests", e.Requests[0].Id, e.SharedDrainId))
 	}
@@ -236,6 +239,9 @@ func overview(drains []*ebbv1.DrainStatus, now time.Time) []string {
 				about = "cordoned; "
 			}
 			about += expectedWords(d, now) + blockerWords(d.Blockers[0], now)
+			if more := slices.DeleteFunc(slices.Clone(d.Blockers[1:]), func(b *ebbv1.Blocker) bool { return !explain.IsGate(b) }); len(more) > 0 {
+				about += "; and " + words.Count(len(more), "more gate")
+			}
 		} else if d.Ending != nil {
 			about = d.Ending.Message + "; " + cordonWords(d)
 		}

@@ -160,7 +160,7 @@ func (c *connection) earlierRoll(ctx context.Context, r *ebbv1.RollRequest) (*eb
 
 func (c *connection) rollStopped(stop context.Context, id string) error {
 	cancel := words.InSentence(words.Command("ebb", "cancel", "--request", id) + c.targetFlags)
-	return gaveUp(stop, fmt.Sprintf("no step is running, and no other node starts. Run this command again with %s to carry on, or end the roll with %s",
+	return gaveUp(stop, fmt.Sprintf("none of its commands is running, and no other node starts. Run this command again with %s to carry on, or end the roll with %s",
 		words.Command("--id", id), cancel))
 }
 

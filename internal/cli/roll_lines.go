@@ -112,6 +112,9 @@ func rollNodeWords(n *ebbv1.RollNode) string {
 			return joinWords("; ", stepWords(step), n.Message)
 		}
 		return joinWords("; ", map[bool]string{true: "starting", false: "back"}[n.Phase == ebbv1.RollPhase_ROLL_PHASE_STARTING], n.Message)
+	case ebbv1.RollPhase_ROLL_PHASE_DRAINING:
+		// Such a node has a message only while a start step holds it.
+		return cmp.Or(n.Message, words.Enum(n.Phase))
 	default:
 		return joinWords("; ", words.Enum(n.Phase), n.Message)
 	}

@@ -32,7 +32,7 @@ func TestTheStoredPolicyHasOnlyTheNumberOfTargetsAndTheirTimes(t *testing.T) {
 	// A change of the default names would leave the notices that wait under the old ones.
 	want := `target-8327dbe0 cloudevents [drain.complete] 0s
 chat slack [drain.stuck roll.ended roll.halted roll.node] 5m0s
-target-e87b7528 cloudevents [drain.complete drain.failed drain.stuck node.overdue roll.ended roll.halted] 10m0s`
+target-e87b7528 cloudevents [drain.complete drain.failed drain.stuck gate.failed node.overdue roll.ended roll.halted] 10m0s`
 	if got := strings.Join(got, "\n"); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}

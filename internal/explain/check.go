@@ -37,6 +37,11 @@ func Check(snap state.Snapshot, q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 			rules.StepPending:     "it is cordoned and empty, and has not passed the step " + rules.EmptyGate(snap, node.Id).GetStep().GetSpec().GetName(),
 			rules.Safe:            "it is cordoned and empty",
 		}[safety]
+		if safety == rules.BackInService && rules.ReleaseHeld(snap, node.Id) {
+			reply.Reason = "it is being restored, and goes back into service when its steps have passed"
+		} else if safety == rules.DrainIncomplete && d.Ending.Reason == ebbv1.EndReason_END_REASON_STEP_FAILED {
+			reply.Reason += ": " + d.Ending.Message
+		}
 		reply.AwaitsStep = rules.AwaitedEmptyStep(snap, node, q.DrainId, safety)
 		for _, a := range exempt {
 			reply.Exempt = append(reply.Exempt, snap.Ref(a))

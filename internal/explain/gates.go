@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -62,6 +63,24 @@ func GateBlocker(snap state.Snapshot, g *ebbv1.Gate) *ebbv1.Blocker {
 	return b
 }
 
+// IsGate reports whether a blocker is a step or a window.
+func IsGate(b *ebbv1.Blocker) bool {
+	return slices.Contains([]ebbv1.BlockReason{
+		ebbv1.BlockReason_BLOCK_REASON_STEP, ebbv1.BlockReason_BLOCK_REASON_RUNNER, ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, ebbv1.BlockReason_BLOCK_REASON_WINDOW,
+	}, b.Reason)
+}
+
+// AtDeadline says what a drain was waiting for when it failed: its first blocker, and the first few of its gates.
+func AtDeadline(blockers []*ebbv1.Blocker) string {
+	messages := []string{blockers[0].Message}
+	for _, b := range blockers[1:] {
+		if IsGate(b) && len(messages) < maxNamed {
+			messages = append(messages, b.Message)
+		}
+	}
+	return strings.Join(messages, "; also, ")
+}
+
 // Unconfirmed says why the inspection of a drained node has not confirmed that it is empty.
 func Unconfirmed(snap state.Snapshot, nodeID string) string {
 	return cmp.Or(snap.Mirror.Result(snap.State.Hold(nodeID).GetStep().GetSerial()).GetDetail(), "the cluster has not confirmed that the node is empty")
@@ -100,9 +119,17 @@ func awaitsOffer(snap state.Snapshot, g *ebbv1.Gate) bool {
 }
 
 func unknownStepBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	problem := "the policy has no step of that name"
+	var names []string
+	for _, step := range snap.State.Policy.GetSteps() {
+		if step.Spec.GetPoint() == ebbv1.StepPoint_STEP_POINT_MOVE {
+			names = append(names, step.Spec.Name)
+		}
+	}
+	problem := "the policy has no step of that name; it moves once the name is corrected, and the policy's move steps are " + words.List(names)
 	if step := snap.State.Policy.StepNamed(job.BeforeMove); step != nil {
 		problem = "that step is at " + words.Enum(step.Spec.Point) + ", and not at move"
+	} else if len(names) == 0 {
+		problem = "the policy has no step of that name, nor any move step; it moves once ebb's --config file has that step"
 	}
 	return &ebbv1.Blocker{
 		Reason: ebbv1.BlockReason_BLOCK_REASON_STEP, Since: since, Point: ebbv1.StepPoint_STEP_POINT_MOVE, Job: job.Name,
@@ -115,7 +142,7 @@ func WindowBlocker(job *ebbv1.Job, d *ebbv1.Drain, now time.Time, since *timesta
 	b := &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, Since: since, Job: job.Name}
 	opening, err := rules.WindowOpening(job, now)
 	if err != nil {
-		b.Message = fmt.Sprintf("%s does not move, since its ebb.window %q %s", job.Name, words.Clip(job.Window, 80), err)
+		b.Message = fmt.Sprintf("%s does not move until its ebb.window is corrected: %q %s", job.Name, words.Clip(job.Window, 80), err)
 		return b
 	}
 	b.Message = fmt.Sprintf("%s moves only in its window (%s), which opens at %s", job.Name, job.Window, words.Time(opening.In(now.Location())))
@@ -131,6 +158,9 @@ func gateRemedies(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) []*ebbv
 	if b.Point == ebbv1.StepPoint_STEP_POINT_EMPTY {
 		if command[1] = "drain"; d.IgnoreSystem {
 			command = append(command, "--ignore-system")
+		}
+		if failsByRequest(snap, d) {
+			command = append(command, "--on-deadline", "fail")
 		}
 	}
 	if b.Reason != ebbv1.BlockReason_BLOCK_REASON_STEP || b.WaitingHelps || words.Printable(command[2]) != command[2] {

@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	overrideAll   = "skip every step and window, and stop everything now, whatever the budgets say"
 	giveUp        = "give up"
 	staysCordoned = " (the node then stays cordoned until you restore it)"
 )
@@ -71,6 +72,10 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		if d.IgnoreSystem && !slices.Contains(flags, "--update") {
 			command = append(command, "--ignore-system")
 		}
+		// The command may be run after this drain has ended. It then starts another, which must not force where this one would fail.
+		if failsByRequest(snap, d) && !slices.Contains(flags, "--now") {
+			command = append(command, "--on-deadline", "fail")
+		}
 		options := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
 		// The command is a request of its own, for whose sake the cordon outlasts the roll.
 		if snap.State.Rolls.UnderWayOn(d.Node.Id) != nil {
@@ -118,13 +123,13 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		if !b.WaitingHelps && b.Step != "" {
 			again("run the step again", "--update")
 		}
-		again("skip every step and stop everything now, whatever the budgets say", "--now")
+		again(overrideAll, "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW:
 		if b.Until != nil && !b.WaitingHelps {
 			hours := int(b.Until.AsTime().Sub(snap.Now).Hours()) + 2
-			again("wait for the window", "--update", "--deadline", strconv.Itoa(hours)+"h")
+			again("move the deadline into the window", "--update", "--deadline", strconv.Itoa(hours)+"h")
 		}
-		force()
+		again(overrideAll, "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
 		again("skip the queue and stop everything now, whatever the budgets say", "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_PAUSED:
@@ -139,6 +144,11 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 	default:
 	}
 	return remedies
+}
+
+// failsByRequest reports whether a drain fails at its deadline, on a cluster where a drain forces by default.
+func failsByRequest(snap state.Snapshot, d *ebbv1.Drain) bool {
+	return d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL && snap.Mirror.Head.GetDefaultOnDeadline() == ebbv1.OnDeadline_ON_DEADLINE_FORCE
 }
 
 func resumeRemedies(pauses []*ebbv1.Pause) (remedies []*ebbv1.WayOut) {

@@ -30,7 +30,7 @@ func credentialsOf(r *http.Request) (credentials, error) {
 	case strings.EqualFold(scheme, "Bearer"):
 		secret = strings.TrimSpace(secret)
 	case scheme == "":
-		return credentials{}, refusef("a login is needed: give a NATS user and its password, the private key of a credentials file, or a token")
+		return credentials{}, refusef("a login is needed: give a NATS user and its password, such as observer with the one that 'ebb password observer' prints, the private key of a credentials file, or a token")
 	default:
 		return credentials{}, refusef("the Authorization header is neither Basic with USER:PASSWORD in base64, nor Bearer")
 	}

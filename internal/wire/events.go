@@ -30,7 +30,8 @@ const (
 	RollNode        = "roll.node"
 	RollHalted      = "roll.halted"
 	RollEnded       = "roll.ended"
-	GateEnded       = "gate.ended"
+	GatePassed      = "gate.passed"
+	GateFailed      = "gate.failed"
 )
 
 var eventTypes = map[string]proto.Message{
@@ -50,7 +51,8 @@ var eventTypes = map[string]proto.Message{
 	RollNode:        (*ebbv1.RollNode)(nil),
 	RollHalted:      (*ebbv1.RollStatus)(nil),
 	RollEnded:       (*ebbv1.RollStatus)(nil),
-	GateEnded:       (*ebbv1.Gate)(nil),
+	GatePassed:      (*ebbv1.Gate)(nil),
+	GateFailed:      (*ebbv1.Gate)(nil),
 }
 
 // EventSubject returns where the event with this public subject and serial is stored.

@@ -56,7 +56,8 @@ const (
 	RollNode        Subject = wire.RollNode        // RollNode
 	RollHalted      Subject = wire.RollHalted      // RollStatus
 	RollEnded       Subject = wire.RollEnded       // RollStatus
-	GateEnded       Subject = wire.GateEnded       // Gate
+	GatePassed      Subject = wire.GatePassed      // Gate
+	GateFailed      Subject = wire.GateFailed      // Gate
 )
 
 func inputSubject(m proto.Message) (Subject, bool) {

@@ -44,9 +44,9 @@ func TestACloudEventHasTheWholeEvent(t *testing.T) {
 		Spec: &ebbv1.StepSpec{Name: "switchover"}, State: ebbv1.StepState_STEP_STATE_FAILED, Message: "409 Conflict", EndedAt: timestamppb.New(time.Unix(60, 0)),
 	}}
 	var got map[string]json.RawMessage
-	notice := render(t, Target{Source: "prod"}, wire.GateEnded, gate, &got)
+	notice := render(t, Target{Source: "prod"}, wire.GateFailed, gate, &got)
 	for name, want := range map[string]string{
-		"specversion": "1.0", "id": notice.ID, "source": "prod", "type": "ebb.gate.ended", "subject": "n1", "time": "1970-01-01T00:01:00Z",
+		"specversion": "1.0", "id": notice.ID, "source": "prod", "type": "ebb.gate.failed", "subject": "n1", "time": "1970-01-01T00:01:00Z",
 		"datacontenttype": "application/json", "summary": "n1: the step switchover for db-0 has failed: 409 Conflict",
 	} {
 		if string(got[name]) != `"`+want+`"` {

@@ -39,7 +39,7 @@ const (
 const DefaultStuckAfter = 10 * time.Minute
 
 // DefaultEvents are those of a target that lists none.
-var DefaultEvents = []string{wire.DrainComplete, wire.DrainFailed, wire.DrainStuck, wire.NodeOverdue, wire.RollEnded, wire.RollHalted}
+var DefaultEvents = []string{wire.DrainComplete, wire.DrainFailed, wire.DrainStuck, wire.GateFailed, wire.NodeOverdue, wire.RollEnded, wire.RollHalted}
 
 // Wants reports whether an event on one of the target's subjects is for it. all has every target of the policy.
 //

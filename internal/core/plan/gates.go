@@ -51,6 +51,17 @@ func plannedGate(g *ebbv1.Gate) *ebbv1.Gate {
 	return g
 }
 
+// warnOfWaitingGates names the steps that are holding the drains of these nodes now. The plan takes them to pass too.
+func (r *recorder) warnOfWaitingGates(snap state.Snapshot, nodeIDs []string) {
+	for _, id := range nodeIDs {
+		for _, g := range slices.Concat(snap.State.Gates.OfNode(id), snap.State.Gates.OfAllocsOn(id)) {
+			if !g.Withdrawn && g.Step.NotYetSince != nil {
+				r.warn(g.Node.Name + " is held now by " + explain.StepName(g) + ", which " + g.Step.Message)
+			}
+		}
+	}
+}
+
 // noteSteps lists the steps that a drain has to pass for its node as a whole.
 func (r *recorder) noteSteps(d *ebbv1.Drain, e *entry) {
 	for point := ebbv1.StepPoint_STEP_POINT_START; point <= ebbv1.StepPoint_STEP_POINT_RETURNED; point++ {

@@ -86,6 +86,7 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 		r.record.entries[id].joins = state.Open(c.State.Drain(id))
 	}
 	r.cluster.prepare(c.State)
+	r.record.warnOfWaitingGates(state.Snapshot{Mirror: c.Mirror, State: c.State, Now: now}, all)
 	if queued := c.State.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED] - r.State.OpenPhases()[ebbv1.Phase_PHASE_SCHEDULED]; queued > 0 {
 		r.record.warn("the plan leaves out " + words.Count(queued, "node") + " that other requests have queued")
 	}

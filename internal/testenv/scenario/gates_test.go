@@ -66,6 +66,7 @@ func TestAMoveStepHoldsOnlyItsOwnWorkloadAndBacksOff(t *testing.T) {
 	if b := r.wantBlocker("n1", byStep, "the step switch for db[0], which answered so"); b.Until.AsTime().Sub(r.began) != 26*time.Second {
 		t.Errorf("the blocker does not say when the step is run again: %v", b)
 	}
+	r.wantText(r.plan(`{"nodes":["n1"]}`).Warnings[0], "n1 is held now by the step switch for db[0]")
 	r.wantText(last[*ebbv1.DrainBlocked](r).Blockers[0].Message, "the step switch")
 	delete(s.answers, "switch")
 	r.awaitComplete("n1")
@@ -183,7 +184,7 @@ func TestAFailedMoveStepEndsTheDrainOnceNothingElseCanMove(t *testing.T) {
 	s.answers["switch"] = stepFailed
 	r.drain("n1", failIn1h)
 	r.pass(8 * time.Second)
-	r.equal("the remedy", r.wantBlocker("n1", byStep, "has failed: it answered so").WaysOut[0].Command, "ebb drain n1 --update")
+	r.equal("the remedy", r.wantBlocker("n1", byStep, "has failed: it answered so").WaysOut[0].Command, "ebb drain n1 --update --on-deadline fail")
 	r.request(`{"nodes":["n1"],"update":true}`)
 	r.wantText(r.await("n1", stepHasFailed).Message, "the step switch for db[0] has failed")
 	s.wantRuns("0s switch n1", "3s switch n1", "8s switch n1", "11s switch n1")
@@ -363,6 +364,7 @@ func TestARollPassesThePolicysStepsAroundItsOwn(t *testing.T) {
 	ro.work(3 * time.Minute)
 	r.wantBlocker("n2", byStep, "the step alerts")
 	r.equal("the cordoned nodes", r.cordoned(), []string(nil))
+	r.wantText(ro.node("n2").Message, "not cordoned yet", "the step alerts")
 
 	s.answers["alerts n2"], s.answers["join n2"] = stepDone, stepFailed
 	ro.awaitState(rollFailed)

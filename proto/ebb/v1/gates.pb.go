@@ -95,7 +95,8 @@ func (x *PolicyStep) GetRepeatable() bool {
 }
 
 // Gate is one step of the policy for one drain, or for one alloc of a drain. The coordinator keeps it in the log. It
-// stores it once more, and publishes it on gate.ended, when the step is done or has failed. A duplicate is a redelivery.
+// stores it once more, and publishes it on gate.passed or gate.failed, when the step has ended. A duplicate is a
+// redelivery.
 type Gate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every run of the gate has this id as its idempotency key.

@@ -85,7 +85,11 @@ func (gs *Gates) end(g *ebbv1.Gate, as ebbv1.StepState) {
 	g.Step.State, g.Step.EndedAt, g.Step.RetryAt, g.Step.NotYetSince = as, gs.Stamp(), nil, nil
 	event := proto.CloneOf(g)
 	event.Request = gs.requestOf(g)
-	gs.Emit(wire.GateEnded, event)
+	if as == ebbv1.StepState_STEP_STATE_DONE {
+		gs.Emit(wire.GatePassed, event)
+	} else {
+		gs.Emit(wire.GateFailed, event)
+	}
 }
 
 func (gs *Gates) requestOf(g *ebbv1.Gate) *ebbv1.RequestRef {

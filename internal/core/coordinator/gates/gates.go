@@ -80,14 +80,14 @@ func (gs *Gates) Add(d *ebbv1.Drain, point ebbv1.StepPoint) bool {
 	return len(steps) > 0
 }
 
-// Cordoned adds the gates of a drain that has just seen its cordon. Steps that have all passed under the same cordon are not run again.
+// Cordoned adds the gates of a drain that has just seen its cordon. Steps that have passed under the same cordon are not run again.
 func (gs *Gates) Cordoned(d *ebbv1.Drain) {
 	// A machine drains itself once more as it reboots.
 	if d.OnlyShuttingDown && len(gs.State.Hold(d.Node.Id).GetCompletedDrainIds()) > 0 {
 		return
 	}
 	for _, point := range []ebbv1.StepPoint{ebbv1.StepPoint_STEP_POINT_CORDONED, ebbv1.StepPoint_STEP_POINT_EMPTY} {
-		if !slices.ContainsFunc(gs.State.Gates.OfNode(d.Node.Id), func(g *ebbv1.Gate) bool { return state.PointOf(g) == point && !g.Withdrawn }) {
+		if !slices.ContainsFunc(gs.State.Gates.OfNode(d.Node.Id), func(g *ebbv1.Gate) bool { return state.PointOf(g) == point && !g.Withdrawn && g.Step.Runs > 0 }) {
 			gs.Add(d, point)
 		}
 		gs.Retry(d.Node.Id, point)

@@ -114,6 +114,18 @@ func (rs *Rolls) awaitGate(roll *ebbv1.Roll, n *ebbv1.RollNode, g *ebbv1.Gate) {
 	}
 }
 
+// noteStartGate says on a node why its drain has not begun, if a step of the policy is the cause.
+func (rs *Rolls) noteStartGate(n *ebbv1.RollNode) {
+	why := ""
+	if g := rules.PendingGate(rs.Snapshot, n.Node.Id, ebbv1.StepPoint_STEP_POINT_START); g.GetStep().GetMessage() != "" {
+		why = words.Clip("not cordoned yet: "+explain.GateBlocker(rs.Snapshot, g).Message, maxMessageBytes)
+	}
+	if n.Message != why {
+		n.Message = why
+		rs.SaveRollNode(n)
+	}
+}
+
 // stopWaiting undoes await.
 func (rs *Rolls) stopWaiting(n *ebbv1.RollNode) {
 	if n.WaitUntil != nil {
@@ -134,6 +146,7 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 			}
 		case rs.reboots.giveUpTurn(roll, n):
 		case phase == ebbv1.RollPhase_ROLL_PHASE_DRAINING:
+			rs.noteStartGate(n)
 			rs.turns.giveWay(roll, n)
 		case node == nil:
 			rs.deleted(n)

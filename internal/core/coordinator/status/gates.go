@@ -15,16 +15,9 @@ func (rp *Reporter) Check(q *ebbv1.CheckQuery, now time.Time) *ebbv1.CheckReply 
 	rp.SetTime(now)
 	reply := explain.Check(rp.Snapshot, q)
 	if d := rp.State.Drain(reply.Node.GetId()); d != nil && !reply.GetSafe() {
-		reply.Blockers = slices.DeleteFunc(rp.Blockers(d), func(b *ebbv1.Blocker) bool { return !isGate(b) })
+		reply.Blockers = slices.DeleteFunc(rp.Blockers(d), func(b *ebbv1.Blocker) bool { return !explain.IsGate(b) })
 	}
 	return reply
-}
-
-// isGate reports whether a blocker is a step or a window.
-func isGate(b *ebbv1.Blocker) bool {
-	return slices.Contains([]ebbv1.BlockReason{
-		ebbv1.BlockReason_BLOCK_REASON_STEP, ebbv1.BlockReason_BLOCK_REASON_RUNNER, ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, ebbv1.BlockReason_BLOCK_REASON_WINDOW,
-	}, b.Reason)
 }
 
 // noteRunners rewrites the blockers whose steps nobody is there to run.
