@@ -86,7 +86,7 @@ func TestKubernetesEbbSaysWhatItCannotKnowAndMovesWithinTheBudget(t *testing.T) 
 	k.Kubectl("delete", "clusterrole/ebb")
 	k.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: ebb}, rules: [
 		{apiGroups: [""], resources: [nodes, nodes/status, pods], verbs: [get, list, watch, patch, delete]},
-		{apiGroups: [""], resources: [pods/eviction], verbs: [create]}, {apiGroups: [""], resources: [persistentvolumes], verbs: [get]},
+		{apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}, {apiGroups: [""], resources: [persistentvolumes], verbs: [get]},
 		{apiGroups: ["", apps, batch, policy, storage.k8s.io], verbs: [list, watch],
 		 resources: [deployments, replicasets, statefulsets, jobs, poddisruptionbudgets, persistentvolumeclaims, volumeattachments]}]}`)
 	s.statusSays("n1", "ebb does not know whether these would refuse a replacement: admission, quotas", "does not permit ebb to create pods")

@@ -54,7 +54,8 @@ func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
 		code, _ := s.services[service].Get(path)
 		return code
 	}
+	// Without the flag, the path belongs to the page, which needs a login.
 	equal(t, "the heap with the flag, the heap without, and the command line",
-		[]int{status("deadline", "/debug/pprof/heap"), status("nats", "/debug/pprof/heap"), status("deadline", "/debug/pprof/cmdline")}, []int{200, 404, 404})
+		[]int{status("deadline", "/debug/pprof/heap"), status("nats", "/debug/pprof/heap"), status("deadline", "/debug/pprof/cmdline")}, []int{200, 401, 404})
 	s.ebb("serve deadline --pprof").Exits(2).Says("--pprof needs --http")
 }
