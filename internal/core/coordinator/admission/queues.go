@@ -59,14 +59,15 @@ func (q *Queues) Load(ds *lifecycle.Drains, cordons *lifecycle.Cordons) {
 	drains := q.State.Drains()
 	slices.SortStableFunc(drains, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, d := range drains {
-		if state.Started(d) {
+		switch {
+		case state.Started(d):
 			q.occupy(SchedulesOf(d), 1)
-		} else if state.HasSlot(d) {
+		case state.HasSlot(d):
 			q.occupy(SchedulesOf(d), 1)
 			q.noteStarting(d, true)
 			q.Expedite(d)
 			q.drains.Touch(d.Node.Id)
-		} else if state.Open(d) {
+		case state.Open(d):
 			q.Enqueue(d)
 			q.drains.Touch(d.Node.Id)
 		}
