@@ -54,12 +54,8 @@ func (s *stack) startLarge(l layout, nodes, allocsPerNode int, flags ...string) 
 		g.launch(name)
 	}
 	g.nc = g.Connect(g.As("requester"))
-	// The first read of the cluster may take longer than testenv.Timeout, so the wait is split into steps.
 	if bridge := g.services["bridge"]; bridge != nil {
 		bridge.Says("leading")
-		for stored := 0.0; stored < float64(nodes*allocsPerNode); stored += 100_000 {
-			bridge.Await("more of the mirror", func() bool { return g.monitor.metric("bridge", `ebb_commit_messages_sum{service="bridge"}`) >= stored })
-		}
 	}
 	// One service may have been ready before another had caught up.
 	g.ready().ready()

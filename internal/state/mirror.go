@@ -17,6 +17,7 @@ type Mirror struct {
 	// Sequence is the mirror sequence of Head.
 	Sequence uint64
 	Head     *ebbv1.MirrorHead
+	Batches  Batches
 
 	headAt     time.Time
 	freshSince time.Time
@@ -45,6 +46,7 @@ type MirrorUpdate struct {
 	Records  []*ebbv1.MirrorRecord
 	// Workloads may be set in the first update. It then has the jobs and allocs, which are left out of Records and not passed to Touched.
 	Workloads *Workloads
+	Batches   Batches
 }
 
 // Touched is called with the node and the job that a record concerns. Either may be empty.
@@ -63,7 +65,7 @@ func (m *Mirror) Apply(u MirrorUpdate, now time.Time, touched Touched) {
 			touched(nodeID, jobID)
 		}
 	}
-	m.Sequence = u.Sequence
+	m.Sequence, m.Batches = u.Sequence, u.Batches
 }
 
 // Put applies one record other than a head, and returns the node and job that it concerns.

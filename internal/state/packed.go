@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"hash/maphash"
 	"iter"
 
@@ -33,21 +34,15 @@ type packedStore struct {
 }
 
 type slot struct {
-	encoded string
+	// encoded is never changed, so it may be shared.
+	encoded []byte
+	hashes  [chains]uint32
 	links   [chains]struct{ previous, next int32 }
 }
 
 var seed = maphash.MakeSeed()
 
 func hash(key string) uint32 { return uint32(maphash.String(seed, key)) }
-
-// keys returns the keys by which a record is found. A job has only its own id.
-func keys(r *ebbv1.MirrorRecord) []string {
-	if a := r.GetAlloc(); a != nil {
-		return []string{byOwnID: a.Id, byNodeID: a.NodeId, byJobID: a.JobId}
-	}
-	return []string{byOwnID: r.GetJob().GetId()}
-}
 
 func (s *packedStore) at(position int32) *slot { return &s.pages[position/pageSize][position%pageSize] }
 
@@ -62,26 +57,47 @@ func (s *packedStore) freeSlot() (position int32) {
 	return s.used
 }
 
-// add stores a record that is not there yet.
-func (s *packedStore) add(r *ebbv1.MirrorRecord, encoded []byte) {
+// add stores a record that is not there yet, and keeps its bytes.
+func (s *packedStore) add(record summary, encoded []byte) {
 	position := s.freeSlot()
-	s.at(position).encoded = string(encoded)
-	for c, key := range keys(r) {
+	added := s.at(position)
+	added.encoded = encoded
+	for c := range s.chains(record.isAlloc) {
 		if s.first[c] == nil {
 			s.first[c] = map[uint32]int32{}
 		}
-		h := hash(key)
+		h := uint32(maphash.Bytes(seed, record.keys[c]))
 		if next := s.first[c][h]; next != 0 {
-			s.at(position).links[c].next, s.at(next).links[c].previous = next, position
+			added.links[c].next, s.at(next).links[c].previous = next, position
 		}
-		s.first[c][h] = position
+		added.hashes[c], s.first[c][h] = h, position
 	}
 }
+
+// chains returns by how many chains a record is found. A job has only its own id.
+func (*packedStore) chains(isAlloc bool) chain {
+	if isAlloc {
+		return chains
+	}
+	return 1
+}
+
+// drop removes the record with this id, if there is one, without decoding it.
+func (s *packedStore) drop(id []byte, isAlloc bool) {
+	for position := s.first[byOwnID][uint32(maphash.Bytes(seed, id))]; position != 0; position = s.at(position).links[byOwnID].next {
+		if own, _ := IDOf(s.at(position).encoded); bytes.Equal(own, id) {
+			s.remove(position, isAlloc)
+			return
+		}
+	}
+}
+
+func (s *packedStore) count() int { return int(s.used) - len(s.free) }
 
 // has reports whether the record with this id has exactly this encoding.
 func (s *packedStore) has(id string, encoded []byte) bool {
 	for position := s.first[byOwnID][hash(id)]; position != 0; position = s.at(position).links[byOwnID].next {
-		if s.at(position).encoded == string(encoded) {
+		if bytes.Equal(s.at(position).encoded, encoded) {
 			return true
 		}
 	}
@@ -94,44 +110,47 @@ func (s *packedStore) take(c chain, key string, to func(*ebbv1.MirrorRecord)) {
 		return
 	}
 	for h := hash(key); s.first[c][h] != 0; {
-		to(s.remove(s.first[c][h]))
+		position := s.first[c][h]
+		r := decode(s.at(position).encoded)
+		s.remove(position, r.GetAlloc() != nil)
+		to(r)
 	}
 }
 
-func (s *packedStore) remove(position int32) *ebbv1.MirrorRecord {
-	r := s.at(position).decode()
-	for c, key := range keys(r) {
+func (s *packedStore) remove(position int32, isAlloc bool) {
+	for c := range s.chains(isAlloc) {
+		h := s.at(position).hashes[c]
 		link := s.at(position).links[c]
 		switch {
 		case link.previous != 0:
 			s.at(link.previous).links[c].next = link.next
 		case link.next != 0:
-			s.first[c][hash(key)] = link.next
+			s.first[c][h] = link.next
 		default:
-			delete(s.first[c], hash(key))
+			delete(s.first[c], h)
 		}
 		if link.next != 0 {
 			s.at(link.next).links[c].previous = link.previous
 		}
 	}
 	*s.at(position), s.free = slot{}, append(s.free, position)
-	return r
 }
 
-// all yields a copy of each record.
-func (s *packedStore) all() iter.Seq[*ebbv1.MirrorRecord] {
-	return func(yield func(*ebbv1.MirrorRecord) bool) {
+// all yields each record.
+func (s *packedStore) all() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
 		for position := int32(1); position <= s.used; position++ {
-			if s.at(position).encoded != "" && !yield(s.at(position).decode()) {
+			if s.at(position).encoded != nil && !yield(s.at(position).encoded) {
 				return
 			}
 		}
 	}
 }
 
-func (s *slot) decode() *ebbv1.MirrorRecord {
+// decode is for a record that a bridge has encoded, and whose fields have been found valid.
+func decode(encoded []byte) *ebbv1.MirrorRecord {
 	r := &ebbv1.MirrorRecord{}
-	if err := proto.Unmarshal([]byte(s.encoded), r); err != nil {
+	if err := proto.Unmarshal(encoded, r); err != nil {
 		panic("a packed record does not decode: " + err.Error())
 	}
 	return r

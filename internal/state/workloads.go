@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
 	"iter"
 	"slices"
@@ -76,10 +77,54 @@ func (w *Workloads) pack(s *packedStore, r *ebbv1.MirrorRecord, encoded []byte) 
 	if encoded == nil {
 		encoded = w.encode(r)
 	}
-	if encoded != nil {
-		s.add(r, encoded)
+	record, err := summarize(encoded)
+	if err == nil {
+		s.add(record, bytes.Clone(encoded))
 	}
-	return encoded != nil
+	return err == nil
+}
+
+// LoadEncoded is Load for a record that has not been decoded. It keeps the bytes.
+func (w *Workloads) LoadEncoded(encoded []byte) error {
+	record, err := summarize(encoded)
+	if err != nil {
+		return err
+	}
+	id, store := record.keys[byOwnID], &w.packedJobs
+	if !record.isAlloc {
+		delete(w.jobs, string(id))
+	} else if store = &w.packedAllocs; w.allocs[string(id)] != nil {
+		w.unindex(w.allocs[string(id)])
+	}
+	if store.drop(id, record.isAlloc); record.packable {
+		store.add(record, encoded)
+		return nil
+	}
+	r := &ebbv1.MirrorRecord{}
+	if err = proto.Unmarshal(encoded, r); err == nil && !r.Removed {
+		w.index(r)
+	}
+	return err
+}
+
+// Count returns the number of jobs and allocs.
+func (w *Workloads) Count() int {
+	return len(w.jobs) + len(w.allocs) + w.packedJobs.count() + w.packedAllocs.count()
+}
+
+// Encoded returns the record of every job and alloc. Later changes do not affect the result.
+func (w *Workloads) Encoded() [][]byte {
+	all := slices.AppendSeq(slices.AppendSeq(make([][]byte, 0, w.Count()), w.packedJobs.all()), w.packedAllocs.all())
+	packed := len(all)
+	for _, job := range w.jobs {
+		all = append(all, bytes.Clone(w.encode(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Job{Job: job}})))
+	}
+	for _, a := range w.allocs {
+		all = append(all, bytes.Clone(w.encode(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Alloc{Alloc: a}})))
+	}
+	// A map has no order, and the same inputs have to lead to the same commits.
+	slices.SortFunc(all[packed:], bytes.Compare)
+	return all
 }
 
 // IsPacked reports whether exactly this record of a job or an alloc is in the packed store. It does not unpack it.
@@ -188,8 +233,8 @@ func every[T any](listed map[string]T, s *packedStore, of func(*ebbv1.MirrorReco
 				return
 			}
 		}
-		for r := range s.all() {
-			if !yield(of(r)) {
+		for encoded := range s.all() {
+			if !yield(of(decode(encoded))) {
 				return
 			}
 		}

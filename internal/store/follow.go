@@ -24,38 +24,34 @@ var errEmptied = errors.New("the stream has lost messages that this process had 
 // The first has all that is stored, which may be nothing.
 func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- state.MirrorUpdate) error {
 	leaseOf := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	// The first update is the whole cluster, which would be too much to hold as records.
-	work := state.NewWorkloads()
-	load := func(r *ebbv1.MirrorRecord, encoded []byte) bool {
-		if work == nil || r.GetAlloc() == nil && r.GetJob() == nil {
-			return false
-		}
-		work.Load(r, encoded)
-		return true
-	}
-	return follow(ctx, js, wire.Mirror, subjects, leaseOf, load, func(sequence uint64, records []*ebbv1.MirrorRecord) error {
-		u := state.MirrorUpdate{Sequence: sequence, Records: records, Workloads: work}
-		work = nil
-		return Send(ctx, updates, u)
-	})
+	var reader state.MirrorReader
+	return follow(ctx, js, wire.Mirror, subjects, leaseOf, reader.Read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
 }
 
 // FollowLog is like FollowMirror, for the state records of the log.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
 	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	journal := func(r *ebbv1.LogRecord, _ []byte) bool { return r.GetJournal() != nil }
-	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, journal, func(sequence uint64, records []*ebbv1.LogRecord) error {
-		return Send(ctx, updates, state.LogUpdate{Sequence: sequence, Records: records})
+	var records []*ebbv1.LogRecord
+	read := func(r *ebbv1.LogRecord, _ []byte) error {
+		if r.GetJournal() == nil {
+			records = append(records, r)
+		}
+		return nil
+	}
+	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, read, func(sequence uint64) error {
+		u := state.LogUpdate{Sequence: sequence, Records: records}
+		records = nil
+		return Send(ctx, updates, u)
 	})
 }
 
-// follow gathers records, and emits them at a head where they are consistent and no message is waiting. It leaves out the records that divert takes.
+// follow passes each record to read, and calls emit at a head where those records are consistent and no message is waiting.
 func follow[R any, P interface {
 	*R
 	proto.Message
 }](
 	ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string,
-	leaseOf func(P) *ebbv1.Lease, divert func(P, []byte) bool, emit func(uint64, []P) error,
+	leaseOf func(P) *ebbv1.Lease, read func(P, []byte) error, emit func(sequence uint64) error,
 ) error {
 	c, err := openCursor(ctx, js, stream, subjects)
 	if err != nil {
@@ -63,11 +59,10 @@ func follow[R any, P interface {
 	}
 	defer c.close()
 	if c.empty() {
-		if err := emit(0, nil); err != nil {
+		if err := emit(0); err != nil {
 			return err
 		}
 	}
-	var records []P
 	var epoch uint64
 	for held := false; ; {
 		msg, err := c.nextOf(ctx, held)
@@ -78,9 +73,10 @@ func follow[R any, P interface {
 		if err := proto.Unmarshal(msg.Data, record); err != nil {
 			return fmt.Errorf("decode %s in %s: %w", msg.Subject, stream, err)
 		}
-		if held = true; !divert(record, msg.Data) {
-			records = append(records, record)
+		if err := read(record, msg.Data); err != nil {
+			return fmt.Errorf("read %s: %w", stream, err)
 		}
+		held = true
 		headLease := leaseOf(record)
 		if err := checkFormat(stream, headLease); err != nil {
 			return err
@@ -97,7 +93,7 @@ func follow[R any, P interface {
 		}
 		whole, err := c.complete(ctx)
 		if whole {
-			err, records, held = emit(msg.Sequence, records), nil, false
+			err, held = emit(msg.Sequence), false
 		}
 		if err != nil {
 			return err

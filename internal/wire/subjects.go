@@ -56,8 +56,10 @@ const (
 var (
 	WholeMirror = []string{MirrorPrefix + ">"}
 	MirrorNodes = []string{MirrorPrefix + "head", MirrorPrefix + "node.*", MirrorPrefix + "result.*"}
-	LogState    = []string{StatePrefix + ">"}
-	LogEvents   = []string{EventPrefix + ">"}
+	// MirrorWorkloads has the subjects that a snapshot replaces. A purge has to take the batches first.
+	MirrorWorkloads = []string{MirrorPrefix + "batch.*", MirrorPrefix + "job.*", MirrorPrefix + "alloc.*"}
+	LogState        = []string{StatePrefix + ">"}
+	LogEvents       = []string{EventPrefix + ">"}
 )
 
 // MirrorSubject returns where r is stored. The stream keeps one message per subject.
@@ -69,6 +71,8 @@ func MirrorSubject(r *ebbv1.MirrorRecord) string {
 		return MirrorPrefix + "job." + token(r.Job.Id)
 	case *ebbv1.MirrorRecord_Alloc:
 		return MirrorPrefix + "alloc." + token(r.Alloc.Id)
+	case *ebbv1.MirrorRecord_Batch:
+		return BatchSubject(r.Batch.Number)
 	case *ebbv1.MirrorRecord_Budget:
 		return MirrorPrefix + "budget." + token(r.Budget.Id)
 	case *ebbv1.MirrorRecord_Result:
@@ -76,6 +80,11 @@ func MirrorSubject(r *ebbv1.MirrorRecord) string {
 	default:
 		return MirrorPrefix + "head"
 	}
+}
+
+// BatchSubject returns where the mirror stores the batch with this number.
+func BatchSubject(number uint64) string {
+	return MirrorPrefix + "batch." + strconv.FormatUint(number, 10)
 }
 
 // LogSubject returns where r is stored. The stream keeps one message per subject.

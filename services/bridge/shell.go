@@ -14,6 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
@@ -161,6 +162,15 @@ func (s *shell) start(ctx context.Context, out bridge.Effects) {
 	}
 	if out.IdleAt != nil {
 		s.wakeUp.Reset(time.Until(*out.IdleAt))
+	}
+	if out.PurgeBefore != 0 {
+		s.Go(func() error {
+			// The purge after the next snapshot makes up for one that fails.
+			if err := store.PurgeMirror(ctx, s.JS, out.PurgeBefore); err != nil && ctx.Err() == nil {
+				s.Log.Warn().Err(err).Msg("could not purge the records that a snapshot has replaced")
+			}
+			return nil
+		})
 	}
 	if out.Call != nil {
 		s.limiter.Reserve()

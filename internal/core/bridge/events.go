@@ -44,6 +44,7 @@ func (e Tick) handle(l *Loop) {
 	switch {
 	case l.core != nil:
 		l.core.tick(l.now.Wall)
+		l.out.PurgeBefore = l.core.duePurge()
 	case l.logEnd != nil:
 		l.leadIfCaughtUp()
 	default:

@@ -32,6 +32,8 @@ type Config struct {
 	Adopt bool
 	// CommitSize, unless 0, makes commits smaller, so that a test's work spans several as a large cluster's does.
 	CommitSize int
+	// SnapshotAfter, unless 0, is the least number of outdated records for which a snapshot is written.
+	SnapshotAfter int
 }
 
 // Loop is one session of a bridge process. It does no I/O and reads no clock: a shell gives it events, and carries out the effects.
@@ -80,6 +82,8 @@ type Effects struct {
 	StopWatch bool
 	// WatchAt is when to start a watch, and IdleAt when to send Idle even if nothing has happened. Both go by the monotonic clock.
 	WatchAt, IdleAt *time.Time
+	// PurgeBefore, unless 0, is the number of a batch of the mirror. The shell purges the jobs and allocs that were stored before it, in the background.
+	PurgeBefore uint64
 	// Call is to be made at once in the background, and answered with CallReturned.
 	Call *Call
 
@@ -171,6 +175,7 @@ func (l *Loop) leadIfCaughtUp() {
 	}
 	l.core, l.out.Lead = newBridge(l.mirror, l.stored, l.config.Adopt, l.now.Wall), l.writer.Epoch()
 	l.core.commitSize = cmp.Or(l.config.CommitSize, l.core.commitSize)
+	l.core.minWaste = cmp.Or(l.config.SnapshotAfter, l.core.minWaste)
 	shift := l.core.shift(l.writer.Skew())
 	l.writer.Shift(len(shift))
 	l.store(shift, func() { l.out.WatchAt = new(l.now.Monotonic) })

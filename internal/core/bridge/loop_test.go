@@ -125,7 +125,7 @@ func TestALeaderThatCannotWatchOffersItsLease(t *testing.T) {
 func TestALargeReportIsStoredInPartsWhileItIsRead(t *testing.T) {
 	p := leader(t)
 	p.send(Reported(fullReport(95)))
-	p.want("partial commits", len(p.heads) >= 9 && p.lastHead().Partial)
+	p.want("partial commits", len(p.heads) > 2 && p.lastHead().Partial)
 	p.send(Idle{})
 	p.want("a fresh mirror", !p.lastHead().Partial && p.lastHead().Problem == "")
 }

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/ebb/ebb/internal/driver"
@@ -31,7 +32,10 @@ func TestAFullReportIsStoredAsItIsReadAndTrustedOnlyAtItsEnd(t *testing.T) {
 		}
 		commits, records := append(parts, b.flush(now, "")...), 0
 		for i, c := range commits {
-			if records += len(c.Records); c.Head.Partial != (i < len(commits)-1) || len(c.Records) > b.commitSize {
+			for _, r := range c.Records {
+				records += max(1, len(slices.Collect(state.BatchRecords(r.GetBatch()))))
+			}
+			if c.Head.Partial != (i < len(commits)-1) || len(c.Records) > b.commitSize {
 				t.Errorf("commit %d of %d has %d records and the head %v", i+1, len(commits), len(c.Records), c.Head)
 			}
 		}

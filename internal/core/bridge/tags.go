@@ -11,7 +11,6 @@ import (
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/state"
-	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -127,7 +126,7 @@ func (s *statuses) consider(nodeID string) *Call {
 		return nil
 	}
 	// The old status may be the only sign of a new request. The next leader needs it, until the mirror has stored the tag's new time.
-	if _, pending := s.index[wire.MirrorSubject(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})]; pending {
+	if _, pending := s.index[keyOf(&ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Node{Node: node}})]; pending {
 		s.unstored = append(s.unstored, nodeID)
 		return nil
 	}

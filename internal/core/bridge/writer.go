@@ -9,7 +9,6 @@ import (
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/state"
-	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -49,14 +48,16 @@ type mirrorWriter struct {
 	partial bool
 
 	pending []*ebbv1.MirrorRecord
-	// index has each pending record's position, by subject.
-	index map[string]int
+	// index has each pending record's position.
+	index map[recordKey]int
+
+	snapshots
 }
 
 func newMirrorWriter(snap state.Snapshot) *mirrorWriter {
 	head := snap.Mirror.Head
 	w := &mirrorWriter{
-		Snapshot: snap, commitSize: commitSize, index: map[string]int{},
+		Snapshot: snap, commitSize: commitSize, index: map[recordKey]int{}, snapshots: snapshots{minWaste: minWaste},
 		identity: driver.Identity{Name: head.GetCluster(), OnDeadline: head.GetDefaultOnDeadline(), Features: head.GetFeatures()},
 		problem:  notRead, storedCluster: head.GetCluster(), storedProblem: notRead,
 	}
@@ -117,18 +118,18 @@ func (w *mirrorWriter) advance(now time.Time) {
 
 func (w *mirrorWriter) write(r *ebbv1.MirrorRecord) {
 	w.Mirror.Put(r)
-	subject := wire.MirrorSubject(r)
-	if at, written := w.index[subject]; written {
+	key := keyOf(r)
+	if at, written := w.index[key]; written {
 		w.pending[at] = r
 		return
 	}
-	w.index[subject] = len(w.pending)
+	w.index[key] = len(w.pending)
 	w.pending = append(w.pending, r)
 }
 
 // dirty reports whether flush would store a change.
 func (w *mirrorWriter) dirty(now time.Time, ownProblem string) bool {
-	return len(w.pending) > 0 || w.partial || cmp.Or(w.Problem(now), ownProblem) != w.storedProblem ||
+	return len(w.pending) > 0 || w.partial || w.snapshotting() || cmp.Or(w.Problem(now), ownProblem) != w.storedProblem ||
 		w.missingPermissions != w.storedPermissions || w.unplacedWork != w.storedUnplacedWork
 }
 
@@ -136,25 +137,33 @@ func (w *mirrorWriter) dirty(now time.Time, ownProblem string) bool {
 // is the caller's reason to declare the mirror stale.
 func (w *mirrorWriter) flush(now time.Time, ownProblem string) []state.MirrorCommit {
 	w.storedProblem, w.storedPermissions, w.storedUnplacedWork = cmp.Or(w.Problem(now), ownProblem), w.missingPermissions, w.unplacedWork
-	commits := w.partialCommits(true)
+	commits := w.commits(append(w.takePending(), w.snapshotParts()...))
 	w.storedCluster, w.partial = w.identity.Name, false
 	commits[len(commits)-1].Head = w.head(w.storedProblem)
 	return commits
 }
 
 // partialCommits returns the changes so far, during the reading of a full report. Unless a head is due, it waits until they fill a commit.
-func (w *mirrorWriter) partialCommits(headDue bool) (commits []state.MirrorCommit) {
-	if !headDue && len(w.pending) < w.commitSize {
+func (w *mirrorWriter) partialCommits(headDue bool) []state.MirrorCommit {
+	if !headDue && len(w.pending) < batchWeight*w.commitSize {
 		return nil
 	}
-	for records := w.pending; len(records) > 0 || len(commits) == 0; {
-		n, head := min(len(records), w.commitSize), w.head(w.storedProblem)
+	return w.commits(w.takePending())
+}
+
+// commits divides messages among commits, of which there is at least one. Each head says that more follows.
+func (w *mirrorWriter) commits(messages []*ebbv1.MirrorRecord) (commits []state.MirrorCommit) {
+	for len(messages) > 0 || len(commits) == 0 {
+		n, head := 0, w.head(w.storedProblem)
+		for size := 0; n < len(messages) && size < w.commitSize; n++ {
+			if size++; messages[n].GetBatch() != nil {
+				size += batchWeight
+			}
+		}
 		head.Partial = true
-		commits, records = append(commits, state.MirrorCommit{Records: records[:n], Head: head}), records[n:]
+		commits, messages = append(commits, state.MirrorCommit{Records: messages[:n], Head: head}), messages[n:]
 	}
-	if w.partial = true; len(w.pending) > 0 {
-		w.pending, w.index = nil, map[string]int{}
-	}
+	w.partial = true
 	return commits
 }
 

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"testing"
@@ -54,8 +55,10 @@ type deployment struct {
 	coordinator     *coordinator.Coordinator
 	watchers        map[service]watcher.Watcher
 
-	mirror   stream[*ebbv1.MirrorRecord]
-	log      stream[*ebbv1.LogRecord]
+	mirror stream[*ebbv1.MirrorRecord]
+	log    stream[*ebbv1.LogRecord]
+	// follower reads the mirror for all running processes.
+	follower *state.MirrorReader
 	requests []intake.Request
 	events   []state.Event
 	archive  map[string]archived
@@ -146,7 +149,20 @@ func newRig(t *testing.T, nodes ...string) *rig {
 }
 
 func (r *deployment) mirrorSoFar() state.MirrorUpdate {
-	return state.MirrorUpdate{Sequence: r.mirror.sequence, Records: r.mirror.replay()}
+	records := r.mirror.replay()
+	slices.SortStableFunc(records[:max(len(records)-1, 0)], func(a, b *ebbv1.MirrorRecord) int {
+		return cmp.Compare(a.GetBatch().GetNumber(), b.GetBatch().GetNumber())
+	})
+	return r.read(&state.MirrorReader{}, records)
+}
+
+func (r *deployment) read(reader *state.MirrorReader, records []*ebbv1.MirrorRecord) state.MirrorUpdate {
+	for _, record := range records {
+		if err := reader.Read(record, nil); err != nil {
+			r.Fatal(err)
+		}
+	}
+	return reader.Take(r.mirror.sequence)
 }
 
 func (r *deployment) logSoFar() state.LogUpdate {

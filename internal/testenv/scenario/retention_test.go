@@ -56,7 +56,8 @@ func TestRequestsThatAreOverLeaveNothingToHold(t *testing.T) {
 		r.awaitComplete(node)
 		r.restore(node)
 		r.pass(2 * time.Second)
-		mirrored = append(mirrored, len(r.mirror.records))
+		stored := r.mirrorSoFar()
+		mirrored = append(mirrored, stored.Workloads.Count()+len(stored.Records))
 	}
 	r.wantAnswers(40, 0)
 	r.equal("the state", r.state(), map[string]int{"drain": 2})

@@ -59,8 +59,11 @@ func (r *deployment) bridgeMirror() *state.Mirror {
 
 func (r *deployment) storeMirror(b *lease.Batch) (sequence uint64) {
 	records := bodies[*ebbv1.MirrorRecord](r, b)
-	u := state.MirrorUpdate{Records: r.mirror.commit(records[:len(records)-1], records[len(records)-1], wire.MirrorSubject)}
-	u.Sequence = r.mirror.sequence
+	if r.mirror.sequence == 0 {
+		r.follower = &state.MirrorReader{}
+		r.follower.Take(0)
+	}
+	u := r.read(r.follower, r.mirror.commit(records[:len(records)-1], records[len(records)-1], wire.MirrorSubject))
 	for _, w := range r.watchers {
 		w.ApplyMirror(u, r.now)
 	}

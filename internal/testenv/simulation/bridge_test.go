@@ -6,6 +6,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -22,14 +23,12 @@ type bridgeShell struct {
 }
 
 func (b *bridgeShell) begin() {
-	*b = bridgeShell{process: b.process, loop: bridge.NewLoop(bridge.Config{CommitSize: b.commitSize}, &b.standby)}
+	*b = bridgeShell{process: b.process, loop: bridge.NewLoop(bridge.Config{CommitSize: b.commitSize, SnapshotAfter: b.snapshotAfter}, &b.standby)}
 	b.recoverMirror(b.follow)
 }
 
 func (b *bridgeShell) follow() {
-	b.fromMirror = b.mirror.follow(b.process, func(sequence uint64, messages []message) {
-		b.input(bridge.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
-	})
+	b.fromMirror = b.followMirror(everyRecord, func(u state.MirrorUpdate) { b.input(bridge.MirrorRead(u)) })
 	b.fromLog = b.log.follow(b.process, func(sequence uint64, messages []message) {
 		if e := (bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}); b.then == nil {
 			b.input(e)
@@ -64,6 +63,14 @@ func (b *bridgeShell) idle() {
 
 func (b *bridgeShell) handle(e bridge.Event) {
 	out := b.loop.Handle(e, b.clock())
+	if mirror, connection := b.mirror, b.connection; out.PurgeBefore != 0 {
+		b.checker.Tally["purge after a snapshot"]++
+		b.after(b.latency(), func() {
+			if connection == b.powerCuts {
+				mirror.purgeBefore(out.PurgeBefore)
+			}
+		})
+	}
 	if b.start(out); out.Call != nil {
 		if b.maybeFail(decisiveRisk); b.dead {
 			return

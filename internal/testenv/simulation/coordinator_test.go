@@ -7,6 +7,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/coordinator/intake"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -30,9 +31,7 @@ func (c *coordinatorShell) begin() {
 }
 
 func (c *coordinatorShell) follow() {
-	c.fromMirror = c.mirror.follow(c.process, func(sequence uint64, messages []message) {
-		c.handle(coordinator.MirrorRead{Sequence: sequence, Records: recordsOf[*ebbv1.MirrorRecord](messages)})
-	})
+	c.fromMirror = c.followMirror(everyRecord, func(u state.MirrorUpdate) { c.handle(coordinator.MirrorRead(u)) })
 	c.fromLog = c.log.follow(c.process, func(sequence uint64, messages []message) {
 		records := recordsOf[*ebbv1.LogRecord](messages)
 		// The coordinator changes records in place, so it needs its own copies.

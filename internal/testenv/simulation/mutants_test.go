@@ -173,6 +173,9 @@ var mutants = map[string][]edit{
 	"the retries of a policy's command":            {{"core/coordinator/gates/claims.go", " && defined.Repeatable:", ":"}},
 	"the list of overridden gates":                 {{"core/coordinator/lifecycle/moves.go", "withOverridden(d.Overridden, eval.Overrides(a))", "d.Overridden[:len(d.Overridden)]"}},
 
+	"a snapshot's skipping of changed records": {{"core/bridge/snapshots.go", "if !w.changed[key] {", "if true {"}},
+	"the new start after purged batches":       {{"state/batches.go", "case skipped && batch.StartsSnapshot:", "case false:"}},
+
 	"the journal's remainder":                {{"recovery/log.go", "slices.Clone(body[stored:])", "slices.Clone(body[stored:stored])"}},
 	"the journal of a commit with no record": {{"lease/writer.go", " || w.journaled == nil || w.journaled.RequestCursor != c.Head.RequestCursor", ""}},
 	"the cursor's limit at the stream's end": {{"recovery/requests.go", "min(stored.GetRequestCursor(), r.End)", "stored.GetRequestCursor()"}},
@@ -190,7 +193,9 @@ var mutants = map[string][]edit{
 
 // otherTests has the mutants that the simulation does not catch, or too rarely, each with the package and the test that does.
 var otherTests = map[string]struct{ pkg, test string }{
-	"the fence":                                                 {"../../store", "Deposed"},
+	"the fence": {"../../store", "Deposed"},
+	"a snapshot's skipping of changed records":                  {"../../core/bridge", "WhereverAPurge"},
+	"the new start after purged batches":                        {"../../core/bridge", "WhereverAPurge"},
 	"the journal of a commit with no record":                    {"../../store", "OnlyHeadIsLost"},
 	"the check of the lease before a call":                      {"../../core/bridge", "ValidLease"},
 	"the keeping of a shutdown's drain when a condition clears": {"../scenario", "ShutdownGoesOnWhenTheCondition"},

@@ -84,7 +84,7 @@ func TestSeeds(t *testing.T) {
 		"result cancelled", "result after a removed one", "settled with a tag at max_cordoned", "reload of the policy",
 		"request that left with END_REASON_CANCELLED", "request that left with END_REASON_DEADLINE", "request that left with END_REASON_EMPTY",
 		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
-		"completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
+		"purge after a snapshot", "completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
 		"step exec", "step reboot", "step verify", "interrupted step", "retry of a step", "start beside a node that is away",
 		"reboot by an agent", "sentinel that outlasted its reboot", "sentinel that was gone at its turn", "restart that is no reboot", "reboots halted",
 		"run of a slow gate", "run of a flapping gate", "run of a silent gate", "run of a refusing gate", "gate asked again after an interruption",

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -97,6 +98,30 @@ func (s *stream) append(b lease.Batch, now time.Time) (head uint64, err error) {
 	return s.head, nil
 }
 
+// followMirror delivers updates of those records of the mirror that reads accepts. A reader that has missed a batch ends its session.
+func (p *process) followMirror(reads func(*ebbv1.MirrorRecord) bool, deliver func(state.MirrorUpdate)) *lane {
+	var reader state.MirrorReader
+	return p.mirror.follow(p, func(sequence uint64, messages []message) {
+		for _, r := range recordsOf[*ebbv1.MirrorRecord](messages) {
+			if reads(r) && reader.Read(r, nil) != nil {
+				p.interrupt(0)
+				return
+			}
+		}
+		deliver(reader.Take(sequence))
+	})
+}
+
+func everyRecord(*ebbv1.MirrorRecord) bool { return true }
+
+// purgeBefore removes the batches that precede one.
+func (s *stream) purgeBefore(batch uint64) {
+	first := s.kept[wire.BatchSubject(batch)].sequence
+	maps.DeleteFunc(s.kept, func(_ string, m message) bool {
+		return m.Body.(*ebbv1.MirrorRecord).GetBatch() != nil && m.sequence < first
+	})
+}
+
 func recordsOf[R proto.Message](messages []message) []R {
 	records := make([]R, 0, len(messages))
 	for _, m := range messages {
@@ -170,7 +195,7 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 	var events []proto.Message
 	for i, m := range b.Messages[:len(b.Messages)-1] {
 		if r, ok := m.Body.(*ebbv1.LogRecord); w.trace != nil && (!ok || r.GetJournal() == nil) {
-			w.note("%s stores %s", who, describe(m.Body))
+			w.noteStored(who, m.Body)
 		}
 		if subject, _, _ := wire.DecodeEvent(m.Subject, nil); wire.IsEvent(subject) && !decidedAt.Equal(redone) {
 			w.checker.Event(m.Body, decidedAt)
@@ -180,4 +205,19 @@ func (w *world) store(who string, b lease.Batch, decidedAt time.Time) (head uint
 	}
 	w.damage.Commit(events)
 	return head, nil
+}
+
+// noteStored logs a message, or each record of a batch.
+func (w *world) noteStored(who string, body proto.Message) {
+	r, _ := body.(*ebbv1.MirrorRecord)
+	if r.GetBatch() == nil {
+		w.note("%s stores %s", who, describe(body))
+		return
+	}
+	w.note("%s stores batch %d, snapshot=%t", who, r.GetBatch().Number, r.GetBatch().Snapshot)
+	for encoded := range state.BatchRecords(r.GetBatch()) {
+		if record := (&ebbv1.MirrorRecord{}); !r.GetBatch().Snapshot && proto.Unmarshal(encoded, record) == nil {
+			w.note("%s stores %s", who, describe(record))
+		}
+	}
 }

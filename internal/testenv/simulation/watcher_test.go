@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -30,15 +29,14 @@ func (w *watcherShell) begin() {
 	w.fromLog = w.log.follow(w.process, func(sequence uint64, messages []message) {
 		w.core.ApplyLog(state.LogUpdate{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)})
 		if w.fromMirror == nil && w.reads != nil {
-			w.fromMirror = w.mirror.follow(w.process, w.see)
+			w.fromMirror = w.followMirror(w.reads, w.see)
 		}
 		w.poll()
 	})
 }
 
-func (w *watcherShell) see(sequence uint64, messages []message) {
-	records := slices.DeleteFunc(recordsOf[*ebbv1.MirrorRecord](messages), func(r *ebbv1.MirrorRecord) bool { return !w.reads(r) })
-	w.core.ApplyMirror(state.MirrorUpdate{Sequence: sequence, Records: records}, w.wall())
+func (w *watcherShell) see(u state.MirrorUpdate) {
+	w.core.ApplyMirror(u, w.wall())
 	w.poll()
 }
 

@@ -39,6 +39,8 @@ type world struct {
 	natsBackAt time.Duration
 	// commitSize is small in some runs, so that the work of one step spans several commits, as it does in a large cluster.
 	commitSize int
+	// snapshotAfter is small in some runs, so that the bridge writes snapshots.
+	snapshotAfter int
 	// policy is what every coordinator is started with. It may be nil.
 	policy *ebbv1.Policy
 	// reloads has the policy of each coordinator that has reloaded its file.
@@ -106,6 +108,7 @@ func (w *world) setUp() {
 	if w.clocksJump, w.commitSize = w.chance(0.15), 800; !w.clocksJump && w.chance(0.5) {
 		w.commitSize = pick(&w.engine, 1, 4)
 	}
+	w.snapshotAfter = pick(&w.engine, 0, 1, 10)
 	w.checker, w.cluster = checker.New(w.now), sim.New(w.now)
 	w.damage = checker.NewDamage(w.now, w.checker.Tally)
 	if w.clocksJump {
@@ -139,15 +142,14 @@ func (w *world) setUp() {
 	w.workload.populate()
 	w.heartbeat()
 
-	all := func(*ebbv1.MirrorRecord) bool { return true }
-	nodes := func(r *ebbv1.MirrorRecord) bool { return r.GetAlloc() == nil && r.GetJob() == nil }
+	nodes := func(r *ebbv1.MirrorRecord) bool { return r.GetBatch() == nil }
 	w.spawn("coordinator", 0.8, func(p *process) service { return &coordinatorShell{process: p} })
 	w.spawn("bridge", 0.8, func(p *process) service { return &bridgeShell{process: p} })
 	w.spawn("nodewatcher", 0.2, func(p *process) service {
 		return &watcherShell{process: p, reads: nodes, newCore: func() watcher.Watcher { return nodewatcher.New() }}
 	})
 	w.spawn("jobwatcher", 0.2, func(p *process) service {
-		return &watcherShell{process: p, reads: all, newCore: func() watcher.Watcher { return jobwatcher.New() }}
+		return &watcherShell{process: p, reads: everyRecord, newCore: func() watcher.Watcher { return jobwatcher.New() }}
 	})
 	w.spawn("deadline", 0.2, func(p *process) service {
 		return &watcherShell{process: p, newCore: func() watcher.Watcher { return deadline.New() }}

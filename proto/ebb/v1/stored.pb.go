@@ -205,6 +205,7 @@ type MirrorRecord struct {
 	//	*MirrorRecord_Alloc
 	//	*MirrorRecord_Result
 	//	*MirrorRecord_Budget
+	//	*MirrorRecord_Batch
 	Record isMirrorRecord_Record `protobuf_oneof:"record"`
 	// The record is a tombstone. Only the id or serial of the removed object needs to be set.
 	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -303,6 +304,15 @@ func (x *MirrorRecord) GetBudget() *Budget {
 	return nil
 }
 
+func (x *MirrorRecord) GetBatch() *MirrorBatch {
+	if x != nil {
+		if x, ok := x.Record.(*MirrorRecord_Batch); ok {
+			return x.Batch
+		}
+	}
+	return nil
+}
+
 func (x *MirrorRecord) GetRemoved() bool {
 	if x != nil {
 		return x.Removed
@@ -338,6 +348,10 @@ type MirrorRecord_Budget struct {
 	Budget *Budget `protobuf:"bytes,7,opt,name=budget,proto3,oneof"`
 }
 
+type MirrorRecord_Batch struct {
+	Batch *MirrorBatch `protobuf:"bytes,8,opt,name=batch,proto3,oneof"`
+}
+
 func (*MirrorRecord_Head) isMirrorRecord_Record() {}
 
 func (*MirrorRecord_Node) isMirrorRecord_Record() {}
@@ -349,6 +363,91 @@ func (*MirrorRecord_Alloc) isMirrorRecord_Record() {}
 func (*MirrorRecord_Result) isMirrorRecord_Record() {}
 
 func (*MirrorRecord_Budget) isMirrorRecord_Record() {}
+
+func (*MirrorRecord_Batch) isMirrorRecord_Record() {}
+
+// MirrorBatch holds records of jobs and allocs, since a message for each would cost NATS and every reader far more.
+// Each batch has a subject of its own. The batches before the start of a complete snapshot may be purged, together with
+// the jobs and allocs that have messages of their own.
+type MirrorBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The batches of a stream are numbered from 1, without gaps.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Encoded MirrorRecords, each after its length as a varint.
+	Records []byte `protobuf:"bytes,2,opt,name=records,proto3" json:"records,omitempty"`
+	// The batch is a part of a snapshot: its records only repeat what earlier ones have said. Other batches may come
+	// between the parts, and a snapshot leaves out the jobs and allocs that those have had.
+	Snapshot       bool `protobuf:"varint,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	StartsSnapshot bool `protobuf:"varint,4,opt,name=starts_snapshot,json=startsSnapshot,proto3" json:"starts_snapshot,omitempty"`
+	EndsSnapshot   bool `protobuf:"varint,5,opt,name=ends_snapshot,json=endsSnapshot,proto3" json:"ends_snapshot,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *MirrorBatch) Reset() {
+	*x = MirrorBatch{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorBatch) ProtoMessage() {}
+
+func (x *MirrorBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorBatch.ProtoReflect.Descriptor instead.
+func (*MirrorBatch) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MirrorBatch) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *MirrorBatch) GetRecords() []byte {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *MirrorBatch) GetSnapshot() bool {
+	if x != nil {
+		return x.Snapshot
+	}
+	return false
+}
+
+func (x *MirrorBatch) GetStartsSnapshot() bool {
+	if x != nil {
+		return x.StartsSnapshot
+	}
+	return false
+}
+
+func (x *MirrorBatch) GetEndsSnapshot() bool {
+	if x != nil {
+		return x.EndsSnapshot
+	}
+	return false
+}
 
 // MirrorHead ends each commit to the mirror.
 type MirrorHead struct {
@@ -382,7 +481,7 @@ type MirrorHead struct {
 
 func (x *MirrorHead) Reset() {
 	*x = MirrorHead{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[2]
+	mi := &file_ebb_v1_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +493,7 @@ func (x *MirrorHead) String() string {
 func (*MirrorHead) ProtoMessage() {}
 
 func (x *MirrorHead) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[2]
+	mi := &file_ebb_v1_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +506,7 @@ func (x *MirrorHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorHead.ProtoReflect.Descriptor instead.
 func (*MirrorHead) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MirrorHead) GetLease() *Lease {
@@ -526,7 +625,7 @@ type LogRecord struct {
 
 func (x *LogRecord) Reset() {
 	*x = LogRecord{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[3]
+	mi := &file_ebb_v1_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +637,7 @@ func (x *LogRecord) String() string {
 func (*LogRecord) ProtoMessage() {}
 
 func (x *LogRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[3]
+	mi := &file_ebb_v1_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +650,7 @@ func (x *LogRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRecord.ProtoReflect.Descriptor instead.
 func (*LogRecord) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LogRecord) GetRecord() isLogRecord_Record {
@@ -848,7 +947,7 @@ type LogHead struct {
 
 func (x *LogHead) Reset() {
 	*x = LogHead{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[4]
+	mi := &file_ebb_v1_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +959,7 @@ func (x *LogHead) String() string {
 func (*LogHead) ProtoMessage() {}
 
 func (x *LogHead) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[4]
+	mi := &file_ebb_v1_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +972,7 @@ func (x *LogHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogHead.ProtoReflect.Descriptor instead.
 func (*LogHead) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LogHead) GetLease() *Lease {
@@ -1014,7 +1113,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[5]
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1125,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[5]
+	mi := &file_ebb_v1_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1138,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Drain) GetId() string {
@@ -1431,7 +1530,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1542,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[6]
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1555,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Member) GetRequest() *DrainRequest {
@@ -1548,7 +1647,7 @@ type Refresh struct {
 
 func (x *Refresh) Reset() {
 	*x = Refresh{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1659,7 @@ func (x *Refresh) String() string {
 func (*Refresh) ProtoMessage() {}
 
 func (x *Refresh) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1672,7 @@ func (x *Refresh) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
 func (*Refresh) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Refresh) GetSerial() uint64 {
@@ -1605,7 +1704,7 @@ type Setback struct {
 
 func (x *Setback) Reset() {
 	*x = Setback{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1716,7 @@ func (x *Setback) String() string {
 func (*Setback) ProtoMessage() {}
 
 func (x *Setback) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1729,7 @@ func (x *Setback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setback.ProtoReflect.Descriptor instead.
 func (*Setback) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Setback) GetJobId() string {
@@ -1692,7 +1791,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1803,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1816,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Departure) GetAlloc() *AllocRef {
@@ -1843,7 +1942,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1954,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +1967,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Hold) GetNodeId() string {
@@ -1990,7 +2089,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2101,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2114,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Schedule) GetId() string {
@@ -2139,7 +2238,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2250,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2263,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pause) GetAt() *timestamppb.Timestamp {
@@ -2227,7 +2326,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2338,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2351,7 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Fleet) GetPause() *Pause {
@@ -2310,7 +2409,7 @@ type PolicySource struct {
 
 func (x *PolicySource) Reset() {
 	*x = PolicySource{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2421,7 @@ func (x *PolicySource) String() string {
 func (*PolicySource) ProtoMessage() {}
 
 func (x *PolicySource) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2434,7 @@ func (x *PolicySource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicySource.ProtoReflect.Descriptor instead.
 func (*PolicySource) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PolicySource) GetReadAt() *timestamppb.Timestamp {
@@ -2377,7 +2476,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2488,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2501,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -2480,7 +2579,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2591,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2604,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -2536,7 +2635,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2647,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2660,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -2597,16 +2696,23 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"written_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\twrittenAt\x12:\n" +
 	"\vclock_shift\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"clockShift\"\x9c\x02\n" +
+	"clockShift\"\xc9\x02\n" +
 	"\fMirrorRecord\x12(\n" +
 	"\x04head\x18\x01 \x01(\v2\x12.ebb.v1.MirrorHeadH\x00R\x04head\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.ebb.v1.NodeH\x00R\x04node\x12\x1f\n" +
 	"\x03job\x18\x03 \x01(\v2\v.ebb.v1.JobH\x00R\x03job\x12%\n" +
 	"\x05alloc\x18\x04 \x01(\v2\r.ebb.v1.AllocH\x00R\x05alloc\x12(\n" +
 	"\x06result\x18\x05 \x01(\v2\x0e.ebb.v1.ResultH\x00R\x06result\x12(\n" +
-	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12\x18\n" +
+	"\x06budget\x18\a \x01(\v2\x0e.ebb.v1.BudgetH\x00R\x06budget\x12+\n" +
+	"\x05batch\x18\b \x01(\v2\x13.ebb.v1.MirrorBatchH\x00R\x05batch\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
-	"\x06record\"\xb7\x03\n" +
+	"\x06record\"\xa9\x01\n" +
+	"\vMirrorBatch\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\fR\arecords\x12\x1a\n" +
+	"\bsnapshot\x18\x03 \x01(\bR\bsnapshot\x12'\n" +
+	"\x0fstarts_snapshot\x18\x04 \x01(\bR\x0estartsSnapshot\x12#\n" +
+	"\rends_snapshot\x18\x05 \x01(\bR\fendsSnapshot\"\xb7\x03\n" +
 	"\n" +
 	"MirrorHead\x12#\n" +
 	"\x05lease\x18\x01 \x01(\v2\r.ebb.v1.LeaseR\x05lease\x12\x18\n" +
@@ -2857,164 +2963,166 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
 	(*MirrorRecord)(nil),          // 2: ebb.v1.MirrorRecord
-	(*MirrorHead)(nil),            // 3: ebb.v1.MirrorHead
-	(*LogRecord)(nil),             // 4: ebb.v1.LogRecord
-	(*LogHead)(nil),               // 5: ebb.v1.LogHead
-	(*Drain)(nil),                 // 6: ebb.v1.Drain
-	(*Member)(nil),                // 7: ebb.v1.Member
-	(*Refresh)(nil),               // 8: ebb.v1.Refresh
-	(*Setback)(nil),               // 9: ebb.v1.Setback
-	(*Departure)(nil),             // 10: ebb.v1.Departure
-	(*Hold)(nil),                  // 11: ebb.v1.Hold
-	(*Schedule)(nil),              // 12: ebb.v1.Schedule
-	(*Pause)(nil),                 // 13: ebb.v1.Pause
-	(*Fleet)(nil),                 // 14: ebb.v1.Fleet
-	(*PolicySource)(nil),          // 15: ebb.v1.PolicySource
-	(*Alarm)(nil),                 // 16: ebb.v1.Alarm
-	(*Answer)(nil),                // 17: ebb.v1.Answer
-	(*Rejection)(nil),             // 18: ebb.v1.Rejection
-	nil,                           // 19: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(*Node)(nil),                  // 22: ebb.v1.Node
-	(*Job)(nil),                   // 23: ebb.v1.Job
-	(*Alloc)(nil),                 // 24: ebb.v1.Alloc
-	(*Result)(nil),                // 25: ebb.v1.Result
-	(*Budget)(nil),                // 26: ebb.v1.Budget
-	(OnDeadline)(0),               // 27: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 28: ebb.v1.Move
-	(*Policy)(nil),                // 29: ebb.v1.Policy
-	(*Surge)(nil),                 // 30: ebb.v1.Surge
-	(*Roll)(nil),                  // 31: ebb.v1.Roll
-	(*RollNode)(nil),              // 32: ebb.v1.RollNode
-	(*Gate)(nil),                  // 33: ebb.v1.Gate
-	(*JournalPart)(nil),           // 34: ebb.v1.JournalPart
-	(*Damage)(nil),                // 35: ebb.v1.Damage
-	(*NodeRef)(nil),               // 36: ebb.v1.NodeRef
-	(Phase)(0),                    // 37: ebb.v1.Phase
-	(*RequestRef)(nil),            // 38: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 39: ebb.v1.DrainEnded
-	(Stage)(0),                    // 40: ebb.v1.Stage
-	(GuardKind)(0),                // 41: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 42: ebb.v1.DrainRequest
-	(*NodeOverdue)(nil),           // 43: ebb.v1.NodeOverdue
-	(*Blocker)(nil),               // 44: ebb.v1.Blocker
-	(*OverriddenGate)(nil),        // 45: ebb.v1.OverriddenGate
-	(*AllocRef)(nil),              // 46: ebb.v1.AllocRef
-	(*Step)(nil),                  // 47: ebb.v1.Step
-	(*Caller)(nil),                // 48: ebb.v1.Caller
-	(*Tag)(nil),                   // 49: ebb.v1.Tag
-	(*Accepted)(nil),              // 50: ebb.v1.Accepted
-	(*Rejected)(nil),              // 51: ebb.v1.Rejected
+	(*MirrorBatch)(nil),           // 3: ebb.v1.MirrorBatch
+	(*MirrorHead)(nil),            // 4: ebb.v1.MirrorHead
+	(*LogRecord)(nil),             // 5: ebb.v1.LogRecord
+	(*LogHead)(nil),               // 6: ebb.v1.LogHead
+	(*Drain)(nil),                 // 7: ebb.v1.Drain
+	(*Member)(nil),                // 8: ebb.v1.Member
+	(*Refresh)(nil),               // 9: ebb.v1.Refresh
+	(*Setback)(nil),               // 10: ebb.v1.Setback
+	(*Departure)(nil),             // 11: ebb.v1.Departure
+	(*Hold)(nil),                  // 12: ebb.v1.Hold
+	(*Schedule)(nil),              // 13: ebb.v1.Schedule
+	(*Pause)(nil),                 // 14: ebb.v1.Pause
+	(*Fleet)(nil),                 // 15: ebb.v1.Fleet
+	(*PolicySource)(nil),          // 16: ebb.v1.PolicySource
+	(*Alarm)(nil),                 // 17: ebb.v1.Alarm
+	(*Answer)(nil),                // 18: ebb.v1.Answer
+	(*Rejection)(nil),             // 19: ebb.v1.Rejection
+	nil,                           // 20: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(*Node)(nil),                  // 23: ebb.v1.Node
+	(*Job)(nil),                   // 24: ebb.v1.Job
+	(*Alloc)(nil),                 // 25: ebb.v1.Alloc
+	(*Result)(nil),                // 26: ebb.v1.Result
+	(*Budget)(nil),                // 27: ebb.v1.Budget
+	(OnDeadline)(0),               // 28: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 29: ebb.v1.Move
+	(*Policy)(nil),                // 30: ebb.v1.Policy
+	(*Surge)(nil),                 // 31: ebb.v1.Surge
+	(*Roll)(nil),                  // 32: ebb.v1.Roll
+	(*RollNode)(nil),              // 33: ebb.v1.RollNode
+	(*Gate)(nil),                  // 34: ebb.v1.Gate
+	(*JournalPart)(nil),           // 35: ebb.v1.JournalPart
+	(*Damage)(nil),                // 36: ebb.v1.Damage
+	(*NodeRef)(nil),               // 37: ebb.v1.NodeRef
+	(Phase)(0),                    // 38: ebb.v1.Phase
+	(*RequestRef)(nil),            // 39: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 40: ebb.v1.DrainEnded
+	(Stage)(0),                    // 41: ebb.v1.Stage
+	(GuardKind)(0),                // 42: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 43: ebb.v1.DrainRequest
+	(*NodeOverdue)(nil),           // 44: ebb.v1.NodeOverdue
+	(*Blocker)(nil),               // 45: ebb.v1.Blocker
+	(*OverriddenGate)(nil),        // 46: ebb.v1.OverriddenGate
+	(*AllocRef)(nil),              // 47: ebb.v1.AllocRef
+	(*Step)(nil),                  // 48: ebb.v1.Step
+	(*Caller)(nil),                // 49: ebb.v1.Caller
+	(*Tag)(nil),                   // 50: ebb.v1.Tag
+	(*Accepted)(nil),              // 51: ebb.v1.Accepted
+	(*Rejected)(nil),              // 52: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	20, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	21, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
-	3,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	22, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	23, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	24, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	25, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	26, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
-	1,  // 8: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	20, // 9: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	27, // 10: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
-	0,  // 11: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
-	5,  // 12: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
-	6,  // 13: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	11, // 14: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	28, // 15: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	17, // 16: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	12, // 17: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
-	14, // 18: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	29, // 19: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	16, // 20: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	18, // 21: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	30, // 22: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
-	8,  // 23: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	31, // 24: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
-	32, // 25: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
-	33, // 26: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
-	34, // 27: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	35, // 28: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
-	1,  // 29: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	20, // 30: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	20, // 31: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	36, // 32: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	37, // 33: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	38, // 34: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	7,  // 35: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	39, // 36: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	21, // 37: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	27, // 38: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	21, // 39: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	20, // 40: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	20, // 41: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	20, // 42: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	20, // 43: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 44: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	20, // 45: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	20, // 46: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	40, // 47: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	10, // 48: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	39, // 49: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	41, // 50: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	21, // 51: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	20, // 52: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 53: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	42, // 54: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	9,  // 55: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	20, // 56: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	20, // 57: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
-	20, // 58: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
-	43, // 59: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
-	44, // 60: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
-	45, // 61: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
-	42, // 62: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	21, // 63: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	27, // 64: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	20, // 65: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	20, // 66: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	20, // 67: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	20, // 68: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	21, // 69: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	20, // 70: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	46, // 71: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	20, // 72: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	21, // 73: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	20, // 74: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	47, // 75: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	21, // 76: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	20, // 77: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	21, // 78: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	19, // 79: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	13, // 80: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	13, // 81: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	21, // 82: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	20, // 83: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	48, // 84: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
-	13, // 85: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	13, // 86: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	20, // 87: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	20, // 88: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	21, // 89: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	15, // 90: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	20, // 91: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	20, // 92: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	49, // 93: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	50, // 94: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	51, // 95: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	20, // 96: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	97, // [97:97] is the sub-list for method output_type
-	97, // [97:97] is the sub-list for method input_type
-	97, // [97:97] is the sub-list for extension type_name
-	97, // [97:97] is the sub-list for extension extendee
-	0,  // [0:97] is the sub-list for field type_name
+	21, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	22, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	4,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
+	23, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	24, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	25, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	26, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	27, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	3,  // 8: ebb.v1.MirrorRecord.batch:type_name -> ebb.v1.MirrorBatch
+	1,  // 9: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
+	21, // 10: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	28, // 11: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	0,  // 12: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
+	6,  // 13: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
+	7,  // 14: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
+	12, // 15: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	29, // 16: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	18, // 17: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	13, // 18: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	15, // 19: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	30, // 20: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	17, // 21: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	19, // 22: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	31, // 23: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	9,  // 24: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
+	32, // 25: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
+	33, // 26: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
+	34, // 27: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
+	35, // 28: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	36, // 29: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	1,  // 30: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	21, // 31: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	21, // 32: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	37, // 33: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	38, // 34: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	39, // 35: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	8,  // 36: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	40, // 37: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	22, // 38: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	28, // 39: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	22, // 40: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	21, // 41: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	21, // 42: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	21, // 43: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	21, // 44: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	21, // 45: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	21, // 46: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	21, // 47: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	41, // 48: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	11, // 49: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	40, // 50: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	42, // 51: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	22, // 52: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	21, // 53: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	21, // 54: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	43, // 55: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	10, // 56: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	21, // 57: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	21, // 58: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
+	21, // 59: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
+	44, // 60: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
+	45, // 61: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
+	46, // 62: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
+	43, // 63: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	22, // 64: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	28, // 65: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	21, // 66: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	21, // 67: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	21, // 68: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	21, // 69: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	22, // 70: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	21, // 71: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	47, // 72: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	21, // 73: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	22, // 74: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	21, // 75: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	48, // 76: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	22, // 77: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	21, // 78: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	22, // 79: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	20, // 80: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	14, // 81: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	14, // 82: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	22, // 83: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	21, // 84: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	49, // 85: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	14, // 86: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	14, // 87: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	21, // 88: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	21, // 89: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	22, // 90: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	16, // 91: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	21, // 92: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	21, // 93: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	50, // 94: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	51, // 95: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	52, // 96: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	21, // 97: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	98, // [98:98] is the sub-list for method output_type
+	98, // [98:98] is the sub-list for method input_type
+	98, // [98:98] is the sub-list for extension type_name
+	98, // [98:98] is the sub-list for extension extendee
+	0,  // [0:98] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -3038,8 +3146,9 @@ func file_ebb_v1_stored_proto_init() {
 		(*MirrorRecord_Alloc)(nil),
 		(*MirrorRecord_Result)(nil),
 		(*MirrorRecord_Budget)(nil),
+		(*MirrorRecord_Batch)(nil),
 	}
-	file_ebb_v1_stored_proto_msgTypes[3].OneofWrappers = []any{
+	file_ebb_v1_stored_proto_msgTypes[4].OneofWrappers = []any{
 		(*LogRecord_Head)(nil),
 		(*LogRecord_Drain)(nil),
 		(*LogRecord_Hold)(nil),
@@ -3064,7 +3173,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
