@@ -32,6 +32,7 @@ stays cordoned, and its running command is left to finish.`,
 			if err := checked(r, rules.CheckCancelRequest(r)); err != nil {
 				return err
 			}
+			t.focusOn(nil, "")
 			return t.use(cmd, func(ctx context.Context, c *connection) error {
 				return submitAndAwaitUncordon(ctx, c, c.ebb.Cancel, r, "drain cancelled; ")
 			})

@@ -23,6 +23,7 @@ shows it still cordoned and empty. The command exits 0 only if the node is safe.
 		Args:    cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			node := words.Clip(args[0], 1<<10)
+			t.focusOn(nil, "")
 			return t.use(cmd, func(ctx context.Context, c *connection) error {
 				if err := c.local.start(ctx, bridgeProcess, coordinatorProcess); err != nil {
 					return err

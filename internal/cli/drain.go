@@ -38,6 +38,7 @@ new, and follows the earlier request.`,
 				return err
 			}
 			f.hosts = true
+			f.focusOn(request.Nodes, request.Selector)
 			return f.use(cmd, func(ctx context.Context, c *connection) error {
 				c.json = f.json
 				return c.local.deferToDeployed(ctx, f.ignoreDeployed, func(ctx context.Context) error {

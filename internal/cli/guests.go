@@ -10,8 +10,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/retry"
+	"github.com/ebb/ebb/services/bridge"
 )
 
 // A drain or a roll with --cluster is the host of an ebb. Other commands with the same --data are its guests: they use that ebb as they would a
@@ -28,6 +30,7 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	if s.cluster, err = t.open(); err != nil {
 		return err
 	}
+	s.cluster = bridge.Cluster(driver.Link(s.cluster).WithFocus(t.focus))
 	dir, err := dataDir(cmp.Or(t.scratch, t.data), t.kind, s.cluster.Address())
 	if err != nil {
 		return err

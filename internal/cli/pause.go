@@ -65,6 +65,7 @@ func pauseCommand[R request](r R, requestID, name *string, check func(R) error,
 		if err := checked(r, check(r)); err != nil {
 			return err
 		}
+		t.focusOn(nil, "")
 		return t.use(cmd, func(ctx context.Context, c *connection) error {
 			if resume, ok := any(r).(*ebbv1.ResumeRequest); ok && resume.RetryFailed {
 				// The retry depends on which nodes are still cordoned.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/ebb/ebb/internal/core/plan"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 
 	"github.com/spf13/cobra"
@@ -54,6 +55,10 @@ func (f *drainFlags) plan(cmd *cobra.Command, nodes []string) error {
 	if err != nil {
 		return err
 	}
+	// In a smaller cluster, a plan counts the work on every node to find capacity. The margin is for nodes that leave meanwhile.
+	if f.focusOn(request.Nodes, request.Selector); f.focus != nil {
+		f.focus.MinOthers = plan.MaxSpare + plan.MaxSpare/10
+	}
 	return f.showPlan(cmd, nil, func(ctx context.Context, c *connection) (*ebbv1.PlanReply, error) { return c.ebb.Plan(ctx, request) })
 }
 
@@ -73,19 +78,19 @@ func (f *drainFlags) showPlan(cmd *cobra.Command, roll *ebbv1.RollRequest, ask f
 		if err := c.local.warnOfDeployed(ctx, f.ignoreDeployed); err != nil {
 			return err
 		}
-		plan, err := ask(ctx, c)
+		reply, err := ask(ctx, c)
 		if err != nil {
 			return err
 		}
-		for _, node := range plan.Nodes {
+		for _, node := range reply.Nodes {
 			c.addTargetFlags(node.Blockers, nil)
 		}
 		if f.json {
-			err = c.printJSON(plan)
+			err = c.printJSON(reply)
 		} else {
-			c.results(planLines(plan, roll))
+			c.results(planLines(reply, roll))
 		}
-		if err == nil && plan.Blocked {
+		if err == nil && reply.Blocked {
 			return &exitError{code: exitFailed}
 		}
 		return err

@@ -42,6 +42,7 @@ being drained or rolled is passed over with a warning.`,
 			if err := checked(r, rules.CheckRestoreRequest(r)); err != nil {
 				return err
 			}
+			t.focusOn(nil, r.Selector)
 			return t.use(cmd, func(ctx context.Context, c *connection) error { return c.restore(ctx, r) })
 		}),
 	}

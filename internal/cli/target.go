@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/words"
@@ -29,6 +30,8 @@ type target struct {
 	scratch string
 	// hosts is set for a command that moves allocs. With --cluster, other commands can use its ebb while it runs.
 	hosts bool
+	// focus, unless nil, says that the command needs only the work on a few nodes, besides that which the stored state is about.
+	focus *driver.Focus
 	// impatient makes the command give up after searchTime if no deployed ebb has answered.
 	impatient bool
 }
@@ -44,6 +47,13 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
 		flags.Lookup(name).Hidden = true
+	}
+}
+
+// focusOn limits what the command reads with --cluster, unless it has a selector, which may choose any node.
+func (t *target) focusOn(nodes []string, selector string) {
+	if selector == "" {
+		t.focus = &driver.Focus{Names: nodes}
 	}
 }
 

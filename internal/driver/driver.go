@@ -140,6 +140,8 @@ type Resumer interface {
 type Report struct {
 	// Full is set when the report lists everything. What it leaves out is gone.
 	Full *Identity
+	// Covered is set in the full report of a watch that has a Focus. It has the ids of the nodes whose allocs are all reported.
+	Covered map[string]bool
 
 	Nodes   []*ebbv1.Node
 	Jobs    []*ebbv1.Job
@@ -210,10 +212,22 @@ func CoveredIDs(surge *ebbv1.Surge) (ids []string) {
 type Link struct {
 	driver  Driver
 	limiter *rate.Limiter
+	focus   *Focus
 }
 
 // NewLink joins a driver and its limiter.
-func NewLink(driver Driver, limiter *rate.Limiter) Link { return Link{driver, limiter} }
+func NewLink(driver Driver, limiter *rate.Limiter) Link {
+	return Link{driver: driver, limiter: limiter}
+}
+
+// WithFocus returns the link for a command that needs only a part of the cluster. With nil, it needs everything.
+func (l Link) WithFocus(focus *Focus) Link {
+	l.focus = focus
+	return l
+}
+
+// Focus is nil unless WithFocus has set it.
+func (l Link) Focus() *Focus { return l.focus }
 
 // Driver is nil in the zero Link.
 func (l Link) Driver() Driver { return l.driver }

@@ -48,6 +48,11 @@ func (m *Mirror) Resolve(name string) (*ebbv1.Node, error) {
 	return nil, fmt.Errorf("ambiguous node %q: give one of the ids %s", shown, words.List(fits))
 }
 
+// MayName reports whether Resolve could return this node for a name.
+func MayName(name string, node *ebbv1.Node) bool {
+	return name == node.Id || name == node.Name || name == "node/"+node.Name || len(name) >= minPrefix && strings.HasPrefix(node.Id, name)
+}
+
 func (m *Mirror) idsFrom(prefix string) []string {
 	start, _ := slices.BinarySearch(m.nodeIDs, prefix)
 	end := start

@@ -60,6 +60,6 @@ func Run(ctx context.Context, c Config) error {
 		loop := bridge.NewLoop(bridge.Config{Adopt: c.AdoptCluster}, &s.Standby)
 		defer loop.Close()
 		record := keepRecord(ctx, s, link.Driver(), c.Advertise)
-		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), meters: meters, record: record}).run(ctx)
+		return (&shell{Session: s, loop: loop, driver: link.Driver(), limiter: link.Limiter(), focus: link.Focus(), meters: meters, record: record}).run(ctx)
 	})
 }

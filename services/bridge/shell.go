@@ -33,6 +33,7 @@ type shell struct {
 	loop    *bridge.Loop
 	driver  driver.Driver
 	limiter *rate.Limiter
+	focus   *driver.Focus
 	meters  *metrics.Bridge
 	record  *recordKeeper
 

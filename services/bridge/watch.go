@@ -14,6 +14,9 @@ func (s *shell) startWatch(ctx context.Context) {
 	if resumer, ok := s.driver.(driver.Resumer); ok {
 		resumer.Resume(s.loop.Mirror())
 	}
+	if focuser, ok := s.driver.(driver.Focuser); ok {
+		focuser.SetFocus(s.loop.Focus(s.focus))
+	}
 	s.watch = w
 	s.Go(func() error {
 		w.ended <- s.driver.Watch(ctx, func(r driver.Report) { _ = store.Send(ctx, w.reports, r) })

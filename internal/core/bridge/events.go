@@ -156,6 +156,7 @@ type Idle struct {
 }
 
 func (e Idle) handle(l *Loop) {
+	l.widenFocus()
 	l.core.events.spare = e.Spare
 	l.reportsWaiting = e.ReportsWaiting
 	if l.out.AskPermit = l.mayCall(); !l.out.AskPermit {

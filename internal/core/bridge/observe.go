@@ -34,6 +34,8 @@ type observer struct {
 	adopt bool
 	// vanished has the allocs whose grace period may still be running. deleted has the jobs that are kept only for their allocs.
 	vanished, deleted map[string]bool
+	// covered is that of the last full report.
+	covered map[string]bool
 }
 
 // ErrOtherCluster means that the stored state is not this cluster's.
@@ -61,6 +63,7 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 		o.Mirror.Head.Features = r.Full.Features
 		r.DeletedNodes, r.DeletedJobs = missing(o.Mirror.Nodes(), r.Nodes, o.commitSize, pause), missing(o.Mirror.Jobs(), r.Jobs, o.commitSize, pause)
 		r.DeletedAllocs, r.DeletedBudgets = missing(o.Mirror.Allocs(), r.Allocs, o.commitSize, pause), missing(o.Mirror.Budgets(), r.Budgets, o.commitSize, pause)
+		o.covered, r.DeletedAllocs = r.Covered, o.dropUncovered(r, pause)
 	}
 	defer o.verifiedBy(r)
 
@@ -88,7 +91,7 @@ func (o *observer) observe(r driver.Report, now time.Time, pause func()) error {
 	if rebuilding && r.Full != nil {
 		o.restoreDepartures()
 	}
-	for _, id := range r.DeletedJobs {
+	for id := range withPauses(slices.Values(r.DeletedJobs), o.commitSize, pause) {
 		o.deleteJob(id)
 	}
 	for _, id := range r.DeletedNodes {

@@ -21,8 +21,8 @@ type hosts struct {
 
 type load struct{ cpu, memory, allocs int64 }
 
-// maxSpare is how many nodes outside a plan are considered for its replacements.
-const maxSpare = 500
+// MaxSpare is how many nodes outside a plan are considered for its replacements.
+const MaxSpare = 500
 
 // newHosts counts what the nodes of the whole mirror run. The plan's own mirror has only the allocs that its drains depend on.
 func newHosts(whole, planned *state.Mirror, nodeIDs []string) *hosts {
@@ -43,7 +43,7 @@ func newHosts(whole, planned *state.Mirror, nodeIDs []string) *hosts {
 		if h.used[node.Id] != nil || !state.InService(node) {
 			continue
 		}
-		if spare++; spare > maxSpare {
+		if spare++; spare > MaxSpare {
 			h.uncounted = node.Id
 			break
 		}

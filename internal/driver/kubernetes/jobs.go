@@ -25,6 +25,8 @@ type job struct {
 	// peak is the job's recent highest number of pods. droppedAt is when the number fell below that.
 	peak      uint32
 	droppedAt time.Time
+	// estimated is set if the count depends on the peak.
+	estimated bool
 }
 
 func (c *controller) top() ref { return cmp.Or(c.parent, c.ref) }
@@ -36,8 +38,8 @@ func (m *model) job(r ref) *job {
 	return m.jobs[r.uid]
 }
 
-// assignJob moves a pod into the job that now owns it. It returns the pod, or nil if the pod is gone.
-func (m *model) assignJob(id string) *pod {
+// assignJob moves a pod into the job that now owns it.
+func (m *model) assignJob(id string) {
 	if old := m.jobs[m.jobOf[id]]; old != nil {
 		delete(old.pods, id)
 		m.dirtyJobs[old.uid] = true
@@ -47,7 +49,7 @@ func (m *model) assignJob(id string) *pod {
 		delete(m.jobOf, id)
 		delete(m.availableAt, id)
 		delete(m.unprotectedAt, id)
-		return nil
+		return
 	}
 	top := p.owner
 	if c := m.controllers[top.uid]; c != nil {
@@ -56,7 +58,6 @@ func (m *model) assignJob(id string) *pod {
 	m.job(top).pods[id] = true
 	m.jobOf[id] = top.uid
 	m.dirtyJobs[top.uid] = true
-	return p
 }
 
 func (m *model) flushJobs(r *driver.Report, now time.Time) {
@@ -67,7 +68,9 @@ func (m *model) flushJobs(r *driver.Report, now time.Time) {
 		}
 		// A service with a count above zero is kept while it has no pods, so that a drain can wait for one.
 		if record := m.jobRecord(j, now); len(j.pods) > 0 || record.Count > 0 && record.Class == ebbv1.Class_CLASS_SERVICE {
-			r.Jobs = append(r.Jobs, record)
+			if m.scope.hasJob(j) {
+				r.Jobs = append(r.Jobs, record)
+			}
 		} else {
 			r.DeletedJobs = append(r.DeletedJobs, id)
 			if c := m.controllers[id]; c == nil || c.top() != j.ref {
@@ -118,6 +121,7 @@ func (m *model) jobRecord(j *job, now time.Time) *ebbv1.Job {
 		// Another controller has adopted this ReplicaSet, and has its count.
 	default:
 		record.Count = m.customCount(j, now)
+		j.estimated = j.peak > 0
 	}
 	m.applySettings(record, j, c, m.gateSettings(j), sample.settings, settings)
 	if record.Surge > 0 && len(j.pods) > 0 {

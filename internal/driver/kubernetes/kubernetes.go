@@ -59,6 +59,7 @@ type watchState struct {
 	protection []string
 	// tagKeys lists the tags to report, likewise.
 	tagKeys []string
+	focus   *driver.Focus
 }
 
 // The bridge finds these interfaces by type assertion, so only this check notices a missing method.
@@ -67,6 +68,7 @@ var _ interface {
 	driver.ConditionWriter
 	driver.EventWriter
 	driver.Finder
+	driver.Focuser
 	driver.Excluder
 	driver.Configurer
 	driver.StatusWriter

@@ -24,6 +24,8 @@ type model struct {
 	namespaces  namespaceSet
 	// grants says which of the optional resources are watched.
 	grants grants
+	// scope limits what is reported.
+	scope *scope
 
 	podsOn, podsIn, podsOf   index // by node name, namespace and owner
 	versionsOf               index // ReplicaSets, by parent

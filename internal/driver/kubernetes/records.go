@@ -40,17 +40,21 @@ func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
 			r.Nodes = append(r.Nodes, m.nodeRecord(n))
 		}
 	}
-	for _, id := range takeSorted(&m.dirtyBudgets) {
-		if b := m.budgets[id]; b != nil {
-			r.Budgets = append(r.Budgets, b.record)
-		} else {
-			r.DeletedBudgets = append(r.DeletedBudgets, id)
+	changed := takeSorted(&m.dirtyPods)
+	for _, id := range changed {
+		m.assignJob(id)
+	}
+	for _, id := range m.scope.admit(m, changed) {
+		// A pod that has no node yet is a copy that is not placed.
+		if p := m.pods[id]; p != nil && m.nodes[p.node] != nil {
+			r.Allocs = append(r.Allocs, m.allocRecord(p, now))
 		}
 	}
-	for _, id := range takeSorted(&m.dirtyPods) {
-		// A pod that has no node yet is a copy that is not placed.
-		if p := m.assignJob(id); p != nil && m.nodes[p.node] != nil {
-			r.Allocs = append(r.Allocs, m.allocRecord(p, now))
+	for _, id := range takeSorted(&m.dirtyBudgets) {
+		if b := m.budgets[id]; b == nil {
+			r.DeletedBudgets = append(r.DeletedBudgets, id)
+		} else if m.scope.hasBudget(id) {
+			r.Budgets = append(r.Budgets, b.record)
 		}
 	}
 	m.flushJobs(r, now)
@@ -118,11 +122,10 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 	}
 
 	var names []string
-	for _, id := range slices.Sorted(maps.Keys(m.budgetsIn[p.namespace])) {
-		if b := m.budgets[id]; b.selector.Matches(labels.Set(p.labels)) {
-			a.BudgetIds, names = append(a.BudgetIds, id), append(names, b.name)
-			a.Expendable = a.Expendable || b.evictsUnready && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
-		}
+	a.BudgetIds = m.budgetsOf(p)
+	for _, id := range a.BudgetIds {
+		names = append(names, m.budgets[id].name)
+		a.Expendable = a.Expendable || m.budgets[id].evictsUnready && p.state != ebbv1.AllocState_ALLOC_STATE_HEALTHY
 	}
 	slices.Sort(names)
 	switch {
@@ -132,6 +135,17 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 		a.Obstacle = fmt.Sprintf("is under %d PodDisruptionBudgets (%s), and %s", len(names), strings.Join(names, ", "), severalBudgetsRemedy)
 	}
 	return a
+}
+
+// budgetsOf returns, in order, the ids of the budgets that select a pod.
+func (m *model) budgetsOf(p *pod) (ids []string) {
+	for id := range m.budgetsIn[p.namespace] {
+		if m.budgets[id].selects(p) {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // minReady prefers the Deployment's minReadySeconds, because its old ReplicaSets keep the value that they were created with.

@@ -86,7 +86,9 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 		client: d.client, permissions: d.permissions, watched: d.watched, podUID: d.podUID,
 		fail: fail, changed: make(chan struct{}, 1), unwatched: map[string]bool{},
 	}
+	var focus *driver.Focus
 	s.change(func() {
+		focus = d.watched.focus
 		s.model, s.protection, s.tagKeys = newModel(d.watched.storedCounts), d.watched.protection, d.watched.tagKeys
 		// A watch that was stopped must not replace the model of the next one.
 		if s.model.grants = granted; ctx.Err() == nil {
@@ -108,9 +110,14 @@ func (d *Driver) Watch(ctx context.Context, report func(driver.Report)) error {
 		fail(repeat(ctx, probeInterval, probes, func() (struct{}, error) { return struct{}{}, d.client.probe(ctx) }))
 	})
 	running.Go(func() { fail(repeat(ctx, reviewInterval, reviews, func() (*string, error) { return s.review(ctx) })) })
-	full := identity
-	full.TagKeys = s.tagKeys
-	return s.follow(ctx, driver.Report{Full: &full, MissingPermissions: &missing, Unchecked: unchecked}, probes, reviews, report)
+	full := driver.Report{Full: new(identity), MissingPermissions: &missing, Unchecked: unchecked}
+	full.Full.TagKeys = s.tagKeys
+	s.change(func() {
+		if s.model.scope = newScope(s.model, focus); s.model.scope != nil {
+			full.Covered = s.model.scope.nodes
+		}
+	})
+	return s.follow(ctx, full, probes, reviews, report)
 }
 
 func (s *session) informers() []cache.Controller {

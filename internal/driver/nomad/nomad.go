@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/time/rate"
@@ -26,12 +27,15 @@ type Driver struct {
 	client *client
 	tokens tokenChecker
 	known  *knownNodes
+	// focus is for the next watch.
+	focus atomic.Pointer[driver.Focus]
 }
 
 // The bridge finds these interfaces by type assertion, so only this check notices a missing method.
 var _ interface {
 	driver.Resumer
 	driver.Finder
+	driver.Focuser
 } = (*Driver)(nil)
 
 // FromEnv returns the cluster that Nomad's environment variables describe.

@@ -17,6 +17,9 @@ type tracker struct {
 	client       *client
 	known        *knownNodes
 	reservations *reservations
+	// Both of these are nil in a watch of everything.
+	focus *driver.Focus
+	scope *scope
 	// index is the latest Raft index seen in a list or an event. lastNodeIndex is the same for nodes alone, because a node's purge has no event.
 	index, lastNodeIndex uint64
 	// An event at or below its list's index is in that list already.
@@ -31,7 +34,10 @@ type tracker struct {
 }
 
 func newTracker(d *Driver) *tracker {
-	return &tracker{client: d.client, known: d.known, reservations: &d.reservations, jobs: map[jobKey]*trackedJob{}, rechecks: map[string]*recheckState{}}
+	return &tracker{
+		client: d.client, known: d.known, reservations: &d.reservations, focus: d.focus.Load(),
+		jobs: map[jobKey]*trackedJob{}, rechecks: map[string]*recheckState{},
+	}
 }
 
 type trackedJob struct {
@@ -211,12 +217,12 @@ func (t *tracker) apply(ctx context.Context, f frame) (r driver.Report, err erro
 			r.Nodes = append(r.Nodes, t.known.put(p.Node.record()))
 		case p.Job != nil && e.purgesJob(f.Index) && f.Index > t.allocsIndex:
 			t.deleteJob(p.Job.key(), f.Index, &r)
-		case p.Job != nil && !e.purgesJob(f.Index) && f.Index > t.jobsIndex:
+		case p.Job != nil && !e.purgesJob(f.Index) && f.Index > t.jobsIndex && t.scope.hasJob(p.Job.key()):
 			t.putJob(p.Job, &r)
 		case p.Deployment != nil && f.Index > t.deploymentsIndex:
 			t.putDeployment(p.Deployment)
 			r.Jobs = append(r.Jobs, t.records(p.Deployment.job())...)
-		case p.Allocation != nil && f.Index > t.allocsIndex && p.Allocation.ModifyIndex >= t.newer[p.Allocation.ID]:
+		case p.Allocation != nil && f.Index > t.allocsIndex && p.Allocation.ModifyIndex >= t.newer[p.Allocation.ID] && t.scope.admit(p.Allocation):
 			if err := t.putAlloc(ctx, p.Allocation, &r); err != nil {
 				return r, err
 			}
@@ -228,7 +234,12 @@ func (t *tracker) apply(ctx context.Context, f frame) (r driver.Report, err erro
 func (t *tracker) putAlloc(ctx context.Context, a *alloc, r *driver.Report) error {
 	t.reservations.observe(a)
 	if t.jobs[a.job()] == nil && a.live() {
-		if err := t.fetchJob(ctx, a.job(), r); err != nil {
+		fetch := t.fetchJob
+		if t.scope != nil {
+			fetch = t.fetchWorkload
+		}
+		// The job's copies may include a later version of this alloc.
+		if err := fetch(ctx, a.job(), r); err != nil || a.ModifyIndex < t.newer[a.ID] {
 			return err
 		}
 	}

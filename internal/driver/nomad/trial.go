@@ -108,11 +108,15 @@ func (c *capacityChecker) propertyOf(ctx context.Context, nodeID, property strin
 		n, err := c.client.node(ctx, nodeID, 0)
 		return n.Attributes[attribute], err
 	}
-	switch known := c.known.get(nodeID); property {
-	case nodeIDProperty:
+	switch known := c.known.get(nodeID); {
+	case property == nodeIDProperty:
 		return nodeID, nil
-	case "${node.unique.name}":
+	case property == "${node.unique.name}":
 		return known.GetName(), nil
+	case strings.HasPrefix(name, "meta.") && known.GetVersion() == "":
+		// The node's record was made from a stub.
+		n, err := c.client.node(ctx, nodeID, 0)
+		return n.labels()[name], err
 	default:
 		// The labels have each meta key, and the datacenter, class and pool.
 		return known.GetLabels()[strings.TrimPrefix(name, "node.")], nil

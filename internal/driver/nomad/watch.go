@@ -64,7 +64,7 @@ func (d *Driver) subscribe(ctx context.Context, t *tracker, report func(driver.R
 	group.Go(func() error { return d.keepProbing(ctx, probes) })
 	checks := &healthChecker{client: d.client, group: group, results: make(chan []recheckResult, 1)}
 	group.Go(func() error {
-		full, err := t.relist(ctx)
+		full, err := t.read(ctx)
 		if err != nil {
 			return err
 		}

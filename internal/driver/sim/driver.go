@@ -61,7 +61,10 @@ var identity = driver.Identity{
 func (*Cluster) Address() string { return "" }
 
 // Snapshot starts a watch: it returns a full report, and drops the reports that were queued before.
-func (c *Cluster) Snapshot() (r driver.Report, err error) {
+func (c *Cluster) Snapshot() (driver.Report, error) { return c.snapshot(c.listWork) }
+
+// snapshot is Snapshot with the jobs and allocs that list adds.
+func (c *Cluster) snapshot(list func(*driver.Report)) (r driver.Report, err error) {
 	err = c.call(Watch, func() error {
 		c.scheduler.timers.advance()
 		c.scheduler.budgets.publishChanges()
@@ -78,15 +81,19 @@ func (c *Cluster) Snapshot() (r driver.Report, err error) {
 		for _, n := range c.inv.nodes {
 			r.Nodes = append(r.Nodes, n.record())
 		}
-		for _, j := range c.inv.jobs {
-			r.Jobs = append(r.Jobs, j.record())
-			for _, a := range j.allocs {
-				r.Allocs = append(r.Allocs, a.record())
-			}
-		}
+		list(&r)
 		return nil
 	})
 	return r, err
+}
+
+func (c *Cluster) listWork(r *driver.Report) {
+	for _, j := range c.inv.jobs {
+		r.Jobs = append(r.Jobs, j.record())
+		for _, a := range j.allocs {
+			r.Allocs = append(r.Allocs, a.record())
+		}
+	}
 }
 
 // News fires the timers that are due. It returns the queued reports, and the time of the next timer, or zero if there is none.
@@ -108,6 +115,11 @@ func (c *Cluster) Watch(ctx context.Context, report func(driver.Report)) error {
 	if err != nil {
 		return err
 	}
+	return c.follow(ctx, full, report)
+}
+
+// follow sends a full report, and then the changes.
+func (c *Cluster) follow(ctx context.Context, full driver.Report, report func(driver.Report)) error {
 	report(full)
 	heartbeat, timer := time.NewTicker(time.Second), time.NewTimer(0)
 	defer heartbeat.Stop()

@@ -51,7 +51,7 @@ func (n *node) record() *ebbv1.Node {
 	}
 	return &ebbv1.Node{
 		MarkedDrainId: n.markedBy, MarkedAt: markedAt, Tags: n.tags, TagStatus: n.tagStatus(),
-		Id: n.id, Name: n.name, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
+		Id: n.id, Name: n.name, Version: n.origin, ProviderId: "sim://" + n.name, Down: n.down, Cordoned: n.cordoned, ClusterDraining: n.clusterDraining,
 		DetachingVolumes: slices.Clone(n.detaching), Labels: n.labels, Conditions: n.conditions, BootId: strconv.Itoa(n.boots),
 		OwnCordon: n.signed && n.called, ForeignCordon: n.signed && !n.called, SteeringMark: n.steeringMark, ControlPlane: n.controlPlane, Obstacles: n.obstacles,
 	}

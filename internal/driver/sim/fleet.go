@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,9 +17,15 @@ type Fleet struct {
 	*Cluster
 	size, allocsPerNode int
 	startDelay          time.Duration
+	focus               *driver.Focus
+	// kept has the jobs that the mirror has to keep, since they may have changed. It is nil if that is all of them.
+	kept map[*job]bool
 }
 
-var _ driver.Resumer = (*Fleet)(nil)
+var _ interface {
+	driver.Resumer
+	driver.Focuser
+} = (*Fleet)(nil)
 
 // NewFleet returns a fleet of this size. If Resume finds a stored mirror, the fleet takes its contents from that instead.
 func NewFleet(nodes, allocsPerNode int, startDelay time.Duration) *Fleet {
@@ -30,11 +37,31 @@ func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.scheduler.reset()
-	if kind == "sim" {
-		f.load(stored)
-	} else {
+	f.kept = map[*job]bool{}
+	if kind != "sim" {
+		for i := range f.size {
+			f.inv.addNode(nodeName(i)).labels = zones[i%len(zones)]
+		}
 		f.populate()
+		return
 	}
+	f.load(stored)
+	if perNode, partial := generatedPerNode(stored); partial {
+		for _, j := range f.inv.jobs {
+			f.kept[j] = true
+		}
+		f.size, f.allocsPerNode = len(f.inv.nodes), perNode
+		f.populate()
+	} else {
+		f.kept = nil
+	}
+	if n := f.scheduler.placer.pick(&job{}); n != nil {
+		f.scheduler.fillNode(n)
+	}
+}
+
+func nodeName(index int) string {
+	return "node-" + strconv.Itoa(index+1)
 }
 
 func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
@@ -46,20 +73,26 @@ func (f *Fleet) job(name string, class ebbv1.Class, count int) *job {
 var zones = []map[string]string{{"zone": "a", "pool": "default"}, {"zone": "b", "pool": "default"}, {"zone": "c", "pool": "default"}}
 
 // populate gives each node one system alloc, if allocsPerNode is over 1. It fills the rest
-// with services of three copies: two on one node, and one on the next.
+// with services of three copies: two on one node, and one on the next. It leaves alone what was loaded from the mirror.
 func (f *Fleet) populate() {
-	const copies = 3
+	const copies, shipperName = 3, "log-shipper"
 	names := []string{"web", "api", "cache", "search", "queue", "auth", "mail", "billing"}
 	add := func(j *job, n *node) { f.inv.newAlloc(j, n).state = ebbv1.AllocState_ALLOC_STATE_HEALTHY }
-	for i := range f.size {
-		f.inv.addNode(fmt.Sprintf("node-%d", i+1)).labels = zones[i%len(zones)]
+	nodes := make([]*node, f.size)
+	for i := range nodes {
+		nodes[i] = f.inv.byName[nodeName(i)]
 	}
 	total := f.size * f.allocsPerNode
 	if f.allocsPerNode > 1 {
 		total -= f.size
-		shipper := f.job("log-shipper", ebbv1.Class_CLASS_SYSTEM, 1)
-		for _, n := range f.inv.nodes {
-			add(shipper, n)
+		shipper := f.inv.jobNames[shipperName]
+		if shipper == nil {
+			shipper = f.job(shipperName, ebbv1.Class_CLASS_SYSTEM, 1)
+		}
+		for _, n := range nodes {
+			if !n.cordoned && !slices.ContainsFunc(n.allocs, func(a *alloc) bool { return a.job == shipper }) {
+				add(shipper, n)
+			}
 		}
 	}
 	for i := 0; i*copies < total; i++ {
@@ -67,13 +100,16 @@ func (f *Fleet) populate() {
 		if i >= len(names) {
 			name = fmt.Sprintf("%s-%d", name, i/len(names)+1)
 		}
+		if f.inv.jobNames[name] != nil {
+			continue
+		}
 		j := f.job(name, ebbv1.Class_CLASS_SERVICE, min(copies, total-i*copies))
 		for k := range j.Count {
 			slot := i*copies + k
 			if slot < total-total%(2*f.size) {
 				slot /= 2
 			}
-			add(j, f.inv.nodes[slot%f.size])
+			add(j, nodes[slot%f.size])
 		}
 	}
 }
@@ -107,8 +143,5 @@ func (f *Fleet) load(stored *state.Mirror) {
 		if a.state == ebbv1.AllocState_ALLOC_STATE_UNREADY {
 			f.scheduler.start(a)
 		}
-	}
-	if n := f.scheduler.placer.pick(&job{}); n != nil {
-		f.scheduler.fillNode(n)
 	}
 }

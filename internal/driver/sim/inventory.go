@@ -92,6 +92,8 @@ type node struct {
 	version int
 	tags    []*ebbv1.Tag
 	status  *ebbv1.TagStatus
+	// origin is set by a fleet that reports only a part of itself.
+	origin string
 }
 
 type alloc struct {
