@@ -40,6 +40,9 @@ func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")
 	f.addKubernetes(flags)
 	f.addSim(flags)
+	// This flag is for the benchmarks, and may change without notice.
+	flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
+	flags.Lookup("sim-journal").Hidden = true
 }
 
 func (f *clusterFlags) addKubernetes(flags *pflag.FlagSet) {

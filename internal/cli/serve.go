@@ -88,9 +88,6 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 	if slices.Contains(processes, bridgeProcess) {
 		f.clusterFlags.add(cmd, "the cluster to drive")
 		flags.StringVar(&f.agentIdentity, "agent-identity", "", "let the tokens of the service account or Nomad job `NAMESPACE/NAME` log in as their nodes")
-		// This flag is for the benchmarks, and may change without notice.
-		flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
-		flags.Lookup("sim-journal").Hidden = true
 	}
 	if slices.Contains(processes, coordinatorProcess) {
 		flags.DurationVar(&f.batchInterval, "batch-interval", f.batchInterval, "the minimum time between the coordinator's commits")

@@ -32,6 +32,8 @@ type target struct {
 	hosts bool
 	// focus, unless nil, says that the command needs only the work on a few nodes, besides that which the stored state is about.
 	focus *driver.Focus
+	// readAll turns the focus off, so that the benchmarks can compare.
+	readAll bool
 	// impatient makes the command give up after searchTime if no deployed ebb has answered.
 	impatient bool
 }
@@ -44,15 +46,16 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	flags.StringVar(&t.data, "data", "", "with --cluster: "+dataUsage)
 	flags.StringVar(&t.config, "config", "", "with --cluster: the policy `FILE`, whose limits and steps then apply; --data remembers it")
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
+	flags.BoolVar(&t.readAll, "read-all", false, "with --cluster: read the whole cluster, whatever the command needs")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster"} {
+	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster", "read-all"} {
 		flags.Lookup(name).Hidden = true
 	}
 }
 
 // focusOn limits what the command reads with --cluster, unless it has a selector, which may choose any node.
 func (t *target) focusOn(nodes []string, selector string) {
-	if selector == "" {
+	if selector == "" && !t.readAll {
 		t.focus = &driver.Focus{Names: nodes}
 	}
 }

@@ -98,6 +98,11 @@ func (p *Process) PeakMiB() float64 {
 	return float64(status.VmHWM) / (1 << 20)
 }
 
+// CPU is the processor time that a process has used. The process must have exited.
+func (p *Process) CPU() time.Duration {
+	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
+}
+
 // Exited reports whether the process has exited.
 func (p *Process) Exited() bool {
 	select {
