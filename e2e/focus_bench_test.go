@@ -35,7 +35,7 @@ func BenchmarkOneShot(b *testing.B) {
 					b.ReportMetric(command.CPU().Seconds(), drain[0]+"-drain-cpu-s")
 				}
 				start := time.Now()
-				run("plan node-5000").Says("29 allocs")
+				run("plan node-5000").Says("would complete", "auth-417")
 				b.ReportMetric(time.Since(start).Seconds(), "plan-s")
 			}
 		})

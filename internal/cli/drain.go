@@ -54,6 +54,9 @@ new, and follows the earlier request.`,
 
 // drain submits a request and, unless detach is set, shows the progress of its drains. chosenID is set if its id is not random.
 func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID, detach bool) error {
+	if err := c.local.startWatchersIfIdle(ctx); err != nil {
+		return err
+	}
 	if err := c.local.prepare(ctx, r); err != nil {
 		return err
 	}
@@ -68,7 +71,7 @@ func (c *connection) drain(ctx context.Context, r *ebbv1.DrainRequest, chosenID,
 	if err != nil {
 		return err
 	}
-	// Local services start after the request is stored, and the deadline service last of all.
+	// The other local services start after the request is stored, and the deadline service last of all.
 	// That way the coordinator reads the request before any deadline that passed while ebb was not running.
 	answer, err := submit(ctx, c, c.ebb.Drain, r, func() error { return c.local.start(ctx, nodewatcherProcess, jobwatcherProcess) })
 	if err == nil {

@@ -22,7 +22,7 @@ import (
 )
 
 // localEbb is an ebb that runs in the command's own process, with --cluster.
-// It is nil when the command talks to a deployed ebb, and start, syncMirror, prepare and finish then do nothing.
+// It is nil when the command talks to a deployed ebb, and its methods for starting and finishing then do nothing.
 type localEbb struct {
 	*connection
 	stack *stack
@@ -57,6 +57,19 @@ func (l *localEbb) syncMirror(ctx context.Context, services ...process) error {
 		}
 	})
 	return err
+}
+
+// startWatchersIfIdle starts the watchers while the bridge reads the cluster, since a watcher that starts later has to wait for a heartbeat.
+// It does nothing if there is a suspended drain, which they would resume before prepare has checked it.
+func (l *localEbb) startWatchersIfIdle(ctx context.Context) error {
+	if err := l.start(ctx, bridgeProcess, coordinatorProcess); l == nil || err != nil {
+		return err
+	}
+	suspended, err := l.status(ctx, &ebbv1.StatusQuery{OpenOnly: true})
+	if err != nil || len(suspended.Drains) > 0 {
+		return err
+	}
+	return l.start(ctx, nodewatcherProcess, jobwatcherProcess)
 }
 
 // prepare waits for the cluster, and checks that it is safe to resume the suspended drains. It runs before the request

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -83,6 +82,7 @@ func (f *Fleet) populate() {
 		nodes[i] = f.inv.byName[nodeName(i)]
 	}
 	total := f.size * f.allocsPerNode
+	f.inv.reserve(total/copies, total)
 	if f.allocsPerNode > 1 {
 		total -= f.size
 		shipper := f.inv.jobNames[shipperName]
@@ -98,7 +98,7 @@ func (f *Fleet) populate() {
 	for i := 0; i*copies < total; i++ {
 		name := names[i%len(names)]
 		if i >= len(names) {
-			name = fmt.Sprintf("%s-%d", name, i/len(names)+1)
+			name += "-" + strconv.Itoa(i/len(names)+1)
 		}
 		if f.inv.jobNames[name] != nil {
 			continue

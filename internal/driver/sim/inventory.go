@@ -2,7 +2,8 @@ package sim
 
 import (
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -19,6 +20,17 @@ type inventory struct {
 	allocs       map[string]*alloc
 	// serial is the seed of the last alloc's id.
 	serial int64
+}
+
+// reserve makes room for this many more jobs and allocs. Growing the maps would take a third of the time of generating a large fleet.
+func (v *inventory) reserve(jobs, allocs int) {
+	v.jobNames, v.allocs = grown(v.jobNames, jobs), grown(v.allocs, allocs)
+}
+
+func grown[V any](m map[string]V, more int) map[string]V {
+	larger := make(map[string]V, len(m)+more)
+	maps.Copy(larger, m)
+	return larger
 }
 
 func (v *inventory) addNode(name string) *node {
@@ -39,7 +51,7 @@ func (v *inventory) insert(a *alloc) {
 
 func (v *inventory) newAlloc(j *job, n *node) *alloc {
 	v.serial++
-	a := &alloc{id: uuid(strconv.FormatInt(v.serial, 10)), name: fmt.Sprintf("%s[%d]", j.Name, len(j.allocs)), job: j, node: n, number: len(j.allocs)}
+	a := &alloc{id: uuid(strconv.FormatInt(v.serial, 10)), name: j.Name + "[" + strconv.Itoa(len(j.allocs)) + "]", job: j, node: n, number: len(j.allocs)}
 	if j.Class == ebbv1.Class_CLASS_SYSTEM {
 		a.name = j.Name
 	}
@@ -49,7 +61,9 @@ func (v *inventory) newAlloc(j *job, n *node) *alloc {
 
 func uuid(seed string) string {
 	sum := sha256.Sum256([]byte(seed))
-	return fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
+	var text [32]byte
+	hex.Encode(text[:], sum[:16])
+	return string(text[:8]) + "-" + string(text[8:12]) + "-" + string(text[12:16]) + "-" + string(text[16:20]) + "-" + string(text[20:])
 }
 
 type job struct {
