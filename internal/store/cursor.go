@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -15,32 +14,20 @@ import (
 )
 
 // cursor reads some subjects of a stream that keeps one message for each subject. It knows whether it has skipped a replaced record without having
-// reached the new one yet. The server's count of pending messages cannot show that, because it drops the old record before it counts the new one. A
-// replacement is stored before the old record is removed. So after a gap in the sequence, every skipped record has its replacement before the end
-// that the stream has at that time.
+// reached the new one yet. The server's count of pending messages cannot show that, because it drops the old record before it counts the new one.
 type cursor struct {
 	js       jetstream.JetStream
 	stream   wire.Stream
 	subjects []string
 	reader   *streams.Reader
-	// filtered is set until the cursor has caught up. The server's filter skips the history of other subjects, but causes gaps of its own.
+	// filtered is set until the cursor has reached a head. The server's filter skips the history of other subjects, but causes gaps of its own.
 	filtered bool
-	// gap is set if the sequence has had a gap since end was read.
+	// gap is set if the sequence has had a gap since the last head.
 	gap       bool
 	last, end uint64
 	// pending is set if the server had more when it sent the last message that was returned.
 	pending bool
-	// ahead is a message that the method more has already read, and that next has to return.
-	ahead *reading
 }
-
-type reading struct {
-	msg streams.Message
-	err error
-}
-
-// pendingWait is how long to wait for a message that the server has counted as pending.
-const pendingWait = time.Second
 
 func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string) (c *cursor, err error) {
 	c = &cursor{js: js, stream: stream, subjects: subjects, filtered: true}
@@ -64,21 +51,6 @@ func (c *cursor) readEnd(ctx context.Context) error {
 	return err
 }
 
-// more reports whether another message comes soon. One that the server counted as pending may have
-// expired since, and if no leader is writing, no later head would end the wait for it.
-func (c *cursor) more(ctx context.Context) bool {
-	soon, cancel := context.WithTimeout(ctx, pendingWait)
-	defer cancel()
-	last := c.last
-	msg, err := c.next(soon)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		// Messages of other subjects are part of a later commit, whose head is yet to come.
-		return c.last != last
-	}
-	c.ahead = &reading{msg, err}
-	return true
-}
-
 // ErrTorn means that NATS has stored only part of a commit. No process may lead from that state, since it could have an ending without its event.
 var ErrTorn = errors.New("the stream ends in an incomplete commit, which its writer repairs when it starts and NATS has space")
 
@@ -97,10 +69,6 @@ func (c *cursor) nextOf(ctx context.Context, midCommit bool) (streams.Message, e
 }
 
 func (c *cursor) next(ctx context.Context) (streams.Message, error) {
-	if ahead := c.ahead; ahead != nil {
-		c.ahead = nil
-		return ahead.msg, ahead.err
-	}
 	for {
 		msg, err := c.reader.Next(ctx)
 		if err != nil {
@@ -114,8 +82,15 @@ func (c *cursor) next(ctx context.Context) (streams.Message, error) {
 	}
 }
 
-// complete reports whether the cursor has read the replacement of every record that it has skipped.
+// complete reports whether the cursor has read the replacement of every record that it has skipped. It must be called at every head.
+//
+// A replacement is stored before the old record is removed, so it comes before the end that the stream has after the gap. While commits go on, a
+// reader may never reach that end without another gap. But each commit removes the head before it. So when the server sent the previous head, no
+// commit after this one had begun, and a commit that follows a head without a gap has all the replacements that were missing.
 func (c *cursor) complete(ctx context.Context) (bool, error) {
+	if !c.filtered && !c.gap {
+		return true, nil
+	}
 	if c.filtered {
 		reader, err := streams.Read(ctx, c.js, c.stream, c.last)
 		if err != nil {

@@ -1,13 +1,21 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"net"
 	"regexp"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/wire"
 )
 
 // overcounting is a connection to a server that says one message is pending when none is.
@@ -34,19 +42,89 @@ func (o *overcounting) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestAFollowerDoesNotWaitForEverForAMessageThatIsSaidToBePending(t *testing.T) {
-	r := newRig(t)
-	r.lead("dead")
+// overcount moves the rig to an overcounting connection.
+func (r *rig) overcount() *overcounting {
 	options := r.js.Conn().Opts
 	link := &overcounting{server: options.InProcessServer}
 	options.InProcessServer = link
 	nc, err := options.Connect()
 	r.must(err)
-	t.Cleanup(nc.Close)
+	r.Cleanup(nc.Close)
 	r.js, err = jetstream.New(nc)
 	r.must(err)
+	return link
+}
+
+func TestAFollowerDoesNotWaitForEverForAMessageThatIsSaidToBePending(t *testing.T) {
+	r := newRig(t)
+	r.lead("dead")
+	link := r.overcount()
 
 	if holder := r.log().Head.GetLease().GetHolder(); holder != "dead" || link.lies.Load() == 0 {
 		t.Errorf("the holder is %q after %d wrong counts, want the dead leader after at least one", holder, link.lies.Load())
+	}
+}
+
+func TestAFollowerThatAlwaysHasAMessagePendingGetsUpdates(t *testing.T) {
+	r := newRig(t)
+	w, link := r.lead("leader"), r.overcount()
+	next := r.followLog()
+	var updated atomic.Bool
+	var following sync.WaitGroup
+	following.Go(func() {
+		_, err := next()
+		updated.Store(err == nil)
+	})
+	for !updated.Load() {
+		r.must(r.commitLog(r.ctx, w, headOnly()))
+		if heads := link.lies.Load(); heads > 5000 {
+			t.Fatalf("the follower has been sent %d heads, and has given no update", heads)
+		}
+	}
+	following.Wait()
+}
+
+// distant is JetStream for a reader that is so far from NATS that a writer gets ahead during each lookup of a stream.
+type distant struct {
+	jetstream.JetStream
+	mu        sync.Mutex
+	meanwhile func() error
+}
+
+func (d *distant) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// A lookup that was repeated has been cancelled by now.
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err := d.meanwhile(); err != nil {
+		return nil, err
+	}
+	return d.JetStream.Stream(ctx, name)
+}
+
+func TestAFollowerThatKeepsFallingBehindGetsWholeCommits(t *testing.T) {
+	r := newRig(t)
+	nodeIDs, w := manyNodes(), (&lease.Standby{Holder: "leader"}).Writer(now())
+	var commits, lookups int
+	js := &distant{JetStream: r.js, meanwhile: func() (err error) {
+		if lookups++; lookups > 20 {
+			return errors.New("the follower has looked for the end of the stream 20 times")
+		}
+		// These are more messages than a reader fetches ahead, so it skips some.
+		for end := commits + 25; commits < end && err == nil; commits++ {
+			err = r.commitMirror(r.ctx, w, naming(strconv.Itoa(commits), nodeIDs...))
+		}
+		return err
+	}}
+	next := follower(r, func(updates chan<- state.MirrorUpdate) error {
+		return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
+	})
+
+	// The follower gets about 20 commits between two gaps, so these updates include some gaps.
+	view := state.NewMirror()
+	for range 40 {
+		r.must(applyWhole(view, next, nodeIDs))
 	}
 }

@@ -45,7 +45,7 @@ func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state
 	})
 }
 
-// follow passes each record to read, and calls emit at a head where those records are consistent and no message is waiting.
+// follow passes each record to read, and calls emit at each head where those records are consistent.
 func follow[R any, P interface {
 	*R
 	proto.Message
@@ -88,7 +88,7 @@ func follow[R any, P interface {
 			}
 			epoch = headLease.Epoch
 		}
-		if headLease == nil || msg.Pending > 0 && c.more(ctx) {
+		if headLease == nil {
 			continue
 		}
 		whole, err := c.complete(ctx)

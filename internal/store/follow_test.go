@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"testing"
@@ -38,26 +39,36 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	}
 }
 
+func manyNodes() (ids []string) {
+	for i := range 100 {
+		ids = append(ids, "n"+strconv.Itoa(i))
+	}
+	return ids
+}
+
+// applyWhole applies the next update, and checks that the nodes then have the name that naming gave to the head.
+func applyWhole(view *state.Mirror, next func() (state.MirrorUpdate, error), nodeIDs []string) error {
+	u, err := next()
+	if err != nil {
+		return err
+	}
+	view.Apply(u, time.Now(), func(string, string) {})
+	for _, id := range nodeIDs {
+		if got, want := view.Node(id).GetName(), view.Head.GetCluster(); got != want {
+			return fmt.Errorf("at the head of commit %q, %s is as commit %q left it", want, id, got)
+		}
+	}
+	return nil
+}
+
 func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.T) {
 	const commits = 30
-	r := newRig(t)
-	var nodeIDs []string
-	for i := range 100 {
-		nodeIDs = append(nodeIDs, "n"+strconv.Itoa(i))
-	}
+	r, nodeIDs := newRig(t), manyNodes()
 	check := func(next func() (state.MirrorUpdate, error)) {
 		for view := state.NewMirror(); view.Head.GetCluster() != strconv.Itoa(commits); {
-			u, err := next()
-			if err != nil {
+			if err := applyWhole(view, next, nodeIDs); err != nil {
 				t.Error(err)
 				return
-			}
-			view.Apply(u, time.Now(), func(string, string) {})
-			for _, id := range nodeIDs {
-				if got, want := view.Node(id).GetName(), view.Head.GetCluster(); got != want {
-					t.Errorf("at the head of commit %q, %s is as commit %q left it", want, id, got)
-					return
-				}
 			}
 		}
 	}
