@@ -8,11 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/history"
 	"github.com/ebb/ebb/internal/retry"
-	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
-	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -63,7 +62,7 @@ func (c *call) progressNow(ctx context.Context, id string) (*ebbv1.RequestProgre
 	case p.Accepted.GetKind() != ebbv1.RequestKind_REQUEST_KIND_DRAIN:
 		return nil, failf(http.StatusNotFound, "no drain request or roll with the id %q was answered in the last seven days", id)
 	case len(p.Drains) == 0 && len(p.Endings) < int(p.Accepted.Total):
-		if revoked, err = c.addEarlierEndings(ctx, p); err != nil {
+		if revoked, err = c.addEarlierEndings(ctx, p, reply.Drains); err != nil {
 			return nil, err
 		}
 	}
@@ -75,29 +74,16 @@ func (c *call) progressNow(ctx context.Context, id string) (*ebbv1.RequestProgre
 
 // addEarlierEndings reads from the events the endings that status no longer has, because their nodes have had later drains.
 // It reports whether one of the request's completions has been revoked.
-func (c *call) addEarlierEndings(ctx context.Context, p *ebbv1.RequestProgress) (revoked bool, err error) {
+func (c *call) addEarlierEndings(ctx context.Context, p *ebbv1.RequestProgress, listed []*ebbv1.DrainStatus) (revoked bool, err error) {
 	if wire.IsNode(c.session.Caller) {
 		return false, failf(http.StatusGone, "the node has had a later drain, and a node's login cannot read the endings of earlier drains")
 	}
-	nodes, drains := map[string]bool{}, map[string]bool{}
-	for _, ending := range p.Endings {
-		nodes[ending.Node.GetId()] = true
-	}
 	return retry.Do(ctx, func(ctx context.Context) (bool, error) {
-		for event, err := range c.bus.History(ctx, 0, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled, bus.DrainRevoked) {
-			if err != nil {
-				return false, err
-			}
-			switch m := event.Message.(type) {
-			case *ebbv1.DrainRevoked:
-				revoked = revoked || drains[m.DrainId]
-			case *ebbv1.DrainEnded:
-				if !nodes[m.Node.GetId()] && state.HasRequest(m.Requests, p.RequestId) {
-					p.Endings, nodes[m.Node.GetId()], drains[m.DrainId] = append(p.Endings, m), true, true
-				}
-			}
+		endings, revoked, err := history.Superseded(ctx, c.bus, p.Accepted, listed)
+		if err == nil {
+			p.Endings = append(p.Endings, endings...)
 		}
-		return revoked, nil
+		return len(revoked) > 0, err
 	})
 }
 

@@ -50,11 +50,11 @@ func newEvents() *cobra.Command {
 	return cmd
 }
 
-// history writes the stored events, on these subjects or on all. After an error it continues from the last event that it wrote.
-func (c *connection) history(ctx context.Context, write func(bus.Event) error, subjects ...bus.Subject) error {
+// history writes the stored events. After an error it continues from the last event that it wrote.
+func (c *connection) history(ctx context.Context, write func(bus.Event) error) error {
 	var after uint64
 	_, err := retry.Do(ctx, func(context.Context) (any, error) {
-		for event, err := range c.bus.History(ctx, after, subjects...) {
+		for event, err := range c.bus.History(ctx, after) {
 			if err != nil {
 				return nil, err
 			}

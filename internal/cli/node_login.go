@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ebb/ebb/internal/history"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/wire"
@@ -33,6 +34,14 @@ func (c *connection) lastEvent(ctx context.Context) (uint64, error) {
 	return retry.Do(ctx, c.bus.Sequence)
 }
 
+// beforeRequest returns the sequence after which the events of an earlier request begin.
+func (c *connection) beforeRequest(ctx context.Context, answer *ebbv1.Accepted) (uint64, error) {
+	if c.isNode() {
+		return 0, nil
+	}
+	return retry.Do(ctx, func(context.Context) (uint64, error) { return history.Before(ctx, c.bus, answer) })
+}
+
 var endingSubjects = map[ebbv1.Phase]bus.Subject{
 	ebbv1.Phase_PHASE_COMPLETE: bus.DrainComplete, ebbv1.Phase_PHASE_FAILED: bus.DrainFailed, ebbv1.Phase_PHASE_CANCELLED: bus.DrainCancelled,
 }
@@ -50,20 +59,4 @@ func (c *connection) polledEnding(ctx context.Context, answer *ebbv1.Accepted) (
 		}
 	})
 	return events, failure
-}
-
-// revokedDrains returns the ids of completed drains whose nodes are back in service. It has at least those of this request.
-func (c *connection) revokedDrains(ctx context.Context, requestID string) (map[string]bool, error) {
-	revoked := map[string]bool{}
-	if !c.isNode() {
-		return revoked, c.history(ctx, func(event bus.Event) error {
-			revoked[event.Message.(*ebbv1.DrainRevoked).DrainId] = true
-			return nil
-		}, bus.DrainRevoked)
-	}
-	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: requestID})
-	for _, d := range reply.GetDrains() {
-		revoked[d.DrainId] = d.Revoked
-	}
-	return revoked, err
 }

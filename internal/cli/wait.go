@@ -6,7 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ebb/ebb/internal/history"
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
@@ -58,16 +60,40 @@ For a roll, it shows what 'ebb roll' does and has the same exit code, but runs n
 
 // followEarlier follows a request from its first event. A completion that has been revoked by now is a success only with restoresExpected.
 func (c *connection) followEarlier(ctx context.Context, answer *ebbv1.Accepted, restoresExpected bool) error {
-	revoked, err := c.revokedDrains(ctx, answer.RequestId)
+	revoked, err := c.revokedDrains(ctx, answer)
 	if err != nil {
 		return err
 	}
-	return c.follow(ctx, answer, 0, func(ending *ebbv1.DrainEnded) bool {
+	before, err := c.beforeRequest(ctx, answer)
+	if err != nil {
+		return err
+	}
+	return c.follow(ctx, answer, before, func(ending *ebbv1.DrainEnded) bool {
 		if revoked[ending.DrainId] {
 			c.result("  since put back in service")
 		}
 		return restoresExpected || !revoked[ending.DrainId]
 	})
+}
+
+// revokedDrains returns the ids of a request's completed drains whose nodes are back in service.
+func (c *connection) revokedDrains(ctx context.Context, answer *ebbv1.Accepted) (map[string]bool, error) {
+	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: answer.RequestId})
+	revoked := map[string]bool{}
+	for _, d := range reply.GetDrains() {
+		revoked[d.DrainId] = d.Revoked
+	}
+	if err != nil || c.isNode() {
+		return revoked, err
+	}
+	ids, err := retry.Do(ctx, func(context.Context) ([]string, error) {
+		_, ids, err := history.Superseded(ctx, c.bus, answer, reply.Drains)
+		return ids, err
+	})
+	for _, id := range ids {
+		revoked[id] = true
+	}
+	return revoked, err
 }
 
 // checkEnded refuses to wait for a request that is suspended. Only the drain command checks that it is safe to resume it.

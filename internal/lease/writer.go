@@ -110,7 +110,7 @@ func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 		b.add(wire.AnswerSubject(accepted.RequestId), accepted, limits.Retention)
 	}
 	for _, e := range c.Events {
-		b.add(wire.EventSubject(e.Subject, e.Serial), e.Message, limits.Retention)
+		b.add(wire.StoredSubject(e.Subject, e.Serial, e.Message), e.Message, limits.Retention)
 	}
 	c.Head.Lease = b.lease
 	head := &ebbv1.LogRecord{Record: &ebbv1.LogRecord_Head{Head: c.Head}}

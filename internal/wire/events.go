@@ -62,6 +62,19 @@ func EventSubject(public string, serial uint64) string {
 	return EventPrefix + public + "." + strconv.FormatUint(serial, 10)
 }
 
+// StoredSubject is like EventSubject, but a drain's own ending is stored under the drain's id, so that it can be looked up.
+func StoredSubject(public string, serial uint64, event proto.Message) string {
+	if ending, ok := event.(*ebbv1.DrainEnded); ok && ending.SharedDrainId == "" {
+		return EndingSubject(public, ending.DrainId)
+	}
+	return EventSubject(public, serial)
+}
+
+// EndingSubject returns where the log stores a drain's ending, if it has this public subject.
+func EndingSubject(public, drainID string) string {
+	return EventPrefix + public + ".id-" + token(drainID)
+}
+
 // IsEvent reports whether events have this public subject.
 func IsEvent(public string) bool { return eventTypes[public] != nil }
 

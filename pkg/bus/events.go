@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"iter"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -30,6 +31,14 @@ func (b *Bus) Sequence(ctx context.Context) (uint64, error) {
 		return 0, err
 	}
 	return info.State.LastSeq, nil
+}
+
+// SequenceAt returns the sequence after which come the events that NATS stored at t or later, by its own clock.
+func (b *Bus) SequenceAt(ctx context.Context, t time.Time) (uint64, error) {
+	if wire.IsNode(b.caller) {
+		return 0, errNoEvents
+	}
+	return streams.SequenceAt(ctx, b.js, b.events, t)
 }
 
 // Events yields the events that follow the sequence after, in order, and waits for more.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ebb/ebb/internal/history"
 	"github.com/ebb/ebb/internal/limits"
 	"github.com/ebb/ebb/internal/retry"
 	"github.com/ebb/ebb/internal/store/streams"
@@ -27,11 +27,23 @@ func (c *Client) Wait(ctx context.Context, drainID string) (*ebbv1.DrainEnded, e
 	if wire.IsNode(c.bus.Caller()) {
 		return c.pollEnding(ctx, &ebbv1.StatusQuery{}, drainID)
 	}
+	unseen := func(err error) error {
+		return fmt.Errorf("no drain with the id %q has been seen to end: %w", drainID, err)
+	}
 	var after uint64
+	ending, err := retry.Do(ctx, func(context.Context) (ending *ebbv1.DrainEnded, err error) {
+		ending, after, err = history.Drain(ctx, c.bus, drainID)
+		return ending, err
+	})
+	if err != nil {
+		return nil, unseen(err)
+	} else if ending != nil {
+		return ending, nil
+	}
 	return retry.Do(ctx, func(context.Context) (*ebbv1.DrainEnded, error) {
-		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
+		for event, err := range c.bus.Events(ctx, after, history.Endings...) {
 			if err != nil {
-				return nil, fmt.Errorf("no drain with the id %q has been seen to end: %w", drainID, err)
+				return nil, unseen(err)
 			}
 			if ending, ok := event.Message.(*ebbv1.DrainEnded); ok && ending.DrainId == drainID {
 				return ending, nil
@@ -52,16 +64,21 @@ func (c *Client) WaitRequest(ctx context.Context, answer *ebbv1.Accepted) ([]*eb
 		}
 		return []*ebbv1.DrainEnded{ending}, nil
 	}
-	var after uint64
 	var endings []*ebbv1.DrainEnded
+	unseen := func(err error) error {
+		return fmt.Errorf("request %q has been seen to end on %d of its %d nodes: %w", answer.RequestId, len(endings), answer.Total, err)
+	}
+	after, err := retry.Do(ctx, func(context.Context) (uint64, error) { return history.Before(ctx, c.bus, answer) })
+	if err != nil {
+		return nil, unseen(err)
+	}
 	ended := map[string]bool{}
-	isOurs := func(r *ebbv1.RequestRef) bool { return r.Id == answer.RequestId }
 	return retry.Do(ctx, func(context.Context) ([]*ebbv1.DrainEnded, error) {
-		for event, err := range c.bus.Events(ctx, after, bus.DrainComplete, bus.DrainFailed, bus.DrainCancelled) {
+		for event, err := range c.bus.Events(ctx, after, history.Endings...) {
 			if err != nil {
-				return nil, fmt.Errorf("request %q has been seen to end on %d of its %d nodes: %w", answer.RequestId, len(endings), answer.Total, err)
+				return nil, unseen(err)
 			}
-			if ending, ok := event.Message.(*ebbv1.DrainEnded); ok && !ended[ending.Node.Id] && slices.ContainsFunc(ending.Requests, isOurs) {
+			if ending := history.EndingOf(event, answer.RequestId); ending != nil && !ended[ending.Node.Id] {
 				endings, ended[ending.Node.Id] = append(endings, ending), true
 			}
 			if after = event.Sequence; len(endings) == int(answer.Total) {

@@ -94,6 +94,9 @@ func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (
 	}
 	query := &ebbv1.StatusQuery{}
 	problem := body.Decode(query)
+	if problem == nil && query.EndingOf != "" {
+		return endingReply(ctx, s.inputs.log, origin.Caller, query.EndingOf), nil
+	}
 	// A node's requests have ids of their own, so a query for one needs no mirror.
 	if query.RequestId = wire.RequestID(origin.Caller, query.RequestId); problem == nil && (query.Node != "" || query.RequestId == "") {
 		query.Node, problem = rules.QueriedNode(s.snapshot(), origin.Caller, query.Node)

@@ -128,3 +128,30 @@ func BenchmarkOverview(b *testing.B) {
 		b.ReportMetric(float64(len(data))/1024, "KiB")
 	}
 }
+
+// BenchmarkQueries measures what queries cost the coordinator of 10,000 nodes, when few or all of them have a drain that has ended.
+func BenchmarkQueries(b *testing.B) {
+	for _, ended := range []int{10, 10_000} {
+		now := time.Now()
+		c := fleet(b, 10_000, now)
+		for _, name := range firstNodes(ended) {
+			check(b, c.Handler.Drain(&ebbv1.DrainRequest{Id: name, Nodes: []string{name}}, &ebbv1.Accepted{RequestId: name}))
+		}
+		check(b, c.Handler.Cancel(&ebbv1.CancelRequest{All: true}, &ebbv1.Accepted{RequestId: "cancel"}))
+		for _, q := range []struct {
+			name string
+			ask  func()
+		}{
+			{"progress", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1", OpenOnly: true}, now) }},
+			{"request", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1"}, now) }},
+			{"node", func() { c.Reporter.Status(&ebbv1.StatusQuery{Node: "node-1"}, now) }},
+			{"page", func() { c.Reporter.Overview("", now) }},
+		} {
+			b.Run(fmt.Sprint(ended, " ended/", q.name), func(b *testing.B) {
+				for b.Loop() {
+					q.ask()
+				}
+			})
+		}
+	}
+}

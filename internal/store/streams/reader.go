@@ -44,6 +44,8 @@ type Reader struct {
 	stream    wire.Stream
 	messages  jetstream.MessagesContext
 	delivered uint64
+	nc        *nats.Conn
+	consumer  string
 	// Backlog is how many messages were waiting when the reader was made.
 	Backlog uint64
 }
@@ -73,7 +75,7 @@ func Read(ctx context.Context, js jetstream.JetStream, stream wire.Stream, after
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", stream, err)
 	}
-	return &Reader{stream: stream, messages: messages, Backlog: consumer.CachedInfo().NumPending}, nil
+	return &Reader{stream: stream, messages: messages, nc: js.Conn(), consumer: consumer.CachedInfo().Name, Backlog: consumer.CachedInfo().NumPending}, nil
 }
 
 // awaitRoute returns once a new consumer can be reached. In a NATS cluster, the reply that a consumer exists can arrive before the route to it does.
@@ -116,8 +118,12 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 // Stream returns the stream that the reader reads.
 func (r *Reader) Stream() wire.Stream { return r.stream }
 
-// Close stops reading.
-func (r *Reader) Close() { r.messages.Stop() }
+// Close stops reading. It asks NATS to remove the consumer, since a role's account may have only so many, and does not wait for the answer.
+func (r *Reader) Close() {
+	r.messages.Stop()
+	// If the request is lost, NATS removes the consumer after readerTimeout.
+	_ = r.nc.Publish(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+string(r.stream)+"."+r.consumer, nil)
+}
 
 // Info returns a stream's settings and state.
 func Info(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (*jetstream.StreamInfo, error) {

@@ -35,7 +35,10 @@ type StatusQuery struct {
 	// The next_page of the previous reply.
 	Page string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
 	// With request_id: return the complete answer to that request, and no drains.
-	AnswerOnly    bool `protobuf:"varint,5,opt,name=answer_only,json=answerOnly,proto3" json:"answer_only,omitempty"`
+	AnswerOnly bool `protobuf:"varint,5,opt,name=answer_only,json=answerOnly,proto3" json:"answer_only,omitempty"`
+	// The id of a drain. The reply then has only that drain's ending, or nothing if the log has none under this id. A
+	// node's login cannot ask this.
+	EndingOf      string `protobuf:"bytes,30,opt,name=ending_of,json=endingOf,proto3" json:"ending_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -105,6 +108,13 @@ func (x *StatusQuery) GetAnswerOnly() bool {
 	return false
 }
 
+func (x *StatusQuery) GetEndingOf() string {
+	if x != nil {
+		return x.EndingOf
+	}
+	return ""
+}
+
 // StatusReply is the leading coordinator's reply to a StatusQuery.
 type StatusReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -142,6 +152,8 @@ type StatusReply struct {
 	RollNodes []*RollNode `protobuf:"bytes,14,rep,name=roll_nodes,json=rollNodes,proto3" json:"roll_nodes,omitempty"`
 	// How many targets of notices the coordinator's policy has.
 	NotifyTargets uint32 `protobuf:"varint,30,opt,name=notify_targets,json=notifyTargets,proto3" json:"notify_targets,omitempty"`
+	// The ending that the query's ending_of names. The endings that an earlier release stored are only among the events.
+	Ending        *DrainEnded `protobuf:"bytes,31,opt,name=ending,proto3" json:"ending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +302,13 @@ func (x *StatusReply) GetNotifyTargets() uint32 {
 		return x.NotifyTargets
 	}
 	return 0
+}
+
+func (x *StatusReply) GetEnding() *DrainEnded {
+	if x != nil {
+		return x.Ending
+	}
+	return nil
 }
 
 type isStatusReply_Answer interface {
@@ -976,7 +995,7 @@ var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaf\x01\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -984,7 +1003,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\topen_only\x18\x03 \x01(\bR\bopenOnly\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
-	"answerOnly\"\xc1\x04\n" +
+	"answerOnly\x12\x1b\n" +
+	"\tending_of\x18\x1e \x01(\tR\bendingOf\"\xed\x04\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -1002,7 +1022,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x06format\x18\r \x01(\rR\x06format\x12/\n" +
 	"\n" +
 	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodes\x12%\n" +
-	"\x0enotify_targets\x18\x1e \x01(\rR\rnotifyTargetsB\b\n" +
+	"\x0enotify_targets\x18\x1e \x01(\rR\rnotifyTargets\x12*\n" +
+	"\x06ending\x18\x1f \x01(\v2\x12.ebb.v1.DrainEndedR\x06endingB\b\n" +
 	"\x06answer\"\xb8\b\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1098,13 +1119,13 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(*Pause)(nil),                 // 10: ebb.v1.Pause
 	(*RollStatus)(nil),            // 11: ebb.v1.RollStatus
 	(*RollNode)(nil),              // 12: ebb.v1.RollNode
-	(*NodeRef)(nil),               // 13: ebb.v1.NodeRef
-	(Phase)(0),                    // 14: ebb.v1.Phase
-	(*RequestRef)(nil),            // 15: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 17: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 18: ebb.v1.Blocker
-	(*DrainEnded)(nil),            // 19: ebb.v1.DrainEnded
+	(*DrainEnded)(nil),            // 13: ebb.v1.DrainEnded
+	(*NodeRef)(nil),               // 14: ebb.v1.NodeRef
+	(Phase)(0),                    // 15: ebb.v1.Phase
+	(*RequestRef)(nil),            // 16: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 18: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 19: ebb.v1.Blocker
 	(*Gate)(nil),                  // 20: ebb.v1.Gate
 	(*AllocRef)(nil),              // 21: ebb.v1.AllocRef
 	(Class)(0),                    // 22: ebb.v1.Class
@@ -1116,35 +1137,36 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	10, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
 	11, // 4: ebb.v1.StatusReply.rolls:type_name -> ebb.v1.RollStatus
 	12, // 5: ebb.v1.StatusReply.roll_nodes:type_name -> ebb.v1.RollNode
-	13, // 6: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	14, // 7: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	15, // 8: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	16, // 9: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	16, // 10: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	16, // 11: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	17, // 12: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 13: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	18, // 14: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	19, // 15: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	16, // 16: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	16, // 17: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	3,  // 18: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	4,  // 19: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	20, // 20: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
-	16, // 21: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	21, // 22: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	16, // 23: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	16, // 24: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	22, // 25: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	13, // 26: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	21, // 27: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	10, // 28: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	18, // 29: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	13, // 6: ebb.v1.StatusReply.ending:type_name -> ebb.v1.DrainEnded
+	14, // 7: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	15, // 8: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	16, // 9: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	17, // 10: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	17, // 11: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	17, // 12: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	18, // 13: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	5,  // 14: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	19, // 15: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	13, // 16: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	17, // 17: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	17, // 18: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	3,  // 19: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	4,  // 20: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	20, // 21: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
+	17, // 22: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	21, // 23: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	17, // 24: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	17, // 25: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	22, // 26: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	14, // 27: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	21, // 28: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	10, // 29: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	19, // 30: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

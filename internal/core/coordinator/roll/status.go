@@ -111,9 +111,14 @@ func (rs *Rolls) estimate(roll *ebbv1.Roll) *durationpb.Duration {
 
 // Listed returns the status of one roll, or with an empty id that of the latest ones. Open rolls come first.
 func (rs *Rolls) Listed(requestID string) (listed []*ebbv1.RollStatus) {
+	if roll := rs.State.Rolls.Get(requestID); roll != nil {
+		return []*ebbv1.RollStatus{rs.Status(roll)}
+	} else if requestID != "" {
+		return nil
+	}
 	var rolls []*ebbv1.Roll
 	for _, id := range rs.State.Rolls.IDs() {
-		if id == requestID || requestID == "" && rs.State.Rolls.HasNodes(id) {
+		if rs.State.Rolls.HasNodes(id) {
 			rolls = append(rolls, rs.State.Rolls.Get(id))
 		}
 	}

@@ -87,9 +87,15 @@ func (rp *Reporter) Overview(filter string, now time.Time) Overview {
 // list returns the first few drains in order. It does not sort them all, since there may be very many.
 func list(drains []*ebbv1.Drain, limit int, status func(*ebbv1.Drain) *ebbv1.DrainStatus, order func(a, b *ebbv1.Drain) int) Listing {
 	var first []*ebbv1.Drain
+	compare := func(a, b *ebbv1.Drain) int {
+		if c := order(a, b); c != 0 {
+			return c
+		}
+		return cmp.Compare(a.Node.Id, b.Node.Id)
+	}
 	for _, d := range drains {
-		at, _ := slices.BinarySearchFunc(first, d, func(a, b *ebbv1.Drain) int { return cmp.Or(order(a, b), cmp.Compare(a.Node.Id, b.Node.Id)) })
-		if at < limit {
+		if len(first) < limit || compare(d, first[limit-1]) < 0 {
+			at, _ := slices.BinarySearchFunc(first, d, compare)
 			first = slices.Insert(first[:min(len(first), limit-1)], at, d)
 		}
 	}

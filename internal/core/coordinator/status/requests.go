@@ -10,6 +10,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// hasPart reports whether a request is on a drain, or has left it.
+func hasPart(d *ebbv1.Drain, requestID string) bool {
+	return state.HasRequest(d.Requests, requestID) || slices.ContainsFunc(d.Left, func(e *ebbv1.DrainEnded) bool { return state.HasRequest(e.Requests, requestID) })
+}
+
 // forRequest returns the status of d with one request's own deadline or ending, or nil if that request has no part in d.
 // With an empty id it returns the status of d itself.
 func (rp *Reporter) forRequest(d *ebbv1.Drain, requestID string, describe func(*ebbv1.Drain) *ebbv1.DrainStatus) *ebbv1.DrainStatus {

@@ -85,9 +85,6 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 		describe = rp.detail
 	}
 	for _, d := range drains {
-		if d.Node.Id < q.Page || q.OpenOnly && !state.Open(d) {
-			continue
-		}
 		status := rp.forRequest(d, q.RequestId, describe)
 		if status == nil || q.OpenOnly && status.Ending != nil {
 			continue
@@ -115,25 +112,44 @@ func (rp *Reporter) restoring(name string) (n uint32) {
 	return n
 }
 
+// queried returns the drains for a query's page and for those after it, in order of node id.
 func (rp *Reporter) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
 	if q.AnswerOnly {
 		return nil, nil
 	}
-	if q.Node == "" {
-		return rp.State.Drains(), nil
+	candidates := rp.State.AllDrains()
+	if q.Node != "" {
+		named, err := rp.drainsOf(q.Node)
+		if err != nil {
+			return nil, err
+		}
+		candidates = slices.Values(named)
 	}
-	node, err := rp.Mirror.Resolve(q.Node)
+	// Most drains have ended, and concern no request that is asked about. They are left out before the sorting.
+	var drains []*ebbv1.Drain
+	for d := range candidates {
+		if (!q.OpenOnly || state.Open(d)) && (q.RequestId == "" || hasPart(d, q.RequestId)) && d.Node.Id >= q.Page {
+			drains = append(drains, d)
+		}
+	}
+	slices.SortFunc(drains, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Node.Id, b.Node.Id) })
+	return drains, nil
+}
+
+// drainsOf returns the drain of the node with this name. The cluster may have forgotten one or more such nodes whose drains are still of interest.
+func (rp *Reporter) drainsOf(name string) (drains []*ebbv1.Drain, err error) {
+	node, err := rp.Mirror.Resolve(name)
 	if d := rp.State.Drain(node.GetId()); d != nil {
 		return []*ebbv1.Drain{d}, nil
 	} else if err == nil {
 		return nil, nil
 	}
-	// The cluster may have forgotten a node whose drain is still of interest.
-	drains := slices.DeleteFunc(rp.State.Drains(), func(d *ebbv1.Drain) bool { return d.Node.Name != q.Node && d.Node.Id != q.Node })
-	if len(drains) == 0 {
-		return nil, err
+	for d := range rp.State.AllDrains() {
+		if d.Node.Name == name || d.Node.Id == name {
+			drains, err = append(drains, d), nil
+		}
 	}
-	return drains, nil
+	return drains, err
 }
 
 func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
