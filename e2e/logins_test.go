@@ -79,6 +79,10 @@ func TestANodesLoginActsOnItsOwnNodeAndOnNoOther(t *testing.T) {
 	s.ebb("restore --self" + own).Exits(0).Says("node-1: in service")
 
 	nc := s.connectWith("node")
+	asNode, err := client.New(t.Context(), nc)
+	testenv.Check(t, err)
+	_, err = asNode.Status(t.Context(), &ebbv1.StatusQuery{EndingOf: s.drainStatus("node-2").DrainId})
+	equal(t, "whether the node is refused another's ending", strings.Contains(fmt.Sprint(err), "cannot look up an ending"), true)
 	forbidden := slices.Concat(slices.Concat(mayPublish...), internalSubjects, []string{
 		"agent.report", "roll.runner", "ebb.token", "$JS.API.INFO", "_INBOX.x",
 		"ebb.from.node.node-2.drain.request", "ebb.from.node.node-1.drain.pause", "ebb.from.operator.node-1.drain.request",

@@ -12,7 +12,7 @@ import (
 // An event that cannot be decoded stops any reader, so these commands succeed only if they do not read the events of the past.
 func TestFollowingARequestReadsNoEndingFromBeforeIt(t *testing.T) {
 	t.Parallel()
-	s := newStack(t, append([]string{"bridge --cluster sim --sim-nodes 4 --sim-allocs-per-node 1 --sim-start-delay 0"}, watchersAndCoordinator...)...).ready()
+	s := newStack(t, append(watchersAndCoordinator, simBridge)...).ready()
 	api := s.Serve(nil, "deadline", "--api").Ready()
 	js := s.storage.jetStream()
 	defer js.Conn().Close()

@@ -38,7 +38,7 @@ type past struct {
 
 func newPast(tb testing.TB) *past {
 	tb.Helper()
-	accounts, err := os.ReadFile(testenv.Source("internal/store/streams/testdata/released-accounts.conf"))
+	accounts, err := os.ReadFile("../../internal/store/streams/testdata/released-accounts.conf")
 	testenv.Check(tb, err)
 	options := &server.Options{NoSigs: true, DontListen: true}
 	testenv.Check(tb, options.ProcessConfigString(fmt.Sprintf(

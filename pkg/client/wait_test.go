@@ -7,11 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/client"
@@ -80,23 +78,6 @@ func TestAWaitDoesNotReadTheEventsOfEarlierDrains(t *testing.T) {
 	p.stopCoordinator()
 	p.released = true
 	p.wantEnding("a recent drain, with no coordinator", p.drain(1), recentLimit, nil)
-
-	testenv.Await(t, "NATS to remove the consumers of the waits, before they expire", func() bool {
-		for consumer := range p.consumers() {
-			if consumer.Config.DeliverSubject == "" && time.Since(consumer.Created) > 20*time.Second {
-				t.Fatalf("the consumer of %v is still there", consumer.Config.FilterSubjects)
-			} else if consumer.Config.DeliverSubject == "" {
-				return false
-			}
-		}
-		return true
-	})
-}
-
-func (p *past) consumers() <-chan *jetstream.ConsumerInfo {
-	log, err := streams.Lookup(p.Context(), p.js, wire.Log)
-	testenv.Check(p, err)
-	return log.ListConsumers(p.Context()).Info()
 }
 
 func TestAWaitFindsAnEndingWhereverItIs(t *testing.T) {

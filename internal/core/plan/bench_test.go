@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/plan"
 	"github.com/ebb/ebb/internal/driver/sim"
@@ -134,10 +136,14 @@ func BenchmarkQueries(b *testing.B) {
 	for _, ended := range []int{10, 10_000} {
 		now := time.Now()
 		c := fleet(b, 10_000, now)
-		for _, name := range firstNodes(ended) {
-			check(b, c.Handler.Drain(&ebbv1.DrainRequest{Id: name, Nodes: []string{name}}, &ebbv1.Accepted{RequestId: name}))
+		for i, name := range firstNodes(ended) {
+			node, err := c.Mirror.Resolve(name)
+			check(b, err)
+			c.State.Put(&ebbv1.LogRecord{Record: &ebbv1.LogRecord_Drain{Drain: &ebbv1.Drain{
+				Id: name, Node: state.NodeRef(node), Phase: ebbv1.Phase_PHASE_COMPLETE, Requests: []*ebbv1.RequestRef{{Id: name}},
+				Ending: &ebbv1.DrainEnded{DrainId: name, Phase: ebbv1.Phase_PHASE_COMPLETE, EndedAt: timestamppb.New(now.Add(-time.Duration(i) * time.Second))},
+			}}})
 		}
-		check(b, c.Handler.Cancel(&ebbv1.CancelRequest{All: true}, &ebbv1.Accepted{RequestId: "cancel"}))
 		for _, q := range []struct {
 			name string
 			ask  func()
