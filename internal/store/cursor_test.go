@@ -106,7 +106,7 @@ func (d *distant) Stream(ctx context.Context, name string) (jetstream.Stream, er
 
 func TestAFollowerThatKeepsFallingBehindGetsWholeCommits(t *testing.T) {
 	r := newRig(t)
-	nodeIDs, w := manyNodes(), (&lease.Standby{Holder: "leader"}).Writer(now())
+	nodeIDs, w := hundredNodeIDs(), (&lease.Standby{Holder: "leader"}).Writer(now())
 	var commits, lookups int
 	js := &distant{JetStream: r.js, meanwhile: func() (err error) {
 		if lookups++; lookups > 20 {

@@ -39,7 +39,7 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 	}
 }
 
-func manyNodes() (ids []string) {
+func hundredNodeIDs() (ids []string) {
 	for i := range 100 {
 		ids = append(ids, "n"+strconv.Itoa(i))
 	}
@@ -63,7 +63,7 @@ func applyWhole(view *state.Mirror, next func() (state.MirrorUpdate, error), nod
 
 func TestFollowersSeeOnlyWholeCommitsWhileEveryRecordIsBeingReplaced(t *testing.T) {
 	const commits = 30
-	r, nodeIDs := newRig(t), manyNodes()
+	r, nodeIDs := newRig(t), hundredNodeIDs()
 	check := func(next func() (state.MirrorUpdate, error)) {
 		for view := state.NewMirror(); view.Head.GetCluster() != strconv.Itoa(commits); {
 			if err := applyWhole(view, next, nodeIDs); err != nil {
