@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
@@ -125,6 +126,38 @@ func TestAFollowerThatKeepsFallingBehindGetsWholeCommits(t *testing.T) {
 	// The follower gets about 20 commits between two gaps, so these updates include some gaps.
 	view := state.NewMirror()
 	for range 40 {
+		r.must(applyWhole(view, next, nodeIDs))
+	}
+}
+
+func TestAFollowerThatHasFallenBehindWaitsForTheReplacementOfARecordThatItSkipped(t *testing.T) {
+	r := newRig(t)
+	nodeIDs, w := hundredNodeIDs(), (&lease.Standby{Holder: "leader"}).Writer(now())
+	// The last commit is finished only when the follower, at the head before it, looks for the end of the stream.
+	var finish atomic.Bool
+	js := &distant{JetStream: r.js, meanwhile: func() error {
+		if finish.CompareAndSwap(true, false) {
+			return r.commitMirror(r.ctx, w, naming("last", nodeIDs...))
+		}
+		return nil
+	}}
+	r.must(r.commitMirror(r.ctx, w, naming("first", nodeIDs...)))
+	next, view := follower(r, func(updates chan<- state.MirrorUpdate) error {
+		return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
+	}), state.NewMirror()
+	r.must(applyWhole(view, next, nodeIDs))
+
+	// Nobody takes the follower's updates now, so it stops fetching. The lone record is the beginning of the last commit.
+	for i := range 25 {
+		r.must(r.commitMirror(r.ctx, w, naming(strconv.Itoa(i), nodeIDs...)))
+	}
+	early := naming("last", nodeIDs[0]).Records[0]
+	data, err := proto.Marshal(early)
+	r.must(err)
+	_, err = r.js.Publish(r.ctx, wire.MirrorSubject(early), data)
+	r.must(err)
+	finish.Store(true)
+	for view.Head.GetCluster() != "last" {
 		r.must(applyWhole(view, next, nodeIDs))
 	}
 }
