@@ -3,6 +3,7 @@ package store
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,7 +25,8 @@ func (r *rig) completions() (n int) {
 
 // large returns a commit whose journal has several parts. It holds some nodes, has one event, and moves the request cursor.
 func large(nodes int, cursor uint64) state.LogCommit {
-	c := completion("n", cursor)
+	c := completion(strconv.FormatUint(cursor, 10), cursor)
+	c.Records = []*ebbv1.LogRecord{holdRecord("n")}
 	for _, id := range manyNodes(nodes) {
 		c.Records = append(c.Records, holdRecord(id+strings.Repeat("x", 2000)))
 	}
