@@ -90,6 +90,7 @@ func New(now func() time.Time) *Checker {
 	fleet := &fleetJudge{records: all, firings: map[string][]firing{}, rolls: rolls}
 	fleet.tags = &tagJudge{records: all, fleet: fleet, shown: map[string]tagStatus{}, removed: map[string]removal{}}
 	gates := &gateJudge{records: all, closed: map[string][2]time.Duration{}, overridden: map[string][]*ebbv1.OverriddenGate{}}
+	fleet.tags.gates = gates
 	return &Checker{
 		r, h, requests, calls, &callJudge{all, rolls, gates}, &eventJudge{records: all, fleet: fleet, gates: gates}, &statusJudge{all, fleet, gates},
 		rolls, fleet.tags, &policyJudge{run: r}, &agentJudge{rolls: rolls}, gates,

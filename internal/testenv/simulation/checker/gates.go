@@ -93,6 +93,16 @@ func (c *gateJudge) unpassedUnderCordon(point ebbv1.StepPoint, nodeName string) 
 	})
 }
 
+// refusedWhenEmpty reports whether the last run of an empty step on a node did not pass.
+func (c *gateJudge) refusedWhenEmpty(nodeName string) bool {
+	for _, r := range slices.Backward(c.runs) {
+		if r.NodeName == nodeName && r.at(atEmpty) {
+			return !r.passed()
+		}
+	}
+	return false
+}
+
 // GateStarted checks the start of a run.
 func (c *gateJudge) GateStarted(runner int, grant *ebbv1.StepGrant) {
 	r := &gateRun{StepGrant: grant, step: c.stepNamed(grant.Run.Step), runner: runner, startedAt: c.now()}

@@ -14,6 +14,7 @@ import (
 type tagJudge struct {
 	records
 	fleet *fleetJudge
+	gates *gateJudge
 	// These go by node name.
 	shown   map[string]tagStatus
 	removed map[string]removal
@@ -126,6 +127,8 @@ func (c *tagJudge) whyUnsettled(name string, t *ebbv1.Trigger, f firing) string 
 		want = []string{"queued"}
 	case f.trigger != t:
 		return "the trigger for " + n.condition + " has not fired for " + name
+	case d.complete() && n.cordoned && c.gates.refusedWhenEmpty(name):
+		want = []string{"failed"}
 	case d.complete() && n.cordoned && c.history.present().count(func(a sim.Change) bool { return a.Node == name }) == 0:
 		want = []string{"complete"}
 	case d.complete():
