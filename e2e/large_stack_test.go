@@ -93,6 +93,7 @@ func (g *largeStack) drainWith(request *ebbv1.DrainRequest, first, count int) ti
 	testenv.Check(g, err)
 	completions, err := g.nc.SubscribeSync(string(bus.DrainComplete))
 	testenv.Check(g, err)
+	defer g.profile()()
 	start := time.Now()
 	_, err = g.nc.Request(string(bus.DrainRequest), data, testenv.Timeout)
 	testenv.Check(g, err)

@@ -22,7 +22,9 @@ func BenchmarkScaleMassDrain(b *testing.B) {
 		start := time.Now()
 		g := newLargeStack(b, oneProcess, fleetNodes, fleetAllocs)
 		b.ReportMetric(time.Since(start).Seconds(), "first-read-s")
+		cpu := g.cpuSeconds()
 		took := g.drain(1, drained)
+		b.ReportMetric(g.cpuSeconds()-cpu, "drain-cpu-s")
 		g.verifyBudgets(drained * fleetAllocs)
 		b.ReportMetric(took.Seconds(), "drain-s")
 		b.ReportMetric(drained*fleetAllocs/took.Seconds(), "allocs/s")
@@ -78,12 +80,7 @@ func BenchmarkScaleIdle(b *testing.B) {
 	const watched = 2 * time.Minute
 	for b.Loop() {
 		g := newLargeStack(b, sixProcesses, fleetNodes, fleetAllocs)
-		use := func() (cpu, disk float64) {
-			for name := range g.services {
-				cpu += g.monitor.metric(name, "process_cpu_seconds_total")
-			}
-			return cpu, diskUse(g.stack)["all"]
-		}
+		use := func() (cpu, disk float64) { return g.cpuSeconds(), diskUse(g.stack)["all"] }
 		sleep(b.Context(), watched+15*time.Second)
 		cpuBefore, diskBefore := use()
 		sleep(b.Context(), watched)

@@ -13,6 +13,9 @@ import (
 	"github.com/ebb/ebb/pkg/bus"
 )
 
+// catchUpTime is how long a watcher reads waiting updates before it polls. Under steady churn there are always some.
+const catchUpTime = 100 * time.Millisecond
+
 // RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
 // and publishes what it says.
 func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
@@ -38,7 +41,7 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 			return ctx.Err()
 		}
 
-		wake := time.NewTimer(0)
+		wake, polledAt := time.NewTimer(0), time.Time{}
 		defer wake.Stop()
 		for {
 			select {
@@ -51,13 +54,14 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 			case <-ctx.Done():
 				return ctx.Err()
 			}
-			if len(mirror)+len(log) > 0 {
+			if len(mirror)+len(log) > 0 && time.Since(polledAt) < catchUpTime {
 				continue
 			}
 			messages, next := watcher.Poll(s.Now())
 			if err := publishAll(ctx, b, messages); err != nil {
 				return err
 			}
+			polledAt = time.Now()
 			s.Report(state.MirrorReadiness(watcher.Problem(s.Now()), time.Since(start)))
 			wake.Reset(next.Sub(s.Now()))
 		}

@@ -26,7 +26,12 @@ type Bridge struct {
 	events     *clusterEvents
 	// workers is in order of priority. A refresh and node steps go first, since they are few and a whole request or drain waits for each.
 	workers []worker
+	// sweptAt is when the workers last had a tick.
+	sweptAt time.Time
 }
+
+// sweepTimePerTask spaces the workers' ticks when there are thousands of tasks. Each tick looks at all of them, which takes about 2µs each.
+const sweepTimePerTask = 50 * time.Microsecond
 
 type worker interface {
 	// next returns a call that is allowed now, or nil.
@@ -72,6 +77,10 @@ func (b *Bridge) tick(now time.Time) {
 	b.advance(now)
 	b.Mirror.Repack(now)
 	b.observer.forgetVanished()
+	if now.Sub(b.sweptAt).Abs() < time.Duration(len(b.steps.tasks)+len(b.moves.tasks))*sweepTimePerTask {
+		return
+	}
+	b.sweptAt = now
 	for _, w := range b.workers {
 		w.tick()
 	}

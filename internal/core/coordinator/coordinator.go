@@ -96,9 +96,10 @@ func (c *Coordinator) ApplyMirror(u state.MirrorUpdate, now time.Time) {
 	}
 }
 
-// Step decides all that can be decided at now. The commits are to be stored in order, and each leaves the log consistent.
+// Step decides what can be decided at now, as far as each part's quota allows. The commits are to be stored in order, and each leaves the log consistent.
 func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 	c.SetTime(now)
+	c.Unfinished = false
 	fresh := c.Mirror.Fresh(now)
 	if fresh {
 		c.freshAt = now
@@ -116,9 +117,10 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 		takeReports(c, c.moves.NoteExits)
 		c.drains.Advance()
 	}
+	quota := c.NewQuota()
 	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool {
 		m, ok := r.Message.(*ebbv1.NodesDue)
-		if ok = ok && !awaitMirror && c.Head.RequestCursor >= r.LastCancel; ok {
+		if ok = ok && !awaitMirror && c.Head.RequestCursor >= r.LastCancel && quota.Take(); ok {
 			c.drains.Due(m, r.At)
 		}
 		return ok
@@ -140,9 +142,10 @@ func (c *Coordinator) Step(now time.Time) []state.LogCommit {
 
 // takeReports handles and removes the reports of one type. A report waits until the mirror has reached what its watcher saw.
 func takeReports[M interface{ GetMirrorSequence() uint64 }](c *Coordinator, handle func(M)) {
+	quota := c.NewQuota()
 	c.reports = slices.DeleteFunc(c.reports, func(r Report) bool {
 		m, ok := r.Message.(M)
-		if ok = ok && m.GetMirrorSequence() <= c.Mirror.Sequence; ok {
+		if ok = ok && m.GetMirrorSequence() <= c.Mirror.Sequence && quota.Take(); ok {
 			handle(m)
 		}
 		return ok

@@ -117,6 +117,8 @@ func (e CaughtUp) handle(l *Loop) {
 			l.nextStep = l.now.Monotonic.Add(l.config.BatchInterval)
 			l.scheduleStep()
 		})
+	} else if l.core.Unfinished {
+		l.scheduleStep()
 	}
 }
 

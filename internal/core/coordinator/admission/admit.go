@@ -12,8 +12,10 @@ import (
 
 // Admit starts the drains whose turn has come.
 func (q *Queues) Admit() {
+	quota := q.NewQuota()
 	for _, nodeID := range state.TakeSorted(&q.urgent) {
-		if d := q.State.Drain(nodeID); d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !q.drains.Start(d)) {
+		d := q.State.Drain(nodeID)
+		if d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !quota.Left() || !q.drains.Start(d)) {
 			q.urgent[nodeID] = true
 		}
 	}
@@ -33,7 +35,7 @@ func (q *Queues) Admit() {
 	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, head := range heads {
 		for d := head; d != nil && q.mayStart(d); d = q.Next(head.ScheduleId) {
-			if !q.awaitSteps(d) && !q.drains.Start(d) {
+			if !quota.Left() || !q.awaitSteps(d) && !q.drains.Start(d) {
 				q.dirty[head.ScheduleId] = true
 				break
 			}

@@ -43,6 +43,8 @@ type Drains struct {
 	onEnding func(*ebbv1.DrainEnded)
 	// dirty has the nodes to look at in the next Advance.
 	dirty map[string]bool
+	// waiting has the nodes that an earlier Advance had no quota for. They go first.
+	waiting []string
 	// settling has, by job id, the nodes whose drains may be waiting for that job's replacements.
 	settling map[string]map[string]bool
 }
@@ -84,7 +86,16 @@ const maxDeparturesBytes = 450 << 10
 
 // Advance takes the drain of each touched node as far as it can go. The mirror must be fresh.
 func (ds *Drains) Advance() {
-	for _, nodeID := range state.TakeSorted(&ds.dirty) {
+	quota := ds.NewQuota()
+	if ds.advanceWaiting(&quota); len(ds.waiting) == 0 {
+		ds.waiting = state.TakeSorted(&ds.dirty)
+		ds.advanceWaiting(&quota)
+	}
+}
+
+func (ds *Drains) advanceWaiting(quota *txn.Quota) {
+	for ; len(ds.waiting) > 0 && quota.Take(); ds.waiting = ds.waiting[1:] {
+		nodeID := ds.waiting[0]
 		if hold := ds.State.Hold(nodeID); hold != nil {
 			ds.advanceHold(hold)
 		}

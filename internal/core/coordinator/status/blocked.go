@@ -71,9 +71,11 @@ func (rp *Reporter) Count() {
 	}
 }
 
-// announceNewStalls announces the drains that have just stalled, without waiting for the resync to reach them.
+// announceNewStalls announces the drains that have just stalled, without waiting for the resync to reach them. It gives way to other writes:
+// in a mass drain, most drains stall only because they wait for ebb, and announcing them all would make them wait longer.
 func (rp *Reporter) announceNewStalls() {
-	left := maxNewStalls
+	left := maxNewStalls - int(min(rp.Revision-rp.announcedAt, maxNewStalls))
+	defer func() { rp.announcedAt = rp.Revision }()
 	for _, nodeID := range rp.State.StartedNodes() {
 		if _, known := rp.stalled[nodeID]; !known && left > 0 && rp.isStalled(rp.State.Drain(nodeID)) {
 			rp.announce(rp.State.Drain(nodeID))

@@ -41,6 +41,8 @@ type Reporter struct {
 	// stalled has, by node id, the drains that made no progress when they were last looked at.
 	stalled map[string]stall
 	began   time.Time
+	// announcedAt is the Txn's revision after the last announcement of new stalls.
+	announcedAt uint64
 }
 
 // New returns a Reporter for a leader that begins now.

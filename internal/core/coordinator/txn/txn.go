@@ -30,6 +30,8 @@ type Txn struct {
 	DryRun bool
 	// Revision changes with every write and every SetTime, so that a part can tell when its cache is out of date.
 	Revision uint64
+	// Unfinished is set if a quota has left work for the next step.
+	Unfinished bool
 
 	sealed []state.LogCommit
 	open   openCommit
