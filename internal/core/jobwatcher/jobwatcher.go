@@ -22,14 +22,14 @@ type Watcher struct {
 	budgets map[string]bool
 	resync  state.ResyncCursor
 	// These have the nodes and jobs that messages have mentioned since the last repeat.
-	reportedNodes, reportedJobs map[string]bool
+	reportedNodes, reportedJobs watcher.Repeats
 	// lossless is set if messages cannot be lost, and so need no repeats.
 	lossless bool
 }
 
 // New returns a jobwatcher that has seen nothing.
 func New() *Watcher {
-	return &Watcher{Follower: watcher.NewFollower(), conditions: map[string]rules.StopConditions{}, budgets: map[string]bool{}, reportedNodes: map[string]bool{}, reportedJobs: map[string]bool{}}
+	return &Watcher{Follower: watcher.NewFollower(), conditions: map[string]rules.StopConditions{}, budgets: map[string]bool{}}
 }
 
 // NewShared returns a jobwatcher on a snapshot that its caller keeps up to date. The caller reports changes with Touch. Its messages are never lost,
@@ -80,8 +80,8 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		return nil, now.Add(watcher.RepeatInterval)
 	}
 	if repeat && !j.lossless {
-		state.AddAll(j.DirtyNodes, state.TakeSorted(&j.reportedNodes))
-		state.AddAll(j.DirtyJobs, state.TakeSorted(&j.reportedJobs))
+		state.AddAll(j.DirtyNodes, j.reportedNodes.Next())
+		state.AddAll(j.DirtyJobs, j.reportedJobs.Next())
 		// This picks up what only time changes, such as an unready copy turning bad.
 		j.reconsider(j.resync.Next(j.State))
 	}
@@ -108,11 +108,11 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	var proposed []string
 	for _, a := range append(judge.Choose(candidates), surged...) {
 		proposed = append(proposed, a.Id)
-		j.reportedNodes[a.NodeId] = true
-		j.reportedJobs[a.JobId] = true
+		j.reportedNodes.Add(a.NodeId)
+		j.reportedJobs.Add(a.JobId)
 	}
 	for _, a := range migrated {
-		j.reportedNodes[a.NodeId] = true
+		j.reportedNodes.Add(a.NodeId)
 	}
 
 	exits := watcher.Batches(migrated, func(batch []*ebbv1.MigratedAlloc) proto.Message {

@@ -17,12 +17,12 @@ import (
 type Watcher struct {
 	watcher.Follower
 	// reported has the nodes with a change that the log does not show yet, or that time alone may bring.
-	reported map[string]bool
+	reported watcher.Repeats
 	policy   *state.Policy
 }
 
 // New returns a nodewatcher that has seen nothing.
-func New() *Watcher { return &Watcher{Follower: watcher.NewFollower(), reported: map[string]bool{}} }
+func New() *Watcher { return &Watcher{Follower: watcher.NewFollower()} }
 
 func (n *Watcher) touch(nodeID, _ string) { n.DirtyNodes[nodeID] = true }
 
@@ -39,7 +39,7 @@ func (n *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		return nil, now.Add(watcher.RepeatInterval)
 	}
 	if repeat {
-		state.AddAll(n.DirtyNodes, state.TakeSorted(&n.reported))
+		state.AddAll(n.DirtyNodes, n.reported.Next())
 	}
 	if n.policy != n.State.Policy {
 		n.policy = n.State.Policy
@@ -49,11 +49,11 @@ func (n *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	for _, nodeID := range state.TakeSorted(&n.DirtyNodes) {
 		alert := rules.AlertFor(n.Snapshot, nodeID)
 		if alert.Pending {
-			n.reported[nodeID] = true
+			n.reported.Add(nodeID)
 		}
 		if change := cmp.Or(rules.NodeChange(n.Snapshot, nodeID), alert.Change); change != ebbv1.NodeChange_NODE_CHANGE_UNSPECIFIED {
 			changed = append(changed, &ebbv1.ChangedNode{NodeId: nodeID, Change: change})
-			n.reported[nodeID] = true
+			n.reported.Add(nodeID)
 		}
 	}
 	return watcher.Batches(changed, func(batch []*ebbv1.ChangedNode) proto.Message {

@@ -76,3 +76,28 @@ func Batches[T any](entries []T, message func([]T) proto.Message) []proto.Messag
 	}
 	return messages
 }
+
+// Repeats has the nodes or jobs that a watcher has to look at again. The zero value has none.
+type Repeats struct {
+	added map[string]bool
+	// waiting has those that an earlier Next had no space for. They go first.
+	waiting []string
+}
+
+// Add has an id returned by a later Next.
+func (r *Repeats) Add(id string) {
+	if r.added == nil {
+		r.added = map[string]bool{}
+	}
+	r.added[id] = true
+}
+
+// Next removes and returns at most BatchSize ids. To repeat more would only add to the work of a coordinator that is behind.
+func (r *Repeats) Next() (ids []string) {
+	if len(r.waiting) < BatchSize {
+		r.waiting = append(r.waiting, state.TakeSorted(&r.added)...)
+	}
+	n := min(len(r.waiting), BatchSize)
+	ids, r.waiting = r.waiting[:n:n], r.waiting[n:]
+	return ids
+}

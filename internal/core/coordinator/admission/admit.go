@@ -13,6 +13,7 @@ import (
 // Admit starts the drains whose turn has come.
 func (q *Queues) Admit() {
 	quota := q.NewQuota()
+	clear(q.cutShort)
 	for _, nodeID := range state.TakeSorted(&q.urgent) {
 		d := q.State.Drain(nodeID)
 		if d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !quota.Left() || !q.drains.Start(d)) {
@@ -35,13 +36,19 @@ func (q *Queues) Admit() {
 	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, head := range heads {
 		for d := head; d != nil && q.mayStart(d); d = q.Next(head.ScheduleId) {
-			if !quota.Left() || !q.awaitSteps(d) && !q.drains.Start(d) {
+			if !quota.Left() {
+				q.cutShort[head.ScheduleId] = true
+			}
+			if q.cutShort[head.ScheduleId] || !q.awaitSteps(d) && !q.drains.Start(d) {
 				q.dirty[head.ScheduleId] = true
 				break
 			}
 		}
 	}
 }
+
+// CutShort reports whether the last Admit would have started more of a schedule's drains, but for its quota.
+func (q *Queues) CutShort(scheduleID string) bool { return q.cutShort[scheduleID] }
 
 // preferOutOfService puts a node that is out of service already at the head of the queue of a tag's trigger. It counts against max_cordoned,
 // so it would wait forever behind a node that waits for that limit.

@@ -33,6 +33,7 @@ type Queues struct {
 	holding, dirty map[string]bool
 	// unsorted has the schedules that have taken over drains from other queues, and whose queues are out of order.
 	unsorted map[string]bool
+	cutShort map[string]bool
 
 	// starting has the nodes whose drains have their slots, and wait for their start steps. startingIn counts them by schedule id.
 	starting   map[string]bool
@@ -49,7 +50,7 @@ func New(t *txn.Txn, gates *gates.Gates) *Queues {
 	return &Queues{
 		Txn: t, queues: map[string][]string{}, running: map[string]int{}, cordoning: map[string][]string{},
 		holding: map[string]bool{}, dirty: map[string]bool{}, urgent: map[string]bool{}, unsorted: map[string]bool{},
-		gates: gates, starting: map[string]bool{}, startingIn: map[string]int{},
+		gates: gates, cutShort: map[string]bool{}, starting: map[string]bool{}, startingIn: map[string]int{},
 	}
 }
 

@@ -30,6 +30,8 @@ type Scheduler interface {
 	Left(d *ebbv1.Drain, ending *ebbv1.DrainEnded, wasFirst bool)
 	// Wake has the schedule's queue looked at again.
 	Wake(scheduleID string)
+	// CutShort reports whether more of the schedule's drains are about to start.
+	CutShort(scheduleID string) bool
 }
 
 // Drains takes each started drain through its phases.

@@ -32,6 +32,8 @@ func (ms *Moves) Propose(m *ebbv1.AllocProposal) {
 		d := ms.State.Drain(a.GetNodeId())
 		switch departure := departureOf(d, allocID); {
 		case departure == nil:
+		case ms.drains.queues.CutShort(d.ScheduleId) && !rules.Forced(d, a.Id):
+			// The replacement could land on a node that is about to be cordoned.
 		case eval.Grant(a):
 			if rules.Forced(d, a.Id) {
 				d.Overridden = withOverridden(d.Overridden, eval.Overrides(a))
