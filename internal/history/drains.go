@@ -19,6 +19,9 @@ const lookupTimeout = 500 * time.Millisecond
 
 // Drain returns the ending of a drain, or else the sequence after which it will come.
 func Drain(ctx context.Context, b *bus.Bus, drainID string) (ending *ebbv1.DrainEnded, after uint64, err error) {
+	if ending = lookUp(ctx, b, drainID); ending != nil {
+		return ending, 0, nil
+	}
 	if after, err = b.Sequence(ctx); err != nil {
 		return nil, 0, err
 	}
@@ -26,13 +29,7 @@ func Drain(ctx context.Context, b *bus.Bus, drainID string) (ending *ebbv1.Drain
 		bus: b, expected: after, subjects: append([]bus.Subject{bus.DrainAccepted, bus.DrainStarted}, Endings...),
 		matches: func(m proto.Message) bool { return beginsOrEnds(m, drainID) },
 	}
-	event, err := s.near(ctx)
-	if err == nil && event.Message == nil {
-		if ending = lookUp(ctx, b, drainID); ending != nil {
-			return ending, 0, nil
-		}
-		event, err = s.far(ctx)
-	}
+	event, err := s.find(ctx)
 	if ending, _ = event.Message.(*ebbv1.DrainEnded); event.Message != nil {
 		after = event.Sequence
 	}
@@ -53,7 +50,7 @@ func beginsOrEnds(event proto.Message, drainID string) bool {
 	}
 }
 
-// lookUp asks the coordinator for an ending. It returns nil after any error, since the search goes on.
+// lookUp asks the coordinator for an ending. It returns nil after any error, since the events can be searched instead.
 func lookUp(ctx context.Context, b *bus.Bus, drainID string) *ebbv1.DrainEnded {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()

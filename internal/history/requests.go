@@ -25,10 +25,7 @@ func Before(ctx context.Context, b *bus.Bus, answer *ebbv1.Accepted) (sequence u
 			return 0, err
 		}
 	}
-	event, err := s.near(ctx)
-	if err == nil && event.Message == nil {
-		event, err = s.far(ctx)
-	}
+	event, err := s.find(ctx)
 	return max(event.Sequence, 1) - 1, err
 }
 

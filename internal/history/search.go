@@ -31,14 +31,12 @@ type search struct {
 
 func (s search) back(distance uint64) uint64 { return s.expected - min(s.expected, distance) }
 
-// near reads from just before the expected sequence to the end.
-func (s search) near(ctx context.Context) (bus.Event, error) {
-	return s.between(ctx, s.back(nearby), math.MaxUint64)
-}
-
-// far reads the events before those of near, latest first. Its first step also reads those that have arrived since.
-func (s search) far(ctx context.Context) (event bus.Event, err error) {
-	if s.back(nearby) == 0 || !retry.Sleep(ctx, copyWait) {
+// find first reads from just before the expected sequence to the end. It then goes back in steps, of which the first reads to the end again.
+func (s search) find(ctx context.Context) (event bus.Event, err error) {
+	if event, err = s.between(ctx, s.back(nearby), math.MaxUint64); err != nil || event.Message != nil || s.back(nearby) == 0 {
+		return event, err
+	}
+	if !retry.Sleep(ctx, copyWait) {
 		return event, ctx.Err()
 	}
 	for distance, last := uint64(nearby*growth), uint64(math.MaxUint64); last > 0 && event.Message == nil && err == nil; distance *= growth {
