@@ -35,7 +35,7 @@ func BenchmarkNomadOneShot(b *testing.B) {
 	for b.Loop() {
 		nomad := testenv.NewNomad(b, testenv.NomadOptions{Nodes: 4, Timed: true, Config: map[string]string{
 			"server": "server {\n heartbeat_grace = \"1h\"\n event_buffer_size = 100\n}",
-			"n4":     "client {\n cpu_total_compute = 1000000\n memory_total_mb = 1000000\n disk_total_mb = 1000000\n}",
+			"n4":     "client {\n cpu_total_compute = 1000000\n memory_total_mb = 1000000\n disk_total_mb = 1000000\n disk_free_mb = 1000000\n}",
 		}})
 		nomad.Agents.Kill("n4")
 		registered := 0
@@ -44,7 +44,7 @@ func BenchmarkNomadOneShot(b *testing.B) {
 			for ; registered < jobs; registered++ {
 				job := nomad.NewJob(testenv.Workload{Name: fmt.Sprint("other", registered)})
 				group := job.Constrain(api.NewConstraint("${node.unique.name}", "=", "n4")).TaskGroups[0]
-				group.Count, group.Update, group.EphemeralDisk = new(copies), &api.UpdateStrategy{MaxParallel: new(0)}, &api.EphemeralDisk{SizeMB: new(1)}
+				group.Count, group.Update, group.EphemeralDisk = new(copies), &api.UpdateStrategy{MaxParallel: new(0)}, &api.EphemeralDisk{SizeMB: new(101)}
 				nomad.Register(job)
 				testenv.Await(b, "the allocs of "+*job.ID, func() bool {
 					return len(nomad.Allocs(*job.ID, func(*api.AllocationListStub) bool { return true })) == copies
@@ -69,7 +69,7 @@ func BenchmarkKubernetesOneShot(b *testing.B) {
 	for b.Loop() {
 		k := testenv.NewKubernetes(b, testenv.KubernetesOptions{Nodes: 16})
 		submitted := 0
-		for _, deployments := range []int{30, 300} {
+		for _, deployments := range []int{20, 200} {
 			for i, node := range k.Nodes {
 				k.Cordon(node, i < len(testenv.Nodes))
 			}
