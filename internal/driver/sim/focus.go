@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,6 +49,8 @@ func (f *Fleet) Watch(ctx context.Context, report func(driver.Report)) error {
 	if err != nil {
 		return err
 	}
+	// Nomad lists nodes in this order too. A mirror then appends each to its index.
+	slices.SortFunc(full.Nodes, func(a, b *ebbv1.Node) int { return strings.Compare(a.Id, b.Id) })
 	return f.follow(ctx, full, report)
 }
 
