@@ -60,7 +60,7 @@ func TestKubernetesACommandMirrorsOnlyItsNodesWork(t *testing.T) {
 func drainWithFocus(t *testing.T, c testenv.Cluster, e *testenv.Ebb, kind string, between func()) {
 	t.Helper()
 	run := func(line string) *testenv.Process { return e.Run(strings.Fields(line + " --cluster " + kind)...) }
-	c.Run(web, "n1", "n1", "n2")
+	c.Run(testenv.Workload{Name: "web"}, "n1", "n1", "n2")
 	c.Run(bystander, "n3")
 
 	// A workload comes to the node after the command has read the cluster. Its other copy is older, and has no more events.
@@ -81,7 +81,8 @@ func drainWithFocus(t *testing.T, c testenv.Cluster, e *testenv.Ebb, kind string
 		}
 	}
 	between()
-	run("check n1").Exits(0)
+	// The restore then removes the bystander from the mirror, which must not count as an exit.
+	run("check n1 --read-all").Exits(0)
 	run("restore n1 --config=").Exits(0)
 
 	// A resumed drain still waits for the replacement of an alloc that has left its node.
