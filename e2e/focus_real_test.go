@@ -25,7 +25,11 @@ func TestNomadACommandReadsOnlyItsNodesWork(t *testing.T) {
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true, Config: racks})
 	meter := nomad.Meter()
 	e := testenv.NewEbb(t).With(meter.Env...)
-	drainWithFocus(t, nomad, e, "nomad", func() {
+	stop := func(c testenv.Change) {
+		_, err := nomad.API.Allocations().Stop(&api.Allocation{ID: c.Alloc}, nil)
+		testenv.Check(t, err)
+	}
+	drainWithFocus(t, nomad, e, "nomad", stop, func() {
 		concerns := func(name string) bool {
 			return slices.ContainsFunc(meter.Paths(), func(path string) bool { return strings.Contains(path, name) })
 		}
@@ -53,22 +57,31 @@ func TestKubernetesACommandMirrorsOnlyItsNodesWork(t *testing.T) {
 	// This budget lets a copy of web go only if ebb counts a workload that has no pod on n1.
 	k.Run(testenv.Workload{Name: "partner"}, "n2")
 	k.Budget("shared", "maxUnavailable: 1", "web", "partner")
-	drainWithFocus(t, k, testenv.NewEbb(t).With(k.Env...), "kubernetes", func() {})
+	stop := func(c testenv.Change) { k.Kubectl("delete", "pod", c.Name, "--wait=false") }
+	drainWithFocus(t, k, testenv.NewEbb(t).With(k.Env...), "kubernetes", stop, func() {})
 }
 
-// drainWithFocus drains n1 and then n3, with one data directory. It calls between after the first.
-func drainWithFocus(t *testing.T, c testenv.Cluster, e *testenv.Ebb, kind string, between func()) {
+// drainWithFocus drains n1 and then n3, with one data directory. It calls between after the first. stop stops an alloc as a person would.
+func drainWithFocus(t *testing.T, c testenv.Cluster, e *testenv.Ebb, kind string, stop func(testenv.Change), between func()) {
 	t.Helper()
 	run := func(line string) *testenv.Process { return e.Run(strings.Fields(line + " --cluster " + kind)...) }
 	c.Run(testenv.Workload{Name: "web"}, "n1", "n1", "n2")
 	c.Run(bystander, "n3")
+	c.Run(testenv.Workload{Name: "late"}, "n2", "n2")
 
-	// A workload comes to the node after the command has read the cluster. Its other copy is older, and has no more events.
+	// A workload comes to the node after the command has read the cluster. No event tells of its other copy.
 	server := newStepServer(t)
 	testenv.Check(t, os.WriteFile(e.Path("policy.yaml"), fmt.Appendf(nil, "steps: [{name: hold, at: start, timeout: 2m, http: {url: %q}}]", server.url), 0o600))
 	drain := run("drain n1 --config policy.yaml")
 	held := server.next("hold", "n1")
-	c.Run(testenv.Workload{Name: "late"}, "n2", "n1")
+	c.Cordon("n2", true)
+	c.Cordon("n3", true)
+	changes := c.History().Changes()
+	stop(changes[slices.IndexFunc(changes, func(c testenv.Change) bool { return c.Workload == "late" })])
+	c.History().AwaitLive("late", "n1", 1)
+	c.Cordon("n2", false)
+	c.Cordon("n3", false)
+	c.History().AwaitHealthy("late", 2)
 	held.answer(http.StatusOK, "")
 	drain.Exits(0).Says("3 allocs gone")
 	if cordoned, workloads := c.Inspect("n1"); !cordoned || len(workloads) > 0 {
