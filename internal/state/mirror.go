@@ -30,6 +30,8 @@ type Mirror struct {
 	byName  map[string][]string
 	results map[uint64]*ebbv1.Result
 	budgets map[string]*ebbv1.Budget
+	// unsorted is set if nodeIDs has to be sorted before it is read.
+	unsorted bool
 }
 
 // NewMirror returns an empty mirror, which is stale.
@@ -96,7 +98,7 @@ func putOrRemove[K comparable, V any](m map[K]*V, key K, value *V, removed bool)
 }
 
 func (m *Mirror) putNode(node *ebbv1.Node, removed bool) {
-	at, known := slices.BinarySearch(m.nodeIDs, node.Id)
+	known := m.nodes[node.Id] != nil
 	if known {
 		name := m.nodes[node.Id].Name
 		m.byName[name] = slices.DeleteFunc(m.byName[name], func(id string) bool { return id == node.Id })
@@ -106,9 +108,10 @@ func (m *Mirror) putNode(node *ebbv1.Node, removed bool) {
 	}
 	switch {
 	case known && removed:
+		at, _ := slices.BinarySearch(m.NodeIDs(), node.Id)
 		m.nodeIDs = slices.Delete(m.nodeIDs, at, at+1)
 	case !known && !removed:
-		m.nodeIDs = slices.Insert(m.nodeIDs, at, node.Id)
+		m.nodeIDs, m.unsorted = append(m.nodeIDs, node.Id), true
 	}
 	if !removed {
 		m.byName[node.Name] = append(m.byName[node.Name], node.Id)
@@ -142,12 +145,18 @@ func (m *Mirror) Has(feature ebbv1.Feature) bool {
 }
 
 // NodeIDs returns the id of every node.
-func (m *Mirror) NodeIDs() []string { return m.nodeIDs }
+func (m *Mirror) NodeIDs() []string {
+	if m.unsorted {
+		slices.Sort(m.nodeIDs)
+		m.unsorted = false
+	}
+	return m.nodeIDs
+}
 
 // Nodes yields every node, in order of id.
 func (m *Mirror) Nodes() iter.Seq[*ebbv1.Node] {
 	return func(yield func(*ebbv1.Node) bool) {
-		for _, id := range m.nodeIDs {
+		for _, id := range m.NodeIDs() {
 			if !yield(m.nodes[id]) {
 				return
 			}

@@ -54,7 +54,7 @@ func MayName(name string, node *ebbv1.Node) bool {
 }
 
 func (m *Mirror) idsFrom(prefix string) []string {
-	start, _ := slices.BinarySearch(m.nodeIDs, prefix)
+	start, _ := slices.BinarySearch(m.NodeIDs(), prefix)
 	end := start
 	for end < len(m.nodeIDs) && strings.HasPrefix(m.nodeIDs[end], prefix) {
 		end++

@@ -12,7 +12,7 @@ import (
 // that is more allocs than the limit. The two mirrors share their records.
 func (m *Mirror) Subset(nodeIDs, jobIDs []string, limit int) *Mirror {
 	x := NewMirror()
-	x.Head, x.nodes, x.nodeIDs = m.Head, maps.Clone(m.nodes), slices.Clone(m.nodeIDs)
+	x.Head, x.nodes, x.nodeIDs = m.Head, maps.Clone(m.nodes), slices.Clone(m.NodeIDs())
 	for name, ids := range m.byName {
 		x.byName[name] = slices.Clone(ids)
 	}

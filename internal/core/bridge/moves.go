@@ -130,8 +130,9 @@ func (m *moves) consider(allocID string) *Call {
 	m.stopping[budgetID] = budgetID != ""
 	stop, finish := driver.Stop{Alloc: a, Job: m.Mirror.Job(a.JobId), Forced: now.forced, Grace: d.GracePeriod}, m.start(task, true)
 	// The scheduler does not replace a copy beyond the job's count, so such a copy needs no capacity.
-	others := rules.JobBudget(m.Snapshot, a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy
-	asks := rules.AsksCapacity(m.Snapshot, a) && (others < int(stop.Job.Count) || stop.Job.Class == ebbv1.Class_CLASS_BATCH)
+	// The copies are counted last, since a system job has one on every node.
+	asks := rules.AsksCapacity(m.Snapshot, a) && (stop.Job.Class == ebbv1.Class_CLASS_BATCH ||
+		rules.JobBudget(m.Snapshot, a.JobId, func(id string) bool { return id == allocID || made(id) }).Healthy < int(stop.Job.Count))
 	stop.CheckCapacity = asks && rules.NeedsCapacity(m.Snapshot, a)
 	return &Call{
 		What: "stop", NodeID: a.NodeId, AllocID: allocID,
