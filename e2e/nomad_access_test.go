@@ -39,17 +39,20 @@ func TestNomadALargeClusterIsReadWholeWhateverItsNamesAndIndexes(t *testing.T) {
 	}
 	testenv.Check(t, registrations.Wait())
 
-	// The node of these allocs is dead, so none of them starts.
-	many := nomad.NewJob(testenv.Workload{Name: "many", Class: report.Class})
-	group := many.TaskGroups[0]
-	group.Count, group.EphemeralDisk = new(2100), &api.EphemeralDisk{SizeMB: new(10)}
-	group.Tasks[0].Resources, group.Tasks[0].LogConfig = &api.Resources{CPU: new(1), MemoryMB: new(10)}, &api.LogConfig{MaxFiles: new(1), MaxFileSizeMB: new(1)}
-	many.Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
+	// The node of these allocs is dead, so none of them starts. They are in several jobs, because Nomad gives up an evaluation that takes a minute.
+	const jobs, allocsPerJob = 7, 300
 	nomad.Agents.Kill("n3")
-	nomad.Register(many)
-	testenv.Await(t, "the allocs", func() bool {
-		return len(nomad.Allocs("many", func(*api.AllocationListStub) bool { return true })) >= 2100
-	})
+	for i := range jobs {
+		many := nomad.NewJob(testenv.Workload{Name: fmt.Sprint("many-", i), Class: report.Class})
+		group := many.TaskGroups[0]
+		group.Count, group.EphemeralDisk = new(allocsPerJob), &api.EphemeralDisk{SizeMB: new(10)}
+		group.Tasks[0].Resources, group.Tasks[0].LogConfig = &api.Resources{CPU: new(1), MemoryMB: new(10)}, &api.LogConfig{MaxFiles: new(1), MaxFileSizeMB: new(1)}
+		many.Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
+		nomad.Register(many)
+		testenv.Await(t, "the allocs", func() bool {
+			return len(nomad.Allocs(*many.ID, func(*api.AllocationListStub) bool { return true })) >= allocsPerJob
+		})
+	}
 	nomad.Cordon("n3", true)
 
 	testenv.NewEbb(t).RunWith(nomad.Env, "drain", "--cluster", "nomad", "n1", "--api-rate", "2000", "--read-all").Exits(0).Says("2 allocs gone")
