@@ -81,6 +81,7 @@ func TestPackagingCompose(t *testing.T) {
 	testenv.WithDocker(t, func(docker *testenv.Docker) {
 		p := project{T: t, docker: docker, source: checkout(t)}.with("compose.yaml", "GO_IMAGE="+testenv.GoImage, "EBB_API=true")
 		testenv.Go(t, p.source, nil, "mod", "vendor")
+		docker.ImportGo(p.source)
 		p.single()
 		p.with("compose.ha.yaml").replicated()
 	})

@@ -3,10 +3,8 @@
 package testenv
 
 import (
-	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 )
@@ -18,10 +16,7 @@ type Docker struct {
 	engine *Process
 }
 
-// GoImage is an image of the host's Go installation, with no shell. It replaces the builder image, which the engine cannot pull.
-const GoImage = "local-go"
-
-// WithDocker calls use with an engine that has GoImage.
+// WithDocker calls use with an engine that has no images.
 func WithDocker(tb testing.TB, use func(*Docker)) {
 	tb.Helper()
 	d := &Docker{tb: tb, dir: shortDir(tb)}
@@ -29,10 +24,6 @@ func WithDocker(tb testing.TB, use func(*Docker)) {
 		`ip link set lo up && exec dockerd --data-root "$0/data" --exec-root "$0/exec" --pidfile "$0/pid" -H "unix://$0/sock"`, d.dir)
 	d.engine.Says("API listen on")
 	defer d.stop()
-
-	root := strings.TrimSpace(Go(tb, d.dir, nil, "env", "GOROOT").Stdout())
-	Check(tb, os.MkdirAll(filepath.Join(d.dir, "empty", "tmp"), 0o777))
-	d.Run(nil, "bash", "-o", "pipefail", "-c", `tar -c -C / "${0#/}" -C "$PWD/empty" tmp | docker import -c "ENV PATH=$0/bin HOME=/tmp" - `+GoImage, root).AwaitBuild()
 	use(d)
 }
 
