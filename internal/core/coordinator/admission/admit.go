@@ -10,13 +10,18 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Admit starts the drains whose turn has come.
+// Admit starts the drains whose turn has come. It takes the quota for all starts of a step, so each step calls it only once.
 func (q *Queues) Admit() {
-	quota := q.NewQuota()
+	q.quota = q.NewQuota()
 	clear(q.cutShort)
+	q.AdmitMore()
+}
+
+// AdmitMore is Admit for the drains that were added later in the same step. It uses what is left of the quota.
+func (q *Queues) AdmitMore() {
 	for _, nodeID := range state.TakeSorted(&q.urgent) {
 		d := q.State.Drain(nodeID)
-		if d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !quota.Left() || !q.drains.Start(d)) {
+		if d.GetPhase() == ebbv1.Phase_PHASE_SCHEDULED && rules.Urgent(d) && (rules.IsPaused(q.Snapshot, d) || !q.quota.Left() || !q.drains.Start(d)) {
 			q.urgent[nodeID] = true
 		}
 	}
@@ -36,10 +41,7 @@ func (q *Queues) Admit() {
 	slices.SortFunc(heads, func(a, b *ebbv1.Drain) int { return cmp.Compare(a.Position, b.Position) })
 	for _, head := range heads {
 		for d := head; d != nil && q.mayStart(d); d = q.Next(head.ScheduleId) {
-			if !quota.Left() {
-				q.cutShort[head.ScheduleId] = true
-			}
-			if q.cutShort[head.ScheduleId] || !q.awaitSteps(d) && !q.drains.Start(d) {
+			if !q.QuotaLeft(head.ScheduleId) || !q.awaitSteps(d) && !q.drains.Start(d) {
 				q.dirty[head.ScheduleId] = true
 				break
 			}
@@ -47,7 +49,15 @@ func (q *Queues) Admit() {
 	}
 }
 
-// CutShort reports whether the last Admit would have started more of a schedule's drains, but for its quota.
+// QuotaLeft reports whether this step may start another of a schedule's nodes. If not, the schedule is CutShort.
+func (q *Queues) QuotaLeft(scheduleID string) bool {
+	if !q.quota.Left() {
+		q.cutShort[scheduleID] = true
+	}
+	return !q.cutShort[scheduleID]
+}
+
+// CutShort reports whether the last step would have started more of a schedule's drains, but for its quota.
 func (q *Queues) CutShort(scheduleID string) bool { return q.cutShort[scheduleID] }
 
 // preferOutOfService puts a node that is out of service already at the head of the queue of a tag's trigger. It counts against max_cordoned,

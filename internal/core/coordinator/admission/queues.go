@@ -33,6 +33,8 @@ type Queues struct {
 	holding, dirty map[string]bool
 	// unsorted has the schedules that have taken over drains from other queues, and whose queues are out of order.
 	unsorted map[string]bool
+	// quota bounds the starts of the present step, and cutShort has the schedules that it has held back.
+	quota    txn.Quota
 	cutShort map[string]bool
 
 	// starting has the nodes whose drains have their slots, and wait for their start steps. startingIn counts them by schedule id.

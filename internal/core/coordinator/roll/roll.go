@@ -100,14 +100,14 @@ func (rs *Rolls) Advance(fresh bool) {
 }
 
 // Admit starts the nodes whose turn has come, and steers. Other drains have to be admitted first, or a roll would take every slot that it frees.
-// The mirror must be fresh.
+// Both share one quota. The mirror must be fresh.
 func (rs *Rolls) Admit() {
 	ids := rs.State.Rolls.IDs()
 	for _, id := range ids {
 		if roll := rs.State.Rolls.Get(id); state.RollOpen(roll) {
 			rs.turns.admit(roll)
 			rs.noteState(roll)
-			rs.queues.Admit()
+			rs.queues.AdmitMore()
 		}
 	}
 	for _, id := range ids {

@@ -62,7 +62,7 @@ func (t *turns) admit(roll *ebbv1.Roll) {
 	}
 	for id := roll.Request.Id; len(t.queue(id)) > 0; t.Checkpoint() {
 		n, _ := t.next(roll)
-		if n == nil {
+		if n == nil || !t.rolls.queues.QuotaLeft(state.ScheduleOf(id)) {
 			return
 		}
 		t.waiting[id] = slices.DeleteFunc(t.queue(id), func(other *ebbv1.RollNode) bool { return other == n })
