@@ -5,32 +5,71 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/history"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// endingTimeout keeps a lookup, during which the coordinator does nothing else, well within the lease.
-const endingTimeout = 500 * time.Millisecond
+const (
+	// endingWorkers is how many endings are looked up at a time, and maxWaitingEndings is how many more lookups may wait.
+	endingWorkers     = 8
+	maxWaitingEndings = 256
+)
+
+// endingLookups has the queries for endings that wait for a worker. A lookup takes a round trip to NATS, for which the coordinator's loop must not wait.
+type endingLookups chan endingLookup
+
+type endingLookup struct {
+	drainID string
+	respond func(*ebbv1.StatusReply)
+}
+
+// startEndingLookups starts the workers with start. They run until ctx ends.
+func startEndingLookups(ctx context.Context, log jetstream.Stream, start func(func() error)) endingLookups {
+	lookups := make(endingLookups, maxWaitingEndings)
+	for range endingWorkers {
+		start(func() error {
+			for {
+				select {
+				case l := <-lookups:
+					l.respond(endingReply(ctx, log, l.drainID))
+				case <-ctx.Done():
+					return nil
+				}
+			}
+		})
+	}
+	return lookups
+}
+
+// add never waits. It refuses the query if too many are waiting.
+func (lookups endingLookups) add(caller *ebbv1.Caller, l endingLookup) {
+	if wire.IsNode(caller) {
+		l.respond(&ebbv1.StatusReply{Error: "a node's login cannot look up an ending by its drain's id"})
+		return
+	}
+	select {
+	case lookups <- l:
+	default:
+		l.respond(&ebbv1.StatusReply{Error: "too many endings are being looked up; ask again"})
+	}
+}
 
 // endingReply looks up a drain's ending in the log. A role cannot do that itself, because its copy has the events under their public subjects.
-func endingReply(ctx context.Context, log jetstream.Stream, caller *ebbv1.Caller, drainID string) *ebbv1.StatusReply {
-	if wire.IsNode(caller) {
-		return &ebbv1.StatusReply{Error: "a node's login cannot look up an ending by its drain's id"}
-	}
-	ctx, cancel := context.WithTimeout(ctx, endingTimeout)
+func endingReply(ctx context.Context, log jetstream.Stream, drainID string) *ebbv1.StatusReply {
+	ctx, cancel := context.WithTimeout(ctx, streams.RequestTimeout)
 	defer cancel()
-	subjects := []string{wire.DrainComplete, wire.DrainFailed, wire.DrainCancelled}
-	found := make([]*ebbv1.DrainEnded, len(subjects))
+	found := make([]*ebbv1.DrainEnded, len(history.Endings))
 	var group errgroup.Group
-	for i, subject := range subjects {
+	for i, subject := range history.Endings {
 		group.Go(func() error {
-			msg, err := log.GetLastMsgForSubject(ctx, wire.EndingSubject(subject, drainID))
+			msg, err := log.GetLastMsgForSubject(ctx, wire.EndingSubject(string(subject), drainID))
 			if errors.Is(err, jetstream.ErrMsgNotFound) {
 				return nil
 			} else if err != nil {

@@ -55,8 +55,8 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
 		s.publish(msg, data, err)
 	default:
-		reply, err := s.reply(ctx, origin, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
-		if err != nil || !s.loop.MayAct(s.Clock()) {
+		reply, err := s.reply(ctx, origin, msg)
+		if reply == nil || err != nil || !s.loop.MayAct(s.Clock()) {
 			return err
 		}
 		s.respond(msg, reply)
@@ -80,7 +80,9 @@ func (s *shell) publish(msg *nats.Msg, data []byte, err error) {
 	}
 }
 
-func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (proto.Message, error) {
+// reply returns the reply to a check or a status query. It returns nil if a worker is going to reply.
+func (s *shell) reply(ctx context.Context, origin wire.Origin, msg *nats.Msg) (proto.Message, error) {
+	body := wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)
 	if origin.Subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
 		problem := body.Decode(query)
@@ -95,7 +97,8 @@ func (s *shell) reply(ctx context.Context, origin wire.Origin, body wire.Body) (
 	query := &ebbv1.StatusQuery{}
 	problem := body.Decode(query)
 	if problem == nil && query.EndingOf != "" {
-		return endingReply(ctx, s.inputs.log, origin.Caller, query.EndingOf), nil
+		s.endings.add(origin.Caller, endingLookup{query.EndingOf, func(reply *ebbv1.StatusReply) { s.respond(msg, reply) }})
+		return nil, nil
 	}
 	// A node's requests have ids of their own, so a query for one needs no mirror.
 	if query.RequestId = wire.RequestID(origin.Caller, query.RequestId); problem == nil && (query.Node != "" || query.RequestId == "") {

@@ -34,6 +34,7 @@ type shell struct {
 	requests <-chan coordinator.RequestRead
 	reports  <-chan coordinator.Report
 	queries  chan *nats.Msg
+	endings  endingLookups
 	// cleanups run when the session ends.
 	cleanups []func()
 
@@ -158,6 +159,7 @@ func (s *shell) lead(ctx context.Context, leadership *coordinator.Leadership) er
 	if err := s.subscribe(); err != nil {
 		return err
 	}
+	s.endings = startEndingLookups(ctx, s.inputs.log, s.Go)
 	s.requests, s.reports = s.inputs.start(ctx, s.Session)
 	return nil
 }
