@@ -56,7 +56,11 @@ func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 
 // Blockers returns what a started drain is waiting for. The list is never empty.
 func Blockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
-	if blocker := NodeBlocker(snap, d); blocker != nil {
+	if blocker := NodeBlocker(snap, d); blocker != nil && IsGate(blocker) {
+		// A step can hold the drain until its deadline, so what blocks the drain after the step is named now.
+		blockers := append([]*ebbv1.Blocker{blocker}, slices.DeleteFunc(allocBlockers(snap, d), func(b *ebbv1.Blocker) bool { return !outlastsSteps(b) })...)
+		return blockers[:min(len(blockers), maxBlockers)]
+	} else if blocker != nil {
 		return []*ebbv1.Blocker{blocker}
 	}
 	var blockers []*ebbv1.Blocker
@@ -81,6 +85,13 @@ func Blockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 		blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_EXIT, d.AdvancedAt, "waiting for allocs that were told to stop to exit"))
 	}
 	return blockers[:min(len(blockers), maxBlockers)]
+}
+
+// outlastsSteps reports whether a blocker is about allocs that are returning, guarded or pinned.
+func outlastsSteps(b *ebbv1.Blocker) bool {
+	return slices.Contains([]ebbv1.BlockReason{
+		ebbv1.BlockReason_BLOCK_REASON_RETURNS, ebbv1.BlockReason_BLOCK_REASON_GUARDED, ebbv1.BlockReason_BLOCK_REASON_PINNED,
+	}, b.Reason)
 }
 
 func describeStep(step *ebbv1.Step) string {

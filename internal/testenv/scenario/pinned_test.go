@@ -93,3 +93,19 @@ func TestAnEndingNamesEveryJobThatWouldReturn(t *testing.T) {
 	ending := r.await("n1", ebbv1.EndReason_END_REASON_JOB_RETURNS)
 	r.wantText(ending.Message, "unpin a,", "unpin b,", "unpin c,", "These would come back too: d, e")
 }
+
+func TestACordonedStepDoesNotHideCopiesThatWillBlockTheDrain(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "agent", PinnedBy: "its node name", IgnoresCordon: true}, "n1")
+	r.run(sim.Job{Name: "db", PinnedBy: "its volume"}, "n1")
+	r.run(sim.Job{Name: "web"}, "n1", "n2")
+	r.steps("", "leave, at: cordoned").answers["leave"] = stepFailed
+	r.drain("n1", forceIn1m)
+	r.pass(10 * time.Second)
+	var reasons []ebbv1.BlockReason
+	for _, b := range last[*ebbv1.DrainBlocked](r).Blockers {
+		reasons = append(reasons, b.Reason)
+	}
+	r.equal("the blockers", reasons, []ebbv1.BlockReason{byStep, byReturn, ebbv1.BlockReason_BLOCK_REASON_PINNED})
+	r.wantCalls("0s cordon n1")
+}
