@@ -64,7 +64,7 @@ func progress(snap state.Snapshot, node *ebbv1.Node, alarm *ebbv1.Alarm, d *ebbv
 		return state.ResultFailed, GateBlocker(snap, rules.EmptyGate(snap, node.Id)).Message
 	case safety == rules.StepPending:
 		return state.StatusRunning, "the node is empty, and waits for " + StepName(rules.EmptyGate(snap, node.Id))
-	case safety == rules.Safe && snap.State.Hold(node.Id).GetForRoll():
+	case safety == rules.Safe && state.RollMayLift(snap.State.Hold(node.Id)):
 		return state.ResultCancelled, "the node is empty only for a roll or a reboot, after which it goes back into service"
 	case safety == rules.Safe:
 		return state.ResultComplete, "the node is empty"

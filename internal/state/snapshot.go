@@ -76,6 +76,9 @@ func Cordoning(hold *ebbv1.Hold) bool {
 	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_CORDON
 }
 
+// RollMayLift reports whether a cordon is ebb's own, and only for rolls and shutdowns.
+func RollMayLift(hold *ebbv1.Hold) bool { return hold.GetOwned() && hold.GetForRoll() }
+
 // Releasing reports whether ebb is lifting its cordon.
 func Releasing(hold *ebbv1.Hold) bool {
 	return hold.GetStep().GetKind() == ebbv1.StepKind_STEP_KIND_RELEASE

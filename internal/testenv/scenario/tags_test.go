@@ -259,3 +259,24 @@ func TestATagsDryRunWritesNothing(t *testing.T) {
 	_, text := r.TagStatus("n1")
 	r.equal("the status", text, "")
 }
+
+func TestATagSaysThatARolledNodeReturnsOnlyIfTheCordonIsEbbs(t *testing.T) {
+	for name, byHand := range map[string]bool{"ebb's cordon": false, "someone else's cordon": true} {
+		t.Run(name, func(t *testing.T) {
+			r := drainedByTag(t)
+			r.restore("n1")
+			if r.pass(5 * time.Second); byHand {
+				r.Cordon("n1", true)
+				r.pass(time.Second)
+			}
+			ro := r.roll(`{"id":"r","drain":{"nodes":["n1"]},"steps":[%s]}`, execStep)
+			ro.do = func(string, string) ebbv1.StepOutcome { return stepFailed }
+			ro.awaitState(rollFailed)
+			if r.pass(5 * time.Second); byHand {
+				r.wantResult("n1", "complete", "the node is empty (")
+			} else {
+				r.wantResult("n1", "cancelled", "goes back into service")
+			}
+		})
+	}
+}

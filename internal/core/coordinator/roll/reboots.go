@@ -171,7 +171,7 @@ func (r *reboots) retry(n *ebbv1.RollNode) {
 // retryLater puts a node whose drain has just failed back in service, if the policy says so. It reports whether it has.
 func (r *reboots) retryLater(n *ebbv1.RollNode, why string) bool {
 	wait, hold, node := r.State.Policy.GetReboots().GetRetryAfter(), r.State.Hold(n.Node.Id), r.Mirror.Node(n.Node.Id)
-	othersNeedCordon := hold != nil && (!hold.Owned || !hold.ForRoll) || state.Open(r.State.Drain(n.Node.Id))
+	othersNeedCordon := hold != nil && !state.RollMayLift(hold) || state.Open(r.State.Drain(n.Node.Id))
 	if n.Agent == nil || wait == nil || worked(n) || node == nil || node.Down || node.Unready || othersNeedCordon {
 		return false
 	}

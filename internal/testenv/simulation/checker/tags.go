@@ -108,6 +108,7 @@ func (c *tagJudge) whyUnsettled(name string, t *ebbv1.Trigger, f firing) string 
 		return "the tag of " + name + " is gone, and its request is not withdrawn"
 	}
 	word, _, _ := strings.Cut(shown.text, ":")
+	mayReturn := len(c.fleet.rolls.rolls) > 0 || d != nil && (d.trigger == nil || len(d.parts) > 1)
 	var want []string
 	switch {
 	case t.GetTag() == nil || t.DryRun:
@@ -123,8 +124,11 @@ func (c *tagJudge) whyUnsettled(name string, t *ebbv1.Trigger, f firing) string 
 		if strings.Contains(shown.text, "which is its max_cordoned") {
 			c.Tally["settled with a tag at max_cordoned"]++
 		}
-	case strings.Contains(shown.text, "a roll or a reboot") && (len(c.fleet.rolls.rolls) > 0 || d != nil && (d.trigger == nil || len(d.parts) > 1)):
+	case strings.Contains(shown.text, "a roll or a reboot has to") && mayReturn:
 		want = []string{"queued"}
+	case strings.Contains(shown.text, "only for a roll or a reboot") && mayReturn && n.cordoned && (n.byEbb || !c.Signed && !n.fromTheStart):
+		// Only a cordon that ebb may take for its own is lifted after a roll.
+		want = []string{"cancelled"}
 	case f.trigger != t:
 		return "the trigger for " + n.condition + " has not fired for " + name
 	case d.complete() && n.cordoned && c.gates.refusedWhenEmpty(name):
