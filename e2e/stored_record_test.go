@@ -7,29 +7,39 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
+	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 var recordState = flag.String("record-state", "", "record the stored state of the current format first: new, or replace for one that has not been released")
 
-var currentState = filepath.Join("testdata", fmt.Sprintf("state-format-%d.jsonl", lease.Format))
+func statePath(format int) string {
+	return filepath.Join("testdata", fmt.Sprintf("state-format-%d.jsonl", format))
+}
 
 const (
-	storedPolicy    = "triggers: [{condition: Sick, deadline: 24h}]\n"
+	storedPolicy = `limits: {spacing: 1ms}
+triggers: [{condition: Sick, deadline: 24h}]
+steps:
+  - {name: passed, at: cordoned, selector: gated=true, command: echo >>passed-runs}
+  - {name: waiting, at: cordoned, selector: gated=true, command: test -e upgraded || exit 75}
+`
 	rejectedRequest = `{"id":"rejected","nodes":["nowhere"]}`
+	storedLoss      = "no answer to request 1, which EBB_REQUESTS no longer holds"
 )
 
 // recordIfAsked writes the state of the current format, as -record-state says.
 func recordIfAsked(t *testing.T) {
+	currentState := statePath(lease.Format)
 	switch _, err := os.Stat(currentState); {
 	case *recordState == "":
 		return
@@ -40,19 +50,45 @@ func recordIfAsked(t *testing.T) {
 	}
 	recorded := t.Run("record", func(t *testing.T) {
 		s := newStack(t, "nodewatcher", "jobwatcher", "deadline")
-		s.startCoordinator()
+		loseRequest(s)
+		s.startWithPolicy()
 		leaveDrainsInEveryPhase(s)
 		testenv.Check(t, os.MkdirAll(filepath.Dir(currentState), 0o755))
-		testenv.Check(t, os.WriteFile(currentState, s.storage.dumpState(), 0o644))
+		testenv.Check(t, os.WriteFile(currentState, s.storage.dumpState().encode(), 0o644))
 	})
 	if !recorded {
 		t.FailNow()
 	}
 }
 
-func (s *stack) startCoordinator() {
+// startWithPolicy starts the two services that read the policy.
+func (s *stack) startWithPolicy() {
 	testenv.Check(s, os.WriteFile(s.Path("policy.yaml"), []byte(storedPolicy), 0o600))
-	s.start("coordinator --config policy.yaml")
+	s.start("coordinator --config policy.yaml", "steprunner --config policy.yaml")
+}
+
+// startStoredRoll starts the runner of the stored roll. Its step adds each node's name to the file rolled.
+func (s *stack) startStoredRoll() *testenv.Process {
+	return s.Run("roll", "roll-done", "roll-draining", "roll-queued", "--id", "patch", "--no-deadline", "--exec", `echo "$EBB_NODE" >>rolled`)
+}
+
+// loseRequest removes the first request before a coordinator has read it.
+func loseRequest(s *stack) {
+	js, err := streams.Open(s.Context(), s.storage.jetStream().Conn(), 0)
+	testenv.Check(s, err)
+	s.storage.publish(bus.DrainRequest, `{"nodes":["spare-1"]}`)
+	requests, err := js.Stream(s.Context(), string(wire.Requests))
+	testenv.Check(s, err)
+	testenv.Check(s, requests.DeleteMsg(s.Context(), 1))
+}
+
+// causeSnapshot adds and removes so many allocs that the bridge writes a snapshot, and waits until it has purged them.
+func causeSnapshot(s *stack, c *sim.Cluster) {
+	before := s.storage.count(wire.Mirror, wire.MirrorWorkloads[0])
+	c.Run(sim.Job{Name: "passing"}, slices.Repeat([]string{"spare-1"}, 6000)...)
+	testenv.Await(s, "the allocs to be mirrored", func() bool { return s.storage.count(wire.Mirror, wire.MirrorWorkloads[0]) > before+6 })
+	c.Purge("passing")
+	testenv.Await(s, "the purge after a snapshot", func() bool { return s.storage.count(wire.Mirror, wire.BatchSubject(1)) == 0 })
 }
 
 // leaveDrainsInEveryPhase stops ebb while it is working, as an upgrade would. Each node is named for the state in which it is left.
@@ -60,16 +96,23 @@ func leaveDrainsInEveryPhase(s *stack) {
 	c := sim.New(time.Now)
 	// Replacements go to the first schedulable nodes.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
-		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging")
+		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging", "gated", "refreshing", "roll-done", "roll-draining", "roll-queued")
+	c.Label("gated", "gated", "true")
+	c.Cordon("refreshing", true)
+	c.Declare(ebbv1.Feature_FEATURE_SHARED_DRAINS)
 	c.Run(sim.Job{Name: "quick"}, "complete", "spare-1")
 	c.Run(sim.Job{Name: "report", Class: ebbv1.Class_CLASS_BATCH}, "failed", "cancelled", "to-fail", "to-force", "to-cancel")
 	c.Run(sim.Job{Name: "slow", StartDelay: time.Hour}, "settling", "spare-1")
 	c.Run(sim.Job{Name: "logs", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: time.Hour}, "stopping-system")
 	c.Run(sim.Job{Name: "web"}, "draining", "draining", "scheduled", "cordoning", "unanswered")
 	c.Run(sim.Job{Name: "api"}, "paused", "spare-2")
-	c.Run(sim.Job{Name: "single", Surge: 1}, "surging")
+	c.Run(sim.Job{Name: "cache"}, "roll-draining", "spare-2")
+	c.SetBudget(sim.Budget{Name: "cache", Jobs: []string{"cache"}, MinAvailable: 2})
 	stopBridge := s.RunBridge(c)
-	s.ready()
+	s.statusSays("spare-1", storedLoss, "has no drain")
+	causeSnapshot(s, c)
+	// This job is in a batch of changes, and the others are in the snapshot.
+	c.Run(sim.Job{Name: "single", Surge: 1}, "surging")
 
 	// Only the two deadlines of 5m pass in the downtime.
 	drain := func(id, flags string) { s.ebb("drain --detach --settle 24h --id " + id + " " + flags).Exits(0) }
@@ -91,6 +134,12 @@ func leaveDrainsInEveryPhase(s *stack) {
 	s.storage.publish(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
 	s.statusSays("cancelled", "not cordoned")
 
+	drain("gated", "gated --no-deadline")
+	s.statusSays("gated", "the step waiting")
+	roll := s.startStoredRoll()
+	s.statusSays("roll-draining", "cache")
+	roll.Signal(syscall.SIGTERM).Exits(3)
+
 	c.Fail(sim.Surge, sim.Fault{Err: errors.New("the scaling timed out")})
 	drain("surging", "surging --deadline 24h")
 	s.statusSays("surging", "the scaling timed out")
@@ -106,25 +155,14 @@ func leaveDrainsInEveryPhase(s *stack) {
 	drain("cordoning", "cordoning --no-deadline")
 	s.statusSays("cordoning", "the cordon timed out")
 
-	for _, name := range watchersAndCoordinator {
-		s.services[name].Signal(syscall.SIGTERM).Exits(0)
-	}
+	s.terminate("steprunner")
+	c.Fail(sim.Inspect, sim.Fault{Err: errors.New("the read timed out")})
+	s.storage.publish(bus.DrainRequest, `{"id":"refreshing","nodes":["refreshing"]}`)
+	testenv.Await(s, "the request to wait for the bridge", func() bool {
+		return slices.Contains(s.storage.dumpState().kinds(), "log.refresh") && s.storage.count(wire.Requests, ">") == 1
+	})
+	s.terminate(watchersAndCoordinator...)
 	stopBridge()
 	s.storage.publish(bus.DrainRequest, `{"id":"unanswered","nodes":["unanswered"]}`)
 	s.storage.publish(bus.DrainCancel, `{"id":"unanswered-cancel","nodes":["to-cancel"]}`)
-}
-
-// kindsOf returns the kinds of record in a state. For a drain it gives the phase instead.
-func kindsOf(records []*ebbv1.LogRecord) (kinds []string) {
-	for _, r := range records {
-		kind := string(r.ProtoReflect().WhichOneof(r.ProtoReflect().Descriptor().Oneofs().ByName("record")).Name())
-		if d := r.GetDrain(); d != nil {
-			kind = strings.ToLower(d.Phase.String())
-		}
-		if !r.Removed {
-			kinds = append(kinds, kind)
-		}
-	}
-	slices.Sort(kinds)
-	return slices.Compact(kinds)
 }

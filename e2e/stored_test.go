@@ -1,8 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/testenv"
 	"github.com/ebb/ebb/internal/wire"
 	"github.com/ebb/ebb/internal/words"
@@ -20,38 +22,65 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// storedKinds has, for each format, the kinds of record that its file has to have.
+var storedKinds = map[int]string{
+	1: firstKinds + " mirror.alloc mirror.job",
+	2: firstKinds + " log.damage log.fleet log.gate log.journal log.refresh log.roll log.roll_node " +
+		"mirror.batch mirror.batch.alloc mirror.batch.job mirror.budget mirror.snapshot mirror.snapshot.alloc mirror.snapshot.job",
+}
+
+const firstKinds = "log.alarm log.answer log.head log.hold log.move log.policy log.rejection log.schedule log.surge " +
+	"log.drain.cancelled log.drain.complete log.drain.cordoning log.drain.draining log.drain.failed log.drain.scheduled log.drain.settling log.drain.stopping_system " +
+	"mirror.head mirror.node mirror.result"
+
 func TestStoredStateOfEveryFormatIsOpenedAndFinished(t *testing.T) {
 	recordIfAsked(t)
-	paths, err := filepath.Glob(filepath.Join("testdata", "state-format-*.jsonl"))
-	if testenv.Check(t, err); !slices.Contains(paths, currentState) {
-		t.Fatalf("%s is missing: go test ./e2e -run StoredState -record-state=new", currentState)
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) { finishStoredState(t, path) })
+	for format := 1; format <= lease.Format; format++ {
+		t.Run(fmt.Sprint("format ", format), func(t *testing.T) {
+			state := readState(t, statePath(format))
+			equal(t, "the kinds of record", state.kinds(), slices.Sorted(strings.FieldsSeq(storedKinds[format])))
+			finishStoredState(t, format, state)
+		})
+		if format > 1 {
+			t.Run(fmt.Sprint("format ", format, " with only the journal of its last commit"), func(t *testing.T) {
+				finishStoredState(t, format, readState(t, statePath(format)).cutAfterJournal())
+			})
+		}
 	}
 }
 
-func finishStoredState(t *testing.T, path string) {
+func finishStoredState(t *testing.T, format int, state storedState) {
+	// Most of its time goes by in the wait before a new bridge lifts a cordon.
+	t.Parallel()
 	s := newStack(t)
-	var records []*ebbv1.LogRecord
-	s.storage.loadState(path, func(m proto.Message) {
-		if r, ok := m.(*ebbv1.LogRecord); ok {
-			records = append(records, r)
-		}
-	})
-	equal(t, "the kinds of record", kindsOf(records), strings.Fields("alarm answer head hold move phase_cancelled phase_complete phase_cordoning "+
-		"phase_draining phase_failed phase_scheduled phase_settling phase_stopping_system policy rejection schedule surge"))
+	s.storage.loadState(state, nil)
 	old := s.storage.events()
-	equal(t, "the old endings", old.endings(), []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"})
+	s.start("nodewatcher", "jobwatcher", "deadline")
+	if format > 1 {
+		// The file has no copies of the events. One that is still empty when a cut log is repaired would not get the old events.
+		js, err := streams.Open(t.Context(), s.storage.jetStream().Conn(), 0)
+		testenv.Check(t, err)
+		_, err = streams.OpenCopies(t.Context(), js)
+		testenv.Check(t, err)
+		awaitCopies(s, len(old))
+	}
+	oldEndings := []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"}
+	endings := []string{"cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
+		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty"}
+	answers := []string{"drain", "cancel", "resume", `rejected: unknown node "nowhere"`, "restore"}
+	if format > 1 {
+		oldEndings, answers = append(oldEndings, "roll-done: empty"), slices.Insert(answers, 0, "drain")
+		endings = append(endings, "gated: empty", "refreshing: empty", "roll-draining: empty")
+	}
+	equal(t, "the old endings", old.endings(), oldEndings)
 
-	// The simulator rebuilds its cluster from the mirror. None of its nodes has the condition that raised the alarm.
+	// The simulator rebuilds its cluster from the mirror. None of its nodes has the condition that raised the alarm, and it has no budgets.
 	fleet := sim.NewFleet(0, 0, 20*time.Millisecond)
 	pausedStops := watchStops(t, fleet)
-	s.start("nodewatcher", "jobwatcher", "deadline")
-	s.startCoordinator()
+	testenv.Check(t, os.WriteFile(s.Path("upgraded"), nil, 0o600))
+	s.startWithPolicy()
 	s.RunBridge(fleet)
-	awaitEndings(s, old, "cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
-		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty")
+	awaitEndings(s, old, slices.Sorted(slices.Values(endings))...)
 	s.statusSays("alarmed", "since put back in service")
 	s.statusSays("paused", "the request is paused")
 	equal(t, "stops on the paused node", pausedStops.Load(), 0)
@@ -67,18 +96,41 @@ func finishStoredState(t *testing.T, path string) {
 	s.storage.publish(bus.DrainRequest, rejectedRequest)
 	s.ebb("restore failed").Exits(0).Says("failed: in service")
 	after := s.storage.events()
-	equal(t, "the answers since the restart", after[len(old):].answers(), []string{"drain", "cancel", "resume", `rejected: unknown node "nowhere"`, "restore"})
+	equal(t, "the answers since the restart", after[len(old):].answers(), answers)
 	equal(t, "the endings", after.endings(), before.endings())
 	s.ebb("status spare-1").Exits(0).Says("has no drain")
+
+	if format > 1 {
+		finishRecordsOfFormat2(s)
+	}
 
 	// The streams of an older release have no subject for rolls.
 	s.ebb("roll spare-1 --exec true").Exits(0).Says("1 of 1 node done")
 
 	// Another service reads the copy in its own account.
-	testenv.Await(t, "the events to be copied", func() bool {
-		return strings.Count(s.ebb("events --no-follow").Exits(0).HideOutput().Stdout(), "\n") >= len(after)
-	})
+	awaitCopies(s, len(after))
 	s.ebb("events --no-follow --json").Exits(0).Says(`"meta":{"ticket":"OPS-1"}`, `"requestId":"rejected"`)
+}
+
+// awaitCopies waits until the operator's account has so many events.
+func awaitCopies(s *stack, events int) {
+	s.Helper()
+	testenv.Await(s, "the events to be copied", func() bool {
+		return strings.Count(s.ebb("events --no-follow").Exits(0).HideOutput().Stdout(), "\n") >= events
+	})
+}
+
+// finishRecordsOfFormat2 checks that no step which had passed runs again, and that the loss is still reported.
+func finishRecordsOfFormat2(s *stack) {
+	s.startStoredRoll().Exits(0).Says("3 of 3 nodes done")
+	rolled, err := os.ReadFile(s.Path("rolled"))
+	testenv.Check(s, err)
+	equal(s, "the nodes for which the roll's step ran", string(rolled), "roll-draining\nroll-queued\n")
+	if _, err := os.Stat(s.Path("passed-runs")); !errors.Is(err, os.ErrNotExist) {
+		s.Errorf("the policy's step that had passed ran again (%v)", err)
+	}
+	s.ebb("repair").Exits(0).Says(storedLoss)
+	s.ready()
 }
 
 // watchStops checks that web never lacks more than one copy, and counts the stops on the paused node.
@@ -146,7 +198,7 @@ func TestEveryServiceRefusesANewerFormatAndWritesNothing(t *testing.T) {
 	} {
 		t.Run(string(stream), func(t *testing.T) {
 			s := newStack(t)
-			s.storage.loadState(currentState, func(m proto.Message) {
+			s.storage.loadState(readState(t, statePath(lease.Format)), func(m proto.Message) {
 				if r, ok := m.(*ebbv1.LogRecord); ok && r.GetHead() != nil && stream == wire.Log {
 					r.GetHead().Lease.Format++
 				} else if r, ok := m.(*ebbv1.MirrorRecord); ok && r.GetHead() != nil && stream == wire.Mirror {
