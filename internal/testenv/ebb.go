@@ -50,8 +50,9 @@ func Main(m *testing.M) error {
 
 // Ebb is one installation of ebb, with its own NATS address and home directory. Nothing runs at first.
 type Ebb struct {
-	tb   testing.TB
-	home string
+	tb      testing.TB
+	home    string
+	program string
 	// Listen is the HOST:PORT of the installation's NATS server.
 	Listen string
 	// Env has environment variables for all of the installation's processes and commands.
@@ -61,7 +62,7 @@ type Ebb struct {
 // NewEbb returns an installation.
 func NewEbb(tb testing.TB) *Ebb {
 	tb.Helper()
-	return &Ebb{tb: tb, home: tb.TempDir(), Listen: loopback(FreePort(tb))}
+	return &Ebb{tb: tb, home: tb.TempDir(), program: binary, Listen: loopback(FreePort(tb))}
 }
 
 // Path returns the path of a file in the home directory, which is where commands run.
@@ -85,7 +86,7 @@ func (e *Ebb) Run(args ...string) *Process {
 // RunWith starts a command with extra environment variables, such as a cluster's address.
 func (e *Ebb) RunWith(env []string, args ...string) *Process {
 	e.tb.Helper()
-	return e.start(binary, env, args...)
+	return e.start(e.program, env, args...)
 }
 
 func (e *Ebb) start(program string, env []string, args ...string) *Process {
@@ -100,6 +101,13 @@ func (e *Ebb) With(env ...string) *Ebb {
 	return &with
 }
 
+// WithProgram returns a view of the same installation that runs another build of ebb.
+func (e *Ebb) WithProgram(path string) *Ebb {
+	with := *e
+	with.program = path
+	return &with
+}
+
 // Service is a process of ebb serve.
 type Service struct {
 	*Process
@@ -109,7 +117,7 @@ type Service struct {
 // Serve starts ebb serve with these arguments, and with health checks.
 func (e *Ebb) Serve(env []string, args ...string) *Service {
 	e.tb.Helper()
-	return e.serve(binary, env, args...)
+	return e.serve(e.program, env, args...)
 }
 
 func (e *Ebb) serve(program string, env []string, args ...string) *Service {
