@@ -45,7 +45,7 @@ func (t *tracker) read(ctx context.Context) (driver.Report, error) {
 	}
 	r := driver.Report{Full: &identity}
 	t.newer = map[string]uint64{}
-	if err := t.listNodeStubs(ctx, &r); err != nil {
+	if err := t.listNodes(ctx, &r, t.stubRecord); err != nil {
 		return r, err
 	}
 	if r.Covered = t.focus.Cover(r.Nodes); r.Covered == nil {
@@ -65,24 +65,14 @@ func (t *tracker) read(ctx context.Context) (driver.Report, error) {
 	return r, err
 }
 
-// listNodeStubs lists the nodes without reading each. The record of a stub has no version, so whoever needs the node's meta reads the node.
-func (t *tracker) listNodeStubs(ctx context.Context, r *driver.Report) error {
-	listed := map[string]bool{}
-	err := list(ctx, t.client, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
-		record, stub := t.known.get(n.ID), n.record()
-		if record.GetVersion() != stub.Version {
-			stub.Version, stub.Address = "", n.Address
-			record = t.known.put(stub)
-		}
-		listed[n.ID] = true
-		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
-		r.Nodes = append(r.Nodes, record)
-		return nil
-	})
-	if err == nil {
-		t.known.keep(listed)
+// stubRecord returns a listed node's record without reading the node. The record of a stub has no version, so whoever needs the node's meta reads the node.
+func (t *tracker) stubRecord(_ context.Context, n *node) (*ebbv1.Node, error) {
+	record, stub := t.known.get(n.ID), n.record()
+	if record.GetVersion() != stub.Version {
+		stub.Version, stub.Address = "", n.Address
+		record = t.known.put(stub)
 	}
-	return err
+	return record, nil
 }
 
 // readScope reads the covered nodes, their allocs, and the jobs of those with their copies.

@@ -66,7 +66,7 @@ func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 		err = t.listJobs(ctx, live, &r)
 	}
 	if err == nil {
-		err = t.listNodes(ctx, &r)
+		err = t.listNodes(ctx, &r, t.fullRecord)
 	}
 	for key, ids := range live {
 		if t.jobs[key] == nil { // It was purged between the lists.
@@ -134,20 +134,16 @@ func (t *tracker) listJobs(ctx context.Context, live map[jobKey]map[string]bool,
 	})
 }
 
-func (t *tracker) listNodes(ctx context.Context, r *driver.Report) error {
+// listNodes reports each node with the record that recordOf gives for its stub. It leaves out a node that recordOf does not find.
+func (t *tracker) listNodes(ctx context.Context, r *driver.Report, recordOf func(context.Context, *node) (*ebbv1.Node, error)) error {
 	listed := map[string]bool{}
 	err := list(ctx, t.client, "/v1/nodes", nil, &t.nodesIndex, func(n *node) error {
-		record := t.known.get(n.ID)
-		// A record that an earlier release stored has no address.
-		if record.GetVersion() != n.record().Version || record.Address == "" && n.Address != "" {
-			full, err := t.client.node(ctx, n.ID, 0)
-			if err != nil {
-				return ignoreNotFound(err)
-			}
-			n, record = full, t.known.put(full.record())
+		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
+		record, err := recordOf(ctx, n)
+		if err != nil {
+			return ignoreNotFound(err)
 		}
 		listed[n.ID] = true
-		t.note(n.ID, n.ModifyIndex, t.nodesIndex)
 		r.Nodes = append(r.Nodes, record)
 		return nil
 	})
@@ -155,6 +151,20 @@ func (t *tracker) listNodes(ctx context.Context, r *driver.Report) error {
 		t.known.keep(listed)
 	}
 	return err
+}
+
+// fullRecord reads a listed node, unless its record is cached.
+func (t *tracker) fullRecord(ctx context.Context, stub *node) (*ebbv1.Node, error) {
+	// A record that an earlier release stored has no address.
+	if record := t.known.get(stub.ID); record.GetVersion() == stub.record().Version && (record.Address != "" || stub.Address == "") {
+		return record, nil
+	}
+	n, err := t.client.node(ctx, stub.ID, 0)
+	if err != nil {
+		return nil, err
+	}
+	t.note(n.ID, n.ModifyIndex, t.nodesIndex)
+	return t.known.put(n.record()), nil
 }
 
 func (t *tracker) note(id string, modifyIndex, listIndex uint64) {
