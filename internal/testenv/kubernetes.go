@@ -43,6 +43,8 @@ type Kubernetes struct {
 type KubernetesOptions struct {
 	// Nodes is the number of nodes, which are named from n1 on. The default is len(Nodes).
 	Nodes int
+	// BackgroundNodes adds nodes with PodsPerNode pods each, which never change. Only the clients of ebb.json see them.
+	BackgroundNodes int
 	// DefaultRateLimits leaves the scheduler and the controllers with their default limits on API calls.
 	DefaultRateLimits bool
 	// ServerFlags are appended to the flags of kube-apiserver, which runs in Dir.
@@ -100,8 +102,13 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 
 	client, peer := "http://"+loopback(k.plane.etcdPort), "http://"+loopback(FreePort(tb))
 	k.plane.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
-		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s", client, peer).Says("ready to serve client requests")
-	k.plane.startServer()
+		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s --quota-backend-bytes 8000000000", client, peer).Says("ready to serve client requests")
+	if options.BackgroundNodes > 0 {
+		k.plane.storeBackground(options.BackgroundNodes)
+	}
+	if k.plane.startServer(); options.BackgroundNodes > 0 {
+		k.plane.hideBackground()
+	}
 	k.API, k.Policy = corev1.NewForConfigOrDie(k.plane.adminConfig()), policyv1.NewForConfigOrDie(k.plane.adminConfig())
 	flags := "--kubeconfig admin.json --bind-address 127.0.0.1 --secure-port 0 --leader-elect=false"
 	if !options.DefaultRateLimits {
