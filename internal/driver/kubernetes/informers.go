@@ -11,6 +11,7 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
@@ -21,10 +22,17 @@ var errRestartWatch = errors.New("the watch on Kubernetes was interrupted, and i
 // trimmed is what an informer keeps of an object: its identity and the few fields that ebb reads. Each page
 // of a list is trimmed as it arrives, so the full pods are never all in memory.
 type trimmed[T any] struct {
-	metav1.TypeMeta
-	metav1.ObjectMeta
-	value *T
+	uid, version string
+	value        *T
 }
+
+// GetObjectMeta implements metav1.ObjectMetaAccessor. The name is the UID: a pod that is replaced under its old name is another pod.
+func (s *trimmed[T]) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Name: s.uid, ResourceVersion: s.version}
+}
+
+// GetObjectKind implements runtime.Object.
+func (*trimmed[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 
 // DeepCopyObject implements runtime.Object. A value is never changed, so it may be shared.
 func (s *trimmed[T]) DeepCopyObject() runtime.Object { return new(*s) }
@@ -48,8 +56,7 @@ func inform[O metav1.Object, T any, L runtime.Object](s *session, resource strin
 		if !ok {
 			return object
 		}
-		// The name is the UID: a pod that is replaced under its old name is another pod.
-		return &trimmed[T]{ObjectMeta: metav1.ObjectMeta{Name: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}, value: convert(o)}
+		return &trimmed[T]{uid: string(o.GetUID()), version: o.GetResourceVersion(), value: convert(o)}
 	}
 	fail := func(verb string, err error) error {
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {

@@ -27,11 +27,12 @@ type model struct {
 	// scope limits what is reported.
 	scope *scope
 
-	podsOn, podsIn, podsOf   index // by node name, namespace and owner
-	versionsOf               index // ReplicaSets, by parent
-	budgetsIn, deploymentsIn index // by namespace
-	podsByClaim              index // pods, by the key of a claim
-	deploymentsByClaim       index // Deployments, by the key of a claim
+	podsOn, podsIn, podsOf index // by node name, namespace and owner
+	versionsOf             index // ReplicaSets, by parent
+	deploymentsIn          index // by namespace
+	budgetsByLabel         index // by their keys
+	podsByClaim            index // pods, by the key of a claim
+	deploymentsByClaim     index // Deployments, by the key of a claim
 	// withAntiAffinity is the pods that have required anti-affinity.
 	withAntiAffinity map[string]bool
 
@@ -42,6 +43,8 @@ type model struct {
 	storedCounts map[string]uint32
 
 	dirtyNodes, dirtyPods, dirtyJobs, dirtyBudgets map[string]bool
+	// claimsChanged makes every node with an attached volume dirty.
+	claimsChanged bool
 	// These hold timers: when a Ready pod has passed minReadySeconds, when a pod's protection ends, and when a job's count is estimated again.
 	availableAt, unprotectedAt, recountAt map[string]time.Time
 	gone                                  driver.Report
@@ -55,7 +58,7 @@ func newModel(storedCounts map[string]uint32) *model {
 			claims: map[string]*claim{}, attachments: map[string]*attachment{}, attachedTo: index{},
 			volumes: map[string]*volume{}, volumeLimits: map[string]*volumeLimits{},
 		},
-		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsIn: index{}, deploymentsByClaim: index{},
+		podsOn: index{}, podsIn: index{}, podsOf: index{}, versionsOf: index{}, budgetsByLabel: index{}, deploymentsByClaim: index{},
 		deploymentsIn: index{}, podsByClaim: index{}, withAntiAffinity: map[string]bool{},
 		jobs: map[string]*job{}, jobOf: map[string]string{}, storedCounts: storedCounts,
 		dirtyNodes: map[string]bool{}, dirtyPods: map[string]bool{}, dirtyJobs: map[string]bool{}, dirtyBudgets: map[string]bool{},
@@ -175,7 +178,10 @@ func (m *model) putBudget(b *budget, gone bool) {
 	id := b.record.Id
 	old := m.budgets[id]
 	put(m.budgets, id, b, gone)
-	m.budgetsIn.set(b.namespace, id, !gone)
+	if old != nil {
+		m.budgetsByLabel.set(old.key(), id, false)
+	}
+	m.budgetsByLabel.set(b.key(), id, !gone)
 	m.dirtyBudgets[id] = true
 	if old == nil || gone || old.evictsUnready != b.evictsUnready || !sameSelector(old.selector, b.selector) {
 		maps.Copy(m.dirtyPods, m.podsIn[b.namespace])
@@ -191,9 +197,7 @@ func (m *model) putClaim(c *claim, gone bool) {
 	maps.Copy(m.dirtyJobs, m.deploymentsByClaim[c.key])
 	if old == nil || gone || old.volume != c.volume {
 		maps.Copy(m.dirtyPods, m.podsByClaim[c.key])
-		for node := range m.storage.attachedTo {
-			m.dirtyNodes[node] = true
-		}
+		m.claimsChanged = true
 	}
 }
 

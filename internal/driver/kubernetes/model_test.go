@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -103,6 +104,40 @@ func TestAnEmptySelectorTakesEveryPodAndAMissingOneNone(t *testing.T) {
 		m.putBudget(convertBudget(pdb), false)
 		if r := flushed(m, 0); len(r.Allocs) != 1 || len(r.Allocs[0].BudgetIds) != c.budgets {
 			t.Errorf("with the selector %v, got %v", c.selector, r.Allocs)
+		}
+	}
+}
+
+func TestABudgetSelectsByEveryKindOfRequirement(t *testing.T) {
+	m, p := withNode(), healthyPod("p", ref{kind: barePod, uid: "p"})
+	p.labels = map[string]string{"app": "web", "tier": "front"}
+	m.putPod(p, false)
+	// Each selector replaces the one before it.
+	for _, c := range []struct {
+		selector string
+		budgets  int
+	}{
+		{"matchLabels: {app: web}", 1},
+		{"matchLabels: {app: web, tier: back}", 0},
+		{"matchLabels: {tier: front}", 1},
+		{"matchExpressions: [{key: app, operator: In, values: [db, web]}]", 1},
+		{"matchExpressions: [{key: app, operator: NotIn, values: [db]}]", 1},
+		{"matchExpressions: [{key: app, operator: Exists}, {key: tier, operator: In, values: [front]}]", 1},
+	} {
+		m.putBudget(convertBudget(object[policyv1.PodDisruptionBudget](t, "{metadata: {uid: b, namespace: ns}, spec: {selector: {"+c.selector+"}}}")), false)
+		if r := flushed(m, 0); len(r.Allocs) != 1 || len(r.Allocs[0].BudgetIds) != c.budgets {
+			t.Errorf("with %s, got %v", c.selector, r.Allocs)
+		}
+	}
+}
+
+func TestPodsOfOneControllerKeepWhatDiffers(t *testing.T) {
+	s := &session{}
+	for _, cpu := range []int64{1, 1, 2} {
+		p := s.convertPod(object[corev1.Pod](t, fmt.Sprintf(`{metadata: {labels: {size: "%[1]d"}, ownerReferences: [{uid: rs, kind: ReplicaSet, controller: true}]},
+  spec: {containers: [{resources: {requests: {cpu: %[1]d}}}]}}`, cpu)))
+		if p.labels["size"] != fmt.Sprint(cpu) || p.usage.requests.of(corev1.ResourceCPU) != 1000*cpu {
+			t.Errorf("a pod of size %d has the labels %v and the requests %v", cpu, p.labels, p.usage.requests)
 		}
 	}
 }

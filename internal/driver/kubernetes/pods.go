@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -90,6 +91,20 @@ func convertPod(p *corev1.Pod) *pod {
 		converted.guard(ebbv1.GuardKind_GUARD_KIND_LOCAL_DATA, "would lose its emptyDir "+strings.Join(emptyDirs, " and "))
 	}
 	return converted
+}
+
+// share makes p use the memory of another pod for what the two have in common, as the pods of one controller do. other may be nil.
+func (p *pod) share(other *pod) {
+	if other == nil || other.owner != p.owner {
+		return
+	}
+	p.owner, p.namespace = other.owner, other.namespace
+	if maps.Equal(p.labels, other.labels) {
+		p.labels = other.labels
+	}
+	if slices.Equal(p.usage.requests, other.usage.requests) && slices.Equal(p.usage.limits, other.usage.limits) {
+		p.usage.requests, p.usage.limits = other.usage.requests, other.usage.limits
+	}
 }
 
 func (p *pod) guard(kind ebbv1.GuardKind, detail string) {

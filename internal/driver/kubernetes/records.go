@@ -35,6 +35,12 @@ func (m *model) flush(r *driver.Report, now time.Time) (next time.Time) {
 	r.Allocs, r.DeletedAllocs, r.DeletedNodes = m.gone.Allocs, m.gone.DeletedAllocs, m.gone.DeletedNodes
 	m.gone = driver.Report{}
 
+	if m.claimsChanged {
+		for node := range m.storage.attachedTo {
+			m.dirtyNodes[node] = true
+		}
+		m.claimsChanged = false
+	}
 	for _, name := range takeSorted(&m.dirtyNodes) {
 		if n := m.nodes[name]; n != nil {
 			r.Nodes = append(r.Nodes, m.nodeRecord(n))
@@ -139,14 +145,34 @@ func (m *model) allocRecord(p *pod, now time.Time) *ebbv1.Alloc {
 
 // budgetsOf returns, in order, the ids of the budgets that select a pod.
 func (m *model) budgetsOf(p *pod) (ids []string) {
-	for id := range m.budgetsIn[p.namespace] {
-		if m.budgets[id].selects(p) {
-			ids = append(ids, id)
+	add := func(key string) {
+		for id := range m.budgetsByLabel[key] {
+			if m.budgets[id].selects(p) {
+				ids = append(ids, id)
+			}
 		}
+	}
+	add(p.namespace)
+	for name, value := range p.labels {
+		add(labelKey(p.namespace, name, value))
 	}
 	slices.Sort(ids)
 	return ids
 }
+
+// key names a label that every pod of the budget has, so that a pod need not be compared with every budget of its namespace.
+// It is the namespace alone if the selector requires no single value.
+func (b *budget) key() string {
+	requirements, _ := b.selector.Requirements()
+	for _, r := range requirements {
+		if value, exact := b.selector.RequiresExactMatch(r.Key()); exact {
+			return labelKey(b.namespace, r.Key(), value)
+		}
+	}
+	return b.namespace
+}
+
+func labelKey(namespace, name, value string) string { return namespace + " " + name + "=" + value }
 
 // minReady prefers the Deployment's minReadySeconds, because its old ReplicaSets keep the value that they were created with.
 func (m *model) minReady(p *pod) time.Duration {

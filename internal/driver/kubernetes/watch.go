@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,6 +48,8 @@ type session struct {
 	tagKeys []string
 	// unwatched is the resources whose watch a 429 has delayed. The model may be behind on those.
 	unwatched map[string]bool
+	// lastPod is the pod that was converted last. A list is in order of name, so the next pod usually has the same controller.
+	lastPod atomic.Pointer[pod]
 }
 
 // change edits the model, and wakes the loop that reports changes.
@@ -163,6 +166,8 @@ func (s *session) convertPod(p *corev1.Pod) *pod {
 	converted := convertPod(p)
 	converted.partOfEbb = converted.partOfEbb || converted.uid == s.podUID
 	converted.protect(p, s.protection)
+	converted.share(s.lastPod.Load())
+	s.lastPod.Store(converted)
 	return converted
 }
 
