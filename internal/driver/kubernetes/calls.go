@@ -8,11 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -24,30 +22,6 @@ func (c *client) node(ctx context.Context, name, uid string) (*corev1.Node, erro
 		return nil, fmt.Errorf("another node has taken the name %s", name)
 	}
 	return n, err
-}
-
-// Inspect implements driver.Driver.
-func (d *Driver) Inspect(ctx context.Context, target *ebbv1.Node) (driver.Inspection, error) {
-	pods, err := d.client.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", target.Name).String()})
-	if err != nil {
-		return driver.Inspection{}, d.client.explain("list the node's pods", err)
-	}
-	d.client.limiter.Reserve()
-	n, err := d.client.node(ctx, target.Name, target.Id)
-	if err != nil {
-		return driver.Inspection{}, d.client.explain("read the node", err)
-	}
-	found := driver.Inspection{Down: convertNode(n).Down, Cordoned: n.Spec.Unschedulable}
-	for i := range pods.Items {
-		p := convertPod(&pods.Items[i])
-		if p.exited() {
-			continue
-		}
-		if found.Allocs = append(found.Allocs, p.uid); p.owner.kind == daemonSet || p.owner.kind == staticPod {
-			found.Exempt++
-		}
-	}
-	return found, nil
 }
 
 // mergePatch is a JSON merge patch that applies only if the object's resourceVersion has not changed. A nil value removes a field.
