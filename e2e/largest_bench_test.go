@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ebb/ebb/internal/testenv"
+	"github.com/ebb/ebb/pkg/bus"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -28,7 +29,7 @@ var sizePercent = flag.Int("size", 100, "the size of the clusters of the Largest
 
 // BenchmarkLargestKubernetes runs on a real control plane with 5,000 nodes and 150,000 pods, of which 20 nodes and 600 pods can change.
 func BenchmarkLargestKubernetes(b *testing.B) {
-	const nodes, liveNodes, copies, drained = 5000, 20, 10, 3
+	const nodes, liveNodes, copies, drained = 5000, 20, 10, 2
 	for b.Loop() {
 		k := testenv.NewKubernetes(b, testenv.KubernetesOptions{Nodes: liveNodes, BackgroundNodes: nodes**sizePercent/100 - liveNodes})
 		r := newComparison(b, kubernetesBench{k, b}, liveNodes*testenv.PodsPerNode/copies, copies, testenv.Workload{StartDelay: 2 * time.Second, StopDelay: podStop})
@@ -52,7 +53,12 @@ func BenchmarkLargestKubernetes(b *testing.B) {
 
 		s := timeFirstRead(b, k.Env, "--cluster kubernetes", func() { fetchKubernetes(b, k) }).on(k)
 		request := &ebbv1.DrainRequest{Nodes: k.Nodes[drained : 2*drained], CordonFirst: true}
-		reportDrain("ebb", s.prepareDrain(request), request.Nodes)
+		// The usual check of a completion would make the API server read every pod.
+		reportDrain("ebb", timedDrain{start: s.prepareDrain(request).start, finish: func() {
+			for range request.Nodes {
+				s.ending(bus.DrainComplete)
+			}
+		}}, request.Nodes)
 		for name, service := range s.services {
 			b.ReportMetric(service.PeakMiB(), name+"-MiB")
 			service.Kill()

@@ -100,9 +100,13 @@ func startControlPlane(tb testing.TB, options KubernetesOptions, plane controlPl
 	}
 	k.plane.write("audit.json", fmt.Sprintf(auditPolicy, moreRules))
 
+	var etcdFlags string
+	if options.BackgroundNodes > 0 {
+		etcdFlags = backgroundEtcdFlags
+	}
 	client, peer := "http://"+loopback(k.plane.etcdPort), "http://"+loopback(FreePort(tb))
 	k.plane.start("etcd --data-dir etcd --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s "+
-		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s --quota-backend-bytes 8000000000", client, peer).Says("ready to serve client requests")
+		"--initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s %s", client, peer, etcdFlags).Says("ready to serve client requests")
 	if options.BackgroundNodes > 0 {
 		k.plane.storeBackground(options.BackgroundNodes)
 	}

@@ -25,6 +25,8 @@ const (
 	backgroundLabel = "testenv/background"
 	// putsPerTransaction keeps a transaction within etcd's default limits on operations and bytes.
 	putsPerTransaction = 64
+	// In a real large cluster, the changes of pods keep the API server's cache up to date. etcd's notices of progress stand in for those.
+	backgroundEtcdFlags = "--quota-backend-bytes 8000000000 --experimental-watch-progress-notify-interval 500ms"
 )
 
 // storeBackground writes the objects of this many nodes straight into etcd, in the API server's encoding. That takes a small part of the
