@@ -49,7 +49,8 @@ func (p *controlPlane) startServer() {
 		"--token-auth-file tokens.csv --service-cluster-ip-range 198.19.0.0/16 --service-account-issuer https://127.0.0.1 "+
 		"--service-account-key-file sa.key --service-account-signing-key-file sa.key --audit-policy-file audit.json --audit-log-path audit.log",
 		loopback(p.etcdPort), p.host, p.port))
-	p.server = Start(p.tb, p.dir, nil, "kube-apiserver", append(flags, p.serverFlags...)...)
+	// The limit matters only in the largest cluster.
+	p.server = Start(p.tb, p.dir, []string{"GOMEMLIMIT=10GiB"}, "kube-apiserver", append(flags, p.serverFlags...)...)
 	p.server.Await("readiness", func() bool {
 		if _, err := os.Stat(filepath.Join(p.dir, "certs", "apiserver.key")); err != nil {
 			return false
