@@ -115,9 +115,12 @@ func timeFirstRead(b *testing.B, env []string, flags string, fetch func()) *stac
 // BenchmarkLargestNomad reads a mock of Nomad that has 10,000 nodes, and 300,000 allocs in 10,000 jobs.
 func BenchmarkLargestNomad(b *testing.B) {
 	for b.Loop() {
-		address := testenv.NewNomad(b, testenv.NomadOptions{Nodes: 1}).Enlarge(10_000 * *sizePercent / 100)
+		nodes := 10_000 * *sizePercent / 100
+		address := testenv.NewNomad(b, testenv.NomadOptions{Nodes: 1}).Enlarge(nodes)
 		s := timeFirstRead(b, []string{"NOMAD_ADDR=" + address}, "--cluster nomad --api-rate 1e9", func() { fetchNomad(b, address) })
 		b.ReportMetric(s.services["bridge"].PeakMiB(), "bridge-MiB")
+		// The last node has allocs from all over the list.
+		equal(b, "the jobs that ebb knows of on the last node", strings.Count(s.output(fmt.Sprint("plan node-", nodes-1)), "at least 29 of 30 healthy"), 30)
 	}
 }
 

@@ -61,6 +61,7 @@ func (n *Nomad) Enlarge(nodes int) (address string) {
 				w.Header().Set("X-Nomad-NextToken", strconv.Itoa(page+1))
 			}
 			w.Header().Set("X-Nomad-Index", index)
+			w.Header().Set("X-Nomad-LastContact", "0")
 			w.Header().Set("Content-Encoding", "gzip")
 			_, _ = w.Write(pages[page])
 		})
