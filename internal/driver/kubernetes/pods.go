@@ -55,6 +55,7 @@ type pod struct {
 	completed bool
 }
 
+// convertPod must not read the fields in unreadOfPod, because a listed pod lacks them.
 func convertPod(p *corev1.Pod) *pod {
 	converted := &pod{
 		uid: string(p.UID), namespace: p.Namespace, name: p.Name, node: p.Spec.NodeName, labels: p.Labels, settings: settingsOf(p),

@@ -127,7 +127,7 @@ func (s *session) informers() []cache.Controller {
 	c, m := s.client, s.model
 	informers := []cache.Controller{
 		inform(s, "nodes", c.core.Nodes(), s.convertHost, m.putHost),
-		inform(s, "pods", c.core.Pods(""), s.convertPod, m.putPod),
+		inform(s, "pods", &podPages{PodInterface: c.core.Pods(""), rest: c.core.RESTClient()}, s.convertPod, m.putPod),
 		inform(s, "persistentvolumeclaims", c.core.PersistentVolumeClaims(""), convertClaim, m.putClaim),
 		inform(s, "deployments", c.apps.Deployments(""), convertDeployment, m.putController),
 		inform(s, "replicasets", c.apps.ReplicaSets(""), convertReplicaSet, m.putController),
