@@ -13,13 +13,18 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-const (
-	// tombstoneLife is far longer than a reader can be disconnected without reading the stream again from its start.
-	tombstoneLife = 10 * time.Minute
-	// Each request and each call leaves tombstones of its own, which a process that starts has to read. Those can
-	// be brief: a reader that misses one keeps a record that nothing refers to, and removes it when it leads.
-	briefTombstoneLife = time.Minute
-)
+// resultTombstoneLife is brief, since each call may leave such a tombstone. A reader that misses one keeps a result that nothing refers to, and
+// removes it when it leads.
+const resultTombstoneLife = time.Minute
+
+// TombstoneLife returns how long a stream keeps the record of a removal. A process that starts has to read those records, and a reader that falls
+// further behind has to start again. The log removes a record for each move and each request, so its tombstones are brief.
+func TombstoneLife(stream wire.Stream) time.Duration {
+	if stream == wire.Log {
+		return time.Minute
+	}
+	return 10 * time.Minute
+}
 
 // Writer makes one leader's batches for the mirror or the log, and does no I/O. Its first batch is the takeover. After a batch has failed, the
 // Writer must be dropped, since it cannot know what was stored.
@@ -31,6 +36,7 @@ type Writer struct {
 	head uint64
 	// journaled is the head of the last batch that had a journal.
 	journaled *ebbv1.LogHead
+	progress  state.ProgressWriter
 
 	clock *skewEstimator
 	// shift is the sum of the stream's clock corrections so far. skew is the correction that this leader has yet to add.
@@ -104,7 +110,8 @@ func (b *Batch) add(subject string, body proto.Message, ttl time.Duration) {
 func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 	b := w.batch(wire.Log, now)
 	for _, r := range c.Records {
-		b.add(wire.LogSubject(r), r, tombstone(r.Removed, r.GetAnswer() != nil || r.GetSchedule() != nil))
+		r = w.progress.Write(r)
+		b.add(wire.LogSubject(r), r, ttl(r.Removed, TombstoneLife(wire.Log)))
 	}
 	for _, accepted := range c.Archived {
 		b.add(wire.AnswerSubject(accepted.RequestId), accepted, limits.Retention)
@@ -126,7 +133,11 @@ func (w *Writer) Log(c state.LogCommit, now Now) Batch {
 func (w *Writer) Mirror(c state.MirrorCommit, now Now) Batch {
 	b := w.batch(wire.Mirror, now)
 	for _, r := range c.Records {
-		b.add(wire.MirrorSubject(r), r, tombstone(r.Removed, r.GetResult() != nil))
+		life := TombstoneLife(wire.Mirror)
+		if r.GetResult() != nil {
+			life = resultTombstoneLife
+		}
+		b.add(wire.MirrorSubject(r), r, ttl(r.Removed, life))
 	}
 	c.Head.Lease = b.lease
 	head := &ebbv1.MirrorRecord{Record: &ebbv1.MirrorRecord_Head{Head: c.Head}}
@@ -141,14 +152,10 @@ func (w *Writer) Stored(b Batch, sequence uint64, now time.Time) {
 	w.clock.observe(b.lease, b.madeAt, b.madeAt)
 }
 
-// tombstone returns a record's TTL. A removal is stored as a message, since a running reader cannot see a purge.
-func tombstone(removed, brief bool) time.Duration {
-	switch {
-	case !removed:
-		return 0
-	case brief:
-		return briefTombstoneLife
-	default:
+// ttl returns a record's TTL. A removal is stored as a message, since a running reader cannot see a purge.
+func ttl(removed bool, tombstoneLife time.Duration) time.Duration {
+	if removed {
 		return tombstoneLife
 	}
+	return 0
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 )
@@ -25,8 +27,12 @@ type cursor struct {
 	// gap is set if the sequence has had a gap since the last head.
 	gap       bool
 	last, end uint64
+	// wholeAt is a time by the server's clock. The cursor has missed no removal that was stored before it.
+	wholeAt time.Time
 	// pending is set if the server had more when it sent the last message that was returned.
 	pending bool
+	// atEnd is set if it had no more when it sent the last message on any subject.
+	atEnd bool
 }
 
 func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string) (c *cursor, err error) {
@@ -45,11 +51,22 @@ func (c *cursor) empty() bool { return c.end == 0 }
 
 func (c *cursor) readEnd(ctx context.Context) error {
 	info, err := streams.Info(ctx, c.js, c.stream)
-	if err == nil && info.State.Msgs > 0 {
+	if err != nil {
+		return err
+	}
+	if c.wholeAt.IsZero() {
+		c.wholeAt = info.TimeStamp
+	}
+	if info.TimeStamp.Sub(c.wholeAt) >= lease.TombstoneLife(c.stream) {
+		return fmt.Errorf("read %s: %w", c.stream, errBehind)
+	}
+	if info.State.Msgs > 0 {
 		c.gap, c.end = false, info.State.LastSeq
 	}
-	return err
+	return nil
 }
+
+var errBehind = errors.New("this process has fallen so far behind that it may have missed a removal")
 
 // ErrTorn means that NATS has stored only part of a commit. No process may lead from that state, since it could have an ending without its event.
 var ErrTorn = errors.New("the stream ends in an incomplete commit, which its writer repairs when it starts and NATS has space")
@@ -74,7 +91,12 @@ func (c *cursor) next(ctx context.Context) (streams.Message, error) {
 		if err != nil {
 			return msg, err
 		}
-		c.gap, c.last = c.gap || msg.Sequence != c.last+1, msg.Sequence
+		// A reader that was at the end of the stream has skipped only messages that were replaced at once, however old its last one is.
+		follows := msg.Sequence == c.last+1
+		if !c.gap && (follows || c.atEnd) && msg.StoredAt.After(c.wholeAt) {
+			c.wholeAt = msg.StoredAt
+		}
+		c.gap, c.last, c.atEnd = c.gap || !follows, msg.Sequence, msg.Pending == 0
 		if slices.ContainsFunc(c.subjects, func(filter string) bool { return strings.HasPrefix(msg.Subject, strings.TrimRight(filter, "*>")) }) {
 			c.pending = msg.Pending > 0
 			return msg, nil

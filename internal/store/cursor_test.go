@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -159,5 +160,45 @@ func TestAFollowerThatHasFallenBehindWaitsForTheReplacementOfARecordThatItSkippe
 	finish.Store(true)
 	for view.Head.GetCluster() != "last" {
 		r.must(applyWhole(view, next, nodeIDs))
+	}
+}
+
+// aging is JetStream on a server whose clock can be moved ahead.
+type aging struct {
+	jetstream.JetStream
+	by atomic.Int64
+}
+
+func (a *aging) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := a.JetStream.Stream(ctx, name)
+	if err == nil {
+		stream.CachedInfo().TimeStamp = stream.CachedInfo().TimeStamp.Add(time.Duration(a.by.Load()))
+	}
+	return stream, err
+}
+
+func TestAFollowerThatMayHaveSkippedAnExpiredTombstoneStartsAgain(t *testing.T) {
+	life := lease.TombstoneLife(wire.Mirror)
+	for behind, want := range map[time.Duration]error{life / 2: nil, life: errBehind} {
+		r := newRig(t)
+		nodeIDs, w, js := hundredNodeIDs(), (&lease.Standby{Holder: "leader"}).Writer(now()), &aging{JetStream: r.js}
+		r.must(r.commitMirror(r.ctx, w, naming("first", nodeIDs...)))
+		next, view := follower(r, func(updates chan<- state.MirrorUpdate) error {
+			return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
+		}), state.NewMirror()
+		r.must(applyWhole(view, next, nodeIDs))
+
+		// Nobody takes the follower's updates now, so it stops fetching, and then skips what has been replaced.
+		for i := range 30 {
+			r.must(r.commitMirror(r.ctx, w, naming(strconv.Itoa(i), nodeIDs...)))
+		}
+		js.by.Store(int64(behind))
+		var err error
+		for err == nil && view.Head.GetCluster() != "29" {
+			err = applyWhole(view, next, nodeIDs)
+		}
+		if !errors.Is(err, want) {
+			t.Errorf("a follower that is %s behind ends with %v, want %v", behind, err, want)
+		}
 	}
 }

@@ -31,18 +31,12 @@ func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string
 // FollowLog is like FollowMirror, for the state records of the log.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
 	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	var records []*ebbv1.LogRecord
+	var reader state.LogReader
 	read := func(r *ebbv1.LogRecord, _ []byte) error {
-		if r.GetJournal() == nil {
-			records = append(records, r)
-		}
+		reader.Read(r)
 		return nil
 	}
-	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, read, func(sequence uint64) error {
-		u := state.LogUpdate{Sequence: sequence, Records: records}
-		records = nil
-		return Send(ctx, updates, u)
-	})
+	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
 }
 
 // follow passes each record to read, and calls emit at each head where those records are consistent.

@@ -92,6 +92,8 @@ func LogSubject(r *ebbv1.LogRecord) string {
 	switch r := r.Record.(type) {
 	case *ebbv1.LogRecord_Drain:
 		return StatePrefix + "drain." + token(r.Drain.Node.GetId())
+	case *ebbv1.LogRecord_Progress:
+		return StatePrefix + "progress." + token(r.Progress.Drain.GetNode().GetId())
 	case *ebbv1.LogRecord_Hold:
 		return StatePrefix + "hold." + token(r.Hold.NodeId)
 	case *ebbv1.LogRecord_Move:

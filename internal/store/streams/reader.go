@@ -16,7 +16,6 @@ const (
 	// A reader that hears nothing for two heartbeats has lost its consumer.
 	readerHeartbeat = 2 * time.Second
 	// The server forgets the consumer of a reader that is dead or frozen for this long.
-	// It must be well under the life of a tombstone.
 	readerTimeout = 30 * time.Second
 	// readerBuffer is how many bytes a reader fetches ahead. It bounds memory however large the messages are.
 	readerBuffer = 16 << 20

@@ -59,9 +59,11 @@ type deployment struct {
 	log    stream[*ebbv1.LogRecord]
 	// follower reads the mirror for all running processes.
 	follower *state.MirrorReader
-	requests []intake.Request
-	events   []state.Event
-	archive  map[string]archived
+	// logReader reads each commit before log keeps it, so log has whole drains.
+	logReader state.LogReader
+	requests  []intake.Request
+	events    []state.Event
+	archive   map[string]archived
 
 	// stride is how far the clock moves at a time. Tests that cover hours take longer steps.
 	stride time.Duration

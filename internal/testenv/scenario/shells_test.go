@@ -113,7 +113,10 @@ func (r *deployment) lookUp(ids ...string) map[string]*ebbv1.Accepted {
 }
 
 func (r *deployment) storeLog(b *lease.Batch) (sequence uint64) {
-	records := bodies[*ebbv1.LogRecord](r, b)
+	for _, record := range bodies[*ebbv1.LogRecord](r, b) {
+		r.logReader.Read(record)
+	}
+	records := r.logReader.Take(0).Records
 	u := state.LogUpdate{Records: r.log.commit(records[:len(records)-1], records[len(records)-1], wire.LogSubject)}
 	u.Sequence = r.log.sequence
 	for _, w := range r.watchers {

@@ -7,7 +7,6 @@ import (
 	"github.com/ebb/ebb/internal/core/bridge"
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/state"
-	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // bridgeShell runs the real bridge loop, with a simulated cluster, streams and timers in place of those of services/bridge.
@@ -29,8 +28,8 @@ func (b *bridgeShell) begin() {
 
 func (b *bridgeShell) follow() {
 	b.fromMirror = b.followMirror(everyRecord, func(u state.MirrorUpdate) { b.input(bridge.MirrorRead(u)) })
-	b.fromLog = b.log.follow(b.process, func(sequence uint64, messages []message) {
-		if e := (bridge.LogRead{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)}); b.then == nil {
+	b.fromLog = b.followLog(func(u state.LogUpdate) {
+		if e := bridge.LogRead(u); b.then == nil {
 			b.input(e)
 		} else {
 			b.loop.Handle(e, b.clock())

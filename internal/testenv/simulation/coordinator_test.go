@@ -32,15 +32,14 @@ func (c *coordinatorShell) begin() {
 
 func (c *coordinatorShell) follow() {
 	c.fromMirror = c.followMirror(everyRecord, func(u state.MirrorUpdate) { c.handle(coordinator.MirrorRead(u)) })
-	c.fromLog = c.log.follow(c.process, func(sequence uint64, messages []message) {
-		records := recordsOf[*ebbv1.LogRecord](messages)
+	c.fromLog = c.followLog(func(u state.LogUpdate) {
 		// The coordinator changes records in place, so it needs its own copies.
-		for i, r := range records {
-			if r.GetHead() == nil && r.GetJournal() == nil {
-				records[i] = proto.CloneOf(r)
+		for i, r := range u.Records {
+			if r.GetHead() == nil {
+				u.Records[i] = proto.CloneOf(r)
 			}
 		}
-		c.handle(coordinator.LogRead{Sequence: sequence, Records: records})
+		c.handle(coordinator.LogRead(u))
 	})
 	c.tick(func() {
 		c.handle(c.ownPolicy())

@@ -112,6 +112,17 @@ func (p *process) followMirror(reads func(*ebbv1.MirrorRecord) bool, deliver fun
 	})
 }
 
+// followLog delivers updates of the log.
+func (p *process) followLog(deliver func(state.LogUpdate)) *lane {
+	var reader state.LogReader
+	return p.log.follow(p, func(sequence uint64, messages []message) {
+		for _, r := range recordsOf[*ebbv1.LogRecord](messages) {
+			reader.Read(r)
+		}
+		deliver(reader.Take(sequence))
+	})
+}
+
 func everyRecord(*ebbv1.MirrorRecord) bool { return true }
 
 // purgeBefore removes the batches that precede one.

@@ -26,8 +26,8 @@ type watcherShell struct {
 
 func (w *watcherShell) begin() {
 	w.core, w.fromMirror, w.timer, w.wakeAt = w.newCore(), nil, w.lane(), 0
-	w.fromLog = w.log.follow(w.process, func(sequence uint64, messages []message) {
-		w.core.ApplyLog(state.LogUpdate{Sequence: sequence, Records: recordsOf[*ebbv1.LogRecord](messages)})
+	w.fromLog = w.followLog(func(u state.LogUpdate) {
+		w.core.ApplyLog(u)
 		if w.fromMirror == nil && w.reads != nil {
 			w.fromMirror = w.followMirror(w.reads, w.see)
 		}

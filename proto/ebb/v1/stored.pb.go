@@ -614,6 +614,7 @@ type LogRecord struct {
 	//	*LogRecord_Roll
 	//	*LogRecord_RollNode
 	//	*LogRecord_Gate
+	//	*LogRecord_Progress
 	//	*LogRecord_Journal
 	//	*LogRecord_Damage
 	Record isLogRecord_Record `protobuf_oneof:"record"`
@@ -795,6 +796,15 @@ func (x *LogRecord) GetGate() *Gate {
 	return nil
 }
 
+func (x *LogRecord) GetProgress() *DrainProgress {
+	if x != nil {
+		if x, ok := x.Record.(*LogRecord_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
 func (x *LogRecord) GetJournal() *JournalPart {
 	if x != nil {
 		if x, ok := x.Record.(*LogRecord_Journal); ok {
@@ -884,6 +894,10 @@ type LogRecord_Gate struct {
 	Gate *Gate `protobuf:"bytes,16,opt,name=gate,proto3,oneof"`
 }
 
+type LogRecord_Progress struct {
+	Progress *DrainProgress `protobuf:"bytes,17,opt,name=progress,proto3,oneof"`
+}
+
 type LogRecord_Journal struct {
 	Journal *JournalPart `protobuf:"bytes,60,opt,name=journal,proto3,oneof"`
 }
@@ -921,6 +935,8 @@ func (*LogRecord_Roll) isLogRecord_Record() {}
 func (*LogRecord_RollNode) isLogRecord_Record() {}
 
 func (*LogRecord_Gate) isLogRecord_Record() {}
+
+func (*LogRecord_Progress) isLogRecord_Record() {}
 
 func (*LogRecord_Journal) isLogRecord_Record() {}
 
@@ -1505,6 +1521,63 @@ func (x *Drain) GetOverridden() []*OverriddenGate {
 	return nil
 }
 
+// DrainProgress is a later version of the Drain record that comes before it in the log. It leaves out the departures that
+// have not changed, so that one move does not cost a copy of all the allocs of its node. A reader ignores it if no Drain
+// record of that node comes before it.
+type DrainProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The drain, with only the departures that differ from those of the Drain record.
+	Drain *Drain `protobuf:"bytes,1,opt,name=drain,proto3" json:"drain,omitempty"`
+	// The position of each of those departures in the Drain record.
+	Positions     []uint32 `protobuf:"varint,2,rep,packed,name=positions,proto3" json:"positions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainProgress) Reset() {
+	*x = DrainProgress{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainProgress) ProtoMessage() {}
+
+func (x *DrainProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
+func (*DrainProgress) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DrainProgress) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *DrainProgress) GetPositions() []uint32 {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
 // Member is one request's part in a drain.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1530,7 +1603,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1615,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[7]
+	mi := &file_ebb_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1628,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Member) GetRequest() *DrainRequest {
@@ -1647,7 +1720,7 @@ type Refresh struct {
 
 func (x *Refresh) Reset() {
 	*x = Refresh{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1732,7 @@ func (x *Refresh) String() string {
 func (*Refresh) ProtoMessage() {}
 
 func (x *Refresh) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[8]
+	mi := &file_ebb_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1745,7 @@ func (x *Refresh) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
 func (*Refresh) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Refresh) GetSerial() uint64 {
@@ -1704,7 +1777,7 @@ type Setback struct {
 
 func (x *Setback) Reset() {
 	*x = Setback{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1789,7 @@ func (x *Setback) String() string {
 func (*Setback) ProtoMessage() {}
 
 func (x *Setback) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[9]
+	mi := &file_ebb_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1802,7 @@ func (x *Setback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setback.ProtoReflect.Descriptor instead.
 func (*Setback) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Setback) GetJobId() string {
@@ -1791,7 +1864,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +1876,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[10]
+	mi := &file_ebb_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +1889,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Departure) GetAlloc() *AllocRef {
@@ -1942,7 +2015,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2027,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[11]
+	mi := &file_ebb_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2040,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Hold) GetNodeId() string {
@@ -2089,7 +2162,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2174,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[12]
+	mi := &file_ebb_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2187,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Schedule) GetId() string {
@@ -2238,7 +2311,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2250,7 +2323,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[13]
+	mi := &file_ebb_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2336,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Pause) GetAt() *timestamppb.Timestamp {
@@ -2326,7 +2399,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2411,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[14]
+	mi := &file_ebb_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2424,7 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Fleet) GetPause() *Pause {
@@ -2409,7 +2482,7 @@ type PolicySource struct {
 
 func (x *PolicySource) Reset() {
 	*x = PolicySource{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2494,7 @@ func (x *PolicySource) String() string {
 func (*PolicySource) ProtoMessage() {}
 
 func (x *PolicySource) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[15]
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2507,7 @@ func (x *PolicySource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicySource.ProtoReflect.Descriptor instead.
 func (*PolicySource) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PolicySource) GetReadAt() *timestamppb.Timestamp {
@@ -2476,7 +2549,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2561,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2574,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -2579,7 +2652,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2664,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2677,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -2635,7 +2708,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[18]
+	mi := &file_ebb_v1_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2647,7 +2720,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[18]
+	mi := &file_ebb_v1_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2660,7 +2733,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{18}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -2728,7 +2801,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\tunchecked\x18\n" +
 	" \x01(\tR\tunchecked\x12#\n" +
 	"\runplaced_work\x18\v \x01(\bR\funplacedWork\x12\x19\n" +
-	"\btag_keys\x18\f \x03(\tR\atagKeys\"\xf2\x05\n" +
+	"\btag_keys\x18\f \x03(\tR\atagKeys\"\xa7\x06\n" +
 	"\tLogRecord\x12%\n" +
 	"\x04head\x18\x01 \x01(\v2\x0f.ebb.v1.LogHeadH\x00R\x04head\x12%\n" +
 	"\x05drain\x18\x02 \x01(\v2\r.ebb.v1.DrainH\x00R\x05drain\x12\"\n" +
@@ -2745,7 +2818,8 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\arefresh\x18\r \x01(\v2\x0f.ebb.v1.RefreshH\x00R\arefresh\x12\"\n" +
 	"\x04roll\x18\x0e \x01(\v2\f.ebb.v1.RollH\x00R\x04roll\x12/\n" +
 	"\troll_node\x18\x0f \x01(\v2\x10.ebb.v1.RollNodeH\x00R\brollNode\x12\"\n" +
-	"\x04gate\x18\x10 \x01(\v2\f.ebb.v1.GateH\x00R\x04gate\x12/\n" +
+	"\x04gate\x18\x10 \x01(\v2\f.ebb.v1.GateH\x00R\x04gate\x123\n" +
+	"\bprogress\x18\x11 \x01(\v2\x15.ebb.v1.DrainProgressH\x00R\bprogress\x12/\n" +
 	"\ajournal\x18< \x01(\v2\x13.ebb.v1.JournalPartH\x00R\ajournal\x12(\n" +
 	"\x06damage\x18= \x01(\v2\x0e.ebb.v1.DamageH\x00R\x06damage\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremovedB\b\n" +
@@ -2821,7 +2895,10 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\bhas_slot\x18/ \x01(\bR\ahasSlot\x126\n" +
 	"\n" +
 	"overridden\x180 \x03(\v2\x16.ebb.v1.OverriddenGateR\n" +
-	"overridden\"\x98\x04\n" +
+	"overridden\"R\n" +
+	"\rDrainProgress\x12#\n" +
+	"\x05drain\x18\x01 \x01(\v2\r.ebb.v1.DrainR\x05drain\x12\x1c\n" +
+	"\tpositions\x18\x02 \x03(\rR\tpositions\"\x98\x04\n" +
 	"\x06Member\x12.\n" +
 	"\arequest\x18\x01 \x01(\v2\x14.ebb.v1.DrainRequestR\arequest\x12<\n" +
 	"\ftime_allowed\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vtimeAllowed\x123\n" +
@@ -2963,7 +3040,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -2973,156 +3050,159 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*LogRecord)(nil),             // 5: ebb.v1.LogRecord
 	(*LogHead)(nil),               // 6: ebb.v1.LogHead
 	(*Drain)(nil),                 // 7: ebb.v1.Drain
-	(*Member)(nil),                // 8: ebb.v1.Member
-	(*Refresh)(nil),               // 9: ebb.v1.Refresh
-	(*Setback)(nil),               // 10: ebb.v1.Setback
-	(*Departure)(nil),             // 11: ebb.v1.Departure
-	(*Hold)(nil),                  // 12: ebb.v1.Hold
-	(*Schedule)(nil),              // 13: ebb.v1.Schedule
-	(*Pause)(nil),                 // 14: ebb.v1.Pause
-	(*Fleet)(nil),                 // 15: ebb.v1.Fleet
-	(*PolicySource)(nil),          // 16: ebb.v1.PolicySource
-	(*Alarm)(nil),                 // 17: ebb.v1.Alarm
-	(*Answer)(nil),                // 18: ebb.v1.Answer
-	(*Rejection)(nil),             // 19: ebb.v1.Rejection
-	nil,                           // 20: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*Node)(nil),                  // 23: ebb.v1.Node
-	(*Job)(nil),                   // 24: ebb.v1.Job
-	(*Alloc)(nil),                 // 25: ebb.v1.Alloc
-	(*Result)(nil),                // 26: ebb.v1.Result
-	(*Budget)(nil),                // 27: ebb.v1.Budget
-	(OnDeadline)(0),               // 28: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 29: ebb.v1.Move
-	(*Policy)(nil),                // 30: ebb.v1.Policy
-	(*Surge)(nil),                 // 31: ebb.v1.Surge
-	(*Roll)(nil),                  // 32: ebb.v1.Roll
-	(*RollNode)(nil),              // 33: ebb.v1.RollNode
-	(*Gate)(nil),                  // 34: ebb.v1.Gate
-	(*JournalPart)(nil),           // 35: ebb.v1.JournalPart
-	(*Damage)(nil),                // 36: ebb.v1.Damage
-	(*NodeRef)(nil),               // 37: ebb.v1.NodeRef
-	(Phase)(0),                    // 38: ebb.v1.Phase
-	(*RequestRef)(nil),            // 39: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 40: ebb.v1.DrainEnded
-	(Stage)(0),                    // 41: ebb.v1.Stage
-	(GuardKind)(0),                // 42: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 43: ebb.v1.DrainRequest
-	(*NodeOverdue)(nil),           // 44: ebb.v1.NodeOverdue
-	(*Blocker)(nil),               // 45: ebb.v1.Blocker
-	(*OverriddenGate)(nil),        // 46: ebb.v1.OverriddenGate
-	(*AllocRef)(nil),              // 47: ebb.v1.AllocRef
-	(*Step)(nil),                  // 48: ebb.v1.Step
-	(*Caller)(nil),                // 49: ebb.v1.Caller
-	(*Tag)(nil),                   // 50: ebb.v1.Tag
-	(*Accepted)(nil),              // 51: ebb.v1.Accepted
-	(*Rejected)(nil),              // 52: ebb.v1.Rejected
+	(*DrainProgress)(nil),         // 8: ebb.v1.DrainProgress
+	(*Member)(nil),                // 9: ebb.v1.Member
+	(*Refresh)(nil),               // 10: ebb.v1.Refresh
+	(*Setback)(nil),               // 11: ebb.v1.Setback
+	(*Departure)(nil),             // 12: ebb.v1.Departure
+	(*Hold)(nil),                  // 13: ebb.v1.Hold
+	(*Schedule)(nil),              // 14: ebb.v1.Schedule
+	(*Pause)(nil),                 // 15: ebb.v1.Pause
+	(*Fleet)(nil),                 // 16: ebb.v1.Fleet
+	(*PolicySource)(nil),          // 17: ebb.v1.PolicySource
+	(*Alarm)(nil),                 // 18: ebb.v1.Alarm
+	(*Answer)(nil),                // 19: ebb.v1.Answer
+	(*Rejection)(nil),             // 20: ebb.v1.Rejection
+	nil,                           // 21: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*Node)(nil),                  // 24: ebb.v1.Node
+	(*Job)(nil),                   // 25: ebb.v1.Job
+	(*Alloc)(nil),                 // 26: ebb.v1.Alloc
+	(*Result)(nil),                // 27: ebb.v1.Result
+	(*Budget)(nil),                // 28: ebb.v1.Budget
+	(OnDeadline)(0),               // 29: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 30: ebb.v1.Move
+	(*Policy)(nil),                // 31: ebb.v1.Policy
+	(*Surge)(nil),                 // 32: ebb.v1.Surge
+	(*Roll)(nil),                  // 33: ebb.v1.Roll
+	(*RollNode)(nil),              // 34: ebb.v1.RollNode
+	(*Gate)(nil),                  // 35: ebb.v1.Gate
+	(*JournalPart)(nil),           // 36: ebb.v1.JournalPart
+	(*Damage)(nil),                // 37: ebb.v1.Damage
+	(*NodeRef)(nil),               // 38: ebb.v1.NodeRef
+	(Phase)(0),                    // 39: ebb.v1.Phase
+	(*RequestRef)(nil),            // 40: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 41: ebb.v1.DrainEnded
+	(Stage)(0),                    // 42: ebb.v1.Stage
+	(GuardKind)(0),                // 43: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 44: ebb.v1.DrainRequest
+	(*NodeOverdue)(nil),           // 45: ebb.v1.NodeOverdue
+	(*Blocker)(nil),               // 46: ebb.v1.Blocker
+	(*OverriddenGate)(nil),        // 47: ebb.v1.OverriddenGate
+	(*AllocRef)(nil),              // 48: ebb.v1.AllocRef
+	(*Step)(nil),                  // 49: ebb.v1.Step
+	(*Caller)(nil),                // 50: ebb.v1.Caller
+	(*Tag)(nil),                   // 51: ebb.v1.Tag
+	(*Accepted)(nil),              // 52: ebb.v1.Accepted
+	(*Rejected)(nil),              // 53: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	21, // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	22, // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
-	4,  // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	23, // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	24, // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	25, // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	26, // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	27, // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
-	3,  // 8: ebb.v1.MirrorRecord.batch:type_name -> ebb.v1.MirrorBatch
-	1,  // 9: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	21, // 10: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	28, // 11: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
-	0,  // 12: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
-	6,  // 13: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
-	7,  // 14: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
-	12, // 15: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	29, // 16: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	18, // 17: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
-	13, // 18: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
-	15, // 19: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	30, // 20: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	17, // 21: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	19, // 22: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	31, // 23: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
-	9,  // 24: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	32, // 25: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
-	33, // 26: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
-	34, // 27: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
-	35, // 28: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	36, // 29: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
-	1,  // 30: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	21, // 31: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	21, // 32: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	37, // 33: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	38, // 34: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	39, // 35: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
-	8,  // 36: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	40, // 37: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	22, // 38: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	28, // 39: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	22, // 40: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	21, // 41: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	21, // 42: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	21, // 43: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	21, // 44: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	21, // 45: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	21, // 46: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	21, // 47: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	41, // 48: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
-	11, // 49: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	40, // 50: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	42, // 51: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	22, // 52: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	21, // 53: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	21, // 54: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	43, // 55: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
-	10, // 56: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	21, // 57: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	21, // 58: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
-	21, // 59: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
-	44, // 60: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
-	45, // 61: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
-	46, // 62: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
-	43, // 63: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	22, // 64: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	28, // 65: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	21, // 66: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	21, // 67: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	21, // 68: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	21, // 69: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	22, // 70: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	21, // 71: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	47, // 72: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	21, // 73: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	22, // 74: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	21, // 75: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	48, // 76: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	22, // 77: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	21, // 78: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	22, // 79: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	20, // 80: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	14, // 81: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	14, // 82: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	22, // 83: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	21, // 84: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	49, // 85: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
-	14, // 86: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	14, // 87: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	21, // 88: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	21, // 89: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	22, // 90: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	16, // 91: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	21, // 92: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	21, // 93: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	50, // 94: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	51, // 95: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	52, // 96: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	21, // 97: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	98, // [98:98] is the sub-list for method output_type
-	98, // [98:98] is the sub-list for method input_type
-	98, // [98:98] is the sub-list for extension type_name
-	98, // [98:98] is the sub-list for extension extendee
-	0,  // [0:98] is the sub-list for field type_name
+	22,  // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	23,  // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	4,   // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
+	24,  // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	25,  // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	26,  // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	27,  // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	28,  // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	3,   // 8: ebb.v1.MirrorRecord.batch:type_name -> ebb.v1.MirrorBatch
+	1,   // 9: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
+	22,  // 10: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	29,  // 11: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	0,   // 12: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
+	6,   // 13: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
+	7,   // 14: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
+	13,  // 15: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
+	30,  // 16: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	19,  // 17: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	14,  // 18: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
+	16,  // 19: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
+	31,  // 20: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	18,  // 21: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	20,  // 22: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	32,  // 23: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	10,  // 24: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
+	33,  // 25: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
+	34,  // 26: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
+	35,  // 27: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
+	8,   // 28: ebb.v1.LogRecord.progress:type_name -> ebb.v1.DrainProgress
+	36,  // 29: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	37,  // 30: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	1,   // 31: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
+	22,  // 32: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	22,  // 33: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	38,  // 34: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	39,  // 35: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	40,  // 36: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	9,   // 37: ebb.v1.Drain.members:type_name -> ebb.v1.Member
+	41,  // 38: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	23,  // 39: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	29,  // 40: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	23,  // 41: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	22,  // 42: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	22,  // 43: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	22,  // 44: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	22,  // 45: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	22,  // 46: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	22,  // 47: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	22,  // 48: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	42,  // 49: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	12,  // 50: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
+	41,  // 51: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	43,  // 52: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	23,  // 53: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	22,  // 54: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	22,  // 55: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	44,  // 56: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	11,  // 57: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
+	22,  // 58: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	22,  // 59: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
+	22,  // 60: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
+	45,  // 61: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
+	46,  // 62: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
+	47,  // 63: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
+	7,   // 64: ebb.v1.DrainProgress.drain:type_name -> ebb.v1.Drain
+	44,  // 65: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	23,  // 66: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	29,  // 67: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	22,  // 68: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	22,  // 69: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	22,  // 70: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	22,  // 71: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	23,  // 72: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	22,  // 73: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	48,  // 74: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	22,  // 75: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	23,  // 76: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	22,  // 77: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	49,  // 78: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	23,  // 79: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	22,  // 80: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	23,  // 81: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	21,  // 82: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	15,  // 83: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	15,  // 84: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	23,  // 85: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	22,  // 86: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	50,  // 87: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	15,  // 88: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	15,  // 89: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	22,  // 90: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	22,  // 91: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	23,  // 92: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	17,  // 93: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	22,  // 94: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	22,  // 95: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	51,  // 96: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	52,  // 97: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	53,  // 98: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	22,  // 99: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	100, // [100:100] is the sub-list for method output_type
+	100, // [100:100] is the sub-list for method input_type
+	100, // [100:100] is the sub-list for extension type_name
+	100, // [100:100] is the sub-list for extension extendee
+	0,   // [0:100] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -3164,6 +3244,7 @@ func file_ebb_v1_stored_proto_init() {
 		(*LogRecord_Roll)(nil),
 		(*LogRecord_RollNode)(nil),
 		(*LogRecord_Gate)(nil),
+		(*LogRecord_Progress)(nil),
 		(*LogRecord_Journal)(nil),
 		(*LogRecord_Damage)(nil),
 	}
@@ -3173,7 +3254,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -88,6 +88,9 @@ func (ds *Drains) End(d *ebbv1.Drain, reason ebbv1.EndReason, message string) {
 		}
 	}
 	ds.surges.Touch(ds.State.Surges.On(d.Node.Id)...)
+	if state.MayHaveProgress(d) {
+		ds.Write(state.RemoveProgress(d.Node))
+	}
 	// The ending has the details now. Two copies of them might not fit in a message.
 	d.Phase, d.Ending, d.Departures, d.Requests = ending.Phase, ending, nil, requestIDs(d.Requests)
 	d.Notice, d.PausedAt, d.Setbacks, d.Members, d.Overridden = ds.Serial(), nil, nil, nil, nil
