@@ -50,6 +50,9 @@ client {
   cpu_total_compute        = 4000
   memory_total_mb          = 4096
   gc_disk_usage_threshold  = 99
+  # The default range overlaps with the ports that FreePort gives to other tests.
+  min_dynamic_port         = 18000
+  max_dynamic_port         = 19999
   options {
     "driver.allowlist"     = "raw_exec"
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
