@@ -3,6 +3,7 @@ package lease
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -81,8 +82,11 @@ func (t *validity) Valid(now time.Time) bool {
 }
 
 // RenewalDue reports whether it is time to write the head again.
-func (t *validity) RenewalDue(now time.Time) bool {
-	return now.Sub(t.renewedAt) >= RenewInterval && now.Sub(t.storedAt) >= restTime
+func (t *validity) RenewalDue(now time.Time) bool { return !now.Before(t.RenewAt()) }
+
+// RenewAt returns when that will be.
+func (t *validity) RenewAt() time.Time {
+	return slices.MaxFunc([]time.Time{t.renewedAt.Add(RenewInterval), t.storedAt.Add(restTime)}, time.Time.Compare)
 }
 
 // ErrDeposed means that another process has written the head, and so the commit stored nothing.

@@ -30,6 +30,11 @@ func (l *Link) Measured(roundTrip time.Duration) {
 	}
 }
 
+// Fast reports whether all the latest round trips were far from too slow.
+func (l *Link) Fast() bool {
+	return len(l.samples) == linkSamples && slices.Max(l.samples) < MaxRoundTrip/4
+}
+
 // TooSlow returns the time of a round trip if the link is too slow for a lease, and otherwise 0.
 func (l *Link) TooSlow() time.Duration { return l.slow }
 

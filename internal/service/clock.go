@@ -10,7 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/words"
 )
 
-const clockInterval = 250 * time.Millisecond
+const clockInterval = time.Second
 
 type wallClockKey struct{}
 

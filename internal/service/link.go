@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,13 +12,18 @@ import (
 	"github.com/ebb/ebb/internal/words"
 )
 
-// linkInterval is the least time from the start of one measurement of the link to the start of the next.
-const linkInterval = 500 * time.Millisecond
+const (
+	// linkInterval is the least time from the start of one measurement of the link to the start of the next.
+	linkInterval = 500 * time.Millisecond
+	// restingLinkInterval takes its place while the link is fast, since each measurement wakes two processes.
+	restingLinkInterval = 2 * time.Second
+)
 
 // watchLink measures the link to NATS until ctx ends. It keeps running between sessions, since none begins while the link is too slow.
 func (s *Session) watchLink(ctx context.Context) {
 	var link lease.Link
-	for tick := time.Tick(linkInterval); ; {
+	for {
+		start := time.Now()
 		roundTrip, err := s.measureLink(ctx)
 		if err == nil {
 			link.Measured(roundTrip)
@@ -27,9 +33,11 @@ func (s *Session) watchLink(ctx context.Context) {
 			slow = streams.SlowLinkError(Address(s.NATS), link.TooSlow(), lease.MaxRoundTrip)
 		}
 		s.setCauses(func(c *causes) { c.slowLink, c.silentLink = slow, nil })
-		select {
-		case <-tick:
-		case <-ctx.Done():
+		interval := linkInterval
+		if err == nil && link.Fast() {
+			interval = restingLinkInterval
+		}
+		if !retry.Sleep(ctx, interval-time.Since(start)) {
 			return
 		}
 	}
@@ -53,17 +61,16 @@ func (s *Session) measureLink(ctx context.Context) (time.Duration, error) {
 
 // awaitSlowLink returns when the link is too slow. That ends the session, so a leader hands over to a standby that may have a better link.
 func (s *Session) awaitSlowLink(ctx context.Context) error {
-	for retry.Sleep(ctx, linkInterval) {
-		if err := s.slowLink(); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+	return cmp.Or(s.await(ctx, func(c causes) bool { return c.slowLink != nil }).slowLink, ctx.Err())
 }
 
 // watchBridgeLink asks about the bridge's link for as long as the mirror's problem is put down to the bridge.
 func (s *Session) watchBridgeLink(ctx context.Context) {
-	for retry.Sleep(ctx, linkInterval) {
+	for {
+		s.await(ctx, func(c causes) bool { return c.blamesBridge() || c.bridgeLink != "" })
+		if !retry.Sleep(ctx, linkInterval) {
+			return
+		}
 		reason := ""
 		if s.blamesBridge() {
 			reason = streams.SlowLink(ctx, s.NATS, "bridge")

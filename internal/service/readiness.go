@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -20,6 +21,8 @@ type readiness struct {
 
 	mu     sync.Mutex
 	causes causes
+	// changed, unless nil, is closed when another problem is announced.
+	changed chan struct{}
 	// problem is the last problem that was announced, and ending is the error that ended the last session.
 	problem, ending string
 	// stuck is set while sessions keep ending with the same error. Their catching up is then not reported, since it would hide that error.
@@ -57,6 +60,26 @@ func (r *readiness) slowLink() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.causes.slowLink
+}
+
+// await returns the causes when they meet a condition, or when ctx ends. It looks again whenever another problem is announced.
+func (r *readiness) await(ctx context.Context, met func(causes) bool) causes {
+	for {
+		r.mu.Lock()
+		if r.changed == nil {
+			r.changed = make(chan struct{})
+		}
+		c, changed := r.causes, r.changed
+		r.mu.Unlock()
+		if met(c) {
+			return c
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return c
+		}
+	}
 }
 
 // ended reports what has ended a session.
@@ -98,7 +121,10 @@ func (s *Session) setCauses(change func(*causes)) {
 	if problem == s.problem {
 		return
 	}
-	s.problem = problem
+	if s.problem = problem; s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
 	catchingUp := errors.Is(err, state.ErrCatchingUp) || errors.Is(err, health.ErrStarting)
 	switch {
 	case err == nil:

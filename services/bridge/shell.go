@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	tickInterval = 100 * time.Millisecond
 	// reportBuffer is how far a driver may run ahead of the loop.
 	reportBuffer = 1024
 	// spareShare is the part of the rate limit's burst that is kept for the calls that drains wait for.
@@ -46,6 +45,7 @@ type shell struct {
 	// A standby has a watch while it probes, and a leader all the time unless one has just failed.
 	watch           watch
 	rewatch, wakeUp *time.Timer
+	ticker          *service.Ticker
 	stopLeading     func()
 }
 
@@ -62,7 +62,8 @@ func (s *shell) run(ctx context.Context) (err error) {
 	s.log, s.mirror, s.stopMirror = s.FollowLog(ctx), s.FollowMirror(following, wire.WholeMirror), stop
 	s.returned, s.rewatch, s.wakeUp, s.stopLeading = make(chan bridge.CallReturned, bridge.MaxCalls), service.StoppedTimer(), service.StoppedTimer(), func() {}
 	defer func() { s.stopLeading() }()
-	for tick := time.Tick(tickInterval); err == nil; {
+	for s.ticker = service.NewTicker(); err == nil; {
+		ticked := false
 		// A process is not ready until what it has read is stored.
 		if !s.loop.Gathering() {
 			s.Report(s.loop.Readiness(s.Clock()))
@@ -71,7 +72,9 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case u := <-s.mirror:
 			err = s.send(ctx, bridge.MirrorRead(u))
 		case u := <-s.log:
-			err = s.send(ctx, bridge.LogRead(u))
+			if err = s.send(ctx, bridge.LogRead(u)); len(u.Records) > 1 {
+				s.ticker.Worked()
+			}
 		case r := <-s.watch.reports:
 			err = s.sendReports(ctx, r)
 		case cause := <-s.watch.ended:
@@ -82,9 +85,9 @@ func (s *shell) run(ctx context.Context) (err error) {
 			s.configure()
 			s.startWatch(ctx)
 		case <-s.wakeUp.C:
-		case <-tick:
+		case <-s.ticker.C:
 			s.record.offer(s.loop)
-			err = s.send(ctx, bridge.Tick{MirrorWaiting: len(s.mirror) > 0})
+			ticked, err = true, s.send(ctx, bridge.Tick{MirrorWaiting: len(s.mirror) > 0})
 		case <-s.logTimeout:
 			err = fmt.Errorf("catch up with %s: %w", wire.Log, context.DeadlineExceeded)
 		case <-ctx.Done():
@@ -92,6 +95,10 @@ func (s *shell) run(ctx context.Context) (err error) {
 		}
 		if err == nil {
 			err = s.idle(ctx)
+		}
+		// The lease has been renewed by now, if that was due.
+		if ticked {
+			s.ticker.Ticked(s.loop.RestUntil(s.Clock()))
 		}
 	}
 	return err
@@ -175,6 +182,7 @@ func (s *shell) start(ctx context.Context, out bridge.Effects) {
 	}
 	if out.Call != nil {
 		s.limiter.Reserve()
+		s.ticker.Worked()
 		s.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, bridge.CallTimeout)
 			defer cancel()

@@ -41,11 +41,7 @@ type Config struct {
 	Reload <-chan os.Signal
 }
 
-const (
-	defaultBatchInterval = 20 * time.Millisecond
-	// tickInterval is how often the loop may renew its lease, take over, or notice that time has passed.
-	tickInterval = 100 * time.Millisecond
-)
+const defaultBatchInterval = 20 * time.Millisecond
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	lagInterval = time.Second
+	lagInterval = 5 * time.Second
 	// tidyInterval is how often the other accounts' event streams are checked.
 	tidyInterval = time.Minute
 )

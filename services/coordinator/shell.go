@@ -29,6 +29,7 @@ type shell struct {
 	log     <-chan state.LogUpdate
 	stopLog context.CancelFunc
 	step    *time.Timer
+	ticker  *service.Ticker
 	// inputs is nil until the loop tries to take over. The channels are nil until it leads.
 	inputs   *inputs
 	requests <-chan coordinator.RequestRead
@@ -54,7 +55,7 @@ func (s *shell) run(ctx context.Context) (err error) {
 			cleanup()
 		}
 	}()
-	for tick := time.Tick(tickInterval); err == nil; {
+	for s.ticker = service.NewTicker(); err == nil; {
 		core, requests := s.loop.Core(), s.requests
 		if core != nil && core.Inbox.Full() {
 			requests = nil
@@ -74,8 +75,9 @@ func (s *shell) run(ctx context.Context) (err error) {
 			err = s.answer(ctx, q)
 		case <-s.step.C:
 			err = s.send(ctx, coordinator.StepDue{})
-		case <-tick:
+		case <-s.ticker.C:
 			err = s.tick(ctx)
+			s.ticker.Ticked(s.loop.RestUntil(s.Clock()))
 		case <-ctx.Done():
 			return s.HandedOver(ctx, core != nil, s.send(ctx, coordinator.Stop{}))
 		}
@@ -169,6 +171,7 @@ func (s *shell) committed(commits []state.LogCommit) {
 	for _, commit := range commits {
 		if s.inputs.advance(commit.Head.RequestCursor) || commit.Size() > 0 {
 			s.meters.Committed(commit.Size())
+			s.ticker.Worked()
 		}
 		if slices.ContainsFunc(commit.Records, func(r *ebbv1.LogRecord) bool { return r.GetPolicy() != nil }) {
 			s.Log.Info().Msg("a new policy is in force")

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	spaceInterval = time.Second
+	spaceInterval = 5 * time.Second
 	// requestSpace is the size of a large but ordinary request.
 	requestSpace = 4 << 10
 )

@@ -138,6 +138,14 @@ func (l *Loop) Mirror() (kind string, mirror *state.Mirror) {
 	return l.mirror.Head.GetCluster(), l.mirror
 }
 
+// RestUntil returns how long a loop with no work can do without a Tick. That is zero unless it is ready and may act.
+func (l *Loop) RestUntil(now lease.Now) time.Time {
+	if l.core == nil || !l.writer.Valid(now.Monotonic) || l.Readiness(now) != nil {
+		return time.Time{}
+	}
+	return l.writer.RenewAt()
+}
+
 // Readiness returns why the process is not ready, or nil.
 func (l *Loop) Readiness(now lease.Now) error {
 	if l.core == nil {

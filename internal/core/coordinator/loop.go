@@ -108,6 +108,14 @@ func (l *Loop) MayAct(now lease.Now) bool {
 	return l.core != nil && (l.writer == nil || l.writer.Valid(now.Monotonic))
 }
 
+// RestUntil returns how long a loop with no work can do without a Tick. That is zero unless it is ready and may act.
+func (l *Loop) RestUntil(now lease.Now) time.Time {
+	if !l.MayAct(now) || l.Readiness(now) != nil {
+		return time.Time{}
+	}
+	return l.writer.RenewAt()
+}
+
 // Readiness returns why the process is not ready, or nil.
 func (l *Loop) Readiness(now lease.Now) error {
 	// The first head may be old. Only a newer one shows that the log takes commits, and that a leader is running.
