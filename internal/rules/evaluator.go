@@ -37,6 +37,16 @@ func NewEvaluator(snap state.Snapshot, inFlight func(allocID string) bool) *Eval
 	}
 }
 
+// Conditions returns a node's stop conditions.
+func (e *Evaluator) Conditions(nodeID string) StopConditions {
+	conditions, known := e.conditions[nodeID]
+	if !known {
+		conditions = StopConditionsOf(e.snap, nodeID)
+		e.conditions[nodeID] = conditions
+	}
+	return conditions
+}
+
 // Verdict returns what the drain of the alloc's node says about its stop, before any budget is considered.
 func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	d := e.snap.State.Drain(a.NodeId)
@@ -45,12 +55,12 @@ func (e *Evaluator) Verdict(a *ebbv1.Alloc) Verdict {
 	}
 	if e.staying[a.NodeId] == nil {
 		exempt, returns := Exempt(e.snap, d), Returns(e.snap, d)
-		e.conditions[a.NodeId], e.staying[a.NodeId] = StopConditionsOf(e.snap, a.NodeId), func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
+		e.staying[a.NodeId] = func(a *ebbv1.Alloc) bool { return exempt(a) || returns(a) }
 	}
 	if e.staying[a.NodeId](a) || len(Guards(d, a)) > 0 {
 		return Verdict{Denial: NotItsTurn}
 	}
-	conditions := e.conditions[a.NodeId]
+	conditions := e.Conditions(a.NodeId)
 	conditions.stopBatch = conditions.stopBatch && reaches(d, (*ebbv1.DrainRequest).GetStopBatch, a)
 	return conditions.Verdict(e.snap.Mirror.Job(a.JobId), Forced(d, a.Id))
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
@@ -149,16 +151,23 @@ func (in *inputs) readReports(ctx context.Context, s *service.Session, reader *s
 }
 
 // lastCancel returns the sequence of the last cancel or pause, which a deadline has to wait for. Other requests do not delay a deadline.
-func (in *inputs) lastCancel(ctx context.Context) (last uint64, err error) {
-	for _, subject := range []string{wire.DrainCancel, wire.DrainPause, wire.FromAnyone(wire.DrainCancel), wire.FromAnyone(wire.DrainPause)} {
-		msg, err := in.stream.GetLastMsgForSubject(ctx, subject)
-		if err == nil {
-			last = max(last, msg.Sequence)
-		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return 0, fmt.Errorf("look for %s in %s: %w", subject, wire.Requests, err)
-		}
+func (in *inputs) lastCancel(ctx context.Context) (uint64, error) {
+	subjects := []string{wire.DrainCancel, wire.DrainPause, wire.FromAnyone(wire.DrainCancel), wire.FromAnyone(wire.DrainPause)}
+	last := make([]uint64, len(subjects))
+	var group errgroup.Group
+	for i, subject := range subjects {
+		group.Go(func() error {
+			msg, err := in.stream.GetLastMsgForSubject(ctx, subject)
+			if err == nil {
+				last[i] = msg.Sequence
+			} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
+				return fmt.Errorf("look for %s in %s: %w", subject, wire.Requests, err)
+			}
+			return nil
+		})
 	}
-	return last, nil
+	err := group.Wait()
+	return slices.Max(last), err
 }
 
 // maintain does the housekeeping that no drain waits for.

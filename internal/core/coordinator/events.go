@@ -113,10 +113,8 @@ func (e CaughtUp) handle(l *Loop) {
 		return
 	}
 	if commits := l.core.Step(l.now.Wall); len(commits) > 0 {
-		l.store(commits, func() {
-			l.nextStep = l.now.Monotonic.Add(l.config.BatchInterval)
-			l.scheduleStep()
-		})
+		l.nextStep = l.now.Monotonic.Add(l.config.BatchInterval)
+		l.store(commits, l.scheduleStep)
 	} else if l.core.Unfinished {
 		l.scheduleStep()
 	}

@@ -18,7 +18,7 @@ import (
 type Config struct {
 	// Policy is the process's own policy until a PolicyRead replaces it.
 	Policy *ebbv1.Policy
-	// BatchInterval is the least time from one step's commits to the next step.
+	// BatchInterval is the least time from the start of a step that commits to the start of the next.
 	BatchInterval time.Duration
 	// CommitSize, unless 0, makes commits smaller, so that a test's work spans several as a large cluster's does.
 	CommitSize int

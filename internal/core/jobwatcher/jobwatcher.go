@@ -85,12 +85,12 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 		// This picks up what only time changes, such as an unready copy turning bad.
 		j.reconsider(j.resync.Next(j.State))
 	}
-	migrated, candidates := j.scanNodes()
+	judge := rules.NewEvaluator(j.Snapshot, j.State.InFlight)
+	migrated, candidates := j.scanNodes(judge)
 	if len(j.conditions) == 0 {
 		clear(j.DirtyJobs)
 		clear(j.budgets)
 	}
-	judge := rules.NewEvaluator(j.Snapshot, j.State.InFlight)
 	var surged []*ebbv1.Alloc
 	jobIDs := state.TakeSorted(&j.DirtyJobs)
 	// ebb's own jobs wait for one another.
@@ -126,7 +126,7 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 
 // scanNodes looks at the draining nodes that have changed. It returns the allocs that have left them, and the allocs that are not services. It marks
 // the jobs of services as dirty, since their copies on all nodes are checked together.
-func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
+func (j *Watcher) scanNodes(judge *rules.Evaluator) (migrated []*ebbv1.MigratedAlloc, unbudgeted []*ebbv1.Alloc) {
 	for _, nodeID := range state.TakeSorted(&j.DirtyNodes) {
 		d := j.State.Drain(nodeID)
 		if !state.Cordoned(d) {
@@ -136,7 +136,7 @@ func (j *Watcher) scanNodes() (migrated []*ebbv1.MigratedAlloc, unbudgeted []*eb
 		for _, departure := range rules.Unreported(j.Snapshot, d) {
 			migrated = append(migrated, &ebbv1.MigratedAlloc{AllocId: departure.Alloc.Id, NodeId: nodeID})
 		}
-		conditions := rules.StopConditionsOf(j.Snapshot, nodeID)
+		conditions := judge.Conditions(nodeID)
 		changed := conditions != j.conditions[nodeID]
 		j.conditions[nodeID] = conditions
 		for _, a := range j.Mirror.OnNode(nodeID) {
