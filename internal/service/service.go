@@ -181,6 +181,13 @@ func (s *Session) FollowLog(ctx context.Context) <-chan state.LogUpdate {
 	return updates
 }
 
+// followDrains follows only the drains of the log.
+func (s *Session) followDrains(ctx context.Context) <-chan state.LogUpdate {
+	updates := make(chan state.LogUpdate, updateBuffer)
+	s.Until(ctx, func() error { return store.FollowDrains(ctx, s.JS, updates) })
+	return updates
+}
+
 // Until is like Go, for an f that runs until ctx ends. The end of ctx does not end the session.
 func (s *Session) Until(ctx context.Context, f func() error) {
 	s.Go(func() error {

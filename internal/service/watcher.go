@@ -16,8 +16,8 @@ import (
 // catchUpTime is how long a watcher reads waiting updates before it polls. Under steady churn there are always some.
 const catchUpTime = 100 * time.Millisecond
 
-// RunWatcher feeds a new watcher the log and the given subjects of the mirror, if any,
-// and publishes what it says.
+// RunWatcher feeds a new watcher the log and the given subjects of the mirror, and publishes what it says.
+// A watcher with no such subjects has no snapshot to keep consistent, and is given only the log's drains.
 func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
 	age := &metrics.MirrorAge{}
 	if mirrorSubjects != nil {
@@ -29,10 +29,13 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 			return err
 		}
 		var mirror <-chan state.MirrorUpdate
+		var log <-chan state.LogUpdate
 		if mirrorSubjects != nil {
-			mirror = s.FollowMirror(ctx, mirrorSubjects)
+			mirror, log = s.FollowMirror(ctx, mirrorSubjects), s.FollowLog(ctx)
+		} else {
+			log = s.followDrains(ctx)
 		}
-		log, watcher, start := s.FollowLog(ctx), newWatcher(), time.Now()
+		watcher, start := newWatcher(), time.Now()
 		s.Report(state.ErrCatchingUp)
 		select {
 		case u := <-log:

@@ -57,7 +57,7 @@ func follow[R any, P interface {
 			return err
 		}
 	}
-	var epoch uint64
+	var heads headChecker
 	for held := false; ; {
 		msg, err := c.nextOf(ctx, held)
 		if err != nil {
@@ -72,15 +72,8 @@ func follow[R any, P interface {
 		}
 		held = true
 		headLease := leaseOf(record)
-		if err := checkFormat(stream, headLease); err != nil {
+		if err := heads.check(stream, headLease); err != nil {
 			return err
-		}
-		if headLease != nil {
-			// A reader cannot see a purge. It sees only that the epochs begin again.
-			if headLease.Epoch < epoch {
-				return fmt.Errorf("read %s: %w", stream, errEmptied)
-			}
-			epoch = headLease.Epoch
 		}
 		if headLease == nil {
 			continue
@@ -93,6 +86,22 @@ func follow[R any, P interface {
 			return err
 		}
 	}
+}
+
+// headChecker notices the heads after which a reader cannot go on.
+type headChecker struct{ epoch uint64 }
+
+// check takes in a head's lease, or nil for any other record.
+func (h *headChecker) check(stream wire.Stream, head *ebbv1.Lease) error {
+	if err := checkFormat(stream, head); err != nil || head == nil {
+		return err
+	}
+	// A reader cannot see a purge. It sees only that the epochs begin again.
+	if head.Epoch < h.epoch {
+		return fmt.Errorf("read %s: %w", stream, errEmptied)
+	}
+	h.epoch = head.Epoch
+	return nil
 }
 
 // Send sends value, unless ctx ends first.

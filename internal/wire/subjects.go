@@ -59,7 +59,9 @@ var (
 	// MirrorWorkloads has the subjects that a snapshot replaces. A purge has to take the batches first.
 	MirrorWorkloads = []string{MirrorPrefix + "batch.*", MirrorPrefix + "job.*", MirrorPrefix + "alloc.*"}
 	LogState        = []string{StatePrefix + ">"}
-	LogEvents       = []string{EventPrefix + ">"}
+	// LogDrains has the part of the state that says when each drain is due.
+	LogDrains = []string{StatePrefix + "drain.*", StatePrefix + "progress.*", StatePrefix + "head"}
+	LogEvents = []string{EventPrefix + ">"}
 )
 
 // MirrorSubject returns where r is stored. The stream keeps one message per subject.
