@@ -74,6 +74,7 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case q := <-s.queries:
 			err = s.answer(ctx, q)
 		case <-s.step.C:
+			s.sendWaiting()
 			err = s.send(ctx, coordinator.StepDue{})
 		case <-s.ticker.C:
 			err = s.tick(ctx)
@@ -143,6 +144,17 @@ func (s *shell) sendMirror(u state.MirrorUpdate) {
 		s.step.Reset(time.Until(*out.StepAt))
 	}
 	s.meters.See(u)
+}
+
+// sendWaiting sends the reports and requests that have come during the last step. While one step follows another, the select in run would take
+// only about one of each in between. Their only effect is to ask for a step.
+func (s *shell) sendWaiting() {
+	for range len(s.reports) {
+		s.loop.Handle(<-s.reports, s.Clock())
+	}
+	for n := len(s.requests); n > 0 && !s.loop.Core().Inbox.Full(); n-- {
+		s.loop.Handle(<-s.requests, s.Clock())
+	}
 }
 
 // catchUp looks up answers in the archive, and then sends the mirror updates that are waiting.
