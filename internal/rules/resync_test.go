@@ -33,8 +33,17 @@ func TestTheResyncCursorVisitsEachNodeEquallyOften(t *testing.T) {
 		snap, _ := massDrain(nodes)
 		var cursor state.ResyncCursor
 		looks := map[string]int{}
-		for range turns {
-			for _, nodeID := range cursor.Next(snap.State) {
+		// The cursor is asked ten times a second, and is given time to finish at the end.
+		for i := range 10 * (turns + 1) {
+			now := snap.Now.Add(time.Duration(i) * time.Second / 10)
+			if i%10 == 0 && i < 10*turns {
+				cursor.Begin(snap.State, now)
+			}
+			due := cursor.Due(snap.State, now)
+			if len(due) > batch/5 {
+				t.Fatalf("of %d nodes, %d are due at once", nodes, len(due))
+			}
+			for _, nodeID := range due {
 				looks[nodeID]++
 			}
 		}

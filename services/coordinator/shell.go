@@ -74,8 +74,11 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case q := <-s.queries:
 			err = s.answer(ctx, q)
 		case <-s.step.C:
-			s.sendWaiting()
-			err = s.send(ctx, coordinator.StepDue{})
+			if err = s.sendWaiting(ctx); err == nil {
+				// What has just been sent has asked for this same step.
+				s.step.Stop()
+				err = s.send(ctx, coordinator.StepDue{})
+			}
 		case <-s.ticker.C:
 			err = s.tick(ctx)
 			s.ticker.Ticked(s.loop.RestUntil(s.Clock()))
@@ -146,15 +149,22 @@ func (s *shell) sendMirror(u state.MirrorUpdate) {
 	s.meters.See(u)
 }
 
-// sendWaiting sends the reports and requests that have come during the last step. While one step follows another, the select in run would take
-// only about one of each in between. Their only effect is to ask for a step.
-func (s *shell) sendWaiting() {
-	for range len(s.reports) {
-		s.loop.Handle(<-s.reports, s.Clock())
+// queryTime is how long waiting queries may delay a step.
+const queryTime = 20 * time.Millisecond
+
+// sendWaiting takes in what has come during the last step. While one step follows another, the select in run would take only about one
+// message of each kind in between.
+func (s *shell) sendWaiting(ctx context.Context) (err error) {
+	for n, start := len(s.queries), time.Now(); n > 0 && err == nil && time.Since(start) < queryTime; n-- {
+		err = s.answer(ctx, <-s.queries)
 	}
-	for n := len(s.requests); n > 0 && !s.loop.Core().Inbox.Full(); n-- {
-		s.loop.Handle(<-s.requests, s.Clock())
+	for n := len(s.reports); n > 0 && err == nil; n-- {
+		err = s.send(ctx, <-s.reports)
 	}
+	for n := len(s.requests); n > 0 && err == nil && !s.loop.Core().Inbox.Full(); n-- {
+		err = s.send(ctx, <-s.requests)
+	}
+	return err
 }
 
 // catchUp looks up answers in the archive, and then sends the mirror updates that are waiting.

@@ -166,14 +166,18 @@ func (c *Coordinator) nodesChanged(m *ebbv1.NodesChanged) {
 
 // sweep does the work that no input causes: it looks for what time alone has changed, announces blocked drains, and removes old records.
 func (c *Coordinator) sweep() {
-	if c.Now.Sub(c.sweptAt) < sweepInterval || c.DryRun {
+	due := c.Now.Sub(c.sweptAt) >= sweepInterval && !c.DryRun
+	if due {
+		c.resync.Begin(c.State, c.Now)
+	}
+	// A job's health can also change on nodes that a drain is not told about.
+	nodeIDs := c.resync.Due(c.State, c.Now)
+	c.drains.Touch(nodeIDs...)
+	if c.Reporter.Announce(nodeIDs); !due {
 		return
 	}
 	c.sweptAt = c.Now
-	// A job's health can also change on nodes that a drain is not told about.
-	nodeIDs := c.resync.Next(c.State)
-	c.drains.Touch(nodeIDs...)
-	c.Reporter.Announce(nodeIDs)
+	c.Reporter.AnnounceNewStalls()
 	c.surges.Touch(c.State.Surges.JobIDs()...)
 	if c.Mirror.Fresh(c.Now) {
 		c.queues.AwaitReturns()

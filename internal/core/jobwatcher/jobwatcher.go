@@ -82,9 +82,10 @@ func (j *Watcher) Poll(now time.Time) ([]proto.Message, time.Time) {
 	if repeat && !j.lossless {
 		state.AddAll(j.DirtyNodes, j.reportedNodes.Next())
 		state.AddAll(j.DirtyJobs, j.reportedJobs.Next())
-		// This picks up what only time changes, such as an unready copy turning bad.
-		j.reconsider(j.resync.Next(j.State))
+		j.resync.Begin(j.State, now)
 	}
+	// This picks up what only time changes, such as an unready copy turning bad.
+	j.reconsider(j.resync.Due(j.State, now))
 	judge := rules.NewEvaluator(j.Snapshot, j.State.InFlight)
 	migrated, candidates := j.scanNodes(judge)
 	if len(j.conditions) == 0 {

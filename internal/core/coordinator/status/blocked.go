@@ -17,20 +17,18 @@ const (
 	// stallWait is how long a drain may make no progress before drain.blocked says why.
 	// A drain that waiting will not help is announced at once.
 	stallWait = 5 * time.Second
-	// maxNewStalls bounds the work of one Announce, so that it ends well within the lease.
+	// maxNewStalls bounds the work of one AnnounceNewStalls, so that it ends well within the lease.
 	maxNewStalls = 1000
 	// These bound the blockers that a drain's record keeps for the bridge.
 	maxShown      = 5
 	maxShownBytes = 400
 )
 
-// Announce emits drain.blocked where the blockers have changed: for the drains of these nodes, and for those that have newly stalled.
+// Announce emits drain.blocked where the blockers have changed, for the drains of these nodes.
 func (rp *Reporter) Announce(nodeIDs []string) {
-	maps.DeleteFunc(rp.stalled, func(nodeID string, _ stall) bool { return !state.Started(rp.State.Drain(nodeID)) })
 	for _, nodeID := range nodeIDs {
 		rp.announce(rp.State.Drain(nodeID))
 	}
-	rp.announceNewStalls()
 }
 
 // AnnounceQueued does the same for the head of a queue, unless it only waits its turn.
@@ -71,9 +69,10 @@ func (rp *Reporter) Count() {
 	}
 }
 
-// announceNewStalls announces the drains that have just stalled, without waiting for the resync to reach them. It gives way to other writes:
+// AnnounceNewStalls announces the drains that have just stalled, without waiting for the resync to reach them. It gives way to other writes:
 // in a mass drain, most drains stall only because they wait for ebb, and announcing them all would make them wait longer.
-func (rp *Reporter) announceNewStalls() {
+func (rp *Reporter) AnnounceNewStalls() {
+	maps.DeleteFunc(rp.stalled, func(nodeID string, _ stall) bool { return !state.Started(rp.State.Drain(nodeID)) })
 	left := maxNewStalls - int(min(rp.Revision-rp.announcedAt, maxNewStalls))
 	defer func() { rp.announcedAt = rp.Revision }()
 	for _, nodeID := range rp.State.StartedNodes() {
