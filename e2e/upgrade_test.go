@@ -54,7 +54,7 @@ func (u *upgrade) serve(build *testenv.Ebb, startDelay string) {
 
 func (u *upgrade) shutDown() { u.server.Signal(syscall.SIGTERM).Exits(0) }
 
-func TestPackagingUpgradeFromTheRelease(t *testing.T) {
+func TestUpgradeFromTheRelease(t *testing.T) {
 	release := buildRelease(t)
 	for name, stop := range map[string]func(*upgrade){"shut down": (*upgrade).shutDown, "killed": func(u *upgrade) { u.server.Kill() }} {
 		t.Run(name, func(t *testing.T) {

@@ -70,7 +70,7 @@ Every flag has an environment variable: --batch-interval is EBB_BATCH_INTERVAL.`
 
 // serveCommand makes cmd run these processes, with the flags that concern them.
 func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
-	f, flags := &serveFlags{nats: natsFlags{role: natsd.OwnUser}, batchInterval: 20 * time.Millisecond}, cmd.Flags()
+	f, flags := &serveFlags{nats: natsFlags{role: natsd.OwnUser}, batchInterval: 5 * time.Millisecond}, cmd.Flags()
 	if slices.Contains(processes, natsProcess) {
 		f.server.add(flags)
 	}

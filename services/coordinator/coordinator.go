@@ -30,7 +30,7 @@ type Config struct {
 	Replicas int
 	// Metrics, if set, is where the service registers its metrics.
 	Metrics prometheus.Registerer
-	// BatchInterval is the least time between commits, 20ms if zero. An idle coordinator commits at once.
+	// BatchInterval is the least time between commits, 5ms if zero. An idle coordinator commits at once.
 	BatchInterval time.Duration
 	// Policy has the limits and triggers, if any. It replaces the stored one when the service takes the lead, unless another
 	// coordinator has stored a newer one since Run was called.
@@ -41,7 +41,7 @@ type Config struct {
 	Reload <-chan os.Signal
 }
 
-const defaultBatchInterval = 20 * time.Millisecond
+const defaultBatchInterval = 5 * time.Millisecond
 
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
