@@ -102,6 +102,8 @@ func leaveDrainsInEveryPhase(s *stack) {
 	c.Declare(ebbv1.Feature_FEATURE_SHARED_DRAINS)
 	c.Run(sim.Job{Name: "quick"}, "complete", "spare-1")
 	c.Run(sim.Job{Name: "report", Class: ebbv1.Class_CLASS_BATCH}, "failed", "cancelled", "to-fail", "to-force", "to-cancel")
+	// The changes to a drain with this many allocs are stored as progress records.
+	c.Run(sim.Job{Name: "import", Class: ebbv1.Class_CLASS_BATCH}, "to-force", "to-force", "to-force")
 	c.Run(sim.Job{Name: "slow", StartDelay: time.Hour}, "settling", "spare-1")
 	c.Run(sim.Job{Name: "logs", Class: ebbv1.Class_CLASS_SYSTEM, StopDelay: time.Hour}, "stopping-system")
 	c.Run(sim.Job{Name: "web"}, "draining", "draining", "scheduled", "cordoning", "unanswered")

@@ -25,7 +25,7 @@ import (
 // storedKinds has, for each format, the kinds of record that its file has to have.
 var storedKinds = map[int]string{
 	1: firstKinds + " mirror.alloc mirror.job",
-	2: firstKinds + " log.damage log.fleet log.gate log.journal log.refresh log.roll log.roll_node " +
+	2: firstKinds + " log.damage log.fleet log.gate log.journal log.progress log.refresh log.roll log.roll_node " +
 		"mirror.batch mirror.batch.alloc mirror.batch.job mirror.budget mirror.snapshot mirror.snapshot.alloc mirror.snapshot.job",
 }
 

@@ -116,7 +116,7 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 	r.must(err)
 	for subject, want := range map[string]string{
 		"ebb.log.state.head": "", "ebb.log.state.hold.live": "",
-		"ebb.log.state.hold.gone": "10m0s", "ebb.log.event.drain.complete.id-live": "168h0m0s",
+		"ebb.log.state.hold.gone": "1m0s", "ebb.log.event.drain.complete.id-live": "168h0m0s",
 	} {
 		msg, err := stream.GetLastMsgForSubject(r.ctx, subject)
 		r.must(err)
