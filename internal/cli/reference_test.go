@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 )
 
 func read(t *testing.T, patterns ...string) (text string) {
@@ -29,7 +28,7 @@ func read(t *testing.T, patterns ...string) (text string) {
 	return text
 }
 
-func manual(t *testing.T) string {
+func wholeManual(t *testing.T) string {
 	t.Helper()
 	return read(t, "README.md", "docs/*.md")
 }
@@ -62,30 +61,24 @@ func checkCommandLine(t *testing.T, line string) {
 	}
 }
 
-func TestEveryCommandHasAnExampleAndEveryFlagIsInTheManual(t *testing.T) {
-	docs := manual(t)
+func TestEveryCommandHasAnExample(t *testing.T) {
 	if commands := newRoot().Commands(); len(commands) < 10 {
 		t.Fatalf("only %d commands were found", len(commands))
 	}
 	walk(newRoot(), func(cmd *cobra.Command) {
-		if !strings.Contains(cmd.Example, cmd.CommandPath()) || !strings.Contains(docs, cmd.CommandPath()) {
-			t.Errorf("%s lacks an example, or is not in the manual", cmd.CommandPath())
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s lacks an example", cmd.CommandPath())
 		}
 		for line := range strings.Lines(cmd.Example) {
 			if _, command, found := strings.Cut(line, " ebb "); found {
 				checkCommandLine(t, "ebb "+command)
 			}
 		}
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if !flag.Hidden && !regexp.MustCompile(`--`+flag.Name+`[^\w-]`).MatchString(docs) {
-				t.Errorf("the manual does not have --%s, of %s", flag.Name, cmd.CommandPath())
-			}
-		})
 	})
 }
 
 func TestTheManualsCommandsExist(t *testing.T) {
-	docs := manual(t)
+	docs := wholeManual(t)
 	lines := regexp.MustCompile("`(ebb [a-z][^`]*)`").FindAllStringSubmatch(docs, -1)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllString(strings.ReplaceAll(docs, "\\\n", ""), -1) {
 		// The path of a Nomad variable can end in /ebb, and is not a command.

@@ -87,19 +87,22 @@ func (c *Contents) parse(data []byte) error {
 	}
 	var triggers []*yaml.Node
 	err := readMap(document.Content[0], fields{
-		"limits": func(n *yaml.Node) error {
-			return readMap(n, fields{
-				"max_draining": into(&policy.MaxDraining, parseShare),
-				"spacing":      into(&policy.Spacing, parseDuration),
-				"windows":      each(func(n *yaml.Node) error { return readWindow(n, policy) }),
-			})
-		},
-		"no_room_check":               flag(&policy.NoRoomCheck),
+		// Limits on all drains together.
+		"limits": func(n *yaml.Node) error { return readLimits(n, policy) },
+		// Turns the capacity check off, for a cluster whose autoscaler adds nodes only for pending work. Default: false.
+		"no_room_check": flag(&policy.NoRoomCheck),
+		// Acts as if every request had `--exclude-from-load-balancers`. Default: false.
 		"exclude_from_load_balancers": flag(&policy.ExcludeFromLoadBalancers),
-		"protecting_annotations":      func(n *yaml.Node) error { return readProtection(n, policy) },
-		"reboots":                     func(n *yaml.Node) error { return readReboots(n, policy) },
-		"notify":                      each(c.readNotifyTarget),
-		"steps":                       each(func(n *yaml.Node) error { return c.readStep(n, data) }),
+		// The annotations that keep a pod from being evicted, each as `KEY=VALUE`, or as `KEY` for any value. `[]` means none.
+		// Default: `karpenter.sh/do-not-disrupt=true` and `cluster-autoscaler.kubernetes.io/safe-to-evict=false`.
+		"protecting_annotations": func(n *yaml.Node) error { return readProtection(n, policy) },
+		// When and how the agents reboot their nodes.
+		"reboots": func(n *yaml.Node) error { return readReboots(n, policy) },
+		// A list of the servers that ebb sends events to.
+		"notify": each(c.readNotifyTarget),
+		// A list of at most 32 steps that drains wait for.
+		"steps": each(func(n *yaml.Node) error { return c.readStep(n, data) }),
+		// A list of the conditions and tags that make ebb drain a node.
 		"triggers": each(func(n *yaml.Node) error {
 			triggers = append(triggers, n)
 			return readTrigger(n, policy)
@@ -115,6 +118,18 @@ func (c *Contents) parse(data []byte) error {
 		}
 	}
 	return cmp.Or(err, checkReboots(document.Content[0], compiled))
+}
+
+func readLimits(n *yaml.Node, policy *ebbv1.Policy) error {
+	return readMap(n, fields{
+		// How many nodes may be out of service at once, as a count or a percentage. A percentage is rounded down, to at least one node.
+		// The nodes of rolls count, and so do those that a request holds until they are restored. Default: no limit.
+		"max_draining": into(&policy.MaxDraining, parseShare),
+		// The minimum time between the starts of any two drains.
+		"spacing": into(&policy.Spacing, parseDuration),
+		// A list of the windows in which drains may start. Default: any time.
+		"windows": each(func(n *yaml.Node) error { return readWindow(n, policy) }),
+	})
 }
 
 func readProtection(n *yaml.Node, policy *ebbv1.Policy) error {
@@ -137,6 +152,7 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 	w := &ebbv1.Window{}
 	policy.Windows = append(policy.Windows, w)
 	return readMap(n, fields{
+		// The days on which the window opens, such as `[sat, sun]`. Default: every day.
 		"days": func(n *yaml.Node) error {
 			err := each(func(n *yaml.Node) error {
 				var days []uint32
@@ -153,6 +169,11 @@ func readWindow(n *yaml.Node, policy *ebbv1.Policy) error {
 			}
 			return err
 		},
-		"from": into(&w.From, state.ParseTimeOfDay), "to": into(&w.To, state.ParseTimeOfDay), "timezone": into(&w.Timezone, state.ParseZone),
+		// The time of day at which the window opens, such as `"22:00"`. It is required.
+		"from": into(&w.From, state.ParseTimeOfDay),
+		// The time of day at which the window closes, which may be on the next day. It is required.
+		"to": into(&w.To, state.ParseTimeOfDay),
+		// The time zone of those times, such as `Europe/Berlin`. Default: UTC.
+		"timezone": into(&w.Timezone, state.ParseZone),
 	}, "from", "to")
 }

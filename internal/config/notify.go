@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -23,9 +24,20 @@ func (c *Contents) readNotifyTarget(n *yaml.Node) error {
 	var t notifier.Target
 	var stuckAfter *durationpb.Duration
 	known := targetFields(&t.Server)
-	known["name"], known["source"] = into(&t.Name, parseTargetName), into(&t.Source, parseSource)
-	known["format"], known["stuck_after"] = into(&t.Format, parseFormat), into(&stuckAfter, parsePositiveDuration)
-	known["events"] = func(n *yaml.Node) error { return readEvents(n, &t.Events) }
+	maps.Copy(known, fields{
+		// The target's name in status, logs and metrics. ebb stores the target's position under it, so give a name if the URL may change.
+		// Default: `target-` and a hash of `url` as it is written.
+		"name": into(&t.Name, parseTargetName),
+		// A list of the subjects to send. A `*` matches any text, as in `roll.*` or `"*"`.
+		// Default: `drain.complete`, `drain.failed`, `drain.stuck`, `gate.failed`, `node.overdue`, `roll.halted` and `roll.ended`.
+		"events": func(n *yaml.Node) error { return readEvents(n, &t.Events) },
+		// The form of a notice: `cloudevents` or `slack`. Default: `cloudevents`.
+		"format": into(&t.Format, parseFormat),
+		// A name for this ebb. It is the CloudEvents `source`, and the first word of a Slack message.
+		"source": into(&t.Source, parseSource),
+		// How long a drain must be blocked before this target gets `drain.stuck`. Default: 10m.
+		"stuck_after": into(&stuckAfter, parsePositiveDuration),
+	})
 	if err := readMap(n, known, "url"); err != nil {
 		return err
 	}

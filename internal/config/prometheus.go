@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -14,7 +15,12 @@ import (
 func readPrometheus(n *yaml.Node, p *step.Prometheus) error {
 	known := targetFields(&p.Target)
 	delete(known, "signing_secret")
-	known["query"], known["alerts"] = into(&p.Query, parseQuery), func(n *yaml.Node) error { return readAlerts(n, p) }
+	maps.Copy(known, fields{
+		// The step passes when this query returns no series.
+		"query": into(&p.Query, parseQuery),
+		// The step passes when no alert that matches this is firing. `{}` matches every alert.
+		"alerts": func(n *yaml.Node) error { return readAlerts(n, p) },
+	})
 	if err := readMap(n, known, "url"); err != nil {
 		return err
 	}
@@ -35,7 +41,13 @@ func readAlerts(n *yaml.Node, p *step.Prometheus) error {
 	p.Alerts = &step.AlertFilter{}
 	labels, pending := map[string]string{}, false
 	err := readMap(n, fields{
-		"only": into(&p.Alerts.Only, parseRegexp), "ignore": into(&p.Alerts.Ignore, parseRegexp), "pending": flag(&pending),
+		// A regular expression for the names of the alerts that count. It may match any part of a name.
+		"only": into(&p.Alerts.Only, parseRegexp),
+		// The same, for the alerts that do not count.
+		"ignore": into(&p.Alerts.Ignore, parseRegexp),
+		// Pending alerts count too. Default: false.
+		"pending": flag(&pending),
+		// The labels that an alert must have, with their exact values.
 		"labels": func(n *yaml.Node) error { return readAlertLabels(n, labels) },
 	})
 	p.Query = step.AlertsQuery(labels, pending)

@@ -20,16 +20,44 @@ func readReboots(n *yaml.Node, policy *ebbv1.Policy) error {
 	d, windows := &ebbv1.DrainRequest{}, &ebbv1.Policy{}
 	r := &ebbv1.Reboots{Drain: d}
 	err := readMap(n, fields{
-		"concurrency": into(&d.Concurrency, parseConcurrency), "one_at_a_time_by": into(&d.OneAtATimeBy, parseLabelKey),
-		"spacing": into(&d.Spacing, parseDuration), "min_interval": into(&r.MinInterval, parseDuration),
-		"windows":      each(func(n *yaml.Node) error { return readWindow(n, windows) }),
+		// How many nodes are out of service at a time. Control plane nodes always go one at a time. Default: 1.
+		"concurrency": into(&d.Concurrency, parseConcurrency),
+		// The same as `--one-at-a-time-by` of `ebb drain`.
+		"one_at_a_time_by": into(&d.OneAtATimeBy, parseLabelKey),
+		// The same as `--spacing` of `ebb drain`.
+		"spacing": into(&d.Spacing, parseDuration),
+		// The minimum time between two reboots of one node. Default: 1h.
+		"min_interval": into(&r.MinInterval, parseDuration),
+		// A list of the windows in which reboots may start. A window has to hold the drain's whole `deadline`, but not the reboot. Default: any time.
+		"windows": each(func(n *yaml.Node) error { return readWindow(n, windows) }),
+		// No other node starts once this many have failed or been forced. 0 means no limit. Default: 1.
 		"max_failures": func(n *yaml.Node) error { d.MaxFailures = new(uint32); return into(d.MaxFailures, parseCount)(n) },
-		"deadline":     into(&d.Deadline, parsePositiveDuration), "on_deadline": into(&d.OnDeadline, parseOnDeadline),
-		"retry_after": into(&r.RetryAfter, parsePositiveDuration), "return_timeout": into(&d.ReturnTimeout, parsePositiveDuration),
-		"settle": into(&d.Settle, parseDuration), "grace_period": into(&d.GracePeriod, parsePositiveDuration),
-		"steering": flag(&r.Steering), "surge": optionalFlag(&d.Surge), "stop_batch": optionalFlag(&d.StopBatch),
-		"ignore_system": optionalFlag(&d.IgnoreSystem), "delete_emptydir_data": optionalFlag(&d.DeleteEmptydirData),
-		"evict_unmanaged": optionalFlag(&d.EvictUnmanaged), "evict_protected": optionalFlag(&d.EvictProtected),
+		// How long a drain may take. Default: 1h.
+		"deadline": into(&d.Deadline, parsePositiveDuration),
+		// What a drain does at its deadline: `fail` or `force`. Default: `fail`.
+		"on_deadline": into(&d.OnDeadline, parseOnDeadline),
+		// With this, a node whose drain fails goes back into service, does not count as a failure, and is tried again after this long.
+		"retry_after": into(&r.RetryAfter, parsePositiveDuration),
+		// How long a node may take to come back. Default: 30m.
+		"return_timeout": into(&d.ReturnTimeout, parsePositiveDuration),
+		// Keeps replacements off the nodes that wait for a reboot. Default: false.
+		"steering": flag(&r.Steering),
+		// The same as `--settle` of `ebb drain`. Default: 0s.
+		"settle": into(&d.Settle, parseDuration),
+		// The same as `--grace-period` of `ebb drain`.
+		"grace_period": into(&d.GracePeriod, parsePositiveDuration),
+		// The same as `--surge` of `ebb drain`. Default: false.
+		"surge": optionalFlag(&d.Surge),
+		// The same as `--stop-batch` of `ebb drain`. Default: false.
+		"stop_batch": optionalFlag(&d.StopBatch),
+		// The same as `--ignore-system` of `ebb drain`. Default: false.
+		"ignore_system": optionalFlag(&d.IgnoreSystem),
+		// The same as `--delete-emptydir-data` of `ebb drain`. Default: false.
+		"delete_emptydir_data": optionalFlag(&d.DeleteEmptydirData),
+		// The same as `--evict-unmanaged` of `ebb drain`. Default: false.
+		"evict_unmanaged": optionalFlag(&d.EvictUnmanaged),
+		// The same as `--evict-protected` of `ebb drain`. Default: false.
+		"evict_protected": optionalFlag(&d.EvictProtected),
 	})
 	r.Windows, policy.Reboots = windows.Windows, r
 	return err

@@ -37,11 +37,23 @@ func (c *Contents) readStep(n *yaml.Node, source []byte) error {
 	)
 	stored := &ebbv1.PolicyStep{}
 	err := readMap(n, fields{
-		"name": into(&s.Name, parseStepName), "at": into(&s.At, parsePoint), "selector": into(&stored.Selector, parseSelector),
-		"timeout": into(&timeout, parsePositiveDuration), "retries": into(&stored.Retries, parseCount),
-		"command":    func(n *yaml.Node) error { return readCommand(n, source, &command.Text) },
-		"pass_env":   each(func(n *yaml.Node) error { return readVariableName(n, &command.PassEnv) }),
-		"http":       func(n *yaml.Node) error { return readMap(n, targetFields(&call.Target), "url") },
+		// A unique name of at most 40 letters, digits, dots, dashes and underscores. It is required.
+		"name": into(&s.Name, parseStepName),
+		// When the step runs: `start`, `cordoned`, `move`, `empty` or `returned`. It is required.
+		"at": into(&s.At, parsePoint),
+		// The nodes that the step is for. Default: every node.
+		"selector": into(&stored.Selector, parseSelector),
+		// How long one run may take. Default: 10m for a command, and otherwise 30s.
+		"timeout": into(&timeout, parsePositiveDuration),
+		// How many more times the step is run after it has failed. An answer of "not yet" does not count. Default: 0.
+		"retries": into(&stored.Retries, parseCount),
+		// A command for `/bin/sh`.
+		"command": func(n *yaml.Node) error { return readCommand(n, source, &command.Text) },
+		// A list of more environment variables for the command to inherit.
+		"pass_env": each(func(n *yaml.Node) error { return readVariableName(n, &command.PassEnv) }),
+		// A server to send a POST to.
+		"http": func(n *yaml.Node) error { return readMap(n, targetFields(&call.Target), "url") },
+		// A Prometheus server to query.
 		"prometheus": func(n *yaml.Node) error { return readPrometheus(n, &prometheus) },
 	}, "name", "at")
 	if err != nil {

@@ -24,14 +24,45 @@ func readTrigger(n *yaml.Node, policy *ebbv1.Policy) error {
 	var c condition
 	withdraw := true
 	err := readMap(n, fields{
-		"condition": into(&c, parseCondition), "label": tagInto(&t.Tag, parseLabelTag), "annotation": tagInto(&t.Tag, parseAnnotationTag),
-		"taint": tagInto(&t.Tag, parseTaintTag), "meta": tagInto(&t.Tag, parseMetaTag),
-		"for": into(&t.Lasted, parseDuration), "withdraw": flag(&withdraw), "selector": into(&t.Selector, parseSelector),
-		"spacing": into(&t.Spacing, parseDuration), "max_cordoned": into(&t.MaxCordoned, parseShare),
-		"deadline": into(&t.Deadline, parsePositiveDuration), "on_deadline": into(&t.OnDeadline, parseOnDeadline),
-		"retries": into(&t.Retries, parseCount), "backoff": into(&t.Backoff, parsePositiveDuration), "dry_run": flag(&t.DryRun),
-		"delete_emptydir_data": flag(&t.DeleteEmptydirData), "evict_unmanaged": flag(&t.EvictUnmanaged),
-		"evict_protected": flag(&t.EvictProtected), "stop_batch": flag(&t.StopBatch),
+		// A node's condition, as `Type`, `Type=Status` or `Type=Status,Duration`.
+		"condition": into(&c, parseCondition),
+		// A label of a Kubernetes node, as `KEY=VALUE`, or as `KEY` for any value.
+		"label": tagInto(&t.Tag, parseLabelTag),
+		// An annotation of a Kubernetes node, written like a label.
+		"annotation": tagInto(&t.Tag, parseAnnotationTag),
+		// A taint, written like a label and optionally followed by `:Effect`.
+		// With `NoExecute`, Kubernetes itself evicts the pods at once, whatever their budgets say.
+		"taint": tagInto(&t.Tag, parseTaintTag),
+		// A meta key of a Nomad node, written like a label.
+		"meta": tagInto(&t.Tag, parseMetaTag),
+		// How long the node must have had the condition or the tag. A tag's time counts from when ebb first saw it. Default: 0s.
+		"for": into(&t.Lasted, parseDuration),
+		// Whether removing the tag withdraws the request. It does not apply to a condition. Default: true.
+		"withdraw": flag(&withdraw),
+		// The nodes that the trigger watches. Default: every node.
+		"selector": into(&t.Selector, parseSelector),
+		// The minimum time between the starts of two of the trigger's drains. Default: 10m.
+		"spacing": into(&t.Spacing, parseDuration),
+		// How many of the watched nodes the trigger may keep cordoned at once, including drained ones. Default: 10%.
+		"max_cordoned": into(&t.MaxCordoned, parseShare),
+		// How long a drain may take. Default: 1h.
+		"deadline": into(&t.Deadline, parsePositiveDuration),
+		// What a drain does at its deadline: `fail` or `force`. Default: `fail`.
+		"on_deadline": into(&t.OnDeadline, parseOnDeadline),
+		// How many times a failed drain is tried again. Default: 0.
+		"retries": into(&t.Retries, parseCount),
+		// The wait before the first retry. Each later wait is twice the last, up to 64 times this. Default: 5m.
+		"backoff": into(&t.Backoff, parsePositiveDuration),
+		// The trigger drains nothing, and only reports on `node.triggered` and in status. Default: false.
+		"dry_run": flag(&t.DryRun),
+		// The same as `--stop-batch` of `ebb drain`. Default: false.
+		"stop_batch": flag(&t.StopBatch),
+		// The same as `--delete-emptydir-data` of `ebb drain`. Default: false.
+		"delete_emptydir_data": flag(&t.DeleteEmptydirData),
+		// The same as `--evict-unmanaged` of `ebb drain`. Default: false.
+		"evict_unmanaged": flag(&t.EvictUnmanaged),
+		// The same as `--evict-protected` of `ebb drain`. Default: false.
+		"evict_protected": flag(&t.EvictProtected),
 	})
 	if err != nil {
 		return err

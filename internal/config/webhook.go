@@ -18,11 +18,16 @@ import (
 // targetFields returns the readers of the keys that describe a server to call. The caller adds its own keys, and requires "url".
 func targetFields(t *webhook.Target) fields {
 	return fields{
-		"url":            func(n *yaml.Node) error { return readURL(n, &t.URL) },
-		"headers":        func(n *yaml.Node) error { return readHeaders(n, t) },
-		"bearer_token":   func(n *yaml.Node) error { return readSecret(n, "bearer_token", &t.BearerToken) },
+		// The address to call. A user and password in it are sent as basic authentication. It is required.
+		"url": func(n *yaml.Node) error { return readURL(n, &t.URL) },
+		// More headers, by name.
+		"headers": func(n *yaml.Node) error { return readHeaders(n, t) },
+		// A secret for the `Authorization` header.
+		"bearer_token": func(n *yaml.Node) error { return readSecret(n, "bearer_token", &t.BearerToken) },
+		// A secret key in base64, with which ebb signs each call as Standard Webhooks specifies.
 		"signing_secret": func(n *yaml.Node) error { return readSecret(n, "signing_secret", &t.SigningSecret) },
-		"ca_file":        into(&t.CAFile, parsePath),
+		// The certificates to trust in place of the system's.
+		"ca_file": into(&t.CAFile, parsePath),
 	}
 }
 
