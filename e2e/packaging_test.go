@@ -44,6 +44,8 @@ func TestPackagingGoInstallFromGitAndTheReleaseArchive(t *testing.T) {
 	binary := filepath.Join(strings.TrimSuffix(archive, ".tar.gz"), "ebb")
 	runsOutsideTheCheckout(t, binary)
 	testenv.Start(t, out, nil, binary, "version").Exits(0).Says("ebb v1.2.3")
+	testenv.Start(t, out, nil, filepath.Join(filepath.Dir(binary), "kubectl-ebb"), "drain", "--help").Exits(0).Says("kubectl ebb drain")
+	testenv.Start(t, out, nil, filepath.Join(filepath.Dir(binary), "kubectl_complete-ebb"), "uncor").Exits(0).Says("uncordon")
 }
 
 // project is a Docker Compose project: a set of compose files, and the engine that runs them.

@@ -21,7 +21,7 @@ import (
 var mayPublish = [][]string{
 	{"drain.status", "drain.check"},
 	{"drain.request"},
-	{"drain.cancel", "drain.pause", "drain.resume", "node.restore"},
+	{"drain.cancel", "drain.pause", "drain.resume", "node.cordon", "node.restore"},
 }
 
 var internalSubjects = []string{

@@ -22,7 +22,7 @@ func newCancel() *cobra.Command {
 		Use:   "cancel NODE... | --request ID | --all",
 		Short: "End drains and rolls, and put their nodes back in service",
 		Long: `End drains, and lift the cordons that ebb placed for them.
-Allocs that have already moved are not moved back. With --request, a drain that other
+Work that has already moved is not moved back. With --request, a drain that other
 requests share goes on for them, and keeps its cordon. A node that a roll has begun to work on
 stays cordoned, and its running command is left to finish.`,
 		Example: `  ebb cancel client1

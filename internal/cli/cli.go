@@ -34,7 +34,7 @@ type exitError struct {
 func (e *exitError) Error() string { return e.message }
 
 func exitf(code int, format string, args ...any) error {
-	return &exitError{code, fmt.Sprintf(format, args...)}
+	return &exitError{code, fmt.Sprintf(asInvoked(format), args...)}
 }
 
 // Main runs a command, and returns its exit code.
@@ -45,6 +45,12 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	context.AfterFunc(ctx, stop)
 
 	root := newRoot()
+	if isPlugin() {
+		adaptToPlugin(root)
+	}
+	if runsAs(completerFile) {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -79,6 +85,11 @@ func withExitCode(code int, err error) error {
 
 func usageError(err error) error { return withExitCode(exitUsage, err) }
 
+// tooOld returns the error for a deployed ebb of the first release, which lacks what a command needs.
+func tooOld(lacks string) error {
+	return exitf(exitFailed, "the deployed ebb is of a release that %s; upgrade it first", lacks)
+}
+
 // action adapts a command's work to cobra. An error that has no exit code gets exitFailed.
 func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error { return withExitCode(exitFailed, run(cmd, args)) }
@@ -99,7 +110,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newAgent(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
-		newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newCredentials(), newVersion())
+		newCordon(), newUncordon(), newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newCredentials(), newVersion())
 	return root
 }
 

@@ -34,7 +34,7 @@ type clusterFlags struct {
 
 func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.kind, "cluster", "", usage+": nomad, kubernetes or sim")
+	flags.Var((*clusterKind)(&f.kind), "cluster", usage+": nomad, kubernetes (or k8s) or sim (default $EBB_CLUSTER)")
 	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
 	flags.Float64Var(&f.apiRate, "api-rate", 100, "the maximum number of calls per second to the cluster's API")
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")

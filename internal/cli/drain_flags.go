@@ -54,7 +54,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.SortFlags = false
 	flags.DurationVar(&f.deadline, "deadline", rules.DefaultDeadline, "how long each node's drain may take")
 	flags.BoolVar(&r.NoDeadline, "no-deadline", false, "let each node's drain take as long as it needs")
-	flags.BoolVar(&r.Now, "now", false, "skip the queue and stop every alloc in the usual order, ignoring disruption budgets")
+	flags.BoolVar(&r.Now, "now", false, "skip the queue and stop every pod or allocation in the usual order, ignoring disruption budgets")
 	addStopFlags(flags)
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `SELECTOR`")
 	flags.Bool("ignore-daemonsets", true, "accepted as in kubectl; DaemonSet pods always stay")
@@ -66,7 +66,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.Var(&f.concurrency, "concurrency", "how many of these nodes drain at a time")
 	flags.DurationVar(&f.spacing, "spacing", 0, "the minimum time between the starts of two nodes' drains")
 	flags.StringVar(&r.OneAtATimeBy, "one-at-a-time-by", "", "never drain nodes with different values of this `LABEL` at the same time")
-	flags.BoolVar(&r.CordonFirst, "cordon-first", false, "cordon all the nodes at the start, so that each alloc moves once")
+	flags.BoolVar(&r.CordonFirst, "cordon-first", false, "cordon all the nodes at the start, so that no work moves twice")
 	flags.StringVar(&f.holdUntil, "hold-until", "drained", "when a node frees its --concurrency slot for the next node: drained or restored")
 	flags.DurationVar(&f.returnTimeout, "return-timeout", rules.DefaultReturnTimeout,
 		"with --hold-until restored: how long to wait for a node to return; a node that takes longer counts as failed")
@@ -103,7 +103,7 @@ func (f *drainFlags) request(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 		return nil, err
 	}
 	if len(nodes) == 0 && strings.TrimSpace(r.Selector) == "" {
-		return nil, exitf(exitUsage, "name at least one node, or give a selector with -l")
+		return nil, exitf(exitUsage, noNodesGiven)
 	}
 	return r, checked(r, rules.CheckDrainRequest(r, explain.FlagName))
 }
@@ -143,7 +143,7 @@ func (f *drainFlags) options(cmd *cobra.Command, nodes []string) (*ebbv1.DrainRe
 // addStopFlags adds the flags that say which allocs may be stopped, and how. The drain, plan and self-drain commands share them.
 func addStopFlags(flags *pflag.FlagSet) {
 	flags.String("on-deadline", "", "what to do at the deadline: force or fail (default: force for Nomad nodes given by name, otherwise fail)")
-	flags.Bool("ignore-system", false, "leave system allocs running")
+	flags.Bool("ignore-system", false, "leave the allocations of system jobs running")
 	flags.Bool("surge", false, "start replacements first for the Deployments whose strategy allows it")
 	flags.Bool("no-room-check", false, "move copies even when no node has capacity for their replacements, as a cluster autoscaler needs")
 	flags.Bool("stop-batch", false, "stop batch work rather than let it finish")

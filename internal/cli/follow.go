@@ -151,16 +151,17 @@ func (c *connection) stoppedFollowing(ctx context.Context, answer *ebbv1.Accepte
 	c.show(nil)
 	for _, d := range open {
 		if d.Phase != ebbv1.Phase_PHASE_SCHEDULED || len(open) == 1 {
-			c.note("%s still %s: %s", d.Node.Name, phaseWords(d.Phase), d.Blockers[0].Message)
+			c.note("%s still %s: %s", d.Node.Name, phaseWords(d), d.Blockers[0].Message)
 		}
 	}
-	cancel := words.InSentence(words.Command("ebb", "cancel", "--request", answer.RequestId))
+	cancel := words.InSentence(invocation(words.Command("ebb", "cancel", "--request", answer.RequestId)))
 	if c.local == nil {
-		return gaveUp(ctx, fmt.Sprintf("no longer following, but the drain goes on. See 'ebb status' or %s, or end it with %s", words.InSentence(waitCommand(answer.RequestId)), cancel))
+		return gaveUp(ctx, fmt.Sprintf(asInvoked("no longer following, but the drain goes on. See 'ebb status' or %s, or end it with %s"),
+			words.InSentence(waitCommand(answer.RequestId)), cancel))
 	}
 	// An earlier run of the command has left a request of its own on the drain.
 	if slices.ContainsFunc(answer.Nodes, (*ebbv1.AcceptedNode).GetAlreadyScheduled) {
-		cancel = "'ebb cancel NODE'"
+		cancel = asInvoked("'ebb cancel NODE'")
 	}
 	return gaveUp(ctx, fmt.Sprintf("the drain is suspended, with its cordon in place and its deadline running. "+
 		"Run this command again to resume it, or end it with %s and the same --cluster and --data", cancel))

@@ -36,6 +36,7 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 		return err
 	}
 	if s.server, err = natsd.Start(natsd.Config{Dir: dir, Guests: t.hosts}, s.log); err == nil {
+		s.dir = dir
 		s.policy, err = t.localPolicy(cmd, dir)
 		return err
 	} else if !errors.Is(err, natsd.ErrInUse) {
@@ -44,9 +45,9 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	if s.hostURL = natsd.GuestURL(dir); s.hostURL != "" && !t.hosts {
 		return nil
 	} else if s.hostURL != "" {
-		return fmt.Errorf("%w; let that command finish or interrupt it, and follow it meanwhile with 'ebb wait ID'", err)
+		return exitf(exitFailed, "%v; let that command finish or interrupt it, and follow it meanwhile with 'ebb wait ID'", err)
 	}
-	return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster, and if it is a command, let it finish or interrupt it", err)
+	return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster or give --nats, and if it is a command, let it finish or interrupt it", err)
 }
 
 // endWithHost ends a guest's command when its host has gone.

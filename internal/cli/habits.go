@@ -72,7 +72,7 @@ func checkSpelling(cmd *cobra.Command, args []string) error {
 		on, err := strconv.ParseBool(value)
 		switch advice := foreignFlags[name]; {
 		case advice != "" && (flag == nil && (drains || oneDash && len(name) > 1) || flag != nil && flag.Hidden && (on || err != nil || oneDash)):
-			return exitf(exitUsage, "%s %s", typed, advice)
+			return exitf(exitUsage, "%s %s", typed, asInvoked(advice))
 		case cmd.Name() == "agent" && kuredFlags[name] != "":
 			return exitf(exitUsage, "%s is --%s", typed, kuredFlags[name])
 		case flag != nil && oneDash && len(name) > 1:

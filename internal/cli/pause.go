@@ -21,8 +21,8 @@ func newPause() *cobra.Command {
 	cmd := pauseCommand(r, &r.RequestId, &r.Name, rules.CheckPauseRequest, (*client.Client).Pause, "paused", &cobra.Command{
 		Use:   "pause",
 		Short: "Pause drains until 'ebb resume'",
-		Long: `Pause drains until 'ebb resume'. While they are paused, ebb cordons no node and stops no alloc, even by force.
-Allocs that are already stopping continue to stop. New requests are accepted and wait. Deadlines do not count down.
+		Long: `Pause drains until 'ebb resume'. While they are paused, ebb cordons no node and stops no work, even by force.
+Work that is already stopping continues to stop. New requests are accepted and wait. Deadlines do not count down.
 Only a machine that will be terminated regardless is still drained.
 
 A pause with a name is lifted only by a resume with that name, and drains go on when the last pause is lifted.`,

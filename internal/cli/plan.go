@@ -19,7 +19,7 @@ func newPlan() *cobra.Command {
 		Long: `Show what 'ebb drain' would do with the same arguments, and change nothing.
 It exits 1 if a node would not finish draining before its deadline without intervention.
 
-A plan places each replacement by CPU and memory alone, and assumes that it starts as quickly as its job's latest copies did.`,
+A plan places each replacement by CPU and memory alone, and assumes that it starts as quickly as the latest copies did.`,
 		Example: `  ebb plan client1
   ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by zone
   ebb plan --cluster kubernetes node-1 --surge`,

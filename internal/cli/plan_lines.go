@@ -19,16 +19,16 @@ const fewNodes, maxInFull = 5, 20
 
 // planLines formats a plan. roll is nil for the plan of a drain.
 func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
-	inFull := plan.Nodes
+	inFull, alloc := plan.Nodes, words.Alloc(plan.Cluster)
 	if len(plan.Nodes) > fewNodes || roll != nil {
-		lines = append(planTable(plan.Nodes, roll != nil), "")
+		lines = append(planTable(plan.Nodes, roll != nil, alloc), "")
 		inFull = slices.DeleteFunc(slices.Clone(inFull), func(n *ebbv1.NodePlan) bool { return n.Abridged || !n.Blocked && n.Gaps+n.Forced == 0 })
 	}
 	for _, node := range inFull[:min(len(inFull), maxInFull)] {
-		lines = append(append(lines, nodePlanLines(node)...), "")
+		lines = append(append(lines, nodePlanLines(node, alloc)...), "")
 	}
 	if len(plan.Nodes) > fewNodes {
-		lines = append(lines, "To see a node's jobs, plan it alone, or use --json.")
+		lines = append(lines, "To see the work on a node, plan it alone, or use --json.")
 	}
 	if slices.ContainsFunc(plan.Nodes, func(n *ebbv1.NodePlan) bool { return n.Allocs > 0 }) {
 		lines = append(lines, "Capacity was judged by CPU and memory alone: a drain also waits for any other replacement that cannot be placed.")
@@ -63,20 +63,20 @@ func planGateLines(nodes []*ebbv1.NodePlan, list bool) (lines []string) {
 func rollPlanLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
 	waves := slices.MaxFunc(plan.Nodes, func(a, b *ebbv1.NodePlan) int { return cmp.Compare(a.Wave, b.Wave) }).Wave
 	lines = append(lines, fmt.Sprintf("%s, with %s for %s. No command was run, so every node counts, and the real order depends on how long each takes.",
-		words.Count(waves, "wave"), words.Count(plan.Moves, "move"), words.Count(plan.Allocs, "alloc")))
+		words.Count(waves, "wave"), words.Count(plan.Moves, "move"), words.Count(plan.Allocs, words.Alloc(plan.Cluster))))
 	if roll.StepTime.AsDuration() == 0 {
 		lines = append(lines, "The time leaves out the commands and the reboot, which each wave adds; --step-time includes them.")
 	}
 	return lines
 }
 
-func planTable(nodes []*ebbv1.NodePlan, withWaves bool) []string {
-	rows := [][]string{{"NODE", "STARTS IN", "TAKES", "ALLOCS", "OUTCOME"}}
+func planTable(nodes []*ebbv1.NodePlan, withWaves bool, alloc string) []string {
+	rows := [][]string{{"NODE", "STARTS IN", "TAKES", strings.ToUpper(alloc) + "S", "OUTCOME"}}
 	for _, node := range nodes {
-		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node)})
+		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node, alloc)})
 	}
 	if withWaves {
-		rows[0] = []string{"WAVE", "NODE", "STARTS IN", "DRAIN TAKES", "ALLOCS", "OUTCOME"}
+		rows[0] = []string{"WAVE", "NODE", "STARTS IN", "DRAIN TAKES", strings.ToUpper(alloc) + "S", "OUTCOME"}
 		for i, node := range nodes {
 			rows[i+1] = slices.Insert(rows[i+1], 0, map[bool]string{true: fmt.Sprint(node.Wave), false: "-"}[node.Wave > 0])
 		}
@@ -91,7 +91,7 @@ func orUnknown(d *durationpb.Duration) string {
 	return words.Duration(d.AsDuration())
 }
 
-func outcomeWords(node *ebbv1.NodePlan) string {
+func outcomeWords(node *ebbv1.NodePlan, alloc string) string {
 	outcome := "would wait indefinitely"
 	switch {
 	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE && node.Blocked:
@@ -104,7 +104,7 @@ func outcomeWords(node *ebbv1.NodePlan) string {
 		outcome = "would fail"
 	}
 	if node.Forced > 0 {
-		outcome += "; " + words.Count(node.Forced, "alloc") + " forced"
+		outcome += "; " + words.Count(node.Forced, alloc) + " forced"
 	}
 	if node.Gaps > 0 {
 		outcome += "; " + words.Count(node.Gaps, "service") + " down for a while"
@@ -112,8 +112,8 @@ func outcomeWords(node *ebbv1.NodePlan) string {
 	return outcome
 }
 
-func nodePlanLines(node *ebbv1.NodePlan) []string {
-	headline := node.Node.Name + ": " + outcomeWords(node)
+func nodePlanLines(node *ebbv1.NodePlan, alloc string) []string {
+	headline := node.Node.Name + ": " + outcomeWords(node, alloc)
 	if node.StartsIn.AsDuration() > 0 {
 		headline += "; starts in " + orUnknown(node.StartsIn)
 	}
@@ -122,7 +122,7 @@ func nodePlanLines(node *ebbv1.NodePlan) []string {
 	}
 	var rows [][]string
 	for _, job := range node.Jobs {
-		rows = append(rows, []string{job.Job, words.Count(job.Allocs, "alloc"), treatmentWords(job), healthWords(job)})
+		rows = append(rows, []string{job.Job, words.Count(job.Allocs, alloc), treatmentWords(job), healthWords(job)})
 	}
 	// A window that outlasts the deadline is among the blockers too.
 	gates := slices.DeleteFunc(slices.Clone(node.Gates), func(gate *ebbv1.Blocker) bool {

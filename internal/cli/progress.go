@@ -67,7 +67,7 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFu
 	}
 	for _, d := range drains {
 		if d.Phase > ebbv1.Phase_PHASE_CORDONING && inFull {
-			write(d, phaseWords(d.Phase), 0)
+			write(d, phaseWords(d), 0)
 		}
 		if d.Forced {
 			write(d, "the deadline has passed; forcing", 0)

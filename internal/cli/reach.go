@@ -120,7 +120,7 @@ func (s *search) explain(ctx context.Context, err error) error {
 	if s.hasFound() || s.slow() || !ok || exit.code != exitNoAnswer || errors.Is(context.Cause(ctx), context.Canceled) {
 		return err
 	}
-	return exitf(exitNoAnswer, "%s. %s", exit.message, clusterHint)
+	return exitf(exitNoAnswer, "%s. %s%s", exit.message, asInvoked(clusterHint), unusedDefault())
 }
 
 // awaitEbb returns once ebb has answered. It is for the work that would otherwise succeed on a NATS that has no ebb.

@@ -14,11 +14,11 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-func phaseWords(phase ebbv1.Phase) string {
-	if phase == ebbv1.Phase_PHASE_STOPPING_SYSTEM {
-		return "stopping system allocs"
+func phaseWords(d *ebbv1.DrainStatus) string {
+	if d.Phase == ebbv1.Phase_PHASE_STOPPING_SYSTEM {
+		return "stopping system " + words.Alloc(d.Cluster) + "s"
 	}
-	return words.Enum(phase)
+	return words.Enum(d.Phase)
 }
 
 // table lines up the cells of rows.
@@ -46,7 +46,7 @@ func table(indent string, rows [][]string) []string {
 
 // statusLines describes an open drain, with its jobs and what it is waiting for.
 func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
-	headline := d.Node.Name + ": " + phaseWords(d.Phase)
+	headline := d.Node.Name + ": " + phaseWords(d)
 	if d.StartedAt != nil {
 		headline += fmt.Sprintf(", %s in; %s", words.Duration(now.Sub(d.StartedAt.AsTime())), deadlineWords(d, now))
 	} else if d.ExpectedStart != nil {
@@ -147,7 +147,7 @@ func blockerWords(b *ebbv1.Blocker, now time.Time) string {
 func endingWords(e *ebbv1.DrainEnded) string {
 	switch {
 	case e.Phase == ebbv1.Phase_PHASE_COMPLETE:
-		return fmt.Sprintf("complete in %s; %s gone", words.Duration(e.EndedAt.AsTime().Sub(e.StartedAt.AsTime())), words.Count(e.AllocsLeft, "alloc"))
+		return fmt.Sprintf("complete in %s; %s gone", words.Duration(e.EndedAt.AsTime().Sub(e.StartedAt.AsTime())), words.Count(e.AllocsLeft, words.Alloc(e.Cluster)))
 	case e.Reason == ebbv1.EndReason_END_REASON_CANCELLED:
 		return e.Message
 	default:

@@ -27,7 +27,7 @@ func newReport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report ID",
 		Short: "Show what a roll has done to each node",
-		Long: `Show what a roll has done to each node: how long each step took, how many allocs moved, which were forced,
+		Long: `Show what a roll has done to each node: how long each step took, how many pods or allocations moved, which were forced,
 and the end of the output of a step that failed. ebb keeps a roll for seven days after it has ended.
 The exit code is the roll's: 0 if it is complete, 1 if it has failed, halted or been cancelled, and 3 while it runs.`,
 		Example: `  ebb report december

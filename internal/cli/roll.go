@@ -144,7 +144,7 @@ func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
 func (c *connection) answerOfRoll(ctx context.Context, id string) (*ebbv1.Accepted, error) {
 	reply, err := c.status(ctx, &ebbv1.StatusQuery{RequestId: id, AnswerOnly: true})
 	if err == nil && reply.Format == 0 {
-		return nil, exitf(exitFailed, "the deployed ebb is of a release that has no rolls; upgrade it first")
+		return nil, tooOld("has no rolls")
 	}
 	return reply.GetAccepted(), err
 }
@@ -159,7 +159,7 @@ func (c *connection) earlierRoll(ctx context.Context, r *ebbv1.RollRequest) (*eb
 }
 
 func (c *connection) rollStopped(stop context.Context, id string) error {
-	cancel := words.InSentence(words.Command("ebb", "cancel", "--request", id) + c.targetFlags)
+	cancel := words.InSentence(invocation(words.Command("ebb", "cancel", "--request", id)) + c.targetFlags)
 	return gaveUp(stop, fmt.Sprintf("none of its commands is running, and no other node starts. Run this command again with %s to carry on, or end the roll with %s",
 		words.Command("--id", id), cancel))
 }

@@ -91,7 +91,7 @@ func rollNodeWords(n *ebbv1.RollNode) string {
 	step := state.CurrentStep(n)
 	switch n.Phase {
 	case ebbv1.RollPhase_ROLL_PHASE_DONE:
-		text := "done in " + words.Duration(n.EndedAt.AsTime().Sub(n.StartedAt.AsTime())) + "; " + words.Count(n.Moved, "alloc") + " moved"
+		text := "done in " + words.Duration(n.EndedAt.AsTime().Sub(n.StartedAt.AsTime())) + "; " + words.Count(n.Moved, words.Alloc(n.Cluster)) + " moved"
 		if n.Forced > 0 {
 			text += fmt.Sprintf(", %d by force", n.Forced)
 		}
@@ -160,7 +160,7 @@ func movedWords(d *ebbv1.DrainStatus) string {
 	if all == 0 {
 		return ""
 	}
-	return fmt.Sprintf(": %d of %s gone", left, words.Count(all, "alloc"))
+	return fmt.Sprintf(": %d of %s gone", left, words.Count(all, words.Alloc(d.Cluster)))
 }
 
 // stuckLines returns the blockers of a drain that have lasted, or that waiting will not end.

@@ -54,7 +54,9 @@ func (s *screen) results(lines []string) {
 	}
 }
 
-func (s *screen) note(format string, args ...any) { s.line(s.stderr, fmt.Sprintf(format, args...)) }
+func (s *screen) note(format string, args ...any) {
+	s.line(s.stderr, fmt.Sprintf(asInvoked(format), args...))
+}
 
 // wait prints what the command is waiting for, unless it has just printed the same. An empty problem only resets that.
 func (s *screen) wait(problem string) {

@@ -65,7 +65,8 @@ func (f *selfFlags) addOptions(flags *pflag.FlagSet, deadline time.Duration) {
 	flags.DurationVar(&f.deadline, "deadline", deadline, "how long the drain may take")
 	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
-	flags.StringVar(&f.fallback.kind, "cluster", "", "nomad or kubernetes: the cluster to poll directly if ebb becomes unreachable after the request is stored")
+	flags.Var((*clusterKind)(&f.fallback.kind), "cluster",
+		"nomad or kubernetes: the cluster to poll directly if ebb becomes unreachable after the request is stored (default $EBB_CLUSTER)")
 	f.fallback.addKubernetes(flags)
 }
 
@@ -128,13 +129,9 @@ func (f *selfFlags) drain(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	var drv driver.Driver
-	if f.fallback.kind != "" {
-		c, err := f.fallback.open()
-		if err != nil {
-			return err
-		}
-		drv = driver.Link(c).Driver()
+	drv, err := f.openFallback(cmd)
+	if err != nil {
+		return err
 	}
 	ctx, end := context.WithCancelCause(cmd.Context())
 	defer end(nil)
@@ -154,7 +151,7 @@ func (f *selfFlags) drain(cmd *cobra.Command) error {
 		}
 		answer, err := submit(ctx, c, c.ebb.Drain, r, func() error {
 			if stored = true; storeTimer.Stop() && drv != nil {
-				c.background.Go(func() { c.fallBack(ctx, drv, r, end) })
+				c.background.Go(func() { c.fallBack(ctx, drv, f.fallback.kind, r, end) })
 			}
 			return nil
 		})
@@ -172,10 +169,25 @@ func (f *selfFlags) drain(cmd *cobra.Command) error {
 	return err
 }
 
+// openFallback returns the cluster to poll when ebb does not answer, or nil. A default that cannot be used must not keep the node from being drained.
+func (f *selfFlags) openFallback(cmd *cobra.Command) (driver.Driver, error) {
+	if err := f.fallback.readDefault(cmd); err != nil || f.fallback.kind == "" {
+		return nil, err
+	}
+	cluster, err := f.fallback.open()
+	if err == nil {
+		return driver.Link(cluster).Driver(), nil
+	} else if !cmd.Flags().Changed("cluster") {
+		newScreen(cmd).note("warning: the cluster will not be polled if ebb becomes unreachable: %v", err)
+		err = nil
+	}
+	return nil, err
+}
+
 var errNodeEmpty = errors.New("the cluster says that the node is empty")
 
 // fallBack polls the cluster directly whenever ebb does not answer, and calls end when nothing is left on the node.
-func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.DrainRequest, end func(error)) {
+func (c *connection) fallBack(ctx context.Context, drv driver.Driver, kind string, r *ebbv1.DrainRequest, end func(error)) {
 	for retry.Sleep(ctx, fallbackPoll) {
 		if c.try(ctx, func(ctx context.Context) error {
 			_, err := c.bus.Status(ctx, &ebbv1.StatusQuery{AnswerOnly: true})
@@ -191,7 +203,7 @@ func (c *connection) fallBack(ctx context.Context, drv driver.Driver, r *ebbv1.D
 			c.result("%s: ebb is out of reach, and %v", r.Nodes[0], errNodeEmpty)
 			end(errNodeEmpty)
 		default:
-			c.wait("ebb is out of reach; the cluster has " + words.Count(left, "alloc") + " left on the node")
+			c.wait("ebb is out of reach; the cluster has " + words.Count(left, words.Alloc(kind)) + " left on the node")
 		}
 	}
 }

@@ -55,7 +55,7 @@ Every flag has an environment variable: --batch-interval is EBB_BATCH_INTERVAL.`
 		{natsProcess, "Run the NATS server that the other processes connect to", " --data /var/lib/ebb"},
 		{bridgeProcess, "Mirror the cluster, and carry out the coordinator's decisions", " --cluster nomad"},
 		{nodewatcherProcess, "Report changes to nodes that are being drained", ""},
-		{jobwatcherProcess, "Propose allocs to move, and report those that have left", ""},
+		{jobwatcherProcess, "Propose pods or allocations to move, and report those that have left", ""},
 		{deadlineProcess, "Report drains that have reached their deadline", ""},
 		{coordinatorProcess, "Answer requests, commit moves and end drains", " --batch-interval 20ms"},
 		{steprunnerProcess, "Run the steps of the policy: commands, HTTP calls and Prometheus queries", " --config policy.yaml"},
@@ -108,7 +108,7 @@ func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
 				return err
 			}
 		}
-		if err := readEnv(cmd.Flags()); err != nil {
+		if err := cmp.Or(readEnv(cmd.Flags()), f.readDefault(cmd)); err != nil {
 			return err
 		}
 		return f.serve(cmd, processes)
@@ -123,7 +123,7 @@ func readEnv(flags *pflag.FlagSet, only ...string) (err error) {
 		if len(only) > 0 && !slices.Contains(only, flag.Name) {
 			return
 		}
-		name := "EBB_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		name := envName(flag.Name)
 		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
 			if cause := flag.Value.Set(value); cause != nil {
 				err = exitf(exitUsage, "%s: %v", name, cause)
@@ -132,6 +132,8 @@ func readEnv(flags *pflag.FlagSet, only ...string) (err error) {
 	})
 	return err
 }
+
+func envName(flag string) string { return "EBB_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")) }
 
 func (f *serveFlags) serve(cmd *cobra.Command, processes []process) (err error) {
 	switch {

@@ -47,6 +47,8 @@ type stack struct {
 	// nats says how to reach an external server. It is unused if server, the embedded one, is set.
 	nats   natsFlags
 	server *natsd.Server
+	// dir is the data directory of a command with --cluster.
+	dir string
 	// hostURL replaces both for a command that is the guest of another.
 	hostURL string
 

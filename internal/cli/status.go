@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/limits"
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 
 	"github.com/spf13/cobra"
@@ -24,12 +25,14 @@ func newStatus() *cobra.Command {
 	var asJSON, watch bool
 	query := &ebbv1.StatusQuery{}
 	cmd := &cobra.Command{
-		Use:   "status [NODE]",
+		Use:   "status [NODE | -l SELECTOR]",
 		Short: "Show each node's latest drain, and what it is waiting for",
 		Long: `Show each node's latest drain, and what it is waiting for. For one node it also
-shows commands that would unblock the drain, its timeline, and who asked and why.`,
+shows commands that would unblock the drain, its timeline, and who asked and why.
+Nodes that 'ebb cordon' keeps cordoned are listed last.`,
 		Example: `  ebb status
   ebb status client1 --watch
+  ebb status -l pool=gpu
   ebb status --request december
   ebb status client1 --json`,
 		Args: cobra.MaximumNArgs(1),
@@ -39,6 +42,10 @@ shows commands that would unblock the drain, its timeline, and who asked and why
 			}
 			if cmd.Flags().Changed("request") && query.RequestId == "" {
 				return exitf(exitUsage, "--request is empty")
+			} else if cmd.Flags().Changed("selector") && (len(args) > 0 || strings.TrimSpace(query.Selector) == "") {
+				return exitf(exitUsage, "-l needs a selector, and does not go with the name of a node")
+			} else if err := rules.CheckSelector(query.Selector); err != nil {
+				return usageError(err)
 			} else if watch && !cmd.Flags().Changed("timeout") {
 				t.timeout = 0
 			}
@@ -66,6 +73,7 @@ shows commands that would unblock the drain, its timeline, and who asked and why
 		}),
 	}
 	cmd.Flags().StringVar(&query.RequestId, "request", "", "show only the drain request or the roll with this `ID`")
+	cmd.Flags().StringVarP(&query.Selector, "selector", "l", "", "show only the nodes that match this label `SELECTOR`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node or a request is given, exit when that ends")
 	t.add(cmd, 10*time.Second, timeoutUsage)
@@ -78,6 +86,8 @@ func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (
 	switch {
 	case err != nil:
 		return nil, err
+	case query.Selector != "" && reply.Format == 0:
+		return nil, tooOld("has no selector for status")
 	case reply.GetRejected() != nil:
 		return nil, exitf(exitUsage, "request %s was rejected: %s", query.RequestId, reply.GetRejected().Cause)
 	case query.RequestId == state.AgentRollID && len(reply.Rolls) == 0 && reply.Answer == nil:
@@ -99,7 +109,11 @@ func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (
 }
 
 // statusBody returns a status without its notes and warnings. A roll stands for its own drains that have ended.
-func (c *connection) statusBody(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
+func (c *connection) statusBody(reply *ebbv1.StatusReply, node string, now time.Time) []string {
+	return append(c.workLines(reply, node, now), cordonLines(reply.Cordons, now)...)
+}
+
+func (c *connection) workLines(reply *ebbv1.StatusReply, node string, now time.Time) (lines []string) {
 	for _, s := range reply.Rolls {
 		lines = slices.Concat(lines, c.rollLines(s, now), rollNodeLines(s.Nodes))
 	}

@@ -42,6 +42,7 @@ func submit[R request](ctx context.Context, c *connection, send sender[R], r R, 
 		return retry.WithHooks(ctx, retry.Hooks{NewObserver: func() retry.Observer { return answerReporter{c, r.GetId(), time.Now()} }}), err
 	}
 	answer, err := send(retry.WithHooks(ctx, hooks), r)
+	c.local.rememberRequest(answer)
 	for _, warning := range answer.GetWarnings() {
 		c.note("warning: %s", warning)
 	}

@@ -47,7 +47,8 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	flags.StringVar(&t.config, "config", "", "with --cluster: the policy `FILE`, whose limits and steps then apply; --data remembers it")
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
 	flags.BoolVar(&t.readAll, "read-all", false, "with --cluster: read the whole cluster, whatever the command needs")
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return t.readDefault(cmd) }
+	t.addCompletion(cmd)
 	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster", "read-all"} {
 		flags.Lookup(name).Hidden = true
 	}
@@ -73,7 +74,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 		return exitf(exitUsage, "--timeout is negative: %s", t.timeout)
 	}
 	if t.kind == "" {
-		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", "data", "config", "api-rate", "adopt-cluster", "kubeconfig", "context", "ignore-deployed"); err != nil {
+		if err := refuseWith(cmd, "a deployed ebb; it is for --cluster", localFlagNames...); err != nil {
 			return err
 		}
 	}
@@ -157,6 +158,7 @@ func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 			if remedy.Command == "" {
 				continue
 			}
+			invokeRemedy(b, remedy)
 			// A second drain cannot use the ebb of the first, though any other command can.
 			if c.clustered && remedy.Flags != "" {
 				remedy.What += " (Ctrl-C first)"

@@ -128,9 +128,9 @@ func (c *connection) earlierAnswer(ctx context.Context, r *ebbv1.DrainRequest) (
 // commandWithID returns an ebb command whose argument is a request's id, with the flags that follow it.
 func commandWithID(name, requestID, flags string) string {
 	if strings.HasPrefix(requestID, "-") {
-		return words.Command("ebb", name) + flags + " " + words.Command("--", requestID)
+		return invocation(words.Command("ebb", name)) + flags + " " + words.Command("--", requestID)
 	}
-	return words.Command("ebb", name, requestID) + flags
+	return invocation(words.Command("ebb", name, requestID)) + flags
 }
 
 func waitCommand(requestID string) string { return commandWithID("wait", requestID, "") }

@@ -130,6 +130,12 @@ type Finder interface {
 	Find(ctx context.Context, name string) (*ebbv1.Node, error)
 }
 
+// Lister is a driver that can list the nodes with no mirror.
+type Lister interface {
+	// ListNodes returns every node. Only its Id and Name are set.
+	ListNodes(ctx context.Context) ([]*ebbv1.Node, error)
+}
+
 // Resumer is a driver that has no storage of its own, and restores its state from the mirror.
 type Resumer interface {
 	// Resume receives the stored mirror and the kind of cluster that it describes, which may be empty. It must not keep the mirror.

@@ -16,7 +16,7 @@ var (
 	ErrHeld = errors.New("held")
 	// ErrNoCapacity means that a replacement would not fit. The text of the error names the resource or constraint that prevents it.
 	ErrNoCapacity = errors.New("no capacity")
-	ErrJobChanged = errors.New("someone has scaled or deployed the job")
+	ErrJobChanged = errors.New("someone has scaled or deployed the workload")
 )
 
 // ErrNotRecreated comes with ErrNoCapacity when a replacement would not even be created.

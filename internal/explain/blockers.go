@@ -48,7 +48,7 @@ func NodeBlocker(snap state.Snapshot, d *ebbv1.Drain) *ebbv1.Blocker {
 	case snap.Mirror.Result(step.GetSerial()).GetNodeNeeded():
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_NODE_NEEDED, step.At, snap.Mirror.Result(step.Serial).Detail)
 	case step != nil:
-		return callBlocker(snap, step.Serial, step.At, describeStep(step))
+		return callBlocker(snap, step.Serial, step.At, describeStep(snap, step))
 	default:
 		return nil
 	}
@@ -65,7 +65,7 @@ func Blockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 	}
 	var blockers []*ebbv1.Blocker
 	if len(rules.Unreported(snap, d)) > 0 {
-		blockers = append(blockers, waitForWatcher(d.AdvancedAt, "waiting for the jobwatcher to report allocs that have left"))
+		blockers = append(blockers, waitForWatcher(d.AdvancedAt, "waiting for the jobwatcher to report "+snap.AllocWord()+"s that have left"))
 	}
 	if d.Phase == ebbv1.Phase_PHASE_SETTLING {
 		for _, s := range rules.AwaitedReplacements(snap, d) {
@@ -82,7 +82,7 @@ func Blockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 		blockers = append(blockers, allocBlockers(snap, d)...)
 	}
 	if len(blockers) == 0 {
-		blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_EXIT, d.AdvancedAt, "waiting for allocs that were told to stop to exit"))
+		blockers = append(blockers, waitFor(ebbv1.BlockReason_BLOCK_REASON_EXIT, d.AdvancedAt, "waiting for "+snap.AllocWord()+"s that were told to stop to exit"))
 	}
 	return blockers[:min(len(blockers), maxBlockers)]
 }
@@ -94,12 +94,12 @@ func outlastsSteps(b *ebbv1.Blocker) bool {
 	}, b.Reason)
 }
 
-func describeStep(step *ebbv1.Step) string {
+func describeStep(snap state.Snapshot, step *ebbv1.Step) string {
 	switch step.Kind {
 	case ebbv1.StepKind_STEP_KIND_CORDON:
 		return "cordoning the node"
 	case ebbv1.StepKind_STEP_KIND_VERIFY:
-		return "asking the cluster whether the other allocs have exited"
+		return "asking the cluster whether the other " + snap.AllocWord() + "s have exited"
 	case ebbv1.StepKind_STEP_KIND_RELEASE:
 		return "lifting the cordon"
 	default:
@@ -222,7 +222,7 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
 	case first(rules.BatchMayFinish) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_BATCH, d.StartedAt,
-			fmt.Sprintf("%s is batch work, and may finish: %s running", job.Name, words.Count(len(allocs), "alloc"))), allocs...)
+			fmt.Sprintf("%s is batch work, and may finish: %s running", job.Name, words.Count(len(allocs), snap.AllocWord()))), allocs...)
 	case gate != nil:
 		return gate
 	case first(rules.ClusterDraining) >= 0:

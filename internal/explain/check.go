@@ -47,7 +47,7 @@ func Check(snap state.Snapshot, q *ebbv1.CheckQuery) *ebbv1.CheckReply {
 			reply.Exempt = append(reply.Exempt, snap.Ref(a))
 		}
 		if safety == rules.Safe && len(exempt) > 0 {
-			reply.Reason += ", but for " + words.Count(len(exempt), "exempt alloc")
+			reply.Reason += ", but for " + words.Count(len(exempt), "exempt "+snap.AllocWord())
 		}
 		reply.Pauses = append(state.Pauses(snap.State.Fleet), rules.RequestPauses(snap, d)...)
 		reply.Pauses = reply.Pauses[:min(len(reply.Pauses), maxBlockers)]

@@ -177,7 +177,7 @@ func remainingOf(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job) []*ebbv1.A
 
 // argument returns a node's name for a command line, or its id if the name is ambiguous or would need quoting.
 func argument(snap state.Snapshot, node *ebbv1.NodeRef) string {
-	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.Command(node.Name) == node.Name && node.Name[0] != '-' {
+	if found, err := snap.Mirror.Resolve(node.Name); err == nil && found.Id == node.Id && words.IsPlain(node.Name) {
 		return node.Name
 	}
 	return node.Id

@@ -14,7 +14,7 @@ import (
 )
 
 // Timeline returns what has happened to a drain, in order. A drain that has ended no longer lists its allocs.
-func Timeline(d *ebbv1.Drain, gates []*ebbv1.Gate) (moments []*ebbv1.Moment) {
+func Timeline(snap state.Snapshot, d *ebbv1.Drain, gates []*ebbv1.Gate) (moments []*ebbv1.Moment) {
 	add := func(at *timestamppb.Timestamp, what string) {
 		if at != nil {
 			moments = append(moments, &ebbv1.Moment{At: at, What: what})
@@ -45,7 +45,7 @@ func Timeline(d *ebbv1.Drain, gates []*ebbv1.Gate) (moments []*ebbv1.Moment) {
 		}
 		job := departures[0].Alloc.Job
 		if add(first, job+": began to leave"); !slices.ContainsFunc(departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
-			add(last, job+": "+words.Count(len(departures), "alloc")+" gone")
+			add(last, job+": "+words.Count(len(departures), snap.AllocWord())+" gone")
 		}
 	}
 	for _, g := range gates {

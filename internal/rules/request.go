@@ -95,7 +95,7 @@ func checkSchedule(r *ebbv1.DrainRequest, spell func(field string) string) error
 // ChangesNodes reports whether a request takes nodes out of service or puts them back, other than by ending a drain.
 func ChangesNodes(request proto.Message) bool {
 	switch r := request.(type) {
-	case *ebbv1.DrainRequest, *ebbv1.RollRequest, *ebbv1.RestoreRequest:
+	case *ebbv1.DrainRequest, *ebbv1.RollRequest, *ebbv1.CordonRequest, *ebbv1.RestoreRequest:
 		return true
 	case *ebbv1.ResumeRequest:
 		return r.RetryFailed
@@ -122,7 +122,7 @@ func CheckResumeRequest(r *ebbv1.ResumeRequest) error {
 func CheckFeatures(snap state.Snapshot, r *ebbv1.DrainRequest) error {
 	switch {
 	case r.GetPodSelector() != "" && !snap.Mirror.Has(ebbv1.Feature_FEATURE_ALLOC_LABELS):
-		return fmt.Errorf("a pod selector does not work on %s, whose allocs have no labels", snap.Mirror.Head.GetCluster())
+		return fmt.Errorf("a pod selector does not work on %s, whose %ss have no labels", snap.Mirror.Head.GetCluster(), snap.AllocWord())
 	case r.GracePeriod != nil && !snap.Mirror.Has(ebbv1.Feature_FEATURE_GRACE_PERIOD):
 		return fmt.Errorf("a grace period cannot be set on %s, where each job has its own", snap.Mirror.Head.GetCluster())
 	case r.GetSurge() && !snap.Mirror.Has(ebbv1.Feature_FEATURE_SURGE_ON_REQUEST):
@@ -133,6 +133,9 @@ func CheckFeatures(snap state.Snapshot, r *ebbv1.DrainRequest) error {
 		return nil
 	}
 }
+
+// CheckSelector returns what makes a selector of nodes invalid.
+func CheckSelector(selector string) error { return checkSelector("selector", selector) }
 
 func checkSelector(field, selector string) error {
 	if err := checkSize(field, len(selector), maxMessageBytes); err != nil {
@@ -155,6 +158,17 @@ func CheckCancelRequest(r *ebbv1.CancelRequest) error {
 		nodes = checkNodes(r.Nodes)
 	}
 	return cmp.Or(checkID(r.Id), nodes, checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes))
+}
+
+// CheckCordonRequest returns what makes a request invalid on any cluster.
+func CheckCordonRequest(r *ebbv1.CordonRequest) error {
+	nodes := checkNodes(r.Nodes)
+	if selects := strings.TrimSpace(r.Selector) != ""; selects && len(r.Nodes) > 0 {
+		return errors.New("say what to cordon with either nodes or a selector")
+	} else if selects {
+		nodes = checkSelector("selector", r.Selector)
+	}
+	return cmp.Or(checkID(r.Id), nodes, checkSize("the message", len(r.Message), maxMessageBytes), checkSize("requested_by", len(r.RequestedBy), limits.MaxIDBytes))
 }
 
 // CheckRestoreRequest returns what makes a request invalid on any cluster.

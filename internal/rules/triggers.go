@@ -90,5 +90,5 @@ func FiringTrigger(snap state.Snapshot, nodeID string) *state.Trigger {
 // OutOfService reports whether ebb keeps a node cordoned because of a drain.
 func OutOfService(snap state.Snapshot, nodeID string) bool {
 	hold := snap.State.Hold(nodeID)
-	return hold != nil && hold.SteeringFor == ""
+	return hold != nil && hold.SteeringFor == "" && !hold.Undrained
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -126,3 +127,6 @@ func TakeSorted(set *map[string]bool) []string {
 	*set = map[string]bool{} // A cleared map would keep its size, and stay slow to iterate.
 	return ids
 }
+
+// AllocWord returns the cluster's own word for an alloc.
+func (snap Snapshot) AllocWord() string { return words.Alloc(snap.Mirror.Head.GetCluster()) }

@@ -26,7 +26,7 @@ const DirectHeader = "Ebb-Direct"
 const TokenCheck = "ebb.token"
 
 // RequestSubjects are the subjects of the requests from outside.
-var RequestSubjects = []string{DrainRequest, DrainCancel, NodeRestore, DrainPause, DrainResume, RollRequest}
+var RequestSubjects = []string{DrainRequest, DrainCancel, NodeRestore, DrainPause, DrainResume, RollRequest, NodeCordon}
 
 // CallerSubjects has, for each role, the subjects on which it names its caller. A role sends its other queries on the plain subjects.
 var CallerSubjects = map[ebbv1.Role][]string{

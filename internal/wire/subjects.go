@@ -16,6 +16,7 @@ import (
 const (
 	DrainRequest  = "drain.request"
 	DrainCancel   = "drain.cancel"
+	NodeCordon    = "node.cordon"
 	NodeRestore   = "node.restore"
 	DrainPause    = "drain.pause"
 	DrainResume   = "drain.resume"

@@ -26,6 +26,18 @@ func Count[N ~int | ~uint32](n N, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
+// Alloc returns the word that a kind of cluster has for an alloc. Its plural ends in s.
+func Alloc(cluster string) string {
+	switch cluster {
+	case "kubernetes":
+		return "pod"
+	case "nomad":
+		return "allocation"
+	default:
+		return "alloc"
+	}
+}
+
 // List joins the first few names and counts the rest.
 func List(names []string) string {
 	const shown = 5
@@ -138,3 +150,6 @@ func InSentence(command string) string {
 	}
 	return "'" + command + "'"
 }
+
+// IsPlain reports whether text can stand in a command line as it is: a shell reads it as one word, and a command not as a flag.
+func IsPlain(text string) bool { return plainWord.MatchString(text) && text[0] != '-' }

@@ -92,7 +92,7 @@ func (b *Bus) measure(ctx context.Context) {
 var ErrFull = errors.New("the stream is full")
 
 // Publish stores one of the coordinator's inputs on its subject: a DrainRequest, RollRequest,
-// CancelRequest, RestoreRequest, PauseRequest or ResumeRequest, or a watcher's AllocProposal, AllocsMigrated,
+// CancelRequest, CordonRequest, RestoreRequest, PauseRequest or ResumeRequest, or a watcher's AllocProposal, AllocsMigrated,
 // NodesChanged or NodesDue. It returns its sequence. Success means only that it is stored;
 // a request is answered by an event. After an error, send it again with the same id.
 // The error of a user who may not send it wraps [nats.ErrPermissionViolation].

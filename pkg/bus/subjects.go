@@ -17,6 +17,7 @@ const EventStream = string(wire.Events)
 const (
 	DrainRequest Subject = wire.DrainRequest // DrainRequest
 	DrainCancel  Subject = wire.DrainCancel  // CancelRequest
+	NodeCordon   Subject = wire.NodeCordon   // CordonRequest
 	NodeRestore  Subject = wire.NodeRestore  // RestoreRequest
 	DrainPause   Subject = wire.DrainPause   // PauseRequest
 	DrainResume  Subject = wire.DrainResume  // ResumeRequest
@@ -66,6 +67,8 @@ func inputSubject(m proto.Message) (Subject, bool) {
 		return DrainRequest, true
 	case *ebbv1.CancelRequest:
 		return DrainCancel, true
+	case *ebbv1.CordonRequest:
+		return NodeCordon, true
 	case *ebbv1.RestoreRequest:
 		return NodeRestore, true
 	case *ebbv1.PauseRequest:

@@ -39,6 +39,12 @@ func (c *Client) Cancel(ctx context.Context, r *ebbv1.CancelRequest) (*ebbv1.Acc
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_CANCEL)
 }
 
+// Cordon keeps new work off nodes until [Client.Restore], and moves none. Its id and result work as in [Client.Drain].
+// It returns before the cluster shows the cordons, which [Client.Status] lists.
+func (c *Client) Cordon(ctx context.Context, r *ebbv1.CordonRequest) (*ebbv1.Accepted, error) {
+	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_CORDON)
+}
+
 // Restore has ebb lift its cordon from nodes whose drains have ended. Its id and result work as in [Client.Drain].
 func (c *Client) Restore(ctx context.Context, r *ebbv1.RestoreRequest) (*ebbv1.Accepted, error) {
 	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_RESTORE)

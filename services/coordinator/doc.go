@@ -1,7 +1,7 @@
 // Package coordinator is the only writer of drain state. It answers requests, checks
 // what the watchers propose, batches the transitions, and ends drains.
 //
-// It consumes drain.request, drain.cancel, drain.pause, drain.resume and node.restore;
+// It consumes drain.request, drain.cancel, drain.pause, drain.resume, node.cordon and node.restore;
 // drain.request.allocs,
 // alloc.migrated, node.changed and node.deadline; and the mirror. It answers drain.status
 // and drain.check. It stores the log, which republishes its events, and sets up their copies in other accounts.

@@ -209,7 +209,7 @@ func (s *steps) tooEarly(d *ebbv1.Drain, stage ebbv1.Stage, allocIDs []string) [
 	for _, id := range allocIDs {
 		a := s.Mirror.Alloc(id)
 		if a == nil {
-			names = append(names, "alloc "+words.ShortID(id))
+			names = append(names, s.AllocWord()+" "+words.ShortID(id))
 		} else if !exempt(a) && rules.RankOf(s.Mirror.Job(a.JobId)).Stage < stage {
 			names = append(names, a.Name)
 		}

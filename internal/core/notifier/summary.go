@@ -55,7 +55,7 @@ func summarize(event proto.Message) summary {
 	case *ebbv1.Gate:
 		return onNode(m.Step.GetEndedAt(), m.Node, step(m.Step, m.Alloc))
 	case *ebbv1.AllocTransition:
-		return summary{at: m.At, text: "stopping allocs: " + list(m.Jobs, func(job *ebbv1.JobMoves) string { return fmt.Sprint(len(job.Moves), " of ", job.Job) })}
+		return summary{at: m.At, text: "stopping " + list(m.Jobs, func(job *ebbv1.JobMoves) string { return fmt.Sprint(len(job.Moves), " of ", job.Job) })}
 	case *ebbv1.NodeTransition:
 		return summary{at: m.At, text: "orders for nodes: " + list(m.Steps, func(s *ebbv1.Step) string { return words.Enum(s.Kind) + " " + s.NodeName })}
 	default:
@@ -74,7 +74,7 @@ func ending(e *ebbv1.DrainEnded) string {
 	}
 	switch e.Phase {
 	case ebbv1.Phase_PHASE_COMPLETE:
-		text += fmt.Sprintf(" is complete after %s, with %s gone", words.Duration(e.EndedAt.AsTime().Sub(e.StartedAt.AsTime())), words.Count(e.AllocsLeft, "alloc"))
+		text += fmt.Sprintf(" is complete after %s, with %s gone", words.Duration(e.EndedAt.AsTime().Sub(e.StartedAt.AsTime())), words.Count(e.AllocsLeft, words.Alloc(e.Cluster)))
 	case ebbv1.Phase_PHASE_FAILED:
 		text += " has failed: " + e.Message
 	default:

@@ -67,7 +67,7 @@ func New(c *coordinator.Coordinator, request *ebbv1.DrainRequest, now time.Time)
 	}
 	mirror := c.Mirror.Subset(all, moved, maxAllocs)
 	if mirror == nil {
-		return nil, fmt.Errorf("a plan is limited to %d allocs, counting all copies of the nodes' jobs; plan fewer nodes", maxAllocs)
+		return nil, fmt.Errorf("a plan is limited to %d %ss, counting all copies of the work on the nodes; plan fewer nodes", maxAllocs, c.AllocWord())
 	}
 	mirror.Head = proto.CloneOf(mirror.Head)
 	mirror.Head.Features = slices.DeleteFunc(mirror.Head.Features, func(f ebbv1.Feature) bool { return f == ebbv1.Feature_FEATURE_NOTICES })

@@ -53,7 +53,7 @@ type entry struct {
 func newRecorder(run coordinator.DryRun, request *ebbv1.DrainRequest, nodes []*ebbv1.Node) *recorder {
 	a := &recorder{
 		DryRun: run, request: request,
-		reply: &ebbv1.PlanReply{}, entries: map[string]*entry{}, open: len(nodes), began: run.Now, endedAt: run.Now,
+		reply: &ebbv1.PlanReply{Cluster: run.Mirror.Head.GetCluster()}, entries: map[string]*entry{}, open: len(nodes), began: run.Now, endedAt: run.Now,
 		surveyed: map[string]bool{}, deployed: map[string]bool{}, windows: map[string]time.Time{},
 	}
 	for _, node := range nodes {

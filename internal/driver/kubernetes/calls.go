@@ -112,6 +112,19 @@ func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
 	return &ebbv1.Node{Id: string(n.UID), Name: n.Name}, nil
 }
 
+// ListNodes implements driver.Lister.
+func (d *Driver) ListNodes(ctx context.Context) (nodes []*ebbv1.Node, err error) {
+	// With this version, the API server answers from its cache.
+	list, err := d.client.core.Nodes().List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return nil, d.client.explain("list the nodes", err)
+	}
+	for i := range list.Items {
+		nodes = append(nodes, &ebbv1.Node{Id: string(list.Items[i].UID), Name: list.Items[i].Name})
+	}
+	return nodes, nil
+}
+
 // pod reads a pod, which must still be the same one.
 func (c *client) pod(ctx context.Context, allocName, uid string) (*corev1.Pod, error) {
 	namespace, name, _ := strings.Cut(allocName, "/")

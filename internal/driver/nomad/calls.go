@@ -44,7 +44,7 @@ func (d *Driver) Stop(ctx context.Context, stop driver.Stop) error {
 		}
 	}
 	_, err := d.client.api.Allocations().Stop(&api.Allocation{ID: stop.Alloc.Id}, q)
-	return ignoreNotFound(d.client.explain("stop the alloc", err))
+	return ignoreNotFound(d.client.explain("stop the allocation", err))
 }
 
 func reruns(policy *api.ReschedulePolicy) bool {

@@ -112,7 +112,7 @@ func (j *job) records() []*ebbv1.Job {
 func (j *job) surgeRefusal(g group) string {
 	for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
 		if v := g.Volumes[name]; v.PerAlloc {
-			return "its volume " + name + " is one for each alloc"
+			return "its volume " + name + " is one for each allocation"
 		} else if !v.ReadOnly && v.AccessMode != string(api.CSIVolumeAccessModeMultiNodeMultiWriter) {
 			return "its volume " + name + " takes one writer at a time"
 		}

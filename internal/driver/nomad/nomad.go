@@ -84,6 +84,16 @@ func (d *Driver) Find(ctx context.Context, name string) (*ebbv1.Node, error) {
 	return &ebbv1.Node{Id: nodes[0].ID, Name: nodes[0].Name}, nil
 }
 
+// ListNodes implements driver.Lister.
+func (d *Driver) ListNodes(ctx context.Context) (nodes []*ebbv1.Node, err error) {
+	var stubs []*node
+	_, err = d.client.get(ctx, "/v1/nodes", &stubs, api.QueryOptions{})
+	for _, n := range stubs {
+		nodes = append(nodes, &ebbv1.Node{Id: n.ID, Name: n.Name})
+	}
+	return nodes, err
+}
+
 // LocalNode is the id of the node whose agent the driver talks to.
 func (d *Driver) LocalNode(ctx context.Context) (string, error) {
 	var self struct {

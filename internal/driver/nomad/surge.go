@@ -160,7 +160,7 @@ func (sc *scaler) checkOnlyScales(ctx context.Context, s spec, count int) error 
 		const why = "scaling would also make Nomad replace running copies, since they are of an older version or on nodes that the job no longer fits; "
 		return driver.Because(errors.New(why+"fix the job or those nodes, or remove ebb.surge"), driver.ErrRefused)
 	case stopped > 0 && raises:
-		return fmt.Errorf("scaling would also make Nomad stop %s", words.Count(int(stopped), "alloc"))
+		return fmt.Errorf("scaling would also make Nomad stop %s", words.Count(int(stopped), "allocation"))
 	default:
 		return nil
 	}

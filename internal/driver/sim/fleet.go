@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"time"
@@ -57,6 +58,14 @@ func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 	if n := f.scheduler.placer.pick(&job{}); n != nil {
 		f.scheduler.fillNode(n)
 	}
+}
+
+// ListNodes implements driver.Lister. It returns the nodes that a new fleet has.
+func (f *Fleet) ListNodes(context.Context) (nodes []*ebbv1.Node, _ error) {
+	for i := range f.size {
+		nodes = append(nodes, &ebbv1.Node{Id: uuid(nodeName(i)), Name: nodeName(i)})
+	}
+	return nodes, nil
 }
 
 func nodeName(index int) string {

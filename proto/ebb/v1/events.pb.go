@@ -34,18 +34,20 @@ const (
 	RequestKind_REQUEST_KIND_PAUSE       RequestKind = 4
 	RequestKind_REQUEST_KIND_RESUME      RequestKind = 5
 	RequestKind_REQUEST_KIND_ROLL        RequestKind = 6
+	RequestKind_REQUEST_KIND_CORDON      RequestKind = 90
 )
 
 // Enum value maps for RequestKind.
 var (
 	RequestKind_name = map[int32]string{
-		0: "REQUEST_KIND_UNSPECIFIED",
-		1: "REQUEST_KIND_DRAIN",
-		2: "REQUEST_KIND_CANCEL",
-		3: "REQUEST_KIND_RESTORE",
-		4: "REQUEST_KIND_PAUSE",
-		5: "REQUEST_KIND_RESUME",
-		6: "REQUEST_KIND_ROLL",
+		0:  "REQUEST_KIND_UNSPECIFIED",
+		1:  "REQUEST_KIND_DRAIN",
+		2:  "REQUEST_KIND_CANCEL",
+		3:  "REQUEST_KIND_RESTORE",
+		4:  "REQUEST_KIND_PAUSE",
+		5:  "REQUEST_KIND_RESUME",
+		6:  "REQUEST_KIND_ROLL",
+		90: "REQUEST_KIND_CORDON",
 	}
 	RequestKind_value = map[string]int32{
 		"REQUEST_KIND_UNSPECIFIED": 0,
@@ -55,6 +57,7 @@ var (
 		"REQUEST_KIND_PAUSE":       4,
 		"REQUEST_KIND_RESUME":      5,
 		"REQUEST_KIND_ROLL":        6,
+		"REQUEST_KIND_CORDON":      90,
 	}
 )
 
@@ -593,6 +596,8 @@ type AcceptedNode struct {
 	// When the drain started, or the earliest that it is likely to start. Unset if the start depends on someone
 	// intervening.
 	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
+	// For a cordon request: the node has a cordon that this ebb did not place, so the request left it as it was.
+	ForeignCordon bool `protobuf:"varint,90,opt,name=foreign_cordon,json=foreignCordon,proto3" json:"foreign_cordon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -653,6 +658,13 @@ func (x *AcceptedNode) GetExpectedStart() *timestamppb.Timestamp {
 		return x.ExpectedStart
 	}
 	return nil
+}
+
+func (x *AcceptedNode) GetForeignCordon() bool {
+	if x != nil {
+		return x.ForeignCordon
+	}
+	return false
 }
 
 // Rejected answers a request that changed nothing. The coordinator stores it once and publishes it on drain.rejected.
@@ -1110,7 +1122,9 @@ type DrainEnded struct {
 	Overridden []*OverriddenGate `protobuf:"bytes,19,rep,name=overridden,proto3" json:"overridden,omitempty"`
 	// For a complete drain: the policy's steps at STEP_POINT_EMPTY that have yet to pass. Until they have, a CheckQuery
 	// says that the node is not safe to switch off.
-	EmptySteps    []string `protobuf:"bytes,20,rep,name=empty_steps,json=emptySteps,proto3" json:"empty_steps,omitempty"`
+	EmptySteps []string `protobuf:"bytes,20,rep,name=empty_steps,json=emptySteps,proto3" json:"empty_steps,omitempty"`
+	// The kind of cluster, such as "kubernetes".
+	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,6 +1297,13 @@ func (x *DrainEnded) GetEmptySteps() []string {
 		return x.EmptySteps
 	}
 	return nil
+}
+
+func (x *DrainEnded) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // OverriddenGate is a step that had not passed, or a job's window that was closed, when a drain went on without it.
@@ -1997,12 +2018,13 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x05total\x18\x05 \x01(\rR\x05total\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x16\n" +
 	"\x06digest\x18\a \x01(\x04R\x06digest\x12&\n" +
-	"\x06caller\x18\b \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xbe\x01\n" +
+	"\x06caller\x18\b \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xe5\x01\n" +
 	"\fAcceptedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x02 \x01(\tR\adrainId\x12+\n" +
 	"\x11already_scheduled\x18\x03 \x01(\bR\x10alreadyScheduled\x12A\n" +
-	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\"\xbc\x01\n" +
+	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x12%\n" +
+	"\x0eforeign_cordon\x18Z \x01(\bR\rforeignCordon\"\xbc\x01\n" +
 	"\bRejected\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -2039,7 +2061,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x19\n" +
 	"\bdrain_id\x18\x04 \x01(\tR\adrainId\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\xef\x06\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\x89\a\n" +
 	"\n" +
 	"DrainEnded\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -2067,7 +2089,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"overridden\x18\x13 \x03(\v2\x16.ebb.v1.OverriddenGateR\n" +
 	"overridden\x12\x1f\n" +
 	"\vempty_steps\x18\x14 \x03(\tR\n" +
-	"emptySteps\"w\n" +
+	"emptySteps\x12\x18\n" +
+	"\acluster\x18Z \x01(\tR\acluster\"w\n" +
 	"\x0eOverriddenGate\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12'\n" +
 	"\x05point\x18\x02 \x01(\x0e2\x11.ebb.v1.StepPointR\x05point\x12\x10\n" +
@@ -2125,7 +2148,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bShortJob\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\rR\x05count*\xbe\x01\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count*\xd7\x01\n" +
 	"\vRequestKind\x12\x1c\n" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +
@@ -2133,7 +2156,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x14REQUEST_KIND_RESTORE\x10\x03\x12\x16\n" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
 	"\x13REQUEST_KIND_RESUME\x10\x05\x12\x15\n" +
-	"\x11REQUEST_KIND_ROLL\x10\x06*\x9a\x01\n" +
+	"\x11REQUEST_KIND_ROLL\x10\x06\x12\x17\n" +
+	"\x13REQUEST_KIND_CORDON\x10Z*\x9a\x01\n" +
 	"\tStepPoint\x12\x1a\n" +
 	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STEP_POINT_START\x10\x01\x12\x17\n" +

@@ -106,8 +106,10 @@ type PlanReply struct {
 	Warnings []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// How many times an alloc would be moved, and how many allocs the nodes have now. The first is larger if replacements
 	// would land on nodes whose turn is still to come.
-	Moves         uint32 `protobuf:"varint,8,opt,name=moves,proto3" json:"moves,omitempty"`
-	Allocs        uint32 `protobuf:"varint,9,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	Moves  uint32 `protobuf:"varint,8,opt,name=moves,proto3" json:"moves,omitempty"`
+	Allocs uint32 `protobuf:"varint,9,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	// The kind of cluster, such as "kubernetes".
+	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *PlanReply) GetAllocs() uint32 {
 		return x.Allocs
 	}
 	return 0
+}
+
+func (x *PlanReply) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // NodePlan is one node of a PlanReply.
@@ -490,7 +499,7 @@ var File_ebb_v1_plan_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11ebb/v1/plan.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x1egoogle/protobuf/duration.proto\"\x94\x02\n" +
+	"\x11ebb/v1/plan.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x1egoogle/protobuf/duration.proto\"\xae\x02\n" +
 	"\tPlanReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12\x14\n" +
 	"\x05retry\x18\x02 \x01(\bR\x05retry\x12&\n" +
@@ -500,7 +509,8 @@ const file_ebb_v1_plan_proto_rawDesc = "" +
 	"\aunknown\x18\x06 \x01(\tR\aunknown\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x12\x14\n" +
 	"\x05moves\x18\b \x01(\rR\x05moves\x12\x16\n" +
-	"\x06allocs\x18\t \x01(\rR\x06allocs\"\xc8\x03\n" +
+	"\x06allocs\x18\t \x01(\rR\x06allocs\x12\x18\n" +
+	"\acluster\x18Z \x01(\tR\acluster\"\xc8\x03\n" +
 	"\bNodePlan\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12'\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\r.ebb.v1.PhaseR\aoutcome\x126\n" +

@@ -543,6 +543,88 @@ func (x *CancelRequest) GetMessage() string {
 	return ""
 }
 
+// CordonRequest keeps new work off nodes, and moves none. Only a RestoreRequest makes ebb lift such a cordon. Other
+// services send it on node.cordon, with nodes or a selector. Answers and duplicates work as for a DrainRequest. The
+// answer comes before the cordon, which StatusReply.cordons then shows.
+type CordonRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// A label selector, as an alternative to nodes.
+	Selector string `protobuf:"bytes,3,opt,name=selector,proto3" json:"selector,omitempty"`
+	// The reason for the cordon, as display text.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// Who is asking, as display text. ebb does not verify it.
+	RequestedBy   string `protobuf:"bytes,5,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CordonRequest) Reset() {
+	*x = CordonRequest{}
+	mi := &file_ebb_v1_requests_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CordonRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CordonRequest) ProtoMessage() {}
+
+func (x *CordonRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_requests_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CordonRequest.ProtoReflect.Descriptor instead.
+func (*CordonRequest) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CordonRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *CordonRequest) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *CordonRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *CordonRequest) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *CordonRequest) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
 // RestoreRequest lifts the cordon that ebb placed on nodes whose drains have ended. Other services send it on
 // node.restore. Answers and duplicates work as for a DrainRequest.
 type RestoreRequest struct {
@@ -568,7 +650,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_ebb_v1_requests_proto_msgTypes[2]
+	mi := &file_ebb_v1_requests_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +662,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_requests_proto_msgTypes[2]
+	mi := &file_ebb_v1_requests_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +675,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{2}
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RestoreRequest) GetId() string {
@@ -670,7 +752,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ebb_v1_requests_proto_msgTypes[3]
+	mi := &file_ebb_v1_requests_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +764,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_requests_proto_msgTypes[3]
+	mi := &file_ebb_v1_requests_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +777,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PauseRequest) GetId() string {
@@ -751,7 +833,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_ebb_v1_requests_proto_msgTypes[4]
+	mi := &file_ebb_v1_requests_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +845,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_requests_proto_msgTypes[4]
+	mi := &file_ebb_v1_requests_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +858,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_requests_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ResumeRequest) GetId() string {
@@ -876,7 +958,13 @@ const file_ebb_v1_requests_proto_rawDesc = "" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12\x1f\n" +
 	"\vkeep_cordon\x18\x05 \x01(\bR\n" +
 	"keepCordon\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\xe0\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\x8e\x01\n" +
+	"\rCordonRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1a\n" +
+	"\bselector\x18\x03 \x01(\tR\bselector\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12!\n" +
+	"\frequested_by\x18\x05 \x01(\tR\vrequestedBy\"\xe0\x01\n" +
 	"\x0eRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12!\n" +
@@ -925,34 +1013,35 @@ func file_ebb_v1_requests_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_requests_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ebb_v1_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ebb_v1_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_ebb_v1_requests_proto_goTypes = []any{
 	(HoldUntil)(0),                // 0: ebb.v1.HoldUntil
 	(OnDeadline)(0),               // 1: ebb.v1.OnDeadline
 	(*DrainRequest)(nil),          // 2: ebb.v1.DrainRequest
 	(*CancelRequest)(nil),         // 3: ebb.v1.CancelRequest
-	(*RestoreRequest)(nil),        // 4: ebb.v1.RestoreRequest
-	(*PauseRequest)(nil),          // 5: ebb.v1.PauseRequest
-	(*ResumeRequest)(nil),         // 6: ebb.v1.ResumeRequest
-	nil,                           // 7: ebb.v1.DrainRequest.MetaEntry
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*CordonRequest)(nil),         // 4: ebb.v1.CordonRequest
+	(*RestoreRequest)(nil),        // 5: ebb.v1.RestoreRequest
+	(*PauseRequest)(nil),          // 6: ebb.v1.PauseRequest
+	(*ResumeRequest)(nil),         // 7: ebb.v1.ResumeRequest
+	nil,                           // 8: ebb.v1.DrainRequest.MetaEntry
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 }
 var file_ebb_v1_requests_proto_depIdxs = []int32{
-	8, // 0: ebb.v1.DrainRequest.deadline:type_name -> google.protobuf.Duration
-	1, // 1: ebb.v1.DrainRequest.on_deadline:type_name -> ebb.v1.OnDeadline
-	8, // 2: ebb.v1.DrainRequest.settle:type_name -> google.protobuf.Duration
-	7, // 3: ebb.v1.DrainRequest.meta:type_name -> ebb.v1.DrainRequest.MetaEntry
-	8, // 4: ebb.v1.DrainRequest.grace_period:type_name -> google.protobuf.Duration
-	8, // 5: ebb.v1.DrainRequest.spacing:type_name -> google.protobuf.Duration
-	0, // 6: ebb.v1.DrainRequest.hold_until:type_name -> ebb.v1.HoldUntil
-	8, // 7: ebb.v1.DrainRequest.return_timeout:type_name -> google.protobuf.Duration
-	9, // 8: ebb.v1.DrainRequest.terminates_at:type_name -> google.protobuf.Timestamp
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	9,  // 0: ebb.v1.DrainRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 1: ebb.v1.DrainRequest.on_deadline:type_name -> ebb.v1.OnDeadline
+	9,  // 2: ebb.v1.DrainRequest.settle:type_name -> google.protobuf.Duration
+	8,  // 3: ebb.v1.DrainRequest.meta:type_name -> ebb.v1.DrainRequest.MetaEntry
+	9,  // 4: ebb.v1.DrainRequest.grace_period:type_name -> google.protobuf.Duration
+	9,  // 5: ebb.v1.DrainRequest.spacing:type_name -> google.protobuf.Duration
+	0,  // 6: ebb.v1.DrainRequest.hold_until:type_name -> ebb.v1.HoldUntil
+	9,  // 7: ebb.v1.DrainRequest.return_timeout:type_name -> google.protobuf.Duration
+	10, // 8: ebb.v1.DrainRequest.terminates_at:type_name -> google.protobuf.Timestamp
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_requests_proto_init() }
@@ -967,7 +1056,7 @@ func file_ebb_v1_requests_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_requests_proto_rawDesc), len(file_ebb_v1_requests_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

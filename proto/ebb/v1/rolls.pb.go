@@ -628,7 +628,9 @@ type RollNode struct {
 	// The node has been cordoned to steer replacements away from it, and ebb has not lifted that cordon since.
 	Steered bool `protobuf:"varint,21,opt,name=steered,proto3" json:"steered,omitempty"`
 	// Set if the node's own agent has asked for its reboot.
-	Agent         *AgentRequest `protobuf:"bytes,22,opt,name=agent,proto3" json:"agent,omitempty"`
+	Agent *AgentRequest `protobuf:"bytes,22,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The kind of cluster, such as "kubernetes". It is set once a drain of the node has ended.
+	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -815,6 +817,13 @@ func (x *RollNode) GetAgent() *AgentRequest {
 		return x.Agent
 	}
 	return nil
+}
+
+func (x *RollNode) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // AgentRequest is what the coordinator stores of an agent's reports, so that the agent needs no state of its own.
@@ -1816,7 +1825,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\rnot_yet_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vnotYetSince\x12\x18\n" +
 	"\amessage\x18\n" +
 	" \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\v \x01(\tR\x06output\"\x9f\x06\n" +
+	"\x06output\x18\v \x01(\tR\x06output\"\xb9\x06\n" +
 	"\bRollNode\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12#\n" +
@@ -1844,7 +1853,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\aboot_id\x18\x13 \x01(\tR\x06bootId\x12\x1a\n" +
 	"\brestarts\x18\x14 \x01(\x04R\brestarts\x12\x18\n" +
 	"\asteered\x18\x15 \x01(\bR\asteered\x12*\n" +
-	"\x05agent\x18\x16 \x01(\v2\x14.ebb.v1.AgentRequestR\x05agent\"\xaa\x03\n" +
+	"\x05agent\x18\x16 \x01(\v2\x14.ebb.v1.AgentRequestR\x05agent\x12\x18\n" +
+	"\acluster\x18Z \x01(\tR\acluster\"\xaa\x03\n" +
 	"\fAgentRequest\x12&\n" +
 	"\x06caller\x18\x01 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1a\n" +

@@ -38,7 +38,11 @@ type StatusQuery struct {
 	AnswerOnly bool `protobuf:"varint,5,opt,name=answer_only,json=answerOnly,proto3" json:"answer_only,omitempty"`
 	// The id of a drain. The reply then has only that drain's ending, or nothing if the log has none under this id. A
 	// node's login cannot ask this.
-	EndingOf      string `protobuf:"bytes,30,opt,name=ending_of,json=endingOf,proto3" json:"ending_of,omitempty"`
+	EndingOf string `protobuf:"bytes,30,opt,name=ending_of,json=endingOf,proto3" json:"ending_of,omitempty"`
+	// Only the nodes that match this label selector. The reply then lists no rolls.
+	Selector string `protobuf:"bytes,90,opt,name=selector,proto3" json:"selector,omitempty"`
+	// For shell completion: the reply has only the node_names and the request_ids that start with this text.
+	NamePrefix    *string `protobuf:"bytes,91,opt,name=name_prefix,json=namePrefix,proto3,oneof" json:"name_prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +119,20 @@ func (x *StatusQuery) GetEndingOf() string {
 	return ""
 }
 
+func (x *StatusQuery) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *StatusQuery) GetNamePrefix() string {
+	if x != nil && x.NamePrefix != nil {
+		return *x.NamePrefix
+	}
+	return ""
+}
+
 // StatusReply is the leading coordinator's reply to a StatusQuery.
 type StatusReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -153,7 +171,14 @@ type StatusReply struct {
 	// How many targets of notices the coordinator's policy has.
 	NotifyTargets uint32 `protobuf:"varint,30,opt,name=notify_targets,json=notifyTargets,proto3" json:"notify_targets,omitempty"`
 	// The ending that the query's ending_of names. The endings that an earlier release stored are only among the events.
-	Ending        *DrainEnded `protobuf:"bytes,31,opt,name=ending,proto3" json:"ending,omitempty"`
+	Ending *DrainEnded `protobuf:"bytes,31,opt,name=ending,proto3" json:"ending,omitempty"`
+	// The nodes that a CordonRequest keeps cordoned. They follow the last drain. A query that has request_id or open_only
+	// gets none.
+	Cordons []*CordonStatus `protobuf:"bytes,90,rep,name=cordons,proto3" json:"cordons,omitempty"`
+	// For a query with name_prefix: up to 500 of each, in order. A node has its id here if its name is ambiguous or would
+	// need quoting. The requests are the rolls, and those of each node's latest drain.
+	NodeNames     []string `protobuf:"bytes,91,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
+	RequestIds    []string `protobuf:"bytes,92,rep,name=request_ids,json=requestIds,proto3" json:"request_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +336,27 @@ func (x *StatusReply) GetEnding() *DrainEnded {
 	return nil
 }
 
+func (x *StatusReply) GetCordons() []*CordonStatus {
+	if x != nil {
+		return x.Cordons
+	}
+	return nil
+}
+
+func (x *StatusReply) GetNodeNames() []string {
+	if x != nil {
+		return x.NodeNames
+	}
+	return nil
+}
+
+func (x *StatusReply) GetRequestIds() []string {
+	if x != nil {
+		return x.RequestIds
+	}
+	return nil
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -369,7 +415,9 @@ type DrainStatus struct {
 	Allocs   []*AllocProgress `protobuf:"bytes,24,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	Gates    []*Gate          `protobuf:"bytes,25,rep,name=gates,proto3" json:"gates,omitempty"`
 	// The drain is complete, and this step at STEP_POINT_EMPTY has not passed yet.
-	AwaitsStep    string `protobuf:"bytes,26,opt,name=awaits_step,json=awaitsStep,proto3" json:"awaits_step,omitempty"`
+	AwaitsStep string `protobuf:"bytes,26,opt,name=awaits_step,json=awaitsStep,proto3" json:"awaits_step,omitempty"`
+	// The kind of cluster, such as "kubernetes".
+	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -586,6 +634,75 @@ func (x *DrainStatus) GetAwaitsStep() string {
 	return ""
 }
 
+func (x *DrainStatus) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+// CordonStatus is one cordon in a StatusReply.
+type CordonStatus struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Request *RequestRef            `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// What the cordon waits for. Unset once the cluster shows it.
+	Blocker       *Blocker `protobuf:"bytes,3,opt,name=blocker,proto3" json:"blocker,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CordonStatus) Reset() {
+	*x = CordonStatus{}
+	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CordonStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CordonStatus) ProtoMessage() {}
+
+func (x *CordonStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CordonStatus.ProtoReflect.Descriptor instead.
+func (*CordonStatus) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CordonStatus) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *CordonStatus) GetRequest() *RequestRef {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *CordonStatus) GetBlocker() *Blocker {
+	if x != nil {
+		return x.Blocker
+	}
+	return nil
+}
+
 // Moment is one entry in a drain's timeline.
 type Moment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -598,7 +715,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +727,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[3]
+	mi := &file_ebb_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +740,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Moment) GetAt() *timestamppb.Timestamp {
@@ -654,7 +771,7 @@ type AllocProgress struct {
 
 func (x *AllocProgress) Reset() {
 	*x = AllocProgress{}
-	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +783,7 @@ func (x *AllocProgress) String() string {
 func (*AllocProgress) ProtoMessage() {}
 
 func (x *AllocProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[4]
+	mi := &file_ebb_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +796,7 @@ func (x *AllocProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocProgress.ProtoReflect.Descriptor instead.
 func (*AllocProgress) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AllocProgress) GetAlloc() *AllocRef {
@@ -731,7 +848,7 @@ type JobProgress struct {
 
 func (x *JobProgress) Reset() {
 	*x = JobProgress{}
-	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	mi := &file_ebb_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +860,7 @@ func (x *JobProgress) String() string {
 func (*JobProgress) ProtoMessage() {}
 
 func (x *JobProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[5]
+	mi := &file_ebb_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +873,7 @@ func (x *JobProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobProgress.ProtoReflect.Descriptor instead.
 func (*JobProgress) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *JobProgress) GetJob() string {
@@ -829,7 +946,7 @@ type CheckQuery struct {
 
 func (x *CheckQuery) Reset() {
 	*x = CheckQuery{}
-	mi := &file_ebb_v1_status_proto_msgTypes[6]
+	mi := &file_ebb_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +958,7 @@ func (x *CheckQuery) String() string {
 func (*CheckQuery) ProtoMessage() {}
 
 func (x *CheckQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[6]
+	mi := &file_ebb_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +971,7 @@ func (x *CheckQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckQuery.ProtoReflect.Descriptor instead.
 func (*CheckQuery) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CheckQuery) GetNode() string {
@@ -900,7 +1017,7 @@ type CheckReply struct {
 
 func (x *CheckReply) Reset() {
 	*x = CheckReply{}
-	mi := &file_ebb_v1_status_proto_msgTypes[7]
+	mi := &file_ebb_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1029,7 @@ func (x *CheckReply) String() string {
 func (*CheckReply) ProtoMessage() {}
 
 func (x *CheckReply) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_status_proto_msgTypes[7]
+	mi := &file_ebb_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1042,7 @@ func (x *CheckReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckReply.ProtoReflect.Descriptor instead.
 func (*CheckReply) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_ebb_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CheckReply) GetSafe() bool {
@@ -995,7 +1112,7 @@ var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaf\x01\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x02\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -1004,7 +1121,11 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x1f\n" +
 	"\vanswer_only\x18\x05 \x01(\bR\n" +
 	"answerOnly\x12\x1b\n" +
-	"\tending_of\x18\x1e \x01(\tR\bendingOf\"\xed\x04\n" +
+	"\tending_of\x18\x1e \x01(\tR\bendingOf\x12\x1a\n" +
+	"\bselector\x18Z \x01(\tR\bselector\x12$\n" +
+	"\vname_prefix\x18[ \x01(\tH\x00R\n" +
+	"namePrefix\x88\x01\x01B\x0e\n" +
+	"\f_name_prefix\"\xdd\x05\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -1023,8 +1144,13 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"roll_nodes\x18\x0e \x03(\v2\x10.ebb.v1.RollNodeR\trollNodes\x12%\n" +
 	"\x0enotify_targets\x18\x1e \x01(\rR\rnotifyTargets\x12*\n" +
-	"\x06ending\x18\x1f \x01(\v2\x12.ebb.v1.DrainEndedR\x06endingB\b\n" +
-	"\x06answer\"\xb8\b\n" +
+	"\x06ending\x18\x1f \x01(\v2\x12.ebb.v1.DrainEndedR\x06ending\x12.\n" +
+	"\acordons\x18Z \x03(\v2\x14.ebb.v1.CordonStatusR\acordons\x12\x1d\n" +
+	"\n" +
+	"node_names\x18[ \x03(\tR\tnodeNames\x12\x1f\n" +
+	"\vrequest_ids\x18\\ \x03(\tR\n" +
+	"requestIdsB\b\n" +
+	"\x06answer\"\xd2\b\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1055,7 +1181,12 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x06allocs\x18\x18 \x03(\v2\x15.ebb.v1.AllocProgressR\x06allocs\x12\"\n" +
 	"\x05gates\x18\x19 \x03(\v2\f.ebb.v1.GateR\x05gates\x12\x1f\n" +
 	"\vawaits_step\x18\x1a \x01(\tR\n" +
-	"awaitsStep\"H\n" +
+	"awaitsStep\x12\x18\n" +
+	"\acluster\x18Z \x01(\tR\acluster\"\x8c\x01\n" +
+	"\fCordonStatus\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12,\n" +
+	"\arequest\x18\x02 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12)\n" +
+	"\ablocker\x18\x03 \x01(\v2\x0f.ebb.v1.BlockerR\ablocker\"H\n" +
 	"\x06Moment\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x12\n" +
 	"\x04what\x18\x02 \x01(\tR\x04what\"\xbb\x01\n" +
@@ -1104,69 +1235,74 @@ func file_ebb_v1_status_proto_rawDescGZIP() []byte {
 	return file_ebb_v1_status_proto_rawDescData
 }
 
-var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ebb_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ebb_v1_status_proto_goTypes = []any{
 	(*StatusQuery)(nil),           // 0: ebb.v1.StatusQuery
 	(*StatusReply)(nil),           // 1: ebb.v1.StatusReply
 	(*DrainStatus)(nil),           // 2: ebb.v1.DrainStatus
-	(*Moment)(nil),                // 3: ebb.v1.Moment
-	(*AllocProgress)(nil),         // 4: ebb.v1.AllocProgress
-	(*JobProgress)(nil),           // 5: ebb.v1.JobProgress
-	(*CheckQuery)(nil),            // 6: ebb.v1.CheckQuery
-	(*CheckReply)(nil),            // 7: ebb.v1.CheckReply
-	(*Accepted)(nil),              // 8: ebb.v1.Accepted
-	(*Rejected)(nil),              // 9: ebb.v1.Rejected
-	(*Pause)(nil),                 // 10: ebb.v1.Pause
-	(*RollStatus)(nil),            // 11: ebb.v1.RollStatus
-	(*RollNode)(nil),              // 12: ebb.v1.RollNode
-	(*DrainEnded)(nil),            // 13: ebb.v1.DrainEnded
-	(*NodeRef)(nil),               // 14: ebb.v1.NodeRef
-	(Phase)(0),                    // 15: ebb.v1.Phase
-	(*RequestRef)(nil),            // 16: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 18: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 19: ebb.v1.Blocker
-	(*Gate)(nil),                  // 20: ebb.v1.Gate
-	(*AllocRef)(nil),              // 21: ebb.v1.AllocRef
-	(Class)(0),                    // 22: ebb.v1.Class
+	(*CordonStatus)(nil),          // 3: ebb.v1.CordonStatus
+	(*Moment)(nil),                // 4: ebb.v1.Moment
+	(*AllocProgress)(nil),         // 5: ebb.v1.AllocProgress
+	(*JobProgress)(nil),           // 6: ebb.v1.JobProgress
+	(*CheckQuery)(nil),            // 7: ebb.v1.CheckQuery
+	(*CheckReply)(nil),            // 8: ebb.v1.CheckReply
+	(*Accepted)(nil),              // 9: ebb.v1.Accepted
+	(*Rejected)(nil),              // 10: ebb.v1.Rejected
+	(*Pause)(nil),                 // 11: ebb.v1.Pause
+	(*RollStatus)(nil),            // 12: ebb.v1.RollStatus
+	(*RollNode)(nil),              // 13: ebb.v1.RollNode
+	(*DrainEnded)(nil),            // 14: ebb.v1.DrainEnded
+	(*NodeRef)(nil),               // 15: ebb.v1.NodeRef
+	(Phase)(0),                    // 16: ebb.v1.Phase
+	(*RequestRef)(nil),            // 17: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 19: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 20: ebb.v1.Blocker
+	(*Gate)(nil),                  // 21: ebb.v1.Gate
+	(*AllocRef)(nil),              // 22: ebb.v1.AllocRef
+	(Class)(0),                    // 23: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
-	8,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
-	9,  // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
-	10, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
-	11, // 4: ebb.v1.StatusReply.rolls:type_name -> ebb.v1.RollStatus
-	12, // 5: ebb.v1.StatusReply.roll_nodes:type_name -> ebb.v1.RollNode
-	13, // 6: ebb.v1.StatusReply.ending:type_name -> ebb.v1.DrainEnded
-	14, // 7: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	15, // 8: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	16, // 9: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	17, // 10: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	17, // 11: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	17, // 12: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	18, // 13: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	5,  // 14: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	19, // 15: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	13, // 16: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	17, // 17: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	17, // 18: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	3,  // 19: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	4,  // 20: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	20, // 21: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
-	17, // 22: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	21, // 23: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	17, // 24: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	17, // 25: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	22, // 26: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	14, // 27: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	21, // 28: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	10, // 29: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	19, // 30: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	9,  // 1: ebb.v1.StatusReply.accepted:type_name -> ebb.v1.Accepted
+	10, // 2: ebb.v1.StatusReply.rejected:type_name -> ebb.v1.Rejected
+	11, // 3: ebb.v1.StatusReply.pauses:type_name -> ebb.v1.Pause
+	12, // 4: ebb.v1.StatusReply.rolls:type_name -> ebb.v1.RollStatus
+	13, // 5: ebb.v1.StatusReply.roll_nodes:type_name -> ebb.v1.RollNode
+	14, // 6: ebb.v1.StatusReply.ending:type_name -> ebb.v1.DrainEnded
+	3,  // 7: ebb.v1.StatusReply.cordons:type_name -> ebb.v1.CordonStatus
+	15, // 8: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	16, // 9: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	17, // 10: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	18, // 11: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	18, // 12: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	18, // 13: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	19, // 14: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 15: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	20, // 16: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	14, // 17: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	18, // 18: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	18, // 19: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	4,  // 20: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	5,  // 21: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	21, // 22: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
+	15, // 23: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
+	17, // 24: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
+	20, // 25: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
+	18, // 26: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	22, // 27: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	18, // 28: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	18, // 29: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	23, // 30: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	15, // 31: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	22, // 32: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	11, // 33: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	20, // 34: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }
@@ -1180,18 +1316,19 @@ func file_ebb_v1_status_proto_init() {
 	file_ebb_v1_requests_proto_init()
 	file_ebb_v1_rolls_proto_init()
 	file_ebb_v1_stored_proto_init()
+	file_ebb_v1_status_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ebb_v1_status_proto_msgTypes[1].OneofWrappers = []any{
 		(*StatusReply_Accepted)(nil),
 		(*StatusReply_Rejected)(nil),
 	}
-	file_ebb_v1_status_proto_msgTypes[7].OneofWrappers = []any{}
+	file_ebb_v1_status_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_status_proto_rawDesc), len(file_ebb_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

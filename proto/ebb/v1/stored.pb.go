@@ -2008,7 +2008,11 @@ type Hold struct {
 	// The id of the roll that has placed the cordon only to steer replacements away from the node.
 	SteeringFor string `protobuf:"bytes,11,opt,name=steering_for,json=steeringFor,proto3" json:"steering_for,omitempty"`
 	// The log lost its record of this cordon, and ebb found it in the events. Only a restore lifts it.
-	Recovered     bool `protobuf:"varint,60,opt,name=recovered,proto3" json:"recovered,omitempty"`
+	Recovered bool `protobuf:"varint,60,opt,name=recovered,proto3" json:"recovered,omitempty"`
+	// The latest CordonRequest for the node. While it is set, only a restore lifts the cordon.
+	Requested *RequestRef `protobuf:"bytes,90,opt,name=requested,proto3" json:"requested,omitempty"`
+	// The cordon was placed for a CordonRequest, and no drain has used it yet.
+	Undrained     bool `protobuf:"varint,91,opt,name=undrained,proto3" json:"undrained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2123,6 +2127,20 @@ func (x *Hold) GetSteeringFor() string {
 func (x *Hold) GetRecovered() bool {
 	if x != nil {
 		return x.Recovered
+	}
+	return false
+}
+
+func (x *Hold) GetRequested() *RequestRef {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *Hold) GetUndrained() bool {
+	if x != nil {
+		return x.Undrained
 	}
 	return false
 }
@@ -2938,7 +2956,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	" \x01(\bR\aoverdue\x12/\n" +
 	"\x05grace\x18\v \x01(\v2\x19.google.protobuf.DurationR\x05grace\x123\n" +
 	"\aleft_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAt\x12%\n" +
-	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\x86\x03\n" +
+	"\x0eignores_cordon\x18\r \x01(\bR\rignoresCordon\"\xd6\x03\n" +
 	"\x04Hold\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x14\n" +
 	"\x05owned\x18\x02 \x01(\bR\x05owned\x12\x12\n" +
@@ -2952,7 +2970,9 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\bfor_roll\x18\n" +
 	" \x01(\bR\aforRoll\x12!\n" +
 	"\fsteering_for\x18\v \x01(\tR\vsteeringFor\x12\x1c\n" +
-	"\trecovered\x18< \x01(\bR\trecovered\"\xc0\x05\n" +
+	"\trecovered\x18< \x01(\bR\trecovered\x120\n" +
+	"\trequested\x18Z \x01(\v2\x12.ebb.v1.RequestRefR\trequested\x12\x1c\n" +
+	"\tundrained\x18[ \x01(\bR\tundrained\"\xc0\x05\n" +
 	"\bSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x123\n" +
@@ -3177,32 +3197,33 @@ var file_ebb_v1_stored_proto_depIdxs = []int32{
 	23,  // 76: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
 	22,  // 77: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
 	49,  // 78: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	23,  // 79: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	22,  // 80: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	23,  // 81: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	21,  // 82: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
-	15,  // 83: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
-	15,  // 84: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	23,  // 85: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	22,  // 86: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	50,  // 87: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
-	15,  // 88: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
-	15,  // 89: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	22,  // 90: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	22,  // 91: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	23,  // 92: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	17,  // 93: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	22,  // 94: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	22,  // 95: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	51,  // 96: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	52,  // 97: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	53,  // 98: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	22,  // 99: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	100, // [100:100] is the sub-list for method output_type
-	100, // [100:100] is the sub-list for method input_type
-	100, // [100:100] is the sub-list for extension type_name
-	100, // [100:100] is the sub-list for extension extendee
-	0,   // [0:100] is the sub-list for field type_name
+	40,  // 79: ebb.v1.Hold.requested:type_name -> ebb.v1.RequestRef
+	23,  // 80: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	22,  // 81: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	23,  // 82: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	21,  // 83: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	15,  // 84: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
+	15,  // 85: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
+	23,  // 86: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	22,  // 87: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	50,  // 88: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	15,  // 89: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
+	15,  // 90: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
+	22,  // 91: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	22,  // 92: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	23,  // 93: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	17,  // 94: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	22,  // 95: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	22,  // 96: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	51,  // 97: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	52,  // 98: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	53,  // 99: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	22,  // 100: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	101, // [101:101] is the sub-list for method output_type
+	101, // [101:101] is the sub-list for method input_type
+	101, // [101:101] is the sub-list for extension type_name
+	101, // [101:101] is the sub-list for extension extendee
+	0,   // [0:101] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }

@@ -95,7 +95,7 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 		RequestedAt: h.Stamp(), AdvancedAt: h.Stamp(),
 		Notice: h.Serial(),
 	}
-	if hold := h.State.Hold(node.Id); hold != nil && hold.SteeringFor == "" {
+	if hold := h.State.Hold(node.Id); rules.OutOfService(h.Snapshot, node.Id) {
 		last := h.State.Drain(node.Id)
 		// If the node is already out of service, its shutdown counts as part of the reason for which it was taken out.
 		if alarm := h.State.Alarm(node.Id); !rules.IsShutdown(r) {
@@ -106,6 +106,9 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 			h.SaveAlarm(alarm, false)
 		}
 		d.Repeat, d.ShortJobIds, d.IdleVolumes = true, last.GetShortJobIds(), last.GetIdleVolumes()
+	} else if hold.GetRestoreAfterReboot() && !rules.IsShutdown(r) {
+		hold.RestoreAfterReboot = false
+		h.SaveHold(hold)
 	}
 	rules.Join(h.Snapshot, d, r, ref, &ebbv1.Member{})
 	h.SaveDrain(d)

@@ -145,6 +145,9 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 	case wire.DrainCancel:
 		m, err := decodeAs(r.Body, &ebbv1.CancelRequest{}, rules.CheckCancelRequest)
 		return m, ebbv1.RequestKind_REQUEST_KIND_CANCEL, err
+	case wire.NodeCordon:
+		m, err := decodeAs(r.Body, &ebbv1.CordonRequest{}, rules.CheckCordonRequest)
+		return m, ebbv1.RequestKind_REQUEST_KIND_CORDON, err
 	case wire.NodeRestore:
 		m, err := decodeAs(r.Body, &ebbv1.RestoreRequest{}, rules.CheckRestoreRequest)
 		return m, ebbv1.RequestKind_REQUEST_KIND_RESTORE, err
@@ -205,7 +208,8 @@ func (in *Inbox) answerable(r waitingRequest, awaitMirror bool) bool {
 	if slices.ContainsFunc(r.concerns, func(id string) bool { return !in.Knows(id) }) {
 		return false
 	}
-	return r.err != nil || r.kind != ebbv1.RequestKind_REQUEST_KIND_DRAIN || in.Accepted(r.id) != nil || in.refreshed()
+	cordons := r.kind == ebbv1.RequestKind_REQUEST_KIND_DRAIN || r.kind == ebbv1.RequestKind_REQUEST_KIND_CORDON
+	return r.err != nil || !cordons || in.Accepted(r.id) != nil || in.refreshed()
 }
 
 // answerOne carries out a request and answers it, unless it is a repeat. A request for many nodes spans several commits, with its answer in the
@@ -233,6 +237,8 @@ func (h *Handler) carryOut(m request, answer *ebbv1.Accepted) error {
 	switch m := m.(type) {
 	case *ebbv1.CancelRequest:
 		return h.cancel(m, answer)
+	case *ebbv1.CordonRequest:
+		return h.cordon(m, answer)
 	case *ebbv1.RestoreRequest:
 		return h.restore(m, answer)
 	case *ebbv1.PauseRequest:

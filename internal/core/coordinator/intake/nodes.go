@@ -21,7 +21,7 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) ([]*ebbv
 	nodes, err := h.find(r, answer)
 	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), h.checkWindows(r, nodes))
 	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
-		err = errors.New("cordon_first would cordon every node, and leave allocs nowhere to go")
+		err = fmt.Errorf("cordon_first would cordon every node, and leave %ss nowhere to go", h.AllocWord())
 	}
 	// If an earlier leader has already created some of the drains, it is too late to reject the request.
 	if err != nil {

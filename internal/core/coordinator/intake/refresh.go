@@ -49,7 +49,7 @@ func (in *Inbox) orderRefresh() bool {
 	}
 	for _, r := range in.requests[1:] {
 		// Matching a selector takes too long to do it twice for every request.
-		if m, ok := r.message.(*ebbv1.DrainRequest); ok && (m.Selector != "" || len(m.Nodes)+len(nodeIDs) > maxRefreshed) {
+		if m, ok := asDrain(r); ok && (m.Selector != "" || len(m.Nodes)+len(nodeIDs) > maxRefreshed) {
 			break
 		}
 		nodeIDs, through = slices.Compact(slices.Sorted(slices.Values(append(nodeIDs, in.cordonedNodes(r)...)))), r.sequence
@@ -68,7 +68,7 @@ func (in *Inbox) refreshWarnings(r waitingRequest) []string {
 }
 
 func (in *Inbox) cordonedNodes(r waitingRequest) (ids []string) {
-	m, ok := r.message.(*ebbv1.DrainRequest)
+	m, ok := asDrain(r)
 	if !ok || r.err != nil || !in.Mirror.Has(ebbv1.Feature_FEATURE_SHARED_DRAINS) {
 		return nil
 	}
@@ -80,4 +80,13 @@ func (in *Inbox) cordonedNodes(r waitingRequest) (ids []string) {
 		}
 	}
 	return ids
+}
+
+// asDrain returns a drain request for the same nodes, if r is a request that relies on their cordons.
+func asDrain(r waitingRequest) (*ebbv1.DrainRequest, bool) {
+	if m, ok := r.message.(*ebbv1.CordonRequest); ok {
+		return &ebbv1.DrainRequest{Nodes: m.Nodes, Selector: m.Selector}, true
+	}
+	m, ok := r.message.(*ebbv1.DrainRequest)
+	return m, ok
 }

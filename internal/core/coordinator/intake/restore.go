@@ -47,7 +47,8 @@ func (h *Handler) toRestore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) ([]
 	}
 	return slices.DeleteFunc(append(up, down...), func(node *ebbv1.Node) bool {
 		hold := h.State.Hold(node.Id)
-		if !node.Cordoned || hold == nil && !node.OwnCordon || hold.GetSteeringFor() != "" || r.RequestId != "" && !h.drainedBy(node, r.RequestId) {
+		// Someone else's cordon is worth a warning only if a selector has chosen its node.
+		if !node.Cordoned && hold.GetRequested() == nil || hold == nil && !node.OwnCordon && r.Selector == "" || hold.GetSteeringFor() != "" || r.RequestId != "" && !h.drainedBy(node, r.RequestId) {
 			return true
 		}
 		refusal := h.checkRestore(node)
@@ -75,9 +76,9 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	case n.GetPhase() > ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 		return fmt.Errorf("%s is under way in the roll %s, which restores it when it has finished; to restore it now, cancel it first", node.Name, n.RequestId)
 	case state.Open(d) && !d.OnlyShuttingDown && !rules.ReleaseHeld(h.Snapshot, node.Id):
-		return fmt.Errorf("%s has a drain that has not ended; cancel it instead", node.Name)
+		return fmt.Errorf("%s has a drain that has not ended; cancel it instead, with %s", node.Name, explain.CancelCommand(h.Snapshot, node))
 	case node.Cordoned && !damage.PlacedByEbb(node, hold) && (!hold.GetOwned() || rules.Lifted(hold, node)):
-		remedy := "lift this one in the cluster"
+		remedy := explain.LiftInCluster(h.Snapshot, node)
 		if node.OwnExclusion {
 			remedy += ", and then restore the node again to put it back in its load balancers"
 		}

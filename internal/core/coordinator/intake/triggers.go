@@ -98,7 +98,7 @@ func (h *Handler) cleared(nodeID string, t *state.Trigger) {
 	case withdrawn || own && state.Open(d) && !state.Started(d):
 		h.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: "+why)
 	}
-	if hold := h.State.Hold(nodeID); own && t != nil && !alarm.FoundCordoned && hold.GetOwned() && !rules.Lifted(hold, h.Mirror.Node(nodeID)) {
+	if hold := h.State.Hold(nodeID); own && t != nil && !alarm.FoundCordoned && hold.GetOwned() && hold.Requested == nil && !rules.Lifted(hold, h.Mirror.Node(nodeID)) {
 		h.cordons.Restore(hold, why)
 	}
 }

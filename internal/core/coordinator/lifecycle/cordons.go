@@ -59,6 +59,7 @@ func (c *Cordons) clearStep(hold *ebbv1.Hold) {
 }
 
 func (c *Cordons) release(hold *ebbv1.Hold, drainID string) {
+	hold.Requested = nil
 	c.order(hold, &ebbv1.Step{DrainId: drainID, Kind: ebbv1.StepKind_STEP_KIND_RELEASE})
 	c.cordonEnds(hold.NodeId)
 }
@@ -122,7 +123,7 @@ func (c *Cordons) requestLeft(d *ebbv1.Drain, hold *ebbv1.Hold, ending *ebbv1.Dr
 	notCancelled := func(e *ebbv1.DrainEnded) bool { return e.Phase != ebbv1.Phase_PHASE_CANCELLED }
 	if ending.Phase == ebbv1.Phase_PHASE_COMPLETE {
 		c.noteCompletion(hold, ending.DrainId)
-	} else if d.OnlyShuttingDown && !d.Repeat && !slices.ContainsFunc(d.Left, notCancelled) {
+	} else if d.OnlyShuttingDown && !d.Repeat && hold.Requested == nil && !slices.ContainsFunc(d.Left, notCancelled) {
 		hold.ForShutdown = true
 		c.SaveHold(hold)
 	}
@@ -153,8 +154,21 @@ func (c *Cordons) Place(d *ebbv1.Drain) {
 	} else if hold.SteeringFor != "" || state.Releasing(hold) {
 		hold.SteeringFor, hold.ForShutdown, hold.ForRoll = "", true, true
 	}
-	hold.ForShutdown = hold.ForShutdown && d.OnlyShuttingDown
+	hold.ForShutdown, hold.Undrained = hold.ForShutdown && d.OnlyShuttingDown, false
 	c.order(hold, &ebbv1.Step{DrainId: d.Id, Kind: ebbv1.StepKind_STEP_KIND_CORDON})
+}
+
+// Keep cordons a node for a cordon request, or takes over ebb's cordon of it. From then on only a restore lifts the cordon.
+func (c *Cordons) Keep(node *ebbv1.Node, request *ebbv1.RequestRef) {
+	hold := c.State.Hold(node.Id)
+	if hold == nil {
+		hold = &ebbv1.Hold{NodeId: node.Id, Owned: true, Uncordons: node.Uncordons, Requested: request, Undrained: true}
+		c.order(hold, &ebbv1.Step{Kind: ebbv1.StepKind_STEP_KIND_CORDON})
+		return
+	}
+	hold.Requested, hold.Undrained = request, hold.Undrained || hold.SteeringFor != ""
+	hold.SteeringFor, hold.ForShutdown, hold.ForRoll, hold.RestoreAfterReboot = "", false, false, false
+	c.SaveHold(hold)
 }
 
 // noteReasons keeps rolls from lifting a cordon that an ending leaves in place for someone else. view has the requests that end.

@@ -61,7 +61,7 @@ func (ds *Drains) failOverdue(d *ebbv1.Drain, at time.Time) {
 		}
 		before := ds.Snapshot
 		before.Now = v.Deadline.AsTime().Add(-time.Nanosecond)
-		left := words.Count(len(rules.Remaining(ds.Snapshot, v)), "alloc")
+		left := words.Count(len(rules.Remaining(ds.Snapshot, v)), ds.AllocWord())
 		return ebbv1.EndReason_END_REASON_DEADLINE, fmt.Sprintf("the deadline passed with %s left; %s", left, explain.AtDeadline(explain.Blockers(before, v)))
 	})
 }

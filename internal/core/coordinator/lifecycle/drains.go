@@ -18,6 +18,7 @@ import (
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -239,7 +240,7 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 
 	departures := slices.Concat(d.Departures, arrivals)
 	if proto.Size(&ebbv1.Drain{Departures: departures}) > maxDeparturesBytes {
-		ds.End(d, ebbv1.EndReason_END_REASON_TOO_MANY_ALLOCS, fmt.Sprintf("the node has %d allocs, more than a drain can list", len(departures)))
+		ds.End(d, ebbv1.EndReason_END_REASON_TOO_MANY_ALLOCS, fmt.Sprintf("the node has %s, more than a drain can list", words.Count(len(departures), ds.AllocWord())))
 		return false
 	}
 	d.Departures = departures

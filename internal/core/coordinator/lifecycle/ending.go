@@ -64,6 +64,7 @@ func newEnding(snap state.Snapshot, d *ebbv1.Drain, reason ebbv1.EndReason, mess
 		DrainId: d.Id, Node: d.Node, Phase: phase, Requests: d.Requests,
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, EndedAt: timestamppb.New(snap.Now),
 		DeadlineReached: d.DeadlineReached || reason == ebbv1.EndReason_END_REASON_DEADLINE, Reason: reason, Message: message,
+		Cluster: snap.Mirror.Head.GetCluster(),
 	}
 	if ending.Overridden = d.Overridden; phase == ebbv1.Phase_PHASE_COMPLETE {
 		ending.Overridden = withOverridden(d.Overridden, rules.NotPassed(snap, d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED))
@@ -164,6 +165,8 @@ func (ds *Drains) Cancel(d *ebbv1.Drain, message string, keepCordon bool) (why s
 	case !usesCordon(d) || keepCordon || hold == nil:
 	case !hold.Owned:
 		why = "ebb did not place the cordon"
+	case hold.Requested != nil:
+		why = explain.CordonedOnRequest
 	case len(hold.CompletedDrainIds) > 0:
 		why = "an earlier drain completed, and only restore takes that back"
 	default:

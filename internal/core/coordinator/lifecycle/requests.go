@@ -51,7 +51,7 @@ func (ds *Drains) leave(d, view *ebbv1.Drain, reason ebbv1.EndReason, message st
 	id := sha256.Sum256(fmt.Appendf(nil, "%s %s", d.Id, requestID))
 	ending.DrainId, ending.SharedDrainId = fmt.Sprintf("%x", id[:8]), d.Id
 	d.Left = append(d.Left[max(len(d.Left)+1-maxLeft, 0):], &ebbv1.DrainEnded{
-		DrainId: ending.DrainId, SharedDrainId: d.Id, Requests: requestIDs(ending.Requests), Phase: ending.Phase, EndedAt: ending.EndedAt,
+		DrainId: ending.DrainId, SharedDrainId: d.Id, Requests: requestIDs(ending.Requests), Phase: ending.Phase, EndedAt: ending.EndedAt, Cluster: ending.Cluster,
 		Reason: reason, Message: words.Clip(message, maxLeftBytes), DeadlineReached: ending.DeadlineReached, AllocsLeft: ending.AllocsLeft,
 	})
 	wasFirst := d.Requests[0].Id == requestID

@@ -224,6 +224,7 @@ func (rs *Rolls) drainEnded(ending *ebbv1.DrainEnded) {
 	if n.GetPhase() != ebbv1.RollPhase_ROLL_PHASE_DRAINING || !state.HasRequest(ending.Requests, n.RequestId) {
 		return
 	}
+	n.Cluster = ending.Cluster
 	n.Moved, n.Forced = n.Moved+ending.AllocsLeft, n.Forced+uint32(len(ending.Forced))
 	// A node that is drained again after a failure has been out of service since its first drain.
 	if ending.StartedAt != nil || n.Drain == nil {
@@ -276,6 +277,8 @@ func (rs *Rolls) lift(n *ebbv1.RollNode, message string) (why string) {
 	switch {
 	case !hold.Owned:
 		return "ebb did not place its cordon"
+	case hold.Requested != nil:
+		return explain.CordonedOnRequest
 	case !hold.ForRoll || state.Open(d) && (!d.OnlyShuttingDown || d.TerminatesAt != nil):
 		return "another request has drained it too"
 	case rs.Mirror.Node(n.Node.Id).ClusterDraining:

@@ -20,7 +20,7 @@ const (
 func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status := rp.summary(d)
 	status.Gates = rp.gatesOf(d.Node.Id)
-	if status.Timeline = explain.Timeline(d, status.Gates); len(status.Timeline) > maxDetailed {
+	if status.Timeline = explain.Timeline(rp.Snapshot, d, status.Gates); len(status.Timeline) > maxDetailed {
 		status.Timeline = slices.Delete(status.Timeline, maxDetailed/2, len(status.Timeline)-maxDetailed/2)
 	}
 	for _, moment := range status.Timeline {

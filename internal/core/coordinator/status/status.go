@@ -12,6 +12,7 @@ import (
 	"github.com/ebb/ebb/internal/lease"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ebb/ebb/internal/core/coordinator/admission"
 	"github.com/ebb/ebb/internal/core/coordinator/damage"
@@ -57,7 +58,15 @@ const pageBytes = 200 << 10
 // valid until the next Step.
 func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusReply {
 	rp.SetTime(now)
-	drains, err := rp.queried(q)
+	// A node's login always asks about its own node, and so learns no other names.
+	if q.NamePrefix != nil && q.Node+q.RequestId == "" {
+		return rp.names(*q.NamePrefix)
+	}
+	selected, err := rp.selection(q.Selector)
+	if err != nil {
+		return &ebbv1.StatusReply{Error: err.Error()}
+	}
+	drains, err := rp.queried(q, selected)
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
@@ -76,7 +85,7 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
 		reply.Restoring, reply.Notes, reply.Pauses = rp.restoring(q.Node), rp.notes(), state.Pauses(rp.State.Fleet)
 	}
-	if q.Page == "" && !q.AnswerOnly && !q.OpenOnly && q.Node == "" {
+	if q.Page == "" && !q.AnswerOnly && !q.OpenOnly && q.Node+q.Selector == "" {
 		reply.Rolls = rp.rolls.Listed(q.RequestId)
 	}
 	if node, err := rp.Mirror.Resolve(q.Node); err == nil && q.Node != "" && !q.AnswerOnly {
@@ -93,20 +102,34 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 		}
 		if size += proto.Size(status); size > pageBytes && len(reply.Drains) > 0 {
 			reply.NextPage = d.Node.Id
-			break
+			return reply
 		}
+		status.Cluster = rp.Mirror.Head.GetCluster()
 		reply.Drains = append(reply.Drains, status)
+	}
+	if !q.AnswerOnly && !q.OpenOnly && q.RequestId == "" {
+		rp.addCordons(reply, q, selected, pageBytes-size)
 	}
 	return reply
 }
 
-func (rp *Reporter) restoring(name string) (n uint32) {
-	nodeIDs := rp.State.HeldNodes()
-	if name != "" {
-		node, _ := rp.Mirror.Resolve(name)
-		nodeIDs = []string{node.GetId()}
+// selection returns a function that reports whether the node with an id matches a query's selector.
+func (rp *Reporter) selection(text string) (func(nodeID string) bool, error) {
+	if text == "" {
+		return func(string) bool { return true }, nil
 	}
-	for _, nodeID := range nodeIDs {
+	if err := rules.CheckSelector(text); err != nil {
+		return nil, err
+	}
+	selector, err := state.ParseSelector(text)
+	return func(nodeID string) bool {
+		node := rp.Mirror.Node(nodeID)
+		return node != nil && selector.Matches(labels.Set(node.Labels))
+	}, err
+}
+
+func (rp *Reporter) restoring(name string) (n uint32) {
+	for _, nodeID := range rp.heldNodes(name) {
 		if state.Releasing(rp.State.Hold(nodeID)) {
 			n++
 		}
@@ -115,8 +138,8 @@ func (rp *Reporter) restoring(name string) (n uint32) {
 }
 
 // queried returns the drains for a query's page and for those after it, in order of node id.
-func (rp *Reporter) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
-	if q.AnswerOnly {
+func (rp *Reporter) queried(q *ebbv1.StatusQuery, selected func(nodeID string) bool) ([]*ebbv1.Drain, error) {
+	if q.AnswerOnly || strings.HasPrefix(q.Page, cordonsPage) {
 		return nil, nil
 	}
 	candidates := rp.State.AllDrains()
@@ -130,7 +153,7 @@ func (rp *Reporter) queried(q *ebbv1.StatusQuery) ([]*ebbv1.Drain, error) {
 	// Most drains have ended, and concern no request that is asked about. They are left out before the sorting.
 	var drains []*ebbv1.Drain
 	for d := range candidates {
-		if (!q.OpenOnly || state.Open(d)) && (q.RequestId == "" || hasPart(d, q.RequestId)) && d.Node.Id >= q.Page {
+		if (!q.OpenOnly || state.Open(d)) && (q.RequestId == "" || hasPart(d, q.RequestId)) && d.Node.Id >= q.Page && selected(d.Node.Id) {
 			drains = append(drains, d)
 		}
 	}
