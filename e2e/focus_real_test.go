@@ -83,7 +83,7 @@ func drainWithFocus(t *testing.T, c testenv.Cluster, e *testenv.Ebb, kind string
 	c.Cordon("n3", false)
 	c.History().AwaitHealthy("late", 2)
 	held.answer(http.StatusOK, "")
-	drain.Exits(0).Says("3 allocs gone")
+	drain.Exits(0).Says(map[string]string{"nomad": "3 allocations gone", "kubernetes": "3 pods gone"}[kind])
 	if cordoned, workloads := c.Inspect("n1"); !cordoned || len(workloads) > 0 {
 		t.Errorf("n1 has %v, and cordoned is %t", workloads, cordoned)
 	}

@@ -99,7 +99,7 @@ func TestKubernetesOnlyForceGetsPastABudget(t *testing.T) {
 		offered := slices.ContainsFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.Flags == "--surge" })
 		equal(t, "whether a surge is offered for "+b.Job, offered, strings.HasSuffix(b.Job, "web"))
 	}
-	s.ebb("drain n1 --update --deadline 1s").Exits(1).Says("the deadline passed with 2 allocs left")
+	s.ebb("drain n1 --update --deadline 1s").Exits(1).Says("the deadline passed with 2 pods left")
 	drain.Exits(1)
 	s.wantNode("n1", true, "twice", "web")
 

@@ -55,7 +55,7 @@ func TestNomadALargeClusterIsReadWholeWhateverItsNamesAndIndexes(t *testing.T) {
 	}
 	nomad.Cordon("n3", true)
 
-	testenv.NewEbb(t).RunWith(nomad.Env, "drain", "--cluster", "nomad", "n1", "--api-rate", "2000", "--read-all").Exits(0).Says("2 allocs gone")
+	testenv.NewEbb(t).RunWith(nomad.Env, "drain", "--cluster", "nomad", "n1", "--api-rate", "2000", "--read-all").Exits(0).Says("2 allocations gone")
 	_, live := nomad.Inspect("n2")
 	equal(t, "what runs on n2", live, []string{"z-prod", "z-prod-eu"})
 }

@@ -13,13 +13,13 @@ import (
 )
 
 // selfDrainWithoutNATS starts a self-drain that waits for batch work, kills NATS, and checks that the drain still finishes.
-func (s *clusterStack) selfDrainWithoutNATS(env []string, args ...string) {
+func (s *clusterStack) selfDrainWithoutNATS(alloc string, env []string, args ...string) {
 	s.Helper()
 	s.cluster.Run(report, "n1")
 	s.cluster.Run(shipper)
 	self := s.RunWith(env, append([]string{"self-drain", "--ignore-system"}, args...)...).Says("batch work")
 	s.services["nats"].Kill()
-	self.Says("ebb is out of reach; the cluster has 1 alloc left")
+	self.Says("ebb is out of reach; the cluster has 1 " + alloc + " left")
 	s.cluster.Finish("report")
 	self.Exits(0).Says("the cluster says that the node is empty")
 	s.wantNode("n1", true, "shipper")
@@ -39,7 +39,7 @@ func TestNomadASelfDrainFindsItsNodeAndFallsBackToTheCluster(t *testing.T) {
 	nomad.Agents.Restart("n3")
 	s.statusSays("n3", "since put back in service")
 
-	s.selfDrainWithoutNATS([]string{"NOMAD_ADDR=" + nomad.AgentAddress("n1")}, "--cluster", "nomad")
+	s.selfDrainWithoutNATS("allocation", []string{"NOMAD_ADDR=" + nomad.AgentAddress("n1")}, "--cluster", "nomad")
 }
 
 func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
@@ -54,7 +54,7 @@ func TestKubernetesASelfDrainFallsBackToTheCluster(t *testing.T) {
 	boot("second")
 	s.statusSays("n3", "since put back in service")
 
-	s.selfDrainWithoutNATS(append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
+	s.selfDrainWithoutNATS("pod", append(k.Env, "NODE_NAME=n1"), "--cluster", "kubernetes")
 }
 
 func TestTheSystemdUnitsAreValid(t *testing.T) {

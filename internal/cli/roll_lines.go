@@ -34,6 +34,7 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	}
 	b := proto.CloneOf(s.Blocker)
 	for _, remedy := range b.WaysOut {
+		invokeRemedy(b, remedy)
 		remedy.Command += c.targetFlags
 	}
 	lines = slices.Concat(lines, []string{"  " + b.Message}, remedyLines("    ", b))

@@ -21,9 +21,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){
-		"ebb": func() { os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr)) },
-	})
+	main := func() { os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr)) }
+	testscript.Main(m, map[string]func(){"ebb": main, "kubectl-ebb": main, "kubectl_complete-ebb": main})
 }
 
 func TestCommandLineScripts(t *testing.T) {
@@ -57,15 +56,15 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 	if len(args) > 3 && args[1] == "-interrupt" {
 		cue, args = regexp.MustCompile(args[2]), append(args[:1:1], args[3:]...)
 	}
-	if negated || len(args) < 2 || args[1] != "ebb" {
+	if negated || len(args) < 2 || !strings.HasSuffix(args[1], "ebb") {
 		ts.Fatalf("usage: exits CODE [-interrupt REGEXP] ebb ARG...")
 	}
 	// A command that would wait for ever is killed, and so has no exit code.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "ebb", args[2:]...)
+	cmd := exec.CommandContext(ctx, args[1], args[2:]...)
 	cmd.Dir, cmd.Stdout = ts.MkAbs("."), ts.Stdout()
-	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL EBB_SECRETS") {
+	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL EBB_SECRETS EBB_CLUSTER EBB_KUBECONFIG") {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
 	stderr, err := cmd.StderrPipe()

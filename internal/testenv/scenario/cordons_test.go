@@ -1,0 +1,93 @@
+package scenario
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ebb/ebb/internal/driver/sim"
+	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
+)
+
+func (r *rig) requestCordon(node string) {
+	r.send(wire.NodeCordon, fmt.Sprintf(`{"nodes":[%q]}`, node))
+}
+
+func TestACordonRequestMovesNothingAndSurvivesARestart(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "web"}, "n1", "n1")
+	r.requestCordon("n1")
+	r.start(services...)
+	r.pass(time.Minute)
+	r.wantCheck("n1", false, "has not been drained")
+	r.restore("n1")
+	r.wantCalls("0s cordon n1", "1m0s uncordon n1")
+}
+
+func TestOnlyARestoreLiftsARequestedCordon(t *testing.T) {
+	for name, meet := range map[string]func(*rig){
+		"the cancel of a later drain": func(r *rig) {
+			r.run(sim.Job{Name: "job", Class: batch}, "n001")
+			r.requestCordon("n001")
+			r.drain("n001")
+			r.cancel("n001")
+			r.wantText(r.warnings(), "cordoned on request")
+		},
+		"the end of a roll that was under way": func(r *rig) {
+			ro := r.roll(`{"id":"a","drain":{"nodes":["n001"]},"steps":[%s]}`, execStep)
+			ro.awaitRun("exec n001")
+			r.requestCordon("n001")
+			ro.awaitComplete()
+			r.wantText(ro.node("n001").Message, "cordoned on request")
+		},
+		"a trigger that drains the node and clears": func(r *rig) {
+			r.configure("triggers: [{condition: Sick, spacing: 0s}]")
+			r.requestCordon("n001")
+			r.SetCondition("n001", "Sick", "True")
+			r.awaitComplete("n001")
+			r.SetCondition("n001", "Sick", "False")
+		},
+		"the boot after a self-drain": func(r *rig) {
+			r.drain("n001", `"shutting_down":true`)
+			r.awaitComplete("n001")
+			r.requestCordon("n001")
+			r.startUp("n001")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, _ := newFleet(t, 2)
+			meet(r)
+			r.pass(time.Minute)
+			r.equal("the cordoned nodes", r.cordoned(), []string{"n001"})
+			r.restore("n001")
+			r.pass(time.Minute)
+			r.equal("the cordoned nodes after the restore", r.cordoned(), []string(nil))
+		})
+	}
+}
+
+func TestACordonRequestLeavesSomeoneElsesCordonToThem(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.Cordon("n1", true)
+	r.pass(time.Second)
+	r.requestCordon("n1")
+	r.equal("whether the cordon is foreign", last[*ebbv1.Accepted](r).Nodes[0].ForeignCordon, true)
+	r.send(wire.NodeRestore, `{"selector":"!none"}`)
+	r.wantText(r.warnings(), "ebb did not cordon n1")
+	r.pass(time.Minute)
+	r.equal("the cordoned nodes", r.cordoned(), []string{"n1"})
+}
+
+func TestAStatusListsEveryCordonOverSeveralPages(t *testing.T) {
+	r, nodes := newFleet(t, 250)
+	r.send(wire.NodeCordon, fmt.Sprintf(`{"selector":"!none","message":%q}`, strings.Repeat("x", 1000)))
+	r.pass(10 * time.Second)
+	listed, pages := 0, 0
+	for query := new(ebbv1.StatusQuery); pages == 0 || query.Page != ""; pages++ {
+		reply := r.coordinator.Reporter.Status(query, r.now)
+		listed, query.Page = listed+len(reply.Cordons), reply.NextPage
+	}
+	r.equal("the cordons and the pages", []int{listed, pages}, []int{len(nodes), 2})
+}
