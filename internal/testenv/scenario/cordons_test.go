@@ -19,11 +19,13 @@ func TestACordonRequestMovesNothingAndSurvivesARestart(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "web"}, "n1", "n1")
 	r.requestCordon("n1")
+	r.pass(time.Second)
 	r.start(services...)
 	r.pass(time.Minute)
 	r.wantCheck("n1", false, "has not been drained")
+	r.equal("the cordoned nodes and the moves", []any{r.cordoned(), r.moves()}, []any{[]string{"n1"}, 0})
 	r.restore("n1")
-	r.wantCalls("0s cordon n1", "1m0s uncordon n1")
+	r.equal("the cordoned nodes after the restore", r.cordoned(), []string(nil))
 }
 
 func TestOnlyARestoreLiftsARequestedCordon(t *testing.T) {
@@ -46,6 +48,7 @@ func TestOnlyARestoreLiftsARequestedCordon(t *testing.T) {
 			r.configure("triggers: [{condition: Sick, spacing: 0s}]")
 			r.requestCordon("n001")
 			r.SetCondition("n001", "Sick", "True")
+			r.pass(time.Second)
 			r.awaitComplete("n001")
 			r.SetCondition("n001", "Sick", "False")
 		},
