@@ -102,6 +102,11 @@ func newRoot() *cobra.Command {
 		Long: `ebb empties the nodes of a cluster without taking services down, and tells other
 services when a node is safe to switch off.
 
+A command talks to a deployed ebb, or with --cluster runs an ebb of its own. EBB_CLUSTER is the default for --cluster,
+unless a flag or a variable points to a deployed ebb: an address such as NATS_URL, a login, EBB_DATA, EBB_LISTEN or EBB_HTTP.
+
+With links to it named kubectl-ebb and kubectl_complete-ebb on the PATH, ebb is a kubectl plugin, whose default is Kubernetes.
+
 Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
 		Example: `  ebb demo
   ebb drain --cluster nomad client1
