@@ -77,11 +77,15 @@ func (l Log) Recover(lost *LostEvents) (batches []lease.Batch, loss string) {
 	return batches, loss
 }
 
-// remainder returns the messages of the journal's commit that the stream lacks, without the head and without those that would have expired.
+// remainder returns the messages of the journal's commit that the stream lacks, without the head and without the events and answers that would have
+// expired. A tombstone is stored however old it is, since the record that it removes is still there.
 func (l Log) remainder() []lease.Message {
 	body := l.Commit[:len(l.Commit)-1]
 	stored := min(l.Last.Sequence-l.Journal.Sequence, uint64(len(body)))
-	return slices.DeleteFunc(slices.Clone(body[stored:]), func(m lease.Message) bool { return m.TTL > 0 && l.ReadAt.Sub(l.Journal.At) >= m.TTL })
+	return slices.DeleteFunc(slices.Clone(body[stored:]), func(m lease.Message) bool {
+		_, isState := m.Body.(*ebbv1.LogRecord)
+		return !isState && l.ReadAt.Sub(l.Journal.At) >= m.TTL
+	})
 }
 
 func message(r *ebbv1.LogRecord) lease.Message {

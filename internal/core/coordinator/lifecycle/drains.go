@@ -227,7 +227,7 @@ func readyToMark(snap state.Snapshot, d *ebbv1.Drain) bool {
 
 // syncDepartures updates d's departures from the node's allocs. It returns false if it had to fail the drain.
 func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
-	before, exempt := len(d.Departures), rules.Exempt(ds.Snapshot, d)
+	before, exempt, hadProgress := len(d.Departures), rules.Exempt(ds.Snapshot, d), state.MayHaveProgress(d)
 	d.Departures = slices.DeleteFunc(d.Departures, func(departure *ebbv1.Departure) bool {
 		a := ds.Mirror.Alloc(departure.Alloc.Id)
 		return !departure.Left && departure.MovedAt == nil && a != nil && exempt(a)
@@ -242,7 +242,9 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 		ds.End(d, ebbv1.EndReason_END_REASON_TOO_MANY_ALLOCS, fmt.Sprintf("the node has %d allocs, more than a drain can list", len(departures)))
 		return false
 	}
-	d.Departures = departures
+	if d.Departures = departures; hadProgress && !state.MayHaveProgress(d) {
+		ds.Write(state.RemoveProgress(d.Node))
+	}
 	rules.MarkForced(ds.Snapshot, d)
 	ds.SaveProgress(d)
 	return true
