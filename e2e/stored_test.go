@@ -65,8 +65,10 @@ func finishStoredState(t *testing.T, format int, state storedState) {
 		awaitCopies(s, len(old))
 	}
 	oldEndings := []string{"alarmed: empty", "cancelled: cancelled", "complete: empty", "failed: deadline"}
-	endings := []string{"cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
-		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty"}
+	endings := []string{
+		"cordoning: empty", "draining: empty", "scheduled: empty", "settling: empty", "stopping-system: empty",
+		"surging: empty", "to-cancel: cancelled", "to-fail: deadline", "to-force: empty, by force", "unanswered: empty",
+	}
 	answers := []string{"drain", "cancel", "resume", `rejected: unknown node "nowhere"`, "restore"}
 	if format > 1 {
 		oldEndings, answers = append(oldEndings, "roll-done: empty"), slices.Insert(answers, 0, "drain")

@@ -36,8 +36,11 @@ func (n *Nomad) Enlarge(nodes int) (address string) {
 	// copyOf gives a record the ids of the node, the job and the alloc with these numbers.
 	copyOf := func(record string, nodeNumber, jobNumber, allocNumber int) string {
 		for _, ids := range [][2]string{
-			{node, uuid(nodeNumber)}, {`"n1"`, fmt.Sprintf(`"node-%d"`, nodeNumber)},
-			{job, fmt.Sprint("job-", jobNumber)}, {alloc, uuid(nodes + allocNumber)}, {`"Count":1,`, fmt.Sprintf(`"Count":%d,`, mockCopies)},
+			{node, uuid(nodeNumber)},
+			{`"n1"`, fmt.Sprintf(`"node-%d"`, nodeNumber)},
+			{job, fmt.Sprint("job-", jobNumber)},
+			{alloc, uuid(nodes + allocNumber)},
+			{`"Count":1,`, fmt.Sprintf(`"Count":%d,`, mockCopies)},
 		} {
 			record = strings.ReplaceAll(record, ids[0], ids[1])
 		}
