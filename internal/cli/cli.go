@@ -104,6 +104,7 @@ services when a node is safe to switch off.
 
 A command talks to a deployed ebb, or with --cluster runs an ebb of its own. EBB_CLUSTER is the default for --cluster,
 unless a flag or a variable points to a deployed ebb: an address such as NATS_URL, a login, EBB_DATA, EBB_LISTEN or EBB_HTTP.
+A server that listens on 127.0.0.1:4222 counts as a deployed ebb too.
 
 With links to it named kubectl-ebb and kubectl_complete-ebb on the PATH, ebb is a kubectl plugin, whose default is Kubernetes.
 

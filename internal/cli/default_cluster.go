@@ -2,8 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"net"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 )
@@ -47,10 +50,25 @@ var localFlagNames = []string{"data", "config", "api-rate", "adopt-cluster", "ku
 // and a command in its container must not start a second ebb.
 func (t *target) readDefault(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
-	if slices.ContainsFunc(natsFlagNames, given) || given("self") || deployedVariable() != "" && !slices.ContainsFunc(localFlagNames, given) {
+	switch local := slices.ContainsFunc(localFlagNames, given); {
+	case slices.ContainsFunc(natsFlagNames, given) || given("self"):
 		return nil
+	case deployedVariable() != "" && (!local || !isPlugin()):
+		return nil
+	case !local && !given("cluster") && os.Getenv("EBB_CLUSTER") != "" && servedHere():
+		return nil
+	default:
+		return t.clusterFlags.readDefault(cmd)
 	}
-	return t.clusterFlags.readDefault(cmd)
+}
+
+// servedHere reports whether a server listens on the default address of NATS. An 'ebb serve' with default settings does, and may have been
+// started with the same EBB_CLUSTER.
+func servedHere() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", defaultListen)
+	return err == nil && conn.Close() == nil
 }
 
 // deployedVariable returns a variable that is set and that points to a deployed ebb, or "". It is an address, a login, or a setting of 'ebb serve'.
@@ -69,6 +87,9 @@ func deployedVariable() string {
 func unusedDefault() string {
 	if name := deployedVariable(); name != "" && (isPlugin() || os.Getenv("EBB_CLUSTER") != "") {
 		return ". --cluster has no default while " + name + " is set"
+	}
+	if os.Getenv("EBB_CLUSTER") != "" && servedHere() {
+		return ". --cluster has no default while a server listens on " + defaultListen
 	}
 	return ""
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
+const defaultListen = "127.0.0.1:4222"
+
 // serverFlags configure the embedded NATS server.
 type serverFlags struct {
 	listen, data, name, peerListen, logins string
@@ -24,7 +26,7 @@ type serverFlags struct {
 var serverFlagNames = []string{"listen", "data", "name", "peer-listen", "peers", "logins"}
 
 func (f *serverFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.listen, "listen", "127.0.0.1:4222", "`HOST:PORT` for the embedded NATS server; beyond loopback it needs --secrets or a password")
+	flags.StringVar(&f.listen, "listen", defaultListen, "`HOST:PORT` for the embedded NATS server; beyond loopback it needs --secrets or a password")
 	flags.StringVar(&f.data, "data", "", dataUsage)
 	flags.StringVar(&f.name, "name", "", "this server's name among its peers")
 	flags.StringVar(&f.peerListen, "peer-listen", "", "`HOST:PORT` on which the other NATS servers reach this one")

@@ -37,7 +37,7 @@ func CheckNode(snap state.Snapshot, node *ebbv1.Node, drainID string) (_ Safety,
 		return DrainOpen, nil, nil
 	case d.Phase != ebbv1.Phase_PHASE_COMPLETE:
 		return DrainIncomplete, nil, nil
-	case d.Revoked || hold == nil || state.Releasing(hold) || Lifted(hold, node):
+	case d.Revoked || !OutOfService(snap, node.Id) || state.Releasing(hold) || Lifted(hold, node):
 		return BackInService, nil, nil
 	case drainID != "" && !slices.Contains(hold.CompletedDrainIds, drainID):
 		return OtherDrain, nil, nil

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -52,6 +53,29 @@ func TestOnlyARestoreLiftsARequestedCordon(t *testing.T) {
 			r.awaitComplete("n001")
 			r.SetCondition("n001", "Sick", "False")
 		},
+		"a drain that fails before the cordon is placed": func(r *rig) {
+			r.Fail(sim.Cordon, sim.Fault{Err: errors.New("timed out")})
+			r.requestCordon("n001")
+			r.drain("n001", `"deadline":"1s","on_deadline":"fail"`)
+			r.pass(5 * time.Second)
+			r.wantPhase("n001", ebbv1.Phase_PHASE_FAILED)
+			r.Fail(sim.Cordon, sim.Fault{})
+		},
+		"a boot before the cordon is placed": func(r *rig) {
+			r.Fail(sim.Cordon, sim.Fault{Err: errors.New("timed out")})
+			r.requestCordon("n001")
+			r.startUp("n001")
+			r.Fail(sim.Cordon, sim.Fault{})
+		},
+		"the restore of an earlier request": func(r *rig) {
+			r.drain("n001", `"id":"old"`)
+			r.awaitComplete("n001")
+			r.restore("n001")
+			r.pass(time.Minute)
+			r.requestCordon("n001")
+			r.send(wire.NodeRestore, `{"request_id":"old"}`)
+			r.wantText(r.warnings(), "cordoned on request")
+		},
 		"the boot after a self-drain": func(r *rig) {
 			r.drain("n001", `"shutting_down":true`)
 			r.awaitComplete("n001")
@@ -93,4 +117,30 @@ func TestAStatusListsEveryCordonOverSeveralPages(t *testing.T) {
 		listed, query.Page = listed+len(reply.Cordons), reply.NextPage
 	}
 	r.equal("the cordons and the pages", []int{listed, pages}, []int{len(nodes), 2})
+}
+
+func TestACordonRequestDoesNotBringBackTheCompletionOfADeletedNode(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.drain("n1")
+	r.awaitComplete("n1")
+	r.Delete("n1")
+	r.pass(time.Second)
+	r.AddNodes("n1")
+	r.pass(time.Second)
+	r.requestCordon("n1")
+	r.pass(time.Second)
+	r.wantCheck("n1", false, "back in service")
+}
+
+func TestARequestedCordonDoesNotHoldUpATriggersQueue(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3")
+	r.configure("triggers: [{condition: Sick, spacing: 0s, max_cordoned: 1}]")
+	r.requestCordon("n3")
+	for _, node := range []string{"n1", "n2", "n3"} {
+		r.SetCondition(node, "Sick", "True")
+		r.pass(time.Second)
+	}
+	r.SetCondition("n1", "Sick", "False")
+	r.pass(2 * time.Minute)
+	r.wantPhase("n2", ebbv1.Phase_PHASE_COMPLETE)
 }

@@ -247,7 +247,8 @@ func (q *Queues) Candidate(d *ebbv1.Drain) rules.Candidate {
 }
 
 func (q *Queues) keepsCordoned(t *state.Trigger, nodeID string) bool {
-	return q.State.Alarm(nodeID).GetTrigger() == t.Name && (q.State.Hold(nodeID) != nil || q.starting[nodeID])
+	hold := q.State.Hold(nodeID)
+	return q.State.Alarm(nodeID).GetTrigger() == t.Name && (hold != nil && !hold.Undrained || q.starting[nodeID])
 }
 
 func (q *Queues) countCordoned(t *state.Trigger) [2]int {

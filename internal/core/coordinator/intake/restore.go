@@ -52,6 +52,9 @@ func (h *Handler) toRestore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) ([]
 			return true
 		}
 		refusal := h.checkRestore(node)
+		if r.RequestId != "" && hold.GetRequested() != nil {
+			refusal = fmt.Errorf("%s stays cordoned, since %s", node.Name, explain.CordonedOnRequest)
+		}
 		if refusal != nil {
 			answer.Warnings = append(answer.Warnings, refusal.Error())
 		}
@@ -102,7 +105,7 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller 
 		h.drains.CancelRequests(d, rules.IsShutdown, back)
 	}
 	hold := h.State.Hold(node.Id)
-	if r.StartingUp && node.Cordoned && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || h.checkRestore(node) != nil) {
+	if r.StartingUp && (node.Cordoned || hold.GetRequested() != nil) && (!hold.GetForShutdown() && !hold.GetRestoreAfterReboot() || h.checkRestore(node) != nil) {
 		return "stays cordoned: it was not cordoned only for its shutdown"
 	}
 	if damage.PlacedByEbb(node, hold) && !hold.GetOwned() {

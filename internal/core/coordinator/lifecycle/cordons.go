@@ -107,7 +107,7 @@ func (c *Cordons) drainEnded(d *ebbv1.Drain, hold *ebbv1.Hold) {
 		c.drop(hold.NodeId)
 	case hold.Seen:
 		c.clearStep(hold)
-	case d.Phase == ebbv1.Phase_PHASE_FAILED:
+	case d.Phase == ebbv1.Phase_PHASE_FAILED && hold.Requested == nil:
 		// The cordon may never be placed. If the hold stayed, ebb would take someone else's later cordon for its own.
 		c.release(hold, d.Id)
 	}
