@@ -4,7 +4,7 @@
 #   docker compose -f deploy/compose.yaml run --rm cli drain node-1
 #
 # The live page is at http://localhost:8080. Log in as observer, whose password 'ebb password observer' prints in the container nats.
-# docs/deploy.md has the variables, and the override files.
+# docs/install.md has the variables, and the override files.
 name: ebb
 
 x-container: &container

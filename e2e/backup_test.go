@@ -10,14 +10,14 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// documented returns the block of commands in docs/deploy.md that starts with this comment.
+// documented returns the block of commands in docs/upgrading.md that starts with this comment.
 func documented(t testing.TB, comment string) string {
 	t.Helper()
-	page, err := os.ReadFile(testenv.Source("docs/deploy.md"))
+	page, err := os.ReadFile(testenv.Source("docs/upgrading.md"))
 	testenv.Check(t, err)
 	_, rest, found := strings.Cut(string(page), "```sh\n# "+comment+"\n")
 	if !found {
-		t.Fatalf("docs/deploy.md has no steps for %q", comment)
+		t.Fatalf("docs/upgrading.md has no steps for %q", comment)
 	}
 	steps, _, _ := strings.Cut(rest, "```")
 	return steps

@@ -1,3 +1,4 @@
+# docs/runbook.md says what to do about each alert.
 groups:
   - name: ebb
     rules:
