@@ -39,6 +39,7 @@ var simulatedBlocks = []simulatedBlock{
 	{docBlock: docBlock{"docs/roll.md", "ebb roll"}, replace: simulatorZones, says: "6 of 6 nodes done"},
 	{docBlock: docBlock{"docs/drain.md", "ebb plan"}, says: "node-1: in service"},
 	{docBlock: docBlock{"docs/drain.md", "ebb status"}, says: "kernel patch"},
+	{docBlock: docBlock{"docs/drain.md", "ebb cordon"}, says: "node-1: in service"},
 	{docBlock: docBlock{"docs/drain.md", "ebb self-drain"}, replace: []string{"--cluster nomad", ""}, says: "node-2: in service"},
 	{docBlock: docBlock{"docs/fleet.md", "ebb drain"}, replace: simulatorZones, accepted: "patch-42"},
 	{docBlock: docBlock{"docs/fleet.md", "ebb pause"}, says: "freeze"},

@@ -26,7 +26,7 @@ the drain, and the same command resumes it. The same command with the same --id 
 new, and follows the earlier request.`,
 		Example: `  ebb drain client1
   ebb drain client1 client2 --deadline 10m --on-deadline fail -m "kernel patch" --meta ticket=OPS-7
-  ebb drain -l pool=gpu --concurrency 5 --one-at-a-time-by zone --hold-until restored --detach
+  ebb drain -l pool=gpu --concurrency 5 --one-at-a-time-by topology.kubernetes.io/zone --hold-until restored --detach
   ebb drain --cluster nomad client1
   ebb drain --cluster kubernetes node-1 --delete-emptydir-data`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {

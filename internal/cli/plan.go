@@ -21,7 +21,7 @@ It exits 1 if a node would not finish draining before its deadline without inter
 
 A plan places each replacement by CPU and memory alone, and assumes that it starts as quickly as the latest copies did.`,
 		Example: `  ebb plan client1
-  ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by zone
+  ebb plan -l pool=gpu --concurrency 5 --one-at-a-time-by topology.kubernetes.io/zone
   ebb plan --cluster kubernetes node-1 --surge`,
 		RunE: action(f.plan),
 	}
