@@ -54,26 +54,26 @@ var simulatedBlocks = []simulatedBlock{
 var (
 	inPlaceOfKubectl = docBlock{"docs/migrating.md", "ebb drain --cluster kubernetes"}
 	inPlaceOfNomad   = docBlock{"docs/migrating.md", "ebb drain --cluster nomad"}
+	drainByLabel     = docBlock{"docs/triggers.md", "kubectl label"}
+	drainByMeta      = docBlock{"docs/triggers.md", "id=$(nomad"}
 )
 
 // notRun has the reason for each block that the tests in docs_run_test.go do not run.
 var notRun = map[docBlock]string{
 	{kubernetesTutorial, "go install"}:    "the suite has built ebb already, and e2e/packaging tests go install",
-	{nomadTutorial, "go install"}:         "the same",
+	{nomadTutorial, "go install"}:         "the same as for Kubernetes",
 	{"README.md", "go run"}:               "it runs this suite, and the tests of internal/cli run the demo",
 	{"docs/cli.md", ""}:                   "the examples of the help pages name the reader's own nodes, ids and files; internal/cli checks their flags",
 	{"docs/agent.md", "ebb status"}:       "it needs an agent that has rebooted its machine, which agent_test.go sets up",
 	{"docs/api.md", "set -eu"}:            "api_test.go runs it",
 	{"docs/upgrading.md", "# Back up"}:    "the tests of backups run it",
-	{"docs/upgrading.md", "# Restore"}:    "the same",
+	{"docs/upgrading.md", "# Restore"}:    "the tests of backups run it",
 	{"docs/install.md", "helm"}:           "it needs a kubelet and an image; e2e/real-kubelet installs the chart",
 	{"docs/install.md", "kubectl"}:        "it needs a kubelet and an image; e2e/real-kubelet runs ebb in a pod",
 	{"docs/install.md", "nomad acl"}:      "it needs ebb in /usr/local/bin; nomad_jobs_test.go follows it with another path",
 	{"docs/install.md", "docker compose"}: "it needs a Docker engine; e2e/packaging runs the compose files",
 	{"docs/install.md", "ebb serve"}:      "each command runs until it is stopped; the tests of this package start ebb in this way",
 	{"docs/nomad.md", "nomad acl"}:        "it is for one version of Nomad; the tests with ACLs apply the policy for theirs",
-	{"docs/triggers.md", "kubectl label"}: "it needs a further cluster with a policy, which tags_real_test.go has",
-	{"docs/triggers.md", "id=$(nomad"}:    "the same",
 	{"docs/watching.md", "ebb demo"}:      "each command runs until it is stopped; e2e/browser tests the page",
 	{"docs/faults.md", "go test"}:         "it runs tests or benchmarks, some for hours",
 	{"docs/speed.md", "go test"}:          "it runs benchmarks",
@@ -104,7 +104,7 @@ func isNotRun(page, code string) bool {
 
 func TestDocsEveryShellBlockIsRunOrHasAReason(t *testing.T) {
 	t.Parallel()
-	run := []string{inPlaceOfKubectl.code(t), inPlaceOfNomad.code(t)}
+	run := []string{inPlaceOfKubectl.code(t), inPlaceOfNomad.code(t), drainByLabel.code(t), drainByMeta.code(t)}
 	for _, block := range simulatedBlocks {
 		run = append(run, block.code(t))
 	}

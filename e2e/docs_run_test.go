@@ -51,6 +51,7 @@ func TestDocsTheTutorialOnKubernetes(t *testing.T) {
 	k.Kubectl("label", "nodes", "--all", "topology.kubernetes.io/zone=a")
 	shell := followTutorial(t, kubernetesTutorial, k, []string{"KUBECONFIG=" + filepath.Join(k.Dir, "admin.json")})
 	shell.run(strings.ReplaceAll(inPlaceOfKubectl.code(t), "node-1", "n3")).Says("n3: complete", "n3: in service")
+	shell.run(serveTrigger(t, "kubernetes", "label") + drainByLabel.code(t)).Says("node/n1 condition met")
 }
 
 func TestDocsTheTutorialOnNomad(t *testing.T) {
@@ -58,6 +59,19 @@ func TestDocsTheTutorialOnNomad(t *testing.T) {
 	n := testenv.NewNomad(t, testenv.NomadOptions{ACLs: true})
 	shell := followTutorial(t, nomadTutorial, n, n.Env)
 	shell.run(strings.ReplaceAll(inPlaceOfNomad.code(t), "client1", "n3")).Says("n3: complete", "n3: in service")
+	shell.run(serveTrigger(t, "nomad", "meta") + drainByMeta.code(t)).Says("the node is empty")
+}
+
+// serveTrigger returns commands that start ebb in the background, with the docs' example of a trigger that has this key.
+func serveTrigger(t *testing.T, cluster, key string) string {
+	t.Helper()
+	for _, block := range manual.Parse(t, "docs/triggers.md").Blocks {
+		if strings.HasPrefix(block.Code, "triggers:\n  - "+key+":") {
+			return "cat >policy.yaml <<'EOF'\n" + block.Code + "EOF\nebb serve --cluster " + cluster + " --config policy.yaml >ebb.log 2>&1 &\n"
+		}
+	}
+	t.Fatalf("no example has a trigger with %s", key)
+	return ""
 }
 
 // followTutorial runs a tutorial's blocks in one shell, and checks that they have patched and rebooted each node while it was empty.
