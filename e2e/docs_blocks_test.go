@@ -42,7 +42,7 @@ var simulatedBlocks = []simulatedBlock{
 	{docBlock: docBlock{"docs/drain.md", "ebb cordon"}, says: "node-1: in service"},
 	{docBlock: docBlock{"docs/drain.md", "ebb self-drain"}, replace: []string{"--cluster nomad", ""}, says: "node-2: in service"},
 	{docBlock: docBlock{"docs/fleet.md", "ebb drain"}, replace: simulatorZones, accepted: "patch-42"},
-	{docBlock: docBlock{"docs/fleet.md", "ebb pause"}, says: "freeze"},
+	{docBlock: docBlock{"docs/fleet.md", "ebb pause"}, says: "resumed"},
 	{docBlock: docBlock{"docs/faults.md", "ebb status"}, says: "node-1: complete"},
 	{docBlock: docBlock{"docs/integrate.md", "nats req"}, role: "requester", accepted: "OPS-7"},
 	{docBlock: docBlock{"docs/subjects.md", "nats req"}, role: "operator", accepted: "r1"},
