@@ -20,7 +20,7 @@ func TestNomadCordonsAndSpeaksOfAllocations(t *testing.T) {
 	run := func(line string) *testenv.Process {
 		return testenv.Start(t, home, append([]string{"HOME=" + home, "EBB_CLUSTER=nomad"}, nomad.Env...), testenv.Binary(), strings.Fields(line)...)
 	}
-	cordonAndDrain(t, nomad, run, "2 allocations", "nomad node eligibility -enable "+nomad.NodeID("n2"))
+	cordonAndDrain(t, nomad, run, "job default/web", "2 allocations", "nomad node eligibility -enable "+nomad.NodeID("n2"))
 	equal(t, "the nodes", offered(run("__complete drain --timeout 1m n")), []string{"n1", "n2", "n3"})
 }
 
@@ -49,12 +49,12 @@ func TestKubernetesAsAKubectlPluginWithTwoContexts(t *testing.T) {
 	run := func(line string) *testenv.Process {
 		return kubectl("ebb " + line + " --kubeconfig config --context prod")
 	}
-	cordonAndDrain(t, k, run, "2 pods", "kubectl uncordon n2")
+	cordonAndDrain(t, k, run, "Deployment default/web", "2 pods", "kubectl uncordon n2")
 	equal(t, "the nodes", offered(kubectl("__complete ebb drain --kubeconfig config --context prod --timeout 1m n")), []string{"n1", "n2", "n3"})
 }
 
-// cordonAndDrain expects the cluster's words for two allocs, and its own command for an uncordon of n2.
-func cordonAndDrain(t *testing.T, c testenv.Cluster, run func(line string) *testenv.Process, twoAllocs, ownUncordon string) {
+// cordonAndDrain expects the cluster's words for a job and for two allocs, and its own command for an uncordon of n2.
+func cordonAndDrain(t *testing.T, c testenv.Cluster, run func(line string) *testenv.Process, job, twoAllocs, ownUncordon string) {
 	t.Helper()
 	wantCordon := func(node string, want bool) {
 		t.Helper()
@@ -75,7 +75,7 @@ func cordonAndDrain(t *testing.T, c testenv.Cluster, run func(line string) *test
 	run("status").Exits(0).Says("n1: cordoned", "fan")
 	equal(t, "the stops", len(c.History().Stops("web")), 0)
 
-	run("plan n1").Exits(0).Says(twoAllocs)
+	run("plan n1").Exits(0).Says(job, twoAllocs)
 	run("drain n1").Exits(0).Says(twoAllocs + " gone")
 	run("uncordon n1").Exits(0).Says("n1: in service")
 	wantCordon("n1", false)

@@ -127,7 +127,7 @@ func TestKubernetesEachOwnerKeepsACopyAndTheRightBudgetIsNamed(t *testing.T) {
 	k.Budget("primary", "minAvailable: 1", "primary")
 
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "deployment default/blue keeps its last healthy copy", "drain with --update --surge",
+	s.statusSays("n1", "Deployment default/blue keeps its last healthy copy", "drain with --update --surge",
 		"app default/rollout keeps its last healthy copy of each version",
 		"default/primary allows no disruption", "The eviction of default/db-1 was answered: Cannot evict pod")
 	s.statusOmits("n1", "not placed")

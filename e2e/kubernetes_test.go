@@ -226,7 +226,7 @@ func TestKubernetesADeploymentInMidRolloutIsOneJob(t *testing.T) {
 	k.Cordon("n1", true)
 	k.Kubectl("set", "env", "deployment/web", "VERSION=2")
 	drain := s.ebb("drain n1")
-	s.statusSays("n1", "deployment default/web needs 3 healthy to spare one, has 2")
+	s.statusSays("n1", "Deployment default/web needs 3 healthy to spare one, has 2")
 	s.wantStops("web", 2)
 	k.Break("web", false)
 	s.completion()

@@ -106,8 +106,8 @@ func TestKubernetesASurgeSurvivesImagePullBackOffUntilTheProgressDeadline(t *tes
 	}
 
 	drain := s.ebb("drain n1 --surge")
-	s.statusSays("n1", "the surge of deployment default/hasty was undone", "is unhealthy",
-		"extra copy of deployment default/api to be healthy, for up to 10m", "extra copy of deployment default/slow to be healthy, for up to 30m")
+	s.statusSays("n1", "the surge of Deployment default/hasty was undone", "is unhealthy",
+		"extra copy of Deployment default/api to be healthy, for up to 10m", "extra copy of Deployment default/slow to be healthy, for up to 30m")
 	k.SetWaiting("api", "")
 	k.SetWaiting("slow", "")
 	s.history.AwaitLive("api", "n1", 0)

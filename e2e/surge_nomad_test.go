@@ -133,7 +133,7 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	job := nomad.Job("api")
 	job.TaskGroups[0].Meta = map[string]string{}
 	nomad.Register(job)
-	s.statusSays("n1", "the surge of default/sick was undone")
+	s.statusSays("n1", "the surge of job default/sick was undone")
 	s.ebb("cancel n1").Exits(0)
 	s.ending(bus.DrainCancelled)
 	s.awaitSurgeEnd("n1")

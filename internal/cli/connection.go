@@ -69,6 +69,9 @@ func (c *connection) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebb
 	for _, d := range reply.GetDrains() {
 		c.addTargetFlags(d.Blockers, d.Risks)
 	}
+	for i, note := range reply.GetNotes() {
+		reply.Notes[i] = invokeClosing(note)
+	}
 	for _, roll := range reply.GetRolls() {
 		dropEstimateIfStuck(roll, reply.Drains)
 	}
@@ -94,7 +97,7 @@ func (c *connection) describe(err error) error {
 	case !retry.IsPermanent(err):
 		return err
 	case rejected:
-		err = exitf(exitUsage, "%s", rejection.Cause)
+		err = exitf(exitUsage, "%s", invokeClosing(rejection.Cause))
 	case errors.Is(err, nats.ErrMaxPayload):
 		err = exitf(exitUsage, "the request is over the %d bytes that NATS takes in one message", c.nc.MaxPayload())
 	case errors.Is(err, nats.ErrPermissionViolation):

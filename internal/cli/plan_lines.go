@@ -19,13 +19,13 @@ const fewNodes, maxInFull = 5, 20
 
 // planLines formats a plan. roll is nil for the plan of a drain.
 func planLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []string) {
-	inFull, alloc := plan.Nodes, words.Alloc(plan.Cluster)
+	inFull := plan.Nodes
 	if len(plan.Nodes) > fewNodes || roll != nil {
-		lines = append(planTable(plan.Nodes, roll != nil, alloc), "")
+		lines = append(planTable(plan.Nodes, roll != nil, plan.Cluster), "")
 		inFull = slices.DeleteFunc(slices.Clone(inFull), func(n *ebbv1.NodePlan) bool { return n.Abridged || !n.Blocked && n.Gaps+n.Forced == 0 })
 	}
 	for _, node := range inFull[:min(len(inFull), maxInFull)] {
-		lines = append(append(lines, nodePlanLines(node, alloc)...), "")
+		lines = append(append(lines, nodePlanLines(node, plan.Cluster)...), "")
 	}
 	if len(plan.Nodes) > fewNodes {
 		lines = append(lines, "To see the work on a node, plan it alone, or use --json.")
@@ -70,13 +70,13 @@ func rollPlanLines(plan *ebbv1.PlanReply, roll *ebbv1.RollRequest) (lines []stri
 	return lines
 }
 
-func planTable(nodes []*ebbv1.NodePlan, withWaves bool, alloc string) []string {
-	rows := [][]string{{"NODE", "STARTS IN", "TAKES", strings.ToUpper(alloc) + "S", "OUTCOME"}}
+func planTable(nodes []*ebbv1.NodePlan, withWaves bool, cluster string) []string {
+	rows := [][]string{{"NODE", "STARTS IN", "TAKES", strings.ToUpper(words.Alloc(cluster)) + "S", "OUTCOME"}}
 	for _, node := range nodes {
-		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node, alloc)})
+		rows = append(rows, []string{node.Node.Name, orUnknown(node.StartsIn), orUnknown(node.Takes), fmt.Sprint(node.Allocs), outcomeWords(node, cluster)})
 	}
 	if withWaves {
-		rows[0] = []string{"WAVE", "NODE", "STARTS IN", "DRAIN TAKES", strings.ToUpper(alloc) + "S", "OUTCOME"}
+		rows[0] = []string{"WAVE", "NODE", "STARTS IN", "DRAIN TAKES", strings.ToUpper(words.Alloc(cluster)) + "S", "OUTCOME"}
 		for i, node := range nodes {
 			rows[i+1] = slices.Insert(rows[i+1], 0, map[bool]string{true: fmt.Sprint(node.Wave), false: "-"}[node.Wave > 0])
 		}
@@ -91,7 +91,7 @@ func orUnknown(d *durationpb.Duration) string {
 	return words.Duration(d.AsDuration())
 }
 
-func outcomeWords(node *ebbv1.NodePlan, alloc string) string {
+func outcomeWords(node *ebbv1.NodePlan, cluster string) string {
 	outcome := "would wait indefinitely"
 	switch {
 	case node.Outcome == ebbv1.Phase_PHASE_COMPLETE && node.Blocked:
@@ -104,7 +104,7 @@ func outcomeWords(node *ebbv1.NodePlan, alloc string) string {
 		outcome = "would fail"
 	}
 	if node.Forced > 0 {
-		outcome += "; " + words.Count(node.Forced, alloc) + " forced"
+		outcome += "; " + words.Count(node.Forced, words.Alloc(cluster)) + " forced"
 	}
 	if node.Gaps > 0 {
 		outcome += "; " + words.Count(node.Gaps, "service") + " down for a while"
@@ -112,8 +112,8 @@ func outcomeWords(node *ebbv1.NodePlan, alloc string) string {
 	return outcome
 }
 
-func nodePlanLines(node *ebbv1.NodePlan, alloc string) []string {
-	headline := node.Node.Name + ": " + outcomeWords(node, alloc)
+func nodePlanLines(node *ebbv1.NodePlan, cluster string) []string {
+	headline := node.Node.Name + ": " + outcomeWords(node, cluster)
 	if node.StartsIn.AsDuration() > 0 {
 		headline += "; starts in " + orUnknown(node.StartsIn)
 	}
@@ -122,7 +122,7 @@ func nodePlanLines(node *ebbv1.NodePlan, alloc string) []string {
 	}
 	var rows [][]string
 	for _, job := range node.Jobs {
-		rows = append(rows, []string{job.Job, words.Count(job.Allocs, alloc), treatmentWords(job), healthWords(job)})
+		rows = append(rows, []string{words.Job(cluster, job.Job), words.Count(job.Allocs, words.Alloc(cluster)), treatmentWords(job), healthWords(job)})
 	}
 	// A window that outlasts the deadline is among the blockers too.
 	gates := slices.DeleteFunc(slices.Clone(node.Gates), func(gate *ebbv1.Blocker) bool {

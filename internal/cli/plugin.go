@@ -42,6 +42,17 @@ func asInvoked(text string) string {
 	return mentionedCommand.ReplaceAllString(text, "${1}kubectl $2")
 }
 
+// closingCommand matches the remedy with which a sentence from the coordinator ends. What a user has written comes before it.
+var closingCommand = regexp.MustCompile(`(; |with |run )'(ebb [a-z][^']*'(?: continues)?)$`)
+
+// invokeClosing applies invocation to that remedy.
+func invokeClosing(sentence string) string {
+	if !isPlugin() {
+		return sentence
+	}
+	return closingCommand.ReplaceAllString(sentence, "$1'kubectl $2")
+}
+
 // invokeRemedy applies invocation to a remedy's command, and to the place where its blocker's message repeats that command.
 func invokeRemedy(b *ebbv1.Blocker, remedy *ebbv1.WayOut) {
 	// The command is at the end of the message, after any reason that a user gave.

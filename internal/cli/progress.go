@@ -77,7 +77,7 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFu
 		}
 		for _, job := range d.Jobs {
 			if job.AllocsLeft > 0 && inFull {
-				write(d, fmt.Sprintf("%s: %d of %d gone", job.Job, job.AllocsLeft, job.Allocs), 0)
+				write(d, fmt.Sprintf("%s: %d of %d gone", words.Job(d.Cluster, job.Job), job.AllocsLeft, job.Allocs), 0)
 			}
 		}
 		for _, blocker := range d.Blockers {

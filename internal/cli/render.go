@@ -63,7 +63,7 @@ func statusLines(d *ebbv1.DrainStatus, now time.Time) []string {
 		const width = 10
 		done := int(width * job.AllocsLeft / job.Allocs)
 		bar := "[" + strings.Repeat("#", done) + strings.Repeat(".", width-done) + "]"
-		rows = append(rows, []string{job.Job, bar, fmt.Sprintf("%d of %d gone", job.AllocsLeft, job.Allocs), health})
+		rows = append(rows, []string{words.Job(d.Cluster, job.Job), bar, fmt.Sprintf("%d of %d gone", job.AllocsLeft, job.Allocs), health})
 	}
 	lines := append([]string{headline}, table("  ", rows)...)
 	for _, warning := range d.Warnings {
@@ -188,7 +188,7 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 		lines = append(lines, "  still attached: "+strings.Join(e.AttachedVolumes, ", "))
 	}
 	for _, job := range e.Short {
-		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", job.Job, job.Healthy, job.Count))
+		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", words.Job(e.Cluster, job.Job), job.Healthy, job.Count))
 	}
 	return lines
 }

@@ -44,7 +44,7 @@ func submit[R request](ctx context.Context, c *connection, send sender[R], r R, 
 	answer, err := send(retry.WithHooks(ctx, hooks), r)
 	c.local.rememberRequest(answer)
 	for _, warning := range answer.GetWarnings() {
-		c.note("warning: %s", warning)
+		c.note("warning: %s", invokeClosing(warning))
 	}
 	return answer, usageError(err)
 }

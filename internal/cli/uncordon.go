@@ -9,6 +9,7 @@ import (
 
 	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -52,16 +53,28 @@ func (c *connection) uncordon(ctx context.Context, r *ebbv1.RestoreRequest) erro
 	if err != nil {
 		return err
 	}
+	var rolled []*ebbv1.RollNode
+	for _, s := range before.Rolls {
+		if s.EndedAt != nil {
+			continue
+		}
+		roll, err := c.rollStatus(ctx, s.Request.Id)
+		if err != nil {
+			return err
+		}
+		rolled = append(rolled, roll.Nodes...)
+	}
 	return submitAndAwaitUncordon(ctx, c, func(ctx context.Context, r *ebbv1.RestoreRequest) (*ebbv1.Accepted, error) {
 		answer, err := c.ebb.Restore(ctx, r)
 		if len(answer.GetNodes()) > 0 {
-			answer.Warnings = append(answer.Warnings, uncordonWarnings(before, answer.Nodes)...)
+			answer.Warnings = append(answer.Warnings, uncordonWarnings(before, rolled, answer.Nodes)...)
 		}
 		return answer, err
 	}, r, "")
 }
 
-func uncordonWarnings(before *ebbv1.StatusReply, nodes []*ebbv1.AcceptedNode) (warnings []string) {
+// uncordonWarnings says what else changes when nodes are restored. rolled has the nodes of the open rolls.
+func uncordonWarnings(before *ebbv1.StatusReply, rolled []*ebbv1.RollNode, nodes []*ebbv1.AcceptedNode) (warnings []string) {
 	for _, pause := range before.Pauses {
 		warnings = append(warnings, "a pause does not hold back an uncordon: "+explain.PauseNote(pause))
 	}
@@ -75,6 +88,15 @@ func uncordonWarnings(before *ebbv1.StatusReply, nodes []*ebbv1.AcceptedNode) (w
 			warnings = append(warnings, "the self-drain of "+d.Node.Name+" is cancelled")
 		} else if d.Phase == ebbv1.Phase_PHASE_COMPLETE && !d.Revoked {
 			warnings = append(warnings, d.Node.Name+" was drained, and is no longer safe to switch off")
+		}
+	}
+	for _, n := range rolled {
+		switch {
+		case !restored[n.Node.Id]:
+		case !state.RollNodeEnded(n):
+			warnings = append(warnings, n.Node.Name+" stays in the roll "+n.RequestId+", which cordons it in its turn")
+		case n.HoldsSlot:
+			warnings = append(warnings, "the roll "+n.RequestId+" has not finished its work on "+n.Node.Name+", and no longer waits for the node")
 		}
 	}
 	return warnings

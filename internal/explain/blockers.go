@@ -144,11 +144,11 @@ func allocBlockers(snap state.Snapshot, d *ebbv1.Drain) []*ebbv1.Blocker {
 			if blocker := permanentBlocker(snap, d, job, allocs); blocker != nil {
 				blockers = append(blockers, blocker)
 			}
-			later = append(later, job.Name)
+			later = append(later, snap.JobWords(job.Name))
 			continue
 		}
 		if rules.RankOf(job) == current {
-			now = append(now, job.Name)
+			now = append(now, snap.JobWords(job.Name))
 		}
 		// A stage that has not begun waits only for the cluster to confirm that the previous stage is over.
 		if len(allocs) > 0 && current.Stage <= d.Stage {
@@ -219,15 +219,15 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 	}
 	switch surge := surgeBlocker(snap, d, job, allocs, since); {
 	case slices.Contains(denials, 0) || len(eval.ToSurge(job.Id)) > 0:
-		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+job.Name)
+		return waitForWatcher(since, "waiting for the jobwatcher to propose the next move of "+snap.JobWords(job.Name))
 	case first(rules.BatchMayFinish) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_BATCH, d.StartedAt,
-			fmt.Sprintf("%s is batch work, and may finish: %s running", job.Name, words.Count(len(allocs), snap.AllocWord()))), allocs...)
+			fmt.Sprintf("%s is batch work, and may finish: %s running", snap.JobWords(job.Name), words.Count(len(allocs), snap.AllocWord()))), allocs...)
 	case gate != nil:
 		return gate
 	case first(rules.ClusterDraining) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
-			"the cluster's own drainer is at work on the node, and moves "+job.Name), allocs...)
+			"the cluster's own drainer is at work on the node, and moves "+snap.JobWords(job.Name)), allocs...)
 	case first(rules.NoSlotForRunning) >= 0:
 		a := allocs[first(rules.NoSlotForRunning)]
 		return runningBlocker(snap, a, eval.BudgetsOf(a)[0], since)
@@ -243,10 +243,10 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 		}
 		return capacityBlocker(snap, unplaceable, since)
 	case first(rules.RollingOut) >= 0:
-		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, job.Name+" is being deployed, and moves when that has ended")
+		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ROLLOUT, since, snap.JobWords(job.Name)+" is being deployed, and moves when that has ended")
 	case denials[0].Has(rules.OwnCopyMoving):
 		return waitFor(ebbv1.BlockReason_BLOCK_REASON_ORDER, since,
-			fmt.Sprintf("ebb moves its own pods one at a time, and waits for %s to have all its copies healthy", eval.MovingPartOfEbb(allocs[0]).Name))
+			fmt.Sprintf("ebb moves its own pods one at a time, and waits for %s to have all its copies healthy", snap.JobWords(eval.MovingPartOfEbb(allocs[0]).Name)))
 	case denials[0].Has(rules.Obstructed):
 		blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, allocName(allocs[0])+" "+allocs[0].Obstacle)
 		blocker.WaitingHelps = false

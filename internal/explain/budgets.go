@@ -21,13 +21,13 @@ func budgetBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.Times
 	needed := b.Floor() + 1
 	switch {
 	case b.MaxParallel == 0:
-		blocker.Message = job.Name + " has max_parallel 0, so no copy moves before the deadline"
+		blocker.Message = snap.JobWords(job.Name) + " has max_parallel 0, so no copy moves before the deadline"
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
 	case b.Healthy >= needed:
-		blocker.Message = fmt.Sprintf("%s moves %d at a time", job.Name, b.MaxParallel)
+		blocker.Message = fmt.Sprintf("%s moves %d at a time", snap.JobWords(job.Name), b.MaxParallel)
 	default:
-		blocker.Message = fmt.Sprintf("%s needs %d healthy to spare one, has %d", job.Name, needed, b.Healthy)
+		blocker.Message = fmt.Sprintf("%s needs %d healthy to spare one, has %d", snap.JobWords(job.Name), needed, b.Healthy)
 	}
 	return explainShortage(snap, blocker, snap.Mirror.OfJob(job.Id), b.Count, b.Healthy, needed)
 }
@@ -50,7 +50,7 @@ func sharedBlocker(snap state.Snapshot, a *ebbv1.Alloc, since *timestamppb.Times
 		}
 		blocker.Message += fmt.Sprintf(" allows no disruption: it wants %d of %d healthy, so it can never spare a healthy one; %sloosen it, or force", b.Floor(), count, remedies)
 		if eval.LastCopy(a) {
-			blocker.Message += ". " + job.Name + " also keeps its last healthy copy, so it is offered no eviction; set ebb.keep-copy=false on it if an operator moves it"
+			blocker.Message += ". " + snap.JobWords(job.Name) + " also keeps its last healthy copy, so it is offered no eviction; set ebb.keep-copy=false on it if an operator moves it"
 		}
 		blocker.Healthy, blocker.Needed, blocker.WaitingHelps = uint32(b.Healthy), uint32(needed), false
 		return blocker
@@ -72,7 +72,7 @@ func runningBlocker(snap state.Snapshot, a *ebbv1.Alloc, b *rules.Budget, since 
 	if b.MaxParallel == 0 {
 		return budgetBlocker(snap, job, since)
 	}
-	name, copies := job.Name, snap.Mirror.OfJob(job.Id)
+	name, copies := snap.JobWords(job.Name), snap.Mirror.OfJob(job.Id)
 	if b.Shared != nil {
 		name, copies = b.Shared.Name, snap.Mirror.OfBudget(b.Shared.Id)
 	}
@@ -94,7 +94,7 @@ func addCopiesAdvice(copies int) string {
 }
 
 func lastCopyBlocker(snap state.Snapshot, a *ebbv1.Alloc, owner *rules.Budget, since *timestamppb.Timestamp) *ebbv1.Blocker {
-	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, snap.Mirror.Job(a.JobId).Name+" keeps its last healthy copy")
+	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_BUDGET, since, snap.JobWords(snap.Mirror.Job(a.JobId).Name)+" keeps its last healthy copy")
 	if a.VersionId != "" {
 		blocker.Message += " of each version"
 	}
@@ -126,7 +126,7 @@ func permanentBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, alloc
 // replacementBlocker says why a drain that has emptied its node is still settling.
 func replacementBlocker(snap state.Snapshot, d *ebbv1.Drain, s rules.Shortfall) *ebbv1.Blocker {
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT, d.EmptiedAt,
-		fmt.Sprintf("%s has %d of %d healthy", s.Job.Name, s.Healthy, s.Job.Count))
+		fmt.Sprintf("%s has %d of %d healthy", snap.JobWords(s.Job.Name), s.Healthy, s.Job.Count))
 	blocker.Job = s.Job.Name
 	return explainShortage(snap, blocker, snap.Mirror.OfJob(s.Job.Id), int(s.Job.Count), s.Healthy, s.Needed)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -98,7 +97,7 @@ func moveGateBlocker(snap state.Snapshot, d *ebbv1.Drain, a *ebbv1.Alloc, denial
 	case denial.Has(rules.UnknownStep):
 		return withAllocs(snap, unknownStepBlocker(snap, job, since), a)
 	case denial.Has(rules.OutsideWindow):
-		return withAllocs(snap, WindowBlocker(job, d, snap.Now, since), a)
+		return withAllocs(snap, WindowBlocker(snap, job, d, since), a)
 	case g.GetStep().GetNotYetSince() != nil && (denial.Has(rules.AwaitsStep) || awaitsOffer(snap, g)):
 		return GateBlocker(snap, g)
 	case !denial.Has(rules.AwaitsStep) || rules.RefusalOf(d, a) != nil:
@@ -133,19 +132,19 @@ func unknownStepBlocker(snap state.Snapshot, job *ebbv1.Job, since *timestamppb.
 	}
 	return &ebbv1.Blocker{
 		Reason: ebbv1.BlockReason_BLOCK_REASON_STEP, Since: since, Point: ebbv1.StepPoint_STEP_POINT_MOVE, Job: job.Name,
-		Message: fmt.Sprintf("%s names the step %q in ebb.before-move, and %s", job.Name, words.Clip(job.BeforeMove, 80), problem),
+		Message: fmt.Sprintf("%s names the step %q in ebb.before-move, and %s", snap.JobWords(job.Name), words.Clip(job.BeforeMove, 80), problem),
 	}
 }
 
-// WindowBlocker describes a job's window that is closed at now, or is not valid.
-func WindowBlocker(job *ebbv1.Job, d *ebbv1.Drain, now time.Time, since *timestamppb.Timestamp) *ebbv1.Blocker {
+// WindowBlocker describes a job's window that is closed, or is not valid.
+func WindowBlocker(snap state.Snapshot, job *ebbv1.Job, d *ebbv1.Drain, since *timestamppb.Timestamp) *ebbv1.Blocker {
 	b := &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, Since: since, Job: job.Name}
-	opening, err := rules.WindowOpening(job, now)
+	opening, err := rules.WindowOpening(job, snap.Now)
 	if err != nil {
-		b.Message = fmt.Sprintf("%s does not move until its ebb.window is corrected: %q %s", job.Name, words.Clip(job.Window, 80), err)
+		b.Message = fmt.Sprintf("%s does not move until its ebb.window is corrected: %q %s", snap.JobWords(job.Name), words.Clip(job.Window, 80), err)
 		return b
 	}
-	b.Message = fmt.Sprintf("%s moves only in its window (%s), which opens at %s", job.Name, job.Window, words.Time(opening.In(now.Location())))
+	b.Message = fmt.Sprintf("%s moves only in its window (%s), which opens at %s", snap.JobWords(job.Name), job.Window, words.Time(opening.In(snap.Now.Location())))
 	if b.Until, b.WaitingHelps = timestamppb.New(opening), d.Deadline == nil || opening.Before(d.Deadline.AsTime()); !b.WaitingHelps {
 		b.Message += ", after the deadline"
 	}
@@ -182,11 +181,11 @@ func Overridden(gate *ebbv1.OverriddenGate) string {
 }
 
 // PlannedStep says in a plan when a step would run. job is set for a move step.
-func PlannedStep(spec *ebbv1.StepSpec, job string) *ebbv1.Blocker {
+func PlannedStep(snap state.Snapshot, spec *ebbv1.StepSpec, job string) *ebbv1.Blocker {
 	when := map[ebbv1.StepPoint]string{
 		ebbv1.StepPoint_STEP_POINT_START:    "before the cordon",
 		ebbv1.StepPoint_STEP_POINT_CORDONED: "before the first move",
-		ebbv1.StepPoint_STEP_POINT_MOVE:     "before each move of " + job,
+		ebbv1.StepPoint_STEP_POINT_MOVE:     "before each move of " + snap.JobWords(job),
 		ebbv1.StepPoint_STEP_POINT_EMPTY:    "once the node is empty",
 		ebbv1.StepPoint_STEP_POINT_RETURNED: "before the cordon is lifted",
 	}[spec.Point]
@@ -210,7 +209,7 @@ func GateWarnings(snap state.Snapshot, d *ebbv1.Drain) (warnings []string) {
 		if _, known := rules.MoveStep(snap, a); !known {
 			b = unknownStepBlocker(snap, job, nil)
 		} else if opening, _ := rules.WindowOpening(job, snap.Now); !opening.Equal(snap.Now) {
-			b = WindowBlocker(job, expected, snap.Now, nil)
+			b = WindowBlocker(snap, job, expected, nil)
 		}
 		if b == nil || b.WaitingHelps || rules.Exempt(snap, d)(a) {
 			continue

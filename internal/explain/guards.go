@@ -17,7 +17,7 @@ func guardBlocker(snap state.Snapshot, d *ebbv1.Drain, guarded []*ebbv1.Alloc) *
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_GUARDED, d.StartedAt, describeGuards(d, guarded, "--update "))
 	// Batch work that may finish leaves the node by itself.
 	if blocker.WaitingHelps = job.Class == ebbv1.Class_CLASS_BATCH && !d.StopBatch && d.ForcedAt == nil; blocker.WaitingHelps {
-		blocker.Message = job.Name + " is batch work, and may finish; " + blocker.Message
+		blocker.Message = snap.JobWords(job.Name) + " is batch work, and may finish; " + blocker.Message
 	}
 	lasts := func(a *ebbv1.Alloc) bool {
 		return slices.ContainsFunc(rules.Guards(d, a), func(g *ebbv1.Guard) bool { return g.Until == nil })

@@ -21,13 +21,13 @@ func describeReturn(snap state.Snapshot, a *ebbv1.Alloc) string {
 	job := snap.Mirror.Job(a.JobId)
 	if a.IgnoresCordon && rules.PinnedService(snap, a) {
 		return fmt.Sprintf("%s is pinned to %s by %s, and the cordon does not keep it off, so it would come back; unpin %s, or scale it to 0",
-			allocName(a), snap.Mirror.Node(a.NodeId).GetName(), a.PinnedBy, job.Name)
+			allocName(a), snap.Mirror.Node(a.NodeId).GetName(), a.PinnedBy, snap.JobWords(job.Name))
 	}
 	remedy := "keep it off the node, or stop it"
 	if a.IgnoresCordon {
 		remedy = "remove its toleration of the cordon, or stop it"
 	}
-	return fmt.Sprintf("%s has landed on the cordoned node %d times, last as %s; %s", job.Name, rules.MaxLandings, allocName(a), remedy)
+	return fmt.Sprintf("%s has landed on the cordoned node %d times, last as %s; %s", snap.JobWords(job.Name), rules.MaxLandings, allocName(a), remedy)
 }
 
 func describePin(snap state.Snapshot, a *ebbv1.Alloc) string {
@@ -97,7 +97,7 @@ func OnlyReturning(snap state.Snapshot, returning []*ebbv1.Alloc) string {
 		if len(causes) < maxReturnCauses {
 			causes = append(causes, describeReturn(snap, copies[0]))
 		} else {
-			others = append(others, snap.Mirror.Job(copies[0].JobId).Name)
+			others = append(others, snap.JobWords(snap.Mirror.Job(copies[0].JobId).Name))
 		}
 	}
 	if len(others) > 0 {

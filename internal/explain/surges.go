@@ -26,19 +26,19 @@ func surgeBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []
 	case s.GetJobId() == job.Id && slices.ContainsFunc(allocs, covered):
 		return nil
 	case s.GetJobId() == job.Id:
-		return waitForSurge(since, "%s is surging for another node, and this one is next", job.Name)
+		return waitForSurge(since, "%s is surging for another node, and this one is next", snap.JobWords(job.Name))
 	case !rules.WillSurge(snap, allocs[0]) || job.RollingOut:
 		return nil
 	case rules.SurgeAbandoned(d, job.Id):
 		setback := rules.SetbackOf(d, job.Id)
-		blocker := waitForSurge(setback.At, "the surge of %s was undone, since %s; to try again, drain with --update", job.Name, setback.Message)
+		blocker := waitForSurge(setback.At, "the surge of %s was undone, since %s; to try again, drain with --update", snap.JobWords(job.Name), setback.Message)
 		blocker.WaitingHelps = false
 		return blocker
 	case s != nil:
-		return waitForSurge(since, "%s surges after %s, which is scaled with it", job.Name, snap.Mirror.Job(s.JobId).Name)
+		return waitForSurge(since, "%s surges after %s, which is scaled with it", snap.JobWords(job.Name), snap.JobWords(snap.Mirror.Job(s.JobId).Name))
 	}
 	if job.SurgeObstacle != "" {
-		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s", job.Name, job.SurgeObstacle, withoutSurge(job))
+		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s", snap.JobWords(job.Name), job.SurgeObstacle, withoutSurge(job))
 		// The extra copy of any surge may be what fills a quota.
 		blocker.WaitingHelps = hasCopyInTransition(snap, job.Id, "") || len(snap.State.Surges.JobIDs()) > 0
 		return blocker
@@ -47,7 +47,7 @@ func surgeBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []
 	if healthy >= count {
 		return nil
 	}
-	blocker := waitForSurge(since, "%s needs all %d healthy to surge, has %d", job.Name, count, healthy)
+	blocker := waitForSurge(since, "%s needs all %d healthy to surge, has %d", snap.JobWords(job.Name), count, healthy)
 	return explainShortage(snap, blocker, snap.Mirror.OfJob(job.Id), count, healthy, count)
 }
 
@@ -66,9 +66,9 @@ func surgeProgress(snap state.Snapshot, s *ebbv1.Surge) *ebbv1.Blocker {
 	job, copies, healthy := snap.Mirror.Job(s.JobId), snap.Mirror.OfJob(s.JobId), rules.Serving(snap, s.JobId)
 	switch {
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDING:
-		return callBlocker(snap, s.Serial, s.At, "adding copies of "+job.Name)
+		return callBlocker(snap, s.Serial, s.At, "adding copies of "+snap.JobWords(job.Name))
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDED && rules.LacksExtraCopy(snap, s):
-		blocker := waitForSurge(s.At, "waiting for an extra copy of %s to be healthy", job.Name)
+		blocker := waitForSurge(s.At, "waiting for an extra copy of %s to be healthy", snap.JobWords(job.Name))
 		if job.SurgeWait != nil {
 			blocker.Message += ", for up to " + words.Duration(job.SurgeWait.AsDuration())
 		}
@@ -76,14 +76,14 @@ func surgeProgress(snap state.Snapshot, s *ebbv1.Surge) *ebbv1.Blocker {
 		blocker.WaitingHelps = blocker.WaitingHelps || job.SurgeWait != nil
 		return blocker
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_ADDED:
-		return waitForSurge(s.At, "%s is still surging for another node", job.Name)
+		return waitForSurge(s.At, "%s is still surging for another node", snap.JobWords(job.Name))
 	case s.Phase == ebbv1.SurgePhase_SURGE_PHASE_UNDONE:
-		return waitForSurge(s.At, "waiting for the extra copies of %s to exit", job.Name)
+		return waitForSurge(s.At, "waiting for the extra copies of %s to exit", snap.JobWords(job.Name))
 	case job.Count == s.RaisedTo && !rules.MayUndo(snap, s) && healthy < int(job.Count):
-		blocker := waitForSurge(s.At, "%s goes back from %d to %d when the replacements of its moved copies are healthy", job.Name, job.Count, s.Count)
+		blocker := waitForSurge(s.At, "%s goes back from %d to %d when the replacements of its moved copies are healthy", snap.JobWords(job.Name), job.Count, s.Count)
 		return explainShortage(snap, blocker, copies, int(job.Count), healthy, int(job.Count))
 	default:
-		return callBlocker(snap, s.Serial, s.At, "removing the extra copies of "+job.Name)
+		return callBlocker(snap, s.Serial, s.At, "removing the extra copies of "+snap.JobWords(job.Name))
 	}
 }
 

@@ -43,7 +43,7 @@ func Timeline(snap state.Snapshot, d *ebbv1.Drain, gates []*ebbv1.Gate) (moments
 				last = at
 			}
 		}
-		job := departures[0].Alloc.Job
+		job := snap.JobWords(departures[0].Alloc.Job)
 		if add(first, job+": began to leave"); !slices.ContainsFunc(departures, func(departure *ebbv1.Departure) bool { return !departure.Left }) {
 			add(last, job+": "+words.Count(len(departures), snap.AllocWord())+" gone")
 		}

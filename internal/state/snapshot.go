@@ -130,3 +130,8 @@ func TakeSorted(set *map[string]bool) []string {
 
 // AllocWord returns the cluster's own word for an alloc.
 func (snap Snapshot) AllocWord() string { return words.Alloc(snap.Mirror.Head.GetCluster()) }
+
+// JobWords returns what the cluster calls the job with this name. It is for sentences; a message's field has the name itself.
+func (snap Snapshot) JobWords(name string) string {
+	return words.Job(snap.Mirror.Head.GetCluster(), name)
+}

@@ -38,6 +38,21 @@ func Alloc(cluster string) string {
 	}
 }
 
+// kinds has the spelling of the kinds of Kubernetes, with which the names of its jobs begin in lower case.
+var kinds = map[string]string{"deployment": "Deployment", "replicaset": "ReplicaSet", "statefulset": "StatefulSet", "daemonset": "DaemonSet", "job": "Job"}
+
+// Job returns what a kind of cluster calls the job with this name: "Deployment shop/web", "job shop/web".
+func Job(cluster, name string) string {
+	switch kind, rest, _ := strings.Cut(name, " "); {
+	case cluster == "kubernetes" && kinds[kind] != "":
+		return kinds[kind] + " " + rest
+	case cluster == "nomad":
+		return "job " + name
+	default:
+		return name
+	}
+}
+
 // List joins the first few names and counts the rest.
 func List(names []string) string {
 	const shown = 5

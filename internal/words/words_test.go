@@ -83,3 +83,16 @@ func TestOnlyALongIDIsShortened(t *testing.T) {
 		{ShortID("ééééééééééééé"), "éééééééé"},
 	}.check(t)
 }
+
+func TestOnlyTheKindInTheNameOfAJobIsRespelled(t *testing.T) {
+	for _, c := range []struct{ cluster, name, want string }{
+		{"kubernetes", "statefulset job/deployment", "StatefulSet job/deployment"},
+		{"kubernetes", "bare pod shop/debug", "bare pod shop/debug"},
+		{"nomad", "deployment x/alloc", "job deployment x/alloc"},
+		{"sim", "job", "job"},
+	} {
+		if got := Job(c.cluster, c.name); got != c.want {
+			t.Errorf("%q on %s is %q, want %q", c.name, c.cluster, got, c.want)
+		}
+	}
+}

@@ -264,7 +264,7 @@ func (c *model) refuse(a *ebbv1.Alloc) {
 	a = proto.CloneOf(a)
 	a.Refusal = &ebbv1.Refusal{RetryAt: timestamppb.New(c.Now.Add(rules.MaxRetryAfter))}
 	c.putAlloc(a, false)
-	c.record.warn(c.Mirror.Job(a.JobId).Name + " would be offered evictions under its closed budget; the plan assumes that no operator then moves it")
+	c.record.warn(c.record.JobWords(c.Mirror.Job(a.JobId).Name) + " would be offered evictions under its closed budget; the plan assumes that no operator then moves it")
 }
 
 func (c *model) stop(move *ebbv1.Move) {

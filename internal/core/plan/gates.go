@@ -70,7 +70,7 @@ func (r *recorder) noteSteps(d *ebbv1.Drain, e *entry) {
 			point == ebbv1.StepPoint_STEP_POINT_CORDONED && r.Reached(d.Deadline)
 		for _, step := range r.State.Policy.StepsAt(point, r.Mirror.Node(d.Node.Id)) {
 			if !skipped {
-				e.addGate(explain.PlannedStep(step.Spec, ""))
+				e.addGate(explain.PlannedStep(r.Snapshot, step.Spec, ""))
 			}
 		}
 	}
@@ -83,14 +83,14 @@ func (r *recorder) noteMoveGates(d *ebbv1.Drain, a *ebbv1.Alloc, e *entry) {
 		return
 	}
 	if step, _ := rules.MoveStep(r.Snapshot, a); step != nil {
-		e.addGate(explain.PlannedStep(step.Spec, job.Name))
+		e.addGate(explain.PlannedStep(r.Snapshot, step.Spec, job.Name))
 	}
 	if job.Window == "" {
 		return
 	}
 	r.windows[job.Id] = time.Time{}
 	if opening, err := rules.WindowOpening(job, r.Now); err == nil && opening.After(r.Now) {
-		e.addGate(explain.WindowBlocker(job, d, r.Now, nil))
+		e.addGate(explain.WindowBlocker(r.Snapshot, job, d, nil))
 	}
 }
 

@@ -136,11 +136,11 @@ func (r *recorder) survey(d *ebbv1.Drain, e *entry) {
 		}
 		switch {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
-			r.unknownDuration(e, job.Name+" is batch work, which is waited for")
+			r.unknownDuration(e, r.JobWords(job.Name)+" is batch work, which is waited for")
 			r.cluster.exit(a)
 		case (job.RollingOut || r.deployed[job.Id]) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
 			r.deployed[job.Id] = true
-			r.unknownDuration(e, job.Name+" is being deployed, which is waited for")
+			r.unknownDuration(e, r.JobWords(job.Name)+" is being deployed, which is waited for")
 			r.cluster.editJob(job.Id, func(job *ebbv1.Job) { job.RollingOut = false })
 		}
 	}
@@ -184,10 +184,10 @@ func (r *recorder) countAlloc(e *entry, job *ebbv1.Job, treatment ebbv1.Treatmen
 	if took := r.cluster.startUp(job.Id); took > 0 {
 		plan.StartUp = durationpb.New(took)
 	} else {
-		r.unknownDuration(e, "the cluster does not show how long "+job.Name+" takes to start")
+		r.unknownDuration(e, "the cluster does not show how long "+r.JobWords(job.Name)+" takes to start")
 	}
 	for _, warning := range r.Reporter.Warnings(r.State.Drain(e.Node.Id), job) {
-		r.warn(job.Name + ": " + warning)
+		r.warn(r.JobWords(job.Name) + ": " + warning)
 	}
 }
 

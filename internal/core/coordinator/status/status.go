@@ -195,7 +195,7 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		job := rp.Mirror.Job(departures[0].JobId)
 		status.Jobs = append(status.Jobs, rp.progressOf(departures))
 		for _, warning := range rp.Warnings(d, job) {
-			status.Warnings = append(status.Warnings, job.Name+": "+warning)
+			status.Warnings = append(status.Warnings, rp.JobWords(job.Name)+": "+warning)
 		}
 	}
 	slices.SortFunc(status.Jobs, func(a, b *ebbv1.JobProgress) int {
