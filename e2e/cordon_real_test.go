@@ -45,7 +45,7 @@ func TestKubernetesAsAKubectlPluginWithTwoContexts(t *testing.T) {
 		env := []string{"HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none"), "PATH=" + home}
 		return testenv.Start(t, home, env, "kubectl", strings.Fields(line)...)
 	}
-	kubectl("ebb cordon n1 --kubeconfig config").Exits(1).Says("Unauthorized")
+	kubectl("ebb cordon n1 --kubeconfig config").Exits(1).Says("refused the credentials")
 	run := func(line string) *testenv.Process {
 		return kubectl("ebb " + line + " --kubeconfig config --context prod")
 	}
