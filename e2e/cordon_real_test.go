@@ -18,10 +18,10 @@ func TestNomadCordonsAndSpeaksOfAllocations(t *testing.T) {
 	nomad := testenv.NewNomad(t, testenv.NomadOptions{})
 	home := t.TempDir()
 	run := func(line string) *testenv.Process {
-		return testenv.Start(t, home, append([]string{"HOME=" + home, "EBB_CLUSTER=nomad"}, nomad.Env...), testenv.Binary(), strings.Fields(line)...)
+		return testenv.Start(t, home, append([]string{"HOME=" + home, "EBB_CLUSTER=nomad"}, nomad.Env...), testenv.Binary(), strings.Fields(line+" --data state")...)
 	}
 	cordonAndDrain(t, nomad, run, "job default/web", "2 allocations", "nomad node eligibility -enable "+nomad.NodeID("n2"))
-	equal(t, "the nodes", offered(run("__complete drain --timeout 1m n")), []string{"n1", "n2", "n3"})
+	equal(t, "the nodes", offered(testenv.NewEbb(t).RunWith(nomad.Env, strings.Fields("__complete drain --cluster nomad --timeout 1m n")...)), []string{"n1", "n2", "n3"})
 }
 
 func TestKubernetesAsAKubectlPluginWithTwoContexts(t *testing.T) {
