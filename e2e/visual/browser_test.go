@@ -4,12 +4,17 @@ package visual
 
 import (
 	"context"
+	"flag"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/ebb/ebb/internal/testenv"
 )
@@ -38,6 +43,16 @@ func newBrowser(tb testing.TB, url string) *browser {
 	return b
 }
 
+// NewTab opens another tab of the same browser.
+func (b *browser) NewTab(url string) *browser {
+	b.tb.Helper()
+	tab, closeTab := chromedp.NewContext(b.Tab)
+	b.tb.Cleanup(closeTab)
+	other := &browser{b.tb, tab}
+	other.Do(chromedp.Navigate(url))
+	return other
+}
+
 // Do carries out actions.
 func (b *browser) Do(actions ...chromedp.Action[chromedp.Void]) {
 	b.tb.Helper()
@@ -63,14 +78,100 @@ func (b *browser) Shows(selector string, texts ...string) {
 	}()
 	for _, text := range texts {
 		testenv.Await(b.tb, selector+" to show "+text, func() bool {
-			shown = b.Eval("document.querySelector('" + selector + "')?.innerText")
+			shown = b.Eval(find(selector) + "?.innerText")
 			return strings.Contains(shown, text)
 		})
 	}
 }
 
-// Screenshot writes the whole page as a PNG.
-func (b *browser) Screenshot(path string) {
+// find returns an expression for the first element that matches a selector.
+func find(selector string) string { return "document.querySelector(" + strconv.Quote(selector) + ")" }
+
+// Texts returns the visible text of each element that matches the selector, with commas between them.
+func (b *browser) Texts(selector string) string {
+	b.tb.Helper()
+	return b.Eval("[...document.querySelectorAll(" + strconv.Quote(selector) + ")].map((element) => element.innerText)")
+}
+
+// Await waits until a JavaScript expression has this value.
+func (b *browser) Await(expression, want string) {
+	b.tb.Helper()
+	defer func() {
+		if b.tb.Failed() {
+			b.tb.Log(b.Texts("body"))
+		}
+	}()
+	testenv.Await(b.tb, expression+" to be "+want, func() bool { return b.Eval(expression) == want })
+}
+
+// Lacks waits until no element matches the selector.
+func (b *browser) Lacks(selector string) {
+	b.tb.Helper()
+	b.Await(find(selector), "null")
+}
+
+// Press waits for an element, and presses it with the keyboard. Unlike a click, that cannot miss an element that has just moved.
+func (b *browser) Press(selector string) {
+	b.tb.Helper()
+	b.Await("("+find(selector)+"?.focus(), "+find(selector)+" === document.activeElement)", "true")
+	b.Do(chromedp.KeyEvent(kb.Enter))
+}
+
+// Confirm presses the button that has this name, and says yes to the question.
+func (b *browser) Confirm(name string) {
+	b.tb.Helper()
+	b.Press(button(name))
+	b.Shows("dialog[open]", name+"?")
+	b.Press("#proceed")
+	b.Await(`document.querySelector("#proceed").checkVisibility()`, "false")
+	b.Do(chromedp.KeyEvent(kb.Escape))
+	b.Lacks("dialog[open]")
+}
+
+func button(name string) string { return "button[aria-label=" + strconv.Quote(name) + "]" }
+
+// row returns a selector for the row of a node.
+func row(node string) string { return `.row:has(> .headline a[href="#node=` + node + `"])` }
+
+// Reload loads the page again, and waits until it is live.
+func (b *browser) Reload() {
+	b.tb.Helper()
+	b.Do(chromedp.Reload())
+	b.Shows("#contact", "Live")
+}
+
+// Prefer sets the browser's colour scheme.
+func (b *browser) Prefer(scheme string) {
+	b.tb.Helper()
+	_, err := chromedp.Call(b.Tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
+	testenv.Check(b.tb, err)
+}
+
+var screenshots = flag.String("screenshots", "", "the directory in which the tests leave screenshots")
+
+// FitsEveryScreen checks that nothing overflows a desktop or a phone. With -screenshots it leaves pictures of both, whose names begin with name.
+func (b *browser) FitsEveryScreen(name string) {
+	b.tb.Helper()
+	const overflowing = `[...document.querySelectorAll("html, .panel")].filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.innerText)`
+	for screen, width := range map[string]int64{"desktop": 1280, "phone": 360} {
+		b.Do(chromedp.EmulateViewport(width, 740))
+		if cut := b.Eval(overflowing); cut != "" {
+			b.tb.Errorf("this overflows a %s: %s", screen, cut)
+		}
+		if *screenshots == "" {
+			continue
+		}
+		for _, scheme := range []string{"dark", "light"} {
+			b.Prefer(scheme)
+			b.screenshot(filepath.Join(*screenshots, name+"-"+screen+"-"+scheme+".png"))
+		}
+	}
+	b.Do(chromedp.EmulateViewport(1280, 740))
+}
+
+func (b *browser) screenshot(path string) {
 	b.tb.Helper()
 	image, err := chromedp.Run(b.Tab, chromedp.FullScreenshot(100))
 	testenv.Check(b.tb, err)

@@ -3,16 +3,12 @@
 package visual
 
 import (
-	"flag"
-	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -21,74 +17,49 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-var screenshots = flag.String("screenshots", "", "the directory in which TestPageShowsAFleet leaves its screenshots")
-
-func prefer(t *testing.T, b *browser, scheme string) {
-	t.Helper()
-	_, err := chromedp.Call(b.Tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
-	})
-	testenv.Check(t, err)
-}
-
 func TestPageShowsAFleet(t *testing.T) {
 	t.Parallel()
-	c := testenv.NewSim(t)
-	fleet := c.Simulator()
-	for _, node := range testenv.Nodes {
-		fleet.Delete(node)
-	}
-	for i := range 24 {
-		name := fmt.Sprintf("node-%02d", i+1)
-		fleet.AddNodes(name)
-		fleet.Label(name, "zone", "eu-west-1"+"abc"[i/8:i/8+1])
-	}
+	c, fleet := newFleet(t, 24)
 	slow := sim.Job{StartDelay: time.Hour, StopDelay: time.Second}
 	run := func(name string, like sim.Job, nodes ...string) {
 		like.Name = name
 		fleet.Run(like, nodes...)
 	}
-	run("shop/web", sim.Job{StartDelay: 1500 * time.Millisecond, StopDelay: 700 * time.Millisecond}, "node-02", "node-02", "node-02", "node-11", "node-12", "node-20")
-	run("shop/search", slow, "node-02", "node-02", "node-13", "node-21")
-	run("billing/invoices", sim.Job{Class: ebbv1.Class_CLASS_BATCH}, "node-02")
-	run("billing/ledger", slow, "node-03")
-	run("shop/cache", sim.Job{StartDelay: time.Second, StopDelay: time.Second}, "node-03", "node-03", "node-14")
+	run("shop/web", sim.Job{StartDelay: 1500 * time.Millisecond, StopDelay: 700 * time.Millisecond}, "node-2", "node-2", "node-2", "node-11", "node-12", "node-20")
+	run("shop/search", slow, "node-2", "node-2", "node-13", "node-21")
+	run("billing/invoices", sim.Job{Class: ebbv1.Class_CLASS_BATCH}, "node-2")
+	run("billing/ledger", slow, "node-3")
+	run("shop/cache", sim.Job{StartDelay: time.Second, StopDelay: time.Second}, "node-3", "node-3", "node-14")
 	fleet.Edit("billing/ledger", func(job *sim.Job) { job.MaxParallel = 0 })
 	fleet.Kill("node-23")
 	s := newStack(t, c.StartBridge)
 	b := s.open("nats")
 	b.Shows("main", "24 nodes", "No drain is under way")
 
-	s.ebb("drain node-01").Exits(0)
-	s.Run("drain", "node-02", "node-03", "--concurrency", "2", "--requested-by", "patch-bot", "-m", "kernel 6.12", "--detach").Exits(0)
-	s.ebb("drain node-09 node-10 node-15 node-16 --spacing 20m --detach").Exits(0)
-	b.Shows("#started article", "node-03", "blocked", "Asked by patch-bot", "waiting will not help", "ebb drain node-03 --now")
-	b.Shows("#started article:last-child", "node-02", "4 of 6 allocs gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
+	s.ebb("drain node-1").Exits(0)
+	s.Run("drain", "node-2", "node-3", "--concurrency", "2", "--requested-by", "patch-bot", "-m", "kernel 6.12", "--detach").Exits(0)
+	s.ebb("drain node-9 node-10 node-15 node-16 --spacing 20m --detach").Exits(0)
+	b.Shows("#started .row", "node-3", "blocked", "Requested by patch-bot", "waiting will not help", "ebb drain node-3 --now")
+	b.Shows("#started .row:last-child", "node-2", "4 of 6 allocs gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
 	b.Shows("#queue", "node-10", ", in 19m")
-	b.Shows("#ended", "node-01", "complete")
-	equal(t, "the first zone", b.Eval(`[...document.querySelector("tbody tr").cells].map((cell) => cell.innerText)`), "eu-west-1a,,1,1,0,1,0,5")
+	b.Shows("#ended", "node-1", "complete")
+	equal(t, "the first zone", b.Eval(`[...document.querySelector(".fleet tbody tr").cells].map((cell) => cell.innerText)`), "eu-west-1a,,1,1,0,1,0,5")
 	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
 	testenv.Await(t, "ebb status to say what the page says", func() bool {
-		status := s.ebb("status node-03").Exits(0).Stdout()
-		return words != "" && strings.Contains(status, words) && strings.Contains(status, "ebb drain node-03 --now")
+		status := s.ebb("status node-3").Exits(0).Stdout()
+		return words != "" && strings.Contains(status, words) && strings.Contains(status, "ebb drain node-3 --now")
 	})
 
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"dark", "light"} {
-		prefer(t, b, scheme)
+		b.Prefer(scheme)
 		backgrounds[b.Eval("getComputedStyle(document.body).backgroundColor")] = true
-		if *screenshots != "" {
-			b.Screenshot(filepath.Join(*screenshots, scheme+".png"))
-		}
 	}
 	equal(t, "the backgrounds", len(backgrounds), 2)
 	equal(t, "what was fetched from elsewhere", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(origin))`), "")
-	b.Do(chromedp.EmulateViewport(400, 800))
-	equal(t, "whether it overflows a phone", b.Eval("document.documentElement.scrollWidth > innerWidth"), "false")
-	equal(t, "the panels that are cut off", b.Eval(`[...document.querySelectorAll(".panel")].filter((p) => p.scrollWidth > p.clientWidth).length`), "0")
-	if *screenshots != "" {
-		b.Screenshot(filepath.Join(*screenshots, "phone.png"))
-	}
+	b.FitsEveryScreen("drains")
+	b.Shows("#about", "The page is read-only: the HTTP API is off")
+	equal(t, "the buttons that act", b.Texts("[data-action]"), "")
 }
 
 func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
@@ -101,22 +72,23 @@ func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
 	s := newStack(t, c.StartBridge)
 	s.Run("drain", markup, "n1", "--concurrency", "2", "-m", markup, "--meta", markup, "--requested-by", markup, "--detach").Exits(0)
 	b := s.open("coordinator")
-	b.Shows("#started", markup+" is batch work", "Asked by "+markup, "n1")
+	b.Shows("#started", markup+" is batch work", "Requested by "+markup, "n1")
 	b.Shows(".fleet", markup)
 	equal(t, "the elements made of it", b.Eval(`document.querySelectorAll("main img, main b").length`), "0")
 
-	b.Do(chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent("<IMG"))
-	b.Shows("#started h2", "Under way 1")
-	for tabs := 0; b.Eval("document.activeElement.innerText") != "Timeline"; tabs++ {
+	b.Do(chromedp.KeyEvent(kb.Tab+kb.Tab), chromedp.KeyEvent("<IMG"))
+	b.Shows("#found h2", "Nodes that match 1")
+	for tabs := 0; b.Eval("document.activeElement.innerText") != "Details"; tabs++ {
 		if b.Do(chromedp.KeyEvent(kb.Tab)); tabs > 10 {
-			t.Fatal("the timeline cannot be reached by keyboard")
+			t.Fatal("the details cannot be reached by keyboard")
 		}
 	}
 	b.Do(chromedp.KeyEvent(kb.Enter))
-	b.Shows("#started", "requested by "+markup)
+	b.Shows(".timeline", "requested by "+markup)
 	s.Run("drain", markup, "--id", "second", "--detach").Exits(0)
-	b.Shows("#started", "in request second")
-	equal(t, "the focus after an update", b.Eval("document.activeElement.innerText"), "Timeline")
+	b.Shows(".timeline", "in request second")
+	equal(t, "the focus after an update", b.Eval("document.activeElement.innerText"), "Details")
+	equal(t, "the elements made of it", b.Eval(`document.querySelectorAll("main img, main b").length`), "0")
 }
 
 func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
@@ -124,7 +96,7 @@ func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	c := testenv.NewSim(t)
 	s := newStack(t, c.StartBridge)
 	b := s.open("deadline")
-	c.Outage(func() { b.Shows("#alerts", "The mirror of the cluster is stale", "cannot reach the simulator") })
+	c.Outage(func() { b.Shows("#warnings", "The mirror of the cluster is stale", "cannot reach the simulator") })
 
 	s.services["coordinator"].Kill()
 	b.Shows("#alerts", "Lost contact: no coordinator is answering", "What is shown is from")
@@ -152,15 +124,22 @@ func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 	b := s.open("nats")
 	b.Shows("main", "10,000 nodes", "Queue 9,800", "And 176 more")
 	equal(t, "whether it has few elements", b.Eval(`document.querySelectorAll("*").length < 5000`), "true")
-	b.Do(chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent("node-9999"))
-	b.Shows("#queue", "Queue 1\n", "node-9999")
+	b.Do(chromedp.KeyEvent(kb.Tab+kb.Tab), chromedp.KeyEvent("node-9999"))
+	b.Shows("#found", "Nodes that match 1\n", "node-9999", "queued")
 }
 
-func TestPageOfTheDemoKeepsRolling(t *testing.T) {
+func TestPageOfTheDemoKeepsRollingAndHasABlockedDrain(t *testing.T) {
 	t.Parallel()
 	demo := testenv.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
 	b := newBrowser(t, regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout()))
-	b.Shows("#ended", "node-1", "back in service")
-	testenv.Await(t, "a second round", func() bool { return b.Eval(`document.body.textContent.includes("patch-2")`) == "true" })
+	b.Shows("#started", "db-1", "blocked", "waiting will not help", "ebb drain db-1 --now")
+	b.Shows("#rolls", "patch-1", "complete")
+
+	// The pause keeps the roll from ending before it is cancelled.
+	b.Confirm("Pause all drains and rolls")
+	b.Shows(".request", "paused")
+	id := b.Texts(".request:first-child h2 a")
+	b.Confirm("Cancel the roll " + id)
+	b.Await(`document.querySelector(".request h2 a").innerText !== "`+id+`"`, "true")
 	demo.Signal(syscall.SIGINT).Exits(0)
 }

@@ -74,7 +74,7 @@ func Handler(logins *weblogin.Pool) http.Handler {
 
 // Off answers in place of Handler.
 func Off(w http.ResponseWriter, _ *http.Request) {
-	writeError(w, failf(http.StatusNotFound, "the HTTP API is off; 'ebb serve --api' turns it on"), "", false)
+	writeError(w, failf(http.StatusNotFound, offCause), "", false)
 }
 
 // admit refuses a request for what can be told without its login.

@@ -76,7 +76,7 @@ func newRig(t *testing.T, secrets string) *rig {
 	logins, mux := weblogin.NewPool(log), http.NewServeMux()
 	logins.Start(t.Context(), weblogin.Server{Own: r.connect(), Transport: []nats.Option{r.nats.InProcessWithoutLogin()}})
 	mux.Handle(api.Prefix, api.Handler(logins))
-	mux.Handle("/", page.Handler([]string{"127.0.0.1"}, logins))
+	mux.Handle("/", page.Handler([]string{"127.0.0.1"}, logins, api.WhyReadOnly))
 	// The prefix stands for that of a reverse proxy.
 	server := httptest.NewServer(http.StripPrefix("/ebb", mux))
 	t.Cleanup(server.Close)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"os"
 	"time"
@@ -12,9 +11,7 @@ import (
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
-	"github.com/ebb/ebb/internal/page"
 	"github.com/ebb/ebb/internal/retry"
-	"github.com/ebb/ebb/internal/weblogin"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 	"github.com/ebb/ebb/services/bridge"
@@ -102,29 +99,4 @@ func (c *connection) demoRoll(id string, stepTime time.Duration) *rollJob {
 		return &ebbv1.StepResult{Run: grant.Run, Outcome: ebbv1.StepOutcome_STEP_OUTCOME_DONE}
 	}
 	return &rollJob{request: r, timeout: defaultStepTimeout, run: run, started: func() {}}
-}
-
-// patchForever serves the page, and patches the fleet again and again until ctx ends.
-func (c *connection) patchForever(ctx context.Context, address string, stepTime time.Duration) error {
-	hosts := pageHosts(address, nil)
-	if len(hosts) == 0 {
-		return exitf(exitUsage, "--http %q is not a loopback HOST:PORT, such as 127.0.0.1:8080", address)
-	}
-	logins := weblogin.NewPool(c.local.stack.log)
-	url, err := c.local.stack.serveHTTP(ctx, address, page.Handler(hosts, logins))
-	if err != nil {
-		return err
-	}
-	if err := c.local.stack.acceptLogins(ctx, logins); err != nil {
-		return err
-	}
-	if err := c.local.start(ctx, allServices...); err != nil {
-		return err
-	}
-	c.result("A simulated fleet is being patched, zone by zone. Watch it at %s, and end it with Ctrl-C.", url)
-	for round := 1; ; round++ {
-		if err := c.roll(ctx, ctx, c.demoRoll(fmt.Sprint("patch-", round), stepTime)); err != nil {
-			return err
-		}
-	}
 }

@@ -59,14 +59,21 @@ func (f *serveFlags) checkAPI(embedded bool) error {
 	}
 }
 
-func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, logins *weblogin.Pool, withAPI, profiles bool) http.Handler {
+// pageAndAPI serves the page, and the API through which the page acts.
+func pageAndAPI(hosts []string, logins *weblogin.Pool, withAPI bool) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("/", page.Handler(hosts, logins))
 	if withAPI {
+		mux.Handle("/", page.Handler(hosts, logins, api.WhyReadOnly))
 		mux.Handle(api.Prefix, api.Handler(logins))
 	} else {
+		mux.Handle("/", page.Handler(hosts, logins, api.WhyOff))
 		mux.HandleFunc(api.Prefix, api.Off)
 	}
+	return mux
+}
+
+func (s *stack) pages(metrics prometheus.Gatherer, hosts []string, logins *weblogin.Pool, withAPI, profiles bool) http.Handler {
+	mux := pageAndAPI(hosts, logins, withAPI)
 	mux.Handle("/healthz", s.board.Handler())
 	mux.Handle("/readyz", s.board.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))

@@ -1,4 +1,4 @@
-// Package page serves the live page: its files, and the coordinator's overview as server-sent events. It changes nothing.
+// Package page serves the live page: its files, and the coordinator's overview. It changes nothing, since the page's buttons call the HTTP API.
 package page
 
 import (
@@ -20,13 +20,17 @@ var static embed.FS
 // policy is the Content-Security-Policy. The page may load only its own files, and may run no inline script.
 const policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
+// WhyReadOnly says why a viewer may not act from the page. It returns "" if the viewer may.
+type WhyReadOnly func(*http.Request, *weblogin.Session) string
+
 // Handler serves the page to browsers that use one of these host names, and that have a login if NATS needs one.
 // It refuses any other name, to keep another site from reading the page through DNS rebinding.
-func Handler(hosts []string, logins *weblogin.Pool) http.Handler {
+func Handler(hosts []string, logins *weblogin.Pool, whyReadOnly WhyReadOnly) http.Handler {
 	files, _ := fs.Sub(static, "static")
-	mux := http.NewServeMux()
+	mux, answers := http.NewServeMux(), newAnswers()
 	mux.Handle("GET /", http.FileServerFS(files))
-	mux.Handle("GET /events", newFeed(logins))
+	mux.Handle("GET "+overviewPath, &poll{logins, answers, whyReadOnly})
+	mux.Handle("GET /events", newFeed(logins, answers))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, err := net.SplitHostPort(r.Host)
 		if err != nil {
@@ -60,7 +64,8 @@ func admit(w http.ResponseWriter, r *http.Request, logins *weblogin.Pool) bool {
 	if !refused || refusal.Status == http.StatusServiceUnavailable {
 		return true
 	}
-	if refusal.Status == http.StatusUnauthorized {
+	// A challenge in reply to the page's script would make the browser ask for a login every second.
+	if refusal.Status == http.StatusUnauthorized && r.URL.Path != overviewPath {
 		w.Header().Set("WWW-Authenticate", weblogin.Challenge)
 	}
 	http.Error(w, refusal.Cause, refusal.Status)

@@ -52,7 +52,7 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	case wire.AgentReport:
 		s.respond(msg, s.agentReply(origin.Caller, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
 	case wire.Overview:
-		data, err := page.Encode(s.loop.Core().Reporter.Overview(string(msg.Data), s.Now()), s.Now())
+		data, err := page.Encode(s.loop.Core().Reporter.Overview(page.ViewOf(msg), s.Now()), s.Now())
 		s.publish(msg, data, err)
 	default:
 		reply, err := s.reply(ctx, origin, msg)

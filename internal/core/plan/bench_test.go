@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/core/coordinator"
+	"github.com/ebb/ebb/internal/core/coordinator/status"
 	"github.com/ebb/ebb/internal/core/plan"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/limits"
@@ -125,7 +126,7 @@ func BenchmarkOverview(b *testing.B) {
 	check(b, c.Handler.Drain(&ebbv1.DrainRequest{Id: "r", Selector: "pool", Concurrency: 1000}, &ebbv1.Accepted{RequestId: "r"}))
 	c.Step(now)
 	for b.Loop() {
-		data, err := page.Encode(c.Reporter.Overview("", now), now)
+		data, err := page.Encode(c.Reporter.Overview(status.View{}, now), now)
 		check(b, err)
 		b.ReportMetric(float64(len(data))/1024, "KiB")
 	}
@@ -151,7 +152,7 @@ func BenchmarkQueries(b *testing.B) {
 			{"progress", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1", OpenOnly: true}, now) }},
 			{"request", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1"}, now) }},
 			{"node", func() { c.Reporter.Status(&ebbv1.StatusQuery{Node: "node-1"}, now) }},
-			{"page", func() { c.Reporter.Overview("", now) }},
+			{"page", func() { c.Reporter.Overview(status.View{}, now) }},
 		} {
 			b.Run(fmt.Sprint(ended, " ended/", q.name), func(b *testing.B) {
 				for b.Loop() {

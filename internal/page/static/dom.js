@@ -13,8 +13,15 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
+// typed shows text that somebody has typed. Its direction does not affect the text around it.
+export const typed = (text) => h("bdi", null, text);
+
+// fill is sync for children in the form that h takes.
+export const fill = (parent, ...children) => sync(parent, [...h("div", null, children).childNodes]);
+
 // sync gives parent these children with as few changes as it can. That preserves the focus, the selection and open details.
-export function sync(parent, wanted) {
+// An element with a data-key is only ever updated from one with the same key.
+function sync(parent, wanted) {
   const keyOf = (node) => node.dataset?.key;
   const keyed = new Map([...parent.childNodes].filter(keyOf).map((node) => [keyOf(node), node]));
   const keys = new Set(wanted.map(keyOf));

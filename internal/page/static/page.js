@@ -1,69 +1,77 @@
-// This module follows the server's events, and shows a warning when they stop.
-import { h, sync } from "./dom.js";
-import { ended, queue, started } from "./drains.js";
-import { fleet } from "./fleet.js";
-import { clock } from "./words.js";
+// This module connects the others: it shows each overview, and changes the view.
+import { fleetActions } from "./actions.js";
+import { alarms, title } from "./alarms.js";
+import { confirmActions } from "./confirm.js";
+import { copyCommands } from "./copy.js";
+import { fill, h } from "./dom.js";
+import { follow } from "./feed.js";
+import { currentView, href } from "./route.js";
+import { keptKeys, pointsAtCommand, updateSteadily } from "./steady.js";
+import { clock, localTimes, zoneName } from "./time.js";
+import { content } from "./views.js";
+import { capital, ms } from "./words.js";
 
-// The server sends an event every second, even when it cannot reach the coordinator.
-const silenceLimit = 5000;
-const [main, alerts, contact, filter] = ["main", "alerts", "contact", "filter"].map((id) => document.getElementById(id));
-let source, silence, shownAt;
+const part = (id) => document.getElementById(id);
+const [main, filter] = [part("main"), part("filter")];
+let shown;
 
-function listen() {
-  source?.close();
-  source = new EventSource(`events?${new URLSearchParams({ node: filter.value.trim() })}`);
-  source.onmessage = (event) => {
-    awaitNext();
-    const snapshot = JSON.parse(event.data);
-    if (snapshot.problem) lose(snapshot.problem);
-    else show(snapshot);
-  };
-  source.onerror = () => lose("the server does not answer");
-  awaitNext();
+function parameters() {
+  const { kind, name } = currentView();
+  return new URLSearchParams([...(kind ? [[kind, name]] : []), ...keptKeys().map((key) => ["keep", key])]);
 }
 
-function awaitNext() {
-  clearTimeout(silence);
-  silence = setTimeout(() => {
-    lose("the server does not answer");
-    listen();
-  }, silenceLimit);
-}
-
-function say(state, lines) {
-  document.body.dataset.contact = state;
-  sync(contact, [document.createTextNode(state === "live" ? "Live" : "Not live")]);
-  sync(alerts, lines.map((line) => h("p", null, line[0].toUpperCase() + line.slice(1))));
+function say(contact, words, ...lines) {
+  document.body.dataset.contact = contact;
+  fill(part("contact"), words);
+  fill(part("alerts"), lines);
 }
 
 function lose(cause) {
   document.title = "Lost contact · ebb";
-  say("lost", [`Lost contact: ${cause}. Trying again.${shownAt ? ` What is shown is from ${clock(shownAt, Date.now())}.` : ""}`]);
+  const age = shown ? ` What is shown is from ${clock(shown.now, Date.now())}.` : "";
+  say("lost", "Not live", h("p.warning", { "data-key": "lost" }, `Lost contact: ${cause}${age}`), shown && alarms(shown));
 }
 
-function show(snapshot) {
-  const now = (shownAt = Date.parse(snapshot.now));
-  const blocked = Object.values(snapshot.zones).reduce((n, zone) => n + (zone.blocked ?? 0), 0);
-  const focused = document.activeElement;
-  document.title = blocked ? `${blocked} blocked · ebb` : "ebb";
-  document.getElementById("cluster").textContent = snapshot.cluster;
-  say("live", snapshot.warnings ?? []);
-  sync(main, [fleet(snapshot.zones), started(snapshot.started, now), h("div.side", null, queue(snapshot.queue, now), ended(snapshot.ended, now))]);
-  // An element loses the focus when it is moved in the DOM.
-  if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
+function show(overview) {
+  const page = (shown = { ...overview, now: ms(overview.now), view: currentView() });
+  const held = pointsAtCommand() && main.hasChildNodes();
+  document.title = title(page);
+  updateSteadily(page, () => {
+    say("live", held ? "Held" : "Live", alarms(page));
+    fill(part("cluster"), page.cluster);
+    fill(part("about"), `Times are in ${zoneName()}.`, page.readOnly && ` The page is read-only: ${page.readOnly}.`);
+    fill(part("fleet-actions"), fleetActions(page));
+    fill(part("warnings"), (page.warnings ?? []).map((warning) => h("p.warning", null, capital(localTimes(warning, page)))));
+    if (!held) fill(main, content(page));
+  });
 }
+
+function showSearchText() {
+  const { kind, name } = currentView();
+  filter.value = kind === "find" ? name : "";
+}
+
+const refresh = follow({ parameters, show, lose });
+showSearchText();
+confirmActions(refresh);
+copyCommands();
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+
+addEventListener("hashchange", () => {
+  showSearchText();
+  fill(main);
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  refresh();
+});
 
 let typing;
 filter.addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(listen, 200);
+  typing = setTimeout(() => {
+    // A search is one entry in the history, however many keys it takes.
+    history[currentView().kind === "find" ? "replaceState" : "pushState"](null, "", href("find", filter.value.trim()));
+    fill(main);
+    refresh();
+  }, 200);
 });
-
-main.addEventListener("click", async ({ target }) => {
-  if (!target.dataset.copy) return;
-  getSelection().selectAllChildren(target.previousSibling);
-  await navigator.clipboard?.writeText(target.dataset.copy);
-  target.firstChild.data = navigator.clipboard ? "Copied" : "Selected";
-});
-
-listen();

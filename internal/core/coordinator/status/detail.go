@@ -18,7 +18,10 @@ const (
 
 // detail returns the status of a drain, with its timeline and its allocs.
 func (rp *Reporter) detail(d *ebbv1.Drain) *ebbv1.DrainStatus {
-	status := rp.summary(d)
+	return rp.addDetail(rp.summary(d), d)
+}
+
+func (rp *Reporter) addDetail(status *ebbv1.DrainStatus, d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status.Gates = rp.gatesOf(d.Node.Id)
 	if status.Timeline = explain.Timeline(rp.Snapshot, d, status.Gates); len(status.Timeline) > maxDetailed {
 		status.Timeline = slices.Delete(status.Timeline, maxDetailed/2, len(status.Timeline)-maxDetailed/2)

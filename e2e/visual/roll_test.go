@@ -1,0 +1,101 @@
+//go:build browser
+
+package visual
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/ebb/ebb/internal/driver/sim"
+)
+
+func TestPageFollowsARoll(t *testing.T) {
+	t.Parallel()
+	c, fleet := newFleet(t, 12)
+	var nodes []string
+	for i := range 12 {
+		nodes = append(nodes, fmt.Sprint("node-", i+1))
+	}
+	fleet.Run(sim.Job{Name: "shop/web", MaxParallel: 4, StartDelay: 100 * time.Millisecond}, nodes...)
+	fleet.Run(sim.Job{Name: "shop/search", StartDelay: time.Hour}, "node-6", "node-6", "node-12")
+	s := newStack(t, c.StartBridge, withAPI)
+	s.release("exec", 0, nodes[:4]...)
+	s.release("verify", 0, nodes[:3]...)
+	s.Run(append([]string{
+		"roll", "--id", "december", "--concurrency", "3", "--requested-by", "patch-bot", "-m", "kernel 6.12", "--meta", "ticket=OPS-1", "--user", "operator",
+		"--exec", heldStep("exec"), "--verify", heldStep("verify"),
+	}, nodes...)...)
+	b := s.openAs("operator", s.services["nats"].URL())
+
+	b.Shows(".request .summary", "Roll december", "3 of 12 nodes done", "3 under way", "6 to go", "remaining, until", "by patch-bot login: operator", "“kernel 6.12”", "ticket=OPS-1")
+	b.Shows(".underWay "+row("node-4"), "running verify")
+	b.Shows(".underWay "+row("node-5"), "running exec")
+	b.Shows(".underWay "+row("node-6"), "draining", "allocs gone", "shop/search")
+	equal(t, "the steps of node-4", b.Eval("[..."+find(row("node-4")+" .steps")+".children].map((step) => step.textContent)"), "drain (done),exec (done),verify (now),restore (to come)")
+	equal(t, "the next nodes", b.Texts(".next h4"), strings.Join(nodes[6:], ","))
+	equal(t, "the nodes that are done", b.Eval(`[...document.querySelectorAll(".finished h4")].map((name) => name.innerText).sort()`), "node-1,node-2,node-3")
+	equal(t, "the title", b.Eval("document.title"), "3 of 12 done · ebb")
+	equal(t, "the progress for a screen reader", b.Eval(find("[role=progressbar]")+".ariaValueText"), "3 of 12 nodes done")
+	equal(t, "the drains that are listed a second time", b.Texts("#started, #ended"), "")
+	b.FitsEveryScreen("roll")
+
+	// Nothing is sent without a confirmation, and the dialog gives the focus back.
+	b.Press(button("Cancel the roll december"))
+	b.Shows("dialog[open]", "This cannot be undone")
+	b.FitsEveryScreen("question")
+	b.Do(chromedp.KeyEvent(kb.Enter))
+	b.Lacks("dialog[open]")
+	equal(t, "the focus", b.Eval("document.activeElement.ariaLabel"), "Cancel the roll december")
+
+	b.Press(button("Pause the roll december"))
+	b.Do(chromedp.SendKeys("#reason", "lunch"))
+	b.Press("#proceed")
+	b.Shows(".request .summary", "paused (lunch) by the page (login: operator)")
+	b.Confirm("Resume the roll december")
+	b.Shows(".request .summary .badge", "running")
+	b.Confirm("Cancel the roll december")
+	b.Shows(".request .summary .badge", "cancelled")
+}
+
+func TestPageRaisesAlarmsForAHaltedRollAndANodeThatDidNotReturn(t *testing.T) {
+	t.Parallel()
+	c, fleet := newFleet(t, 24)
+	s := newStack(t, c.StartBridge, withAPI)
+	s.ebb("roll node-1 node-2 --id december --reboot true --return-timeout 2s").Exits(1)
+	b := s.openAs("operator", s.services["nats"].URL())
+	b.Shows("#alerts", "The roll december has halted", "node-1 failed", "1 node did not return in time: node-1")
+	b.Shows(".failed "+row("node-1")+" [data-step=failed]", "reboot")
+	equal(t, "the title", b.Eval("document.title"), "⚠ Roll halted · ⚠ 1 node did not return · 0 of 2 done · ebb")
+	b.FitsEveryScreen("halted")
+
+	// The alarms are in every view, and stay on the screen of a phone.
+	b.Do(chromedp.EmulateViewport(360, 600))
+	b.Eval(`location.hash = "find=node"`)
+	b.Shows("#found", "Nodes that match 24")
+	b.Eval("scrollTo(0, 1000)")
+	equal(t, "whether the alarms are on the screen", b.Eval("scrollY > 600 && "+find(".alarm")+".getBoundingClientRect().top === 0"), "true")
+
+	// Giving up on the roll ends its alarm, but not that of a node that is still down.
+	fleet.Kill("node-1")
+	b.Shows("#alerts", "december")
+	b.Press(`#alerts a[href="#request=december"]`)
+	b.Confirm("Cancel the roll december")
+	b.Lacks(`.alarm[data-key^=roll]`)
+	b.Shows("#alerts", "1 node did not return in time: node-1")
+	fleet.Boot("node-1")
+	b.Lacks(".alarm")
+	b.Confirm("Restore node-1")
+	b.Lacks(button("Restore node-1"))
+
+	// A drain request can wait for its nodes too.
+	s.ebb("drain node-3 node-4 --hold-until restored --return-timeout 1s --detach").Exits(0)
+	b.Shows("#alerts", "1 node did not return in time: node-3")
+	b.Press(`#alerts a[href="#node=node-3"]`)
+	b.Confirm("Restore node-3")
+	b.Lacks(`#alerts a[href="#node=node-3"]`)
+}

@@ -1,0 +1,31 @@
+// This module shows what needs a person now. It is the same in every view, and stays on the screen when the page is scrolled.
+import { h, typed } from "./dom.js";
+import { link } from "./route.js";
+import { count, number } from "./words.js";
+
+export function alarms({ stoppedRolls = [], overdue = [], overdueTotal }) {
+  const more = overdueTotal - overdue.length;
+  const names = overdue.map(({ node }, i) => [i > 0 && ", ", link("node", node.name)]);
+  return [
+    stoppedRolls.map(({ id, ended, cause }) =>
+      h("p.alarm", { "data-key": `roll ${id}` },
+        "The roll ", link("request", id), ended ? " has failed, and has left nodes out of service" : " has halted, and starts no other node",
+        cause && [": ", typed(cause)], ".")),
+    overdueTotal > 0 && h("p.alarm", { "data-key": "overdue" },
+      `${count(overdueTotal, "node")} did not return in time: `, names, more > 0 && ` and ${number(more)} more`, "."),
+  ];
+}
+
+// title returns the title of the tab, which says what is most urgent.
+export function title({ stoppedRolls = [], overdueTotal, zones, requests = [], view }) {
+  const blocked = Object.values(zones).reduce((n, zone) => n + (zone.blocked ?? 0), 0);
+  const roll = requests[0]?.roll;
+  return [
+    stoppedRolls.length > 0 && `⚠ Roll ${stoppedRolls[0].ended ? "failed" : "halted"}`,
+    overdueTotal > 0 && `⚠ ${count(overdueTotal, "node")} did not return`,
+    blocked > 0 && `${number(blocked)} blocked`,
+    roll && !roll.endedAt && `${number(roll.done)} of ${number(roll.total)} done`,
+    view.name,
+    "ebb",
+  ].filter(Boolean).join(" · ");
+}

@@ -1,0 +1,55 @@
+// This module shows what a node or a roll waits for, and the commands that would end the wait. It says each thing once on a page.
+import { h, typed } from "./dom.js";
+import { href } from "./route.js";
+import { localTimes } from "./time.js";
+import { duration, ms } from "./words.js";
+
+// Remedies are shown at once if waiting will not help, and otherwise after longWait.
+const longWait = 30_000;
+
+// sayers has who first showed each message. offered has the commands that are shown, each without its node.
+const sayers = new Map();
+const offered = new Set();
+
+// forgetSaid has to be called before a page is put together.
+export function forgetSaid() {
+  sayers.clear();
+  offered.clear();
+}
+
+// blockers takes the owner's name, and its node if it is a row. With inFull it repeats what the page has said already.
+export function blockers(list = [], owner, page) {
+  return h("ul.blockers", { "data-key": "blockers" }, list.map((b) => blocker(b, owner, page)));
+}
+
+function blocker(b, { name, node, inFull, brief }, page) {
+  const [age, sayer] = [page.now - ms(b.since), sayers.get(b.message)];
+  const paused = b.reason === "BLOCK_REASON_PAUSED";
+  const attributes = { "data-key": `${b.reason} ${b.job} ${b.step} ${b.allocs?.[0].id}`, "data-needs-action": (!b.waitingHelps && !paused) || undefined };
+  if (!sayer) sayers.set(b.message, name);
+  // The page's warnings have the pauses of all drains, with their commands.
+  if (paused && (sayer || page.warnings?.includes(b.message))) return null;
+  if (sayer && !inFull) return brief && b.waitingHelps ? null : h("li", attributes, "The same holds it as ", typed(sayer), ". ", node && !brief && remediesLink(b, node));
+  const due = !b.waitingHelps || age > longWait;
+  return h("li", attributes,
+    localTimes(b.message, page), node && h("span.since", null, ` (for ${duration(age)}${b.waitingHelps || paused ? "" : "; waiting will not help"}) `),
+    due && remedies(b, node, inFull));
+}
+
+const remediesLink = (b, node) => b.waysOut && h("a", { href: href("node", node.name), "data-key": "link", "aria-label": `Remedies for ${node.name}` }, "Remedies");
+
+function remedies(b, node, inFull) {
+  const shape = ({ command }) => command.split(" ").filter((word) => word !== node?.name && word !== node?.id).join(" ");
+  const all = b.waysOut ?? [];
+  const fresh = all.filter((remedy) => inFull || !offered.has(shape(remedy)));
+  for (const remedy of all) offered.add(shape(remedy));
+  return [
+    fresh.length < all.length && node && remediesLink(b, node),
+    // The key keeps an update from putting another command on a button that somebody is about to press.
+    h("ul.remedies", { "data-key": "remedies" }, fresh.map(({ command, what }) =>
+      h("li", { "data-key": command },
+        h("button", { type: "button", "data-copy": command, "aria-label": `Copy the command ${command}` }, "Copy"),
+        h("code", null, command),
+        h("span", null, `to ${what}`)))),
+  ];
+}

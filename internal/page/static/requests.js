@@ -1,0 +1,68 @@
+// This module shows a roll or a drain request: who asked, how far it is, and its nodes.
+import { requestActions } from "./actions.js";
+import { asker } from "./asker.js";
+import { badge } from "./badge.js";
+import { blockers } from "./blockers.js";
+import { h, typed } from "./dom.js";
+import { rowList } from "./lists.js";
+import { link } from "./route.js";
+import { clock } from "./time.js";
+import { count, duration, enumWords, ms, number } from "./words.js";
+
+const looks = { running: "draining", paused: "paused", waiting: "queued", halted: "blocked", complete: "drained", failed: "failed", cancelled: "cordoned" };
+
+function stateOf({ roll, halted, pauses, open }, page) {
+  if (roll?.endedAt || roll?.state === "ROLL_STATE_HALTED") return enumWords(roll.state);
+  if (halted) return "halted";
+  if (open && (pauses || page.pauses)) return "paused";
+  if (roll?.blocker?.reason === "BLOCK_REASON_RUNNER") return "waiting";
+  return open && "running";
+}
+
+export function request(r, page) {
+  const [{ ref, roll }, state] = [r, stateOf(r, page)];
+  return h("section.request", { "data-key": `request ${ref.id}`, tabindex: -1 },
+    h("div.panel.summary", { "data-key": "summary", "data-needs-action": looks[state] === "blocked" || state === "failed" || undefined },
+      h("div.headline", null, h("h2", null, roll ? "Roll " : "Request ", link("request", ref.id)), state && badge(looks[state], state), requestActions(r, page)),
+      h("p.who", null, `Requested at ${clock(ref.at, page.now)}`, asker(ref), roll?.runner && [". Its commands run on ", typed(roll.runner)]),
+      roll && progress(roll, page),
+      roll?.blocker && blockers([roll.blocker], { name: `the roll ${ref.id}` }, page)),
+    roll && nodes(r, page));
+}
+
+function progress(roll, { now }) {
+  const parts = [
+    ["drained", roll.done, "done"], ["cordoned", roll.skipped, "skipped"], ["cordoned", roll.cancelled, "cancelled"], ["failed", roll.failed, "failed"],
+    ["draining", roll.underWay, "under way"], ["in service", roll.queued, "to go"],
+  ].filter(([, n]) => n > 0);
+  const done = `${number(roll.done)} of ${count(roll.total ?? 0, "node")} done`;
+  const ended = (roll.total ?? 0) - (roll.underWay ?? 0) - (roll.queued ?? 0);
+  return h("div.progress", { "data-key": "progress" },
+    h("p", null, h("strong", null, done), h("span.remaining", null, timeWords(roll, now))),
+    h("div.stack", { role: "progressbar", "aria-label": "Progress", "aria-valuemax": roll.total ?? 0, "aria-valuenow": ended, "aria-valuetext": done },
+      parts.map(([look, n]) => h("span", { "data-state": look, style: { flexGrow: n } }))),
+    h("p.legend", null, parts.map(([look, n, what]) => h("span", { "data-state": look }, `${number(n)} ${what}`))));
+}
+
+function timeWords({ request: { at }, endedAt, remaining }, now) {
+  if (endedAt) return `Ended at ${clock(endedAt, now)}, after ${duration(ms(endedAt) - ms(at))}`;
+  if (!remaining) return `${duration(now - ms(at))} so far; no estimate of the time remaining`;
+  const left = Math.max(1000 * parseFloat(remaining), 1000);
+  return `About ${duration(left)} remaining, until ${clock(now + left, now)}`;
+}
+
+function nodes(r, page) {
+  const list = (id, title, options) => rowList({ id, title, scope: `${r.ref.id} `, listing: r[id], level: 3, inRoll: true, ...options }, page);
+  const order = !r.ordered && r.next.total > 1 && "The order may change: ebb takes the node that would be empty soonest.";
+  return h("div.columns", { "data-key": "nodes" },
+    h("div.column", { "data-key": "main" },
+      list("failed", "Failed"), list("underWay", "Under way", { empty: "No node is under way." }), list("next", "Next", { brief: true, note: order })),
+    h("div.column", { "data-key": "side" }, list("finished", "Finished", { empty: "No node has finished." })));
+}
+
+export function otherRolls({ otherRolls: rolls, now }) {
+  return rolls && h("section", { "data-key": "rolls", id: "rolls" },
+    h("h2", null, "Other rolls"),
+    h("ol.panel.rows", null, rolls.map(({ id, state, at }) =>
+      h("li", { "data-key": id }, h("div.headline", null, link("request", id), badge(looks[state], state), h("span.facts", null, clock(at, now)))))));
+}

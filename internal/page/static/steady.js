@@ -1,0 +1,63 @@
+// This module keeps what a person is reading or pointing at in its place while the page updates.
+
+// maxKept is the server's limit on the rows that a query may name.
+const maxKept = 8;
+// A pointer that has not moved for pointerRest no longer holds anything, so that a forgotten mouse does not stop the page.
+const pointerRest = 10_000;
+
+let pointer = { at: -Infinity };
+addEventListener("pointermove", ({ pointerType, clientX: x, clientY: y }) => {
+  if (pointerType !== "touch") pointer = { x, y, at: performance.now() };
+});
+document.documentElement.addEventListener("pointerleave", () => (pointer = { at: -Infinity }));
+
+const pointedAt = () => (performance.now() - pointer.at < pointerRest ? document.elementFromPoint(pointer.x, pointer.y) : null);
+
+export const pointsAtCommand = () => Boolean(pointedAt()?.closest(".remedies"));
+
+// rowsInUse returns the rows that have the focus or the pointer, or are open.
+function rowsInUse() {
+  const parts = [document.activeElement, pointedAt(), ...document.querySelectorAll("main details[open]")];
+  return [...new Set(parts.map((part) => part?.closest(".row")).filter(Boolean))].slice(0, maxKept);
+}
+
+export const keptKeys = () => rowsInUse().map((row) => row.dataset.key);
+
+// places has the list and the index of each row in use, by its key. drawn has the data of the rows that the last update drew.
+let places = new Map();
+let drawn = new Map();
+let latest = new Map();
+
+export const inUse = (row) => places.has(row.key);
+
+// arrange returns the rows for a list. A row in use stays where it is, with its latest data, even if it now belongs in another list or in none.
+export function arrange(list, rows) {
+  const arranged = rows.filter((row) => !inUse(row));
+  for (const [key, place] of [...places].sort(([, a], [, b]) => a.index - b.index)) {
+    if (place.list === list) arranged.splice(place.index, 0, rows.find((row) => row.key === key) ?? latest.get(key) ?? drawn.get(key));
+  }
+  for (const row of arranged) drawn.set(row.key, row);
+  return arranged;
+}
+
+// updateSteadily calls update, and then restores the focus and the position on the screen of the row that is most in use.
+export function updateSteadily(page, update) {
+  const rows = rowsInUse();
+  places = new Map(rows.map((row) => [row.dataset.key, { list: row.parentNode.dataset.list, index: [...row.parentNode.children].indexOf(row) }]));
+  drawn = new Map([...drawn].filter(([key]) => document.querySelector(`.row[data-key="${CSS.escape(key)}"]`)));
+  latest = new Map((page.kept?.drains ?? []).map((row) => [row.key, row]));
+  const anchor = scrollY > 0 && rows.find(onScreen);
+  const [top, focusable] = [anchor && topOf(anchor), focusableFrom(document.activeElement)];
+  update();
+  // An element loses the focus when it is moved. If it is gone, the nearest part around it takes the focus.
+  if (document.activeElement === document.body) focusable.find((element) => element.isConnected)?.focus({ preventScroll: true });
+  if (anchor?.isConnected) scrollBy(0, topOf(anchor) - top);
+}
+
+const topOf = (element) => element.getBoundingClientRect().top;
+
+const onScreen = (element) => topOf(element) < innerHeight && element.getBoundingClientRect().bottom > 0;
+
+function focusableFrom(element) {
+  return element && element !== document.body ? [element, ...focusableFrom(element.parentElement.closest("[tabindex]"))] : [];
+}

@@ -1,0 +1,87 @@
+// This module puts a node's state into words.
+import { currentStep, rollEnded, rollPhase } from "./steps.js";
+import { clock } from "./time.js";
+import { allocWord, count, duration, enumWords, ms } from "./words.js";
+
+// summarize returns the look and the text of a row's badge, the facts beside it, and the notes below.
+export function summarize(d, inRoll, page) {
+  const open = d.drainId && !d.ending;
+  if (open && !(inRoll && (rollEnded(d.roll) || rollPhase(d.roll) === "queued"))) return d.startedAt ? started(d, page) : queued(d, page);
+  if (d.roll && (inRoll || !rollEnded(d.roll) || d.roll.holdsSlot || rollPhase(d.roll) === "failed")) return inItsRoll(d, page);
+  return d.ending ? ended(d, page) : { look: d.state, state: d.state, notes: ["It has no drain"] };
+}
+
+const waitsFor = (d, reason) => d.blockers?.[0].reason === `BLOCK_REASON_${reason}`;
+
+const needsAction = (d) => d.blockers?.some((b) => !b.waitingHelps);
+
+const forcedWords = (d) => (d.forcedAsAsked ? "forced as asked" : "forced at its deadline");
+
+function started(d, { now, cluster }) {
+  const total = (field) => (d.jobs ?? []).reduce((n, job) => n + (job[field] ?? 0), 0);
+  const facts = `${total("allocsLeft")} of ${count(total("allocs"), allocWord(cluster))} gone · ${duration(now - ms(d.startedAt))} in · ${deadlineWords(d, now)}`;
+  if (waitsFor(d, "PAUSED")) return { look: "paused", state: "paused", facts, notes: [] };
+  if (needsAction(d)) return { look: "blocked", state: "blocked", facts, notes: [] };
+  return { look: d.forced ? "forced" : "draining", state: enumWords(d.phase), facts, notes: [] };
+}
+
+function deadlineWords(d, now) {
+  if (d.forced) return forcedWords(d);
+  if (d.phase === "PHASE_SETTLING") return "nothing is left to stop";
+  if (!d.deadline) return "no deadline";
+  if (waitsFor(d, "PAUSED")) return "its deadline is paused";
+  return ms(d.deadline) < now ? "past its deadline" : `will ${enumWords(d.onDeadline)} in ${duration(ms(d.deadline) - now)}`;
+}
+
+function queued(d, { now }) {
+  return { look: "queued", state: "queued", facts: startWords(d, now), notes: [] };
+}
+
+// startWords names a time only if the drain waits for one.
+function startWords(d, now) {
+  if (d.notBefore) return `not before ${clock(d.notBefore, now)}, in ${duration(ms(d.notBefore) - now)}`;
+  if (needsAction(d)) return "when someone acts";
+  return waitsFor(d, "QUEUED") || waitsFor(d, "LIMIT") ? "when a slot is free" : "";
+}
+
+function ended(d, { now, cluster }) {
+  const { endedAt, message, forced = [], short = [], unconfirmed = [] } = d.ending;
+  const [phase, alloc] = [enumWords(d.phase), allocWord(cluster)];
+  const byForce = phase === "complete" && (d.forcedAsAsked || forced.length > 0);
+  return {
+    look: byForce ? "forced" : { complete: "drained", failed: "failed", cancelled: "cordoned" }[phase],
+    state: byForce ? forcedWords(d) : phase,
+    facts: `${duration(now - ms(endedAt))} ago`,
+    notes: [
+      phase !== "complete" && message,
+      forced.length > 0 && `${count(forced.length, alloc)} forced`,
+      unconfirmed.length > 0 && `${count(unconfirmed.length, alloc)} not seen to exit`,
+      ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy`),
+      d.revoked ? "since put back in service" : d.cordoned ? "still cordoned" : "not cordoned",
+      ["down", "deleted"].includes(d.state) && `the node is ${d.state}`,
+    ],
+  };
+}
+
+function inItsRoll({ roll, forcedAsAsked }, { now, cluster }) {
+  const phase = rollPhase(roll);
+  if (phase === "queued") return { look: "queued", state: "queued", notes: [roll.message] };
+  if (!rollEnded(roll)) {
+    const limit = roll.waitUntil && `it fails in ${duration(ms(roll.waitUntil) - now)} if this lasts`;
+    return { look: "draining", state: stepWords(roll), facts: `${duration(now - ms(roll.startedAt))} in`, notes: [roll.message, currentStep(roll)?.message, limit] };
+  }
+  const took = roll.startedAt && `${count(roll.moved ?? 0, allocWord(cluster))} moved in ${duration(ms(roll.endedAt) - ms(roll.startedAt))}`;
+  return {
+    look: { done: roll.forced ? "forced" : "drained", failed: "failed" }[phase] ?? "cordoned",
+    state: phase,
+    facts: took || "",
+    notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords({ forcedAsAsked })}`, roll.holdsSlot && "it has not been restored"],
+  };
+}
+
+function stepWords(roll) {
+  const [phase, step] = [rollPhase(roll), currentStep(roll)];
+  if (phase === "rebooting") return "waiting for its restart";
+  if (step?.state === "STEP_STATE_CLAIMED") return `running ${step.spec.name}`;
+  return step?.state === "STEP_STATE_WAITING" || step?.state === "STEP_STATE_DUE" ? `${step.spec.name} is next` : phase;
+}
