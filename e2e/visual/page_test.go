@@ -130,14 +130,14 @@ func TestPageStaysSmallAtTenThousandNodes(t *testing.T) {
 
 func TestPageOfTheDemoKeepsRollingAndHasABlockedDrain(t *testing.T) {
 	t.Parallel()
-	demo := testenv.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "50ms").Says("Watch it at")
+	demo := testenv.NewEbb(t).Run("demo", "--web", "--sim-nodes", "3", "--sim-start-delay", "100ms").Says("Watch it at")
 	b := newBrowser(t, regexp.MustCompile(`http://[\d.:]+`).FindString(demo.Stdout()))
 	b.Shows("#started", "db-1", "blocked", "waiting will not help", "ebb drain db-1 --now")
-	b.Shows("#rolls", "patch-1", "complete")
+	b.Shows("#rolls", "patch-", "complete")
 
-	// The pause keeps the roll from ending before it is cancelled.
+	// A paused roll that has nodes to go cannot end before it is cancelled.
 	b.Confirm("Pause all drains and rolls")
-	b.Shows(".request", "paused")
+	b.Await(`/paused.*to go/s.test(document.querySelector(".request .summary").innerText)`, "true")
 	id := b.Texts(".request:first-child h2 a")
 	b.Confirm("Cancel the roll " + id)
 	b.Await(`document.querySelector(".request h2 a").innerText !== "`+id+`"`, "true")

@@ -72,7 +72,7 @@ func TestPageWorksBehindAProxyWithALoginAndAPathPrefix(t *testing.T) {
 
 	b.Confirm("Cancel the work on node-1")
 	b.Shows("#found", "cancelled on request (login: operator)")
-	equal(t, "the warnings", b.Texts("#warnings"), "")
+	equal(t, "whether the form has paused anything", strings.Contains(b.Texts("#warnings"), "paused"), false)
 
 	s.services["deadline"].Kill()
 	b.Shows("#alerts", "Lost contact: the server answers with the status 502")

@@ -39,7 +39,7 @@ func TestPageFollowsARoll(t *testing.T) {
 	equal(t, "the steps of node-4", b.Eval("[..."+find(row("node-4")+" .steps")+".children].map((step) => step.textContent)"), "drain (done),exec (done),verify (now),restore (to come)")
 	equal(t, "the next nodes", b.Texts(".next h4"), strings.Join(nodes[6:], ","))
 	equal(t, "the nodes that are done", b.Eval(`[...document.querySelectorAll(".finished h4")].map((name) => name.innerText).sort()`), "node-1,node-2,node-3")
-	equal(t, "the title", b.Eval("document.title"), "3 of 12 done · ebb")
+	b.Await("document.title", "3 of 12 done · ebb")
 	equal(t, "the progress for a screen reader", b.Eval(find("[role=progressbar]")+".ariaValueText"), "3 of 12 nodes done")
 	equal(t, "the drains that are listed a second time", b.Texts("#started, #ended"), "")
 	b.FitsEveryScreen("roll")
@@ -70,7 +70,7 @@ func TestPageRaisesAlarmsForAHaltedRollAndANodeThatDidNotReturn(t *testing.T) {
 	b := s.openAs("operator", s.services["nats"].URL())
 	b.Shows("#alerts", "The roll december has halted", "node-1 failed", "1 node did not return in time: node-1")
 	b.Shows(".failed "+row("node-1")+" [data-step=failed]", "reboot")
-	equal(t, "the title", b.Eval("document.title"), "⚠ Roll halted · ⚠ 1 node did not return · 0 of 2 done · ebb")
+	b.Await("document.title", "⚠ Roll halted · ⚠ 1 node did not return · 0 of 2 done · ebb")
 	b.FitsEveryScreen("halted")
 
 	// The alarms are in every view, and stay on the screen of a phone.

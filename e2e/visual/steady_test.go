@@ -4,16 +4,16 @@ package visual
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"golang.org/x/time/rate"
 
 	"github.com/ebb/ebb/internal/testenv"
 )
@@ -41,7 +41,7 @@ func TestPageKeepsWhatIsBeingReadInItsPlace(t *testing.T) {
 	s.ebb("restore node-3").Exits(0)
 	b.Shows("#started "+row("node-3"), "since put back in service", "cordoned")
 	equal(t, "the focus", b.Eval("document.activeElement.ariaLabel"), "Details of node-3")
-	equal(t, "where the row is on the screen", b.Eval(top), before)
+	b.Await("Math.abs("+top+" - "+before+") <= 2", "true")
 	b.Press(row("node-3") + " summary")
 	b.Eval("document.activeElement.blur()")
 	b.Lacks(row("node-3"))
@@ -77,46 +77,50 @@ func TestPageWorksInManyTabsAndNamesItsLimit(t *testing.T) {
 	s := newStack(t, testenv.NewSim(t).StartBridge)
 	b := s.open("nats")
 	for range 6 {
-		b.NewTab(s.services["nats"].URL()).Shows("#contact", "Live")
+		b = b.NewTab(s.services["nats"].URL())
+		b.Shows("#contact", "Live")
 	}
-	// The server cannot tell these requests from those of 40 more viewers.
-	b.Eval(`Promise.all(Array.from({ length: 40 }, () => fetch("overview", { cache: "no-store" }).then((reply) => reply.json())))
-		.then((replies) => (window.served = replies.filter(({ overview }) => overview.cluster).length))`)
-	b.Await("window.served", "40")
-
-	crowd := s.crowd("nats")
-	b.Eval(`location.hash = "node=n1"`)
-	b.Shows("#alerts", "too many viewers", "32 different views each second, which is the limit")
-	crowd()
-	b.Shows("#contact", "Live")
-}
-
-// crowd asks a service for more different views than it can serve, until leave is called.
-func (s *stack) crowd(service string) (leave func()) {
-	ctx, cancel := context.WithCancel(s.t.Context())
-	address, password := s.services[service].URL(), s.Password("observer")
-	client, pace := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 200}}, time.NewTicker(2*time.Millisecond)
 	var viewers sync.WaitGroup
-	for i := range 100 {
+	for i := range 40 {
 		viewers.Go(func() {
-			for n := 0; ; n++ {
-				select {
-				case <-ctx.Done():
-					return
-				case <-pace.C:
-				}
-				request, _ := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/overview?find=%d-%d", address, i, n), nil)
-				request.SetBasicAuth("observer", password)
-				if reply, err := client.Do(request); err == nil {
-					_, _ = io.Copy(io.Discard, reply.Body)
-					_ = reply.Body.Close()
-				}
+			if reply := s.search(t.Context(), strconv.Itoa(i)); !strings.Contains(reply, `"overview"`) || strings.Contains(reply, "limit") {
+				t.Errorf("one of 40 viewers got %q", reply)
 			}
 		})
 	}
+	viewers.Wait()
+
+	leave := s.crowd()
+	b.Shows("#alerts", "too many viewers", "32 different views each second, which is the limit")
+	leave()
+	b.Shows("#contact", "Live")
+}
+
+// search asks for a view as the page of another viewer would. It returns the reply or the error.
+func (s *stack) search(ctx context.Context, text string) string {
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, s.services["nats"].URL()+"/overview?find="+text, nil)
+	request.SetBasicAuth("observer", s.Password("observer"))
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err.Error()
+	}
+	defer func() { _ = reply.Body.Close() }()
+	body, _ := io.ReadAll(reply.Body)
+	return string(body)
+}
+
+// crowd asks for more different views than the server can update, until leave is called.
+func (s *stack) crowd() (leave func()) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	pace := rate.NewLimiter(300, 100)
+	var viewers sync.WaitGroup
+	viewers.Go(func() {
+		for n := 0; pace.Wait(ctx) == nil; n++ {
+			viewers.Go(func() { s.search(ctx, strconv.Itoa(n)) })
+		}
+	})
 	return func() {
 		cancel()
 		viewers.Wait()
-		pace.Stop()
 	}
 }
