@@ -88,6 +88,8 @@ func TestPageRaisesAlarmsForAHaltedRollAndANodeThatDidNotReturn(t *testing.T) {
 	b.Press(`#alerts a[href="#request=december"]`)
 	b.Shows("main", "Roll december")
 	fleet.SetObstacles("node-1")
+	b.Lacks(".alarm[data-key=overdue]")
+	b.Shows("#alerts", "The roll december has halted")
 	b.Confirm("Try the failed nodes of the roll december again")
 	b.Lacks(".alarm")
 

@@ -132,6 +132,27 @@ func BenchmarkOverview(b *testing.B) {
 	}
 }
 
+// BenchmarkOverviewOfARoll does the same for a roll of 10,000 nodes, of which 200 are under way.
+func BenchmarkOverviewOfARoll(b *testing.B) {
+	now := time.Now()
+	c := fleet(b, 10_000, now)
+	check(b, c.Handler.Roll(&ebbv1.RollRequest{Id: "r", All: true, Drain: &ebbv1.DrainRequest{Concurrency: 200}}, &ebbv1.Accepted{RequestId: "r"}))
+	c.Rolls.Hear(&ebbv1.RunnerReport{RequestId: "r", RunnerId: "runner"}, now)
+	c.Step(now)
+	if underWay := c.Reporter.Overview(status.View{}, now).Requests[0].UnderWay.Total; underWay != 200 {
+		b.Fatalf("%d nodes are under way", underWay)
+	}
+	for name, view := range map[string]status.View{"fleet": {}, "search": {Find: "node-1"}} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				data, err := page.Encode(c.Reporter.Overview(view, now), now)
+				check(b, err)
+				b.ReportMetric(float64(len(data))/1024, "KiB")
+			}
+		})
+	}
+}
+
 // BenchmarkQueries measures what queries cost the coordinator of 10,000 nodes, when few or all of them have a drain that has ended.
 func BenchmarkQueries(b *testing.B) {
 	for _, ended := range []int{10, 10_000} {
