@@ -17,31 +17,35 @@ export function forgetSaid() {
   offered.clear();
 }
 
-// blockers takes the owner's name, and its node if it is a row. With inFull it repeats what the page has said already.
+// blockers takes the owner's name, and its node if it is a row. It shows the commands in kept even if the page has had them already,
+// and with inFull everything.
 export function blockers(list = [], owner, page) {
   return h("ul.blockers", { "data-key": "blockers" }, list.map((b) => blocker(b, owner, page)));
 }
 
-function blocker(b, { name, node, inFull, brief }, page) {
+function blocker(b, { name, node, inFull, kept = [], brief }, page) {
+  const repeats = ({ command }) => inFull || kept.includes(command);
   const [age, sayer] = [page.now - ms(b.since), sayers.get(b.message)];
   const paused = b.reason === "BLOCK_REASON_PAUSED";
   const attributes = { "data-key": `${b.reason} ${b.job} ${b.step} ${b.allocs?.[0].id}`, "data-needs-action": (!b.waitingHelps && !paused) || undefined };
   if (!sayer) sayers.set(b.message, name);
   // The page's warnings have the pauses of all drains, with their commands.
   if (paused && (sayer || page.warnings?.includes(b.message))) return null;
-  if (sayer && !inFull) return brief && b.waitingHelps ? null : h("li", attributes, "The same holds it as ", typed(sayer), ". ", node && !brief && remediesLink(b, node));
+  if (sayer && !inFull && !b.waysOut?.some(repeats)) {
+    return brief ? null : h("li", attributes, "It waits for the same as ", typed(sayer), ". ", node && remediesLink(b, node));
+  }
   const due = !b.waitingHelps || age > longWait;
   return h("li", attributes,
     localTimes(b.message, page), node && h("span.since", null, ` (for ${duration(age)}${b.waitingHelps || paused ? "" : "; waiting will not help"}) `),
-    due && remedies(b, node, inFull));
+    due && remedies(b, node, repeats));
 }
 
 const remediesLink = (b, node) => b.waysOut && h("a", { href: href("node", node.name), "data-key": "link", "aria-label": `Remedies for ${node.name}` }, "Remedies");
 
-function remedies(b, node, inFull) {
+function remedies(b, node, repeats) {
   const shape = ({ command }) => command.split(" ").filter((word) => word !== node?.name && word !== node?.id).join(" ");
   const all = b.waysOut ?? [];
-  const fresh = all.filter((remedy) => inFull || !offered.has(shape(remedy)));
+  const fresh = all.filter((remedy) => repeats(remedy) || !offered.has(shape(remedy)));
   for (const remedy of all) offered.add(shape(remedy));
   return [
     fresh.length < all.length && node && remediesLink(b, node),

@@ -24,7 +24,7 @@ export function request(r, page) {
   return h("section.request", { "data-key": `request ${ref.id}`, tabindex: -1 },
     h("div.panel.summary", { "data-key": "summary", "data-needs-action": looks[state] === "blocked" || state === "failed" || undefined },
       h("div.headline", null, h("h2", null, roll ? "Roll " : "Request ", link("request", ref.id)), state && badge(looks[state], state), requestActions(r, page)),
-      h("p.who", null, `Requested at ${clock(ref.at, page.now)}`, asker(ref), roll?.runner && [". Its commands run on ", typed(roll.runner)]),
+      h("p.who", null, `Requested at ${clock(ref.at, page.now)}`, asker(ref), roll?.runner && [" · its commands run on ", typed(roll.runner)]),
       roll && progress(roll, page),
       roll?.blocker && blockers([roll.blocker], { name: `the roll ${ref.id}` }, page)),
     roll && nodes(r, page));
@@ -53,7 +53,7 @@ function timeWords({ request: { at }, endedAt, remaining }, now) {
 
 function nodes(r, page) {
   const list = (id, title, options) => rowList({ id, title, scope: `${r.ref.id} `, listing: r[id], level: 3, inRoll: true, ...options }, page);
-  const order = !r.ordered && r.next.total > 1 && "The order may change: ebb takes the node that would be empty soonest.";
+  const order = !r.ordered && r.next.total > 1 && "The order may change.";
   return h("div.columns", { "data-key": "nodes" },
     h("div.column", { "data-key": "main" },
       list("failed", "Failed"), list("underWay", "Under way", { empty: "No node is under way." }), list("next", "Next", { brief: true, note: order })),

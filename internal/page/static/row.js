@@ -6,7 +6,7 @@ import { blockers } from "./blockers.js";
 import { h } from "./dom.js";
 import { jobTable } from "./jobs.js";
 import { href, link } from "./route.js";
-import { inUse } from "./steady.js";
+import { commandsInUse } from "./steady.js";
 import { steps } from "./steps.js";
 import { summarize } from "./summary.js";
 import { localTimes } from "./time.js";
@@ -28,7 +28,7 @@ export function row(d, { level, brief, open, withJobs, inRoll }, page) {
     h("p.notes", { "data-key": "notes" }, localTimes(notes.filter(Boolean).join("; "), page)),
     !inRoll && !brief && h("p.who", { "data-key": "who" },
       d.roll ? ["In the roll ", link("request", d.roll.requestId)] : first && ["Requested", asker(first), " in ", link("request", first.id)]),
-    blockers(d.blockers, { name: d.node.name, node: d.node, inFull: open || inUse(d), brief }, page),
+    blockers(d.blockers, { name: d.node.name, node: d.node, inFull: open, kept: commandsInUse(d), brief }, page),
     h("ul.cautions", { "data-key": "cautions" }, !brief && (d.warnings ?? []).map((warning) => h("li", null, `Warning: ${warning}`))),
     jobsOutside && jobs,
     h("div.actions", { "data-key": "actions" }, restoreNode(d, page), (open || look === "blocked") && cancelNode(d, page)),

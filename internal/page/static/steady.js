@@ -23,16 +23,18 @@ function rowsInUse() {
 
 export const keptKeys = () => rowsInUse().map((row) => row.dataset.key);
 
-// places has the list and the index of each row in use, by its key. drawn has the data of the rows that the last update drew.
+// These are by a row's key. places has the list, the index and the commands of each row in use.
+// drawn has the data of the rows on the page, and latest that of the rows that the server was asked to keep.
 let places = new Map();
 let drawn = new Map();
 let latest = new Map();
 
-export const inUse = (row) => places.has(row.key);
+// commandsInUse returns the commands that a row has to go on showing.
+export const commandsInUse = (row) => places.get(row.key)?.commands ?? [];
 
 // arrange returns the rows for a list. A row in use stays where it is, with its latest data, even if it now belongs in another list or in none.
 export function arrange(list, rows) {
-  const arranged = rows.filter((row) => !inUse(row));
+  const arranged = rows.filter((row) => !places.has(row.key));
   for (const [key, place] of [...places].sort(([, a], [, b]) => a.index - b.index)) {
     if (place.list === list) arranged.splice(place.index, 0, rows.find((row) => row.key === key) ?? latest.get(key) ?? drawn.get(key));
   }
@@ -43,7 +45,7 @@ export function arrange(list, rows) {
 // updateSteadily calls update, and then restores the focus and the position on the screen of the row that is most in use.
 export function updateSteadily(page, update) {
   const rows = rowsInUse();
-  places = new Map(rows.map((row) => [row.dataset.key, { list: row.parentNode.dataset.list, index: [...row.parentNode.children].indexOf(row) }]));
+  places = new Map(rows.map((row) => [row.dataset.key, placeOf(row)]));
   drawn = new Map([...drawn].filter(([key]) => document.querySelector(`.row[data-key="${CSS.escape(key)}"]`)));
   latest = new Map((page.kept?.drains ?? []).map((row) => [row.key, row]));
   const anchor = scrollY > 0 && rows.find(onScreen);
@@ -52,6 +54,11 @@ export function updateSteadily(page, update) {
   // An element loses the focus when it is moved. If it is gone, the nearest part around it takes the focus.
   if (document.activeElement === document.body) focusable.find((element) => element.isConnected)?.focus({ preventScroll: true });
   if (anchor?.isConnected) scrollBy(0, topOf(anchor) - top);
+}
+
+function placeOf(row) {
+  const commands = [...row.querySelectorAll("[data-copy]")].map((button) => button.dataset.copy);
+  return { list: row.parentNode.dataset.list, index: [...row.parentNode.children].indexOf(row), commands };
 }
 
 const topOf = (element) => element.getBoundingClientRect().top;

@@ -30,7 +30,8 @@ function deadlineWords(d, now) {
   if (d.phase === "PHASE_SETTLING") return "nothing is left to stop";
   if (!d.deadline) return "no deadline";
   if (waitsFor(d, "PAUSED")) return "its deadline is paused";
-  return ms(d.deadline) < now ? "past its deadline" : `will ${enumWords(d.onDeadline)} in ${duration(ms(d.deadline) - now)}`;
+  if (ms(d.deadline) < now) return "past its deadline";
+  return `${d.onDeadline === "ON_DEADLINE_FORCE" ? "will force" : "deadline"} in ${duration(ms(d.deadline) - now)}`;
 }
 
 function queued(d, { now }) {
