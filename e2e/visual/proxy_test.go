@@ -23,7 +23,8 @@ func (s *stack) startProxy(service string) string {
 	testenv.Check(s.t, err)
 	location := regexp.MustCompile("(?s)```nginx\n(.*?)```").FindStringSubmatch(string(manual))[1]
 	dir, address := s.t.TempDir(), fmt.Sprint("127.0.0.1:", testenv.FreePort(s.t))
-	config := fmt.Sprintf(`daemon off; master_process off; pid nginx.pid; events {}
+	// Without a master process nginx does not change its user, but it still looks up the one that is named.
+	config := fmt.Sprintf(`user root; daemon off; master_process off; pid nginx.pid; events {}
 		http {
 			access_log off; client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
 			server { listen %s; %s }
