@@ -78,6 +78,7 @@ type row struct {
 	NotBefore     time.Time        `json:"notBefore,omitzero"`
 	ForcedAsAsked time.Time        `json:"forcedAsAsked,omitzero"`
 	Restorable    bool             `json:"restorable,omitempty"`
+	Down          bool             `json:"down,omitempty"`
 }
 
 // Encode returns an overview as one line of JSON.
@@ -151,7 +152,7 @@ func encodeRow(r status.Row) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), r.NotBefore, r.ForcedAsAsked, r.Restorable})
+	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), r.NotBefore, r.ForcedAsAsked, r.Restorable, r.Down})
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,8 @@ function say(contact, words, ...lines) {
 function lose(cause) {
   document.title = "Lost contact · ebb";
   const age = shown ? ` What is shown is from ${clock(shown.now, Date.now())}.` : "";
-  say("lost", "Not live", h("p.warning", { "data-key": "lost" }, `Lost contact: ${cause}${age}`), shown && alarms(shown));
+  const warning = h("p.warning", { "data-key": "lost" }, `Lost contact: ${cause}${age}`);
+  updateSteadily(shown, () => say("lost", "Not live", warning, shown && alarms(shown)));
 }
 
 function show(overview) {
@@ -38,11 +39,12 @@ function show(overview) {
   document.title = title(page);
   updateSteadily(page, () => {
     say("live", held ? "Held" : "Live", alarms(page));
+    if (held) return;
     fill(part("cluster"), page.cluster);
     fill(part("about"), `Times are in ${zoneName()}.`, page.readOnly && ` The page is read-only: ${page.readOnly}.`);
     fill(part("fleet-actions"), fleetActions(page));
     fill(part("warnings"), (page.warnings ?? []).map((warning) => h("p.warning", null, capital(localTimes(warning, page)))));
-    if (!held) fill(main, content(page));
+    fill(main, content(page));
   });
 }
 

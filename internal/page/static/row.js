@@ -15,6 +15,8 @@ import { requestsOf, timeline } from "./timeline.js";
 // A drain with more jobs than maxShownJobs has them under its details.
 const maxShownJobs = 8;
 
+const absence = (d) => (d.down && "the node is down") || (d.state === "deleted" && "the node has left the cluster");
+
 // row takes these options: brief leaves out all but the node's state and what it waits for, open opens the details,
 // withJobs shows the jobs outside them, and inRoll says that the roll is named above the row.
 export function row(d, { level, brief, open, withJobs, inRoll }, page) {
@@ -25,7 +27,7 @@ export function row(d, { level, brief, open, withJobs, inRoll }, page) {
   return h("li.row", { "data-key": d.key, tabindex: -1, "data-needs-action": look === "blocked" || look === "failed" || undefined },
     h("div.headline", { "data-key": "headline" }, h(`h${level}`, null, link("node", d.node.name)), badge(look, state), h("span.facts", null, facts)),
     d.roll && steps(d.roll),
-    h("p.notes", { "data-key": "notes" }, localTimes(notes.filter(Boolean).join("; "), page)),
+    h("p.notes", { "data-key": "notes" }, localTimes([...notes, absence(d)].filter(Boolean).join("; "), page)),
     !inRoll && !brief && h("p.who", { "data-key": "who" },
       d.roll ? ["In the roll ", link("request", d.roll.requestId)] : first && ["Requested", asker(first), " in ", link("request", first.id)]),
     blockers(d.blockers, { name: d.node.name, node: d.node, inFull: open, kept: commandsInUse(d), brief }, page),

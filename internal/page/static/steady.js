@@ -47,8 +47,9 @@ export function updateSteadily(page, update) {
   const rows = rowsInUse();
   places = new Map(rows.map((row) => [row.dataset.key, placeOf(row)]));
   drawn = new Map([...drawn].filter(([key]) => document.querySelector(`.row[data-key="${CSS.escape(key)}"]`)));
-  latest = new Map((page.kept?.drains ?? []).map((row) => [row.key, row]));
-  const anchor = scrollY > 0 && rows.find(onScreen);
+  latest = new Map((page?.kept?.drains ?? []).map((row) => [row.key, row]));
+  // At the top of the page, new content pushes the rest down, so that it is seen.
+  const anchor = pointsAtCommand() ? pointedAt() : scrollY > 0 && rows.find(onScreen);
   const [top, focusable] = [anchor && topOf(anchor), focusableFrom(document.activeElement)];
   update();
   // An element loses the focus when it is moved. If it is gone, the nearest part around it takes the focus.

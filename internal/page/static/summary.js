@@ -59,7 +59,6 @@ function ended(d, { now, cluster }) {
       unconfirmed.length > 0 && `${count(unconfirmed.length, alloc)} not seen to exit`,
       ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy`),
       d.revoked ? "since put back in service" : d.cordoned ? "still cordoned" : "not cordoned",
-      ["down", "deleted"].includes(d.state) && `the node is ${d.state}`,
     ],
   };
 }

@@ -33,6 +33,8 @@ type Row struct {
 	ForcedAsAsked time.Time
 	// Restorable is set if ebb keeps the node cordoned, and has no work left on it.
 	Restorable bool
+	// Down is set for a node that is down, whatever its State.
+	Down bool
 }
 
 // keySeparator stands between the ids of the node and of the roll in a row's key.
@@ -91,7 +93,7 @@ func (rp *Reporter) nodeRow(node *ebbv1.NodeRef) Row {
 func (rp *Reporter) row(ref *ebbv1.NodeRef, d *ebbv1.Drain, n *ebbv1.RollNode) Row {
 	row := Row{Key: ref.Id + keySeparator + n.GetRequestId(), State: Deleted, Drain: &ebbv1.DrainStatus{Node: ref}, Roll: n}
 	if node := rp.Mirror.Node(ref.Id); node != nil {
-		row.State, row.Restorable = rp.stateOf(node, n), rp.restorable(node)
+		row.State, row.Restorable, row.Down = rp.stateOf(node, n), rp.restorable(node), node.Down
 	}
 	if d != nil {
 		asked := d.ForcedAt != nil && d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
