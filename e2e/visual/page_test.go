@@ -43,7 +43,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	b.Shows("#started .row:last-child", "node-2", "4 of 6 allocs gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
 	b.Shows("#queue", "node-10", ", in 19m")
 	b.Shows("#ended", "node-1", "complete")
-	equal(t, "the first zone", b.Eval(`[...document.querySelector(".fleet tbody tr").cells].map((cell) => cell.innerText)`), "eu-west-1a,,1,1,0,1,0,5")
+	b.Await(`[...document.querySelector(".fleet tbody tr").cells].map((cell) => cell.innerText)`, "eu-west-1a,,1,1,0,1,0,5")
 	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
 	testenv.Await(t, "ebb status to say what the page says", func() bool {
 		status := s.ebb("status node-3").Exits(0).Stdout()

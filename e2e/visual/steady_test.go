@@ -56,16 +56,16 @@ func TestPageKeepsWhatIsBeingReadInItsPlace(t *testing.T) {
 		testenv.Check(t, err)
 		return at
 	}
-	x, y := centre("x", "width"), centre("y", "height")
-	point := func() { b.Do(chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, x, y)) }
-	point()
+	pointUntil := func(expression string) {
+		testenv.Await(t, expression, func() bool {
+			b.Do(chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, centre("x", "width"), centre("y", "height")))
+			return b.Eval(expression) == "true"
+		})
+	}
+	pointUntil(find("#contact") + `.innerText === "Held"`)
 	fleet.Purge("ledger-" + b.Texts("#started .row:first-child h3"))
-	testenv.Await(t, "the page to learn that the drain has ended", func() bool {
-		point()
-		return b.Eval("document.title") == "1 blocked · ebb"
-	})
-	b.Shows("#contact", "Held")
-	b.Do(chromedp.MouseClickXY(x, y))
+	pointUntil(`document.title === "1 blocked · ebb"`)
+	b.Do(chromedp.MouseClickXY(centre("x", "width"), centre("y", "height")))
 	b.Await("window.copied", command)
 	b.Shows("#outcome", "Copied: "+command)
 	b.Do(chromedp.MouseClickXY(1, 1), chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, 1, 1))

@@ -56,7 +56,7 @@ function nodes(r, page) {
   const order = !r.ordered && r.next.total > 1 && "The order may change.";
   return h("div.columns", { "data-key": "nodes" },
     h("div.column", { "data-key": "main" },
-      list("failed", "Failed"), list("underWay", "Under way", { empty: "No node is under way." }), list("next", "Next", { brief: true, note: order })),
+      list("failed", "Failed"), list("underWay", "Under way", { empty: !r.roll.endedAt && "No node is under way." }), list("next", "Next", { brief: true, note: order })),
     h("div.column", { "data-key": "side" }, list("finished", "Finished", { empty: "No node has finished." })));
 }
 
