@@ -74,7 +74,7 @@ var notRun = map[docBlock]string{
 	{"docs/install.md", "docker compose"}: "it needs a Docker engine; e2e/packaging runs the compose files",
 	{"docs/install.md", "ebb serve"}:      "each command runs until it is stopped; the tests of this package start ebb in this way",
 	{"docs/nomad.md", "nomad acl"}:        "it is for one version of Nomad; the tests with ACLs apply the policy for theirs",
-	{"docs/watching.md", "ebb demo"}:      "each command runs until it is stopped; e2e/browser tests the page",
+	{"docs/page.md", "ebb demo"}:          "it runs until it is stopped; e2e/browser tests the page",
 	{"docs/faults.md", "go test"}:         "it runs tests or benchmarks, some for hours",
 	{"docs/speed.md", "go test"}:          "it runs benchmarks",
 	{"docs/speed.md", "e2e/real-"}:        "it runs benchmarks",
