@@ -119,14 +119,24 @@ func BenchmarkPlan(b *testing.B) {
 	}
 }
 
+// alternating returns a clock that goes back and forth. Overviews of different seconds share no work, and the mirror stays fresh.
+func alternating(now time.Time, apart time.Duration) func() time.Time {
+	other := now.Add(apart)
+	return func() time.Time {
+		now, other = other, now
+		return now
+	}
+}
+
 // BenchmarkOverview measures what the page costs the coordinator each second, with 10,000 nodes in one request.
 func BenchmarkOverview(b *testing.B) {
 	now := time.Now()
 	c := fleet(b, 10_000, now)
 	check(b, c.Handler.Drain(&ebbv1.DrainRequest{Id: "r", Selector: "pool", Concurrency: 1000}, &ebbv1.Accepted{RequestId: "r"}))
 	c.Step(now)
+	at := alternating(now, time.Second)
 	for b.Loop() {
-		data, err := page.Encode(c.Reporter.Overview(status.View{}, now), now)
+		data, err := page.Encode(c.Reporter.Overview(status.View{}, at()), now)
 		check(b, err)
 		b.ReportMetric(float64(len(data))/1024, "KiB")
 	}
@@ -142,10 +152,11 @@ func BenchmarkOverviewOfARoll(b *testing.B) {
 	if underWay := c.Reporter.Overview(status.View{}, now).Requests[0].UnderWay.Total; underWay != 200 {
 		b.Fatalf("%d nodes are under way", underWay)
 	}
-	for name, view := range map[string]status.View{"fleet": {}, "search": {Find: "node-1"}} {
+	for name, apart := range map[string]time.Duration{"first viewer": time.Second, "other viewers": 0} {
 		b.Run(name, func(b *testing.B) {
+			at := alternating(now, apart)
 			for b.Loop() {
-				data, err := page.Encode(c.Reporter.Overview(view, now), now)
+				data, err := page.Encode(c.Reporter.Overview(status.View{}, at()), now)
 				check(b, err)
 				b.ReportMetric(float64(len(data))/1024, "KiB")
 			}
@@ -157,7 +168,7 @@ func BenchmarkOverviewOfARoll(b *testing.B) {
 func BenchmarkQueries(b *testing.B) {
 	for _, ended := range []int{10, 10_000} {
 		now := time.Now()
-		c := fleet(b, 10_000, now)
+		c, at := fleet(b, 10_000, now), alternating(now, time.Second)
 		for i, name := range firstNodes(ended) {
 			node, err := c.Mirror.Resolve(name)
 			check(b, err)
@@ -173,7 +184,7 @@ func BenchmarkQueries(b *testing.B) {
 			{"progress", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1", OpenOnly: true}, now) }},
 			{"request", func() { c.Reporter.Status(&ebbv1.StatusQuery{RequestId: "node-1"}, now) }},
 			{"node", func() { c.Reporter.Status(&ebbv1.StatusQuery{Node: "node-1"}, now) }},
-			{"page", func() { c.Reporter.Overview(status.View{}, now) }},
+			{"page", func() { c.Reporter.Overview(status.View{}, at()) }},
 		} {
 			b.Run(fmt.Sprint(ended, " ended/", q.name), func(b *testing.B) {
 				for b.Loop() {

@@ -49,13 +49,16 @@ type Overview struct {
 	Found, Kept Listing
 }
 
-// Overview returns a result that shares memory with the state, and is valid until the next Step.
+// Overview returns a result that shares memory with the state, and is valid until the next Step. In a large fleet, parts of it may be a second old.
 func (rp *Reporter) Overview(v View, now time.Time) Overview {
 	rp.SetTime(now)
 	rolls := rp.latestRolls()
+	if rp.renewShared(); rp.shared.zones == nil {
+		rp.shared.zones, rp.shared.warnings = rp.zones(rolls), rp.fleetWarnings()
+	}
 	o := Overview{
-		Cluster: rp.Mirror.Head.GetCluster(), Warnings: rp.fleetWarnings(), Alarms: rp.alarms(rolls), Pauses: state.Pauses(rp.State.Fleet),
-		Zones: rp.zones(rolls), Kept: rp.kept(v.Keep),
+		Cluster: rp.Mirror.Head.GetCluster(), Warnings: rp.shared.warnings, Alarms: rp.alarms(rolls), Pauses: state.Pauses(rp.State.Fleet),
+		Zones: rp.shared.zones, Kept: rp.kept(v.Keep),
 	}
 	var listed func(*ebbv1.Drain) bool
 	switch roll := rp.State.Rolls.Get(v.Request); {

@@ -61,6 +61,14 @@ func (rp *Reporter) mainRolls(rolls []*ebbv1.Roll, kept Listing) (main []Request
 }
 
 func (rp *Reporter) rollRequest(roll *ebbv1.Roll, limit int) Request {
+	view := rollView{roll.Request.Id, limit}
+	if _, known := rp.shared.rolls[view]; !known {
+		rp.shared.rolls[view] = rp.describeRoll(roll, limit)
+	}
+	return rp.shared.rolls[view]
+}
+
+func (rp *Reporter) describeRoll(roll *ebbv1.Roll, limit int) Request {
 	id, status := roll.Request.Id, rp.rolls.Status(roll)
 	r := Request{Ref: status.Request, Roll: status, Ordered: roll.Ordered, Open: state.RollOpen(roll) || len(rp.State.Rolls.InSlots(id)) > 0}
 	if s := rp.State.Schedule(state.ScheduleOf(id)); state.RollOpen(roll) {

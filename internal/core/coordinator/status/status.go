@@ -44,6 +44,7 @@ type Reporter struct {
 	began   time.Time
 	// announcedAt is the Txn's revision after the last announcement of new stalls.
 	announcedAt uint64
+	shared      sharedParts
 }
 
 // New returns a Reporter for a leader that begins now.
