@@ -70,7 +70,7 @@ func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 		return Blocked
 	case rules.EmptyGate(rp.Snapshot, node.Id) != nil:
 		return Draining
-	case hold != nil && hold.SteeringFor == "" && d.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.Revoked:
+	case rules.OutOfService(rp.Snapshot, node.Id) && d.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.Revoked:
 		return Drained
 	case node.Down:
 		return Down
