@@ -16,6 +16,7 @@ import (
 
 // sshStandIn connects to nothing. It leaves its arguments in a file, and exits with the code that the test then writes beside it.
 const sshStandIn = `#!/bin/sh
+[ "$1" != -o ] || shift 2
 call="$HOME/ssh/$$"
 echo "$*" >"$call.new" && mv "$call.new" "$call.asked"
 until [ -s "$call.code" ]; do sleep 0.05; done
