@@ -2,7 +2,7 @@ version: "2"
 run:
   build-tags: [realcluster, packaging, browser, realkubelet]
   # The checks run the linter at the lowest priority, beside the real-cluster suite.
-  timeout: 25m
+  timeout: 60m
 linters:
   default: standard
   enable:
