@@ -266,7 +266,7 @@ func TestMutants(t *testing.T) {
 // wantFailure runs go test, and returns the match of a pattern that its output must have.
 func wantFailure(t *testing.T, pattern string, args ...string) []string {
 	t.Helper()
-	out, _ := exec.CommandContext(t.Context(), "go", append([]string{"test", "-vet=off"}, args...)...).CombinedOutput()
+	out, _ := exec.CommandContext(t.Context(), "go", append([]string{"test", "-vet=off", "-timeout=50m"}, args...)...).CombinedOutput()
 	caught := regexp.MustCompile(pattern).FindStringSubmatch(string(out))
 	if caught == nil {
 		t.Fatalf("no test caught the mutant:\n%s", out)
