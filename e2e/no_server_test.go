@@ -36,7 +36,7 @@ func TestWithNoEbbOnNATSEveryCommandGivesUpAndNoDrainIsStored(t *testing.T) {
 	s := bareStack(t)
 	s.start("nats")
 	s.ready()
-	timed, patient := s.ebb("drain node-3 --timeout 2s"), s.ebb("drain node-2 --timeout 2m")
+	timed, patient := s.ebb("drain node-3 --timeout 10s"), s.ebb("drain node-2 --timeout 2m")
 	s.wantAllToGiveUp("")
 	timed.Exits(3).Says("the request was not stored", "--cluster")
 
