@@ -42,11 +42,13 @@ func MatchesNodes(answer *ebbv1.Accepted, names []string) bool {
 	if len(names) == 0 || len(answer.Nodes) < int(answer.Total) {
 		return true
 	}
-	listed := map[string]bool{}
+	// The answer to a cancel lists a node once for its drain, and once for each of its rolls.
+	ids, listed := map[string]bool{}, map[string]bool{}
 	for _, n := range answer.Nodes {
+		ids[n.Node.Id] = true
 		listed[n.Node.Name], listed["node/"+n.Node.Name], listed[n.Node.Id] = true, true, true
 	}
-	return len(answer.Nodes) <= len(names) && !slices.ContainsFunc(names, func(name string) bool {
+	return len(ids) <= len(names) && !slices.ContainsFunc(names, func(name string) bool {
 		return !listed[name] && !slices.ContainsFunc(answer.Nodes, func(n *ebbv1.AcceptedNode) bool { return strings.HasPrefix(n.Node.Id, name) })
 	})
 }
