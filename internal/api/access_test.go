@@ -22,11 +22,12 @@ func TestALoginMayDoWhatItMayOnNATS(t *testing.T) {
 	}
 	// These calls share a connection, on which NATS reports all their refusals.
 	var calls sync.WaitGroup
-	for path, role := range map[string]string{"drains": "requester", "cancel": "operator", "restore": "operator"} {
+	for path, role := range map[string]string{"drains": "requester", "cancel": "operator", "cordon": "operator", "restore": "operator"} {
 		calls.Go(func() { r.role("observer").post("/v1/"+path, drain).is(http.StatusForbidden, "needs the role "+role) })
 	}
 	calls.Wait()
 	r.role("requester").post("/v1/pause", "").is(http.StatusForbidden, "drain.pause")
+	r.role("requester").post("/v1/cordon", drain).is(http.StatusForbidden, "node.cordon")
 	r.role("requester").post("/v1/drains", drain).is(http.StatusAccepted, `"caller":{"role":"ROLE_REQUESTER"}`)
 	r.role("observer").get("/").is(http.StatusOK, "<title>ebb")
 	r.role("observer").follow("/events").await(`"cluster"`)
@@ -39,7 +40,10 @@ func TestALoginMayDoWhatItMayOnNATS(t *testing.T) {
 	node := r.as("Bearer " + key)
 	node.post("/v1/drains", drain).is(http.StatusForbidden, "may not act on")
 	node.post("/v1/drains", `{"selector": "zone"}`).is(http.StatusForbidden, "its own node")
+	node.post("/v1/drains", `{"nodes": ["node-2"], "update": true}`).is(http.StatusForbidden, "update")
+	node.post("/v1/drains", `{"nodes": ["node-2"], "holdUntil": "restored"}`).is(http.StatusForbidden, "hold_until")
 	node.post("/v1/cancel", drain).is(http.StatusForbidden)
+	node.post("/v1/cordon", `{"nodes": ["node-2"]}`).is(http.StatusForbidden, "needs the role operator")
 	for _, path := range []string{"/v1/nodes/node-1", "/v1/nodes/node-1/check", "/v1/events", "/v1/rolls/r", "/", "/events"} {
 		node.get(path).is(http.StatusForbidden)
 	}

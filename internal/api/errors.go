@@ -45,7 +45,8 @@ func classify(err error, rt route) error {
 	}
 }
 
-// refusal gives a status to a cause for which ebb has refused a request or a query. The coordinator sends such a cause only as text.
+// refusal gives a status to a cause for which ebb has refused a request or a query. The coordinator sends such a cause only as text,
+// so each of these wordings has a test that gets it from a real coordinator.
 func refusal(cause string, otherwise int) error {
 	switch {
 	case strings.HasPrefix(cause, "the login of the node ") || strings.HasPrefix(cause, "a node's login "):

@@ -21,6 +21,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/ebb/ebb/internal/api"
+	"github.com/ebb/ebb/internal/driver"
+	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/page"
@@ -45,6 +47,8 @@ type rig struct {
 	// routes finds the path in the document that a request belongs to.
 	routes *http.ServeMux
 	log    logBuffer
+	// fleet is set by withServices.
+	fleet *sim.Fleet
 }
 
 type logBuffer struct {
@@ -108,6 +112,7 @@ func (r *rig) connect() *nats.Conn {
 
 func (r *rig) withServices() *rig {
 	cluster := bridge.Simulator(bridge.SimulatorConfig{Nodes: 4, AllocsPerNode: 1, StartDelay: 20 * time.Millisecond})
+	r.fleet = driver.Link(cluster).Driver().(*sim.Fleet)
 	for _, run := range []func(context.Context, *nats.Conn) error{
 		func(ctx context.Context, nc *nats.Conn) error {
 			return bridge.Run(ctx, bridge.Config{NATS: nc, Cluster: cluster})

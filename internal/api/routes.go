@@ -74,8 +74,11 @@ var routes = []route{
 	handle(submit(rules.CheckCancelRequest, (*client.Client).Cancel), route{
 		name: "cancel", method: http.MethodPost, path: "/v1/cancel", subject: wire.DrainCancel, summary: "End drains and rolls", replies: accepted,
 	}),
+	handle(submit(rules.CheckCordonRequest, (*client.Client).Cordon), route{
+		name: "cordon", method: http.MethodPost, path: "/v1/cordon", subject: wire.NodeCordon, summary: "Keep new work off nodes, and move none", replies: accepted,
+	}),
 	handle(submit(rules.CheckRestoreRequest, (*client.Client).Restore), route{
-		name: "restore", method: http.MethodPost, path: "/v1/restore", subject: wire.NodeRestore, summary: "Put drained nodes back in service", replies: accepted,
+		name: "restore", method: http.MethodPost, path: "/v1/restore", subject: wire.NodeRestore, summary: "Put drained or cordoned nodes back in service", replies: accepted,
 	}),
 	handle(submit(rules.CheckPauseRequest, (*client.Client).Pause), route{
 		name: "pause", method: http.MethodPost, path: "/v1/pause", subject: wire.DrainPause, summary: "Pause all drains, or those of one request", replies: accepted,

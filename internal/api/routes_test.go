@@ -110,9 +110,24 @@ func TestARollCanBeFollowedAndCancelled(t *testing.T) {
 	c := r.role("operator")
 	c.get("/v1/requests/december").is(http.StatusAccepted, "STATE_RUNNING", `"queued":4`)
 	c.get("/v1/rolls/december").is(http.StatusOK, "ROLL_STATE_RUNNING")
+	// The roll starts no node, since nobody runs its step. The node has both a drain and a part in the roll to cancel.
+	c.post("/v1/pause", "").is(http.StatusOK)
+	c.post("/v1/drains", `{"nodes": ["node-1"]}`).is(http.StatusAccepted)
+	c.post("/v1/cancel", `{"nodes": ["node-1"]}`).is(http.StatusOK)
 	c.post("/v1/cancel", `{"requestId": "december"}`).is(http.StatusOK)
 	c.get("/v1/requests/december?wait=1m").is(http.StatusConflict, "REQUEST_STATE_CANCELLED")
 	c.get("/v1/rolls/december/report").is(http.StatusOK, "node-4", "ROLL_PHASE_CANCELLED")
+}
+
+func TestACordonStaysUntilARestore(t *testing.T) {
+	c := newEbb(t).role("operator")
+	cordon := c.with("Idempotency-Key", "disk")
+	first := cordon.post("/v1/cordon", `{"nodes": ["node-1"], "message": "disk errors"}`).is(http.StatusOK, "REQUEST_KIND_CORDON", "ROLE_OPERATOR")
+	c.get("/v1/nodes/node-1").is(http.StatusOK, `"cordons"`, "disk errors")
+	cordon.post("/v1/cordon", `{"nodes": ["node-1"]}`).is(http.StatusOK, first.body)
+	cordon.post("/v1/cordon", `{"nodes": ["node-2"]}`).is(http.StatusConflict, "other nodes")
+	c.post("/v1/restore", `{"nodes": ["node-1"]}`).is(http.StatusOK)
+	testenv.Await(t, "the cordon to go", func() bool { return !strings.Contains(c.get("/v1/status").is(http.StatusOK).body, `"cordons"`) })
 }
 
 func TestBadInputIsNamed(t *testing.T) {
@@ -126,6 +141,9 @@ func TestBadInputIsNamed(t *testing.T) {
 		{"GET /v1/requests/r", "", 409, "REJECTED"},
 		{"POST /v1/plan", `{"nodes": ["n9"]}`, 422, "unknown node"},
 		{"POST /v1/restore", `{"nodes": ["n9"]}`, 422, "unknown node"},
+		{"POST /v1/cordon", `{"nodes": ["n9"]}`, 422, "unknown node"},
+		{"POST /v1/cordon", `{}`, 400, "node"},
+		{"POST /v1/cordon", `{"nodes": ["node-1"], "selector": "zone"}`, 400, "either"},
 		{"POST /v1/drains", ``, 400, "node"},
 		{"POST /v1/cancel", `{}`, 400, "node"},
 		{"POST /v1/drains", `{"nodes": ["node-1"]`, 400, "bad JSON at byte"},
@@ -157,9 +175,19 @@ func TestBadInputIsNamed(t *testing.T) {
 		method, path, _ := strings.Cut(bad.line, " ")
 		c.send(method, path, bad.body).is(bad.status, bad.says)
 	}
-	if status := c.get("/v1/status").is(http.StatusOK); regexp.MustCompile(`"drains"|"pauses"`).MatchString(status.body) {
+	if status := c.get("/v1/status").is(http.StatusOK); regexp.MustCompile(`"drains"|"pauses"|"cordons"`).MatchString(status.body) {
 		t.Errorf("bad input has changed something: %s", status.body)
 	}
+}
+
+// The API knows this refusal by its wording. Without that, a query would get the 404 of an unknown node.
+func TestANameThatTwoNodesHaveIsNotReportedAsUnknown(t *testing.T) {
+	r := newEbb(t)
+	c := r.role("observer")
+	r.fleet.Twin("node-1")
+	testenv.Await(t, "the second node", func() bool { return c.get("/v1/nodes/node-1").StatusCode != http.StatusOK })
+	c.get("/v1/nodes/node-1").is(http.StatusUnprocessableEntity)
+	c.get("/v1/nodes/node-1/check").is(http.StatusUnprocessableEntity, `"safe":false`)
 }
 
 func TestWithNoCoordinatorADrainIsNotStored(t *testing.T) {
