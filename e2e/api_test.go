@@ -5,7 +5,6 @@ package e2e
 import (
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/ebb/ebb/internal/testenv"
@@ -14,24 +13,19 @@ import (
 // serveAPI starts a process that serves the HTTP API.
 func (s *stack) serveAPI() *testenv.Service { return s.Serve(nil, "deadline", "--api").Ready() }
 
-// apiExample starts the example in docs/api.md that is written in this language.
+// apiExample starts the example of the HTTP API that is written in this language.
 func (s *stack) apiExample(api *testenv.Service, language, node, id string) *testenv.Process {
 	s.Helper()
-	manual, err := os.ReadFile(testenv.Source("docs/api.md"))
-	testenv.Check(s, err)
-	_, examples, _ := strings.Cut(string(manual), "## Draining a node")
-	_, rest, found := strings.Cut(examples, "```"+language+"\n")
-	if !found {
-		s.Fatalf("docs/api.md has no example in %s", language)
-	}
-	code, _, _ := strings.Cut(rest, "```")
-	file := s.Path(id + "." + language)
-	testenv.Check(s, os.WriteFile(file, []byte(code), 0o600))
+	command := map[string][]string{
+		"sh":     {"sh", "-c", docBlock{"docs/reference/api.md", "set -eu"}.code(s)},
+		"python": {"python3", testenv.Source("examples/python/drain.py")},
+		"yaml":   {"ansible-playbook", testenv.Source("examples/ansible/drain.yaml")},
+	}[language]
 	env := []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + s.TempDir(), "LC_ALL=C.UTF-8", "ANSIBLE_PIPELINING=true",
 		"EBB_URL=" + api.URL(), "EBB_PASSWORD=" + s.Password("requester"), "NODE=" + node, "ID=" + id,
 	}
-	return testenv.Start(s, s.TempDir(), env, map[string]string{"sh": "sh", "python": "python3", "yaml": "ansible-playbook"}[language], file)
+	return testenv.Start(s, s.TempDir(), env, command[0], command[1:]...)
 }
 
 func (s *stack) curl(args ...string) *testenv.Process {

@@ -43,11 +43,11 @@ var simulatedBlocks = []simulatedBlock{
 	{docBlock: docBlock{"docs/drain.md", "ebb self-drain"}, replace: []string{"--cluster nomad", ""}, says: "node-2: in service"},
 	{docBlock: docBlock{"docs/fleet.md", "ebb drain"}, replace: simulatorZones, accepted: "patch-42"},
 	{docBlock: docBlock{"docs/fleet.md", "ebb pause"}, says: "resumed"},
-	{docBlock: docBlock{"docs/faults.md", "ebb status"}, says: "node-1: complete"},
+	{docBlock: docBlock{"docs/development/faults.md", "ebb status"}, says: "node-1: complete"},
 	{docBlock: docBlock{"docs/integrate.md", "nats req"}, role: "requester", accepted: "OPS-7"},
-	{docBlock: docBlock{"docs/subjects.md", "nats req"}, role: "operator", accepted: "r1"},
-	{docBlock: docBlock{"docs/logins.md", "ebb credentials"}, replace: []string{"/etc/ebb/secrets", "secrets"}, says: "alice"},
-	{docBlock: docBlock{"docs/subjects.md", "nats --creds"}, accepted: "p1"},
+	{docBlock: docBlock{"docs/reference/subjects.md", "nats req"}, role: "operator", accepted: "r1"},
+	{docBlock: docBlock{"docs/reference/logins.md", "ebb credentials"}, replace: []string{"/etc/ebb/secrets", "secrets"}, says: "alice"},
+	{docBlock: docBlock{"docs/reference/subjects.md", "nats --creds"}, accepted: "p1"},
 }
 
 // These run on real clusters, as do the tutorials.
@@ -60,30 +60,30 @@ var (
 
 // notRun has the reason for each block that the tests in docs_run_test.go do not run.
 var notRun = map[docBlock]string{
-	{kubernetesTutorial, "go install"}:    "the suite has built ebb already, and e2e/packaging tests go install",
-	{nomadTutorial, "go install"}:         "the same as for Kubernetes",
-	{"README.md", "go run"}:               "it runs this suite, and the tests of internal/cli run the demo",
-	{"docs/cli.md", ""}:                   "the examples of the help pages name the reader's own nodes, ids and files; internal/cli checks their flags",
-	{"docs/agent.md", "ebb status"}:       "it needs an agent that has rebooted its machine, which agent_test.go sets up",
-	{"docs/api.md", "set -eu"}:            "api_test.go runs it",
-	{"docs/upgrading.md", "# Back up"}:    "the tests of backups run it",
-	{"docs/upgrading.md", "# Restore"}:    "the tests of backups run it",
-	{"docs/install.md", "helm"}:           "it needs a kubelet and an image; e2e/real-kubelet installs the chart",
-	{"docs/install.md", "kubectl"}:        "it needs a kubelet and an image; e2e/real-kubelet runs ebb in a pod",
-	{"docs/install.md", "nomad acl"}:      "it needs ebb in /usr/local/bin; nomad_jobs_test.go follows it with another path",
-	{"docs/install.md", "docker compose"}: "it needs a Docker engine; e2e/packaging runs the compose files",
-	{"docs/install.md", "ebb serve"}:      "each command runs until it is stopped; the tests of this package start ebb in this way",
-	{"docs/nomad.md", "nomad acl"}:        "it is for one version of Nomad; the tests with ACLs apply the policy for theirs",
-	{"docs/page.md", "ebb demo"}:          "it runs until it is stopped; e2e/browser tests the page",
-	{"docs/faults.md", "go test"}:         "it runs tests or benchmarks, some for hours",
-	{"docs/speed.md", "go test"}:          "it runs benchmarks",
-	{"docs/speed.md", "e2e/real-"}:        "it runs benchmarks",
-	{"docs/testing.md", "go test"}:        "it runs other tests",
-	{"docs/testing.md", "buf build"}:      "it changes a file that may change only at a release",
+	{kubernetesTutorial, "go install"}:           "the suite has built ebb already, and e2e/packaging tests go install",
+	{nomadTutorial, "go install"}:                "the same as for Kubernetes",
+	{"README.md", "go run"}:                      "it runs this suite, and the tests of internal/cli run the demo",
+	{"docs/reference/cli.md", ""}:                "the examples of the help pages name the reader's own nodes, ids and files; internal/cli checks their flags",
+	{"docs/agent.md", "ebb status"}:              "it needs an agent that has rebooted its machine, which agent_test.go sets up",
+	{"docs/reference/api.md", "set -eu"}:         "api_test.go runs it",
+	{"docs/upgrading.md", "# Back up"}:           "the tests of backups run it",
+	{"docs/upgrading.md", "# Restore"}:           "the tests of backups run it",
+	{"docs/install.md", "helm"}:                  "it needs a kubelet and an image; e2e/real-kubelet installs the chart",
+	{"docs/install.md", "kubectl"}:               "it needs a kubelet and an image; e2e/real-kubelet runs ebb in a pod",
+	{"docs/install.md", "nomad acl"}:             "it needs ebb in /usr/local/bin; nomad_jobs_test.go follows it with another path",
+	{"docs/install.md", "docker compose"}:        "it needs a Docker engine; e2e/packaging runs the compose files",
+	{"docs/install.md", "ebb serve"}:             "each command runs until it is stopped; the tests of this package start ebb in this way",
+	{"docs/reference/nomad.md", "nomad acl"}:     "it is for one version of Nomad; the tests with ACLs apply the policy for theirs",
+	{"docs/page.md", "ebb demo"}:                 "it runs until it is stopped; e2e/browser tests the page",
+	{"docs/development/faults.md", "go test"}:    "it runs tests or benchmarks, some for hours",
+	{"docs/development/speed.md", "go test"}:     "it runs benchmarks",
+	{"docs/development/speed.md", "e2e/real-"}:   "it runs benchmarks",
+	{"docs/development/testing.md", "go test"}:   "it runs other tests",
+	{"docs/development/testing.md", "buf build"}: "it changes a file that may change only at a release",
 }
 
 // code returns the one block that b names.
-func (b docBlock) code(t *testing.T) string {
+func (b docBlock) code(t testing.TB) string {
 	t.Helper()
 	page := manual.Parse(t, b.page)
 	blocks := slices.DeleteFunc(page.ShellBlocks(), func(code string) bool { return !b.matches(b.page, code) })

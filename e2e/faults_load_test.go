@@ -140,7 +140,7 @@ func (l *requestLoad) rotate(nodes ...string) func(context.Context) error {
 var errCordonMisattributed = errors.New("ebb takes a change to its cordon for a person's")
 
 // lateCallPossible reports whether a frozen bridge has been resumed since the given time, and so may have made a call late. That is the one
-// exception in docs/promises.md.
+// exception in docs/reference/promises.md.
 func (l *requestLoad) lateCallPossible(node string, since time.Time) (possible bool) {
 	l.locked(func() {
 		if possible = l.resumedAt.After(since); possible {

@@ -67,7 +67,7 @@ func (t *eventCounts) count(event bus.Event) {
 	}
 }
 
-// verify stops the requests, and checks the stored events and the cluster's history against docs/promises.md.
+// verify stops the requests, and checks the stored events and the cluster's history against docs/reference/promises.md.
 func (fr *faultRun) verify() eventCounts {
 	fr.Helper()
 	fr.stopRotating()

@@ -16,7 +16,7 @@ var oldestNATS = releasedNATS("2.12.15")
 
 func init() { natsKinds = append(natsKinds, oldestNATS) }
 
-// releasedNATS returns a released version of the NATS server, set up as docs/install.md says.
+// releasedNATS returns a released version of the NATS server, set up as docs/reference/nats.md says.
 func releasedNATS(version string) natsKind {
 	return natsKind{version, func(s *stack) *testenv.Process {
 		accounts, err := os.ReadFile(testenv.Source("internal/natsd/accounts.conf"))

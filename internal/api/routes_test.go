@@ -22,7 +22,7 @@ func TestTheDocumentIsValidAndAgreesWithTheManual(t *testing.T) {
 	document, err := openapi3.NewLoader().LoadFromData([]byte(r.as("").get("/v1/openapi.json").body))
 	testenv.Check(t, err)
 	testenv.Check(t, document.Validate(t.Context()))
-	manual, err := os.ReadFile("../../docs/api.md")
+	manual, err := os.ReadFile("../../docs/reference/api.md")
 	testenv.Check(t, err)
 	rows := regexp.MustCompile("(?m)^\\| `(GET|POST) (/v1/\\S+)` .* `(\\w+)` \\|$").FindAllStringSubmatch(string(manual), -1)
 	if len(rows) != document.Paths.Len() {

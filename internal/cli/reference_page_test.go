@@ -156,5 +156,5 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 			page += processTable(cmd)
 		}
 	}
-	manual.CheckGenerated(t, "docs/cli.md", page)
+	manual.CheckGenerated(t, "docs/reference/cli.md", page)
 }

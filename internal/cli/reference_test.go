@@ -30,7 +30,7 @@ func read(t *testing.T, patterns ...string) (text string) {
 
 func wholeManual(t *testing.T) string {
 	t.Helper()
-	return read(t, "README.md", "docs/*.md")
+	return read(t, "README.md", "docs/*.md", "docs/*/*.md")
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
@@ -94,7 +94,7 @@ func TestTheManualsCommandsExist(t *testing.T) {
 }
 
 func TestEverySubjectIsInTheManualWithItsMessage(t *testing.T) {
-	source, docs := read(t, "internal/wire/subjects.go", "internal/wire/events.go"), read(t, "docs/subjects.md")
+	source, docs := read(t, "internal/wire/subjects.go", "internal/wire/events.go"), read(t, "docs/reference/subjects.md")
 	subjects := regexp.MustCompile(`Subject = wire\.(\w+) +// (\w+)`).FindAllStringSubmatch(read(t, "pkg/bus/subjects.go"), -1)
 	if len(subjects) < 20 {
 		t.Fatalf("only %d subjects were found", len(subjects))
@@ -102,7 +102,7 @@ func TestEverySubjectIsInTheManualWithItsMessage(t *testing.T) {
 	for _, subject := range subjects {
 		name := regexp.MustCompile(`\b` + subject[1] + ` += "(.*)"`).FindStringSubmatch(source)[1]
 		if !regexp.MustCompile("(?m)^\\|.*`" + regexp.QuoteMeta(name) + "`.*`" + subject[2] + "`").MatchString(docs) {
-			t.Errorf("docs/subjects.md has no row for %s and its %s", name, subject[2])
+			t.Errorf("docs/reference/subjects.md has no row for %s and its %s", name, subject[2])
 		}
 	}
 }

@@ -18,7 +18,7 @@ const nullTag = "!!null"
 
 type (
 	reader func(*yaml.Node) error
-	// fields has the keys of a mapping. The comment above each key is its description in docs/policy.md.
+	// fields has the keys of a mapping. The comment above each key is its description in docs/reference/policy.md.
 	fields map[string]reader
 )
 

@@ -29,21 +29,21 @@ var referenceSections = []struct {
 		intro: "A drain starts in a window only if its deadline falls in that window too, and ebb rejects a request whose deadline fits in none. Adjacent windows count as one.\n" +
 			"When daylight saving time begins or ends, a window opens or closes the first time that the clock reaches or passes its time.",
 	},
-	{title: "`reboots`", function: "readReboots", path: "reboots: %s", intro: "These keys are for [the agent](agent.md). The `limits` apply to reboots too."},
-	{title: "`triggers`", function: "readTrigger", path: "triggers: %s", intro: "A [trigger](triggers.md) has exactly one of the first five keys."},
-	{title: "`steps`", function: "readStep", path: "steps: %s", intro: "A [step](steps.md) has exactly one of `command`, `http` and `prometheus`."},
+	{title: "`reboots`", function: "readReboots", path: "reboots: %s", intro: "These keys are for [the agent](../agent.md). The `limits` apply to reboots too."},
+	{title: "`triggers`", function: "readTrigger", path: "triggers: %s", intro: "A [trigger](../triggers.md) has exactly one of the first five keys."},
+	{title: "`steps`", function: "readStep", path: "steps: %s", intro: "A [step](../steps.md) has exactly one of `command`, `http` and `prometheus`."},
 	{
 		title: "`http`", function: "targetFields", path: "steps: {http: %s}",
 		intro: "Write a secret as `{file: PATH}` or `{env: NAME}`. The URL and a header's value may be written in the same ways, or as plain text.",
 	},
 	{
 		title: "`prometheus`", function: "readPrometheus", path: "steps: {prometheus: %s}", shared: "url headers bearer_token ca_file",
-		intro: "A [Prometheus step](steps.md#prometheus) has either `query` or `alerts`. Its `url` is the server's address without `/api/v1`.",
+		intro: "A [Prometheus step](step-kinds.md#prometheus) has either `query` or `alerts`. Its `url` is the server's address without `/api/v1`.",
 	},
 	{title: "`alerts`", function: "readAlerts", path: "steps: {prometheus: {alerts: %s}}", intro: "These keys choose the alerts that hold a Prometheus step."},
 	{
 		title: "`notify`", function: "readNotifyTarget", path: "notify: %s", shared: "url headers bearer_token signing_secret ca_file",
-		intro: "Each item is a target of [notices](notify.md).",
+		intro: "Each item is a target of [notices](../notify.md).",
 	},
 }
 
@@ -86,7 +86,7 @@ func acceptedKeys(path string) []string {
 
 func TestThePolicyReferenceIsCurrent(t *testing.T) {
 	keys := describedKeys(t)
-	page := "# Policy reference\n\nThese are the keys of the policy file. [Limits and the policy file](fleet.md#the-policy-file) has an example, and says how ebb reloads it.\n"
+	page := "# Policy reference\n\nThese are the keys of the policy file. [Limits and the policy file](../fleet.md#the-policy-file) has an example, and says how ebb reloads it.\n"
 	page += fmt.Sprintf("The file may be up to %d KiB, with up to %d items in a list and %d bytes in a value.\n", maxBytes>>10, maxItems, maxValueBytes)
 	for _, section := range referenceSections {
 		page += "\n## " + section.title + "\n\n" + section.intro + "\n"
@@ -111,5 +111,5 @@ func TestThePolicyReferenceIsCurrent(t *testing.T) {
 	for function := range keys {
 		t.Errorf("the keys in %s are in no section of the reference", function)
 	}
-	manual.CheckGenerated(t, "docs/policy.md", page)
+	manual.CheckGenerated(t, "docs/reference/policy.md", page)
 }

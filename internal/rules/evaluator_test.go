@@ -9,7 +9,7 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// The oracles here are written from docs/promises.md, and call none of the rules.
+// The oracles here are written from docs/reference/promises.md, and call none of the rules.
 
 func (s *scene) running(a *ebbv1.Alloc) bool {
 	return a.State != stopping && a.State != vanished

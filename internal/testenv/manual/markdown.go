@@ -1,7 +1,8 @@
 package manual
 
 import (
-	"path/filepath"
+	"io/fs"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,13 +32,15 @@ type Block struct{ Language, Code string }
 // Pages returns the README and every page under docs/.
 func Pages(tb testing.TB) []Page {
 	tb.Helper()
-	paths, _ := filepath.Glob(Path(tb, "docs/*.md"))
-	if len(paths) == 0 {
-		tb.Fatal("docs/ has no pages")
+	root := os.DirFS(Path(tb, ""))
+	guides, _ := fs.Glob(root, "docs/*.md")
+	others, _ := fs.Glob(root, "docs/*/*.md")
+	if len(guides) == 0 || len(others) == 0 {
+		tb.Fatal("docs/ lacks its pages")
 	}
-	pages := []Page{Parse(tb, "README.md")}
-	for _, path := range paths {
-		pages = append(pages, Parse(tb, "docs/"+filepath.Base(path)))
+	var pages []Page
+	for _, name := range slices.Concat([]string{"README.md"}, guides, others) {
+		pages = append(pages, Parse(tb, name))
 	}
 	return pages
 }

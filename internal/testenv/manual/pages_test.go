@@ -58,7 +58,7 @@ func TestEveryLinkResolvesAndTheReadmeListsEveryPage(t *testing.T) {
 }
 
 func TestEveryPageThatTheCodeNamesExists(t *testing.T) {
-	pages, mention, mentions := manual.Pages(t), regexp.MustCompile(`(docs/[\w-]+\.md)(?:#([\w-]+))?`), 0
+	pages, mention, mentions := manual.Pages(t), regexp.MustCompile(`(docs/[\w/-]+\.md)(?:#([\w-]+))?`), 0
 	for name, text := range sources(t, "cmd", "deploy", "e2e", "examples", "internal", "pkg", "proto", "services") {
 		if strings.Contains(text, "docs/") {
 			for _, match := range mention.FindAllStringSubmatch(text, -1) {

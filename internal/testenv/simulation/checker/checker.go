@@ -1,4 +1,4 @@
-// Package checker checks a simulated run against docs/promises.md, docs/fleet.md, docs/roll.md, docs/steps.md and docs/agent.md. It knows what really happened in the cluster,
+// Package checker checks a simulated run against docs/reference/promises.md, docs/fleet.md, docs/roll.md, docs/steps.md and docs/agent.md. It knows what really happened in the cluster,
 // the requests that ebb received, and ebb's events, replies and calls. It shares no code with ebb's rules.
 //
 // ebb sees the cluster with a delay. So an action passes if it was correct at some moment since the last update that
@@ -100,7 +100,7 @@ func New(now func() time.Time) *Checker {
 // Err returns the first promise that was broken, or nil.
 func (r *run) Err() error { return r.err }
 
-// Fail records that a numbered promise of docs/promises.md was broken. Only the first failure is kept.
+// Fail records that a numbered promise of docs/reference/promises.md was broken. Only the first failure is kept.
 func (r *run) Fail(promise int, format string, args ...any) { r.fail(promise, format, args...) }
 
 // failFleet is Fail for a promise of docs/fleet.md.
