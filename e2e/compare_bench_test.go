@@ -28,6 +28,7 @@ var drainers = []struct {
 const podStop = 200 * time.Millisecond
 
 // BenchmarkSideBySide times three drainers on the same work: the cluster's usual drainer, a minimal loop, and ebb.
+// The drainers take turns. Each is timed from its request until the node is empty and every replacement is healthy.
 func BenchmarkSideBySide(b *testing.B) {
 	var results []row
 	for _, work := range []struct {

@@ -19,6 +19,7 @@ var readings = []struct{ name, flags string }{{"everything", " --read-all"}, {"f
 
 // BenchmarkOneShot times commands with --cluster for one of 10,000 nodes. A drain is timed from its start to its first stop. The first has
 // an empty data directory, and the second is for another node.
+// Each time includes the time in which the simulator generates its cluster.
 func BenchmarkOneShot(b *testing.B) {
 	for _, reading := range readings {
 		b.Run(reading.name, func(b *testing.B) {

@@ -22,6 +22,8 @@ const (
 	servicePort       = 30080
 )
 
+// aDrainLosesNoRequests counts the requests that fail, from before a drain until every replacement has answered.
+// The client calls the Service's NodePort on each node in turn.
 func aDrainLosesNoRequests(t *testing.T, cluster *testenv.GuestCluster) {
 	kubectl := func(_ *testing.T, c *testenv.GuestCluster) *testenv.Process { return c.StartKubectl("drain", "n1") }
 	ebb := func(flags ...string) func(*testing.T, *testenv.GuestCluster) *testenv.Process {

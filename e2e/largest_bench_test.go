@@ -28,6 +28,7 @@ import (
 var sizePercent = flag.Int("size", 100, "the size of the clusters of the Largest benchmarks, in percent")
 
 // BenchmarkLargestKubernetes runs on a real control plane with 5,000 nodes and 150,000 pods, of which 20 nodes and 600 pods can change.
+// That is the most that Kubernetes supports. Each drainer empties two of the 20 nodes, one at a time, and the audit log counts its calls.
 func BenchmarkLargestKubernetes(b *testing.B) {
 	const nodes, liveNodes, copies, drained = 5000, 20, 10, 2
 	for b.Loop() {
@@ -113,6 +114,7 @@ func timeFirstRead(b *testing.B, env []string, flags string, fetch func()) *stac
 }
 
 // BenchmarkLargestNomad reads a mock of Nomad that has 10,000 nodes, and 300,000 allocs in 10,000 jobs.
+// The rate of calls is unlimited, since a bridge with no stored state reads each node and each job once.
 func BenchmarkLargestNomad(b *testing.B) {
 	for b.Loop() {
 		nodes := 10_000 * *sizePercent / 100

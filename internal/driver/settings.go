@@ -13,6 +13,7 @@ import (
 )
 
 // A workload configures how ebb treats it with these meta keys or annotations.
+// BeforeMoveKey only names a step of the policy, so that a workload's owner cannot make ebb run another command or call another address.
 const (
 	SettingPrefix  = "ebb."
 	maxParallelKey = SettingPrefix + "max-parallel"

@@ -9,6 +9,7 @@ const (
 	// Retention is how long events, request ids and ended drains are kept.
 	Retention = 7 * 24 * time.Hour
 	// MaxRejections is how many rejections the log keeps. Invalid requests are cheap to send, so a limit on age is not enough.
+	// An account's EBB_EVENTS that falls further behind the log than this misses the older rejections, but no other event.
 	MaxRejections = 10_000
 	// MaxCopies is how many events of each subject EBB_EVENTS keeps. NATS cannot limit the rejections alone, so the number also has to cover a week
 	// in which 10,000 nodes are drained every day.

@@ -110,6 +110,7 @@ func Halted(s *ebbv1.Schedule) bool { return s.GetMaxFailures() > 0 && s.Failure
 
 // ExpectedStarts estimates the earliest start of each drain in a queue. An entry is nil if the start depends on a person. The estimate uses the
 // spacings, the windows, and how long the schedule's nodes have taken so far.
+// It does not allow for other requests, zones or max_draining.
 func ExpectedStarts(snap state.Snapshot, s *ebbv1.Schedule, queue []*ebbv1.Drain, out int) []*timestamppb.Timestamp {
 	starts := make([]*timestamppb.Timestamp, len(queue))
 	spacing, typical := max(spacingOf(snap, s), snap.State.Policy.GetSpacing().AsDuration()), s.GetTypical().AsDuration()

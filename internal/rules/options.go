@@ -13,6 +13,7 @@ import (
 )
 
 // Combine computes what d does now from the requests that are on it. It has to be called after every change to d's members.
+// The result is stored on the drain, so that the watchers and the bridge need not know about members.
 func Combine(snap state.Snapshot, d *ebbv1.Drain) {
 	members := inEffect(d)
 	for i, m := range members {

@@ -9,6 +9,7 @@ image:
   pullSecrets: []
 
 # The policy file, with limits, triggers, steps, notices and reboots. A change takes effect without a restart.
+# The kubelet takes a minute or two to update the file. Helm does not check its keys, so run 'ebb config check' on it first.
 policy: {}
 # A Secret for the policy to refer to. Its key KEY is {file: /etc/ebb/secrets/KEY}.
 policySecret: ""
@@ -20,6 +21,7 @@ storage:
   className: ""
 
 # A Secret with ca.crt, tls.crt and tls.key, which turns TLS on. The certificate must have the name ebb.NAMESPACE.svc.
+# Restart the pods when the Secret changes.
 tlsSecret: ""
 
 rbac:
@@ -51,6 +53,7 @@ server:
     seccompProfile: {type: RuntimeDefault}
 
 # The agent reboots each node that needs it. Its pod is privileged, and its commands run on the node, as root.
+# The commands see the node's files and processes, but have the pod's network and host name.
 agent:
   enabled: false
   # These are flags of 'ebb agent'. An empty one has that flag's default.

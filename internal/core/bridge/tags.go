@@ -18,6 +18,7 @@ import (
 const statusInterval = time.Second
 
 // dateTags gives each tag of a reported node its time, which tells one request from the next.
+// A tag that came and went while no bridge ran is missed. So is one that went and came back, unless its result was removed too.
 func dateTags(node *ebbv1.Node, known []*ebbv1.Tag, now time.Time) {
 	for _, tag := range node.Tags {
 		tag.Since = nil

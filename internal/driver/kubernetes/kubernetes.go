@@ -1,4 +1,8 @@
 // Package kubernetes drives a Kubernetes cluster for the bridge. Its types stay in this package.
+//
+// The capacity check uses k8s.io/component-helpers for taints, node affinity, resources and volumes, and counts topology spread and pod affinity
+// itself. The scheduler's own plugins are in k8s.io/kubernetes, which needs dozens of replace directives that every program importing ebb would
+// have to repeat. A test in e2e therefore compares each filter with the real scheduler.
 package kubernetes
 
 import (

@@ -92,6 +92,7 @@ func (a *alloc) record() *ebbv1.Alloc {
 		record.Since = timestamppb.New(time.Unix(0, a.ModifyTime))
 	}
 	if record.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY {
+		// Nomad judges health again after scaling or an in-place update, which makes the start-up seem longer than it was.
 		record.StartUpMillis = driver.StartUpMillis(time.Unix(0, a.CreateTime), a.DeploymentStatus.Timestamp)
 	}
 	return record

@@ -91,6 +91,7 @@ func (n *node) record() *ebbv1.Node {
 
 // bootID derives a boot id, which Nomad lacks: a node that restarts quickly stays ready throughout. An agent sets the
 // UpdateTime of every task driver when it starts, so the oldest of those is its start time.
+// A restart of the agent alone therefore counts as a reboot, and so does a change in the state of all of the node's task drivers.
 func (n *node) bootID() string {
 	var oldest time.Time
 	for _, driver := range n.Drivers {

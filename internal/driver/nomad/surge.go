@@ -79,6 +79,7 @@ func otherGroupScalings(status api.JobScaleStatusResponse, group string, since a
 }
 
 // AddCopies implements driver.Driver, by raising the count once for all of a surge's rounds.
+// Each change of the count starts a deployment, in which Nomad judges the health of all the job's groups again under the update block.
 func (sc *scaler) AddCopies(ctx context.Context, surge *ebbv1.Surge, checkCapacity bool) (driver.Added, error) {
 	ids := driver.CoveredIDs(surge)
 	s, err := sc.client.readSpec(ctx, surge.JobId)
@@ -197,6 +198,7 @@ func (sc *scaler) scale(ctx context.Context, s spec, count int, message, sign st
 }
 
 // UndoSurge implements driver.Driver.
+// Nomad chooses the allocs to stop by their names, whatever their health. That is why rules.MayUndo waits for the replacements.
 func (sc *scaler) UndoSurge(ctx context.Context, surge *ebbv1.Surge) error {
 	s, err := sc.client.readSpec(ctx, surge.JobId)
 	if err != nil {

@@ -1,5 +1,6 @@
 // Package roll is the part of the coordinator that takes the nodes of a roll through their steps, drains and restores.
 // It stores the name, point and state of each step. What a step does is known only to its runner.
+// A roll has its own queue, and gives a node a drain only at its turn, so that a node which is skipped is never cordoned.
 package roll
 
 import (
