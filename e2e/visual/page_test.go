@@ -96,7 +96,21 @@ func TestPageSaysWhenItCannotBeTrusted(t *testing.T) {
 	c := testenv.NewSim(t)
 	s := newStack(t, c.StartBridge)
 	b := s.open("deadline")
-	c.Outage(func() { b.Shows("#warnings", "The mirror of the cluster is stale", "cannot reach the simulator") })
+	c.Outage(func() {
+		b.Shows("#warnings", "The mirror of the cluster is stale", "cannot reach the simulator")
+		b.Await(find("#contact")+`.innerText + ", " + document.title`, "Not live, Not live · ebb")
+	})
+	b.Shows("#contact", "Live")
+
+	// A phone wakes the page after a minute.
+	b.Eval(`window.wake = (now = Date.now) => { Date.now = () => now() + 60_000; document.dispatchEvent(new Event("visibilitychange")); Date.now = now }`)
+	equal(t, "the contact before the next answer", b.Eval("(wake(), "+find("#contact")+".innerText)"), "Connecting")
+	b.Shows("#contact", "Live")
+
+	b.Eval(`Number.prototype.toLocaleString = null`)
+	b.Shows("#alerts", "the page cannot show ebb's answer")
+	b.Shows("#contact", "Not live")
+	b.Reload()
 
 	s.services["coordinator"].Kill()
 	b.Shows("#alerts", "Lost contact: no coordinator is answering", "What is shown is from")

@@ -70,6 +70,21 @@ func TestPageKeepsWhatIsBeingReadInItsPlace(t *testing.T) {
 	b.Shows("#outcome", "Copied: "+command)
 	b.Do(chromedp.MouseClickXY(1, 1), chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, 1, 1))
 	b.Shows("#started h2", "Under way 1")
+
+	// A row that has the focus goes when its node does.
+	b.Eval(`location.hash = "find=node-8"`)
+	b.Shows("#found", "in service")
+	b.Eval(find(row("node-8")) + ".focus()")
+	fleet.Delete("node-8")
+	b.Shows("main", "Nothing matches")
+
+	// Two blockers of a node can have the same key.
+	b.Eval(`import("./dom.js").then(({ fill, h }) => {
+		const list = h("ul");
+		for (const texts of ["ab", "cd"]) fill(list, [...texts].map((text) => h("li", { "data-key": "same" }, text)));
+		window.updated = list.textContent;
+	})`)
+	b.Await("window.updated", "cd")
 }
 
 func TestPageWorksInManyTabsAndNamesItsLimit(t *testing.T) {

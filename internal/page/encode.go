@@ -25,6 +25,7 @@ type snapshot struct {
 	// Offsets has the seconds east of UTC for the abbreviations of time zones that the coordinator's sentences use.
 	Offsets      map[string]int                      `json:"offsets"`
 	Cluster      string                              `json:"cluster"`
+	Stale        bool                                `json:"stale,omitempty"`
 	Warnings     []string                            `json:"warnings"`
 	StoppedRolls []stoppedRoll                       `json:"stoppedRolls,omitempty"`
 	Overdue      []json.RawMessage                   `json:"overdue,omitempty"`
@@ -75,6 +76,7 @@ type row struct {
 	Key           string           `json:"key"`
 	State         status.NodeState `json:"state"`
 	Roll          json.RawMessage  `json:"roll,omitempty"`
+	Cordon        json.RawMessage  `json:"cordon,omitempty"`
 	NotBefore     time.Time        `json:"notBefore,omitzero"`
 	ForcedAsAsked time.Time        `json:"forcedAsAsked,omitzero"`
 	Restorable    bool             `json:"restorable,omitempty"`
@@ -85,8 +87,8 @@ type row struct {
 func Encode(o status.Overview, now time.Time) ([]byte, error) {
 	space := &rowSpace{rowsBytes}
 	s := snapshot{
-		Now: now, Offsets: offsets(now), Cluster: o.Cluster, Warnings: o.Warnings, OverdueTotal: o.Alarms.OverdueTotal, Pauses: pauseNames(o.Pauses), Zones: o.Zones,
-		Found: space.fit(o.Found), Kept: space.fit(o.Kept),
+		Now: now, Offsets: offsets(now), Cluster: o.Cluster, Stale: o.Stale, Warnings: o.Warnings, OverdueTotal: o.Alarms.OverdueTotal,
+		Pauses: pauseNames(o.Pauses), Zones: o.Zones, Found: space.fit(o.Found), Kept: space.fit(o.Kept),
 	}
 	for _, roll := range o.Alarms.Rolls {
 		s.StoppedRolls = append(s.StoppedRolls, stoppedRoll(roll))
@@ -152,7 +154,7 @@ func encodeRow(r status.Row) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), r.NotBefore, r.ForcedAsAsked, r.Restorable, r.Down})
+	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), message(r.Cordon), r.NotBefore, r.ForcedAsAsked, r.Restorable, r.Down})
 	if err != nil {
 		return nil, err
 	}

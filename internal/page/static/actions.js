@@ -3,9 +3,11 @@ import { h } from "./dom.js";
 import { rollEnded } from "./steps.js";
 
 // button takes the text of the button, and of the question that confirms it. The key keeps an update from giving a button another request.
-function button(page, label, what, route, body, consequence) {
+// A button for a node also takes the ids of the drain and the cordon that it would end, so that it becomes another button when those change.
+function button(page, label, what, route, body, consequence, ids) {
   const action = JSON.stringify({ label, what, route, body, consequence });
-  return !page.readOnly && h("button", { type: "button", "data-key": action, "data-action": action, "aria-label": what }, label);
+  const key = JSON.stringify({ route, body, ids });
+  return !page.readOnly && h("button", { type: "button", "data-key": key, "data-action": action, "aria-label": what }, label);
 }
 
 const resumeButtons = (page, names, label, what, body) => names.map((name) =>
@@ -40,9 +42,10 @@ export function requestActions({ ref, roll, open, halted, pauses = [], failed },
 export function cancelNode({ node, drainId, ending, roll }, page) {
   const open = (drainId && !ending) || (roll && !rollEnded(roll));
   return open && button(page, "Cancel", `Cancel the work on ${node.name}`, "cancel", { nodes: [node.id] },
-    "Its drain and its part in any roll end. It goes back into service, unless a roll's commands have begun to work on it.");
+    "Its drain and its part in any roll end. It goes back into service, unless a roll's commands have begun to work on it.", [drainId]);
 }
 
-export function restoreNode({ node, restorable }, page) {
-  return restorable && button(page, "Restore", `Restore ${node.name}`, "restore", { nodes: [node.id] }, "ebb lifts its cordon, so that it takes work again as it is.");
+export function restoreNode({ node, drainId, cordon, restorable }, page) {
+  return restorable && button(page, "Restore", `Restore ${node.name}`, "restore", { nodes: [node.id] },
+    "ebb lifts its cordon, so that it takes work again as it is.", [drainId, cordon?.id]);
 }

@@ -17,12 +17,13 @@ export function alarms({ stoppedRolls = [], overdue = [], overdueTotal }) {
 }
 
 // title returns the title of the tab, which says what is most urgent.
-export function title({ stoppedRolls = [], overdueTotal, zones, requests = [], view }) {
+export function title({ stoppedRolls = [], overdueTotal, zones, requests = [], stale, view }) {
   const blocked = Object.values(zones).reduce((n, zone) => n + (zone.blocked ?? 0), 0);
   const roll = requests[0]?.roll;
   return [
     stoppedRolls.length > 0 && `⚠ Roll ${stoppedRolls[0].ended ? "failed" : "halted"}`,
     overdueTotal > 0 && `⚠ ${count(overdueTotal, "node")} did not return`,
+    stale && "Not live",
     blocked > 0 && `${number(blocked)} blocked`,
     roll && !roll.endedAt && `${number(roll.done)} of ${number(roll.total)} done`,
     view.name,

@@ -7,13 +7,13 @@ import { duration, ms } from "./words.js";
 // Remedies are shown at once if waiting will not help, and otherwise after longWait.
 const longWait = 30_000;
 
-// sayers has who first showed each message. offered has the commands that are shown, each without its node.
-const sayers = new Map();
+// firstOwners has, for each message, the name of the node or the roll that shows it. offered has the commands that are shown, each without its node.
+const firstOwners = new Map();
 const offered = new Set();
 
-// forgetSaid has to be called before a page is put together.
-export function forgetSaid() {
-  sayers.clear();
+// resetBlockers has to be called before a page is put together.
+export function resetBlockers() {
+  firstOwners.clear();
   offered.clear();
 }
 
@@ -25,14 +25,14 @@ export function blockers(list = [], owner, page) {
 
 function blocker(b, { name, node, inFull, kept = [], brief }, page) {
   const repeats = ({ command }) => inFull || kept.includes(command);
-  const [age, sayer] = [page.now - ms(b.since), sayers.get(b.message)];
+  const [age, firstOwner] = [page.now - ms(b.since), firstOwners.get(b.message)];
   const paused = b.reason === "BLOCK_REASON_PAUSED";
   const attributes = { "data-key": `${b.reason} ${b.job} ${b.step} ${b.allocs?.[0].id}`, "data-needs-action": (!b.waitingHelps && !paused) || undefined };
-  if (!sayer) sayers.set(b.message, name);
+  if (!firstOwner) firstOwners.set(b.message, name);
   // The page's warnings have the pauses of all drains, with their commands.
-  if (paused && (sayer || page.warnings?.includes(b.message))) return null;
-  if (sayer && !inFull && !b.waysOut?.some(repeats)) {
-    return brief ? null : h("li", attributes, "It waits for the same as ", typed(sayer), ". ", node && remediesLink(b, node));
+  if (paused && (firstOwner || page.warnings?.includes(b.message))) return null;
+  if (firstOwner && !inFull && !b.waysOut?.some(repeats)) {
+    return brief ? null : h("li", attributes, "It waits for the same as ", typed(firstOwner), ". ", node && remediesLink(b, node));
   }
   const due = !b.waitingHelps || age > longWait;
   return h("li", attributes,

@@ -11,22 +11,29 @@ const [dialog, question, consequence, reasonLabel, reason, answer, back, proceed
 // pending is the action in the dialog. Its id stays the same if it is sent again, so that ebb carries it out only once.
 let pending;
 
+// pressedButton returns the button that has opened the dialog, while that is open.
+export const pressedButton = () => (dialog.open ? pending.button : undefined);
+
+const stillOffered = ({ button }) => [...document.querySelectorAll("[data-action]")].some((other) => other.dataset.key === button.dataset.key);
+
 // confirmActions calls changed after each action that ebb has accepted.
 export function confirmActions(changed) {
-  document.addEventListener("click", ({ target }) => target.dataset.action && ask(JSON.parse(target.dataset.action)));
+  document.addEventListener("click", ({ target }) => target.dataset.action && ask(target));
   back.addEventListener("click", () => dialog.close());
   proceed.addEventListener("click", async () => {
     const action = pending;
+    if (!stillOffered(action)) return finishWith("Not sent: things have changed since this question was opened. Close it, and look at the page again.");
     fill(answer, "Sending…");
     const { error, warnings = [] } = await send(action);
     if (!error) changed();
     if (action === pending && dialog.open) conclude(action, error, warnings);
-    else announce(typed(action.what), error ? `: ${error}` : ": accepted.");
+    else announce(typed(action.what), error ? `: ${error}` : [": accepted", ...warnings].join("; "));
   });
 }
 
-function ask(action) {
-  pending = { ...action, id: `page-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` };
+function ask(button) {
+  const action = JSON.parse(button.dataset.action);
+  pending = { ...action, button, id: `page-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` };
   fill(question, typed(action.what), "?");
   fill(consequence, action.consequence);
   fill(answer);
@@ -56,12 +63,17 @@ function conclude(action, error, warnings) {
   if (error) {
     fill(answer, `Not confirmed: ${error}.`);
   } else if (warnings.length > 0) {
-    fill(answer, `Accepted. Note: ${warnings.join("; ")}.`);
-    fill(back, "Close");
-    back.focus();
-    [reasonLabel.hidden, proceed.hidden] = [true, true];
+    finishWith(`Accepted. Note: ${warnings.join("; ")}.`);
   } else {
     dialog.close();
     announce(typed(action.what), ": accepted.");
   }
+}
+
+// finishWith shows a last answer, after which the dialog can only be closed.
+function finishWith(text) {
+  fill(answer, text);
+  fill(back, "Close");
+  back.focus();
+  [reasonLabel.hidden, proceed.hidden] = [true, true];
 }

@@ -30,6 +30,8 @@ function sync(parent, wanted) {
     const here = parent.childNodes[i];
     const alike = here && !keyOf(here) && here.nodeName === fresh.nodeName;
     const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : alike && here;
+    // If two children have one key, the second is made anew.
+    keyed.delete(keyOf(fresh));
     if (old) update(old, fresh);
     if (!old || old !== here) parent.insertBefore(old || fresh, here ?? null);
   });

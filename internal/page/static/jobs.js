@@ -16,14 +16,14 @@ export function jobTable(d, { now, cluster }) {
   };
   const column = (...content) => h("th", { scope: "col" }, content);
   const key = (look, meaning) => h("span.key", { "aria-hidden": "true" }, h(`span.${look}`), meaning);
-  const allocsOf = Object.groupBy(d.allocs ?? [], (a) => a.alloc.job);
+  const allocsOf = (job) => (d.allocs ?? []).filter((a) => a.alloc.job === job.job);
   return h("table.jobs", { "data-key": "jobs" },
     h("thead", null, h("tr", null, column(cluster === "kubernetes" ? "Workload" : "Job"), column("Healthy copies"), column(`Each ${allocWord(cluster)} on this node, over time`, key("ran", "running"), key("stopping", "stopping")))),
     h("tbody", null, d.jobs.map((job) =>
       h("tr", null,
         h("th", { scope: "row" }, typed(job.job)),
         h("td", null, job.class !== "CLASS_SERVICE" ? h("span.since", null, enumWords(job.class)) : job.count ? health(job) : h("span.since", null, "not replaced")),
-        h("td.wide", null, h("ul.allocs", null, (allocsOf[job.job] ?? []).toSorted((a, b) => a.alloc.name.localeCompare(b.alloc.name)).map(track)))))));
+        h("td.wide", null, h("ul.allocs", null, allocsOf(job).sort((a, b) => a.alloc.name.localeCompare(b.alloc.name)).map(track)))))));
 }
 
 // health draws the number of healthy copies, with a mark at the minimum that the budget requires.

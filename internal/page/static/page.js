@@ -4,7 +4,7 @@ import { alarms, title } from "./alarms.js";
 import { confirmActions } from "./confirm.js";
 import { copyCommands } from "./copy.js";
 import { fill, h } from "./dom.js";
-import { follow } from "./feed.js";
+import { poll } from "./poll.js";
 import { currentView, href } from "./route.js";
 import { keptKeys, pointsAtCommand, updateSteadily } from "./steady.js";
 import { clock, localTimes, zoneName } from "./time.js";
@@ -20,25 +20,26 @@ function parameters() {
   return new URLSearchParams([...(kind ? [[kind, name]] : []), ...keptKeys().map((key) => ["keep", key])]);
 }
 
-function say(contact, words, ...lines) {
-  document.body.dataset.contact = contact;
+// showContact says whether what the page shows is true now. If it may not be, the page loses its colours.
+function showContact(live, words) {
+  document.body.dataset.contact = live ? "live" : "stale";
   fill(part("contact"), words);
-  fill(part("alerts"), lines);
 }
 
-function lose(cause) {
+function showFailure(cause) {
   document.title = "Lost contact · ebb";
+  showContact(false, "Not live");
   const age = shown ? ` What is shown is from ${clock(shown.now, Date.now())}.` : "";
   const warning = h("p.warning", { "data-key": "lost" }, `Lost contact: ${cause}${age}`);
-  updateSteadily(shown, () => say("lost", "Not live", warning, shown && alarms(shown)));
+  updateSteadily(shown, () => fill(part("alerts"), warning, shown && alarms(shown)));
 }
 
-function show(overview) {
-  const page = (shown = { ...overview, now: ms(overview.now), view: currentView() });
+function showOverview(overview) {
+  const page = { ...overview, now: ms(overview.now), view: currentView() };
   const held = pointsAtCommand() && main.hasChildNodes();
   document.title = title(page);
   updateSteadily(page, () => {
-    say("live", held ? "Held" : "Live", alarms(page));
+    fill(part("alerts"), alarms(page));
     if (held) return;
     fill(part("cluster"), page.cluster);
     fill(part("about"), `Times are in ${zoneName()}.`, page.readOnly && ` The page is read-only: ${page.readOnly}.`);
@@ -46,6 +47,8 @@ function show(overview) {
     fill(part("warnings"), (page.warnings ?? []).map((warning) => h("p.warning", null, capital(localTimes(warning, page)))));
     fill(main, content(page));
   });
+  showContact(!page.stale, page.stale ? "Not live" : held ? "Held" : "Live");
+  shown = page;
 }
 
 function showSearchText() {
@@ -53,7 +56,7 @@ function showSearchText() {
   filter.value = kind === "find" ? name : "";
 }
 
-const refresh = follow({ parameters, show, lose });
+const refresh = poll({ parameters, onOverview: showOverview, onFailure: showFailure, onWake: () => showContact(false, "Connecting") });
 showSearchText();
 confirmActions(refresh);
 copyCommands();

@@ -6,17 +6,25 @@ import { blockers } from "./blockers.js";
 import { h, typed } from "./dom.js";
 import { rowList } from "./lists.js";
 import { link } from "./route.js";
+import { isBlocked } from "./summary.js";
 import { clock } from "./time.js";
 import { count, duration, enumWords, ms, number } from "./words.js";
 
-const looks = { running: "draining", paused: "paused", waiting: "queued", halted: "blocked", complete: "drained", failed: "failed", cancelled: "cordoned" };
+const looks = {
+  running: "draining", paused: "paused", waiting: "queued", blocked: "blocked", "partly blocked": "blocked", halted: "blocked",
+  complete: "drained", failed: "failed", cancelled: "cordoned",
+};
 
-function stateOf({ roll, halted, pauses, open }, page) {
+function stateOf({ roll, halted, pauses, open, underWay }, page) {
   if (roll?.endedAt || roll?.state === "ROLL_STATE_HALTED") return enumWords(roll.state);
   if (halted) return "halted";
-  if (open && (pauses || page.pauses)) return "paused";
-  if (roll?.blocker?.reason === "BLOCK_REASON_RUNNER") return "waiting";
-  return open && "running";
+  if (!open) return null;
+  if (pauses || page.pauses) return "paused";
+  const { drains } = roll ? underWay : page.started;
+  if (drains.some(isBlocked)) return drains.every(isBlocked) ? "blocked" : "partly blocked";
+  if (page.stale || roll?.blocker?.reason === "BLOCK_REASON_RUNNER") return "waiting";
+  if (drains.length === 0 && roll?.blocker) return roll.blocker.waitingHelps ? "waiting" : "blocked";
+  return "running";
 }
 
 export function request(r, page) {

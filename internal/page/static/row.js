@@ -3,7 +3,7 @@ import { cancelNode, restoreNode } from "./actions.js";
 import { asker } from "./asker.js";
 import { badge } from "./badge.js";
 import { blockers } from "./blockers.js";
-import { h } from "./dom.js";
+import { h, typed } from "./dom.js";
 import { jobTable } from "./jobs.js";
 import { href, link } from "./route.js";
 import { commandsInUse } from "./steady.js";
@@ -27,9 +27,10 @@ export function row(d, { level, brief, open, withJobs, inRoll }, page) {
   return h("li.row", { "data-key": d.key, tabindex: -1, "data-needs-action": look === "blocked" || look === "failed" || undefined },
     h("div.headline", { "data-key": "headline" }, h(`h${level}`, null, link("node", d.node.name)), badge(look, state), h("span.facts", null, facts)),
     d.roll && steps(d.roll),
-    h("p.notes", { "data-key": "notes" }, localTimes([...notes, absence(d)].filter(Boolean).join("; "), page)),
+    h("p.notes", { "data-key": "notes" }, [...notes, absence(d)].filter(Boolean).map((note, i) => [i > 0 && "; ", typed(localTimes(note, page))])),
     !inRoll && !brief && h("p.who", { "data-key": "who" },
       d.roll ? ["In the roll ", link("request", d.roll.requestId)] : first && ["Requested", asker(first), " in ", link("request", first.id)]),
+    d.cordon && !brief && h("p.who", { "data-key": "cordon" }, "Cordon requested", asker(d.cordon)),
     blockers(d.blockers, { name: d.node.name, node: d.node, inFull: open, kept: commandsInUse(d), brief }, page),
     h("ul.cautions", { "data-key": "cautions" }, !brief && (d.warnings ?? []).map((warning) => h("li", null, `Warning: ${warning}`))),
     jobsOutside && jobs,

@@ -1,4 +1,5 @@
 // This module keeps what a person is reading or pointing at in its place while the page updates.
+import { pressedButton } from "./confirm.js";
 
 // maxKept is the server's limit on the rows that a query may name.
 const maxKept = 8;
@@ -15,16 +16,16 @@ const pointedAt = () => (performance.now() - pointer.at < pointerRest ? document
 
 export const pointsAtCommand = () => Boolean(pointedAt()?.closest(".remedies"));
 
-// rowsInUse returns the rows that have the focus or the pointer, or are open.
+// rowsInUse returns the rows that have the focus or the pointer, are open, or are the subject of the dialog.
 function rowsInUse() {
-  const parts = [document.activeElement, pointedAt(), ...document.querySelectorAll("main details[open]")];
+  const parts = [pressedButton(), document.activeElement, pointedAt(), ...document.querySelectorAll("main details[open]")];
   return [...new Set(parts.map((part) => part?.closest(".row")).filter(Boolean))].slice(0, maxKept);
 }
 
 export const keptKeys = () => rowsInUse().map((row) => row.dataset.key);
 
 // These are by a row's key. places has the list, the index and the commands of each row in use.
-// drawn has the data of the rows on the page, and latest that of the rows that the server was asked to keep.
+// latest has the data of the rows that the server was asked to keep. drawn has that of the other rows on the page, for one that has just come into use.
 let places = new Map();
 let drawn = new Map();
 let latest = new Map();
@@ -33,10 +34,12 @@ let latest = new Map();
 export const commandsInUse = (row) => places.get(row.key)?.commands ?? [];
 
 // arrange returns the rows for a list. A row in use stays where it is, with its latest data, even if it now belongs in another list or in none.
+// It goes when the server no longer has it.
 export function arrange(list, rows) {
   const arranged = rows.filter((row) => !places.has(row.key));
   for (const [key, place] of [...places].sort(([, a], [, b]) => a.index - b.index)) {
-    if (place.list === list) arranged.splice(place.index, 0, rows.find((row) => row.key === key) ?? latest.get(key) ?? drawn.get(key));
+    const row = rows.find((listed) => listed.key === key) ?? latest.get(key) ?? drawn.get(key);
+    if (row && place.list === list) arranged.splice(place.index, 0, row);
   }
   for (const row of arranged) drawn.set(row.key, row);
   return arranged;
@@ -46,7 +49,7 @@ export function arrange(list, rows) {
 export function updateSteadily(page, update) {
   const rows = rowsInUse();
   places = new Map(rows.map((row) => [row.dataset.key, placeOf(row)]));
-  drawn = new Map([...drawn].filter(([key]) => document.querySelector(`.row[data-key="${CSS.escape(key)}"]`)));
+  drawn = new Map([...drawn].filter(([key]) => !page?.askedToKeep.includes(key) && document.querySelector(`.row[data-key="${CSS.escape(key)}"]`)));
   latest = new Map((page?.kept?.drains ?? []).map((row) => [row.key, row]));
   // At the top of the page, new content pushes the rest down, so that it is seen.
   const anchor = pointsAtCommand() ? pointedAt() : scrollY > 0 && rows.find(onScreen);

@@ -15,6 +15,8 @@ const waitsFor = (d, reason) => d.blockers?.[0].reason === `BLOCK_REASON_${reaso
 
 const needsAction = (d) => d.blockers?.some((b) => !b.waitingHelps);
 
+export const isBlocked = (d) => needsAction(d) && !waitsFor(d, "PAUSED");
+
 const forcedWords = (d) => (d.forcedAsAsked ? "forced as asked" : "forced at its deadline");
 
 function started(d, { now, cluster }) {
@@ -48,34 +50,48 @@ function startWords(d, now) {
 function ended(d, { now, cluster }) {
   const { endedAt, message, forced = [], short = [], unconfirmed = [] } = d.ending;
   const [phase, alloc] = [enumWords(d.phase), allocWord(cluster)];
-  const byForce = phase === "complete" && (d.forcedAsAsked || forced.length > 0);
   return {
-    look: byForce ? "forced" : { complete: "drained", failed: "failed", cancelled: "cordoned" }[phase],
-    state: byForce ? forcedWords(d) : phase,
+    ...endedBadge(d, phase),
     facts: `${duration(now - ms(endedAt))} ago`,
     notes: [
       phase !== "complete" && message,
       forced.length > 0 && `${count(forced.length, alloc)} forced`,
       unconfirmed.length > 0 && `${count(unconfirmed.length, alloc)} not seen to exit`,
       ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy`),
-      d.revoked ? "since put back in service" : d.cordoned ? "still cordoned" : "not cordoned",
+      cordonWords(d),
+      phase === "complete" && !d.revoked && !["drained", "deleted"].includes(d.state) && "not safe to switch off",
     ],
   };
 }
 
-function inItsRoll({ roll, forcedAsAsked }, { now, cluster }) {
-  const phase = rollPhase(roll);
+// endedBadge is green only while the node is safe to switch off, which is what the state "drained" means.
+function endedBadge(d, phase) {
+  if (phase !== "complete") return { look: phase === "failed" ? "failed" : "cordoned", state: phase };
+  if (d.awaitsStep) return isBlocked(d) ? { look: "blocked", state: "blocked" } : { look: "draining", state: `waiting for ${d.awaitsStep}` };
+  if (d.forcedAsAsked || d.ending.forced) return { look: "forced", state: forcedWords(d) };
+  return { look: d.state === "drained" ? "drained" : d.cordoned ? "cordoned" : "in service", state: phase };
+}
+
+function cordonWords({ restoring, revoked, cordoned }) {
+  if (restoring) return "going back into service";
+  if (revoked) return cordoned ? "since put back in service, and cordoned again" : "since put back in service";
+  return cordoned ? "still cordoned" : "not cordoned";
+}
+
+function inItsRoll(d, { now, cluster }) {
+  const [{ roll }, phase] = [d, rollPhase(d.roll)];
   if (phase === "queued") return { look: "queued", state: "queued", notes: [roll.message] };
   if (!rollEnded(roll)) {
     const limit = roll.waitUntil && `it fails in ${duration(ms(roll.waitUntil) - now)} if this lasts`;
-    return { look: "draining", state: stepWords(roll), facts: `${duration(now - ms(roll.startedAt))} in`, notes: [roll.message, currentStep(roll)?.message, limit] };
+    const look = isBlocked(d) ? "blocked" : "draining";
+    return { look, state: stepWords(roll), facts: `${duration(now - ms(roll.startedAt))} in`, notes: [roll.message, currentStep(roll)?.message, limit] };
   }
   const took = roll.startedAt && `${count(roll.moved ?? 0, allocWord(cluster))} moved in ${duration(ms(roll.endedAt) - ms(roll.startedAt))}`;
   return {
     look: { done: roll.forced ? "forced" : "drained", failed: "failed" }[phase] ?? "cordoned",
     state: phase,
     facts: took || "",
-    notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords({ forcedAsAsked })}`, roll.holdsSlot && "it has not been restored"],
+    notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords(d)}`, roll.holdsSlot && "it has not been restored"],
   };
 }
 

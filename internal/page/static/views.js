@@ -1,5 +1,5 @@
 // This module puts together the content of each view.
-import { forgetSaid } from "./blockers.js";
+import { resetBlockers } from "./blockers.js";
 import { h, typed } from "./dom.js";
 import { fleet } from "./fleet.js";
 import { rowList } from "./lists.js";
@@ -13,7 +13,7 @@ const views = {
 };
 
 export function content(page) {
-  forgetSaid();
+  resetBlockers();
   if (!page.view.kind) return wholeFleet(page);
   return [h("p.back", { "data-key": "back" }, h("a", { href: "#" }, "← The whole fleet")), views[page.view.kind](page)];
 }

@@ -33,6 +33,8 @@ type View struct {
 // Overview is a summary of the whole fleet. Its size does not grow with the fleet's.
 type Overview struct {
 	Cluster string
+	// Stale is set while the mirror may differ from the cluster. Warnings has the cause.
+	Stale bool
 	// Warnings has what status would say above its table. They, Alarms, Pauses and Zones are the same for every view.
 	Warnings []string
 	Alarms   Alarms
@@ -58,7 +60,7 @@ func (rp *Reporter) Overview(v View, now time.Time) Overview {
 	}
 	o := Overview{
 		Cluster: rp.Mirror.Head.GetCluster(), Warnings: rp.shared.warnings, Alarms: rp.alarms(rolls), Pauses: state.Pauses(rp.State.Fleet),
-		Zones: rp.shared.zones, Kept: rp.kept(v.Keep),
+		Zones: rp.shared.zones, Kept: rp.kept(v.Keep), Stale: rp.Mirror.Problem(now) != "",
 	}
 	var listed func(*ebbv1.Drain) bool
 	switch roll := rp.State.Rolls.Get(v.Request); {

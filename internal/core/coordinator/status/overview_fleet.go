@@ -70,7 +70,7 @@ func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 		return Blocked
 	case rules.EmptyGate(rp.Snapshot, node.Id) != nil:
 		return Draining
-	case rules.OutOfService(rp.Snapshot, node.Id) && d.GetPhase() == ebbv1.Phase_PHASE_COMPLETE && !d.Revoked:
+	case rp.safeToSwitchOff(node):
 		return Drained
 	case node.Down:
 		return Down
@@ -83,4 +83,10 @@ func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 	default:
 		return InService
 	}
+}
+
+// safeToSwitchOff reports what a check of the node would, if the mirror is fresh.
+func (rp *Reporter) safeToSwitchOff(node *ebbv1.Node) bool {
+	safety, _, _ := rules.CheckNode(rp.Snapshot, node, "")
+	return safety == rules.Safe
 }

@@ -31,6 +31,8 @@ type Row struct {
 	NotBefore time.Time
 	// ForcedAsAsked is when the drain was forced, if a request asked for that at once. It is zero if a deadline was the cause.
 	ForcedAsAsked time.Time
+	// Cordon is the cordon request that keeps the node cordoned, or nil.
+	Cordon *ebbv1.RequestRef
 	// Restorable is set if ebb keeps the node cordoned, and has no work left on it.
 	Restorable bool
 	// Down is set for a node that is down, whatever its State.
@@ -94,6 +96,7 @@ func (rp *Reporter) row(ref *ebbv1.NodeRef, d *ebbv1.Drain, n *ebbv1.RollNode) R
 	row := Row{Key: ref.Id + keySeparator + n.GetRequestId(), State: Deleted, Drain: &ebbv1.DrainStatus{Node: ref}, Roll: n}
 	if node := rp.Mirror.Node(ref.Id); node != nil {
 		row.State, row.Restorable, row.Down = rp.stateOf(node, n), rp.restorable(node), node.Down
+		row.Cordon = rp.State.Hold(node.Id).GetRequested()
 	}
 	if d != nil {
 		asked := d.ForcedAt != nil && d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
