@@ -61,7 +61,7 @@ func TestASnapshotReplacesJobsThatWereStoredOneToAMessage(t *testing.T) {
 	defer stop()
 	go func() {
 		defer close(updates)
-		_ = store.FollowMirror(ctx, js, wire.WholeMirror, updates)
+		_ = store.FollowMirror(ctx, js, updates)
 	}()
 	first, kept := <-updates, 0
 	for job := range first.Workloads.Jobs() {

@@ -17,7 +17,6 @@ import (
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
-	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -151,7 +150,7 @@ func (l *localEbb) readNodes(ctx context.Context) (*state.Mirror, error) {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	updates, ended := make(chan state.MirrorUpdate), make(chan error, 1)
-	l.background.Go(func() { ended <- store.FollowMirror(following, js, wire.MirrorNodes, updates) })
+	l.background.Go(func() { ended <- store.FollowNodes(following, js, updates) })
 	select {
 	case u := <-updates:
 		mirror := state.NewMirror()

@@ -22,7 +22,6 @@ import (
 	"github.com/ebb/ebb/internal/login"
 	"github.com/ebb/ebb/internal/service/health"
 	"github.com/ebb/ebb/internal/service/metrics"
-	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/internal/store/streams"
 )
@@ -167,33 +166,14 @@ func (s *Session) HandedOver(ctx context.Context, leading bool, err error) error
 	return errors.Join(ctx.Err(), err)
 }
 
-// FollowMirror follows the given subjects of the mirror for as long as ctx lasts.
-func (s *Session) FollowMirror(ctx context.Context, subjects []string) <-chan state.MirrorUpdate {
-	updates := make(chan state.MirrorUpdate, updateBuffer)
-	s.Until(ctx, func() error { return store.FollowMirror(ctx, s.JS, subjects, updates) })
-	return updates
-}
-
-// FollowLog follows the state records of the log for as long as ctx lasts.
-func (s *Session) FollowLog(ctx context.Context) <-chan state.LogUpdate {
-	updates := make(chan state.LogUpdate, updateBuffer)
-	s.Until(ctx, func() error { return store.FollowLog(ctx, s.JS, updates) })
-	return updates
-}
-
-// followDrains follows only the drains of the log.
-func (s *Session) followDrains(ctx context.Context) <-chan state.LogUpdate {
-	updates := make(chan state.LogUpdate, updateBuffer)
-	s.Until(ctx, func() error { return store.FollowDrains(ctx, s.JS, updates) })
-	return updates
-}
-
-// Until is like Go, for an f that runs until ctx ends. The end of ctx does not end the session.
-func (s *Session) Until(ctx context.Context, f func() error) {
+// Follow runs a follower for as long as ctx lasts. An error of the follower ends the session, and the end of ctx does not.
+func Follow[U any](ctx context.Context, s *Session, follow store.Follower[U]) <-chan U {
+	updates := make(chan U, updateBuffer)
 	s.Go(func() error {
-		if err := f(); ctx.Err() == nil {
+		if err := follow(ctx, s.JS, updates); ctx.Err() == nil {
 			return err
 		}
 		return nil
 	})
+	return updates
 }

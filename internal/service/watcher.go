@@ -10,17 +10,18 @@ import (
 	"github.com/ebb/ebb/internal/core/watcher"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store"
 	"github.com/ebb/ebb/pkg/bus"
 )
 
 // catchUpTime is how long a watcher reads waiting updates before it polls. Under steady churn there are always some.
 const catchUpTime = 100 * time.Millisecond
 
-// RunWatcher feeds a new watcher the log and the given subjects of the mirror, and publishes what it says.
-// A watcher with no such subjects has no snapshot to keep consistent, and is given only the log's drains.
-func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mirrorSubjects []string, newWatcher func() W) error {
+// RunWatcher feeds a new watcher the log and the updates of followMirror, and publishes what it says.
+// If followMirror is nil, the watcher has no snapshot to keep consistent, and is given only the log's drains.
+func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, followMirror store.Follower[state.MirrorUpdate], newWatcher func() W) error {
 	age := &metrics.MirrorAge{}
-	if mirrorSubjects != nil {
+	if followMirror != nil {
 		age = metrics.NewMirrorAge(env.Metrics, name)
 	}
 	return Run(ctx, name, env, func(ctx context.Context, s *Session) error {
@@ -30,10 +31,10 @@ func RunWatcher[W watcher.Watcher](ctx context.Context, name string, env Env, mi
 		}
 		var mirror <-chan state.MirrorUpdate
 		var log <-chan state.LogUpdate
-		if mirrorSubjects != nil {
-			mirror, log = s.FollowMirror(ctx, mirrorSubjects), s.FollowLog(ctx)
+		if followMirror != nil {
+			mirror, log = Follow(ctx, s, followMirror), Follow(ctx, s, store.FollowLog)
 		} else {
-			log = s.followDrains(ctx)
+			log = Follow(ctx, s, store.FollowDrains)
 		}
 		watcher, start := newWatcher(), time.Now()
 		s.Report(state.ErrCatchingUp)

@@ -46,7 +46,6 @@ func openCursor(ctx context.Context, js jetstream.JetStream, stream wire.Stream,
 
 func (c *cursor) close() { c.reader.Close() }
 
-// empty reports whether there was nothing to read when it was opened.
 func (c *cursor) empty() bool { return c.end == 0 }
 
 func (c *cursor) readEnd(ctx context.Context) error {
@@ -102,6 +101,14 @@ func (c *cursor) next(ctx context.Context) (streams.Message, error) {
 			return msg, nil
 		}
 	}
+}
+
+// endsUpdate ends an update only at a head where the records are consistent.
+func (c *cursor) endsUpdate(ctx context.Context, head bool, _ int) (bool, error) {
+	if !head {
+		return false, nil
+	}
+	return c.complete(ctx)
 }
 
 // complete reports whether the cursor has read the replacement of every record that it has skipped. It must be called at every head.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
@@ -120,9 +119,7 @@ func TestAFollowerThatKeepsFallingBehindGetsWholeCommits(t *testing.T) {
 		}
 		return err
 	}}
-	next := follower(r, func(updates chan<- state.MirrorUpdate) error {
-		return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
-	})
+	next := follower(r, js, FollowMirror)
 
 	// The follower gets about 20 commits between two gaps, so these updates include some gaps.
 	view := state.NewMirror()
@@ -143,9 +140,7 @@ func TestAFollowerThatHasFallenBehindWaitsForTheReplacementOfARecordThatItSkippe
 		return nil
 	}}
 	r.must(r.commitMirror(r.ctx, w, naming("first", nodeIDs...)))
-	next, view := follower(r, func(updates chan<- state.MirrorUpdate) error {
-		return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
-	}), state.NewMirror()
+	next, view := follower(r, js, FollowMirror), state.NewMirror()
 	r.must(applyWhole(view, next, nodeIDs))
 
 	// Nobody takes the follower's updates now, so it stops fetching. The lone record is the beginning of the last commit.
@@ -153,10 +148,7 @@ func TestAFollowerThatHasFallenBehindWaitsForTheReplacementOfARecordThatItSkippe
 		r.must(r.commitMirror(r.ctx, w, naming(strconv.Itoa(i), nodeIDs...)))
 	}
 	early := naming("last", nodeIDs[0]).Records[0]
-	data, err := proto.Marshal(early)
-	r.must(err)
-	_, err = r.js.Publish(r.ctx, wire.MirrorSubject(early), data)
-	r.must(err)
+	r.storeAlone(wire.MirrorSubject(early), early)
 	finish.Store(true)
 	for view.Head.GetCluster() != "last" {
 		r.must(applyWhole(view, next, nodeIDs))
@@ -183,9 +175,7 @@ func TestAFollowerThatMayHaveSkippedAnExpiredTombstoneStartsAgain(t *testing.T) 
 		r := newRig(t)
 		nodeIDs, w, js := hundredNodeIDs(), (&lease.Standby{Holder: "leader"}).Writer(now()), &aging{JetStream: r.js}
 		r.must(r.commitMirror(r.ctx, w, naming("first", nodeIDs...)))
-		next, view := follower(r, func(updates chan<- state.MirrorUpdate) error {
-			return FollowMirror(r.ctx, js, wire.WholeMirror, updates)
-		}), state.NewMirror()
+		next, view := follower(r, js, FollowMirror), state.NewMirror()
 		r.must(applyWhole(view, next, nodeIDs))
 
 		// Nobody takes the follower's updates now, so it stops fetching, and then skips what has been replaced.

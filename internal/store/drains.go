@@ -2,10 +2,8 @@ package store
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store/streams"
@@ -27,32 +25,37 @@ func FollowDrains(ctx context.Context, js jetstream.JetStream, updates chan<- st
 	if err != nil {
 		return err
 	}
-	defer reader.Close()
-	var next state.LogUpdate
-	var heads headChecker
-	// The first update has all that is stored.
-	for due, running := info.State.Msgs == 0, false; ; {
-		if due {
-			if err := Send(ctx, updates, next); err != nil {
-				return err
-			}
-			next, running = state.LogUpdate{}, true
-		}
-		msg, err := reader.Next(ctx)
-		if err != nil {
-			return err
-		}
-		r := &ebbv1.LogRecord{}
-		if err := proto.Unmarshal(msg.Data, r); err != nil {
-			return fmt.Errorf("decode %s in %s: %w", msg.Subject, wire.Log, err)
-		}
-		if err := heads.check(wire.Log, r.GetHead().GetLease()); err != nil {
-			return err
-		}
+	var records []*ebbv1.LogRecord
+	read := func(r *ebbv1.LogRecord, _ []byte) error {
 		if progress := r.GetProgress(); progress != nil && !r.Removed {
 			r.Record = &ebbv1.LogRecord_Drain{Drain: progress.Drain}
 		}
-		next.Sequence, next.Records = msg.Sequence, append(next.Records, r)
-		due = r.GetHead() != nil || running && len(next.Records) >= maxHeld
+		records = append(records, r)
+		return nil
 	}
+	return follow(ctx, &drainSource{reader: reader, wasEmpty: info.State.Msgs == 0}, wire.Log, logLease, read, func(sequence uint64) error {
+		u := state.LogUpdate{Sequence: sequence, Records: records}
+		records = nil
+		return Send(ctx, updates, u)
+	})
+}
+
+// drainSource keeps the server's filter, which a cursor gives up in order to see gaps. So NATS sends it no journals and no events.
+type drainSource struct {
+	reader            *streams.Reader
+	wasEmpty, sawHead bool
+}
+
+func (s *drainSource) empty() bool { return s.wasEmpty }
+
+func (s *drainSource) close() { s.reader.Close() }
+
+func (s *drainSource) nextOf(ctx context.Context, _ bool) (streams.Message, error) {
+	return s.reader.Next(ctx)
+}
+
+// endsUpdate applies maxHeld only after the first update, which has all that is stored.
+func (s *drainSource) endsUpdate(_ context.Context, head bool, held int) (bool, error) {
+	s.sawHead = s.sawHead || head
+	return head || (s.wasEmpty || s.sawHead) && held >= maxHeld, nil
 }

@@ -4,8 +4,6 @@ import (
 	"strconv"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -25,7 +23,7 @@ func TestAFollowerOfDrainsGetsTheirProgressAndNeedsNoHead(t *testing.T) {
 	for notice := range uint64(2) {
 		r.must(r.commitLog(r.ctx, w, state.LogCommit{Head: &ebbv1.LogHead{}, Records: []*ebbv1.LogRecord{holdRecord("n"), drainOf("n", notice+1)}}))
 	}
-	next, seen := follower(r, func(updates chan<- state.LogUpdate) error { return FollowDrains(r.ctx, r.js, updates) }), state.New()
+	next, seen := follower(r, r.js, FollowDrains), state.New()
 	apply := func() {
 		u, err := next()
 		r.must(err)
@@ -38,10 +36,7 @@ func TestAFollowerOfDrainsGetsTheirProgressAndNeedsNoHead(t *testing.T) {
 	// This is what a reader finds when it is behind.
 	for i := range maxHeld {
 		record := drainOf(strconv.Itoa(i), 1)
-		data, err := proto.Marshal(record)
-		r.must(err)
-		_, err = r.js.Publish(r.ctx, wire.LogSubject(record), data)
-		r.must(err)
+		r.storeAlone(wire.LogSubject(record), record)
 	}
 	if apply(); len(seen.Drains()) != 1+maxHeld {
 		t.Errorf("the follower has %d drains, want %d", len(seen.Drains()), 1+maxHeld)

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -20,46 +21,73 @@ var ErrNewerFormat = errors.New("it was written by a newer ebb")
 
 var errEmptied = errors.New("the stream has lost messages that this process had read")
 
-// FollowMirror sends updates of the given subjects of the mirror until there is an error.
-// The first has all that is stored, which may be nothing.
-func FollowMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- state.MirrorUpdate) error {
-	leaseOf := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
-	var reader state.MirrorReader
-	return follow(ctx, js, wire.Mirror, subjects, leaseOf, reader.Read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
+// Follower sends updates until there is an error. The first has all that is stored, which may be nothing.
+type Follower[U any] func(ctx context.Context, js jetstream.JetStream, updates chan<- U) error
+
+// FollowMirror is the Follower of the whole mirror.
+func FollowMirror(ctx context.Context, js jetstream.JetStream, updates chan<- state.MirrorUpdate) error {
+	return followMirror(ctx, js, wire.WholeMirror, updates)
 }
 
-// FollowLog is like FollowMirror, for the state records of the log.
+// FollowNodes is the Follower of the mirror's nodes and results.
+func FollowNodes(ctx context.Context, js jetstream.JetStream, updates chan<- state.MirrorUpdate) error {
+	return followMirror(ctx, js, wire.MirrorNodes, updates)
+}
+
+func followMirror(ctx context.Context, js jetstream.JetStream, subjects []string, updates chan<- state.MirrorUpdate) error {
+	c, err := openCursor(ctx, js, wire.Mirror, subjects)
+	if err != nil {
+		return err
+	}
+	leaseOf := func(r *ebbv1.MirrorRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+	var reader state.MirrorReader
+	return follow(ctx, c, wire.Mirror, leaseOf, reader.Read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
+}
+
+// FollowLog is the Follower of the log's state records.
 func FollowLog(ctx context.Context, js jetstream.JetStream, updates chan<- state.LogUpdate) error {
-	leaseOf := func(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+	c, err := openCursor(ctx, js, wire.Log, wire.LogState)
+	if err != nil {
+		return err
+	}
 	var reader state.LogReader
 	read := func(r *ebbv1.LogRecord, _ []byte) error {
 		reader.Read(r)
 		return nil
 	}
-	return follow(ctx, js, wire.Log, wire.LogState, leaseOf, read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
+	return follow(ctx, c, wire.Log, logLease, read, func(sequence uint64) error { return Send(ctx, updates, reader.Take(sequence)) })
 }
 
-// follow passes each record to read, and calls emit at each head where those records are consistent.
+func logLease(r *ebbv1.LogRecord) *ebbv1.Lease { return r.GetHead().GetLease() }
+
+// source delivers a stream's records, and decides where an update ends.
+type source interface {
+	// empty reports whether there was nothing to read when it was opened.
+	empty() bool
+	// nextOf waits for the next record. midCommit is set if any has been read since the last update.
+	nextOf(ctx context.Context, midCommit bool) (streams.Message, error)
+	// endsUpdate is called after every record. held counts the records since the last update.
+	endsUpdate(ctx context.Context, head bool, held int) (bool, error)
+	close()
+}
+
+// follow passes each record to read, and calls emit wherever the source ends an update. It closes the source.
 func follow[R any, P interface {
 	*R
 	proto.Message
 }](
-	ctx context.Context, js jetstream.JetStream, stream wire.Stream, subjects []string,
+	ctx context.Context, from source, stream wire.Stream,
 	leaseOf func(P) *ebbv1.Lease, read func(P, []byte) error, emit func(sequence uint64) error,
 ) error {
-	c, err := openCursor(ctx, js, stream, subjects)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	if c.empty() {
+	defer from.close()
+	if from.empty() {
 		if err := emit(0); err != nil {
 			return err
 		}
 	}
 	var heads headChecker
-	for held := false; ; {
-		msg, err := c.nextOf(ctx, held)
+	for held := 0; ; {
+		msg, err := from.nextOf(ctx, held > 0)
 		if err != nil {
 			return err
 		}
@@ -70,17 +98,14 @@ func follow[R any, P interface {
 		if err := read(record, msg.Data); err != nil {
 			return fmt.Errorf("read %s: %w", stream, err)
 		}
-		held = true
+		held++
 		headLease := leaseOf(record)
 		if err := heads.check(stream, headLease); err != nil {
 			return err
 		}
-		if headLease == nil {
-			continue
-		}
-		whole, err := c.complete(ctx)
-		if whole {
-			err, held = emit(msg.Sequence), false
+		ends, err := from.endsUpdate(ctx, headLease != nil, held)
+		if ends {
+			err, held = emit(msg.Sequence), 0
 		}
 		if err != nil {
 			return err

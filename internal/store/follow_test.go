@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
@@ -26,10 +24,7 @@ func TestAFollowerHoldsRecordsBackUntilTheirHead(t *testing.T) {
 
 	// This is what a reader sees of a commit that the server is part way through storing.
 	early := holdRecord("early")
-	data, err := proto.Marshal(early)
-	r.must(err)
-	_, err = r.js.Publish(r.ctx, wire.LogSubject(early), data)
-	r.must(err)
+	r.storeAlone(wire.LogSubject(early), early)
 	r.must(r.commitLog(r.ctx, (&lease.Standby{Holder: "leader"}).Writer(now()), completion("late", 1)))
 
 	u, err := next()

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/natsd"
@@ -51,11 +52,11 @@ func (r *rig) must(err error) {
 	}
 }
 
-// follower runs follow until the test ends, and returns what waits for its next update or its error.
-func follower[U any](r *rig, follow func(chan<- U) error) func() (U, error) {
+// follower runs follow on js until the test ends, and returns what waits for its next update or its error.
+func follower[U any](r *rig, js jetstream.JetStream, follow Follower[U]) func() (U, error) {
 	updates, ended := make(chan U), make(chan error, 1)
 	var running sync.WaitGroup
-	running.Go(func() { ended <- follow(updates) })
+	running.Go(func() { ended <- follow(r.ctx, js, updates) })
 	r.Cleanup(running.Wait)
 	return func() (u U, err error) {
 		select {
@@ -66,14 +67,19 @@ func follower[U any](r *rig, follow func(chan<- U) error) func() (U, error) {
 	}
 }
 
-func (r *rig) followLog() func() (state.LogUpdate, error) {
-	return follower(r, func(updates chan<- state.LogUpdate) error { return FollowLog(r.ctx, r.js, updates) })
-}
+func (r *rig) followLog() func() (state.LogUpdate, error) { return follower(r, r.js, FollowLog) }
 
 func (r *rig) followMirror() func() (state.MirrorUpdate, error) {
-	return follower(r, func(updates chan<- state.MirrorUpdate) error {
-		return FollowMirror(r.ctx, r.js, wire.WholeMirror, updates)
-	})
+	return follower(r, r.js, FollowMirror)
+}
+
+// storeAlone stores a record with no head after it.
+func (r *rig) storeAlone(subject string, record proto.Message) {
+	r.Helper()
+	data, err := proto.Marshal(record)
+	r.must(err)
+	_, err = r.js.Publish(r.ctx, subject, data)
+	r.must(err)
 }
 
 // log returns what a process that starts now reads.

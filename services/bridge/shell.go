@@ -59,7 +59,7 @@ type watch struct {
 func (s *shell) run(ctx context.Context) (err error) {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	s.log, s.mirror, s.stopMirror = s.FollowLog(ctx), s.FollowMirror(following, wire.WholeMirror), stop
+	s.log, s.mirror, s.stopMirror = service.Follow(ctx, s.Session, store.FollowLog), service.Follow(following, s.Session, store.FollowMirror), stop
 	s.returned, s.rewatch, s.wakeUp, s.stopLeading = make(chan bridge.CallReturned, bridge.MaxCalls), service.StoppedTimer(), service.StoppedTimer(), func() {}
 	defer func() { s.stopLeading() }()
 	for s.ticker = service.NewTicker(); err == nil; {

@@ -16,7 +16,6 @@ import (
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store"
-	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -53,7 +52,7 @@ func Run(ctx context.Context, c Config) error {
 	defer policy.watch(ctx, c, meters)()
 	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
 		config := coordinator.Config{BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
-		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, policy: policy, mirror: s.FollowMirror(ctx, wire.WholeMirror)}
+		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, policy: policy, mirror: service.Follow(ctx, s, store.FollowMirror)}
 		s.Report(state.ErrCatchingUp)
 		if err := store.RecoverLog(ctx, &s.Committer, s.Log); err != nil {
 			return err

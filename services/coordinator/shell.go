@@ -13,6 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/service"
 	"github.com/ebb/ebb/internal/service/metrics"
 	"github.com/ebb/ebb/internal/state"
+	"github.com/ebb/ebb/internal/store"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -48,7 +49,7 @@ type shell struct {
 func (s *shell) run(ctx context.Context) (err error) {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
-	s.log, s.stopLog, s.step, s.rejections = s.FollowLog(following), stop, service.StoppedTimer(), newRejectionSampler()
+	s.log, s.stopLog, s.step, s.rejections = service.Follow(following, s.Session, store.FollowLog), stop, service.StoppedTimer(), newRejectionSampler()
 	defer func() {
 		s.inputs.close()
 		for _, cleanup := range s.cleanups {

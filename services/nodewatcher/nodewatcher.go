@@ -9,7 +9,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/nodewatcher"
 	"github.com/ebb/ebb/internal/service"
-	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/store"
 )
 
 // Config is what the service needs. Only NATS is required.
@@ -26,5 +26,5 @@ type Config struct {
 
 // Run serves until ctx ends, and keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
-	return service.RunWatcher(ctx, "nodewatcher", service.Env(c), wire.MirrorNodes, nodewatcher.New)
+	return service.RunWatcher(ctx, "nodewatcher", service.Env(c), store.FollowNodes, nodewatcher.New)
 }
