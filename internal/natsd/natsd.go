@@ -37,7 +37,11 @@ type instance struct {
 	logs           *logger
 	// callout is nil unless the server has a directory of secrets.
 	callout *callout
+	// stored has the streams that were on disk at the start, until a check of health has found them all open.
+	stored []streamName
 }
+
+type streamName struct{ account, stream string }
 
 // Start starts the server, and returns once it accepts connections.
 func Start(c Config, log zerolog.Logger) (*Server, error) {
@@ -97,6 +101,7 @@ func (s *Server) launch() error {
 	if err != nil {
 		return fmt.Errorf("set up NATS: %w", err)
 	}
+	next.stored = s.config.storedStreams()
 	next.SetLogger(next.logs, false, false)
 	next.Start()
 	for len(next.logs.fatal) == 0 {
@@ -129,6 +134,19 @@ func (c Config) moveStreams() error {
 		return nil
 	}
 	return os.Rename(from, to)
+}
+
+// storedStreams lists the streams that have a directory. Like NATS's check of health, it skips what it cannot read.
+func (c Config) storedStreams() (names []streamName) {
+	root := filepath.Join(c.Dir, "jetstream")
+	accounts, _ := os.ReadDir(root)
+	for _, account := range accounts {
+		streams, _ := os.ReadDir(filepath.Join(root, account.Name(), "streams"))
+		for _, stream := range streams {
+			names = append(names, streamName{account.Name(), stream.Name()})
+		}
+	}
+	return names
 }
 
 // URL returns the address for clients, if the server listens on one.

@@ -3,6 +3,7 @@ package natsd
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,12 +56,18 @@ func (i *instance) checkHealth() (failed bool, problem error) {
 	case !i.Running() || !i.JetStreamEnabled():
 		return true, errors.New("JetStream has stopped")
 	}
-	for _, e := range i.Healthz(&server.HealthzOptions{Details: true}).Errors {
+	found := i.Healthz(&server.HealthzOptions{Details: true}).Errors
+	if len(found) == 0 {
+		i.stored = nil
+	}
+	for _, e := range found {
 		switch {
 		case strings.Contains(e.Error, "write error"):
 			return true, errors.New(e.Error)
 		case e.Type == server.HealthzErrorJetStream:
 			problem = errors.New("it has no quorum with its peers: " + e.Error)
+		case strings.Contains(e.Error, "could not be recovered") && !slices.Contains(i.stored, streamName{e.Account, e.Stream}):
+			// NATS says this of every directory that has no open stream, and so also of a stream that it is creating or deleting.
 		case e.Type == server.HealthzErrorStream && !i.JetStreamIsClustered():
 			// In a cluster, a stream that is behind is served by the peers.
 			problem = errors.New(e.Error)
