@@ -28,7 +28,7 @@ func lookUp(ctx context.Context, log jetstream.Stream, ids []string) (map[string
 	group.SetLimit(parallelLookups)
 	for i, id := range ids {
 		group.Go(func() (err error) {
-			found[i], err = archived(ctx, log, id)
+			found[i], err = lastOn[ebbv1.Accepted](ctx, log, wire.AnswerSubject(id))
 			return err
 		})
 	}
@@ -42,14 +42,17 @@ func lookUp(ctx context.Context, log jetstream.Stream, ids []string) (map[string
 	return byID, nil
 }
 
-// archived returns nil if the log has no answer for the id.
-func archived(ctx context.Context, log jetstream.Stream, id string) (accepted *ebbv1.Accepted, err error) {
-	msg, err := log.GetLastMsgForSubject(ctx, wire.AnswerSubject(id))
-	if err == nil {
-		accepted = &ebbv1.Accepted{}
-		err = proto.Unmarshal(msg.Data, accepted)
-	} else if errors.Is(err, jetstream.ErrMsgNotFound) {
-		err = nil
+// lastOn returns the log's last message on a subject, or nil if there is none.
+func lastOn[M any, P interface {
+	*M
+	proto.Message
+}](ctx context.Context, log jetstream.Stream, subject string) (*M, error) {
+	msg, err := log.GetLastMsgForSubject(ctx, subject)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return accepted, err
+	m := new(M)
+	return m, proto.Unmarshal(msg.Data, P(m))
 }

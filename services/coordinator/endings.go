@@ -3,12 +3,10 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/history"
 	"github.com/ebb/ebb/internal/store/streams"
@@ -68,15 +66,9 @@ func endingReply(ctx context.Context, log jetstream.Stream, drainID string) *ebb
 	found := make([]*ebbv1.DrainEnded, len(history.Endings))
 	var group errgroup.Group
 	for i, subject := range history.Endings {
-		group.Go(func() error {
-			msg, err := log.GetLastMsgForSubject(ctx, wire.EndingSubject(string(subject), drainID))
-			if errors.Is(err, jetstream.ErrMsgNotFound) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			found[i] = &ebbv1.DrainEnded{}
-			return proto.Unmarshal(msg.Data, found[i])
+		group.Go(func() (err error) {
+			found[i], err = lastOn[ebbv1.DrainEnded](ctx, log, wire.EndingSubject(string(subject), drainID))
+			return err
 		})
 	}
 	if err := group.Wait(); err != nil {

@@ -25,7 +25,7 @@ func (s *shell) plan(ctx context.Context, msg *nats.Msg) {
 		return
 	}
 	start := time.Now()
-	r, err := s.newPlanner(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data))
+	r, err := s.newPlanner(msg.Subject, bodyOf(msg))
 	// The coordinator was blocked while the state was copied. It gets at least as much time before the next plan.
 	cooldown := time.After(time.Since(start))
 	s.planning.Store(true)

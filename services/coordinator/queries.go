@@ -3,7 +3,6 @@ package coordinator
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
@@ -46,11 +45,11 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	case wire.DrainPlan, wire.RollPlan:
 		s.plan(ctx, msg)
 	case wire.RollStatus, wire.RollRunner:
-		s.respond(msg, s.rollReply(msg.Subject, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+		s.respond(msg, s.rollReply(msg.Subject, bodyOf(msg)))
 	case wire.GateRunner:
-		s.respond(msg, s.gateReply(wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+		s.respond(msg, s.gateReply(bodyOf(msg)))
 	case wire.AgentReport:
-		s.respond(msg, s.agentReply(origin.Caller, wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)))
+		s.respond(msg, s.agentReply(origin.Caller, bodyOf(msg)))
 	case wire.Overview:
 		data, err := page.Encode(s.loop.Core().Reporter.Overview(page.ViewOf(msg), s.Now()), s.Now())
 		s.publish(msg, data, err)
@@ -64,9 +63,11 @@ func (s *shell) answer(ctx context.Context, msg *nats.Msg) error {
 	return nil
 }
 
+func bodyOf(msg *nats.Msg) wire.Body { return wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data) }
+
 // respond replies in the query's own encoding.
 func (s *shell) respond(msg *nats.Msg, reply proto.Message) {
-	data, err := wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data).Encode(reply)
+	data, err := bodyOf(msg).Encode(reply)
 	s.publish(msg, data, err)
 }
 
@@ -82,7 +83,7 @@ func (s *shell) publish(msg *nats.Msg, data []byte, err error) {
 
 // reply returns the reply to a check or a status query. It returns nil if a worker is going to reply.
 func (s *shell) reply(ctx context.Context, origin wire.Origin, msg *nats.Msg) (proto.Message, error) {
-	body := wire.BodyOf(msg.Header.Get("Content-Type"), msg.Data)
+	body := bodyOf(msg)
 	if origin.Subject == wire.DrainCheck {
 		query := &ebbv1.CheckQuery{}
 		problem := body.Decode(query)
@@ -129,9 +130,7 @@ func (s *shell) rollReply(subject string, body wire.Body) *ebbv1.RollReply {
 	if problem := body.Decode(report); problem != nil {
 		return &ebbv1.RollReply{Error: problem.Error()}
 	}
-	out := s.loop.Handle(coordinator.RunnerRead{Report: report}, s.Clock())
-	s.step.Reset(time.Until(*out.StepAt))
-	return out.RunnerReply
+	return s.handle(coordinator.RunnerRead{Report: report}).RunnerReply
 }
 
 func (s *shell) snapshot() state.Snapshot {

@@ -1,8 +1,6 @@
 package coordinator
 
 import (
-	"time"
-
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -13,11 +11,7 @@ func (s *shell) agentReply(caller *ebbv1.Caller, body wire.Body) *ebbv1.AgentRep
 	if problem := body.Decode(report); problem != nil {
 		return &ebbv1.AgentReply{Error: problem.Error()}
 	}
-	out := s.loop.Handle(coordinator.AgentRead{Report: report, Caller: caller}, s.Clock())
-	if out.StepAt != nil {
-		s.step.Reset(time.Until(*out.StepAt))
-	}
-	return out.AgentReply
+	return s.handle(coordinator.AgentRead{Report: report, Caller: caller}).AgentReply
 }
 
 func (s *shell) gateReply(body wire.Body) *ebbv1.GateReply {
@@ -25,9 +19,5 @@ func (s *shell) gateReply(body wire.Body) *ebbv1.GateReply {
 	if problem := body.Decode(report); problem != nil {
 		return &ebbv1.GateReply{Error: problem.Error()}
 	}
-	out := s.loop.Handle(coordinator.GateRunnerRead{Report: report}, s.Clock())
-	if out.StepAt != nil {
-		s.step.Reset(time.Until(*out.StepAt))
-	}
-	return out.GateReply
+	return s.handle(coordinator.GateRunnerRead{Report: report}).GateReply
 }

@@ -75,11 +75,7 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case q := <-s.queries:
 			err = s.answer(ctx, q)
 		case <-s.step.C:
-			if err = s.sendWaiting(ctx); err == nil {
-				// What has just been sent has asked for this same step.
-				s.step.Stop()
-				err = s.send(ctx, coordinator.StepDue{})
-			}
+			err = s.takeStep(ctx)
 		case <-s.ticker.C:
 			err = s.tick(ctx)
 			s.ticker.Ticked(s.loop.RestUntil(s.Clock()))
@@ -107,9 +103,7 @@ func (s *shell) tick(ctx context.Context) error {
 		s.inputs = nil
 	}
 	// On a slow link, heads of the mirror queue up during a takeover. The mirror would look stale without them.
-	for len(s.mirror) > 0 {
-		s.sendMirror(<-s.mirror)
-	}
+	s.sendWaitingMirror()
 	s.Report(s.loop.Readiness(s.Clock()))
 	return nil
 }
@@ -117,15 +111,12 @@ func (s *shell) tick(ctx context.Context) error {
 // send handles an event, and then the answer to each effect that asks for one.
 func (s *shell) send(ctx context.Context, e coordinator.Event) (err error) {
 	for err == nil {
-		out := s.loop.Handle(e, s.Clock())
+		out := s.handle(e)
 		s.committed(out.Committed)
 		if out.Lead != nil {
 			if err := s.lead(ctx, out.Lead); err != nil {
 				return err
 			}
-		}
-		if out.StepAt != nil {
-			s.step.Reset(time.Until(*out.StepAt))
 		}
 		switch {
 		case out.OpenInputs:
@@ -143,11 +134,33 @@ func (s *shell) send(ctx context.Context, e coordinator.Event) (err error) {
 	return err
 }
 
-func (s *shell) sendMirror(u state.MirrorUpdate) {
-	if out := s.loop.Handle(coordinator.MirrorRead(u), s.Clock()); out.StepAt != nil {
+// handle gives the loop an event, and schedules the step that it asks for. The caller carries out the other effects.
+func (s *shell) handle(e coordinator.Event) coordinator.Effects {
+	out := s.loop.Handle(e, s.Clock())
+	if out.StepAt != nil {
 		s.step.Reset(time.Until(*out.StepAt))
 	}
+	return out
+}
+
+func (s *shell) sendMirror(u state.MirrorUpdate) {
+	s.handle(coordinator.MirrorRead(u))
 	s.meters.See(u)
+}
+
+func (s *shell) sendWaitingMirror() {
+	for len(s.mirror) > 0 {
+		s.sendMirror(<-s.mirror)
+	}
+}
+
+func (s *shell) takeStep(ctx context.Context) error {
+	if err := s.sendWaiting(ctx); err != nil {
+		return err
+	}
+	// What has just been sent has asked for this same step.
+	s.step.Stop()
+	return s.send(ctx, coordinator.StepDue{})
 }
 
 // queryTime is how long waiting queries may delay a step.
@@ -171,9 +184,7 @@ func (s *shell) sendWaiting(ctx context.Context) (err error) {
 // catchUp looks up answers in the archive, and then sends the mirror updates that are waiting.
 func (s *shell) catchUp(ctx context.Context, requestIDs []string) (coordinator.CaughtUp, error) {
 	archived, err := lookUp(ctx, s.inputs.log, requestIDs)
-	for len(s.mirror) > 0 {
-		s.sendMirror(<-s.mirror)
-	}
+	s.sendWaitingMirror()
 	return coordinator.CaughtUp{Archived: archived}, err
 }
 

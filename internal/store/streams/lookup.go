@@ -16,10 +16,22 @@ import (
 // Lookup returns a stream, with its settings and state cached.
 func Lookup(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (jetstream.Stream, error) {
 	s, err := retry(ctx, infoInterval, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, string(stream)) })
+	if errors.Is(err, nats.ErrNoResponders) {
+		err = jetstream.ErrJetStreamNotEnabled
+	}
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", stream, err)
 	}
 	return s, nil
+}
+
+// Info returns a stream's settings and state.
+func Info(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (*jetstream.StreamInfo, error) {
+	s, err := Lookup(ctx, js, stream)
+	if err != nil {
+		return nil, err
+	}
+	return s.CachedInfo(), nil
 }
 
 // AnySubject matches all of ebb's subjects. For ">", NATS looks only at the stream's last sequence, and finds nothing if that message is lost.

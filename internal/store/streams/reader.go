@@ -123,15 +123,3 @@ func (r *Reader) Close() {
 	// If the request is lost, NATS removes the consumer after readerTimeout.
 	_ = r.nc.Publish(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+string(r.stream)+"."+r.consumer, nil)
 }
-
-// Info returns a stream's settings and state.
-func Info(ctx context.Context, js jetstream.JetStream, stream wire.Stream) (*jetstream.StreamInfo, error) {
-	s, err := retry(ctx, infoInterval, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, string(stream)) })
-	if errors.Is(err, nats.ErrNoResponders) {
-		err = jetstream.ErrJetStreamNotEnabled
-	}
-	if err != nil {
-		return nil, fmt.Errorf("look up %s: %w", stream, err)
-	}
-	return s.CachedInfo(), nil
-}
