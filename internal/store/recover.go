@@ -63,7 +63,7 @@ func restartCopies(ctx context.Context, js jetstream.JetStream, copies *streams.
 		return err
 	}
 	lastEvent, err := lastMessage(ctx, stream, wire.EventPrefix+">", nil)
-	// An empty copy has just been created, and does not count as slow.
+	// An empty copy does not count as slow, since the subscribers of all other copies would then get every old event again.
 	uncopied, after := found.Copied.Sequence < lastEvent.Sequence, found.End
 	if uncopied && found.Copied.Sequence > 0 {
 		after = min(after, found.Copied.Sequence)
@@ -73,6 +73,9 @@ func restartCopies(ctx context.Context, js jetstream.JetStream, copies *streams.
 	}
 	if after, err = copies.Reached(ctx, after); err != nil {
 		return err
+	}
+	if err := copies.AwaitEmpty(ctx); err != nil && ctx.Err() == nil {
+		log.Warn().Err(err).Msg("a copy of the events was empty, and may lack the earlier events")
 	}
 	log.Warn().Uint64("after", after).Msg("a copy of the events may be ahead of the log, so all copies continue from an earlier point")
 	return copies.Restart(ctx, after)

@@ -17,6 +17,14 @@ import (
 
 func (r *rig) recoverLog() { r.must(RecoverLog(r.ctx, &Committer{JS: r.js}, zerolog.Nop())) }
 
+// cutHead removes the log's last message.
+func (r *rig) cutHead() {
+	r.Helper()
+	log, err := streams.Lookup(r.ctx, r.js, wire.Log)
+	r.must(err)
+	r.must(log.DeleteMsg(r.ctx, log.CachedInfo().State.LastSeq))
+}
+
 func (r *rig) completions() (n int) {
 	r.Helper()
 	r.must(streams.Scan(r.ctx, r.js, wire.Log, wire.LogEvents, func(streams.Message) bool { n++; return true }))
@@ -77,9 +85,7 @@ func TestALogWhoseOnlyHeadIsLostKeepsItsCursor(t *testing.T) {
 	w := r.lead("leader")
 	r.must(r.commitLog(r.ctx, w, state.LogCommit{Head: &ebbv1.LogHead{RequestCursor: 7}}))
 	r.must(r.commitLog(r.ctx, w, state.LogCommit{Head: &ebbv1.LogHead{RequestCursor: 7}}))
-	log, err := streams.Lookup(r.ctx, r.js, wire.Log)
-	r.must(err)
-	r.must(log.DeleteMsg(r.ctx, log.CachedInfo().State.LastSeq))
+	r.cutHead()
 	r.recoverLog()
 	if got := r.log(); got.Head.GetRequestCursor() != 7 || got.Damage != nil {
 		t.Errorf("the head is %v, and the damage %v", got.Head, got.Damage)
@@ -91,11 +97,9 @@ func TestAnIncompleteCommitWithNoJournalIsALoss(t *testing.T) {
 	// Format 1 has no journals.
 	b := r.standby("leader").Writer(now()).Log(completion("n1", 1), now())
 	b.Messages = b.Messages[1:]
-	end, err := publish(r.ctx, r.js, b)
+	_, err := publish(r.ctx, r.js, b)
 	r.must(err)
-	log, err := streams.Lookup(r.ctx, r.js, wire.Log)
-	r.must(err)
-	r.must(log.DeleteMsg(r.ctx, end))
+	r.cutHead()
 	r.recoverLog()
 	if d := r.log().Damage; !d.GetPending() || !strings.Contains(d.Losses[0], "EBB_LOG has lost the end of a commit") {
 		t.Errorf("the damage is %v", d)

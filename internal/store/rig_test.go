@@ -31,10 +31,15 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
+	return newRigOn(t, natsd.Config{Dir: t.TempDir()})
+}
+
+func newRigOn(t *testing.T, config natsd.Config) *rig {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx}
-	server, err := natsd.Start(natsd.Config{Dir: t.TempDir()}, zerolog.Nop())
+	server, err := natsd.Start(config, zerolog.Nop())
 	r.must(err)
 	t.Cleanup(server.Stop)
 	nc, err := nats.Connect("", server.InProcess())
