@@ -61,9 +61,11 @@ type deployment struct {
 	follower *state.MirrorReader
 	// logReader reads each commit before log keeps it, so log has whole drains.
 	logReader state.LogReader
-	requests  []intake.Request
-	events    []state.Event
-	archive   map[string]archived
+	// onLogRecord, if set, is called with each record as the coordinator sent it.
+	onLogRecord func(*ebbv1.LogRecord)
+	requests    []intake.Request
+	events      []state.Event
+	archive     map[string]archived
 
 	// stride is how far the clock moves at a time. Tests that cover hours take longer steps.
 	stride time.Duration

@@ -114,7 +114,9 @@ func (r *deployment) lookUp(ids ...string) map[string]*ebbv1.Accepted {
 
 func (r *deployment) storeLog(b *lease.Batch) (sequence uint64) {
 	for _, record := range bodies[*ebbv1.LogRecord](r, b) {
-		r.logReader.Read(record)
+		if r.logReader.Read(record); r.onLogRecord != nil {
+			r.onLogRecord(record)
+		}
 	}
 	records := r.logReader.Take(0).Records
 	u := state.LogUpdate{Records: r.log.commit(records[:len(records)-1], records[len(records)-1], wire.LogSubject)}
