@@ -25,7 +25,10 @@ func TestATickerRestsOnlyWhileALeaderHasNoWork(t *testing.T) {
 		expect("as a standby", tickInterval)
 		ticker.Ticked(time.Now().Add(renewal))
 		ticker.Worked()
-		expect("when work comes", tickInterval)
+		// If more work put the tick off, a busy leader would never renew its lease.
+		time.Sleep(tickInterval / 2)
+		ticker.Worked()
+		expect("when work comes, and then more", tickInterval/2)
 		ticker.Ticked(time.Now().Add(renewal))
 		expect("after work", tickInterval)
 	})

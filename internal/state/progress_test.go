@@ -75,6 +75,28 @@ func TestEveryReaderOfProgressRecordsHasTheLatestDrain(t *testing.T) {
 	}
 }
 
+func TestADrainIsStoredWholeAfterItWasSmallOrRemoved(t *testing.T) {
+	d, removal := drainWithDepartures(8), drainRecord(drainWithDepartures(8))
+	removal.Removed = true
+	for _, between := range []*ebbv1.LogRecord{drainRecord(drainWithDepartures(1)), removal} {
+		var writer ProgressWriter
+		writer.Write(drainRecord(d))
+		if stored := writer.Write(between); stored != between {
+			t.Errorf("%v is stored as %v", between, stored)
+		}
+		if got := writer.Write(drainRecord(d)); !proto.Equal(got.GetDrain(), d) {
+			t.Errorf("after %v, the drain is stored as %v", between, got)
+		}
+	}
+}
+
+func TestTheRemovalOfAProgressRecordChangesNoDrain(t *testing.T) {
+	d := drainWithDepartures(8)
+	if got := readDrain(&LogReader{}, New(), []*ebbv1.LogRecord{drainRecord(d), RemoveProgress(d.Node)}); !proto.Equal(got, d) {
+		t.Errorf("the reader has %v, want %v", got, d)
+	}
+}
+
 func TestAMoveStoresASmallPartOfItsDrain(t *testing.T) {
 	var writer ProgressWriter
 	d, stored, whole := drainWithDepartures(300), 0, 0

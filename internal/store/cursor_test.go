@@ -17,6 +17,7 @@ import (
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // overcounting is a connection to a server that says one message is pending when none is.
@@ -191,4 +192,47 @@ func TestAFollowerThatMayHaveSkippedAnExpiredTombstoneStartsAgain(t *testing.T) 
 			t.Errorf("a follower that is %s behind ends with %v, want %v", behind, err, want)
 		}
 	}
+}
+
+func TestACursorCountsAsUpToDateOnlyAsFarAsItHasSkippedNoTombstone(t *testing.T) {
+	r := newRig(t)
+	// The cursor's filter leaves out the events, so each of them is a gap.
+	store := func(names ...string) {
+		for _, name := range names {
+			if record := holdRecord(name); name == "gap" {
+				r.storeAlone(wire.EventSubject(wire.DrainComplete, r.lastSequence(wire.Log)), &ebbv1.DrainEnded{})
+			} else {
+				r.storeAlone(wire.LogSubject(record), record)
+			}
+		}
+	}
+	store("a", "gap", "b", "c")
+	js := &aging{JetStream: r.js}
+	c, err := openCursor(r.ctx, js, wire.Log, wire.LogState)
+	r.must(err)
+	defer c.close()
+	// This is a cursor that was opened before the records were stored, and has not kept up.
+	c.wholeAt = time.Unix(1, 0)
+	storedAt := map[string]time.Time{}
+	read := func(name, wholeAt string) {
+		t.Helper()
+		msg, err := c.next(r.ctx)
+		r.must(err)
+		if storedAt[name] = msg.StoredAt; !c.wholeAt.Equal(storedAt[wholeAt]) {
+			t.Fatalf("after %s the cursor is up to date as of %s, want the time of %s in %v", name, c.wholeAt, wholeAt, storedAt)
+		}
+	}
+	read("a", "a")
+	read("b", "a")
+	read("c", "a")
+
+	js.by.Store(int64(lease.TombstoneLife(wire.Log)))
+	if err := c.readEnd(r.ctx); !errors.Is(err, errBehind) {
+		t.Fatalf("when the log's tombstones have expired, the cursor gives %v", err)
+	}
+	js.by.Store(-int64(time.Hour))
+	r.must(c.readEnd(r.ctx))
+	// A cursor that was waiting at the end has missed nothing, however long the stream was idle.
+	store("gap", "d")
+	read("d", "d")
 }

@@ -20,25 +20,40 @@ func drainOf(nodeID string, notice uint64) *ebbv1.LogRecord {
 func TestAFollowerOfDrainsGetsTheirProgressAndNeedsNoHead(t *testing.T) {
 	r := newRig(t)
 	w := r.lead("leader")
-	for notice := range uint64(2) {
-		r.must(r.commitLog(r.ctx, w, state.LogCommit{Head: &ebbv1.LogHead{}, Records: []*ebbv1.LogRecord{holdRecord("n"), drainOf("n", notice+1)}}))
+	commit := func(records ...*ebbv1.LogRecord) {
+		r.must(r.commitLog(r.ctx, w, state.LogCommit{Head: &ebbv1.LogHead{}, Records: records}))
 	}
+	var others []*ebbv1.LogRecord
+	for i := range maxHeld {
+		others = append(others, drainOf(strconv.Itoa(i), 1))
+	}
+	commit(append(others, drainOf("n", 1))...)
+	commit(holdRecord("n"), drainOf("n", 2))
+	progress, stored := state.RemoveProgress(&ebbv1.NodeRef{Id: "n"}), &ebbv1.LogRecord{}
+	if r.must(readLast(r.ctx, r.js, wire.Log, wire.LogSubject(progress), stored)); stored.GetProgress() == nil {
+		t.Fatal("the second version of the drain is not a progress record")
+	}
+
 	next, seen := follower(r, r.js, FollowDrains), state.New()
-	apply := func() {
+	apply := func() state.LogUpdate {
 		u, err := next()
 		r.must(err)
 		seen.Apply(u, nil)
+		return u
 	}
-	if apply(); seen.Drain("n").GetNotice() != 2 || seen.Hold("n") != nil {
-		t.Errorf("the first update has the drain %v and the hold %v, want the second version of the drain alone", seen.Drain("n"), seen.Hold("n"))
+	if apply(); len(seen.Drains()) != 1+maxHeld || seen.Drain("n").GetNotice() != 2 || seen.Hold("n") != nil {
+		t.Fatalf("the first update has %d drains, among them %v, and the hold %v; want all drains as they are now, and no hold", len(seen.Drains()), seen.Drain("n"), seen.Hold("n"))
+	}
+	commit(progress)
+	if apply(); seen.Drain("n").GetNotice() != 2 {
+		t.Errorf("after the removal of its progress record, the drain is %v", seen.Drain("n"))
 	}
 
 	// This is what a reader finds when it is behind.
-	for i := range maxHeld {
-		record := drainOf(strconv.Itoa(i), 1)
+	for _, record := range others {
 		r.storeAlone(wire.LogSubject(record), record)
 	}
-	if apply(); len(seen.Drains()) != 1+maxHeld {
-		t.Errorf("the follower has %d drains, want %d", len(seen.Drains()), 1+maxHeld)
+	if u := apply(); len(u.Records) != maxHeld {
+		t.Errorf("the update has %d records, want %d", len(u.Records), maxHeld)
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ebb/ebb/internal/lease"
+	"github.com/ebb/ebb/internal/recovery"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/store/streams"
 	"github.com/ebb/ebb/internal/wire"
@@ -31,12 +33,12 @@ func (r *rig) completions() (n int) {
 	return n
 }
 
-// large returns a commit whose journal has several parts. It holds some nodes, has one event, and moves the request cursor.
+// large returns a commit whose journal has several parts. It holds some nodes that the commit before it does not, has one event, and moves the request cursor.
 func large(nodes int, cursor uint64) state.LogCommit {
 	c := completion(strconv.FormatUint(cursor, 10), cursor)
 	c.Records = []*ebbv1.LogRecord{holdRecord("n")}
 	for _, id := range manyNodes(nodes) {
-		c.Records = append(c.Records, holdRecord(id+strings.Repeat("x", 2000)))
+		c.Records = append(c.Records, holdRecord(id+strings.Repeat(strconv.FormatUint(cursor%2, 10), 2000)))
 	}
 	c.Head.RequestCursor = cursor
 	return c
@@ -46,7 +48,8 @@ func TestACommitThatIsCutAnywhereIsWholeOrAbsent(t *testing.T) {
 	dir := t.TempDir()
 	r, _, stop := limitedRig(t, dir)
 	w := r.lead("leader")
-	r.must(r.commitLog(r.ctx, w, large(10, 1)))
+	// The first commit leaves journal parts that must not be taken for those of the second.
+	r.must(r.commitLog(r.ctx, w, large(40, 1)))
 	stream := filepath.Join("jetstream", "$G", "streams", string(wire.Log), "msgs")
 	size := func() int64 {
 		info, err := os.Stat(filepath.Join(dir, stream, "1.blk"))
@@ -68,7 +71,7 @@ func TestACommitThatIsCutAnywhereIsWholeOrAbsent(t *testing.T) {
 		r.recoverLog()
 		log := r.log()
 		cursor := log.Head.GetRequestCursor()
-		if want := map[uint64]int{1: 11, 2: 41}[cursor]; len(log.HeldNodes()) != want || r.completions() != int(cursor) || log.Damage != nil {
+		if want := map[uint64]int{1: 41, 2: 81}[cursor]; len(log.HeldNodes()) != want || r.completions() != int(cursor) || log.Damage != nil {
 			t.Errorf("with %d bytes cut, the cursor is %d, with %d holds, %d events and the damage %v", after-end, cursor, len(log.HeldNodes()), r.completions(), log.Damage)
 		}
 		r.lead("next")
@@ -117,6 +120,17 @@ func TestACommitThatALimitCutsShortIsCompletedWithoutARestart(t *testing.T) {
 	r.recoverLog()
 	if log := r.log(); len(log.HeldNodes()) != 41 || r.completions() != 1 || log.Damage != nil {
 		t.Errorf("there are %d holds and %d events, and the damage is %v", len(log.HeldNodes()), r.completions(), log.Damage)
+	}
+}
+
+func TestARecoveryThatComesTooLateStoresNothingAndIsNoError(t *testing.T) {
+	r := newRig(t)
+	w := (&lease.Standby{Holder: "leader"}).Writer(now())
+	r.must(r.commitMirror(r.ctx, w, naming("leader")))
+	end := r.lastSequence(wire.Mirror)
+	// This recovery has looked at the mirror before its head was stored.
+	if err := commitRecovery(r.ctx, &Committer{JS: r.js}, zerolog.Nop(), recovery.Mirror(0)); err != nil || r.lastSequence(wire.Mirror) != end {
+		t.Errorf("the recovery gives %v, and the mirror has grown from %d to %d", err, end, r.lastSequence(wire.Mirror))
 	}
 }
 

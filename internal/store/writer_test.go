@@ -111,13 +111,19 @@ func TestEventsAndTombstonesExpireAndLiveStateDoesNot(t *testing.T) {
 	removal.Removed = true
 	commit.Records = append(commit.Records, removal)
 	r.must(r.commitLog(r.ctx, r.lead("leader"), commit))
+	nodes := naming("name", "live", "gone")
+	nodes.Records[1].Removed = true
+	r.must(r.commitMirror(r.ctx, (&lease.Standby{Holder: "bridge"}).Writer(now()), nodes))
 
-	stream, err := r.js.Stream(r.ctx, string(wire.Log))
-	r.must(err)
 	for subject, want := range map[string]string{
 		"ebb.log.state.head": "", "ebb.log.state.hold.live": "",
 		"ebb.log.state.hold.gone": "1m0s", "ebb.log.event.drain.complete.id-live": "168h0m0s",
+		"ebb.mirror.node.live": "", "ebb.mirror.node.gone": "10m0s",
 	} {
+		name, err := r.js.StreamNameBySubject(r.ctx, subject)
+		r.must(err)
+		stream, err := r.js.Stream(r.ctx, name)
+		r.must(err)
 		msg, err := stream.GetLastMsgForSubject(r.ctx, subject)
 		r.must(err)
 		if got := msg.Header.Get("Nats-TTL"); got != want {
