@@ -36,6 +36,14 @@ func TestARollOnKubernetesSteersByTaintsAndRemovesThemAfterACrash(t *testing.T) 
 	s.wantAllInService()
 }
 
+func TestARollWithNothingDeployedTakesAnotherFlagFromASecondTerminal(t *testing.T) {
+	t.Parallel()
+	k := testenv.NewKubernetes(t, testenv.KubernetesOptions{})
+	s := bareStack(t).on(k)
+	s.Env = k.Env
+	s.rollPastBatchWork("--cluster kubernetes")
+}
+
 func TestARollOnKubernetesWaitsUntilANodeCanTakeWork(t *testing.T) {
 	s, k := onKubernetes(t)
 	steps := newHeldSteps(s.stack)

@@ -78,6 +78,36 @@ func TestARollTakesEachNodeThroughItsStepsThoughItIsKilled(t *testing.T) {
 	})
 }
 
+func TestARollThatNeedsAnotherFlagStillRestoresEveryNode(t *testing.T) {
+	onEveryCluster(t, func(s *clusterStack) { s.rollPastBatchWork("") })
+}
+
+// rollPastBatchWork gives --stop-batch to the drain of a roll's first node, and then to the whole roll. target has the flags that find the ebb.
+func (s *clusterStack) rollPastBatchWork(target string) {
+	s.Helper()
+	for _, node := range []string{"n1", "n2"} {
+		work := report
+		work.Name += node
+		s.cluster.Run(work, node)
+	}
+	steps := newHeldSteps(s.stack)
+	roll := s.roll("n1 n2 --id december "+target, steps.flags("exec")).Says("is batch work")
+	s.ebb("roll n1 --id december --update --stop-batch " + target).Exits(0)
+	steps.await("exec", "n1")
+	s.wantNode("n1", true)
+	steps.exit("exec", "n1", 0)
+	testenv.Await(s, "the batch work of n2 to hold the roll", func() bool { return strings.Contains(s.output("status n2 "+target), "reportn2") })
+	roll.Signal(syscall.SIGINT).Exits(3)
+	equal(s, "the steps that ran", steps.started(), []string{"exec n1"})
+
+	roll = s.roll("n1 n2 --id december --stop-batch "+target, steps.flags("exec"))
+	steps.await("exec", "n2")
+	s.wantNode("n2", true)
+	steps.exit("exec", "n2", 0)
+	roll.Exits(0).Says("2 of 2 nodes done")
+	s.wantAllInService()
+}
+
 func TestARollThatFailsOnItsLastNodeSaysSoAndCanBeRetried(t *testing.T) {
 	onEveryCluster(t, func(s *clusterStack) {
 		s.cluster.Run(web, "n1", "n2")

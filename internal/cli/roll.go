@@ -26,14 +26,19 @@ It gets EBB_NODE, EBB_NODE_ID, EBB_NODE_ADDRESS and EBB_REQUEST in its environme
 Exit code 0 means done, 75 means "not yet, ask again", and any other is a failure.
 
 A node whose step fails stays cordoned, and by default no other node starts. If this process is killed,
-the same command with the same --id carries on. Ctrl-C lets the running commands finish first.`,
+the same command with the same --id carries on, and may have other flags for the drains, such as --stop-batch.
+Ctrl-C lets the running commands finish first.`,
 		Example: `  ebb roll --all --id december --concurrency 3 --one-at-a-time-by topology.kubernetes.io/zone \
     --only-if 'ssh "$EBB_NODE" needs-patch' \
     --exec    'ssh "$EBB_NODE" sudo apt-get -y upgrade' \
     --reboot  'ssh "$EBB_NODE" sudo systemctl reboot' \
     --verify  'ssh "$EBB_NODE" systemctl is-system-running --wait'
-  ebb roll --cluster nomad -l pool=web --concurrency auto --dry-run`,
+  ebb roll --cluster nomad -l pool=web --concurrency auto --dry-run
+  ebb roll node-3 --id december --update --stop-batch`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {
+			if f.r.Update && !givesSteps(cmd) {
+				return f.update(cmd, nodes)
+			}
 			job, err := f.job(cmd, nodes)
 			switch {
 			case err != nil:
@@ -108,6 +113,11 @@ func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
 	if err != nil {
 		return err
 	}
+	if earlier != nil {
+		if err := c.adoptOptions(ctx, r); err != nil {
+			return err
+		}
+	}
 	switch {
 	case earlier == nil:
 		answer, err := submit(ctx, c, c.ebb.Roll, r, nil)
@@ -154,8 +164,9 @@ func (c *connection) earlierRoll(ctx context.Context, r *ebbv1.RollRequest) (*eb
 	if answer, err := c.answerOfRoll(ctx, r.Id); answer == nil || answer.Kind == ebbv1.RequestKind_REQUEST_KIND_ROLL && answer.Digest == wire.RollDigest(r) {
 		return answer, err
 	}
-	return nil, exitf(exitUsage, "an earlier request has had the id %s, with other nodes, limits or steps; give the same as then to carry on, or choose another id. "+
-		"The text of the commands, --retries and --step-timeout may differ", r.Id)
+	return nil, exitf(exitUsage, "an earlier request has had the id %s, with other nodes, limits or steps. To carry on, give the same nodes, the same set of commands, and the same "+
+		"--concurrency, --spacing, --one-at-a-time-by, --max-failures, --return-timeout and --no-steering. To change those, end it with %s, and "+
+		"start a roll with another id, which takes the nodes that are done again unless you leave them out", r.Id, words.InSentence(invocation(words.Command("ebb", "cancel", "--request", r.Id))+c.targetFlags))
 }
 
 func (c *connection) rollStopped(stop context.Context, id string) error {

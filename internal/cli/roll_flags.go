@@ -61,13 +61,15 @@ func (f *rollFlags) addTo(cmd *cobra.Command) {
 		"on-deadline":    "what to do at a drain's deadline: force or fail (default fail)",
 		"return-timeout": "how long to wait for a node to restart, and then to take work again",
 		"max-failures":   "start no other node after this many have failed or been forced; 0 for no limit",
+		"update":         "with the --id of a roll and no command: apply the flags given here to its drains of the named nodes, and exit",
+		"now":            "with --update: force those drains, ignoring disruption budgets",
 		"id":             "the roll's `ID`; the same command with the same id carries on (default: a random one)",
 	} {
 		flags.Lookup(name).Usage = usage
 	}
 	flags.Lookup("settle").DefValue = "0"
 	// These are refused with the reason.
-	for _, name := range []string{"now", "update", "cordon-first", "hold-until", "pod-selector", "detach"} {
+	for _, name := range []string{"cordon-first", "hold-until", "pod-selector", "detach"} {
 		flags.Lookup(name).Hidden = true
 	}
 }
@@ -86,6 +88,15 @@ func (s *onceString) Set(value string) error {
 func (s *onceString) String() string { return *cmp.Or(s.value, new("")) }
 
 func (*onceString) Type() string { return "string" }
+
+func givesSteps(cmd *cobra.Command) bool {
+	for _, step := range rollSteps {
+		if cmd.Flags().Changed(step.Name) {
+			return true
+		}
+	}
+	return false
+}
 
 // steps returns the steps whose flags were given.
 func (f *rollFlags) steps(cmd *cobra.Command) (steps []command.Step, _ error) {
@@ -119,6 +130,8 @@ func (f *rollFlags) job(cmd *cobra.Command, nodes []string) (*rollJob, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A roll that carries on takes this command's flags in any case.
+	drain.Update = false
 	if drain.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED || !cmd.Flags().Changed("hold-until") {
 		drain.HoldUntil = ebbv1.HoldUntil_HOLD_UNTIL_UNSPECIFIED
 	}

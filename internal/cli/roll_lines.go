@@ -29,6 +29,10 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	if s.Request.Id == state.AgentRollID {
 		lines[0] += "; " + words.Count(s.Agents, "agent") + " reporting"
 	}
+	if s.LeftCordoned > 0 {
+		lines = append(lines, "  A roll does not lift a cordon that someone else has asked for. To lift those that ebb placed, run: "+
+			invocation(words.Command("ebb", "restore", "--request", s.Request.Id))+c.targetFlags)
+	}
 	if s.Blocker == nil {
 		return lines
 	}
@@ -66,6 +70,9 @@ func rollWords(s *ebbv1.RollStatus, now time.Time) string {
 		return "no node has asked for a reboot"
 	}
 	parts := []string{fmt.Sprintf("%d of %s done", s.Done, words.Count(s.Total, "node"))}
+	if s.LeftCordoned > 0 {
+		parts[0] += fmt.Sprintf(" (%d left cordoned)", s.LeftCordoned)
+	}
 	for _, count := range []struct {
 		n    uint32
 		what string

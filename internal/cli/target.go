@@ -158,9 +158,10 @@ func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 			if remedy.Command == "" {
 				continue
 			}
+			isDrain := strings.HasPrefix(remedy.Command, "ebb drain ") && remedy.Flags != ""
 			invokeRemedy(b, remedy)
 			// A second drain cannot use the ebb of the first, though any other command can.
-			if c.clustered && remedy.Flags != "" {
+			if c.clustered && isDrain {
 				remedy.What += " (Ctrl-C first)"
 				remedy.Command += repeatedFlags(remedy, risks)
 			}

@@ -17,6 +17,9 @@ const (
 	staysCordoned = " (the node then stays cordoned until you restore it)"
 )
 
+// rollAdvice rewords the advice in a blocker's message for the drain of a roll.
+var rollAdvice = strings.NewReplacer("drain with --update --", "add --", "drain with --update", "update the drain")
+
 // ForPlan adapts a blocker to a drain that does not exist yet, and so has not waited and cannot be cancelled. A remedy's command would
 // start a drain with other options than the plan's, so only its flags are kept. needsUpdate is set if they count only with --update.
 func ForPlan(b *ebbv1.Blocker, needsUpdate bool) {
@@ -33,7 +36,7 @@ func ForPlan(b *ebbv1.Blocker, needsUpdate bool) {
 
 // ForRollPlan adapts a blocker that ForPlan has adapted to the flags that a roll has.
 func ForRollPlan(b *ebbv1.Blocker, concurrency uint32) {
-	b.Message = strings.NewReplacer("drain with --update ", "add ", "--update ", "").Replace(b.Message)
+	b.Message = strings.ReplaceAll(rollAdvice.Replace(b.Message), "--update ", "")
 	b.WaysOut = slices.DeleteFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return remedy.Flags == "--now" })
 	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_NO_ROOM && concurrency > 1 {
 		b.WaysOut = slices.Insert(b.WaysOut, 0, &ebbv1.WayOut{What: "take only as many nodes at a time as there is capacity for", Flags: "--concurrency auto"})
@@ -52,6 +55,9 @@ func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker)
 		return blockers
 	}
 	for _, b := range blockers {
+		if updateCommand(snap, d) != nil {
+			b.Message = rollAdvice.Replace(b.Message)
+		}
 		if b.WaysOut = remediesFor(snap, d, b); !b.WaitingHelps && b.Reason != ebbv1.BlockReason_BLOCK_REASON_PAUSED {
 			b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: giveUp, Command: words.Command("ebb", "cancel", argument(snap, d.Node))})
 		}
@@ -64,6 +70,11 @@ func AddRemedies(snap state.Snapshot, d *ebbv1.Drain, blockers []*ebbv1.Blocker)
 // remediesFor returns the remedies for a blocker, the least disruptive first.
 func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedies []*ebbv1.WayOut) {
 	again := func(what string, flags ...string) {
+		options := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return flag == "--update" })
+		if command := updateCommand(snap, d); command != nil {
+			remedies = append(remedies, &ebbv1.WayOut{What: what, Command: words.Command(append(command, options...)...), Flags: strings.Join(options, " ")})
+			return
+		}
 		command := append([]string{"ebb", "drain", argument(snap, d.Node)}, flags...)
 		// Without these flags, the request would widen the drain.
 		if len(d.PodSelectors) > 0 {
@@ -76,7 +87,6 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		if failsByRequest(snap, d) && !slices.Contains(flags, "--now") {
 			command = append(command, "--on-deadline", "fail")
 		}
-		options := slices.DeleteFunc(flags, func(flag string) bool { return flag == "--update" })
 		// The command is a request of its own, for whose sake the cordon outlasts the roll.
 		if snap.State.Rolls.UnderWayOn(d.Node.Id) != nil {
 			what += staysCordoned
@@ -144,6 +154,25 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 	default:
 	}
 	return remedies
+}
+
+// updateCommand returns the start of the command that changes a drain which only a roll has asked for, or nil for any other drain.
+// 'ebb drain' would be a request of its own, and so keep the roll from restoring the node.
+func updateCommand(snap state.Snapshot, d *ebbv1.Drain) []string {
+	if len(d.Requests) != 1 || snap.State.Rolls.Get(d.Requests[0].Id) == nil {
+		return nil
+	}
+	return []string{"ebb", "roll", argument(snap, d.Node), "--id", d.Requests[0].Id, "--update"}
+}
+
+// JoinsRoll returns the warning for a request that is about to join a drain, if only a roll has asked for that drain.
+func JoinsRoll(snap state.Snapshot, d *ebbv1.Drain) []string {
+	command := updateCommand(snap, d)
+	if command == nil {
+		return nil
+	}
+	return []string{"a roll is draining " + d.Node.Name + ", and will leave it cordoned for this request; to only change that drain, cancel this request by its id, and give the flags to " +
+		words.InSentence(words.Command(command...))}
 }
 
 // failsByRequest reports whether a drain fails at its deadline, on a cluster where a drain forces by default.

@@ -29,6 +29,9 @@ var stepName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,31}$`)
 
 // CheckRollRequest returns what makes a roll invalid on any cluster. spell gives a field's name as the sender knows it.
 func CheckRollRequest(r *ebbv1.RollRequest, spell func(field string) string) error {
+	if r.UpdateOf != "" {
+		return checkRollUpdate(r, spell)
+	}
 	d := proto.CloneOf(cmp.Or(r.Drain, &ebbv1.DrainRequest{}))
 	chooses := len(d.Nodes) > 0 || strings.TrimSpace(d.Selector) != ""
 	refuse := func(field, why string) error { return fmt.Errorf("%s does not go with a roll, %s", spell(field), why) }

@@ -14,11 +14,22 @@ import (
 // Digest returns Accepted.digest for a request. It leaves out the id and the text, which do not change what the request does.
 func Digest(r *ebbv1.DrainRequest) uint64 { return digestOf(withoutText(r)) }
 
-// RollDigest does the same for a roll.
+// RollDigest does the same for a roll. It leaves out the options of the roll's drains, since those can be changed.
 func RollDigest(r *ebbv1.RollRequest) uint64 {
 	r = proto.CloneOf(r)
-	r.Id, r.Drain, r.StepTime = "", withoutText(r.Drain), nil
+	d := cmp.Or(r.Drain, &ebbv1.DrainRequest{})
+	r.Id, r.StepTime, r.Drain = "", nil, &ebbv1.DrainRequest{
+		Nodes: d.Nodes, Selector: d.Selector, Concurrency: d.Concurrency, Spacing: d.Spacing, OneAtATimeBy: d.OneAtATimeBy, ReturnTimeout: d.ReturnTimeout, MaxFailures: d.MaxFailures,
+	}
 	return digestOf(r)
+}
+
+// RollKind returns the kind of a request on roll.request.
+func RollKind(r *ebbv1.RollRequest) ebbv1.RequestKind {
+	if r.UpdateOf != "" {
+		return ebbv1.RequestKind_REQUEST_KIND_ROLL_UPDATE
+	}
+	return ebbv1.RequestKind_REQUEST_KIND_ROLL
 }
 
 func withoutText(r *ebbv1.DrainRequest) *ebbv1.DrainRequest {

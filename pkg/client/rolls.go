@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
-// Roll requests a roll. Its id and result work as in [Client.Drain]. No node starts until a runner reports for the roll,
+// Roll requests a roll, or with update_of changes one. Its id and result work as in [Client.Drain]. No node starts until a runner reports for the roll,
 // as 'ebb roll' does: see [bus.Bus.ReportRunner].
 func (c *Client) Roll(ctx context.Context, r *ebbv1.RollRequest) (*ebbv1.Accepted, error) {
-	return c.request(ctx, r, &r.Id, ebbv1.RequestKind_REQUEST_KIND_ROLL)
+	return c.request(ctx, r, &r.Id, wire.RollKind(r))
 }
 
 // PlanRoll is [Client.Plan] for a roll.

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -16,6 +17,9 @@ import (
 
 // NewRoll is New for a roll. Its steps all succeed, and together take its step_time on each node.
 func NewRoll(c *coordinator.Coordinator, request *ebbv1.RollRequest, now time.Time) (*Planner, error) {
+	if request.UpdateOf != "" {
+		return nil, errors.New("an update of a roll has no plan")
+	}
 	p, err := New(c, rules.RollDrain(request), now)
 	if err != nil {
 		return nil, err

@@ -35,6 +35,8 @@ const (
 	RequestKind_REQUEST_KIND_RESUME      RequestKind = 5
 	RequestKind_REQUEST_KIND_ROLL        RequestKind = 6
 	RequestKind_REQUEST_KIND_CORDON      RequestKind = 90
+	// A RollRequest with update_of.
+	RequestKind_REQUEST_KIND_ROLL_UPDATE RequestKind = 7
 )
 
 // Enum value maps for RequestKind.
@@ -48,6 +50,7 @@ var (
 		5:  "REQUEST_KIND_RESUME",
 		6:  "REQUEST_KIND_ROLL",
 		90: "REQUEST_KIND_CORDON",
+		7:  "REQUEST_KIND_ROLL_UPDATE",
 	}
 	RequestKind_value = map[string]int32{
 		"REQUEST_KIND_UNSPECIFIED": 0,
@@ -58,6 +61,7 @@ var (
 		"REQUEST_KIND_RESUME":      5,
 		"REQUEST_KIND_ROLL":        6,
 		"REQUEST_KIND_CORDON":      90,
+		"REQUEST_KIND_ROLL_UPDATE": 7,
 	}
 )
 
@@ -2148,7 +2152,7 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\bShortJob\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\rR\x05count*\xd7\x01\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count*\xf5\x01\n" +
 	"\vRequestKind\x12\x1c\n" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +
@@ -2157,7 +2161,8 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x12REQUEST_KIND_PAUSE\x10\x04\x12\x17\n" +
 	"\x13REQUEST_KIND_RESUME\x10\x05\x12\x15\n" +
 	"\x11REQUEST_KIND_ROLL\x10\x06\x12\x17\n" +
-	"\x13REQUEST_KIND_CORDON\x10Z*\x9a\x01\n" +
+	"\x13REQUEST_KIND_CORDON\x10Z\x12\x1c\n" +
+	"\x18REQUEST_KIND_ROLL_UPDATE\x10\a*\x9a\x01\n" +
 	"\tStepPoint\x12\x1a\n" +
 	"\x16STEP_POINT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STEP_POINT_START\x10\x01\x12\x17\n" +

@@ -304,7 +304,11 @@ type RollRequest struct {
 	// Do not keep replacements off the nodes whose turn is still to come.
 	NoSteering bool `protobuf:"varint,6,opt,name=no_steering,json=noSteering,proto3" json:"no_steering,omitempty"`
 	// How long one node's steps are expected to take. It is used only for estimates.
-	StepTime      *durationpb.Duration `protobuf:"bytes,7,opt,name=step_time,json=stepTime,proto3" json:"step_time,omitempty"`
+	StepTime *durationpb.Duration `protobuf:"bytes,7,opt,name=step_time,json=stepTime,proto3" json:"step_time,omitempty"`
+	// Start no roll, and instead change how the roll with this id drains its nodes. Only id and drain may then be set, and drain may have
+	// only nodes and the options of one node's drain. With nodes, the options that are set change the roll's open drains of those nodes,
+	// as DrainRequest.update would. With none, the options replace the roll's own. Either way the roll still restores its nodes.
+	UpdateOf      string `protobuf:"bytes,8,opt,name=update_of,json=updateOf,proto3" json:"update_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +390,13 @@ func (x *RollRequest) GetStepTime() *durationpb.Duration {
 		return x.StepTime
 	}
 	return nil
+}
+
+func (x *RollRequest) GetUpdateOf() string {
+	if x != nil {
+		return x.UpdateOf
+	}
+	return ""
 }
 
 // StepSpec names a step: work outside the cluster that ebb waits for.
@@ -975,7 +986,9 @@ type RollStatus struct {
 	// Only 'ebb status' fills this in, from a RollQuery.
 	Nodes []*RollNode `protobuf:"bytes,16,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Only for the agents' roll: how many nodes have an agent that has reported to this leader lately.
-	Agents        uint32 `protobuf:"varint,17,opt,name=agents,proto3" json:"agents,omitempty"`
+	Agents uint32 `protobuf:"varint,17,opt,name=agents,proto3" json:"agents,omitempty"`
+	// How many of the nodes that are done the roll has left cordoned for someone else, and are still cordoned.
+	LeftCordoned  uint32 `protobuf:"varint,18,opt,name=left_cordoned,json=leftCordoned,proto3" json:"left_cordoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1129,6 +1142,13 @@ func (x *RollStatus) GetAgents() uint32 {
 	return 0
 }
 
+func (x *RollStatus) GetLeftCordoned() uint32 {
+	if x != nil {
+		return x.LeftCordoned
+	}
+	return 0
+}
+
 // RollQuery asks about one roll. Any client can send it on roll.status, as a NATS request. It changes nothing.
 type RollQuery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1203,8 +1223,10 @@ type RollReply struct {
 	// Set when there are more nodes than fit in a message.
 	NextPage uint32 `protobuf:"varint,4,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
 	// For a runner: the steps that it may claim, and its stored claims.
-	Due           []*StepRun   `protobuf:"bytes,5,rep,name=due,proto3" json:"due,omitempty"`
-	Granted       []*StepGrant `protobuf:"bytes,6,rep,name=granted,proto3" json:"granted,omitempty"`
+	Due     []*StepRun   `protobuf:"bytes,5,rep,name=due,proto3" json:"due,omitempty"`
+	Granted []*StepGrant `protobuf:"bytes,6,rep,name=granted,proto3" json:"granted,omitempty"`
+	// The options of the roll's drains, with their defaults filled in. A runner does not get them.
+	Options       *DrainRequest `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1277,6 +1299,13 @@ func (x *RollReply) GetDue() []*StepRun {
 func (x *RollReply) GetGranted() []*StepGrant {
 	if x != nil {
 		return x.Granted
+	}
+	return nil
+}
+
+func (x *RollReply) GetOptions() *DrainRequest {
+	if x != nil {
+		return x.Options
 	}
 	return nil
 }
@@ -1796,7 +1825,7 @@ var File_ebb_v1_rolls_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\n" +
-	"\x12ebb/v1/rolls.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x02\n" +
+	"\x12ebb/v1/rolls.proto\x12\x06ebb.v1\x1a\x14ebb/v1/callers.proto\x1a\x13ebb/v1/events.proto\x1a\x15ebb/v1/requests.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x02\n" +
 	"\vRollRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05drain\x18\x02 \x01(\v2\x14.ebb.v1.DrainRequestR\x05drain\x12\x10\n" +
@@ -1805,7 +1834,8 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\x10auto_concurrency\x18\x05 \x01(\bR\x0fautoConcurrency\x12\x1f\n" +
 	"\vno_steering\x18\x06 \x01(\bR\n" +
 	"noSteering\x126\n" +
-	"\tstep_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\bstepTime\"w\n" +
+	"\tstep_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\bstepTime\x12\x1b\n" +
+	"\tupdate_of\x18\b \x01(\tR\bupdateOf\"w\n" +
 	"\bStepSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05point\x18\x02 \x01(\x0e2\x11.ebb.v1.StepPointR\x05point\x12\x18\n" +
@@ -1868,7 +1898,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\rignore_system\x18\b \x01(\bR\fignoreSystem\x12\x18\n" +
 	"\aretries\x18\t \x01(\rR\aretries\x12<\n" +
 	"\fstep_timeout\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\"\xcb\x04\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vstepTimeout\"\xf0\x04\n" +
 	"\n" +
 	"RollStatus\x12,\n" +
 	"\arequest\x18\x01 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12'\n" +
@@ -1888,19 +1918,21 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\x06runner\x18\x0e \x01(\tR\x06runner\x12\x18\n" +
 	"\asteered\x18\x0f \x01(\rR\asteered\x12&\n" +
 	"\x05nodes\x18\x10 \x03(\v2\x10.ebb.v1.RollNodeR\x05nodes\x12\x16\n" +
-	"\x06agents\x18\x11 \x01(\rR\x06agents\"d\n" +
+	"\x06agents\x18\x11 \x01(\rR\x06agents\x12#\n" +
+	"\rleft_cordoned\x18\x12 \x01(\rR\fleftCordoned\"d\n" +
 	"\tRollQuery\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\rR\x04page\x12$\n" +
-	"\x0eunder_way_only\x18\x03 \x01(\bR\funderWayOnly\"\xde\x01\n" +
+	"\x0eunder_way_only\x18\x03 \x01(\bR\funderWayOnly\"\x8e\x02\n" +
 	"\tRollReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12&\n" +
 	"\x04roll\x18\x02 \x01(\v2\x12.ebb.v1.RollStatusR\x04roll\x12&\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x10.ebb.v1.RollNodeR\x05nodes\x12\x1b\n" +
 	"\tnext_page\x18\x04 \x01(\rR\bnextPage\x12!\n" +
 	"\x03due\x18\x05 \x03(\v2\x0f.ebb.v1.StepRunR\x03due\x12+\n" +
-	"\agranted\x18\x06 \x03(\v2\x11.ebb.v1.StepGrantR\agranted\"\xb4\x02\n" +
+	"\agranted\x18\x06 \x03(\v2\x11.ebb.v1.StepGrantR\agranted\x12.\n" +
+	"\aoptions\x18\a \x01(\v2\x14.ebb.v1.DrainRequestR\aoptions\"\xb4\x02\n" +
 	"\fRunnerReport\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1b\n" +
@@ -2066,26 +2098,27 @@ var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	7,  // 33: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
 	13, // 34: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
 	14, // 35: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
-	18, // 36: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
-	13, // 37: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
-	15, // 38: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
-	13, // 39: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
-	24, // 40: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
-	26, // 41: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
-	13, // 42: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	3,  // 43: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	18, // 44: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
-	4,  // 45: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
-	20, // 46: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	2,  // 47: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
-	20, // 48: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	18, // 49: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	23, // 50: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	17, // 36: ebb.v1.RollReply.options:type_name -> ebb.v1.DrainRequest
+	18, // 37: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
+	13, // 38: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
+	15, // 39: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
+	13, // 40: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
+	24, // 41: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
+	26, // 42: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
+	13, // 43: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	3,  // 44: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	18, // 45: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
+	4,  // 46: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	20, // 47: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
+	2,  // 48: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	20, // 49: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 50: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	23, // 51: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }

@@ -50,6 +50,9 @@ func (h *Handler) Drain(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) error {
 			if risks := rules.UnconfirmedRisks(rules.Risks(h.Snapshot, d), r); len(risks) > 0 {
 				answer.Warnings = append(answer.Warnings, fmt.Sprintf("the drain of %s keeps what was asked for earlier: %s", node.Name, strings.Join(risks, ", ")))
 			}
+			if !rules.IsShutdown(r) {
+				answer.Warnings = append(answer.Warnings, explain.JoinsRoll(h.Snapshot, d)...)
+			}
 			answer.Warnings = append(answer.Warnings, explain.JoinWarnings(node.Name, h.join(d, node, r, ref))...)
 		}
 		h.queues.Expedite(d)
@@ -117,9 +120,8 @@ func (h *Handler) newDrain(node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.R
 }
 
 func (h *Handler) join(d *ebbv1.Drain, node *ebbv1.Node, r *ebbv1.DrainRequest, ref *ebbv1.RequestRef) rules.Joined {
-	if r.Update && state.Started(d) {
-		h.gates.Retry(d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED)
-		h.gates.RetryMoves(d.Node.Id)
+	if r.Update {
+		h.retrySteps(d)
 	}
 	if state.HasSlot(d) {
 		h.queues.Joined(state.ScheduleOf(ref.Id))
@@ -133,4 +135,12 @@ func (h *Handler) join(d *ebbv1.Drain, node *ebbv1.Node, r *ebbv1.DrainRequest, 
 	h.drains.SyncPause(d)
 	h.SaveDrain(d)
 	return joined
+}
+
+// retrySteps runs the failed steps again that hold a drain's moves.
+func (h *Handler) retrySteps(d *ebbv1.Drain) {
+	if state.Started(d) {
+		h.gates.Retry(d.Node.Id, ebbv1.StepPoint_STEP_POINT_CORDONED)
+		h.gates.RetryMoves(d.Node.Id)
+	}
 }

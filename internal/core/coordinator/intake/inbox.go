@@ -159,7 +159,7 @@ func decode(r Request) (request, ebbv1.RequestKind, error) {
 		return m, ebbv1.RequestKind_REQUEST_KIND_RESUME, err
 	case wire.RollRequest:
 		m, err := decodeAs(r.Body, &ebbv1.RollRequest{}, func(m *ebbv1.RollRequest) error { return rules.CheckRollRequest(m, rules.FieldName) })
-		return m, ebbv1.RequestKind_REQUEST_KIND_ROLL, err
+		return m, wire.RollKind(m), err
 	default:
 		check := func(m *ebbv1.DrainRequest) error { return rules.CheckDrainRequest(m, rules.FieldName) }
 		m, err := decodeAs(r.Body, &ebbv1.DrainRequest{}, check)
@@ -251,6 +251,9 @@ func (h *Handler) carryOut(m request, answer *ebbv1.Accepted) error {
 	case *ebbv1.DrainRequest:
 		return h.Drain(m, answer)
 	case *ebbv1.RollRequest:
+		if m.UpdateOf != "" {
+			return h.updateRoll(m, answer)
+		}
 		return h.Roll(m, answer)
 	default:
 		panic(fmt.Sprintf("decode returned a %T", m))

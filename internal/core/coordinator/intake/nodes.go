@@ -112,11 +112,18 @@ func (h *Handler) checkWindows(r *ebbv1.DrainRequest, nodes []*ebbv1.Node) error
 		d := h.State.Drain(node.Id)
 		return !state.Started(d) || h.drains.AboutToEnd(d, r)
 	})
+	if r.Now || rules.IsShutdown(r) || !toStart {
+		return nil
+	}
+	return h.checkFitsWindow(r)
+}
+
+func (h *Handler) checkFitsWindow(r *ebbv1.DrainRequest) error {
 	allowed, what := cmp.Or(r.Deadline, durationpb.New(rules.DefaultDeadline)), "a deadline of "
 	if what += words.Duration(allowed.AsDuration()); r.NoDeadline {
 		allowed, what = nil, "a drain with no deadline"
 	}
-	if r.Now || rules.IsShutdown(r) || !toStart || !h.State.Policy.Opening(h.Now, allowed).IsZero() {
+	if !h.State.Policy.Opening(h.Now, allowed).IsZero() {
 		return nil
 	}
 	return fmt.Errorf("no window of the policy is long enough for %s", what)

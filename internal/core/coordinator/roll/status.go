@@ -36,7 +36,10 @@ func (rs *Rolls) count(roll *ebbv1.Roll) *ebbv1.RollStatus {
 		case ebbv1.RollPhase_ROLL_PHASE_QUEUED:
 			s.Queued++
 		case ebbv1.RollPhase_ROLL_PHASE_DONE:
-			s.Done++
+			// Only a node that was not restored has a message.
+			if s.Done++; n.Message != "" && rs.Mirror.Node(n.Node.Id).GetCordoned() {
+				s.LeftCordoned++
+			}
 		case ebbv1.RollPhase_ROLL_PHASE_SKIPPED:
 			s.Skipped++
 		case ebbv1.RollPhase_ROLL_PHASE_FAILED:
@@ -168,6 +171,7 @@ func (rs *Rolls) Query(q *ebbv1.RollQuery, now time.Time) *ebbv1.RollReply {
 		}
 		return reply
 	}
+	reply.Options = rules.DrainOptions(roll.Request.Drain)
 	for _, n := range rs.State.Rolls.Nodes(q.RequestId) {
 		if n.Position < q.Page {
 			continue
