@@ -86,6 +86,7 @@ func TestKubernetesAMissingPermissionIsNamed(t *testing.T) {
 	without("nodes", "patch")
 	s.monitor.notReady("bridge", "does not permit ebb to patch nodes")
 	s.ebb("drain n1").Exits(1).Says("warning: Kubernetes at", "does not permit ebb to patch nodes", "n1: failed: patch the node", "forbidden")
+	s.ebb("cordon n2 n3").Exits(1).Says("n2: the cluster has refused the cordon: patch the node", "n3: the cluster has refused", "is forbidden", "could not cordon n2, n3")
 	equal(t, "what was asked of pods", podRequests(k), nil)
 
 	without("nodes/status", "patch")

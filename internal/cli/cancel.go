@@ -21,10 +21,9 @@ func newCancel() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel NODE... | --request ID | --all",
 		Short: "End drains and rolls, and put their nodes back in service",
-		Long: `End drains, and lift the cordons that ebb placed for them.
-Work that has already moved is not moved back. With --request, a drain that other
-requests share goes on for them, and keeps its cordon. A node that a roll has begun to work on
-stays cordoned, and its running command is left to finish.`,
+		Long: `End drains and rolls, and put their nodes back in service.
+Work that has moved is not moved back. With --request, a drain that other requests share goes on, and keeps its cordon.
+A node that a roll has begun to work on stays cordoned, and its running command is left to finish.`,
 		Example: `  ebb cancel client1
   ebb cancel --all --keep-cordon -m "wrong rack"`,
 		RunE: action(func(cmd *cobra.Command, nodes []string) error {

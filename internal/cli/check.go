@@ -17,8 +17,8 @@ func newCheck() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check NODE",
 		Short: "Say whether a drained node is safe to switch off now",
-		Long: `Say whether a drained node is safe to switch off now: its drain completed, and the cluster
-shows it still cordoned and empty. The command exits 0 only if the node is safe.`,
+		Long: `Say whether a drained node is safe to switch off now.
+It exits 0 only if the drain completed, and the cluster shows the node still cordoned and empty.`,
 		Example: `  ebb check client1 && ssh client1 poweroff`,
 		Args:    cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {

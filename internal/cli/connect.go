@@ -128,7 +128,7 @@ func (f natsFlags) readPassword() (string, error) {
 
 // connect returns immediately. The connection keeps trying to reach NATS in the background.
 func (s *stack) connect(name string) (*nats.Conn, error) {
-	address := cmp.Or(s.hostURL, s.nats.url, os.Getenv("NATS_URL"), nats.DefaultURL)
+	address := cmp.Or(s.hostURL, s.nats.url, os.Getenv("NATS_URL"), "nats://"+defaultListen)
 	options := append(streams.Persistent(address), nats.Name("ebb "+name), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if !errors.Is(err, nats.ErrAuthorization) { // The readiness check already reports a refused login.
 			s.log.Warn().Err(err).Msg("NATS error")

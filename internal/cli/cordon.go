@@ -42,9 +42,9 @@ The policy's limits, windows and steps do not apply. During a pause the command 
 			return t.use(cmd, func(ctx context.Context, c *connection) error { return c.cordon(ctx, r) })
 		}),
 	}
-	cmd.Flags().StringVarP(&r.Selector, "selector", "l", "", "cordon the nodes that match this label `SELECTOR`, instead of naming them")
+	cmd.Flags().StringVarP(&r.Selector, "selector", "l", "", selectorUsage)
 	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
-	cmd.Flags().StringVar(&r.RequestedBy, "requested-by", "", "`WHO` is cordoning, as shown in status (default: your user and host)")
+	cmd.Flags().StringVar(&r.RequestedBy, "requested-by", "", requestedByUsage)
 	t.add(cmd, requestTimeout, timeoutUsage)
 	return cmd
 }
@@ -63,7 +63,7 @@ func (c *connection) cordon(ctx context.Context, r *ebbv1.CordonRequest) error {
 	if err != nil {
 		return err
 	}
-	cordons, err := c.awaitCordons(ctx, answer)
+	cordons, refusals, err := c.awaitCordons(ctx, answer)
 	if err != nil {
 		return err
 	}
@@ -78,22 +78,26 @@ func (c *connection) cordon(ctx context.Context, r *ebbv1.CordonRequest) error {
 			missing = append(missing, node.Node.Name)
 		}
 	}
-	if len(missing) > 0 {
-		return exitf(exitFailed, "the cluster has refused to cordon %s, or someone has lifted the cordon at once", words.List(missing))
+	if len(missing) == 0 {
+		return nil
 	}
-	return nil
+	refusals = slices.DeleteFunc(refusals, func(refusal *ebbv1.RefusedCordon) bool { return refusal.RequestId != answer.RequestId })
+	for _, refusal := range refusals {
+		c.result("%s: the cluster has refused the cordon: %s", refusal.Node.Name, refusal.Cause)
+	}
+	if len(refusals) == 0 {
+		return exitf(exitFailed, "someone has lifted the cordon of %s at once, or the node is gone", words.List(missing))
+	}
+	return exitf(exitFailed, "could not cordon %s", words.List(missing))
 }
 
-// awaitCordons waits until the cluster shows or has refused each cordon of a request. It returns those that are in place, by node id.
-func (c *connection) awaitCordons(ctx context.Context, answer *ebbv1.Accepted) (map[string]*ebbv1.CordonStatus, error) {
-	query := &ebbv1.StatusQuery{}
-	if answer.Total == 1 {
-		query.Node = answer.Nodes[0].Node.Id
-	}
+// awaitCordons waits until the cluster shows or has refused each cordon of a request. It returns those that are in place, by node id,
+// and the latest refusals of any request.
+func (c *connection) awaitCordons(ctx context.Context, answer *ebbv1.Accepted) (map[string]*ebbv1.CordonStatus, []*ebbv1.RefusedCordon, error) {
 	for start := time.Now(); ; {
-		reply, err := c.status(ctx, query)
+		reply, err := c.status(ctx, &ebbv1.StatusQuery{CordonsOnly: true})
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		cordons := map[string]*ebbv1.CordonStatus{}
 		for _, cordon := range reply.Cordons {
@@ -101,7 +105,7 @@ func (c *connection) awaitCordons(ctx context.Context, answer *ebbv1.Accepted) (
 		}
 		i := slices.IndexFunc(answer.Nodes, func(node *ebbv1.AcceptedNode) bool { return cordons[node.Node.Id].GetBlocker() != nil })
 		if i < 0 {
-			return cordons, nil
+			return cordons, reply.RefusedCordons, nil
 		}
 		node := answer.Nodes[i].Node
 		problem := node.Name + ": " + cordons[node.Id].Blocker.Message
@@ -109,7 +113,7 @@ func (c *connection) awaitCordons(ctx context.Context, answer *ebbv1.Accepted) (
 			c.wait(problem)
 		}
 		if !retry.Sleep(ctx, pollInterval/4) {
-			return nil, gaveUp(ctx, "the request was accepted, and the cordon will be placed when ebb can; "+problem)
+			return nil, nil, gaveUp(ctx, "the request was accepted, and the cordon will be placed when ebb can; "+problem)
 		}
 	}
 }

@@ -25,8 +25,8 @@ func newCredentials() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "credentials",
 		Short: "Issue, list and revoke the logins of nodes, people and services",
-		Long: `Issue, list and revoke logins that name their holder. These commands change a directory that the
-embedded NATS server reads, so they need no restart, and they also work while the server is stopped.`,
+		Long: `Issue, list and revoke the logins of nodes, people and services.
+These commands change a directory that the embedded NATS server reads. They need no restart, and work while it is stopped.`,
 		Example: "  ebb credentials add --node client1 --out client1.creds --secrets /etc/ebb/secrets",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -74,8 +74,9 @@ func newCredentialsAdd() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add (--node NAME | --name NAME --role ROLE) --out FILE",
 		Short: "Issue a login, and write its credentials file",
-		Long: `Issue a login, and write the file that commands take with --creds. ebb keeps no copy of the file.
-A node's login can drain, reboot and restore that node, and read its status. A holder's earlier logins stay valid.`,
+		Long: `Issue a login, and write its credentials file.
+Commands take the file with --creds, and ebb keeps no copy. A holder's earlier logins stay valid.
+A node's login can drain, reboot and restore that node, and read its status.`,
 		Example: `  ebb credentials add --node client1 --out client1.creds --secrets /etc/ebb/secrets
   ebb credentials add --name alice --role operator --out alice.creds --secrets /etc/ebb/secrets`,
 	}

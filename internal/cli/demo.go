@@ -24,9 +24,8 @@ func newDemo() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Drain a node of a simulated cluster, and show the progress",
-		Long: `Drain a node of a simulated cluster through ebb's real services, and show the progress.
-The demo needs no setup and leaves no files behind. With --roll it patches and reboots a small fleet, as
-'ebb roll' would. With --web it does that in a loop, and serves the live page; otherwise it opens no port.`,
+		Long: `Drain a node of a simulated cluster, and show the progress.
+The demo runs ebb's real services. It needs no setup, leaves no files, and opens a port only with --web.`,
 		Example: `  ebb demo
   ebb demo --roll
   ebb demo --web

@@ -61,10 +61,10 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.DurationVar(&f.settle, "settle", rules.DefaultSettle, "how long to wait for replacements to be healthy once a node is empty")
 	flags.BoolVar(&r.Update, "update", false, "if a node already has a drain, apply the flags given here to its other requests too")
 
-	flags.StringVarP(&r.Selector, "selector", "l", "", "drain the nodes that match this label `SELECTOR`, instead of naming them")
+	flags.StringVarP(&r.Selector, "selector", "l", "", selectorUsage)
 	f.concurrency.nodes = 1
 	flags.Var(&f.concurrency, "concurrency", "how many of these nodes drain at a time")
-	flags.DurationVar(&f.spacing, "spacing", 0, "the minimum time between the starts of two nodes' drains")
+	flags.DurationVar(&f.spacing, "spacing", 0, "the minimum time between the starts of two drains")
 	flags.StringVar(&r.OneAtATimeBy, "one-at-a-time-by", "", "never drain nodes with different values of this `LABEL` at the same time")
 	flags.BoolVar(&r.CordonFirst, "cordon-first", false, "cordon all the nodes at the start, so that no work moves twice")
 	flags.StringVar(&f.holdUntil, "hold-until", "drained", "when a node frees its --concurrency slot for the next node: drained or restored")
@@ -74,7 +74,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 
 	flags.StringVar(&r.Id, "id", "", "the request's `ID`, for wait, pause, resume and cancel (default: a random one)")
 	flags.StringVarP(&r.Message, "message", "m", "", messageUsage)
-	flags.StringVar(&r.RequestedBy, "requested-by", "", "`WHO` is requesting the drain, as shown in status and events (default: your user and host)")
+	flags.StringVar(&r.RequestedBy, "requested-by", "", requestedByUsage)
 	flags.StringArrayVar(&f.meta, "meta", nil, "`KEY=VALUE` to include in the event that ends the drain; may be repeated")
 	flags.BoolVar(&f.detach, "detach", false, "exit once the request is accepted")
 	flags.BoolVar(&f.ignoreDeployed, "ignore-deployed", false, "with --cluster: go ahead although an ebb that is deployed on the cluster has a pause or limits")

@@ -178,7 +178,7 @@ func eventWords(event proto.Message) (*timestamppb.Timestamp, string) {
 		return m.At, m.Node.Name + ": " + m.Message
 	case *ebbv1.AllocTransition:
 		for _, job := range m.Jobs {
-			parts = append(parts, fmt.Sprintf("%d of %s", len(job.Moves), job.Job))
+			parts = append(parts, words.Moves(m.Cluster, len(job.Moves), job.Job))
 		}
 		return m.At, "stop " + words.List(parts)
 	case *ebbv1.NodeTransition:

@@ -182,6 +182,8 @@ func acceptedLine(node *ebbv1.AcceptedNode, answer *ebbv1.Accepted) string {
 func startedWords(m *ebbv1.DrainStarted) string {
 	if m.Deadline == nil {
 		return "started, with no deadline"
+	} else if m.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FORCE && !m.Deadline.AsTime().After(m.At.AsTime()) {
+		return "started; will force at once"
 	}
 	return fmt.Sprintf("started; will %s in %s", words.Enum(m.OnDeadline), words.Duration(m.Deadline.AsTime().Sub(m.At.AsTime())))
 }

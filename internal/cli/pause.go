@@ -30,7 +30,7 @@ A pause with a name is lifted only by a resume with that name, and drains go on 
   ebb pause --request patch-run`,
 	})
 	cmd.Flags().StringVarP(&r.Message, "message", "m", "", messageUsage)
-	cmd.Flags().StringVar(&r.RequestedBy, "requested-by", "", "`WHO` is pausing, as shown in status (default: your user and host)")
+	cmd.Flags().StringVar(&r.RequestedBy, "requested-by", "", requestedByUsage)
 	cmd.PreRun = func(*cobra.Command, []string) { r.RequestedBy = cmp.Or(r.RequestedBy, whoAmI()) }
 	return cmd
 }

@@ -16,8 +16,8 @@ func newPlan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan NODE... | -l SELECTOR",
 		Short: "Show what a drain would do, and change nothing",
-		Long: `Show what 'ebb drain' would do with the same arguments, and change nothing.
-It exits 1 if a node would not finish draining before its deadline without intervention.
+		Long: `Show what a drain would do, and change nothing.
+It takes the arguments of 'ebb drain', and exits 1 if a node would not finish draining before its deadline without intervention.
 
 A plan places each replacement by CPU and memory alone, and assumes that it starts as quickly as the latest copies did.`,
 		Example: `  ebb plan client1

@@ -43,14 +43,14 @@ func asInvoked(text string) string {
 }
 
 // closingCommand matches the remedy with which a sentence from the coordinator ends. What a user has written comes before it.
-var closingCommand = regexp.MustCompile(`(; |with |run )'(ebb [a-z][^']*'(?: continues)?)$`)
+var closingCommand = regexp.MustCompile(`((?:; |with |run )'|, run: )(ebb [a-z][^']*(?:'(?: continues)?)?)$`)
 
 // invokeClosing applies invocation to that remedy.
 func invokeClosing(sentence string) string {
 	if !isPlugin() {
 		return sentence
 	}
-	return closingCommand.ReplaceAllString(sentence, "$1'kubectl $2")
+	return closingCommand.ReplaceAllString(sentence, "${1}kubectl $2")
 }
 
 // invokeRemedy applies invocation to a remedy's command, and to the place where its blocker's message repeats that command.

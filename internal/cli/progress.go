@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -70,7 +71,7 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFu
 			write(d, phaseWords(d), 0)
 		}
 		if d.Forced {
-			write(d, "the deadline has passed; forcing", 0)
+			write(d, explain.Forcing(d.ForcedAsAsked), 0)
 		}
 		for _, warning := range d.Warnings {
 			write(d, "warning: "+warning, 0)

@@ -86,6 +86,8 @@ func expectedWords(d *ebbv1.DrainStatus, now time.Time) string {
 
 func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 	switch {
+	case d.ForcedAsAsked:
+		return explain.Forcing(true)
 	case d.Forced:
 		return "forced"
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING:
@@ -176,7 +178,7 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 	list("forced", e.Forced)
 	var overridden []string
 	for _, gate := range e.Overridden {
-		overridden = append(overridden, explain.Overridden(gate))
+		overridden = append(overridden, explain.Overridden(e.Cluster, gate))
 	}
 	if len(overridden) > 0 {
 		lines = append(lines, "  overridden: "+strings.Join(overridden, ", "))

@@ -15,7 +15,7 @@ func newRepair() *cobra.Command {
 		Short: "Make ebb ready again after it has lost stored state",
 		Long: `Make ebb ready again after it has lost stored state. ebb rebuilds what it can by itself. If requests or
 drains are lost for good, it reports that in 'ebb status', and is not ready until this command accepts the loss.
-The command lifts no cordon and no pause. It prints what 'ebb status' still has to say about those.`,
+The command lifts no cordon and no pause. It prints what 'ebb status' still says about those.`,
 		Example: "  ebb repair",
 		Args:    cobra.NoArgs,
 		RunE:    action(func(cmd *cobra.Command, _ []string) error { return t.use(cmd, repair) }),

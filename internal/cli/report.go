@@ -27,9 +27,10 @@ func newReport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report ID",
 		Short: "Show what a roll has done to each node",
-		Long: `Show what a roll has done to each node: how long each step took, how many pods or allocations moved, which were forced,
-and the end of the output of a step that failed. ebb keeps a roll for seven days after it has ended.
-The exit code is the roll's: 0 if it is complete, 1 if it has failed, halted or been cancelled, and 3 while it runs.`,
+		Long: `Show what a roll has done to each node.
+The report has each step's time, how many pods or allocations moved, which were forced, and the end of a failed step's output.
+ebb keeps a roll for seven days after its end. The command exits 0 if the roll is complete, 1 if it has failed, halted
+or been cancelled, and 3 while it runs.`,
 		Example: `  ebb report december
   ebb report december --format markdown > patching.md`,
 		Args: cobra.ExactArgs(1),

@@ -16,9 +16,10 @@ func newRestore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore NODE... | --request ID | -l SELECTOR | --all",
 		Short: "Put drained nodes back in service",
-		Long: `Lift the cordon that ebb placed on nodes whose drains have ended.
-A cordon that someone else placed is left alone. With --request, -l or --all, a node that is still
-being drained or rolled is passed over with a warning.`,
+		Long: `Put drained nodes back in service.
+The command lifts only ebb's own cordons, after the policy's steps for a returning node. It ends no roll, and no drain
+but a self-drain. It refuses a node that is still being drained or rolled, or with --request, -l or --all
+passes over it with a warning.`,
 		Example: `  ebb restore client1
   ebb restore client1 --after-reboot && ssh client1 reboot
   ebb restore --request december
@@ -47,7 +48,7 @@ being drained or rolled is passed over with a warning.`,
 		}),
 	}
 	cmd.Flags().StringVar(&r.RequestId, "request", "", "restore the nodes that the drain request or the roll with this `ID` has left cordoned")
-	cmd.Flags().StringVarP(&r.Selector, "selector", "l", "", "restore the nodes that ebb keeps cordoned and that match this label `SELECTOR`")
+	cmd.Flags().StringVarP(&r.Selector, "selector", "l", "", selectorUsage)
 	cmd.Flags().BoolVar(&r.All, "all", false, "restore every node that ebb keeps cordoned")
 	cmd.Flags().BoolVar(&r.AfterReboot, "after-reboot", false, "exit at once, and have ebb restore each node when it has restarted and is ready")
 	cmd.Flags().BoolVar(&r.StartingUp, "self", false, "restore this machine after it boots, but only if its self-drain is the sole reason for the cordon")

@@ -56,7 +56,6 @@ func (f *rollFlags) addTo(cmd *cobra.Command) {
 	f.drainFlags.addTo(cmd, "start no other step after this long, and exit when the running ones have ended")
 	addDryRun(cmd, &f.dryRun, "change nothing and run no command; show the order, the waves, what would block and the time")
 	for name, usage := range map[string]string{
-		"selector":       "roll the nodes that match this label `SELECTOR`, instead of naming them",
 		"concurrency":    "how many nodes are out of service at a time, or auto for as many as budgets and capacity allow",
 		"on-deadline":    "what to do at a drain's deadline: force or fail (default fail)",
 		"return-timeout": "how long to wait for a node to restart, and then to take work again",

@@ -103,13 +103,13 @@ func rollNodeWords(n *ebbv1.RollNode) string {
 		if n.Forced > 0 {
 			text += fmt.Sprintf(", %d by force", n.Forced)
 		}
-		return joinWords("; ", joinWords("; ", text, n.Message), explain.RebootAdvice(n))
+		return joinWords("; ", joinWords("; ", text, n.Message), invokeClosing(explain.RebootAdvice(n)))
 	case ebbv1.RollPhase_ROLL_PHASE_SKIPPED, ebbv1.RollPhase_ROLL_PHASE_FAILED, ebbv1.RollPhase_ROLL_PHASE_CANCELLED:
 		text := joinWords(": ", words.Enum(n.Phase), strings.TrimPrefix(n.Message, "cancelled "))
 		if n.HoldsSlot {
 			text += "; it has not been restored"
 		}
-		return joinWords("; ", text, explain.RebootAdvice(n))
+		return joinWords("; ", text, invokeClosing(explain.RebootAdvice(n)))
 	case ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
 		if step.Message != "" {
 			return "waiting for its restart; the reboot command " + joinWords(": ", step.Message, lastLine(step))

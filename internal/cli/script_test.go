@@ -21,14 +21,17 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	main := func() { os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr)) }
+	main := func() {
+		cli.SetDefaultAddress(os.Getenv("DEFAULT_ADDRESS"))
+		os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr))
+	}
 	testscript.Main(m, map[string]func(){"ebb": main, "kubectl-ebb": main, "kubectl_complete-ebb": main})
 }
 
 func TestCommandLineScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", Setup: setUp,
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "unquote-env": unquoteEnv},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "listen": listen, "unquote-env": unquoteEnv},
 	})
 }
 
@@ -40,6 +43,7 @@ func setUp(env *testscript.Env) error {
 	}
 	closed := listener.Addr().String()
 	env.Setenv("CLOSED", closed)
+	env.Setenv("DEFAULT_ADDRESS", closed)
 	env.Setenv("NATS_URL", "nats://"+closed)
 	env.Setenv("NOMAD_ADDR", "http://"+closed)
 	env.Setenv("EBB_LISTEN", "127.0.0.1:0")
@@ -64,7 +68,7 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, args[1], args[2:]...)
 	cmd.Dir, cmd.Stdout = ts.MkAbs("."), ts.Stdout()
-	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL EBB_SECRETS EBB_CLUSTER EBB_KUBECONFIG") {
+	for _, name := range strings.Fields("TMPDIR GOCOVERDIR GORACE DEFAULT_ADDRESS XDG_STATE_HOME NATS_URL NOMAD_ADDR EBB_LISTEN EBB_BATCH_INTERVAL EBB_SECRETS EBB_CLUSTER EBB_KUBECONFIG") {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
 	stderr, err := cmd.StderrPipe()
@@ -83,6 +87,19 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 	if got := fmt.Sprint(cmd.ProcessState.ExitCode()); got != args[0] {
 		ts.Fatalf("exit code %s, want %s: %v", got, args[0], err)
 	}
+}
+
+// listen sets a variable to an address that accepts connections and says nothing, until the script ends.
+//
+//	listen NAME
+func listen(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) != 1 {
+		ts.Fatalf("usage: listen NAME")
+	}
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	ts.Check(err)
+	ts.Defer(func() { _ = listener.Close() })
+	ts.Setenv(args[0], listener.Addr().String())
 }
 
 // unquoteEnv sets a variable to text with Go's escapes in it.

@@ -41,7 +41,7 @@ func newSelfDrain() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "self-drain",
 		Short: "Drain this machine as it shuts down",
-		Long: `Drain this machine as it shuts down, and wait for the drain to end. The drain skips queues,
+		Long: `Drain this machine as it shuts down. The command waits for the drain, which skips queues,
 limits and windows, but respects disruption budgets. With --within it also skips pauses, and moves
 pods that have an emptyDir. The node is --node, or NODE_NAME, or that of a node's login,
 or that of the local Nomad agent. After the next boot, 'ebb restore --self' puts it back in service.`,

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/natsd"
 	"github.com/ebb/ebb/internal/weblogin"
@@ -70,7 +71,7 @@ Every flag has an environment variable: --batch-interval is EBB_BATCH_INTERVAL.`
 
 // serveCommand makes cmd run these processes, with the flags that concern them.
 func serveCommand(processes []process, cmd *cobra.Command) *cobra.Command {
-	f, flags := &serveFlags{nats: natsFlags{role: natsd.OwnUser}, batchInterval: 5 * time.Millisecond}, cmd.Flags()
+	f, flags := &serveFlags{nats: natsFlags{role: natsd.OwnUser}, batchInterval: coordinator.DefaultBatchInterval}, cmd.Flags()
 	if slices.Contains(processes, natsProcess) {
 		f.server.add(flags)
 	}

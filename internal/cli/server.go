@@ -15,7 +15,8 @@ import (
 	"github.com/ebb/ebb/internal/store/streams"
 )
 
-const defaultListen = "127.0.0.1:4222"
+// defaultListen is where the embedded NATS server listens, and where commands look for one. Tests replace it with an address of their own.
+var defaultListen = "127.0.0.1:4222"
 
 // serverFlags configure the embedded NATS server.
 type serverFlags struct {

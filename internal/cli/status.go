@@ -73,7 +73,7 @@ Nodes that 'ebb cordon' keeps cordoned are listed last.`,
 		}),
 	}
 	cmd.Flags().StringVar(&query.RequestId, "request", "", "show only the drain request or the roll with this `ID`")
-	cmd.Flags().StringVarP(&query.Selector, "selector", "l", "", "show only the nodes that match this label `SELECTOR`")
+	cmd.Flags().StringVarP(&query.Selector, "selector", "l", "", selectorUsage)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node or a request is given, exit when that ends")
 	t.add(cmd, 10*time.Second, timeoutUsage)

@@ -62,8 +62,10 @@ func (t *target) focusOn(nodes []string, selector string) {
 }
 
 const (
-	timeoutUsage = "give up after this long"
-	messageUsage = "the reason for the request, for other operators to see"
+	timeoutUsage     = "give up after this long"
+	messageUsage     = "the reason for the request, for other operators to see"
+	selectorUsage    = "choose the nodes that match this label `SELECTOR`"
+	requestedByUsage = "`WHO` is asking, as shown in status and events (default: your user and host)"
 )
 
 var errTimeout = errors.New("timed out")

@@ -20,8 +20,8 @@ func newWait() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait ID",
 		Short: "Show the progress of a drain request or a roll until it has ended on all its nodes",
-		Long: `Show the progress of the drain request with this id, as 'ebb drain' does, until it has ended on all its nodes.
-The command exits 0 only if it completed on all of them. It exits 1 for a request of one node that has since
+		Long: `Show the progress of a drain request or a roll until it has ended on all its nodes.
+The command exits 0 only if the request completed on all of them. It exits 1 for a request of one node that has since
 been put back in service. The request may have ended days ago, so run 'ebb check' before you switch a node off.
 For a roll, it shows what 'ebb roll' does and has the same exit code, but runs no command.`,
 		Example: `  ebb drain client1 --id OPS-7 --detach

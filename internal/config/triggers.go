@@ -141,7 +141,7 @@ func validLabel(p *ebbv1.TagPattern) bool {
 
 // plainValue reports whether a value that the cluster does not restrict can be what was meant. KEY==VALUE is the syntax of a selector.
 func plainValue(p *ebbv1.TagPattern) bool {
-	return words.Printable(p.GetValue()) == p.GetValue() && !strings.HasPrefix(p.GetValue(), "=")
+	return words.IsGraphic(p.GetValue()) && !strings.HasPrefix(p.GetValue(), "=")
 }
 
 func parseLabelTag(text string) (*ebbv1.TagPattern, error) {

@@ -20,9 +20,9 @@ func RebootWait(snap state.Snapshot, n *ebbv1.RollNode, wait rules.RebootWait) s
 		}
 		return "it is not up"
 	case rules.RebootedLately:
-		return "it was rebooted lately, and the policy's min_interval lasts until " + words.Time(wait.Until)
+		return "it was rebooted lately, and the policy's min_interval lasts until " + words.Time(wait.Until.In(snap.Now.Location()))
 	case rules.NodeYielded:
-		return n.Message + "; it is tried again from " + words.Time(wait.Until)
+		return n.Message + "; it is tried again from " + words.Time(wait.Until.In(snap.Now.Location()))
 	default:
 		return ""
 	}
@@ -38,8 +38,8 @@ func RebootsWait(snap state.Snapshot, n *ebbv1.RollNode, wait rules.RebootWait) 
 }
 
 // RebootWindow returns the blocker of the agents' roll outside its own windows. opens is zero if no window is long enough.
-func RebootWindow(n *ebbv1.RollNode, opens time.Time) *ebbv1.Blocker {
-	b := waitFor(ebbv1.BlockReason_BLOCK_REASON_WINDOW, n.At, "the next window for reboots that a drain's deadline fits in opens at "+words.Time(opens))
+func RebootWindow(snap state.Snapshot, n *ebbv1.RollNode, opens time.Time) *ebbv1.Blocker {
+	b := waitFor(ebbv1.BlockReason_BLOCK_REASON_WINDOW, n.At, "the next window for reboots that a drain's deadline fits in opens at "+words.Time(opens.In(snap.Now.Location())))
 	if opens.IsZero() {
 		b.WaitingHelps, b.Message = false, "no window for reboots is long enough for a drain's deadline"
 	}
@@ -85,6 +85,6 @@ func RebootAdvice(n *ebbv1.RollNode) string {
 	case n.Agent.Restarted:
 		return ""
 	default:
-		return "it still needs a reboot, which " + resumeCommand(state.AgentRollID, "") + " --retry-failed asks for"
+		return "it still needs a reboot; to ask for one, run: " + resumeCommand(state.AgentRollID, "") + " --retry-failed"
 	}
 }

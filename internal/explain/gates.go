@@ -169,12 +169,12 @@ func gateRemedies(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) []*ebbv
 }
 
 // Overridden names a gate or a window that a drain has overridden.
-func Overridden(gate *ebbv1.OverriddenGate) string {
+func Overridden(cluster string, gate *ebbv1.OverriddenGate) string {
 	switch {
 	case gate.Step == "":
-		return "the window of " + gate.Job
+		return "the window of " + words.Job(cluster, gate.Job)
 	case gate.Job != "":
-		return "the step " + gate.Step + " of " + gate.Job
+		return "the step " + gate.Step + " of " + words.Job(cluster, gate.Job)
 	default:
 		return "the step " + gate.Step + " (at " + words.Enum(gate.Point) + ")"
 	}

@@ -31,7 +31,7 @@ func StillPaused(p *ebbv1.Pause) string { return pauseSentence(p, StillPausedWor
 
 // NoSuchPause is the warning for a resume whose name no pause has.
 func NoSuchPause(name string) string {
-	return fmt.Sprintf("%s: there is no pause with the name %q", NoSuchPauseWords, name)
+	return fmt.Sprintf("%s: there is no pause with the name %s", NoSuchPauseWords, words.Quote(name))
 }
 
 // The command line looks for these words in the warnings of a resume.
@@ -46,7 +46,7 @@ func pauseSentence(p *ebbv1.Pause, paused string) string {
 		subject = "the request is "
 	}
 	if p.Name != "" {
-		paused += fmt.Sprintf(" under the name %q", p.Name)
+		paused += " under the name " + words.Quote(p.Name)
 	}
 	return subject + paused + whoAndWhy(p) + "; " + words.InSentence(resumeCommand(p.RequestId, p.Name)) + " continues"
 }
@@ -55,10 +55,10 @@ func pauseSentence(p *ebbv1.Pause, paused string) string {
 func DescribePause(p *ebbv1.Pause) string {
 	text := "the unnamed pause"
 	if p.Name != "" {
-		text = fmt.Sprintf("the pause %q", p.Name)
+		text = "the pause " + words.Quote(p.Name)
 	}
 	if p.RequestId != "" {
-		text += fmt.Sprintf(" of request %q", p.RequestId)
+		text += " of request " + words.Quote(p.RequestId)
 	}
 	return text + whoAndWhy(p)
 }

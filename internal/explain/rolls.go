@@ -35,7 +35,7 @@ func NoRunner(roll *ebbv1.Roll) *ebbv1.Blocker {
 	id := roll.Request.Id
 	return &ebbv1.Blocker{
 		Reason: ebbv1.BlockReason_BLOCK_REASON_RUNNER, Since: roll.RequestedAt,
-		Message: "no runner is present; the same 'ebb roll' command with " + words.Command("--id", id) + " carries on",
+		Message: "no runner is present; the same roll command with " + words.Command("--id", id) + " carries on",
 		WaysOut: []*ebbv1.WayOut{{What: giveUp, Command: words.Command("ebb", "cancel", "--request", id)}},
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
@@ -32,7 +33,7 @@ func Timeline(snap state.Snapshot, d *ebbv1.Drain, gates []*ebbv1.Gate) (moments
 	}
 	add(d.StartedAt, "started")
 	add(d.CordonedAt, "cordoned")
-	add(d.ForcedAt, "the deadline passed; forcing")
+	add(d.ForcedAt, Forcing(rules.ForcedAsAsked(d)))
 	for _, departures := range state.ByJob(d.Departures) {
 		var first, last *timestamppb.Timestamp
 		for _, departure := range departures {
@@ -60,13 +61,21 @@ func Timeline(snap state.Snapshot, d *ebbv1.Drain, gates []*ebbv1.Gate) (moments
 	return moments
 }
 
+// Forcing says why a drain has begun to ignore budgets.
+func Forcing(asAsked bool) string {
+	if asAsked {
+		return "forced as asked"
+	}
+	return "the deadline passed; forcing"
+}
+
 func describeRequest(r *ebbv1.RequestRef, joined bool) string {
 	text := "requested"
 	if joined {
 		text = "joined"
 	}
 	if text += By(r.RequestedBy, r.Caller) + ", in request " + r.Id; r.Message != "" {
-		text += fmt.Sprintf(": %q", r.Message)
+		text += ": " + words.Quote(r.Message)
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Meta)) {
 		text += fmt.Sprintf(" %s=%s", key, r.Meta[key])

@@ -27,7 +27,7 @@ func CheckName(name string) error {
 	switch {
 	case name == "" || len(name) > maxNameBytes:
 		return fmt.Errorf("a name must have from 1 to %d bytes", maxNameBytes)
-	case words.Printable(name) != name || strings.TrimSpace(name) != name:
+	case !words.IsGraphic(name) || strings.TrimSpace(name) != name:
 		return fmt.Errorf("the name %q has a character that cannot be printed, or begins or ends with a space", name)
 	default:
 		return nil

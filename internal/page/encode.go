@@ -73,14 +73,13 @@ type listing struct {
 }
 
 type row struct {
-	Key           string           `json:"key"`
-	State         status.NodeState `json:"state"`
-	Roll          json.RawMessage  `json:"roll,omitempty"`
-	Cordon        json.RawMessage  `json:"cordon,omitempty"`
-	NotBefore     time.Time        `json:"notBefore,omitzero"`
-	ForcedAsAsked time.Time        `json:"forcedAsAsked,omitzero"`
-	Restorable    bool             `json:"restorable,omitempty"`
-	Down          bool             `json:"down,omitempty"`
+	Key        string           `json:"key"`
+	State      status.NodeState `json:"state"`
+	Roll       json.RawMessage  `json:"roll,omitempty"`
+	Cordon     json.RawMessage  `json:"cordon,omitempty"`
+	NotBefore  time.Time        `json:"notBefore,omitzero"`
+	Restorable bool             `json:"restorable,omitempty"`
+	Down       bool             `json:"down,omitempty"`
 }
 
 // Encode returns an overview as one line of JSON.
@@ -154,7 +153,7 @@ func encodeRow(r status.Row) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), message(r.Cordon), r.NotBefore, r.ForcedAsAsked, r.Restorable, r.Down})
+	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), message(r.Cordon), r.NotBefore, r.Restorable, r.Down})
 	if err != nil {
 		return nil, err
 	}

@@ -124,3 +124,8 @@ func Forced(d *ebbv1.Drain, allocID string) bool {
 	return d.ForcedAt != nil || (d.TerminatesAt != nil || len(d.Members) > 1) &&
 		slices.ContainsFunc(d.Departures, func(departure *ebbv1.Departure) bool { return departure.Overdue && departure.Alloc.Id == allocID })
 }
+
+// ForcedAsAsked reports whether d is forced because a request has asked for that at once, and not because time has run out.
+func ForcedAsAsked(d *ebbv1.Drain) bool {
+	return d.ForcedAt != nil && d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
+}

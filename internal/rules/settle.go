@@ -97,7 +97,7 @@ func AwaitedReplacements(snap state.Snapshot, d *ebbv1.Drain) []Shortfall {
 // settle nor a deadline shortens it.
 const landingWait = 10 * time.Second
 
-// AwaitedLandings returns the services whose replacements have no node yet, and could be placed on d's node.
+// AwaitedLandings names, in the cluster's words, the services whose replacements have no node yet, and could be placed on d's node.
 func AwaitedLandings(snap state.Snapshot, d *ebbv1.Drain) (names []string) {
 	if snap.Now.Sub(d.EmptiedAt.AsTime()) >= landingWait {
 		return nil
@@ -108,7 +108,7 @@ func AwaitedLandings(snap state.Snapshot, d *ebbv1.Drain) (names []string) {
 			continue
 		}
 		if b := JobBudget(snap, job.Id, func(string) bool { return false }); b.Healthy+b.Unproven+b.Bad < b.Count {
-			names = append(names, job.Name)
+			names = append(names, snap.JobWords(job.Name))
 		}
 	}
 	return names

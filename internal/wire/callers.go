@@ -60,7 +60,7 @@ func ParseCaller(tokens string) *ebbv1.Caller {
 	role, known := ParseRole(roleName)
 	caller := &ebbv1.Caller{Role: role}
 	caller.Name, _ = url.PathUnescape(strings.ReplaceAll(name, "=", "%"))
-	if !known || CallerTokens(caller) != tokens || words.Printable(caller.Name) != caller.Name {
+	if !known || CallerTokens(caller) != tokens || !words.IsGraphic(caller.Name) {
 		return nil
 	}
 	return caller

@@ -53,6 +53,11 @@ func Job(cluster, name string) string {
 	}
 }
 
+// Moves says how many allocs of a job are stopped, in the cluster's words: "2 pods of Deployment shop/web".
+func Moves(cluster string, allocs int, job string) string {
+	return Count(allocs, Alloc(cluster)) + " of " + Job(cluster, job)
+}
+
 // List joins the first few names and counts the rest.
 func List(names []string) string {
 	const shown = 5
@@ -99,11 +104,12 @@ func Tail(text string, limit int) string {
 	return strings.ToValidUTF8(text[max(len(text)-limit, 0):], "\uFFFD")
 }
 
-// Printable escapes the characters that could control a terminal or start a new line.
+// Printable escapes the characters that could control a terminal or start a new line. It keeps the zero-width joiner
+// and non-joiner, which are part of the spelling of Persian and other languages.
 func Printable(text string) string {
 	var b strings.Builder
 	for _, r := range text {
-		if unicode.IsGraphic(r) && r != utf8.RuneError {
+		if isGraphic(r) || unicode.Is(unicode.Join_Control, r) {
 			b.WriteRune(r)
 		} else {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
@@ -111,6 +117,16 @@ func Printable(text string) string {
 	}
 	return b.String()
 }
+
+func isGraphic(r rune) bool { return unicode.IsGraphic(r) && r != utf8.RuneError }
+
+// IsGraphic reports whether text is valid UTF-8 that has no control or format character, not even a joiner.
+func IsGraphic(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return !isGraphic(r) })
+}
+
+// Quote puts double quotes around what a person has typed. Unlike %q, it escapes only what [Printable] does.
+func Quote(text string) string { return `"` + Printable(text) + `"` }
 
 // PrintableJSON does what [Printable] does for one line of JSON, without changing the value that it encodes.
 // JSON encoders escape only the ASCII control characters.

@@ -73,6 +73,7 @@ func TestPrintableEscapesOnlyControlCharacters(t *testing.T) {
 		{Printable("\x1b[2J\a\x00\x7f"), `\x1b[2J\a\x00\x7f`},
 		{Printable("\u009b\u202e\u2028"), `\u009b\u202e\u2028`},
 		{Printable("\x9b"), `\ufffd`},
+		{Quote("a\u200cb\u200d\u3000\u200b\n"), "\"a\u200cb\u200d\u3000" + `\u200b\n"`},
 	}.check(t)
 }
 

@@ -40,8 +40,6 @@ type Config struct {
 	Reload <-chan os.Signal
 }
 
-const defaultBatchInterval = 5 * time.Millisecond
-
 // Run serves until ctx ends, and then hands over. It keeps trying while NATS is away.
 func Run(ctx context.Context, c Config) error {
 	policy, err := openPolicy(c)
@@ -51,7 +49,7 @@ func Run(ctx context.Context, c Config) error {
 	env, meters := service.Env{NATS: c.NATS, Log: c.Log, Ready: c.Ready, Replicas: c.Replicas, Metrics: c.Metrics}, metrics.NewCoordinator(c.Metrics)
 	defer policy.watch(ctx, c, meters)()
 	return service.Run(ctx, "coordinator", env, func(ctx context.Context, s *service.Session) error {
-		config := coordinator.Config{BatchInterval: cmp.Or(c.BatchInterval, defaultBatchInterval)}
+		config := coordinator.Config{BatchInterval: cmp.Or(c.BatchInterval, coordinator.DefaultBatchInterval)}
 		sh := &shell{Session: s, loop: coordinator.NewLoop(config, &s.Standby, s.Clock()), meters: meters, policy: policy, mirror: service.Follow(ctx, s, store.FollowMirror)}
 		s.Report(state.ErrCatchingUp)
 		if err := store.RecoverLog(ctx, &s.Committer, s.Log); err != nil {

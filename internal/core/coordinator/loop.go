@@ -14,6 +14,9 @@ import (
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
+// DefaultBatchInterval is the BatchInterval of a service that is given none.
+const DefaultBatchInterval = 5 * time.Millisecond
+
 // Config is the settings of a Loop.
 type Config struct {
 	// Policy is the process's own policy until a PolicyRead replaces it.

@@ -109,7 +109,7 @@ func (r Record) Describe() string {
 	for _, p := range r.Pauses[:min(len(r.Pauses), maxPauses)] {
 		part := "a pause"
 		if p.Name != "" {
-			part = fmt.Sprintf("the pause %q", clip(p.Name))
+			part = "the pause " + words.Quote(clip(p.Name))
 		}
 		if p.RequestedBy != "" {
 			part += " by " + clip(p.RequestedBy)

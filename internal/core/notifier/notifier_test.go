@@ -111,3 +111,19 @@ func TestOnlyThreeRefusalsOfItsContentInARowDropANotice(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestANoticeHasTheClustersWordsAndAReasonAsTyped(t *testing.T) {
+	const job, reason = "deployment shop/web", "به\u200cروزرسانی"
+	for want, event := range map[string]proto.Message{
+		"stopping 2 pods of Deployment shop/web": &ebbv1.AllocTransition{Cluster: "kubernetes", Jobs: []*ebbv1.JobMoves{{Job: job, Moves: make([]*ebbv1.Move, 2)}}},
+		"overridden: the window of Deployment shop/web; short of healthy copies: Deployment shop/web; request r: " + reason: &ebbv1.DrainEnded{
+			Cluster: "kubernetes", Overridden: []*ebbv1.OverriddenGate{{Job: job}}, Short: []*ebbv1.ShortJob{{Job: job}},
+			Requests: []*ebbv1.RequestRef{{Id: "r", Message: reason}},
+		},
+	} {
+		var got struct{ Summary string }
+		if render(t, Target{}, wire.DrainFailed, event, &got); !strings.HasSuffix(got.Summary, want) {
+			t.Errorf("the summary is %q, and does not end in %q", got.Summary, want)
+		}
+	}
+}

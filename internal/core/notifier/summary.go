@@ -55,7 +55,7 @@ func summarize(event proto.Message) summary {
 	case *ebbv1.Gate:
 		return onNode(m.Step.GetEndedAt(), m.Node, step(m.Step, m.Alloc))
 	case *ebbv1.AllocTransition:
-		return summary{at: m.At, text: "stopping " + list(m.Jobs, func(job *ebbv1.JobMoves) string { return fmt.Sprint(len(job.Moves), " of ", job.Job) })}
+		return summary{at: m.At, text: "stopping " + list(m.Jobs, func(job *ebbv1.JobMoves) string { return words.Moves(m.Cluster, len(job.Moves), job.Job) })}
 	case *ebbv1.NodeTransition:
 		return summary{at: m.At, text: "orders for nodes: " + list(m.Steps, func(s *ebbv1.Step) string { return words.Enum(s.Kind) + " " + s.NodeName })}
 	default:
@@ -80,9 +80,11 @@ func ending(e *ebbv1.DrainEnded) string {
 	default:
 		text += " has stopped: " + e.Message
 	}
-	return join("; ", text, labelled("forced", list(e.Forced, (*ebbv1.AllocRef).GetName)), labelled("overridden", list(e.Overridden, explain.Overridden)),
+	overridden := list(e.Overridden, func(gate *ebbv1.OverriddenGate) string { return explain.Overridden(e.Cluster, gate) })
+	short := list(e.Short, func(job *ebbv1.ShortJob) string { return words.Job(e.Cluster, job.Job) })
+	return join("; ", text, labelled("forced", list(e.Forced, (*ebbv1.AllocRef).GetName)), labelled("overridden", overridden),
 		labelled("steps still to run", words.List(e.EmptySteps)), labelled("had not left", list(e.Remaining, (*ebbv1.AllocRef).GetName)),
-		labelled("short of healthy copies", list(e.Short, (*ebbv1.ShortJob).GetJob)))
+		labelled("short of healthy copies", short))
 }
 
 // step describes a step, which may be nil. alloc is nil unless the step guards one.

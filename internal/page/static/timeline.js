@@ -11,7 +11,6 @@ export function timeline(d, { now }) {
   const moments = [
     ...requestsOf(d).map((r, i) => ({ at: r.at ?? d.requestedAt, what: [i > 0 ? "joined" : "requested", asker(r), ", in request ", link("request", r.id)] })),
     ...(d.timeline ?? []),
-    { at: d.forcedAsAsked, what: "forced as asked" },
     ...(d.roll?.steps ?? []).map((step) => ({ at: step.endedAt, what: `${step.spec.name}: ${step.state === "STEP_STATE_DONE" ? "done" : "failed"}` })),
     d.roll && { at: d.roll.endedAt, what: `the roll has ended on the node: ${enumWords(d.roll.phase)}` },
   ];

@@ -144,3 +144,44 @@ func TestARequestedCordonDoesNotHoldUpATriggersQueue(t *testing.T) {
 	r.pass(2 * time.Minute)
 	r.wantPhase("n2", ebbv1.Phase_PHASE_COMPLETE)
 }
+
+func TestTheClustersReasonForRefusingACordonSurvivesARestart(t *testing.T) {
+	r, _ := newFleet(t, 25)
+	r.Fail(sim.Cordon, refused)
+	r.send(wire.NodeCordon, `{"id":"disks","selector":"!none"}`)
+	r.pass(time.Minute)
+	r.start(services...)
+	r.pass(time.Minute)
+	reply := r.coordinator.Reporter.Status(&ebbv1.StatusQuery{CordonsOnly: true}, r.now)
+	r.equal("the cordons and the refusals", []int{len(reply.Cordons), len(reply.RefusedCordons)}, []int{0, 20})
+	r.equal("the request", reply.RefusedCordons[0].RequestId, "disks")
+	r.wantText(reply.RefusedCordons[0].Cause, refused.Err.Error())
+	// These are the two queries that a node's login can make.
+	for _, query := range []*ebbv1.StatusQuery{{CordonsOnly: true, Node: "n001"}, {CordonsOnly: true, RequestId: "own"}} {
+		r.equal("the refusals that a node learns of", len(r.coordinator.Reporter.Status(query, r.now).RefusedCordons), 0)
+	}
+}
+
+func TestARestoreSaysWhatItChangesBesidesTheCordons(t *testing.T) {
+	r := newRig(t, "n1", "n2", "n3", "n4")
+	r.run(sim.Job{Name: "job", Class: batch}, "n3")
+	for _, node := range []string{"n1", "n2"} {
+		r.drain(node)
+		r.awaitComplete(node)
+	}
+	r.drain("n3", `"shutting_down":true`)
+	r.pass(time.Second)
+	r.send(wire.NodeRestore, `{"all":true}`)
+	r.equal("the warnings", last[*ebbv1.Accepted](r).Warnings, []string{"the self-drain of n3 is cancelled", "n1, n2 were drained, and are no longer safe to switch off"})
+}
+
+func TestARefusedReadDoesNotLiftARequestedCordonThatIsInPlace(t *testing.T) {
+	r := newRig(t, "n1")
+	r.Fail(sim.Cordon, sim.Fault{Err: errors.New("timed out"), Lands: true})
+	r.Fail(sim.Inspect, refused)
+	r.requestCordon("n1")
+	r.pass(time.Second)
+	r.Fail(sim.Cordon, sim.Fault{})
+	r.pass(5 * time.Minute)
+	r.equal("the cordoned nodes", r.cordoned(), []string{"n1"})
+}

@@ -24,7 +24,7 @@ var everyPoint = []string{"alerts, at: start", "leave, at: cordoned", "switch, a
 
 func overriddenOf(ending *ebbv1.DrainEnded) (names []string) {
 	for _, gate := range ending.Overridden {
-		names = append(names, explain.Overridden(gate))
+		names = append(names, explain.Overridden("sim", gate))
 	}
 	return names
 }

@@ -42,7 +42,9 @@ type StatusQuery struct {
 	// Only the nodes that match this label selector. The reply then lists no rolls.
 	Selector string `protobuf:"bytes,90,opt,name=selector,proto3" json:"selector,omitempty"`
 	// For shell completion: the reply has only the node_names and the request_ids that start with this text.
-	NamePrefix    *string `protobuf:"bytes,91,opt,name=name_prefix,json=namePrefix,proto3,oneof" json:"name_prefix,omitempty"`
+	NamePrefix *string `protobuf:"bytes,91,opt,name=name_prefix,json=namePrefix,proto3,oneof" json:"name_prefix,omitempty"`
+	// The reply has cordons and refused_cordons, and no drains, rolls or notes. It is ignored with request_id.
+	CordonsOnly   bool `protobuf:"varint,92,opt,name=cordons_only,json=cordonsOnly,proto3" json:"cordons_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +135,13 @@ func (x *StatusQuery) GetNamePrefix() string {
 	return ""
 }
 
+func (x *StatusQuery) GetCordonsOnly() bool {
+	if x != nil {
+		return x.CordonsOnly
+	}
+	return false
+}
+
 // StatusReply is the leading coordinator's reply to a StatusQuery.
 type StatusReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -177,10 +186,13 @@ type StatusReply struct {
 	Cordons []*CordonStatus `protobuf:"bytes,90,rep,name=cordons,proto3" json:"cordons,omitempty"`
 	// For a query with name_prefix: up to 500 of each, in order. A node has its id here if its name is ambiguous or would
 	// need quoting. The requests are the rolls, and those of each node's latest drain.
-	NodeNames     []string `protobuf:"bytes,91,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
-	RequestIds    []string `protobuf:"bytes,92,rep,name=request_ids,json=requestIds,proto3" json:"request_ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NodeNames  []string `protobuf:"bytes,91,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
+	RequestIds []string `protobuf:"bytes,92,rep,name=request_ids,json=requestIds,proto3" json:"request_ids,omitempty"`
+	// For a query that has cordons_only and names no node: the latest cordons of CordonRequests that the cluster has
+	// refused, on the first page.
+	RefusedCordons []*RefusedCordon `protobuf:"bytes,93,rep,name=refused_cordons,json=refusedCordons,proto3" json:"refused_cordons,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StatusReply) Reset() {
@@ -357,6 +369,13 @@ func (x *StatusReply) GetRequestIds() []string {
 	return nil
 }
 
+func (x *StatusReply) GetRefusedCordons() []*RefusedCordon {
+	if x != nil {
+		return x.RefusedCordons
+	}
+	return nil
+}
+
 type isStatusReply_Answer interface {
 	isStatusReply_Answer()
 }
@@ -384,7 +403,7 @@ type DrainStatus struct {
 	StartedAt   *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	Deadline    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	OnDeadline  OnDeadline             `protobuf:"varint,8,opt,name=on_deadline,json=onDeadline,proto3,enum=ebb.v1.OnDeadline" json:"on_deadline,omitempty"`
-	// The deadline has passed, and the drain no longer respects budgets.
+	// The drain no longer respects budgets, because its deadline has passed or because of forced_as_asked.
 	Forced   bool           `protobuf:"varint,9,opt,name=forced,proto3" json:"forced,omitempty"`
 	Jobs     []*JobProgress `protobuf:"bytes,10,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	Blockers []*Blocker     `protobuf:"bytes,11,rep,name=blockers,proto3" json:"blockers,omitempty"`
@@ -417,7 +436,9 @@ type DrainStatus struct {
 	// The drain is complete, and this step at STEP_POINT_EMPTY has not passed yet.
 	AwaitsStep string `protobuf:"bytes,26,opt,name=awaits_step,json=awaitsStep,proto3" json:"awaits_step,omitempty"`
 	// The kind of cluster, such as "kubernetes".
-	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The drain is forced because a request has asked for that at once.
+	ForcedAsAsked bool `protobuf:"varint,91,opt,name=forced_as_asked,json=forcedAsAsked,proto3" json:"forced_as_asked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,6 +660,13 @@ func (x *DrainStatus) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *DrainStatus) GetForcedAsAsked() bool {
+	if x != nil {
+		return x.ForcedAsAsked
+	}
+	return false
 }
 
 // CordonStatus is one cordon in a StatusReply.
@@ -1112,7 +1140,7 @@ var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x02\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x02\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -1124,8 +1152,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\tending_of\x18\x1e \x01(\tR\bendingOf\x12\x1a\n" +
 	"\bselector\x18Z \x01(\tR\bselector\x12$\n" +
 	"\vname_prefix\x18[ \x01(\tH\x00R\n" +
-	"namePrefix\x88\x01\x01B\x0e\n" +
-	"\f_name_prefix\"\xdd\x05\n" +
+	"namePrefix\x88\x01\x01\x12!\n" +
+	"\fcordons_only\x18\\ \x01(\bR\vcordonsOnlyB\x0e\n" +
+	"\f_name_prefix\"\x9d\x06\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -1149,8 +1178,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"node_names\x18[ \x03(\tR\tnodeNames\x12\x1f\n" +
 	"\vrequest_ids\x18\\ \x03(\tR\n" +
-	"requestIdsB\b\n" +
-	"\x06answer\"\xd2\b\n" +
+	"requestIds\x12>\n" +
+	"\x0frefused_cordons\x18] \x03(\v2\x15.ebb.v1.RefusedCordonR\x0erefusedCordonsB\b\n" +
+	"\x06answer\"\xfa\b\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1182,7 +1212,8 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\x05gates\x18\x19 \x03(\v2\f.ebb.v1.GateR\x05gates\x12\x1f\n" +
 	"\vawaits_step\x18\x1a \x01(\tR\n" +
 	"awaitsStep\x12\x18\n" +
-	"\acluster\x18Z \x01(\tR\acluster\"\x8c\x01\n" +
+	"\acluster\x18Z \x01(\tR\acluster\x12&\n" +
+	"\x0fforced_as_asked\x18[ \x01(\bR\rforcedAsAsked\"\x8c\x01\n" +
 	"\fCordonStatus\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12,\n" +
 	"\arequest\x18\x02 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12)\n" +
@@ -1252,15 +1283,16 @@ var file_ebb_v1_status_proto_goTypes = []any{
 	(*RollStatus)(nil),            // 12: ebb.v1.RollStatus
 	(*RollNode)(nil),              // 13: ebb.v1.RollNode
 	(*DrainEnded)(nil),            // 14: ebb.v1.DrainEnded
-	(*NodeRef)(nil),               // 15: ebb.v1.NodeRef
-	(Phase)(0),                    // 16: ebb.v1.Phase
-	(*RequestRef)(nil),            // 17: ebb.v1.RequestRef
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(OnDeadline)(0),               // 19: ebb.v1.OnDeadline
-	(*Blocker)(nil),               // 20: ebb.v1.Blocker
-	(*Gate)(nil),                  // 21: ebb.v1.Gate
-	(*AllocRef)(nil),              // 22: ebb.v1.AllocRef
-	(Class)(0),                    // 23: ebb.v1.Class
+	(*RefusedCordon)(nil),         // 15: ebb.v1.RefusedCordon
+	(*NodeRef)(nil),               // 16: ebb.v1.NodeRef
+	(Phase)(0),                    // 17: ebb.v1.Phase
+	(*RequestRef)(nil),            // 18: ebb.v1.RequestRef
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(OnDeadline)(0),               // 20: ebb.v1.OnDeadline
+	(*Blocker)(nil),               // 21: ebb.v1.Blocker
+	(*Gate)(nil),                  // 22: ebb.v1.Gate
+	(*AllocRef)(nil),              // 23: ebb.v1.AllocRef
+	(Class)(0),                    // 24: ebb.v1.Class
 }
 var file_ebb_v1_status_proto_depIdxs = []int32{
 	2,  // 0: ebb.v1.StatusReply.drains:type_name -> ebb.v1.DrainStatus
@@ -1271,38 +1303,39 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	13, // 5: ebb.v1.StatusReply.roll_nodes:type_name -> ebb.v1.RollNode
 	14, // 6: ebb.v1.StatusReply.ending:type_name -> ebb.v1.DrainEnded
 	3,  // 7: ebb.v1.StatusReply.cordons:type_name -> ebb.v1.CordonStatus
-	15, // 8: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	16, // 9: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	17, // 10: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	18, // 11: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	18, // 12: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	18, // 13: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	19, // 14: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	6,  // 15: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	20, // 16: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	14, // 17: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	18, // 18: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	18, // 19: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	4,  // 20: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	5,  // 21: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	21, // 22: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
-	15, // 23: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
-	17, // 24: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
-	20, // 25: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
-	18, // 26: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	22, // 27: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	18, // 28: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	18, // 29: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	23, // 30: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	15, // 31: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	22, // 32: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	11, // 33: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	20, // 34: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	15, // 8: ebb.v1.StatusReply.refused_cordons:type_name -> ebb.v1.RefusedCordon
+	16, // 9: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	17, // 10: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	18, // 11: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	19, // 12: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 13: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	19, // 14: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	20, // 15: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 16: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	21, // 17: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	14, // 18: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	19, // 19: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	19, // 20: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	4,  // 21: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	5,  // 22: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	22, // 23: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
+	16, // 24: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
+	18, // 25: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
+	21, // 26: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
+	19, // 27: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	23, // 28: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	19, // 29: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	19, // 30: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	24, // 31: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	16, // 32: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	23, // 33: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	11, // 34: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	21, // 35: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

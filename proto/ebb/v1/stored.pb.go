@@ -2408,11 +2408,13 @@ type Fleet struct {
 	// When any drain last started. It is stored only while the policy has a spacing.
 	LastStartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_started_at,json=lastStartedAt,proto3" json:"last_started_at,omitempty"`
 	// When the log's timestamps were last shifted to compensate for a jump of the coordinator's clock, and by how much.
-	ShiftedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=shifted_at,json=shiftedAt,proto3" json:"shifted_at,omitempty"`
-	ShiftedBy     *durationpb.Duration   `protobuf:"bytes,4,opt,name=shifted_by,json=shiftedBy,proto3" json:"shifted_by,omitempty"`
-	PolicySource  *PolicySource          `protobuf:"bytes,20,opt,name=policy_source,json=policySource,proto3" json:"policy_source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ShiftedAt    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=shifted_at,json=shiftedAt,proto3" json:"shifted_at,omitempty"`
+	ShiftedBy    *durationpb.Duration   `protobuf:"bytes,4,opt,name=shifted_by,json=shiftedBy,proto3" json:"shifted_by,omitempty"`
+	PolicySource *PolicySource          `protobuf:"bytes,20,opt,name=policy_source,json=policySource,proto3" json:"policy_source,omitempty"`
+	// The latest 20, oldest first.
+	RefusedCordons []*RefusedCordon `protobuf:"bytes,90,rep,name=refused_cordons,json=refusedCordons,proto3" json:"refused_cordons,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Fleet) Reset() {
@@ -2487,6 +2489,75 @@ func (x *Fleet) GetPolicySource() *PolicySource {
 	return nil
 }
 
+func (x *Fleet) GetRefusedCordons() []*RefusedCordon {
+	if x != nil {
+		return x.RefusedCordons
+	}
+	return nil
+}
+
+// RefusedCordon is a cordon that a CordonRequest asked for, and that the cluster refused. ebb does not try it again.
+type RefusedCordon struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Node      *NodeRef               `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The cluster's reason, as display text.
+	Cause         string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefusedCordon) Reset() {
+	*x = RefusedCordon{}
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefusedCordon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefusedCordon) ProtoMessage() {}
+
+func (x *RefusedCordon) ProtoReflect() protoreflect.Message {
+	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefusedCordon.ProtoReflect.Descriptor instead.
+func (*RefusedCordon) Descriptor() ([]byte, []int) {
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RefusedCordon) GetNode() *NodeRef {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *RefusedCordon) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RefusedCordon) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
 // PolicySource lets a coordinator that takes over tell whether its own policy is older than the stored one.
 type PolicySource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2500,7 +2571,7 @@ type PolicySource struct {
 
 func (x *PolicySource) Reset() {
 	*x = PolicySource{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2583,7 @@ func (x *PolicySource) String() string {
 func (*PolicySource) ProtoMessage() {}
 
 func (x *PolicySource) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[16]
+	mi := &file_ebb_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2596,7 @@ func (x *PolicySource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicySource.ProtoReflect.Descriptor instead.
 func (*PolicySource) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PolicySource) GetReadAt() *timestamppb.Timestamp {
@@ -2567,7 +2638,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2650,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[17]
+	mi := &file_ebb_v1_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2663,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{17}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Alarm) GetNodeId() string {
@@ -2670,7 +2741,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[18]
+	mi := &file_ebb_v1_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2682,7 +2753,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[18]
+	mi := &file_ebb_v1_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2695,7 +2766,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{18}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -2726,7 +2797,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_ebb_v1_stored_proto_msgTypes[19]
+	mi := &file_ebb_v1_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +2809,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_ebb_v1_stored_proto_msgTypes[19]
+	mi := &file_ebb_v1_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2822,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{19}
+	return file_ebb_v1_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Rejection) GetNumber() uint64 {
@@ -3001,7 +3072,7 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"\frequested_by\x18\x04 \x01(\tR\vrequestedBy\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12&\n" +
-	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xd2\x02\n" +
+	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\x92\x03\n" +
 	"\x05Fleet\x12#\n" +
 	"\x05pause\x18\x01 \x01(\v2\r.ebb.v1.PauseR\x05pause\x120\n" +
 	"\fnamed_pauses\x18\x05 \x03(\v2\r.ebb.v1.PauseR\vnamedPauses\x12B\n" +
@@ -3010,7 +3081,13 @@ const file_ebb_v1_stored_proto_rawDesc = "" +
 	"shifted_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tshiftedAt\x128\n" +
 	"\n" +
 	"shifted_by\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tshiftedBy\x129\n" +
-	"\rpolicy_source\x18\x14 \x01(\v2\x14.ebb.v1.PolicySourceR\fpolicySource\"_\n" +
+	"\rpolicy_source\x18\x14 \x01(\v2\x14.ebb.v1.PolicySourceR\fpolicySource\x12>\n" +
+	"\x0frefused_cordons\x18Z \x03(\v2\x15.ebb.v1.RefusedCordonR\x0erefusedCordons\"i\n" +
+	"\rRefusedCordon\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\"_\n" +
 	"\fPolicySource\x123\n" +
 	"\aread_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x06readAt\x12\x1a\n" +
 	"\breplaced\x18\x02 \x03(\x06R\breplaced\"\xa8\x02\n" +
@@ -3060,7 +3137,7 @@ func file_ebb_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_ebb_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_ebb_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_ebb_v1_stored_proto_goTypes = []any{
 	(Feature)(0),                  // 0: ebb.v1.Feature
 	(*Lease)(nil),                 // 1: ebb.v1.Lease
@@ -3079,151 +3156,154 @@ var file_ebb_v1_stored_proto_goTypes = []any{
 	(*Schedule)(nil),              // 14: ebb.v1.Schedule
 	(*Pause)(nil),                 // 15: ebb.v1.Pause
 	(*Fleet)(nil),                 // 16: ebb.v1.Fleet
-	(*PolicySource)(nil),          // 17: ebb.v1.PolicySource
-	(*Alarm)(nil),                 // 18: ebb.v1.Alarm
-	(*Answer)(nil),                // 19: ebb.v1.Answer
-	(*Rejection)(nil),             // 20: ebb.v1.Rejection
-	nil,                           // 21: ebb.v1.Schedule.AwayEntry
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*Node)(nil),                  // 24: ebb.v1.Node
-	(*Job)(nil),                   // 25: ebb.v1.Job
-	(*Alloc)(nil),                 // 26: ebb.v1.Alloc
-	(*Result)(nil),                // 27: ebb.v1.Result
-	(*Budget)(nil),                // 28: ebb.v1.Budget
-	(OnDeadline)(0),               // 29: ebb.v1.OnDeadline
-	(*Move)(nil),                  // 30: ebb.v1.Move
-	(*Policy)(nil),                // 31: ebb.v1.Policy
-	(*Surge)(nil),                 // 32: ebb.v1.Surge
-	(*Roll)(nil),                  // 33: ebb.v1.Roll
-	(*RollNode)(nil),              // 34: ebb.v1.RollNode
-	(*Gate)(nil),                  // 35: ebb.v1.Gate
-	(*JournalPart)(nil),           // 36: ebb.v1.JournalPart
-	(*Damage)(nil),                // 37: ebb.v1.Damage
-	(*NodeRef)(nil),               // 38: ebb.v1.NodeRef
-	(Phase)(0),                    // 39: ebb.v1.Phase
-	(*RequestRef)(nil),            // 40: ebb.v1.RequestRef
-	(*DrainEnded)(nil),            // 41: ebb.v1.DrainEnded
-	(Stage)(0),                    // 42: ebb.v1.Stage
-	(GuardKind)(0),                // 43: ebb.v1.GuardKind
-	(*DrainRequest)(nil),          // 44: ebb.v1.DrainRequest
-	(*NodeOverdue)(nil),           // 45: ebb.v1.NodeOverdue
-	(*Blocker)(nil),               // 46: ebb.v1.Blocker
-	(*OverriddenGate)(nil),        // 47: ebb.v1.OverriddenGate
-	(*AllocRef)(nil),              // 48: ebb.v1.AllocRef
-	(*Step)(nil),                  // 49: ebb.v1.Step
-	(*Caller)(nil),                // 50: ebb.v1.Caller
-	(*Tag)(nil),                   // 51: ebb.v1.Tag
-	(*Accepted)(nil),              // 52: ebb.v1.Accepted
-	(*Rejected)(nil),              // 53: ebb.v1.Rejected
+	(*RefusedCordon)(nil),         // 17: ebb.v1.RefusedCordon
+	(*PolicySource)(nil),          // 18: ebb.v1.PolicySource
+	(*Alarm)(nil),                 // 19: ebb.v1.Alarm
+	(*Answer)(nil),                // 20: ebb.v1.Answer
+	(*Rejection)(nil),             // 21: ebb.v1.Rejection
+	nil,                           // 22: ebb.v1.Schedule.AwayEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*Node)(nil),                  // 25: ebb.v1.Node
+	(*Job)(nil),                   // 26: ebb.v1.Job
+	(*Alloc)(nil),                 // 27: ebb.v1.Alloc
+	(*Result)(nil),                // 28: ebb.v1.Result
+	(*Budget)(nil),                // 29: ebb.v1.Budget
+	(OnDeadline)(0),               // 30: ebb.v1.OnDeadline
+	(*Move)(nil),                  // 31: ebb.v1.Move
+	(*Policy)(nil),                // 32: ebb.v1.Policy
+	(*Surge)(nil),                 // 33: ebb.v1.Surge
+	(*Roll)(nil),                  // 34: ebb.v1.Roll
+	(*RollNode)(nil),              // 35: ebb.v1.RollNode
+	(*Gate)(nil),                  // 36: ebb.v1.Gate
+	(*JournalPart)(nil),           // 37: ebb.v1.JournalPart
+	(*Damage)(nil),                // 38: ebb.v1.Damage
+	(*NodeRef)(nil),               // 39: ebb.v1.NodeRef
+	(Phase)(0),                    // 40: ebb.v1.Phase
+	(*RequestRef)(nil),            // 41: ebb.v1.RequestRef
+	(*DrainEnded)(nil),            // 42: ebb.v1.DrainEnded
+	(Stage)(0),                    // 43: ebb.v1.Stage
+	(GuardKind)(0),                // 44: ebb.v1.GuardKind
+	(*DrainRequest)(nil),          // 45: ebb.v1.DrainRequest
+	(*NodeOverdue)(nil),           // 46: ebb.v1.NodeOverdue
+	(*Blocker)(nil),               // 47: ebb.v1.Blocker
+	(*OverriddenGate)(nil),        // 48: ebb.v1.OverriddenGate
+	(*AllocRef)(nil),              // 49: ebb.v1.AllocRef
+	(*Step)(nil),                  // 50: ebb.v1.Step
+	(*Caller)(nil),                // 51: ebb.v1.Caller
+	(*Tag)(nil),                   // 52: ebb.v1.Tag
+	(*Accepted)(nil),              // 53: ebb.v1.Accepted
+	(*Rejected)(nil),              // 54: ebb.v1.Rejected
 }
 var file_ebb_v1_stored_proto_depIdxs = []int32{
-	22,  // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
-	23,  // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
+	23,  // 0: ebb.v1.Lease.written_at:type_name -> google.protobuf.Timestamp
+	24,  // 1: ebb.v1.Lease.clock_shift:type_name -> google.protobuf.Duration
 	4,   // 2: ebb.v1.MirrorRecord.head:type_name -> ebb.v1.MirrorHead
-	24,  // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
-	25,  // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
-	26,  // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
-	27,  // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
-	28,  // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
+	25,  // 3: ebb.v1.MirrorRecord.node:type_name -> ebb.v1.Node
+	26,  // 4: ebb.v1.MirrorRecord.job:type_name -> ebb.v1.Job
+	27,  // 5: ebb.v1.MirrorRecord.alloc:type_name -> ebb.v1.Alloc
+	28,  // 6: ebb.v1.MirrorRecord.result:type_name -> ebb.v1.Result
+	29,  // 7: ebb.v1.MirrorRecord.budget:type_name -> ebb.v1.Budget
 	3,   // 8: ebb.v1.MirrorRecord.batch:type_name -> ebb.v1.MirrorBatch
 	1,   // 9: ebb.v1.MirrorHead.lease:type_name -> ebb.v1.Lease
-	22,  // 10: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
-	29,  // 11: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
+	23,  // 10: ebb.v1.MirrorHead.verified_at:type_name -> google.protobuf.Timestamp
+	30,  // 11: ebb.v1.MirrorHead.default_on_deadline:type_name -> ebb.v1.OnDeadline
 	0,   // 12: ebb.v1.MirrorHead.features:type_name -> ebb.v1.Feature
 	6,   // 13: ebb.v1.LogRecord.head:type_name -> ebb.v1.LogHead
 	7,   // 14: ebb.v1.LogRecord.drain:type_name -> ebb.v1.Drain
 	13,  // 15: ebb.v1.LogRecord.hold:type_name -> ebb.v1.Hold
-	30,  // 16: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
-	19,  // 17: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
+	31,  // 16: ebb.v1.LogRecord.move:type_name -> ebb.v1.Move
+	20,  // 17: ebb.v1.LogRecord.answer:type_name -> ebb.v1.Answer
 	14,  // 18: ebb.v1.LogRecord.schedule:type_name -> ebb.v1.Schedule
 	16,  // 19: ebb.v1.LogRecord.fleet:type_name -> ebb.v1.Fleet
-	31,  // 20: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
-	18,  // 21: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
-	20,  // 22: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
-	32,  // 23: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
+	32,  // 20: ebb.v1.LogRecord.policy:type_name -> ebb.v1.Policy
+	19,  // 21: ebb.v1.LogRecord.alarm:type_name -> ebb.v1.Alarm
+	21,  // 22: ebb.v1.LogRecord.rejection:type_name -> ebb.v1.Rejection
+	33,  // 23: ebb.v1.LogRecord.surge:type_name -> ebb.v1.Surge
 	10,  // 24: ebb.v1.LogRecord.refresh:type_name -> ebb.v1.Refresh
-	33,  // 25: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
-	34,  // 26: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
-	35,  // 27: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
+	34,  // 25: ebb.v1.LogRecord.roll:type_name -> ebb.v1.Roll
+	35,  // 26: ebb.v1.LogRecord.roll_node:type_name -> ebb.v1.RollNode
+	36,  // 27: ebb.v1.LogRecord.gate:type_name -> ebb.v1.Gate
 	8,   // 28: ebb.v1.LogRecord.progress:type_name -> ebb.v1.DrainProgress
-	36,  // 29: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
-	37,  // 30: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
+	37,  // 29: ebb.v1.LogRecord.journal:type_name -> ebb.v1.JournalPart
+	38,  // 30: ebb.v1.LogRecord.damage:type_name -> ebb.v1.Damage
 	1,   // 31: ebb.v1.LogHead.lease:type_name -> ebb.v1.Lease
-	22,  // 32: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
-	22,  // 33: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
-	38,  // 34: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
-	39,  // 35: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
-	40,  // 36: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
+	23,  // 32: ebb.v1.LogHead.requests_created_at:type_name -> google.protobuf.Timestamp
+	23,  // 33: ebb.v1.LogHead.request_stored_at:type_name -> google.protobuf.Timestamp
+	39,  // 34: ebb.v1.Drain.node:type_name -> ebb.v1.NodeRef
+	40,  // 35: ebb.v1.Drain.phase:type_name -> ebb.v1.Phase
+	41,  // 36: ebb.v1.Drain.requests:type_name -> ebb.v1.RequestRef
 	9,   // 37: ebb.v1.Drain.members:type_name -> ebb.v1.Member
-	41,  // 38: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
-	23,  // 39: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
-	29,  // 40: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
-	23,  // 41: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
-	22,  // 42: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
-	22,  // 43: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
-	22,  // 44: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	22,  // 45: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
-	22,  // 46: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
-	22,  // 47: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
-	22,  // 48: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
-	42,  // 49: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
+	42,  // 38: ebb.v1.Drain.left:type_name -> ebb.v1.DrainEnded
+	24,  // 39: ebb.v1.Drain.time_allowed:type_name -> google.protobuf.Duration
+	30,  // 40: ebb.v1.Drain.on_deadline:type_name -> ebb.v1.OnDeadline
+	24,  // 41: ebb.v1.Drain.settle:type_name -> google.protobuf.Duration
+	23,  // 42: ebb.v1.Drain.requested_at:type_name -> google.protobuf.Timestamp
+	23,  // 43: ebb.v1.Drain.started_at:type_name -> google.protobuf.Timestamp
+	23,  // 44: ebb.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	23,  // 45: ebb.v1.Drain.forced_at:type_name -> google.protobuf.Timestamp
+	23,  // 46: ebb.v1.Drain.emptied_at:type_name -> google.protobuf.Timestamp
+	23,  // 47: ebb.v1.Drain.advanced_at:type_name -> google.protobuf.Timestamp
+	23,  // 48: ebb.v1.Drain.due_at:type_name -> google.protobuf.Timestamp
+	43,  // 49: ebb.v1.Drain.stage:type_name -> ebb.v1.Stage
 	12,  // 50: ebb.v1.Drain.departures:type_name -> ebb.v1.Departure
-	41,  // 51: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
-	43,  // 52: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
-	23,  // 53: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
-	22,  // 54: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
-	22,  // 55: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
-	44,  // 56: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
+	42,  // 51: ebb.v1.Drain.ending:type_name -> ebb.v1.DrainEnded
+	44,  // 52: ebb.v1.Drain.waived:type_name -> ebb.v1.GuardKind
+	24,  // 53: ebb.v1.Drain.grace_period:type_name -> google.protobuf.Duration
+	23,  // 54: ebb.v1.Drain.paused_at:type_name -> google.protobuf.Timestamp
+	23,  // 55: ebb.v1.Drain.terminates_at:type_name -> google.protobuf.Timestamp
+	45,  // 56: ebb.v1.Drain.before_shutdown:type_name -> ebb.v1.DrainRequest
 	11,  // 57: ebb.v1.Drain.setbacks:type_name -> ebb.v1.Setback
-	22,  // 58: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
-	22,  // 59: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
-	22,  // 60: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
-	45,  // 61: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
-	46,  // 62: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
-	47,  // 63: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
+	23,  // 58: ebb.v1.Drain.cordoned_at:type_name -> google.protobuf.Timestamp
+	23,  // 59: ebb.v1.Drain.queue_blocked_at:type_name -> google.protobuf.Timestamp
+	23,  // 60: ebb.v1.Drain.stuck_at:type_name -> google.protobuf.Timestamp
+	46,  // 61: ebb.v1.Drain.overdue:type_name -> ebb.v1.NodeOverdue
+	47,  // 62: ebb.v1.Drain.shown_blockers:type_name -> ebb.v1.Blocker
+	48,  // 63: ebb.v1.Drain.overridden:type_name -> ebb.v1.OverriddenGate
 	7,   // 64: ebb.v1.DrainProgress.drain:type_name -> ebb.v1.Drain
-	44,  // 65: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
-	23,  // 66: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
-	29,  // 67: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
-	22,  // 68: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
-	22,  // 69: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
-	22,  // 70: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
-	22,  // 71: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
-	23,  // 72: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
-	22,  // 73: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
-	48,  // 74: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
-	22,  // 75: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
-	23,  // 76: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
-	22,  // 77: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
-	49,  // 78: ebb.v1.Hold.step:type_name -> ebb.v1.Step
-	40,  // 79: ebb.v1.Hold.requested:type_name -> ebb.v1.RequestRef
-	23,  // 80: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
-	22,  // 81: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
-	23,  // 82: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
-	21,  // 83: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
+	45,  // 65: ebb.v1.Member.request:type_name -> ebb.v1.DrainRequest
+	24,  // 66: ebb.v1.Member.time_allowed:type_name -> google.protobuf.Duration
+	30,  // 67: ebb.v1.Member.on_deadline:type_name -> ebb.v1.OnDeadline
+	23,  // 68: ebb.v1.Member.deadline:type_name -> google.protobuf.Timestamp
+	23,  // 69: ebb.v1.Member.forced_at:type_name -> google.protobuf.Timestamp
+	23,  // 70: ebb.v1.Member.paused_at:type_name -> google.protobuf.Timestamp
+	23,  // 71: ebb.v1.Member.emptied_at:type_name -> google.protobuf.Timestamp
+	24,  // 72: ebb.v1.Member.settle:type_name -> google.protobuf.Duration
+	23,  // 73: ebb.v1.Setback.at:type_name -> google.protobuf.Timestamp
+	49,  // 74: ebb.v1.Departure.alloc:type_name -> ebb.v1.AllocRef
+	23,  // 75: ebb.v1.Departure.moved_at:type_name -> google.protobuf.Timestamp
+	24,  // 76: ebb.v1.Departure.grace:type_name -> google.protobuf.Duration
+	23,  // 77: ebb.v1.Departure.left_at:type_name -> google.protobuf.Timestamp
+	50,  // 78: ebb.v1.Hold.step:type_name -> ebb.v1.Step
+	41,  // 79: ebb.v1.Hold.requested:type_name -> ebb.v1.RequestRef
+	24,  // 80: ebb.v1.Schedule.spacing:type_name -> google.protobuf.Duration
+	23,  // 81: ebb.v1.Schedule.last_started_at:type_name -> google.protobuf.Timestamp
+	24,  // 82: ebb.v1.Schedule.return_timeout:type_name -> google.protobuf.Duration
+	22,  // 83: ebb.v1.Schedule.away:type_name -> ebb.v1.Schedule.AwayEntry
 	15,  // 84: ebb.v1.Schedule.pause:type_name -> ebb.v1.Pause
 	15,  // 85: ebb.v1.Schedule.named_pauses:type_name -> ebb.v1.Pause
-	23,  // 86: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
-	22,  // 87: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
-	50,  // 88: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
+	24,  // 86: ebb.v1.Schedule.typical:type_name -> google.protobuf.Duration
+	23,  // 87: ebb.v1.Pause.at:type_name -> google.protobuf.Timestamp
+	51,  // 88: ebb.v1.Pause.caller:type_name -> ebb.v1.Caller
 	15,  // 89: ebb.v1.Fleet.pause:type_name -> ebb.v1.Pause
 	15,  // 90: ebb.v1.Fleet.named_pauses:type_name -> ebb.v1.Pause
-	22,  // 91: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
-	22,  // 92: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
-	23,  // 93: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
-	17,  // 94: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
-	22,  // 95: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
-	22,  // 96: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
-	51,  // 97: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
-	52,  // 98: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
-	53,  // 99: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
-	22,  // 100: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
-	101, // [101:101] is the sub-list for method output_type
-	101, // [101:101] is the sub-list for method input_type
-	101, // [101:101] is the sub-list for extension type_name
-	101, // [101:101] is the sub-list for extension extendee
-	0,   // [0:101] is the sub-list for field type_name
+	23,  // 91: ebb.v1.Fleet.last_started_at:type_name -> google.protobuf.Timestamp
+	23,  // 92: ebb.v1.Fleet.shifted_at:type_name -> google.protobuf.Timestamp
+	24,  // 93: ebb.v1.Fleet.shifted_by:type_name -> google.protobuf.Duration
+	18,  // 94: ebb.v1.Fleet.policy_source:type_name -> ebb.v1.PolicySource
+	17,  // 95: ebb.v1.Fleet.refused_cordons:type_name -> ebb.v1.RefusedCordon
+	39,  // 96: ebb.v1.RefusedCordon.node:type_name -> ebb.v1.NodeRef
+	23,  // 97: ebb.v1.PolicySource.read_at:type_name -> google.protobuf.Timestamp
+	23,  // 98: ebb.v1.Alarm.retry_at:type_name -> google.protobuf.Timestamp
+	52,  // 99: ebb.v1.Alarm.tag:type_name -> ebb.v1.Tag
+	53,  // 100: ebb.v1.Answer.accepted:type_name -> ebb.v1.Accepted
+	54,  // 101: ebb.v1.Rejection.rejected:type_name -> ebb.v1.Rejected
+	23,  // 102: ebb.v1.Schedule.AwayEntry.value:type_name -> google.protobuf.Timestamp
+	103, // [103:103] is the sub-list for method output_type
+	103, // [103:103] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_stored_proto_init() }
@@ -3275,7 +3355,7 @@ func file_ebb_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ebb_v1_stored_proto_rawDesc), len(file_ebb_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -263,9 +263,11 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 // AllocTransition announces the moves of one commit. The coordinator publishes it on alloc.transition. The bridge acts
 // on the Move records of the same commit and not on this message, so a duplicate has no effect.
 type AllocTransition struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
-	Jobs          []*JobMoves            `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	At    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	Jobs  []*JobMoves            `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// The kind of cluster, such as "kubernetes".
+	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +314,13 @@ func (x *AllocTransition) GetJobs() []*JobMoves {
 		return x.Jobs
 	}
 	return nil
+}
+
+func (x *AllocTransition) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // JobMoves is one job's part of an AllocTransition.
@@ -1037,10 +1046,11 @@ var File_ebb_v1_transitions_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_transitions_proto_rawDesc = "" +
 	"\n" +
-	"\x18ebb/v1/transitions.proto\x12\x06ebb.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"c\n" +
+	"\x18ebb/v1/transitions.proto\x12\x06ebb.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"}\n" +
 	"\x0fAllocTransition\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12$\n" +
-	"\x04jobs\x18\x02 \x03(\v2\x10.ebb.v1.JobMovesR\x04jobs\"W\n" +
+	"\x04jobs\x18\x02 \x03(\v2\x10.ebb.v1.JobMovesR\x04jobs\x12\x18\n" +
+	"\acluster\x18Z \x01(\tR\acluster\"W\n" +
 	"\bJobMoves\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\"\n" +
 	"\x05moves\x18\x02 \x03(\v2\f.ebb.v1.MoveR\x05moves\x12\x10\n" +

@@ -17,6 +17,11 @@ func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error
 	if err != nil {
 		return err
 	}
+	// A restore at a boot is routine, and one after a reboot changes nothing yet.
+	var effects []string
+	if !r.StartingUp && !r.AfterReboot {
+		effects = explain.RestoreWarnings(h.Snapshot, nodes)
+	}
 	for _, node := range nodes {
 		if warning := h.restoreNode(node, r, answer.Caller); warning != "" {
 			answer.Warnings = append(answer.Warnings, node.Name+" "+warning)
@@ -24,6 +29,7 @@ func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error
 		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: state.NodeRef(node), DrainId: h.State.Drain(node.Id).GetId()})
 		h.Checkpoint()
 	}
+	answer.Warnings = append(answer.Warnings, effects...)
 	return nil
 }
 
@@ -75,7 +81,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 	work, running := h.rolls.StillWorking(node)
 	switch n := h.State.Rolls.UnderWayOn(node.Id); {
 	case running:
-		return fmt.Errorf("%s stays cordoned, since %s; wait for it, or end its 'ebb roll' process", node.Name, work)
+		return fmt.Errorf("%s stays cordoned, since %s; wait for it, or end the process that runs it", node.Name, work)
 	case n.GetPhase() > ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 		return fmt.Errorf("%s is under way in the roll %s, which restores it when it has finished; to restore it now, cancel it first", node.Name, n.RequestId)
 	case state.Open(d) && !d.OnlyShuttingDown && !rules.ReleaseHeld(h.Snapshot, node.Id):

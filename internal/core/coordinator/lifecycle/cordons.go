@@ -6,6 +6,7 @@ import (
 	"github.com/ebb/ebb/internal/core/coordinator/txn"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
+	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -140,10 +141,29 @@ func (ds *Drains) advanceHold(hold *ebbv1.Hold) {
 	case state.Cordoning(hold) && result.GetOutcome() == ebbv1.Outcome_OUTCOME_REFUSED:
 		if d := ds.State.Drain(hold.NodeId); usesCordon(d) {
 			ds.End(d, ebbv1.EndReason_END_REASON_CORDON_REFUSED, result.Detail)
-		} else {
+		} else if hold.Requested == nil || !node.GetCordoned() {
+			// If a requested cordon is in place, only the read that confirms it was refused, and the bridge tries that again.
+			ds.cordons.noteRefusal(hold, result.Detail)
 			ds.cordons.release(hold, hold.Step.DrainId)
 		}
 	}
+}
+
+// These bound the refusals in the fleet record.
+const (
+	maxRefusals     = 20
+	maxRefusalBytes = 500
+)
+
+// noteRefusal keeps the cluster's reason for the sender of a cordon request, since the hold is about to be removed.
+func (c *Cordons) noteRefusal(hold *ebbv1.Hold, cause string) {
+	node, fleet := c.Mirror.Node(hold.NodeId), c.State.Fleet
+	if hold.Requested == nil || node == nil {
+		return
+	}
+	refusal := &ebbv1.RefusedCordon{Node: state.NodeRef(node), RequestId: hold.Requested.Id, Cause: words.Clip(cause, maxRefusalBytes)}
+	fleet.RefusedCordons = append(fleet.RefusedCordons[max(len(fleet.RefusedCordons)+1-maxRefusals, 0):], refusal)
+	c.SaveFleet()
 }
 
 // Place orders the cordon of a drain's node, and creates the node's hold if it has none.

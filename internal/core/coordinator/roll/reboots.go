@@ -202,7 +202,7 @@ func (r *reboots) blocker(roll *ebbv1.Roll, n *ebbv1.RollNode) *ebbv1.Blocker {
 	} else if err := rules.CheckFeatures(r.Snapshot, roll.Request.Drain); err != nil {
 		return explain.RebootOptions(n, err)
 	} else if opens := r.windows().Opening(r.Now, cmp.Or(roll.Request.Drain.Deadline, durationpb.New(rules.DefaultDeadline))); !opens.Equal(r.Now) {
-		return explain.RebootWindow(n, opens)
+		return explain.RebootWindow(r.Snapshot, n, opens)
 	}
 	return nil
 }

@@ -6,12 +6,25 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/explain"
+	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
 // cordonsPage begins the name of a page that comes after the last drain. The id of the page's first node follows it.
 const cordonsPage = "cordons "
+
+// cordonsOnly answers a query for the cordons alone. It looks at no drain.
+func (rp *Reporter) cordonsOnly(q *ebbv1.StatusQuery, selected func(nodeID string) bool) *ebbv1.StatusReply {
+	reply := &ebbv1.StatusReply{MirrorProblem: rp.Mirror.Problem(rp.Now), Format: lease.Format}
+	for _, refusal := range rp.State.Fleet.RefusedCordons {
+		if q.Page+q.Node == "" && selected(refusal.Node.Id) {
+			reply.RefusedCordons = append(reply.RefusedCordons, refusal)
+		}
+	}
+	rp.addCordons(reply, q, selected, pageBytes)
+	return reply
+}
 
 // addCordons adds the cordons of cordon requests to a page that has about this many bytes to spare.
 func (rp *Reporter) addCordons(reply *ebbv1.StatusReply, q *ebbv1.StatusQuery, selected func(nodeID string) bool, spare int) {

@@ -29,8 +29,6 @@ type Row struct {
 	Roll *ebbv1.RollNode
 	// NotBefore is set for a queued drain that waits for a time, and not for a slot.
 	NotBefore time.Time
-	// ForcedAsAsked is when the drain was forced, if a request asked for that at once. It is zero if a deadline was the cause.
-	ForcedAsAsked time.Time
 	// Cordon is the cordon request that keeps the node cordoned, or nil.
 	Cordon *ebbv1.RequestRef
 	// Restorable is set if ebb keeps the node cordoned, and has no work left on it.
@@ -99,22 +97,16 @@ func (rp *Reporter) row(ref *ebbv1.NodeRef, d *ebbv1.Drain, n *ebbv1.RollNode) R
 		row.Cordon = rp.State.Hold(node.Id).GetRequested()
 	}
 	if d != nil {
-		asked := d.ForcedAt != nil && d.TimeAllowed != nil && d.TimeAllowed.AsDuration() == 0
-		if row.Drain, row.NotBefore = rp.pageDetail(d, asked), rp.notBefore(d); asked {
-			row.ForcedAsAsked = d.ForcedAt.AsTime()
-		}
+		row.Drain, row.NotBefore = rp.pageDetail(d), rp.notBefore(d)
 	}
 	return row
 }
 
-// pageDetail is detail with a timeline that has neither the requests nor a force that was asked for. The page adds those itself.
-func (rp *Reporter) pageDetail(d *ebbv1.Drain, forcedAsAsked bool) *ebbv1.DrainStatus {
+// pageDetail is detail with a timeline that leaves out the requests. The page adds those itself.
+func (rp *Reporter) pageDetail(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status, bare := rp.summary(d), proto.CloneOf(d)
 	if bare.Requests = nil; bare.Ending != nil {
 		bare.Ending.Requests = nil
-	}
-	if forcedAsAsked {
-		bare.ForcedAt = nil
 	}
 	return rp.addDetail(status, bare)
 }

@@ -67,6 +67,10 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
 	}
+	// A node's login can ask about a request without naming its node, and must not learn of other nodes that way.
+	if q.CordonsOnly && q.RequestId == "" {
+		return rp.cordonsOnly(q, selected)
+	}
 	drains, err := rp.queried(q, selected)
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
@@ -183,7 +187,7 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 	status := &ebbv1.DrainStatus{
 		DrainId: d.Id, Node: d.Node, Phase: d.Phase, Requests: d.Requests,
 		RequestedAt: d.RequestedAt, StartedAt: d.StartedAt, Deadline: d.Deadline, OnDeadline: d.OnDeadline,
-		Forced: d.ForcedAt != nil, Blockers: rp.Blockers(d), Ending: d.Ending, Revoked: d.Revoked,
+		Forced: d.ForcedAt != nil, ForcedAsAsked: rules.ForcedAsAsked(d), Blockers: rp.Blockers(d), Ending: d.Ending, Revoked: d.Revoked,
 		Cordoned: rp.Mirror.Node(d.Node.Id).GetCordoned(), Restoring: state.Releasing(hold), Risks: rules.Risks(rp.Snapshot, d),
 		ExpectedStart: rp.queues.ExpectedStart(d), ReturnBy: rp.State.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && rp.Mirror.Result(d.Notice) == nil,

@@ -194,7 +194,7 @@ func (t *Txn) Take() (commits []state.LogCommit) {
 
 func (t *Txn) seal() {
 	if len(t.open.moves) > 0 {
-		transition := &ebbv1.AllocTransition{At: t.open.moves[0].At}
+		transition := &ebbv1.AllocTransition{At: t.open.moves[0].At, Cluster: t.Mirror.Head.GetCluster()}
 		for _, moves := range state.GroupBy(t.open.moves, namedMove.GetJobId) {
 			job := &ebbv1.JobMoves{JobId: moves[0].JobId, Job: moves[0].job}
 			for _, move := range moves {
