@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/driver/sim"
 	"github.com/ebb/ebb/internal/lease"
 	"github.com/ebb/ebb/internal/store/streams"
@@ -96,7 +97,8 @@ func leaveDrainsInEveryPhase(s *stack) {
 	c := sim.New(time.Now)
 	// Replacements go to the first schedulable nodes.
 	c.AddNodes("spare-1", "spare-2", "complete", "failed", "cancelled", "alarmed", "settling", "stopping-system", "to-fail", "to-force",
-		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging", "gated", "refreshing", "roll-done", "roll-draining", "roll-queued")
+		"draining", "scheduled", "paused", "cordoning", "unanswered", "to-cancel", "surging", "gated", "refreshing", "roll-done", "roll-draining", "roll-queued",
+		"kept", "to-keep", "refused")
 	c.Label("gated", "gated", "true")
 	c.Cordon("refreshing", true)
 	c.Declare(ebbv1.Feature_FEATURE_SHARED_DRAINS)
@@ -136,6 +138,11 @@ func leaveDrainsInEveryPhase(s *stack) {
 	s.storage.publish(bus.DrainCancel, `{"id":"archived-cancel","nodes":["cancelled"]}`)
 	s.statusSays("cancelled", "not cordoned")
 
+	s.ebb("cordon kept -m disk").Exits(0)
+	c.Fail(sim.Cordon, sim.Fault{Err: fmt.Errorf("%w: the token may not write nodes", driver.ErrRefused)})
+	s.ebb("cordon refused").Exits(1).Says("refused: the cluster has refused the cordon", "the token may not write nodes")
+	c.Fail(sim.Cordon, sim.Fault{})
+
 	drain("gated", "gated --no-deadline")
 	s.statusSays("gated", "the step waiting")
 	roll := s.startStoredRoll()
@@ -156,6 +163,8 @@ func leaveDrainsInEveryPhase(s *stack) {
 	c.Fail(sim.Cordon, sim.Fault{Err: errors.New("the cordon timed out")})
 	drain("cordoning", "cordoning --no-deadline")
 	s.statusSays("cordoning", "the cordon timed out")
+	s.storage.publish(bus.NodeCordon, `{"id":"to-keep","nodes":["to-keep"],"message":"fan"}`)
+	s.statusSays("to-keep", "the cordon timed out")
 
 	s.terminate("steprunner")
 	c.Fail(sim.Inspect, sim.Fault{Err: errors.New("the read timed out")})

@@ -122,8 +122,10 @@ func awaitCopies(s *stack, events int) {
 	})
 }
 
-// finishRecordsOfFormat2 checks that no step which had passed runs again, and that the loss is still reported.
+// finishRecordsOfFormat2 checks that no step which had passed runs again, that requested cordons hold, and that the loss is still reported.
 func finishRecordsOfFormat2(s *stack) {
+	s.statusSays("kept", "kept: cordoned", "disk")
+	s.statusSays("to-keep", "to-keep: cordoned", "fan")
 	s.startStoredRoll().Exits(0).Says("3 of 3 nodes done")
 	rolled, err := os.ReadFile(s.Path("rolled"))
 	testenv.Check(s, err)

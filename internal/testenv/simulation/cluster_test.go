@@ -163,6 +163,7 @@ func (b *bridgeShell) call(call *bridge.Call, finish func(time.Duration, error))
 		certain = errUnreachable
 	} else if b.chance(b.weather.failedCalls / 4) {
 		certain = driver.ErrRefused
+		b.checker.Forbidden(asked.Call)
 	}
 	asked.KnownAt, asked.NoEffect, asked.LeaderID = b.watch.knownAt(), certain != nil, b.leaderID
 	b.note("%s clears %+v", b.name, asked.Call)

@@ -47,6 +47,7 @@ var mutants = map[string][]edit{
 	"the wait for an earlier leader's cordon": {
 		{"core/bridge/steps.go", "if hold.Owned && !hold.Seen {", "if false {"}, {"core/bridge/steps.go", "if !s.Mirror.Head.GetQuiet() {", "if false {"},
 	},
+	"the keeping of a requested cordon":             {{"core/coordinator/lifecycle/ending.go", "case hold.Requested != nil:", "case false:"}},
 	"the wait for an extra copy":                    {{"rules/surge.go", "return own.Healthy > int(s.Count)", "return true"}},
 	"the wait before scaling back":                  {{"rules/surge.go", "if job.Count != s.RaisedTo ||", "if true ||"}},
 	"the undoing of a surge":                        {{"core/bridge/surges.go", "return drv.UndoSurge(ctx, s)", "return drv.UndoSurge(ctx, &ebbv1.Surge{JobId: s.JobId, Id: 1})"}},

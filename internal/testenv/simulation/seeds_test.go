@@ -90,6 +90,8 @@ func TestSeeds(t *testing.T) {
 		"run of a slow gate", "run of a flapping gate", "run of a silent gate", "run of a refusing gate", "gate asked again after an interruption",
 		"stop after a pass", "stop that overrode a step", "stop that overrode a window", "stop in a window", "start after a pass", "start that overrode a step",
 		"uncordon after a pass", "safe check after a pass", "END_REASON_STEP_FAILED", "settled with BLOCK_REASON_STEP",
+		"settled with a requested cordon", "requested cordon after a cancel", "requested cordon after a roll", "requested cordon after a restart",
+		"uncordon of a requested cordon", "cordon request for someone else's cordon",
 		"ROLL_PHASE_DONE", "ROLL_PHASE_SKIPPED", "ROLL_PHASE_FAILED", "settled with ROLL_STATE_COMPLETE", "settled with ROLL_STATE_HALTED",
 	} {
 		if total[what] == 0 && *seeds >= 1000 && !t.Failed() {

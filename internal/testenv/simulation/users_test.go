@@ -19,6 +19,8 @@ type users struct {
 	// drains holds the drain requests that have been sent.
 	drains  []*ebbv1.DrainRequest
 	rollers []*roller
+	// cordoned holds the nodes that cordon requests have named.
+	cordoned []string
 }
 
 func (u *users) nextID() string { return u.newName("r") }
@@ -128,6 +130,33 @@ func (u *users) cancelLate() {
 
 func (u *users) restore() {
 	u.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: u.nextID(), Nodes: u.workload.someNodes()[:1]})
+}
+
+// cordon sends what 'ebb cordon' does. It often picks a node that has a drain, and often drains the node and cancels that afterwards.
+func (u *users) cordon() {
+	r := &ebbv1.CordonRequest{Id: u.nextID(), Nodes: u.workload.someNodes()}
+	if len(u.drains) > 0 && u.chance(0.3) {
+		r.Nodes = pick(&u.engine, u.drains...).Nodes
+	}
+	nodes := r.Nodes[:1]
+	if u.cordoned = append(u.cordoned, nodes...); u.chance(0.1) {
+		r.Nodes, r.Selector = nil, "zone=1"
+	}
+	if u.send(wire.NodeCordon, r); u.chance(0.4) {
+		u.later(u.between(0, 3*time.Second), func() { u.drainNodes(nodes) })
+		u.later(u.between(0, 6*time.Second), func() { u.send(wire.DrainCancel, &ebbv1.CancelRequest{Id: u.nextID(), Nodes: nodes}) })
+	}
+}
+
+// uncordon sends what 'ebb uncordon' does, for a node that a cordon request has named. Sometimes it cordons the node again soon.
+func (u *users) uncordon() {
+	if len(u.cordoned) == 0 {
+		return
+	}
+	nodes := []string{pick(&u.engine, u.cordoned...)}
+	if u.send(wire.NodeRestore, &ebbv1.RestoreRequest{Id: u.nextID(), Nodes: nodes}); u.chance(0.3) {
+		u.later(u.between(0, 2*time.Second), func() { u.send(wire.NodeCordon, &ebbv1.CordonRequest{Id: u.nextID(), Nodes: nodes}) })
+	}
 }
 
 var pauseNames = []string{"", "freeze", "incident"}

@@ -200,6 +200,11 @@ func (w *world) runWithFaults() {
 	for range others {
 		w.later(w.between(0, length), pick(&w.engine, actions...))
 	}
+	if w.chance(0.3) {
+		for range 1 + w.IntN(4) {
+			w.later(w.between(0, length), pick(&w.engine, u.cordon, u.cordon, u.uncordon))
+		}
+	}
 	for range w.IntN(2*len(w.injector.faults) + 1) {
 		w.later(w.between(0, length), pick(&w.engine, w.injector.faults...))
 	}

@@ -51,6 +51,8 @@ type callLog struct {
 	landing Call
 	// lateCordons holds the nodes that a frozen bridge has cordoned or uncordoned late.
 	lateCordons map[string]bool
+	// cordonForbiddenAt has, by node, when the cluster last refused a cordon for good.
+	cordonForbiddenAt map[string]time.Time
 }
 
 // stopInDoubt is how long a stop with an unknown outcome may still take effect.
@@ -80,6 +82,13 @@ func (l *callLog) Landed(call Call) {
 		l.history.changedByHand[call.Node], l.lateCordons[call.Node] = true, true
 	}
 	l.landing = call
+}
+
+// Forbidden records that the cluster refuses a call for good, as it does for lack of a permission.
+func (l *callLog) Forbidden(call Call) {
+	if call.Kind == Cordon {
+		l.cordonForbiddenAt[call.Node] = l.now()
+	}
 }
 
 // refusal is the last time that the cluster refused to stop an alloc and asked for a later retry.

@@ -83,7 +83,7 @@ func New(now func() time.Time) *Checker {
 	requests := &requestLog{run: r, history: h, byID: map[string]*request{}, drains: map[string]*drain{}, pausedUnder: map[string]bool{}}
 	calls := &callLog{
 		run: r, history: h, requests: requests,
-		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{},
+		stops: map[string]*stop{}, surges: map[string]surge{}, refusals: map[string]refusal{}, lateCordons: map[string]bool{}, cordonForbiddenAt: map[string]time.Time{},
 	}
 	all := records{r, h, requests, calls}
 	rolls := &rollJudge{all, map[string]*roll{}}
@@ -130,6 +130,9 @@ func (c *Checker) Change(change sim.Change) {
 		c.editNode(change.Node, func(n *node) {
 			if n.cordoned && !change.Cordoned {
 				n.liftedAt = c.now()
+			}
+			if !change.Called {
+				n.changedByHandAt = c.now()
 			}
 			n.cordoned, n.byEbb, n.fromTheStart = change.Cordoned, change.Called, atStart
 		})

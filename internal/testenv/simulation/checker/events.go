@@ -31,6 +31,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 			c.fleet.unclaimed = m
 		} else {
 			c.requests.accepted(m, at)
+			c.judgeCordonAnswer(m)
 		}
 	case *ebbv1.NodeTriggered:
 		c.fleet.judgeFiring(m, at)

@@ -46,6 +46,8 @@ type node struct {
 	fromTheStart bool
 	// liftedAt is when the node was last uncordoned.
 	liftedAt, deletedAt time.Time
+	// changedByHandAt is when a person last changed the cordon.
+	changedByHandAt time.Time
 	// condition is the type of the one condition that is true on the node, or "".
 	condition      string
 	conditionSince time.Time

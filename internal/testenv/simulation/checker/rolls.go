@@ -261,7 +261,7 @@ func (c *rollJudge) isAway(r *roll, name string) bool {
 
 func (c *rollJudge) onlyForRoll(name string, d *drain) bool {
 	others := slices.ContainsFunc(c.requests.ordered, func(other *drain) bool { return other.node == name && other != d })
-	return len(d.parts) == 1 && !others && !c.history.since(c.began, func(m moment) bool { return m.nodes[name].fromTheStart })
+	return len(d.parts) == 1 && !others && c.requests.lastCordonRequest(name) == nil && !c.history.since(c.began, func(m moment) bool { return m.nodes[name].fromTheStart })
 }
 
 // away returns the nodes that are out of service for a roll and are not draining, except one. With a nil roll, it returns those of all rolls.

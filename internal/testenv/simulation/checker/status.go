@@ -67,7 +67,7 @@ func (c *statusJudge) WhyUnsettled(reply *ebbv1.StatusReply) string {
 			return fmt.Sprintf("the drain of %s %s: %v", d.node, why, reply.Drains[i].Blockers)
 		}
 	}
-	return cmp.Or(c.unneededCopies(reply), c.fleet.whyTriggersUnsettled(), c.gates.whyGatesUnsettled())
+	return cmp.Or(c.unneededCopies(reply), c.whyCordonsUnsettled(reply), c.fleet.whyTriggersUnsettled(), c.gates.whyGatesUnsettled())
 }
 
 func (c *statusJudge) whyDrainUnsettled(d *drain, status *ebbv1.DrainStatus) string {

@@ -42,6 +42,7 @@ func (c *callJudge) Cleared(call Call) {
 		}
 	case Uncordon:
 		c.judgeUncordon(call)
+		c.judgeRequestedCordon(call.Node)
 		c.judgeBatchExited(call)
 		c.rolls.judgeRestore(call.Node)
 		c.gates.judgeGatedUncordon(call.Node)

@@ -124,7 +124,9 @@ func (c *fleetJudge) atMaxCordoned(d *drain, at time.Time) bool {
 		f := c.lastFiring(name)
 		// A drain that a person has joined is that person's alone, once the condition has cleared.
 		draining := f.drain.running() && (len(f.drain.parts) == 1 || c.neverCleared(name, f))
-		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || c.hasOwnCordon(name) && (c.neverCleared(name, f) || c.tags.outlasts(name, f))) {
+		// A cordon that a person has requested is not the trigger's.
+		byTrigger := c.hasOwnCordon(name) && c.requests.lastCordonRequest(name) == nil
+		if name != d.node && f.trigger == d.trigger && n.deletedAt.IsZero() && (draining || byTrigger && (c.neverCleared(name, f) || c.tags.outlasts(name, f))) {
 			kept++
 		}
 	}
@@ -208,7 +210,7 @@ func (c *fleetJudge) whyTriggersUnsettled() string {
 			}
 		case f.drain.ending == nil && !f.drain.running():
 			return "the condition of " + name + " has cleared, and its drain is still scheduled"
-		case f.drain.ending != nil && c.hasOwnCordon(name) && !c.tags.mayBeForOthers(name, f):
+		case f.drain.ending != nil && c.hasOwnCordon(name) && !c.tags.mayBeForOthers(name, f) && !c.requests.mayKeepCordon(name):
 			return "the condition of " + name + " has cleared, and the node is still cordoned"
 		case f.drain.revoked:
 			c.Tally["node given back by a trigger"]++
