@@ -119,7 +119,7 @@ var mutants = map[string][]edit{
 	"the fleet's spacing":                                       {{"core/coordinator/admission/admit.go", "q.State.Fleet.LastStartedAt = d.StartedAt", ""}},
 	"the wait for a window":                                     {{"rules/admission.go", "case opening.After(snap.Now):", "case false:"}},
 	"the fit of a deadline in its window":                       {{"state/windows.go", "!start.Add(*allowed).After(s.to)", "true"}},
-	"the rejection of a request that fits no window":            {{"core/coordinator/intake/nodes.go", "|| !toStart ||", "|| !toStart || true ||"}},
+	"the rejection of a request that fits no window":            {{"core/coordinator/intake/nodes.go", "|| !toStart {", "|| !toStart || true {"}},
 	"a trigger's spacing":                                       {{"rules/admission.go", "return t.Spacing.AsDuration()", "return 0"}},
 	"a trigger's max_cordoned":                                  {{"rules/admission.go", "case c.MaxCordoned > 0 &&", "case false &&"}},
 	"the time that a condition has to last":                     {{"rules/triggers.go", "case snap.Now.Before(since.Add(t.Lasted.AsDuration())):", "case since.IsZero():"}},
