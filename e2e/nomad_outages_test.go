@@ -153,6 +153,23 @@ func TestNomadAMoveThatWouldPreemptAnotherServiceIsHeld(t *testing.T) {
 	s.wantStops("mail")
 }
 
+func TestNomadACopyThatIsConstrainedToItsNodeStaysAndIsNamed(t *testing.T) {
+	s, nomad := onNomad(t)
+	nomad.RunJob(testenv.Workload{Name: "db"}, func(job *api.Job) { job.Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")) }, "n1")
+
+	const pin = "is pinned to n1 by its constraint on ${node.unique.name}"
+	s.ebb("roll --all --dry-run").Exits(1).Says(pin)
+	drain := s.ebb("drain n1")
+	s.statusSays("n1", pin, "Remove that constraint")
+	s.wantStops("db")
+
+	job := nomad.Job("db")
+	job.Constraints = nil
+	nomad.Register(job)
+	drain.Exits(0)
+	s.wantNode("n1", true)
+}
+
 func TestNomadACopyWithAStickyHostVolumeStaysAndIsNamed(t *testing.T) {
 	s, nomad := onNomad(t)
 	if nomad.OlderThan("1.10") {

@@ -136,7 +136,7 @@ func (r *recorder) survey(d *ebbv1.Drain, e *entry) {
 		}
 		switch {
 		case treatment == ebbv1.Treatment_TREATMENT_WAIT:
-			r.unknownDuration(e, r.JobWords(job.Name)+" is batch work, which is waited for")
+			r.unknownDuration(e, r.JobWords(job.Name)+" is batch work, which is waited for unless you give --stop-batch")
 			r.cluster.exit(a)
 		case (job.RollingOut || r.deployed[job.Id]) && treatment != ebbv1.Treatment_TREATMENT_EXEMPT:
 			r.deployed[job.Id] = true

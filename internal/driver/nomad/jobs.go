@@ -39,8 +39,9 @@ type job struct {
 	Stop                        bool
 	ModifyIndex, JobModifyIndex uint64
 	Meta                        map[string]string
-	// TaskGroups is not in a stub.
-	TaskGroups []group
+	// These are not in a stub.
+	Constraints []constraint
+	TaskGroups  []group
 }
 
 type group struct {
@@ -50,6 +51,7 @@ type group struct {
 	Migrate       *struct{ MaxParallel uint32 }
 	ShutdownDelay time.Duration
 	Tasks         []task
+	Constraints   []constraint
 	Scaling       *struct{ Max uint32 }
 	Volumes       map[string]volume
 	EphemeralDisk struct{ Migrate bool }
@@ -66,6 +68,7 @@ type task struct {
 	Leader                     bool
 	Lifecycle                  *lifecycle
 	CSIPluginConfig            *struct{}
+	Constraints                []constraint
 	Resources                  struct{ CPU, MemoryMB uint32 }
 }
 
@@ -169,7 +172,8 @@ func (g group) grace() time.Duration {
 // traits holds the parts of a group's spec that affect its allocs' records.
 type traits struct {
 	// stickyVolume names a host volume that each alloc's replacement must have too.
-	stickyVolume string
+	stickyVolume    string
+	nodeConstraints []constraint
 	// lifecycleTasks names the tasks that have a lifecycle, and so are not its main tasks.
 	lifecycleTasks []string
 }
@@ -177,7 +181,7 @@ type traits struct {
 func (j *job) traits() map[string]traits {
 	all := map[string]traits{}
 	for _, g := range j.TaskGroups {
-		var found traits
+		found := traits{nodeConstraints: j.nodeConstraints(g)}
 		for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
 			if v := g.Volumes[name]; v.Sticky && found.stickyVolume == "" {
 				found.stickyVolume = v.Source
@@ -191,13 +195,6 @@ func (j *job) traits() map[string]traits {
 		all[j.key().groupID(g.Name)] = found
 	}
 	return all
-}
-
-func (t traits) pin(record *ebbv1.Alloc) {
-	if t.stickyVolume != "" {
-		record.PinnedBy = "its sticky host volume " + t.stickyVolume
-		record.Unpin = "Copy its data to another node and take sticky off the volume in its job"
-	}
 }
 
 // runs reports whether one of an alloc's main tasks is running.

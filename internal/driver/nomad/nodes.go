@@ -164,6 +164,21 @@ func (k *knownNodes) get(id string) *ebbv1.Node {
 	return k.nodes[id]
 }
 
+// aloneHasName reports whether a node has a name, and no other node has it too.
+func (k *knownNodes) aloneHasName(id, name string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.nodes[id].GetName() != name {
+		return false
+	}
+	for otherID, other := range k.nodes {
+		if otherID != id && other.Name == name {
+			return false
+		}
+	}
+	return true
+}
+
 func (k *knownNodes) put(node *ebbv1.Node) *ebbv1.Node {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -79,7 +79,7 @@ func (t *tracker) relist(ctx context.Context) (driver.Report, error) {
 		maps.Copy(groups, tracked.traits)
 	}
 	for _, record := range r.Allocs {
-		if groups[record.JobId].pin(record); unhealthy[record.Id] != nil {
+		if groups[record.JobId].pin(record, t.known); unhealthy[record.Id] != nil {
 			t.applyHealth(unhealthy[record.Id], groups[record.JobId], record)
 		}
 	}
@@ -274,7 +274,7 @@ func (t *tracker) allocRecord(a *alloc) *ebbv1.Alloc {
 	if tracked := t.jobs[a.job()]; tracked != nil {
 		group = tracked.traits[record.JobId]
 	}
-	group.pin(record)
+	group.pin(record, t.known)
 	t.applyHealth(a, group, record)
 	return record
 }
