@@ -69,6 +69,8 @@ type rollJob struct {
 	// run runs one step. show is nil unless its output is to be shown.
 	run                     func(ctx context.Context, grant *ebbv1.StepGrant, show func(line string)) *ebbv1.StepResult
 	showOutput, retryFailed bool
+	// mustExist is set if the command may only carry on, and not start a roll.
+	mustExist bool
 	// started is called when the runner starts. From then on, the end of stop no longer ends the command at once.
 	started func()
 }
@@ -119,6 +121,8 @@ func (c *connection) roll(ctx, stop context.Context, job *rollJob) error {
 		}
 	}
 	switch {
+	case earlier == nil && job.mustExist:
+		return exitf(exitUsage, "no roll has the id %s; give the --id of the roll to update, or leave out --update to start one", words.Printable(r.Id))
 	case earlier == nil:
 		answer, err := submit(ctx, c, c.ebb.Roll, r, nil)
 		if err != nil {

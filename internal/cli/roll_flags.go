@@ -130,6 +130,7 @@ func (f *rollFlags) job(cmd *cobra.Command, nodes []string) (*rollJob, error) {
 		return nil, err
 	}
 	// A roll that carries on takes this command's flags in any case.
+	mustExist := drain.Update
 	drain.Update = false
 	if drain.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED || !cmd.Flags().Changed("hold-until") {
 		drain.HoldUntil = ebbv1.HoldUntil_HOLD_UNTIL_UNSPECIFIED
@@ -146,5 +147,5 @@ func (f *rollFlags) job(cmd *cobra.Command, nodes []string) (*rollJob, error) {
 	run := func(ctx context.Context, grant *ebbv1.StepGrant, show func(string)) *ebbv1.StepResult {
 		return steps[slices.IndexFunc(steps, func(s command.Step) bool { return s.Spec.Name == grant.Run.Step })].Run(ctx, r.Id, grant, show)
 	}
-	return &rollJob{request: r, retries: f.retries, timeout: f.stepTimeout, run: run, showOutput: f.showOutput, retryFailed: f.retryFailed}, err
+	return &rollJob{request: r, retries: f.retries, timeout: f.stepTimeout, run: run, showOutput: f.showOutput, retryFailed: f.retryFailed, mustExist: mustExist}, err
 }

@@ -47,6 +47,9 @@ func (f *rollFlags) update(cmd *cobra.Command, nodes []string) error {
 		for _, n := range answer.GetNodes() {
 			c.result("%s: its drain in the roll %s is updated", n.Node.Name, words.Printable(rollID))
 		}
+		if err == nil && c.local != nil {
+			c.note("the roll's own command is not running, so no work moves until you run it again")
+		}
 		return err
 	})
 }
@@ -54,8 +57,12 @@ func (f *rollFlags) update(cmd *cobra.Command, nodes []string) error {
 // adoptOptions gives a roll that carries on the drain flags of this run of its command, if those have changed.
 func (c *connection) adoptOptions(ctx context.Context, r *ebbv1.RollRequest) error {
 	stored, err := c.rollStatus(ctx, r.Id)
-	if err != nil || stored.Roll.State == ebbv1.RollState_ROLL_STATE_COMPLETE || proto.Equal(stored.Options, rules.DrainOptions(rules.RollDrain(r))) {
+	if err != nil {
 		return err
+	}
+	over := stored.Roll.State == ebbv1.RollState_ROLL_STATE_COMPLETE || stored.Roll.State == ebbv1.RollState_ROLL_STATE_CANCELLED
+	if over || proto.Equal(stored.Options, rules.DrainOptions(rules.RollDrain(r))) {
+		return nil
 	}
 	if _, err := submit(ctx, c, c.ebb.Roll, &ebbv1.RollRequest{Id: newRequestID(), UpdateOf: r.Id, Drain: rules.DrainOptions(r.Drain)}, nil); err != nil {
 		return err

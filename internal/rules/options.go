@@ -177,8 +177,11 @@ func updated(earlier, update *ebbv1.Member) *ebbv1.Member {
 
 // Urgent reports whether d skips queues, limits and windows.
 func Urgent(d *ebbv1.Drain) bool {
-	return ShuttingDown(d) || slices.ContainsFunc(inEffect(d), func(m *ebbv1.Member) bool { return m.TimeAllowed != nil && m.TimeAllowed.AsDuration() == 0 })
+	return ShuttingDown(d) || slices.ContainsFunc(inEffect(d), atOnce)
 }
+
+// atOnce reports whether a request has the deadline that now gives.
+func atOnce(m *ebbv1.Member) bool { return m.TimeAllowed != nil && m.TimeAllowed.AsDuration() == 0 }
 
 // IsShutdown reports whether a request says that its machine is going down.
 func IsShutdown(r *ebbv1.DrainRequest) bool { return r.ShuttingDown || r.TerminatesAt != nil }

@@ -135,3 +135,117 @@ func TestAnUpdateOfARollThatCannotApplyIsRejectedWhole(t *testing.T) {
 	ro.work(time.Minute)
 	r.equal("the runs", ro.ran, []string(nil))
 }
+
+func (r *rig) wantRejection(causes ...string) {
+	r.Helper()
+	if len(eventsOf[*ebbv1.Rejected](r)) == 0 {
+		r.Fatalf("nothing was rejected")
+	}
+	r.wantText(last[*ebbv1.Rejected](r).Cause, causes...)
+}
+
+func TestARollForcesOnlyAtADeadlineThatWasMeantToForce(t *testing.T) {
+	for name, updates := range map[string][]string{
+		"the roll's failing deadline comes sooner": {`"nodes":["n001"],"deadline":"7200s","onDeadline":"ON_DEADLINE_FORCE"`, `"deadline":"60s"`},
+		"the roll begins to force, much later":     {`"nodes":["n001"],"deadline":"60s"`, `"onDeadline":"ON_DEADLINE_FORCE"`},
+		"a deadline replaces now":                  {`"nodes":["n001"],"now":true`, `"nodes":["n001"],"deadline":"60s"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, ro := rollHeldByBatch(t, "")
+			r.send(wire.DrainPause, `{}`)
+			for _, update := range updates {
+				r.updateRoll(update)
+			}
+			r.send(wire.DrainResume, `{}`)
+			ro.work(2 * time.Minute)
+			r.equal("the rejections", len(eventsOf[*ebbv1.Rejected](r)), 0)
+			r.equal("the allocs that were forced", ro.node("n001").Forced, uint32(0))
+		})
+	}
+}
+
+func TestAnUpdateOfARollIsRejectedIfAnotherRequestWouldOverruleIt(t *testing.T) {
+	for name, nodes := range map[string]string{"one node": `"nodes":["n001"],`, "all nodes": ""} {
+		t.Run(name, func(t *testing.T) {
+			r, ro := rollHeldByBatch(t, "")
+			r.drain("n001", `"id":"other"`, `"update":true`, `"deadline":"120s"`, `"noRoomCheck":true`)
+			r.updateRoll(nodes + `"noRoomCheck":true`)
+			r.wantText(r.warnings(), "n001 has other requests")
+			r.updateRoll(nodes + `"noRoomCheck":false`)
+			r.wantRejection("the request other has set no_room_check")
+			// Together, the two would force after 120s.
+			r.updateRoll(nodes + `"noRoomCheck":true,"deadline":"7200s","onDeadline":"ON_DEADLINE_FORCE"`)
+			r.wantRejection("the request other has set the deadline", "n001")
+			ro.work(2 * time.Minute)
+			r.wantText(ro.node("n001").Message, "its drain failed")
+		})
+	}
+}
+
+func TestAnUpdateOfARollLeavesTheForceOfAnotherRequest(t *testing.T) {
+	r, _ := newFleet(t, 3)
+	r.run(sim.Job{Name: "report", Class: batch, StopDelay: 20 * time.Second}, "n001")
+	ro := r.roll(`{"id":"r","drain":{"nodes":["n001"]},"steps":[%s]}`, execStep)
+	ro.work(time.Minute)
+	r.mayForceAfter(0)
+	r.drain("n001", `"now":true`)
+	ro.work(time.Second)
+	r.coordinator.Inbox.Add(r.store(wire.RollRequest, `{"updateOf":"r","drain":{"nodes":["n001"],"deadline":"600s"}}`))
+	r.coordinator.Step(r.now)
+	r.equal("whether the drain is forced", r.status("n001").Forced, true)
+}
+
+func TestARollKeepsItsScopeWhileANodeDependsOnIt(t *testing.T) {
+	r, _ := newFleet(t, 3)
+	r.run(sim.Job{Name: "report", Class: batch}, "n001")
+	r.run(sim.Job{Name: "shipper", Class: system}, "n001", "n002")
+	ro := r.roll(`{"id":"r","drain":{"nodes":["n001","n002"],"ignoreSystem":true},"steps":[%s]}`, execStep)
+	ro.work(time.Minute)
+	r.mayForceAfter(0)
+	// The drain would leave the system job, and the step would then wait for it to go.
+	r.updateRoll(`"stopBatch":true`)
+	r.wantRejection("ignore_system", "n001")
+	r.updateRoll(`"stopBatch":true,"ignoreSystem":true`)
+	ro.awaitRun("exec n002")
+	r.updateRoll(`"stopBatch":true`)
+	r.wantRejection("ignore_system", "n002")
+	ro.awaitComplete()
+}
+
+func TestARollThatLosesItsGracePeriodUsesItNoMore(t *testing.T) {
+	r, _ := newFleet(t, 3)
+	r.Declare(ebbv1.Feature_FEATURE_GRACE_PERIOD)
+	r.start(bridgeProcess)
+	r.run(sim.Job{Name: "report", Class: batch}, "n001")
+	r.roll(`{"id":"r","drain":{"nodes":["n001"],"gracePeriod":"0s"},"steps":[%s]}`, execStep).work(time.Minute)
+	r.updateRoll("")
+	r.equal("whether the drain has a grace period", r.coordinator.State.Drain(r.status("n001").Node.Id).GracePeriod != nil, false)
+}
+
+func TestADrainThatHasNotStartedGetsNoDeadlineThatFitsNoWindow(t *testing.T) {
+	r, _ := newFleet(t, 3)
+	r.configure(`{limits: {windows: [{from: "00:00", to: "23:00"}]}, steps: [{name: ask, at: start, command: "true"}]}`)
+	r.roll(`{"id":"r","drain":{"nodes":["n001"]},"steps":[%s]}`, execStep).work(time.Second)
+	r.equal("the phase", r.status("n001").Phase, ebbv1.Phase_PHASE_SCHEDULED)
+	r.updateRoll(`"nodes":["n001"],"noDeadline":true`)
+	r.wantRejection("no window")
+}
+
+// A leader that found such an update half carried out could reject it, if one of the drains had ended by then.
+func TestAnUpdateOfNamedNodesIsStoredInOneCommit(t *testing.T) {
+	r, _ := rollHeldByBatch(t, `,"concurrency":2`)
+	r.coordinator.CommitSize = 1
+	r.coordinator.Inbox.Add(r.store(wire.RollRequest, `{"updateOf":"r","drain":{"nodes":["n001","n002"],"deadline":"600s"}}`))
+	r.coordinator.Inbox.Answer(false)
+	r.equal("the commits", r.coordinator.Sealed(), 1)
+}
+
+func TestARollRestoresANodeOnceTheRequestThatJoinedIsCancelled(t *testing.T) {
+	r, ro := rollHeldByBatch(t, "")
+	r.drain("n001", `"id":"other"`)
+	r.cancelRequest("other")
+	r.mayForceAfter(0)
+	r.updateRoll(`"stopBatch":true`)
+	ro.awaitComplete()
+	r.equal("the cordoned nodes", r.cordoned(), []string(nil))
+}

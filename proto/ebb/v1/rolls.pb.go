@@ -306,8 +306,10 @@ type RollRequest struct {
 	// How long one node's steps are expected to take. It is used only for estimates.
 	StepTime *durationpb.Duration `protobuf:"bytes,7,opt,name=step_time,json=stepTime,proto3" json:"step_time,omitempty"`
 	// Start no roll, and instead change how the roll with this id drains its nodes. Only id and drain may then be set, and drain may have
-	// only nodes and the options of one node's drain. With nodes, the options that are set change the roll's open drains of those nodes,
-	// as DrainRequest.update would. With none, the options replace the roll's own. Either way the roll still restores its nodes.
+	// only nodes and the options of one node's drain. With up to 20 nodes, the options that are set change the roll's open drains of those nodes.
+	// With none, the options replace the roll's own, and those that have changed apply to its open drains too. A new deadline counts from now,
+	// and so does the deadline of a roll that begins to force. Other requests on a drain keep their options, and the roll still restores its nodes.
+	// The update is rejected if such a request has set one of the same options with DrainRequest.update.
 	UpdateOf      string `protobuf:"bytes,8,opt,name=update_of,json=updateOf,proto3" json:"update_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
