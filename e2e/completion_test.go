@@ -21,6 +21,9 @@ func TestCommandsBesideADeployedEbbCordonAndComplete(t *testing.T) {
 	s.ebb("cordon node-2 -m disk").Exits(0).Says("node-2: cordoned")
 	s.statusSays("node-2", "cordoned", "(login: operator): disk")
 	s.ebb("cordon node-3 --user requester").Exits(2).Says("does not let this user do that")
+	s.ebb("status -l dc=dc1").Exits(2).Says(`none has the key "dc"`)
+	s.ebb("cordon -l zone=( --timeout 1m").Exits(2).Says("KEY=VALUE", "keys include pool, zone")
+	s.RunWith([]string{"EBB_SECRETS="}, "status").Exits(1).Says("set EBB_SECRETS")
 	s.ebb("drain node-1 --id $(date)").Exits(0)
 
 	equal(t, "the nodes", offered(s.ebb("__complete uncordon --timeout 1m --user observer node-2 n")), []string{"node-1", "node-3"})

@@ -21,6 +21,8 @@ func TestNomadCordonsAndSpeaksOfAllocations(t *testing.T) {
 		return testenv.Start(t, home, append([]string{"HOME=" + home, "EBB_CLUSTER=nomad"}, nomad.Env...), testenv.Binary(), strings.Fields(line+" --data state")...)
 	}
 	cordonAndDrain(t, nomad, run, "job default/web", "2 allocations", "nomad node eligibility -enable "+nomad.NodeID("n2"))
+	run(`drain --timeout 1m -l Datacenter=="dc1"`).Exits(2).Says("KEY=VALUE", "pool, datacenter")
+	run("cordon -l dc=dc1").Exits(2).Says(`none has the key "dc"`, "datacenter")
 	equal(t, "the nodes", offered(testenv.NewEbb(t).RunWith(nomad.Env, strings.Fields("__complete drain --cluster nomad --timeout 1m n")...)), []string{"n1", "n2", "n3"})
 }
 

@@ -40,7 +40,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	s.Run("drain", "node-2", "node-3", "--concurrency", "2", "--requested-by", "patch-bot", "-m", "kernel 6.12", "--detach").Exits(0)
 	s.ebb("drain node-9 node-10 node-15 node-16 --spacing 20m --detach").Exits(0)
 	b.Shows("#started .row", "node-3", "blocked", "Requested by patch-bot", "waiting will not help", "ebb drain node-3 --now")
-	b.Shows("#started .row:last-child", "node-2", "4 of 6 allocs gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
+	b.Shows("#started .row:last-child", "node-2", "4 of 6 allocations gone", "6 of 6; keeps 5", "3 of 4; keeps 3")
 	b.Shows("#queue", "node-10", ", in 19m")
 	b.Shows("#ended", "node-1", "complete")
 	b.Await(`[...document.querySelector(".fleet tbody tr").cells].map((cell) => cell.innerText)`, "eu-west-1a,,1,1,0,1,0,5")

@@ -35,7 +35,7 @@ func TestPageFollowsARoll(t *testing.T) {
 	b.Shows(".request .summary", "Roll december", "3 of 12 nodes done", "3 under way", "6 to go", "remaining, until", "by patch-bot login: operator", "“kernel 6.12”", "ticket=OPS-1")
 	b.Shows(".underWay "+row("node-4"), "running verify")
 	b.Shows(".underWay "+row("node-5"), "running exec")
-	b.Shows(".underWay "+row("node-6"), "draining", "allocs gone", "shop/search")
+	b.Shows(".underWay "+row("node-6"), "draining", "allocations gone", "shop/search")
 	equal(t, "the steps of node-4", b.Eval("[..."+find(row("node-4")+" .steps")+".children].map((step) => step.textContent)"), "drain (done),exec (done),verify (now),restore (to come)")
 	equal(t, "the next nodes", b.Texts(".next h4"), strings.Join(nodes[6:], ","))
 	equal(t, "the nodes that are done", b.Eval(`[...document.querySelectorAll(".finished h4")].map((name) => name.innerText).sort()`), "node-1,node-2,node-3")

@@ -37,7 +37,7 @@ It exits 0 only if the drain completed, and the cluster shows the node still cor
 		}),
 	}
 	cmd.Flags().StringVar(&drainID, "drain", "", "require that the drain with this `ID` is the one that completed, and that it has not been revoked")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a CheckReply in protobuf JSON")
+	addJSON(cmd, &asJSON, "print a CheckReply in protobuf JSON")
 	t.add(cmd, 30*time.Second, timeoutUsage)
 	return cmd
 }

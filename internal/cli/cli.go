@@ -23,6 +23,8 @@ const (
 	exitFailed   = 1
 	exitUsage    = 2
 	exitNoAnswer = 3
+	// exitSignalled plus the number of a signal is what a shell shows for a process that the signal has killed.
+	exitSignalled = 128
 )
 
 // exitError is an error with an exit code. If its message is empty, the failure has already been printed.
@@ -106,7 +108,9 @@ A command talks to a deployed ebb, or with --cluster runs an ebb of its own. EBB
 unless a flag or a variable points to a deployed ebb: an address such as NATS_URL, a login, EBB_DATA, EBB_LISTEN or EBB_HTTP.
 A server that listens on 127.0.0.1:4222 counts as a deployed ebb too.
 
-With links to it named kubectl-ebb and kubectl_complete-ebb on the PATH, ebb is a kubectl plugin, whose default is Kubernetes.
+With links to it named kubectl-ebb and kubectl_complete-ebb on the PATH, ebb is a kubectl plugin. The plugin acts on kubectl's
+current context, and ignores EBB_CLUSTER, EBB_KUBECONFIG and EBB_CONTEXT. The plugin, or a command with --context or --kubeconfig,
+uses a deployed ebb only if that ebb drives the context's cluster.
 
 Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejected; 3 no answer in time.`,
 		Example: `  ebb demo
@@ -117,6 +121,7 @@ Exit codes: 0 done; 1 failed, cancelled, blocked or unsafe; 2 bad usage or rejec
 	}
 	root.AddCommand(newDemo(), newServe(), newPlan(), newDrain(), newRoll(), newAgent(), newReport(), newWait(), newSelfDrain(), newStatus(), newCheck(), newEvents(), newCancel(), newRestore(),
 		newCordon(), newUncordon(), newPause(), newResume(), newRepair(), newConfig(), newReady(), newPassword(), newCredentials(), newVersion())
+	root.SetGlobalNormalizationFunc(acceptOutput)
 	return root
 }
 

@@ -22,6 +22,8 @@ import (
 // maxSimAllocs is several times the largest cluster that anyone has published.
 const maxSimAllocs = 10_000_000
 
+const defaultAPIRate = 100
+
 // clusterFlags say which cluster a bridge drives.
 type clusterFlags struct {
 	kind       string
@@ -36,9 +38,10 @@ func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
 	flags := cmd.Flags()
 	flags.Var((*clusterKind)(&f.kind), "cluster", usage+": nomad, kubernetes (or k8s) or sim (default $EBB_CLUSTER)")
 	completeFlag(cmd, "cluster", "nomad", "kubernetes", "sim")
-	flags.Float64Var(&f.apiRate, "api-rate", 100, "the maximum number of calls per second to the cluster's API")
+	flags.Float64Var(&f.apiRate, "api-rate", defaultAPIRate, "the maximum number of calls per second to the cluster's API")
 	flags.BoolVar(&f.adopt, "adopt-cluster", false, "use the stored state even if it appears to belong to another cluster")
 	f.addKubernetes(flags)
+	_ = cmd.RegisterFlagCompletionFunc("context", f.completeContext)
 	f.addSim(flags)
 	// This flag is for the benchmarks, and may change without notice.
 	flags.StringVar(&f.journal, "sim-journal", "", "append each change in the simulated cluster to this `FILE`")
@@ -46,14 +49,14 @@ func (f *clusterFlags) add(cmd *cobra.Command, usage string) {
 }
 
 func (f *clusterFlags) addKubernetes(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubernetes.Kubeconfig, "kubeconfig", "", "with --cluster kubernetes: the kubeconfig `FILE` (default: as for kubectl, or the pod's service account)")
-	flags.StringVar(&f.kubernetes.Context, "context", "", "with --cluster kubernetes: the kubeconfig's context (default: its current one)")
+	flags.StringVar(&f.kubernetes.Kubeconfig, "kubeconfig", "", "for Kubernetes: the kubeconfig `FILE` (default: as for kubectl, or the pod's service account)")
+	flags.StringVar(&f.kubernetes.Context, "context", "", "for Kubernetes: the kubeconfig's context (default: its current one)")
 }
 
 func (f *clusterFlags) addSim(flags *pflag.FlagSet) {
 	flags.IntVar(&f.sim.Nodes, "sim-nodes", 5, "nodes in a new simulated cluster")
-	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocs on each node of a new simulated cluster")
-	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated alloc takes to be healthy")
+	flags.IntVar(&f.sim.AllocsPerNode, "sim-allocs-per-node", 6, "allocations on each node of a new simulated cluster")
+	flags.DurationVar(&f.sim.StartDelay, "sim-start-delay", time.Second, "how long a simulated allocation takes to be healthy")
 }
 
 // open returns the cluster that the flags name. Every error is a usage error.
@@ -78,7 +81,7 @@ func (f *clusterFlags) open() (c bridge.Cluster, err error) {
 			return c, exitf(exitUsage, "--sim-nodes must be at least 1, and --sim-allocs-per-node and --sim-start-delay not negative")
 		}
 		if max(f.sim.AllocsPerNode, 1) > maxSimAllocs/f.sim.Nodes {
-			return c, exitf(exitUsage, "the simulator is limited to %d nodes or allocs", maxSimAllocs)
+			return c, exitf(exitUsage, "the simulator is limited to %d nodes or allocations", maxSimAllocs)
 		}
 		f.sim.APIRate = f.apiRate
 		c, err = f.simulator()

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ebb/ebb/internal/driver"
 	"github.com/ebb/ebb/internal/wire"
@@ -39,8 +41,26 @@ func (t *target) addCompletion(cmd *cobra.Command) {
 	})
 }
 
+// completeContext offers the contexts of the kubeconfig.
+func (f *clusterFlags) completeContext(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+	_ = readContextEnv(cmd)
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = f.kubernetes.Kubeconfig, nil
+	if config, err := rules.Load(); err == nil {
+		names = offer(slices.Collect(maps.Keys(config.Contexts)), prefix)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// offer returns the names that start with prefix, in order. It leaves out any name that a shell could take for more than a word.
+func offer(names []string, prefix string) []string {
+	names = slices.DeleteFunc(names, func(name string) bool { return !words.IsPlain(name) || !strings.HasPrefix(name, prefix) })
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // lookUp returns the names that start with prefix: with --cluster those from local, and otherwise one field of a deployed ebb's reply.
-// It starts no ebb, changes nothing and prints nothing. It leaves out any name that a shell could take for more than a word.
+// It starts no ebb, changes nothing and prints nothing.
 func (t *target) lookUp(cmd *cobra.Command, prefix string, local func(context.Context, driver.Driver) []string, field func(*ebbv1.StatusReply) []string) []string {
 	if t.readDefault(cmd) != nil || readEnv(cmd.Flags(), natsFlagNames...) != nil {
 		return nil
@@ -59,9 +79,7 @@ func (t *target) lookUp(cmd *cobra.Command, prefix string, local func(context.Co
 	}()
 	select {
 	case names := <-found:
-		names = slices.DeleteFunc(names, func(name string) bool { return !words.IsPlain(name) || !strings.HasPrefix(name, prefix) })
-		slices.Sort(names)
-		return slices.Compact(names)
+		return offer(names, prefix)
 	case <-ctx.Done():
 		return nil
 	}

@@ -40,7 +40,7 @@ The demo runs ebb's real services. It needs no setup, leaves no files, and opens
 				sizeFleet(cmd.Flags(), &t.sim, 9, time.Second/2)
 			}
 			if t.sim.Nodes < 2 {
-				return exitf(exitUsage, "--sim-nodes must be at least 2, so that allocs have somewhere to go")
+				return exitf(exitUsage, "--sim-nodes must be at least 2, so that allocations have somewhere to go")
 			}
 			if t.data, err = os.MkdirTemp("", "ebb-demo-"); err != nil {
 				return err
@@ -54,7 +54,7 @@ The demo runs ebb's real services. It needs no setup, leaves no files, and opens
 					return c.roll(ctx, ctx, c.demoRoll("demo", t.sim.StartDelay))
 				}
 				c.note("A simulated cluster has %s with %s each. Draining node-1, one copy of each service at a time.",
-					words.Count(t.sim.Nodes, "node"), words.Count(t.sim.AllocsPerNode, "alloc"))
+					words.Count(t.sim.Nodes, "node"), words.Count(t.sim.AllocsPerNode, words.Alloc("sim")))
 				return c.drain(ctx, &ebbv1.DrainRequest{Id: "demo", Nodes: []string{"node-1"}}, true, false)
 			})
 			if web && cmd.Context().Err() != nil {

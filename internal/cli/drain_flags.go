@@ -83,7 +83,7 @@ func (f *drainFlags) addTo(cmd *cobra.Command, timeoutHelp string) {
 	flags.Lookup("force").Hidden = true
 	completeFlag(cmd, "on-deadline", "force", "fail")
 	completeFlag(cmd, "hold-until", "drained", "restored")
-	flags.BoolVar(&f.json, "json", false, "print the request's events on stdout, one JSON object a line; for a plan, print a PlanReply")
+	addJSON(cmd, &f.json, "print the request's events on stdout, one JSON object a line; for a plan, print a PlanReply")
 	f.add(cmd, 0, timeoutHelp)
 }
 

@@ -45,7 +45,7 @@ func newEvents() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "start with the stored events")
 	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "print the stored events, and exit")
-	cmd.Flags().BoolVar(&asJSON, "json", false, `print one {"subject", "sequence", "event"} object per line`)
+	addJSON(cmd, &asJSON, `print one {"subject", "sequence", "event"} object per line`)
 	t.add(cmd, 0, "stop after this long")
 	return cmd
 }

@@ -47,7 +47,11 @@ func (t *target) startLocal(cmd *cobra.Command, s *stack) (err error) {
 	} else if s.hostURL != "" {
 		return exitf(exitFailed, "%v; let that command finish or interrupt it, and follow it meanwhile with 'ebb wait ID'", err)
 	}
-	return fmt.Errorf("%w; if that is 'ebb serve', leave out --cluster or give --nats, and if it is a command, let it finish or interrupt it", err)
+	remedy := "give its address with --nats"
+	if cmd.Flags().Changed("cluster") {
+		remedy = "leave out --cluster, and give --nats unless it listens on " + defaultListen
+	}
+	return fmt.Errorf("%w; if that is 'ebb serve', %s. If it is a command, let it finish or interrupt it", err, remedy)
 }
 
 // endWithHost ends a guest's command when its host has gone.

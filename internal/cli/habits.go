@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,13 +56,36 @@ var foreignFlags = map[string]string{
 	"insecure-skip-tls-verify":     fromKubeconfig,
 }
 
+// nomadFlags has the advice for the flags that kubectl has too, when one dash shows that Nomad's is meant.
+var nomadFlags = map[string]string{
+	"force":           "is --now, which stops every allocation without waiting for replacements",
+	"token":           nomadEnv + "NOMAD_TOKEN",
+	"client-key":      nomadEnv + "NOMAD_CLIENT_KEY",
+	"tls-server-name": nomadEnv + "NOMAD_TLS_SERVER_NAME",
+}
+
+// adviceFor returns what to do in place of a flag of Nomad or kubectl, or "".
+func adviceFor(cmd *cobra.Command, name string, oneDash bool) string {
+	switch {
+	case name == "force" && !slices.Contains([]string{"drain", "plan", "roll", "self-drain"}, cmd.Name()):
+		return ""
+	case name == "force" && isPlugin():
+		return "is --evict-unmanaged, which evicts pods that have no controller"
+	case oneDash:
+		return cmp.Or(nomadFlags[name], foreignFlags[name])
+	default:
+		return foreignFlags[name]
+	}
+}
+
 // kuredFlags has the agent's flags by the names that kured gives them.
 var kuredFlags = map[string]string{"reboot-command": "reboot", "reboot-sentinel": "sentinel-file", "reboot-sentinel-command": "sentinel-command", "node-id": "node"}
 
 // checkSpelling refuses the flags of Nomad, kubectl and kured that ebb spells differently. It runs before the flags are parsed,
 // because the parser would read a long flag with one dash as short ones: -monitor as -m onitor.
 func checkSpelling(cmd *cobra.Command, args []string) error {
-	flags, drains := cmd.Flags(), slices.Contains([]string{"drain", "plan", "roll", "self-drain"}, cmd.Name())
+	flags := cmd.Flags()
+	hasCluster := flags.Lookup("cluster") != nil
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		if !strings.HasPrefix(args[i], "-") {
 			continue
@@ -70,8 +94,8 @@ func checkSpelling(cmd *cobra.Command, args []string) error {
 		name := strings.TrimLeft(typed, "-")
 		oneDash, flag := typed == "-"+name, lookUpFlag(flags, name)
 		on, err := strconv.ParseBool(value)
-		switch advice := foreignFlags[name]; {
-		case advice != "" && (flag == nil && (drains || oneDash && len(name) > 1) || flag != nil && flag.Hidden && (on || err != nil || oneDash)):
+		switch advice := adviceFor(cmd, name, oneDash); {
+		case advice != "" && (flag == nil && (hasCluster || oneDash && len(name) > 1) || flag != nil && flag.Hidden && (on || err != nil || oneDash)):
 			return exitf(exitUsage, "%s %s", typed, asInvoked(advice))
 		case cmd.Name() == "agent" && kuredFlags[name] != "":
 			return exitf(exitUsage, "%s is --%s", typed, kuredFlags[name])

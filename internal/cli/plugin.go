@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,6 +63,20 @@ func invokeRemedy(b *ebbv1.Blocker, remedy *ebbv1.WayOut) {
 	remedy.Command = invocation(remedy.Command)
 }
 
+// kubernetesExamples turns an example for Nomad into one for Kubernetes, which needs no --cluster in the plugin.
+var kubernetesExamples = strings.NewReplacer(" --cluster nomad", "", " --cluster kubernetes", "", "client1", "node-1", "client2", "node-2")
+
+// pluginExamples returns a command's examples as a user of the plugin would type them, each once.
+func pluginExamples(examples string) string {
+	var lines []string
+	for line := range strings.SplitSeq(kubernetesExamples.Replace(asInvoked(examples)), "\n") {
+		if !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
 // adaptToPlugin makes the help of every command say kubectl ebb.
 func adaptToPlugin(root *cobra.Command) {
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ebb"}
@@ -69,7 +84,7 @@ func adaptToPlugin(root *cobra.Command) {
 	root.CompletionOptions.DisableDefaultCmd = true
 	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
 		cmd := commands[0]
-		cmd.Short, cmd.Long, cmd.Example = asInvoked(cmd.Short), asInvoked(cmd.Long), asInvoked(cmd.Example)
+		cmd.Short, cmd.Long, cmd.Example = asInvoked(cmd.Short), asInvoked(cmd.Long), pluginExamples(cmd.Example)
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Usage = asInvoked(flag.Usage) })
 	}
 }

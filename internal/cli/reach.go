@@ -25,8 +25,6 @@ const (
 	searchTime = 5 * time.Second
 	// callRoundTrips is the most round trips to NATS that one attempt takes, including those that find out why it failed.
 	callRoundTrips = 10
-
-	clusterHint = "Start one with 'ebb serve', or with nothing deployed use --cluster, as in 'ebb drain --cluster nomad NODE'"
 )
 
 // errNoEbb is the cause with which a command's context ends when its search has failed.
@@ -114,13 +112,14 @@ func (s *search) hasFound() bool {
 	}
 }
 
-// explain returns the error of a command whose work has ended with err. If no ebb has answered, the error says what to do about that.
-func (s *search) explain(ctx context.Context, err error) error {
+// explain returns the error of a command whose work has ended with err. If no ebb has answered, the error says what to do about that,
+// and ends with otherWay.
+func (s *search) explain(ctx context.Context, err error, otherWay func() string) error {
 	exit, ok := errors.AsType[*exitError](err)
 	if s.hasFound() || s.slow() || !ok || exit.code != exitNoAnswer || errors.Is(context.Cause(ctx), context.Canceled) {
 		return err
 	}
-	return exitf(exitNoAnswer, "%s. %s%s", exit.message, asInvoked(clusterHint), unusedDefault())
+	return exitf(exitNoAnswer, "%s. Start ebb with 'ebb serve', or give its address with --nats. %s", exit.message, otherWay())
 }
 
 // awaitEbb returns once ebb has answered. It is for the work that would otherwise succeed on a NATS that has no ebb.

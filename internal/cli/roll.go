@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,7 +30,7 @@ Exit code 0 means done, 75 means "not yet, ask again", and any other is a failur
 
 A node whose step fails stays cordoned, and by default no other node starts. If this process is killed,
 the same command with the same --id carries on, and may have other flags for the drains, such as --stop-batch.
-Ctrl-C lets the running commands finish first.`,
+Ctrl-C lets the running commands finish first. A second Ctrl-C kills them, and their nodes then need --retry-failed.`,
 		Example: `  ebb roll --all --id december --concurrency 3 --one-at-a-time-by topology.kubernetes.io/zone \
     --only-if 'ssh "$EBB_NODE" needs-patch' \
     --exec    'ssh "$EBB_NODE" sudo apt-get -y upgrade' \
@@ -91,6 +94,7 @@ func (f *rollFlags) run(cmd *cobra.Command, job *rollJob) error {
 	cmd.SetContext(whole)
 	return f.use(cmd, func(ctx context.Context, c *connection) error {
 		c.json = f.json
+		defer c.dieAtSecondSignal(job.request.Id)()
 		return c.local.deferToDeployed(ctx, f.ignoreDeployed, func(unpaused context.Context) error {
 			stopping, cancel := context.WithCancelCause(unpaused)
 			defer cancel(nil)
@@ -98,6 +102,25 @@ func (f *rollFlags) run(cmd *cobra.Command, job *rollJob) error {
 			return c.roll(ctx, stopping, job)
 		})
 	})
+}
+
+// dieAtSecondSignal says what a second signal has cost, and then ends the process, with which the steps' commands die. It does so until it is stopped.
+func (c *connection) dieAtSecondSignal(id string) (stop func()) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	c.background.Go(func() {
+		<-signals
+		if second, ok := (<-signals).(syscall.Signal); ok {
+			c.show(nil)
+			c.note("interrupted again, which kills the running commands. Run this command again with %s, which reports their nodes as failed, "+
+				"and then with --retry-failed too", words.Command("--id", id))
+			os.Exit(exitSignalled + int(second)) //nolint:revive // Returning would wait for the commands.
+		}
+	})
+	return func() {
+		signal.Stop(signals)
+		close(signals)
+	}
 }
 
 // roll submits a roll, unless an earlier run of the command has, and runs its steps until it has ended or halted.

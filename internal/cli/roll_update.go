@@ -15,7 +15,7 @@ import (
 // notForUpdate are the flags of a roll that say nothing of how one node is drained.
 var notForUpdate = []string{
 	"all", "selector", "concurrency", "spacing", "one-at-a-time-by", "max-failures", "return-timeout", "no-steering", "cordon-first", "hold-until",
-	"retries", "retry-failed", "step-timeout", "step-time", "show-output", "message", "meta", "requested-by", "detach", "dry-run", "json",
+	"retries", "retry-failed", "step-timeout", "step-time", "show-output", "message", "meta", "requested-by", "detach", "dry-run", "json", "format",
 }
 
 // update changes the drains that a roll has under way on some nodes. It runs no step, so it works beside the roll's own command.

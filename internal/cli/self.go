@@ -61,7 +61,7 @@ or that of the local Nomad agent. After the next boot, 'ebb restore --self' puts
 
 // addOptions adds the flags that an agent's drain at shutdown has too.
 func (f *selfFlags) addOptions(flags *pflag.FlagSet, deadline time.Duration) {
-	f.fallback.apiRate = 100
+	f.fallback.apiRate = defaultAPIRate
 	flags.DurationVar(&f.deadline, "deadline", deadline, "how long the drain may take")
 	addStopFlags(flags)
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "give up if the request cannot be stored in this long")
@@ -143,7 +143,7 @@ func (f *selfFlags) drain(cmd *cobra.Command) error {
 
 	cmd.SetContext(ctx)
 	stored := false
-	err = (&target{nats: f.nats}).dial(cmd, func(ctx context.Context, c *connection) error {
+	err = (&target{nats: f.nats, clusterFlags: clusterFlags{kubernetes: f.fallback.kubernetes}, hasContext: isPlugin()}).dial(cmd, func(ctx context.Context, c *connection) error {
 		c.nameOwnNode(r.Nodes)
 		before, err := c.lastEvent(ctx)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -73,6 +74,8 @@ func (f *serverFlags) start(ctx context.Context, s *stack, kind, address string)
 		return err
 	}
 	log, report := s.serverLog()
+	shown, _ := filepath.Abs(config.Dir)
+	log.Info().Str("directory", shown).Msg("ebb keeps its state in this directory")
 	for s.server, err = natsd.Start(config, log); natsd.DiskFull(err); s.server, err = natsd.Start(config, log) {
 		if report(err); !retry.Sleep(ctx, time.Second) {
 			return err

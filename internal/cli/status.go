@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/limits"
-	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 
 	"github.com/spf13/cobra"
@@ -44,8 +43,6 @@ Nodes that 'ebb cordon' keeps cordoned are listed last.`,
 				return exitf(exitUsage, "--request is empty")
 			} else if cmd.Flags().Changed("selector") && (len(args) > 0 || strings.TrimSpace(query.Selector) == "") {
 				return exitf(exitUsage, "-l needs a selector, and does not go with the name of a node")
-			} else if err := rules.CheckSelector(query.Selector); err != nil {
-				return usageError(err)
 			} else if watch && !cmd.Flags().Changed("timeout") {
 				t.timeout = 0
 			}
@@ -74,7 +71,7 @@ Nodes that 'ebb cordon' keeps cordoned are listed last.`,
 	}
 	cmd.Flags().StringVar(&query.RequestId, "request", "", "show only the drain request or the roll with this `ID`")
 	cmd.Flags().StringVarP(&query.Selector, "selector", "l", "", selectorUsage)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a StatusReply in protobuf JSON")
+	addJSON(cmd, &asJSON, "print a StatusReply in protobuf JSON")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, with no default timeout; if a node or a request is given, exit when that ends")
 	t.add(cmd, 10*time.Second, timeoutUsage)
 	return cmd
@@ -88,6 +85,10 @@ func (c *connection) fullStatus(ctx context.Context, query *ebbv1.StatusQuery) (
 		return nil, err
 	case query.Selector != "" && reply.Format == 0:
 		return nil, tooOld("has no selector for status")
+	case reply.NoMatch != "" && c.local != nil:
+		return nil, exitf(exitUsage, "in the stored state, %s", reply.NoMatch)
+	case reply.NoMatch != "":
+		return nil, exitf(exitUsage, "%s", reply.NoMatch)
 	case reply.GetRejected() != nil:
 		return nil, exitf(exitUsage, "request %s was rejected: %s", query.RequestId, reply.GetRejected().Cause)
 	case query.RequestId == state.AgentRollID && len(reply.Rolls) == 0 && reply.Answer == nil:

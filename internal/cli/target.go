@@ -36,6 +36,8 @@ type target struct {
 	readAll bool
 	// impatient makes the command give up after searchTime if no deployed ebb has answered.
 	impatient bool
+	// hasContext is set if the command is meant for the cluster of a kubeconfig's context: it is the kubectl plugin, or has --context or --kubeconfig.
+	hasContext bool
 }
 
 func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp string) {
@@ -47,7 +49,7 @@ func (t *target) add(cmd *cobra.Command, timeout time.Duration, timeoutHelp stri
 	flags.StringVar(&t.config, "config", "", "with --cluster: the policy `FILE`, whose limits and steps then apply; --data remembers it")
 	flags.DurationVar(&t.timeout, "timeout", timeout, timeoutHelp)
 	flags.BoolVar(&t.readAll, "read-all", false, "with --cluster: read the whole cluster, whatever the command needs")
-	cmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return t.readDefault(cmd) }
+	cmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return cmp.Or(t.readDefault(cmd), t.checkSelector(cmd)) }
 	t.addCompletion(cmd)
 	for _, name := range []string{"sim-nodes", "sim-allocs-per-node", "sim-start-delay", "adopt-cluster", "read-all"} {
 		flags.Lookup(name).Hidden = true
@@ -64,7 +66,7 @@ func (t *target) focusOn(nodes []string, selector string) {
 const (
 	timeoutUsage     = "give up after this long"
 	messageUsage     = "the reason for the request, for other operators to see"
-	selectorUsage    = "choose the nodes that match this label `SELECTOR`"
+	selectorUsage    = "choose the nodes that match this label `SELECTOR`, such as KEY=VALUE"
 	requestedByUsage = "`WHO` is asking, as shown in status and events (default: your user and host)"
 )
 
@@ -101,6 +103,12 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 	if s.server != nil {
 		c.local = &localEbb{connection: c, stack: s, kind: t.kind}
 	}
+	// A guest's host has the same cluster, unless --data has chosen the host.
+	if t.hasContext && (t.kind == "" || t.kind == "kubernetes" && s.hostURL != "" && t.data != "") {
+		if work, err = t.onlyInContext(cmd, work); err != nil {
+			return err
+		}
+	}
 	start := time.Now()
 	if c.nc, err = s.connect(cmd.Name()); err != nil {
 		return err
@@ -130,7 +138,7 @@ func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection
 	}
 	c.search = &search{screen: c.screen, nc: c.nc, found: make(chan struct{})}
 	c.background.Go(func() { c.search.run(ctx, start, end) })
-	return c.search.explain(ctx, c.run(ctx, work))
+	return c.search.explain(ctx, c.run(ctx, work), func() string { return t.withoutDeployed(cmd) })
 }
 
 // run opens the client, and calls work.

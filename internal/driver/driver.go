@@ -126,7 +126,7 @@ type StatusWriter interface {
 
 // Finder is a driver that can look a node up with no mirror.
 type Finder interface {
-	// Find returns the node with this name or id. Only its Id and Name are set.
+	// Find returns the node with this name or id. Only its Id, its Name and the Labels that a listing shows are set.
 	Find(ctx context.Context, name string) (*ebbv1.Node, error)
 }
 

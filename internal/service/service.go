@@ -148,7 +148,8 @@ func Unreachable(nc *nats.Conn) error {
 	if err := nc.LastError(); errors.Is(err, nats.ErrAuthorization) && login.Named(nc) {
 		return fmt.Errorf("NATS at %s does not take this login, which may have been revoked; the server's log has the cause (%w)", Address(nc), err)
 	} else if errors.Is(err, nats.ErrAuthorization) {
-		return fmt.Errorf("NATS at %s does not take the user and password or credentials, or none was given: see --user, --secrets and --creds (%w)", Address(nc), err)
+		return fmt.Errorf("NATS at %s does not take the user and password or credentials, or none was given: "+
+			"set EBB_SECRETS or --secrets to the server's directory of passwords, or see --user and --creds (%w)", Address(nc), err)
 	} else if err != nil && !errors.Is(err, nats.ErrNoServers) {
 		return fmt.Errorf("cannot reach NATS at %s: %w", Address(nc), err)
 	}

@@ -114,7 +114,9 @@ func ParseSelector(text string) (labels.Selector, error) {
 	}
 	selector, err := labels.Parse(text)
 	if err != nil {
-		return nil, errors.New(words.Clip(err.Error(), 1024))
+		// The rest is a list of examples and a regular expression.
+		cause, _, _ := strings.Cut(err.Error(), " (e.g. ")
+		return nil, errors.New(words.Clip(cause, 1024))
 	}
 	return selector, nil
 }

@@ -31,10 +31,8 @@ func Alloc(cluster string) string {
 	switch cluster {
 	case "kubernetes":
 		return "pod"
-	case "nomad":
-		return "allocation"
 	default:
-		return "alloc"
+		return "allocation"
 	}
 }
 

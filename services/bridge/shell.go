@@ -35,6 +35,8 @@ type shell struct {
 	focus   *driver.Focus
 	meters  *metrics.Bridge
 	record  *recordKeeper
+	// address tells commands the address of the cluster, while this bridge leads.
+	address *streams.UnreadyResponder
 
 	log        <-chan state.LogUpdate
 	mirror     <-chan state.MirrorUpdate
@@ -62,6 +64,8 @@ func (s *shell) run(ctx context.Context) (err error) {
 	s.log, s.mirror, s.stopMirror = service.Follow(ctx, s.Session, store.FollowLog), service.Follow(following, s.Session, store.FollowMirror), stop
 	s.returned, s.rewatch, s.wakeUp, s.stopLeading = make(chan bridge.CallReturned, bridge.MaxCalls), service.StoppedTimer(), service.StoppedTimer(), func() {}
 	defer func() { s.stopLeading() }()
+	s.address = streams.NewUnreadyResponder(s.NATS, streams.ClusterNote)
+	defer s.address.Set(nil)
 	for s.ticker = service.NewTicker(); err == nil; {
 		ticked := false
 		// A process is not ready until what it has read is stored.
@@ -78,6 +82,11 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case r := <-s.watch.reports:
 			err = s.sendReports(ctx, r)
 		case cause := <-s.watch.ended:
+			if ctx.Err() != nil {
+				// The watch has ended because the session has, and not for any problem of the cluster.
+				s.watch.ended <- cause
+				return s.handOver(ctx)
+			}
 			err = s.watchEnded(ctx, cause)
 		case e := <-s.returned:
 			s.callReturned(e)
@@ -91,7 +100,7 @@ func (s *shell) run(ctx context.Context) (err error) {
 		case <-s.logTimeout:
 			err = fmt.Errorf("catch up with %s: %w", wire.Log, context.DeadlineExceeded)
 		case <-ctx.Done():
-			return s.HandedOver(ctx, s.loop.Leading(), s.send(ctx, bridge.Stop{}))
+			return s.handOver(ctx)
 		}
 		if err == nil {
 			err = s.idle(ctx)
@@ -102,6 +111,10 @@ func (s *shell) run(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+func (s *shell) handOver(ctx context.Context) error {
+	return s.HandedOver(ctx, s.loop.Leading(), s.send(ctx, bridge.Stop{}))
 }
 
 // idle follows every input. It sends whatever else is waiting, and then lets the loop act.
@@ -159,6 +172,7 @@ func (s *shell) start(ctx context.Context, out bridge.Effects) {
 	}
 	if out.Lead != 0 {
 		s.logTimeout, s.stopLeading = nil, s.meters.Lead()
+		s.address.SetText(s.driver.Address())
 		s.Log.Info().Uint64("epoch", out.Lead).Msg("leading")
 	}
 	if out.StopWatch {

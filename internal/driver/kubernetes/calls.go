@@ -120,7 +120,7 @@ func (d *Driver) ListNodes(ctx context.Context) (nodes []*ebbv1.Node, err error)
 		return nil, d.client.explain("list the nodes", err)
 	}
 	for i := range list.Items {
-		nodes = append(nodes, &ebbv1.Node{Id: string(list.Items[i].UID), Name: list.Items[i].Name})
+		nodes = append(nodes, &ebbv1.Node{Id: string(list.Items[i].UID), Name: list.Items[i].Name, Labels: list.Items[i].Labels})
 	}
 	return nodes, nil
 }

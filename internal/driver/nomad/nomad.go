@@ -89,7 +89,7 @@ func (d *Driver) ListNodes(ctx context.Context) (nodes []*ebbv1.Node, err error)
 	var stubs []*node
 	_, err = d.client.get(ctx, "/v1/nodes", &stubs, api.QueryOptions{})
 	for _, n := range stubs {
-		nodes = append(nodes, &ebbv1.Node{Id: n.ID, Name: n.Name})
+		nodes = append(nodes, &ebbv1.Node{Id: n.ID, Name: n.Name, Labels: n.labels()})
 	}
 	return nodes, err
 }

@@ -63,7 +63,7 @@ func (f *Fleet) Resume(kind string, stored *state.Mirror) {
 // ListNodes implements driver.Lister. It returns the nodes that a new fleet has.
 func (f *Fleet) ListNodes(context.Context) (nodes []*ebbv1.Node, _ error) {
 	for i := range f.size {
-		nodes = append(nodes, &ebbv1.Node{Id: uuid(nodeName(i)), Name: nodeName(i)})
+		nodes = append(nodes, &ebbv1.Node{Id: uuid(nodeName(i)), Name: nodeName(i), Labels: zones[i%len(zones)]})
 	}
 	return nodes, nil
 }

@@ -17,6 +17,8 @@ const (
 	RunningSubject = unreadyPrefix + "running"
 	// RecordNote takes the place of a process's name, for the leading bridge's note that it cannot keep its record in the cluster.
 	RecordNote = "record"
+	// ClusterNote does the same for the address at which the leading bridge reaches its cluster.
+	ClusterNote = "cluster"
 	// TargetsNote does the same for a notifier's note on the targets that fail.
 	TargetsNote = "targets"
 	// NotifierPresent does the same for any notifier that has targets.

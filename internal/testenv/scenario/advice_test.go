@@ -69,7 +69,7 @@ func TestSystemWorkIsNotBlamedWhileTheJobwatcherIsAway(t *testing.T) {
 	r.pass(500 * time.Millisecond)
 	r.crash(jobwatcherProcess)
 	r.pass(time.Minute)
-	r.wantBlocker("n1", ebbv1.BlockReason_BLOCK_REASON_WATCHER, "allocs that have left")
+	r.wantBlocker("n1", ebbv1.BlockReason_BLOCK_REASON_WATCHER, "allocations that have left")
 	r.equal("the other blockers", fmt.Sprint(r.status("n1").Blockers[1:]), "[]")
 	r.start(jobwatcherProcess)
 	r.awaitComplete("n1")

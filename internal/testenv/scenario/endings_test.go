@@ -127,7 +127,7 @@ func TestAFailingDeadlineBreaksNoBudget(t *testing.T) {
 	r.drain("n1", `"deadline":"60s"`, `"on_deadline":"fail"`)
 	ending := r.await("n1", ebbv1.EndReason_END_REASON_DEADLINE)
 	r.wantEndedAt(ending, time.Minute)
-	r.wantText(ending.Message, "1 alloc left", "web needs 2 healthy")
+	r.wantText(ending.Message, "1 allocation left", "web needs 2 healthy")
 	r.equal("the ending", []any{ending.Phase, ending.DeadlineReached, jobsOf(ending.Remaining)}, []any{ebbv1.Phase_PHASE_FAILED, true, "web"})
 
 	r.pass(time.Minute)

@@ -41,10 +41,12 @@ type StatusQuery struct {
 	EndingOf string `protobuf:"bytes,30,opt,name=ending_of,json=endingOf,proto3" json:"ending_of,omitempty"`
 	// Only the nodes that match this label selector. The reply then lists no rolls.
 	Selector string `protobuf:"bytes,90,opt,name=selector,proto3" json:"selector,omitempty"`
-	// For shell completion: the reply has only the node_names and the request_ids that start with this text.
+	// For shell completion: the reply has only the node_names, request_ids and label_keys that start with this text.
 	NamePrefix *string `protobuf:"bytes,91,opt,name=name_prefix,json=namePrefix,proto3,oneof" json:"name_prefix,omitempty"`
 	// The reply has cordons and refused_cordons, and no drains, rolls or notes. It is ignored with request_id.
-	CordonsOnly   bool `protobuf:"varint,92,opt,name=cordons_only,json=cordonsOnly,proto3" json:"cordons_only,omitempty"`
+	CordonsOnly bool `protobuf:"varint,92,opt,name=cordons_only,json=cordonsOnly,proto3" json:"cordons_only,omitempty"`
+	// The reply has only sample_nodes and mirror_problem.
+	Identify      bool `protobuf:"varint,93,opt,name=identify,proto3" json:"identify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,6 +144,13 @@ func (x *StatusQuery) GetCordonsOnly() bool {
 	return false
 }
 
+func (x *StatusQuery) GetIdentify() bool {
+	if x != nil {
+		return x.Identify
+	}
+	return false
+}
+
 // StatusReply is the leading coordinator's reply to a StatusQuery.
 type StatusReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -191,8 +200,15 @@ type StatusReply struct {
 	// For a query that has cordons_only and names no node: the latest cordons of CordonRequests that the cluster has
 	// refused, on the first page.
 	RefusedCordons []*RefusedCordon `protobuf:"bytes,93,rep,name=refused_cordons,json=refusedCordons,proto3" json:"refused_cordons,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For a query with identify: a few nodes, or only the one that the query names. A client that finds one of these ids
+	// in a cluster knows that ebb drives that cluster.
+	SampleNodes []*NodeRef `protobuf:"bytes,94,rep,name=sample_nodes,json=sampleNodes,proto3" json:"sample_nodes,omitempty"`
+	// For a query with name_prefix: up to 500 of the keys of the nodes' labels, in order.
+	LabelKeys []string `protobuf:"bytes,95,rep,name=label_keys,json=labelKeys,proto3" json:"label_keys,omitempty"`
+	// Set on the first page if ebb knows of nodes and the query's selector matches none. It says so in a sentence.
+	NoMatch       string `protobuf:"bytes,96,opt,name=no_match,json=noMatch,proto3" json:"no_match,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusReply) Reset() {
@@ -374,6 +390,27 @@ func (x *StatusReply) GetRefusedCordons() []*RefusedCordon {
 		return x.RefusedCordons
 	}
 	return nil
+}
+
+func (x *StatusReply) GetSampleNodes() []*NodeRef {
+	if x != nil {
+		return x.SampleNodes
+	}
+	return nil
+}
+
+func (x *StatusReply) GetLabelKeys() []string {
+	if x != nil {
+		return x.LabelKeys
+	}
+	return nil
+}
+
+func (x *StatusReply) GetNoMatch() string {
+	if x != nil {
+		return x.NoMatch
+	}
+	return ""
 }
 
 type isStatusReply_Answer interface {
@@ -1140,7 +1177,7 @@ var File_ebb_v1_status_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x02\n" +
+	"\x13ebb/v1/status.proto\x12\x06ebb.v1\x1a\x14ebb/v1/cluster.proto\x1a\x13ebb/v1/events.proto\x1a\x12ebb/v1/gates.proto\x1a\x15ebb/v1/requests.proto\x1a\x12ebb/v1/rolls.proto\x1a\x13ebb/v1/stored.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x02\n" +
 	"\vStatusQuery\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -1153,8 +1190,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\bselector\x18Z \x01(\tR\bselector\x12$\n" +
 	"\vname_prefix\x18[ \x01(\tH\x00R\n" +
 	"namePrefix\x88\x01\x01\x12!\n" +
-	"\fcordons_only\x18\\ \x01(\bR\vcordonsOnlyB\x0e\n" +
-	"\f_name_prefix\"\x9d\x06\n" +
+	"\fcordons_only\x18\\ \x01(\bR\vcordonsOnly\x12\x1a\n" +
+	"\bidentify\x18] \x01(\bR\bidentifyB\x0e\n" +
+	"\f_name_prefix\"\x8b\a\n" +
 	"\vStatusReply\x12\x14\n" +
 	"\x05error\x18\x01 \x01(\tR\x05error\x12+\n" +
 	"\x06drains\x18\x02 \x03(\v2\x13.ebb.v1.DrainStatusR\x06drains\x12\x1b\n" +
@@ -1179,7 +1217,11 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"node_names\x18[ \x03(\tR\tnodeNames\x12\x1f\n" +
 	"\vrequest_ids\x18\\ \x03(\tR\n" +
 	"requestIds\x12>\n" +
-	"\x0frefused_cordons\x18] \x03(\v2\x15.ebb.v1.RefusedCordonR\x0erefusedCordonsB\b\n" +
+	"\x0frefused_cordons\x18] \x03(\v2\x15.ebb.v1.RefusedCordonR\x0erefusedCordons\x122\n" +
+	"\fsample_nodes\x18^ \x03(\v2\x0f.ebb.v1.NodeRefR\vsampleNodes\x12\x1d\n" +
+	"\n" +
+	"label_keys\x18_ \x03(\tR\tlabelKeys\x12\x19\n" +
+	"\bno_match\x18` \x01(\tR\anoMatchB\b\n" +
 	"\x06answer\"\xfa\b\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
@@ -1304,38 +1346,39 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	14, // 6: ebb.v1.StatusReply.ending:type_name -> ebb.v1.DrainEnded
 	3,  // 7: ebb.v1.StatusReply.cordons:type_name -> ebb.v1.CordonStatus
 	15, // 8: ebb.v1.StatusReply.refused_cordons:type_name -> ebb.v1.RefusedCordon
-	16, // 9: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
-	17, // 10: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
-	18, // 11: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
-	19, // 12: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
-	19, // 13: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
-	19, // 14: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
-	20, // 15: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
-	6,  // 16: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
-	21, // 17: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
-	14, // 18: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
-	19, // 19: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
-	19, // 20: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
-	4,  // 21: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
-	5,  // 22: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
-	22, // 23: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
-	16, // 24: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
-	18, // 25: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
-	21, // 26: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
-	19, // 27: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	23, // 28: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	19, // 29: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	19, // 30: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	24, // 31: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	16, // 32: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	23, // 33: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	11, // 34: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	21, // 35: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	16, // 9: ebb.v1.StatusReply.sample_nodes:type_name -> ebb.v1.NodeRef
+	16, // 10: ebb.v1.DrainStatus.node:type_name -> ebb.v1.NodeRef
+	17, // 11: ebb.v1.DrainStatus.phase:type_name -> ebb.v1.Phase
+	18, // 12: ebb.v1.DrainStatus.requests:type_name -> ebb.v1.RequestRef
+	19, // 13: ebb.v1.DrainStatus.requested_at:type_name -> google.protobuf.Timestamp
+	19, // 14: ebb.v1.DrainStatus.started_at:type_name -> google.protobuf.Timestamp
+	19, // 15: ebb.v1.DrainStatus.deadline:type_name -> google.protobuf.Timestamp
+	20, // 16: ebb.v1.DrainStatus.on_deadline:type_name -> ebb.v1.OnDeadline
+	6,  // 17: ebb.v1.DrainStatus.jobs:type_name -> ebb.v1.JobProgress
+	21, // 18: ebb.v1.DrainStatus.blockers:type_name -> ebb.v1.Blocker
+	14, // 19: ebb.v1.DrainStatus.ending:type_name -> ebb.v1.DrainEnded
+	19, // 20: ebb.v1.DrainStatus.expected_start:type_name -> google.protobuf.Timestamp
+	19, // 21: ebb.v1.DrainStatus.return_by:type_name -> google.protobuf.Timestamp
+	4,  // 22: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
+	5,  // 23: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
+	22, // 24: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
+	16, // 25: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
+	18, // 26: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
+	21, // 27: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
+	19, // 28: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	23, // 29: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	19, // 30: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	19, // 31: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	24, // 32: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	16, // 33: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	23, // 34: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	11, // 35: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	21, // 36: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

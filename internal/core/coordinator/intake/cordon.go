@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/ebb/ebb/internal/explain"
@@ -49,7 +50,7 @@ func (h *Handler) toCordon(r *ebbv1.CordonRequest) ([]*ebbv1.Node, error) {
 	}
 	up, down, err := h.matching(r.Selector)
 	if err == nil && len(up)+len(down) == 0 {
-		err = fmt.Errorf("no node matches the selector %q", r.Selector)
+		err = errors.New(explain.NoMatch(h.Mirror, r.Selector))
 	}
 	return append(up, down...), err
 }

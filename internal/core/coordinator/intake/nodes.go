@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
@@ -86,7 +87,7 @@ func (h *Handler) selected(text string, answer *ebbv1.Accepted) ([]*ebbv1.Node, 
 	case err != nil:
 		return nil, err
 	case len(nodes) == 0:
-		return nil, fmt.Errorf("no node that is up matches the selector %q", text)
+		return nil, fmt.Errorf("no node that is up matches the selector %q%s", text, explain.UnknownKey(h.Mirror, text))
 	case len(nodes) > rules.MaxNodes:
 		return nil, fmt.Errorf("the selector matches %d nodes, and the limit is %d", len(nodes), rules.MaxNodes)
 	default:

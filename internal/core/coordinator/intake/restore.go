@@ -2,6 +2,7 @@ package intake
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -49,7 +50,7 @@ func (h *Handler) toRestore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) ([]
 	}
 	up, down, err := h.matching(r.Selector)
 	if err == nil && len(up)+len(down) == 0 && r.Selector != "" {
-		err = fmt.Errorf("no node matches the selector %q", r.Selector)
+		err = errors.New(explain.NoMatch(h.Mirror, r.Selector))
 	}
 	return slices.DeleteFunc(append(up, down...), func(node *ebbv1.Node) bool {
 		hold := h.State.Hold(node.Id)

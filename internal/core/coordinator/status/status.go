@@ -63,6 +63,9 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	if q.NamePrefix != nil && q.Node+q.RequestId == "" {
 		return rp.names(*q.NamePrefix)
 	}
+	if q.Identify && q.RequestId == "" {
+		return rp.sample(q)
+	}
 	selected, err := rp.selection(q.Selector)
 	if err != nil {
 		return &ebbv1.StatusReply{Error: err.Error()}
@@ -89,6 +92,9 @@ func (rp *Reporter) Status(q *ebbv1.StatusQuery, now time.Time) *ebbv1.StatusRep
 	}
 	if q.Page == "" && !q.AnswerOnly && q.RequestId == "" {
 		reply.Restoring, reply.Notes, reply.Pauses = rp.restoring(q.Node), rp.notes(), state.Pauses(rp.State.Fleet)
+	}
+	if ids := rp.Mirror.NodeIDs(); q.Selector != "" && q.Page+q.Node+q.RequestId == "" && len(ids) > 0 && !slices.ContainsFunc(ids, selected) {
+		reply.NoMatch = explain.NoMatch(rp.Mirror, q.Selector)
 	}
 	if q.Page == "" && !q.AnswerOnly && !q.OpenOnly && q.Node+q.Selector == "" {
 		reply.Rolls = rp.rolls.Listed(q.RequestId)
