@@ -31,7 +31,7 @@ func (c *Client) RollStatus(ctx context.Context, requestID string) (*ebbv1.RollR
 		if page.Error != "" {
 			return nil, errors.New(page.Error)
 		}
-		all.Roll, all.Nodes = cmp.Or(all.Roll, page.Roll), append(all.Nodes, page.Nodes...)
+		all.Roll, all.Options, all.Nodes = cmp.Or(all.Roll, page.Roll), cmp.Or(all.Options, page.Options), append(all.Nodes, page.Nodes...)
 		if next.Page = page.NextPage; next.Page == 0 {
 			return all, nil
 		}
