@@ -10,7 +10,7 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export const enumWords = (value) => value.replace(/^(ROLL_PHASE|ROLL_STATE|PHASE|CLASS|ON_DEADLINE|ROLE)_/, "").replaceAll("_", " ").toLowerCase();
 
-export const allocWord = (cluster) => ({ kubernetes: "pod", nomad: "allocation" })[cluster] ?? "alloc";
+export const allocWord = (cluster) => (cluster === "kubernetes" ? "pod" : "allocation");
 
 export function duration(millis) {
   const s = Math.max(Math.round(millis / 1000), 0);

@@ -56,7 +56,7 @@ func TestATimelineSaysWhoAskedAndWhatHappened(t *testing.T) {
 	r.request(`{"id":"r2","nodes":["n1"]}`)
 	r.pass(10 * time.Second)
 	asked, joined := `0s requested by patcher, in request r1: "kernel" ticket=OPS-7`, "5s joined, in request r2"
-	r.equal("the timeline", timeline(), []string{asked, "0s started", "0s cordoned", "0s web: began to leave", joined, "12s web: 2 allocs gone", "12s empty"})
+	r.equal("the timeline", timeline(), []string{asked, "0s started", "0s cordoned", "0s web: began to leave", joined, "12s web: 2 allocations gone", "12s empty"})
 	r.awaitComplete("n1")
 	r.equal("the timeline", timeline(), []string{asked, "0s started", "0s cordoned", joined, "12s empty", "22s complete"})
 }
