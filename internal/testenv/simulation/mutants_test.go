@@ -69,6 +69,7 @@ var mutants = map[string][]edit{
 	"the nodes of rolls in max_draining":           {{"core/coordinator/admission/queues.go", "if reserved || rules.OutForRoll(q.Snapshot, n) {", "if false {"}},
 	"the zone of a roll":                           {{"core/coordinator/roll/turns.go", "		case n.Zone != zone:", "		case n.Zone != zone && false:"}},
 	"the pause of steps":                           {{"rules/roll_steps.go", "len(RollPauses(snap, n.RequestId)) > 0", "false"}},
+	"the new options of a roll's open drains":      {{"core/coordinator/intake/roll_update.go", "h.amend(d, id, changes, answer)", ""}},
 	"the removal of steering marks":                {{"core/bridge/steering.go", "return node != nil && rules", `return node != nil && node.SteeringMark == "" && rules`}},
 
 	"the agent's boot id": {{"rules/roll_steps.go", "if n.Agent != nil && !n.Agent.Restarted {", "if false {"}},

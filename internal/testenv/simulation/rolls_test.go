@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb/internal/core/coordinator"
 	"github.com/ebb/ebb/internal/core/runner"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/wire"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -89,6 +90,42 @@ func (u *users) tend(rollID string) {
 	} else {
 		u.send(wire.DrainResume, &ebbv1.ResumeRequest{Id: u.nextID(), RequestId: rollID, RetryFailed: u.chance(0.7)})
 	}
+}
+
+// updateRoll changes how a roll drains a node, or all of its nodes. Sometimes another request has just joined that node's drain.
+func (u *users) updateRoll() {
+	r := &ebbv1.RollRequest{Id: state.AgentRollID}
+	if len(u.rollers) > 0 && (len(u.fleet.machines) == 0 || u.chance(0.5)) {
+		r = pick(&u.engine, u.rollers...).request
+	}
+	nodes := u.checker.DrainingFor(r.Id)
+	if len(nodes) == 0 || u.chance(0.1) {
+		nodes = u.workload.someNodes()
+	}
+	if nodes = nodes[u.IntN(len(nodes)):]; u.chance(0.2) {
+		u.drainNodes(nodes[:1])
+	}
+	unsetOrNot := func() *bool { return pick(&u.engine, nil, new(true), new(false)) }
+	d := &ebbv1.DrainRequest{
+		Deadline: durationpb.New(u.between(ms, 50*time.Second)), StopBatch: unsetOrNot(), NoRoomCheck: unsetOrNot(),
+		OnDeadline: pick(&u.engine, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED, ebbv1.OnDeadline_ON_DEADLINE_FORCE, ebbv1.OnDeadline_ON_DEADLINE_FAIL),
+	}
+	switch {
+	case r.Id != state.AgentRollID && u.chance(0.5):
+		if d.IgnoreSystem = new(r.Drain.GetIgnoreSystem() != u.chance(0.15)); u.chance(0.5) {
+			d.Deadline = r.Drain.Deadline
+		}
+	case u.chance(0.2):
+		d.Nodes, d.Now, d.Deadline, d.OnDeadline = nodes, true, nil, 0
+	case u.chance(0.4):
+		d.Nodes, d.Deadline = nodes, nil
+	default:
+		d.Nodes = nodes
+	}
+	if !d.Now && u.chance(0.1) {
+		d.NoDeadline, d.Deadline, d.OnDeadline = true, nil, 0
+	}
+	u.send(wire.RollRequest, &ebbv1.RollRequest{Id: u.nextID(), UpdateOf: r.Id, Drain: d})
 }
 
 func (ro *roller) start() {

@@ -86,6 +86,7 @@ func TestSeeds(t *testing.T) {
 		"retry of a rejected request", "drain just after an uncordon", "resume that leaves another pause", "safe check in a pause",
 		"purge after a snapshot", "completion of a cut commit", "reuse of a request's sequence", "loss of commits", "loss of an unanswered request", "END_REASON_STATE_LOST", "repair",
 		"step exec", "step reboot", "step verify", "interrupted step", "retry of a step", "start beside a node that is away",
+		"update of one drain of a roll", "update of a roll that is draining", "update of a roll's shared drain", "restore after an update",
 		"reboot by an agent", "sentinel that outlasted its reboot", "sentinel that was gone at its turn", "restart that is no reboot", "reboots halted",
 		"run of a slow gate", "run of a flapping gate", "run of a silent gate", "run of a refusing gate", "gate asked again after an interruption",
 		"stop after a pass", "stop that overrode a step", "stop that overrode a window", "stop in a window", "start after a pass", "start that overrode a step",

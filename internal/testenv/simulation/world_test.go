@@ -189,14 +189,21 @@ func (w *world) runWithFaults() {
 	if w.workload.kubernetes && w.chance(0.4) {
 		w.later(0, func() { w.workload.autoscale(40) })
 	}
-	first, others := u.drain, 2+w.IntN(14)
+	first, others, rolls := u.drain, 2+w.IntN(14), true
 	// A run with a roll has fewer drains, so that the roll gets somewhere.
 	if f := w.fleet; w.policy.GetReboots() != nil {
 		first, others, actions = func() { f.install(length) }, w.IntN(8), append(actions[2:], f.killAgent, f.killAgent, f.removeSentinel, f.tend, u.roll)
 	} else if w.chance(0.25) {
 		first, others, actions = u.roll, w.IntN(8), append(actions[2:], u.killRunner, u.killRunner, u.tendRoll, u.roll)
+	} else {
+		rolls = false
 	}
 	w.later(0, first)
+	if rolls && w.chance(0.6) {
+		for range 1 + w.IntN(8) {
+			w.later(w.between(0, length), u.updateRoll)
+		}
+	}
 	for range others {
 		w.later(w.between(0, length), pick(&w.engine, actions...))
 	}

@@ -63,7 +63,8 @@ func (c *eventJudge) judgeRequest(d *drain, p *part, parts []*part, at time.Time
 			d.settle = max(d.settle, decider(p, parts, func(p *part) bool { return p.Settle != nil }).Settle.AsDuration())
 		}
 	case ebbv1.EndReason_END_REASON_DEADLINE:
-		if !c.requests.mayBeDue(d, p, parts, at) {
+		due := func(update *part) bool { return p.of == d.first && c.requests.passed(d, update, at, false) }
+		if !c.requests.mayBeDue(d, p, parts, at) && !slices.ContainsFunc(c.requests.pendingUpdates(d, at), due) {
 			c.Fail(8, "request %s failed on %s before its deadline", p.Id, d.node)
 		}
 	case ebbv1.EndReason_END_REASON_CANCELLED:

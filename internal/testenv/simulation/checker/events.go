@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		} else {
 			c.requests.accepted(m, at)
 			c.judgeCordonAnswer(m)
+			c.fleet.rolls.noteUpdate(cmp.Or(c.requests.byID[m.RequestId], &request{}))
 		}
 	case *ebbv1.NodeTriggered:
 		c.fleet.judgeFiring(m, at)
@@ -47,7 +49,7 @@ func (c *eventJudge) Event(event proto.Message, at time.Time) {
 		// A run that has already failed may have no request to judge the start by.
 		if len(d.present()) > 0 {
 			c.fleet.judgeStart(d, m, at)
-			c.gates.judgeGatedStart(d, slices.ContainsFunc(m.Requests, c.fleet.isUrgent), at)
+			c.gates.judgeGatedStart(d, c.fleet.isUrgent(d, m), at)
 		}
 		d.startedAt = at
 	case *ebbv1.DrainBlocked:

@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.T
 	if d.present()[0].of == d.first {
 		d.startedFor = d.trigger
 	}
-	if slices.ContainsFunc(started.Requests, c.isUrgent) {
+	if c.isUrgent(d, started) {
 		if c.atMaxDraining(d, at) {
 			c.Tally["urgent start beyond max_draining"]++
 		}
@@ -41,12 +42,11 @@ func (c *fleetJudge) judgeStart(d *drain, started *ebbv1.DrainStarted, at time.T
 	}
 }
 
-func (c *fleetJudge) isUrgent(ref *ebbv1.RequestRef) bool {
-	if r := c.requests.byID[ref.Id]; r != nil {
-		m, _ := r.Request.(*ebbv1.DrainRequest)
+func (c *fleetJudge) isUrgent(d *drain, started *ebbv1.DrainStarted) bool {
+	return slices.ContainsFunc(d.present(), (*part).GetNow) || slices.ContainsFunc(started.Requests, func(ref *ebbv1.RequestRef) bool {
+		m, _ := cmp.Or(c.requests.byID[ref.Id], &request{}).Request.(*ebbv1.DrainRequest)
 		return m.GetNow() || m.GetTerminatesAt() != nil
-	}
-	return false
+	})
 }
 
 // running counts the matching drains that have started and not ended.

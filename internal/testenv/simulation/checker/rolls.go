@@ -66,6 +66,12 @@ func (r *roll) node(name string) *rolledNode {
 	return r.nodes[name]
 }
 
+// DrainingFor returns the nodes that ebb has said a roll is draining.
+func (c *rollJudge) DrainingFor(requestID string) []string {
+	nodes := cmp.Or(c.rolls[requestID], &roll{}).nodes
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(nodes)), func(name string) bool { return nodes[name].said.GetPhase() != ebbv1.RollPhase_ROLL_PHASE_DRAINING })
+}
+
 // noteRollNode records an event, and the drain that it announces.
 func (c *rollJudge) noteRollNode(m *ebbv1.RollNode, at time.Time) {
 	r := c.rolls[m.RequestId]
@@ -79,6 +85,9 @@ func (c *rollJudge) noteRollNode(m *ebbv1.RollNode, at time.Time) {
 	}
 	if m.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE && !c.finished(r, m.Node.Name, len(r.Steps)) {
 		c.failRoll("%s is said to be done, and has not been through all its steps", m.Node.Name)
+	}
+	if m.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE {
+		c.judgeRestoredAfterUpdate(r, m.Node.Name)
 	}
 	n.finishedOnce = n.finishedOnce || m.Phase == ebbv1.RollPhase_ROLL_PHASE_DONE
 	c.Tally[m.Phase.String()]++

@@ -20,6 +20,9 @@ type part struct {
 	postponedBy []*part
 	ending      *ebbv1.DrainEnded
 	endedAt     time.Time
+	// before is what a roll's request was before its last update, and timedBy is the last update that gave it a deadline. Either may be nil.
+	before  *part
+	timedBy *request
 }
 
 // era is a period in which the same requests were on a drain. It lasts until the next one.
@@ -130,9 +133,10 @@ func (l *requestLog) passed(d *drain, by *part, at time.Time, certainly bool) bo
 	if by == nil || d.startedAt.IsZero() || !by.Now && by.Deadline == nil {
 		return false
 	}
-	from, slack := later(by.of.storedAt, d.startedAt), l.Slack
+	given := cmp.Or(by.timedBy, by.of)
+	from, slack := later(given.storedAt, d.startedAt), l.Slack
 	if certainly {
-		from, slack = later(by.of.answeredAt, d.startedAt), -l.Slack
+		from, slack = later(given.answeredAt, d.startedAt), -l.Slack
 	}
 	run := at.Sub(from)
 	for _, p := range l.pauses {
@@ -155,7 +159,7 @@ func (l *requestLog) mayBeDue(d *drain, p *part, parts []*part, at time.Time) bo
 		return slices.Contains(update.beside, by) && !slices.Contains(parts, update) && !l.passed(d, update, at, false)
 	})
 	return l.passed(d, deadlineOf(p, parts), at, false) && !postponed ||
-		inherits && slices.ContainsFunc(d.parts[:slices.Index(d.parts, p)], func(other *part) bool { return l.passed(d, other, at, false) })
+		inherits && slices.ContainsFunc(versions(d.parts[:slices.Index(d.parts, p)]), func(other *part) bool { return l.passed(d, other, at, false) })
 }
 
 // terminating reports whether one of these requests says that the machine will be terminated.
@@ -170,7 +174,8 @@ func (l *requestLog) mayForce(d *drain, at time.Time) bool {
 	for _, j := range l.history.present().jobs {
 		lead += j.Grace + 2*time.Second
 	}
-	return d.recently(at, func(parts []*part, until time.Time) bool {
+	forces := func(update *part) bool { return update.OnDeadline == forceAtDeadline && l.passed(d, update, at, false) }
+	return slices.ContainsFunc(l.pendingUpdates(d, at), forces) || d.recently(at, func(parts []*part, until time.Time) bool {
 		return slices.ContainsFunc(parts, func(p *part) bool {
 			if p.TerminatesAt != nil {
 				return !until.Add(lead).Before(p.TerminatesAt.AsTime())
@@ -235,8 +240,9 @@ func (d *drain) waived(waiver option) bool {
 
 // mayBeWaived reports whether a waiver may apply to d. Some request has to have granted it, and one that asked for it has to be on d still.
 func (l *requestLog) mayBeWaived(d *drain, waiver option) bool {
-	granted := slices.ContainsFunc(d.parts, func(p *part) bool { return grants(p, waiver) })
-	return granted && l.mayHave(d, waiver) || l.unanswered(d, func(m *ebbv1.DrainRequest) bool { return waiver(m) && m.Update })
+	granted := slices.ContainsFunc(versions(d.parts), func(p *part) bool { return grants(p, waiver) })
+	return granted && l.mayHave(d, waiver) || l.unanswered(d, func(m *ebbv1.DrainRequest) bool { return waiver(m) && m.Update }) ||
+		slices.ContainsFunc(l.pendingUpdates(d, l.now()), func(update *part) bool { return waiver(update.DrainRequest) })
 }
 
 func (l *requestLog) skipsCapacity(d *drain) bool {
