@@ -153,7 +153,17 @@ func (b *browser) Prefer(scheme string) {
 
 var screenshots = flag.String("screenshots", "", "the directory in which the tests leave screenshots")
 
-// FitsEveryScreen checks that nothing overflows a desktop or a phone. With -screenshots it leaves pictures of both, whose names begin with name.
+// brokenFlags is an expression for the flags in the page's text that are on more than one line.
+const brokenFlags = `[...document.querySelectorAll("body *")].flatMap((element) => [...element.childNodes]).flatMap((node) =>
+	[...(node.data ?? "").matchAll(/--[a-z-]+/g)].filter(({ 0: flag, index }) => {
+		const range = new Range();
+		range.setStart(node, index);
+		range.setEnd(node, index + flag.length);
+		return range.getClientRects().length > 1;
+	}))`
+
+// FitsEveryScreen checks that nothing overflows a desktop or a phone, and that no line breaks inside a flag.
+// With -screenshots it leaves pictures of both, whose names begin with name.
 func (b *browser) FitsEveryScreen(name string) {
 	b.tb.Helper()
 	const overflowing = `[...document.querySelectorAll("html, .panel")].filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.innerText)`
@@ -161,6 +171,9 @@ func (b *browser) FitsEveryScreen(name string) {
 		b.Do(chromedp.EmulateViewport(width, 740))
 		if cut := b.Eval(overflowing); cut != "" {
 			b.tb.Errorf("this overflows a %s: %s", screen, cut)
+		}
+		if broken := b.Eval(brokenFlags); broken != "" {
+			b.tb.Errorf("a line breaks inside these flags on a %s: %s", screen, broken)
 		}
 		if *screenshots == "" {
 			continue

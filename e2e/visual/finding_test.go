@@ -101,5 +101,6 @@ func TestPageShowsAQueueInOrderWithTrueTimesAndEachCommandOnce(t *testing.T) {
 	s.ebb("pause").Exits(0)
 	b.Shows("#warnings", "All drains are paused")
 	b.Shows(row("node-4"), "paused")
+	b.Await(`[...document.querySelectorAll(".fleet tfoot :is([data-label=blocked], [data-label=paused])")].map((cell) => cell.dataset.label + " " + cell.innerText)`, "paused 3")
 	equal(t, "how often the page says how to resume", strings.Count(b.Texts("body"), "ebb resume"), 1)
 }

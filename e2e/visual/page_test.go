@@ -44,7 +44,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	b.Shows("#queue", "node-10", ", in 19m")
 	b.Shows("#ended", "node-1", "complete")
 	b.Await(`[...document.querySelector(".fleet tbody tr").cells].map((cell) => cell.innerText)`, "eu-west-1a,,1,1,0,1,0,5")
-	words := b.Eval(`document.querySelector(".blockers li").firstChild.data`)
+	words := b.Eval(`document.querySelector(".blockers .message").innerText`)
 	testenv.Await(t, "ebb status to say what the page says", func() bool {
 		status := s.ebb("status node-3").Exits(0).Stdout()
 		return words != "" && strings.Contains(status, words) && strings.Contains(status, "ebb drain node-3 --now")
@@ -59,7 +59,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	equal(t, "what was fetched from elsewhere", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(origin))`), "")
 	b.FitsEveryScreen("drains")
 	b.Shows("#about", "The page is read-only: the HTTP API is off")
-	equal(t, "the buttons that act", b.Texts("[data-action]"), "")
+	equal(t, "the buttons that act, and the link to another login", b.Texts("[data-action], #about a"), "")
 }
 
 func TestPageShowsMarkupAsTextAndWorksByKeyboard(t *testing.T) {
@@ -152,7 +152,7 @@ func TestPageOfTheDemoKeepsRollingAndHasABlockedDrain(t *testing.T) {
 	// A paused roll that has nodes to go cannot end before it is cancelled.
 	b.Confirm("Pause all drains and rolls")
 	b.Await(`/paused.*to go/s.test(document.querySelector(".request .summary").innerText)`, "true")
-	id := b.Texts(".request:first-child h2 a")
+	id := b.Eval(find(".request h2 a") + ".innerText")
 	b.Confirm("Cancel the roll " + id)
 	b.Await(`document.querySelector(".request h2 a").innerText !== "`+id+`"`, "true")
 	demo.Signal(syscall.SIGINT).Exits(0)

@@ -45,15 +45,23 @@ func TestPageWorksBehindAProxyWithALoginAndAPathPrefix(t *testing.T) {
 	s.ebb("drain node-1 --detach").Exits(0)
 	address := s.startProxy("deadline")
 
-	observer := s.openAs("observer", address)
-	observer.Shows("#about", "The page is read-only: this login has the role observer, and only an operator may")
-	observer.Shows("#started", "node-1", "blocked")
-	equal(t, "the buttons that act", observer.Texts("[data-action]"), "")
+	b := s.openAs("observer", address)
+	b.Shows("#about", "The page is read-only: this login has the role observer, and only an operator may")
+	b.Shows("#started", "node-1", "blocked")
+	equal(t, "the buttons that act", b.Texts("[data-action]"), "")
 
-	b := s.openAs("operator", address)
 	b.Press("#started h3 a")
 	b.Shows("#found", "node-1")
+	// The browser asks again after a wrong password, and after a login that may not act either.
+	b.TypeLogins(s.login("operator", "observer"), s.login("requester", "requester"), s.login("operator", "operator"))
+	b.Press("#about a")
+	testenv.Await(t, "the operator's buttons", func() bool {
+		// The tab may be between two pages.
+		shown, _ := chromedp.Run(b.Tab, chromedp.Evaluate[bool](find("[data-action]")+" !== null"))
+		return shown
+	})
 	b.Reload()
+	b.Lacks("#about a")
 	equal(t, "the link", b.Eval("location.href"), address+"#node=node-1")
 	equal(t, "what was fetched from outside the prefix", b.Eval(`performance.getEntriesByType("resource").filter((r) => !r.name.startsWith("`+address+`")).map((r) => r.name)`), "")
 

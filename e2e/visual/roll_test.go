@@ -38,7 +38,7 @@ func TestPageFollowsARoll(t *testing.T) {
 	b.Shows(".underWay "+row("node-6"), "draining", "allocations gone", "shop/search")
 	equal(t, "the steps of node-4", b.Eval("[..."+find(row("node-4")+" .steps")+".children].map((step) => step.textContent)"), "drain (done),exec (done),verify (now),restore (to come)")
 	equal(t, "the next nodes", b.Texts(".next h4"), strings.Join(nodes[6:], ","))
-	equal(t, "the nodes that are done", b.Eval(`[...document.querySelectorAll(".finished h4")].map((name) => name.innerText).sort()`), "node-1,node-2,node-3")
+	equal(t, "the nodes that are done", b.Eval(`[...document.querySelectorAll(".finished h3")].map((name) => name.innerText).sort()`), "node-1,node-2,node-3")
 	b.Await("document.title", "3 of 12 done · ebb")
 	equal(t, "the progress for a screen reader", b.Eval(find("[role=progressbar]")+".ariaValueText"), "3 of 12 nodes done")
 	equal(t, "the drains that are listed a second time", b.Texts("#started, #ended"), "")
@@ -75,6 +75,8 @@ func TestPageRaisesAlarmsForAHaltedRollAndANodeThatDidNotReturn(t *testing.T) {
 	s.release("before", 0, "node-1")
 	b.Shows("#alerts", "The roll december has halted", "node-1 failed", "1 node did not return in time: node-1")
 	b.Shows(".failed "+row("node-1")+" [data-step=failed]", "restore")
+	b.Shows(".request .summary", "To carry on after that, run the roll's command again.")
+	equal(t, "the reason of the roll's blocker", b.Texts(".summary .reason"), "failures")
 	b.Await("document.title", "⚠ Roll halted · ⚠ 1 node did not return · 0 of 2 done · ebb")
 	b.FitsEveryScreen("halted")
 

@@ -34,7 +34,7 @@ func TestPageIsGreenOnlyForANodeThatIsSafeToSwitchOff(t *testing.T) {
 
 	s.release("backup", 3, "node-4")
 	s.ebb("cordon node-2 --requested-by storage-team -m overheating").Exits(0)
-	b.Shows(row("node-4")+" .badge", "blocked")
+	b.Shows("#started "+row("node-4")+" .badge", "blocked")
 	b.Shows(row("node-2"), "and cordoned again", "Cordon requested by storage-team", "“overheating”")
 }
 

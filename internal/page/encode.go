@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ebb/ebb/internal/core/coordinator/status"
+	"github.com/ebb/ebb/internal/state"
 	"github.com/ebb/ebb/internal/words"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -28,6 +29,7 @@ type snapshot struct {
 	Stale        bool                                `json:"stale,omitempty"`
 	Warnings     []string                            `json:"warnings"`
 	StoppedRolls []stoppedRoll                       `json:"stoppedRolls,omitempty"`
+	Unattended   []unattendedRoll                    `json:"unattended,omitempty"`
 	Overdue      []json.RawMessage                   `json:"overdue,omitempty"`
 	OverdueTotal int                                 `json:"overdueTotal"`
 	Pauses       []string                            `json:"pauses,omitempty"`
@@ -47,6 +49,12 @@ type stoppedRoll struct {
 	Cause string `json:"cause"`
 }
 
+type unattendedRoll struct {
+	ID           string    `json:"id"`
+	Since        time.Time `json:"since"`
+	OutOfService int       `json:"outOfService"`
+}
+
 type otherRoll struct {
 	ID    string    `json:"id"`
 	State string    `json:"state"`
@@ -59,6 +67,7 @@ type request struct {
 	Open     bool            `json:"open"`
 	Halted   bool            `json:"halted"`
 	Roll     json.RawMessage `json:"roll,omitempty"`
+	ByAgents bool            `json:"byAgents"`
 	Ordered  bool            `json:"ordered"`
 	Failed   listing         `json:"failed"`
 	UnderWay listing         `json:"underWay"`
@@ -73,13 +82,14 @@ type listing struct {
 }
 
 type row struct {
-	Key        string           `json:"key"`
-	State      status.NodeState `json:"state"`
-	Roll       json.RawMessage  `json:"roll,omitempty"`
-	Cordon     json.RawMessage  `json:"cordon,omitempty"`
-	NotBefore  time.Time        `json:"notBefore,omitzero"`
-	Restorable bool             `json:"restorable,omitempty"`
-	Down       bool             `json:"down,omitempty"`
+	Key          string           `json:"key"`
+	State        status.NodeState `json:"state"`
+	Roll         json.RawMessage  `json:"roll,omitempty"`
+	Cordon       json.RawMessage  `json:"cordon,omitempty"`
+	NotBefore    time.Time        `json:"notBefore,omitzero"`
+	Restorable   bool             `json:"restorable,omitempty"`
+	Down         bool             `json:"down,omitempty"`
+	LeftCordoned bool             `json:"leftCordoned,omitempty"`
 }
 
 // Encode returns an overview as one line of JSON.
@@ -92,13 +102,17 @@ func Encode(o status.Overview, now time.Time) ([]byte, error) {
 	for _, roll := range o.Alarms.Rolls {
 		s.StoppedRolls = append(s.StoppedRolls, stoppedRoll(roll))
 	}
+	for _, roll := range o.Alarms.Unattended {
+		s.Unattended = append(s.Unattended, unattendedRoll(roll))
+	}
 	for _, overdue := range o.Alarms.Overdue {
 		s.Overdue = append(s.Overdue, message(overdue))
 	}
 	for _, r := range o.Requests {
 		s.Requests = append(s.Requests, request{
 			Ref: message(r.Ref), Pauses: pauseNames(r.Pauses), Open: r.Open, Halted: r.Halted, Roll: message(r.Roll), Ordered: r.Ordered,
-			Failed: space.fit(r.Failed), UnderWay: space.fit(r.UnderWay), Next: space.fit(r.Next), Finished: space.fit(r.Finished),
+			ByAgents: r.Ref.Id == state.AgentRollID,
+			Failed:   space.fit(r.Failed), UnderWay: space.fit(r.UnderWay), Next: space.fit(r.Next), Finished: space.fit(r.Finished),
 		})
 	}
 	for _, roll := range o.OtherRolls {
@@ -153,7 +167,7 @@ func encodeRow(r status.Row) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), message(r.Cordon), r.NotBefore, r.Restorable, r.Down})
+	rest, err := json.Marshal(row{r.Key, r.State, message(r.Roll), message(r.Cordon), r.NotBefore, r.Restorable, r.Down, r.LeftCordoned})
 	if err != nil {
 		return nil, err
 	}

@@ -20,8 +20,8 @@ var static embed.FS
 // policy is the Content-Security-Policy. The page may load only its own files, and may run no inline script.
 const policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-// WhyReadOnly says why a viewer may not act from the page. It returns "" if the viewer may.
-type WhyReadOnly func(*http.Request, *weblogin.Session) string
+// WhyReadOnly says why a viewer may not act from the page. The cause is "" if the viewer may. otherLoginHelps is set if the cause is the viewer's role.
+type WhyReadOnly func(*http.Request, *weblogin.Session) (cause string, otherLoginHelps bool)
 
 // Handler serves the page to browsers that use one of these host names, and that have a login if NATS needs one.
 // It refuses any other name, to keep another site from reading the page through DNS rebinding.
@@ -30,6 +30,7 @@ func Handler(hosts []string, logins *weblogin.Pool, whyReadOnly WhyReadOnly) htt
 	mux, answers := http.NewServeMux(), newAnswers()
 	mux.Handle("GET /", http.FileServerFS(files))
 	mux.Handle("GET "+overviewPath, &poll{logins, answers, whyReadOnly})
+	mux.Handle("GET "+loginPath, &operatorLogin{logins, whyReadOnly})
 	mux.Handle("GET /events", newFeed(logins, answers))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, err := net.SplitHostPort(r.Host)

@@ -20,19 +20,20 @@ type poll struct {
 }
 
 func (p *poll) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	overview, why := p.answer(r)
+	overview, why, otherLoginHelps := p.answer(r)
 	readOnly, _ := json.Marshal(why)
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(10 * interval))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
-	_, _ = fmt.Fprintf(w, `{"readOnly":%s,"overview":%s}`, readOnly, overview)
+	_, _ = fmt.Fprintf(w, `{"readOnly":%s,"otherLoginHelps":%t,"overview":%s}`, readOnly, otherLoginHelps, overview)
 }
 
-func (p *poll) answer(r *http.Request) (overview []byte, whyReadOnly string) {
+func (p *poll) answer(r *http.Request) (overview []byte, whyReadOnly string, otherLoginHelps bool) {
 	session, err := p.logins.Open(r)
 	if err != nil {
-		return problem(err), ""
+		return problem(err), "", false
 	}
 	defer p.logins.Release(session)
-	return p.answers.latest(query{session, viewFrom(r.URL.Query())}), p.whyReadOnly(r, session)
+	whyReadOnly, otherLoginHelps = p.whyReadOnly(r, session)
+	return p.answers.latest(query{session, viewFrom(r.URL.Query())}), whyReadOnly, otherLoginHelps
 }

@@ -127,6 +127,12 @@ func NewObstacles(n *ebbv1.RollNode, node *ebbv1.Node) []string {
 	return filter(node.Obstacles, func(obstacle string) bool { return !slices.Contains(n.Obstacles, obstacle) })
 }
 
+// LeftCordoned reports whether a roll is done with a node that it has left cordoned for someone else, and that is still cordoned. n may be nil.
+func LeftCordoned(snap state.Snapshot, n *ebbv1.RollNode) bool {
+	// A node that is done has a message only if it was not restored.
+	return n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_DONE && n.Message != "" && snap.Mirror.Node(n.Node.Id).GetCordoned()
+}
+
 // OutForRoll reports whether a node that holds a roll's slot has left service for it, or is about to.
 func OutForRoll(snap state.Snapshot, n *ebbv1.RollNode) bool {
 	return n.Phase > ebbv1.RollPhase_ROLL_PHASE_DRAINING || n.Drain != nil || state.Started(snap.State.Drain(n.Node.Id))

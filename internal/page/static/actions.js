@@ -24,10 +24,10 @@ export function fleetActions(page) {
   ];
 }
 
-export function requestActions({ ref, roll, open, halted, pauses = [], failed }, page) {
+export function requestActions({ ref, roll, byAgents, open, halted, pauses = [], failed }, page) {
   const [what, body] = [`the ${roll ? "roll" : "request"} ${ref.id}`, { requestId: ref.id }];
   const running = open && !roll?.endedAt;
-  const runAgain = roll && !roll.runner && !roll.agents ? " Its 'ebb roll' command has ended, so run that again with the same --id." : "";
+  const runAgain = roll && !roll.runner && !byAgents ? " Its 'ebb roll' command has ended, so run that again with the same --id." : "";
   return h("div.actions", { "data-key": "actions" },
     running && !pauses.includes("") && !halted && button(page, "Pause", `Pause ${what}`, "pause", body, pausing),
     resumeButtons(page, pauses, "Resume", what, body),

@@ -2,7 +2,8 @@
 import { h } from "./dom.js";
 
 const signs = {
-  blocked: "!", draining: "▶", queued: "…", drained: "✓", forced: "!", failed: "✕", paused: "‖", cordoned: "‖", down: "↓", deleted: "–", "in service": "●",
+  blocked: "!", draining: "▶", queued: "…", drained: "✓", forced: "!", failed: "✕", paused: "‖", cordoned: "‖", "left cordoned": "‖",
+  down: "↓", deleted: "–", "in service": "●",
 };
 
 export function badge(state, text = state) {

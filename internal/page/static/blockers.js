@@ -3,6 +3,7 @@ import { h, typed } from "./dom.js";
 import { href } from "./route.js";
 import { localTimes } from "./time.js";
 import { duration, ms } from "./words.js";
+import { commandText, withFlags } from "./wrapping.js";
 
 // Remedies are shown at once if waiting will not help, and otherwise after longWait.
 const longWait = 30_000;
@@ -32,13 +33,17 @@ function blocker(b, { name, node, inFull, kept = [], brief }, page) {
   // The page's warnings have the pauses of all drains, with their commands.
   if (paused && (firstOwner || page.warnings?.includes(b.message))) return null;
   if (firstOwner && !inFull && !b.waysOut?.some(repeats)) {
-    return brief ? null : h("li", attributes, "It waits for the same as ", typed(firstOwner), ". ", node && remediesLink(b, node));
+    return brief ? null : h("li", attributes, reasonCode(b), "It waits for the same as ", typed(firstOwner), ". ", node && remediesLink(b, node));
   }
   const due = !b.waitingHelps || age > longWait;
   return h("li", attributes,
-    localTimes(b.message, page), node && h("span.since", null, ` (for ${duration(age)}${b.waitingHelps || paused ? "" : "; waiting will not help"}) `),
+    reasonCode(b), h("span.message", null, withFlags(localTimes(b.message, page))),
+    node && h("span.since", null, ` (for ${duration(age)}${b.waitingHelps || paused ? "" : "; waiting will not help"}) `),
     due && remedies(b, node, repeats));
 }
+
+// reasonCode shows the name under which the runbook lists a blocker.
+const reasonCode = (b) => b.reason && [h("small.reason", { title: "The reason's name in the runbook" }, b.reason.replace("BLOCK_REASON_", "").toLowerCase()), " "];
 
 const remediesLink = (b, node) => b.waysOut && h("a", { href: href("node", node.name), "data-key": "link", "aria-label": `Remedies for ${node.name}` }, "Remedies");
 
@@ -53,7 +58,7 @@ function remedies(b, node, repeats) {
     h("ul.remedies", { "data-key": "remedies" }, fresh.map(({ command, what }) =>
       h("li", { "data-key": command },
         h("button", { type: "button", "data-copy": command, "aria-label": `Copy the command ${command}` }, "Copy"),
-        h("code", null, command),
-        h("span", null, `to ${what}`)))),
+        commandText(command),
+        h("span.purpose", null, withFlags(`to ${what}`))))),
   ];
 }

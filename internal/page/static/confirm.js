@@ -2,6 +2,7 @@
 import { fill, typed } from "./dom.js";
 import { announce } from "./outcome.js";
 import { serverURL } from "./route.js";
+import { withFlags } from "./wrapping.js";
 
 // The API answers within ten seconds.
 const answerLimit = 15_000;
@@ -35,7 +36,7 @@ function ask(button) {
   const action = JSON.parse(button.dataset.action);
   pending = { ...action, button, id: `page-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` };
   fill(question, typed(action.what), "?");
-  fill(consequence, action.consequence);
+  fill(consequence, withFlags(action.consequence));
   fill(answer);
   fill(back, "Go back");
   fill(proceed, `Yes, ${action.label.charAt(0).toLowerCase()}${action.label.slice(1)}`);

@@ -3,7 +3,7 @@ import { badge } from "./badge.js";
 import { h, typed } from "./dom.js";
 import { count, number } from "./words.js";
 
-const allStates = ["blocked", "draining", "queued", "drained", "failed", "cordoned", "down", "in service"];
+const allStates = ["blocked", "draining", "paused", "queued", "drained", "failed", "cordoned", "down", "in service"];
 
 const sum = (numbers) => numbers.reduce((a, b) => a + (b ?? 0), 0);
 

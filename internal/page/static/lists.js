@@ -10,8 +10,8 @@ export function rowList({ id, scope = "", title, listing, empty, note, level = 2
   const rows = bare ? listing.drains : arrange(scope + id, listing.drains);
   const more = listing.total - listing.drains.length;
   if (rows.length === 0 && listing.total === 0 && !empty) return null;
-  return h(`section.${id}`, { "data-key": id, id: scope ? undefined : id },
-    h(`h${level}.list-title`, null, `${title} `, !bare && h("small", null, number(listing.total))),
+  return h(`section.${id}`, { "data-key": scope + id, id: scope ? undefined : id },
+    h(`h${level}.list-title`, null, title, " ", !bare && h("small", null, number(listing.total))),
     rows.length > 0 && h("ol.panel.rows", { "data-key": "rows", "data-list": scope + id }, rows.map((d) => row(d, { ...options, level: level + 1 }, page))),
     rows.length === 0 && listing.total === 0 && h("p.empty", null, empty),
     (more > 0 || note) && h("p.empty", null, more > 0 && `And ${number(more)} more. Find one by its name. `, note));

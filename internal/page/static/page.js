@@ -5,11 +5,12 @@ import { confirmActions } from "./confirm.js";
 import { copyCommands } from "./copy.js";
 import { fill, h } from "./dom.js";
 import { poll } from "./poll.js";
-import { currentView, href } from "./route.js";
+import { currentView, href, loginLink } from "./route.js";
 import { keptKeys, pointsAtCommand, updateSteadily } from "./steady.js";
 import { clock, localTimes, zoneName } from "./time.js";
 import { content } from "./views.js";
 import { capital, ms } from "./words.js";
+import { withFlags } from "./wrapping.js";
 
 const part = (id) => document.getElementById(id);
 const [main, filter] = [part("main"), part("filter")];
@@ -42,9 +43,9 @@ function showOverview(overview) {
     fill(part("alerts"), alarms(page));
     if (held) return;
     fill(part("cluster"), page.cluster);
-    fill(part("about"), `Times are in ${zoneName()}.`, page.readOnly && ` The page is read-only: ${page.readOnly}.`);
+    fill(part("about"), `Times are in ${zoneName()}.`, page.readOnly && withFlags(` The page is read-only: ${page.readOnly}. `), page.otherLoginHelps && loginLink());
     fill(part("fleet-actions"), fleetActions(page));
-    fill(part("warnings"), (page.warnings ?? []).map((warning) => h("p.warning", null, capital(localTimes(warning, page)))));
+    fill(part("warnings"), (page.warnings ?? []).map((warning) => h("p.warning", null, withFlags(capital(localTimes(warning, page))))));
     fill(main, content(page));
   });
   showContact(!page.stale, page.stale ? "Not live" : held ? "Held" : "Live");

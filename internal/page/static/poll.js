@@ -16,7 +16,7 @@ export function poll({ parameters, onOverview, onFailure, onWake }) {
     latest?.abort();
     const [own, asked] = [(latest = new AbortController()), parameters()];
     timer = setTimeout(() => own.abort(), silenceLimit);
-    const { overview, readOnly, problem, final } = await ask(asked, own.signal);
+    const { overview, readOnly, otherLoginHelps, problem, final } = await ask(asked, own.signal);
     if (own !== latest) return;
     clearTimeout(timer);
     answeredAt = Date.now();
@@ -24,7 +24,7 @@ export function poll({ parameters, onOverview, onFailure, onWake }) {
     if (!final) timer = setTimeout(refresh, interval);
     if (problem) return onFailure(`${problem}. ${final ? "Reload the page to log in" : "Trying again"}.`);
     try {
-      onOverview({ ...overview, readOnly, askedToKeep: asked.getAll("keep") });
+      onOverview({ ...overview, readOnly, otherLoginHelps, askedToKeep: asked.getAll("keep") });
     } catch (error) {
       onFailure(`the page cannot show ebb's answer (${error}). If ebb has been upgraded, reload the page.`);
     }

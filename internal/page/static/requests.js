@@ -29,21 +29,24 @@ function stateOf({ roll, halted, pauses, open, underWay }, page) {
 
 export function request(r, page) {
   const [{ ref, roll }, state] = [r, stateOf(r, page)];
+  const look = state === "complete" && roll.leftCordoned ? "left cordoned" : looks[state];
   return h("section.request", { "data-key": `request ${ref.id}`, tabindex: -1 },
-    h("div.panel.summary", { "data-key": "summary", "data-needs-action": looks[state] === "blocked" || state === "failed" || undefined },
-      h("div.headline", null, h("h2", null, roll ? "Roll " : "Request ", link("request", ref.id)), state && badge(looks[state], state), requestActions(r, page)),
+    h("div.panel.summary", { "data-key": "summary", "data-needs-action": look === "blocked" || state === "failed" || undefined },
+      h("div.headline", null, h("h2", null, roll ? "Roll " : "Request ", link("request", ref.id)), state && badge(look, state), requestActions(r, page)),
       h("p.who", null, `Requested at ${clock(ref.at, page.now)}`, asker(ref), roll?.runner && [" · its commands run on ", typed(roll.runner)]),
       roll && progress(roll, page),
-      roll?.blocker && blockers([roll.blocker], { name: `the roll ${ref.id}` }, page)),
-    roll && nodes(r, page));
+      roll?.blocker && blockers([roll.blocker], { name: `the roll ${ref.id}` }, page),
+      roll?.blocker?.reason === "BLOCK_REASON_FAILURES" && !r.byAgents && h("p.advice", null, "To carry on after that, run the roll's command again.")),
+    roll && unfinishedNodes(r, page));
 }
 
 function progress(roll, { now }) {
+  const left = roll.leftCordoned ?? 0;
   const parts = [
-    ["drained", roll.done, "done"], ["cordoned", roll.skipped, "skipped"], ["cordoned", roll.cancelled, "cancelled"], ["failed", roll.failed, "failed"],
-    ["draining", roll.underWay, "under way"], ["in service", roll.queued, "to go"],
+    ["drained", roll.done - left, "done"], ["left cordoned", left, "done and left cordoned"], ["cordoned", roll.skipped, "skipped"],
+    ["cordoned", roll.cancelled, "cancelled"], ["failed", roll.failed, "failed"], ["draining", roll.underWay, "under way"], ["in service", roll.queued, "to go"],
   ].filter(([, n]) => n > 0);
-  const done = `${number(roll.done)} of ${count(roll.total ?? 0, "node")} done`;
+  const done = `${number(roll.done)} of ${count(roll.total ?? 0, "node")} done${left ? `, ${number(left)} left cordoned` : ""}`;
   const ended = (roll.total ?? 0) - (roll.underWay ?? 0) - (roll.queued ?? 0);
   return h("div.progress", { "data-key": "progress" },
     h("p", null, h("strong", null, done), h("span.remaining", null, timeWords(roll, now))),
@@ -59,14 +62,19 @@ function timeWords({ request: { at }, endedAt, remaining }, now) {
   return `About ${duration(left)} remaining, until ${clock(now + left, now)}`;
 }
 
-function nodes(r, page) {
-  const list = (id, title, options) => rowList({ id, title, scope: `${r.ref.id} `, listing: r[id], level: 3, inRoll: true, ...options }, page);
+const nodeList = (r, id, title, options, page) => rowList({ id, title, scope: `${r.ref.id} `, listing: r[id], level: 3, inRoll: true, ...options }, page);
+
+function unfinishedNodes(r, page) {
   const order = !r.ordered && r.next.total > 1 && "The order may change.";
-  return h("div.columns", { "data-key": "nodes" },
-    h("div.column", { "data-key": "main" },
-      list("failed", "Failed"), list("underWay", "Under way", { empty: !r.roll.endedAt && "No node is under way." }), list("next", "Next", { brief: true, note: order })),
-    h("div.column", { "data-key": "side" }, list("finished", "Finished", { empty: "No node has finished." })));
+  return [
+    nodeList(r, "failed", "Failed", {}, page),
+    nodeList(r, "underWay", "Under way", { empty: !r.roll.endedAt && "No node is under way." }, page),
+    nodeList(r, "next", "Next", { brief: true, note: order }, page),
+  ];
 }
+
+// finishedNodes is not a part of request, so that other work can stand between the two.
+export const finishedNodes = (r, page) => r.roll && nodeList(r, "finished", ["Finished in ", typed(r.ref.id)], { level: 2, empty: "No node has finished." }, page);
 
 export function otherRolls({ otherRolls: rolls, now }) {
   return rolls && h("section", { "data-key": "rolls", id: "rolls" },

@@ -14,5 +14,8 @@ export const href = (kind, name) => `#${name ? new URLSearchParams({ [kind]: nam
 
 export const link = (kind, name) => h("a", { href: href(kind, name), "data-key": `${kind} ${name}` }, typed(name));
 
+// loginLink makes the browser ask for an operator's login, and then leads back to the same view.
+export const loginLink = () => h("a", { href: serverURL(`login${location.hash}`), "data-key": "login" }, "Log in as an operator");
+
 // serverURL leaves out any login that the page's own URL has, since fetch refuses such a URL.
 export const serverURL = (path) => new URL(path, location.origin + location.pathname);

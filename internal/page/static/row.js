@@ -11,6 +11,7 @@ import { steps } from "./steps.js";
 import { summarize } from "./summary.js";
 import { localTimes } from "./time.js";
 import { requestsOf, timeline } from "./timeline.js";
+import { withFlags } from "./wrapping.js";
 
 // A drain with more jobs than maxShownJobs has them under its details.
 const maxShownJobs = 8;
@@ -27,12 +28,12 @@ export function row(d, { level, brief, open, withJobs, inRoll }, page) {
   return h("li.row", { "data-key": d.key, tabindex: -1, "data-needs-action": look === "blocked" || look === "failed" || undefined },
     h("div.headline", { "data-key": "headline" }, h(`h${level}`, null, link("node", d.node.name)), badge(look, state), h("span.facts", null, facts)),
     d.roll && steps(d.roll),
-    h("p.notes", { "data-key": "notes" }, [...notes, absence(d)].filter(Boolean).map((note, i) => [i > 0 && "; ", typed(localTimes(note, page))])),
+    h("p.notes", { "data-key": "notes" }, [...notes, absence(d)].filter(Boolean).map((note, i) => [i > 0 && "; ", typed(withFlags(localTimes(note, page)))])),
     !inRoll && !brief && h("p.who", { "data-key": "who" },
       d.roll ? ["In the roll ", link("request", d.roll.requestId)] : first && ["Requested", asker(first), " in ", link("request", first.id)]),
     d.cordon && !brief && h("p.who", { "data-key": "cordon" }, "Cordon requested", asker(d.cordon)),
     blockers(d.blockers, { name: d.node.name, node: d.node, inFull: open, kept: commandsInUse(d), brief }, page),
-    h("ul.cautions", { "data-key": "cautions" }, !brief && (d.warnings ?? []).map((warning) => h("li", null, `Warning: ${warning}`))),
+    h("ul.cautions", { "data-key": "cautions" }, !brief && (d.warnings ?? []).map((warning) => h("li", null, withFlags(`Warning: ${warning}`)))),
     jobsOutside && jobs,
     h("div.actions", { "data-key": "actions" }, restoreNode(d, page), (open || look === "blocked") && cancelNode(d, page)),
     !brief && (d.drainId || d.roll?.steps) && h("details", { "data-key": "details", open: open ? "" : undefined },

@@ -88,8 +88,8 @@ function inItsRoll(d, { now, cluster }) {
   }
   const took = roll.startedAt && `${count(roll.moved ?? 0, allocWord(cluster))} moved in ${duration(ms(roll.endedAt) - ms(roll.startedAt))}`;
   return {
-    look: { done: roll.forced ? "forced" : "drained", failed: "failed" }[phase] ?? "cordoned",
-    state: phase,
+    look: d.leftCordoned ? "left cordoned" : { done: roll.forced ? "forced" : "drained", failed: "failed" }[phase] ?? "cordoned",
+    state: d.leftCordoned ? "done, left cordoned" : phase,
     facts: took || "",
     notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords(d)}`, roll.holdsSlot && "it has not been restored"],
   };

@@ -36,8 +36,7 @@ func (rs *Rolls) count(roll *ebbv1.Roll) *ebbv1.RollStatus {
 		case ebbv1.RollPhase_ROLL_PHASE_QUEUED:
 			s.Queued++
 		case ebbv1.RollPhase_ROLL_PHASE_DONE:
-			// Only a node that was not restored has a message.
-			if s.Done++; n.Message != "" && rs.Mirror.Node(n.Node.Id).GetCordoned() {
+			if s.Done++; rules.LeftCordoned(rs.Snapshot, n) {
 				s.LeftCordoned++
 			}
 		case ebbv1.RollPhase_ROLL_PHASE_SKIPPED:
@@ -141,6 +140,15 @@ func (rs *Rolls) Unfinished(nodeID string) (nodes []*ebbv1.RollNode) {
 		}
 	}
 	return nodes[:min(len(nodes), maxListed)]
+}
+
+// RunnerAway returns for how long an open roll has had no 'ebb roll' process, as far as this leader knows. It is zero if the roll has one or needs none.
+func (rs *Rolls) RunnerAway(roll *ebbv1.Roll) time.Duration {
+	group := runners.Group{RequestID: roll.Request.Id}
+	if !state.RollOpen(roll) || forAgents(roll) || rs.runners.Present(group) != nil {
+		return 0
+	}
+	return min(rs.Now.Sub(rs.runners.LastHeard(group)), rs.Now.Sub(roll.RequestedAt.AsTime()))
 }
 
 // Halted counts the rolls that wait for a person because of their failures.

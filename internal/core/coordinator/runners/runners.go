@@ -90,6 +90,14 @@ func (rn *Runners) Present(g Group) *Runner {
 	return nil
 }
 
+// LastHeard returns when any of a group's runners last reported. If none has, it returns when this leader began.
+func (rn *Runners) LastHeard(g Group) time.Time {
+	if all := rn.of(g); len(all) > 0 {
+		return all[0].heardAt
+	}
+	return rn.Began
+}
+
 // MayBePresent is like Present, but gives the runners time to find a new leader.
 func (rn *Runners) MayBePresent(g Group) bool {
 	return rn.Present(g) != nil || len(rn.byGroup[g]) == 0 && rn.Now.Sub(rn.Began) <= PresentFor

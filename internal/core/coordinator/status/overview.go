@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
@@ -41,11 +42,13 @@ type Overview struct {
 	Pauses   []*ebbv1.Pause
 	// Zones counts each zone's nodes by state. The zones beyond maxZones are counted together.
 	Zones map[string]map[NodeState]int
-	// Requests has the request that the view names. For the whole fleet it has the open rolls, or else the roll that ended last.
+	// Requests has the request that the view names. For the whole fleet it has the open rolls, or else the roll that ended last,
+	// and the rolls that have left nodes out of service.
 	Requests []Request
 	// OtherRolls has the latest of the rolls that are not in Requests.
 	OtherRolls []*ebbv1.Roll
-	// Started has the blocked drains first, Queue the next ones, and Ended the latest. They leave out the drains of the rolls in Requests.
+	// Started has the blocked drains first, Queue the next ones, and Ended the latest. A complete drain is in Started while it waits for a step.
+	// For the whole fleet they leave out the drains of the rolls in Requests, and the ended drains of all rolls.
 	Started, Queue, Ended Listing
 	// Found has the nodes that the view's Find, Node or Drain matches, with the best match first. Kept has the rows of its Keep.
 	Found, Kept Listing
@@ -78,11 +81,16 @@ func (rp *Reporter) Overview(v View, now time.Time) Overview {
 	default:
 		o.Requests, o.OtherRolls = rp.mainRolls(rolls, o.Kept)
 		listed = func(d *ebbv1.Drain) bool {
-			return !slices.ContainsFunc(o.Requests, func(r Request) bool { return state.HasRequest(d.Requests, r.Ref.Id) })
+			shown := func(r Request) bool { return state.HasRequest(d.Requests, r.Ref.Id) }
+			return !slices.ContainsFunc(o.Requests, shown) && (state.Open(d) || !rp.onlyForRolls(d))
 		}
 	}
 	o.Started, o.Queue, o.Ended = rp.drainListings(listed)
 	return o
+}
+
+func (rp *Reporter) onlyForRolls(d *ebbv1.Drain) bool {
+	return len(d.Requests) > 0 && !slices.ContainsFunc(d.Requests, func(r *ebbv1.RequestRef) bool { return rp.State.Rolls.Get(r.Id) == nil })
 }
 
 func (rp *Reporter) fleetWarnings() []string {
@@ -105,6 +113,8 @@ func (rp *Reporter) drainListings(listed func(*ebbv1.Drain) bool) (started, queu
 			open = append(open, d)
 		case state.Open(d):
 			queued = append(queued, d)
+		case rules.EmptyGate(rp.Snapshot, d.Node.Id) != nil:
+			open = append(open, d)
 		default:
 			over = append(over, d)
 		}
@@ -121,10 +131,10 @@ func (rp *Reporter) drainListings(listed func(*ebbv1.Drain) bool) (started, queu
 	return started, rp.queue(queued), ended
 }
 
-// urgency returns 2 for a node whose drain waiting will not help, 1 for any other stalled drain, and otherwise 0.
+// urgency returns 2 for a node that is blocked, 1 for any other stalled drain, and otherwise 0.
 func (rp *Reporter) urgency(nodeID string) int {
-	switch stall, stalled := rp.stalled[nodeID]; {
-	case stall.needsAction:
+	switch _, stalled := rp.stalled[nodeID]; {
+	case rp.blocked(nodeID) || rp.emptyStepFailed(nodeID):
 		return 2
 	case stalled:
 		return 1

@@ -2,6 +2,7 @@ package status
 
 import (
 	"slices"
+	"time"
 
 	"github.com/ebb/ebb/internal/rules"
 	"github.com/ebb/ebb/internal/state"
@@ -14,6 +15,8 @@ const maxAlarms = 5
 // Alarms has what needs a person now.
 type Alarms struct {
 	Rolls []StoppedRoll
+	// Unattended has the other open rolls whose process is away. The page raises the alarm when that has lasted.
+	Unattended []UnattendedRoll
 	// Overdue has the first few nodes that have not returned in time, and OverdueTotal counts them all.
 	Overdue      []*ebbv1.NodeOverdue
 	OverdueTotal int
@@ -27,6 +30,14 @@ type StoppedRoll struct {
 	Cause string
 }
 
+// UnattendedRoll is an open roll that has no 'ebb roll' process.
+type UnattendedRoll struct {
+	ID    string
+	Since time.Time
+	// OutOfService counts the nodes that the roll has taken out of service and has not restored.
+	OutOfService int
+}
+
 func (rp *Reporter) alarms(rolls []*ebbv1.Roll) (a Alarms) {
 	for _, roll := range rolls {
 		id := roll.Request.Id
@@ -35,6 +46,9 @@ func (rp *Reporter) alarms(rolls []*ebbv1.Roll) (a Alarms) {
 		failed := roll.State == ebbv1.RollState_ROLL_STATE_FAILED && len(rp.State.Rolls.InSlots(id)) > 0
 		if (halted || failed) && len(a.Rolls) < maxAlarms {
 			a.Rolls = append(a.Rolls, StoppedRoll{ID: id, Ended: failed, Cause: s.GetLastFailure()})
+		} else if away := rp.rolls.RunnerAway(roll); away > 0 && len(a.Unattended) < maxAlarms {
+			out := slices.DeleteFunc(rp.State.Rolls.InSlots(id), func(n *ebbv1.RollNode) bool { return !rules.OutForRoll(rp.Snapshot, n) })
+			a.Unattended = append(a.Unattended, UnattendedRoll{ID: id, Since: rp.Now.Add(-away), OutOfService: len(out)})
 		}
 	}
 	var overdue []*ebbv1.NodeOverdue

@@ -24,6 +24,7 @@ const (
 	Queued    NodeState = "queued"
 	Draining  NodeState = "draining"
 	Blocked   NodeState = "blocked"
+	Paused    NodeState = "paused"
 	Drained   NodeState = "drained"
 	Failed    NodeState = "failed"
 	Cordoned  NodeState = "cordoned"
@@ -58,7 +59,9 @@ func (rp *Reporter) zones(rolls []*ebbv1.Roll) map[string]map[NodeState]int {
 // stateOf returns a node's state. n is its part in a roll, or nil.
 func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 	switch d, hold := rp.State.Drain(node.Id), rp.State.Hold(node.Id); {
-	case state.Started(d) && rp.stalled[node.Id].needsAction:
+	case state.Started(d) && rules.IsPaused(rp.Snapshot, d):
+		return Paused
+	case state.Started(d) && rp.blocked(node.Id):
 		return Blocked
 	case state.Started(d):
 		return Draining
@@ -66,7 +69,7 @@ func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 		return Queued
 	case n.GetPhase() == ebbv1.RollPhase_ROLL_PHASE_FAILED && n.HoldsSlot:
 		return Failed
-	case state.GateIs(rules.EmptyGate(rp.Snapshot, node.Id), ebbv1.StepState_STEP_STATE_FAILED):
+	case rp.emptyStepFailed(node.Id):
 		return Blocked
 	case rules.EmptyGate(rp.Snapshot, node.Id) != nil:
 		return Draining
@@ -83,6 +86,16 @@ func (rp *Reporter) stateOf(node *ebbv1.Node, n *ebbv1.RollNode) NodeState {
 	default:
 		return InService
 	}
+}
+
+// blocked reports whether a node's drain waits for a person, other than for the end of a pause.
+func (rp *Reporter) blocked(nodeID string) bool {
+	stall := rp.stalled[nodeID]
+	return stall.needsAction && !slices.Contains(stall.reasons, ebbv1.BlockReason_BLOCK_REASON_PAUSED)
+}
+
+func (rp *Reporter) emptyStepFailed(nodeID string) bool {
+	return state.GateIs(rules.EmptyGate(rp.Snapshot, nodeID), ebbv1.StepState_STEP_STATE_FAILED)
 }
 
 // safeToSwitchOff reports what a check of the node would, if the mirror is fresh.

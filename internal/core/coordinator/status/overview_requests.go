@@ -29,7 +29,7 @@ type Request struct {
 	// The remaining fields are only for a roll. Ordered is set if its nodes start in the order of its request.
 	Roll    *ebbv1.RollStatus
 	Ordered bool
-	// Finished has the nodes that are done, or were skipped or cancelled, with the latest first.
+	// Finished has the nodes that are done, or were skipped or cancelled. Those that were left cordoned come first, and then the latest.
 	UnderWay, Next, Failed, Finished Listing
 }
 
@@ -51,13 +51,18 @@ func (rp *Reporter) latestRolls() (rolls []*ebbv1.Roll) {
 func (rp *Reporter) mainRolls(rolls []*ebbv1.Roll, kept Listing) (main []Request, others []*ebbv1.Roll) {
 	for i, roll := range rolls {
 		read := slices.ContainsFunc(kept.Rows, func(r Row) bool { return r.Roll.GetRequestId() == roll.Request.Id })
-		if i == 0 || len(main) < maxMainRolls && (state.RollOpen(roll) || read) {
+		if i == 0 || len(main) < maxMainRolls && (rp.hasWorkLeft(roll) || read) {
 			main = append(main, rp.rollRequest(roll, maxOfMainRoll))
 		} else if len(others) < maxOtherRolls {
 			others = append(others, roll)
 		}
 	}
 	return main, others
+}
+
+// hasWorkLeft reports whether a roll is open, or has ended with nodes that keep their slots.
+func (rp *Reporter) hasWorkLeft(roll *ebbv1.Roll) bool {
+	return state.RollOpen(roll) || len(rp.State.Rolls.InSlots(roll.Request.Id)) > 0
 }
 
 func (rp *Reporter) rollRequest(roll *ebbv1.Roll, limit int) Request {
@@ -70,7 +75,7 @@ func (rp *Reporter) rollRequest(roll *ebbv1.Roll, limit int) Request {
 
 func (rp *Reporter) describeRoll(roll *ebbv1.Roll, limit int) Request {
 	id, status := roll.Request.Id, rp.rolls.Status(roll)
-	r := Request{Ref: status.Request, Roll: status, Ordered: roll.Ordered, Open: state.RollOpen(roll) || len(rp.State.Rolls.InSlots(id)) > 0}
+	r := Request{Ref: status.Request, Roll: status, Ordered: roll.Ordered, Open: rp.hasWorkLeft(roll)}
 	if s := rp.State.Schedule(state.ScheduleOf(id)); state.RollOpen(roll) {
 		r.Pauses, r.Halted = state.Pauses(s), rules.Halted(s)
 	}
@@ -96,7 +101,17 @@ func (rp *Reporter) describeRoll(roll *ebbv1.Roll, limit int) Request {
 	latest := func(a, b *ebbv1.RollNode) int {
 		return cmp.Or(b.EndedAt.AsTime().Compare(a.EndedAt.AsTime()), cmp.Compare(a.Position, b.Position))
 	}
-	r.Failed, r.Finished, r.Next = list(failed, limit, rp.rollRow, latest), list(finished, limit, rp.rollRow, latest), Listing{Total: int(status.Queued)}
+	r.Failed, r.Next = list(failed, limit, rp.rollRow, latest), Listing{Total: int(status.Queued)}
+	r.Finished = list(finished, limit, rp.rollRow, func(a, b *ebbv1.RollNode) int {
+		switch left := rules.LeftCordoned(rp.Snapshot, a); {
+		case left == rules.LeftCordoned(rp.Snapshot, b):
+			return latest(a, b)
+		case left:
+			return -1
+		default:
+			return 1
+		}
+	})
 	for _, n := range rp.rolls.Upcoming(roll, limit) {
 		r.Next.Rows = append(r.Next.Rows, rp.rollRow(n))
 	}

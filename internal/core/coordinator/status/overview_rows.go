@@ -35,6 +35,8 @@ type Row struct {
 	Restorable bool
 	// Down is set for a node that is down, whatever its State.
 	Down bool
+	// LeftCordoned is set if Roll is done, has left the node cordoned for someone else, and the node is still cordoned.
+	LeftCordoned bool
 }
 
 // keySeparator stands between the ids of the node and of the roll in a row's key.
@@ -94,7 +96,7 @@ func (rp *Reporter) row(ref *ebbv1.NodeRef, d *ebbv1.Drain, n *ebbv1.RollNode) R
 	row := Row{Key: ref.Id + keySeparator + n.GetRequestId(), State: Deleted, Drain: &ebbv1.DrainStatus{Node: ref}, Roll: n}
 	if node := rp.Mirror.Node(ref.Id); node != nil {
 		row.State, row.Restorable, row.Down = rp.stateOf(node, n), rp.restorable(node), node.Down
-		row.Cordon = rp.State.Hold(node.Id).GetRequested()
+		row.Cordon, row.LeftCordoned = rp.State.Hold(node.Id).GetRequested(), rules.LeftCordoned(rp.Snapshot, n)
 	}
 	if d != nil {
 		row.Drain, row.NotBefore = rp.pageDetail(d), rp.notBefore(d)
