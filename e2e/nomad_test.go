@@ -138,7 +138,7 @@ func TestNomadsOwnDrainCountsAgainstBudgetsAndIsLeftToIt(t *testing.T) {
 	testenv.Check(t, err)
 
 	s.ebb("drain n2 --detach").Exits(0)
-	s.statusSays("n2", "the cluster's own drainer is at work")
+	s.statusSays("n2", "Nomad's drainer is at work")
 	drain := s.ebb("drain n1")
 	s.statusSays("n1", "on n2 is being drained by the cluster")
 	s.wantStops("web")

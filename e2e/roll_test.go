@@ -46,7 +46,7 @@ func TestARollTakesEachNodeThroughItsStepsThoughItIsKilled(t *testing.T) {
 		steps.exit("reboot", "n1", 255)
 		roll.Says("n1: waiting for its restart; the reboot command exited with code 255").Kill()
 		s.ebb("status --request december").Exits(0).Says("0 of 3 nodes done, 1 under way, 2 left", "waiting for its restart")
-		s.ebb("report december").Exits(3)
+		s.ebb("report december").Exits(3).Says("waiting (exit 255)")
 
 		roll = start().Says("is not sent again")
 		watcher := s.ebb("wait december")

@@ -140,3 +140,10 @@ func TestNomadASurgeYieldsToAPersonAndGivesUpOnABadCopy(t *testing.T) {
 	equal(t, "the counts of api and sick", []int{nomad.Count("api"), nomad.Count("sick")}, []int{2, 1})
 	s.wantExtremes("sick", 1, 1, 2)
 }
+
+func TestNomadAnEndingSaysThatTheCopyOfASurgeRunsWhileNomadChecksItAgain(t *testing.T) {
+	s, nomad := onNomad(t)
+	// Lowering the count starts a deployment, which clears the health of the remaining copy for this long.
+	nomad.RunJob(testenv.Workload{Name: "site", Surge: "1"}, func(job *api.Job) { job.TaskGroups[0].Update.MinHealthyTime = new(8 * time.Second) }, "n1")
+	s.ebb("drain n1 --settle 0s").Exits(0).Says("job default/site had 0 of 1 healthy, and 1 running whose health was still being checked")
+}

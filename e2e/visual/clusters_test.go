@@ -12,12 +12,12 @@ import (
 
 func TestPageFollowsAndSteersARollOnNomad(t *testing.T) {
 	t.Parallel()
-	rollFromAPhone(t, testenv.NewNomad(t, testenv.NomadOptions{}), "1 allocation moved")
+	rollFromAPhone(t, testenv.NewNomad(t, testenv.NomadOptions{}), "1 allocation gone")
 }
 
 func TestPageFollowsAndSteersARollOnKubernetes(t *testing.T) {
 	t.Parallel()
-	rollFromAPhone(t, testenv.NewKubernetes(t, testenv.KubernetesOptions{}), "1 pod moved")
+	rollFromAPhone(t, testenv.NewKubernetes(t, testenv.KubernetesOptions{}), "1 pod gone")
 }
 
 // rollFromAPhone pauses and resumes a roll, restores its failed node, and cancels it. moved is what the page says of the first node's work.

@@ -99,6 +99,8 @@ func submitAndAwaitUncordon[R request](ctx context.Context, c *connection, send 
 		stays := func(warning string) bool { return strings.HasPrefix(warning, node.Node.Name+" stays cordoned") }
 		if d := drains[node.Node.Id]; d.GetCordoned() || d == nil && slices.ContainsFunc(answer.Warnings, stays) {
 			state = "still cordoned"
+		} else if node.Unavailable != "" {
+			state = "not cordoned, but it " + node.Unavailable
 		}
 		if d := drains[node.Node.Id]; prefix != "" && node.DrainId == "" {
 			c.result("%s: taken out of its roll; %s", node.Node.Name, state)

@@ -43,7 +43,9 @@ type connection struct {
 	search *search
 	// targetFlags are the flags that another command needs to reach the same ebb. Each follows a space.
 	targetFlags string
-	background  sync.WaitGroup
+	// kubectlFlags are those of them that kubectl needs to reach the same cluster.
+	kubectlFlags string
+	background   sync.WaitGroup
 }
 
 // open opens the client. Calls that use the returned context print why they are waiting, and return errors with exit codes.
@@ -71,9 +73,6 @@ func (c *connection) status(ctx context.Context, query *ebbv1.StatusQuery) (*ebb
 	}
 	for i, note := range reply.GetNotes() {
 		reply.Notes[i] = invokeClosing(note)
-	}
-	for _, roll := range reply.GetRolls() {
-		dropEstimateIfStuck(roll, reply.Drains)
 	}
 	return reply, usageError(err)
 }

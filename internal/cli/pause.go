@@ -78,7 +78,7 @@ func pauseCommand[R request](r R, requestID, name *string, check func(R) error,
 			if err != nil {
 				return err
 			}
-			for _, outcome := range []string{explain.NoSuchPauseWords, explain.StillPausedWords} {
+			for _, outcome := range []string{explain.StillHaltedWords, explain.NoSuchPauseWords, explain.StillPausedWords} {
 				if slices.ContainsFunc(answer.Warnings, func(warning string) bool { return strings.Contains(warning, outcome) }) {
 					done = outcome
 				}

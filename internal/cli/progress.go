@@ -89,6 +89,9 @@ func (p *progress) writeChanges(drains []*ebbv1.DrainStatus, now time.Time, inFu
 			if !blocker.WaitingHelps {
 				message, messageDelay, remedyDelay = message+"; waiting will not help", 0, 0
 			}
+			if len(blocker.WaysOut) > 0 {
+				message += codeWords(blocker)
+			}
 			write(d, message, messageDelay)
 			for _, line := range remedyLines("  ", blocker) {
 				write(d, line, remedyDelay)

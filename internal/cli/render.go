@@ -92,21 +92,33 @@ func deadlineWords(d *ebbv1.DrainStatus, now time.Time) string {
 		return "forced"
 	case d.Phase == ebbv1.Phase_PHASE_SETTLING:
 		return "nothing is left to stop"
-	case d.Deadline == nil:
+	case d.Deadline == nil && d.ForceAt == nil:
 		return "no deadline"
 	case len(d.Blockers) > 0 && d.Blockers[0].Reason == ebbv1.BlockReason_BLOCK_REASON_PAUSED:
 		return "its deadline is paused"
-	case now.After(d.Deadline.AsTime()):
-		return "past its deadline, so it will " + words.Enum(d.OnDeadline)
+	case d.ForceAt != nil && (d.Deadline == nil || !d.ForceAt.AsTime().After(d.Deadline.AsTime())):
+		return dueWords(ebbv1.OnDeadline_ON_DEADLINE_FORCE, d.ForceAt.AsTime(), now)
+	case d.ForceAt != nil && d.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL:
+		return dueWords(d.OnDeadline, d.Deadline.AsTime(), now) + ", but another request " + dueWords(ebbv1.OnDeadline_ON_DEADLINE_FORCE, d.ForceAt.AsTime(), now)
 	default:
-		return fmt.Sprintf("will %s in %s", words.Enum(d.OnDeadline), words.Duration(d.Deadline.AsTime().Sub(now)))
+		return dueWords(d.OnDeadline, d.Deadline.AsTime(), now)
 	}
 }
+
+func dueWords(action ebbv1.OnDeadline, at, now time.Time) string {
+	if now.After(at) {
+		return "past its deadline, so it will " + words.Enum(action)
+	}
+	return fmt.Sprintf("will %s in %s", words.Enum(action), words.Duration(at.Sub(now)))
+}
+
+// codeWords returns the name under which the runbook lists a blocker.
+func codeWords(b *ebbv1.Blocker) string { return " [" + words.Enum(b.Reason) + "]" }
 
 func blockerLines(blockers []*ebbv1.Blocker, now time.Time) []string {
 	var lines []string
 	for _, b := range blockers {
-		lines = append(lines, "  - "+blockerWords(b, now))
+		lines = append(lines, "  - "+blockerWords(b, now)+codeWords(b))
 		// Remedies are shown at once if waiting will not help, and otherwise only after a long wait.
 		if !b.WaitingHelps || now.Sub(b.Since.AsTime()) >= longWait {
 			// Several jobs often have the same remedy.
@@ -190,7 +202,7 @@ func endingLines(e *ebbv1.DrainEnded) []string {
 		lines = append(lines, "  still attached: "+strings.Join(e.AttachedVolumes, ", "))
 	}
 	for _, job := range e.Short {
-		lines = append(lines, fmt.Sprintf("  short: %s has %d of %d healthy", words.Job(e.Cluster, job.Job), job.Healthy, job.Count))
+		lines = append(lines, "  "+explain.Short(e.Cluster, job))
 	}
 	return lines
 }
@@ -258,6 +270,10 @@ func cordonWords(d *ebbv1.DrainStatus) string {
 	switch {
 	case d.Restoring:
 		return "going back into service"
+	case d.Revoked && d.Cordoned:
+		return "since put back in service, and cordoned again"
+	case d.Revoked && d.Unavailable != "":
+		return "since put back in service, but it " + d.Unavailable
 	case d.Revoked:
 		return "since put back in service"
 	case d.Cordoned && d.RestoreAfterReboot:

@@ -28,7 +28,7 @@ func newReport() *cobra.Command {
 		Use:   "report ID",
 		Short: "Show what a roll has done to each node",
 		Long: `Show what a roll has done to each node.
-The report has each step's time, how many pods or allocations moved, which were forced, and the end of a failed step's output.
+The report has each step's time, how many pods or allocations left the node, which were forced, and the end of a failed step's output.
 ebb keeps a roll for seven days after its end. The command exits 0 if the roll is complete, 1 if it has failed, halted
 or been cancelled, and 3 while it runs.`,
 		Example: `  ebb report december
@@ -93,7 +93,7 @@ func (c *connection) explainSuspension(s *ebbv1.RollStatus) {
 // reportRows returns a header and a row for each node.
 func reportRows(nodes []*ebbv1.RollNode) [][]string {
 	steps := stepsOfAll(nodes)
-	rows := [][]string{{"NODE", "RESULT", "STARTED", "TOOK", "DRAIN", "MOVED", "FORCED"}}
+	rows := [][]string{{"NODE", "RESULT", "STARTED", "TOOK", "DRAIN", "GONE", "FORCED"}}
 	for _, step := range steps {
 		rows[0] = append(rows[0], strings.ToUpper(step.Spec.Name))
 	}
@@ -104,6 +104,9 @@ func reportRows(nodes []*ebbv1.RollNode) [][]string {
 	}
 	for _, n := range nodes {
 		row := []string{n.Node.Name, words.Enum(n.Phase), "-", between(n.StartedAt, n.EndedAt), between(n.Drain.GetStartedAt(), n.Drain.GetEndedAt()), "-", "-"}
+		if n.DrainTime != nil {
+			row[4] = words.Duration(n.DrainTime.AsDuration())
+		}
 		if n.StartedAt != nil {
 			row[2] = n.StartedAt.AsTime().Local().Format("Mon 15:04:05")
 		}
@@ -157,6 +160,10 @@ func stepCell(step *ebbv1.StepStatus) string {
 		cell = "waiting"
 	case step.State == ebbv1.StepState_STEP_STATE_FAILED && !step.Spec.Skips:
 		cell += " failed"
+	}
+	// A reboot is judged by its machine, so its command may have ended in any way.
+	if code, exited := strings.CutPrefix(step.Message, "exited with code "); exited && step.Spec.Reboots && step.Failures == 0 {
+		cell += " (exit " + code + ")"
 	}
 	if step.Runs > 1 {
 		cell += fmt.Sprintf(" (%d runs)", step.Runs)

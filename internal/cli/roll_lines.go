@@ -37,24 +37,23 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 		return lines
 	}
 	b := proto.CloneOf(s.Blocker)
+	retries := slices.ContainsFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return strings.HasSuffix(remedy.Command, " --retry-failed") })
 	for _, remedy := range b.WaysOut {
+		if !strings.HasPrefix(remedy.Command, "ebb ") {
+			c.addClusterFlags(remedy)
+			continue
+		}
 		invokeRemedy(b, remedy)
 		remedy.Command += c.targetFlags
 	}
-	lines = slices.Concat(lines, []string{"  " + b.Message}, remedyLines("    ", b))
+	lines = slices.Concat(lines, []string{"  " + b.Message + codeWords(b)}, remedyLines("    ", b))
 	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES && s.Request.Id != state.AgentRollID {
 		lines = append(lines, "  To carry on after that, run the roll's command again.")
-	}
-	return lines
-}
-
-// dropEstimateIfStuck removes the time that a roll has left, if one of its drains waits for a person.
-func dropEstimateIfStuck(s *ebbv1.RollStatus, drains []*ebbv1.DrainStatus) {
-	for _, d := range drains {
-		if state.HasRequest(d.Requests, s.Request.Id) && slices.ContainsFunc(d.Blockers, func(b *ebbv1.Blocker) bool { return !b.WaitingHelps }) {
-			s.Remaining = nil
+		if retries {
+			lines[len(lines)-1] += " With --retry-failed, that command both tries the failed nodes again and carries on."
 		}
 	}
+	return lines
 }
 
 // restartAdvice says what to do about a node that may not have got its reboot command, or returns "".
@@ -83,6 +82,8 @@ func rollWords(s *ebbv1.RollStatus, now time.Time) string {
 	}
 	text, took := strings.Join(parts, ", "), words.Duration(cmp.Or(s.EndedAt, timestamppb.New(now)).AsTime().Sub(s.Request.At.AsTime()))
 	switch {
+	case s.State == ebbv1.RollState_ROLL_STATE_CANCELLED && s.Done > 0:
+		return fmt.Sprintf("ended after %s; %s; no node failed", took, text)
 	case s.EndedAt != nil:
 		return fmt.Sprintf("%s after %s; %s", words.Enum(s.State), took, text)
 	case s.State == ebbv1.RollState_ROLL_STATE_HALTED:
@@ -99,22 +100,25 @@ func rollNodeWords(n *ebbv1.RollNode) string {
 	step := state.CurrentStep(n)
 	switch n.Phase {
 	case ebbv1.RollPhase_ROLL_PHASE_DONE:
-		text := "done in " + words.Duration(n.EndedAt.AsTime().Sub(n.StartedAt.AsTime())) + "; " + words.Count(n.Moved, words.Alloc(n.Cluster)) + " moved"
+		text := "done in " + words.Duration(n.EndedAt.AsTime().Sub(n.StartedAt.AsTime())) + "; " + words.Count(n.Moved, words.Alloc(n.Cluster)) + " gone"
 		if n.Forced > 0 {
 			text += fmt.Sprintf(", %d by force", n.Forced)
 		}
 		return joinWords("; ", joinWords("; ", text, n.Message), invokeClosing(explain.RebootAdvice(n)))
 	case ebbv1.RollPhase_ROLL_PHASE_SKIPPED, ebbv1.RollPhase_ROLL_PHASE_FAILED, ebbv1.RollPhase_ROLL_PHASE_CANCELLED:
 		text := joinWords(": ", words.Enum(n.Phase), strings.TrimPrefix(n.Message, "cancelled "))
-		if n.HoldsSlot {
+		if n.Unavailable != "" {
+			text += "; it " + n.Unavailable + ", and keeps its slot until it is back in service or removed from the cluster"
+		} else if n.HoldsSlot {
 			text += "; it has not been restored"
 		}
 		return joinWords("; ", text, invokeClosing(explain.RebootAdvice(n)))
 	case ebbv1.RollPhase_ROLL_PHASE_REBOOTING:
-		if step.Message != "" {
-			return "waiting for its restart; the reboot command " + joinWords(": ", step.Message, lastLine(step))
+		text := "waiting for its restart" + explain.RebootCommand(step)
+		if step.Message != "" && !explain.ConnectionClosed(step) {
+			return joinWords(": ", text, lastLine(step))
 		}
-		return "waiting for its restart"
+		return text
 	case ebbv1.RollPhase_ROLL_PHASE_STARTING, ebbv1.RollPhase_ROLL_PHASE_WORKING, ebbv1.RollPhase_ROLL_PHASE_VERIFYING:
 		if rules.StepInPhase(n) != nil {
 			return joinWords("; ", stepWords(step), n.Message)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebb/ebb/internal/explain"
 	"github.com/ebb/ebb/internal/rules"
 
 	"github.com/ebb/ebb/internal/retry"
@@ -123,7 +124,7 @@ func (v *rollView) event(event bus.Event) {
 		v.atEnd = false
 		line, step := rollNodeWords(m), state.CurrentStep(m)
 		// A step that is run again, or whose command ended badly, is worth a line on a terminal too.
-		notable := step.GetFailures() > 0 || m.Phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && step.Message != ""
+		notable := step.GetFailures() > 0 || m.Phase == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && step.Message != "" && !explain.ConnectionClosed(step)
 		switch {
 		case line == v.said[m.Node.Id] || betweenSteps(m):
 		case state.RollNodeEnded(m):
@@ -146,7 +147,7 @@ func (v *rollView) draw(now time.Time) {
 		v.show(nil)
 		return
 	}
-	if dropEstimateIfStuck(v.reply.Roll, v.drains); !v.terminal {
+	if !v.terminal {
 		v.progress.writeBlockers(v.drains, now)
 		v.writeWaits(now)
 		return

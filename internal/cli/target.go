@@ -92,7 +92,7 @@ func (t *target) use(cmd *cobra.Command, work func(context.Context, *connection)
 // dial does the same as use, for flags that have already been read and validated.
 func (t *target) dial(cmd *cobra.Command, work func(context.Context, *connection) error) (err error) {
 	s := &stack{log: zerolog.Nop(), nats: t.nats, adopt: t.adopt}
-	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd), clustered: t.kind != ""}
+	c := &connection{screen: newScreen(cmd), targetFlags: targetFlags(cmd), kubectlFlags: givenFlags(cmd, "kubeconfig", "context"), clustered: t.kind != ""}
 	ctx := s.begin(cmd.Context())
 	defer func() { err = cmp.Or(s.stop(), err) }()
 	if t.kind != "" {
@@ -151,8 +151,12 @@ func (c *connection) run(ctx context.Context, work func(context.Context, *connec
 }
 
 // targetFlags returns the flags that select this command's ebb. It leaves out logins, and an address of NATS that has one.
-func targetFlags(cmd *cobra.Command) (flags string) {
-	for _, name := range []string{"cluster", "data", "kubeconfig", "context", "nats"} {
+func targetFlags(cmd *cobra.Command) string {
+	return givenFlags(cmd, "cluster", "data", "kubeconfig", "context", "nats")
+}
+
+func givenFlags(cmd *cobra.Command, names ...string) (flags string) {
+	for _, name := range names {
 		if f := cmd.Flags().Lookup(name); cmd.Flags().Changed(name) && (name != "nats" || !strings.Contains(f.Value.String(), "@")) {
 			flags += " " + words.Command("--"+name, f.Value.String())
 		}
@@ -165,7 +169,8 @@ func targetFlags(cmd *cobra.Command) (flags string) {
 func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
 		for _, remedy := range b.WaysOut {
-			if remedy.Command == "" {
+			if !strings.HasPrefix(remedy.Command, "ebb ") {
+				c.addClusterFlags(remedy)
 				continue
 			}
 			isDrain := strings.HasPrefix(remedy.Command, "ebb drain ") && remedy.Flags != ""
@@ -177,6 +182,13 @@ func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 			}
 			remedy.Command += c.targetFlags
 		}
+	}
+}
+
+// addClusterFlags completes a remedy that is a command of kubectl, so that it reaches this command's cluster.
+func (c *connection) addClusterFlags(remedy *ebbv1.WayOut) {
+	if strings.HasPrefix(remedy.Command, "kubectl ") {
+		remedy.Command += c.kubectlFlags
 	}
 }
 

@@ -31,6 +31,9 @@ func GraceWarnings(snap state.Snapshot, d *ebbv1.Drain) []string {
 // FlagName spells a field as the command line does.
 func FlagName(field string) string { return "--" + strings.ReplaceAll(field, "_", "-") }
 
+// FieldAndFlag spells a field for a sender who may have used either a request or the command line.
+func FieldAndFlag(field string) string { return field + " (" + FlagName(field) + ")" }
+
 // Admission returns the blocker for a drain that rules.Admit has told to wait.
 func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.Blocker {
 	d, s, until := c.Drain, c.Schedule, words.Time(wait.Until.In(snap.Now.Location()))
@@ -64,25 +67,30 @@ func Admission(snap state.Snapshot, c rules.Candidate, wait *rules.Wait) *ebbv1.
 	case rules.NodeNotMarked:
 		b.Reason, b.Message = ebbv1.BlockReason_BLOCK_REASON_CLUSTER_CALL, "marking the node as scheduled"
 	}
-	if (wait.Reason == rules.ConcurrencyReached || wait.Reason == rules.OtherZoneFirst) && len(s.FailedIds) > 0 {
-		var names []string
-		for _, nodeID := range s.FailedIds {
-			names = append(names, snap.Mirror.Node(nodeID).GetName())
-		}
-		b.Message += "; these have failed or not returned, and keep their slots until they are back in service or deleted: " + words.List(names)
+	if WaitsForFailed(c, wait) {
+		b.Message += "; these have failed or not returned, and " + describeSlots(slotsOfSchedule(snap, s))
 		b.WaitingHelps = c.Out > len(s.FailedIds)
 	}
 	return b
 }
 
+// WaitsForFailed reports whether a drain waits for slots of its request, some of which failed nodes keep.
+func WaitsForFailed(c rules.Candidate, wait *rules.Wait) bool {
+	return (wait.Reason == rules.ConcurrencyReached || wait.Reason == rules.OtherZoneFirst) && len(c.Schedule.FailedIds) > 0
+}
+
 // JoinWarnings says where a request that has joined the drain of a node gets less than it would alone.
 func JoinWarnings(node string, joined rules.Joined) (warnings []string) {
 	if len(joined.Ignored) > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node, strings.Join(joined.Ignored, ", ")))
+		var fields []string
+		for _, field := range joined.Ignored {
+			fields = append(fields, FieldAndFlag(field))
+		}
+		warnings = append(warnings, fmt.Sprintf("%s already has a drain, so without update (--update) this does not count: %s", node, strings.Join(fields, ", ")))
 	}
 	if joined.CutShort {
 		warnings = append(warnings, node+" already has a drain, and this request fails at that drain's deadline, since its own is outside the window")
-	} else if joined.FailsInstead {
+	} else if joined.FailsInstead && !joined.ForcedByOther {
 		warnings = append(warnings, node+" already has a drain that fails at its deadline, so this request does too, unless it sets on_deadline (--on-deadline) to force")
 	}
 	if joined.ForcedByOther {

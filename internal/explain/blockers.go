@@ -227,7 +227,7 @@ func denialBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs [
 		return gate
 	case first(rules.ClusterDraining) >= 0:
 		return withAllocs(snap, waitFor(ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, since,
-			"the cluster's own drainer is at work on the node, and moves "+snap.JobWords(job.Name)), allocs...)
+			Drainer(snap)+" is at work on the node, and moves "+snap.JobWords(job.Name)), allocs...)
 	case first(rules.NoSlotForRunning) >= 0:
 		a := allocs[first(rules.NoSlotForRunning)]
 		return runningBlocker(snap, a, eval.BudgetsOf(a)[0], since)

@@ -99,7 +99,7 @@ func lastCopyBlocker(snap state.Snapshot, a *ebbv1.Alloc, owner *rules.Budget, s
 		blocker.Message += " of each version"
 	}
 	if owner.Count == 1 {
-		blocker.Message += fmt.Sprintf(", though %s would let it go; %sadd a copy, set ebb.keep-copy=false on it, or force", snap.Mirror.BudgetOf(a).GetName(), surgeAdvice(snap, a))
+		blocker.Message += fmt.Sprintf(", though %s would let it go; %sadd a copy, set ebb.keep-copy=false on it, or force. The last two leave it down while it moves", snap.Mirror.BudgetOf(a).GetName(), surgeAdvice(snap, a))
 	}
 	return explainShortage(snap, blocker, rules.OfOwner(snap, a), owner.Count, owner.Healthy, 2)
 }
@@ -202,4 +202,13 @@ func withRefusal(snap state.Snapshot, blocker *ebbv1.Blocker, d *ebbv1.Drain, a 
 		blocker.Message += ". The eviction of " + a.Name + " was answered: " + refusal.Message
 	}
 	return blocker
+}
+
+// Short says how many healthy copies a job had when a drain ended.
+func Short(cluster string, job *ebbv1.ShortJob) string {
+	text := fmt.Sprintf("when the drain ended, %s had %d of %d healthy", words.Job(cluster, job.Job), job.Healthy, job.Count)
+	if job.Unjudged > 0 {
+		text += fmt.Sprintf(", and %d running whose health was still being checked", job.Unjudged)
+	}
+	return text
 }

@@ -48,3 +48,11 @@ func LiftInCluster(snap state.Snapshot, node *ebbv1.Node) string {
 		return advice
 	}
 }
+
+// Drainer names the part of the cluster that drains nodes without ebb.
+func Drainer(snap state.Snapshot) string {
+	if snap.Mirror.Head.GetCluster() == "nomad" {
+		return "Nomad's drainer"
+	}
+	return "the cluster's own drainer"
+}

@@ -53,3 +53,16 @@ func waiverFlags(d *ebbv1.Drain, allocs []*ebbv1.Alloc) (flags []string) {
 func OnlyGuarded(d *ebbv1.Drain, guarded []*ebbv1.Alloc) string {
 	return "force overrules budgets only, and " + describeGuards(d, guarded, "")
 }
+
+// waiverLosses returns a clause that says what the flags from waiverFlags give up.
+func waiverLosses(flags []string) string {
+	var losses []string
+	for _, flag := range flags {
+		losses = append(losses, map[string]string{
+			"--evict-unmanaged":      "a pod with no controller never comes back",
+			"--delete-emptydir-data": "the data in each emptyDir is lost",
+			"--evict-protected":      "protected pods are interrupted",
+		}[flag])
+	}
+	return strings.TrimSuffix(", though "+strings.Join(losses, ", and "), ", though ")
+}

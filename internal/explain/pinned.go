@@ -66,7 +66,7 @@ func capacityBlocker(snap state.Snapshot, allocs []*ebbv1.Alloc, since *timestam
 	if a.NotRecreated {
 		format = "%s would not be recreated: %s. It moves when that changes"
 	}
-	format += unlessPartOfEbb(snap, a, ", or with --no-room-check")
+	format += unlessPartOfEbb(snap, a, ", or with --no-room-check, which leaves it down until then")
 	blocker := waitFor(ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, since, fmt.Sprintf(format, allocName(a), a.NoRoom))
 	blocker.WaitingHelps = hasCopyInTransition(snap, a.JobId, a.Id)
 	return withAllocs(snap, blocker, allocs...)

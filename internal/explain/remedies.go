@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	overrideAll   = "skip every step and window, and stop everything now, whatever the budgets say"
+	stopNow       = "stop everything now, whatever the budgets say, even if services go down"
+	overrideAll   = "skip every step and window, and " + stopNow
 	giveUp        = "give up"
 	staysCordoned = " (the node then stays cordoned until you restore it)"
 )
@@ -95,7 +96,7 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 	}
 	force := func() {
 		if d.ForcedAt == nil {
-			again("stop everything now, whatever the budgets say", "--now")
+			again(stopNow, "--now")
 		}
 	}
 	switch job := jobNamed(snap, d, b.Job); b.Reason {
@@ -106,23 +107,24 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		force()
 	case ebbv1.BlockReason_BLOCK_REASON_NO_ROOM:
 		if !job.GetPartOfEbb() {
-			again("move all of the node's work without the capacity check, as an autoscaler may need", "--update", "--no-room-check")
+			again("move all of the node's work without the capacity check, though a copy that fits nowhere is then down until capacity is added", "--update", "--no-room-check")
 		}
 	case ebbv1.BlockReason_BLOCK_REASON_PINNED:
 		if !job.GetPartOfEbb() {
-			again("stop it, and move all of the node's work without the capacity check", "--update", "--no-room-check")
+			again("stop it without the capacity check, though it is then down until the node is back, as is any other copy that fits nowhere", "--update", "--no-room-check")
 		}
 	case ebbv1.BlockReason_BLOCK_REASON_GUARDED:
-		again("allow that for every pod on the node", append([]string{"--update"}, waiverFlags(d, remainingOf(snap, d, job))...)...)
+		flags := waiverFlags(d, remainingOf(snap, d, job))
+		again("allow that for every pod on the node"+waiverLosses(flags), append([]string{"--update"}, flags...)...)
 	case ebbv1.BlockReason_BLOCK_REASON_BATCH:
-		again("stop the batch work", "--update", "--stop-batch")
+		again("stop the batch work, though it loses any progress that it has not saved", "--update", "--stop-batch")
 	case ebbv1.BlockReason_BLOCK_REASON_REPLACEMENT:
-		again("complete without waiting", "--update", "--settle", "0s")
+		again("complete without waiting, though the replacements may not be serving yet", "--update", "--settle", "0s")
 	case ebbv1.BlockReason_BLOCK_REASON_SURGE:
 		if rules.SurgeAbandoned(d, job.GetId()) {
 			again("try the surge again", "--update")
 		} else if job.GetSurgeObstacle() != "" && job.SurgeOnRequest && !b.WaitingHelps {
-			again("move within the budgets, with no extra copies", "--update", "--surge=false")
+			again("move within the budgets, with no extra copies, though a single copy is then down while it moves", "--update", "--surge=false")
 		}
 		if d.EmptiedAt == nil {
 			force()
@@ -141,16 +143,20 @@ func remediesFor(snap state.Snapshot, d *ebbv1.Drain, b *ebbv1.Blocker) (remedie
 		}
 		again(overrideAll, "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_LIMIT, ebbv1.BlockReason_BLOCK_REASON_WINDOW:
-		again("skip the queue and stop everything now, whatever the budgets say", "--now")
+		again("skip the queue and "+stopNow, "--now")
 	case ebbv1.BlockReason_BLOCK_REASON_PAUSED:
 		remedies = resumeRemedies(rules.PausesOf(snap, d))
 	case ebbv1.BlockReason_BLOCK_REASON_FAILURES:
 		remedies = append(remedies, &ebbv1.WayOut{What: "continue", Command: resumeCommand(d.Requests[0].Id, "")})
 	case ebbv1.BlockReason_BLOCK_REASON_QUEUED:
-		if failed := snap.State.Schedule(d.ScheduleId).GetFailedIds(); !b.WaitingHelps && snap.Mirror.Node(failed[0]) != nil {
-			node := state.NodeRef(snap.Mirror.Node(failed[0]))
-			remedies = append(remedies, &ebbv1.WayOut{What: "put " + node.Name + " back in service", Command: words.Command("ebb", "restore", argument(snap, node))})
+		if b.WaitingHelps {
+			break
 		}
+		slots := slotsOfSchedule(snap, snap.State.Schedule(d.ScheduleId))
+		if i := slices.IndexFunc(slots, keptSlot.restorable); i >= 0 {
+			remedies = append(remedies, &ebbv1.WayOut{What: "put " + slots[i].node.Name + " back in service", Command: words.Command("ebb", "restore", Argument(snap, slots[i].node))})
+		}
+		remedies = append(remedies, removals(snap, slots)...)
 	default:
 	}
 	return remedies

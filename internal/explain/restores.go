@@ -23,11 +23,16 @@ func RestoreWarnings(snap state.Snapshot, nodes []*ebbv1.Node) (warnings []strin
 		case len(hold.GetCompletedDrainIds()) > 0:
 			drained = append(drained, node.Name)
 		}
+		if s := snap.State.Schedule(snap.State.Drain(node.Id).GetScheduleId()); s.GetAway()[node.Id] != nil && Unavailable(node, nil) != "" {
+			warnings = append(warnings, stillKeepsSlot(snap, "the request "+state.RequestOf(s.Id), keptSlot{node, Unavailable(node, nil)}))
+		}
 		for _, id := range rollIDs {
 			switch n := snap.State.Rolls.Node(id, node.Id); {
 			case n == nil || !state.RollOpen(snap.State.Rolls.Get(id)):
 			case !state.RollNodeEnded(n):
 				ofRolls = append(ofRolls, node.Name+" stays in the roll "+id+", which cordons it in its turn")
+			case n.HoldsSlot && Unavailable(node, n) != "":
+				ofRolls = append(ofRolls, stillKeepsSlot(snap, "the roll "+id, keptSlot{node, Unavailable(node, n)}))
 			case n.HoldsSlot:
 				ofRolls = append(ofRolls, "the roll "+id+" has not finished its work on "+node.Name+", and no longer waits for the node")
 			}

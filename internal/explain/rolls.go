@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,7 +36,7 @@ func NoRunner(roll *ebbv1.Roll) *ebbv1.Blocker {
 	id := roll.Request.Id
 	return &ebbv1.Blocker{
 		Reason: ebbv1.BlockReason_BLOCK_REASON_RUNNER, Since: roll.RequestedAt,
-		Message: "no runner is present; the same roll command with " + words.Command("--id", id) + " carries on",
+		Message: "the roll's own command, ebb roll, is not running; run it again with " + words.Command("--id", id) + " to carry on",
 		WaysOut: []*ebbv1.WayOut{{What: giveUp, Command: words.Command("ebb", "cancel", "--request", id)}},
 	}
 }
@@ -44,25 +45,33 @@ func NoRunner(roll *ebbv1.Roll) *ebbv1.Blocker {
 // needsSlot is set if no other node can start while they do.
 func RollHalted(snap state.Snapshot, roll *ebbv1.Roll, s *ebbv1.Schedule, out []*ebbv1.RollNode, needsSlot bool) *ebbv1.Blocker {
 	id, b := roll.Request.Id, &ebbv1.Blocker{Reason: ebbv1.BlockReason_BLOCK_REASON_FAILURES, Since: roll.RequestedAt}
-	var names, sentences []string
-	restore := []string{"ebb", "restore"}
-	for _, n := range out {
-		names, restore, b.Since = append(names, n.Node.Name), append(restore, argument(snap, n.Node)), n.EndedAt
-	}
+	var sentences []string
+	slots := slotsOfRoll(snap, out)
 	if rules.Halted(s) {
 		sentences = append(sentences, fmt.Sprintf("the roll has stopped after %s (%s)", words.Count(s.Failures, "failure"), s.LastFailure))
 	}
-	if slices.ContainsFunc(snap.State.Rolls.Nodes(id), func(n *ebbv1.RollNode) bool { return n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED }) {
-		b.WaysOut = []*ebbv1.WayOut{{What: "try the failed nodes again", Command: resumeCommand(id, "") + " --retry-failed"}}
+	mayRetry := func(n *ebbv1.RollNode) bool {
+		return n.Phase == ebbv1.RollPhase_ROLL_PHASE_FAILED && snap.Mirror.Node(n.Node.Id) != nil
+	}
+	if slices.ContainsFunc(snap.State.Rolls.Nodes(id), mayRetry) {
+		what := "try the failed nodes again"
+		if slices.ContainsFunc(slots, func(slot keptSlot) bool { return slot.cause != "" }) {
+			what += ", once they are back"
+		}
+		b.WaysOut = []*ebbv1.WayOut{{What: what, Command: resumeCommand(id, "") + " --retry-failed"}}
 	}
 	if len(out) > 0 {
-		sentences = append(sentences, "these keep their slots until they are back in service or deleted: "+words.List(names))
-		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: "put them back in service as they are", Command: words.Command(restore...)})
+		sentences, b.Since = append(sentences, "these "+describeSlots(slots)), out[len(out)-1].EndedAt
 	}
+	if nodes := restorable(snap, slots); len(nodes) > 0 {
+		what := map[bool]string{true: "put them back in service as they are", false: "put those that can take work back in service as they are"}[len(nodes) == len(out)]
+		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: what, Command: words.Command(append([]string{"ebb", "restore"}, nodes...)...)})
+	}
+	b.WaysOut = append(b.WaysOut, removals(snap, slots)...)
 	if rules.Halted(s) {
 		what := "go on with the other nodes"
 		if needsSlot {
-			what += ", once those are back in service"
+			what += ", once those are back in service or deleted"
 		}
 		b.WaysOut = append(b.WaysOut, &ebbv1.WayOut{What: what, Command: resumeCommand(id, "")})
 	}
@@ -88,12 +97,37 @@ func slotsOfEndedRolls(snap state.Snapshot) string {
 	var names []string
 	for n := range snap.State.Rolls.AllInSlots() {
 		if state.RollNodeEnded(n) {
-			names = append(names, n.Node.Name+" (roll "+n.RequestId+")")
+			names = append(names, n.Node.Name+" (roll "+n.RequestId+strings.TrimSuffix("; it "+n.Unavailable, "; it ")+")")
 		}
 	}
 	if len(names) == 0 {
 		return ""
 	}
 	slices.Sort(names)
-	return "; these count until they are back in service: " + words.List(names)
+	return "; these count until they are back in service or deleted: " + words.List(names)
+}
+
+// sshLostConnection is how a step's message reads when ssh has exited because of an error of its own.
+const sshLostConnection = "exited with code 255"
+
+// closedConnection matches what ssh prints when the other machine goes away.
+var closedConnection = regexp.MustCompile(`(?i)(closed by remote host|connection to \S+ closed|connection reset by peer|broken pipe)\.?$`)
+
+// ConnectionClosed reports whether a reboot command has ended as ssh does when its machine restarts. ssh has the same exit code
+// when it cannot connect or log in, but then it prints something else.
+func ConnectionClosed(step *ebbv1.StepStatus) bool {
+	output := strings.TrimSpace(step.GetOutput())
+	return step.GetSpec().GetReboots() && step.Message == sshLostConnection && (output == "" || closedConnection.MatchString(output))
+}
+
+// RebootCommand returns a clause that says how the reboot command of a node that is rebooting has ended, or "" if it has succeeded.
+func RebootCommand(step *ebbv1.StepStatus) string {
+	switch {
+	case ConnectionClosed(step):
+		return "; the connection closed, as is expected in a reboot"
+	case step.GetMessage() != "":
+		return "; the reboot command " + step.Message
+	default:
+		return ""
+	}
 }

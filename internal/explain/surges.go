@@ -38,7 +38,7 @@ func surgeBlocker(snap state.Snapshot, d *ebbv1.Drain, job *ebbv1.Job, allocs []
 		return waitForSurge(since, "%s surges after %s, which is scaled with it", snap.JobWords(job.Name), snap.JobWords(snap.Mirror.Job(s.JobId).Name))
 	}
 	if job.SurgeObstacle != "" {
-		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s", snap.JobWords(job.Name), job.SurgeObstacle, withoutSurge(job))
+		blocker := waitForSurge(since, "%s cannot surge, since %s. It surges when that changes, or moves within its budget with %s, which leaves a single copy down while it moves", snap.JobWords(job.Name), job.SurgeObstacle, withoutSurge(job))
 		// The extra copy of any surge may be what fills a quota.
 		blocker.WaitingHelps = hasCopyInTransition(snap, job.Id, "") || len(snap.State.Surges.JobIDs()) > 0
 		return blocker

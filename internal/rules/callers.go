@@ -76,7 +76,7 @@ func checkOwnOptions(r *ebbv1.DrainRequest) error {
 	case r.Update:
 		return errors.New("a node's login may not use update, which replaces the options of other requests")
 	case r.HoldUntil == ebbv1.HoldUntil_HOLD_UNTIL_RESTORED:
-		return errors.New("a node's login may not use hold_until, which keeps a slot from other nodes")
+		return errors.New("a node's login may not use hold_until (--hold-until), which keeps a slot from other nodes")
 	default:
 		return nil
 	}

@@ -76,3 +76,21 @@ func SyncClocks(snap state.Snapshot, d *ebbv1.Drain) (changed bool) {
 	}
 	return changed
 }
+
+// FirstForcing returns when a request of a started drain first forces some of its work, or nil if none does or all that do are paused.
+func FirstForcing(snap state.Snapshot, d *ebbv1.Drain) (first *timestamppb.Timestamp) {
+	consider := func(at time.Time) {
+		if first == nil || at.Before(first.AsTime()) {
+			first = timestamppb.New(at)
+		}
+	}
+	for _, m := range inEffect(d) {
+		if forces(m) && m.Deadline != nil && m.PausedAt == nil {
+			consider(m.Deadline.AsTime())
+		}
+	}
+	for _, latest := range LatestStops(snap, d) {
+		consider(latest)
+	}
+	return first
+}

@@ -19,7 +19,7 @@ type Joined struct {
 	FailsInstead bool
 	// CutShort is set if the request's deadline was brought forward, to keep the drain within its window.
 	CutShort bool
-	// ForcedByOther is set if the request asks not to force, and another will force before its deadline.
+	// ForcedByOther is set if the request does not force, and another will force at or before its deadline.
 	ForcedByOther bool
 	// MovesMore is set if another request wants allocs moved that this one leaves.
 	MovesMore bool
@@ -116,8 +116,8 @@ func limitDeadline(snap state.Snapshot, d *ebbv1.Drain, m *ebbv1.Member, joined 
 		m.TimeAllowed, m.OnDeadline, r.OnDeadline = allowing(longest), ebbv1.OnDeadline_ON_DEADLINE_FAIL, ebbv1.OnDeadline_ON_DEADLINE_UNSPECIFIED
 		joined.CutShort = true
 	}
-	forcesSooner := func(other *ebbv1.Member) bool { return forces(other) && timeLeft(snap, other) < timeLeft(snap, m) }
-	joined.ForcedByOther = !r.Update && (r.NoDeadline || r.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL) && slices.ContainsFunc(others, forcesSooner)
+	forcesSooner := func(other *ebbv1.Member) bool { return forces(other) && timeLeft(snap, other) <= timeLeft(snap, m) }
+	joined.ForcedByOther = !r.Update && (r.NoDeadline || m.OnDeadline == ebbv1.OnDeadline_ON_DEADLINE_FAIL) && slices.ContainsFunc(others, forcesSooner)
 }
 
 // limitOptions removes the waivers that a joining request may not give, and returns their fields.

@@ -107,7 +107,7 @@ func ChangesNodes(request proto.Message) bool {
 // CheckPauseRequest returns what makes a request invalid on any cluster.
 func CheckPauseRequest(r *ebbv1.PauseRequest) error {
 	return cmp.Or(checkID(r.Id), checkID(r.RequestId), checkSize("the message", len(r.Message), maxMessageBytes),
-		checkSize("the name", len(r.Name), limits.MaxIDBytes), checkSize("requested_by", len(r.RequestedBy), limits.MaxIDBytes))
+		checkSize("the name", len(r.Name), limits.MaxIDBytes), checkSize("requested_by (--requested-by)", len(r.RequestedBy), limits.MaxIDBytes))
 }
 
 // CheckResumeRequest returns what makes a request invalid on any cluster.
@@ -168,7 +168,7 @@ func CheckCordonRequest(r *ebbv1.CordonRequest) error {
 	} else if selects {
 		nodes = checkSelector("selector", r.Selector)
 	}
-	return cmp.Or(checkID(r.Id), nodes, checkSize("the message", len(r.Message), maxMessageBytes), checkSize("requested_by", len(r.RequestedBy), limits.MaxIDBytes))
+	return cmp.Or(checkID(r.Id), nodes, checkSize("the message", len(r.Message), maxMessageBytes), checkSize("requested_by (--requested-by)", len(r.RequestedBy), limits.MaxIDBytes))
 }
 
 // CheckRestoreRequest returns what makes a request invalid on any cluster.

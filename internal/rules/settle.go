@@ -28,6 +28,13 @@ func Serving(snap state.Snapshot, jobID string) int {
 	return n
 }
 
+// Unjudged counts the copies of a job that run, and that the cluster has found neither healthy nor bad. No budget counts them as healthy.
+func Unjudged(snap state.Snapshot, jobID string) int {
+	return len(filter(snap.Mirror.OfJob(jobID), func(a *ebbv1.Alloc) bool {
+		return a.Running && !a.Canary && a.State == ebbv1.AllocState_ALLOC_STATE_UNREADY && HealthOf(snap, a) == Unproven
+	}))
+}
+
 func isServing(snap state.Snapshot, a *ebbv1.Alloc) bool {
 	return a.State == ebbv1.AllocState_ALLOC_STATE_HEALTHY && HealthOf(snap, a) != Lost
 }

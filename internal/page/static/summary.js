@@ -30,10 +30,11 @@ function started(d, { now, cluster }) {
 function deadlineWords(d, now) {
   if (d.forced) return forcedWords(d);
   if (d.phase === "PHASE_SETTLING") return "nothing is left to stop";
-  if (!d.deadline) return "no deadline";
+  const due = d.forceAt ?? d.deadline;
+  if (!due) return "no deadline";
   if (waitsFor(d, "PAUSED")) return "its deadline is paused";
-  if (ms(d.deadline) < now) return "past its deadline";
-  return `${d.onDeadline === "ON_DEADLINE_FORCE" ? "will force" : "deadline"} in ${duration(ms(d.deadline) - now)}`;
+  if (ms(due) < now) return "past its deadline";
+  return `${d.forceAt || d.onDeadline === "ON_DEADLINE_FORCE" ? "will force" : "deadline"} in ${duration(ms(due) - now)}`;
 }
 
 function queued(d, { now }) {
@@ -57,7 +58,7 @@ function ended(d, { now, cluster }) {
       phase !== "complete" && message,
       forced.length > 0 && `${count(forced.length, alloc)} forced`,
       unconfirmed.length > 0 && `${count(unconfirmed.length, alloc)} not seen to exit`,
-      ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy`),
+      ...short.map((job) => `${job.job} had ${job.healthy ?? 0} of ${job.count} healthy${job.unjudged ? `, and ${job.unjudged} running whose health was still being checked` : ""}`),
       cordonWords(d),
       phase === "complete" && !d.revoked && !["drained", "deleted"].includes(d.state) && "not safe to switch off",
     ],
@@ -72,9 +73,10 @@ function endedBadge(d, phase) {
   return { look: d.state === "drained" ? "drained" : d.cordoned ? "cordoned" : "in service", state: phase };
 }
 
-function cordonWords({ restoring, revoked, cordoned }) {
+function cordonWords({ restoring, revoked, cordoned, unavailable }) {
   if (restoring) return "going back into service";
-  if (revoked) return cordoned ? "since put back in service, and cordoned again" : "since put back in service";
+  if (revoked && cordoned) return "since put back in service, and cordoned again";
+  if (revoked) return `since put back in service${unavailable ? `, but it ${unavailable}` : ""}`;
   return cordoned ? "still cordoned" : "not cordoned";
 }
 
@@ -84,16 +86,20 @@ function inItsRoll(d, { now, cluster }) {
   if (!rollEnded(roll)) {
     const limit = roll.waitUntil && `it fails in ${duration(ms(roll.waitUntil) - now)} if this lasts`;
     const look = isBlocked(d) ? "blocked" : "draining";
-    return { look, state: stepWords(roll), facts: `${duration(now - ms(roll.startedAt))} in`, notes: [roll.message, currentStep(roll)?.message, limit] };
+    // The message of a node that is rebooting says how its command has ended.
+    const lastRun = phase !== "rebooting" && currentStep(roll)?.message;
+    return { look, state: stepWords(roll), facts: `${duration(now - ms(roll.startedAt))} in`, notes: [roll.message, lastRun, limit] };
   }
-  const took = roll.startedAt && `${count(roll.moved ?? 0, allocWord(cluster))} moved in ${duration(ms(roll.endedAt) - ms(roll.startedAt))}`;
+  const took = roll.startedAt && `${count(roll.moved ?? 0, allocWord(cluster))} gone in ${duration(ms(roll.endedAt) - ms(roll.startedAt))}`;
   return {
     look: d.leftCordoned ? "left cordoned" : { done: roll.forced ? "forced" : "drained", failed: "failed" }[phase] ?? "cordoned",
     state: d.leftCordoned ? "done, left cordoned" : phase,
     facts: took || "",
-    notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords(d)}`, roll.holdsSlot && "it has not been restored"],
+    notes: [roll.message, roll.forced && `${count(roll.forced, allocWord(cluster))} ${forcedWords(d)}`, roll.holdsSlot && slotWords(roll)],
   };
 }
+
+const slotWords = ({ unavailable }) => (unavailable ? `it ${unavailable}, and keeps its slot until it is back in service or removed from the cluster` : "it has not been restored");
 
 function stepWords(roll) {
   const [phase, step] = [rollPhase(roll), currentStep(roll)];

@@ -74,3 +74,22 @@ func TestSystemWorkIsNotBlamedWhileTheJobwatcherIsAway(t *testing.T) {
 	r.start(jobwatcherProcess)
 	r.awaitComplete("n1")
 }
+
+func TestARemedySaysWhatItLoses(t *testing.T) {
+	r := newRig(t, "n1", "n2")
+	r.run(sim.Job{Name: "db", OnePerNode: true}, "n1", "n2")
+	r.run(sim.Job{Name: "report", Class: batch}, "n1")
+	r.run(sim.Job{Name: "store"}, "n1")
+	r.edit("store", func(job *sim.Job) { job.MaxParallel = 0 })
+	r.drain("n1")
+	r.pass(5 * time.Second)
+	says := map[string]string{}
+	for _, b := range r.status("n1").Blockers {
+		for _, remedy := range b.WaysOut {
+			says[remedy.Flags] = remedy.What
+		}
+	}
+	r.wantText(says["--no-room-check"], "a copy that fits nowhere is then down")
+	r.wantText(says["--stop-batch"], "loses any progress")
+	r.wantText(says["--now"], "services go down")
+}

@@ -140,7 +140,7 @@ func TestADrainNamesTheFailedNodeOfARollThatHoldsItsSlot(t *testing.T) {
 	ro.awaitState(rollFailed)
 	r.request(`{"id":"d","nodes":["n002"]}`)
 	r.pass(time.Minute)
-	r.wantText(last[*ebbv1.DrainBlocked](r).Blockers[0].Message, "these count until they are back in service: n001 (roll a)")
+	r.wantText(last[*ebbv1.DrainBlocked](r).Blockers[0].Message, "these count until they are back in service or deleted: n001 (roll a)")
 }
 
 func TestACancelledRollIsNotTriedAgain(t *testing.T) {

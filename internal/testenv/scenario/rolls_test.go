@@ -88,7 +88,7 @@ func TestSteeringAndStartsEndWithTheRunner(t *testing.T) {
 	r.start(coordinatorProcess, bridgeProcess)
 	r.pass(time.Minute)
 	r.equal("the marked nodes with no runner", r.Marked(), []string(nil))
-	r.wantText(ro.reply().Roll.Blocker.GetMessage(), "no runner is present")
+	r.wantText(ro.reply().Roll.Blocker.GetMessage(), "ebb roll, is not running", "run it again with --id r")
 	// The runner was only cut off, so its step has not been interrupted.
 	ro.awaitComplete()
 	r.equal("the first runs", ro.ran[:3], []string{"exec n001", "verify n001", "exec n002"})

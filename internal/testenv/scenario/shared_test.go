@@ -130,7 +130,7 @@ func TestAJoinerWaivesNothingWithoutUpdate(t *testing.T) {
 	r.run(sim.Job{Name: "job", Class: batch}, "n1")
 	r.drain("n1", `"id":"a"`)
 	r.join("b", `"stop_batch":true,"no_room_check":true,"evict_unmanaged":true`)
-	r.wantText(r.warnings(), "does not count: stop_batch, no_room_check, evict_unmanaged")
+	r.wantText(r.warnings(), "does not count: stop_batch (--stop-batch), no_room_check (--no-room-check), evict_unmanaged (--evict-unmanaged)")
 	r.cancelRequest("a")
 	r.pass(time.Minute)
 	r.equal("the risks", r.status("n1").Risks, []string(nil))

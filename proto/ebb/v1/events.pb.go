@@ -602,6 +602,8 @@ type AcceptedNode struct {
 	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
 	// For a cordon request: the node has a cordon that this ebb did not place, so the request left it as it was.
 	ForeignCordon bool `protobuf:"varint,90,opt,name=foreign_cordon,json=foreignCordon,proto3" json:"foreign_cordon,omitempty"`
+	// For a restore: why the node can take no work even without its cordon, as display text that follows "it": "is down".
+	Unavailable   string `protobuf:"bytes,95,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -669,6 +671,13 @@ func (x *AcceptedNode) GetForeignCordon() bool {
 		return x.ForeignCordon
 	}
 	return false
+}
+
+func (x *AcceptedNode) GetUnavailable() string {
+	if x != nil {
+		return x.Unavailable
+	}
+	return ""
 }
 
 // Rejected answers a request that changed nothing. The coordinator stores it once and publishes it on drain.rejected.
@@ -1949,10 +1958,13 @@ func (x *RequestRef) GetCaller() *Caller {
 
 // ShortJob is a job with fewer healthy copies than its count.
 type ShortJob struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Healthy       uint32                 `protobuf:"varint,2,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Job     string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Healthy uint32                 `protobuf:"varint,2,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Count   uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// How many other copies were running, and may have been serving, while the cluster had yet to judge their health.
+	// Nomad judges every copy of a job again after the job is scaled, as it is at the end of a surge.
+	Unjudged      uint32 `protobuf:"varint,4,opt,name=unjudged,proto3" json:"unjudged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2008,6 +2020,13 @@ func (x *ShortJob) GetCount() uint32 {
 	return 0
 }
 
+func (x *ShortJob) GetUnjudged() uint32 {
+	if x != nil {
+		return x.Unjudged
+	}
+	return 0
+}
+
 var File_ebb_v1_events_proto protoreflect.FileDescriptor
 
 const file_ebb_v1_events_proto_rawDesc = "" +
@@ -2022,13 +2041,14 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x05total\x18\x05 \x01(\rR\x05total\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x16\n" +
 	"\x06digest\x18\a \x01(\x04R\x06digest\x12&\n" +
-	"\x06caller\x18\b \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\xe5\x01\n" +
+	"\x06caller\x18\b \x01(\v2\x0e.ebb.v1.CallerR\x06caller\"\x87\x02\n" +
 	"\fAcceptedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12\x19\n" +
 	"\bdrain_id\x18\x02 \x01(\tR\adrainId\x12+\n" +
 	"\x11already_scheduled\x18\x03 \x01(\bR\x10alreadyScheduled\x12A\n" +
 	"\x0eexpected_start\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x12%\n" +
-	"\x0eforeign_cordon\x18Z \x01(\bR\rforeignCordon\"\xbc\x01\n" +
+	"\x0eforeign_cordon\x18Z \x01(\bR\rforeignCordon\x12 \n" +
+	"\vunavailable\x18_ \x01(\tR\vunavailable\"\xbc\x01\n" +
 	"\bRejected\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12'\n" +
@@ -2148,11 +2168,12 @@ const file_ebb_v1_events_proto_rawDesc = "" +
 	"\x06caller\x18\x06 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"L\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
 	"\bShortJob\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\rR\ahealthy\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\rR\x05count*\xf5\x01\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\x12\x1a\n" +
+	"\bunjudged\x18\x04 \x01(\rR\bunjudged*\xf5\x01\n" +
 	"\vRequestKind\x12\x1c\n" +
 	"\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REQUEST_KIND_DRAIN\x10\x01\x12\x17\n" +

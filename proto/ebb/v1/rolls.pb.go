@@ -643,7 +643,12 @@ type RollNode struct {
 	// Set if the node's own agent has asked for its reboot.
 	Agent *AgentRequest `protobuf:"bytes,22,opt,name=agent,proto3" json:"agent,omitempty"`
 	// The kind of cluster, such as "kubernetes". It is set once a drain of the node has ended.
-	Cluster       string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// For a node that has ended and holds its slot: why a restore would not free the slot, as display text that follows
+	// "it": "is down".
+	Unavailable string `protobuf:"bytes,95,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	// How long the roll's drains of the node took, in all.
+	DrainTime     *durationpb.Duration `protobuf:"bytes,96,opt,name=drain_time,json=drainTime,proto3" json:"drain_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -837,6 +842,20 @@ func (x *RollNode) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *RollNode) GetUnavailable() string {
+	if x != nil {
+		return x.Unavailable
+	}
+	return ""
+}
+
+func (x *RollNode) GetDrainTime() *durationpb.Duration {
+	if x != nil {
+		return x.DrainTime
+	}
+	return nil
 }
 
 // AgentRequest is what the coordinator stores of an agent's reports, so that the agent needs no state of its own.
@@ -1857,7 +1876,7 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\rnot_yet_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vnotYetSince\x12\x18\n" +
 	"\amessage\x18\n" +
 	" \x01(\tR\amessage\x12\x16\n" +
-	"\x06output\x18\v \x01(\tR\x06output\"\xb9\x06\n" +
+	"\x06output\x18\v \x01(\tR\x06output\"\x95\a\n" +
 	"\bRollNode\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12#\n" +
@@ -1886,7 +1905,10 @@ const file_ebb_v1_rolls_proto_rawDesc = "" +
 	"\brestarts\x18\x14 \x01(\x04R\brestarts\x12\x18\n" +
 	"\asteered\x18\x15 \x01(\bR\asteered\x12*\n" +
 	"\x05agent\x18\x16 \x01(\v2\x14.ebb.v1.AgentRequestR\x05agent\x12\x18\n" +
-	"\acluster\x18Z \x01(\tR\acluster\"\xaa\x03\n" +
+	"\acluster\x18Z \x01(\tR\acluster\x12 \n" +
+	"\vunavailable\x18_ \x01(\tR\vunavailable\x128\n" +
+	"\n" +
+	"drain_time\x18` \x01(\v2\x19.google.protobuf.DurationR\tdrainTime\"\xaa\x03\n" +
 	"\fAgentRequest\x12&\n" +
 	"\x06caller\x18\x01 \x01(\v2\x0e.ebb.v1.CallerR\x06caller\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1a\n" +
@@ -2084,43 +2106,44 @@ var file_ebb_v1_rolls_proto_depIdxs = []int32{
 	1,  // 17: ebb.v1.RollNode.failed_in:type_name -> ebb.v1.RollPhase
 	20, // 18: ebb.v1.RollNode.wait_until:type_name -> google.protobuf.Timestamp
 	8,  // 19: ebb.v1.RollNode.agent:type_name -> ebb.v1.AgentRequest
-	23, // 20: ebb.v1.AgentRequest.caller:type_name -> ebb.v1.Caller
-	20, // 21: ebb.v1.AgentRequest.at:type_name -> google.protobuf.Timestamp
-	20, // 22: ebb.v1.AgentRequest.rebooted_at:type_name -> google.protobuf.Timestamp
-	20, // 23: ebb.v1.AgentRequest.not_before:type_name -> google.protobuf.Timestamp
-	18, // 24: ebb.v1.AgentRequest.step_timeout:type_name -> google.protobuf.Duration
-	24, // 25: ebb.v1.RollStatus.request:type_name -> ebb.v1.RequestRef
-	2,  // 26: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
-	20, // 27: ebb.v1.RollStatus.at:type_name -> google.protobuf.Timestamp
-	20, // 28: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
-	25, // 29: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
-	18, // 30: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
-	7,  // 31: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
-	9,  // 32: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
-	7,  // 33: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
-	13, // 34: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
-	14, // 35: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
-	17, // 36: ebb.v1.RollReply.options:type_name -> ebb.v1.DrainRequest
-	18, // 37: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
-	13, // 38: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
-	15, // 39: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
-	13, // 40: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
-	24, // 41: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
-	26, // 42: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
-	13, // 43: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
-	3,  // 44: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
-	18, // 45: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
-	4,  // 46: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
-	20, // 47: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
-	2,  // 48: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
-	20, // 49: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
-	18, // 50: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
-	23, // 51: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	18, // 20: ebb.v1.RollNode.drain_time:type_name -> google.protobuf.Duration
+	23, // 21: ebb.v1.AgentRequest.caller:type_name -> ebb.v1.Caller
+	20, // 22: ebb.v1.AgentRequest.at:type_name -> google.protobuf.Timestamp
+	20, // 23: ebb.v1.AgentRequest.rebooted_at:type_name -> google.protobuf.Timestamp
+	20, // 24: ebb.v1.AgentRequest.not_before:type_name -> google.protobuf.Timestamp
+	18, // 25: ebb.v1.AgentRequest.step_timeout:type_name -> google.protobuf.Duration
+	24, // 26: ebb.v1.RollStatus.request:type_name -> ebb.v1.RequestRef
+	2,  // 27: ebb.v1.RollStatus.state:type_name -> ebb.v1.RollState
+	20, // 28: ebb.v1.RollStatus.at:type_name -> google.protobuf.Timestamp
+	20, // 29: ebb.v1.RollStatus.ended_at:type_name -> google.protobuf.Timestamp
+	25, // 30: ebb.v1.RollStatus.blocker:type_name -> ebb.v1.Blocker
+	18, // 31: ebb.v1.RollStatus.remaining:type_name -> google.protobuf.Duration
+	7,  // 32: ebb.v1.RollStatus.nodes:type_name -> ebb.v1.RollNode
+	9,  // 33: ebb.v1.RollReply.roll:type_name -> ebb.v1.RollStatus
+	7,  // 34: ebb.v1.RollReply.nodes:type_name -> ebb.v1.RollNode
+	13, // 35: ebb.v1.RollReply.due:type_name -> ebb.v1.StepRun
+	14, // 36: ebb.v1.RollReply.granted:type_name -> ebb.v1.StepGrant
+	17, // 37: ebb.v1.RollReply.options:type_name -> ebb.v1.DrainRequest
+	18, // 38: ebb.v1.RunnerReport.step_timeout:type_name -> google.protobuf.Duration
+	13, // 39: ebb.v1.RunnerReport.claims:type_name -> ebb.v1.StepRun
+	15, // 40: ebb.v1.RunnerReport.results:type_name -> ebb.v1.StepResult
+	13, // 41: ebb.v1.StepGrant.run:type_name -> ebb.v1.StepRun
+	24, // 42: ebb.v1.StepGrant.request:type_name -> ebb.v1.RequestRef
+	26, // 43: ebb.v1.StepGrant.alloc:type_name -> ebb.v1.AllocRef
+	13, // 44: ebb.v1.StepResult.run:type_name -> ebb.v1.StepRun
+	3,  // 45: ebb.v1.StepResult.outcome:type_name -> ebb.v1.StepOutcome
+	18, // 46: ebb.v1.StepResult.retry_after:type_name -> google.protobuf.Duration
+	4,  // 47: ebb.v1.Roll.request:type_name -> ebb.v1.RollRequest
+	20, // 48: ebb.v1.Roll.requested_at:type_name -> google.protobuf.Timestamp
+	2,  // 49: ebb.v1.Roll.state:type_name -> ebb.v1.RollState
+	20, // 50: ebb.v1.Roll.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 51: ebb.v1.Roll.step_timeout:type_name -> google.protobuf.Duration
+	23, // 52: ebb.v1.Roll.caller:type_name -> ebb.v1.Caller
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_rolls_proto_init() }

@@ -476,6 +476,11 @@ type DrainStatus struct {
 	Cluster string `protobuf:"bytes,90,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The drain is forced because a request has asked for that at once.
 	ForcedAsAsked bool `protobuf:"varint,91,opt,name=forced_as_asked,json=forcedAsAsked,proto3" json:"forced_as_asked,omitempty"`
+	// Set only for a started drain that has several requests: when the first of them begins to force some or all of the
+	// work. In the status of one request, this can be before that request's own deadline.
+	ForceAt *timestamppb.Timestamp `protobuf:"bytes,95,opt,name=force_at,json=forceAt,proto3" json:"force_at,omitempty"`
+	// Why the node could take no work even without a cordon, as display text that follows "it": "is down".
+	Unavailable   string `protobuf:"bytes,96,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +709,20 @@ func (x *DrainStatus) GetForcedAsAsked() bool {
 		return x.ForcedAsAsked
 	}
 	return false
+}
+
+func (x *DrainStatus) GetForceAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ForceAt
+	}
+	return nil
+}
+
+func (x *DrainStatus) GetUnavailable() string {
+	if x != nil {
+		return x.Unavailable
+	}
+	return ""
 }
 
 // CordonStatus is one cordon in a StatusReply.
@@ -1222,7 +1241,7 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"label_keys\x18_ \x03(\tR\tlabelKeys\x12\x19\n" +
 	"\bno_match\x18` \x01(\tR\anoMatchB\b\n" +
-	"\x06answer\"\xfa\b\n" +
+	"\x06answer\"\xd3\t\n" +
 	"\vDrainStatus\x12\x19\n" +
 	"\bdrain_id\x18\x01 \x01(\tR\adrainId\x12#\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12#\n" +
@@ -1255,7 +1274,9 @@ const file_ebb_v1_status_proto_rawDesc = "" +
 	"\vawaits_step\x18\x1a \x01(\tR\n" +
 	"awaitsStep\x12\x18\n" +
 	"\acluster\x18Z \x01(\tR\acluster\x12&\n" +
-	"\x0fforced_as_asked\x18[ \x01(\bR\rforcedAsAsked\"\x8c\x01\n" +
+	"\x0fforced_as_asked\x18[ \x01(\bR\rforcedAsAsked\x125\n" +
+	"\bforce_at\x18_ \x01(\v2\x1a.google.protobuf.TimestampR\aforceAt\x12 \n" +
+	"\vunavailable\x18` \x01(\tR\vunavailable\"\x8c\x01\n" +
 	"\fCordonStatus\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.ebb.v1.NodeRefR\x04node\x12,\n" +
 	"\arequest\x18\x02 \x01(\v2\x12.ebb.v1.RequestRefR\arequest\x12)\n" +
@@ -1362,23 +1383,24 @@ var file_ebb_v1_status_proto_depIdxs = []int32{
 	4,  // 22: ebb.v1.DrainStatus.timeline:type_name -> ebb.v1.Moment
 	5,  // 23: ebb.v1.DrainStatus.allocs:type_name -> ebb.v1.AllocProgress
 	22, // 24: ebb.v1.DrainStatus.gates:type_name -> ebb.v1.Gate
-	16, // 25: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
-	18, // 26: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
-	21, // 27: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
-	19, // 28: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
-	23, // 29: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
-	19, // 30: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
-	19, // 31: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
-	24, // 32: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
-	16, // 33: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
-	23, // 34: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
-	11, // 35: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
-	21, // 36: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	19, // 25: ebb.v1.DrainStatus.force_at:type_name -> google.protobuf.Timestamp
+	16, // 26: ebb.v1.CordonStatus.node:type_name -> ebb.v1.NodeRef
+	18, // 27: ebb.v1.CordonStatus.request:type_name -> ebb.v1.RequestRef
+	21, // 28: ebb.v1.CordonStatus.blocker:type_name -> ebb.v1.Blocker
+	19, // 29: ebb.v1.Moment.at:type_name -> google.protobuf.Timestamp
+	23, // 30: ebb.v1.AllocProgress.alloc:type_name -> ebb.v1.AllocRef
+	19, // 31: ebb.v1.AllocProgress.moved_at:type_name -> google.protobuf.Timestamp
+	19, // 32: ebb.v1.AllocProgress.left_at:type_name -> google.protobuf.Timestamp
+	24, // 33: ebb.v1.JobProgress.class:type_name -> ebb.v1.Class
+	16, // 34: ebb.v1.CheckReply.node:type_name -> ebb.v1.NodeRef
+	23, // 35: ebb.v1.CheckReply.exempt:type_name -> ebb.v1.AllocRef
+	11, // 36: ebb.v1.CheckReply.pauses:type_name -> ebb.v1.Pause
+	21, // 37: ebb.v1.CheckReply.blockers:type_name -> ebb.v1.Blocker
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_ebb_v1_status_proto_init() }

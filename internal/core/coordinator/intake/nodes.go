@@ -22,7 +22,7 @@ func (h *Handler) choose(r *ebbv1.DrainRequest, answer *ebbv1.Accepted) ([]*ebbv
 	nodes, err := h.find(r, answer)
 	err = cmp.Or(err, checkZones(nodes, r.OneAtATimeBy), h.checkWindows(r, nodes))
 	if err == nil && r.CordonFirst && len(nodes) > 1 && len(nodes) == len(h.Mirror.NodeIDs()) {
-		err = fmt.Errorf("cordon_first would cordon every node, and leave %ss nowhere to go", h.AllocWord())
+		err = fmt.Errorf("%s would cordon every node, and leave %ss nowhere to go", explain.FieldAndFlag("cordon_first"), h.AllocWord())
 	}
 	// If an earlier leader has already created some of the drains, it is too late to reject the request.
 	if err != nil {
@@ -103,7 +103,7 @@ func checkZones(nodes []*ebbv1.Node, label string) error {
 		}
 	}
 	if len(lacking) > 0 {
-		return fmt.Errorf("the label %q of one_at_a_time_by is missing from %s", label, words.List(lacking))
+		return fmt.Errorf("the label %q of %s is missing from %s", label, explain.FieldAndFlag("one_at_a_time_by"), words.List(lacking))
 	}
 	return nil
 }

@@ -54,7 +54,27 @@ func (h *Handler) resume(r *ebbv1.ResumeRequest, answer *ebbv1.Accepted) error {
 	if len(left) == 0 && len(still) > 0 && r.RequestId == "" {
 		answer.Warnings = append(answer.Warnings, "these requests are paused by themselves, and are resumed by their ids: "+words.List(still))
 	}
+	answer.Warnings = append(answer.Warnings, h.stillHalted(r.RequestId)...)
 	return nil
+}
+
+// stillHalted warns of each request whose failed nodes keep its next node from starting, or with an id only of that one. No resume frees their slots.
+func (h *Handler) stillHalted(requestID string) (warnings []string) {
+	for _, id := range h.State.ScheduleIDs() {
+		if requestID != "" && id != state.ScheduleOf(requestID) {
+			continue
+		}
+		s := h.State.Schedule(id)
+		if out := h.rolls.HeldBy(state.RequestOf(id)); len(out) > 0 {
+			warnings = append(warnings, explain.RollStillHalted(h.Snapshot, state.RequestOf(id), out))
+		} else if len(s.FailedIds) > 0 && h.queues.Next(id) != nil {
+			candidate := h.queues.Candidate(h.queues.Next(id))
+			if wait := rules.Admit(h.Snapshot, candidate); wait != nil && explain.WaitsForFailed(candidate, wait) && candidate.Out <= len(s.FailedIds) {
+				warnings = append(warnings, explain.ScheduleStillHalted(h.Snapshot, s))
+			}
+		}
+	}
+	return warnings
 }
 
 // restartReturns starts the time to return again, since nobody is expected to have rebooted nodes during a pause.

@@ -27,7 +27,12 @@ func (h *Handler) restore(r *ebbv1.RestoreRequest, answer *ebbv1.Accepted) error
 		if warning := h.restoreNode(node, r, answer.Caller); warning != "" {
 			answer.Warnings = append(answer.Warnings, node.Name+" "+warning)
 		}
-		answer.Nodes = append(answer.Nodes, &ebbv1.AcceptedNode{Node: state.NodeRef(node), DrainId: h.State.Drain(node.Id).GetId()})
+		accepted := &ebbv1.AcceptedNode{Node: state.NodeRef(node), DrainId: h.State.Drain(node.Id).GetId()}
+		// The cluster has often not seen a machine yet that is starting up.
+		if !r.StartingUp {
+			accepted.Unavailable = explain.UnavailableAfterRestore(h.Snapshot, node)
+		}
+		answer.Nodes = append(answer.Nodes, accepted)
 		h.Checkpoint()
 	}
 	answer.Warnings = append(answer.Warnings, effects...)
@@ -94,7 +99,7 @@ func (h *Handler) checkRestore(node *ebbv1.Node) error {
 		}
 		return fmt.Errorf("ebb did not cordon %s, and lifts only its own cordons; %s", node.Name, remedy)
 	case node.ClusterDraining:
-		return fmt.Errorf("the cluster's own drainer is at work on %s", node.Name)
+		return fmt.Errorf("%s is at work on %s", explain.Drainer(h.Snapshot), node.Name)
 	default:
 		return nil
 	}
@@ -125,6 +130,8 @@ func (h *Handler) restoreNode(node *ebbv1.Node, r *ebbv1.RestoreRequest, caller 
 		return "is in service already, and its failed step is run again"
 	case rules.ReleaseHeld(h.Snapshot, node.Id) && !r.AfterReboot:
 		return ""
+	case !hold.GetOwned() && !r.StartingUp && explain.UnavailableAfterRestore(h.Snapshot, node) != "":
+		return "has no cordon to lift"
 	case !hold.GetOwned() || state.Open(h.State.Drain(node.Id)) && !r.AfterReboot:
 		return "is in service already"
 	case r.AfterReboot:

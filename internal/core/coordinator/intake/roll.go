@@ -68,5 +68,6 @@ func (h *Handler) retryFailed(requestID string, answer *ebbv1.Accepted) error {
 	for _, pause := range rules.RollPauses(h.Snapshot, requestID) {
 		answer.Warnings = append(answer.Warnings, explain.StillPaused(pause))
 	}
+	answer.Warnings = append(answer.Warnings, h.stillHalted(requestID)...)
 	return nil
 }

@@ -154,7 +154,7 @@ func summarize(snap state.Snapshot, d *ebbv1.Drain, ending *ebbv1.DrainEnded) {
 	d.ShortJobIds = short[:min(len(short), maxListed)]
 	for _, id := range short {
 		job := snap.Mirror.Job(id)
-		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(rules.Serving(snap, id)), Count: job.Count})
+		ending.Short = append(ending.Short, &ebbv1.ShortJob{Job: job.Name, Healthy: uint32(rules.Serving(snap, id)), Count: job.Count, Unjudged: uint32(rules.Unjudged(snap, id))})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ebb/ebb/internal/explain"
@@ -51,6 +52,8 @@ func (rs *Rolls) end(n *ebbv1.RollNode, phase ebbv1.RollPhase, message string) {
 	n.Phase, n.Message, n.WaitUntil, n.EndedAt = phase, words.Clip(message, maxMessageBytes), nil, rs.Stamp()
 	if !keeps {
 		rs.freeSlot(n)
+	} else if n.HoldsSlot {
+		n.Unavailable = explain.Unavailable(rs.Mirror.Node(n.Node.Id), n)
 	}
 	rs.publish(n)
 }
@@ -62,7 +65,7 @@ func (rs *Rolls) keptCordon(n *ebbv1.RollNode) bool {
 }
 
 func (rs *Rolls) freeSlot(n *ebbv1.RollNode) {
-	n.HoldsSlot = false
+	n.HoldsSlot, n.Unavailable = false, ""
 	rs.queues.WakeAll()
 }
 
@@ -140,10 +143,7 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 		node := rs.Mirror.Node(n.Node.Id)
 		switch phase = n.Phase; {
 		case state.RollNodeEnded(n):
-			if node == nil || state.InService(node) && len(rules.NewObstacles(n, node)) == 0 {
-				rs.freeSlot(n)
-				rs.SaveRollNode(n)
-			}
+			rs.watchEnded(n, node)
 		case rs.reboots.giveUpTurn(roll, n):
 		case phase == ebbv1.RollPhase_ROLL_PHASE_DRAINING:
 			rs.noteStartGate(n)
@@ -172,6 +172,27 @@ func (rs *Rolls) advanceNode(roll *ebbv1.Roll, n *ebbv1.RollNode) {
 			rs.enter(n, ebbv1.RollPhase_ROLL_PHASE_RESTORING)
 		}
 	}
+}
+
+// watchEnded frees the slot of a node that has ended, once it is back in service or deleted. Until then it records why the node can take no work.
+func (rs *Rolls) watchEnded(n *ebbv1.RollNode, node *ebbv1.Node) {
+	cause := explain.Unavailable(node, n)
+	if step := state.CurrentStep(n); cause == "" && n.Unavailable != "" && restartedLate(n, node) {
+		step.EndedAt = rs.Stamp()
+	}
+	switch {
+	case node == nil || cause == "" && !node.Cordoned:
+		rs.freeSlot(n)
+		rs.SaveRollNode(n)
+	case cause != n.Unavailable:
+		n.Unavailable = cause
+		rs.SaveRollNode(n)
+	}
+}
+
+// restartedLate reports whether a node that failed in its reboot has restarted since. node may be nil.
+func restartedLate(n *ebbv1.RollNode, node *ebbv1.Node) bool {
+	return n.FailedIn == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && node != nil && !node.Down && !node.Unready && rules.Rebooted(n, node)
 }
 
 // worked reports whether a step has been claimed on a node since its drain.
@@ -226,6 +247,9 @@ func (rs *Rolls) drainEnded(ending *ebbv1.DrainEnded) {
 	}
 	n.Cluster = ending.Cluster
 	n.Moved, n.Forced = n.Moved+ending.AllocsLeft, n.Forced+uint32(len(ending.Forced))
+	if ending.StartedAt != nil {
+		n.DrainTime = durationpb.New(n.DrainTime.AsDuration() + ending.EndedAt.AsTime().Sub(ending.StartedAt.AsTime()))
+	}
 	// A node that is drained again after a failure has been out of service since its first drain.
 	if ending.StartedAt != nil || n.Drain == nil {
 		n.Drain = &ebbv1.DrainEnded{
@@ -282,7 +306,7 @@ func (rs *Rolls) lift(n *ebbv1.RollNode, message string) (why string) {
 	case !hold.ForRoll || state.Open(d) && (!d.OnlyShuttingDown || d.TerminatesAt != nil):
 		return "another request has drained it too"
 	case rs.Mirror.Node(n.Node.Id).ClusterDraining:
-		return "the cluster's own drainer is at work on it"
+		return explain.Drainer(rs.Snapshot) + " is at work on it"
 	case state.Open(d):
 		// The machine asked for this drain as it shut down for its reboot.
 		rs.drains.End(d, ebbv1.EndReason_END_REASON_CANCELLED, "cancelled: the node is back from its shutdown")

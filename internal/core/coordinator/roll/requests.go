@@ -111,6 +111,8 @@ func (rs *Rolls) wantsRetry(n *ebbv1.RollNode) bool {
 func (rs *Rolls) whyNoRetry(n *ebbv1.RollNode) string {
 	other, claimed := rs.State.Rolls.UnderWayOn(n.Node.Id), rs.State.Rolls.ClaimedOn(n.Node.Id)
 	switch step := state.CurrentStep(claimed); {
+	case worked(n) && rs.Mirror.Node(n.Node.Id) == nil:
+		return "it was deleted from the cluster"
 	case other != nil:
 		return "it is under way in the roll " + other.RequestId
 	case claimed != nil && (claimed != n || !rs.runners.Lapsed(groupOf(n), step.RunnerId)):
@@ -139,8 +141,13 @@ func (rs *Rolls) StillWorking(node *ebbv1.Node) (what string, sure bool) {
 // retryNode goes on from the step that failed. A node that has been back in service since is drained again first.
 func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
 	failedIn, step, node := n.FailedIn, state.CurrentStep(n), rs.Mirror.Node(n.Node.Id)
-	if n.FailedIn, n.EndedAt = 0, nil; step != nil {
-		step.State, step.Failures, step.RetryAt, step.StartedAt, step.EndedAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil, nil, nil
+	startedAt, late := step.GetStartedAt(), restartedLate(n, node)
+	if n.FailedIn, n.EndedAt, n.Unavailable = 0, nil, ""; step != nil {
+		step.State, step.Failures, step.RetryAt = ebbv1.StepState_STEP_STATE_UNSPECIFIED, 0, nil
+		// A reboot that has happened after all is not run again, and so keeps its times.
+		if !late {
+			step.StartedAt, step.EndedAt = nil, nil
+		}
 	}
 	stands := rules.CompletionStands(rs.Snapshot, n)
 	rs.gates.Retry(n.Node.Id, ebbv1.StepPoint_STEP_POINT_RETURNED)
@@ -150,7 +157,7 @@ func (rs *Rolls) retryNode(n *ebbv1.RollNode) {
 	case !n.HoldsSlot:
 		rs.turns.requeue(n, "")
 	case failedIn == ebbv1.RollPhase_ROLL_PHASE_REBOOTING && stands && (node.Down || node.Unready):
-		step.State, step.StartedAt = ebbv1.StepState_STEP_STATE_WAITING, rs.Stamp()
+		step.State, step.StartedAt = ebbv1.StepState_STEP_STATE_WAITING, startedAt
 		rs.enter(n, failedIn)
 	case failedIn == ebbv1.RollPhase_ROLL_PHASE_RESTORING || failedIn == ebbv1.RollPhase_ROLL_PHASE_VERIFYING && stands:
 		rs.enter(n, failedIn)

@@ -31,6 +31,8 @@ type Rolls struct {
 	drains   *lifecycle.Drains
 	cordons  *lifecycle.Cordons
 	newDrain DrainFunc
+	// waits reports whether the drain of the node with this id waits for something of unknown length.
+	waits    func(nodeID string) bool
 	gates    *gates.Gates
 	runners  *runners.Runners
 	steps    *steps
@@ -40,7 +42,7 @@ type Rolls struct {
 	reboots  *reboots
 }
 
-// New returns the Rolls of a new leader. SetDrainFunc has to be called next.
+// New returns the Rolls of a new leader. SetDrainFunc and SetWaitsFunc have to be called next.
 func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons *lifecycle.Cordons, gates *gates.Gates) *Rolls {
 	rs := &Rolls{Txn: t, queues: queues, drains: drains, cordons: cordons, runners: runners.New(t), gates: gates}
 	rs.steps = &steps{Txn: t, rolls: rs}
@@ -54,6 +56,9 @@ func New(t *txn.Txn, queues *admission.Queues, drains *lifecycle.Drains, cordons
 
 // SetDrainFunc sets how a node gets its drain.
 func (rs *Rolls) SetDrainFunc(newDrain DrainFunc) { rs.newDrain = newDrain }
+
+// SetWaitsFunc sets how a roll learns that a node's drain waits for something of unknown length.
+func (rs *Rolls) SetWaitsFunc(waits func(nodeID string) bool) { rs.waits = waits }
 
 // Open stores a new roll of these nodes. Those in down are skipped. The roll itself is written last, so that a partial run leaves no roll.
 func (rs *Rolls) Open(r *ebbv1.RollRequest, caller *ebbv1.Caller, nodes, down []*ebbv1.Node) {

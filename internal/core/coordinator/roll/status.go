@@ -23,6 +23,8 @@ const (
 	pageBytes = 200 << 10
 	// maxListed is how many rolls a status lists.
 	maxListed = 10
+	// minOverrun is how much longer than a typical node any node may take before the roll has no estimate.
+	minOverrun = time.Minute
 )
 
 func (rs *Rolls) count(roll *ebbv1.Roll) *ebbv1.RollStatus {
@@ -83,8 +85,9 @@ func (rs *Rolls) Status(roll *ebbv1.Roll) *ebbv1.RollStatus {
 }
 
 // estimate returns how long a roll still takes if its other nodes take as long as those that are done, or nil if none is.
+// It also returns nil while a node under way gives reason to doubt that.
 func (rs *Rolls) estimate(roll *ebbv1.Roll) *durationpb.Duration {
-	var total, youngest time.Duration
+	var total, youngest, oldest time.Duration
 	done, underWay, queuedIn := 0, 0, map[string]int{}
 	for n := range rs.State.Rolls.EachNode(roll.Request.Id) {
 		switch age := rs.Now.Sub(n.StartedAt.AsTime()); {
@@ -92,7 +95,10 @@ func (rs *Rolls) estimate(roll *ebbv1.Roll) *durationpb.Duration {
 			done, total = done+1, total+n.EndedAt.AsTime().Sub(n.StartedAt.AsTime())
 		case queued(n):
 			queuedIn[n.Zone]++
+		case state.UnderWay(n) && rs.waits(n.Node.Id):
+			return nil
 		case state.UnderWay(n):
+			oldest = max(oldest, age)
 			if underWay++; underWay == 1 || age < youngest {
 				youngest = age
 			}
@@ -102,6 +108,9 @@ func (rs *Rolls) estimate(roll *ebbv1.Roll) *durationpb.Duration {
 	if done > 0 {
 		typical = total / time.Duration(done)
 	} else if typical == 0 {
+		return nil
+	}
+	if oldest > typical+max(typical, minOverrun) || len(queuedIn) == 0 && youngest > typical {
 		return nil
 	}
 	left, atOnce := max(typical-youngest, 0), max(underWay, 1)

@@ -149,7 +149,7 @@ func (s *steps) finish(roll *ebbv1.Roll, n *ebbv1.RollNode, step *ebbv1.StepStat
 }
 
 func (s *steps) done(n *ebbv1.RollNode, step *ebbv1.StepStatus, phase ebbv1.RollPhase) {
-	step.State, step.EndedAt, step.RetryAt, step.Output = ebbv1.StepState_STEP_STATE_DONE, s.Stamp(), nil, ""
+	step.State, step.EndedAt, step.RetryAt, step.Output = ebbv1.StepState_STEP_STATE_DONE, cmp.Or(step.EndedAt, s.Stamp()), nil, ""
 	s.rolls.enter(n, phase)
 }
 
@@ -254,7 +254,7 @@ func (s *steps) awaitRestart(roll *ebbv1.Roll, n *ebbv1.RollNode, node *ebbv1.No
 	case up && rules.Rebooted(n, node):
 		s.done(n, step, ebbv1.RollPhase_ROLL_PHASE_WORKING)
 	case !s.Reached(n.WaitUntil):
-		s.rolls.await(roll, n, "waiting for the node to restart")
+		s.rolls.await(roll, n, "waiting for the node to restart"+explain.RebootCommand(step))
 	case up && (n.Agent == nil || !n.Agent.Restarted && s.rolls.agents.present(n.Node.Id)):
 		step.Message = strings.TrimSuffix("did not restart the node within "+timeout+"; it "+step.Message, "; it ")
 		s.failed(roll, n, step)

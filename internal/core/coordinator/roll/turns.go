@@ -99,6 +99,14 @@ func (t *turns) heldByFailedSlots(roll *ebbv1.Roll) bool {
 	return len(out) >= width(roll) || len(out) > 0 && !slices.ContainsFunc(t.queue(roll.Request.Id), inZone)
 }
 
+// HeldBy returns the failed nodes whose slots keep the next node of a roll from starting. It returns nil for any other request.
+func (rs *Rolls) HeldBy(requestID string) []*ebbv1.RollNode {
+	if roll := rs.State.Rolls.Get(requestID); state.RollOpen(roll) && len(rs.turns.queue(requestID)) > 0 && rs.turns.heldByFailedSlots(roll) {
+		return rs.turns.failedOut(roll)
+	}
+	return nil
+}
+
 func (t *turns) failedOut(roll *ebbv1.Roll) []*ebbv1.RollNode {
 	return slices.DeleteFunc(t.State.Rolls.InSlots(roll.Request.Id), state.UnderWay)
 }

@@ -59,6 +59,18 @@ type stall struct {
 	needsAction bool
 }
 
+// ofUnknownLength has the reasons for waits that end by themselves, at a time that the other nodes of a roll say nothing about.
+var ofUnknownLength = []ebbv1.BlockReason{
+	ebbv1.BlockReason_BLOCK_REASON_BATCH, ebbv1.BlockReason_BLOCK_REASON_GUARDED, ebbv1.BlockReason_BLOCK_REASON_JOB_WINDOW, ebbv1.BlockReason_BLOCK_REASON_ROLLOUT,
+	ebbv1.BlockReason_BLOCK_REASON_OPERATOR, ebbv1.BlockReason_BLOCK_REASON_CLUSTER_DRAIN, ebbv1.BlockReason_BLOCK_REASON_RUNNER,
+}
+
+// waitsIndefinitely reports whether a node's drain has stalled for a person, or for something of unknown length.
+func (rp *Reporter) waitsIndefinitely(nodeID string) bool {
+	stall := rp.stalled[nodeID]
+	return stall.needsAction || slices.ContainsFunc(stall.reasons, func(reason ebbv1.BlockReason) bool { return slices.Contains(ofUnknownLength, reason) })
+}
+
 // Count brings Counts up to date.
 func (rp *Reporter) Count() {
 	rp.Counts = Counts{Phases: rp.State.OpenPhases(), Blocked: map[ebbv1.BlockReason]int{}, HaltedRolls: rp.rolls.Halted()}

@@ -92,9 +92,6 @@ func (rp *Reporter) describeRoll(roll *ebbv1.Roll, limit int) Request {
 			finished = append(finished, n)
 		}
 	}
-	if slices.ContainsFunc(underWay, func(n *ebbv1.RollNode) bool { return rp.stalled[n.Node.Id].needsAction }) {
-		status.Remaining = nil
-	}
 	r.UnderWay = list(underWay, maxStarted, rp.rollRow, func(a, b *ebbv1.RollNode) int {
 		return cmp.Or(rp.urgency(b.Node.Id)-rp.urgency(a.Node.Id), a.StartedAt.AsTime().Compare(b.StartedAt.AsTime()), cmp.Compare(a.Position, b.Position))
 	})

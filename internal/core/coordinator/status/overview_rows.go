@@ -31,7 +31,7 @@ type Row struct {
 	NotBefore time.Time
 	// Cordon is the cordon request that keeps the node cordoned, or nil.
 	Cordon *ebbv1.RequestRef
-	// Restorable is set if ebb keeps the node cordoned, and has no work left on it.
+	// Restorable is set if ebb keeps the node cordoned, and has no work left on it. It is not set if a roll would keep the node's slot regardless.
 	Restorable bool
 	// Down is set for a node that is down, whatever its State.
 	Down bool
@@ -95,7 +95,7 @@ func (rp *Reporter) nodeRow(node *ebbv1.NodeRef) Row {
 func (rp *Reporter) row(ref *ebbv1.NodeRef, d *ebbv1.Drain, n *ebbv1.RollNode) Row {
 	row := Row{Key: ref.Id + keySeparator + n.GetRequestId(), State: Deleted, Drain: &ebbv1.DrainStatus{Node: ref}, Roll: n}
 	if node := rp.Mirror.Node(ref.Id); node != nil {
-		row.State, row.Restorable, row.Down = rp.stateOf(node, n), rp.restorable(node), node.Down
+		row.State, row.Restorable, row.Down = rp.stateOf(node, n), rp.restorable(node) && n.GetUnavailable() == "", node.Down
 		row.Cordon, row.LeftCordoned = rp.State.Hold(node.Id).GetRequested(), rules.LeftCordoned(rp.Snapshot, n)
 	}
 	if d != nil {

@@ -49,7 +49,9 @@ type Reporter struct {
 
 // New returns a Reporter for a leader that begins now.
 func New(t *txn.Txn, inbox *intake.Inbox, queues *admission.Queues, rolls *roll.Rolls, gates *gates.Gates) *Reporter {
-	return &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, gates: gates, stalled: map[string]stall{}, began: t.Now, PolicyNotes: func() []string { return nil }}
+	rp := &Reporter{Txn: t, inbox: inbox, queues: queues, rolls: rolls, gates: gates, stalled: map[string]stall{}, began: t.Now, PolicyNotes: func() []string { return nil }}
+	rolls.SetWaitsFunc(rp.waitsIndefinitely)
+	return rp
 }
 
 // pageBytes is the size at which a page of status ends. In JSON a page is about three times as large.
@@ -198,6 +200,9 @@ func (rp *Reporter) summary(d *ebbv1.Drain) *ebbv1.DrainStatus {
 		ExpectedStart: rp.queues.ExpectedStart(d), ReturnBy: rp.State.Schedule(d.ScheduleId).GetAway()[d.Node.Id], RestoreAfterReboot: hold.GetRestoreAfterReboot(),
 		NoticePending: rp.Mirror.Has(ebbv1.Feature_FEATURE_NOTICES) && rp.Mirror.Result(d.Notice) == nil,
 		Surging:       len(rp.State.Surges.On(d.Node.Id)) > 0,
+	}
+	if status.Unavailable = explain.Unavailable(rp.Mirror.Node(d.Node.Id), nil); len(d.Members) > 1 && state.Started(d) {
+		status.ForceAt = rules.FirstForcing(rp.Snapshot, d)
 	}
 	if d.Phase == ebbv1.Phase_PHASE_COMPLETE {
 		status.AwaitsStep = rules.EmptyGate(rp.Snapshot, d.Node.Id).GetStep().GetSpec().GetName()
