@@ -95,11 +95,15 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 	if err != nil {
 		return err
 	}
+	earlier, err := l.answerOfRoll(ctx, r.Id)
+	if err != nil {
+		return err
+	}
 	for _, d := range suspended.Drains {
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
-		case len(d.Requests) == 1 && d.Requests[0].Id == r.Id && slices.ContainsFunc(suspended.Rolls, func(s *ebbv1.RollStatus) bool { return s.Request.Id == r.Id }):
-			// A roll that carries on gives its drains the flags of this command.
+		case len(d.Requests) == 1 && d.Requests[0].Id == r.Id && earlier.GetKind() == ebbv1.RequestKind_REQUEST_KIND_ROLL:
+			// A roll that carries on gives its drains the flags of this command. A drain keeps what it was given by itself.
 		case named[d.Node.Id]:
 			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
 				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))
