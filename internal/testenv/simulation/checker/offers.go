@@ -62,6 +62,8 @@ func (c *statusJudge) missingStop(d *drain, status *ebbv1.DrainStatus) string {
 		case a.State == bad && !a.Running && !blocksOn(status, ebbv1.BlockReason_BLOCK_REASON_NO_ROOM, a):
 			return fmt.Sprintf("has not stopped the bad copy %.8s", a.Alloc)
 		case a.State != healthy || b.open || ownRule || some(func(other sim.Change) bool { return other.State == unready }):
+		// The copies of a job that has a move step take turns, so only one of them is offered a stop at a time.
+		case j.BeforeMove != "" && some(func(other sim.Change) bool { return other.Job == a.Job && c.calls.refusedRecently(other) }):
 		case !c.calls.refusedRecently(a):
 			return fmt.Sprintf("has not offered %.8s a stop", a.Alloc)
 		default:
