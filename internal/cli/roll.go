@@ -114,7 +114,8 @@ func (c *connection) dieAtSecondSignal(id string) (stop func()) {
 			c.show(nil)
 			c.note("interrupted again, which kills the running commands. Run this command again with %s, which reports their nodes as failed, "+
 				"and then with --retry-failed too", words.Command("--id", id))
-			os.Exit(exitSignalled + int(second)) //nolint:revive // Returning would wait for the commands.
+			// Returning to main would wait for the commands.
+			os.Exit(exitSignalled + int(second))
 		}
 	})
 	return func() {

@@ -39,11 +39,12 @@ Nodes that 'ebb cordon' keeps cordoned are listed last.`,
 			if len(args) == 1 {
 				query.Node = words.Clip(args[0], 64<<10)
 			}
-			if cmd.Flags().Changed("request") && query.RequestId == "" {
+			switch given := cmd.Flags().Changed; {
+			case given("request") && query.RequestId == "":
 				return exitf(exitUsage, "--request is empty")
-			} else if cmd.Flags().Changed("selector") && (len(args) > 0 || strings.TrimSpace(query.Selector) == "") {
+			case given("selector") && (len(args) > 0 || strings.TrimSpace(query.Selector) == ""):
 				return exitf(exitUsage, "-l needs a selector, and does not go with the name of a node")
-			} else if watch && !cmd.Flags().Changed("timeout") {
+			case watch && !given("timeout"):
 				t.timeout = 0
 			}
 			return t.use(cmd, func(ctx context.Context, c *connection) error {
