@@ -138,7 +138,7 @@ func TestADeadlineThatForces(t *testing.T) {
 		drain := s.startBlockedDrain()
 		s.ebb("drain n1 --update --deadline 1s --on-deadline force --detach").Exits(0).Says("already scheduled")
 		ending := s.completion()
-		drain.Exits(0).Says("forced:", "web has 1 of 3 healthy")
+		drain.Exits(0).Says("forced:", "web had 1 of 3 healthy")
 		equal(s, "deadline_reached", ending.DeadlineReached, true)
 		equal(s, "what was forced", jobsOf(ending.Forced), []string{"report", "web"})
 		s.wantStops("web", 2, 1)
