@@ -154,6 +154,23 @@ func TestAStepAppliesOnlyToTheNodesOfItsSelector(t *testing.T) {
 	s.wantRuns("0s leave n2")
 }
 
+func TestAnEndingNamesWhatItOverrodeWithTheMoveOfAnEarlierDrain(t *testing.T) {
+	for _, force := range []string{`"now":true`, `"deadline":"10s","onDeadline":"ON_DEADLINE_FORCE"`} {
+		t.Run(force, func(t *testing.T) {
+			r := newRig(t, "n1", "n2")
+			r.run(sim.Job{Name: "db", Window: "sat 02:00-04:00"}, "n1", "n2")
+			r.Fail(sim.Stop, sim.Fault{Err: errTimeout})
+			r.mayForceAfter(0)
+			r.drain("n1", `"now":true`)
+			r.pass(time.Second)
+			r.cancel("n1")
+			r.Fail(sim.Stop, sim.Fault{})
+			r.drain("n1", force)
+			r.equal("what was overridden", overriddenOf(r.awaitComplete("n1")), []string{"the window of db"})
+		})
+	}
+}
+
 func TestAForcingDeadlineOverridesGatesAndTheEndingNamesThem(t *testing.T) {
 	r := newRig(t, "n1", "n2")
 	r.run(sim.Job{Name: "db", BeforeMove: "switch", Window: "sat 02:00-04:00"}, "n1", "n2")

@@ -49,6 +49,7 @@ func (ds *Drains) force(d *ebbv1.Drain, at time.Time) {
 	}
 	if changed {
 		rules.Combine(ds.Snapshot, d)
+		ds.noteOverrides(d)
 		ds.SaveProgress(d)
 	}
 }

@@ -247,6 +247,7 @@ func (ds *Drains) syncDepartures(d *ebbv1.Drain) bool {
 		ds.Write(state.RemoveProgress(d.Node))
 	}
 	rules.MarkForced(ds.Snapshot, d)
+	ds.noteOverrides(d)
 	ds.SaveProgress(d)
 	return true
 }

@@ -5,6 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ebb/ebb/internal/rules"
+	"github.com/ebb/ebb/internal/state"
 	ebbv1 "github.com/ebb/ebb/proto/ebb/v1"
 )
 
@@ -19,4 +21,15 @@ func withOverridden(listed, gates []*ebbv1.OverriddenGate) []*ebbv1.OverriddenGa
 		}
 	}
 	return listed
+}
+
+// noteOverrides lists what d overrides by forcing the moves that are in flight already. Such a move may be that of an earlier drain, and is not granted again.
+func (ds *Drains) noteOverrides(d *ebbv1.Drain) {
+	for _, departure := range d.Departures {
+		if id := departure.Alloc.Id; ds.State.InFlight(id) && rules.Forced(d, id) {
+			if a := ds.Mirror.Alloc(id); a != nil && !state.Terminating(a) {
+				d.Overridden = withOverridden(d.Overridden, rules.NewEvaluator(ds.Snapshot, ds.State.InFlight).Overrides(a))
+			}
+		}
+	}
 }

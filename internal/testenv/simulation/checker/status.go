@@ -180,7 +180,8 @@ func (c *statusJudge) WhyNotCleanedUp(reply *ebbv1.StatusReply) string {
 	}
 	nodes := c.history.present().nodes
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		if n := nodes[name]; n.up && n.cordoned && n.byEbb && !c.calls.lateCordons[name] && (c.Signed || !c.history.changedByHand[name]) {
+		// A late copy of a rejected cordon request is judged again, and may be accepted after the restore.
+		if n := nodes[name]; n.up && n.cordoned && n.byEbb && !c.calls.lateCordons[name] && !c.requests.mayKeepCordon(name) && (c.Signed || !c.history.changedByHand[name]) {
 			return "ebb has left its cordon on " + name
 		}
 	}
