@@ -103,7 +103,7 @@ func (l *localEbb) prepare(ctx context.Context, r *ebbv1.DrainRequest) error {
 		overdue := d.Deadline != nil && time.Now().After(d.Deadline.AsTime())
 		switch {
 		case len(d.Requests) == 1 && d.Requests[0].Id == r.Id && earlier.GetKind() == ebbv1.RequestKind_REQUEST_KIND_ROLL:
-			// A roll that carries on gives its drains the flags of this command. A drain keeps what it was given by itself.
+			// This is the roll's own drain, which takes the flags of this command. A flag that --update gave only this drain need not be repeated.
 		case named[d.Node.Id]:
 			if risks := rules.UnconfirmedRisks(d.Risks, r); len(risks) > 0 {
 				return exitf(exitUsage, "the suspended drain of %s has %s; give that again, or cancel the drain first", d.Node.Name, explain.FlagName(risks[0]))

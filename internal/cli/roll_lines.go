@@ -38,14 +38,7 @@ func (c *connection) rollLines(s *ebbv1.RollStatus, now time.Time) []string {
 	}
 	b := proto.CloneOf(s.Blocker)
 	retries := slices.ContainsFunc(b.WaysOut, func(remedy *ebbv1.WayOut) bool { return strings.HasSuffix(remedy.Command, " --retry-failed") })
-	for _, remedy := range b.WaysOut {
-		if !strings.HasPrefix(remedy.Command, "ebb ") {
-			c.addClusterFlags(remedy)
-			continue
-		}
-		invokeRemedy(b, remedy)
-		remedy.Command += c.targetFlags
-	}
+	c.addTargetFlags([]*ebbv1.Blocker{b}, nil)
 	lines = slices.Concat(lines, []string{"  " + b.Message + codeWords(b)}, remedyLines("    ", b))
 	if b.Reason == ebbv1.BlockReason_BLOCK_REASON_FAILURES && s.Request.Id != state.AgentRollID {
 		lines = append(lines, "  To carry on after that, run the roll's command again.")

@@ -164,13 +164,15 @@ func givenFlags(cmd *cobra.Command, names ...string) (flags string) {
 	return flags
 }
 
-// addTargetFlags completes the commands in the blockers' remedies, so that they reach this command's ebb.
+// addTargetFlags completes the commands in the blockers' remedies, so that they reach this command's ebb or its cluster.
 // risks are the risky options of the blockers' drain.
 func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 	for _, b := range blockers {
 		for _, remedy := range b.WaysOut {
+			if strings.HasPrefix(remedy.Command, "kubectl ") {
+				remedy.Command += c.kubectlFlags
+			}
 			if !strings.HasPrefix(remedy.Command, "ebb ") {
-				c.addClusterFlags(remedy)
 				continue
 			}
 			isDrain := strings.HasPrefix(remedy.Command, "ebb drain ") && remedy.Flags != ""
@@ -182,13 +184,6 @@ func (c *connection) addTargetFlags(blockers []*ebbv1.Blocker, risks []string) {
 			}
 			remedy.Command += c.targetFlags
 		}
-	}
-}
-
-// addClusterFlags completes a remedy that is a command of kubectl, so that it reaches this command's cluster.
-func (c *connection) addClusterFlags(remedy *ebbv1.WayOut) {
-	if strings.HasPrefix(remedy.Command, "kubectl ") {
-		remedy.Command += c.kubectlFlags
 	}
 }
 

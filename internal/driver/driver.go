@@ -126,13 +126,13 @@ type StatusWriter interface {
 
 // Finder is a driver that can look a node up with no mirror.
 type Finder interface {
-	// Find returns the node with this name or id. Only its Id, its Name and the Labels that a listing shows are set.
+	// Find returns the node with this name or id. Only its Id and Name are set.
 	Find(ctx context.Context, name string) (*ebbv1.Node, error)
 }
 
 // Lister is a driver that can list the nodes with no mirror.
 type Lister interface {
-	// ListNodes returns every node. Only its Id and Name are set.
+	// ListNodes returns every node. Only its Id, its Name and the Labels that the cluster's list shows are set.
 	ListNodes(ctx context.Context) ([]*ebbv1.Node, error)
 }
 
